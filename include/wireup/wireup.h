@@ -1,0 +1,198 @@
+/* wireup: connect N processes over the best path between each pair.
+ *
+ * Errors. A call returns 0 (or a count) on success and a negative errno on failure, and
+ * wu_error() then says which rank, which step, why, and what to do. These have fixed meanings:
+ *   -EHOSTUNREACH  no path to the rank could be opened
+ *   -ECONNRESET    the rank died, left the job, or its path broke
+ *   -ETIMEDOUT     the time limit passed; the rank may still be alive
+ *   -EMSGSIZE      the data is larger than the buffer or than a stated limit
+ *   -EACCES        wrong job key, or an access outside a memory region
+ *
+ * Threads. One thread at a time may use a job and what belongs to it. Jobs share no state.
+ * Progress. Transfers advance only inside calls on the job, and inside every call that waits or
+ * polls. A call that only starts an operation may leave work to the next of those.
+ * Time. `timeout_ms` is 0 to poll and WU_FOREVER for no limit. A blocking call without one waits
+ * while its peer lives, or for the `timeout` setting. If that passes before the transfer began,
+ * the call has no effect; if after, it breaks the path. Either way the buffer is the caller's
+ * again. No request ends with -ETIMEDOUT.
+ * Growth. Unknown flag bits give -EINVAL. New states and names may appear. A failed rank stays
+ * failed unless a setting says otherwise.
+ */
+#ifndef WIREUP_WIREUP_H
+#define WIREUP_WIREUP_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct wu_job wu_job;         /* this process's one endpoint to all ranks */
+typedef struct wu_request wu_request; /* an operation in flight */
+typedef struct wu_region wu_region;   /* local memory that other ranks may access */
+
+enum { WU_ANY_RANK = -1, WU_ANY_TAG = -1, WU_FOREVER = -1 };
+
+/* How an operation ended. `size` is the message's full size, also when it did not fit. */
+typedef struct wu_status {
+    int rank;
+    int error;
+    int64_t tag;
+    size_t size;
+    void *context; /* from wu_detach */
+    uint64_t reserved;
+} wu_status;
+
+const char *wu_version(void);
+
+/* The calling thread's last failure, in words. Never NULL; valid until its next failing call. */
+const char *wu_error(void);
+
+/* ---- Job ---- */
+
+/* Collective. `settings` is NULL or a NULL-terminated list of "name=value", each overriding the
+ * environment's WIREUP_NAME. With no launcher and no settings the job has one rank. */
+int wu_join(const char *const *settings, wu_job **job);
+
+/* As wu_join, for processes that can already exchange bytes, as with MPI_Allgather. It touches no
+ * launcher. `allgather` is called a few times, alike on every rank, and returns 0 on success. */
+int wu_join_with(const char *const *settings, int rank, int size,
+                 int (*allgather)(void *arg, const void *mine, size_t size, void *all), void *arg,
+                 wu_job **job);
+
+/* Abandons unfinished requests, waits up to `peer_timeout` for ended sends to reach their hosts,
+ * and frees the job with all that belongs to it, whatever it returns. Not collective. Accepts
+ * NULL. */
+int wu_leave(wu_job *job);
+
+int wu_rank(const wu_job *job);
+int wu_size(const wu_job *job);
+
+/* Opens the path to `rank` now. Optional: the first operation that names a rank does it. */
+int wu_connect(wu_job *job, int rank, int timeout_ms);
+
+/* Gives up on a rank that lives but does not answer. Each then sees the other as failed, requests
+ * that name it end with -ECONNRESET, and their buffers are the caller's again. */
+int wu_disconnect(wu_job *job, int rank);
+
+/* Connects without blocking. The request ends when the rank leaves (0), dies or is unreachable. */
+int wu_watch(wu_job *job, int rank, wu_request **request);
+
+/* A fact about the path to `rank`: "state" (absent, idle, connecting, connected, left, failed),
+ * "host", "transport", "method", "reason", "device", "user_namespace", "pid_namespace". NULL if
+ * unknown. Valid until wu_leave. */
+const char *wu_peer_info(wu_job *job, int rank, const char *name);
+
+/* Sends the log to `write` instead of standard error. Levels are syslog's. With a NULL job, it
+ * applies to this thread's later joins. */
+void wu_set_logger(wu_job *job, void (*write)(void *arg, int level, const char *text), void *arg);
+
+/* ---- Exchange and collectives. Every rank makes the collective calls in the same order. ---- */
+
+enum wu_scope { WU_SCOPE_ALL, WU_SCOPE_HOST, WU_SCOPE_OTHER_HOSTS };
+
+/* Stages a value for the next fence. Publishing a key again replaces it at that fence. */
+int wu_publish(wu_job *job, enum wu_scope scope, const char *key, const void *value, size_t size);
+
+/* Collective. Makes what every rank has staged visible. */
+int wu_fence(wu_job *job);
+
+/* Copies the value and returns its size; with a NULL buffer, returns the size alone. Never waits
+ * for a rank: a key that is unpublished, unfenced or out of scope gives -ENOENT. */
+ssize_t wu_lookup(wu_job *job, int rank, const char *key, void *buffer, size_t capacity);
+
+/* Collective. When a rank fails, no other waits for ever, though they may disagree on the outcome.
+ * After one collective fails all later ones do; messages still work. */
+int wu_barrier(wu_job *job);
+int wu_allgather(wu_job *job, const void *mine, size_t size, void *all);
+int wu_broadcast(wu_job *job, int root, void *buffer, size_t size);
+
+/* ---- Messages. Reliable, and matched in the order sent. Tags are 0 to INT64_MAX. ---- */
+
+/* A send ends when its buffer is free and delivery needs no further call by the sender. The first
+ * to a rank waits until that rank is inside a call. One of up to 1 KiB waits for no receive while
+ * fewer than 16 to that rank are unreceived; any other may. A posted receive always matches a
+ * started send, however many others are queued. What has arrived can still be received after its
+ * sender leaves or dies. */
+int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size);
+
+/* A longer message fills the buffer, is consumed, and gives -EMSGSIZE. `status` may be NULL.
+ * With WU_ANY_RANK, this and wu_probe fail with -ECONNRESET once for each connected rank that
+ * dies, named in `status`. wu_irecv does not: use wu_watch. */
+int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, wu_status *status);
+
+/* Describes the message that a receive would match, and leaves it queued. */
+int wu_probe(wu_job *job, int rank, int64_t tag, wu_status *status, int timeout_ms);
+
+/* These never block. The buffer belongs to the library until the request ends. */
+int wu_isend(wu_job *job, int rank, int64_t tag, const void *data, size_t size,
+             wu_request **request);
+int wu_irecv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity,
+             wu_request **request);
+
+/* If the request ends in time: frees it, sets *request to NULL and returns its result. Otherwise
+ * returns -ETIMEDOUT and leaves it running. A NULL *request returns 0. */
+int wu_wait(wu_request **request, wu_status *status, int timeout_ms);
+
+/* As wu_wait, for the first of the non-NULL requests to end. Returns its index, with its result in
+ * status->error; -ENOENT if all are NULL. */
+int wu_wait_any(wu_request **requests, size_t count, wu_status *status, int timeout_ms);
+
+/* Ends a watch or an unmatched receive with -ECANCELED, else returns -EBUSY. The request is
+ * collected as usual either way. */
+int wu_cancel(wu_request *request);
+
+/* ---- Event loops ---- */
+
+/* Hands the request to the job: wu_poll reports it with `context`, and frees it. */
+void wu_detach(wu_request *request, void *context);
+
+/* Advances the job until a request ends or the time passes, and reports up to `capacity` detached
+ * requests that have ended. Returns how many, which may be 0. */
+int wu_poll(wu_job *job, wu_status *ended, size_t capacity, int timeout_ms);
+
+/* After wu_arm returns 0, wu_fd becomes readable when the job needs wu_poll. -EAGAIN: that is so
+ * now. */
+int wu_fd(const wu_job *job);
+int wu_arm(wu_job *job);
+
+/* ---- One-sided access ---- */
+
+enum { WU_REMOTE_READ = 1, WU_REMOTE_WRITE = 2 };
+
+/* Registers the caller's memory. Messages to or from a region need no further registration. */
+int wu_region_register(wu_job *job, void *memory, size_t size, unsigned access, wu_region **region);
+
+/* Allocates zeroed memory that ranks on this host can map, so transfers take one copy even
+ * between containers. */
+int wu_region_alloc(wu_job *job, size_t size, unsigned access, wu_region **region);
+
+void *wu_region_memory(const wu_region *region);
+
+/* Opaque bytes that grant access; send or publish them. Sizes as for wu_lookup. */
+ssize_t wu_region_key(const wu_region *region, void *buffer, size_t capacity);
+
+/* On return no rank can change the caller's memory, and allocated memory is unmapped. Later use of
+ * its keys fails and may break that path. -EBUSY while local requests use it. */
+int wu_region_close(wu_region *region);
+
+/* A key from another rank, unpacked once for use in many operations. */
+typedef struct wu_remote wu_remote;
+int wu_remote_open(wu_job *job, const void *key, size_t size, wu_remote **remote);
+void wu_remote_close(wu_remote *remote);
+
+/* A put ends when its data is visible at the target. Puts and gets are not ordered, and on some
+ * paths advance only while the target is inside a call. */
+int wu_put(wu_remote *target, size_t offset, const void *data, size_t size, wu_request **request);
+int wu_get(wu_remote *source, size_t offset, void *buffer, size_t size, wu_request **request);
+
+/* A message that arrives after all puts started on `target`, and not at all if one failed. */
+int wu_notify(wu_remote *target, int64_t tag, const void *data, size_t size, wu_request **request);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,79 @@
+# The library, shared and static, and its pkg-config and CMake packages.
+pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/modules/[^/]*$")
+add_library(wireup SHARED ${sources})
+add_library(wireup::wireup ALIAS wireup)
+# The inner headers and symbols, for the launcher and the unit tests. Not installed.
+add_library(wireup_inner STATIC ${sources})
+target_include_directories(wireup_inner INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(wireup_inner INTERFACE PkgConfig::SODIUM)
+
+foreach(target wireup wireup_inner)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_compile_definitions(${target} PRIVATE WIREUP_VERSION="${PROJECT_VERSION}"
+    WIREUP_MODULE_DIR="${CMAKE_INSTALL_FULL_LIBDIR}/wireup")
+  set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden
+    POSITION_INDEPENDENT_CODE ON)
+endforeach()
+
+# An archive ignores visibility. As one object with local symbols, inner names cannot clash with a
+# program's own.
+add_custom_command(OUTPUT wireup.o DEPENDS wireup_inner
+  COMMAND ${CMAKE_LINKER} -r -o wireup.o --whole-archive $<TARGET_FILE:wireup_inner>
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden wireup.o)
+add_library(wireup_static STATIC ${CMAKE_CURRENT_BINARY_DIR}/wireup.o)
+add_library(wireup::static ALIAS wireup_static)
+set_target_properties(wireup_static PROPERTIES OUTPUT_NAME wireup EXPORT_NAME static
+  LINKER_LANGUAGE C)
+target_link_libraries(wireup_static INTERFACE $<INSTALL_INTERFACE:sodium>)
+
+foreach(target wireup wireup_inner wireup_static)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:PkgConfig::SODIUM> Threads::Threads
+    ${CMAKE_DL_LIBS})
+endforeach()
+
+set(symbols ${CMAKE_CURRENT_SOURCE_DIR}/wireup.map)
+set_target_properties(wireup PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+  LINK_DEPENDS ${symbols})
+# nodelete: the fork handlers and callers' error texts must outlive a dlclose.
+target_link_options(wireup PRIVATE LINKER:--version-script=${symbols} LINKER:-z,nodelete)
+
+# A small message crosses four files, so inline across them.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT have_lto)
+if(have_lto AND NOT WIREUP_SANITIZE)
+  set_target_properties(wireup PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+endif()
+
+pkg_check_modules(PMIX IMPORTED_TARGET pmix>=4)
+if(PMIX_FOUND)
+  add_library(wireup_pmix MODULE boot/modules/pmix.c)
+  target_include_directories(wireup_pmix PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_compile_definitions(wireup_pmix PRIVATE WIREUP_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(wireup_pmix PRIVATE PkgConfig::PMIX Threads::Threads)
+  set_target_properties(wireup_pmix PROPERTIES OUTPUT_NAME pmix PREFIX "" C_VISIBILITY_PRESET hidden
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/wireup INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS wireup_pmix DESTINATION ${CMAKE_INSTALL_LIBDIR}/wireup)
+else()
+  message(WARNING "OpenPMIx 4 or later was not found (libpmix-dev), so this build cannot join "
+    "under mpirun or srun --mpi=pmix.")
+endif()
+
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/wireup)
+write_basic_package_version_file(wireup-config-version.cmake COMPATIBILITY SameMajorVersion)
+# Paths relative to the file keep an installed tree usable after it has moved.
+file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+  ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(${PROJECT_SOURCE_DIR}/cmake/wireup.pc.in wireup.pc @ONLY)
+
+install(TARGETS wireup wireup_static EXPORT wireup)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/wireup TYPE INCLUDE)
+install(EXPORT wireup NAMESPACE wireup:: FILE wireup-targets.cmake DESTINATION ${package_dir})
+install(FILES ${PROJECT_SOURCE_DIR}/cmake/wireup-config.cmake
+  ${CMAKE_CURRENT_BINARY_DIR}/wireup-config-version.cmake DESTINATION ${package_dir})
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/wireup.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,0 +1,59 @@
+/* Dials one process at several addresses, and gives the first connection that passes the handshake.
+ * Local addresses are tried in order; if none answers, all IP addresses race. */
+#ifndef WIREUP_BASE_DIALER_H
+#define WIREUP_BASE_DIALER_H
+
+#include "base/address.h"
+#include "base/error.h"
+#include "base/handshake.h"
+#include "base/poller.h"
+
+enum { DIAL_TARGETS_MAX = 40 };
+
+struct dial_target {
+    struct address address;
+    struct address source; /* to dial from; all zeros for any */
+    bool certain;          /* if nobody listens here, the process is gone */
+};
+
+/* Later ones say more. A dial ends with the latest that any address gave. */
+enum dial_outcome {
+    DIAL_UNREACHABLE,
+    DIAL_REFUSED, /* nothing listens there, or a firewall rejects us */
+    DIAL_TIMED_OUT,
+    DIAL_WRONG_VERSION,
+    DIAL_WRONG_KEY,
+    DIAL_DROPPED,      /* it answered and hung up, or is busy: dial again */
+    DIAL_NO_RESOURCES, /* at either end */
+    DIAL_GONE,         /* these three end the race at once */
+    DIAL_GAVE_UP,
+    DIAL_CONNECTED,
+};
+
+struct dial_result {
+    enum dial_outcome outcome;
+    int fd; /* when connected; the callback takes it over */
+    uint32_t features;
+    char why[ERROR_MAX]; /* what happened at each address */
+};
+
+struct dial {
+    struct poller *poller;
+    const struct identity *self;
+    int rank;
+    /* Only the kernel's part is timed: a process that has been reached may take any time. */
+    int64_t connect_timeout, peer_timeout;
+    /* Runs once, from the poller, after the dialer has been freed. */
+    void (*done)(void *arg, const struct dial_result *result);
+    void *arg;
+};
+
+struct dialer;
+
+/* Returns NULL when out of memory. */
+struct dialer *dialer_start(const struct dial *dial, const struct dial_target *targets, int count);
+
+/* Stops a dial that has not ended, and sets *handle to NULL. Accepts NULL there. */
+void dialer_cancel(struct dialer **handle);
+
+#endif

@@ -1,0 +1,14 @@
+/* Memory that has no name, shared by passing its descriptor. */
+#ifndef WIREUP_BASE_MEMFD_H
+#define WIREUP_BASE_MEMFD_H
+
+#include "base/util.h"
+
+/* Makes zeroed memory whose size is sealed, maps it, and returns its descriptor. Unless
+ * `others_write`, every later mapping is read-only. `name` shows in /proc/PID/maps. */
+int memfd_make(const char *name, size_t size, bool others_write, void **memory);
+
+/* Maps what another process made, after checking that it has this size for good. */
+int memfd_attach(int fd, size_t size, bool writable, void **memory);
+
+#endif

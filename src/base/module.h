@@ -1,0 +1,11 @@
+/* Code that needs a large library lives in a module, which only a job that uses it loads. */
+#ifndef WIREUP_BASE_MODULE_H
+#define WIREUP_BASE_MODULE_H
+
+/* A module exports one struct under this name, whose first field is its WIREUP_VERSION. */
+#define MODULE_SYMBOL "wireup_module"
+
+/* Loads wireup/NAME.so from beside the library, for good. NULL, with an error text, on failure. */
+const void *module_load(const char *name);
+
+#endif

@@ -1,0 +1,35 @@
+/* Where a process runs. */
+#include "base/place.h"
+
+#include "base/codec.h"
+#include "base/secret.h"
+#include "base/text.h"
+
+#include <sys/stat.h>
+
+static uint64_t inode_of(const char *path)
+{
+    struct stat file;
+
+    return stat(path, &file) == 0 ? file.st_ino : 0;
+}
+
+static uint64_t kernel_id(void)
+{
+    uint8_t hash[SECRET_SIZE] = {0};
+    struct reader reader = reader_on(hash, sizeof hash);
+    char boot_id[64];
+    int length = text_read_file("/proc/sys/kernel/random/boot_id", boot_id, sizeof boot_id);
+
+    if (length > 0)
+        secret_mix(hash, "boot id", boot_id, (size_t)length);
+    return get_number(&reader, 8);
+}
+
+struct place place_here(void)
+{
+    return (struct place){.kernel = kernel_id(),
+                          .user_ns = inode_of("/proc/self/ns/user"),
+                          .pid_ns = inode_of("/proc/self/ns/pid"),
+                          .net_ns = inode_of("/proc/thread-self/ns/net")};
+}

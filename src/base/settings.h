@@ -1,0 +1,64 @@
+/* Every setting, defined once: help and docs come from this table. */
+#ifndef WIREUP_BASE_SETTINGS_H
+#define WIREUP_BASE_SETTINGS_H
+
+#include "base/log.h"
+
+enum {
+    RANKS_MAX = 1 << 20,
+    RANK_UNSET = -1,
+    RANK_AUTO = -2,
+    SETTING_TEXT_MAX = 512,
+    KEY_MAX = 4096,
+    RUN_DIR_MAX = 75, /* leaves room for a socket's name in sun_path */
+    TRANSPORTS_MAX = 8,
+};
+
+/* These numbers travel in cards. */
+enum transport_id { TRANSPORT_SHM, TRANSPORT_TCP };
+
+struct settings {
+    int rank;     /* or RANK_UNSET, RANK_AUTO */
+    int size;     /* 0: unset */
+    int min_size; /* 0: all */
+    char root[SETTING_TEXT_MAX];
+    char job[SETTING_TEXT_MAX];
+    char boot[16];
+    bool connect_all;
+    bool has_key;
+    uint8_t key[32]; /* a hash of the key as given */
+    uint8_t transports[TRANSPORTS_MAX];
+    int transport_count;
+    char interfaces[SETTING_TEXT_MAX];
+    int first_port, last_port; /* 0: any */
+    char run_dir[RUN_DIR_MAX + 1];
+    bool single_copy;
+    size_t max_transfer;                         /* 0: unset */
+    int64_t join_timeout, peer_timeout, timeout; /* nanoseconds; `timeout` may be NEVER */
+    int log_level;
+};
+
+struct setting {
+    const char *name;
+    const char *choices;  /* what a value may be, in words */
+    const char *fallback; /* the default, in words */
+    const char *meaning;
+    bool secret; /* never show its value */
+    /* Returns 0 or -EINVAL. It may add a cause with error_set. */
+    int (*parse)(struct settings *settings, const char *value);
+};
+
+extern const struct setting setting_table[];
+extern const size_t setting_count;
+
+/* Reads the defaults, then the environment, then `list` (NULL, or NULL-terminated "name=value").
+ * An empty value means the default. A bad one gives -EINVAL, naming the setting and its choices. */
+int settings_load(struct settings *settings, const char *const *list);
+
+/* Warns of each WIREUP_* variable that is no setting. */
+void settings_warn_unknown(const struct log *log);
+
+/* The variable for a setting: "peer_timeout" gives "WIREUP_PEER_TIMEOUT". */
+void setting_variable(const char *name, char *variable, size_t capacity);
+
+#endif

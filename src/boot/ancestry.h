@@ -1,0 +1,9 @@
+/* A rank inherits the variables of every launcher above it. This tells which of them is nearest. */
+#ifndef WIREUP_BOOT_ANCESTRY_H
+#define WIREUP_BOOT_ANCESTRY_H
+
+/* How many of this process's ancestors in a row were started with the same value of the variable.
+ * One that /proc does not show ends the row. */
+int ancestry_depth(const char *variable);
+
+#endif

@@ -1,0 +1,165 @@
+/* What each launcher's variables mean. */
+#include "boot/launchers.h"
+
+#include "base/text.h"
+#include "boot/launch.h"
+
+#include <netdb.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define SLURM_SPECIAL_STEPS 0xfffffff0LL /* the batch script, salloc's shell and the like */
+
+const char *or_blank(const char *name)
+{
+    const char *value = site_variable(name);
+
+    return value ? value : "";
+}
+
+static bool confirm_torch(const struct settings *settings)
+{
+    return site_variable("WORLD_SIZE") && (site_variable("MASTER_ADDR") || *settings->root);
+}
+
+static bool confirm_slurm(const struct settings *settings)
+{
+    long long step = strtoll(or_blank("SLURM_STEP_ID"), NULL, 10);
+
+    (void)settings;
+    return step >= 0 && step < SLURM_SPECIAL_STEPS;
+}
+
+/* The first name of a list such as "r[2-3]n[01-04,07],x9". */
+static void first_host(const char *list, char host[HOST_TEXT_MAX])
+{
+    while (*list && *list != ',') {
+        size_t length = *list == '[' ? strcspn(list + 1, ",-]") : strcspn(list, ",[");
+        text_append(host, HOST_TEXT_MAX, "%.*s", (int)length, list + (*list == '['));
+        list += *list == '[' ? strcspn(list, "]") : length;
+        list += *list == ']';
+    }
+}
+
+static void name_slurm_step(struct site *site)
+{
+    text_append(site->job, sizeof site->job, "slurm %s %s %s %s", or_blank("SLURM_CLUSTER_NAME"),
+                or_blank("SLURM_JOB_ID"), or_blank("SLURM_STEP_ID"),
+                or_blank("SLURM_RESTART_COUNT"));
+}
+
+static void locate_slurm(struct site *site)
+{
+    bool one_node = strcmp(or_blank("SLURM_STEP_NUM_NODES"), "1") == 0;
+
+    name_slurm_step(site);
+    /* Under --distribution=arbitrary, only rank 0 knows that it is not on the first node. */
+    if (site->rank > 0 || strtol(or_blank("SLURM_NODEID"), NULL, 10) == 0)
+        first_host(one_node ? "localhost" : or_blank("SLURM_STEP_NODELIST"), site->host);
+}
+
+/* The run id may be the word "none", but two live jobs cannot share PyTorch's port. */
+static void locate_torch(struct site *site)
+{
+    const char *host = or_blank("MASTER_ADDR");
+    long port = 0;
+
+    host += *host == '[';
+    text_append(site->host, sizeof site->host, "%.*s", (int)strcspn(host, "]"), host);
+    text_append(site->job, sizeof site->job, "torch %s %s %s", or_blank("MASTER_PORT"),
+                or_blank("TORCHELASTIC_RUN_ID"), or_blank("TORCHELASTIC_RESTART_COUNT"));
+    /* A wrapper that copies srun's variables may give every job one port, which nobody binds. */
+    if (!site_variable("TORCHELASTIC_RUN_ID") &&
+        strcmp(or_blank("WORLD_SIZE"), or_blank("SLURM_STEP_NUM_TASKS")) == 0)
+        name_slurm_step(site);
+    if (text_to_int(or_blank("MASTER_PORT"), 1, 65535, &port))
+        site->avoid_port = (int)port;
+}
+
+/* Whether `id`, which is "JOB.STEP", names an earlier step, from which this one was started. */
+static bool is_outer_step(const char *id)
+{
+    const char *job = site_variable("SLURM_JOB_ID"), *step = site_variable("SLURM_STEP_ID");
+
+    return id && job && step && strncmp(id, job, strlen(job)) == 0 && id[strlen(job)] == '.' &&
+           strtoll(id + strlen(job) + 1, NULL, 10) != strtoll(step, NULL, 10);
+}
+
+/* "JOB.STEP" if the PMIx server is Slurm's; else NULL. */
+static const char *step_of_pmix(void)
+{
+    static const char prefix[] = "slurm.pmix.";
+    const char *name = or_blank("PMIX_NAMESPACE");
+
+    return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
+}
+
+static bool confirm_pmix(const struct settings *settings)
+{
+    (void)settings;
+    return !is_outer_step(step_of_pmix());
+}
+
+/* Slurm's PMIx gives the size only to those who join, but the step's variables have it. */
+static void locate_pmix(struct site *site)
+{
+    long size;
+
+    text_append(site->job, sizeof site->job, "pmix %s", or_blank("PMIX_NAMESPACE"));
+    if (step_of_pmix() && text_to_int(or_blank("SLURM_STEP_NUM_TASKS"), 1, RANKS_MAX, &size))
+        site->likely_size = (int)size;
+}
+
+/* Hydra sets MPI_LOCALNRANKS, and leaves an outer step's PMI_JOBID as it is. */
+static bool confirm_pmi(const struct settings *settings)
+{
+    (void)settings;
+    return site_variable("MPI_LOCALNRANKS") || !is_outer_step(site_variable("PMI_JOBID"));
+}
+
+static void locate_pmi(struct site *site)
+{
+    text_append(site->job, sizeof site->job, "pmi %s", or_blank("PMI_JOBID"));
+}
+
+/* A pod is called JOB-INDEX, and has the headless Service as its domain. */
+static void locate_pod(struct site *site)
+{
+    struct addrinfo wanted = {.ai_flags = AI_CANONNAME}, *own;
+    char name[HOST_TEXT_MAX] = "";
+
+    if (site_variable("MASTER_ADDR")) {
+        locate_torch(site);
+        return;
+    }
+    gethostname(name, sizeof name - 1);
+    if (getaddrinfo(name, NULL, &wanted, &own) == 0) {
+        text_copy(name, sizeof name, own->ai_canonname ? own->ai_canonname : "");
+        freeaddrinfo(own);
+    }
+    size_t end = strcspn(name, ".");
+    const char *dash = memrchr(name, '-', end);
+    if (!dash || strtol(dash + 1, NULL, 10) != site->rank)
+        return;
+    text_append(site->host, sizeof site->host, "%.*s-0%s", (int)(dash - name), name, name + end);
+    text_append(site->job, sizeof site->job, "pod %.*s", (int)(dash - name), name);
+}
+
+/* Of two that are equally near, the earlier wins: it is the richer way into the same launcher, or
+ * the one that is usually started from the other. */
+const struct launcher launcher_table[] = {
+    {"wireup run", "launcher", LAUNCH_VARIABLE, LAUNCH_VARIABLE, NULL, NULL, NULL, NULL},
+    {"the PMIx launcher", "pmix", "PMIX_NAMESPACE", "PMIX_NAMESPACE", "PMIX_RANK",
+     "OMPI_COMM_WORLD_SIZE", confirm_pmix, locate_pmix},
+    {"the PMI launcher", "pmi1", "PMI_FD", "PMI_FD", "PMI_RANK", "PMI_SIZE", confirm_pmi,
+     locate_pmi},
+    {"the PMI launcher", "pmi1", "PMI_PORT", "PMI_PORT", "PMI_ID", NULL, NULL, NULL},
+    {"the launcher", "tcp", "RANK", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", confirm_torch,
+     locate_torch},
+    {"srun", "tcp", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_ID", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS",
+     confirm_slurm, locate_slurm},
+    {"Kubernetes", "tcp", "JOB_COMPLETION_INDEX", NULL, "JOB_COMPLETION_INDEX", "WORLD_SIZE", NULL,
+     locate_pod},
+};
+
+const size_t launcher_count = COUNT_OF(launcher_table);

@@ -1,0 +1,23 @@
+/* The launchers that wireup knows, and what their variables mean. */
+#ifndef WIREUP_BOOT_LAUNCHERS_H
+#define WIREUP_BOOT_LAUNCHERS_H
+
+#include "boot/site.h"
+
+struct launcher {
+    const char *name, *method;
+    const char *sign; /* set when it has started us */
+    /* Optional: set only by the launcher itself, so it shows how near that is. */
+    const char *marker;
+    const char *rank, *size;
+    bool (*confirm)(const struct settings *settings); /* optional, as is the next */
+    void (*locate)(struct site *site);
+};
+
+extern const struct launcher launcher_table[];
+extern const size_t launcher_count;
+
+/* A variable's value, or "". */
+const char *or_blank(const char *name);
+
+#endif

@@ -1,0 +1,27 @@
+/* The key-value exchange: values are staged, a fence gathers them all, and lookups are local. */
+#ifndef WIREUP_COLLECTIVE_EXCHANGE_H
+#define WIREUP_COLLECTIVE_EXCHANGE_H
+
+#include "collective/collective.h"
+
+enum { EXCHANGE_KEY_MAX = 255, EXCHANGE_VALUE_MAX = 64 * MIB };
+
+/* A hash table. All zeros is empty. */
+struct store {
+    struct record **buckets;
+    size_t capacity, count;
+};
+
+struct exchange {
+    struct collectives *collectives;
+    struct store staged, visible;
+};
+
+int exchange_publish(struct exchange *exchange, enum wu_scope scope, const char *key,
+                     const void *value, size_t size);
+int exchange_fence(struct exchange *exchange, int64_t deadline);
+int exchange_lookup(const struct exchange *exchange, int rank, const char *key,
+                    struct reader *value);
+void exchange_close(struct exchange *exchange);
+
+#endif

@@ -1,0 +1,176 @@
+/* What the files of the message layer share. */
+#ifndef WIREUP_MESSAGE_CHANNEL_H
+#define WIREUP_MESSAGE_CHANNEL_H
+
+#include "message/message.h"
+
+/* ---- channel.c ---- */
+
+/* NULL when out of memory. Both start connecting. */
+struct channel *channel_open(struct messenger *messenger, int rank);
+
+static inline struct channel *channel_get(struct messenger *messenger, int rank)
+{
+    struct peer *peer = messenger->peers->all[rank];
+    struct channel *channel = peer ? peer->channel : NULL;
+
+    return LIKELY(channel && channel->path) ? channel : channel_open(messenger, rank);
+}
+
+static inline bool channel_sends_whole(const struct channel *channel, size_t size)
+{
+    return size <= channel->eager_max && credit_covers(&channel->credit, size);
+}
+
+/* Hands a frame to the path. `sent` runs when it has gone, which may be before this returns. */
+static inline void channel_send(struct channel *channel, struct outgoing *outgoing)
+{
+    struct path *path = channel->path;
+
+    outgoing->frame.credit = credit_repay(&channel->credit);
+    outgoing->done = 0;
+    list_init(&outgoing->link);
+    if (path->transport->send(path, outgoing))
+        outgoing->sent(outgoing, 0);
+}
+
+/* As channel_send, but from the next poll, so that a `sent` that sends again cannot recurse. */
+static inline void channel_send_later(struct channel *channel, struct outgoing *outgoing)
+{
+    outgoing->frame.credit = credit_repay(&channel->credit);
+    outgoing->done = 0;
+    list_append(&channel->path->queue, &outgoing->link);
+    engine_heat(channel->path);
+    engine_defer(channel->path);
+}
+
+/* Breaks the path for lack of memory, when no caller can be told. Returns -ENOMEM. */
+int channel_out_of_memory(struct channel *channel);
+
+#define junk(what) fail(EPROTO, "it sent junk (%s)", what)
+
+/* ---- request.c ---- */
+
+/* NULL when out of memory. Fields from `out` on are left for whoever uses them. */
+static inline struct wu_request *request_new(struct messenger *messenger, struct channel *channel,
+                                             enum request_kind kind, const void *buffer,
+                                             size_t capacity)
+{
+    struct wu_request *request = pool_get(&messenger->requests);
+
+    if (UNLIKELY(!request))
+        return NULL;
+    list_init(&request->node.link);
+    list_init(&request->in_channel);
+    if (channel)
+        list_append(&channel->requests, &request->in_channel);
+    request->node.tag = 0;
+    request->messenger = messenger;
+    request->channel = channel;
+    request->kind = (uint8_t)kind;
+    request->phase = PHASE_MOVING;
+    request->space = SPACE_USER;
+    request->detached = request->from_any = false;
+    request->error = 0;
+    request->holds = 1;
+    request->id = 0;
+    request->buffer = (uint8_t *)buffer;
+    request->size = request->capacity = capacity;
+    request->context = NULL;
+    request->remote = NULL;
+    return request;
+}
+
+/* Takes it out of whatever it waits in. The path must hold no frame of it. */
+void request_end(struct wu_request *request, int error);
+
+/* The last step of request_end, and all that a caller's plain send or receive needs. */
+static inline void request_finish(struct wu_request *request)
+{
+    struct messenger *messenger = request->messenger;
+
+    list_remove(&request->in_channel);
+    request->phase = PHASE_ENDED;
+    messenger->engine->news = true;
+    request->ended_at = messenger->ended_count++;
+    if (UNLIKELY(request->detached))
+        list_append(&messenger->ended, &request->node.link);
+}
+
+static inline void request_release(struct wu_request *request)
+{
+    if (--request->holds == 0)
+        request_end(request, request->error);
+}
+
+/* ---- send.c ---- */
+
+/* Sends the request's first frame, or queues it until that is possible. */
+void send_start(struct wu_request *request);
+
+/* Starts those in `waiting` that now can. */
+void send_resume(struct channel *channel);
+
+/* ---- receive.c ---- */
+
+int receive_begin(struct channel *channel, const struct frame *frame);
+int receive_end(struct channel *channel);
+
+/* A short cut for a user's message that fits the oldest receive. Returns as receive_end, or a
+ * negative number, having done nothing, in any other case. */
+int receive_expected(struct channel *channel, const struct frame *frame, const void *payload);
+
+int receive_offer(struct channel *channel, const struct frame *frame);
+
+/* Posts a receive from any rank anew, because the sender that it had matched has gone. */
+void receive_again(struct wu_request *request);
+
+/* Frees a message that had only begun to arrive. */
+void receive_abort(struct channel *channel);
+
+/* ---- transfer.c: payloads that move after their envelope. ---- */
+
+void transfer_init(struct messenger *messenger);
+
+/* A frame that answers one of the other rank's. `holder`, if any, does not end before it has gone.
+ */
+void transfer_reply(struct channel *channel, struct frame frame, struct wu_request *holder);
+
+static inline void channel_free_credit(struct channel *channel, size_t size)
+{
+    if (UNLIKELY(credit_free(&channel->credit, size)))
+        transfer_reply(channel, (struct frame){.type = FRAME_CREDIT}, NULL);
+}
+
+/* Gets the first `capacity` bytes of an offer of `size`. Releases the request's first hold. */
+void transfer_take(struct wu_request *request, uint32_t their_id, uint64_t address);
+
+/* Sends part of the request's buffer to the operation `their_id`, straight to `address` if it can.
+ */
+void transfer_push(struct wu_request *request, uint32_t their_id, size_t offset, size_t size,
+                   uint64_t address);
+
+/* Stops a push for a get, which then no longer reads the request's buffer. */
+void transfer_stop(struct wu_request *request);
+
+/* Notes that `size` of the bytes `left` are accounted for. The last releases a hold. */
+void transfer_arrived(struct wu_request *request, size_t size);
+
+int transfer_on_pull(struct channel *channel, const struct frame *frame);
+int transfer_on_data(struct channel *channel, const struct frame *frame);
+int transfer_on_done(struct channel *channel, const struct frame *frame);
+
+/* ---- region.c and remote.c ---- */
+
+int region_on_frame(struct channel *channel, const struct frame *frame);
+void region_served(struct wu_request *request);
+void regions_close(struct messenger *messenger);
+
+/* Whether a notify may go: 1 now, 0 later, or the error of a put before it. */
+int remote_clears(const struct wu_request *notify);
+void remote_request_ended(struct wu_request *request);
+void remote_ask_for_memory(struct wu_remote *remote, struct channel *channel);
+void remote_on_memory(void *owner, const struct frame *frame, int fd);
+void remotes_close(struct messenger *messenger);
+
+#endif

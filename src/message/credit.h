@@ -1,0 +1,83 @@
+/* Bounds the payload that one rank can leave unreceived at another. It does no I/O.
+ *
+ * A sender pays for each message that it sends whole. The receiver frees that credit once the
+ * message is received, and returns it on any frame, or on one of its own when much is owed. */
+#ifndef WIREUP_MESSAGE_CREDIT_H
+#define WIREUP_MESSAGE_CREDIT_H
+
+#include "base/util.h"
+#include "transport/thresholds.h"
+
+enum { CREDIT_UNIT = 64, CREDIT_UNITS = CREDIT_WINDOW / CREDIT_UNIT };
+_Static_assert(CREDIT_UNITS <= UINT16_MAX, "a frame can return all of it");
+
+/* All zeros is a fresh pair. */
+struct credit {
+    uint32_t spent; /* as sender: not yet returned */
+    uint32_t held;  /* as receiver: what the other has spent, as far as we have seen */
+    uint32_t owed;  /* the part of `held` that is free again */
+};
+
+/* What storing a payload takes: a queue entry, and the pool's size for a small one. */
+static inline uint32_t credit_cost(size_t size)
+{
+    if (size <= STORED_INLINE_MAX)
+        return size > 0;
+    if (size > PROMPT_MAX)
+        return (uint32_t)(size / CREDIT_UNIT + 2);
+    return 1 + (size <= CREDIT_UNIT ? 1 : 1U << (64 - __builtin_clzll((size - 1) / CREDIT_UNIT)));
+}
+
+static inline bool credit_covers(const struct credit *credit, size_t size)
+{
+    return credit_cost(size) <= CREDIT_UNITS - credit->spent;
+}
+
+static inline void credit_spend(struct credit *credit, size_t size)
+{
+    credit->spent += credit_cost(size);
+}
+
+/* These two give false if the other rank breaks the rules. */
+static inline bool credit_returned(struct credit *credit, uint32_t units)
+{
+    if (units > credit->spent)
+        return false;
+    credit->spent -= units;
+    return true;
+}
+
+static inline bool credit_charge(struct credit *credit, size_t size)
+{
+    if (credit_cost(size) > CREDIT_UNITS - credit->held)
+        return false;
+    credit->held += credit_cost(size);
+    return true;
+}
+
+/* Returns whether so much is owed that it should go now. */
+static inline bool credit_free(struct credit *credit, size_t size)
+{
+    credit->owed += credit_cost(size);
+    return credit->owed >= CREDIT_UNITS / 2;
+}
+
+/* What the next frame returns. */
+static inline uint16_t credit_repay(struct credit *credit)
+{
+    uint32_t units = credit->owed;
+
+    credit->held -= units;
+    credit->owed = 0;
+    return (uint16_t)units;
+}
+
+/* Undoes credit_spend and credit_repay, for a frame that was taken back unsent. */
+static inline void credit_undo(struct credit *credit, size_t size, uint32_t repaid)
+{
+    credit->spent -= credit_cost(size);
+    credit->held += repaid;
+    credit->owed += repaid;
+}
+
+#endif

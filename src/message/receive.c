@@ -1,0 +1,265 @@
+/* Matches messages with receives, whichever comes first. */
+#include "message/arrival.h"
+
+/* ---- Finding a receive for a message ---- */
+
+static struct wu_request *older(struct wu_request *request, struct tagged *node)
+{
+    struct wu_request *other = node ? container_of(node, struct wu_request, node) : NULL;
+
+    return !request || (other && other->order < request->order) ? other : request;
+}
+
+static inline struct wu_request *oldest_for(struct tag_queue *queue, int64_t tag)
+{
+    struct tagged *head = tags_head(queue);
+
+    if (LIKELY(!head || head->tag == tag || head->tag == ANY_TAG))
+        return older(NULL, head);
+    return older(older(NULL, tags_search(queue, tag)),
+                 queue->wild ? tags_search(queue, ANY_TAG) : NULL);
+}
+
+static inline void pair_up(struct wu_request *request, struct channel *channel, int64_t tag,
+                           size_t size)
+{
+    if (!request->channel)
+        list_append(&channel->requests, &request->in_channel);
+    request->channel = channel;
+    request->phase = PHASE_MOVING;
+    request->node.tag = tag;
+    request->size = size;
+    if (UNLIKELY(size > request->capacity))
+        request->error = -EMSGSIZE;
+    else
+        request->capacity = size;
+}
+
+/* A message whose payload is lost with its sender fails no receive from any rank. */
+static inline struct wu_request *match(struct channel *channel, enum space space, int64_t tag,
+                                       size_t size, bool lost)
+{
+    struct tag_queue *any = &channel->messenger->posted;
+    struct wu_request *request = oldest_for(&channel->posted[space], tag);
+
+    if (any->count && space == SPACE_USER && !lost) {
+        struct wu_request *other = oldest_for(any, tag);
+        request = older(request, other ? &other->node : NULL);
+    }
+    if (!request)
+        return NULL;
+    tags_remove(request->channel ? &channel->posted[space] : any, &request->node);
+    pair_up(request, channel, tag, size);
+    return request;
+}
+
+static void deliver(struct channel *channel, enum space space, struct arrival *arrival)
+{
+    struct messenger *messenger = channel->messenger;
+    bool offered = arrival->kind == ARRIVAL_OFFERED;
+    struct wu_request *request =
+        match(channel, space, arrival->node.tag, arrival->size, offered && !channel->path);
+
+    if (request || (space == SPACE_COLLECTIVE && arrival->node.tag >= messenger->revoked_from)) {
+        arrival_consume(channel, arrival, request);
+    } else {
+        arrival_queue(channel, space, arrival);
+    }
+}
+
+/* ---- Frames ---- */
+
+static int begin_storing(struct channel *channel, const struct frame *frame, struct sink *sink)
+{
+    struct arrival *arrival =
+        arrival_new(channel->messenger, (int64_t)frame->tag, ARRIVAL_STORED, frame->length);
+
+    if (!arrival)
+        return channel_out_of_memory(channel);
+    channel->inflow.arrival = arrival;
+    sink->at = arrival_payload(arrival);
+    sink->room = arrival->size;
+    return 0;
+}
+
+int receive_begin(struct channel *channel, const struct frame *frame)
+{
+    struct sink *sink = &channel->peer->path->sink;
+
+    if (UNLIKELY(frame->tag > INT64_MAX || !credit_charge(&channel->credit, frame->length)))
+        return junk("a message without credit, or with a bad tag");
+    struct wu_request *request =
+        match(channel, frame->space, (int64_t)frame->tag, frame->length, false);
+    if (!request)
+        return begin_storing(channel, frame, sink);
+    channel->inflow.request = request;
+    sink->at = request->buffer;
+    sink->room = request->capacity;
+    return 0;
+}
+
+int receive_end(struct channel *channel)
+{
+    struct inflow inflow = channel->inflow;
+
+    channel->inflow.request = NULL;
+    channel->inflow.arrival = NULL;
+    if (!inflow.request) { /* a receive may have been posted while it was coming in */
+        deliver(channel, inflow.space, inflow.arrival);
+        return channel->messenger->probing ? PATH_ENOUGH : 0;
+    }
+    channel_free_credit(channel, inflow.length);
+    request_release(inflow.request);
+    /* What follows is better left where it is than copied into the queue. */
+    return channel->posted[inflow.space].count || channel->messenger->posted.count ? 0
+                                                                                   : PATH_ENOUGH;
+}
+
+int receive_expected(struct channel *channel, const struct frame *frame, const void *payload)
+{
+    struct tag_queue *posted = &channel->posted[SPACE_USER];
+    struct wu_request *request = older(NULL, tags_head(posted));
+    size_t size = frame->length;
+
+    if (!request || request->node.tag != (int64_t)frame->tag || request->node.tag < 0 ||
+        size > request->capacity || channel->messenger->posted.count ||
+        frame->credit > channel->credit.spent || !credit_charge(&channel->credit, size))
+        return -1;
+    copy_bytes(request->buffer, payload, size);
+    credit_returned(&channel->credit, frame->credit);
+    channel_free_credit(channel, size);
+    tags_remove(posted, &request->node);
+    request->size = size;
+    request_finish(request);
+    return posted->count ? 0 : PATH_ENOUGH;
+}
+
+void receive_abort(struct channel *channel)
+{
+    if (channel->inflow.arrival)
+        arrival_free(channel->messenger, channel->inflow.arrival);
+    channel->inflow = (struct inflow){0};
+}
+
+int receive_offer(struct channel *channel, const struct frame *frame)
+{
+    if (frame->tag > INT64_MAX || frame->size == 0)
+        return junk("a malformed envelope");
+    struct arrival *arrival =
+        arrival_new(channel->messenger, (int64_t)frame->tag, ARRIVAL_OFFERED, frame->size);
+    if (!arrival)
+        return channel_out_of_memory(channel);
+    arrival->address = frame->address;
+    arrival->their_id = frame->id;
+    deliver(channel, frame->space, arrival);
+    return 0;
+}
+
+/* ---- Finding a message for a receive ---- */
+
+/* Returns whether a queued message has matched. */
+static inline bool take_queued(struct wu_request *request)
+{
+    struct channel *channel = request->channel;
+    struct arrival *arrival =
+        channel ? arrivals_find(channel, request->space, request->node.tag)
+                : arrivals_find_from_any(request->messenger, request->node.tag, &channel);
+
+    if (!arrival)
+        return false;
+    arrival_dequeue(channel, request->space, arrival);
+    pair_up(request, channel, arrival->node.tag, arrival->size);
+    arrival_consume(channel, arrival, request);
+    arrivals_keep_promise(channel);
+    return true;
+}
+
+void receive_again(struct wu_request *request)
+{
+    struct tag_queue *posted = &request->messenger->posted;
+
+    list_remove(&request->in_channel);
+    request->channel = NULL;
+    request->node.tag = request->asked_tag;
+    request->capacity = request->asked_capacity;
+    request->size = 0;
+    request->error = 0;
+    request->holds = 1;
+    request->messenger->engine->news = true;
+    if (take_queued(request))
+        return;
+    request->phase = PHASE_POSTED;
+    /* It gets its old place back: those that were posted after it go round behind it. */
+    struct list *node = posted->entries.next;
+    tags_push(posted, &request->node);
+    for (struct list *next; node != &posted->entries && node != &request->node.link; node = next) {
+        struct wu_request *other = container_of(node, struct wu_request, node.link);
+        next = node->next;
+        if (other->order > request->order) {
+            tags_remove(posted, &other->node);
+            tags_push(posted, &other->node);
+        }
+    }
+}
+
+int message_receive(struct messenger *messenger, int rank, enum space space, int64_t tag,
+                    void *buffer, size_t capacity, struct wu_request **out)
+{
+    struct channel *channel = rank == WU_ANY_RANK ? NULL : channel_get(messenger, rank);
+    struct wu_request *request =
+        channel || rank == WU_ANY_RANK
+            ? request_new(messenger, channel, REQUEST_RECEIVE, buffer, capacity)
+            : NULL;
+
+    if (UNLIKELY(!request))
+        return fail_memory("a request");
+    request->space = (uint8_t)space;
+    request->node.tag = tag;
+    request->size = 0;
+    request->order = messenger->order++;
+    if (!channel) {
+        request->from_any = true;
+        request->asked_tag = tag;
+        request->asked_capacity = capacity;
+    }
+    *out = request;
+    if (take_queued(request))
+        return 0;
+    if (UNLIKELY(channel && !channel->path && peer_is_gone(channel->peer))) {
+        request_end(request, channel->peer->error);
+        return 0;
+    }
+    request->phase = PHASE_POSTED;
+    tags_push(channel ? &channel->posted[space] : &messenger->posted, &request->node);
+    if (channel && channel->path)
+        engine_heat(channel->path);
+    return 0;
+}
+
+int message_probe(struct messenger *messenger, int rank, int64_t tag, wu_status *status)
+{
+    struct channel *channel = rank == WU_ANY_RANK ? NULL : channel_get(messenger, rank);
+
+    if (!channel && rank != WU_ANY_RANK)
+        return fail_memory("a peer");
+    struct arrival *arrival = channel ? arrivals_find(channel, SPACE_USER, tag)
+                                      : arrivals_find_from_any(messenger, tag, &channel);
+    if (!channel)
+        return message_report_death(messenger, status);
+    bool failed = arrival ? arrival->kind == ARRIVAL_LOST : peer_is_gone(channel->peer);
+    if (status && (arrival || failed))
+        *status = (wu_status){.rank = channel->peer->rank,
+                              .error = failed ? channel->peer->error : 0,
+                              .tag = arrival ? arrival->node.tag : tag,
+                              .size = arrival ? arrival->size : 0};
+    return failed ? peer_failure(channel->peer) : arrival != NULL;
+}
+
+bool message_would_wait(struct messenger *messenger, int64_t tag, size_t size)
+{
+    struct channel *channel = channel_get(messenger, messenger->peers->rank);
+
+    return channel && channel->path && !channel_sends_whole(channel, size) &&
+           (size > PROMPT_MAX || channel->queued[SPACE_USER].count >= PROMPT_COUNT) &&
+           !oldest_for(&channel->posted[SPACE_USER], tag) && !oldest_for(&messenger->posted, tag);
+}

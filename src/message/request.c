@@ -1,0 +1,158 @@
+/* How a request ends, and what its owner then learns. */
+#include "message/arrival.h"
+
+#include <inttypes.h>
+
+static void leave_queue(struct wu_request *request)
+{
+    struct channel *channel = request->channel;
+
+    if (request->phase == PHASE_WAITING)
+        list_remove(&request->node.link);
+    else if (request->kind == REQUEST_RECEIVE)
+        tags_remove(channel ? &channel->posted[request->space] : &request->messenger->posted,
+                    &request->node);
+}
+
+static void end_own(struct wu_request *request)
+{
+    list_remove(&request->in_channel);
+    if (request->kind == REQUEST_FETCH)
+        arrival_fetched(request);
+    else
+        region_served(request);
+    pool_put(&request->messenger->requests, request);
+}
+
+void request_end(struct wu_request *request, int error)
+{
+    if (UNLIKELY(request->phase != PHASE_MOVING))
+        leave_queue(request);
+    if (UNLIKELY(request->id))
+        handles_remove(&request->messenger->ids, &request->id);
+    if (UNLIKELY(request->from_any && error) && request->channel &&
+        error == request->channel->peer->error) {
+        receive_again(request); /* a dead rank ends only what names it */
+        return;
+    }
+    request->error = error;
+    if (UNLIKELY(request->kind >= REQUEST_FETCH)) {
+        end_own(request);
+        return;
+    }
+    request_finish(request);
+    if (UNLIKELY(request->remote))
+        remote_request_ended(request);
+}
+
+void request_detach(struct wu_request *request, void *context)
+{
+    request->context = context;
+    if (!request->detached && request->phase == PHASE_ENDED)
+        list_append(&request->messenger->ended, &request->node.link);
+    request->detached = true;
+}
+
+static int rank_of(const struct wu_request *request)
+{
+    return request->channel ? request->channel->peer->rank : WU_ANY_RANK;
+}
+
+__attribute__((cold, noinline)) static int explain(const struct wu_request *request)
+{
+    const struct peer *peer = request->channel ? request->channel->peer : NULL;
+    int rank = request->messenger->peers->rank, other = rank_of(request);
+
+    if (request->error == -EMSGSIZE)
+        return fail(EMSGSIZE,
+                    "rank %d got a message of %zu bytes from rank %d (tag %" PRId64
+                    ") but had room for %zu, "
+                    "and the rest is lost: pass a larger buffer, or learn the size with wu_probe",
+                    rank, request->size, other, request->node.tag, request->capacity);
+    if (request->error == -EACCES && request->kind == REQUEST_SEND)
+        return fail(EACCES, "rank %d did not notify rank %d, because a put before it failed", rank,
+                    other);
+    if (request->error == -EACCES)
+        return fail(
+            EACCES,
+            "rank %d refused rank %d access to a region: it has been closed, or its key is wrong",
+            other, rank);
+    if (request->error != -ECANCELED && peer && peer_is_gone(peer))
+        return peer_failure(peer);
+    return fail(-request->error, "a request of rank %d ended: %s", rank, strerror(-request->error));
+}
+
+int request_collect(struct wu_request *request, wu_status *status)
+{
+    int error = request->error;
+
+    if (status)
+        *status = (wu_status){.rank = rank_of(request),
+                              .error = error,
+                              .tag = request->node.tag,
+                              .size = request->size,
+                              .context = request->context};
+    if (UNLIKELY(error))
+        explain(request);
+    pool_put(&request->messenger->requests, request);
+    return error;
+}
+
+static bool withdraw_send(struct wu_request *request)
+{
+    const struct frame *frame = &request->out.frame;
+
+    if (request->kind != REQUEST_SEND || !path_withdraw(&request->out))
+        return false;
+    credit_undo(&request->channel->credit, frame->length, frame->credit);
+    return true;
+}
+
+bool request_cancel(struct wu_request *request)
+{
+    if (request->phase == PHASE_ENDED ||
+        (request->phase == PHASE_MOVING && !withdraw_send(request)))
+        return false;
+    request_end(request, -ECANCELED);
+    return true;
+}
+
+int request_give_up(struct wu_request *request, wu_status *status)
+{
+    const struct peers *peers = request->messenger->peers;
+    const char *verb = request->kind == REQUEST_SEND ? "sending to" : "receiving from";
+    char name[PEER_NAME_MAX] = "any rank";
+
+    if (request->phase == PHASE_ENDED)
+        return request_collect(request, status);
+    if (request->channel)
+        peer_name(peers, rank_of(request), name);
+    bool harmless = request_cancel(request);
+    if (!harmless && request->channel)
+        peer_hang_up(request->channel->peer,
+                     "a transfer that had begun ran into the timeout setting");
+    request_cancel(request); /* a receive from any rank has been posted again */
+    if (request->error == 0 || request->error == -EMSGSIZE) /* it was in the last frames */
+        return request_collect(request, status);
+    request->error = -ETIMEDOUT;
+    request_collect(request, status);
+    return fail(ETIMEDOUT, "rank %d timed out %s %s after %g s (the timeout setting); %s",
+                peers->rank, verb, name, in_seconds(peers->settings->timeout),
+                harmless ? "the call had no effect"
+                         : "the transfer had begun, so the path is now broken");
+}
+
+int message_watch(struct messenger *messenger, int rank, struct wu_request **out)
+{
+    struct channel *channel = channel_get(messenger, rank);
+    struct wu_request *request =
+        channel ? request_new(messenger, channel, REQUEST_WATCH, NULL, 0) : NULL;
+
+    if (!request)
+        return fail_memory("a request");
+    request->phase = PHASE_POSTED;
+    if (peer_is_gone(channel->peer))
+        request_end(request, channel->peer->state == PEER_LEFT ? 0 : channel->peer->error);
+    *out = request;
+    return 0;
+}

@@ -1,0 +1,32 @@
+/* What each rank publishes at the join: enough to dial it, and to explain the path that results. */
+#ifndef WIREUP_PEER_CARD_H
+#define WIREUP_PEER_CARD_H
+
+#include "base/address.h"
+#include "base/place.h"
+#include "base/settings.h"
+
+enum { CARD_ADDRESSES_MAX = 16, CARD_HOST_MAX = 65 };
+
+struct card {
+    struct place place;
+    uint64_t socket_id;  /* random; names its local sockets */
+    uint64_t run_dir_id; /* the same for one directory however it is mounted; 0 without one */
+    uint8_t transports[TRANSPORTS_MAX];
+    int transport_count;
+    char host[CARD_HOST_MAX];
+    int address_count;
+    struct address addresses[CARD_ADDRESSES_MAX]; /* all with one port */
+};
+
+void card_write(const struct card *card, struct writer *writer);
+
+/* False for an absent rank's empty card, or a malformed one. Ignores fields added later. */
+bool card_read(struct card *card, struct reader reader);
+
+bool card_offers(const struct card *card, int transport);
+
+/* Whether two ranks can reach each other's local sockets. */
+bool card_same_host(const struct card *a, const struct card *b);
+
+#endif

@@ -1,0 +1,63 @@
+/* Says goodbye. Input that reaches a closed TCP socket brings a reset, which discards whatever that
+ * socket still had to send. So a link stays open until the other host has acknowledged its data. */
+#include "base/text.h"
+#include "peer/peer.h"
+
+#define FIRST_LOOK (50 * MICROSECOND)
+#define LONGEST_LOOK (10 * MILLISECOND)
+#define GOODBYE_PATIENCE (300 * MILLISECOND) /* for one stuck behind an abandoned transfer */
+
+static void say_goodbye(struct peer *peer)
+{
+    dial_stop(peer);
+    peer_close_path(peer);
+    list_each(node, &peer->links) {
+        struct stream *link = container_of(node, struct stream, link);
+        stream_abandon(link);
+        stream_post(link, (struct frame){.type = FRAME_LEAVE}, NULL, -1);
+    }
+}
+
+/* Closes the links that have done their duty, and returns a peer that has one left, or NULL. */
+static struct peer *close_finished(struct peers *peers, enum delivery enough)
+{
+    struct peer *waiting = NULL;
+
+    list_each(node, &peers->in_use) {
+        struct peer *peer = container_of(node, struct peer, in_use);
+        if (peer->link && stream_delivery(peer->link) < enough)
+            waiting = peer;
+        else
+            link_close_all(peer);
+    }
+    return waiting;
+}
+
+int peers_leave(struct peers *peers)
+{
+    int64_t start = clock_now(), deadline = start + peers->settings->peer_timeout;
+    char name[PEER_NAME_MAX];
+
+    peers->leaving = true;
+    listener_close(&peers->listener);
+    presence_close(&peers->presence);
+    list_each(node, &peers->in_use)
+        say_goodbye(container_of(node, struct peer, in_use));
+    /* No event tells of an acknowledgement, so look again and again. */
+    for (int64_t pause = FIRST_LOOK;; pause = earlier(2 * pause, LONGEST_LOOK)) {
+        int64_t now = clock_now();
+        bool patient = now < earlier(start + GOODBYE_PATIENCE, deadline);
+        struct peer *waiting =
+            close_finished(peers, patient ? DELIVERY_COMPLETE : DELIVERY_PROMISES_KEPT);
+        if (!waiting)
+            return 0;
+        if (now >= deadline)
+            return fail(ETIMEDOUT,
+                        "rank %d left while the host of %s had not taken all that was sent to it: "
+                        "that rank "
+                        "has not called wireup for peer_timeout (%g s), or its host is cut off",
+                        peers->rank, peer_name(peers, waiting->rank, name),
+                        in_seconds(peers->settings->peer_timeout));
+        engine_wait(peers->engine, now + pause);
+    }
+}

@@ -1,0 +1,277 @@
+/* The table of peers, and how a peer begins and ends. */
+#include "peer/peer.h"
+
+#include "base/text.h"
+#include "transport/self.h"
+
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+
+enum { DRAIN_PASSES = 1024 };
+
+struct joining {
+    struct presence *own, desk;
+};
+
+static int write_card(void *arg, enum reach reach, struct writer *card)
+{
+    struct presence *own = ((struct joining *)arg)->own;
+    int rc = presence_open(own, reach);
+
+    if (rc == 0)
+        card_write(&own->card, card);
+    return rc;
+}
+
+static int write_desk_card(void *arg, enum reach reach, struct writer *card,
+                           struct listener *listener)
+{
+    struct presence *desk = &((struct joining *)arg)->desk;
+    int rc = write_card(&(struct joining){.own = desk}, reach, card);
+
+    return rc < 0 ? rc : presence_hand_over(desk, listener);
+}
+
+static int find_targets(void *arg, struct reader bytes,
+                        struct dial_target targets[DIAL_TARGETS_MAX])
+{
+    char notes[ERROR_MAX] = "";
+    struct card card;
+
+    if (!card_read(&card, bytes))
+        return fail(EPROTONOSUPPORT, "its card is not of protocol version %d", PROTOCOL_VERSION);
+    int count = presence_targets(((struct joining *)arg)->own, &card, targets, notes);
+    return count ? count
+                 : fail(EHOSTUNREACH, "no address leads to %s from here%s", card.host, notes);
+}
+
+static int start_listening(struct peers *peers)
+{
+    struct presence *presence = &peers->presence;
+
+    if (presence->socket_count == 0)
+        return 0;
+    peers->listener = (struct listener){.poller = &peers->engine->poller,
+                                        .log = peers->log,
+                                        .self = &peers->identity,
+                                        .events = &link_listener_events,
+                                        .peer_timeout = peers->settings->peer_timeout};
+    int rc = listener_open(&peers->listener);
+    return rc < 0 ? rc : presence_hand_over(presence, &peers->listener);
+}
+
+int peers_join(struct peers *peers, struct engine *engine, struct settings *settings,
+               struct log *log, const struct boot_caller *caller)
+{
+    static const struct boot_cards cards = {write_card, write_desk_card, find_targets};
+    struct joining joining = {.own = &peers->presence, .desk.settings = settings};
+    struct boot boot = {.settings = settings,
+                        .log = log,
+                        .poller = &engine->poller,
+                        .cards = &cards,
+                        .arg = &joining,
+                        .caller = caller};
+
+    *peers = (struct peers){
+        .engine = engine, .settings = settings, .log = log, .presence.settings = settings};
+    list_init(&peers->in_use);
+    list_init(&peers->lingering);
+    int rc = boot_join(&boot);
+    presence_close(&joining.desk);
+    peers->table = boot.table;
+    if (rc < 0)
+        return rc;
+    log->rank = peers->rank = peers->identity.rank = boot.rank;
+    peers->size = boot.table.size;
+    memcpy(peers->identity.key, boot.secret, SECRET_SIZE);
+    peers->all = calloc((size_t)peers->size, sizeof(struct peer *));
+    if (!peers->all)
+        return fail_memory("the table of peers");
+    for (int rank = 0; rank < peers->size; rank++)
+        peers->gone += peers_is_absent(peers, rank);
+    /* Yama lets only ancestors read our memory. This admits the launcher's other children too. */
+    if (boot.launcher > 0 && settings->single_copy)
+        prctl(PR_SET_PTRACER, (unsigned long)boot.launcher, 0UL, 0UL, 0UL);
+    if (peers->rank == 0)
+        presence_sweep(&peers->presence);
+    return start_listening(peers);
+}
+
+void peers_close(struct peers *peers)
+{
+    listener_close(&peers->listener);
+    presence_close(&peers->presence);
+    for (struct list *node; (node = list_pop(&peers->in_use));) {
+        struct peer *peer = container_of(node, struct peer, in_use);
+        dial_stop(peer);
+        peer_close_path(peer);
+        link_close_all(peer);
+        free(peer->refusals);
+        free(peer->why);
+        free(peer->last_method);
+        free(peer);
+    }
+    for (struct list *node; (node = list_pop(&peers->lingering));)
+        stream_close(container_of(node, struct stream, link));
+    tdestroy(peers->texts, free);
+    free(peers->all);
+    table_free(&peers->table);
+    explicit_bzero(&peers->identity, sizeof peers->identity);
+}
+
+bool peers_is_absent(const struct peers *peers, int rank)
+{
+    return !table_listing(&peers->table, rank).card.left;
+}
+
+bool peers_card(const struct peers *peers, int rank, struct card *card)
+{
+    return card_read(card, table_listing(&peers->table, rank).card);
+}
+
+const char *peer_name(const struct peers *peers, int rank, char text[PEER_NAME_MAX])
+{
+    struct card card;
+
+    snprintf(text, PEER_NAME_MAX, "rank %d", rank);
+    if (peers_card(peers, rank, &card))
+        text_append(text, PEER_NAME_MAX, " (%s)", card.host);
+    return text;
+}
+
+struct peer *peers_get(struct peers *peers, int rank)
+{
+    struct peer *peer = peers->all[rank];
+
+    if (peer || !(peer = calloc(1, sizeof *peer)))
+        return peer;
+    peer->rank = rank;
+    peer->peers = peers;
+    peer->crossing.is_lower = peers->rank < rank;
+    list_init(&peer->links);
+    list_append(&peers->in_use, &peer->in_use);
+    if (peers_is_absent(peers, rank)) {
+        peer->state = PEER_ABSENT;
+        peer->error = fail(EHOSTUNREACH,
+                           "rank %d is absent: it had not come by join_timeout, and the job "
+                           "went on without it under min_size",
+                           rank);
+        peer->why = strdup(error_text());
+        crossing_end(&peer->crossing);
+    }
+    return peers->all[rank] = peer;
+}
+
+static void connect_self(struct peer *peer)
+{
+    peer->path = self_open(peer->peers->engine);
+    if (peer->path)
+        peer_connected(peer);
+    else
+        peer_end(peer, PEER_FAILED, fail_memory("the path from a rank to itself"));
+}
+
+void peer_want(struct peer *peer)
+{
+    if (peer->state > PEER_CONNECTING || !crossing_want(&peer->crossing))
+        return;
+    peer->state = PEER_CONNECTING;
+    if (peer->rank == peer->peers->rank)
+        connect_self(peer);
+    else
+        dial_schedule(peer);
+}
+
+void peer_connected(struct peer *peer)
+{
+    struct peers *peers = peer->peers;
+    char method[ERROR_MAX] = "", reason[ERROR_MAX] = "";
+
+    peer->state = PEER_CONNECTED;
+    peer->path->broken = link_on_broken;
+    peer->path->keeper = peer;
+    peers->engine->news = true;
+    int rc = peers->events->connected(peers->arg, peer);
+    if (rc < 0) {
+        path_break(peer->path, rc);
+        return;
+    }
+    engine_heat(peer->path);
+    if (peers->log->level >= LOG_INFO) {
+        peer->path->transport->describe(peer->path, method, reason);
+        log_say(peers->log, LOG_INFO, "connected to rank %d over %s (%s): %s%s", peer->rank,
+                peer->path->transport->name, method, peer->refusals ? peer->refusals : "", reason);
+    }
+}
+
+void peer_close_path(struct peer *peer)
+{
+    struct path *path = peer->path;
+
+    peer->path = NULL;
+    if (path)
+        path->transport->close(path);
+}
+
+/* Frames that the rank put in shared memory outlive its link. */
+static void take_last_frames(struct peer *peer)
+{
+    struct path *path = peer->path;
+    char method[ERROR_MAX] = "", reason[ERROR_MAX] = "";
+
+    peer->peers->events->ending(peer->peers->arg, peer);
+    for (int i = 0; i < DRAIN_PASSES && path->events && path->transport->poll(path); i++)
+        continue;
+    path->transport->describe(path, method, reason);
+    peer->last_transport = path->transport->name;
+    peer->last_method = *method ? strdup(method) : NULL;
+}
+
+void peer_end(struct peer *peer, enum peer_state state, int error)
+{
+    struct peers *peers = peer->peers;
+    bool was_connected = peer->state == PEER_CONNECTED;
+    char name[PEER_NAME_MAX];
+
+    if (peer_is_gone(peer))
+        return;
+    peer_name(peers, peer->rank, name);
+    if (state == PEER_LEFT)
+        error_set("%s has left the job, so rank %d can no longer talk to it", name, peers->rank);
+    else
+        error_set("rank %d %s %s: %s", peers->rank, was_connected ? "lost" : "cannot reach", name,
+                  error_text());
+    peer->why = strdup(error_text());
+    log_say(peers->log, state == PEER_LEFT ? LOG_DEBUG : LOG_INFO, "%s", error_text());
+    peer->error = error;
+    peer->died = was_connected && state == PEER_FAILED && !peer->crossing.over;
+    peer->state = state;
+    peers->gone++;
+    crossing_end(&peer->crossing);
+    if (was_connected)
+        take_last_frames(peer);
+    dial_stop(peer);
+    peer_close_path(peer);
+    link_linger(peer);
+    link_close_all(peer);
+    peers->engine->news = true;
+    peers->events->ended(peers->arg, peer);
+}
+
+int peer_failure(const struct peer *peer)
+{
+    return peer->why ? fail(-peer->error, "%s", peer->why)
+                     : fail(-peer->error, "rank %d is gone", peer->rank);
+}
+
+void peer_hang_up(struct peer *peer, const char *why)
+{
+    if (peer_is_gone(peer))
+        return;
+    crossing_end(&peer->crossing); /* first, so that this does not count as a death */
+    error_set("%s", why);
+    link_say_why(peer, "it gave up on this rank because ", ECONNRESET);
+    peer_end(peer, PEER_FAILED, fail(ECONNRESET, "this rank gave up on it because %s", why));
+}

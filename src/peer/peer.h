@@ -1,0 +1,131 @@
+/* The table of peers. A rank that is never used costs its card and a null pointer. */
+#ifndef WIREUP_PEER_PEER_H
+#define WIREUP_PEER_PEER_H
+
+#include "peer/crossing.h"
+#include "peer/presence.h"
+#include "transport/engine.h"
+#include "transport/tcp/stream.h"
+
+enum peer_state { PEER_IDLE, PEER_CONNECTING, PEER_CONNECTED, PEER_LEFT, PEER_FAILED, PEER_ABSENT };
+
+struct peer {
+    struct path *path; /* from the proposal on; usable while connected */
+    void *channel;     /* the layer above's */
+    enum peer_state state;
+    int rank;
+    struct peers *peers;
+    struct list in_use;
+
+    struct crossing crossing;
+    struct list links;   /* of streams */
+    struct stream *link; /* the chosen one */
+    struct dialer *dialer;
+    struct timer timer;
+    int64_t dial_since, pause, greeted_at;
+    int drops;
+    int proposal;   /* an index into the lower rank's transports */
+    char *refusals; /* why not each better transport */
+
+    /* Once it has left or failed. */
+    int error;
+    char *why;
+    bool died; /* it was connected, and went without our asking or its saying goodbye */
+    bool lacked_descriptors;
+    const char *last_transport;
+    char *last_method;
+};
+
+struct peer_events {
+    /* Set the path's events and owner. A negative errno, with a text, fails the peer. */
+    int (*connected)(void *arg, struct peer *peer);
+    /* What has arrived is about to be delivered, and nothing more can be asked of the rank. */
+    void (*ending)(void *arg, struct peer *peer);
+    /* The path has closed, and `state`, `error` and `why` say how. */
+    void (*ended)(void *arg, struct peer *peer);
+};
+
+struct peers {
+    struct peer **all;
+    int rank, size;
+    struct engine *engine;
+    const struct settings *settings;
+    const struct log *log;
+    const struct peer_events *events;
+    void *arg;
+
+    struct table table;
+    struct presence presence;
+    struct identity identity;
+    struct listener listener;
+    struct list in_use;
+    struct list lingering; /* streams of ranks that we have given up on */
+    int gone;              /* ranks that are absent, or have left or failed */
+    bool leaving;
+    void *texts; /* those that wu_peer_info has returned */
+};
+
+/* Runs the join, and starts accepting links. Call peers_close also after a failure. */
+int peers_join(struct peers *peers, struct engine *engine, struct settings *settings,
+               struct log *log, const struct boot_caller *caller);
+
+/* Says goodbye to every rank, and waits for what was promised to reach their hosts. No event runs.
+ */
+int peers_leave(struct peers *peers);
+void peers_close(struct peers *peers);
+
+bool peers_is_absent(const struct peers *peers, int rank);
+bool peers_card(const struct peers *peers, int rank, struct card *card);
+
+/* "rank 3 (n07)". Returns `text`. */
+enum { PEER_NAME_MAX = CARD_HOST_MAX + 24 };
+const char *peer_name(const struct peers *peers, int rank, char text[PEER_NAME_MAX]);
+
+/* Makes the peer on first use. NULL when out of memory. */
+struct peer *peers_get(struct peers *peers, int rank);
+
+/* As wu_peer_info. */
+const char *peers_info(struct peers *peers, int rank, const char *name);
+
+/* Starts connecting, unless that has begun. */
+void peer_want(struct peer *peer);
+
+/* Gives up on the rank, and tells it so. `why` completes "because". Not for use in a callback. */
+void peer_hang_up(struct peer *peer, const char *why);
+
+/* For a peer that is gone: sets the error text, and returns the error. */
+int peer_failure(const struct peer *peer);
+
+static inline bool peer_is_gone(const struct peer *peer)
+{
+    return peer->state > PEER_CONNECTED;
+}
+
+/* ---- Between the files of this folder. ---- */
+
+extern const struct listener_events link_listener_events;
+
+/* Takes the cause from the error text. Not for use in a path's own callbacks. */
+void peer_end(struct peer *peer, enum peer_state state, int error);
+void peer_close_path(struct peer *peer);
+void peer_connected(struct peer *peer);
+
+void link_on_broken(struct path *path, void *keeper);
+
+/* Sends FRAME_HANG_UP with the error text, which it leaves as it is. */
+void link_say_why(struct peer *peer, const char *lead, int error);
+
+/* Keeps the link open until the other rank closes it, if a reset could lose sends that have ended.
+ */
+void link_linger(struct peer *peer);
+
+void link_close_all(struct peer *peer);
+void dial_schedule(struct peer *peer);
+void dial_stop(struct peer *peer);
+void link_up(struct peer *peer, int fd);
+
+/* Choosing the transport, on the chosen link. The lower rank starts. */
+void choice_start(struct peer *peer);
+int choice_input(struct peer *peer, const struct frame *frame, const char *text, int fd);
+
+#endif

@@ -1,0 +1,86 @@
+/* Drives a job's paths, and decides when to spin, yield or sleep.
+ *
+ * Paths with recent traffic are hot and polled directly. The rest are armed, cost nothing, and
+ * become hot again through the poller, which a busy rank looks at only now and then. */
+#ifndef WIREUP_TRANSPORT_ENGINE_H
+#define WIREUP_TRANSPORT_ENGINE_H
+
+#include "transport/transport.h"
+
+struct engine {
+    struct list hot, dirty;
+    bool news;    /* something has happened that a caller may be waiting for */
+    bool busy;    /* something has moved since `idle_since` */
+    bool urgent;  /* look at the poller on the next pass */
+    bool passing; /* inside a pass, at whose end deferred work is flushed */
+    bool crowded; /* other processes want this CPU */
+    bool slept_long;
+    unsigned calls, collections, yields;
+    int hot_count;
+    int64_t tick, idle_since, polled_at, swept_at, yield_after;
+    long switches;
+    uint8_t *read_buffer, *write_buffer; /* shared by all streams */
+    struct poller poller;
+};
+
+enum { ENGINE_BUFFER_SIZE = 64 * KIB, CALLS_BETWEEN_POLLS = 2048 };
+
+int engine_open(struct engine *engine);
+void engine_close(struct engine *engine);
+
+/* Does everything that is due, without waiting. */
+void engine_pass(struct engine *engine);
+
+/* Makes passes until there is news or the deadline, which is 0 to poll. Returns whether there is
+ * time left. Either way, the caller should look at what it is waiting for. */
+bool engine_wait(struct engine *engine, int64_t deadline);
+
+/* Makes poller.fd readable when there is work. False if there is some now. */
+bool engine_arm(struct engine *engine);
+
+/* Runs `fire` from the poller, on the next pass. */
+void engine_soon(struct engine *engine, struct timer *timer, void (*fire)(struct timer *));
+
+void engine_flush(struct engine *engine);
+void engine_make_hot(struct path *path);
+void engine_forget(struct path *path);
+
+static inline void engine_heat(struct path *path)
+{
+    path->active = true;
+    if (UNLIKELY(!list_linked(&path->hot)))
+        engine_make_hot(path);
+}
+
+/* Has the path's `flush` run before the job next waits or polls. */
+static inline void engine_defer(struct path *path)
+{
+    if (!list_linked(&path->dirty))
+        list_append(&path->engine->dirty, &path->dirty);
+}
+
+/* Counts a call. Whether the poller has been neglected: by many quick calls, or a few slow ones. */
+static inline bool engine_is_due(struct engine *engine)
+{
+    if (++engine->calls >= CALLS_BETWEEN_POLLS || clock_tick() != engine->tick)
+        engine->urgent = true;
+    return engine->urgent;
+}
+
+/* The least that a call must do when it finds that it need not wait. */
+static inline void engine_keep_up(struct engine *engine)
+{
+    if (UNLIKELY(engine_is_due(engine)))
+        engine_pass(engine);
+    else if (!list_empty(&engine->dirty))
+        engine_flush(engine);
+}
+
+/* The same for collecting a request, which comes in runs: only a few of those read the clock. */
+static inline void engine_keep_up_lightly(struct engine *engine)
+{
+    if (++engine->collections % 16 == 0 || engine->urgent || !list_empty(&engine->dirty))
+        engine_keep_up(engine);
+}
+
+#endif

@@ -1,0 +1,105 @@
+/* What travels between two ranks: a header, then `length` bytes. docs/architecture.md explains the
+ * exchanges. The header is little-endian, and only its first 16 bytes go for the short types. */
+#ifndef WIREUP_TRANSPORT_FRAME_H
+#define WIREUP_TRANSPORT_FRAME_H
+
+#include "base/util.h"
+
+#include <endian.h>
+#include <string.h>
+
+enum frame_type {
+    /* Short. */
+    FRAME_MESSAGE = 1, /* a whole message */
+    FRAME_CREDIT,
+
+    FRAME_OFFER, /* a message of `size` bytes waits at `address` */
+    FRAME_PULL,  /* send `size` bytes from `offset`, or write them to `address` if not 0 */
+    FRAME_DATA,  /* the bytes at `offset` */
+    FRAME_WROTE, /* `size` bytes are in place */
+    FRAME_DONE,  /* `size` bytes need no sending; `offset` is an errno, or 0 */
+    FRAME_PUT,   /* these name a region: `their_id` is its number and `tag` its secret */
+    FRAME_PUT_OFFER,
+    FRAME_GET,
+    FRAME_MAP,    /* asks for the region's memory */
+    FRAME_REVOKE, /* collectives from number `tag` have failed, because of rank `id` */
+
+    /* Only on the control link. */
+    FRAME_FIRST_CONTROL = 64,
+    FRAME_PROPOSE = FRAME_FIRST_CONTROL, /* transport `id`; the text says why not a better one */
+    FRAME_ACCEPT,
+    FRAME_DECLINE, /* with the reason as text */
+    FRAME_CONFIRM,
+    FRAME_LEAVE,
+    FRAME_HANG_UP, /* with the reason as text; `offset` is an errno */
+    FRAME_WAKE,    /* from here on, for the chosen transport */
+    FRAME_MEMORY,  /* answers FRAME_MAP, beside a memfd */
+};
+
+struct frame {
+    uint8_t type;
+    uint8_t space;   /* of tags: the user's, or the collectives' */
+    uint16_t credit; /* returned to the rank that reads this */
+    uint32_t length;
+    uint64_t tag;
+
+    uint32_t id, their_id; /* the operation's number at the writer, and at the reader */
+    uint64_t size, offset, address;
+};
+
+enum { FRAME_SHORT_SIZE = 16, FRAME_LONG_SIZE = sizeof(struct frame) };
+_Static_assert(FRAME_LONG_SIZE == 48, "a frame has no padding");
+
+static inline size_t frame_header_size(uint8_t type)
+{
+    return type <= FRAME_CREDIT ? FRAME_SHORT_SIZE : FRAME_LONG_SIZE;
+}
+
+/* Converts either way, and compiles to nothing on a little-endian CPU. */
+static inline void frame_swap(struct frame *frame, size_t size)
+{
+    frame->credit = htole16(frame->credit);
+    frame->length = htole32(frame->length);
+    frame->tag = htole64(frame->tag);
+    if (size == FRAME_SHORT_SIZE)
+        return;
+    frame->id = htole32(frame->id);
+    frame->their_id = htole32(frame->their_id);
+    frame->size = htole64(frame->size);
+    frame->offset = htole64(frame->offset);
+    frame->address = htole64(frame->address);
+}
+
+static inline void frame_copy(void *to, const void *from, size_t size)
+{
+    if (size == FRAME_SHORT_SIZE) /* constant sizes become plain moves */
+        memcpy(to, from, FRAME_SHORT_SIZE);
+    else
+        memcpy(to, from, FRAME_LONG_SIZE);
+}
+
+/* Returns the header's size. */
+static inline size_t frame_store(void *bytes, const struct frame *frame)
+{
+    size_t size = frame_header_size(frame->type);
+    struct frame wire;
+
+    frame_copy(&wire, frame, size);
+    frame_swap(&wire, size);
+    frame_copy(bytes, &wire, size);
+    return size;
+}
+
+/* Returns the header's size. Reads each byte once, since shared memory may change under it. */
+static inline size_t frame_load(struct frame *frame, const uint8_t *bytes)
+{
+    memcpy(frame, bytes, FRAME_SHORT_SIZE);
+    __asm__ volatile("" ::: "memory");
+    size_t size = frame_header_size(frame->type);
+    if (size > FRAME_SHORT_SIZE)
+        memcpy(&frame->id, bytes + FRAME_SHORT_SIZE, FRAME_LONG_SIZE - FRAME_SHORT_SIZE);
+    frame_swap(frame, size);
+    return size;
+}
+
+#endif

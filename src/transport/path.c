@@ -1,0 +1,56 @@
+/* What all paths have in common. */
+#include "transport/engine.h"
+
+#include <stdlib.h>
+
+void path_init(struct path *path, const struct transport *transport, struct engine *engine)
+{
+    *path = (struct path){.transport = transport, .engine = engine};
+    list_init(&path->queue);
+    list_init(&path->hot);
+    list_init(&path->dirty);
+}
+
+void path_drop_queue(struct path *path)
+{
+    for (struct list *node; (node = list_pop(&path->queue));) {
+        struct outgoing *outgoing = container_of(node, struct outgoing, link);
+        outgoing->sent(outgoing, -ECONNRESET);
+    }
+}
+
+void path_finish(struct path *path)
+{
+    if (!path->error)
+        path->error = -ECONNRESET;
+    path_drop_queue(path);
+    engine_forget(path);
+    timer_stop(&path->breaking);
+    free(path->why);
+    path->why = NULL;
+}
+
+static void on_breaking(struct timer *timer)
+{
+    struct path *path = container_of(timer, struct path, breaking);
+
+    error_set("%s", path->why ? path->why : strerror(-path->error));
+    path->broken(path, path->keeper);
+}
+
+void path_break(struct path *path, int error)
+{
+    if (path->error)
+        return;
+    path->error = error;
+    path->why = strdup(error_text());
+    engine_soon(path->engine, &path->breaking, on_breaking);
+}
+
+bool path_withdraw(struct outgoing *outgoing)
+{
+    if (outgoing->done || !list_linked(&outgoing->link))
+        return false;
+    list_remove(&outgoing->link);
+    return true;
+}

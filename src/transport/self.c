@@ -1,0 +1,85 @@
+/* The path from a rank to itself: frames wait in the queue until the next flush. */
+#include "transport/self.h"
+
+#include "base/text.h"
+#include "transport/engine.h"
+#include "transport/thresholds.h"
+
+#include <stdlib.h>
+
+static bool self_send(struct path *path, struct outgoing *outgoing)
+{
+    list_append(&path->queue, &outgoing->link);
+    engine_defer(path);
+    return false;
+}
+
+static void self_flush(struct path *path)
+{
+    for (struct outgoing *outgoing; !path->error && (outgoing = path_first(path));) {
+        int rc = path_begin(path, &outgoing->frame);
+        if (rc == 0) {
+            sink_fill(&path->sink, outgoing->payload, outgoing->frame.length);
+            rc = path->events->end(path->owner);
+        }
+        if (rc < 0)
+            path_break(path, rc);
+        list_remove(&outgoing->link);
+        outgoing->sent(outgoing, 0);
+    }
+}
+
+static bool self_poll(struct path *path)
+{
+    (void)path;
+    return false;
+}
+
+static bool self_arm(struct path *path)
+{
+    return list_empty(&path->queue);
+}
+
+static int self_read(struct path *path, void *to, uint64_t address, size_t size)
+{
+    (void)path;
+    memmove(to, (const void *)(uintptr_t)address, size); // NOLINT(performance-no-int-to-ptr)
+    return 0;
+}
+
+static void self_describe(struct path *path, char *method, char *reason)
+{
+    (void)path;
+    text_copy(method, ERROR_MAX, "copy");
+    text_copy(reason, ERROR_MAX, "this is the rank itself");
+}
+
+static void self_close(struct path *path)
+{
+    path_finish(path);
+    free(path);
+}
+
+static const struct transport self_transport = {
+    .name = "self",
+    .eager_max = SHM_EAGER_MAX,
+    .max_transfer = MAX_TRANSFER,
+    .describe = self_describe,
+    .close = self_close,
+    .send = self_send,
+    .flush = self_flush,
+    .poll = self_poll,
+    .arm = self_arm,
+    .read = self_read,
+};
+
+struct path *self_open(struct engine *engine)
+{
+    struct path *path = malloc(sizeof *path);
+
+    if (path) {
+        path_init(path, &self_transport, engine);
+        path->reads = true;
+    }
+    return path;
+}

@@ -1,0 +1,201 @@
+/* Single copies between two processes, used only in a direction where a trial has proved them.
+ *
+ * A pid may name a stranger: in another pid namespace, or after the rank has died. So it comes from
+ * the kernel, and each transfer also reads a random cookie that only the rank's memory holds. */
+#include "base/secret.h"
+#include "base/socket.h"
+#include "base/text.h"
+#include "transport/shm/segment.h"
+#include "transport/tcp/stream.h"
+
+#include <poll.h>
+#include <sys/uio.h>
+
+/* The kernel moves under 2 GiB in a call, and a closing rank waits for one call at most. */
+enum { PIECE_MAX = 64 * MIB };
+
+static struct iovec remote(uint64_t address, size_t size)
+{
+    return (struct iovec){(void *)(uintptr_t)address, size}; // NOLINT(performance-no-int-to-ptr)
+}
+
+/* Returns CMA_WORKS, CMA_WRONG_PROCESS or an errno. The cookie comes last, so that it also proves
+ * that the owner had not taken its buffer back. */
+static int read_with_cookie(const struct shm *shm, void *to, uint64_t address, size_t size)
+{
+    uint64_t cookie = 0;
+    struct iovec here[] = {{to, size}, {&cookie, sizeof cookie}};
+    struct iovec there[] = {remote(address, size),
+                            remote(shm->their_cookie_address, sizeof cookie)};
+    size_t skip = size == 0;
+    ssize_t got = process_vm_readv(shm->pid, here + skip, 2 - skip, there + skip, 2 - skip, 0);
+
+    if (got < 0)
+        return -error_negate(errno);
+    if ((size_t)got != size + sizeof cookie)
+        return EFAULT;
+    return cookie == shm->their_cookie ? CMA_WORKS : CMA_WRONG_PROCESS;
+}
+
+void cma_offer(struct shm *shm)
+{
+    secret_random(&shm->cookie, sizeof shm->cookie);
+    shm->cookie |= 1; /* 0 stands for revoked */
+    shm->mine->cookie = shm->cookie;
+    shm->mine->cookie_address = shm->pairing.settings->single_copy ? (uintptr_t)&shm->cookie : 0;
+    shm->mine->segment_address = (uintptr_t)shm->segment;
+    atomic_store(&shm->mine->cma, CMA_OFF);
+}
+
+static int trial(struct shm *shm)
+{
+    const struct place *here = &shm->pairing.place, *there = &shm->pairing.other_place;
+
+    if (!shm->pairing.settings->single_copy || !shm->their_cookie_address)
+        return CMA_OFF;
+    if (ids_differ(here->user_ns, there->user_ns) || ids_differ(here->pid_ns, there->pid_ns))
+        return CMA_NAMESPACES;
+    shm->pid = socket_peer_pid(shm->pairing.link->watch.fd);
+    return shm->pid > 0 ? read_with_cookie(shm, NULL, 0, 0) : CMA_NO_PID;
+}
+
+static void conclude(struct shm *shm, int outcome)
+{
+    atomic_store(&shm->mine->cma, outcome);
+    shm->path.reads = shm->path.writes = outcome == CMA_WORKS;
+}
+
+void cma_probe(struct shm *shm)
+{
+    shm->their_cookie = shm->theirs->cookie;
+    shm->their_cookie_address = shm->theirs->cookie_address;
+    shm->their_view_of_writing = shm->theirs->segment_address +
+                                 (uint64_t)((char *)&shm->mine->writing - (char *)shm->segment);
+    conclude(shm, trial(shm));
+}
+
+/* A rank that has gone, or one odd buffer, says nothing about the next transfer. */
+static bool is_refusal(int outcome)
+{
+    return outcome > 0 && outcome != ESRCH && outcome != EFAULT && outcome != ENOMEM;
+}
+
+int cma_read(struct path *path, void *to, uint64_t address, size_t size)
+{
+    struct shm *shm = shm_of(path);
+
+    for (size_t done = 0; done < size; done += PIECE_MAX) {
+        int outcome = read_with_cookie(shm, (char *)to + done, address + done,
+                                       min_size(size - done, PIECE_MAX));
+        if (is_refusal(outcome))
+            conclude(shm, outcome);
+        if (outcome != CMA_WORKS)
+            return -EIO;
+    }
+    return 0;
+}
+
+/* The kernel clears our `writing` flag as the call's last act. A signal that stops us takes effect
+ * as the call returns, and would otherwise leave the flag set and the owner waiting. */
+static int write_piece(struct shm *shm, uint64_t address, const void *from, size_t size)
+{
+    static const uint32_t zero;
+    struct iovec here[] = {{(void *)from, size}, {(void *)&zero, sizeof zero}};
+    struct iovec there[] = {remote(address, size), remote(shm->their_view_of_writing, sizeof zero)};
+    ssize_t written = 0;
+
+    /* Sequentially consistent: pairs with cma_revoke, so either it sees this flag or we see its. */
+    atomic_store(&shm->mine->writing, 1);
+    if (!atomic_load(&shm->theirs->closed))
+        written = process_vm_writev(shm->pid, here, 2, there, 2, 0);
+    if (written < 0 && is_refusal(errno))
+        shm->path.writes = false;
+    atomic_store(&shm->mine->writing, 0);
+    return written >= (ssize_t)size ? 0 : -EIO;
+}
+
+int cma_write(struct path *path, uint64_t address, const void *from, size_t size)
+{
+    struct shm *shm = shm_of(path);
+
+    for (size_t done = 0; done < size; done += PIECE_MAX)
+        if (read_with_cookie(shm, NULL, 0, 0) != CMA_WORKS ||
+            write_piece(shm, address + done, (const char *)from + done,
+                        min_size(size - done, PIECE_MAX)) < 0)
+            return -EIO;
+    return 0;
+}
+
+void cma_revoke(struct shm *shm)
+{
+    struct pollfd link = {.fd = shm->pairing.link->watch.fd, .events = POLLRDHUP};
+
+    *(volatile uint64_t *)&shm->cookie = 0;
+    /* Sequentially consistent: pairs with write_piece. */
+    atomic_store(&shm->mine->closed, 1);
+    if (!shm->path.is_written)
+        return;
+    /* Any value but 1 is junk, and a rank that has hung up writes no more. */
+    while (atomic_load(&shm->theirs->writing) == 1 && poll(&link, 1, 1) <= 0)
+        continue;
+}
+
+static void name_namespaces(const struct pairing *pairing, char *reason)
+{
+    const struct place *here = &pairing->place, *there = &pairing->other_place;
+    bool users = ids_differ(here->user_ns, there->user_ns);
+
+    text_append(reason, ERROR_MAX, "the ranks are in different ");
+    if (users)
+        text_append(reason, ERROR_MAX, "user namespaces");
+    if (ids_differ(here->pid_ns, there->pid_ns))
+        text_append(reason, ERROR_MAX, "%spid namespaces", users ? " and " : "");
+}
+
+static void name_refusal(int error, int reader, char *reason)
+{
+    char scope[8] = "0";
+
+    text_append(reason, ERROR_MAX, "process_vm_readv is refused to rank %d (%s)", reader,
+                strerror(error));
+    text_read_file("/proc/sys/kernel/yama/ptrace_scope", scope, sizeof scope);
+    if (error == EPERM && *scope != '0')
+        text_append(reason, ERROR_MAX, ", and kernel.yama.ptrace_scope is %c", *scope);
+    else if (error == EPERM)
+        text_append(reason, ERROR_MAX,
+                    ", by seccomp or because the ranks' users or privileges differ");
+    else
+        text_append(reason, ERROR_MAX, ", by seccomp or a security module");
+}
+
+static void explain(const struct shm *shm, int outcome, int reader, char *reason)
+{
+    if (outcome == CMA_OFF)
+        text_append(reason, ERROR_MAX, "single_copy is off");
+    else if (outcome == CMA_NAMESPACES)
+        name_namespaces(&shm->pairing, reason);
+    else if (outcome > 0)
+        name_refusal(outcome, reader, reason);
+    else
+        text_append(reason, ERROR_MAX, "the ranks seem to be in different pid namespaces");
+}
+
+/* The receiver reads, so it is the other rank's trial that decides our direction. */
+void cma_describe(struct path *path, char *method, char *reason)
+{
+    struct shm *shm = shm_of(path);
+    int outward = atomic_load(&shm->theirs->cma), inward = atomic_load(&shm->mine->cma);
+
+    text_copy(method, ERROR_MAX, outward == CMA_WORKS ? "cma" : "copy");
+    if (outward != CMA_WORKS) {
+        text_copy(reason, ERROR_MAX,
+                  "same host; large messages are copied through shared memory because ");
+        explain(shm, outward, shm->pairing.other_rank, reason);
+        return;
+    }
+    text_copy(reason, ERROR_MAX, "same host; large messages take a single copy");
+    if (inward != CMA_WORKS) {
+        text_append(reason, ERROR_MAX, ", but two on the way back because ");
+        explain(shm, inward, shm->pairing.rank, reason);
+    }
+}

@@ -1,0 +1,204 @@
+/* Frames through a segment's rings, and waking a rank that has stopped polling them.
+ *
+ * A frame's first slot holds its header, and its payload too if that fits. Otherwise the payload
+ * follows in chunks, one for each slot, so that the reader copies out while the writer copies in.
+ */
+#include "transport/engine.h"
+#include "transport/shm/segment.h"
+#include "transport/tcp/stream.h"
+
+enum { SLOTS_AT_ONCE = 64 };
+
+_Static_assert(SHM_INLINE_MAX == SLOT_BODY_SIZE - FRAME_SHORT_SIZE, "the threshold is as listed");
+
+static int junk_in_segment(void)
+{
+    return fail(EPROTO, "the memory shared with it holds junk");
+}
+
+static inline void wake_if(struct shm *shm, uint32_t wanted)
+{
+    if (UNLIKELY(atomic_load_explicit(&shm->theirs->wake, memory_order_relaxed) & wanted) &&
+        atomic_exchange_explicit(&shm->theirs->wake, 0, memory_order_relaxed))
+        stream_wake(shm->pairing.link);
+}
+
+static inline void fill_slot(struct shm *shm, struct slot *slot, const struct frame *frame,
+                             const void *payload)
+{
+    copy_bytes(slot->body + frame_store(slot->body, frame), payload, frame->length);
+    ring_publish(&shm->out, slot, 0);
+}
+
+/* Returns whether the whole frame is in the ring. `done` is 1 more than the payload written. */
+static inline bool push(struct shm *shm, struct outgoing *outgoing)
+{
+    size_t length = outgoing->frame.length;
+    struct slot *slot = ring_claim(&shm->out);
+
+    if (slot && frame_header_size(outgoing->frame.type) + length <= SLOT_BODY_SIZE) {
+        fill_slot(shm, slot, &outgoing->frame, outgoing->payload);
+        return true;
+    }
+    for (; slot; slot = ring_claim(&shm->out)) {
+        size_t offset = outgoing->done ? outgoing->done - 1 : 0;
+        size_t size = min_size(length - offset, SHM_CHUNK);
+        uint8_t *room = ring_claim_bulk(&shm->out, size);
+        if (!room)
+            break;
+        memcpy(room, (const uint8_t *)outgoing->payload + offset, size);
+        if (!outgoing->done)
+            frame_store(slot->body, &outgoing->frame);
+        ring_publish(&shm->out, slot, bulk_pack((size_t)(room - shm->out.bulk), size));
+        outgoing->done = offset + size + 1;
+        wake_if(shm, WAKE_FOR_DATA);
+        if (offset + size == length) {
+            ring_prepare_bulk(&shm->out, length);
+            return true;
+        }
+    }
+    if (shm->out.corrupt)
+        path_break(&shm->path, junk_in_segment());
+    return false;
+}
+
+/* This look finds a rank that has long been asleep. One that is just falling asleep takes a fence
+ * to find, which would stall a burst of sends at each, so that waits for the flush. */
+static inline void announce(struct shm *shm)
+{
+    wake_if(shm, WAKE_FOR_DATA);
+    engine_defer(&shm->path);
+}
+
+bool shm_send(struct path *path, struct outgoing *outgoing)
+{
+    struct shm *shm = shm_of(path);
+    bool whole = list_empty(&path->queue) && !path->error && push(shm, outgoing);
+
+    if (!whole)
+        list_append(&path->queue, &outgoing->link);
+    announce(shm);
+    return whole;
+}
+
+bool shm_inject(struct path *path, const struct frame *frame, const void *payload)
+{
+    struct shm *shm = shm_of(path);
+    struct slot *slot;
+
+    if (frame->length > SHM_INLINE_MAX || !list_empty(&path->queue) || path->error ||
+        !(slot = ring_claim(&shm->out)))
+        return false;
+    fill_slot(shm, slot, frame, payload);
+    announce(shm);
+    return true;
+}
+
+static bool push_queued(struct shm *shm)
+{
+    struct path *path = &shm->path;
+    uint64_t before = shm->out.written;
+
+    for (struct outgoing *outgoing;
+         !path->error && (outgoing = path_first(path)) && push(shm, outgoing);) {
+        list_remove(&outgoing->link);
+        outgoing->sent(outgoing, 0);
+    }
+    return shm->out.written != before;
+}
+
+void shm_flush(struct path *path)
+{
+    if (UNLIKELY(!list_empty(&path->queue)))
+        push_queued(shm_of(path));
+    /* Pairs with the fence in shm_arm: either it sees our slot, or we see its flag. */
+    atomic_thread_fence(memory_order_seq_cst);
+    wake_if(shm_of(path), WAKE_FOR_DATA);
+}
+
+static inline int take_inline(struct shm *shm, const struct slot *slot)
+{
+    struct frame frame;
+    size_t header = frame_load(&frame, slot->body);
+
+    if (UNLIKELY(shm->path.sink.left || header + frame.length > SLOT_BODY_SIZE))
+        return junk_in_segment();
+    return shm->path.events->whole(shm->path.owner, &frame, slot->body + header);
+}
+
+static int take_chunk(struct shm *shm, const struct slot *slot, uint32_t bulk)
+{
+    struct path *path = &shm->path;
+
+    if (!path->sink.left) {
+        struct frame frame;
+        frame_load(&frame, slot->body);
+        int rc = path_begin(path, &frame);
+        if (rc < 0)
+            return rc;
+    }
+    if (!range_fits(bulk_offset(bulk), bulk_size(bulk), SHM_BULK_BYTES) || !bulk_size(bulk) ||
+        bulk_size(bulk) > path->sink.left)
+        return junk_in_segment();
+    sink_fill(&path->sink, shm->in.bulk + bulk_offset(bulk), bulk_size(bulk));
+    return path->sink.left ? 0 : path->events->end(path->owner);
+}
+
+/* A writer waits for room only behind bulk or a full ring, so other slots need no fence. */
+static inline void offer_room(struct shm *shm, uint32_t bulk)
+{
+    if (!bulk && shm->in.read % (RING_SLOTS / 4))
+        return;
+    /* Pairs with the fence in shm_arm: either it sees the room, or we see its flag. */
+    atomic_thread_fence(memory_order_seq_cst);
+    wake_if(shm, WAKE_FOR_ROOM);
+}
+
+bool shm_poll(struct path *path)
+{
+    struct shm *shm = shm_of(path);
+    bool moved = UNLIKELY(!list_empty(&path->queue)) && push_queued(shm);
+    struct slot *slot;
+
+    if (moved)
+        engine_defer(path);
+    for (int i = 0, rc = 0; i < SLOTS_AT_ONCE && rc == 0 && !path->error; i++) {
+        enum ring_state state = ring_peek(&shm->in, &slot);
+        if (state != RING_READY) {
+            if (UNLIKELY(state == RING_CORRUPT))
+                path_break(&shm->path, junk_in_segment());
+            break;
+        }
+        uint32_t bulk = atomic_load_explicit(&slot->bulk, memory_order_relaxed);
+        if (i > 0)
+            ring_read_ahead(&shm->in, i);
+        if ((rc = bulk ? take_chunk(shm, slot, bulk) : take_inline(shm, slot)) < 0)
+            path_break(path, rc);
+        ring_consume(&shm->in);
+        offer_room(shm, bulk);
+        moved = true;
+    }
+    return moved;
+}
+
+bool shm_arm(struct path *path)
+{
+    struct shm *shm = shm_of(path);
+    bool blocked = !list_empty(&path->queue);
+    struct slot *slot;
+
+    atomic_store_explicit(&shm->mine->wake, WAKE_FOR_DATA | (blocked ? WAKE_FOR_ROOM : 0),
+                          memory_order_relaxed);
+    /* Pairs with the fences in shm_flush and offer_room. */
+    atomic_thread_fence(memory_order_seq_cst);
+    if (ring_peek(&shm->in, &slot) == RING_EMPTY &&
+        !(blocked && (ring_refresh(&shm->out) || shm->out.freed == shm->out.written)))
+        return true;
+    shm_disarm(path);
+    return false;
+}
+
+void shm_disarm(struct path *path)
+{
+    atomic_store_explicit(&shm_of(path)->mine->wake, 0, memory_order_relaxed);
+}

@@ -1,0 +1,133 @@
+/* One direction of a segment: a lock-free queue with one writer and one reader.
+ *
+ * Each entry is a slot of one cache line, whose stamp announces it, so a small message costs the
+ * reader one miss. Larger payloads lie in the bulk area, which only the writer manages. Neither end
+ * reads a line that the other keeps writing, and neither trusts what it reads. */
+#ifndef WIREUP_TRANSPORT_SHM_RING_H
+#define WIREUP_TRANSPORT_SHM_RING_H
+
+#include "base/util.h"
+#include "transport/thresholds.h"
+
+#include <stdatomic.h>
+
+enum {
+    CACHE_LINE = 64,
+    APART = 128, /* prefetchers fetch lines in pairs */
+    RING_SLOTS = 256,
+    SLOT_BODY_SIZE = 56,
+    WRITE_AHEAD = 12,
+    READ_AHEAD = 8,
+};
+
+struct slot {
+    _Alignas(CACHE_LINE) _Atomic uint32_t stamp; /* how many times the slot has been written */
+    _Atomic uint32_t bulk;                       /* 0, or as bulk_pack gives it */
+    uint8_t body[SLOT_BODY_SIZE];
+};
+
+struct ring_writer {
+    struct slot *slots;
+    uint8_t *bulk;
+    _Atomic uint32_t *taken;
+    uint64_t written, freed;     /* counts of slots; `freed` lags behind *taken */
+    uint32_t head;               /* where the next payload goes */
+    uint32_t starts[RING_SLOTS]; /* `head` before each slot was written */
+    bool corrupt;
+};
+
+struct ring_reader {
+    struct slot *slots;
+    const uint8_t *bulk;
+    _Atomic uint32_t *taken;
+    uint64_t read;
+};
+
+enum { BULK_SIZE_BITS = 17 };
+_Static_assert(SHM_CHUNK < 1 << BULK_SIZE_BITS &&
+                   SHM_BULK_BYTES / CACHE_LINE <= 1 << (32 - BULK_SIZE_BITS),
+               "a chunk's place and size fit in a slot");
+
+static inline uint32_t bulk_pack(size_t offset, size_t size)
+{
+    return (uint32_t)(offset / CACHE_LINE << BULK_SIZE_BITS | size);
+}
+
+static inline size_t bulk_offset(uint32_t bulk)
+{
+    return (size_t)(bulk >> BULK_SIZE_BITS) * CACHE_LINE;
+}
+
+static inline size_t bulk_size(uint32_t bulk)
+{
+    return bulk & ((1U << BULK_SIZE_BITS) - 1);
+}
+
+static inline uint32_t ring_stamp(uint64_t count)
+{
+    return (uint32_t)(count / RING_SLOTS + 1);
+}
+
+/* Learns what the reader has taken. Returns whether that is more than before. */
+bool ring_refresh(struct ring_writer *writer);
+
+/* The next slot to fill, or NULL if all are in use. */
+static inline struct slot *ring_claim(struct ring_writer *writer)
+{
+    if (UNLIKELY(writer->written - writer->freed == RING_SLOTS) && !ring_refresh(writer))
+        return NULL;
+    writer->starts[writer->written % RING_SLOTS] = writer->head;
+    return &writer->slots[writer->written % RING_SLOTS];
+}
+
+/* Room for the claimed slot's payload, of at most SHM_CHUNK bytes; or NULL. */
+uint8_t *ring_claim_bulk(struct ring_writer *writer, size_t size);
+
+/* Takes the lines that a payload like the last would need, while the reader is busy with that.
+ * Call it between slots. */
+void ring_prepare_bulk(struct ring_writer *writer, size_t size);
+
+static inline void prefetch_for_write(const void *line)
+{
+#ifdef __x86_64__ /* compilers use it only when told that the CPU has it, but all accept it */
+    __asm__ volatile("prefetchw %0" : : "m"(*(const char *)line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
+static inline void ring_publish(struct ring_writer *writer, struct slot *slot, uint32_t bulk)
+{
+    atomic_store_explicit(&slot->bulk, bulk, memory_order_relaxed);
+    /* Release: pairs with the acquire in ring_peek, so the reader sees the body and the bulk. */
+    atomic_store_explicit(&slot->stamp, ring_stamp(writer->written++), memory_order_release);
+    /* Stores retire in order, so without this each slot's miss would hold up all that follows. */
+    prefetch_for_write(&writer->slots[(writer->written + WRITE_AHEAD) % RING_SLOTS]);
+}
+
+enum ring_state { RING_EMPTY, RING_READY, RING_CORRUPT };
+
+static inline enum ring_state ring_peek(const struct ring_reader *reader, struct slot **slot)
+{
+    *slot = &reader->slots[reader->read % RING_SLOTS];
+    /* Acquire: pairs with the release in ring_publish. */
+    uint32_t behind =
+        ring_stamp(reader->read) - atomic_load_explicit(&(*slot)->stamp, memory_order_acquire);
+
+    return behind == 0 ? RING_READY : behind == 1 ? RING_EMPTY : RING_CORRUPT;
+}
+
+/* For a reader that has found `streak` slots ready in a row, and so is probably further behind. */
+static inline void ring_read_ahead(const struct ring_reader *reader, int streak)
+{
+    for (int i = streak == 1 ? 1 : READ_AHEAD; i <= READ_AHEAD; i++)
+        __builtin_prefetch(&reader->slots[(reader->read + (uint64_t)i) % RING_SLOTS]);
+}
+
+static inline void ring_consume(struct ring_reader *reader)
+{
+    /* Release: pairs with the acquire in ring_refresh, so our reads precede the next overwrite. */
+    atomic_store_explicit(reader->taken, (uint32_t)++reader->read, memory_order_release);
+}
+
+#endif

@@ -1,0 +1,73 @@
+/* The memory that two ranks share, and one rank's view of it. Side 0 is the lower rank. */
+#ifndef WIREUP_TRANSPORT_SHM_SEGMENT_H
+#define WIREUP_TRANSPORT_SHM_SEGMENT_H
+
+#include "transport/shm/ring.h"
+#include "transport/transport.h"
+
+#include <sys/types.h>
+
+enum { WAKE_FOR_DATA = 1, WAKE_FOR_ROOM = 2 };
+
+/* Why a rank does not read the other's memory. Positive values are an errno of process_vm_readv. */
+enum { CMA_WORKS, CMA_OFF = -1, CMA_NAMESPACES = -2, CMA_NO_PID = -3, CMA_WRONG_PROCESS = -4 };
+
+/* What one side tells the other. */
+struct side {
+    _Alignas(APART) _Atomic uint32_t taken; /* slots read from the other's ring */
+    _Alignas(APART) _Atomic uint32_t wake;  /* WAKE_FOR_*: it is not polling; the other clears it */
+    _Alignas(APART) _Atomic uint32_t closed;
+    _Atomic uint32_t writing; /* into the other's private memory */
+    _Atomic int32_t cma;
+    uint64_t cookie, cookie_address; /* the address is 0 under single_copy=off */
+    uint64_t segment_address;
+};
+
+/* Only the pages that are used take memory: two, for a pair that has said little. */
+struct segment {
+    struct side sides[2];
+    struct slot slots[2][RING_SLOTS];
+    _Alignas(4096) uint8_t bulk[2][SHM_BULK_BYTES];
+};
+
+struct shm {
+    struct path path;
+    struct ring_reader in;
+    struct side *mine, *theirs;
+    struct segment *segment;
+    struct pairing pairing;
+
+    /* Cross-memory attach. */
+    pid_t pid;
+    uint64_t cookie; /* private, so that reading it proves whose memory was read */
+    uint64_t their_cookie, their_cookie_address, their_view_of_writing;
+
+    struct ring_writer out;
+};
+
+static inline struct shm *shm_of(struct path *path)
+{
+    return container_of(path, struct shm, path);
+}
+
+/* ---- queue.c: frames through the rings. ---- */
+
+bool shm_send(struct path *path, struct outgoing *outgoing);
+bool shm_inject(struct path *path, const struct frame *frame, const void *payload);
+void shm_flush(struct path *path);
+bool shm_poll(struct path *path);
+bool shm_arm(struct path *path);
+void shm_disarm(struct path *path);
+
+/* ---- cma.c: single copies, with process_vm_readv and process_vm_writev. ---- */
+
+void cma_offer(struct shm *shm);
+void cma_probe(struct shm *shm);
+int cma_read(struct path *path, void *to, uint64_t address, size_t size);
+int cma_write(struct path *path, uint64_t address, const void *from, size_t size);
+void cma_describe(struct path *path, char *method, char *reason);
+
+/* Ends the other rank's access, waiting out a write that it has begun. */
+void cma_revoke(struct shm *shm);
+
+#endif

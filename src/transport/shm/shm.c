@@ -1,0 +1,121 @@
+/* The shm transport: a memfd segment for each pair, passed over the local control link. */
+#include "base/memfd.h"
+#include "transport/engine.h"
+#include "transport/shm/segment.h"
+#include "transport/tcp/stream.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+static int open_path(const struct pairing *pairing, struct segment *segment, struct path **path)
+{
+    struct shm *shm = calloc(1, sizeof *shm);
+    int me = pairing->rank > pairing->other_rank, other = !me;
+
+    if (!shm) {
+        munmap(segment, sizeof *segment);
+        return fail_memory("a shared-memory path");
+    }
+    path_init(&shm->path, &shm_transport, pairing->link->path.engine);
+    shm->segment = segment;
+    shm->pairing = *pairing;
+    shm->mine = &segment->sides[me];
+    shm->theirs = &segment->sides[other];
+    shm->in =
+        (struct ring_reader){segment->slots[other], segment->bulk[other], &shm->mine->taken, 0};
+    shm->out.slots = segment->slots[me];
+    shm->out.bulk = segment->bulk[me];
+    shm->out.taken = &shm->theirs->taken;
+    cma_offer(shm);
+    *path = &shm->path;
+    return 0;
+}
+
+static int check_link(const struct pairing *pairing)
+{
+    if (!pairing->link->is_tcp)
+        return 0;
+    if (ids_differ(pairing->place.kernel, pairing->other_place.kernel))
+        return fail(EHOSTUNREACH, "the ranks are on different hosts");
+    if (ids_differ(pairing->place.net_ns, pairing->other_place.net_ns))
+        return fail(EHOSTUNREACH,
+                    "the ranks are in different network namespaces and share no run_dir");
+    return fail(EHOSTUNREACH, "no local socket connects the ranks");
+}
+
+static int shm_propose(const struct pairing *pairing, struct path **path, int *fd)
+{
+    void *segment = NULL;
+    int rc = check_link(pairing);
+
+    if (rc < 0 || (rc = memfd_make("wireup-segment", sizeof(struct segment), true, &segment)) < 0)
+        return rc;
+    *fd = rc;
+    return open_path(pairing, segment, path);
+}
+
+static int shm_accept(const struct pairing *pairing, struct path **path, int fd)
+{
+    void *segment = NULL;
+
+    errno = EMFILE;
+    if (fd < 0)
+        return fail_errno("the segment's descriptor could not be passed");
+    int rc = memfd_attach(fd, sizeof(struct segment), true, &segment);
+    if (rc == 0 && (rc = open_path(pairing, segment, path)) == 0)
+        cma_probe(shm_of(*path));
+    return rc;
+}
+
+static void shm_settle(struct path *path)
+{
+    struct shm *shm = shm_of(path);
+
+    if (shm->pairing.rank < shm->pairing.other_rank)
+        cma_probe(shm);
+    path->is_written =
+        shm->pairing.settings->single_copy && atomic_load(&shm->theirs->cma) == CMA_WORKS;
+}
+
+static void shm_control(struct path *path, const struct frame *frame, int fd)
+{
+    if (frame->type == FRAME_MEMORY)
+        path->events->memory(path->owner, frame, fd);
+    engine_heat(path);
+}
+
+static void shm_share(struct path *path, const struct frame *answer, int fd)
+{
+    stream_post(shm_of(path)->pairing.link, *answer, NULL, fd);
+}
+
+static void shm_close(struct path *path)
+{
+    struct shm *shm = shm_of(path);
+
+    cma_revoke(shm);
+    path_finish(path);
+    munmap(shm->segment, sizeof *shm->segment);
+    free(shm);
+}
+
+const struct transport shm_transport = {
+    .name = "shm",
+    .eager_max = SHM_EAGER_MAX,
+    .max_transfer = MAX_TRANSFER,
+    .propose = shm_propose,
+    .accept = shm_accept,
+    .settle = shm_settle,
+    .control = shm_control,
+    .describe = cma_describe,
+    .close = shm_close,
+    .send = shm_send,
+    .inject = shm_inject,
+    .flush = shm_flush,
+    .poll = shm_poll,
+    .arm = shm_arm,
+    .disarm = shm_disarm,
+    .read = cma_read,
+    .write = cma_write,
+    .share = shm_share,
+};

@@ -1,0 +1,181 @@
+/* A stream's life, and the tcp transport, which is the control link itself. */
+#include "transport/tcp/stream.h"
+
+#include "base/fd.h"
+#include "base/interfaces.h"
+#include "base/socket.h"
+#include "base/text.h"
+#include "transport/engine.h"
+#include "transport/thresholds.h"
+
+#include <stdlib.h>
+
+/* Reading a socket blindly saves a call for each message; beyond this many, epoll is cheaper. */
+enum { BLIND_READS_MAX = 2 };
+
+static struct stream *stream_of(struct path *path)
+{
+    return container_of(path, struct stream, path);
+}
+
+static void on_ready(struct watch *watch, uint32_t events)
+{
+    struct stream *stream = container_of(watch, struct stream, watch);
+    struct path *path = &stream->path;
+
+    if (events & EPOLLOUT) {
+        poller_change(&path->engine->poller, watch, EPOLLIN);
+        stream_write(stream);
+    }
+    if (events & ~(uint32_t)EPOLLOUT && !path->error)
+        stream_read(stream);
+    if (path->events)
+        engine_heat(path);
+}
+
+int stream_open(struct engine *engine, int fd, int64_t peer_timeout, struct stream **out)
+{
+    struct stream *stream = calloc(1, sizeof *stream);
+    struct address address;
+    int rc = stream ? poller_add(&engine->poller, &stream->watch, fd, EPOLLIN, on_ready)
+                    : fail_memory("a connection");
+
+    if (rc < 0) {
+        free(stream);
+        fd_close(&fd);
+        return rc;
+    }
+    path_init(&stream->path, &tcp_transport, engine);
+    list_init(&stream->link);
+    stream->is_tcp = socket_local_address(fd, &address);
+    stream->peer_timeout = peer_timeout;
+    stream->passed = -1;
+    if (stream->is_tcp)
+        socket_tune(fd, peer_timeout);
+    *out = stream;
+    return 0;
+}
+
+void stream_close(struct stream *stream)
+{
+    path_finish(&stream->path);
+    poller_discard(&stream->path.engine->poller, &stream->watch);
+    timer_stop(&stream->retry);
+    timer_stop(&stream->watchdog);
+    list_remove(&stream->link);
+    fd_close(&stream->passed);
+    free(stream->text);
+    free(stream);
+}
+
+void stream_abandon(struct stream *stream)
+{
+    stream->discarding = true;
+    stream->path.events = NULL;
+    list_each(node, &stream->path.queue) {
+        struct outgoing *outgoing = container_of(node, struct outgoing, link);
+        outgoing->ends_one = false;
+        if (outgoing->frame.type < FRAME_FIRST_CONTROL && path_withdraw(outgoing))
+            outgoing->sent(outgoing, -ECANCELED);
+    }
+}
+
+void stream_half_close(struct stream *stream)
+{
+    stream_abandon(stream);
+    path_drop_queue(&stream->path);
+    stream->blocked = false;
+    shutdown(stream->watch.fd, SHUT_WR);
+}
+
+enum delivery stream_delivery(const struct stream *stream)
+{
+    size_t pending = stream->is_tcp ? socket_unacknowledged(stream->watch.fd) : 0;
+
+    /* A host that has vanished leaves bytes pending; one whose rank has gone resets the socket. */
+    if (!pending && (stream->path.error || stream->write_error || list_empty(&stream->path.queue)))
+        return DELIVERY_COMPLETE;
+    return pending > stream->written - stream->promised ? DELIVERY_OWED : DELIVERY_PROMISES_KEPT;
+}
+
+static int tcp_propose(const struct pairing *pairing, struct path **path, int *fd)
+{
+    *fd = -1;
+    *path = &pairing->link->path;
+    return 0;
+}
+
+static int tcp_accept(const struct pairing *pairing, struct path **path, int fd)
+{
+    return tcp_propose(pairing, path, &fd);
+}
+
+static void tcp_describe(struct path *path, char *method, char *reason)
+{
+    char from[ADDRESS_TEXT_MAX], to[ADDRESS_TEXT_MAX];
+    struct interfaces interfaces;
+    struct address local, remote;
+    int fd = stream_of(path)->watch.fd;
+
+    if (!stream_of(path)->is_tcp) {
+        text_copy(method, ERROR_MAX, "unix");
+        text_copy(reason, ERROR_MAX, "the data goes over the local control socket");
+    } else if (socket_local_address(fd, &local) && interfaces_load(&interfaces) == 0) {
+        const struct interface *interface = interfaces_find(&interfaces, &local);
+        text_copy(method, ERROR_MAX,
+                  address_is_loopback(&local) ? "lo"
+                  : interface                 ? interface->name
+                                              : "");
+        if (socket_remote_address(fd, &remote))
+            text_append(reason, ERROR_MAX, "TCP from %s to %s", address_text(&local, from),
+                        address_text(&remote, to));
+        interfaces_free(&interfaces);
+    }
+}
+
+/* The link's keeper closes the stream, right after this. */
+static void tcp_close(struct path *path)
+{
+    stream_abandon(stream_of(path));
+}
+
+static void tcp_flush(struct path *path)
+{
+    if (!stream_of(path)->blocked)
+        stream_write(stream_of(path));
+}
+
+static bool tcp_poll(struct path *path)
+{
+    struct stream *stream = stream_of(path);
+    bool moved = stream->blocked && stream_write(stream);
+
+    if (path->engine->hot_count > BLIND_READS_MAX)
+        path->engine->urgent = true;
+    else if (!path->error)
+        moved |= stream_read(stream);
+    return moved;
+}
+
+static bool tcp_arm(struct path *path)
+{
+    struct stream *stream = stream_of(path);
+
+    poller_change(&path->engine->poller, &stream->watch,
+                  stream->blocked ? EPOLLIN | EPOLLOUT : EPOLLIN);
+    return true;
+}
+
+const struct transport tcp_transport = {
+    .name = "tcp",
+    .eager_max = TCP_EAGER_MAX,
+    .max_transfer = MAX_TRANSFER,
+    .propose = tcp_propose,
+    .accept = tcp_accept,
+    .describe = tcp_describe,
+    .close = tcp_close,
+    .send = stream_send,
+    .flush = tcp_flush,
+    .poll = tcp_poll,
+    .arm = tcp_arm,
+};

@@ -1,0 +1,62 @@
+/* Frames over a stream socket. Every control link is one, and under the tcp transport it carries
+ * the data too. An idle one owns no buffer. */
+#ifndef WIREUP_TRANSPORT_TCP_STREAM_H
+#define WIREUP_TRANSPORT_TCP_STREAM_H
+
+#include "transport/transport.h"
+
+struct stream {
+    struct path path;
+    struct list link; /* the keeper's */
+    struct watch watch;
+    bool is_tcp;
+    int64_t peer_timeout;
+    /* A control frame has come, with its text, and a descriptor that stays ours (or negative). */
+    void (*control)(struct stream *stream, const struct frame *frame, const char *text, int fd);
+
+    /* Reading. */
+    struct frame frame;
+    uint8_t header[FRAME_LONG_SIZE];
+    size_t header_size; /* of one that came in parts */
+    char *text;
+    int passed;
+    bool discarding;
+
+    /* Writing. */
+    bool blocked;
+    int write_error;
+    size_t batched;
+    uint64_t written, promised; /* in all; and up to the last frame that ended an operation */
+    struct timer retry, watchdog;
+    struct outgoing wake; /* in use while it has a `sent` */
+};
+
+/* Takes over `fd`, also on failure. Set `control`, and the path's `broken` and `keeper`. */
+int stream_open(struct engine *engine, int fd, int64_t peer_timeout, struct stream **out);
+void stream_close(struct stream *stream);
+
+/* Sends a control frame now, or as soon as it can, with copies of `text` (or NULL) and `fd` (or
+ * -1). */
+void stream_post(struct stream *stream, struct frame frame, const char *text, int fd);
+
+/* Sends FRAME_WAKE, unless one is already waiting to go. It allocates nothing. */
+void stream_wake(struct stream *stream);
+
+/* Drops the frames that have not begun, and from now on whatever comes in. */
+void stream_abandon(struct stream *stream);
+
+/* Fails all that is queued and ends the output, but goes on discarding input until that ends. */
+void stream_half_close(struct stream *stream);
+
+enum delivery { DELIVERY_OWED, DELIVERY_PROMISES_KEPT, DELIVERY_COMPLETE };
+
+/* How much of what was written is out of reach of the reset that closing might cause. */
+enum delivery stream_delivery(const struct stream *stream);
+
+/* ---- Between the files of this folder. ---- */
+
+bool stream_read(struct stream *stream);
+bool stream_write(struct stream *stream);
+bool stream_send(struct path *path, struct outgoing *outgoing);
+
+#endif

@@ -1,0 +1,42 @@
+/* The sizes at which a message takes another route. Tests try one byte either side of each. */
+#ifndef WIREUP_TRANSPORT_THRESHOLDS_H
+#define WIREUP_TRANSPORT_THRESHOLDS_H
+
+#include <stddef.h>
+
+enum {
+    STORED_INLINE_MAX = 8,      /* an unreceived payload fits in its queue entry */
+    SHM_INLINE_MAX = 40,        /* a payload shares the cache line that announces it */
+    STORED_POOLED_MIN = 64,     /* unreceived payloads come from pools of 64, 128, ... bytes */
+    PROMPT_MAX = 1024,          /* a send waits for no receive; also the largest pooled payload */
+    TCP_GATHER_MAX = 2048,      /* copied beside its header, so that a write has few pieces */
+    SHM_CHUNK = 16 * 1024,      /* the unit in which copies in and out of a segment overlap */
+    TCP_READ_AHEAD = 32 * 1024, /* read at once when small messages are expected */
+    SHM_EAGER_MAX = 128 * 1024, /* sent without waiting for the receive */
+    TCP_EAGER_MAX = 128 * 1024,
+    DIRECT_MIN = 256 * 1024,    /* below this, two overlapping copies beat pinning pages for one */
+    CREDIT_WINDOW = 512 * 1024, /* unreceived payload that one sender may cause */
+    SHM_BULK_BYTES = 1024 * 1024,
+    MAX_TRANSFER = 1024 * 1024, /* the default for the largest frame */
+};
+
+static const size_t transport_thresholds[] __attribute__((unused)) = {
+    STORED_INLINE_MAX,
+    SHM_INLINE_MAX,
+    STORED_POOLED_MIN,
+    128,
+    256,
+    512,
+    PROMPT_MAX,
+    TCP_GATHER_MAX,
+    SHM_CHUNK,
+    TCP_READ_AHEAD,
+    SHM_EAGER_MAX,
+    TCP_EAGER_MAX,
+    DIRECT_MIN,
+    CREDIT_WINDOW,
+    SHM_BULK_BYTES,
+    MAX_TRANSFER,
+};
+
+#endif

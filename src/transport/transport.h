@@ -1,0 +1,169 @@
+/* What a transport is: a way of opening a path, which carries frames to one rank, reliably and in
+ * order. Matching, credits and regions are above it and the same for all. */
+#ifndef WIREUP_TRANSPORT_TRANSPORT_H
+#define WIREUP_TRANSPORT_TRANSPORT_H
+
+#include "base/error.h"
+#include "base/place.h"
+#include "base/poller.h"
+#include "base/settings.h"
+#include "transport/frame.h"
+
+struct engine;
+struct path;
+struct stream;
+
+/* A frame on its way out. It and its payload belong to the path until `sent` runs. */
+struct outgoing {
+    struct list link;
+    struct frame frame;
+    const void *payload;
+    size_t done;   /* how far the transport has got, in its own terms; 0 until it begins */
+    bool ends_one; /* an operation ends with it, so wu_leave must see it delivered */
+    /* With 0, delivery needs no further call from this rank. It may send again. */
+    void (*sent)(struct outgoing *outgoing, int error);
+};
+
+/* The layer above. A negative errno, with a text, breaks the path. */
+struct path_events {
+    /* A header has come. To keep the payload, set the sink's `at` and `room`. */
+    int (*begin)(void *owner, const struct frame *frame);
+    /* Its payload has come. PATH_ENOUGH: nothing more is expected, so polling may stop. */
+    int (*end)(void *owner);
+    /* Both at once, for a frame whose payload is all at hand. */
+    int (*whole)(void *owner, const struct frame *frame, const void *payload);
+    /* The answer to FRAME_MAP. The descriptor stays the transport's, and is negative if it was
+     * lost. */
+    void (*memory)(void *owner, const struct frame *frame, int fd);
+};
+
+enum { PATH_ENOUGH = 1 };
+
+struct path {
+    const struct transport *transport;
+    struct engine *engine;
+    const struct path_events *events; /* NULL until the path is chosen */
+    void *owner;
+    struct list queue; /* of outgoing */
+    struct sink {
+        uint8_t *at;
+        size_t room; /* payload beyond this is discarded */
+        size_t left; /* of the frame that is coming in */
+    } sink;
+    bool reads, writes, is_written; /* direct access works: ours to it, and its to us */
+
+    struct list hot, dirty; /* the engine's */
+    bool active;
+
+    int error; /* once set, nothing moves */
+    char *why;
+    struct timer breaking;
+    void (*broken)(struct path *path, void *keeper); /* runs from the poller; must close it */
+    void *keeper;
+};
+
+/* What a transport knows of a pair when it opens a path. */
+struct pairing {
+    struct stream *link; /* the authenticated control link */
+    const struct settings *settings;
+    int rank, other_rank;
+    struct place place, other_place;
+};
+
+struct transport {
+    const char *name;
+    size_t eager_max, max_transfer;
+
+    /* The lower rank proposes, the other accepts, and then each settles, the lower first. The
+     * proposal may carry a descriptor, which the caller closes. An error's text is the reason. */
+    int (*propose)(const struct pairing *pairing, struct path **path, int *fd);
+    int (*accept)(const struct pairing *pairing, struct path **path, int fd);
+    void (*settle)(struct path *path);
+    /* A frame from FRAME_WAKE on has come on the link. Optional, as is `settle`. */
+    void (*control)(struct path *path, const struct frame *frame, int fd);
+    /* Fills in what wu_peer_info gives. Each has room for ERROR_MAX bytes. */
+    void (*describe)(struct path *path, char *method, char *reason);
+    /* Fails what is queued. On return the other rank can no longer change our memory. */
+    void (*close)(struct path *path);
+
+    /* Returns true if the frame went at once; `sent` then does not run. */
+    bool (*send)(struct path *path, struct outgoing *outgoing);
+    /* Optional: a short cut for a small FRAME_MESSAGE. False, having done nothing, if it cannot go
+     * now. */
+    bool (*inject)(struct path *path, const struct frame *frame, const void *payload);
+    /* Finishes what `send` put off by calling engine_defer. */
+    void (*flush)(struct path *path);
+    /* Moves what it can, both ways, and returns whether anything moved. */
+    bool (*poll)(struct path *path);
+    /* Arranges that the poller will say when there is work. False if there is some now. */
+    bool (*arm)(struct path *path);
+    /* Optional: undoes `arm`. */
+    void (*disarm)(struct path *path);
+
+    /* One copy from or to the other rank's memory, under `reads` and `writes`. After an error the
+     * caller sends the same bytes as frames. */
+    int (*read)(struct path *path, void *to, uint64_t address, size_t size);
+    int (*write)(struct path *path, uint64_t address, const void *from, size_t size);
+    /* Optional: answers FRAME_MAP. */
+    void (*share)(struct path *path, const struct frame *answer, int fd);
+};
+
+extern const struct transport shm_transport, tcp_transport;
+
+/* ---- For transports. ---- */
+
+void path_init(struct path *path, const struct transport *transport, struct engine *engine);
+
+/* Fails what is queued, begun or not. */
+void path_drop_queue(struct path *path);
+
+/* Undoes path_init, and fails what is queued. */
+void path_finish(struct path *path);
+
+/* Stops the path, keeping the error text, and has `broken` run soon. Safe anywhere. */
+void path_break(struct path *path, int error);
+
+/* Takes back a frame that the transport has not begun. */
+bool path_withdraw(struct outgoing *outgoing);
+
+static inline struct outgoing *path_first(const struct path *path)
+{
+    return list_empty(&path->queue) ? NULL : container_of(path->queue.next, struct outgoing, link);
+}
+
+/* Copies up to 16 bytes without a call. */
+static inline void copy_bytes(void *to, const void *from, size_t size)
+{
+    if (size >= 8 && size <= 16) {
+        memcpy(to, from, 8);
+        memcpy((char *)to + size - 8, (const char *)from + size - 8, 8);
+    } else if (size) {
+        memcpy(to, from, size);
+    }
+}
+
+/* Notes that `size` bytes of payload, at most sink.left, have come, of which `kept` are in place.
+ */
+static inline void sink_advance(struct sink *sink, size_t size, size_t kept)
+{
+    if (kept)
+        sink->at += kept;
+    sink->room -= kept;
+    sink->left -= size;
+}
+
+static inline void sink_fill(struct sink *sink, const void *bytes, size_t size)
+{
+    size_t kept = min_size(size, sink->room);
+
+    copy_bytes(sink->at, bytes, kept);
+    sink_advance(sink, size, kept);
+}
+
+static inline int path_begin(struct path *path, const struct frame *frame)
+{
+    path->sink = (struct sink){.left = frame->length};
+    return path->events->begin(path->owner, frame);
+}
+
+#endif
