@@ -1,0 +1,86 @@
+/* The table of commands. */
+#include "commands.h"
+
+#include <string.h>
+
+enum {
+    TEAM = TAKES_RANKS | TAKES_MEETING | TAKES_JSON | TAKES_CSV,
+    PERF = TEAM | TAKES_MESSAGES | TAKES_TIMING,
+};
+
+static const char run_help[] =
+    "Each rank gets WIREUP_RANK and WIREUP_SIZE, and rank 0 gets standard input. When a rank\n"
+    "fails, the others are stopped, and the exit status is that rank's (128+N for signal N).\n"
+    "\n"
+    "Examples:\n"
+    "  wireup run -n 4 ./ring\n"
+    "  wireup run -n 4 --label --transport tcp valgrind -q ./ring\n"
+    "  wireup run --hosts n[1-4]:8 -x LD_LIBRARY_PATH ./ring\n"
+    "  wireup run -n 2 unshare -Urpf ./ring     each rank in its own namespaces\n";
+
+static const char check_help[] =
+    "Every pair exchanges 8 B, then each of the sizes (default 256K). Ranks that are absent or\n"
+    "die are reported, and the rest go on. The peer_timeout setting (here 10 s) limits each step.\n"
+    "\n"
+    "Examples:\n"
+    "  wireup check -n 4                        four ranks on this host\n"
+    "  wireup check --hosts n[01-16]            one on each of these hosts, over ssh\n"
+    "  srun -N 16 wireup check                  or mpirun, mpiexec, torchrun\n"
+    "  wireup check --listen -n 3               on host n1, and then on two others:\n"
+    "  wireup check --join n1\n"
+    "  wireup run -n 2 unshare -Ur wireup check as between containers\n";
+
+static const char latency_help[] =
+    "Rank 0 measures with each other rank in turn. A figure is half a round trip, or for\n"
+    "--op read a whole read. The sizes default to 8,4K,64K,1M, or to 8 with --max-latency.\n"
+    "\n"
+    "Examples:\n"
+    "  wireup perf lat -s 8:64K --transport tcp\n"
+    "  wireup perf lat --hosts n1,n2\n"
+    "  wireup perf lat --listen --max-latency 50us     on host n1, and then on another:\n"
+    "  wireup perf --join n1\n";
+
+static const char bandwidth_help[] =
+    "Rank 0 streams to each other rank in turn, or for --op read from it. The sizes default to\n"
+    "8,4K,64K,1M, or to 1M with --min-bandwidth.\n"
+    "\n"
+    "Examples:\n"
+    "  wireup perf bw -s 1M --op write --verify --duration 10 --json bw.json\n"
+    "  wireup perf bw --hosts n1,n2\n"
+    "  wireup perf bw --listen --min-bandwidth 9Gbit   on host n1, and then on another:\n"
+    "  wireup perf --join n1\n";
+
+static const char perf_help[] =
+    "The tests are \"perf lat\" and \"perf bw\": each has its own --help.\n"
+    "\n"
+    "Examples:\n"
+    "  wireup perf --join n1\n"
+    "  wireup perf --join [fd00::1]:20000 --set key_file=job.key\n";
+
+static const char info_help[] = "Examples:\n"
+                                "  wireup info\n"
+                                "  unshare -Ur wireup info --json -\n";
+
+const struct command commands[] = {
+    {"run", "start N ranks of a program, and forward their output and signals", run_help,
+     TAKES_RANKS | TAKES_PROGRAM, run_main, NULL, NULL},
+    {"check", "connect every pair of ranks, verify messages both ways, explain each path",
+     check_help, TEAM | TAKES_MESSAGES, team_main, &check_test, &check_layout},
+    {"perf lat", "measure latency", latency_help, PERF | TAKES_MAX_LATENCY, team_main,
+     &latency_test, &latency_layout},
+    {"perf bw", "measure bandwidth and message rate", bandwidth_help, PERF | TAKES_MIN_BANDWIDTH,
+     team_main, &bandwidth_test, &bandwidth_layout},
+    {"perf", "with --join: take part in whichever test rank 0 runs", perf_help, TEAM, team_main,
+     NULL, NULL},
+    {"info", "show this host's interfaces, namespaces, limits and launcher, with advice", info_help,
+     TAKES_JSON, info_main, NULL, &info_layout},
+    {0},
+};
+
+const struct command *command_find(const char *name)
+{
+    for (const struct command *command = commands; command->name; command++)
+        if (strcmp(command->name, name) == 0)
+            return command;
+    return NULL;
+}

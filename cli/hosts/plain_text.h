@@ -1,0 +1,11 @@
+/* Undoes what editors and other systems do to a text that is meant to be ASCII: UTF-16, byte order
+ * marks, carriage returns and no-break spaces. The caller frees the result. */
+#ifndef WIREUP_CLI_HOSTS_PLAIN_TEXT_H
+#define WIREUP_CLI_HOSTS_PLAIN_TEXT_H
+
+char *plain_text_from(const char *text);
+
+/* Returns 0, or a negative errno with a text that names the file. */
+int plain_text_read(const char *path, char **text);
+
+#endif

@@ -1,0 +1,112 @@
+/* The wireup command: finds the subcommand, reads its options and runs it. */
+#include "commands.h"
+#include "remote/agent.h"
+#include "remote/shell.h"
+#include "team/origin.h"
+
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+#include <wireup/wireup.h>
+
+/* Otherwise the first sockets would take their numbers, and output would go into them. */
+static void fill_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            return;
+}
+
+/* Takes the command's name from the front of *words. */
+static const struct command *take_command(char ***words)
+{
+    char name[64] = "", **word = *words;
+    const struct command *found = NULL;
+
+    for (int taken = 0; taken < 2 && word[taken]; taken++) {
+        text_append(name, sizeof name, "%s%s", taken ? " " : "", word[taken]);
+        if (command_find(name)) {
+            found = command_find(name);
+            *words = word + taken + 1;
+        }
+    }
+    return found;
+}
+
+static void refuse_command(struct options *options, char **words)
+{
+    char names[256] = "";
+    bool two_words = command_find(words[0]) && words[1] && *words[1] != '-';
+
+    for (const struct command *command = commands; command->name; command++)
+        if (command->test || command->main != team_main)
+            text_append(names, sizeof names, "%s%s", *names ? ", " : "", command->name);
+    options_refuse(options, "\"%s%s%s\" %s; the commands are %s", words[0], two_words ? " " : "",
+                   two_words ? words[1] : "",
+                   command_find(words[0]) && !two_words ? "needs a test after it, or --join"
+                                                        : "is not a command",
+                   names);
+}
+
+static int report_bad_usage(const struct command *command, const struct options *options)
+{
+    struct report report;
+
+    /* Every rank of a launcher has the same command line, and once is enough. */
+    if (command && command->main == team_main && !origin_speaks())
+        return STATUS_OK;
+    report_open(&report, command ? command->name : NULL, NULL);
+    report_failure(&report, STATUS_USAGE, NULL, "%s", options->error);
+    int status = report_deliver(&report, options->json, NULL);
+    report_close(&report);
+    return status;
+}
+
+static int dispatch(struct options *options, char **words)
+{
+    char **rest = words;
+    const struct command *command = take_command(&rest);
+    bool lacks_test = command && command->main == team_main && !command->test;
+
+    if (!command || (lacks_test && *rest && **rest != '-'))
+        refuse_command(options, words);
+    options_parse(options, command ? command->options : TAKES_JSON, rest);
+    if (options->help) {
+        help_print(command);
+        return STATUS_OK;
+    }
+    if (lacks_test && !options->join)
+        refuse_command(options, words);
+    options_place_ranks(options);
+    int status = command && !options->error ? command->main(command, options) : STATUS_USAGE;
+    return options->error ? report_bad_usage(command, options) : status;
+}
+
+int main(int argc, char **argv)
+{
+    struct options options;
+
+    fill_standard_descriptors();
+    if (argc < 2) {
+        help_print(NULL);
+        return STATUS_USAGE;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        printf("wireup %s\n", wu_version());
+        return STATUS_OK;
+    }
+    if (strcmp(argv[1], AGENT_COMMAND) == 0)
+        return agent_main();
+    if (strcmp(argv[1], "help") == 0) {
+        char **rest = argv + 2;
+        help_print(take_command(&rest));
+        return STATUS_OK;
+    }
+    options_init(&options, argv);
+    int status = dispatch(&options, argv + 1);
+    options_free(&options);
+    return status;
+}

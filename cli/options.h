@@ -1,0 +1,100 @@
+/* The command line: one table of options serves the parser and the help. */
+#ifndef WIREUP_CLI_OPTIONS_H
+#define WIREUP_CLI_OPTIONS_H
+
+#include "hosts/placement.h"
+#include "units.h"
+
+#include <jansson.h>
+#include <wordexp.h>
+
+#define DEFAULT_PORT "18600"
+
+/* Each option is in one group, and each command takes some groups. */
+enum option_group {
+    TAKES_RANKS = 1 << 0,
+    TAKES_PROGRAM = 1 << 1,
+    TAKES_MEETING = 1 << 2,
+    TAKES_MESSAGES = 1 << 3,
+    TAKES_TIMING = 1 << 4,
+    TAKES_MAX_LATENCY = 1 << 5,
+    TAKES_MIN_BANDWIDTH = 1 << 6,
+    TAKES_JSON = 1 << 7,
+    TAKES_CSV = 1 << 8,
+};
+
+enum binding {
+    BIND_AUTO,
+    BIND_CORE,
+    BIND_NONE,
+    BIND_APART, /* as auto; but with too few cores, rank 0 has one and the others share the rest */
+};
+
+enum operation { OP_SEND, OP_WRITE, OP_READ };
+
+extern const char *const operation_names[];
+
+/* What to test: the same on every rank. Here and below, zero or NULL means not given. */
+struct test_options {
+    struct sizes sizes;
+    bool verify;
+    long count;
+    double duration;
+    enum operation operation;
+    double max_latency, min_bandwidth;
+};
+
+struct options {
+    char **command_line; /* all of it, from the command's own name on */
+    bool help;
+    char *error; /* the first mistake */
+
+    int ranks;
+    enum binding binding;
+    bool keep_going;
+    json_t *settings;  /* an object: name to value */
+    json_t *variables; /* likewise, from -x; null for the value that it has here */
+
+    struct host_list hosts;
+    struct placement placement;
+    wordexp_t rsh;
+
+    char **program;
+    bool label;
+    double grace;
+
+    bool listen, join;
+    struct words root; /* for either, as the `root` setting */
+
+    struct test_options test;
+    json_t *plan; /* an array of the words that set `test` */
+
+    const char *json, *csv;
+};
+
+void options_init(struct options *options, char **command_line);
+void options_free(struct options *options);
+
+/* Reads NULL-terminated `words`, which must outlive the options. It goes on after a mistake, so
+ * that --json is known even then. Returns whether there was none. */
+bool options_parse(struct options *options, unsigned groups, char **words);
+
+/* If there are hosts, puts the ranks on them, and sets `ranks`. */
+void options_place_ranks(struct options *options);
+
+/* Notes a mistake, unless there is one already. Returns false. */
+bool options_refuse(struct options *options, const char *format, ...) FORMATS(2, 3);
+
+/* Replaces the options that describe the test with those in another rank's `plan`. */
+bool options_adopt(struct options *options, unsigned groups, const json_t *plan);
+
+/* Puts the variables and settings in the environment, for this process and any ranks that it
+ * starts, and checks the settings along with those that were there. */
+bool options_export_settings(struct options *options);
+
+/* Refuses files that could not be saved, before there is a result to lose. */
+bool options_check_files(struct options *options);
+
+void options_print_help(unsigned groups);
+
+#endif

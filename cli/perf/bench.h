@@ -1,0 +1,48 @@
+/* The transfers of `perf`, between rank 0 and one partner, for one size of message. */
+#ifndef WIREUP_CLI_PERF_BENCH_H
+#define WIREUP_CLI_PERF_BENCH_H
+
+#include "options.h"
+#include "perf/histogram.h"
+#include "team/team.h"
+
+enum { WINDOW_MAX = 64 };
+
+struct bench {
+    struct team *team;
+    int partner;
+    size_t size;
+    enum operation operation;
+    bool verify;
+    int window;     /* operations in flight */
+    double seconds; /* the limit for any one of them */
+
+    /* Each holds `window` slots `stride` apart. Unless verifying, they are all one. */
+    char *out, *in;
+    size_t stride;
+    void *memory;      /* for sends */
+    wu_region *region; /* for one-sided operations, instead */
+    wu_remote *remote; /* the partner's */
+    wu_request *requests[WINDOW_MAX];
+
+    uint64_t sequence; /* of the next message */
+    long corrupt;      /* messages that arrived here wrong */
+};
+
+/* These return 0 or a negative errno. Call bench_close even if bench_open fails. */
+int bench_open(struct bench *bench, struct team *team, int partner, size_t size,
+               const struct test_options *options, bool streams);
+
+/* Breaks the path if an operation is unfinished. Harmless on all zeros. */
+void bench_close(struct bench *bench);
+
+/* The key to this side's memory, as an array of bytes; and taking the other side's. */
+json_t *bench_key(const struct bench *bench);
+int bench_take_key(struct bench *bench, const json_t *key);
+
+/* Both sides call one of these with the same count. On rank 0, it sets the time taken, and
+ * bench_ping_pong adds each message's latency to `latencies`. */
+int bench_ping_pong(struct bench *bench, long count, double *seconds, struct histogram *latencies);
+int bench_stream(struct bench *bench, long count, double *seconds);
+
+#endif

@@ -1,0 +1,36 @@
+/* Carries the launcher's standard input to rank 0 on another host, one piece at a time. */
+#ifndef WIREUP_CLI_REMOTE_INPUT_H
+#define WIREUP_CLI_REMOTE_INPUT_H
+
+#include "remote/wire.h"
+
+enum { INPUT_PIECE = 64 * KIB };
+
+/* The launcher's end. All zeros is a closed one, here and below. */
+struct feed {
+    struct wire *wire;
+    struct watch watch;
+    struct timer retry;
+};
+
+/* Sends one piece, as soon as there is one. */
+void feed_more(struct feed *feed, struct wire *wire);
+void feed_close(struct feed *feed);
+
+/* The agent's end. */
+struct intake {
+    struct wire *wire;
+    int fd;
+    struct watch blocked;
+    uint8_t piece[INPUT_PIECE];
+    struct reader rest; /* of the piece */
+};
+
+/* Returns the end that the rank reads, which the caller closes, or a negative errno. */
+int intake_open(struct intake *intake, struct wire *wire);
+void intake_close(struct intake *intake);
+
+/* Returns false if the piece was not asked for. */
+bool intake_take(struct intake *intake, struct reader piece);
+
+#endif

@@ -1,0 +1,57 @@
+/* The command that starts an agent on a host. */
+#include "remote/shell.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { OWN_WORDS_MAX = 16, PROBES = 3 };
+
+/* The login shell may be csh or fish, so all but one simple command is left to sh. */
+#define SCRIPT "test -x \"$0\" && exec \"$0\" " AGENT_COMMAND "; exec wireup " AGENT_COMMAND
+
+static char *agent_line(void)
+{
+    static const char quote[] = "'\\''";
+    const char *path = own_path();
+    char *quoted = allocate(strlen(path) + 1, strlen(quote)), *end = quoted;
+
+    for (; *path; path++)
+        end = *path == '\'' ? stpcpy(end, quote) : mempcpy(end, path, 1);
+    char *line = new_text("exec sh -c '%s' '%s'", SCRIPT, quoted);
+    free(quoted);
+    return line;
+}
+
+/* No prompt, no terminal to garble the messages, and no endless wait for a silent host. */
+static char **add_ssh(char **end, double patience)
+{
+    *end++ = new_text("ssh");
+    *end++ = new_text("-T");
+    *end++ = new_text("-oBatchMode=yes");
+    *end++ = new_text("-oConnectTimeout=%.0f", ceil(patience));
+    *end++ = new_text("-oServerAliveInterval=%.0f", ceil(patience / PROBES));
+    *end++ = new_text("-oServerAliveCountMax=%d", PROBES - 1);
+    return end;
+}
+
+char **shell_command(const struct options *options, const struct entry *host, double patience)
+{
+    size_t given = options->rsh.we_wordc;
+    char **words = allocate(given + OWN_WORDS_MAX, sizeof *words);
+    char **end = given ? words : add_ssh(words, patience);
+
+    for (size_t i = 0; i < given; i++)
+        *end++ = new_text("%s", options->rsh.we_wordv[i]);
+    if (host->user) {
+        *end++ = new_text("-l");
+        *end++ = new_text("%s", host->user);
+    }
+    if (host->port) {
+        *end++ = new_text("-p");
+        *end++ = new_text("%d", host->port);
+    }
+    *end++ = new_text("%s", host->name);
+    *end = agent_line();
+    return words;
+}

@@ -1,0 +1,15 @@
+/* Writes a file so that a failure never leaves half of it in place of an old one. */
+#ifndef WIREUP_CLI_REPORT_SAVE_H
+#define WIREUP_CLI_REPORT_SAVE_H
+
+#include <stdbool.h>
+#include <stdio.h>
+
+/* Whether `path`, which may be NULL, is "-". */
+bool save_is_stdout(const char *path);
+
+/* These return 0 or a negative errno. save_check tries everything short of writing. */
+int save_check(const char *path);
+int save(const char *path, void (*write)(FILE *file, const void *arg), const void *arg);
+
+#endif

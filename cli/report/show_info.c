@@ -1,0 +1,63 @@
+/* The text of `info`: its sections, a line for each fact. */
+#include "report/report.h"
+
+#include "report/terminal.h"
+
+static void print_value(const json_t *value)
+{
+    if (json_is_string(value))
+        print(COLOUR_NONE, "%s", json_string_value(value));
+    else if (json_is_integer(value))
+        print(COLOUR_NONE, "%lld", json_integer_value(value));
+    else if (json_is_boolean(value))
+        print(COLOUR_NONE, "%s", json_is_true(value) ? "yes" : "no");
+    else
+        print(COLOUR_NONE, "none");
+}
+
+static void print_section(const char *title, json_t *facts)
+{
+    const char *name;
+    const json_t *value;
+
+    print(COLOUR_BOLD, "%s\n", title);
+    json_object_foreach(facts, name, value) {
+        print(COLOUR_NONE, "  %-18s ", name);
+        print_value(value);
+        putchar('\n');
+    }
+}
+
+static void print_interface(const json_t *interface)
+{
+    const json_t *addresses = json_object_get(interface, "addresses"), *address;
+    size_t index;
+
+    print(COLOUR_NONE, "  %-18s %s, MTU %.0f", field_text(interface, "name"),
+          json_is_true(json_object_get(interface, "up")) ? "up" : "down",
+          field_number(interface, "mtu"));
+    if (field_number(interface, "bits_per_s") > 0)
+        print(COLOUR_NONE, ", %g Gbit/s", field_number(interface, "bits_per_s") / 1e9);
+    json_array_foreach(addresses, index, address)
+        print(COLOUR_NONE, "%s %s", index ? "" : ":", json_string_value(address));
+    putchar('\n');
+}
+
+static void print_info(const json_t *root)
+{
+    const json_t *host = json_array_get(json_object_get(root, "results"), 0), *interface;
+    const json_t *interfaces = json_object_get(host, "interfaces");
+    size_t index;
+
+    print(COLOUR_NONE, "wireup %s on %s, Linux %s\n", field_text(root, "version"),
+          field_text(host, "host"), field_text(host, "kernel"));
+    print(COLOUR_BOLD, "Interfaces\n");
+    json_array_foreach(interfaces, index, interface)
+        print_interface(interface);
+    print_section("Namespaces", json_object_get(host, "namespaces"));
+    print_section("Limits", json_object_get(host, "limits"));
+    print_section("Shared memory", json_object_get(host, "shared_memory"));
+    print_section("Launcher", json_object_get(host, "launcher"));
+}
+
+const struct layout info_layout = {.print = print_info};

@@ -1,0 +1,186 @@
+/* One rank's standard output or error. */
+#include "run/output.h"
+
+#include "base/error.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+#include <unistd.h>
+
+enum { READ_SIZE = 64 * KIB, LONGEST_LINE = 4 * MIB, STDIO_BLOCK = KIB, READS_TO_DRAIN = 32 };
+
+/* How long an unfinished line is held. Someone typing to rank 0 wants its prompts at once. */
+#define PATIENCE (500 * MILLISECOND)
+#define PATIENCE_WHILE_TYPING (20 * MILLISECOND)
+
+static void forward(struct output *output, const char *bytes, size_t size)
+{
+    if (size)
+        output->sink->write(output->sink, output->target, output->rank, bytes, size);
+}
+
+static void release(struct output *output)
+{
+    timer_stop(&output->patience);
+    forward(output, output->held, output->held_size);
+    free(output->held);
+    output->held = NULL;
+    output->held_size = 0;
+}
+
+static void on_patience(struct timer *timer)
+{
+    struct output *output = container_of(timer, struct output, patience);
+
+    /* While the sink holds us back, the rest of the line may be waiting in the pipe. */
+    if (output->watch.fd >= 0)
+        release(output);
+}
+
+static void hold(struct output *output, const char *bytes, size_t size)
+{
+    size_t total = output->held_size + size;
+    char *grown = total <= LONGEST_LINE ? realloc(output->held, total) : NULL;
+
+    if (!grown) {
+        release(output);
+        forward(output, bytes, size);
+        return;
+    }
+    memcpy(grown + output->held_size, bytes, size);
+    output->held = grown;
+    output->held_size = total;
+}
+
+static void take(struct output *output, const char *bytes, size_t size)
+{
+    const char *newline = memrchr(bytes, '\n', size);
+    size_t whole = newline ? (size_t)(newline + 1 - bytes) : 0;
+
+    /* In one piece: between two, another host's output could reach the launcher. */
+    if (whole && output->held) {
+        hold(output, bytes, whole);
+        release(output);
+    } else {
+        forward(output, bytes, whole);
+    }
+    if (whole == size)
+        return;
+    hold(output, bytes + whole, size - whole);
+    /* A full stdio buffer ends anywhere in a line, and is no prompt: wait for the rest. */
+    if (size % STDIO_BLOCK == 0) {
+        timer_stop(&output->patience);
+    } else if (!timer_running(&output->patience)) {
+        bool typing = output->rank == 0 && output->sink->typing;
+        timer_start(output->sink->poller, &output->patience,
+                    typing ? PATIENCE_WHILE_TYPING : PATIENCE, on_patience);
+    }
+}
+
+/* Returns whether there may be more. */
+static bool read_once(struct output *output)
+{
+    static char bytes[READ_SIZE];
+
+    if (!output->sink)
+        return false;
+    /* Closing passes `| head` on to the rank, as the SIGPIPE that it would get by itself. */
+    bool unread = output->sink->unread[output->target];
+    ssize_t size = unread ? 0 : read(output->fd, bytes, sizeof bytes);
+    if (size > 0)
+        take(output, bytes, (size_t)size);
+    else if (size == 0 || (errno != EAGAIN && errno != EINTR))
+        output_close(output);
+    return size > 0;
+}
+
+static void on_readable(struct watch *watch, uint32_t events)
+{
+    struct output *output = container_of(watch, struct output, watch);
+
+    (void)events;
+    if (output->sink->busy) {
+        poller_remove(output->sink->poller, watch);
+        list_append(&output->sink->waiters, &output->waiter.link);
+    } else {
+        read_once(output);
+    }
+}
+
+static int listen_to(struct output *output)
+{
+    return poller_add(output->sink->poller, &output->watch, output->fd, EPOLLIN, on_readable);
+}
+
+static void on_resume(struct sink_waiter *waiter)
+{
+    struct output *output = container_of(waiter, struct output, waiter);
+
+    /* Reading now gives each waiting rank its turn, however much another has to say. */
+    if (listen_to(output) < 0)
+        output_close(output);
+    else
+        read_once(output);
+}
+
+static bool open_terminal(int ends[2], int like)
+{
+    struct termios modes;
+    struct winsize window;
+
+    ends[0] = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (ends[0] < 0)
+        return false;
+    ends[1] = unlockpt(ends[0]) ? -1 : ioctl(ends[0], TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (ends[1] < 0) {
+        close(ends[0]);
+        return false;
+    }
+    if (tcgetattr(ends[1], &modes) == 0) {
+        modes.c_oflag &= ~(tcflag_t)OPOST; /* the real terminal adds the carriage returns */
+        tcsetattr(ends[1], TCSANOW, &modes);
+    }
+    if (ioctl(like, TIOCGWINSZ, &window) == 0)
+        ioctl(ends[1], TIOCSWINSZ, &window);
+    return true;
+}
+
+int output_open(struct output *output, struct sink *sink, int rank, int target, bool terminal)
+{
+    int ends[2];
+
+    if (!(terminal && open_terminal(ends, target)) && pipe2(ends, O_CLOEXEC) < 0)
+        return fail_errno("cannot create a pipe for the output of rank %d", rank);
+    fcntl(ends[0], F_SETFL, O_NONBLOCK);
+    *output = (struct output){
+        .sink = sink, .rank = rank, .target = target, .fd = ends[0], .waiter.resume = on_resume};
+    list_init(&output->waiter.link);
+
+    int rc = listen_to(output);
+    if (rc == 0)
+        return ends[1];
+    output_close(output);
+    close(ends[1]);
+    return rc;
+}
+
+void output_drain(struct output *output)
+{
+    /* Bounded, since a child of the rank may go on writing. */
+    for (int i = 0; i < READS_TO_DRAIN && read_once(output); i++)
+        continue;
+}
+
+void output_close(struct output *output)
+{
+    if (!output->sink)
+        return;
+    release(output);
+    list_remove(&output->waiter.link);
+    poller_remove(output->sink->poller, &output->watch);
+    close(output->fd);
+    output->sink = NULL;
+}

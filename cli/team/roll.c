@@ -1,0 +1,74 @@
+/* The roll of a test's ranks, and the findings about those that were lost. */
+#include "team/team.h"
+
+static json_t *ranks_that_are(const struct team *team, enum presence presence)
+{
+    json_t *ranks = json_array();
+
+    for (int rank = 1; rank < team->size; rank++)
+        if (team->members[rank].presence == presence)
+            json_array_append_new(ranks, json_integer(rank));
+    return ranks;
+}
+
+static void describe_absent(const struct team *team, struct report *report)
+{
+    json_t *ranks = ranks_that_are(team, ABSENT);
+
+    if (json_array_size(ranks))
+        report_finding(report,
+                       (struct finding){"absent", json_incref(ranks),
+                                        .advice = "Check that each was started and can reach rank "
+                                                  "0; for slow starters, raise join_timeout."},
+                       "%s never joined", show_ranks(ranks).text);
+    json_decref(ranks);
+}
+
+static void describe_unreached(const struct team *team, struct report *report)
+{
+    static const char advice[] = "Check firewalls and routes; the settings interfaces, ports and "
+                                 "connect=all may get round them.";
+    json_t *ranks = ranks_that_are(team, UNREACHED);
+    int count = (int)json_array_size(ranks), reached = 0;
+    int first = (int)json_integer_value(json_array_get(ranks, 0));
+
+    for (int rank = 1; rank < team->size; rank++)
+        reached += team->members[rank].presence != ABSENT;
+    reached -= count;
+    if (count) {
+        /* If it reaches nobody, rank 0 is the one thing that the failures have in common. */
+        json_t *blamed = reached     ? json_incref(ranks)
+                         : count > 1 ? json_pack("[i]", 0)
+                                     : json_pack("[ii]", 0, first);
+        report_finding(report, (struct finding){"unreachable", blamed, .advice = advice},
+                       "%s took no part, for lack of a path to rank 0: %s", show_ranks(ranks).text,
+                       team->members[first].why);
+    }
+    json_decref(ranks);
+}
+
+void team_describe(struct team *team, struct report *report)
+{
+    static const char *const states[] = {[PRESENT] = "ok",
+                                         [CUT_OFF] = "ok",
+                                         [ABSENT] = "absent",
+                                         [UNREACHED] = "absent",
+                                         [DIED] = "died"};
+
+    describe_absent(team, report);
+    describe_unreached(team, report);
+    for (int rank = 0; rank < team->size; rank++) {
+        const struct member *member = &team->members[rank];
+        const char *host =
+            member->presence == ABSENT ? NULL : wu_peer_info(team->job, rank, "host");
+        json_array_append_new(report->ranks,
+                              json_pack("{si so ss}", "rank", rank, "host", report_string(host),
+                                        "state", states[member->presence]));
+        if (member->presence == DIED)
+            report_finding(report,
+                           (struct finding){"died", json_pack("[i]", rank),
+                                            .advice = "See its own output and its host's log."},
+                           "rank %d (%s) was lost during the test: %s", rank,
+                           report_host(report->root, rank), member->why);
+    }
+}

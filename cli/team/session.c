@@ -1,0 +1,296 @@
+/* One run of a test: the ranks meet, rank 0 hands out the plan, they work, and rank 0 reports. */
+#include "team/origin.h"
+
+#include "run/launcher.h"
+#include "team/afar.h"
+
+#include "base/error.h"
+#include "base/settings.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Changes whenever orders or replies do. */
+enum { PROTOCOL = 1 };
+
+struct session {
+    const struct command *command;
+    struct options *options;
+    struct team team;
+    struct report report;
+};
+
+/* Settings of rank 0 that --join takes over. The rest are about one host, or about the join. */
+static const char *const shared_settings[] = {"transports",   "single_copy", "max_transfer",
+                                              "peer_timeout", "connect",     "ports"};
+
+/* ---- Rank 0 ---- */
+
+static json_t *settings_to_share(const struct options *options)
+{
+    json_t *settings = json_object();
+
+    for (size_t i = 0; options->listen && i < COUNT_OF(shared_settings); i++)
+        if (json_object_get(options->settings, shared_settings[i]))
+            json_object_set(settings, shared_settings[i],
+                            json_object_get(options->settings, shared_settings[i]));
+    return settings;
+}
+
+static void hand_out_plan(struct session *session, json_t *settings)
+{
+    struct team *team = &session->team;
+
+    team_gather(team);
+    team->members[0].prefers_shm = origin_prefers_shm();
+    for (int rank = 1; rank < team->size; rank++)
+        team_order(team, rank,
+                   json_pack("{si ss sO sO*}", "protocol", PROTOCOL, "test", session->command->name,
+                             "options", session->options->plan, "settings", settings));
+    double deadline = now() + team->limit;
+    for (int rank = 1; rank < team->size; rank++) {
+        json_t *reply = team_collect(team, rank, deadline, DIED);
+        team->members[rank].wants_report = json_is_true(json_object_get(reply, "report"));
+        team->members[rank].prefers_shm = json_is_true(json_object_get(reply, "shm"));
+        if (json_object_get(reply, "error"))
+            report_failure(&session->report, STATUS_CANNOT_RUN, NULL, "rank %d: %s", rank,
+                           field_text(reply, "error"));
+        json_decref(reply);
+    }
+}
+
+/* A job's settings are fixed when it joins, so to use those of rank 0 the ranks join once more. */
+static bool share_settings(struct session *session)
+{
+    static const char *const briefly[] = {"join_timeout=10", NULL}; /* all are at hand now */
+    json_t *settings = settings_to_share(session->options);
+    bool joined = true;
+
+    if (json_object_size(settings)) {
+        hand_out_plan(session, settings);
+        int present = 0;
+        for (int rank = 0; rank < session->team.size; rank++)
+            present += team_has(&session->team, rank);
+        if (present > 1 && session->report.status == STATUS_OK) {
+            team_close(&session->team);
+            joined = origin_join(&session->team, briefly, &session->report);
+        }
+    }
+    json_decref(settings);
+    return joined;
+}
+
+static int lead(struct session *session)
+{
+    const struct options *options = session->options;
+    struct report *report = &session->report;
+    struct team *team = &session->team;
+
+    if (!share_settings(session))
+        return report_deliver(report, options->json, NULL);
+    /* Some launchers tell the size only in the join. */
+    if (team->size < session->command->test->fewest_ranks) {
+        report_failure(report, STATUS_USAGE, NULL, "this test needs %d ranks or more, and has %d",
+                       session->command->test->fewest_ranks, team->size);
+        return report_deliver(report, options->json, NULL);
+    }
+    if (report->status == STATUS_OK)
+        hand_out_plan(session, NULL);
+    if (report->status == STATUS_OK)
+        session->command->test->lead(team, &options->test, report);
+    team_count_heads(team);
+    team_describe(team, report);
+    if (interrupt_signal())
+        report_interruption(report);
+
+    /* Report first: a launcher may end us as soon as the others have gone. */
+    int status = report_deliver(report, options->json, options->csv);
+    for (int rank = 1; rank < team->size; rank++)
+        team_order(team, rank,
+                   json_pack("{si sO*}", "status", status, "report",
+                             team->members[rank].wants_report ? report->root : NULL));
+    return status;
+}
+
+/* ---- The other ranks ---- */
+
+static bool wants_report(const struct options *options)
+{
+    return options->join && (options->json || options->csv);
+}
+
+/* Returns what is wrong with the plan, or NULL. */
+static const char *adopt_plan(struct session *session, const json_t *plan)
+{
+    const struct command *command = command_find(field_text(plan, "test"));
+
+    if (field_number(plan, "protocol") != PROTOCOL || !command || !command->test ||
+        !options_adopt(session->options, command->options, json_object_get(plan, "options")))
+        return "its wireup does not know this test as rank 0 does: use one version on all hosts";
+    session->command = command;
+    session->report.layout = command->layout;
+    return NULL;
+}
+
+static bool join_again(struct session *session, const json_t *settings)
+{
+    char variable[64], rank[16];
+
+    /* What this rank's own command line says still holds. */
+    for (size_t i = 0; i < COUNT_OF(shared_settings); i++) {
+        const char *name = shared_settings[i];
+        setting_variable(name, variable, sizeof variable);
+        if (json_object_get(settings, name) && !json_object_get(session->options->settings, name))
+            setenv(variable, field_text(settings, name), 1);
+    }
+    snprintf(rank, sizeof rank, "%d", session->team.rank);
+    setenv("WIREUP_RANK", rank, 1);
+    team_close(&session->team);
+    return origin_join(&session->team, NULL, &session->report);
+}
+
+/* Returns whether there is a test to run. */
+static bool await_plan(struct session *session)
+{
+    for (json_t *plan; (plan = team_next_order(&session->team, INFINITY));) {
+        const char *error = adopt_plan(session, plan);
+        const json_t *settings = json_object_get(plan, "settings");
+        team_reply(&session->team,
+                   json_pack("{sb sb ss*}", "report", wants_report(session->options), "shm",
+                             origin_prefers_shm(), "error", error));
+        bool ready = !error && !settings;
+        bool lost = !error && settings && !join_again(session, settings);
+        json_decref(plan);
+        if (ready || lost)
+            return ready;
+    }
+    return false;
+}
+
+static int take_farewell(struct session *session, const json_t *farewell)
+{
+    static const char *const outcomes[] = {"no fault found", "it found a fault", "bad usage",
+                                           "it did not run to the end"};
+    const struct options *options = session->options;
+    struct report *report = &session->report;
+    json_t *whole = json_object_get(farewell, "report");
+
+    report->status = (enum status)((int)field_number(farewell, "status") & STATUS_CANNOT_RUN);
+    if (!whole) {
+        say("%s is over: %s. Rank 0 has the report", session->command->name,
+            outcomes[report->status]);
+        return report->status;
+    }
+    report_replace(report, whole);
+    return report_deliver(report, options->json, options->csv);
+}
+
+static int follow(struct session *session)
+{
+    struct report *report = &session->report;
+    struct team *team = &session->team;
+
+    if (await_plan(session))
+        session->command->test->follow(team, &session->options->test);
+    if (!origin_speaks())
+        return STATUS_OK;
+    if (team->farewell)
+        return take_farewell(session, team->farewell);
+    if (interrupt_signal())
+        report_interruption(report);
+    else if (team->job)
+        report_failure(report, STATUS_CANNOT_RUN, NULL, "rank %d has lost rank 0: %s", team->rank,
+                       wu_error());
+    /* Ranks that were given one command line may share the file too, and it is rank 0's. */
+    return report_deliver(report, session->options->join ? session->options->json : NULL, NULL);
+}
+
+/* ---- Starting ---- */
+
+static int take_part(struct session *session)
+{
+    const struct options *options = session->options;
+    int ranks = options->ranks ? options->ranks : DEFAULT_RANKS;
+
+    interrupt_catch();
+    raise_descriptor_limit();
+    if (options->listen && ranks > 1)
+        say("waiting at %s for %d more rank%s, started with: wireup %.*s --join ADDRESS",
+            options->root.text, ranks - 1, plural(ranks - 1),
+            (int)strcspn(session->command->name, " "), session->command->name);
+    if (options->join && json_array_size(options->plan))
+        say("warning: with --join the test's options come from rank 0, so these have no effect");
+    if (!origin_join(&session->team, NULL, &session->report))
+        return report_deliver(&session->report, origin_speaks() ? options->json : NULL, NULL);
+
+    int status = session->team.rank == 0 ? lead(session) : follow(session);
+    team_close(&session->team);
+    return status;
+}
+
+static int report_no_report(const void *arg, const char *why)
+{
+    const struct session *session = arg;
+    struct report report;
+
+    report_open(&report, session->command->name, NULL);
+    report_failure(&report, STATUS_CANNOT_RUN, NULL, "%s", why);
+    afar_explain_losses(&report, &session->options->placement);
+    int status = report_deliver(&report, session->options->json, NULL);
+    report_close(&report);
+    return status;
+}
+
+static int report_from_afar(const void *arg, json_t *root, int status)
+{
+    const struct session *session = arg;
+    const struct options *options = session->options;
+    struct report report;
+
+    report_open(&report, session->command->name, session->command->layout);
+    report_replace(&report, root);
+    report.status = (enum status)status;
+    afar_explain_losses(&report, &options->placement);
+    status = report_deliver(&report, options->json, options->csv);
+    report_close(&report);
+    return status;
+}
+
+/* On this host, each rank runs this same command line. */
+static int start_ranks(struct session *session)
+{
+    const struct test *test = session->command->test;
+    struct options *options = session->options;
+    bool afar = options->hosts.count > 0;
+
+    options->command_line[0] = own_path();
+    options->program = afar ? afar_command_line(session->command, options) : options->command_line;
+    options->keep_going = test->spares_absent;
+    /* Left to the scheduler, a pair often shares one CPU, and its latency grows tenfold. */
+    if (options->binding == BIND_AUTO && test->takes_turns)
+        options->binding = BIND_APART;
+    launcher_forget_outer_job();
+    int status =
+        launcher_run(options, &(struct reporter){report_no_report, report_from_afar, session});
+    if (afar)
+        free_words(options->program);
+    return status < 0 ? report_no_report(session, error_text()) : status;
+}
+
+int team_main(const struct command *command, struct options *options)
+{
+    struct session session = {.command = command, .options = options};
+
+    if (!origin_prepare(options, command->test))
+        return STATUS_USAGE;
+    if (origin_saves(options) && !options_check_files(options))
+        return STATUS_USAGE;
+    if (!origin_is_rank(options))
+        return start_ranks(&session);
+
+    report_open(&session.report, command->name, command->layout);
+    int status = take_part(&session);
+    report_close(&session.report);
+    return status;
+}
