@@ -1,0 +1,67 @@
+# A thin front for CMake. docs/testing.md describes the targets and their variables.
+BUILD ?= build
+PREFIX ?= /usr/local
+LONG ?= no
+INSTALL_DEPS ?= yes
+JOBS ?= $(shell nproc)
+PYTHON ?= /usr/bin/python3
+CASES ?= shm tcp userns container onecpu start2 start16 start64 scale
+ROUNDS ?= 5
+SSHD_ROOT ?= $(abspath $(BUILD))/sshd
+export LONG INSTALL_DEPS SSHD_ROOT
+
+# Each kind of build has its own directory, so that no target undoes another's options.
+options_release =
+options_test = -DWIREUP_TESTS=ON -DWIREUP_WERROR=ON
+options_sanitize = $(options_test) -DWIREUP_SANITIZE=address,undefined
+WIREUP = $(BUILD)/release/bin/wireup
+BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
+COMPARED = $(filter-out scale,$(CASES))
+
+# $(call run_tests,KIND,PYTEST_OPTIONS). Many system tests mostly wait, hence the extra worker.
+define run_tests
+ctest --test-dir $(BUILD)/$(1) --output-on-failure --no-tests=error --parallel $(JOBS)
+BUILD_DIR=$(BUILD)/$(1) $(PYTHON) -m pytest -q -n $$(($(JOBS) < 8 ? $(JOBS) + 1 : 8)) tests/system $(2)
+endef
+
+.PHONY: all demo install check test lint bench clean
+.NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
+
+all: build-release
+
+demo: packages-build build-release
+	$(WIREUP) check -n 4
+	$(WIREUP) perf lat -n 4
+	$(WIREUP) perf bw -n 4
+
+install: build-release
+	cmake --install $(BUILD)/release --prefix "$(PREFIX)"
+
+check: INSTALL_DEPS = no
+check: packages-check build-test
+	$(call run_tests,test,-m quick)
+
+test: packages-test lint build-test build-sanitize
+	scripts/unpack-sshd $(SSHD_ROOT)
+	$(if $(filter yes,$(LONG)),scripts/install-launchers)
+	$(call run_tests,test)
+	$(call run_tests,sanitize)
+
+lint: packages-lint build-test
+	scripts/lint $(BUILD)/test
+
+bench: packages-bench build-release
+	cmake --install $(BUILD)/release --prefix $(BUILD)/bench/wireup >/dev/null
+	$(if $(COMPARED),$(PYTHON) bench/compare.py $(BENCH_PLACES) --rounds $(ROUNDS) $(COMPARED))
+	$(if $(filter scale,$(CASES)),$(PYTHON) bench/scale.py $(BENCH_PLACES))
+
+clean:
+	rm -rf $(addprefix $(BUILD)/,release test sanitize bench sshd)
+
+packages-%:
+	@scripts/install-packages $*
+
+build-%:
+	cmake -S . -B $(BUILD)/$* --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(options_$*)
+	cmake --build $(BUILD)/$* --parallel $(JOBS)

@@ -1,0 +1,220 @@
+#!/usr/bin/python3
+"""Runs mpi_yardstick.c on wireup and on each MPI in turn, and prints medians and ratios.
+
+Each figure is the median of the rounds, then the least and the most; lower is better. A ratio
+above 1 means that wireup beats the best peer. "bare" is limits.c doing the same work with no
+library. Only ratios from one run mean anything.
+"""
+import argparse
+import json
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).resolve().parent
+PEERS = Path(os.environ.get("PEERS_DIR", Path.home() / ".cache/wireup-peers"))
+ENV = dict(os.environ, OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+OPTIMIZE = "-O2 -march=native"
+
+Figures = dict[str, float]
+Row = dict[str, list[float]]  # each contender's values; none for one that failed in any round
+
+
+class Library(NamedTuple):
+    launcher: str
+    compiler: str  # {} stands for the sources and options
+
+
+class Contender(NamedTuple):
+    library: str
+    options: str  # for its launcher: those that suit the case best
+
+
+@dataclass
+class Case:
+    contenders: dict[str, Contender]
+    steps: str  # for the yardstick
+    bare: list[str]  # runs of limits.c
+    wrap: str = ""
+    ranks: int = 2
+    seconds: int = 15
+
+
+OB1 = "--mca pml ob1 --mca btl self,"
+UCX = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
+YIELD = "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
+
+LOCAL = {"Open MPI 5": Contender("ompi5", OB1 + "sm"),
+         "Open MPI 5 UCX": Contender("ompi5", UCX),
+         "Open MPI 4": Contender("ompi4", OB1 + "vader"),
+         "MPICH 5": Contender("mpich5", "-bind-to core"),
+         "MPICH 4": Contender("mpich4", "-bind-to core"),
+         "wireup": Contender("wireup", "")}
+CROWDED = {"Open MPI 5": Contender("ompi5", f"{YIELD} {OB1}sm"),
+           "Open MPI 4": Contender("ompi4", f"{YIELD} {OB1}vader"),
+           "MPICH 5": Contender("mpich5", ""),
+           "MPICH 4": Contender("mpich4", ""),
+           "wireup": Contender("wireup", "--bind none")}
+TCP = {"Open MPI 5": Contender("ompi5", OB1 + "tcp --mca btl_tcp_if_include lo"),
+       "Open MPI 5 UCX": Contender("ompi5", UCX + " -x UCX_TLS=tcp,self"),
+       "Open MPI 4": Contender("ompi4", OB1 + "tcp --mca btl_tcp_if_include lo"),
+       "wireup": Contender("wireup", "--set transports=tcp")}
+
+LARGE = "touch lat 65536 bw 1048576"
+COPYING = ["lat slot 8", "-t lat ring 65536", "-t bw ring 1048576"]
+CASES = {
+    "shm": Case(LOCAL, "lat 8 bw 8 bw 1048576 touch lat 4096 lat 65536 bw 1048576",
+                ["lat slot 8", "bw slot 8", "bw cma2 1048576", "-t lat ring 4096",
+                 "-t lat cma2 65536", "-t bw cma2 1048576"]),
+    "tcp": Case(TCP, f"lat 8 bw 8 {LARGE}",
+                ["lat tcp 8", "bw tcp 8", "-t lat tcp 65536", "-t bw tcp 1048576"]),
+    "userns": Case(LOCAL, f"lat 8 {LARGE}", COPYING, wrap="unshare -Ur"),
+    "container": Case(LOCAL, f"lat 8 {LARGE}", COPYING, wrap="unshare -Urpfim --mount-proc"),
+    "onecpu": Case(CROWDED, "lat 8 idle 1", ["-1 lat futex 8"], wrap="taskset -c 0"),
+    **{f"start{n}": Case(CROWDED, "start", [f"spawn {n}"], ranks=n, seconds=30 + n // 2)
+       for n in (2, 16, 64, 256)},
+}
+
+
+def shell(command: str) -> None:
+    subprocess.run(command, shell=True, check=True)
+
+
+def installed_at(prefix: Path, launcher: str, name: str, flags: str = "") -> Library:
+    return Library(f"{prefix}/bin/{launcher}", f"cc {flags} -I{prefix}/include -L{prefix}/lib"
+                   f" -Wl,-rpath,{prefix}/lib {{}} -l{name}")
+
+
+def from_conda_forge(directory: str, packages: str, launcher: str) -> Library:
+    prefix = PEERS / directory
+    if not prefix.exists() and shutil.which("micromamba") and os.getenv("INSTALL_DEPS") != "no":
+        print(f"Installing from conda-forge into {prefix}: {packages}", file=sys.stderr)
+        shell(f"micromamba create -y -q -p {prefix} -c conda-forge {packages} >&2")
+    return installed_at(prefix, launcher, "mpi")
+
+
+def build(work: Path, wireup: Path | None) -> dict[str, Library]:
+    """Compiles the yardstick against each library that is there, and returns those."""
+    known = {"ompi5": from_conda_forge("ompi", "openmpi=5 ucx", "mpirun"),
+             "mpich5": from_conda_forge("mpich", "mpich=5", "mpiexec"),
+             "ompi4": Library("mpirun.openmpi", "mpicc.openmpi {}"),
+             "mpich4": Library("mpiexec.mpich", "mpicc.mpich {}")}
+    for name in [name for name, library in known.items() if not shutil.which(library.launcher)]:
+        print(f"Leaving out {name}: there is no {known.pop(name).launcher}. Versions 5 are"
+              " installed with micromamba, and 4 with apt-get.", file=sys.stderr)
+    if wireup:
+        known["wireup"] = installed_at(wireup, "wireup run", "wireup", f"-I{HERE}/on_wireup")
+    work.mkdir(parents=True, exist_ok=True)
+    for name, library in known.items():
+        shell(library.compiler.format(f"-w {OPTIMIZE} {HERE}/mpi_yardstick.c -o {work}/on-{name}"))
+    shell(f"cc {OPTIMIZE} {HERE}/limits.c -o {work}/limits")
+    return known
+
+
+def parse(line: str, wall_ms: float) -> Figures:
+    row = dict(pair.split("=") for pair in line.split())
+    if row["test"] == "start":
+        return {"wall ms": wall_ms, "PSS KiB": float(row["pss_kib"])}
+    if row["test"] == "spawn":
+        return {"wall ms": float(row["ms"])}
+    if row["test"] == "idle":
+        return {"idle CPU %": max(float(row["cpu_percent"]), 0.1)}
+    touched = " touched" if row["touch"] == "1" else ""
+    return {f"{row['test']} {row['size']}{touched} us": float(row["us"])}
+
+
+def run(job: str, seconds: int) -> Figures:
+    """One run's figures. Empty if the run failed."""
+    script = f"a=$(date +%s%N); {job} && echo wall=$(($(date +%s%N) - a))"
+    out = subprocess.run([f"{HERE}/sandbox.sh", str(seconds), "sh", "-c", script], env=ENV,
+                         stdin=subprocess.DEVNULL, capture_output=True, text=True,
+                         errors="replace").stdout
+    wall = re.search(r"^wall=(\d+)", out, re.M)
+    if not wall or "CORRUPT" in out:
+        return {}
+    return {name: value for line in re.findall(r"test=.*", out)
+            for name, value in parse(line, int(wall[1]) / 1e6).items()}
+
+
+def measure(case: Case, known: dict[str, Library], work: Path, rounds: int) -> dict[str, Row]:
+    """Contenders alternate, so that a slow spell of the machine falls on all of them."""
+    jobs = {label: f"{known[library].launcher} {options} -n {case.ranks} {case.wrap}"
+                   f" {work}/on-{library} {case.steps}"
+            for label, (library, options) in case.contenders.items() if library in known}
+    if case.bare:
+        jobs["bare"] = " && ".join(f"{work}/limits {arguments}" for arguments in case.bare)
+    runs: dict[str, list[Figures]] = {label: [] for label in jobs}
+    for _ in range(rounds):
+        for label, job in jobs.items():
+            if all(runs[label]):
+                runs[label].append(run(job, case.seconds))
+    names = dict.fromkeys(name for each in runs.values() for name in each[0])
+    return {name: {label: [figures[name] for figures in each] if all(each) else []
+                   for label, each in runs.items() if name in each[0] or not each[0]}
+            for name in names}
+
+
+def ratio(row: Row) -> float | None:
+    medians = {label: statistics.median(values) for label, values in row.items() if values}
+    peers = [value for label, value in medians.items() if label not in ("wireup", "bare")]
+    return min(peers) / medians["wireup"] if peers and medians.get("wireup") else None
+
+
+def show(title: str, row: Row) -> None:
+    verdict = ratio(row)
+    print(title + (f"  => {verdict:.2f}x" if verdict else ""))
+    for label, values in row.items():
+        text = (f"{statistics.median(values):10.6g}  ({min(values):.6g} to {max(values):.6g})"
+                if values else f"{'FAILED':>10}")
+        print(f"    {label:16}{text}", flush=True)
+
+
+def options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="+", metavar="CASE", help=" ".join(CASES))
+    parser.add_argument("--wireup", type=lambda text: Path(text).resolve(), metavar="PREFIX",
+                        help="where wireup is installed")
+    parser.add_argument("--work", type=lambda text: Path(text).resolve(), metavar="DIRECTORY",
+                        default=HERE.parent / "build/bench", help="where to build the yardsticks")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--steps", help="yardstick steps to run instead of the case's own")
+    parser.add_argument("--json", action="store_true", help="print every value, a line a figure")
+    args = parser.parse_args()
+    if unknown := set(args.cases) - set(CASES):
+        parser.error(f"no such case: {' '.join(unknown)}; there are {' '.join(CASES)}")
+    if args.rounds < 1:
+        parser.error("--rounds takes 1 or more")
+    for path in HERE, PEERS, args.work, args.wireup:
+        if path and path.is_relative_to("/tmp"):
+            parser.error(f"{path} is in /tmp, which each run sees empty")
+    return args
+
+
+def main() -> int:
+    args = options()
+    known = build(args.work, args.wireup)
+    failed = []
+    for name in args.cases:
+        case = replace(CASES[name], steps=args.steps, bare=[]) if args.steps else CASES[name]
+        rows = measure(case, known, args.work, args.rounds)
+        for figure, row in rows.items():
+            if args.json:
+                print(json.dumps({"case": name, "figure": figure, "ratio": ratio(row),
+                                  "values": row}), flush=True)
+            else:
+                show(f"{name}, {figure}", row)
+        if not rows or any(row.get("wireup") == [] for row in rows.values()):
+            failed.append(name)
+    if failed:
+        print(f"wireup did not finish: {' '.join(failed)}", file=sys.stderr)
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,15 @@
+# The unit tests, and the C programs that the system tests run.
+add_subdirectory(unit)
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/bin)
+
+file(GLOB sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support OBJECT ${sources})
+target_include_directories(test_support PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_support PUBLIC wireup::wireup Threads::Threads)
+
+foreach(program conformance scenarios)
+  file(GLOB sources CONFIGURE_DEPENDS ${program}/*.c)
+  add_executable(${program} ${sources})
+  target_link_libraries(${program} PRIVATE test_support)
+endforeach()

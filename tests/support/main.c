@@ -1,0 +1,130 @@
+/* Runs one case as one rank, or lists the cases. */
+#include <getopt.h>
+
+#include "support/case.h"
+
+enum { LIMIT_SECONDS = 600, GREETING_TAG = 0x68656c6c };
+
+wu_job *job;
+int me, ranks;
+size_t max_size = 4 << 20;
+char **arguments;
+
+static struct test_case *cases, **last_case = &cases;
+static const struct test_case *current;
+static const char *expected_transport, *expected_method;
+
+void case_register(struct test_case *test)
+{
+    *last_case = test;
+    last_case = &test->next;
+}
+
+long number_argument(int index)
+{
+    for (int i = 0; i <= index; i++)
+        CHECK(arguments[i]);
+    return strtol(arguments[index], NULL, 0);
+}
+
+void join(void)
+{
+    OK(wu_join((const char *[]){current->setting, NULL}, &job));
+    me = wu_rank(job);
+    ranks = wu_size(job);
+    if (current->ranks)
+        EQUAL(ranks, current->ranks);
+}
+
+void leave(void)
+{
+    OK(wu_leave(job));
+    job = NULL;
+}
+
+void expect_path(int rank)
+{
+    if (expected_transport)
+        SAME_TEXT(wu_peer_info(job, rank, "transport"), expected_transport);
+    if (expected_method)
+        SAME_TEXT(wu_peer_info(job, rank, "method"), expected_method);
+}
+
+void connect_all(void)
+{
+    for (int rank = 0; rank < ranks; rank++)
+        if (rank != me) {
+            swap_payloads(rank, GREETING_TAG, 0);
+            expect_path(rank);
+        }
+    /* No case may begin to break things while another rank still looks at its paths. */
+    mark(numbered("connected", me));
+    for (int rank = 0; rank < ranks; rank++)
+        await_mark(numbered("connected", rank));
+}
+
+static void run(void)
+{
+    if (current->start != NOT_JOINED)
+        join();
+    if (current->start == CONNECTED)
+        connect_all();
+    current->run();
+    if (job && !current->parts) {
+        check_context("after the case");
+        OK(wu_barrier(job));
+        if (current->start == JOINED && expected_transport)
+            connect_all();
+    }
+    leave();
+}
+
+static int list(void)
+{
+    for (const struct test_case *test = cases; test; test = test->next)
+        printf("%s %d %s\n", test->name, test->ranks, test->slow ? "slow" : "quick");
+    return 0;
+}
+
+static int usage(const char *program)
+{
+    fprintf(stderr,
+            "usage: %s --list\n"
+            "       %s [--transport NAME] [--method NAME] [--max-size BYTES] CASE [ARGUMENT...]\n"
+            "Start every rank in one empty directory.\n",
+            program, program);
+    return 2;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct option options[] = {{"list", no_argument, NULL, 'l'},
+                                            {"transport", required_argument, NULL, 't'},
+                                            {"method", required_argument, NULL, 'm'},
+                                            {"max-size", required_argument, NULL, 's'},
+                                            {0}};
+    for (int option; (option = getopt_long(argc, argv, "+", options, NULL)) != -1;) {
+        if (option == 'l')
+            return list();
+        if (option == 't')
+            expected_transport = optarg;
+        else if (option == 'm')
+            expected_method = optarg;
+        else if (option == 's')
+            max_size = strtoull(optarg, NULL, 0);
+        else
+            return usage(argv[0]);
+    }
+    if (optind == argc)
+        return usage(argv[0]);
+    for (current = cases; current && strcmp(current->name, argv[optind]) != 0;)
+        current = current->next;
+    if (!current)
+        return usage(argv[0]);
+
+    arguments = argv + optind + 1;
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    alarm(LIMIT_SECONDS); /* in case the harness itself is killed */
+    run();
+    return 0;
+}

@@ -1,0 +1,110 @@
+/* The steps that cases are made of: marks, waits and checked messages. */
+#include <fcntl.h>
+
+#include "support/case.h"
+
+void die(void)
+{
+    _exit(0);
+}
+
+const char *numbered(const char *name, long number)
+{
+    static char text[64];
+    snprintf(text, sizeof text, "%s-%ld", name, number);
+    return text;
+}
+
+void mark(const char *name)
+{
+    int fd = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    CHECK(fd >= 0);
+    close(fd);
+}
+
+void await_mark(const char *name)
+{
+    while (access(name, F_OK) != 0)
+        usleep(200);
+}
+
+static void serve(void)
+{
+    OK(wu_poll(job, NULL, 0, 1));
+}
+
+void serve_until_mark(const char *name)
+{
+    while (access(name, F_OK) != 0)
+        serve();
+}
+
+void serve_for(int ms)
+{
+    for (double end = now() + ms / 1e3; now() < end;)
+        serve();
+}
+
+void serve_until_state(int rank, const char *state)
+{
+    while (strcmp(wu_peer_info(job, rank, "state"), state) != 0)
+        serve();
+}
+
+int finish(wu_request **request)
+{
+    return wu_wait(request, NULL, WU_FOREVER);
+}
+
+void finish_all(wu_request **requests, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        OK(finish(&requests[i]));
+}
+
+int outcome(int started, wu_request **request)
+{
+    return started < 0 ? started : finish(request);
+}
+
+uint64_t seed_of(int sender, int64_t tag)
+{
+    return (uint64_t)tag * 4099 + (uint64_t)sender;
+}
+
+void send_payload(int rank, int64_t tag, size_t size)
+{
+    char *data = payload_new(size, seed_of(me, tag));
+    OK(wu_send(job, rank, tag, data, size));
+    buffer_free(data, size);
+}
+
+void recv_payload(int rank, int64_t tag, size_t size)
+{
+    char *buffer = buffer_new(size);
+    wu_status status;
+    OK(wu_recv(job, rank, tag, buffer, size, &status));
+    EQUAL(status.rank, rank);
+    EQUAL(status.tag, tag);
+    EQUAL(status.size, size);
+    OK(status.error);
+    payload_check(buffer, size, seed_of(rank, tag));
+    buffer_free(buffer, size);
+}
+
+void swap_payloads(int rank, int64_t tag, size_t size)
+{
+    char *data = payload_new(size, seed_of(me, tag));
+    wu_request *send;
+    OK(wu_isend(job, rank, tag, data, size, &send));
+    recv_payload(rank, tag, size);
+    OK(finish(&send));
+    buffer_free(data, size);
+}
+
+void talk_with(int rank)
+{
+    static const size_t sizes[] = {8, 1000, 70000, LARGE};
+    for (size_t i = 0; i < COUNT(sizes); i++)
+        swap_payloads(rank, 1000 + (int64_t)i, sizes[i]);
+}

@@ -1,0 +1,8 @@
+"""Runs real processes for the system tests. docs/testing.md shows how to use it."""
+from .build import BUILD, LONG, SANITIZED, SOURCE, WIREUP, example, program
+from .cluster import PEERS, Cluster, installed
+from .network import Host, Network, namespaces_refused, start_across
+from .process import (Place, Process, Processes, finish_all, free_port, is_running, is_stopped,
+                      wait_until)
+from .ranks import (copy_with_libraries, joined, places, refusal, routes, scenario, unprivileged,
+                    with_descriptors)

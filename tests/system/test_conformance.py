@@ -1,0 +1,64 @@
+"""Runs every case of tests/conformance/ on every path. A new transport adds rows to PATHS."""
+import subprocess
+from dataclasses import dataclass, field
+
+import pytest
+from harness import LONG, SANITIZED, finish_all, program, start_across
+
+HUGE = (2 << 30) + 4097 if LONG or not SANITIZED else 64 << 20
+MODEST = 4 << 20
+SPLIT = {"max_transfer": 1031}
+
+
+def on_this_host(request, size, command, settings):
+    return request.getfixturevalue("here").start_ranks(size, *command, settings=settings)
+
+
+def on_test_hosts(**families):
+    def start(request, size, command, settings):
+        hosts = request.getfixturevalue("network").add_hosts(size, **families)
+        return start_across(hosts, *command, settings=settings)
+    return start
+
+
+@dataclass
+class Path:
+    """`transport` and `method` are what wu_peer_info must say. `start` starts the ranks."""
+    transport: str
+    method: str
+    settings: dict = field(default_factory=dict)
+    max_size: int = MODEST
+    start: callable = on_this_host
+    quick: bool = False
+
+
+PATHS = {
+    "shm-cma": Path("shm", "cma", {}, HUGE, quick=True),
+    "shm-copy": Path("shm", "copy", {"single_copy": "off"}, HUGE, quick=True),
+    "tcp-loopback": Path("tcp", "lo", {"transports": "tcp"}, HUGE, quick=True),
+    "tcp-ipv4": Path("tcp", "eth0", start=on_test_hosts(ipv4=True, ipv6=False)),
+    "tcp-ipv6": Path("tcp", "eth0", start=on_test_hosts(ipv4=False, ipv6=True)),
+    "shm-cma-split": Path("shm", "cma", SPLIT),
+    "shm-copy-split": Path("shm", "copy", {"single_copy": "off", **SPLIT}),
+    "tcp-split": Path("tcp", "lo", {"transports": "tcp", **SPLIT}),
+}
+
+
+def combinations():
+    listing = subprocess.run([program("conformance"), "--list"], check=True, capture_output=True,
+                             text=True).stdout
+    cases = [line.split() for line in listing.splitlines()]
+    assert cases
+    for name, path in PATHS.items():
+        for case, size, speed in cases:
+            marks = [pytest.mark.quick] if path.quick and speed == "quick" else []
+            yield pytest.param(path, case, int(size), id=f"{name}-{case}", marks=marks)
+
+
+@pytest.mark.parametrize("path, case, size", combinations())
+def test_conformance(request, path, case, size):
+    if path.method == "cma":
+        request.getfixturevalue("cma")
+    command = [program("conformance"), "--transport", path.transport, "--method", path.method,
+               "--max-size", path.max_size, case]
+    finish_all(path.start(request, size, command, path.settings))

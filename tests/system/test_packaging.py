@@ -1,0 +1,123 @@
+"""What an installed tree offers to a user's program."""
+import re
+import shlex
+import shutil
+import subprocess
+
+import pytest
+from harness import BUILD, SOURCE, scenario
+
+pytestmark = pytest.mark.unsanitized
+
+RING = SOURCE / "examples/ring.c"
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """Installed in one place and then moved, as a tarball would be."""
+    directory = tmp_path_factory.mktemp("install")
+    subprocess.run(["cmake", "--install", BUILD, "--prefix", directory / "first"], check=True)
+    return (directory / "first").rename(directory / "moved")
+
+
+@pytest.fixture
+def library(prefix):
+    return next(prefix.rglob("libwireup.so"))
+
+
+def assert_runs(here, prefix, program):
+    job = here.run("env", "-i", prefix / "bin/wireup", "run", "-n", 3, program)
+    assert job.out == "the token passed 3 of 3 ranks\n"
+
+
+def pkg_config(here, library, *flags):
+    return shlex.split(here.run("pkg-config", *flags, "wireup",
+                                env={"PKG_CONFIG_PATH": library.parent / "pkgconfig"}).out)
+
+
+@pytest.mark.quick
+def test_exported_symbols_are_the_functions_of_the_header(here, prefix, library):
+    header = here.run("cc", "-E", "-P", prefix / "include/wireup/wireup.h").out
+    symbols = here.run("nm", "--dynamic", "--defined-only", library).out
+    exported = [line.split()[2] for line in symbols.splitlines() if line.split()[1] != "A"]
+    assert all("@@WIREUP_" in symbol for symbol in exported)
+    assert {symbol.split("@")[0] for symbol in exported} == set(re.findall(r"\b(wu_\w+)\(", header))
+
+
+@pytest.mark.quick
+def test_the_library_has_a_soname_and_needs_only_libsodium(here, library):
+    dynamic = here.run("readelf", "--dynamic", library).out
+    assert re.findall(r"\(SONAME\).*\[(.*)\]", dynamic) == ["libwireup.so.0"]
+    needed = set(re.findall(r"\(NEEDED\).*\[(lib\w+)", dynamic))
+    assert needed - {"libpthread"} == {"libc", "libsodium"}
+
+
+@pytest.mark.quick
+def test_the_library_cannot_exit_start_a_thread_or_change_the_process(here, library):
+    symbols = here.run("nm", "--dynamic", "--undefined-only", library).out
+    imported = set(re.findall(r" [Uw] (\w+)", symbols))
+    assert "epoll_ctl" in imported
+    assert not imported & {"exit", "_exit", "_Exit", "pthread_create", "thrd_create", "fork",
+                           "signal", "sigaction", "setrlimit", "setrlimit64", "prlimit", "setenv",
+                           "chdir", "umask", "setlocale"}
+
+
+def test_the_installed_command_needs_no_variable(here, prefix):
+    here.run("env", "-i", prefix / "bin/wireup", "check", "-n", 2)
+    assert str(BUILD) not in here.run("ldd", prefix / "bin/wireup").out
+
+
+def test_the_installed_tree_finds_its_pmix_module(cluster, prefix):
+    job = cluster.run(*cluster.launcher("openmpi4"), prefix / "bin/wireup", "check",
+                      env={"LD_DEBUG": "files"})
+    assert set(re.findall(r"calling init: (\S+)/bin/../\S+/wireup/pmix.so", job.err)) == {
+        str(prefix)}
+
+
+@pytest.mark.quick
+def test_the_command_does_not_link_libpmix(here, prefix):
+    libraries = here.run("ldd", prefix / "bin/wireup").out
+    assert "libwireup" in libraries and "pmix" not in libraries
+
+
+def test_a_build_without_pmix_works_and_says_what_it_lacks(here, scratch):
+    (scratch / "packages").mkdir()
+    shutil.copy(here.run("pkg-config", "--path", "libsodium").out.strip(), scratch / "packages")
+    here.run("cmake", "-S", SOURCE, "-B", "build", "-DCMAKE_BUILD_TYPE=None",
+             "-DWIREUP_COMMAND=OFF", f"-DCMAKE_INSTALL_PREFIX={scratch}/prefix",
+             env={"PKG_CONFIG_LIBDIR": scratch / "packages"})
+    here.run("cmake", "--build", "build", "--target", "ring", limit=300)
+    assert "1 of 1" in here.run("build/examples/ring").out
+    refused = here.run("build/examples/ring", env={"PMIX_NAMESPACE": "job", "PMIX_RANK": 0},
+                       status=1)
+    assert "pmix module cannot be loaded" in refused.err and "install libpmix" in refused.err
+
+
+def test_the_version_is_the_same_everywhere(here, prefix, library):
+    version = here.run(*scenario("print_the_version")).out.strip()
+    assert re.fullmatch(r"\d+\.\d+\.\d+", version)
+    assert pkg_config(here, library, "--modversion") == [version]
+    assert version in here.run(prefix / "bin/wireup", "--version").out
+
+
+@pytest.mark.parametrize("compiler", [["cc", "-std=c99"], ["c++", "-xc++", "-std=c++11"]],
+                         ids=["c99", "c++"])
+def test_a_program_builds_with_pkg_config(here, scratch, prefix, library, compiler):
+    here.run(*compiler, "-Wall", "-Wextra", "-pedantic", "-Werror", RING, "-o", "ring",
+             *pkg_config(here, library, "--cflags", "--libs"))
+    assert_runs(here, prefix, scratch / "ring")
+
+
+@pytest.mark.parametrize("target", ["wireup::wireup", "wireup::static"])
+def test_a_program_builds_with_find_package(here, scratch, prefix, target):
+    shutil.copy(RING, scratch)
+    (scratch / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.20)
+        project(user C)
+        find_package(wireup 0.1 REQUIRED)
+        add_executable(ring ring.c)
+        target_link_libraries(ring {target})
+    """)
+    here.run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    here.run("cmake", "--build", "build")
+    assert_runs(here, prefix, scratch / "build/ring")

@@ -1,0 +1,144 @@
+/* The handshake, against a wrong key, rank or version, and against tampering and replay. */
+#include "base/handshake.h"
+#include "unit.h"
+
+static const struct identity three = {.key = {1}, .rank = 3, .features = 0x80000001};
+static const struct identity seven = {.key = {1}, .rank = 7, .features = 6};
+static const uint8_t nonces[][NONCE_SIZE] = {{1}, {2}, {3}};
+
+static void feed(struct handshake *to, const uint8_t *bytes, size_t size)
+{
+    for (size_t done = 0, part; done < size && handshake_wants(to); done += part) {
+        part = 1 + below(min_size(size - done, handshake_wants(to)));
+        handshake_input(to, bytes + done, part);
+    }
+}
+
+/* Passes on what `from` has to say, with a bit flipped if *flip counts down to it. */
+static void carry(const struct handshake *from, struct handshake *to, size_t *flip)
+{
+    uint8_t bytes[GREETING_SIZE];
+
+    memcpy(bytes, from->output, from->output_size);
+    if (*flip < 8 * from->output_size)
+        bytes[*flip / 8] ^= (uint8_t)(1 << *flip % 8);
+    *flip -= 8 * from->output_size;
+    feed(to, bytes, from->output_size);
+}
+
+static struct handshake dialler, acceptor;
+
+static void shake(const struct identity *answering, int to, enum verdict verdict, size_t flip)
+{
+    handshake_dial(&dialler, &three, to, nonces[0]);
+    handshake_accept(&acceptor, answering);
+    carry(&dialler, &acceptor, &flip);
+    if (acceptor.state == HANDSHAKE_GREETED)
+        handshake_answer(&acceptor, verdict, 64, nonces[1]);
+    if (acceptor.output_size)
+        carry(&acceptor, &dialler, &flip);
+    if (dialler.state == HANDSHAKE_DONE)
+        carry(&dialler, &acceptor, &flip);
+}
+
+static void succeed(void)
+{
+    shake(&seven, 7, VERDICT_WELCOME, SIZE_MAX);
+    EXPECT(dialler.state == HANDSHAKE_DONE && acceptor.state == HANDSHAKE_DONE);
+    EXPECT(acceptor.rank == 3);
+    EXPECT(acceptor.features == three.features && dialler.features == seven.features);
+}
+
+TEST(it_succeeds_however_the_bytes_are_split)
+{
+    for_seeds(500, succeed);
+}
+
+static void expect_refusal(enum verdict verdict, uint32_t detail)
+{
+    assert_int_equal(acceptor.state, HANDSHAKE_REFUSED);
+    assert_int_equal(dialler.state, HANDSHAKE_REFUSED);
+    assert_int_equal(dialler.verdict, verdict);
+    assert_int_equal(dialler.detail, detail);
+}
+
+TEST(another_key_is_refused_and_gets_no_signature)
+{
+    static const uint8_t zeros[SIGNATURE_SIZE];
+
+    shake(&(struct identity){.key = {2}, .rank = 7}, 7, VERDICT_WELCOME, SIZE_MAX);
+    expect_refusal(VERDICT_WRONG_KEY, 0);
+    assert_memory_equal(acceptor.output + GREETING_SIZE - SIGNATURE_SIZE, zeros, SIGNATURE_SIZE);
+}
+
+TEST(a_refusal_carries_its_cause)
+{
+    shake(&seven, 8, VERDICT_WELCOME, SIZE_MAX);
+    expect_refusal(VERDICT_WRONG_RANK, 7);
+    shake(&seven, 7, VERDICT_NO_DESCRIPTORS, SIZE_MAX);
+    expect_refusal(VERDICT_NO_DESCRIPTORS, 64);
+    shake(&seven, 7, VERDICT_GAVE_UP, SIZE_MAX);
+    expect_refusal(VERDICT_GAVE_UP, 64);
+}
+
+TEST(another_version_is_told_ours_after_eight_bytes)
+{
+    handshake_accept(&acceptor, &seven);
+    feed(&acceptor, (const uint8_t *)"wireup\x09\x00", PREAMBLE_SIZE);
+    assert_int_equal(acceptor.verdict, VERDICT_WRONG_VERSION);
+    assert_int_equal(acceptor.detail, 9);
+    assert_int_equal(acceptor.output_size, PREAMBLE_SIZE);
+    assert_memory_equal(acceptor.output, "wireup\x01\x00", PREAMBLE_SIZE);
+}
+
+TEST(no_flipped_bit_gets_through)
+{
+    for (size_t bit = 0; bit < 8 * sizeof dialler.transcript; bit++) {
+        shake(&seven, 7, VERDICT_WELCOME, bit);
+        assert_int_not_equal(acceptor.state, HANDSHAKE_DONE);
+        assert_true(dialler.state != HANDSHAKE_DONE || bit / 8 >= 2 * GREETING_SIZE);
+    }
+}
+
+TEST(a_recording_of_either_side_gets_nowhere)
+{
+    struct handshake victim;
+
+    succeed();
+    handshake_accept(&victim, &seven);
+    feed(&victim, dialler.transcript, GREETING_SIZE);
+    handshake_answer(&victim, VERDICT_WELCOME, 0, nonces[2]);
+    feed(&victim, dialler.transcript + 2 * GREETING_SIZE, SIGNATURE_SIZE);
+    assert_int_equal(victim.state, HANDSHAKE_REFUSED);
+
+    handshake_dial(&victim, &three, 7, nonces[2]);
+    feed(&victim, dialler.transcript + GREETING_SIZE, GREETING_SIZE);
+    assert_int_equal(victim.state, HANDSHAKE_REFUSED);
+}
+
+TEST(its_own_hello_is_no_reply)
+{
+    size_t flip = SIZE_MAX;
+
+    for (int rank = 0; rank <= VERDICT_JUNK;
+         rank++) { /* a rank sits where a reply's verdict does */
+        handshake_dial(&dialler, &(struct identity){.rank = rank}, 9, nonces[0]);
+        carry(&dialler, &dialler, &flip);
+        assert_int_equal(dialler.verdict, VERDICT_JUNK);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(it_succeeds_however_the_bytes_are_split),
+        cmocka_unit_test(another_key_is_refused_and_gets_no_signature),
+        cmocka_unit_test(a_refusal_carries_its_cause),
+        cmocka_unit_test(another_version_is_told_ours_after_eight_bytes),
+        cmocka_unit_test(no_flipped_bit_gets_through),
+        cmocka_unit_test(a_recording_of_either_side_gets_nowhere),
+        cmocka_unit_test(its_own_hello_is_no_reply),
+    };
+
+    return secret_init() < 0 || cmocka_run_group_tests(tests, NULL, NULL);
+}

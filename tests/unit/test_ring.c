@@ -1,0 +1,104 @@
+/* A ring's slots and bulk space, with writer and reader taking random turns. */
+#include "transport/shm/ring.h"
+#include "unit.h"
+
+static struct slot slots[RING_SLOTS];
+static uint8_t bulk[SHM_BULK_BYTES];
+static _Atomic uint32_t taken;
+static struct ring_writer writer;
+static struct ring_reader reader;
+
+/* Starts as if `count` slots had passed. */
+static void reset(uint64_t count)
+{
+    for (int i = 0; i < RING_SLOTS; i++)
+        slots[i].stamp = ring_stamp(count) - 1;
+    taken = (uint32_t)count;
+    writer = (struct ring_writer){
+        .slots = slots, .bulk = bulk, .taken = &taken, .written = count, .freed = count};
+    reader = (struct ring_reader){.slots = slots, .bulk = bulk, .taken = &taken, .read = count};
+}
+
+static bool write_one(size_t size)
+{
+    struct slot *slot = ring_claim(&writer);
+    uint8_t *room = slot && size ? ring_claim_bulk(&writer, size) : bulk;
+
+    if (!slot || !room)
+        return false;
+    EXPECT(room + size <= bulk + sizeof bulk);
+    memset(room, (int)(writer.written % 251), size);
+    ring_publish(&writer, slot, size ? bulk_pack((size_t)(room - bulk), size) : 0);
+    if (size && below(2))
+        ring_prepare_bulk(&writer, size);
+    return true;
+}
+
+static void read_one(void)
+{
+    struct slot *slot;
+
+    EXPECT(ring_peek(&reader, &slot) == (reader.read < writer.written ? RING_READY : RING_EMPTY));
+    if (reader.read == writer.written)
+        return;
+    const uint8_t *bytes = bulk + bulk_offset(slot->bulk);
+    size_t size = bulk_size(slot->bulk);
+    EXPECT(!size || (*bytes == reader.read % 251 && memcmp(bytes, bytes + 1, size - 1) == 0));
+    ring_consume(&reader);
+}
+
+static void schedule(void)
+{
+    static const uint64_t starts[] = {0, (UINT64_C(1) << 32) - RING_SLOTS,
+                                      (UINT64_C(1) << 40) - 2 * RING_SLOTS};
+    size_t largest = below(2) ? SHM_CHUNK : 1 + below(SHM_CHUNK);
+
+    reset(starts[below(COUNT_OF(starts))]);
+    for (int turn = 0; turn < 40; turn++) {
+        for (size_t n = below(2 * RING_SLOTS); n; n--)
+            EXPECT(write_one(below(4) ? largest - below(largest) / 8 : 0) ||
+                   reader.read < writer.written);
+        for (size_t n = below(2 * RING_SLOTS); n; n--)
+            read_one();
+    }
+    EXPECT(!writer.corrupt);
+}
+
+TEST(nothing_is_overwritten_and_an_empty_ring_has_room)
+{
+    for_seeds(100, schedule);
+}
+
+TEST(a_reader_that_keeps_up_leaves_most_pages_untouched)
+{
+    reset(0);
+    for (int i = 0; i < 10000; i++) {
+        assert_true(write_one(1 + below(SHM_CHUNK)));
+        assert_true(writer.head <= SHM_BULK_BYTES / 4);
+        read_one();
+    }
+}
+
+TEST(junk_from_either_end_is_noticed)
+{
+    struct slot *slot;
+
+    reset(0);
+    slots[0].stamp = 77;
+    assert_int_equal(ring_peek(&reader, &slot), RING_CORRUPT);
+    assert_true(write_one(0));
+    taken = 2;
+    assert_false(ring_refresh(&writer));
+    assert_true(writer.corrupt);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(nothing_is_overwritten_and_an_empty_ring_has_room),
+        cmocka_unit_test(a_reader_that_keeps_up_leaves_most_pages_untouched),
+        cmocka_unit_test(junk_from_either_end_is_noticed),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
