@@ -7,6 +7,7 @@ option(WIREUP_COMMAND "Build the wireup command (needs jansson and hwloc)" ${top
 option(WIREUP_EXAMPLES "Build the examples" ${top_level})
 option(WIREUP_TESTS "Build the tests (needs cmocka)" OFF)
 option(WIREUP_WERROR "Treat compiler warnings as errors" OFF)
+option(WIREUP_LTO "Optimise the library at link time" ON)
 set(WIREUP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(top_level AND NOT CMAKE_BUILD_TYPE)

@@ -45,7 +45,7 @@ target_link_options(wireup PRIVATE LINKER:--version-script=${symbols} LINKER:-z,
 # A small message crosses four files, so inline across them.
 include(CheckIPOSupported)
 check_ipo_supported(RESULT have_lto)
-if(have_lto AND NOT WIREUP_SANITIZE)
+if(WIREUP_LTO AND have_lto AND NOT WIREUP_SANITIZE)
   set_target_properties(wireup PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
 endif()
 

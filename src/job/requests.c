@@ -97,6 +97,11 @@ void wu_detach(wu_request *request, void *context)
         request_detach(request, context);
 }
 
+static uint64_t events_so_far(const struct wu_job *job)
+{
+    return job->messenger.ended_count + job->engine.notices;
+}
+
 int wu_poll(wu_job *job, wu_status *ended, size_t capacity, int timeout_ms)
 {
     int rc, count = 0;
@@ -108,8 +113,8 @@ int wu_poll(wu_job *job, wu_status *ended, size_t capacity, int timeout_ms)
         engine_keep_up(&job->engine);
     } else {
         int64_t deadline = deadline_of(timeout_ms);
-        for (uint64_t before = messenger->ended_count;
-             engine_wait(&job->engine, deadline) && messenger->ended_count == before;)
+        for (uint64_t before = events_so_far(job);
+             engine_wait(&job->engine, deadline) && events_so_far(job) == before;)
             continue;
     }
     for (struct list *node;
@@ -131,9 +136,9 @@ int wu_arm(wu_job *job)
 
     if (rc < 0)
         return rc;
-    uint64_t before = job->messenger.ended_count;
+    uint64_t before = events_so_far(job);
     if (engine_arm(&job->engine) && list_empty(&job->messenger.ended) &&
-        job->messenger.ended_count == before)
+        events_so_far(job) == before)
         return 0;
     return refuse(EAGAIN, "the job needs wu_poll now");
 }

@@ -27,6 +27,7 @@ int engine_open(struct engine *engine)
     *engine = (struct engine){0};
     list_init(&engine->hot);
     list_init(&engine->dirty);
+    list_init(&engine->pumps);
 
     int rc = poller_open(&engine->poller);
     if (rc < 0)
@@ -131,6 +132,10 @@ static bool pass(struct engine *engine, int64_t sleep_until)
         if (path->transport->poll(path))
             moved = path->active = true;
     }
+    list_each(node, &engine->pumps) {
+        struct pump *pump = container_of(node, struct pump, link);
+        moved |= pump->poll(pump);
+    }
     if (!list_empty(&engine->dirty))
         engine_flush(engine);
     engine->passing = false;
@@ -150,6 +155,11 @@ static bool cool_all(struct engine *engine)
     list_each(node, &engine->hot)
         if (!try_to_cool(container_of(node, struct path, hot)))
             return false;
+    list_each(node, &engine->pumps) {
+        struct pump *pump = container_of(node, struct pump, link);
+        if (!pump->arm(pump))
+            return false;
+    }
     return true;
 }
 

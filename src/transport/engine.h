@@ -7,8 +7,18 @@
 
 #include "transport/transport.h"
 
+/* Work that belongs to no path, and is looked at in every pass. */
+struct pump {
+    struct list link; /* in the engine's `pumps`; no callback may remove another */
+    /* Returns whether anything moved. */
+    bool (*poll)(struct pump *pump);
+    /* Arranges that the poller will say when there is work. False if there is some now. */
+    bool (*arm)(struct pump *pump);
+};
+
 struct engine {
-    struct list hot, dirty;
+    struct list hot, dirty, pumps;
+    uint64_t notices; /* counts what ends no request, but must make wu_poll return */
     bool news;    /* something has happened that a caller may be waiting for */
     bool busy;    /* something has moved since `idle_since` */
     bool urgent;  /* look at the poller on the next pass */
@@ -50,6 +60,12 @@ static inline void engine_heat(struct path *path)
     path->active = true;
     if (UNLIKELY(!list_linked(&path->hot)))
         engine_make_hot(path);
+}
+
+static inline void engine_notice(struct engine *engine)
+{
+    engine->notices++;
+    engine->news = true;
 }
 
 /* Has the path's `flush` run before the job next waits or polls. */
