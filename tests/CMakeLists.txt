@@ -13,3 +13,5 @@ foreach(program conformance scenarios)
   add_executable(${program} ${sources})
   target_link_libraries(${program} PRIVATE test_support)
 endforeach()
+
+add_subdirectory(doubles/verbs)

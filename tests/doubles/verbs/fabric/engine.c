@@ -1,0 +1,115 @@
+/* Works through a send queue, with the retries and failures of a reliable connection. */
+#include "base/clock.h"
+#include "fabric.h"
+
+/* Retries end sooner than a QP may ask, so that tests do not wait for seconds. */
+static const int64_t LONGEST_WAIT_NS = 200 * MILLISECOND;
+
+static struct list waiting = {&waiting, &waiting};
+
+static bool has_waited(struct qp *qp, int64_t limit)
+{
+    if (!qp->waiting_since)
+        qp->waiting_since = clock_now();
+    return clock_now() - qp->waiting_since >= (limit < LONGEST_WAIT_NS ? limit : LONGEST_WAIT_NS);
+}
+
+static bool fail_send(struct qp *qp, enum ibv_wc_status status)
+{
+    complete_send(qp, status);
+    qp_fail(qp);
+    return true;
+}
+
+static bool fail_both(const struct transfer *t, enum ibv_wc_status status, enum ibv_event_type why)
+{
+    fail_send(t->from, status);
+    qp_raise(t->to, why);
+    qp_fail(t->to);
+    return true;
+}
+
+static bool meet_no_receive(const struct transfer *t)
+{
+    struct qp *qp = t->from;
+    if (!(t->sender->allowed & ALLOW_RNR)) {
+        condemn(t->sender, "QP %u sends to QP %u of pid %d, which has no receive posted",
+                qp->number, t->to->number, t->receiver->client->pid);
+        return false;
+    }
+    t->sender->rnr_waits += !qp->waiting_since;
+    bool over = has_waited(qp, qp->attr.rnr_retry * MILLISECOND) && qp->attr.rnr_retry != 7;
+    return over && fail_send(qp, IBV_WC_RNR_RETRY_EXC_ERR);
+}
+
+static void count_success(const struct transfer *t)
+{
+    if (t->work->opcode == IBV_WR_RDMA_READ)
+        t->sender->reads++;
+    else if (t->work->opcode <= IBV_WR_RDMA_WRITE_WITH_IMM)
+        t->sender->writes++;
+    else
+        t->sender->sends++;
+    if (!t->to->has_received && t->to->attr.qp_state == IBV_QPS_RTR && t->to->type != IBV_QPT_UD)
+        qp_raise(t->to, IBV_EVENT_COMM_EST);
+    t->to->has_received = true;
+}
+
+/* Returns false if the work request stays at the head of its queue. */
+static bool attempt(struct qp *qp, const struct send_entry *work)
+{
+    struct transfer t = {.from = qp, .sender = qp_handle(qp)->client, .work = work};
+    enum outcome outcome = t.sender->condemned ? ABANDONED : route(&t);
+    if (outcome == DONE)
+        outcome = deliver(&t);
+    if (qp->type == IBV_QPT_UD && (outcome == UNANSWERED || outcome == NOT_READY)) {
+        t.sender->dropped++;
+        complete_send(qp, IBV_WC_SUCCESS);
+        return true;
+    }
+    switch (outcome) {
+    case DONE:
+        count_success(&t);
+        complete_send(qp, IBV_WC_SUCCESS);
+        return true;
+    case UNANSWERED:
+        return qp->attr.timeout &&
+               has_waited(qp, (4096LL << qp->attr.timeout) * (qp->attr.retry_cnt + 1)) &&
+               fail_send(qp, IBV_WC_RETRY_EXC_ERR);
+    case NOT_READY:
+        return meet_no_receive(&t);
+    case NO_ACCESS:
+        return fail_both(&t, IBV_WC_REM_ACCESS_ERR, IBV_EVENT_QP_ACCESS_ERR);
+    case NO_SRQ:
+        return fail_both(&t, IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_REQ_ERR);
+    default:
+        return false;
+    }
+}
+
+void qp_run(struct qp *qp)
+{
+    struct ring *ring = qp_handle(qp)->send.ring;
+    list_remove(&qp->waiting);
+    /* Pairs with the owner's posting and then ringing. Later work rings again, and waits its turn.
+     */
+    ring->alert = 0;
+    if (qp->attr.qp_state == IBV_QPS_ERR)
+        qp_flush(qp);
+    for (uint64_t end = ring->produced; ring->consumed < end;) {
+        if (!attempt(qp, ring_entry(ring, ring->consumed))) {
+            list_append(&waiting, &qp->waiting);
+            return;
+        }
+    }
+}
+
+bool retry_waiting(void)
+{
+    size_t count = 0;
+    for (struct list *at = waiting.next; at != &waiting; at = at->next)
+        count++;
+    while (count--)
+        qp_run(container_of(waiting.next, struct qp, waiting));
+    return !list_empty(&waiting);
+}

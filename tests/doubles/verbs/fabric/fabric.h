@@ -1,0 +1,154 @@
+/* The half of the double that plays every adapter and the network between them. It is a process of
+ * its own, so it works on while its clients compute, are stopped or die. */
+#ifndef DOUBLE_FABRIC_H
+#define DOUBLE_FABRIC_H
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "protocol.h"
+
+/* Gives out numbers, and never the same one twice, so that what is gone can be told from what
+ * never was. */
+struct table {
+    void **items;
+    uint32_t count;
+};
+
+enum { FIRST_NUMBER = 64 };
+
+uint32_t table_add(struct table *table, void *item);
+bool table_gave(const struct table *table, uint32_t number);
+void *table_get(const struct table *table, uint32_t number);
+void table_remove(struct table *table, uint32_t number);
+
+/* As on hardware, different hosts use the same numbers. */
+struct host {
+    struct adapter adapter;
+    struct table qps, srqs;
+};
+
+/* An open context. */
+struct client {
+    struct list link, objects;
+    int socket, events, errors;
+    pid_t pid;
+    struct host *host;
+    unsigned allowed;
+    bool condemned;
+    uint64_t sends, writes, reads, dropped, rnr_waits;
+};
+
+struct domain {
+    struct list link;
+    struct host *host;
+    int file; /* keeps the inode from being reused */
+    struct stat inode;
+    unsigned references;
+};
+
+struct work_queue {
+    struct ring *ring;
+    uint64_t address;
+};
+
+/* What a handle of the library stands for. */
+struct object {
+    struct list link;
+    struct client *client;
+    enum kind kind;
+    uint32_t id, number;
+    unsigned users;
+    struct object *pd, *channel, *send_cq, *recv_cq, *srq, *xrcd;
+    struct work_queue send, recv;
+    struct list sibling; /* among the handles of one QP */
+    union {
+        struct region mr;
+        int pipe;
+        struct ring *completions;
+        struct qp *qp;
+        struct ibv_ah_attr ah;
+        struct domain *domain;
+    };
+};
+
+struct qp {
+    struct list handles; /* only an XRC receive QP can have several */
+    struct list waiting;
+    struct host *host;
+    struct domain *domain;
+    enum ibv_qp_type type;
+    uint32_t number;
+    struct ibv_qp_attr attr;
+    bool was_connected, has_received;
+    uint32_t unsignalled;
+    int64_t waiting_since;
+};
+
+static inline struct object *qp_handle(const struct qp *qp)
+{
+    return container_of(qp->handles.next, struct object, sibling);
+}
+
+extern struct list clients;
+extern struct host hosts[MAX_HOSTS + 1];
+extern struct table objects;
+extern unsigned violations;
+
+void *allocate(size_t size);
+
+/* The caller of the command aborts with this text. Returns false. */
+bool refuse(struct reply *reply, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* For what is found later: prints the text as the client's, and aborts it. */
+void condemn(struct client *client, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Takes those of `fds` that it keeps, and leaves -1 there. */
+void object_create(struct client *client, const struct request *request, int fds[MAX_FDS],
+                   struct reply *reply);
+void object_destroy(struct object *object);
+
+void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask, struct reply *reply);
+bool path_is_valid(const struct adapter *adapter, const struct ibv_ah_attr *path,
+                   struct reply *reply);
+
+void complete(struct object *cq, const struct completion *completion, bool solicited);
+void complete_send(struct qp *qp, enum ibv_wc_status status);
+void qp_raise(struct qp *qp, enum ibv_event_type type);
+void qp_fail(struct qp *qp);
+void qp_flush(struct qp *qp);
+
+/* One work request on its way. */
+struct transfer {
+    struct qp *from, *to;
+    struct client *sender;
+    const struct send_entry *work;
+    const struct ibv_ah_attr *path;
+    struct object *receiver; /* the QP or SRQ that gives the PD and the receives */
+};
+
+enum outcome {
+    DONE,
+    UNANSWERED,
+    NOT_READY, /* no receive is posted */
+    NO_ACCESS,
+    NO_SRQ,
+    ABANDONED, /* the sender is dead or condemned */
+};
+
+enum outcome route(struct transfer *transfer);
+enum outcome deliver(const struct transfer *transfer);
+
+/* Does the work that is posted, or as much as can be done now. */
+void qp_run(struct qp *qp);
+/* Returns whether any QP still waits. */
+bool retry_waiting(void);
+
+void census_write(int fd);
+
+/* Each call of `serve` returns when `until` is readable. */
+void server_open(int socket, int until);
+void serve(void);
+
+#endif

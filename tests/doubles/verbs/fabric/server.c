@@ -1,0 +1,167 @@
+/* Serves the commands of every context, and clears up after those that close or die. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "fabric.h"
+
+struct list clients = {&clients, &clients};
+struct host hosts[MAX_HOSTS + 1];
+unsigned violations;
+static int poller, listener;
+
+bool refuse(struct reply *reply, const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    vsnprintf(reply->violation, sizeof reply->violation, format, values);
+    va_end(values);
+    violations++;
+    return false;
+}
+
+void condemn(struct client *client, const char *format, ...)
+{
+    if (client->condemned)
+        return;
+    char text[400];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(text, sizeof text, format, values);
+    va_end(values);
+    dprintf(client->errors, COMPLAINT "pid %d: %s\n", client->pid, text);
+    client->condemned = true;
+    violations++;
+    kill(client->pid, SIGABRT);
+}
+
+static void greet(struct client *client, const struct request *request, int *fds)
+{
+    client->host = &hosts[request->hello.adapter.host];
+    client->host->adapter = request->hello.adapter;
+    client->allowed = request->hello.allowed;
+    client->events = fds[0];
+    client->errors = fds[1];
+    fds[0] = fds[1] = -1;
+    fcntl(client->events, F_SETFL, O_NONBLOCK);
+}
+
+static int break_qp(unsigned host, uint32_t number)
+{
+    struct qp *qp = host <= MAX_HOSTS ? table_get(&hosts[host].qps, number) : NULL;
+    if (!qp)
+        return ENOENT;
+    qp_raise(qp, IBV_EVENT_QP_FATAL);
+    qp_fail(qp);
+    return 0;
+}
+
+static void obey(struct client *client, const struct request *request, int *fds,
+                 struct reply *reply)
+{
+    struct object *object = table_get(&objects, request->id);
+    switch (request->command) {
+    case HELLO:
+        greet(client, request, fds);
+        break;
+    case CREATE:
+        object_create(client, request, fds, reply);
+        break;
+    case DESTROY:
+        if (object->users)
+            refuse(reply, "a %s is destroyed while %u objects use it", kind_names[object->kind],
+                   object->users);
+        else
+            object_destroy(object);
+        break;
+    case MODIFY_QP:
+        qp_modify(object->qp, &request->modify.attr, request->modify.mask, reply);
+        /* fall through */
+    case QUERY_QP:
+        reply->attr = object->qp->attr;
+        break;
+    case DOORBELL:
+        qp_run(object->qp);
+        break;
+    case CENSUS:
+        census_write(fds[0]);
+        break;
+    case BREAK_QP:
+        reply->error = break_qp(request->qp.host, request->qp.number);
+        break;
+    }
+}
+
+/* An object is younger than all that it uses. */
+static void dismiss(struct client *client)
+{
+    while (!list_empty(&client->objects))
+        object_destroy(container_of(client->objects.prev, struct object, link));
+    close(client->socket);
+    close(client->events);
+    close(client->errors);
+    list_remove(&client->link);
+    free(client);
+}
+
+static void attend(struct client *client)
+{
+    struct request request;
+    struct reply reply = {0};
+    int fds[MAX_FDS];
+    if (!packet_receive(client->socket, &request, sizeof request, fds)) {
+        dismiss(client);
+        return;
+    }
+    obey(client, &request, fds, &reply);
+    for (int i = 0; i < MAX_FDS; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
+    if (request.command != DOORBELL)
+        packet_send(client->socket, &reply, sizeof reply, NULL);
+}
+
+static void watch(int fd, void *what)
+{
+    if (epoll_ctl(poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {what}}))
+        abort();
+}
+
+static void admit(void)
+{
+    struct ucred peer;
+    int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    if (socket < 0 || getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}))
+        abort();
+    struct client *client = allocate(sizeof *client);
+    *client = (struct client){.socket = socket, .events = -1, .errors = -1, .pid = peer.pid};
+    list_init(&client->objects);
+    list_append(&clients, &client->link);
+    watch(socket, client);
+}
+
+void server_open(int socket, int until)
+{
+    poller = epoll_create1(EPOLL_CLOEXEC);
+    listener = socket;
+    watch(listener, &listener);
+    watch(until, NULL);
+}
+
+void serve(void)
+{
+    for (;;) {
+        struct epoll_event ready[64];
+        int count = epoll_wait(poller, ready, 64, retry_waiting() ? 1 : -1);
+        for (int i = 0; i < count; i++) {
+            if (!ready[i].data.ptr)
+                return;
+            if (ready[i].data.ptr == &listener)
+                admit();
+            else
+                attend(ready[i].data.ptr);
+        }
+    }
+}
