@@ -24,6 +24,9 @@ ctest --test-dir $(BUILD)/$(1) --output-on-failure --no-tests=error --parallel $
 BUILD_DIR=$(BUILD)/$(1) $(PYTHON) -m pytest -q -n $$(($(JOBS) < 8 ? $(JOBS) + 1 : 8)) tests/system $(2)
 endef
 
+# One process, so that the virtual machines boot once.
+run_lab_tests = BUILD_DIR=$(BUILD)/$(1) $(PYTHON) -m pytest -q -m lab tests/system
+
 .PHONY: all demo install check test lint bench clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -45,8 +48,10 @@ check: packages-check build-test
 test: packages-test lint build-test build-sanitize
 	scripts/unpack-sshd $(SSHD_ROOT)
 	$(if $(filter yes,$(LONG)),scripts/install-launchers)
-	$(call run_tests,test)
-	$(call run_tests,sanitize)
+	$(call run_tests,test,-m "not lab")
+	$(call run_tests,sanitize,-m "not lab")
+	$(call run_lab_tests,test)
+	$(if $(filter yes,$(LONG)),$(call run_lab_tests,sanitize))
 
 lint: packages-lint build-test
 	scripts/lint $(BUILD)/test

@@ -8,7 +8,8 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import LONG, SANITIZED, Cluster, Network, Processes, namespaces_refused  # noqa: E402
+from harness import (LONG, SANITIZED, Cluster, Lab, Machines, Network, Processes,  # noqa: E402
+                     namespaces_refused)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -56,6 +57,33 @@ def network(here, namespaces):
 def cluster(here, namespaces):
     """Two test hosts that know each other's names, for real launchers."""
     return Cluster(here)
+
+
+@pytest.fixture(scope="session")
+def machines():
+    """The lab's virtual machines for each driver. They boot when a test first needs them."""
+    with Machines("rxe", 4) as rxe, Machines("siw", 3) as siw:
+        yield {"rxe": rxe, "siw": siw}
+
+
+@pytest.fixture
+def rxe(request, machines):
+    """Four hosts with soft-RoCE."""
+    with Lab(request, machines["rxe"]) as lab:
+        yield lab
+
+
+@pytest.fixture
+def siw(request, machines):
+    """Three hosts with soft-iWARP."""
+    with Lab(request, machines["siw"]) as lab:
+        yield lab
+
+
+@pytest.fixture(params=["rxe", "siw"])
+def lab(request):
+    """Runs the test on each driver."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

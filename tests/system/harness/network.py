@@ -19,7 +19,24 @@ def namespaces_refused():
     return trial.stderr.strip() if trial.returncode else ""
 
 
-class Namespace(Place):
+class Configurable(Place):
+    """A place whose network the test may change."""
+
+    def configure(self, *lines):
+        """Runs shell lines, such as ip, tc or nft commands."""
+        return self.run("sh", "-ec", "\n".join(lines), env=SBIN)
+
+    def filter_input(self, *rules):
+        """Each is a rule of nft, such as "tcp dport 22 drop"."""
+        self.configure("nft add table inet test",
+                       "nft add chain inet test input '{ type filter hook input priority 0; }'",
+                       *(f"nft add rule inet test input '{rule}'" for rule in rules))
+
+    def sent_bytes(self, interface="eth0"):
+        return int(self.run("cat", f"/sys/class/net/{interface}/statistics/tx_bytes").out)
+
+
+class Namespace(Configurable):
     """Network, mount and UTS namespaces. They have no name, so they vanish with their holder."""
 
     def __init__(self, parent, name, unshare_flags=()):
@@ -32,10 +49,6 @@ class Namespace(Place):
         self.pid = holder.pid
         super().__init__(parent.processes, ["nsenter", "--target", self.pid, *ENTER_AS_ROOT,
                                             "--net", "--mount", "--uts", "--wd=."])
-
-    def configure(self, *lines):
-        """Runs shell lines, such as ip, tc or nft commands."""
-        return self.run("sh", "-ec", "\n".join(lines), env=SBIN)
 
 
 class Host(Namespace):
@@ -58,15 +71,6 @@ class Host(Namespace):
             first.write_text("hosts: files\n")
             self.configure(f"mount --no-mtab --bind {names} /etc/hosts",
                            f"mount --no-mtab --bind {first} /etc/nsswitch.conf")
-
-    def filter_input(self, *rules):
-        """Each is a rule of nft, such as "tcp dport 22 drop"."""
-        self.configure("nft add table inet test",
-                       "nft add chain inet test input '{ type filter hook input priority 0; }'",
-                       *(f"nft add rule inet test input '{rule}'" for rule in rules))
-
-    def sent_bytes(self, interface="eth0"):
-        return int(self.run("cat", f"/sys/class/net/{interface}/statistics/tx_bytes").out)
 
     def listeners(self):
         """The (address, port) of each listening TCP socket."""

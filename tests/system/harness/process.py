@@ -64,12 +64,11 @@ def members(sessions):
 class Process:
     """A command in a session of its own. `out` and `err` are its output so far."""
 
-    def __init__(self, command, env, cwd, **options):
+    def __init__(self, spawn, command, env, cwd, **options):
         self.command = [str(word) for word in command]
         self._out, self._err = (tempfile.TemporaryFile("a+b") for _ in range(2))
         options = {"stdin": subprocess.PIPE, "stdout": self._out, "stderr": self._err, **options}
-        self.popen = subprocess.Popen(self.command, env=env, cwd=cwd, start_new_session=True,
-                                      **options)
+        self.popen = spawn(self.command, env=env, cwd=cwd, **options)
         self.pid = self.popen.pid
 
     @staticmethod
@@ -151,12 +150,15 @@ class Place:
         self.prefix = list(prefix)
         self.env = env or {}
 
+    def spawn(self, command, **options):
+        return subprocess.Popen(command, start_new_session=True, **options)
+
     def start(self, *command, env=None, settings=None, **options):
         """`env` adds variables, `settings` adds WIREUP_* ones, and `options` go to Popen."""
         variables = {k: v for k, v in os.environ.items() if not k.startswith("WIREUP_")}
         variables.update({f"WIREUP_{k.upper()}": str(v) for k, v in (settings or {}).items()})
         variables.update({k: str(v) for k, v in {**self.env, **(env or {})}.items()})
-        process = Process([*self.prefix, *command], variables,
+        process = Process(self.spawn, [*self.prefix, *command], variables,
                           options.pop("cwd", self.processes.directory), **options)
         self.processes.started.append(process)
         return process
@@ -202,10 +204,13 @@ class Processes(Place):
         for process in self.started:
             if process.status != 0 or process.out or process.err:
                 print(process)
+        self.end_all()
+        for process in self.started:
+            process.close()
+
+    def end_all(self):
         while left := members({process.pid for process in self.started}):
             for pid in left:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
             time.sleep(0.001)
-        for process in self.started:
-            process.close()
