@@ -60,7 +60,7 @@ static int report_bad_usage(const struct command *command, const struct options 
         return STATUS_OK;
     report_open(&report, command ? command->name : NULL, NULL);
     report_failure(&report, STATUS_USAGE, NULL, "%s", options->error);
-    int status = report_deliver(&report, options->json, NULL);
+    int status = report_deliver(&report, &options->outputs);
     report_close(&report);
     return status;
 }

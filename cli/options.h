@@ -1,8 +1,9 @@
-/* The command line: one table of options serves the parser and the help. */
+/* The command line: what it says, and its parser. The flags are in flags_*.c. */
 #ifndef WIREUP_CLI_OPTIONS_H
 #define WIREUP_CLI_OPTIONS_H
 
 #include "hosts/placement.h"
+#include "report/outputs.h"
 #include "units.h"
 
 #include <jansson.h>
@@ -69,7 +70,7 @@ struct options {
     struct test_options test;
     json_t *plan; /* an array of the words that set `test` */
 
-    const char *json, *csv;
+    struct outputs outputs;
 };
 
 void options_init(struct options *options, char **command_line);

@@ -94,7 +94,7 @@ int info_main(const struct command *command, struct options *options)
         json_object_set_new(host, sections[i].name, sections[i].gather(&report));
     json_array_append_new(report.results, host);
 
-    int status = report_deliver(&report, options->json, NULL);
+    int status = report_deliver(&report, &options->outputs);
     report_close(&report);
     return status;
 }

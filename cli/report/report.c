@@ -202,8 +202,10 @@ static void save_as(struct report *report, const char *path, void (*write)(FILE 
     }
 }
 
-int report_deliver(struct report *report, const char *json_path, const char *csv_path)
+int report_deliver(struct report *report, const struct outputs *outputs)
 {
+    const char *json_path = outputs ? outputs->json : NULL;
+    const char *csv_path = outputs ? outputs->csv : NULL;
     bool ran = json_array_size(report->ranks) || json_array_size(report->results);
 
     json_object_set_new(report->root, "ok", json_boolean(report->status == STATUS_OK));

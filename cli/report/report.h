@@ -3,6 +3,7 @@
 #define WIREUP_CLI_REPORT_REPORT_H
 
 #include "common.h"
+#include "report/outputs.h"
 
 #include <jansson.h>
 #include <stdio.h>
@@ -47,8 +48,8 @@ void report_failure(struct report *report, enum status status, const char *advic
 /* Records that a signal cut the run short. */
 void report_interruption(struct report *report);
 
-/* Prints it, and saves it where a path is given. Returns the exit status. */
-int report_deliver(struct report *report, const char *json_path, const char *csv_path);
+/* Prints it, and saves it unless `outputs` is NULL. Returns the exit status. */
+int report_deliver(struct report *report, const struct outputs *outputs);
 
 /* A JSON string from text of any origin, or null from NULL. */
 json_t *report_string(const char *text);

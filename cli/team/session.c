@@ -88,12 +88,12 @@ static int lead(struct session *session)
     struct team *team = &session->team;
 
     if (!share_settings(session))
-        return report_deliver(report, options->json, NULL);
+        return report_deliver(report, &options->outputs);
     /* Some launchers tell the size only in the join. */
     if (team->size < session->command->test->fewest_ranks) {
         report_failure(report, STATUS_USAGE, NULL, "this test needs %d ranks or more, and has %d",
                        session->command->test->fewest_ranks, team->size);
-        return report_deliver(report, options->json, NULL);
+        return report_deliver(report, &options->outputs);
     }
     if (report->status == STATUS_OK)
         hand_out_plan(session, NULL);
@@ -105,7 +105,7 @@ static int lead(struct session *session)
         report_interruption(report);
 
     /* Report first: a launcher may end us as soon as the others have gone. */
-    int status = report_deliver(report, options->json, options->csv);
+    int status = report_deliver(report, &options->outputs);
     for (int rank = 1; rank < team->size; rank++)
         team_order(team, rank,
                    json_pack("{si sO*}", "status", status, "report",
@@ -117,7 +117,7 @@ static int lead(struct session *session)
 
 static bool wants_report(const struct options *options)
 {
-    return options->join && (options->json || options->csv);
+    return options->join && (options->outputs.json || options->outputs.csv);
 }
 
 /* Returns what is wrong with the plan, or NULL. */
@@ -183,7 +183,7 @@ static int take_farewell(struct session *session, const json_t *farewell)
         return report->status;
     }
     report_replace(report, whole);
-    return report_deliver(report, options->json, options->csv);
+    return report_deliver(report, &options->outputs);
 }
 
 static int follow(struct session *session)
@@ -203,7 +203,7 @@ static int follow(struct session *session)
         report_failure(report, STATUS_CANNOT_RUN, NULL, "rank %d has lost rank 0: %s", team->rank,
                        wu_error());
     /* Ranks that were given one command line may share the file too, and it is rank 0's. */
-    return report_deliver(report, session->options->join ? session->options->json : NULL, NULL);
+    return report_deliver(report, session->options->join ? &session->options->outputs : NULL);
 }
 
 /* ---- Starting ---- */
@@ -222,7 +222,7 @@ static int take_part(struct session *session)
     if (options->join && json_array_size(options->plan))
         say("warning: with --join the test's options come from rank 0, so these have no effect");
     if (!origin_join(&session->team, NULL, &session->report))
-        return report_deliver(&session->report, origin_speaks() ? options->json : NULL, NULL);
+        return report_deliver(&session->report, origin_speaks() ? &options->outputs : NULL);
 
     int status = session->team.rank == 0 ? lead(session) : follow(session);
     team_close(&session->team);
@@ -237,7 +237,7 @@ static int report_no_report(const void *arg, const char *why)
     report_open(&report, session->command->name, NULL);
     report_failure(&report, STATUS_CANNOT_RUN, NULL, "%s", why);
     afar_explain_losses(&report, &session->options->placement);
-    int status = report_deliver(&report, session->options->json, NULL);
+    int status = report_deliver(&report, &session->options->outputs);
     report_close(&report);
     return status;
 }
@@ -252,7 +252,7 @@ static int report_from_afar(const void *arg, json_t *root, int status)
     report_replace(&report, root);
     report.status = (enum status)status;
     afar_explain_losses(&report, &options->placement);
-    status = report_deliver(&report, options->json, options->csv);
+    status = report_deliver(&report, &options->outputs);
     report_close(&report);
     return status;
 }
