@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import (LONG, SANITIZED, Cluster, Lab, Machines, Network, Processes,  # noqa: E402
                      namespaces_refused)
+from harness.double import Double  # noqa: E402
 
 
 def pytest_collection_modifyitems(config, items):
@@ -93,3 +94,11 @@ def cma():
     scope = int(yama.read_text()) if yama.exists() else 0
     if scope > (2 if os.geteuid() == 0 else 0):
         pytest.skip(f"kernel.yama.ptrace_scope is {scope}, which forbids process_vm_readv")
+
+
+@pytest.fixture
+def double(request, cma):
+    """InfiniBand hosts on the double of libibverbs: in `network`, if the test has one."""
+    place = request.getfixturevalue("network" if "network" in request.fixturenames else "here")
+    with Double(place) as fabric:
+        yield fabric

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 from harness import finish_all, program, wait_until
-from harness.double import COMPLAINT, FABRIC, Double, needs_double
+from harness.double import COMPLAINT, FABRIC, needs_double
 
 pytestmark = needs_double
 SELFTEST = program("verbs-double-selftest")
@@ -32,8 +32,7 @@ def test_selftest(here, cma, name, complaint):
     ("ibv_ud_pingpong -c", {}),
     ("ibv_xsrq_pingpong -e", {}),
 ])
-def test_the_examples_of_rdma_core_run(network, cma, command, options):
-    double = Double(network)
+def test_the_examples_of_rdma_core_run(network, double, command, options):
     words = [*command.split(), "-n", 50, "-p", 7000]
     server = double.host(1, leaks=1, **options).start(*words)
     wait_until(lambda: server.status is not None or ":7000" in network.run("ss", "-Hltn").out,
@@ -43,4 +42,3 @@ def test_the_examples_of_rdma_core_run(network, cma, command, options):
         assert "invalid data" not in process.out
         assert "50 iters" in process.out or "success" in process.out
     assert double.contexts() == []
-    double.close()

@@ -8,13 +8,16 @@ from .process import Place
 
 FABRIC = program("verbs-fabric")
 COMPLAINT = "verbs double: violation: "
-needs_double = pytest.mark.skipif(not FABRIC.exists(), reason="built without rdma-core")
+NO_DOUBLE = "built without rdma-core"
+needs_double = pytest.mark.skipif(not FABRIC.exists(), reason=NO_DOUBLE)
 
 
 class Double:
     """A fabric that lasts for the test. Its hosts' processes run in `place`."""
 
     def __init__(self, place):
+        if not FABRIC.exists():
+            pytest.skip(NO_DOUBLE)
         self.place = place
         self.socket = place.processes.directory / "fabric"
         script = 'echo "ready $LD_PRELOAD $ASAN_OPTIONS"; exec cat'
@@ -39,13 +42,19 @@ class Double:
     def contexts(self):
         return self._census("context")
 
+    def closed_contexts(self):
+        return self._census("closed")
+
     def qps(self):
         return self._census("qp")
 
     def break_qp(self, qp):
         self.place.run(FABRIC, "--break", qp["host"], qp["number"], env=self.env)
 
-    def close(self):
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
         """Fails if any process broke a rule, even one whose status the test ignores."""
         self.fabric.popen.stdin.close()
         self.fabric.finish()

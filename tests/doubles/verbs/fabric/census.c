@@ -1,7 +1,7 @@
-/* Reports what exists: one line of JSON for each context, and one for each QP. */
+/* Reports what exists: one line of JSON for each context, open or closed, and one for each QP. */
 #include "fabric.h"
 
-static void describe_client(FILE *out, struct client *client)
+static void describe_client(FILE *out, struct client *client, const char *what)
 {
     unsigned counts[KINDS] = {0};
     uint64_t registered = 0;
@@ -9,7 +9,7 @@ static void describe_client(FILE *out, struct client *client)
         counts[object->kind]++;
         registered += object->kind == MR ? object->mr.length : 0;
     }
-    fprintf(out, "{\"is\": \"context\", \"host\": %u, \"pid\": %d, \"registered\": %lu",
+    fprintf(out, "{\"is\": \"%s\", \"host\": %u, \"pid\": %d, \"registered\": %lu", what,
             client->host->adapter.host, client->pid, registered);
     for (int kind = 0; kind < KINDS; kind++)
         fprintf(out, ", \"%s\": %u", kind_names[kind], counts[kind]);
@@ -44,7 +44,7 @@ void census_write(int fd)
         return;
     each_in(client, &clients, struct client, link) {
         if (client->host)
-            describe_client(out, client);
+            describe_client(out, client, client->socket < 0 ? "closed" : "context");
         each_in(object, &client->objects, struct object, link)
             if (object->kind == QP && qp_handle(object->qp) == object)
                 describe_qp(out, object->qp);

@@ -94,7 +94,7 @@ static void obey(struct client *client, const struct request *request, int *fds,
     }
 }
 
-/* An object is younger than all that it uses. */
+/* An object is younger than all that it uses. The client stays, for its counts. */
 static void dismiss(struct client *client)
 {
     while (!list_empty(&client->objects))
@@ -102,8 +102,7 @@ static void dismiss(struct client *client)
     close(client->socket);
     close(client->events);
     close(client->errors);
-    list_remove(&client->link);
-    free(client);
+    client->socket = -1;
 }
 
 static void attend(struct client *client)

@@ -10,10 +10,10 @@
 
 enum { GID_TABLE = 4 };
 
-static struct ibv_device device = {.node_type = IBV_NODE_CA,
-                                   .transport_type = IBV_TRANSPORT_IB,
-                                   .name = "double0",
-                                   .dev_name = "uverbs0"};
+static struct ibv_device only_device = {.node_type = IBV_NODE_CA,
+                                        .transport_type = IBV_TRANSPORT_IB,
+                                        .name = "double0",
+                                        .dev_name = "uverbs0"};
 static struct list contexts = {&contexts, &contexts};
 
 const char *option(const char *name)
@@ -65,7 +65,7 @@ EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
     struct ibv_device **list = calloc(2, sizeof(struct ibv_device *));
     if (list && getenv(FABRIC_VARIABLE))
-        list[0] = &device;
+        list[0] = &only_device;
     if (num_devices)
         *num_devices = list && list[0];
     return list;
@@ -76,21 +76,21 @@ EXPORT void ibv_free_device_list(struct ibv_device **list)
     free(list);
 }
 
-EXPORT const char *ibv_get_device_name(struct ibv_device *which)
+EXPORT const char *ibv_get_device_name(struct ibv_device *device)
 {
-    return which->name;
+    return device->name;
 }
 
-EXPORT __be64 ibv_get_device_guid(struct ibv_device *which)
+EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
 {
-    (void)which;
+    (void)device;
     struct adapter adapter = describe_adapter();
     return adapter_gid(&adapter, 0).global.interface_id;
 }
 
-EXPORT int ibv_get_device_index(struct ibv_device *which)
+EXPORT int ibv_get_device_index(struct ibv_device *device)
 {
-    (void)which;
+    (void)device;
     return -1;
 }
 
@@ -221,7 +221,7 @@ static void say_hello(struct context *context, int events)
     close(events);
 }
 
-EXPORT struct ibv_context *ibv_open_device(struct ibv_device *which)
+EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
     LOCKED;
     int events[2], socket = fabric_socket(option("FABRIC"), false);
@@ -236,7 +236,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *which)
     context->verbs = (struct verbs_context){
         .sz = sizeof context->verbs,
         .query_port = query_port,
-        .context = {.device = which,
+        .context = {.device = device,
                     .cmd_fd = socket,
                     .async_fd = events[0],
                     .num_comp_vectors = 1,

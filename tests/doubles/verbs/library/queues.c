@@ -71,7 +71,8 @@ static struct ibv_qp *finish_qp(struct handle *handle, struct request *request, 
 /* Opens the receive QP with this number, or with 0 makes one. */
 static struct ibv_qp *xrc_receive_qp(struct ibv_xrcd *xrcd, uint32_t number, void *qp_context)
 {
-    struct request request = {.xrcd = handle_of(xrcd, XRCD)->id, .qp = {IBV_QPT_XRC_RECV, number}};
+    struct request request = {.xrcd = handle_of(xrcd, XRCD)->id,
+                              .qp = {.type = IBV_QPT_XRC_RECV, .number = number}};
     struct handle *handle = handle_new(xrcd->context, QP);
     handle->qp.qp_context = qp_context;
     handle->made_with.qp_type = IBV_QPT_XRC_RECV;
