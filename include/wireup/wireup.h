@@ -32,6 +32,7 @@ extern "C" {
 typedef struct wu_job wu_job;         /* this process's one endpoint to all ranks */
 typedef struct wu_request wu_request; /* an operation in flight */
 typedef struct wu_region wu_region;   /* local memory that other ranks may access */
+typedef struct wu_group wu_group;     /* a multicast group */
 
 enum { WU_ANY_RANK = -1, WU_ANY_TAG = -1, WU_FOREVER = -1 };
 
@@ -153,8 +154,8 @@ void wu_detach(wu_request *request, void *context);
  * requests that have ended. Returns how many, which may be 0. */
 int wu_poll(wu_job *job, wu_status *ended, size_t capacity, int timeout_ms);
 
-/* After wu_arm returns 0, wu_fd becomes readable when the job needs wu_poll. -EAGAIN: that is so
- * now. */
+/* After wu_arm returns 0, wu_fd becomes readable when the job needs wu_poll or a group has a
+ * datagram. -EAGAIN: that is so now. */
 int wu_fd(const wu_job *job);
 int wu_arm(wu_job *job);
 
@@ -190,6 +191,35 @@ int wu_get(wu_remote *source, size_t offset, void *buffer, size_t size, wu_reque
 
 /* A message that arrives after all puts started on `target`, and not at all if one failed. */
 int wu_notify(wu_remote *target, int64_t tag, const void *data, size_t size, wu_request **request);
+
+/* ---- Multicast datagrams: sent once, copied by the network, possibly lost. ---- */
+
+/* Collective. Returns once every receiver has heard every sender, or fails naming the deaf ranks.
+ * Settings: "role" (send, receive, both, none), "address" (IP group or MGID; default derived from
+ * the job, IPv4 where every member has it), "transport" (udp, verbs), "require" (all; or none, to
+ * go on with deaf ranks).
+ * With "standalone=yes" and an address, in a job of one rank, it probes nothing and hears every
+ * standalone sender. Their "ranks" then number them in the order first heard. */
+int wu_group_open(wu_job *job, const char *const *settings, wu_group **group);
+void wu_group_close(wu_group *group);
+
+/* A counter for what came from `rank`, or in all with WU_ANY_RANK: "reachable" (1 or 0),
+ * "received", "host_drops", "foreign". -ENOENT if the path does not keep it. */
+int64_t wu_group_count(wu_group *group, int rank, const char *name);
+
+/* A fact about the group: "transport", "reason" (for that choice), "address", "device". NULL if
+ * unknown. Valid until it closes. */
+const char *wu_group_info(const wu_group *group, const char *name);
+
+/* The largest datagram that reaches every member unfragmented. */
+size_t wu_group_max_size(const wu_group *group);
+
+/* Sends `data` as consecutive datagrams of `datagram_size` bytes; the last may be shorter. */
+int wu_group_send(wu_group *group, const void *data, size_t size, size_t datagram_size);
+
+/* Receives one datagram from another rank. status->tag is its sender's sequence number, from 0. */
+int wu_group_recv(wu_group *group, void *buffer, size_t capacity, wu_status *status,
+                  int timeout_ms);
 
 #ifdef __cplusplus
 }

@@ -195,6 +195,38 @@ static int parse_max_transfer(struct settings *settings, const char *value)
     return rc;
 }
 
+static int parse_multicast_interface(struct settings *settings, const char *value)
+{
+    if (!interfaces_filter_valid(value))
+        return -EINVAL;
+    return words(value, settings->multicast_interface, sizeof settings->multicast_interface);
+}
+
+static int parse_multicast_hops(struct settings *settings, const char *value)
+{
+    return number(value, 1, 255, &settings->multicast_hops);
+}
+
+static int parse_multicast_buffer(struct settings *settings, const char *value)
+{
+    return number(value, 4L * KIB, 512L * MIB, &settings->multicast_buffer);
+}
+
+static int parse_multicast_offload(struct settings *settings, const char *value)
+{
+    static const char *const names[] = {"off", "send", "both"};
+    int index = index_of(value, names, COUNT_OF(names));
+
+    settings->multicast_gso = index >= 1;
+    settings->multicast_gro = index >= 2;
+    return index < 0 ? index : 0;
+}
+
+static int parse_probe_timeout(struct settings *settings, const char *value)
+{
+    return seconds(value, &settings->probe_timeout);
+}
+
 static int parse_join_timeout(struct settings *settings, const char *value)
 {
     return seconds(value, &settings->join_timeout);
@@ -257,6 +289,17 @@ const struct setting setting_table[] = {
      "whether large messages on one host may use process_vm_readv", false, parse_single_copy},
     {"max_transfer", "1024 to 1073741824 bytes", "the transport's own",
      "the largest piece handed to a transport at once", false, parse_max_transfer},
+    {"multicast_interface", "a name or a subnet", "the one that the other members are on",
+     "the interface for groups over UDP", false, parse_multicast_interface},
+    {"multicast_hops", "1 to 255", "1; 16 if a member is on another subnet",
+     "the hop limit (TTL) of a group's datagrams", false, parse_multicast_hops},
+    {"multicast_buffer", "4096 to 536870912 bytes", "4194304",
+     "the receive buffer that a group asks for", false, parse_multicast_buffer},
+    {"multicast_offload", "both, send or off", "both",
+     "whether groups use UDP_SEGMENT to send and UDP_GRO to receive", false,
+     parse_multicast_offload},
+    {"probe_timeout", "seconds above 0", "3",
+     "how long a group probes before it calls a receiver deaf", false, parse_probe_timeout},
     {"join_timeout", "seconds above 0", "60", "how long the join waits for the other ranks", false,
      parse_join_timeout},
     {"peer_timeout", "seconds above 0", "30", "how long a host may be unreachable", false,
@@ -336,6 +379,10 @@ int settings_load(struct settings *settings, const char *const *list)
         .transports = {TRANSPORT_SHM, TRANSPORT_TCP},
         .transport_count = 2,
         .single_copy = true,
+        .multicast_gso = true,
+        .multicast_gro = true,
+        .multicast_buffer = 4 * MIB,
+        .probe_timeout = 3 * SECOND,
         .join_timeout = 60 * SECOND,
         .peer_timeout = 30 * SECOND,
         .timeout = NEVER,

@@ -36,6 +36,12 @@ struct settings {
     size_t max_transfer;                         /* 0: unset */
     int64_t join_timeout, peer_timeout, timeout; /* nanoseconds; `timeout` may be NEVER */
     int log_level;
+
+    bool multicast_gso, multicast_gro;
+    char multicast_interface[SETTING_TEXT_MAX];
+    int multicast_hops; /* 0: chosen */
+    int multicast_buffer;
+    int64_t probe_timeout;
 };
 
 struct setting {

@@ -75,6 +75,7 @@ static void job_free(struct wu_job *job)
 
 static int leave(struct wu_job *job)
 {
+    groups_close(&job->groups);
     messenger_stop(&job->messenger);
     int rc = result(peers_leave(&job->peers));
     exchange_close(&job->exchange);
@@ -103,6 +104,7 @@ static int join(struct wu_job *job, const struct boot_caller *caller)
     }
     messenger_open(&job->messenger, &job->engine, &job->peers);
     job->exchange.collectives = &job->collectives;
+    groups_open(&job->groups, &job->collectives);
     rc = collectives_open(&job->collectives, &job->messenger);
     if (rc == 0 && job->settings.connect_all)
         rc = connect_all(job);

@@ -5,6 +5,7 @@
 
 #include "base/fd.h"
 #include "collective/exchange.h"
+#include "group/group.h"
 
 struct wu_job {
     unsigned epoch; /* see fd_epoch */
@@ -12,6 +13,7 @@ struct wu_job {
     struct messenger messenger;
     struct collectives collectives;
     struct exchange exchange;
+    struct groups groups;
     struct log log;
     struct peers peers;
     struct settings settings;

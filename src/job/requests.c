@@ -136,6 +136,8 @@ int wu_arm(wu_job *job)
 
     if (rc < 0)
         return rc;
+    if (!groups_arm(&job->groups))
+        return refuse(EAGAIN, "a group has a datagram now");
     uint64_t before = events_so_far(job);
     if (engine_arm(&job->engine) && list_empty(&job->messenger.ended) &&
         events_so_far(job) == before)

@@ -1,0 +1,29 @@
+/* A multicast group's address, in every form that a user may have it. */
+#ifndef WIREUP_BASE_GROUP_ADDRESS_H
+#define WIREUP_BASE_GROUP_ADDRESS_H
+
+#include "base/address.h"
+
+enum { GROUP_PORT = 18600 };
+
+/* An IPv6 group and an MGID are the same 16 bytes. An IPv4 group is ::ffff:a.b.c.d, which is also
+ * its MGID on RoCE v2. */
+struct group_address {
+    uint8_t bytes[16];
+    int port; /* for UDP */
+};
+
+/* Accepts 239.1.2.3[:PORT], ff15::77, [ff15::77]:PORT, an MGID as saquery prints it (like IPv6, or
+ * as two 0x halves), and perftest's 16 bytes between colons. Otherwise -EINVAL, with a text. */
+int group_address_parse(const char *text, struct group_address *group);
+
+/* A group for use inside one site, picked by `seed`. */
+struct group_address group_address_derive(uint64_t seed, bool ipv4);
+
+bool group_address_is_ipv4(const struct group_address *group);
+struct address group_address_ip(const struct group_address *group);
+
+/* Returns `text`, which has the port only if that is not the usual one. */
+const char *group_address_text(const struct group_address *group, char text[ADDRESS_TEXT_MAX]);
+
+#endif

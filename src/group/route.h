@@ -1,0 +1,16 @@
+/* Chooses the interface and the hop limit for a group over UDP. */
+#ifndef WIREUP_GROUP_ROUTE_H
+#define WIREUP_GROUP_ROUTE_H
+
+#include "group/medium.h"
+
+struct route {
+    struct interface interface;
+    int index, mtu, hops;
+    bool loops; /* another receiver may be on this host */
+};
+
+/* Only the address's family matters in a job; without one, the routing table is asked too. */
+int route_choose(const struct medium_request *request, struct route *route);
+
+#endif
