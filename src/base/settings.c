@@ -195,6 +195,11 @@ static int parse_max_transfer(struct settings *settings, const char *value)
     return rc;
 }
 
+static int parse_broadcast(struct settings *settings, const char *value)
+{
+    return either(value, "tree", "multicast", &settings->broadcast_multicast);
+}
+
 static int parse_multicast_interface(struct settings *settings, const char *value)
 {
     if (!interfaces_filter_valid(value))
@@ -289,6 +294,8 @@ const struct setting setting_table[] = {
      "whether large messages on one host may use process_vm_readv", false, parse_single_copy},
     {"max_transfer", "1024 to 1073741824 bytes", "the transport's own",
      "the largest piece handed to a transport at once", false, parse_max_transfer},
+    {"broadcast", "tree or multicast", "tree",
+     "how wu_broadcast travels; every rank must have the same", false, parse_broadcast},
     {"multicast_interface", "a name or a subnet", "the one that the other members are on",
      "the interface for groups over UDP", false, parse_multicast_interface},
     {"multicast_hops", "1 to 255", "1; 16 if a member is on another subnet",

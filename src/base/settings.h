@@ -37,7 +37,7 @@ struct settings {
     int64_t join_timeout, peer_timeout, timeout; /* nanoseconds; `timeout` may be NEVER */
     int log_level;
 
-    bool multicast_gso, multicast_gro;
+    bool broadcast_multicast, multicast_gso, multicast_gro;
     char multicast_interface[SETTING_TEXT_MAX];
     int multicast_hops; /* 0: chosen */
     int multicast_buffer;

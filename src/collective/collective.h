@@ -4,6 +4,10 @@
 
 #include "message/message.h"
 
+/* For messages that may outlive their collective. It is below every collective's own tag, so no
+ * failure discards them. */
+enum { LASTING_TAG = 0 };
+
 struct collectives {
     struct messenger *messenger;
     int64_t sequence; /* of the next one */

@@ -19,6 +19,7 @@ void groups_close(struct groups *groups)
 {
     list_each(node, &groups->all)
         group_close(container_of(node, struct wu_group, link));
+    free(groups->broadcaster);
 }
 
 /* The watch stays on from one wait to the next, and is turned off only if it fires in between. */

@@ -16,6 +16,7 @@ struct groups {
     struct collectives *collectives;
     struct list all;
     uint64_t opened;
+    struct broadcaster *broadcaster;
 };
 
 /* What has come from one rank, or from one standalone sender. */

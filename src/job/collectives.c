@@ -1,6 +1,8 @@
 /* The public collective calls, and the key-value exchange. */
 #include "job/job.h"
 
+#include "group/broadcast.h"
+
 ssize_t copy_out(struct reader bytes, void *buffer, size_t capacity, const char *call)
 {
     if (buffer && bytes.left > capacity)
@@ -84,6 +86,8 @@ int wu_broadcast(wu_job *job, int root, void *buffer, size_t size)
     if (job->collectives.members && peers_is_absent(&job->peers, root))
         return result(collective_abort(&job->collectives, __func__,
                                        fail(EHOSTUNREACH, "its root, rank %d, is absent", root)));
+    if (job->settings.broadcast_multicast)
+        return result(groups_broadcast(&job->groups, root, buffer, size, default_deadline(job)));
     return result(
         collective_broadcast(&job->collectives, root, buffer, size, default_deadline(job)));
 }
