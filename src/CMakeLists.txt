@@ -2,7 +2,7 @@
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-list(FILTER sources EXCLUDE REGEX "/modules/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/(modules|verbs|fabric)/[^/]*$")
 add_library(wireup SHARED ${sources})
 add_library(wireup::wireup ALIAS wireup)
 # The inner headers and symbols, for the launcher and the unit tests. Not installed.
@@ -13,7 +13,7 @@ target_link_libraries(wireup_inner INTERFACE PkgConfig::SODIUM)
 foreach(target wireup wireup_inner)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_compile_definitions(${target} PRIVATE WIREUP_VERSION="${PROJECT_VERSION}"
-    WIREUP_MODULE_DIR="${CMAKE_INSTALL_FULL_LIBDIR}/wireup")
+    WIREUP_LIBRARY_DIR="${CMAKE_INSTALL_FULL_LIBDIR}")
   set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden
     POSITION_INDEPENDENT_CODE ON)
 endforeach()
@@ -45,9 +45,11 @@ target_link_options(wireup PRIVATE LINKER:--version-script=${symbols} LINKER:-z,
 # A small message crosses four files, so inline across them.
 include(CheckIPOSupported)
 check_ipo_supported(RESULT have_lto)
+set(use_lto OFF)
 if(WIREUP_LTO AND have_lto AND NOT WIREUP_SANITIZE)
-  set_target_properties(wireup PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+  set(use_lto ON)
 endif()
+set_target_properties(wireup PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${use_lto})
 
 pkg_check_modules(PMIX IMPORTED_TARGET pmix>=4)
 if(PMIX_FOUND)
@@ -71,8 +73,44 @@ file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
   ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(${PROJECT_SOURCE_DIR}/cmake/wireup.pc.in wireup.pc @ONLY)
 
+# libwireup-NAME, from the folders called NAME: a public library, and also the module that the core
+# loads for that transport. Its users link `public` too, and pkg-config knows that as `requires`.
+function(add_companion name description public requires)
+  set(target wireup_${name})
+  file(GLOB own CONFIGURE_DEPENDS */${name}/*.c)
+  add_library(${target} SHARED ${own})
+  add_library(wireup::${name} ALIAS ${target})
+  set(map ${CMAKE_CURRENT_SOURCE_DIR}/job/${name}/${name}.map)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME wireup-${name} EXPORT_NAME ${name}
+    VERSION ${PROJECT_VERSION} SOVERSION 0 C_VISIBILITY_PRESET hidden LINK_DEPENDS ${map}
+    INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON INTERPROCEDURAL_OPTIMIZATION ${use_lto})
+  target_compile_definitions(${target} PRIVATE WIREUP_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(${target} PUBLIC wireup PRIVATE wireup_inner ${ARGN}
+    INTERFACE $<INSTALL_INTERFACE:${public}>)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${map} LINKER:-z,nodelete
+    LINKER:--as-needed)
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/wireup-companion.pc.in wireup-${name}.pc @ONLY)
+  install(TARGETS ${target} EXPORT wireup)
+  install(FILES ${PROJECT_SOURCE_DIR}/include/wireup/${name}.h
+    DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/wireup)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/wireup-${name}.pc
+    DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+
+pkg_check_modules(IBVERBS IMPORTED_TARGET GLOBAL libibverbs>=1.12)
+pkg_check_modules(RDMACM IMPORTED_TARGET librdmacm)
+if(IBVERBS_FOUND AND RDMACM_FOUND)
+  add_companion(verbs "A connection manager for programs with their own verbs data path" ibverbs
+    libibverbs PkgConfig::IBVERBS PkgConfig::RDMACM)
+  target_link_libraries(wireup_verbs INTERFACE $<BUILD_INTERFACE:PkgConfig::IBVERBS>)
+else()
+  message(WARNING "rdma-core 35 or later was not found (libibverbs-dev, librdmacm-dev), so this "
+    "build has no verbs transport and no libwireup-verbs.")
+endif()
+
 install(TARGETS wireup wireup_static EXPORT wireup)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/wireup TYPE INCLUDE)
+install(FILES ${PROJECT_SOURCE_DIR}/include/wireup/wireup.h
+  DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/wireup)
 install(EXPORT wireup NAMESPACE wireup:: FILE wireup-targets.cmake DESTINATION ${package_dir})
 install(FILES ${PROJECT_SOURCE_DIR}/cmake/wireup-config.cmake
   ${CMAKE_CURRENT_BINARY_DIR}/wireup-config-version.cmake DESTINATION ${package_dir})

@@ -7,7 +7,7 @@
 
 static bool pmix_loads(struct report *report)
 {
-    if (module_load("pmix"))
+    if (module_load("wireup/pmix.so"))
         return true;
     report_finding(report,
                    (struct finding){"pmix", NULL,

@@ -35,6 +35,7 @@ typedef struct wu_region wu_region;   /* local memory that other ranks may acces
 typedef struct wu_group wu_group;     /* a multicast group */
 
 enum { WU_ANY_RANK = -1, WU_ANY_TAG = -1, WU_FOREVER = -1 };
+enum { WU_HELLO_MAX = 256 }; /* see verbs.h and fabric.h */
 
 /* How an operation ended. `size` is the message's full size, also when it did not fit. */
 typedef struct wu_status {
@@ -82,8 +83,8 @@ int wu_disconnect(wu_job *job, int rank);
 int wu_watch(wu_job *job, int rank, wu_request **request);
 
 /* A fact about the path to `rank`: "state" (absent, idle, connecting, connected, left, failed),
- * "host", "transport", "method", "reason", "device", "user_namespace", "pid_namespace". NULL if
- * unknown. Valid until wu_leave. */
+ * "host", "transport", "method", "reason", "device", "user_namespace", "pid_namespace", and
+ * "fallback" (why RDMA failed, if TCP is used instead). NULL if unknown. Valid until wu_leave. */
 const char *wu_peer_info(wu_job *job, int rank, const char *name);
 
 /* Sends the log to `write` instead of standard error. Levels are syslog's. With a NULL job, it

@@ -29,6 +29,16 @@ static inline struct reader reader_on(const void *bytes, size_t size)
     return (struct reader){.at = bytes, .left = size};
 }
 
+static inline struct reader reader_on_text(const char *text)
+{
+    return reader_on(text, strlen(text));
+}
+
+static inline struct reader reader_of(const struct writer *writer)
+{
+    return reader_on(writer->start, writer->size);
+}
+
 static inline void put_bytes(struct writer *writer, const void *bytes, size_t size)
 {
     if (size > writer->capacity - writer->size) {

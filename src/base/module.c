@@ -20,10 +20,9 @@ static void find(const char *name, char path[PATH_MAX])
         dladdr(anchor ? anchor : &here, &own) && own.dli_fname ? strrchr(own.dli_fname, '/') : NULL;
 
     if (slash)
-        snprintf(path, PATH_MAX, "%.*s/wireup/%s.so", (int)(slash - own.dli_fname), own.dli_fname,
-                 name);
+        snprintf(path, PATH_MAX, "%.*s/%s", (int)(slash - own.dli_fname), own.dli_fname, name);
     if (!slash || access(path, F_OK) < 0)
-        snprintf(path, PATH_MAX, "%s/%s.so", WIREUP_MODULE_DIR, name);
+        snprintf(path, PATH_MAX, "%s/%s", WIREUP_LIBRARY_DIR, name);
 }
 
 const void *module_load(const char *name)

@@ -3,9 +3,9 @@
 #define WIREUP_BASE_MODULE_H
 
 /* A module exports one struct under this name, whose first field is its WIREUP_VERSION. */
-#define MODULE_SYMBOL "wireup_module"
+#define MODULE_SYMBOL "wu_module"
 
-/* Loads wireup/NAME.so from beside the library, for good. NULL, with an error text, on failure. */
+/* Loads a file from the library's directory, for good. NULL, with an error text, on failure. */
 const void *module_load(const char *name);
 
 #endif

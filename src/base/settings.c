@@ -17,7 +17,9 @@
 
 enum { LONGEST_SECONDS = 100000000 };
 
-static const char *const transport_names[] = {[TRANSPORT_SHM] = "shm", [TRANSPORT_TCP] = "tcp"};
+const char *const transport_names[] = {
+    [TRANSPORT_SHM] = "shm", [TRANSPORT_TCP] = "tcp", [TRANSPORT_VERBS] = "verbs"};
+const char *const cm_names[] = {[CM_XRC] = "xrc", [CM_OOB] = "oob", [CM_RDMACM] = "rdmacm"};
 
 static int index_of(const char *value, const char *const *names, size_t count)
 {
@@ -141,6 +143,7 @@ static int parse_transports(struct settings *settings, const char *value)
     char item[16];
 
     settings->transport_count = 0;
+    settings->transports_given = true;
     while (text_next_item(&value, item, sizeof item)) {
         int id = index_of(item, transport_names, COUNT_OF(transport_names));
         if (id < 0)
@@ -185,6 +188,43 @@ static int parse_run_dir(struct settings *settings, const char *value)
 static int parse_single_copy(struct settings *settings, const char *value)
 {
     return either(value, "off", "auto", &settings->single_copy);
+}
+
+static int parse_device(struct settings *settings, const char *value)
+{
+    char whole[DEVICE_NAME_MAX + 8];
+    int rc = words(value, whole, sizeof whole);
+    char *port = strrchr(whole, ':');
+
+    settings->device_port = 0;
+    if (port)
+        *port++ = '\0';
+    if (rc < 0 || !*whole || (port && number(port, 1, 255, &settings->device_port) < 0))
+        return -EINVAL;
+    return words(whole, settings->device, sizeof settings->device);
+}
+
+static int parse_gid_index(struct settings *settings, const char *value)
+{
+    return number(value, 0, 255, &settings->gid_index);
+}
+
+static int parse_cm(struct settings *settings, const char *value)
+{
+    int index = index_of(value, cm_names, CM_METHODS);
+
+    settings->cm = index < 0 ? CM_ANY : (enum cm_method)index;
+    return index < 0 ? index : 0;
+}
+
+static int parse_traffic_class(struct settings *settings, const char *value)
+{
+    return number(value, 0, 255, &settings->traffic_class);
+}
+
+static int parse_service_level(struct settings *settings, const char *value)
+{
+    return number(value, 0, 15, &settings->service_level);
 }
 
 static int parse_max_transfer(struct settings *settings, const char *value)
@@ -280,8 +320,8 @@ const struct setting setting_table[] = {
      parse_key_file},
     {"boot", "single, launcher, tcp, pmi1 or pmix", "detected", "how the ranks meet", false,
      parse_boot},
-    {"transports", "a list of shm and tcp", "shm,tcp", "the transports allowed, best first", false,
-     parse_transports},
+    {"transports", "a list of shm, verbs and tcp", "shm,verbs,tcp",
+     "the transports allowed, best first", false, parse_transports},
     {"interfaces", "a list of names or subnets, such as eth0,10.1.0.0/16 or ^docker*",
      "all; loopback alone in a local job", "where to listen for TCP; ^ excludes", false,
      parse_interfaces},
@@ -292,6 +332,15 @@ const struct setting setting_table[] = {
      parse_run_dir},
     {"single_copy", "auto or off", "auto",
      "whether large messages on one host may use process_vm_readv", false, parse_single_copy},
+    {"device", "a name, or name:port, such as mlx5_0:1", "chosen", "the RDMA device to use", false,
+     parse_device},
+    {"gid_index", "0 to 255", "chosen", "the entry of the RDMA port's GID table to send from",
+     false, parse_gid_index},
+    {"cm", "oob, xrc or rdmacm", "chosen", "how verbs connections are made", false, parse_cm},
+    {"traffic_class", "0 to 255", "0", "the traffic class of RDMA packets: DSCP times 4, plus ECN",
+     false, parse_traffic_class},
+    {"service_level", "0 to 15", "0", "the service level of RDMA packets", false,
+     parse_service_level},
     {"max_transfer", "1024 to 1073741824 bytes", "the transport's own",
      "the largest piece handed to a transport at once", false, parse_max_transfer},
     {"broadcast", "tree or multicast", "tree",
@@ -383,8 +432,10 @@ int settings_load(struct settings *settings, const char *const *list)
 
     *settings = (struct settings){
         .rank = RANK_UNSET,
-        .transports = {TRANSPORT_SHM, TRANSPORT_TCP},
-        .transport_count = 2,
+        .transports = {TRANSPORT_SHM, TRANSPORT_VERBS, TRANSPORT_TCP},
+        .transport_count = 3,
+        .gid_index = -1,
+        .cm = CM_ANY,
         .single_copy = true,
         .multicast_gso = true,
         .multicast_gro = true,
@@ -408,6 +459,30 @@ int settings_load(struct settings *settings, const char *const *list)
         return fail(EINVAL, "bad setting min_size=%d: it takes 1 to size, which is %d",
                     settings->min_size, settings->size);
     return 0;
+}
+
+static bool is_allowed(const char *assignment, const char *allowed)
+{
+    char name[32];
+
+    while (text_next_item(&allowed, name, sizeof name))
+        if (assigns(assignment, name))
+            return true;
+    return false;
+}
+
+int settings_override(struct settings *settings, const char *const *list, const char *allowed)
+{
+    int rc = 0;
+
+    for (const char *const *each = list; each && *each; each++)
+        if (!is_allowed(*each, allowed))
+            return fail(EINVAL, "bad setting \"%.60s\": write name=value, with one of the names %s",
+                        *each, allowed);
+    for (size_t i = 0; rc == 0 && i < setting_count; i++)
+        if (listed_value(list, setting_table[i].name))
+            rc = apply(settings, &setting_table[i], list);
+    return rc;
 }
 
 static bool is_known(const char *assignment)

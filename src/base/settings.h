@@ -12,10 +12,16 @@ enum {
     KEY_MAX = 4096,
     RUN_DIR_MAX = 75, /* leaves room for a socket's name in sun_path */
     TRANSPORTS_MAX = 8,
+    DEVICE_NAME_MAX = 63,
 };
 
 /* These numbers travel in cards. */
-enum transport_id { TRANSPORT_SHM, TRANSPORT_TCP };
+enum transport_id { TRANSPORT_SHM, TRANSPORT_TCP, TRANSPORT_VERBS, TRANSPORTS };
+extern const char *const transport_names[TRANSPORTS];
+
+/* The verbs connection methods, best first. These numbers travel too. */
+enum cm_method { CM_ANY = -1, CM_XRC, CM_OOB, CM_RDMACM, CM_METHODS };
+extern const char *const cm_names[CM_METHODS];
 
 struct settings {
     int rank;     /* or RANK_UNSET, RANK_AUTO */
@@ -29,10 +35,16 @@ struct settings {
     uint8_t key[32]; /* a hash of the key as given */
     uint8_t transports[TRANSPORTS_MAX];
     int transport_count;
+    bool transports_given;
     char interfaces[SETTING_TEXT_MAX];
     int first_port, last_port; /* 0: any */
     char run_dir[RUN_DIR_MAX + 1];
     bool single_copy;
+    char device[DEVICE_NAME_MAX + 1];
+    int device_port; /* 0: any */
+    int gid_index;   /* -1: chosen */
+    enum cm_method cm;
+    int traffic_class, service_level;
     size_t max_transfer;                         /* 0: unset */
     int64_t join_timeout, peer_timeout, timeout; /* nanoseconds; `timeout` may be NEVER */
     int log_level;
@@ -60,6 +72,9 @@ extern const size_t setting_count;
 /* Reads the defaults, then the environment, then `list` (NULL, or NULL-terminated "name=value").
  * An empty value means the default. A bad one gives -EINVAL, naming the setting and its choices. */
 int settings_load(struct settings *settings, const char *const *list);
+
+/* Applies `list` alone, which may hold only the settings in `allowed` (comma-separated). */
+int settings_override(struct settings *settings, const char *const *list, const char *allowed);
 
 /* Warns of each WIREUP_* variable that is no setting. */
 void settings_warn_unknown(const struct log *log);

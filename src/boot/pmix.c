@@ -115,7 +115,7 @@ static int join_first(struct boot *boot)
     if (!boot->site.launcher)
         return fail(EINVAL, "boot=pmix needs PMIX_NAMESPACE and PMIX_RANK: start the ranks with "
                             "mpirun or srun --mpi=pmix");
-    const struct pmix_module *pmix = module_load("pmix");
+    const struct pmix_module *pmix = module_load("wireup/pmix.so");
     if (!pmix)
         return fail(ENOSYS,
                     "the launcher speaks PMIx, but wireup's pmix module cannot be loaded (%s): "

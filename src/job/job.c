@@ -1,11 +1,8 @@
 /* The public calls that join and leave, and that concern a rank as a whole. */
 #include "job/job.h"
 
-#include "base/text.h"
-
 #include <stdlib.h>
 
-static _Thread_local char last_error[ERROR_MAX];
 static _Thread_local struct log next_log;
 
 const char *wu_version(void)
@@ -13,14 +10,11 @@ const char *wu_version(void)
     return WIREUP_VERSION;
 }
 
-void job_keep_error(void)
-{
-    text_copy(last_error, sizeof last_error, error_text());
-}
-
 const char *wu_error(void)
 {
-    return *last_error ? last_error : "no call has failed";
+    const char *kept = error_texts()->kept;
+
+    return *kept ? kept : "no call has failed";
 }
 
 void wu_set_logger(wu_job *job, void (*write)(void *arg, int level, const char *text), void *arg)
@@ -76,6 +70,7 @@ static void job_free(struct wu_job *job)
 static int leave(struct wu_job *job)
 {
     groups_close(&job->groups);
+    broker_stop(&job->peers.broker);
     messenger_stop(&job->messenger);
     int rc = result(peers_leave(&job->peers));
     exchange_close(&job->exchange);

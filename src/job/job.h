@@ -24,15 +24,12 @@ static inline struct wu_job *job_of(struct messenger *messenger)
     return container_of(messenger, struct wu_job, messenger);
 }
 
-/* Makes the present error text the one that wu_error gives. */
-void job_keep_error(void) __attribute__((cold));
-
 /* Every public call returns through this. A failure that the library handles by itself thus leaves
  * the caller's last text alone. */
 static inline int result(int rc)
 {
     if (UNLIKELY(rc < 0))
-        job_keep_error();
+        error_keep();
     return rc;
 }
 

@@ -78,6 +78,7 @@ static int begin_other(struct channel *channel, const struct frame *frame)
     case FRAME_OFFER:
         return receive_offer(channel, frame);
     case FRAME_PULL:
+    case FRAME_PULL_INTO:
         return transfer_on_pull(channel, frame);
     case FRAME_DATA:
     case FRAME_WROTE:
@@ -89,6 +90,9 @@ static int begin_other(struct channel *channel, const struct frame *frame)
     case FRAME_GET:
     case FRAME_MAP:
         return region_on_frame(channel, frame);
+    case FRAME_WINDOW:
+    case FRAME_UNMAP:
+        return direct_on_window(channel, frame);
     case FRAME_REVOKE:
         if (frame->tag > INT64_MAX || frame->id >= (uint32_t)channel->messenger->peers->size)
             return junk("a malformed revocation");
@@ -216,6 +220,7 @@ void messenger_open(struct messenger *messenger, struct engine *engine, struct p
                                     .requests.size = sizeof(struct wu_request)};
     arrivals_init(messenger);
     transfer_init(messenger);
+    direct_init(messenger);
     tags_init(&messenger->posted);
     list_init(&messenger->channels);
     list_init(&messenger->has_queued);
@@ -223,6 +228,8 @@ void messenger_open(struct messenger *messenger, struct engine *engine, struct p
     list_init(&messenger->ended);
     peers->events = &events;
     peers->arg = messenger;
+    peers->broker.requests = &tie_requests;
+    peers->broker.requests_arg = messenger;
 }
 
 void messenger_stop(struct messenger *messenger)
@@ -254,6 +261,7 @@ void messenger_close(struct messenger *messenger)
     pool_clear(&messenger->requests);
     pool_clear(&messenger->arrivals);
     pool_clear(&messenger->parcels);
+    pool_clear(&messenger->errands);
     for (int i = 0; i < PAYLOAD_POOLS; i++)
         pool_clear(&messenger->payloads[i]);
 }

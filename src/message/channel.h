@@ -78,6 +78,7 @@ static inline struct wu_request *request_new(struct messenger *messenger, struct
     request->size = request->capacity = capacity;
     request->context = NULL;
     request->remote = NULL;
+    request->pin = NULL;
     return request;
 }
 
@@ -102,6 +103,8 @@ static inline void request_release(struct wu_request *request)
     if (--request->holds == 0)
         request_end(request, request->error);
 }
+
+extern const struct broker_requests tie_requests;
 
 /* ---- send.c ---- */
 
@@ -159,6 +162,23 @@ void transfer_arrived(struct wu_request *request, size_t size);
 int transfer_on_pull(struct channel *channel, const struct frame *frame);
 int transfer_on_data(struct channel *channel, const struct frame *frame);
 int transfer_on_done(struct channel *channel, const struct frame *frame);
+
+/* ---- direct.c. After false, nothing has been done, and frames must do. ---- */
+
+void direct_init(struct messenger *messenger);
+
+/* If it can pin a receive's buffer, turns the FRAME_PULL for all of it into a FRAME_PULL_INTO. */
+void direct_expose(struct wu_request *request, struct frame *pull);
+
+/* Answers a FRAME_PULL_INTO. */
+bool direct_push(struct wu_request *request, const struct frame *pull);
+
+/* Starts a put or a get through its remote's window. */
+bool direct_access(struct wu_request *request);
+
+void direct_answer_map(struct channel *channel, struct wu_region *region, const struct frame *map);
+int direct_on_window(struct channel *channel, const struct frame *frame);
+void direct_close_region(struct wu_region *region);
 
 /* ---- region.c and remote.c ---- */
 

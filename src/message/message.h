@@ -18,6 +18,7 @@ enum request_kind {
     REQUEST_WATCH,
     REQUEST_PUT,
     REQUEST_GET,
+    REQUEST_TIE, /* a connection manager's; `buffer` is the text of its error */
     /* From here on they are the library's own, and free themselves. */
     REQUEST_FETCH,  /* receives a small message into the queue, so that its sender need not wait */
     REQUEST_ABSORB, /* the target's end of a put */
@@ -48,6 +49,7 @@ struct wu_request {
     uint64_t ended_at; /* among all that have ended */
     void *context;
     struct wu_remote *remote;
+    struct pin *pin;     /* of the buffer, while another rank may write it */
     struct outgoing out; /* its first frame */
 
     /* For a receive from any rank. */
@@ -89,7 +91,7 @@ enum { PAYLOAD_POOLS = 5 };
 struct messenger {
     struct engine *engine;
     struct peers *peers;
-    struct pool requests, arrivals, parcels, payloads[PAYLOAD_POOLS];
+    struct pool requests, arrivals, parcels, errands, payloads[PAYLOAD_POOLS];
     struct tag_queue posted; /* receives from any rank */
     uint64_t order;
     uint32_t arrival_order;
@@ -98,6 +100,7 @@ struct messenger {
     struct list ended;    /* detached requests that wu_poll has yet to report */
     uint64_t ended_count; /* of the caller's requests, ever */
     struct handles ids, regions, remotes;
+    struct list region_list;
     int64_t revoked_from; /* the first collective that has failed, or INT64_MAX */
     int culprit;
 };

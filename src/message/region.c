@@ -1,5 +1,5 @@
-/* Regions: the target's end of puts and gets. Only this rank ever writes registered memory, so
- * closing a region never has to wait for another. */
+/* Regions: the target's end of puts and gets. Only this rank and its devices ever write registered
+ * memory, so closing a region never has to wait for another. */
 #include "message/region.h"
 
 #include "base/fd.h"
@@ -60,6 +60,8 @@ bool region_key_read(struct region_key *key, const void *bytes, size_t size)
 
 static void region_free(struct wu_region *region)
 {
+    direct_close_region(region);
+    list_remove(&region->link);
     if (region->fd >= 0) {
         /* Sequentially consistent: pairs with the fence in remote.c, so an access that ends later
          * fails. */
@@ -95,6 +97,7 @@ int region_open(struct messenger *messenger, bool allocate, void *memory, size_t
                                          .mappable = allocate && access}};
     secret_random(&region->key.secret, sizeof region->key.secret);
     list_init(&region->serving);
+    list_append(&messenger->region_list, &region->link);
     if (!region->key.id) {
         region_free(region);
         return fail_memory("a region");
@@ -154,9 +157,8 @@ int region_close(struct wu_region *region)
 
 void regions_close(struct messenger *messenger)
 {
-    for (uint32_t id = 0; id < messenger->regions.capacity; id++)
-        if (handles_find(&messenger->regions, id))
-            region_free(handles_find(&messenger->regions, id));
+    list_each(node, &messenger->region_list)
+        region_free(container_of(node, struct wu_region, link));
     handles_free(&messenger->regions);
 }
 
@@ -174,12 +176,13 @@ void region_served(struct wu_request *request)
         answer(request->channel, request->their_id, request->error);
 }
 
-static void share(struct channel *channel, const struct wu_region *region,
-                  const struct frame *frame)
+static void share(struct channel *channel, struct wu_region *region, const struct frame *frame)
 {
     struct path *path = channel->path;
 
-    if (region && region->key.mappable && path && path->transport->share)
+    if (path && path->domain)
+        direct_answer_map(channel, region, frame);
+    else if (region && region->key.mappable && path && path->transport->share)
         path->transport->share(
             path, &(struct frame){.type = FRAME_MEMORY, .their_id = frame->id, .tag = frame->tag},
             region->fd);

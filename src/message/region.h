@@ -28,6 +28,11 @@ struct wu_region {
     uint8_t *memory;
     int fd;              /* of allocated memory; otherwise -1 */
     struct list serving; /* requests at work for other ranks */
+    struct list link;    /* in the messenger's */
+    struct pin *pins;    /* one for each device that has used it */
+    bool unpinnable;
+    struct channel **viewers; /* that have been given a window */
+    size_t viewer_count;
 };
 
 struct wu_remote {
@@ -40,6 +45,10 @@ struct wu_remote {
     struct list puts; /* unfinished, oldest first */
     bool asked, awaits_memory;
     uint8_t *mapped;
+    struct window {
+        uint64_t address, key, size;
+        unsigned rights; /* 0: there is none */
+    } window;
 };
 
 /* The memfd of a region of `size` bytes, and where its tail is. */

@@ -10,10 +10,11 @@
 /* Until the answer comes, accesses go as frames. */
 void remote_ask_for_memory(struct wu_remote *remote, struct channel *channel)
 {
-    if (remote->asked || !remote->key.mappable || !channel->path)
+    if (remote->asked || !channel->path)
         return;
     remote->asked = true;
-    remote->awaits_memory = channel->path->transport->share;
+    remote->awaits_memory =
+        channel->path->domain || (remote->key.mappable && channel->path->transport->share);
     if (remote->awaits_memory)
         transfer_reply(channel,
                        (struct frame){.type = FRAME_MAP,
@@ -182,7 +183,7 @@ int remote_access(struct wu_remote *remote, enum request_kind kind, size_t offse
     if (remote->awaits_memory || (remote->mapped && is_closed(remote))) {
         engine->urgent = true;
         engine_pass(engine);
-    } else if (remote->mapped) {
+    } else if (remote->mapped || (remote->window.rights && list_empty(&engine->dirty))) {
         engine_keep_up(engine);
     }
     struct wu_request *request = request_on(remote, kind, buffer, size);

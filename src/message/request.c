@@ -30,6 +30,10 @@ void request_end(struct wu_request *request, int error)
         leave_queue(request);
     if (UNLIKELY(request->id))
         handles_remove(&request->messenger->ids, &request->id);
+    if (UNLIKELY(request->pin)) {
+        request->pin->release(request->pin);
+        request->pin = NULL;
+    }
     if (UNLIKELY(request->from_any && error) && request->channel &&
         error == request->channel->peer->error) {
         receive_again(request); /* a dead rank ends only what names it */
@@ -63,6 +67,8 @@ __attribute__((cold, noinline)) static int explain(const struct wu_request *requ
     const struct peer *peer = request->channel ? request->channel->peer : NULL;
     int rank = request->messenger->peers->rank, other = rank_of(request);
 
+    if (request->kind == REQUEST_TIE)
+        return fail(-request->error, "%s", (const char *)request->buffer);
     if (request->error == -EMSGSIZE)
         return fail(EMSGSIZE,
                     "rank %d got a message of %zu bytes from rank %d (tag %" PRId64
@@ -156,3 +162,28 @@ int message_watch(struct messenger *messenger, int rank, struct wu_request **out
     *out = request;
     return 0;
 }
+
+static int add_tie_request(void *messenger, int rank, struct list *waiters, wu_request **out)
+{
+    struct channel *channel = channel_get(messenger, rank);
+    struct wu_request *request =
+        channel ? request_new(messenger, NULL, REQUEST_TIE, NULL, 0) : NULL;
+
+    if (!request)
+        return fail_memory("a request");
+    request->channel = channel;
+    list_append(waiters, &request->in_channel);
+    *out = request;
+    return 0;
+}
+
+static void end_tie_requests(struct list *waiters, int error, const char *why)
+{
+    list_each(node, waiters) {
+        struct wu_request *request = container_of(node, struct wu_request, in_channel);
+        request->buffer = (uint8_t *)why;
+        request_end(request, error);
+    }
+}
+
+const struct broker_requests tie_requests = {add_tie_request, end_tie_requests};

@@ -57,6 +57,8 @@ static inline void launch(struct wu_request *request)
         out->frame.space = request->space;
         out->frame.length = (uint32_t)request->size;
         out->frame.tag = (uint64_t)request->node.tag;
+    } else if (request->kind != REQUEST_SEND && direct_access(request)) {
+        return;
     } else if (!describe_transfer(request)) {
         request_end(request, -ENOMEM);
         return;

@@ -1,6 +1,6 @@
 /* Moves a payload after its envelope has matched. The end that receives takes what it can with a
  * direct read, and pulls the rest; the end that sends answers with a direct write, or with frames.
- * Where both can, each copies half at the same time. */
+ * Where both can, each copies half at the same time. An RDMA device writes it all (direct.c). */
 #include "message/channel.h"
 
 #include <stdlib.h>
@@ -138,14 +138,16 @@ static void pull(struct wu_request *request, size_t offset, size_t size, bool di
     }
     request->holds += request->left == 0;
     request->left += size;
-    transfer_reply(request->channel,
-                   (struct frame){.type = FRAME_PULL,
-                                  .id = request->id,
-                                  .their_id = request->their_id,
-                                  .offset = offset,
-                                  .size = size,
-                                  .address = direct ? (uintptr_t)(request->buffer + offset) : 0},
-                   request);
+    struct frame frame = {.type = FRAME_PULL,
+                          .id = request->id,
+                          .their_id = request->their_id,
+                          .offset = offset,
+                          .size = size,
+                          .address = direct ? (uintptr_t)(request->buffer + offset) : 0};
+    if (request->channel->path->domain && request->kind == REQUEST_RECEIVE &&
+        size > request->channel->eager_max)
+        direct_expose(request, &frame);
+    transfer_reply(request->channel, frame, request);
 }
 
 void transfer_take(struct wu_request *request, uint32_t their_id, uint64_t address)
@@ -207,7 +209,10 @@ int transfer_on_pull(struct channel *channel, const struct frame *frame)
     if (!request || !is_source(request) || !frame->size || frame->size > request->left ||
         !range_fits(frame->offset, frame->size, request->size))
         return junk("a request for bytes that were not offered");
-    transfer_push(request, frame->id, frame->offset, frame->size, frame->address);
+    if (frame->type == FRAME_PULL)
+        transfer_push(request, frame->id, frame->offset, frame->size, frame->address);
+    else if (!direct_push(request, frame))
+        push_frames(request, frame->id, frame->offset, frame->size);
     if (request->kind == REQUEST_SEND)
         transfer_arrived(request, frame->size);
     else

@@ -1,15 +1,25 @@
 /* Chooses a pair's transport, before any user data moves. The lower rank proposes each of its
- * transports in turn, until both ends have opened one. Each refusal becomes part of the reason. */
+ * transports in turn, until both ends have opened one and it has passed its trial, if it has one.
+ * Each refusal becomes part of the reason.
+ *
+ * Every frame has the proposal's serial number in `their_id`.
+ *   PROPOSE  transport `id`, try `offset`, `size` 1 if RDMA has failed; the refusals, then its
+ * bytes ACCEPT   its bytes PROVEN   the trial has passed at the higher rank DECLINE  errno `offset`
+ * and the reason; in place of either answer CONFIRM  this is the path */
 #include "base/fd.h"
 #include "base/text.h"
 #include "peer/peer.h"
 
 #include <stdlib.h>
 
-static const struct transport *const transports[] = {
-    [TRANSPORT_SHM] = &shm_transport,
-    [TRANSPORT_TCP] = &tcp_transport,
-};
+enum { TRANSPORT_BYTES_MAX = CONTROL_PAYLOAD_MAX - ERROR_MAX - 2, TRIES_MAX = 4 };
+
+static void propose_next(struct peer *peer);
+
+static const char *refusals_of(const struct peer *peer)
+{
+    return peer->refusals ? peer->refusals : "";
+}
 
 static void set_refusals(struct peer *peer, const char *text)
 {
@@ -19,90 +29,62 @@ static void set_refusals(struct peer *peer, const char *text)
     peer->refusals = copy;
 }
 
-static void note_refusal(struct peer *peer, int id, const char *why)
+static void note_refusal(struct peer *peer, int id, int error, const char *why)
 {
     char text[ERROR_MAX] = "";
 
-    text_append(text, sizeof text, "%sno %s because %s; ", peer->refusals ? peer->refusals : "",
-                transports[id]->name, why);
+    text_append(text, sizeof text, "%sno %s because %s; ", refusals_of(peer), transport_names[id],
+                why);
     set_refusals(peer, text);
+    if (id > TRANSPORT_TCP) {
+        peer->choice.fell |= error != -ENODEV;
+        peer->choice.misled |= error == -EINVAL;
+    }
 }
 
-static struct pairing pairing_of(const struct peer *peer, const struct card *card)
+static struct pairing pairing_of(struct peer *peer, struct writer *say, struct reader heard)
 {
-    const struct peers *peers = peer->peers;
+    struct peers *peers = peer->peers;
+    struct card card;
 
+    peers_card(peers, peer->rank, &card);
     return (struct pairing){.link = peer->link,
                             .settings = peers->settings,
                             .rank = peers->rank,
                             .other_rank = peer->rank,
                             .place = peers->presence.card.place,
-                            .other_place = card->place};
+                            .other_place = card.place,
+                            .broker = &peers->broker,
+                            .say = say,
+                            .heard = heard,
+                            .tries = peer->choice.tries};
 }
 
-static void say(struct peer *peer, enum frame_type type, int id, const char *text, int fd)
+static void say(struct peer *peer, struct frame frame, struct reader payload, int fd)
 {
-    stream_post(peer->link, (struct frame){.type = (uint8_t)type, .id = (uint32_t)id}, text, fd);
+    frame.their_id = peer->choice.serial;
+    stream_post(peer->link, frame, payload, fd);
 }
 
-static int try_to_propose(struct peer *peer, const struct card *card, int id)
+static void say_only(struct peer *peer, enum frame_type type)
 {
-    struct pairing pairing = pairing_of(peer, card);
-    int fd = -1;
-    int rc =
-        card_offers(card, id)
-            ? transports[id]->propose(&pairing, &peer->path, &fd)
-            : fail(EHOSTUNREACH, "the transports setting of rank %d leaves it out", peer->rank);
-
-    if (rc == 0)
-        say(peer, FRAME_PROPOSE, id, peer->refusals, fd);
-    fd_close(&fd);
-    return rc;
+    say(peer, (struct frame){.type = (uint8_t)type}, reader_on(NULL, 0), -1);
 }
 
-static void propose_next(struct peer *peer)
+/* ---- The outcome ---- */
+
+static void warn_of_slow_path(struct peer *peer)
 {
-    const struct card *own = &peer->peers->presence.card;
-    struct card card;
+    struct peers *peers = peer->peers;
+    bool is_tcp = peer->link->is_tcp;
 
-    peers_card(peer->peers, peer->rank, &card);
-    for (; peer->proposal < own->transport_count; peer->proposal++) {
-        int id = own->transports[peer->proposal];
-        if (try_to_propose(peer, &card, id) == 0)
-            return;
-        note_refusal(peer, id, error_text());
-    }
-    error_set("%sand the transports setting of rank %d allows nothing else",
-              peer->refusals ? peer->refusals : "", peer->peers->rank);
-    link_say_why(peer, "", EHOSTUNREACH);
-    path_break(&peer->link->path, -EHOSTUNREACH);
-}
-
-void choice_start(struct peer *peer)
-{
-    const struct card *own = &peer->peers->presence.card;
-    char why[64] = "";
-
-    peer->proposal = 0;
-    set_refusals(peer, "");
-    text_append(why, sizeof why, "the transports setting of rank %d leaves it out",
-                peer->peers->rank);
-    if (!card_offers(own, TRANSPORT_SHM))
-        note_refusal(peer, TRANSPORT_SHM, why);
-    propose_next(peer);
-}
-
-static void consider(struct peer *peer, uint32_t id, const char *refusals, int fd)
-{
-    struct card card;
-
-    set_refusals(peer, refusals);
-    peers_card(peer->peers, peer->rank, &card);
-    struct pairing pairing = pairing_of(peer, &card);
-    int rc = id < COUNT_OF(transports) && card_offers(&peer->peers->presence.card, (int)id)
-                 ? transports[id]->accept(&pairing, &peer->path, fd)
-                 : fail(EHOSTUNREACH, "rank %d does not have it", peer->peers->rank);
-    say(peer, rc == 0 ? FRAME_ACCEPT : FRAME_DECLINE, (int)id, rc == 0 ? NULL : error_text(), -1);
+    if (peer->path != &peer->link->path || (is_tcp && !peer->choice.fell))
+        return;
+    /* One bad port would otherwise bring a warning for every rank. */
+    log_say(peers->log, is_tcp && peers->warned_of_fallback ? LOG_INFO : LOG_WARNING,
+            "the path to rank %d is slower than it should be: %susing %s", peer->rank,
+            refusals_of(peer), is_tcp ? "TCP" : "a socket");
+    peers->warned_of_fallback |= is_tcp;
 }
 
 static void settle(struct peer *peer)
@@ -110,30 +92,218 @@ static void settle(struct peer *peer)
     if (peer->path->transport->settle)
         peer->path->transport->settle(peer->path);
     if (peer->crossing.is_lower)
-        say(peer, FRAME_CONFIRM, 0, NULL, -1);
-    if (peer->path == &peer->link->path && !peer->link->is_tcp)
-        log_say(peer->peers->log, LOG_WARNING,
-                "the path to rank %d is slower than it should be: %susing a socket", peer->rank,
-                peer->refusals ? peer->refusals : "");
+        say_only(peer, FRAME_CONFIRM);
+    warn_of_slow_path(peer);
     peer_connected(peer);
 }
 
-int choice_input(struct peer *peer, const struct frame *frame, const char *text, int fd)
+/* The open proposal has failed, at either end. The error text says why. */
+static void give_up(struct peer *peer, int error)
 {
-    bool is_lower = peer->crossing.is_lower, pending = peer->path;
+    struct choice *choice = &peer->choice;
+    char why[ERROR_MAX];
 
-    if (peer->state == PEER_CONNECTED)
-        return fail(EPROTO, "it sent junk on the control link");
-    if (!is_lower && !pending && frame->type == FRAME_PROPOSE) {
-        consider(peer, frame->id, text, fd);
-    } else if (pending && frame->type == (is_lower ? FRAME_ACCEPT : FRAME_CONFIRM)) {
-        settle(peer);
-    } else if (is_lower && pending && frame->type == FRAME_DECLINE) {
-        peer_close_path(peer);
-        note_refusal(peer, peer->peers->presence.card.transports[peer->proposal++], text);
-        propose_next(peer);
-    } else {
-        return fail(EPROTO, "it sent junk on the control link");
+    text_copy(why, sizeof why, error_text());
+    peer_close_path(peer);
+    if (!peer->crossing.is_lower) {
+        say(peer, (struct frame){.type = FRAME_DECLINE, .offset = (uint64_t)-error},
+            reader_on_text(why), -1);
+        return;
     }
+    if (!choice->tries)
+        note_refusal(peer, peer->peers->presence.card.transports[choice->proposal], error, why);
+    if (!choice->has_more || ++choice->tries == TRIES_MAX) {
+        choice->proposal++;
+        choice->tries = 0;
+    }
+    propose_next(peer);
+}
+
+/* ---- The trial ---- */
+
+static void on_proved(struct path *path, void *keeper)
+{
+    struct peer *peer = keeper;
+
+    (void)path;
+    peer->choice.own_proven = true;
+    if (!peer->crossing.is_lower)
+        say_only(peer, FRAME_PROVEN);
+    else if (peer->choice.other_proven)
+        settle(peer);
+}
+
+static void on_trial_broken(struct path *path, void *keeper)
+{
+    struct peer *peer = keeper;
+
+    /* Once PROVEN has gone, the path may be confirmed, and then it fails as any other. */
+    if (!peer->peers->leaving && (peer->crossing.is_lower || !peer->choice.own_proven))
+        give_up(peer, path->error);
+}
+
+static void start_trial(struct peer *peer, struct reader heard)
+{
+    struct pairing pairing = pairing_of(peer, NULL, heard);
+    struct path *path = peer->path;
+
+    path->proved = on_proved;
+    path->broken = on_trial_broken;
+    path->keeper = peer;
+    int rc = path->transport->attempt(&pairing, path);
+    peer->choice.has_more = pairing.has_more;
+    if (rc < 0)
+        give_up(peer, rc);
+}
+
+/* ---- The lower rank ---- */
+
+static int check_offered(struct peer *peer, int id)
+{
+    struct card card;
+
+    peers_card(peer->peers, peer->rank, &card);
+    if (!card_offers(&card, id))
+        return fail(ENODEV, "the transports setting of rank %d leaves it out", peer->rank);
+    if (id == TRANSPORT_TCP && peer->choice.misled)
+        return fail(EINVAL, "it would hide that bad setting");
     return 0;
+}
+
+static int try_to_propose(struct peer *peer, int id)
+{
+    uint8_t bytes[CONTROL_PAYLOAD_MAX];
+    struct writer writer = writer_on(bytes, sizeof bytes);
+    struct pairing pairing = pairing_of(peer, &writer, reader_on(NULL, 0));
+    struct choice *choice = &peer->choice;
+    const struct transport *transport = NULL;
+    int fd = -1, rc;
+
+    put_sized(&writer, refusals_of(peer), strlen(refusals_of(peer)), 2);
+    if ((rc = check_offered(peer, id)) < 0 ||
+        (rc = peers_transport(peer->peers, id, &transport)) < 0)
+        return rc;
+    choice->serial++;
+    choice->accepted = choice->has_more = choice->own_proven = choice->other_proven = false;
+    if ((rc = transport->propose(&pairing, &peer->path, &fd)) == 0)
+        say(peer,
+            (struct frame){.type = FRAME_PROPOSE,
+                           .id = (uint32_t)id,
+                           .offset = (uint64_t)choice->tries,
+                           .size = choice->fell},
+            reader_of(&writer), fd);
+    fd_close(&fd);
+    return rc;
+}
+
+static void propose_next(struct peer *peer)
+{
+    const struct card *own = &peer->peers->presence.card;
+    struct choice *choice = &peer->choice;
+
+    for (; choice->proposal < own->transport_count; choice->proposal++, choice->tries = 0) {
+        int id = own->transports[choice->proposal], rc = try_to_propose(peer, id);
+        if (rc == 0)
+            return;
+        note_refusal(peer, id, rc, error_text());
+    }
+    error_set("%sand the transports setting of rank %d allows nothing else", refusals_of(peer),
+              peer->peers->rank);
+    link_say_why(peer, "", EHOSTUNREACH);
+    path_break(&peer->link->path, -EHOSTUNREACH);
+}
+
+void choice_start(struct peer *peer)
+{
+    char why[64] = "";
+
+    peer->choice = (struct choice){0};
+    set_refusals(peer, "");
+    text_append(why, sizeof why, "the transports setting of rank %d leaves it out",
+                peer->peers->rank);
+    if (!card_offers(&peer->peers->presence.card, TRANSPORT_SHM))
+        note_refusal(peer, TRANSPORT_SHM, -ENODEV, why);
+    propose_next(peer);
+}
+
+static bool hear_answer(struct peer *peer, const struct frame *frame, struct reader payload)
+{
+    struct choice *choice = &peer->choice;
+    char why[ERROR_MAX];
+
+    if (frame->type == FRAME_DECLINE) {
+        text_from_bytes(why, sizeof why, payload.at, payload.left);
+        give_up(peer, fail(frame->offset < 4096 ? (int)frame->offset : EPROTO, "%s", why));
+    } else if (frame->type == FRAME_ACCEPT && !choice->accepted) {
+        choice->accepted = true;
+        if (peer->path->transport->attempt)
+            start_trial(peer, payload);
+        else
+            settle(peer);
+    } else if (frame->type == FRAME_PROVEN && choice->accepted) {
+        choice->other_proven = true;
+        if (choice->own_proven && !peer->path->error)
+            settle(peer);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+/* ---- The higher rank ---- */
+
+static void consider(struct peer *peer, const struct frame *frame, struct reader payload, int fd)
+{
+    uint8_t bytes[TRANSPORT_BYTES_MAX];
+    struct writer writer = writer_on(bytes, sizeof bytes);
+    struct reader refusals = get_sized(&payload, 2);
+    const struct transport *transport = NULL;
+    char text[ERROR_MAX];
+
+    peer_close_path(peer);
+    peer->choice = (struct choice){
+        .serial = frame->their_id, .tries = (int)(frame->offset % TRIES_MAX), .fell = frame->size};
+    text_from_bytes(text, sizeof text, refusals.at, refusals.left);
+    set_refusals(peer, text);
+    struct pairing pairing = pairing_of(peer, &writer, payload);
+    int rc = frame->id < TRANSPORTS && card_offers(&peer->peers->presence.card, (int)frame->id)
+                 ? peers_transport(peer->peers, (int)frame->id, &transport)
+                 : fail(ENODEV, "rank %d does not have it", peer->peers->rank);
+    if (rc < 0 || (rc = transport->accept(&pairing, &peer->path, fd)) < 0) {
+        give_up(peer, rc);
+        return;
+    }
+    say(peer, (struct frame){.type = FRAME_ACCEPT}, reader_of(&writer), -1);
+    peer->choice.own_proven = !transport->attempt;
+    if (transport->attempt)
+        start_trial(peer, reader_on(NULL, 0));
+}
+
+static bool hear_proposer(struct peer *peer, const struct frame *frame, struct reader payload,
+                          int fd)
+{
+    /* The link's own path cannot be closed alone, and is never withdrawn. */
+    if (frame->type == FRAME_PROPOSE && peer->path != &peer->link->path) {
+        consider(peer, frame, payload, fd);
+        return true;
+    }
+    if (frame->type != FRAME_CONFIRM || !peer->path || !peer->choice.own_proven)
+        return false;
+    if (peer->path->error && peer->path != &peer->link->path)
+        path_break(&peer->link->path,
+                   fail(ECONNRESET, "%s", peer->path->why ? peer->path->why : "its path broke"));
+    else
+        settle(peer);
+    return true;
+}
+
+int choice_input(struct peer *peer, const struct frame *frame, struct reader payload, int fd)
+{
+    if (peer->crossing.is_lower && frame->their_id < peer->choice.serial)
+        return 0;
+    if (peer->state != PEER_CONNECTED &&
+        (peer->crossing.is_lower ? peer->path && hear_answer(peer, frame, payload)
+                                 : hear_proposer(peer, frame, payload, fd)))
+        return 0;
+    return fail(EPROTO, "it sent junk on the control link");
 }

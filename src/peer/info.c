@@ -12,7 +12,7 @@ static int compare(const void *a, const void *b)
 }
 
 /* Keeps one copy of each text, so that asking again costs no memory. */
-static const char *keep(struct peers *peers, const char *text)
+const char *peers_keep(struct peers *peers, const char *text)
 {
     if (!text || !*text)
         return NULL;
@@ -35,14 +35,14 @@ static const char *from_card(struct peers *peers, int rank, const char *name)
     if (!peers_card(peers, rank, &card))
         return NULL;
     if (strcmp(name, "host") == 0)
-        return keep(peers, card.host);
+        return peers_keep(peers, card.host);
     if (strcmp(name, "user_namespace") == 0)
         id = card.place.user_ns;
     if (strcmp(name, "pid_namespace") == 0)
         id = card.place.pid_ns;
     if (id)
         text_append(number, sizeof number, "%" PRIu64, id);
-    return keep(peers, number);
+    return peers_keep(peers, number);
 }
 
 static const char *from_path(struct peer *peer, const char *name)
@@ -55,22 +55,28 @@ static const char *from_path(struct peer *peer, const char *name)
     if (path)
         path->transport->describe(path, method, reason);
     if (strcmp(name, "method") == 0)
-        return path ? keep(peer->peers, method) : peer->last_method;
+        return path ? peers_keep(peer->peers, method) : peer->last_method;
+    if (strcmp(name, "fallback") == 0)
+        return peer->choice.fell && path && path->transport == &tcp_transport
+                   ? peers_keep(peer->peers, peer->refusals)
+                   : NULL;
+    if (strcmp(name, "device") == 0 && path && path->transport->device)
+        return peers_keep(peer->peers, path->transport->device(path));
     if (strcmp(name, "device") == 0)
         return path && path->transport == &tcp_transport && peer->link->is_tcp
-                   ? keep(peer->peers, method)
+                   ? peers_keep(peer->peers, method)
                    : NULL;
     if (!path)
         return peer->why;
     text_append(whole, sizeof whole, "%s%s", peer->refusals ? peer->refusals : "", reason);
-    return keep(peer->peers, whole);
+    return peers_keep(peer->peers, whole);
 }
 
 const char *peers_info(struct peers *peers, int rank, const char *name)
 {
     static const char *const states[] = {"idle", "connecting", "connected",
                                          "left", "failed",     "absent"};
-    static const char *const of_path[] = {"transport", "method", "device", "reason"};
+    static const char *const of_path[] = {"transport", "method", "device", "reason", "fallback"};
     struct peer *peer = peers->all[rank];
 
     if (rank == peers->rank || peers_is_absent(peers, rank)) {

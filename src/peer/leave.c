@@ -7,14 +7,33 @@
 #define LONGEST_LOOK (10 * MILLISECOND)
 #define GOODBYE_PATIENCE (300 * MILLISECOND) /* for one stuck behind an abandoned transfer */
 
+#define DRAIN_PATIENCE SECOND /* for a rank that we give up on */
+
+static bool is_drained(struct peer *peer)
+{
+    struct path *path = peer->path;
+
+    return peer->state != PEER_CONNECTED || !path || !path->transport->drain || path->error ||
+           !peer->link || peer->link->path.error || path->transport->drain(path);
+}
+
+void peer_drain(struct peer *peer)
+{
+    int64_t deadline = clock_after(DRAIN_PATIENCE);
+
+    while (!is_drained(peer) && engine_wait(peer->peers->engine, deadline))
+        continue;
+}
+
 static void say_goodbye(struct peer *peer)
 {
     dial_stop(peer);
     peer_close_path(peer);
+    peer->said_goodbye = true;
     list_each(node, &peer->links) {
         struct stream *link = container_of(node, struct stream, link);
         stream_abandon(link);
-        stream_post(link, (struct frame){.type = FRAME_LEAVE}, NULL, -1);
+        stream_post(link, (struct frame){.type = FRAME_LEAVE}, reader_on(NULL, 0), -1);
     }
 }
 
@@ -25,7 +44,9 @@ static struct peer *close_finished(struct peers *peers, enum delivery enough)
 
     list_each(node, &peers->in_use) {
         struct peer *peer = container_of(node, struct peer, in_use);
-        if (peer->link && stream_delivery(peer->link) < enough)
+        if (!peer->said_goodbye && is_drained(peer))
+            say_goodbye(peer);
+        if (!peer->said_goodbye || (peer->link && stream_delivery(peer->link) < enough))
             waiting = peer;
         else
             link_close_all(peer);
@@ -39,10 +60,13 @@ int peers_leave(struct peers *peers)
     char name[PEER_NAME_MAX];
 
     peers->leaving = true;
+    list_each(node, &peers->in_use) {
+        struct path *path = container_of(node, struct peer, in_use)->path;
+        if (path && path->transport->drain)
+            path->events = NULL;
+    }
     listener_close(&peers->listener);
     presence_close(&peers->presence);
-    list_each(node, &peers->in_use)
-        say_goodbye(container_of(node, struct peer, in_use));
     /* No event tells of an acknowledgement, so look again and again. */
     for (int64_t pause = FIRST_LOOK;; pause = earlier(2 * pause, LONGEST_LOOK)) {
         int64_t now = clock_now();

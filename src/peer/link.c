@@ -26,7 +26,7 @@ void link_say_why(struct peer *peer, const char *lead, int error)
     text_append(text, sizeof text, "%s%s", lead, cause);
     list_each(node, &peer->links)
         stream_post(link_of(node), (struct frame){.type = FRAME_HANG_UP, .offset = (uint64_t)error},
-                    text, -1);
+                    reader_on_text(text), -1);
     error_set("%s", cause);
 }
 
@@ -60,21 +60,28 @@ static void choose(struct peer *peer, struct stream *link)
     }
 }
 
-static int route(struct peer *peer, const struct frame *frame, const char *text, int fd)
+static int route(struct peer *peer, const struct frame *frame, struct reader payload, int fd)
 {
+    char text[ERROR_MAX];
+
     if (frame->type == FRAME_LEAVE)
         return fail(-SAID_GOODBYE, "it has left");
-    if (frame->type == FRAME_HANG_UP)
+    if (frame->type == FRAME_HANG_UP) {
+        text_from_bytes(text, sizeof text, payload.at, payload.left);
         return fail(frame->offset == EHOSTUNREACH ? EHOSTUNREACH : ECONNRESET, "%s", text);
+    }
+    if (frame->type == FRAME_TIE)
+        return broker_input(&peer->peers->broker, peer->rank, frame->id, payload);
     if (frame->type < FRAME_WAKE)
-        return choice_input(peer, frame, text, fd);
+        return choice_input(peer, frame, payload, fd);
     if (peer->state != PEER_CONNECTED || !peer->path->transport->control)
         return fail(EPROTO, "it sent junk on the control link");
-    peer->path->transport->control(peer->path, frame, fd);
+    peer->path->transport->control(peer->path, frame, payload, fd);
     return 0;
 }
 
-static void on_control(struct stream *link, const struct frame *frame, const char *text, int fd)
+static void on_control(struct stream *link, const struct frame *frame, struct reader payload,
+                       int fd)
 {
     struct peer *peer = link->path.keeper;
 
@@ -82,7 +89,7 @@ static void on_control(struct stream *link, const struct frame *frame, const cha
         return;
     if (crossing_link_spoke(&peer->crossing) & CROSSING_CHOOSE)
         choose(peer, link);
-    int rc = route(peer, frame, text, fd);
+    int rc = route(peer, frame, payload, fd);
     if (rc < 0)
         path_break(&link->path, rc);
 }

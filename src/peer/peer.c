@@ -78,6 +78,7 @@ int peers_join(struct peers *peers, struct engine *engine, struct settings *sett
         .engine = engine, .settings = settings, .log = log, .presence.settings = settings};
     list_init(&peers->in_use);
     list_init(&peers->lingering);
+    broker_open(&peers->broker);
     int rc = boot_join(&boot);
     presence_close(&joining.desk);
     peers->table = boot.table;
@@ -86,6 +87,7 @@ int peers_join(struct peers *peers, struct engine *engine, struct settings *sett
     log->rank = peers->rank = peers->identity.rank = boot.rank;
     peers->size = boot.table.size;
     memcpy(peers->identity.key, boot.secret, SECRET_SIZE);
+    peers_open_broker(peers);
     peers->all = calloc((size_t)peers->size, sizeof(struct peer *));
     if (!peers->all)
         return fail_memory("the table of peers");
@@ -103,10 +105,12 @@ void peers_close(struct peers *peers)
 {
     listener_close(&peers->listener);
     presence_close(&peers->presence);
+    list_each(node, &peers->in_use)
+        peer_close_path(container_of(node, struct peer, in_use));
+    broker_close(&peers->broker);
     for (struct list *node; (node = list_pop(&peers->in_use));) {
         struct peer *peer = container_of(node, struct peer, in_use);
         dial_stop(peer);
-        peer_close_path(peer);
         link_close_all(peer);
         free(peer->refusals);
         free(peer->why);
@@ -199,6 +203,7 @@ void peer_connected(struct peer *peer)
         return;
     }
     engine_heat(peer->path);
+    broker_rank_up(&peers->broker, peer->rank);
     if (peers->log->level >= LOG_INFO) {
         peer->path->transport->describe(peer->path, method, reason);
         log_say(peers->log, LOG_INFO, "connected to rank %d over %s (%s): %s%s", peer->rank,
@@ -222,8 +227,11 @@ static void take_last_frames(struct peer *peer)
     char method[ERROR_MAX] = "", reason[ERROR_MAX] = "";
 
     peer->peers->events->ending(peer->peers->arg, peer);
-    for (int i = 0; i < DRAIN_PASSES && path->events && path->transport->poll(path); i++)
-        continue;
+    for (int i = 0; i < DRAIN_PASSES && path->events; i++) {
+        path->engine->passes++; /* a queue that paths share is polled once in each */
+        if (!path->transport->poll(path))
+            break;
+    }
     path->transport->describe(path, method, reason);
     peer->last_transport = path->transport->name;
     peer->last_method = *method ? strdup(method) : NULL;
@@ -258,6 +266,7 @@ void peer_end(struct peer *peer, enum peer_state state, int error)
     link_close_all(peer);
     peers->engine->news = true;
     peers->events->ended(peers->arg, peer);
+    broker_rank_gone(&peers->broker, peer->rank, error, peer->why ? peer->why : "the rank is gone");
 }
 
 int peer_failure(const struct peer *peer)
@@ -266,8 +275,22 @@ int peer_failure(const struct peer *peer)
                      : fail(-peer->error, "rank %d is gone", peer->rank);
 }
 
+static void on_hang_up_due(struct timer *timer)
+{
+    struct peer *peer = container_of(timer, struct peer, timer);
+
+    peer_hang_up(peer, "the program asked for that in a callback");
+}
+
 void peer_hang_up(struct peer *peer, const char *why)
 {
+    if (!peer_is_gone(peer) && peer->peers->engine->passing) {
+        crossing_end(&peer->crossing);
+        dial_stop(peer);
+        engine_soon(peer->peers->engine, &peer->timer, on_hang_up_due);
+        return;
+    }
+    peer_drain(peer);
     if (peer_is_gone(peer))
         return;
     crossing_end(&peer->crossing); /* first, so that this does not count as a death */

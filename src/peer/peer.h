@@ -2,6 +2,7 @@
 #ifndef WIREUP_PEER_PEER_H
 #define WIREUP_PEER_PEER_H
 
+#include "cm/broker.h"
 #include "peer/crossing.h"
 #include "peer/presence.h"
 #include "transport/engine.h"
@@ -24,14 +25,21 @@ struct peer {
     struct timer timer;
     int64_t dial_since, pause, greeted_at;
     int drops;
-    int proposal;   /* an index into the lower rank's transports */
+    struct choice {
+        int proposal;    /* an index into the lower rank's transports */
+        int tries;       /* of that one, before this */
+        uint32_t serial; /* of the proposal, so that answers to an earlier one are known */
+        bool accepted, has_more, own_proven, other_proven;
+        bool fell;   /* RDMA was there to use, and failed */
+        bool misled; /* because of a bad setting */
+    } choice;
     char *refusals; /* why not each better transport */
 
     /* Once it has left or failed. */
     int error;
     char *why;
     bool died; /* it was connected, and went without our asking or its saying goodbye */
-    bool lacked_descriptors;
+    bool lacked_descriptors, said_goodbye;
     const char *last_transport;
     char *last_method;
 };
@@ -58,10 +66,16 @@ struct peers {
     struct presence presence;
     struct identity identity;
     struct listener listener;
+    struct broker broker;
     struct list in_use;
     struct list lingering; /* streams of ranks that we have given up on */
     int gone;              /* ranks that are absent, or have left or failed */
-    bool leaving;
+    bool leaving, warned_of_fallback;
+    struct loaded {
+        const struct transport *transport;
+        const char *why_not;
+        int error;
+    } loaded[TRANSPORTS];
     void *texts; /* those that wu_peer_info has returned */
 };
 
@@ -87,10 +101,14 @@ struct peer *peers_get(struct peers *peers, int rank);
 /* As wu_peer_info. */
 const char *peers_info(struct peers *peers, int rank, const char *name);
 
+/* A copy that stays valid until the job ends. NULL for an empty text. */
+const char *peers_keep(struct peers *peers, const char *text);
+
 /* Starts connecting, unless that has begun. */
 void peer_want(struct peer *peer);
 
-/* Gives up on the rank, and tells it so. `why` completes "because". Not for use in a callback. */
+/* Gives up on the rank, and tells it so. `why` completes "because". Inside a
+ * callback the peer ends on the next pass. */
 void peer_hang_up(struct peer *peer, const char *why);
 
 /* For a peer that is gone: sets the error text, and returns the error. */
@@ -124,8 +142,16 @@ void dial_schedule(struct peer *peer);
 void dial_stop(struct peer *peer);
 void link_up(struct peer *peer, int fd);
 
+void peers_open_broker(struct peers *peers);
+
+/* Loads the transport's module if need be. An error's text is the reason. */
+int peers_transport(struct peers *peers, int id, const struct transport **transport);
+
+/* Waits a moment, so that closing the path loses no send that has ended. */
+void peer_drain(struct peer *peer);
+
 /* Choosing the transport, on the chosen link. The lower rank starts. */
 void choice_start(struct peer *peer);
-int choice_input(struct peer *peer, const struct frame *frame, const char *text, int fd);
+int choice_input(struct peer *peer, const struct frame *frame, struct reader payload, int fd);
 
 #endif

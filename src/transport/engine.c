@@ -123,6 +123,7 @@ static bool pass(struct engine *engine, int64_t sleep_until)
     bool moved = false;
 
     engine->passing = true;
+    engine->passes++;
     if (!list_empty(&engine->dirty))
         engine_flush(engine);
     if (UNLIKELY(engine->urgent))
@@ -145,6 +146,8 @@ static bool pass(struct engine *engine, int64_t sleep_until)
 
 void engine_pass(struct engine *engine)
 {
+    if (engine->passing) /* called from a client's callback */
+        return;
     pass(engine, 0);
     if (engine->urgent) /* a path that broke in that pass closes in the next */
         pass(engine, 0);
@@ -262,8 +265,9 @@ static bool await_news(struct engine *engine, int64_t deadline)
 /* News is cleared only here, so none is lost that comes between a caller's look and its wait. */
 bool engine_wait(struct engine *engine, int64_t deadline)
 {
+    if (UNLIKELY(engine->passing))
+        return false;
     bool time_left = await_news(engine, deadline);
-
     engine->news = false;
     return time_left;
 }

@@ -19,13 +19,13 @@ struct pump {
 struct engine {
     struct list hot, dirty, pumps;
     uint64_t notices; /* counts what ends no request, but must make wu_poll return */
-    bool news;    /* something has happened that a caller may be waiting for */
-    bool busy;    /* something has moved since `idle_since` */
-    bool urgent;  /* look at the poller on the next pass */
-    bool passing; /* inside a pass, at whose end deferred work is flushed */
-    bool crowded; /* other processes want this CPU */
+    bool news;        /* something has happened that a caller may be waiting for */
+    bool busy;        /* something has moved since `idle_since` */
+    bool urgent;      /* look at the poller on the next pass */
+    bool passing;     /* inside a pass, at whose end deferred work is flushed */
+    bool crowded;     /* other processes want this CPU */
     bool slept_long;
-    unsigned calls, collections, yields;
+    unsigned passes, calls, collections, yields;
     int hot_count;
     int64_t tick, idle_since, polled_at, swept_at, yield_after;
     long switches;

@@ -21,19 +21,26 @@ enum frame_type {
     FRAME_PUT,   /* these name a region: `their_id` is its number and `tag` its secret */
     FRAME_PUT_OFFER,
     FRAME_GET,
-    FRAME_MAP,    /* asks for the region's memory */
-    FRAME_REVOKE, /* collectives from number `tag` have failed, because of rank `id` */
+    FRAME_MAP,       /* asks for the region's memory */
+    FRAME_REVOKE,    /* collectives from number `tag` have failed, because of rank `id` */
+    FRAME_PULL_INTO, /* as FRAME_PULL: `address` and the key in `tag` name pinned memory */
+    FRAME_WINDOW, /* answers FRAME_MAP: `address`, key `offset`, `size`, and rights `id` (0: none)
+                   */
+    FRAME_UNMAP,  /* the region `their_id` with secret `tag` has closed */
 
     /* Only on the control link. */
     FRAME_FIRST_CONTROL = 64,
-    FRAME_PROPOSE = FRAME_FIRST_CONTROL, /* transport `id`; the text says why not a better one */
+    FRAME_PROPOSE = FRAME_FIRST_CONTROL, /* peer/choice.c has the fields of these five */
     FRAME_ACCEPT,
-    FRAME_DECLINE, /* with the reason as text */
+    FRAME_PROVEN,
+    FRAME_DECLINE,
     FRAME_CONFIRM,
+    FRAME_TIE, /* word `id` of a connection manager's handshake */
     FRAME_LEAVE,
     FRAME_HANG_UP, /* with the reason as text; `offset` is an errno */
     FRAME_WAKE,    /* from here on, for the chosen transport */
     FRAME_MEMORY,  /* answers FRAME_MAP, beside a memfd */
+    FRAME_PACKET,  /* one of the packet layer's */
 };
 
 struct frame {
@@ -47,6 +54,7 @@ struct frame {
     uint64_t size, offset, address;
 };
 
+enum { CONTROL_PAYLOAD_MAX = 8192 };
 enum { FRAME_SHORT_SIZE = 16, FRAME_LONG_SIZE = sizeof(struct frame) };
 _Static_assert(FRAME_LONG_SIZE == 48, "a frame has no padding");
 

@@ -5,14 +5,16 @@
 #include <stddef.h>
 
 enum {
-    STORED_INLINE_MAX = 8,      /* an unreceived payload fits in its queue entry */
-    SHM_INLINE_MAX = 40,        /* a payload shares the cache line that announces it */
-    STORED_POOLED_MIN = 64,     /* unreceived payloads come from pools of 64, 128, ... bytes */
-    PROMPT_MAX = 1024,          /* a send waits for no receive; also the largest pooled payload */
-    TCP_GATHER_MAX = 2048,      /* copied beside its header, so that a write has few pieces */
-    SHM_CHUNK = 16 * 1024,      /* the unit in which copies in and out of a segment overlap */
-    TCP_READ_AHEAD = 32 * 1024, /* read at once when small messages are expected */
-    SHM_EAGER_MAX = 128 * 1024, /* sent without waiting for the receive */
+    STORED_INLINE_MAX = 8,        /* an unreceived payload fits in its queue entry */
+    SHM_INLINE_MAX = 40,          /* a payload shares the cache line that announces it */
+    STORED_POOLED_MIN = 64,       /* unreceived payloads come from pools of 64, 128, ... bytes */
+    PROMPT_MAX = 1024,            /* a send waits for no receive; also the largest pooled payload */
+    TCP_GATHER_MAX = 2048,        /* copied beside its header, so that a write has few pieces */
+    VERBS_PACKET = 4096,          /* with its headers */
+    SHM_CHUNK = 16 * 1024,        /* the unit in which copies in and out of a segment overlap */
+    TCP_READ_AHEAD = 32 * 1024,   /* read at once when small messages are expected */
+    PACKET_EAGER_MAX = 64 * 1024, /* above it, an RDMA device moves the payload by itself */
+    SHM_EAGER_MAX = 128 * 1024,   /* sent without waiting for the receive */
     TCP_EAGER_MAX = 128 * 1024,
     DIRECT_MIN = 256 * 1024,    /* below this, two overlapping copies beat pinning pages for one */
     CREDIT_WINDOW = 512 * 1024, /* unreceived payload that one sender may cause */
@@ -29,8 +31,11 @@ static const size_t transport_thresholds[] __attribute__((unused)) = {
     512,
     PROMPT_MAX,
     TCP_GATHER_MAX,
+    VERBS_PACKET - 32,
+    VERBS_PACKET,
     SHM_CHUNK,
     TCP_READ_AHEAD,
+    PACKET_EAGER_MAX,
     SHM_EAGER_MAX,
     TCP_EAGER_MAX,
     DIRECT_MIN,

@@ -3,12 +3,14 @@
 #ifndef WIREUP_TRANSPORT_TRANSPORT_H
 #define WIREUP_TRANSPORT_TRANSPORT_H
 
+#include "base/codec.h"
 #include "base/error.h"
 #include "base/place.h"
 #include "base/poller.h"
 #include "base/settings.h"
 #include "transport/frame.h"
 
+struct broker;
 struct engine;
 struct path;
 struct stream;
@@ -22,6 +24,32 @@ struct outgoing {
     bool ends_one; /* an operation ends with it, so wu_leave must see it delivered */
     /* With 0, delivery needs no further call from this rank. It may send again. */
     void (*sent)(struct outgoing *outgoing, int error);
+};
+
+/* How long a failure of the data path waits for the control link to bring the true cause. */
+#define EXPLANATION_GRACE (250 * MILLISECOND)
+
+/* Memory that is registered with a device. */
+struct pin {
+    const void *domain; /* it serves the paths of this domain */
+    uint8_t *memory;
+    uint64_t address, key; /* of memory[0], as other ranks name it */
+    bool writable;
+    void (*release)(struct pin *pin); /* on return no rank can reach the memory */
+    struct pin *next;                 /* the owner's */
+};
+
+/* A read or write of another rank's pinned memory. It belongs to the path until `done` runs. */
+struct access {
+    struct list link;
+    bool is_write;
+    uint8_t *buffer;
+    size_t size, piece; /* in all; and at most at once */
+    struct pin *pin;    /* of the buffer; may be NULL up to the path's `unpinned_max` */
+    uint64_t address, key;
+    size_t started, finished;
+    /* With 0, a write is visible at the target. After an error the path is closing. */
+    void (*done)(struct access *access, int error);
 };
 
 /* The layer above. A negative errno, with a text, breaks the path. */
@@ -51,6 +79,9 @@ struct path {
         size_t left; /* of the frame that is coming in */
     } sink;
     bool reads, writes, is_written; /* direct access works: ours to it, and its to us */
+    const void *domain;             /* if `pin` and `access` work */
+    size_t unpinned_max;
+    bool fences; /* closing it stops the other rank's writes to pinned memory */
 
     struct list hot, dirty; /* the engine's */
     bool active;
@@ -59,6 +90,7 @@ struct path {
     char *why;
     struct timer breaking;
     void (*broken)(struct path *path, void *keeper); /* runs from the poller; must close it */
+    void (*proved)(struct path *path, void *keeper); /* the trial has passed */
     void *keeper;
 };
 
@@ -68,6 +100,14 @@ struct pairing {
     const struct settings *settings;
     int rank, other_rank;
     struct place place, other_place;
+    struct broker *broker;
+    /* These two hold only during the call. The proposal and the acceptance each carry some bytes.
+     */
+    struct writer *say;
+    struct reader heard;
+    /* After a failed trial the transport is proposed again, if `attempt` has set `has_more`. */
+    int tries;
+    bool has_more;
 };
 
 struct transport {
@@ -75,14 +115,24 @@ struct transport {
     size_t eager_max, max_transfer;
 
     /* The lower rank proposes, the other accepts, and then each settles, the lower first. The
-     * proposal may carry a descriptor, which the caller closes. An error's text is the reason. */
+     * proposal may carry a descriptor, which the caller closes. An error's text is the reason.
+     * From an RDMA transport, -ENODEV says that the host has none, and -EINVAL that a setting is
+     * bad. */
     int (*propose)(const struct pairing *pairing, struct path **path, int *fd);
     int (*accept)(const struct pairing *pairing, struct path **path, int fd);
+    /* Optional: starts a trial at each end, after the acceptance. It ends with the path's `proved`,
+     * or by breaking it. */
+    int (*attempt)(struct pairing *pairing, struct path *path);
     void (*settle)(struct path *path);
     /* A frame from FRAME_WAKE on has come on the link. Optional, as is `settle`. */
-    void (*control)(struct path *path, const struct frame *frame, int fd);
+    void (*control)(struct path *path, const struct frame *frame, struct reader payload, int fd);
     /* Fills in what wu_peer_info gives. Each has room for ERROR_MAX bytes. */
     void (*describe)(struct path *path, char *method, char *reason);
+    /* Optional: the name of the device in use. */
+    const char *(*device)(struct path *path);
+    /* Optional: stops sending frames. Returns whether the sends that have ended are
+     * beyond the harm of closing. */
+    bool (*drain)(struct path *path);
     /* Fails what is queued. On return the other rank can no longer change our memory. */
     void (*close)(struct path *path);
 
@@ -104,8 +154,17 @@ struct transport {
      * caller sends the same bytes as frames. */
     int (*read)(struct path *path, void *to, uint64_t address, size_t size);
     int (*write)(struct path *path, uint64_t address, const void *from, size_t size);
+    /* Where the path has a `domain`. The first gives NULL if the memory cannot be pinned. */
+    struct pin *(*pin)(struct path *path, void *memory, size_t size, bool writable);
+    void (*access)(struct path *path, struct access *access);
     /* Optional: answers FRAME_MAP. */
     void (*share)(struct path *path, const struct frame *answer, int fd);
+};
+
+/* What a transport's module exports. See base/module.h. */
+struct transport_module {
+    const char *version;
+    const struct transport *transport;
 };
 
 extern const struct transport shm_transport, tcp_transport;

@@ -77,8 +77,9 @@ static void shm_settle(struct path *path)
         shm->pairing.settings->single_copy && atomic_load(&shm->theirs->cma) == CMA_WORKS;
 }
 
-static void shm_control(struct path *path, const struct frame *frame, int fd)
+static void shm_control(struct path *path, const struct frame *frame, struct reader payload, int fd)
 {
+    (void)payload;
     if (frame->type == FRAME_MEMORY)
         path->events->memory(path->owner, frame, fd);
     engine_heat(path);
@@ -86,7 +87,7 @@ static void shm_control(struct path *path, const struct frame *frame, int fd)
 
 static void shm_share(struct path *path, const struct frame *answer, int fd)
 {
-    stream_post(shm_of(path)->pairing.link, *answer, NULL, fd);
+    stream_post(shm_of(path)->pairing.link, *answer, reader_on(NULL, 0), fd);
 }
 
 static void shm_close(struct path *path)

@@ -1,7 +1,6 @@
 /* Reads frames from a stream: many small ones in one call, a large payload straight into place. */
 #include "base/fd.h"
 #include "base/socket.h"
-#include "base/text.h"
 #include "transport/engine.h"
 #include "transport/tcp/stream.h"
 #include "transport/thresholds.h"
@@ -22,11 +21,11 @@ static int begin_frame(struct stream *stream)
 
     if (!is_control(stream) && path->events)
         return path_begin(path, &stream->frame);
-    if (!is_control(stream) || length >= ERROR_MAX)
+    if (!is_control(stream) || length > CONTROL_PAYLOAD_MAX)
         return fail(EPROTO, "it sent junk on the control link");
-    if (length && !(stream->text = malloc(length + 1)))
+    if (length && !(stream->payload = malloc(length)))
         return fail_memory("a control frame");
-    path->sink = (struct sink){.at = (uint8_t *)stream->text, .room = length, .left = length};
+    path->sink = (struct sink){.at = stream->payload, .room = length, .left = length};
     return 0;
 }
 
@@ -36,12 +35,10 @@ static int end_frame(struct stream *stream)
         return stream->path.events->end(stream->path.owner);
 
     bool has_fd = stream->frame.type == FRAME_PROPOSE || stream->frame.type == FRAME_MEMORY;
-    if (stream->text)
-        text_from_bytes(stream->text, stream->frame.length + 1, stream->text, stream->frame.length);
-    stream->control(stream, &stream->frame, stream->text ? stream->text : "",
+    stream->control(stream, &stream->frame, reader_on(stream->payload, stream->frame.length),
                     has_fd ? stream->passed : -1);
-    free(stream->text);
-    stream->text = NULL;
+    free(stream->payload);
+    stream->payload = NULL;
     if (has_fd)
         fd_close(&stream->passed);
     return 0;

@@ -64,7 +64,7 @@ void stream_close(struct stream *stream)
     timer_stop(&stream->watchdog);
     list_remove(&stream->link);
     fd_close(&stream->passed);
-    free(stream->text);
+    free(stream->payload);
     free(stream);
 }
 

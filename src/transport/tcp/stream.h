@@ -11,14 +11,16 @@ struct stream {
     struct watch watch;
     bool is_tcp;
     int64_t peer_timeout;
-    /* A control frame has come, with its text, and a descriptor that stays ours (or negative). */
-    void (*control)(struct stream *stream, const struct frame *frame, const char *text, int fd);
+    /* A control frame has come, with its payload, and a descriptor that stays ours (or negative).
+     */
+    void (*control)(struct stream *stream, const struct frame *frame, struct reader payload,
+                    int fd);
 
     /* Reading. */
     struct frame frame;
     uint8_t header[FRAME_LONG_SIZE];
     size_t header_size; /* of one that came in parts */
-    char *text;
+    uint8_t *payload;   /* of a control frame */
     int passed;
     bool discarding;
 
@@ -35,9 +37,9 @@ struct stream {
 int stream_open(struct engine *engine, int fd, int64_t peer_timeout, struct stream **out);
 void stream_close(struct stream *stream);
 
-/* Sends a control frame now, or as soon as it can, with copies of `text` (or NULL) and `fd` (or
+/* Sends a control frame now, or as soon as it can, with copies of `payload` and `fd` (or
  * -1). */
-void stream_post(struct stream *stream, struct frame frame, const char *text, int fd);
+void stream_post(struct stream *stream, struct frame frame, struct reader payload, int fd);
 
 /* Sends FRAME_WAKE, unless one is already waiting to go. It allocates nothing. */
 void stream_wake(struct stream *stream);

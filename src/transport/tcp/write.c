@@ -16,7 +16,7 @@ enum { PIECES_MAX = 64, WRITES_AT_ONCE = 16, BATCH_BYTES = 48 * KIB, WATCHDOG_LO
 struct notice {
     struct outgoing outgoing;
     int fd;
-    char text[];
+    uint8_t payload[];
 };
 
 struct batch {
@@ -197,9 +197,9 @@ bool stream_send(struct path *path, struct outgoing *outgoing)
     return false;
 }
 
-void stream_post(struct stream *stream, struct frame frame, const char *text, int fd)
+void stream_post(struct stream *stream, struct frame frame, struct reader payload, int fd)
 {
-    size_t length = text ? min_size(strlen(text), ERROR_MAX - 1) : 0;
+    size_t length = payload.left;
     struct notice *notice = malloc(sizeof *notice + length);
 
     if (!notice) {
@@ -208,8 +208,8 @@ void stream_post(struct stream *stream, struct frame frame, const char *text, in
     }
     frame.length = (uint32_t)length;
     notice->outgoing =
-        (struct outgoing){.frame = frame, .payload = notice->text, .sent = on_notice_sent};
-    copy_bytes(notice->text, text, length);
+        (struct outgoing){.frame = frame, .payload = notice->payload, .sent = on_notice_sent};
+    copy_bytes(notice->payload, payload.at, length);
     /* If this fails the frame goes alone, and the reader treats that as a refusal. */
     notice->fd = fd < 0 ? -1 : FD_OPEN(fcntl(fd, F_DUPFD_CLOEXEC, 0));
     list_append(&stream->path.queue, &notice->outgoing.link);
