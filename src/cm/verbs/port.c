@@ -61,8 +61,6 @@ static void read_gids(struct port *port, struct ibv_context *context,
             source.ip = address_of_gid(&entry.gid);
             const struct interface *interface = interfaces_find(interfaces, &source.ip);
             source.prefix = interface ? interface->prefix : 128;
-        } else if (port->facts.source_count && index != wanted) {
-            continue; /* InfiniBand's first GID reaches all that the others do */
         }
         add_source(&port->facts, &source, wanted);
     }
