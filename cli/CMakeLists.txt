@@ -3,15 +3,18 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.1)
 
 # These prove the public API by using nothing else, so they cannot see the inner headers.
-file(GLOB public_sources CONFIGURE_DEPENDS check/*.c perf/*.c)
+file(GLOB public_sources CONFIGURE_DEPENDS perf/*.c survey/*.c)
 add_library(wireup_command_public OBJECT ${public_sources})
 target_include_directories(wireup_command_public PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
   ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(wireup_command_public PUBLIC PkgConfig::JANSSON)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c hosts/*.c info/*.c remote/*.c report/*.c run/*.c
-  team/*.c)
-add_executable(wireup_command ${sources})
+  team/*.c verdict/*.c)
+file(GLOB page_files CONFIGURE_DEPENDS report/page/*)
+add_custom_command(OUTPUT page.c DEPENDS ${page_files}
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=page.c -P ${CMAKE_CURRENT_SOURCE_DIR}/report/page/embed.cmake)
+add_executable(wireup_command ${sources} page.c)
 # The shared library comes first, so that wu_* come from it and not from the static one. Nothing
 # later in this list may depend on it, or CMake would move it to the end.
 target_link_libraries(wireup_command PRIVATE wireup wireup_command_public wireup_inner

@@ -6,6 +6,8 @@
 enum {
     TEAM = TAKES_RANKS | TAKES_MEETING | TAKES_JSON | TAKES_CSV,
     PERF = TEAM | TAKES_MESSAGES | TAKES_TIMING,
+    PAIRS = TAKES_EACH_PORT | TAKES_ABRIDGE,
+    THRESHOLDS = TAKES_MAX_LATENCY | TAKES_MIN_BANDWIDTH,
 };
 
 static const char run_help[] =
@@ -50,12 +52,40 @@ static const char bandwidth_help[] =
     "  wireup perf bw --listen --min-bandwidth 9Gbit   on host n1, and then on another:\n"
     "  wireup perf --join n1\n";
 
-static const char perf_help[] =
-    "The tests are \"perf lat\" and \"perf bw\": each has its own --help.\n"
+static const char matrix_help[] =
+    "Every ordered pair is measured, in rounds of disjoint pairs: latency with 8 B, and bandwidth\n"
+    "with one size (default 256K, for 50 ms). Suspects are tested again alone before they are\n"
+    "named. Ranks that are absent or die are reported, and the rest go on.\n"
     "\n"
     "Examples:\n"
-    "  wireup perf --join n1\n"
-    "  wireup perf --join [fd00::1]:20000 --set key_file=job.key\n";
+    "  wireup perf matrix --hosts n[01-64] --html fabric.html --json fabric.json\n"
+    "  srun -N 64 wireup perf matrix --each-port --min-bandwidth 90Gbit\n";
+
+#define CROWD_HELP                                                                                \
+    "All start together, and receivers count what arrives in 1 s. It gives each sender's rate,\n" \
+    "the total, and fairness, which is 1 if all rates are equal. The size defaults to 64K.\n"     \
+    "\n"                                                                                          \
+    "Examples:\n"
+
+static const char incast_help[] = CROWD_HELP "  wireup perf incast --hosts n[1-9] -s 4K,1M\n";
+
+static const char alltoall_help[] =
+    CROWD_HELP "  wireup perf alltoall --hosts n[1-8] --duration 10 --min-bandwidth 5GB\n";
+
+static const char report_help[] =
+    "FILE.json is what --json saved, of up to 1 GiB, or - for standard input. The exit status is "
+    "1\n"
+    "if the result has a fault or has got worse, and 2 if a file is refused.\n"
+    "\n"
+    "Examples:\n"
+    "  wireup report fabric.json --html fabric.html\n"
+    "  wireup report today.json --baseline accepted.json\n";
+
+static const char perf_help[] = "wireup --help lists the tests, and each has its own --help.\n"
+                                "\n"
+                                "Examples:\n"
+                                "  wireup perf --join n1\n"
+                                "  wireup perf --join [fd00::1]:20000 --set key_file=job.key\n";
 
 static const char info_help[] = "Examples:\n"
                                 "  wireup info\n"
@@ -65,15 +95,23 @@ const struct command commands[] = {
     {"run", "start N ranks of a program, and forward their output and signals", run_help,
      TAKES_RANKS | TAKES_PROGRAM, run_main, NULL, NULL},
     {"check", "connect every pair of ranks, verify messages both ways, explain each path",
-     check_help, TEAM | TAKES_MESSAGES, team_main, &check_test, &check_layout},
-    {"perf lat", "measure latency", latency_help, PERF | TAKES_MAX_LATENCY, team_main,
-     &latency_test, &latency_layout},
-    {"perf bw", "measure bandwidth and message rate", bandwidth_help, PERF | TAKES_MIN_BANDWIDTH,
-     team_main, &bandwidth_test, &bandwidth_layout},
+     check_help, TEAM | TAKES_MESSAGES | PAIRS, team_main, &check_test, &check_layout},
+    {"perf lat", "measure latency", latency_help, PERF | TAKES_OPERATION | TAKES_MAX_LATENCY,
+     team_main, &latency_test, &latency_layout},
+    {"perf bw", "measure bandwidth and message rate", bandwidth_help,
+     PERF | TAKES_OPERATION | TAKES_MIN_BANDWIDTH, team_main, &bandwidth_test, &bandwidth_layout},
+    {"perf matrix", "measure every pair, and name the bad hosts, ports and links", matrix_help,
+     PERF | TAKES_OPERATION | PAIRS | THRESHOLDS, team_main, &matrix_test, &matrix_layout},
+    {"perf incast", "measure all ranks sending to rank 0 at once", incast_help,
+     PERF | TAKES_MIN_BANDWIDTH, team_main, &incast_test, &incast_layout},
+    {"perf alltoall", "measure all ranks sending to all others at once", alltoall_help,
+     PERF | TAKES_MIN_BANDWIDTH, team_main, &alltoall_test, &alltoall_layout},
     {"perf", "with --join: take part in whichever test rank 0 runs", perf_help, TEAM, team_main,
      NULL, NULL},
     {"info", "show this host's interfaces, namespaces, limits and launcher, with advice", info_help,
      TAKES_JSON, info_main, NULL, &info_layout},
+    {"report", "show a saved result again, or compare it with an older one", report_help,
+     TAKES_SAVED | TAKES_JSON | TAKES_CSV | TAKES_ABRIDGE | THRESHOLDS, report_main, NULL, NULL},
     {0},
 };
 

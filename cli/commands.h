@@ -11,6 +11,8 @@ struct team;
 struct test {
     void (*lead)(struct team *team, const struct test_options *options, struct report *report);
     void (*follow)(struct team *team, const struct test_options *options);
+    /* Returns what is wrong with the options, or NULL. May be NULL. */
+    const char *(*objection)(const struct test_options *options);
     int fewest_ranks;
     bool spares_absent; /* goes on without ranks that never join */
     bool takes_turns;   /* only rank 0 and one other are busy at a time */
@@ -34,9 +36,11 @@ const struct command *command_find(const char *name);
 
 int run_main(const struct command *command, struct options *options);
 int info_main(const struct command *command, struct options *options);
+int report_main(const struct command *command, struct options *options);
 int team_main(const struct command *command, struct options *options);
 
 extern const struct test check_test, latency_test, bandwidth_test;
+extern const struct test matrix_test, incast_test, alltoall_test;
 
 /* For the whole command if `command` is NULL. */
 void help_print(const struct command *command);

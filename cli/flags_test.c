@@ -18,6 +18,12 @@ static bool set_verify(struct options *options, const char *value)
     return options->test.verify = true;
 }
 
+static bool set_each_port(struct options *options, const char *value)
+{
+    (void)value;
+    return options->test.each_port = true;
+}
+
 static bool set_count(struct options *options, const char *value)
 {
     return text_to_int(value, 1, LONG_MAX, &options->test.count);
@@ -52,10 +58,12 @@ const struct flag test_flags[] = {
     {"--count", "N", TAKES_TIMING, set_count, "messages for each figure", "a number above 0"},
     {"--duration", "T", TAKES_TIMING, set_duration,
      "time for each figure (default: until it is stable)", A_TIME},
-    {"--op", "OP", TAKES_TIMING, set_operation, "two-sided (the default) or one-sided",
+    {"--op", "OP", TAKES_OPERATION, set_operation, "two-sided (the default) or one-sided",
      "send, write or read"},
     {"--verify", NULL, TAKES_MESSAGES, set_verify, "write and check every byte (check always does)",
      NULL},
+    {"--each-port", NULL, TAKES_EACH_PORT, set_each_port,
+     "test every RDMA port, or else every interface, against its like on the other hosts", NULL},
     {"--max-latency", "T", TAKES_MAX_LATENCY, set_max_latency, "exit 1 if a median is above this",
      A_TIME},
     {"--min-bandwidth", "R", TAKES_MIN_BANDWIDTH, set_min_bandwidth,

@@ -10,11 +10,12 @@ static void print_overview(void)
     puts("wireup connects N processes over the best path between each pair, and tests those paths."
          "\n\nUsage: wireup COMMAND [OPTIONS]\n\nCommands:");
     for (const struct command *command = commands; command->name; command++)
-        printf("  %-9s %s\n", command->name, command->summary);
+        printf("  %-13s %s\n", command->name, command->summary);
     puts("\nExamples:\n"
          "  wireup run -n 4 ./ring           start four ranks of a program\n"
          "  wireup check -n 4                test every path among four ranks on this host\n"
          "  wireup check --hosts n[01-16]    the same among hosts, over ssh; or srun wireup check\n"
+         "  wireup perf matrix --hosts n[01-16] --html fabric.html   find the bad host or link\n"
          "  wireup perf bw --listen          measure between two hosts: on n1, and on the other\n"
          "  wireup perf --join n1\n"
          "  wireup perf lat --help           a command's options\n"
@@ -34,7 +35,9 @@ void help_print(const struct command *command)
     }
     printf("wireup %s: %s\n\nUsage: wireup %s [OPTIONS]%s\n\nOptions:\n", command->name,
            command->summary, command->name,
-           command->options & TAKES_PROGRAM ? " PROGRAM [ARGUMENTS]" : "");
+           command->options & TAKES_PROGRAM ? " PROGRAM [ARGUMENTS]"
+           : command->options & TAKES_SAVED ? " FILE.json"
+                                            : "");
     options_print_help(command->options);
     printf("\n%s", command->help);
 }

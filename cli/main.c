@@ -51,13 +51,15 @@ static void refuse_command(struct options *options, char **words)
                    names);
 }
 
-static int report_bad_usage(const struct command *command, const struct options *options)
+static int report_bad_usage(const struct command *command, struct options *options)
 {
     struct report report;
 
     /* Every rank of a launcher has the same command line, and once is enough. */
     if (command && command->main == team_main && !origin_speaks())
         return STATUS_OK;
+    if (options->saved || options->baseline) /* so that this report replaces neither */
+        options_check_files(options);
     report_open(&report, command ? command->name : NULL, NULL);
     report_failure(&report, STATUS_USAGE, NULL, "%s", options->error);
     int status = report_deliver(&report, &options->outputs);

@@ -2,7 +2,6 @@
 #include "options.h"
 
 #include "flags.h"
-#include "report/save.h"
 
 #include "base/error.h"
 #include "base/settings.h"
@@ -13,7 +12,10 @@
 #include <string.h>
 
 /* The groups that describe a test, and so travel from rank 0 to the others. */
-enum { PLAN_GROUPS = TAKES_MESSAGES | TAKES_TIMING | TAKES_MAX_LATENCY | TAKES_MIN_BANDWIDTH };
+enum {
+    PLAN_GROUPS = TAKES_MESSAGES | TAKES_TIMING | TAKES_MAX_LATENCY | TAKES_MIN_BANDWIDTH |
+                  TAKES_OPERATION | TAKES_EACH_PORT
+};
 
 static const struct flag *const tables[] = {rank_flags, test_flags, report_flags};
 
@@ -126,6 +128,10 @@ bool options_parse(struct options *options, unsigned groups, char **words)
             apply(options, option, value);
         } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
             options->help = true;
+        } else if (groups & TAKES_SAVED && (*word != '-' || !word[1])) {
+            if (options->saved)
+                options_refuse(options, "give one file, and another to compare with as --baseline");
+            options->saved = word;
         } else {
             refuse_word(options, groups, word);
         }
@@ -194,26 +200,6 @@ bool options_export_settings(struct options *options)
         setenv(variable, json_string_value(value), 1);
     }
     return check_settings(options);
-}
-
-static void check_file(struct options *options, const char *option, const char **path)
-{
-    int rc = *path ? save_check(*path) : 0;
-
-    if (rc < 0) {
-        options_refuse(options, "%s cannot write %s: %s", option, *path, strerror(-rc));
-        *path = NULL;
-    }
-}
-
-bool options_check_files(struct options *options)
-{
-    if (options->outputs.json && options->outputs.csv &&
-        strcmp(options->outputs.json, options->outputs.csv) == 0)
-        options_refuse(options, "--json and --csv cannot both write to %s", options->outputs.json);
-    check_file(options, "--json", &options->outputs.json);
-    check_file(options, "--csv", &options->outputs.csv);
-    return !options->error;
 }
 
 void options_print_help(unsigned groups)

@@ -22,6 +22,10 @@ enum option_group {
     TAKES_MIN_BANDWIDTH = 1 << 6,
     TAKES_JSON = 1 << 7,
     TAKES_CSV = 1 << 8,
+    TAKES_OPERATION = 1 << 9,
+    TAKES_EACH_PORT = 1 << 10,
+    TAKES_ABRIDGE = 1 << 11,
+    TAKES_SAVED = 1 << 12,
 };
 
 enum binding {
@@ -38,7 +42,7 @@ extern const char *const operation_names[];
 /* What to test: the same on every rank. Here and below, zero or NULL means not given. */
 struct test_options {
     struct sizes sizes;
-    bool verify;
+    bool verify, each_port;
     long count;
     double duration;
     enum operation operation;
@@ -71,6 +75,8 @@ struct options {
     json_t *plan; /* an array of the words that set `test` */
 
     struct outputs outputs;
+    const char *saved, *baseline; /* results to read */
+    bool rejudge;
 };
 
 void options_init(struct options *options, char **command_line);

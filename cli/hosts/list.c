@@ -251,7 +251,7 @@ int host_list_parse(struct host_list *list, const char *text)
 int host_list_read(struct host_list *list, const char *path)
 {
     char *text;
-    int rc = plain_text_read(path, &text);
+    int rc = plain_text_read(path, 64 * MIB, &text);
 
     return rc < 0 ? rc : take_text(list, text, path);
 }

@@ -8,8 +8,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
-enum { FILE_MAX = 64 * MIB, BYTE_ORDER_MARK = 0xfeff, NO_BREAK_SPACE = 0xa0 };
+enum { BYTE_ORDER_MARK = 0xfeff, NO_BREAK_SPACE = 0xa0 };
 
 /* The first that matches wins. None is longer afterwards. */
 static const struct {
@@ -17,12 +18,17 @@ static const struct {
 } replacements[] = {{"\r\r\n", "\n"},     {"\r\n", "\n"},    {"\r", "\n"},
                     {"\xef\xbb\xbf", ""}, {"\xc2\xa0", " "}, {"\xe2\x80\x8b", ""}};
 
+#define FIRST_BYTES "\r\xef\xc2\xe2" /* of those */
+
 static char *tidy(char *text)
 {
     char *to = text;
 
     for (const char *from = text; *from;) {
-        size_t i = 0;
+        size_t i = 0, plain = strcspn(from, FIRST_BYTES);
+        to = (char *)memmove(to, from, plain) + plain;
+        if (!*(from += plain))
+            break;
         while (i < COUNT_OF(replacements) &&
                strncmp(from, replacements[i].from, strlen(replacements[i].from)) != 0)
             i++;
@@ -65,19 +71,22 @@ static size_t narrow(unsigned char *bytes, size_t size)
 }
 
 /* It may be a pipe, whose size is not known. Leaves room for a NUL. */
-static int read_all(FILE *file, char **bytes, size_t *size)
+static int read_all(FILE *file, size_t limit, char **bytes, size_t *size)
 {
     size_t capacity = 2 * KIB;
+    struct stat status;
 
+    if (fstat(fileno(file), &status) == 0 && (size_t)status.st_size > limit)
+        return -EFBIG;
     do {
-        capacity = min_size(2 * capacity, FILE_MAX + 1);
+        capacity = min_size(2 * capacity, limit + 1);
         *bytes = reallocate(*bytes, capacity + 1, 1);
         *size += fread(*bytes + *size, 1, capacity - *size, file);
-    } while (*size == capacity && *size <= FILE_MAX);
-    return ferror(file) ? error_negate(errno) : *size > FILE_MAX ? -EFBIG : 0;
+    } while (*size == capacity && *size <= limit);
+    return ferror(file) ? error_negate(errno) : *size > limit ? -EFBIG : 0;
 }
 
-int plain_text_read(const char *path, char **text)
+int plain_text_read(const char *path, size_t limit, char **text)
 {
     FILE *file = fopen(path, "re");
     char *bytes = NULL;
@@ -85,10 +94,12 @@ int plain_text_read(const char *path, char **text)
 
     if (!file)
         return fail_errno("cannot read %s", path);
-    int rc = read_all(file, &bytes, &size);
+    int rc = read_all(file, limit, &bytes, &size);
     fclose(file);
     if (rc < 0) {
         free(bytes);
+        if (rc == -EFBIG)
+            return fail(EFBIG, "%s is too large: the limit is %zu MiB", path, limit / MIB);
         return fail(-rc, "cannot read %s: %s", path, strerror(-rc));
     }
     size = narrow((unsigned char *)bytes, size);

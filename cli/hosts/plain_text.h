@@ -3,9 +3,11 @@
 #ifndef WIREUP_CLI_HOSTS_PLAIN_TEXT_H
 #define WIREUP_CLI_HOSTS_PLAIN_TEXT_H
 
+#include <stddef.h>
+
 char *plain_text_from(const char *text);
 
 /* Returns 0, or a negative errno with a text that names the file. */
-int plain_text_read(const char *path, char **text);
+int plain_text_read(const char *path, size_t limit, char **text);
 
 #endif

@@ -14,11 +14,6 @@ enum { PAGE = 4096, CACHE_LINE = 64, KEY_CAPACITY = 256, BYTES_IN_FLIGHT = 8 << 
 /* Starts the operation for the message with this sequence number, in this slot. */
 typedef int start_function(struct bench *bench, int slot, uint64_t sequence);
 
-static bool leads(const struct bench *bench)
-{
-    return bench->team->rank == 0;
-}
-
 static size_t rounded_up(size_t size, size_t unit)
 {
     return (size + unit - 1) / unit * unit;
@@ -41,6 +36,7 @@ int bench_open(struct bench *bench, struct team *team, int partner, size_t size,
 {
     *bench = (struct bench){.team = team,
                             .partner = partner,
+                            .leads = team->rank == 0,
                             .size = size,
                             .operation = options->operation,
                             .verify = options->verify,
@@ -66,6 +62,11 @@ int bench_open(struct bench *bench, struct team *team, int partner, size_t size,
         pattern_fill(bench->out + slot_offset(bench, slot), size, (uint64_t)slot);
     memset(bench->in, 0, half);
     return 0;
+}
+
+const char *bench_error(int rc)
+{
+    return rc == -ENOMEM ? "out of memory" : wu_error();
 }
 
 void bench_close(struct bench *bench)
@@ -179,7 +180,7 @@ static int await_signal(struct bench *bench)
 /* So that the clock starts when both are ready, and stops when all has arrived. */
 static int hear_from_follower(struct bench *bench)
 {
-    return leads(bench) ? await_signal(bench) : signal_partner(bench, 0);
+    return bench->leads ? await_signal(bench) : signal_partner(bench, 0);
 }
 
 /* ---- Latency ---- */
@@ -207,12 +208,12 @@ static int take(struct bench *bench)
     return rc;
 }
 
-int bench_ping_pong(struct bench *bench, long count, double *seconds, struct histogram *latencies)
+static int ping_pong(struct bench *bench, long count, double *seconds, struct histogram *latencies)
 {
     bool reads = bench->operation == OP_READ;
     int rc = hear_from_follower(bench);
 
-    if (!leads(bench)) {
+    if (!bench->leads) {
         for (long i = 0; rc == 0 && i < count && !reads; i++)
             if ((rc = take(bench)) == 0)
                 rc = give(bench);
@@ -256,7 +257,7 @@ static int stream_writes(struct bench *bench, long count)
 
     for (long part; rc == 0 && count > 0; count -= part) {
         part = bench->verify && count > bench->window ? bench->window : count;
-        if (leads(bench)) {
+        if (bench->leads) {
             if ((rc = pipeline(bench, part, start_put, false)) == 0)
                 rc = signal_partner(bench, 0);
         } else if ((rc = await_signal(bench)) == 0) {
@@ -269,7 +270,7 @@ static int stream_writes(struct bench *bench, long count)
     return rc;
 }
 
-int bench_stream(struct bench *bench, long count, double *seconds)
+static int stream(struct bench *bench, long count, double *seconds)
 {
     int rc = hear_from_follower(bench);
     double start = now();
@@ -279,10 +280,16 @@ int bench_stream(struct bench *bench, long count, double *seconds)
     if (bench->operation == OP_WRITE)
         rc = stream_writes(bench, count);
     else if (bench->operation == OP_READ)
-        rc = leads(bench) ? pipeline(bench, count, start_get, true) : 0;
-    else if ((rc = pipeline(bench, count, leads(bench) ? start_send : start_receive,
-                            !leads(bench))) == 0)
+        rc = bench->leads ? pipeline(bench, count, start_get, true) : 0;
+    else if ((rc = pipeline(bench, count, bench->leads ? start_send : start_receive,
+                            !bench->leads)) == 0)
         rc = hear_from_follower(bench);
     *seconds = now() - start;
     return rc;
+}
+
+int bench_run(struct bench *bench, bool streams, long count, double *seconds,
+              struct histogram *latencies)
+{
+    return streams ? stream(bench, count, seconds) : ping_pong(bench, count, seconds, latencies);
 }

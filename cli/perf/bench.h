@@ -1,4 +1,4 @@
-/* The transfers of `perf`, between rank 0 and one partner, for one size of message. */
+/* The transfers of `perf`, between a leader and one partner, for one size of message. */
 #ifndef WIREUP_CLI_PERF_BENCH_H
 #define WIREUP_CLI_PERF_BENCH_H
 
@@ -11,6 +11,7 @@ enum { WINDOW_MAX = 64 };
 struct bench {
     struct team *team;
     int partner;
+    bool leads; /* at first, if this is rank 0 */
     size_t size;
     enum operation operation;
     bool verify;
@@ -33,6 +34,9 @@ struct bench {
 int bench_open(struct bench *bench, struct team *team, int partner, size_t size,
                const struct test_options *options, bool streams);
 
+/* Why bench_open or bench_take_key failed. */
+const char *bench_error(int rc);
+
 /* Breaks the path if an operation is unfinished. Harmless on all zeros. */
 void bench_close(struct bench *bench);
 
@@ -40,9 +44,9 @@ void bench_close(struct bench *bench);
 json_t *bench_key(const struct bench *bench);
 int bench_take_key(struct bench *bench, const json_t *key);
 
-/* Both sides call one of these with the same count. On rank 0, it sets the time taken, and
- * bench_ping_pong adds each message's latency to `latencies`. */
-int bench_ping_pong(struct bench *bench, long count, double *seconds, struct histogram *latencies);
-int bench_stream(struct bench *bench, long count, double *seconds);
+/* Streams messages, or plays ping-pong. Both sides call it with the same count. On the leader, it
+ * sets the time taken, and ping-pong adds each message's latency to `latencies`. */
+int bench_run(struct bench *bench, bool streams, long count, double *seconds,
+              struct histogram *latencies);
 
 #endif

@@ -24,18 +24,6 @@ struct perf {
     int figures_done, figures_due;
 };
 
-static int run_batch(struct bench *bench, bool streams, long count, double *seconds,
-                     struct histogram *latencies)
-{
-    return streams ? bench_stream(bench, count, seconds)
-                   : bench_ping_pong(bench, count, seconds, latencies);
-}
-
-static const char *setup_error(int rc)
-{
-    return rc == -ENOMEM ? "out of memory" : wu_error();
-}
-
 /* ---- Rank 0 ---- */
 
 /* Has both sides make their buffers and exchange keys. */
@@ -56,7 +44,7 @@ static bool set_up(struct perf *perf, struct bench *bench, int partner, size_t s
         report_failure(perf->report, STATUS_CANNOT_RUN, NULL,
                        "rank %d cannot set up for messages of %s: %s", refused ? partner : 0,
                        show_size(size).text,
-                       refused ? field_text(reply, "error") : setup_error(rc));
+                       refused ? field_text(reply, "error") : bench_error(rc));
     bool ready = reply && rc == 0 && !refused;
     json_decref(reply);
     return ready;
@@ -71,7 +59,7 @@ static bool lead_batch(struct perf *perf, struct bench *bench, struct pace *pace
 
     if (!team_order(team, bench->partner, json_pack("{sI}", "count", (json_int_t)count)))
         return false;
-    int rc = run_batch(bench, perf->streams, count, &seconds, perf->latencies);
+    int rc = bench_run(bench, perf->streams, count, &seconds, perf->latencies);
     if (rc < 0) {
         team_lose(team, bench->partner, rc);
         return false;
@@ -194,7 +182,7 @@ static json_t *follow_set_up(struct team *team, struct bench *bench, const json_
     int rc = bench_open(bench, team, 0, (size_t)field_number(order, "size"), options, streams);
     if (rc == 0)
         rc = bench_take_key(bench, json_object_get(order, "key"));
-    return rc < 0 ? json_pack("{so}", "error", report_string(setup_error(rc)))
+    return rc < 0 ? json_pack("{so}", "error", report_string(bench_error(rc)))
                   : json_pack("{so}", "key", bench_key(bench));
 }
 
@@ -208,7 +196,7 @@ static void follow(struct team *team, const struct test_options *options, bool s
         long count = (long)field_number(order, "count");
         if (!count || !bench.in)
             team_reply(team, follow_set_up(team, &bench, order, options, streams));
-        else if ((rc = run_batch(&bench, streams, count, &seconds, NULL)) == 0)
+        else if ((rc = bench_run(&bench, streams, count, &seconds, NULL)) == 0)
             team_reply(team, json_pack("{sI}", "corrupt", (json_int_t)bench.corrupt));
     }
     bench_close(&bench);

@@ -1,6 +1,7 @@
 /* A result's rows as CSV. */
-#include "report/report.h"
+#include "report/formats.h"
 
+#include "report/entry.h"
 #include "report/terminal.h"
 
 #include <stdlib.h>
@@ -39,17 +40,30 @@ static void write_cell(FILE *file, const json_t *root, const json_t *row, const 
         json_dumpf(value, file, JSON_ENCODE_ANY | JSON_REAL_PRECISION(12));
 }
 
-void csv_write(FILE *file, const json_t *root, const struct layout *layout)
+static void write_row(FILE *file, const struct report *report, const json_t *row)
 {
-    const json_t *rows = json_object_get(root, layout->rows), *row;
+    for (const char *const *column = report->layout->columns; *column; column++) {
+        write_cell(file, report->root, row, *column);
+        fputc(column[1] ? ',' : '\n', file);
+    }
+}
+
+void csv_write(FILE *file, const struct report *report)
+{
+    const struct layout *layout = report->layout;
+    const struct pairs *pairs = report->pairs;
+    const json_t *rows = json_object_get(report->root, layout->rows), *row;
     size_t index;
 
     for (const char *const *column = layout->columns; *column; column++)
         fprintf(file, "%s%c", *column, column[1] ? ',' : '\n');
-    json_array_foreach(rows, index, row) {
-        for (const char *const *column = layout->columns; *column; column++) {
-            write_cell(file, root, row, *column);
-            fputc(column[1] ? ',' : '\n', file);
-        }
+    json_array_foreach(rows ? rows : report->results, index, row)
+        write_row(file, report, row);
+    for (index = 0; pairs && index < pairs->count; index++) {
+        if (pairs->all[index].outcome == UNTESTED)
+            continue;
+        json_t *entry = entry_write(pairs, &pairs->all[index], layout->measures_pairs);
+        write_row(file, report, entry);
+        json_decref(entry);
     }
 }

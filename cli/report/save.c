@@ -22,6 +22,17 @@ bool save_is_stdout(const char *path)
     return path && strcmp(path, "-") == 0;
 }
 
+bool save_is_same(const char *a, const char *b)
+{
+    struct stat first, second;
+
+    if (!a || !b)
+        return false;
+    return strcmp(a, b) == 0 ||
+           (stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
+            first.st_dev == second.st_dev && first.st_ino == second.st_ino);
+}
+
 /* Devices, pipes and names for open descriptors must be written to, not replaced. */
 static bool is_stream(const char *path)
 {

@@ -8,6 +8,9 @@
 /* Whether `path`, which may be NULL, is "-". */
 bool save_is_stdout(const char *path);
 
+/* Whether two paths, either of which may be NULL, name one file. */
+bool save_is_same(const char *a, const char *b);
+
 /* These return 0 or a negative errno. save_check tries everything short of writing. */
 int save_check(const char *path);
 int save(const char *path, void (*write)(FILE *file, const void *arg), const void *arg);

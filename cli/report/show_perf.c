@@ -31,6 +31,8 @@ static void print_tables(const json_t *root, const char *title, const struct fig
     const json_t *rows = json_object_get(root, "pairs"), *row, *last = NULL;
     size_t index, ranks = json_array_size(json_object_get(root, "ranks"));
 
+    if (!rows)
+        rows = json_object_get(root, "results");
     print(COLOUR_NONE, "%s, --op %s%s%s\n", title, field_text(root, "op"),
           json_is_true(json_object_get(root, "verify")) ? ", every byte verified" : "",
           ranks > 2 ? "; rank 0 with each other rank in turn" : "");
@@ -75,11 +77,14 @@ static void print_bandwidth(const json_t *root)
 
 #define PAIR_COLUMNS "messages", "method", "from", "to", "from_host", "to_host", NULL
 
-const struct layout latency_layout = {print_latency, "pairs",
-                                      (const char *const[]){"size", "transport", "median_us",
-                                                            "mean_us", "p99_us", "p999_us",
-                                                            "min_us", "max_us", PAIR_COLUMNS}};
+const struct layout latency_layout = {
+    .print = print_latency,
+    .rows = "pairs",
+    .columns = (const char *const[]){"size", "transport", "median_us", "mean_us", "p99_us",
+                                     "p999_us", "min_us", "max_us", PAIR_COLUMNS}};
 
 const struct layout bandwidth_layout = {
-    print_bandwidth, "pairs",
-    (const char *const[]){"size", "transport", "bytes_per_s", "messages_per_s", PAIR_COLUMNS}};
+    .print = print_bandwidth,
+    .rows = "pairs",
+    .columns =
+        (const char *const[]){"size", "transport", "bytes_per_s", "messages_per_s", PAIR_COLUMNS}};

@@ -41,7 +41,7 @@ struct launcher {
     bool stopping;        /* SIGKILL is on its way */
     bool out_of_patience; /* its time has come */
     char lost_report[2 * ERROR_MAX];
-    json_t *report; /* of a rank 0 on another host */
+    char *report; /* the JSON of a rank 0 on another host */
 };
 
 static void on_grace_over(struct timer *timer)
@@ -310,13 +310,14 @@ static void run_afar(struct launcher *launcher, const sigset_t *mask)
         fleet_close(launcher->crew);
         launcher->crew = NULL;
     }
-    if (plan.report && fclose(plan.report) == 0)
-        launcher->report = json_loadb(report, size, 0, NULL);
+    if (plan.report && fclose(plan.report) == 0 && size)
+        launcher->report = report;
+    else
+        free(report);
     bool all_lost = placement_find(&launcher->options->placement, 0)->trouble != NULL;
     if (launcher->reporter && !launcher->report)
         lose_report(launcher, all_lost ? "no host could start its ranks" : "rank 0 gave no report",
                     "");
-    free(report);
 }
 
 static int conclude(const struct launcher *launcher)
@@ -352,7 +353,7 @@ static int keep(void *arg, int relay, const sigset_t *mask)
     poller_close(&launcher->poller);
 
     int status = conclude(launcher);
-    json_decref(launcher->report);
+    free(launcher->report);
     return status;
 }
 

@@ -10,7 +10,7 @@ enum { DEFAULT_RANKS = 2 };
  * have that from rank 0 itself, one of these is called, and gives the status instead. */
 struct reporter {
     int (*no_report)(const void *arg, const char *why);
-    int (*from_afar)(const void *arg, json_t *report, int status); /* rank 0 is on another host */
+    int (*from_afar)(const void *arg, const char *json, int status); /* rank 0 is elsewhere */
     const void *arg;
 };
 

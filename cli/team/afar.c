@@ -5,9 +5,10 @@
 
 char **afar_command_line(const struct command *command, const struct options *options)
 {
-    enum { OTHER_WORDS = 5 };
+    enum { OTHER_WORDS = 6 };
     char **words = allocate(json_array_size(options->plan) + OTHER_WORDS, sizeof *words);
     const char *space = strchrnul(command->name, ' ');
+    const struct outputs *outputs = &options->outputs;
     const json_t *option;
     size_t count = 0, index;
 
@@ -17,6 +18,10 @@ char **afar_command_line(const struct command *command, const struct options *op
         words[count++] = new_text("%s", space + 1);
     json_array_foreach(options->plan, index, option)
         words[count++] = new_text("%s", json_string_value(option));
+    /* All that is saved here is made from that JSON. */
+    if (command->options & TAKES_ABRIDGE &&
+        (outputs->csv || outputs->html || outputs->abridge == ABRIDGE_NEVER))
+        words[count++] = new_text("--no-abridge");
     words[count] = new_text("--json=-");
     return words;
 }

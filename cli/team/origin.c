@@ -1,17 +1,22 @@
 /* Where a test's ranks come from, and joining them. */
 #include "team/origin.h"
 
+#include "report/terminal.h"
 #include "run/launcher.h"
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/place.h"
 #include "base/settings.h"
 #include "base/text.h"
 #include "boot/site.h"
 
+#include <inttypes.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* A test is meant to find dead paths, so it waits for them less than a job would. */
 #define PEER_TIMEOUT "10"
@@ -122,6 +127,21 @@ bool origin_prepare(struct options *options, const struct test *test)
         options_refuse(options, "bad setting min_size=%d: it takes 1 to the number of ranks, %d",
                        settings.min_size, size);
     return !options->error;
+}
+
+struct words origin_place(void)
+{
+    struct place place = place_here();
+    char host[HOST_NAME_MAX + 1] = "";
+    struct words words;
+
+    /* Without /proc, names are all that there is to go by. */
+    if (!place.kernel || !place.net_ns)
+        gethostname(host, sizeof host - 1);
+    terminal_defuse(host);
+    snprintf(words.text, sizeof words.text, "%" PRIx64 " %" PRIx64 " %s", place.kernel,
+             place.net_ns, host);
+    return words;
 }
 
 bool origin_prefers_shm(void)

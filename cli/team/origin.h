@@ -22,6 +22,9 @@ bool origin_prepare(struct options *options, const struct test *test);
 /* Joins the job. `settings` is as for wu_join. On failure, the report says why. */
 bool origin_join(struct team *team, const char *const *settings, struct report *report);
 
+/* What ranks have in common if they are on one host, as the network sees hosts. */
+struct words origin_place(void);
+
 /* Whether this rank's settings rank shared memory above TCP. */
 bool origin_prefers_shm(void);
 

@@ -1,5 +1,9 @@
-/* The roll of a test's ranks, and the findings about those that were lost. */
+/* The roll of a test's ranks: who they are, who was lost, and what their ports counted. */
 #include "team/team.h"
+
+#include "team/ports.h"
+
+#include <stdlib.h>
 
 static json_t *ranks_that_are(const struct team *team, enum presence presence)
 {
@@ -55,6 +59,8 @@ void team_describe(struct team *team, struct report *report)
                                          [UNREACHED] = "absent",
                                          [DIED] = "died"};
 
+    if (json_array_size(report->ranks))
+        return;
     describe_absent(team, report);
     describe_unreached(team, report);
     for (int rank = 0; rank < team->size; rank++) {
@@ -62,8 +68,8 @@ void team_describe(struct team *team, struct report *report)
         const char *host =
             member->presence == ABSENT ? NULL : wu_peer_info(team->job, rank, "host");
         json_array_append_new(report->ranks,
-                              json_pack("{si so ss}", "rank", rank, "host", report_string(host),
-                                        "state", states[member->presence]));
+                              json_pack("{si so si ss}", "rank", rank, "host", report_string(host),
+                                        "node", member->node, "state", states[member->presence]));
         if (member->presence == DIED)
             report_finding(report,
                            (struct finding){"died", json_pack("[i]", rank),
@@ -71,4 +77,38 @@ void team_describe(struct team *team, struct report *report)
                            "rank %d (%s) was lost during the test: %s", rank,
                            report_host(report->root, rank), member->why);
     }
+}
+
+static void add_counters(const struct team *team, int rank, const json_t *risen, json_t *counters)
+{
+    const char *host = wu_peer_info(team->job, rank, "host");
+    const json_t *each;
+    size_t index;
+
+    json_array_foreach(risen, index, each)
+        json_array_append_new(
+            counters, json_pack("{si so sO sO sO}", "rank", rank, "host", report_string(host),
+                                "device", json_array_get(each, 0), "name", json_array_get(each, 1),
+                                "increase", json_array_get(each, 2)));
+}
+
+void team_describe_counters(struct team *team, struct report *report)
+{
+    bool *asked = allocate((size_t)team->size, sizeof *asked), spread = false;
+    json_t *counters = json_array();
+
+    for (int rank = 1; rank < team->size && !interrupt_signal(); rank++)
+        spread |= asked[rank] = team_speaks_for_host(team, rank) &&
+                                team_order(team, rank, json_pack("{sb}", "counters?", true));
+    double deadline = now() + team->limit;
+    /* A test within one host has used no port, so their counters are others' business. */
+    for (int rank = 0; rank < team->size && spread; rank++) {
+        json_t *risen = rank == 0     ? ports_risen_counters(team->counters)
+                        : asked[rank] ? team_collect(team, rank, deadline, CUT_OFF)
+                                      : NULL;
+        add_counters(team, rank, risen, counters);
+        json_decref(risen);
+    }
+    json_object_set_new(report->root, "counters", counters);
+    free(asked);
 }

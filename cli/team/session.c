@@ -1,6 +1,8 @@
 /* One run of a test: the ranks meet, rank 0 hands out the plan, they work, and rank 0 reports. */
 #include "team/origin.h"
 
+#include "report/formats.h"
+#include "report/load.h"
 #include "run/launcher.h"
 #include "team/afar.h"
 
@@ -12,7 +14,7 @@
 #include <string.h>
 
 /* Changes whenever orders or replies do. */
-enum { PROTOCOL = 1 };
+enum { PROTOCOL = 2 };
 
 struct session {
     const struct command *command;
@@ -38,11 +40,22 @@ static json_t *settings_to_share(const struct options *options)
     return settings;
 }
 
+/* `nodes` holds the lowest rank for each place so far. */
+static void find_node(struct team *team, int rank, const char *place, json_t *nodes)
+{
+    if (*place && !json_object_get(nodes, place))
+        json_object_set_new(nodes, place, json_integer(rank));
+    if (*place)
+        team->members[rank].node = (int)field_number(nodes, place);
+}
+
 static void hand_out_plan(struct session *session, json_t *settings)
 {
     struct team *team = &session->team;
+    json_t *nodes = json_object();
 
     team_gather(team);
+    find_node(team, 0, origin_place().text, nodes);
     team->members[0].prefers_shm = origin_prefers_shm();
     for (int rank = 1; rank < team->size; rank++)
         team_order(team, rank,
@@ -53,11 +66,13 @@ static void hand_out_plan(struct session *session, json_t *settings)
         json_t *reply = team_collect(team, rank, deadline, DIED);
         team->members[rank].wants_report = json_is_true(json_object_get(reply, "report"));
         team->members[rank].prefers_shm = json_is_true(json_object_get(reply, "shm"));
+        find_node(team, rank, field_text(reply, "place"), nodes);
         if (json_object_get(reply, "error"))
             report_failure(&session->report, STATUS_CANNOT_RUN, NULL, "rank %d: %s", rank,
                            field_text(reply, "error"));
         json_decref(reply);
     }
+    json_decref(nodes);
 }
 
 /* A job's settings are fixed when it joins, so to use those of rank 0 the ranks join once more. */
@@ -81,6 +96,25 @@ static bool share_settings(struct session *session)
     return joined;
 }
 
+static void bid_farewell(struct session *session, int status)
+{
+    struct team *team = &session->team;
+    char *copy = NULL;
+    size_t size;
+
+    for (int rank = 1; rank < team->size; rank++) {
+        bool wanted = team->members[rank].wants_report;
+        FILE *file = wanted && !copy ? open_memstream(&copy, &size) : NULL;
+        if (file) {
+            json_write(file, &session->report, session->options->outputs.abridge);
+            fclose(file);
+        }
+        team_order(team, rank,
+                   json_pack("{si ss*}", "status", status, "report", wanted ? copy : NULL));
+    }
+    free(copy);
+}
+
 static int lead(struct session *session)
 {
     const struct options *options = session->options;
@@ -101,15 +135,13 @@ static int lead(struct session *session)
         session->command->test->lead(team, &options->test, report);
     team_count_heads(team);
     team_describe(team, report);
+    team_describe_counters(team, report);
     if (interrupt_signal())
         report_interruption(report);
 
     /* Report first: a launcher may end us as soon as the others have gone. */
     int status = report_deliver(report, &options->outputs);
-    for (int rank = 1; rank < team->size; rank++)
-        team_order(team, rank,
-                   json_pack("{si sO*}", "status", status, "report",
-                             team->members[rank].wants_report ? report->root : NULL));
+    bid_farewell(session, status);
     return status;
 }
 
@@ -117,7 +149,8 @@ static int lead(struct session *session)
 
 static bool wants_report(const struct options *options)
 {
-    return options->join && (options->outputs.json || options->outputs.csv);
+    return options->join &&
+           (options->outputs.json || options->outputs.csv || options->outputs.html);
 }
 
 /* Returns what is wrong with the plan, or NULL. */
@@ -157,8 +190,8 @@ static bool await_plan(struct session *session)
         const char *error = adopt_plan(session, plan);
         const json_t *settings = json_object_get(plan, "settings");
         team_reply(&session->team,
-                   json_pack("{sb sb ss*}", "report", wants_report(session->options), "shm",
-                             origin_prefers_shm(), "error", error));
+                   json_pack("{sb sb ss ss*}", "report", wants_report(session->options), "shm",
+                             origin_prefers_shm(), "place", origin_place().text, "error", error));
         bool ready = !error && !settings;
         bool lost = !error && settings && !join_again(session, settings);
         json_decref(plan);
@@ -174,16 +207,18 @@ static int take_farewell(struct session *session, const json_t *farewell)
                                            "it did not run to the end"};
     const struct options *options = session->options;
     struct report *report = &session->report;
-    json_t *whole = json_object_get(farewell, "report");
+    struct report copy;
 
     report->status = (enum status)((int)field_number(farewell, "status") & STATUS_CANNOT_RUN);
-    if (!whole) {
+    if (report_parse(&copy, field_text(farewell, "report"), "the report") < 0) {
         say("%s is over: %s. Rank 0 has the report", session->command->name,
             outcomes[report->status]);
         return report->status;
     }
-    report_replace(report, whole);
-    return report_deliver(report, &options->outputs);
+    copy.status = report->status;
+    int status = report_deliver(&copy, &options->outputs);
+    report_close(&copy);
+    return status;
 }
 
 static int follow(struct session *session)
@@ -242,14 +277,16 @@ static int report_no_report(const void *arg, const char *why)
     return status;
 }
 
-static int report_from_afar(const void *arg, json_t *root, int status)
+static int report_from_afar(const void *arg, const char *json, int status)
 {
     const struct session *session = arg;
     const struct options *options = session->options;
     struct report report;
 
-    report_open(&report, session->command->name, session->command->layout);
-    report_replace(&report, root);
+    if (report_parse(&report, json, "what it sent") < 0) {
+        error_set("rank 0 gave no report: %s", error_text());
+        return report_no_report(session, error_text());
+    }
     report.status = (enum status)status;
     afar_explain_losses(&report, &options->placement);
     status = report_deliver(&report, &options->outputs);
@@ -281,8 +318,12 @@ static int start_ranks(struct session *session)
 int team_main(const struct command *command, struct options *options)
 {
     struct session session = {.command = command, .options = options};
+    const struct test *test = command->test;
+    const char *objection = test && test->objection ? test->objection(&options->test) : NULL;
 
-    if (!origin_prepare(options, command->test))
+    if (objection)
+        options_refuse(options, "%s", objection);
+    if (objection || !origin_prepare(options, test))
         return STATUS_USAGE;
     if (origin_saves(options) && !options_check_files(options))
         return STATUS_USAGE;

@@ -2,6 +2,7 @@
 #include "team/team.h"
 
 #include "report/terminal.h"
+#include "team/ports.h"
 #include "units.h"
 
 #include <math.h>
@@ -18,8 +19,11 @@ enum { TAG_CONTROL = 1 };
 void team_open(struct team *team, wu_job *job, double limit)
 {
     *team = (struct team){.job = job, .rank = wu_rank(job), .size = wu_size(job), .limit = limit};
+    team->counters = ports_read_counters();
     if (team->rank == 0)
         team->members = allocate((size_t)team->size, sizeof *team->members);
+    for (int rank = 0; team->members && rank < team->size; rank++)
+        team->members[rank].node = rank;
 }
 
 void team_close(struct team *team)
@@ -28,6 +32,7 @@ void team_close(struct team *team)
         free(team->members[rank].why);
     free(team->members);
     json_decref(team->farewell);
+    json_decref(team->counters);
     wu_leave(team->job);
     *team = (struct team){0};
 }
@@ -56,8 +61,11 @@ int team_wait_long(struct team *team, wu_request **request, wu_status *status, d
 void team_abandon(struct team *team, int rank, wu_request **requests, size_t count)
 {
     wu_disconnect(team->job, rank);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        if (requests[i]) /* a receive from any rank would go on to wait for another */
+            wu_cancel(requests[i]);
         wu_wait(&requests[i], NULL, WU_FOREVER);
+    }
 }
 
 /* Waits for a transfer whose buffer is about to be freed. */
@@ -142,6 +150,16 @@ void team_lose(struct team *team, int rank, int error)
         mark(team, rank, error == -EHOSTUNREACH ? UNREACHED : DIED, wu_error());
 }
 
+bool team_speaks_for_host(const struct team *team, int rank)
+{
+    int node = team->members[rank].node;
+
+    for (int other = node; other < rank; other++)
+        if (team->members[other].node == node && team_has(team, other))
+            return false;
+    return team_has(team, rank);
+}
+
 void team_gather(struct team *team)
 {
     double deadline = now() + team->limit;
@@ -199,7 +217,12 @@ json_t *team_next_order(struct team *team, double deadline)
 {
     json_t *order;
 
-    if (receive_object(team, 0, deadline, &order) == 0 && json_object_get(order, "status")) {
+    /* That order may follow any test. */
+    while (receive_object(team, 0, deadline, &order) == 0 && json_object_get(order, "counters?")) {
+        json_decref(order);
+        team_reply(team, ports_risen_counters(team->counters));
+    }
+    if (json_object_get(order, "status")) {
         team->farewell = order;
         return NULL;
     }

@@ -26,6 +26,7 @@ struct member {
     enum presence presence;
     char *why; /* it is not present */
     wu_request *watch;
+    int node; /* the lowest rank on its host */
     bool wants_report, prefers_shm;
 };
 
@@ -35,6 +36,7 @@ struct team {
     double limit;           /* seconds in which a path opens, or the library says why not */
     struct member *members; /* on rank 0 */
     json_t *farewell;       /* on the others: rank 0's last order */
+    json_t *counters;       /* of this host's ports, when the test began */
     double give_up_at;      /* once a signal has come */
 };
 
@@ -68,6 +70,9 @@ static inline bool team_has(const struct team *team, int rank)
     return team->members[rank].presence == PRESENT;
 }
 
+/* Whether it is the lowest rank that is present on its host. */
+bool team_speaks_for_host(const struct team *team, int rank);
+
 /* Connects to all the others at once. */
 void team_gather(struct team *team);
 
@@ -85,8 +90,11 @@ void team_cut_off(struct team *team, int rank);
 /* Notes the deaths that no order has run into. */
 void team_count_heads(struct team *team);
 
-/* Adds the ranks to the report, and findings for those that were lost. */
+/* Adds the ranks to the report, and findings for those that were lost; unless it has them. */
 void team_describe(struct team *team, struct report *report);
+
+/* Adds the counters of errors and drops that have risen on any host. */
+void team_describe_counters(struct team *team, struct report *report);
 
 /* ---- The other ranks ---- */
 

@@ -24,16 +24,22 @@ static int prefix_of(const struct sockaddr *mask)
     return count;
 }
 
-/* A card has room for only so many addresses, and a host may have dozens of these. */
-static bool is_inward(const struct ifaddrs *interface)
+bool interface_is_for_containers(const char *name)
 {
     static const char *const names[] = {"docker*", "br-*",      "virbr*", "cni*",
                                         "podman*", "lx[cd]br*", "veth*"};
 
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (fnmatch(names[i], interface->ifa_name, 0) == 0)
+        if (fnmatch(names[i], name, 0) == 0)
             return true;
-    return !(interface->ifa_flags & IFF_RUNNING);
+    return false;
+}
+
+/* A card has room for only so many addresses, and a host may have dozens of these. */
+static bool is_inward(const struct ifaddrs *interface)
+{
+    return interface_is_for_containers(interface->ifa_name) ||
+           !(interface->ifa_flags & IFF_RUNNING);
 }
 
 static void add_all(struct interfaces *interfaces, const struct ifaddrs *list, bool inward)

@@ -22,6 +22,9 @@ struct interfaces {
 int interfaces_load(struct interfaces *interfaces);
 void interfaces_free(struct interfaces *interfaces);
 
+/* Whether its name is that of a bridge or a link that leads to containers. */
+bool interface_is_for_containers(const char *name);
+
 /* The interface that has this address, or NULL. */
 const struct interface *interfaces_find(const struct interfaces *interfaces,
                                         const struct address *address);
