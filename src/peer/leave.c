@@ -28,6 +28,7 @@ void peer_drain(struct peer *peer)
 static void say_goodbye(struct peer *peer)
 {
     dial_stop(peer);
+    peer->must_hear = peer->path && peer->path->shared;
     peer_close_path(peer);
     peer->said_goodbye = true;
     list_each(node, &peer->links) {
@@ -37,8 +38,20 @@ static void say_goodbye(struct peer *peer)
     }
 }
 
+/* A rank on a shared path must stop sending before our receives go. It closes its link once it has
+ * heard; if it computes instead, it looks at the link before it sends again. */
+static bool has_done_its_duty(const struct peer *peer, bool patient)
+{
+    if (!peer->said_goodbye || !peer->link)
+        return peer->said_goodbye;
+    if (!patient)
+        return stream_delivery(peer->link) >= DELIVERY_PROMISES_KEPT;
+    return stream_delivery(peer->link) >= DELIVERY_COMPLETE &&
+           (!peer->must_hear || peer->link->path.error);
+}
+
 /* Closes the links that have done their duty, and returns a peer that has one left, or NULL. */
-static struct peer *close_finished(struct peers *peers, enum delivery enough)
+static struct peer *close_finished(struct peers *peers, bool patient)
 {
     struct peer *waiting = NULL;
 
@@ -46,7 +59,7 @@ static struct peer *close_finished(struct peers *peers, enum delivery enough)
         struct peer *peer = container_of(node, struct peer, in_use);
         if (!peer->said_goodbye && is_drained(peer))
             say_goodbye(peer);
-        if (!peer->said_goodbye || (peer->link && stream_delivery(peer->link) < enough))
+        if (!has_done_its_duty(peer, patient))
             waiting = peer;
         else
             link_close_all(peer);
@@ -71,8 +84,7 @@ int peers_leave(struct peers *peers)
     for (int64_t pause = FIRST_LOOK;; pause = earlier(2 * pause, LONGEST_LOOK)) {
         int64_t now = clock_now();
         bool patient = now < earlier(start + GOODBYE_PATIENCE, deadline);
-        struct peer *waiting =
-            close_finished(peers, patient ? DELIVERY_COMPLETE : DELIVERY_PROMISES_KEPT);
+        struct peer *waiting = close_finished(peers, patient);
         if (!waiting)
             return 0;
         if (now >= deadline)

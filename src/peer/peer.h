@@ -39,7 +39,7 @@ struct peer {
     int error;
     char *why;
     bool died; /* it was connected, and went without our asking or its saying goodbye */
-    bool lacked_descriptors, said_goodbye;
+    bool lacked_descriptors, said_goodbye, must_hear;
     const char *last_transport;
     char *last_method;
 };

@@ -82,6 +82,7 @@ struct path {
     const void *domain;             /* if `pin` and `access` work */
     size_t unpinned_max;
     bool fences; /* closing it stops the other rank's writes to pinned memory */
+    bool shared; /* sending on it to a rank that has gone breaks the paths to its neighbours */
 
     struct list hot, dirty; /* the engine's */
     bool active;

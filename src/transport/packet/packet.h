@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "transport/engine.h"
 #include "transport/packet/ledger.h"
+#include "transport/tcp/stream.h"
 #include "transport/thresholds.h"
 
 enum {
@@ -181,6 +182,14 @@ struct packet_header {
 };
 
 _Static_assert(sizeof(struct packet_header) == PACKET_HEADER_SIZE, "a header has no padding");
+
+/* Whether to read the control link before using a shared path. A rank that leaves keeps its
+ * receives for much longer than this after its goodbye (peer/leave.c). */
+static inline bool may_have_gone(const struct packet_path *path)
+{
+    return UNLIKELY(path->path.shared) &&
+           (path->link->path.error || clock_tick() - path->path.engine->tick > 20 * MILLISECOND);
+}
 
 /* NULL if all are in use: the path is then flushed again on each poll. */
 struct work *work_new(struct packet_path *path, enum work_kind kind);

@@ -2,7 +2,6 @@
 #include "base/exports.h"
 #include "base/secret.h"
 #include "transport/packet/packet.h"
-#include "transport/tcp/stream.h"
 
 #include <stdlib.h>
 
@@ -134,6 +133,8 @@ bool packet_arm(struct path *base)
     struct packet_path *path = packet_path_of(base);
 
     if (path->early_count && packets_take_early(path))
+        return false;
+    if (list_linked(&path->starved) && may_have_gone(path))
         return false;
     return !list_linked(&base->dirty) && path->hub->carrier->arm(path->hub);
 }

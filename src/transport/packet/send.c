@@ -1,7 +1,6 @@
 /* Cuts frames into packets. The first after a wait goes at once; those that follow it wait for the
  * next, and then share packets. */
 #include "transport/packet/packet.h"
-#include "transport/tcp/stream.h"
 #include "transport/thresholds.h"
 
 #include <stdlib.h>
@@ -136,6 +135,12 @@ void packet_flush(struct path *base)
 
     if (path->pushing || path->stopped || base->error)
         return;
+    if (may_have_gone(path)) {
+        base->engine->urgent = true;
+        engine_heat(base);
+        packet_path_starve(path);
+        return;
+    }
     path->pushing = true;
     path->batched = 0;
     while (base->events && !path->draining && make_packet(path))
@@ -171,7 +176,7 @@ bool packet_inject(struct path *base, const struct frame *frame, const void *pay
 
     if (size > path->hub->inject_max || list_linked(&base->dirty) || !list_empty(&base->queue) ||
         !list_empty(&path->ready) || path->tunnel || path->stopped || path->draining ||
-        ledger_route_data(&path->ledger) != ROUTE_DEVICE)
+        ledger_route_data(&path->ledger) != ROUTE_DEVICE || may_have_gone(path))
         return false;
     write_header(path, bytes);
     frame_store(bytes + PACKET_HEADER_SIZE, frame);

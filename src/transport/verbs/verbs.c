@@ -184,6 +184,7 @@ static int attach(struct verbs_path *path, struct rdma *rdma, struct port *port)
     path->station = station;
     packet_path_attach(&path->packets, &station->hub);
     path->packets.path.fences = !station->is_xrc; /* the other ranks keep a shared QP alive */
+    path->packets.path.shared = station->is_xrc;
     return 0;
 }
 
