@@ -67,14 +67,26 @@ CASE(death_ends_a_blocked_send, .ranks = 2, DEATH)
     buffer_free(data, LARGE);
 }
 
+/* Rank 1 dies. What a process has posted to an RDMA device dies with it, so there rank 1 first
+ * waits until all that it has sent has arrived. */
+static void lose_rank_1_after_its_sends(void)
+{
+    enum { LAST = 99 };
+    const char *transport = wu_peer_info(job, 1 - me, "transport");
+    if (transport && strcmp(transport, "verbs") == 0) {
+        (me ? send_payload : recv_payload)(1 - me, LAST, 0);
+        (me ? await_mark : mark)("arrived");
+    }
+    if (me == 1)
+        die();
+    serve_until_state(1, "failed");
+}
+
 CASE(what_arrived_outlives_its_sender, .ranks = 2, DEATH)
 {
-    if (me == 1) {
-        for (int tag = 0; tag < 16; tag++)
-            send_payload(0, tag, SMALL);
-        die();
-    }
-    serve_until_state(1, "failed");
+    for (int tag = 0; me == 1 && tag < 16; tag++)
+        send_payload(0, tag, SMALL);
+    lose_rank_1_after_its_sends();
     for (int tag = 16; tag-- > 0;)
         recv_payload(1, tag, SMALL);
     EQUAL(wu_recv(job, 1, WU_ANY_TAG, NULL, 0, NULL), -ECONNRESET);
@@ -177,9 +189,8 @@ CASE(a_wildcard_probe_does_not_hide_a_lost_message, .ranks = 2, DEATH)
     if (me == 1) {
         OK(wu_isend(job, 0, 5, buffer, LARGE, &request));
         send_payload(0, 5, 8);
-        die();
     }
-    serve_until_state(1, "failed");
+    lose_rank_1_after_its_sends();
     OK(wu_probe(job, WU_ANY_RANK, 5, &status, 0));
     EQUAL(status.size, 8);
     EQUAL(wu_recv(job, 1, 5, buffer, LARGE, NULL), -ECONNRESET);

@@ -1,4 +1,5 @@
 """Runs every case of tests/conformance/ on every path. A new transport adds rows to PATHS."""
+import re
 import subprocess
 from dataclasses import dataclass, field
 
@@ -21,6 +22,13 @@ def on_test_hosts(**families):
     return start
 
 
+def on_the_double(request, size, command, settings):
+    """Ranks share hosts, but not where one is cut off: under XRC that may cut off the other."""
+    per_host = 1 if re.search("death|disconnect|outlives_the_sender", command[-1]) else 2
+    return request.getfixturevalue("double").start_ranks(size, *command, per_host=per_host,
+                                                         settings=settings)
+
+
 @dataclass
 class Path:
     """`transport` and `method` are what wu_peer_info must say. `start` starts the ranks."""
@@ -41,6 +49,8 @@ PATHS = {
     "shm-cma-split": Path("shm", "cma", SPLIT),
     "shm-copy-split": Path("shm", "copy", {"single_copy": "off", **SPLIT}),
     "tcp-split": Path("tcp", "lo", {"transports": "tcp", **SPLIT}),
+    "double-oob": Path("verbs", "oob", {"transports": "verbs"}, start=on_the_double),
+    "double-xrc": Path("verbs", "xrc", {"transports": "verbs", "cm": "xrc"}, start=on_the_double),
 }
 
 
