@@ -20,6 +20,7 @@ from typing import NamedTuple
 HERE = Path(__file__).resolve().parent
 PEERS = Path(os.environ.get("PEERS_DIR", Path.home() / ".cache/wireup-peers"))
 ENV = dict(os.environ, OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+RSH = HERE.parent / "tests/system/tools/rsh.sh"
 OPTIMIZE = "-O2 -march=native"
 
 Figures = dict[str, float]
@@ -44,6 +45,8 @@ class Case:
     wrap: str = ""
     ranks: int = 2
     seconds: int = 15
+    hosts: int = 0  # test hosts, for ranks that a launcher starts through RSH
+    before: str = ""  # shell commands that prepare them
 
 
 OB1 = "--mca pml ob1 --mca btl self,"
@@ -65,6 +68,17 @@ TCP = {"Open MPI 5": Contender("ompi5", OB1 + "tcp --mca btl_tcp_if_include lo")
        "Open MPI 5 UCX": Contender("ompi5", UCX + " -x UCX_TLS=tcp,self"),
        "Open MPI 4": Contender("ompi4", OB1 + "tcp --mca btl_tcp_if_include lo"),
        "wireup": Contender("wireup", "--set transports=tcp")}
+HOSTS = ",".join(f"h{i}" for i in range(1, 9))
+FAR = f"{YIELD} {OB1}tcp --mca btl_tcp_if_include eth0 --mca plm_rsh_agent {RSH} --host {HOSTS}"
+CHAIN = ("--mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_bcast_algorithm 3"
+         " --mca coll_tuned_bcast_algorithm_segmentsize 32768")
+OURS_FAR = f"--bind none --rsh {RSH} --hosts {HOSTS}"
+SHAPED = {"Open MPI 4": Contender("ompi4", FAR),
+          "Open MPI 4 chain": Contender("ompi4", f"{FAR} {CHAIN}"),
+          "wireup": Contender("wireup", f"{OURS_FAR} --set broadcast=multicast"),
+          "wireup tree": Contender("wireup", OURS_FAR)}
+SHAPE = (f"for h in {HOSTS.replace(',', ' ')}; do"
+         " tc -n $h qdisc add dev eth0 root tbf rate 100mbit burst 16k latency 50ms; done; ")
 
 LARGE = "touch lat 65536 bw 1048576"
 COPYING = ["lat slot 8", "-t lat ring 65536", "-t bw ring 1048576"]
@@ -79,6 +93,8 @@ CASES = {
     "onecpu": Case(CROWDED, "lat 8 idle 1", ["-1 lat futex 8"], wrap="taskset -c 0"),
     **{f"start{n}": Case(CROWDED, "start", [f"spawn {n}"], ranks=n, seconds=30 + n // 2)
        for n in (2, 16, 64, 256)},
+    "bcast": Case(SHAPED, "touch bcast 65536 bcast 4194304", [], ranks=8, seconds=30, hosts=8,
+                  before=SHAPE),
 }
 
 
@@ -129,12 +145,17 @@ def parse(line: str, wall_ms: float) -> Figures:
     return {f"{row['test']} {row['size']}{touched} us": float(row["us"])}
 
 
-def run(job: str, seconds: int) -> Figures:
+def in_sandbox(script: str, seconds: int, hosts: int) -> str:
+    """Returns the script's output."""
+    return subprocess.run([f"{HERE}/sandbox.sh", str(seconds), "sh", "-c", script],
+                          env=dict(ENV, HOSTS=str(hosts or "")), stdin=subprocess.DEVNULL,
+                          capture_output=True, text=True, errors="replace").stdout
+
+
+def run(job: str, case: Case) -> Figures:
     """One run's figures. Empty if the run failed."""
-    script = f"a=$(date +%s%N); {job} && echo wall=$(($(date +%s%N) - a))"
-    out = subprocess.run([f"{HERE}/sandbox.sh", str(seconds), "sh", "-c", script], env=ENV,
-                         stdin=subprocess.DEVNULL, capture_output=True, text=True,
-                         errors="replace").stdout
+    out = in_sandbox(f"{case.before}a=$(date +%s%N); {job} && echo wall=$(($(date +%s%N) - a))",
+                     case.seconds, case.hosts)
     wall = re.search(r"^wall=(\d+)", out, re.M)
     if not wall or "CORRUPT" in out:
         return {}
@@ -153,7 +174,7 @@ def measure(case: Case, known: dict[str, Library], work: Path, rounds: int) -> d
     for _ in range(rounds):
         for label, job in jobs.items():
             if all(runs[label]):
-                runs[label].append(run(job, case.seconds))
+                runs[label].append(run(job, case))
     names = dict.fromkeys(name for each in runs.values() for name in each[0])
     return {name: {label: [figures[name] for figures in each] if all(each) else []
                    for label, each in runs.items() if name in each[0] or not each[0]}
@@ -162,7 +183,7 @@ def measure(case: Case, known: dict[str, Library], work: Path, rounds: int) -> d
 
 def ratio(row: Row) -> float | None:
     medians = {label: statistics.median(values) for label, values in row.items() if values}
-    peers = [value for label, value in medians.items() if label not in ("wireup", "bare")]
+    peers = [value for label, value in medians.items() if not label.startswith(("wireup", "bare"))]
     return min(peers) / medians["wireup"] if peers and medians.get("wireup") else None
 
 

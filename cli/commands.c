@@ -1,6 +1,8 @@
 /* The table of commands. */
 #include "commands.h"
 
+#include "multicast.h"
+
 #include <string.h>
 
 enum {
@@ -106,6 +108,10 @@ const struct command commands[] = {
      PERF | TAKES_MIN_BANDWIDTH, team_main, &incast_test, &incast_layout},
     {"perf alltoall", "measure all ranks sending to all others at once", alltoall_help,
      PERF | TAKES_MIN_BANDWIDTH, team_main, &alltoall_test, &alltoall_layout},
+    {"perf mcast", "measure multicast from one or more senders to each receiver", mcast_help,
+     PERF | TAKES_MULTICAST | THRESHOLDS, mcast_main, &mcast_test, &mcast_layout},
+    {"perf bcast", "measure reliable broadcast, down the tree or by multicast", bcast_help,
+     PERF | TAKES_MIN_BANDWIDTH, team_main, &bcast_test, &bcast_layout},
     {"perf", "with --join: take part in whichever test rank 0 runs", perf_help, TEAM, team_main,
      NULL, NULL},
     {"info", "show this host's interfaces, namespaces, limits and launcher, with advice", info_help,

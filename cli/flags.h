@@ -16,7 +16,7 @@ struct flag {
 };
 
 /* Each ends with a row that has no name, and is listed in options.c. */
-extern const struct flag rank_flags[], test_flags[], report_flags[];
+extern const struct flag rank_flags[], test_flags[], multicast_flags[], report_flags[];
 
 /* The index of `word` among NULL-terminated `names`, or -1. */
 int find_word(const char *const *names, const char *word);

@@ -56,7 +56,7 @@ static int report_bad_usage(const struct command *command, struct options *optio
     struct report report;
 
     /* Every rank of a launcher has the same command line, and once is enough. */
-    if (command && command->main == team_main && !origin_speaks())
+    if (command && (command->test || command->main == team_main) && !origin_speaks())
         return STATUS_OK;
     if (options->saved || options->baseline) /* so that this report replaces neither */
         options_check_files(options);

@@ -14,10 +14,10 @@
 /* The groups that describe a test, and so travel from rank 0 to the others. */
 enum {
     PLAN_GROUPS = TAKES_MESSAGES | TAKES_TIMING | TAKES_MAX_LATENCY | TAKES_MIN_BANDWIDTH |
-                  TAKES_OPERATION | TAKES_EACH_PORT
+                  TAKES_OPERATION | TAKES_EACH_PORT | TAKES_MULTICAST
 };
 
-static const struct flag *const tables[] = {rank_flags, test_flags, report_flags};
+static const struct flag *const tables[] = {rank_flags, test_flags, multicast_flags, report_flags};
 
 /* The flag of these groups that follows `after`, or with NULL the first. NULL at the end. */
 static const struct flag *next_flag(const struct flag *after, unsigned groups)

@@ -26,6 +26,7 @@ enum option_group {
     TAKES_EACH_PORT = 1 << 10,
     TAKES_ABRIDGE = 1 << 11,
     TAKES_SAVED = 1 << 12,
+    TAKES_MULTICAST = 1 << 16,
 };
 
 enum binding {
@@ -39,6 +40,15 @@ enum operation { OP_SEND, OP_WRITE, OP_READ };
 
 extern const char *const operation_names[];
 
+struct multicast_options {
+    struct words group;
+    const char *transport, *standalone;
+    int senders;
+    double rate; /* a second: datagrams, or bytes */
+    double max_loss;
+    bool rate_in_bytes, has_max_loss, find_rate;
+};
+
 /* What to test: the same on every rank. Here and below, zero or NULL means not given. */
 struct test_options {
     struct sizes sizes;
@@ -47,6 +57,7 @@ struct test_options {
     double duration;
     enum operation operation;
     double max_latency, min_bandwidth;
+    struct multicast_options multicast;
 };
 
 struct options {

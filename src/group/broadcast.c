@@ -341,3 +341,10 @@ int groups_broadcast(struct groups *groups, int root, void *buffer, size_t size,
     call.broadcaster->first_number += chunk_count(&call.terms);
     return operation_finish(&call.operation, "wu_broadcast");
 }
+
+const char *groups_broadcast_means(const struct groups *groups)
+{
+    const struct wu_group *group = groups->broadcaster ? groups->broadcaster->group : NULL;
+
+    return group ? medium_names[group->wish.medium] : "tree";
+}

@@ -7,4 +7,7 @@
 /* As collective_broadcast. The first call opens a group, and if that fails all use the tree. */
 int groups_broadcast(struct groups *groups, int root, void *buffer, size_t size, int64_t deadline);
 
+/* "tree", or the name of the medium that broadcasts have been using. */
+const char *groups_broadcast_means(const struct groups *groups);
+
 #endif

@@ -1,5 +1,6 @@
 /* The public calls that join and leave, and that concern a rank as a whole. */
 #include "job/job.h"
+#include "group/broadcast.h"
 
 #include <stdlib.h>
 
@@ -236,5 +237,7 @@ const char *wu_peer_info(wu_job *job, int rank, const char *name)
 {
     if (!job || job->epoch != fd_epoch || rank < 0 || rank >= job->peers.size || !name)
         return NULL;
+    if (strcmp(name, "broadcast") == 0)
+        return groups_broadcast_means(&job->groups);
     return peers_info(&job->peers, rank, name);
 }

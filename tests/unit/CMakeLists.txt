@@ -10,3 +10,7 @@ foreach(source ${sources})
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
+
+target_sources(test_tally PRIVATE ${PROJECT_SOURCE_DIR}/cli/perf/tally.c)
+target_include_directories(test_tally PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+target_link_libraries(test_tally PRIVATE m)

@@ -1,0 +1,388 @@
+"""wireup perf mcast and perf bcast, on test hosts."""
+import re
+import signal
+import sys
+
+import pytest
+from command_tools import blame, parse, report_of, states
+from harness import WIREUP, finish_all, is_stopped, start_across, wait_until
+from harness.process import stat_fields
+
+GROUP = "239.1.2.3"
+# Datagrams of -s 1000, with wireup's header and UDP's. Probes and marks have other lengths.
+DATA = "udp dport 18600 udp length 1028"
+PACED = ["-s", 1000, "--rate", 5000]
+FIELDS = {"from", "to", "size", "transport", "sent", "received", "lost", "host_drops", "duplicated",
+          "reordered", "corrupt", "bytes_per_s", "messages_per_s", "median_us", "intervals"}
+
+
+def start(hosts, *words, test="mcast", **settings):
+    return start_across(hosts, WIREUP, "perf", test, *words, "--json", "-",
+                        settings={"probe_timeout": 0.5, **settings})
+
+
+def finish(ranks, status=0):
+    """The report, whose rows must add up."""
+    report = parse(ranks[0].finish(status).out)
+    finish_all(ranks, None)
+    for row in report["results"]:
+        if row.get("to") is not None:
+            assert FIELDS <= set(row)
+            assert row["received"] + row["lost"] == row["sent"]
+            for field in "received", "lost":
+                assert sum(each[field] for each in row["intervals"]) == row[field]
+    return report
+
+
+def column(report, field):
+    return [row[field] for row in report["results"]]
+
+
+def faults(report):
+    """A busy machine may keep a sender below its rate, which is noted too."""
+    return [each for each in blame(report) if each[0] != "slow"]
+
+
+def finding(report, kind):
+    return next(each for each in report["findings"] if each["kind"] == kind)
+
+
+def await_traffic(host, size=300_000):
+    before = host.sent_bytes()
+    wait_until(lambda: host.sent_bytes() > before + size, "datagrams")
+
+
+def test_one_sender_and_three_receivers_by_hand_in_any_order(network):
+    first, sender, *others = network.add_hosts(4)
+    join = [WIREUP, "perf", "--join", sender.address]
+    ranks = [first.start(*join),
+             sender.start(WIREUP, "perf", "mcast", "--listen", "-n", 4, *PACED, "--count", 500,
+                          "--json", "result.json"),
+             *(host.start(*join) for host in others)]
+    text = finish_all(ranks)[1].out
+    assert "rank 0 (h2) sent 500 datagrams of 1000 B" in text
+    assert sorted(re.findall(r"^\d \((h\d)\) +500 +0 ", text, re.M)) == ["h1", "h3", "h4"]
+    report = parse((network.processes.directory / "result.json").read_text())
+    assert [(row["from"], row["to"], row["transport"]) for row in report["results"]] == [
+        (0, 1, "udp"), (0, 2, "udp"), (0, 3, "udp")]
+    assert all(row["median_us"] > 0 and row["bytes_per_s"] > 0 for row in report["results"])
+
+
+def test_a_sweep_flat_out_from_two_senders_on_one_host(network):
+    report = report_of(network, "perf", "mcast", "-n", 4, "--senders", 2, "-s", "1,8,1K,16K",
+                       "--count", 100, "--transport", "udp", "--csv", "result.csv")
+    assert [(row["size"], row["from"], row["to"]) for row in report["results"]] == [
+        (size, sender, receiver) for size in (1, 8, 1024, 16384) for sender in (0, 1)
+        for receiver in (2, 3)]
+    assert set(column(report, "sent")) == {100} and set(column(report, "corrupt")) == {0}
+    assert column(report, "lost") == column(report, "host_drops")
+    assert len((network.processes.directory / "result.csv").read_text().splitlines()) == 17
+
+
+def test_when_all_send_all_receive(network):
+    report = finish(start(network.add_hosts(3), "--senders", 3, *PACED, "--count", 300))
+    assert list(zip(column(report, "from"), column(report, "to"))) == [
+        (a, b) for a in range(3) for b in range(3) if a != b]
+    assert column(report, "received") == [300] * 6
+
+
+@pytest.mark.parametrize("group, shown", [
+    ("ff15::77", "ff15::77"), ("0xff12401bffff0000 : 0x0000000000000007", "ff12:401b:ffff::7"),
+    ("255:1:0:0:0:2:201:133:0:0:0:0:0:0:0:0", "ff01:0:2:c985::")])
+def test_a_group_may_be_ipv6_or_an_mgid(network, group, shown):
+    a, b = network.add_hosts(2, ipv6=True)
+    # The scope of perftest's usual MGID is one interface, so IPv6 keeps it on its host.
+    report = finish(start([a, a if shown.startswith("ff01") else b], "--group", group, "--count", 50))
+    assert report["group"]["address"] == shown and column(report, "received") == [50]
+
+
+@pytest.mark.parametrize("limit, status", [(10, 0), (9.9, 1)])
+def test_every_nth_datagram_dropped_is_counted_exactly(network, limit, status):
+    hosts = network.add_hosts(4)
+    hosts[2].filter_input(f"{DATA} numgen inc mod 10 == 9 drop")  # the very last one too
+    report = finish(start(hosts, *PACED, "--count", 1000, "--max-loss", limit), status)
+    assert column(report, "lost") == [0, 100, 0] and column(report, "host_drops") == [0, 0, 0]
+    assert faults(report) == [("loss", [2])] * (1 + status)
+    assert "in the network" in finding(report, "loss")["text"]
+
+
+def test_loss_that_all_share_points_to_the_sender(network):
+    hosts = network.add_hosts(3)
+    network.configure("nft add table bridge test",
+                      "nft add chain bridge test in '{ type filter hook prerouting priority 0; }'",
+                      f"nft add rule bridge test in {DATA} numgen inc mod 20 == 0 drop")
+    report = finish(start(hosts, *PACED, "--count", 400))
+    assert column(report, "lost") == [20, 20]
+    assert "sender's link" in finding(report, "loss")["advice"]
+
+
+def test_corrupt_duplicated_and_reordered_datagrams_are_told_apart(network):
+    hosts = network.add_hosts(4)
+    hosts[1].filter_input(f"{DATA} numgen inc mod 50 == 0 @th,4000,32 set 0 udp checksum set 0")
+    network.configure(
+        "nft add table netdev test",
+        "nft add chain netdev test in '{ type filter hook ingress device port1 priority 0; }'",
+        f"nft add rule netdev test in {DATA} numgen inc mod 25 == 0 dup to port3",
+        # Every tenth datagram to h4 waits in a slow queue.
+        "tc qdisc add dev port4 root handle 1: htb default 1",
+        "tc class add dev port4 parent 1: classid 1:1 htb rate 10gbit quantum 2000",
+        "tc class add dev port4 parent 1: classid 1:2 htb rate 1mbit burst 2k cburst 2k",
+        f"nft add rule netdev test in {DATA} numgen inc mod 10 == 0 meta priority set 1:2")
+    report = finish(start(hosts, *PACED, "--count", 500), 1)
+    assert column(report, "received") == [500] * 3
+    assert column(report, "corrupt") == [10, 0, 0] and faults(report) == [("corrupt", [1])]
+    assert column(report, "duplicated") == [0, 20, 0]
+    assert column(report, "reordered")[0] == 0 < column(report, "reordered")[2]
+
+
+def test_a_deaf_receiver_alone_is_named(network):
+    hosts = network.add_hosts(4)
+    network.configure(f"bridge link set dev {hosts[2].port} mcast_flood off")
+    report = finish(start(hosts, *PACED, "--count", 300), 1)
+    assert faults(report) == [("deaf", [2])] and report["complete"]
+    assert column(report, "received") == [300, 0, 300]
+    assert [median is None for median in column(report, "median_us")] == [False, True, False]
+
+
+def test_a_bridge_that_forgets_its_members(network):
+    hosts = network.add_hosts(3)
+    # It queries once, and then never again, as when a network's querier has gone.
+    network.configure("ip link set br0 type bridge mcast_snooping 1"
+                      " mcast_query_response_interval 1 mcast_membership_interval 150"
+                      " mcast_startup_query_count 1 mcast_query_interval 100000",
+                      "ip link set br0 type bridge mcast_querier 1")
+    for host in hosts:
+        host.configure("echo 10 >/proc/sys/net/ipv4/conf/eth0/igmpv2_unsolicited_report_interval",
+                       "echo 10 >/proc/sys/net/ipv4/conf/eth0/igmpv3_unsolicited_report_interval")
+    ranks = start(hosts, "--rate", 1000, "--duration", 3)
+    report = finish(ranks, 1)
+    deaf, row = finding(report, "deaf"), report["results"][0]
+    assert faults(report) == [("deaf", [1, 2])] and "querier" in deaf["advice"]
+    began = float(re.search(r"loss began at ([\d.]+) s", deaf["text"])[1])
+    assert 0 < began < 2.5 and abs(began - row["first_loss_s"]) < 0.3
+    assert all(each["lost"] == 0 for each in row["intervals"] if each["at_s"] < began - 0.3)
+    assert all(each["received"] == 0 for each in row["intervals"] if each["at_s"] > began + 0.4)
+    assert re.search(r"^wireup: +2 s: rank 0 sent \d+; receivers got from", ranks[0].err, re.M)
+
+
+@pytest.mark.parametrize("until_the_end", [False, True])
+def test_a_paused_receiver_s_drops_are_its_host_s(network, until_the_end):
+    hosts = network.add_hosts(3)
+    hosts[2].filter_input(f"{DATA} numgen inc mod 100 == 0 drop")
+    ranks = start(hosts, *PACED, "--count", 5000, multicast_buffer=1_000_000)
+    await_traffic(hosts[0])
+    ranks[1].signal(signal.SIGSTOP)
+    wait_until(lambda: is_stopped(ranks[1].pid), "it to stop")
+    wait_until(lambda: hosts[0].sent_bytes() > (5000 if until_the_end else 3500) * 1062,
+               "its buffer to overflow")
+    ranks[1].signal(signal.SIGCONT)
+    report = finish(ranks)
+    paused, other = report["results"]
+    assert paused["host_drops"] == paused["lost"] > 0
+    assert other["lost"] - other["host_drops"] in range(1, 51)
+    assert "receiving host itself" in finding(report, "loss")["text"]
+    assert "deaf" not in dict(blame(report))
+
+
+def test_another_job_and_a_stranger_are_counted_and_not_delivered(network):
+    *hosts, stranger = network.add_hosts(3)
+    other = start(hosts, "--group", GROUP, *PACED, "--duration", 60, root="10.77.0.1:7001")
+    stranger.configure("ip route add 224.0.0.0/4 dev eth0")
+    noise = stranger.start(sys.executable, "-c", f"""if True:
+        import os, socket, time
+        out = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        for size in list(range(0, 1400, 7)) * 300:
+            out.sendto(os.urandom(size), ("{GROUP}", 18600))
+            time.sleep(0.001)""")
+    await_traffic(hosts[0])
+    await_traffic(stranger, 1000)
+    report = finish(start(hosts, "--group", GROUP, *PACED, "--count", 1000))
+    (row,) = report["results"]
+    assert (row["received"], row["duplicated"], row["corrupt"]) == (1000, 0, 0)
+    assert report["group"]["foreign"][1] > 0 and faults(report) == [("foreign", [])]
+
+    noise.signal(signal.SIGKILL)
+    other[0].signal(signal.SIGINT)
+    report = finish(other, 3)
+    assert not report["complete"] and report["results"][0]["received"] > 0
+
+
+@pytest.mark.parametrize("victim, rows", [(1, [(0, 2), (0, 3), (1, 2), (1, 3)]),
+                                          (2, [(0, 3), (1, 3)])])
+def test_a_rank_that_dies_costs_only_its_own_figures(network, victim, rows):
+    hosts = network.add_hosts(4)
+    ranks = start(hosts, "--senders", 2, *PACED, "--count", 5000)
+    await_traffic(hosts[1])
+    ranks[victim].signal(signal.SIGKILL)
+    report = finish(ranks, 1)
+    assert faults(report) == [("died", [victim])] and states(report)[victim] == "died"
+    assert list(zip(column(report, "from"), column(report, "to"))) == rows
+    assert report["results"][0]["received"] == 5000 and not report["complete"]
+
+
+def test_the_others_end_when_rank_0_dies(network):
+    hosts = network.add_hosts(3)
+    ranks = start(hosts, "--senders", 2, *PACED, "--duration", "1h")
+    await_traffic(hosts[0])
+    ranks[0].signal(signal.SIGKILL)
+    finish_all(ranks[1:], 3)
+
+
+def test_a_paced_sender_never_bursts(network):
+    hosts = network.add_hosts(2)
+    hosts[1].filter_input(f"{DATA} limit rate over 2500/second burst 10 packets drop")
+    report = finish(start(hosts, "-s", 1000, "--rate", "8Mbit", "--count", 500))
+    assert column(report, "lost") == [0] and column(report, "sent_per_s")[0] <= 1001
+
+
+@pytest.mark.unsanitized
+def test_find_rate_stays_below_a_bottleneck(network):
+    hosts = network.add_hosts(3)
+    hosts[2].filter_input(f"{DATA} limit rate over 2000/second burst 40 packets drop")
+    report = finish(start(hosts, "-s", 1000, "--find-rate", "--duration", "200ms",
+                          multicast_offload="off"))
+    (search,) = report["searches"]
+    assert column(report, "lost") == [0, 0] and not search["trials"][0]["passed"]
+    assert search["messages_per_s"] == max(trial["sent_per_s"] for trial in search["trials"]
+                                           if trial["passed"])
+    assert search["messages_per_s"] < 2400
+    assert all(trial["sent_per_s"] > 1000 for trial in search["trials"] if not trial["passed"])
+
+
+def test_find_rate_says_so_when_no_rate_will_do(network):
+    hosts = network.add_hosts(2)
+    hosts[1].filter_input(f"{DATA} numgen inc mod 2 == 0 drop")
+    report = finish(start(hosts, "-s", 1000, "--find-rate", "--rate", 400, "--count", 10), 1)
+    assert report["searches"][0]["messages_per_s"] is None
+    assert "no rate" in finding(report, "loss")["text"]
+
+
+def test_thresholds_set_the_exit_status(network):
+    for threshold in ["--min-bandwidth", "1000GB"], ["--max-latency", "1ns"]:
+        report = report_of(network, "perf", "mcast", "--count", 100, *threshold, status=1)
+        assert blame(report) == [("slow", [1])]
+
+
+# ---- Standalone ----
+
+def standalone(host, role, *words):
+    process = host.start(WIREUP, "perf", "mcast", "--standalone", role, "--group", GROUP, *words,
+                         "--json", "-")
+    if role == "receive":
+        wait_until(lambda: "listening" in process.err, "the receiver")
+    return process
+
+
+def stop(receiver, host):
+    """Ends a receiver once it has read all that has come."""
+    wait_until(lambda: host.run("ss", "-Hlun").out.split()[1] == "0", "its socket to empty")
+    wait_until(lambda: stat_fields(receiver.pid)[0] == "S", "it to sleep")
+    receiver.signal(signal.SIGINT)
+    return finish([receiver])
+
+
+def test_a_standalone_receiver_reports_on_every_sender(network):
+    a, b, clear, lossy = network.add_hosts(4)
+    lossy.filter_input(f"{DATA} numgen inc mod 100 {{ 0, 99 }} drop")  # the first and the last too
+    receivers = [standalone(host, "receive") for host in (clear, lossy)]
+    sent = finish([standalone(a, "send", "-s", "64,1000", "--rate", 5000, "--count", 500)])
+    assert [(row["size"], row["sent"]) for row in sent["results"]] == [(64, 500), (1000, 500)]
+    finish([standalone(b, "send", *PACED, "--count", 200)])
+    for receiver, host, lost in zip(receivers, (clear, lossy), ([0, 0, 0], [0, 10, 4])):
+        report = stop(receiver, host)
+        assert [(report["ranks"][row["from"]]["host"], row["size"], row["sent"])
+                for row in report["results"]] == [("h1", 64, 500), ("h1", 1000, 500),
+                                                  ("h2", 1000, 200)]
+        assert column(report, "lost") == lost and column(report, "corrupt") == [0, 0, 0]
+        assert report["complete"]
+
+
+def test_standalone_receivers_come_and_go(network):
+    a, b = network.add_hosts(2)
+    sender = standalone(a, "send", *PACED, "--duration", "1h")
+    await_traffic(a)
+    for host in b, a:
+        report = finish([standalone(host, "receive", "--count", 200)])
+        assert (column(report, "received"), column(report, "lost")) == ([200], [0])
+        assert report["ranks"][1]["host"] == "h1"
+    sender.signal(signal.SIGTERM)
+    assert column(finish([sender], 3), "sent")[0] > 400
+
+
+def test_a_standalone_receiver_that_hears_nobody_is_deaf(network):
+    report = finish([standalone(network.add_host(), "receive", "--duration", "100ms")], 1)
+    assert blame(report) == [("deaf", [0])]
+
+
+# ---- Bad input ----
+
+@pytest.mark.parametrize("words, status, remedy", [
+    ("--group 10.1.2.3", 2, "224.0.0.0/4"),
+    ("--group ff12:401b:zz", 2, "saquery"),
+    ("--group 255:1:0:0", 2, "16 bytes"),
+    ("-s 8,64K", 2, "the limit is 65487"),
+    ("--rate fast", 2, "200Mbit"),
+    ("--max-loss 101", 2, "0 to 100"),
+    ("--senders 3 -n 2", 2, "only 2 ranks"),
+    ("--senders 3", 2, "only 2 ranks"),
+    ("--standalone send", 2, "needs --group"),
+    (f"--standalone receive --group {GROUP} -n 2", 2, "leave out -n"),
+    (f"--standalone send --group {GROUP} --find-rate", 2, "in a job"),
+    (f"--standalone send --group {GROUP}", 3, "ip route add 224.0.0.0/4"),
+    ("--group ff15::77", 3, "no multicast route"),
+    ("--transport verbs", 3, "udp"),
+])
+def test_bad_input_gets_its_remedy_and_valid_json(network, words, status, remedy):
+    report = report_of(network, "perf", "mcast", *words.split(), status=status)
+    (failure,) = report["findings"]
+    assert remedy in failure["text"] + failure["advice"] and not report["complete"]
+
+
+def test_a_standalone_host_with_two_networks_must_choose(network):
+    host = network.add_host()
+    network.add_interface(host, "eth1", "10.9.0.1/24", "other")
+    send = ["perf", "mcast", "--standalone", "send", "--group", GROUP, "--count", 1]
+    assert "several interfaces" in report_of(host, *send, status=3)["findings"][0]["text"]
+    assert report_of(host, *send, "--set", "multicast_interface=eth0")["group"]["device"] == "eth0"
+    host.configure("ip route add 224.0.0.0/4 dev eth1")
+    assert report_of(host, *send)["group"]["device"] == "eth1"
+
+
+# ---- perf bcast ----
+
+@pytest.mark.parametrize("method, transport", [("tree", "tcp"), ("multicast", "udp")])
+def test_bcast_by_hand_takes_its_setting_from_rank_0(network, method, transport):
+    root, *others = network.add_hosts(3)
+    others[0].filter_input("udp dport 18600 numgen random mod 100 < 5 drop")
+    ranks = [root.start(WIREUP, "perf", "bcast", "--listen", "-n", 3, "-s", "8,300K", "--count", 20,
+                        "--verify", "--set", f"broadcast={method}", "--json", "-"),
+             *(host.start(WIREUP, "perf", "--join", root.address) for host in others)]
+    report = finish(ranks)
+    assert [(row["size"], row["method"], row["transport"], row["messages"])
+            for row in report["results"]] == [(size, method, transport, 20) for size in (8, 307200)]
+    assert all(row["bytes_per_s"] == pytest.approx(row["size"] * row["messages_per_s"])
+               for row in report["results"])
+
+
+def test_bcast_finds_corruption(network):
+    hosts = network.add_hosts(3)
+    hosts[2].filter_input("udp dport 18600 udp length 1028 @th,4000,32 set 0 udp checksum set 0")
+    report = finish(start(hosts, "-s", 1000, "--count", 5, "--verify", test="bcast",
+                          broadcast="multicast"), 1)
+    assert blame(report) == [("corrupt", [2])]
+
+
+def test_bcast_names_a_rank_that_dies(network):
+    hosts = network.add_hosts(3)
+    ranks = start(hosts, "-s", "1M", "--duration", "1h", test="bcast", broadcast="multicast")
+    await_traffic(hosts[0], 5_000_000)
+    ranks[2].signal(signal.SIGKILL)
+    report = finish(ranks, 1)
+    assert blame(report) == [("died", [2])] and not report["complete"]
+
+
+@pytest.mark.quick
+def test_bcast_below_a_threshold(here):
+    report = report_of(here, "perf", "bcast", "-n", 3, "--count", 5, "--min-bandwidth", "9000GB",
+                       status=1)
+    assert blame(report) == [("slow", [])] and column(report, "transport") == ["shm"]
