@@ -24,13 +24,18 @@ static inline void pool_put(struct pool *pool, void *object)
     pool->free = object;
 }
 
-static inline void *pool_get(struct pool *pool)
+/* For a pool that has a `free` one. */
+static inline void *pool_take(struct pool *pool)
 {
-    if (UNLIKELY(!pool->free) && !pool_grow(pool))
-        return NULL;
     void *object = pool->free;
+
     pool->free = *(void **)object;
     return object;
+}
+
+static inline void *pool_get(struct pool *pool)
+{
+    return LIKELY(pool->free) || pool_grow(pool) ? pool_take(pool) : NULL;
 }
 
 #endif

@@ -1,5 +1,6 @@
 /* The public calls that send and receive. */
 #include "job/job.h"
+#include "message/fast.h"
 
 /* `lowest` is -1 where the wildcards are allowed. */
 static inline int check_message(const struct wu_job *job, int rank, int64_t tag, int lowest,
@@ -10,6 +11,16 @@ static inline int check_message(const struct wu_job *job, int rank, int64_t tag,
     if ((rc = check_rank(job, rank, lowest, call)) || (rc = check_tag(tag, lowest, call)))
         return rc;
     return check_buffer(buffer, size, call);
+}
+
+/* The open channel that a call names, if check_message would pass it without a wildcard. */
+static ALWAYS_INLINE struct channel *plain_channel(const struct wu_job *job, int rank, int64_t tag,
+                                                   const void *buffer, size_t size)
+{
+    return LIKELY(job && job->epoch == fd_epoch && (unsigned)rank < (unsigned)job->peers.size &&
+                  (tag | (int64_t)size) >= 0 && (buffer || !size))
+               ? channel_if_open(&job->peers, rank)
+               : NULL;
 }
 
 /* A wait for a message with no time limit must be for one that can still come. */
@@ -49,11 +60,14 @@ static int check_receive(struct wu_job *job, struct wu_request *request, int ran
 
 int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, wu_status *status)
 {
-    struct wu_request *request;
-    int rc = check_message(job, rank, tag, -1, buffer, capacity, __func__);
+    struct channel *channel = plain_channel(job, rank, tag, buffer, capacity);
+    struct wu_request *request = channel ? channel_expect(channel, tag, buffer, capacity) : NULL;
+    int rc;
 
-    if (rc < 0 || (rc = result(message_receive(&job->messenger, rank, SPACE_USER, tag, buffer,
-                                               capacity, &request))) < 0)
+    if (UNLIKELY(!request) &&
+        ((rc = check_message(job, rank, tag, -1, buffer, capacity, __func__)) < 0 ||
+         (rc = result(message_receive(&job->messenger, rank, SPACE_USER, tag, buffer, capacity,
+                                      &request))) < 0))
         return rc;
     int64_t deadline = default_deadline(job);
     if (request->phase == PHASE_ENDED || !list_empty(&job->engine.dirty))
@@ -88,7 +102,8 @@ int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
     if (rc < 0)
         return rc;
     engine_keep_up(&job->engine); /* first, so that a send to a rank long dead fails */
-    if (LIKELY(message_inject(&job->messenger, rank, tag, data, size))) {
+    struct channel *channel = channel_if_open(&job->peers, rank);
+    if (LIKELY(channel && channel_inject(channel, SPACE_USER, tag, data, size))) {
         engine_flush(&job->engine);
         return 0;
     }
@@ -122,27 +137,53 @@ int wu_probe(wu_job *job, int rank, int64_t tag, wu_status *status, int timeout_
     return result(rc < 0 ? rc : 0);
 }
 
-int wu_isend(wu_job *job, int rank, int64_t tag, const void *data, size_t size,
-             wu_request **request)
+static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const void *data,
+                                   size_t size, wu_request **request)
 {
     int rc;
 
-    if ((rc = check_message(job, rank, tag, 0, data, size, __func__)) ||
-        (rc = check_given(request, "request", __func__)))
+    if ((rc = check_message(job, rank, tag, 0, data, size, "wu_isend")) ||
+        (rc = check_given(request, "request", "wu_isend")))
         return rc;
     if (list_empty(&job->engine.dirty)) /* as in wu_send, but once for a burst */
         engine_keep_up(&job->engine);
     return result(message_send(&job->messenger, rank, SPACE_USER, tag, data, size, request));
 }
 
-int wu_irecv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity,
+int wu_isend(wu_job *job, int rank, int64_t tag, const void *data, size_t size,
              wu_request **request)
+{
+    struct channel *channel = plain_channel(job, rank, tag, data, size);
+
+    if (UNLIKELY(!channel || !request || !job->messenger.requests.free ||
+                 list_empty(&job->engine.dirty) ||
+                 !channel_inject(channel, SPACE_USER, tag, data, size)))
+        return start_send(job, rank, tag, data, size, request);
+    request_sent(*request = pool_take(&job->messenger.requests), channel, tag, size);
+    return 0;
+}
+
+static NEVER_INLINE int start_receive(wu_job *job, int rank, int64_t tag, void *buffer,
+                                      size_t capacity, wu_request **request)
 {
     int rc;
 
-    if ((rc = check_message(job, rank, tag, -1, buffer, capacity, __func__)) ||
-        (rc = check_given(request, "request", __func__)))
+    if ((rc = check_message(job, rank, tag, -1, buffer, capacity, "wu_irecv")) ||
+        (rc = check_given(request, "request", "wu_irecv")))
         return rc;
     return result(
         message_receive(&job->messenger, rank, SPACE_USER, tag, buffer, capacity, request));
+}
+
+int wu_irecv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity,
+             wu_request **request)
+{
+    struct channel *channel = plain_channel(job, rank, tag, buffer, capacity);
+    struct wu_request *posted =
+        LIKELY(channel && request) ? channel_expect(channel, tag, buffer, capacity) : NULL;
+
+    if (UNLIKELY(!posted))
+        return start_receive(job, rank, tag, buffer, capacity, request);
+    *request = posted;
+    return 0;
 }

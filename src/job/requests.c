@@ -1,14 +1,15 @@
 /* The public calls that wait for requests, and those for event loops. */
 #include "job/job.h"
+#include "message/fast.h"
 
 static int still_running(void)
 {
     return refuse(ETIMEDOUT, "the time limit passed, and the request is still running");
 }
 
-int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
+static NEVER_INLINE int await(wu_request **request, wu_status *status, int timeout_ms)
 {
-    int rc = check_given(request, "request", __func__);
+    int rc = check_given(request, "request", "wu_wait");
 
     if (rc < 0 || !*request) {
         if (rc == 0 && status)
@@ -17,10 +18,10 @@ int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
     }
     struct wu_request *awaited = *request;
     struct wu_job *job = job_of(awaited->messenger);
-    if ((rc = check_job(job, __func__)) < 0)
+    if ((rc = check_job(job, "wu_wait")) < 0)
         return rc;
     if (awaited->phase == PHASE_ENDED) {
-        engine_keep_up_lightly(&job->engine);
+        engine_keep_up(&job->engine);
     } else {
         int64_t deadline = deadline_of(timeout_ms);
         while (engine_wait(&job->engine, deadline) && awaited->phase != PHASE_ENDED)
@@ -30,6 +31,19 @@ int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
     }
     *request = NULL;
     return result(request_collect(awaited, status));
+}
+
+int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
+{
+    struct wu_request *awaited = LIKELY(request) ? *request : NULL;
+
+    if (UNLIKELY(!awaited || awaited->phase != PHASE_ENDED || awaited->error ||
+                 job_of(awaited->messenger)->epoch != fd_epoch ||
+                 !engine_can_coast(&job_of(awaited->messenger)->engine)))
+        return await(request, status, timeout_ms);
+    *request = NULL;
+    request_report(awaited, status);
+    return 0;
 }
 
 static int first_ended(wu_request **requests, size_t count)

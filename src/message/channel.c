@@ -128,16 +128,10 @@ static int on_end(void *owner)
     return 0;
 }
 
-static int on_whole(void *owner, const struct frame *frame, const void *payload)
+NEVER_INLINE int channel_take_whole(struct channel *channel, const struct frame *frame,
+                                    const void *payload)
 {
-    struct channel *channel = owner;
     struct path *path = channel->peer->path;
-
-    if (LIKELY(frame->type == FRAME_MESSAGE && frame->space == SPACE_USER)) {
-        int rc = receive_expected(channel, frame, payload);
-        if (LIKELY(rc >= 0))
-            return rc;
-    }
     int rc = path_begin(path, frame);
     if (rc < 0)
         return rc;
@@ -147,7 +141,7 @@ static int on_whole(void *owner, const struct frame *frame, const void *payload)
 
 static int on_connected(void *messenger, struct peer *peer)
 {
-    static const struct path_events events = {on_begin, on_end, on_whole, remote_on_memory};
+    static const struct path_events events = {on_begin, on_end, receive_whole, remote_on_memory};
     struct channel *channel = channel_of(messenger, peer);
     const struct transport *transport = peer->path->transport;
     size_t limit = peer->peers->settings->max_transfer;
@@ -160,6 +154,7 @@ static int on_connected(void *messenger, struct peer *peer)
     channel->max_transfer =
         limit ? min_size(limit, transport->max_transfer) : transport->max_transfer;
     channel->eager_max = min_size(transport->eager_max, channel->max_transfer);
+    channel->inject_max = min_size(transport->inject_max, channel->eager_max);
     if (channel->messenger->revoked_from != INT64_MAX)
         send_revocation(channel);
     send_resume(channel);

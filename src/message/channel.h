@@ -44,6 +44,9 @@ static inline void channel_send_later(struct channel *channel, struct outgoing *
     engine_defer(channel->path);
 }
 
+/* Takes a frame whose payload is all at hand. */
+int channel_take_whole(struct channel *channel, const struct frame *frame, const void *payload);
+
 /* Breaks the path for lack of memory, when no caller can be told. Returns -ENOMEM. */
 int channel_out_of_memory(struct channel *channel);
 
@@ -51,19 +54,15 @@ int channel_out_of_memory(struct channel *channel);
 
 /* ---- request.c ---- */
 
-/* NULL when out of memory. Fields from `out` on are left for whoever uses them. */
-static inline struct wu_request *request_new(struct messenger *messenger, struct channel *channel,
-                                             enum request_kind kind, const void *buffer,
-                                             size_t capacity)
+/* Fields from `out` on are left for whoever uses them, and so is `node.link`. */
+static inline void request_init(struct wu_request *request, struct messenger *messenger,
+                                struct channel *channel, enum request_kind kind, const void *buffer,
+                                size_t capacity)
 {
-    struct wu_request *request = pool_get(&messenger->requests);
-
-    if (UNLIKELY(!request))
-        return NULL;
-    list_init(&request->node.link);
-    list_init(&request->in_channel);
     if (channel)
         list_append(&channel->requests, &request->in_channel);
+    else
+        list_init(&request->in_channel);
     request->node.tag = 0;
     request->messenger = messenger;
     request->channel = channel;
@@ -79,6 +78,17 @@ static inline struct wu_request *request_new(struct messenger *messenger, struct
     request->context = NULL;
     request->remote = NULL;
     request->pin = NULL;
+}
+
+/* NULL when out of memory. */
+static inline struct wu_request *request_new(struct messenger *messenger, struct channel *channel,
+                                             enum request_kind kind, const void *buffer,
+                                             size_t capacity)
+{
+    struct wu_request *request = pool_get(&messenger->requests);
+
+    if (LIKELY(request))
+        request_init(request, messenger, channel, kind, buffer, capacity);
     return request;
 }
 
@@ -119,9 +129,8 @@ void send_resume(struct channel *channel);
 int receive_begin(struct channel *channel, const struct frame *frame);
 int receive_end(struct channel *channel);
 
-/* A short cut for a user's message that fits the oldest receive. Returns as receive_end, or a
- * negative number, having done nothing, in any other case. */
-int receive_expected(struct channel *channel, const struct frame *frame, const void *payload);
+/* As path_events' `whole`, with a short cut for a user's message that fits the oldest receive. */
+int receive_whole(void *owner, const struct frame *frame, const void *payload);
 
 int receive_offer(struct channel *channel, const struct frame *frame);
 

@@ -8,7 +8,11 @@
 #include "base/util.h"
 #include "transport/thresholds.h"
 
-enum { CREDIT_UNIT = 64, CREDIT_UNITS = CREDIT_WINDOW / CREDIT_UNIT };
+enum {
+    CREDIT_UNIT = 64,
+    CREDIT_UNITS = CREDIT_WINDOW / CREDIT_UNIT,
+    CREDIT_RETURN_AT = CREDIT_UNITS / 2
+};
 _Static_assert(CREDIT_UNITS <= UINT16_MAX, "a frame can return all of it");
 
 /* All zeros is a fresh pair. */
@@ -59,7 +63,7 @@ static inline bool credit_charge(struct credit *credit, size_t size)
 static inline bool credit_free(struct credit *credit, size_t size)
 {
     credit->owed += credit_cost(size);
-    return credit->owed >= CREDIT_UNITS / 2;
+    return credit->owed >= CREDIT_RETURN_AT;
 }
 
 /* What the next frame returns. */

@@ -71,7 +71,7 @@ struct channel {
     struct peer *peer;
     struct messenger *messenger;
     struct credit credit;
-    size_t eager_max, max_transfer;
+    size_t inject_max, eager_max, max_transfer;
     struct list waiting, requests;
     struct inflow { /* where the frame that is coming in goes: one of these, or neither */
         struct wu_request *request;
@@ -117,10 +117,6 @@ int message_send(struct messenger *messenger, int rank, enum space space, int64_
 int message_receive(struct messenger *messenger, int rank, enum space space, int64_t tag,
                     void *buffer, size_t capacity, struct wu_request **out);
 int message_watch(struct messenger *messenger, int rank, struct wu_request **out);
-
-/* Sends a user's message with no request, if it can go at once. */
-bool message_inject(struct messenger *messenger, int rank, int64_t tag, const void *data,
-                    size_t size);
 
 /* Returns 1 and fills in `status` if a receive would match now, 0 if not, or an error. */
 int message_probe(struct messenger *messenger, int rank, int64_t tag, wu_status *status);

@@ -115,23 +115,47 @@ int receive_end(struct channel *channel)
                                                                                    : PATH_ENOUGH;
 }
 
-int receive_expected(struct channel *channel, const struct frame *frame, const void *payload)
+/* `size` bytes for `request` are at `payload`, and paid for with `cost`. */
+static ALWAYS_INLINE int fill_expected(struct channel *channel, struct wu_request *request,
+                                       const void *payload, size_t size, uint32_t cost)
 {
     struct tag_queue *posted = &channel->posted[SPACE_USER];
-    struct wu_request *request = older(NULL, tags_head(posted));
-    size_t size = frame->length;
 
-    if (!request || request->node.tag != (int64_t)frame->tag || request->node.tag < 0 ||
-        size > request->capacity || channel->messenger->posted.count ||
-        frame->credit > channel->credit.spent || !credit_charge(&channel->credit, size))
-        return -1;
-    copy_bytes(request->buffer, payload, size);
-    credit_returned(&channel->credit, frame->credit);
-    channel_free_credit(channel, size);
-    tags_remove(posted, &request->node);
+    channel->credit.held += cost;
+    channel->credit.owed += cost;
+    list_remove(&request->node.link);
+    posted->count--;
     request->size = size;
     request_finish(request);
+    copy_bytes(request->buffer, payload, size);
     return posted->count ? 0 : PATH_ENOUGH;
+}
+
+static NEVER_INLINE int fill_expected_larger(struct channel *channel, struct wu_request *request,
+                                             const void *payload, size_t size, uint32_t cost)
+{
+    return fill_expected(channel, request, payload, size, cost);
+}
+
+int receive_whole(void *owner, const struct frame *frame, const void *payload)
+{
+    struct channel *channel = owner;
+    struct tag_queue *posted = &channel->posted[SPACE_USER];
+    struct credit *credit = &channel->credit;
+    struct wu_request *request = container_of(posted->entries.next, struct wu_request, node.link);
+    size_t size = frame->length;
+    uint32_t cost = credit_cost(size);
+
+    if (UNLIKELY(frame->type != FRAME_MESSAGE || frame->space != SPACE_USER || !posted->count ||
+                 posted->indexed || channel->messenger->posted.count ||
+                 request->node.tag != (int64_t)frame->tag || request->node.tag < 0 ||
+                 size > request->capacity || frame->credit > credit->spent ||
+                 credit->held + cost > CREDIT_UNITS || credit->owed + cost >= CREDIT_RETURN_AT))
+        return channel_take_whole(channel, frame, payload);
+    credit->spent -= frame->credit;
+    /* The first needs no call to copy. */
+    return LIKELY(size <= 16) ? fill_expected(channel, request, payload, size, cost)
+                              : fill_expected_larger(channel, request, payload, size, cost);
 }
 
 void receive_abort(struct channel *channel)

@@ -1,5 +1,6 @@
 /* How a request ends, and what its owner then learns. */
 #include "message/arrival.h"
+#include "message/fast.h"
 
 #include <inttypes.h>
 
@@ -92,15 +93,9 @@ int request_collect(struct wu_request *request, wu_status *status)
 {
     int error = request->error;
 
-    if (status)
-        *status = (wu_status){.rank = rank_of(request),
-                              .error = error,
-                              .tag = request->node.tag,
-                              .size = request->size,
-                              .context = request->context};
     if (UNLIKELY(error))
         explain(request);
-    pool_put(&request->messenger->requests, request);
+    request_report(request, status);
     return error;
 }
 

@@ -1,20 +1,13 @@
 /* Starts sends, puts and gets. A small message goes whole, under credit; otherwise only its
  * envelope goes, so a receive can always match, and the payload follows when it has (transfer.c).
  */
-#include "message/channel.h"
+#include "message/fast.h"
 
 static void on_sent(struct outgoing *outgoing, int error)
 {
     /* After an error the channel is about to end all its requests. */
     if (LIKELY(error == 0))
         request_release(container_of(outgoing, struct wu_request, out));
-}
-
-/* One is likely, and worth spinning for. */
-static inline void expect_answer(struct path *path)
-{
-    path->engine->busy = true;
-    engine_heat(path);
 }
 
 /* The frame of a put or get already names the region. */
@@ -105,36 +98,6 @@ void send_start(struct wu_request *request)
     }
 }
 
-static inline bool inject(struct channel *channel, enum space space, int64_t tag, const void *data,
-                          size_t size)
-{
-    struct path *path = channel->path;
-    struct frame frame;
-
-    if (!path || !path->transport->inject || !list_empty(&channel->waiting) ||
-        !channel_sends_whole(channel, size))
-        return false;
-    frame.type = FRAME_MESSAGE;
-    frame.space = (uint8_t)space;
-    frame.credit = (uint16_t)channel->credit.owed;
-    frame.length = (uint32_t)size;
-    frame.tag = (uint64_t)tag;
-    if (!path->transport->inject(path, &frame, data))
-        return false;
-    credit_spend(&channel->credit, size);
-    credit_repay(&channel->credit);
-    expect_answer(path);
-    return true;
-}
-
-bool message_inject(struct messenger *messenger, int rank, int64_t tag, const void *data,
-                    size_t size)
-{
-    struct channel *channel = channel_get(messenger, rank);
-
-    return channel && inject(channel, SPACE_USER, tag, data, size);
-}
-
 int message_send(struct messenger *messenger, int rank, enum space space, int64_t tag,
                  const void *data, size_t size, struct wu_request **out)
 {
@@ -148,9 +111,8 @@ int message_send(struct messenger *messenger, int rank, enum space space, int64_
     request->space = (uint8_t)space;
     request->node.tag = tag;
     *out = request;
-    if (LIKELY(inject(channel, space, tag, data, size))) {
-        request->phase = PHASE_ENDED;
-        request->ended_at = messenger->ended_count++;
+    if (channel->path && channel_inject(channel, space, tag, data, size)) {
+        request_sent(request, channel, tag, size);
         return 0;
     }
     /* Credit may have come back unseen. And a large send can afford to advance those before it,

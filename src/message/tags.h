@@ -34,11 +34,17 @@ void tags_index(struct tag_queue *queue, struct tagged *entry);
 void tags_unindex(struct tag_queue *queue, struct tagged *entry);
 struct tagged *tags_search(struct tag_queue *queue, int64_t tag);
 
-static inline void tags_push(struct tag_queue *queue, struct tagged *entry)
+/* For a queue that is not indexed. */
+static inline void tags_append(struct tag_queue *queue, struct tagged *entry)
 {
     list_append(&queue->entries, &entry->link);
     queue->count++;
     queue->wild += entry->tag == ANY_TAG;
+}
+
+static inline void tags_push(struct tag_queue *queue, struct tagged *entry)
+{
+    tags_append(queue, entry);
     if (UNLIKELY(queue->indexed))
         tags_index(queue, entry);
 }

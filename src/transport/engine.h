@@ -92,11 +92,10 @@ static inline void engine_keep_up(struct engine *engine)
         engine_flush(engine);
 }
 
-/* The same for collecting a request, which comes in runs: only a few of those read the clock. */
-static inline void engine_keep_up_lightly(struct engine *engine)
+/* Whether collecting a request can skip that. They come in runs, so only a few read the clock. */
+static inline bool engine_can_coast(struct engine *engine)
 {
-    if (++engine->collections % 16 == 0 || engine->urgent || !list_empty(&engine->dirty))
-        engine_keep_up(engine);
+    return ++engine->collections % 32 && !engine->urgent && list_empty(&engine->dirty);
 }
 
 #endif

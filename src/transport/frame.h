@@ -86,6 +86,33 @@ static inline void frame_copy(void *to, const void *from, size_t size)
         memcpy(to, from, FRAME_LONG_SIZE);
 }
 
+/* The header of a FRAME_MESSAGE, in two registers. Built in memory and then copied, it would make
+ * each send wait until the stores of the one before had reached the cache. */
+struct envelope {
+    uint64_t head, tag;
+};
+
+static inline struct envelope envelope_of(unsigned space, uint32_t credit, size_t length,
+                                          int64_t tag)
+{
+    return (struct envelope){FRAME_MESSAGE | space << 8 | credit << 16 | (uint64_t)length << 32,
+                             (uint64_t)tag};
+}
+
+static inline size_t envelope_length(struct envelope envelope)
+{
+    return envelope.head >> 32;
+}
+
+static inline void envelope_store(uint8_t *bytes, struct envelope envelope)
+{
+    uint64_t head = htole64(envelope.head), tag = htole64(envelope.tag);
+
+    memcpy(bytes, &head, 8);
+    __asm__ volatile("" ::: "memory"); /* or the compiler joins the two on the stack */
+    memcpy(bytes + 8, &tag, 8);
+}
+
 /* Returns the header's size. */
 static inline size_t frame_store(void *bytes, const struct frame *frame)
 {

@@ -113,7 +113,7 @@ struct pairing {
 
 struct transport {
     const char *name;
-    size_t eager_max, max_transfer;
+    size_t inject_max, eager_max, max_transfer;
 
     /* The lower rank proposes, the other accepts, and then each settles, the lower first. The
      * proposal may carry a descriptor, which the caller closes. An error's text is the reason.
@@ -139,9 +139,9 @@ struct transport {
 
     /* Returns true if the frame went at once; `sent` then does not run. */
     bool (*send)(struct path *path, struct outgoing *outgoing);
-    /* Optional: a short cut for a small FRAME_MESSAGE. False, having done nothing, if it cannot go
-     * now. */
-    bool (*inject)(struct path *path, const struct frame *frame, const void *payload);
+    /* Optional: a short cut for a FRAME_MESSAGE of up to `inject_max`. False, having done nothing,
+     * if it cannot go now. */
+    bool (*inject)(struct path *path, struct envelope envelope, const void *payload);
     /* Finishes what `send` put off by calling engine_defer. */
     void (*flush)(struct path *path);
     /* Moves what it can, both ways, and returns whether anything moved. */
@@ -192,13 +192,20 @@ static inline struct outgoing *path_first(const struct path *path)
 }
 
 /* Copies up to 16 bytes without a call. */
-static inline void copy_bytes(void *to, const void *from, size_t size)
+static ALWAYS_INLINE void copy_bytes(void *to, const void *from, size_t size)
 {
-    if (size >= 8 && size <= 16) {
+    if (size > 16) {
+        memcpy(to, from, size);
+    } else if (size >= 8) {
         memcpy(to, from, 8);
         memcpy((char *)to + size - 8, (const char *)from + size - 8, 8);
+    } else if (size >= 4) {
+        memcpy(to, from, 4);
+        memcpy((char *)to + size - 4, (const char *)from + size - 4, 4);
     } else if (size) {
-        memcpy(to, from, size);
+        ((char *)to)[0] = ((const char *)from)[0];
+        ((char *)to)[size / 2] = ((const char *)from)[size / 2];
+        ((char *)to)[size - 1] = ((const char *)from)[size - 1];
     }
 }
 

@@ -157,7 +157,7 @@ void packet_path_finish(struct packet_path *path);
 
 /* For struct transport. */
 bool packet_send(struct path *base, struct outgoing *outgoing);
-bool packet_inject(struct path *base, const struct frame *frame, const void *payload);
+bool packet_inject(struct path *base, struct envelope envelope, const void *payload);
 void packet_flush(struct path *base);
 bool packet_poll(struct path *base);
 bool packet_arm(struct path *base);
@@ -166,10 +166,11 @@ void packet_control(struct path *base, const struct frame *frame, struct reader 
 struct pin *packet_pin(struct path *base, void *memory, size_t size, bool writable);
 void packet_access(struct path *base, struct access *access);
 
-#define PACKET_OPERATIONS                                                                   \
-    .eager_max = PACKET_EAGER_MAX, .max_transfer = MAX_TRANSFER, .send = packet_send,       \
-    .inject = packet_inject, .flush = packet_flush, .poll = packet_poll, .arm = packet_arm, \
-    .drain = packet_drain, .control = packet_control, .pin = packet_pin, .access = packet_access
+#define PACKET_OPERATIONS                                                                         \
+    .inject_max = PACKET_INJECT_MAX, .eager_max = PACKET_EAGER_MAX, .max_transfer = MAX_TRANSFER, \
+    .send = packet_send, .inject = packet_inject, .flush = packet_flush, .poll = packet_poll,     \
+    .arm = packet_arm, .drain = packet_drain, .control = packet_control, .pin = packet_pin,       \
+    .access = packet_access
 
 /* ---- Between the files of this folder. ---- */
 

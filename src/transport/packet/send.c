@@ -168,10 +168,10 @@ bool packet_send(struct path *base, struct outgoing *outgoing)
     return false;
 }
 
-bool packet_inject(struct path *base, const struct frame *frame, const void *payload)
+bool packet_inject(struct path *base, struct envelope envelope, const void *payload)
 {
     struct packet_path *path = packet_path_of(base);
-    size_t size = PACKET_HEADER_SIZE + FRAME_SHORT_SIZE + frame->length;
+    size_t size = PACKET_HEADER_SIZE + FRAME_SHORT_SIZE + envelope_length(envelope);
     uint8_t bytes[PACKET_INJECT_MAX];
 
     if (size > path->hub->inject_max || list_linked(&base->dirty) || !list_empty(&base->queue) ||
@@ -179,8 +179,8 @@ bool packet_inject(struct path *base, const struct frame *frame, const void *pay
         ledger_route_data(&path->ledger) != ROUTE_DEVICE || may_have_gone(path))
         return false;
     write_header(path, bytes);
-    frame_store(bytes + PACKET_HEADER_SIZE, frame);
-    copy_bytes(bytes + PACKET_HEADER_SIZE + FRAME_SHORT_SIZE, payload, frame->length);
+    envelope_store(bytes + PACKET_HEADER_SIZE, envelope);
+    copy_bytes(bytes + PACKET_HEADER_SIZE + FRAME_SHORT_SIZE, payload, envelope_length(envelope));
     if (!path->hub->carrier->inject(path, bytes, size))
         return false;
     ledger_sent(&path->ledger);

@@ -62,11 +62,22 @@ static inline bool push(struct shm *shm, struct outgoing *outgoing)
     return false;
 }
 
-/* This look finds a rank that has long been asleep. One that is just falling asleep takes a fence
- * to find, which would stall a burst of sends at each, so that waits for the flush. */
+/* Finds even a rank that is just falling asleep. */
+static inline void wake_for_certain(struct shm *shm)
+{
+    shm->announced = shm->out.written;
+    /* Pairs with the fence in shm_arm: either it sees our slot, or we see its flag. */
+    atomic_thread_fence(memory_order_seq_cst);
+    wake_if(shm, WAKE_FOR_DATA);
+}
+
+/* A fence would stall a burst of sends at each, so after the first it waits for the flush. */
 static inline void announce(struct shm *shm)
 {
-    wake_if(shm, WAKE_FOR_DATA);
+    if (list_linked(&shm->path.dirty))
+        wake_if(shm, WAKE_FOR_DATA);
+    else
+        wake_for_certain(shm);
     engine_defer(&shm->path);
 }
 
@@ -81,17 +92,48 @@ bool shm_send(struct path *path, struct outgoing *outgoing)
     return whole;
 }
 
-bool shm_inject(struct path *path, const struct frame *frame, const void *payload)
+static NEVER_INLINE bool inject_larger(struct shm *shm, struct envelope envelope,
+                                       const void *payload)
 {
-    struct shm *shm = shm_of(path);
-    struct slot *slot;
+    size_t length = envelope_length(envelope);
+    struct slot *slot = ring_claim(&shm->out);
+    uint8_t *room = NULL;
 
-    if (frame->length > SHM_INLINE_MAX || !list_empty(&path->queue) || path->error ||
-        !(slot = ring_claim(&shm->out)))
+    if (!slot || (length > SHM_INLINE_MAX && !(room = ring_claim_bulk(&shm->out, length))))
         return false;
-    fill_slot(shm, slot, frame, payload);
+    copy_bytes(room ? room : slot->body + FRAME_SHORT_SIZE, payload, length);
+    envelope_store(slot->body, envelope);
+    ring_publish(&shm->out, slot, room ? bulk_pack((size_t)(room - shm->out.bulk), length) : 0);
+    announce(shm);
+    if (room)
+        ring_prepare_bulk(&shm->out, length);
+    return true;
+}
+
+static NEVER_INLINE bool announce_injected(struct shm *shm)
+{
     announce(shm);
     return true;
+}
+
+/* The usual case calls nothing, and so saves no registers. */
+bool shm_inject(struct path *path, struct envelope envelope, const void *payload)
+{
+    struct shm *shm = shm_of(path);
+    size_t length = envelope_length(envelope);
+
+    if (UNLIKELY(!list_empty(&path->queue) || path->error))
+        return false;
+    if (UNLIKELY(length > 16 || ring_seems_full(&shm->out)))
+        return inject_larger(shm, envelope, payload);
+    struct slot *slot = ring_claim(&shm->out);
+    envelope_store(slot->body, envelope);
+    copy_bytes(slot->body + FRAME_SHORT_SIZE, payload, length);
+    ring_publish(&shm->out, slot, 0);
+    if (LIKELY(list_linked(&path->dirty) &&
+               !atomic_load_explicit(&shm->theirs->wake, memory_order_relaxed)))
+        return true;
+    return announce_injected(shm);
 }
 
 static bool push_queued(struct shm *shm)
@@ -109,11 +151,12 @@ static bool push_queued(struct shm *shm)
 
 void shm_flush(struct path *path)
 {
+    struct shm *shm = shm_of(path);
+
     if (UNLIKELY(!list_empty(&path->queue)))
-        push_queued(shm_of(path));
-    /* Pairs with the fence in shm_arm: either it sees our slot, or we see its flag. */
-    atomic_thread_fence(memory_order_seq_cst);
-    wake_if(shm_of(path), WAKE_FOR_DATA);
+        push_queued(shm);
+    if (shm->announced != shm->out.written)
+        wake_for_certain(shm);
 }
 
 static inline int take_inline(struct shm *shm, const struct slot *slot)
@@ -130,15 +173,18 @@ static int take_chunk(struct shm *shm, const struct slot *slot, uint32_t bulk)
 {
     struct path *path = &shm->path;
 
+    if (!range_fits(bulk_offset(bulk), bulk_size(bulk), SHM_BULK_BYTES) || !bulk_size(bulk))
+        return junk_in_segment();
     if (!path->sink.left) {
         struct frame frame;
         frame_load(&frame, slot->body);
+        if (frame.length == bulk_size(bulk))
+            return path->events->whole(path->owner, &frame, shm->in.bulk + bulk_offset(bulk));
         int rc = path_begin(path, &frame);
         if (rc < 0)
             return rc;
     }
-    if (!range_fits(bulk_offset(bulk), bulk_size(bulk), SHM_BULK_BYTES) || !bulk_size(bulk) ||
-        bulk_size(bulk) > path->sink.left)
+    if (bulk_size(bulk) > path->sink.left)
         return junk_in_segment();
     sink_fill(&path->sink, shm->in.bulk + bulk_offset(bulk), bulk_size(bulk));
     return path->sink.left ? 0 : path->events->end(path->owner);
@@ -189,7 +235,7 @@ bool shm_arm(struct path *path)
 
     atomic_store_explicit(&shm->mine->wake, WAKE_FOR_DATA | (blocked ? WAKE_FOR_ROOM : 0),
                           memory_order_relaxed);
-    /* Pairs with the fences in shm_flush and offer_room. */
+    /* Pairs with the fences in wake_for_certain and offer_room. */
     atomic_thread_fence(memory_order_seq_cst);
     if (ring_peek(&shm->in, &slot) == RING_EMPTY &&
         !(blocked && (ring_refresh(&shm->out) || shm->out.freed == shm->out.written)))

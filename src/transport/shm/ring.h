@@ -71,10 +71,15 @@ static inline uint32_t ring_stamp(uint64_t count)
 /* Learns what the reader has taken. Returns whether that is more than before. */
 bool ring_refresh(struct ring_writer *writer);
 
+static inline bool ring_seems_full(const struct ring_writer *writer)
+{
+    return writer->written - writer->freed == RING_SLOTS;
+}
+
 /* The next slot to fill, or NULL if all are in use. */
 static inline struct slot *ring_claim(struct ring_writer *writer)
 {
-    if (UNLIKELY(writer->written - writer->freed == RING_SLOTS) && !ring_refresh(writer))
+    if (UNLIKELY(ring_seems_full(writer)) && !ring_refresh(writer))
         return NULL;
     writer->starts[writer->written % RING_SLOTS] = writer->head;
     return &writer->slots[writer->written % RING_SLOTS];

@@ -42,6 +42,7 @@ struct shm {
     uint64_t cookie; /* private, so that reading it proves whose memory was read */
     uint64_t their_cookie, their_cookie_address, their_view_of_writing;
 
+    uint64_t announced; /* slots that the other rank cannot sleep through */
     struct ring_writer out;
 };
 
@@ -53,7 +54,7 @@ static inline struct shm *shm_of(struct path *path)
 /* ---- queue.c: frames through the rings. ---- */
 
 bool shm_send(struct path *path, struct outgoing *outgoing);
-bool shm_inject(struct path *path, const struct frame *frame, const void *payload);
+bool shm_inject(struct path *path, struct envelope envelope, const void *payload);
 void shm_flush(struct path *path);
 bool shm_poll(struct path *path);
 bool shm_arm(struct path *path);

@@ -102,6 +102,7 @@ static void shm_close(struct path *path)
 
 const struct transport shm_transport = {
     .name = "shm",
+    .inject_max = SHM_CHUNK,
     .eager_max = SHM_EAGER_MAX,
     .max_transfer = MAX_TRANSFER,
     .propose = shm_propose,
