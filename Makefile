@@ -5,7 +5,7 @@ LONG ?= no
 INSTALL_DEPS ?= yes
 JOBS ?= $(shell nproc)
 PYTHON ?= /usr/bin/python3
-CASES ?= shm tcp userns container onecpu start2 start16 start64 mcast bcast scale
+CASES ?= shm tcp userns container onecpu start2 start16 start64 mcast bcast rdma scale
 ROUNDS ?= 5
 SSHD_ROOT ?= $(abspath $(BUILD))/sshd
 export LONG INSTALL_DEPS SSHD_ROOT
@@ -16,7 +16,7 @@ options_test = -DWIREUP_TESTS=ON -DWIREUP_WERROR=ON
 options_sanitize = $(options_test) -DWIREUP_SANITIZE=address,undefined
 WIREUP = $(BUILD)/release/bin/wireup
 BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
-COMPARED = $(filter-out scale mcast,$(CASES))
+COMPARED = $(filter-out scale mcast rdma,$(CASES))
 
 # $(call run_tests,KIND,PYTEST_OPTIONS). Many system tests mostly wait, hence the extra worker.
 define run_tests
@@ -61,6 +61,7 @@ bench: packages-bench build-release
 	$(if $(COMPARED),$(PYTHON) bench/compare.py $(BENCH_PLACES) --rounds $(ROUNDS) $(COMPARED))
 	$(if $(filter mcast,$(CASES)),$(PYTHON) bench/multicast.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
 	$(if $(filter scale,$(CASES)),$(PYTHON) bench/scale.py $(BENCH_PLACES))
+	$(if $(filter rdma,$(CASES)),$(PYTHON) bench/rdma.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
 
 clean:
 	rm -rf $(addprefix $(BUILD)/,release test sanitize bench sshd)

@@ -1,6 +1,11 @@
-# Each example is one file that uses only the public header.
+# Each example is one file that uses only the public headers.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 foreach(name alltoall epoll_loop exchange ring)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} PRIVATE wireup::wireup)
 endforeach()
+
+if(TARGET wireup_verbs)
+  add_executable(verbs_ring verbs_ring.c)
+  target_link_libraries(verbs_ring PRIVATE wireup::verbs)
+endif()

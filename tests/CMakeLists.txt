@@ -14,4 +14,10 @@ foreach(program conformance scenarios)
   target_link_libraries(${program} PRIVATE test_support)
 endforeach()
 
+if(TARGET wireup_verbs)
+  file(GLOB sources CONFIGURE_DEPENDS manager/*.c)
+  add_executable(manager ${sources})
+  target_link_libraries(manager PRIVATE test_support wireup::verbs)
+endif()
+
 add_subdirectory(doubles/verbs)

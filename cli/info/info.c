@@ -77,6 +77,7 @@ int info_main(const struct command *command, struct options *options)
         const char *name;
         json_t *(*gather)(struct report *report);
     } sections[] = {{"interfaces", info_interfaces},
+                    {"rdma", info_rdma},
                     {"namespaces", namespaces},
                     {"limits", limits},
                     {"shared_memory", info_shared_memory},

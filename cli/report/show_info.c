@@ -43,6 +43,47 @@ static void print_interface(const json_t *interface)
     putchar('\n');
 }
 
+static void print_list(const char *title, const json_t *texts)
+{
+    const json_t *text;
+    size_t index;
+
+    json_array_foreach(texts, index, text)
+        print(COLOUR_NONE, "%s %s", index ? "," : title, json_string_value(text));
+}
+
+static void print_rdma_port(const json_t *port)
+{
+    const json_t *addresses = json_object_get(port, "addresses"), *address;
+    size_t index;
+
+    print(COLOUR_NONE, "  %-18s %s, %s, MTU %.0f", field_text(port, "device"),
+          field_text(port, "link"), field_text(port, "state"), field_number(port, "mtu"));
+    if (field_number(port, "bits_per_s") > 0)
+        print(COLOUR_NONE, ", %g Gbit/s", field_number(port, "bits_per_s") / 1e9);
+    if (json_is_integer(json_object_get(port, "lid")))
+        print(COLOUR_NONE, ", LID %.0f", field_number(port, "lid"));
+    if (json_is_integer(json_object_get(port, "numa_node")))
+        print(COLOUR_NONE, ", NUMA node %.0f", field_number(port, "numa_node"));
+    print_list("; P_Key", json_object_get(port, "pkeys"));
+    print_list("; by", json_object_get(port, "methods"));
+    putchar('\n');
+    json_array_foreach(addresses, index, address)
+        print(COLOUR_NONE, "  %-18s %s\n", "", json_string_value(address));
+}
+
+static void print_rdma(const json_t *ports)
+{
+    const json_t *port;
+    size_t index;
+
+    print(COLOUR_BOLD, "RDMA ports\n");
+    json_array_foreach(ports, index, port)
+        print_rdma_port(port);
+    if (!json_array_size(ports))
+        print(COLOUR_NONE, "  none\n");
+}
+
 static void print_info(const json_t *root)
 {
     const json_t *host = json_array_get(json_object_get(root, "results"), 0), *interface;
@@ -54,6 +95,7 @@ static void print_info(const json_t *root)
     print(COLOUR_BOLD, "Interfaces\n");
     json_array_foreach(interfaces, index, interface)
         print_interface(interface);
+    print_rdma(json_object_get(host, "rdma"));
     print_section("Namespaces", json_object_get(host, "namespaces"));
     print_section("Limits", json_object_get(host, "limits"));
     print_section("Shared memory", json_object_get(host, "shared_memory"));

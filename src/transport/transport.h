@@ -162,10 +162,14 @@ struct transport {
     void (*share)(struct path *path, const struct frame *answer, int fd);
 };
 
+struct port_summary; /* cm/survey.h */
+
 /* What a transport's module exports. See base/module.h. */
 struct transport_module {
     const char *version;
     const struct transport *transport;
+    /* Optional, for `wireup info`. Shows each port, and returns NULL or why some may be missing. */
+    const char *(*survey)(void (*show)(void *arg, const struct port_summary *port), void *arg);
 };
 
 extern const struct transport shm_transport, tcp_transport;

@@ -62,7 +62,7 @@ CASE(collectives_work_for_one_rank, .ranks = 1)
 
 CASE(collectives_in_a_row_do_not_mix, .ranks = 4)
 {
-    for (int i = 0; i < 500; i++) {
+    for (int i = 0; i < repeats(500, 30); i++) {
         int value = me == i % ranks ? i : -1, mine = i + me, all[4];
         OK(wu_broadcast(job, i % ranks, &value, sizeof value));
         EQUAL(value, i);
@@ -87,18 +87,19 @@ CASE(wildcards_never_see_collectives, .ranks = 3)
 
 CASE(unreceived_messages_do_not_starve_collectives, .ranks = 2)
 {
-    enum { QUEUED = 3000 };
-    static wu_request *requests[QUEUED];
+    enum { MOST = 3000 };
+    static wu_request *requests[MOST];
+    int queued = repeats(MOST, 600);
     char *data = payload_new(SMALL, seed_of(me, 1));
-    for (int i = 0; i < QUEUED; i++)
+    for (int i = 0; i < queued; i++)
         OK(wu_isend(job, 1 - me, 1, data, SMALL, &requests[i]));
     OK(wu_barrier(job));
     allgather_sizes();
     broadcast_sizes();
     OK(wu_fence(job));
-    for (int i = 0; i < QUEUED; i++)
+    for (int i = 0; i < queued; i++)
         recv_payload(1 - me, 1, SMALL);
-    finish_all(requests, QUEUED);
+    finish_all(requests, (size_t)queued);
     buffer_free(data, SMALL);
 }
 

@@ -112,7 +112,7 @@ CASE(the_descriptor_alone_drives_connecting_and_every_size, .ranks = 2, .start =
         bounce(size, 0);
         bounce(size, 1);
     }
-    for (int i = 0; i < 5000; i++)
+    for (int i = 0; i < repeats(5000, 200); i++)
         bounce(8, i % 2);
 }
 

@@ -85,7 +85,7 @@ CASE(mixed_sizes_match_in_the_order_sent, .ranks = 3, .start = JOINED)
 
 CASE(a_long_stream_keeps_its_order, .ranks = 2)
 {
-    for (long i = 0; i < 100000; i++) {
+    for (long i = 0; i < repeats(100000, 2000); i++) {
         long number = i;
         if (me == 0)
             OK(wu_send(job, 1, 0, &number, sizeof number));
@@ -143,21 +143,22 @@ CASE(wildcards_name_the_sender_and_keep_its_order, .ranks = 4, .start = JOINED)
 
 CASE(a_posted_receive_matches_behind_thousands_queued, .ranks = 2)
 {
-    enum { QUEUED = 5000, SIZE = 3000 };
+    enum { MOST = 5000, SIZE = 3000 };
+    int queued = repeats(MOST, 400);
     if (me == 1) {
         recv_payload(0, 2, LARGE);
         recv_payload(0, 3, 8);
-        for (int i = 0; i < QUEUED; i++)
+        for (int i = 0; i < queued; i++)
             recv_payload(0, 1, SIZE);
         return;
     }
-    static wu_request *requests[QUEUED];
+    static wu_request *requests[MOST];
     char *data = payload_new(SIZE, seed_of(0, 1));
-    for (int i = 0; i < QUEUED; i++)
+    for (int i = 0; i < queued; i++)
         OK(wu_isend(job, 1, 1, data, SIZE, &requests[i]));
     send_payload(1, 2, LARGE);
     send_payload(1, 3, 8);
-    finish_all(requests, QUEUED);
+    finish_all(requests, (size_t)queued);
     buffer_free(data, SIZE);
 }
 

@@ -100,21 +100,22 @@ CASE(a_small_send_does_not_wait_behind_larger_ones, .ranks = 2)
 
 CASE(starting_never_blocks, .ranks = 2, .start = JOINED)
 {
-    enum { EACH = 2000, SIZE = 20000 };
-    static wu_request *requests[EACH + 1];
+    enum { MOST = 2000, SIZE = 20000 };
+    static wu_request *requests[MOST + 1];
+    int each = repeats(MOST, 100);
     if (me == 1) {
         await_mark("started");
-        for (int i = 0; i < EACH; i++)
+        for (int i = 0; i < each; i++)
             recv_payload(0, 1, SIZE);
         send_payload(0, 2, 0);
         return;
     }
     char *data = payload_new(SIZE, seed_of(0, 1));
-    OK(wu_irecv(job, 1, 2, NULL, 0, &requests[EACH]));
-    for (int i = 0; i < EACH; i++)
+    OK(wu_irecv(job, 1, 2, NULL, 0, &requests[each]));
+    for (int i = 0; i < each; i++)
         OK(wu_isend(job, 1, 1, data, SIZE, &requests[i]));
     mark("started");
-    finish_all(requests, EACH + 1);
+    finish_all(requests, (size_t)each + 1);
     buffer_free(data, SIZE);
 }
 

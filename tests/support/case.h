@@ -48,6 +48,9 @@ extern char **arguments; /* what follows the case's name, NULL-terminated */
 
 long number_argument(int index);
 
+/* `brief` is for emulated hosts. It must still pass any limit that `full` is meant to pass. */
+int repeats(int full, int brief);
+
 void join(void);
 void leave(void);
 

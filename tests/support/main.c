@@ -13,6 +13,7 @@ char **arguments;
 static struct test_case *cases, **last_case = &cases;
 static const struct test_case *current;
 static const char *expected_transport, *expected_method;
+static bool is_brief;
 
 void case_register(struct test_case *test)
 {
@@ -25,6 +26,11 @@ long number_argument(int index)
     for (int i = 0; i <= index; i++)
         CHECK(arguments[i]);
     return strtol(arguments[index], NULL, 0);
+}
+
+int repeats(int full, int brief)
+{
+    return is_brief ? brief : full;
 }
 
 void join(void)
@@ -90,7 +96,8 @@ static int usage(const char *program)
 {
     fprintf(stderr,
             "usage: %s --list\n"
-            "       %s [--transport NAME] [--method NAME] [--max-size BYTES] CASE [ARGUMENT...]\n"
+            "       %s [--transport NAME] [--method NAME] [--max-size BYTES] [--brief]"
+            " CASE [ARGUMENT...]\n"
             "Start every rank in one empty directory.\n",
             program, program);
     return 2;
@@ -102,6 +109,7 @@ int main(int argc, char **argv)
                                             {"transport", required_argument, NULL, 't'},
                                             {"method", required_argument, NULL, 'm'},
                                             {"max-size", required_argument, NULL, 's'},
+                                            {"brief", no_argument, NULL, 'b'},
                                             {0}};
     for (int option; (option = getopt_long(argc, argv, "+", options, NULL)) != -1;) {
         if (option == 'l')
@@ -112,6 +120,8 @@ int main(int argc, char **argv)
             expected_method = optarg;
         else if (option == 's')
             max_size = strtoull(optarg, NULL, 0);
+        else if (option == 'b')
+            is_brief = true;
         else
             return usage(argv[0]);
     }

@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("harness")
 from harness import (LONG, SANITIZED, Cluster, Lab, Machines, Network, Processes,  # noqa: E402
                      namespaces_refused)
 from harness.double import Double  # noqa: E402
+from verbs_tools import Way  # noqa: E402
 
 
 def pytest_collection_modifyitems(config, items):
@@ -85,6 +86,12 @@ def siw(request, machines):
 def lab(request):
     """Runs the test on each driver."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def way(request):
+    """For the marks of verbs_tools.py: a lab, and a method of connecting."""
+    return Way(request, request.param)
 
 
 @pytest.fixture

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 
 import pytest
 from harness import LONG, SANITIZED, finish_all, program, start_across
+from verbs_tools import ONLY_VERBS, WAYS, Way
 
 HUGE = (2 << 30) + 4097 if LONG or not SANITIZED else 64 << 20
 MODEST = 4 << 20
+EMULATED = MODEST if LONG else 256 << 10
 SPLIT = {"max_transfer": 1031}
 
 
@@ -29,6 +31,12 @@ def on_the_double(request, size, command, settings):
                                                          settings=settings)
 
 
+def in_the_lab(way):
+    def start(request, size, command, settings):
+        return Way(request, way).start(size, *command, settings=settings)
+    return start
+
+
 @dataclass
 class Path:
     """`transport` and `method` are what wu_peer_info must say. `start` starts the ranks."""
@@ -38,6 +46,7 @@ class Path:
     max_size: int = MODEST
     start: callable = on_this_host
     quick: bool = False
+    emulated: bool = False
 
 
 PATHS = {
@@ -51,6 +60,8 @@ PATHS = {
     "tcp-split": Path("tcp", "lo", {"transports": "tcp", **SPLIT}),
     "double-oob": Path("verbs", "oob", {"transports": "verbs"}, start=on_the_double),
     "double-xrc": Path("verbs", "xrc", {"transports": "verbs", "cm": "xrc"}, start=on_the_double),
+    **{f"verbs-{way}": Path("verbs", method, ONLY_VERBS, EMULATED, in_the_lab(way),
+                            emulated=True) for way, (_, method, _) in WAYS.items()},
 }
 
 
@@ -62,6 +73,7 @@ def combinations():
     for name, path in PATHS.items():
         for case, size, speed in cases:
             marks = [pytest.mark.quick] if path.quick and speed == "quick" else []
+            marks += [pytest.mark.lab] if path.emulated else []
             yield pytest.param(path, case, int(size), id=f"{name}-{case}", marks=marks)
 
 
@@ -70,5 +82,6 @@ def test_conformance(request, path, case, size):
     if path.method == "cma":
         request.getfixturevalue("cma")
     command = [program("conformance"), "--transport", path.transport, "--method", path.method,
-               "--max-size", path.max_size, case]
+               "--max-size", path.max_size, *(["--brief"] if path.emulated and not LONG else []),
+               case]
     finish_all(path.start(request, size, command, path.settings))

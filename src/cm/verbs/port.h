@@ -3,6 +3,7 @@
 #define WIREUP_CM_VERBS_PORT_H
 
 #include "base/interfaces.h"
+#include "cm/survey.h"
 #include "cm/verbs/facts.h"
 
 struct device {
@@ -43,6 +44,9 @@ struct port_facts port_offer(const struct port *port, const struct settings *set
 
 /* NULL if the method can work on the port; otherwise why not. */
 const char *port_rules_out(const struct port *port, enum cm_method method);
+
+/* As `survey` of struct transport_module. */
+const char *ports_survey(void (*show)(void *arg, const struct port_summary *port), void *arg);
 
 /* Adds the IP addresses that RDMA CM maps to an iWARP or InfiniBand port. */
 void port_find_addresses(struct port *port, const struct interfaces *interfaces);

@@ -259,4 +259,4 @@ static const struct transport verbs_transport = {.name = "verbs",
                                                  PACKET_OPERATIONS};
 
 __attribute__((visibility("default")))
-const struct transport_module wu_module = {WIREUP_VERSION, &verbs_transport};
+const struct transport_module wu_module = {WIREUP_VERSION, &verbs_transport, ports_survey};

@@ -1,0 +1,120 @@
+#!/usr/bin/python3
+"""Measures wireup beside perftest between two lab hosts, and prints medians and ratios.
+
+Each figure is microseconds for a message: the median of the rounds, then the least and the most.
+A ratio above 1 means that wireup is faster. The devices and the CPUs are emulated, so only ratios
+from one run mean anything.
+"""
+import argparse
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from compare import HERE, Row, show
+
+MIB = 1 << 20
+SECONDS_FOR_A_ROUND = 120
+
+LATENCY = "ib_send_lat -s 8 -n 2000"
+BANDWIDTH = f"ib_write_bw -s {MIB} -n 100"
+CONNECTION = {"rxe": "-x 1", "siw": "-R"}
+
+# h0 runs the side that measures. Each function takes the file for its result, and then its words.
+FUNCTIONS = """
+perftest() {
+    result=$1; shift
+    lab-barrier
+    if [ "$LAB_RANK" = 1 ]; then timeout 60 "$@" >/dev/null; return; fi
+    for try in 1 2 3 4 5 6 7 8 9; do sleep 0.5; timeout 60 "$@" h1 >"$result" && break; done
+}
+ours() {
+    result=$1; shift
+    lab-barrier
+    WIREUP_RANK=$LAB_RANK WIREUP_SIZE=2 WIREUP_ROOT=h0:7000 WIREUP_KEY=bench \\
+        timeout 60 "$@" --transport verbs --json "$result" >log.$LAB_RANK 2>&1 ||
+        cat log.$LAB_RANK
+}
+"""
+
+
+class Figure(NamedTuple):
+    title: str
+    perftest: str
+    wireup: str
+
+
+FIGURES = [
+    Figure("lat 8 us (goal 0.80x)", LATENCY, "lat -s 8 --count 2000"),
+    Figure(f"put bw {MIB} us (goal 0.90x)", BANDWIDTH, f"bw -s {MIB} --count 100 --op write"),
+    Figure(f"send bw {MIB} us (goal 0.90x)", BANDWIDTH, f"bw -s {MIB} --count 100"),
+]
+
+
+def script(wireup: Path, driver: str, rounds: int) -> str:
+    """The two alternate, so that a slow spell of the machine falls on both."""
+    lines = [FUNCTIONS]
+    for turn in range(rounds):
+        for number, figure in enumerate(FIGURES):
+            lines += [f"perftest {number}.{turn}.txt {figure.perftest} -F {CONNECTION[driver]}",
+                      f"ours {number}.{turn}.json '{wireup}' perf {figure.wireup}"]
+    return "\n".join(lines)
+
+
+def from_perftest(text: str) -> float | None:
+    table = re.search(r"^ #bytes(.*)\n((?:\s+[\d.]+){5})", text, re.M)
+    if not table:
+        return None
+    columns = [float(word) for word in table[2].split()]
+    return columns[4] if "t_typical" in table[1] else columns[0] / (columns[3] * MIB) * 1e6
+
+
+def from_wireup(text: str) -> float | None:
+    report = json.loads(text or "{}")
+    if not report.get("ok"):
+        return None
+    result = report["results"][0]
+    return float(result.get("median_us") or result["size"] / result["bytes_per_s"] * 1e6)
+
+
+def collect(directory: Path, number: int, figure: Figure, rounds: int) -> Row:
+    row: Row = {}
+    for label, suffix, parse in ((figure.perftest.split()[0], "txt", from_perftest),
+                                 ("wireup", "json", from_wireup)):
+        files = directory.glob(f"{number}.*.{suffix}")
+        values = [value for file in files if (value := parse(file.read_text()))]
+        row[label] = values if len(values) == rounds else []
+    return row
+
+
+def measure(wireup: Path, driver: str, rounds: int) -> list[Row]:
+    with tempfile.TemporaryDirectory() as directory:
+        subprocess.run([HERE.parent / "tests/lab/rdma-lab", "-d", driver, "-t",
+                        str((rounds + 1) * SECONDS_FOR_A_ROUND), "sh", "-c",
+                        script(wireup, driver, rounds)], cwd=directory, stdout=sys.stderr)
+        return [collect(Path(directory), number, figure, rounds)
+                for number, figure in enumerate(FIGURES)]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--wireup", type=lambda text: Path(text).resolve(), metavar="PREFIX",
+                        required=True, help="where wireup is installed")
+    parser.add_argument("--driver", choices=CONNECTION, action="append", help="default: both")
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error("--rounds takes 1 or more")
+    complete = True
+    for driver in args.driver or CONNECTION:
+        for figure, row in zip(FIGURES, measure(args.wireup / "bin/wireup", driver, args.rounds)):
+            show(f"{driver}, {figure.title}", row)
+            complete &= all(row.values())
+    return 0 if complete else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,20 @@
+/* An RDMA port in plain terms, for the command, which does not link rdma-core. */
+#ifndef WIREUP_CM_SURVEY_H
+#define WIREUP_CM_SURVEY_H
+
+#include "base/settings.h"
+
+/* Valid while it is being shown. */
+struct port_summary {
+    const char *name;    /* "mlx5_0:1" */
+    const char *link;    /* "InfiniBand", "RoCE" or "iWARP" */
+    const char *state;   /* in libibverbs' words */
+    const char *problem; /* why no job can use it, with advice; or NULL */
+    int mtu, gigabits, numa_node, lid;
+    bool offers[CM_METHODS];
+    int address_count, pkey_count;
+    const char *const *addresses;
+    const uint16_t *pkeys;
+};
+
+#endif

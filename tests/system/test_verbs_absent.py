@@ -1,0 +1,63 @@
+"""Hosts with no RDMA device, and builds without rdma-core."""
+import re
+import shutil
+
+import pytest
+from command_tools import report_of
+from harness import SOURCE, WIREUP, example, finish_all, routes, scenario, start_across
+from verbs_tools import ONLY_VERBS
+
+RDMA_LIBRARY = r"calling init: .*(ibverbs|rdmacm|verbs\.so)"
+
+
+@pytest.fixture
+def hosts(network):
+    """Without RDMA devices, whatever this machine has."""
+    hosts = network.add_hosts(2)
+    for host in hosts:
+        host.configure("for class in /sys/class/infiniband*; do",
+                       "[ ! -d $class ] || mount --no-mtab -t tmpfs none $class; done")
+    return hosts
+
+
+def test_an_ordinary_job_loads_no_rdma_library(hosts):
+    ranks = finish_all(start_across(hosts, *scenario("talk"), env={"LD_DEBUG": "files"}))
+    assert routes(ranks, 2)[0, 1].transport == "tcp"
+    for rank in ranks:
+        assert "calling init" in rank.err and not re.search(RDMA_LIBRARY, rank.err)
+        assert "warning" not in rank.err
+
+
+@pytest.mark.quick
+def test_the_command_does_not_link_rdma_core(here):
+    assert not re.search("ibverbs|rdmacm", here.run("ldd", WIREUP).out)
+
+
+def test_asking_for_verbs_fails_with_the_reason(hosts):
+    for rank in finish_all(start_across(hosts, example("ring"), settings=ONLY_VERBS), 1):
+        assert "no RDMA device" in rank.err
+
+
+def test_the_manager_fails_with_the_reason(hosts):
+    for rank in finish_all(start_across(hosts, example("verbs_ring")), 1):
+        assert "no RDMA device" in rank.err
+
+
+def test_info_lists_no_port_and_loads_nothing(hosts):
+    info = hosts[0].run(WIREUP, "info", env={"LD_DEBUG": "files"})
+    assert "RDMA ports\n  none\n" in info.out and not re.search(RDMA_LIBRARY, info.err)
+    assert report_of(hosts[0], "info")["results"][0]["rdma"] == []
+
+
+@pytest.mark.unsanitized
+def test_a_build_without_rdma_core_works_and_says_what_it_lacks(here, scratch):
+    (scratch / "packages").mkdir()
+    shutil.copy(here.run("pkg-config", "--path", "libsodium").out.strip(), scratch / "packages")
+    here.run("cmake", "-S", SOURCE, "-B", "build", "-DCMAKE_BUILD_TYPE=None",
+             "-DWIREUP_COMMAND=OFF", f"-DCMAKE_INSTALL_PREFIX={scratch}/prefix",
+             env={"PKG_CONFIG_LIBDIR": scratch / "packages"})
+    here.run("cmake", "--build", "build", limit=300)
+    assert not list(scratch.glob("build/**/*verbs*.so*"))
+    assert "2 of 2" in here.run_ranks(2, "build/examples/ring")[0].out
+    for rank in finish_all(here.start_ranks(2, "build/examples/ring", settings=ONLY_VERBS), 1):
+        assert "rdma-core" in rank.err

@@ -1,0 +1,67 @@
+"""What the tests of verbs share: the methods, the manager's scenarios, and what they print."""
+import json
+import re
+
+import pytest
+from harness import finish_all, program, start_across
+
+# With no setting, rxe gives oob, and siw its only method.
+WAYS = {"rxe-oob": ("rxe", "oob", {"cm": "oob"}),
+        "rxe-rdmacm": ("rxe", "rdmacm", {"cm": "rdmacm"}),
+        "siw": ("siw", "rdmacm", {})}
+on_every_way = pytest.mark.parametrize("way", WAYS, indirect=True)
+on_roce = pytest.mark.parametrize("way", ["rxe-oob", "rxe-rdmacm"], indirect=True)
+
+ONLY_VERBS = {"transports": "verbs"}
+ONLY_TCP = {"transports": "tcp"}
+
+
+class Way:
+    """A lab, and the settings under which its ranks connect by `method`."""
+
+    def __init__(self, request, name):
+        self.driver, self.method, self.settings = WAYS[name]
+        self.lab = request.getfixturevalue(self.driver)
+        self.hosts = self.lab.hosts[:3]
+
+    def start(self, hosts, *command, settings=None):
+        """`hosts` may be a number of ranks, which then go round three hosts."""
+        if isinstance(hosts, int):
+            hosts = [self.hosts[rank % 3] for rank in range(hosts)]
+        return start_across(hosts, *command, settings={**self.settings, **(settings or {})})
+
+    def run(self, hosts, *command, **options):
+        return finish_all(self.start(hosts, *command, **options))
+
+
+def manager(name, *arguments, transport=None):
+    """A case of tests/manager/."""
+    return [program("manager"), *(["--transport", transport] if transport else []), name,
+            *arguments]
+
+
+def lanes(ranks):
+    """What client_report printed, for every ordered pair of ranks."""
+    lines = re.findall(r"^lane (\d+) (\d+) (.*)", "".join(rank.out for rank in ranks), re.M)
+    found = {(int(a), int(b)): dict(pair.split("=") for pair in rest.split())
+             for a, b, rest in lines}
+    assert len(found) == len(ranks) * (len(ranks) - 1)
+    return found
+
+
+def values(ranks, name):
+    """Those that any lane has."""
+    return {lane[name] for lane in lanes(ranks).values()}
+
+
+def resources(host, kind):
+    """The kernel's list of each "qp" or "cm_id" that a process holds."""
+    listing = json.loads(host.run("rdma", "--json", "resource", "show", kind).out or "[]")
+    return [each for each in listing if "pid" in each]
+
+
+def count_packets(host, *rules):
+    """Returns a function that gives how many that have come to the host match each nft rule."""
+    host.filter_input(*(f"{rule} counter" for rule in rules))
+    return lambda: [int(count) for count in
+                    re.findall(r"packets (\d+)", host.configure("nft list ruleset").out)]
