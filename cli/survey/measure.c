@@ -2,7 +2,6 @@
 #include "survey/trial.h"
 
 #include "perf/bench.h"
-#include "perf/pace.h"
 
 #include <endian.h>
 #include <math.h>
@@ -12,8 +11,10 @@
 /* A default matrix has two rounds for each rank, and each takes about twice these seconds. */
 #define STREAM_SECONDS 0.05
 #define PING_SECONDS 0.005
+#define WARM_UP_SECONDS 0.025
+#define LONGEST_BATCH_SECONDS 0.1
 
-enum { WARM_PINGS = 4, FEWEST_PINGS = 12, MOST_PINGS = 200, MESSAGES_AT_WORST = 16 };
+enum { WARM_PINGS = 4, FEWEST_PINGS = 12, MOST_PINGS = 200, BATCHES = 4, MESSAGES_AT_WORST = 16 };
 
 /* The leader tells the other rank the length of each batch. 0 is the end. */
 static int share_count(struct bench *bench, long *count)
@@ -82,21 +83,33 @@ static bool is_wanted(const struct team *team)
     return !interrupt_signal() && strcmp(wu_peer_info(team->job, 0, "state"), "connected") == 0;
 }
 
+/* Unlike those of `perf bw`, its limits and its rate go by the clock, with the gaps between
+ * batches. Pairs that share CPUs would otherwise each take their full time, one after the other. */
 static int lead_stream(struct trial *trial, struct bench *bench)
 {
     const struct test_options *options = trial->routine->options;
-    struct pace pace = pace_start(options->count, options->duration, STREAM_SECONDS);
-    double seconds;
+    double duration = options->duration ? options->duration
+                      : options->count  ? INFINITY
+                                        : STREAM_SECONDS;
+    double batch_seconds = fmin(duration / BATCHES, LONGEST_BATCH_SECONDS);
+    double start = now(), warm_at = 0, time = start, sent = 0, count = 1, seconds;
+    double counted = 0, most = options->count ? (double)options->count : INFINITY;
 
-    for (long count; (count = pace_next(&pace)) && is_wanted(trial->relay->team);) {
-        int rc = lead_batch(bench, count, &seconds, NULL);
+    while (counted < most && (!counted || time < warm_at + duration) &&
+           is_wanted(trial->relay->team)) {
+        int rc = lead_batch(bench, (long)count, &seconds, NULL);
         if (rc < 0)
             return rc;
-        pace_record(&pace, count, seconds);
+        time = now();
+        sent += count;
+        counted += warm_at ? count : 0;
+        if (!warm_at && time > start + WARM_UP_SECONDS)
+            warm_at = time;
+        count = fmin(2 * count, ceil(sent / (time - start) * batch_seconds));
+        count = fmin(count, most - counted);
     }
-    if (pace.messages)
-        put_figure(trial, "bytes_per_s",
-                   (double)pace.messages * (double)bench->size / pace.seconds);
+    if (counted)
+        put_figure(trial, "bytes_per_s", counted * (double)bench->size / (time - warm_at));
     return 0;
 }
 

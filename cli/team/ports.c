@@ -6,7 +6,6 @@
 #include "base/interfaces.h"
 #include "base/settings.h"
 #include "base/text.h"
-#include "boot/site.h"
 
 #include <fnmatch.h>
 #include <glob.h>
@@ -30,18 +29,21 @@ static struct words rdma_port_name(const char *path)
     return name;
 }
 
-static bool allows_rdma(const char *port)
+static bool allows_rdma(const struct settings *settings, const char *port)
 {
-    const char *device = site_variable("WIREUP_DEVICE");
-    const char *transports = site_variable("WIREUP_TRANSPORTS");
-    size_t length = device ? strlen(device) : 0;
+    size_t length = strlen(settings->device);
 
-    if (length && (strncmp(port, device, length) != 0 || (port[length] && port[length] != ':')))
+    if (length && (strncmp(port, settings->device, length) != 0 || port[length] != ':'))
         return false;
-    return !transports || strstr(transports, "verbs");
+    if (settings->device_port && strtol(port + length + 1, NULL, 10) != settings->device_port)
+        return false;
+    for (int i = 0; i < settings->transport_count; i++)
+        if (settings->transports[i] == TRANSPORT_VERBS)
+            return true;
+    return false;
 }
 
-static json_t *list_rdma(void)
+static json_t *list_rdma(const struct settings *settings)
 {
     json_t *ports = json_array();
     glob_t found = {0};
@@ -51,7 +53,7 @@ static json_t *list_rdma(void)
     for (size_t i = 0; i < found.gl_pathc && json_array_size(ports) < PORTS_MAX; i++) {
         struct words name = rdma_port_name(found.gl_pathv[i]);
         if (text_read_file(found.gl_pathv[i], state, sizeof state) > 0 && strstr(state, "ACTIVE") &&
-            allows_rdma(name.text))
+            allows_rdma(settings, name.text))
             json_array_append_new(ports, json_pack("{so}", "name", report_string(name.text)));
     }
     globfree(&found);
@@ -106,7 +108,7 @@ json_t *ports_list(void)
     struct settings settings;
 
     settings_load(&settings, NULL);
-    return json_pack("{so so}", "rdma", list_rdma(), "ip", list_interfaces(&settings));
+    return json_pack("{so so}", "rdma", list_rdma(&settings), "ip", list_interfaces(&settings));
 }
 
 json_t *ports_addresses(const char *interface)

@@ -17,7 +17,7 @@
 enum {
     HUB_PARTNERS = 5,
     GROUP_MISSES = 8, /* each search for one looks at every pair */
-    FEW_PAIRS = 8,    /* more are listed by host, not by rank */
+    FEW_PAIRS = 8,    /* between the only two hosts, so many are listed by rank */
     LINKS_LISTED = 24,
 };
 
@@ -27,6 +27,7 @@ struct cover {
     size_t ranks;
     bool *everyone;
     long known; /* pairs, at the start */
+    int units;  /* the hosts or ranks that have any */
     int group_misses;
 };
 
@@ -292,7 +293,7 @@ static void blame_links(struct cover *cover)
 {
     struct scope *scope = cover->scope;
     struct cut all = {cover->everyone, cover->everyone, OUT};
-    bool by_host = scope->node < 0 && scope_tally(scope, all).bad > FEW_PAIRS;
+    bool by_host = scope->node < 0 && (cover->units > 2 || scope_tally(scope, all).bad > FEW_PAIRS);
     bool *rest = allocate(cover->ranks, sizeof *rest);
     int end = cover->verdict->count + LINKS_LISTED;
 
@@ -319,9 +320,10 @@ static bool blame_all(struct cover *cover)
     struct tally tally = scope_tally(scope, all);
 
     cover->known = tally.bad + tally.good;
+    cover->units = count_units(cover, cover->everyone, true);
     if (tally.bad > tally.good + tally.masked && scope_dismiss(scope, all, &tally))
         return true;
-    if (!tally.bad || tally.good || tally.masked || count_units(cover, cover->everyone, true) < 3)
+    if (!tally.bad || tally.good || tally.masked || cover->units < 3)
         return tally.bad;
     bool *involved = allocate(cover->ranks, sizeof *involved);
     mark_bad_ends(cover, all, involved, involved);

@@ -134,10 +134,11 @@ static void find_levels(struct norms *norms, enum metric metric)
         struct evidence *seen = &all[norms->kinds[i]];
         double usual = norm_speed(norm, &pair->usual, metric);
         series_add(&seen->together, norm_speed(norm, &pair->together, metric));
-        if (usual > 0) {
-            series_add(&seen->alone, norm_speed(norm, &pair->alone, metric) / usual);
+        if (usual > 0)
             samples_add(&seen->usual, usual);
-        }
+        /* A slow receiver's pairs alternate with good ones, and would pass for noise. */
+        if (usual > 0 && !pair->strikes[metric])
+            series_add(&seen->alone, norm_speed(norm, &pair->alone, metric) / usual);
     }
     for (int kind = 0; kind < norms->count; kind++) {
         norms->all[kind].levels[metric] = find_level(&norms->all[kind], metric, &all[kind]);
