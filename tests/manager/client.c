@@ -164,14 +164,14 @@ static void disconnected(void *arg, int rank, int error, const char *why)
 
 static void open_xrc_srq(struct client *client, unsigned lane)
 {
-    struct ibv_srq_init_attr_ex attr = {
-        .attr = {.max_wr = (uint32_t)ranks, .max_sge = 1},
-        .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ |
-                     IBV_SRQ_INIT_ATTR_PD,
-        .srq_type = IBV_SRQT_XRC,
-        .pd = client->pd,
-        .xrcd = wu_cm_xrcd(client->cm),
-        .cq = client->cq};
+    struct ibv_srq_init_attr_ex attr = {.attr = {.max_wr = (uint32_t)ranks, .max_sge = 1},
+                                        .comp_mask = IBV_SRQ_INIT_ATTR_TYPE |
+                                                     IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ |
+                                                     IBV_SRQ_INIT_ATTR_PD,
+                                        .srq_type = IBV_SRQT_XRC,
+                                        .pd = client->pd,
+                                        .xrcd = wu_cm_xrcd(client->cm),
+                                        .cq = client->cq};
 
     CHECK(client->xrc_srqs[lane] = ibv_create_srq_ex(wu_cm_context(client->cm), &attr));
     for (int rank = 0; rank < ranks; rank++)
@@ -200,9 +200,9 @@ void client_open(struct client *client)
 
 void client_start(struct client *client)
 {
-    OK(wu_cm_start(client->cm, &(wu_cm_client){sizeof(wu_cm_client), client, client->lanes,
-                                               describe, prepare, connected, disconnected,
-                                               progress}));
+    OK(wu_cm_start(client->cm,
+                   &(wu_cm_client){sizeof(wu_cm_client), client, client->lanes, describe, prepare,
+                                   connected, disconnected, progress}));
 }
 
 void client_begin(struct client *client)
@@ -230,6 +230,18 @@ int client_connect(struct client *client, int rank)
 {
     wu_request *request;
     return outcome(wu_cm_connect(client->cm, rank, &request), &request);
+}
+
+void client_connect_to_all(struct client *client)
+{
+    wu_request **requests = calloc((size_t)ranks, sizeof(wu_request *));
+
+    CHECK(requests);
+    for (int rank = 0; rank < ranks; rank++)
+        if (rank != me)
+            OK(wu_cm_connect(client->cm, rank, &requests[rank]));
+    finish_all(requests, (size_t)ranks);
+    free(requests);
 }
 
 static void send_note(struct client *client, int rank, unsigned index)
@@ -301,4 +313,10 @@ void client_report(struct client *client, int rank)
            " qp_service_level=%d\n",
            128 << lane->mtu, ibv_get_device_name(lane->qp->context->device), 128 << attr.path_mtu,
            attr.ah_attr.grh.sgid_index, attr.ah_attr.grh.traffic_class, attr.ah_attr.sl);
+}
+
+void hold(const char *name)
+{
+    printf("holding %s\n", name);
+    serve_until_mark(name);
 }

@@ -49,6 +49,7 @@ void client_begin(struct client *client);
 
 /* Waits for the result. */
 int client_connect(struct client *client, int rank);
+void client_connect_to_all(struct client *client);
 
 /* Sends a note on every lane. The peer has one receive for each, so wait for an answer. */
 void client_send(struct client *client, int rank);
@@ -61,6 +62,9 @@ void client_greet(struct client *client, int rank);
 
 /* Prints "lane ME RANK" and NAME=VALUE for what the manager and the first QP say of themselves. */
 void client_report(struct client *client, int rank);
+
+/* Says "holding NAME", and serves until the test has looked at the QPs and set that mark. */
+void hold(const char *name);
 
 /* The time limit is for conditions that no call on the job reports. */
 #define SERVE_UNTIL(condition) \

@@ -1,20 +1,9 @@
 /* Clients of the manager that connect, talk and part. */
 #include "manager/client.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/timerfd.h>
-
-static void connect_to_all(struct client *client)
-{
-    wu_request **requests = calloc((size_t)ranks, sizeof(wu_request *));
-
-    CHECK(requests);
-    for (int rank = 0; rank < ranks; rank++)
-        if (rank != me)
-            OK(wu_cm_connect(client->cm, rank, &requests[rank]));
-    finish_all(requests, (size_t)ranks);
-    free(requests);
-}
 
 static void greet_and_report(struct client *client)
 {
@@ -35,7 +24,7 @@ static void close_together(struct client *client)
 static void greet_with(struct client *client)
 {
     client_begin(client);
-    connect_to_all(client);
+    client_connect_to_all(client);
     greet_and_report(client);
     close_together(client);
 }
@@ -82,8 +71,8 @@ CASE(two_clients_beside_the_transport)
     /* Clients are known by name, not by the order in which they open. */
     client_begin(me % 2 ? &narrow : &wide);
     client_begin(me % 2 ? &wide : &narrow);
-    connect_to_all(&narrow);
-    connect_to_all(&wide);
+    client_connect_to_all(&narrow);
+    client_connect_to_all(&wide);
     greet_and_report(&narrow);
     greet_and_report(&wide);
     close_together(&narrow);
@@ -94,13 +83,6 @@ CASE(two_clients_beside_the_transport)
             EQUAL(wide.contacts[rank].disconnected, 0);
         }
     close_together(&wide);
-}
-
-/* The test looks at the kernel meanwhile. */
-static void hold(const char *name)
-{
-    printf("holding %s\n", name);
-    serve_until_mark(name);
 }
 
 /* Once both have what they came for, one rank disconnects or both do. */
@@ -114,14 +96,27 @@ static void part(struct client *client, bool disconnects)
     OK(wu_barrier(job));
 }
 
-/* The job makes its one timer when it first needs it. */
-static bool is_open_and_no_timer(int fd)
+static bool is_the_channel(int fd)
 {
-    return is_open(fd) && timerfd_gettime(fd, &(struct itimerspec){0}) < 0;
+    return fcntl(fd, F_GETSIG) == SIGURG;
 }
 
-/* The argument is how many times. Neither makes a call between the marks and its connect, so neither
- * has heard of the other's. */
+static bool is_lasting(int fd)
+{
+    return is_open(fd) && !is_the_channel(fd) && timerfd_gettime(fd, &(struct itimerspec){0}) < 0;
+}
+
+/* The job makes its one timer when it first needs it, and holds a copy of the client's channel from
+ * a sleep until the next event. The signal, which is never sent, is a label that copies share. */
+static int count_lasting_descriptors(const struct client *client)
+{
+    OK(fcntl(client->channel->fd, F_SETSIG, SIGURG));
+    CHECK(count_descriptors(is_the_channel) <= 2);
+    return count_descriptors(is_lasting);
+}
+
+/* The argument is how many times. Neither makes a call between the marks and its connect, so
+ * neither has heard of the other's. */
 CASE(dial_at_once, .ranks = 2, .start = JOINED)
 {
     struct client client = {"cross", .lanes = 2};
@@ -143,9 +138,9 @@ CASE(dial_at_once, .ranks = 2, .start = JOINED)
         part(&client, round % 3 != me);
         EQUAL(client.contacts[1 - me].disconnected, round);
         if (round == 1)
-            descriptors = count_descriptors(is_open_and_no_timer);
+            descriptors = count_lasting_descriptors(&client);
     }
-    EQUAL(count_descriptors(is_open_and_no_timer), descriptors);
+    EQUAL(count_lasting_descriptors(&client), descriptors);
     hold("parted");
     close_together(&client);
 }
@@ -283,7 +278,7 @@ CASE(a_rank_goes, .ranks = 3, .start = JOINED, .parts = true)
     struct client client = {"going", .lanes = 2};
 
     client_begin(&client);
-    connect_to_all(&client);
+    client_connect_to_all(&client);
     greet_and_report(&client);
     mark(numbered("greeted", me));
     for (int rank = 0; rank < ranks; rank++)
