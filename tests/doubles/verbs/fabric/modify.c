@@ -37,33 +37,30 @@ static const struct transition {
     {IBV_QPS_RTS, IBV_QPS_RTS, UD, 0, IBV_QP_CUR_STATE | IBV_QP_QKEY},
 };
 
-#define FIELD(bit, name, most)                                                                  \
-    {                                                                                           \
-#bit, bit, offsetof(struct ibv_qp_attr, name), sizeof(((struct ibv_qp_attr *)0)->name), \
-            most                                                                                \
-    }
+#define PLACE_OF(name) offsetof(struct ibv_qp_attr, name), sizeof(((struct ibv_qp_attr *)0)->name)
+#define FIELD(bit, name, most) PLACE_OF(name), #bit, bit, most
 
 static const struct field {
+    size_t offset, size;
     const char *name;
     int bit;
-    size_t offset, size;
     uint32_t most; /* 0 if it is not checked as a number */
 } fields[] = {
-    FIELD(IBV_QP_ACCESS_FLAGS, qp_access_flags, 15),
-    FIELD(IBV_QP_PKEY_INDEX, pkey_index, MAX_PKEYS - 1),
-    FIELD(IBV_QP_PORT, port_num, 0),
-    FIELD(IBV_QP_QKEY, qkey, INT32_MAX), /* the others are privileged */
-    FIELD(IBV_QP_AV, ah_attr, 0),
-    FIELD(IBV_QP_PATH_MTU, path_mtu, IBV_MTU_4096),
-    FIELD(IBV_QP_TIMEOUT, timeout, 31),
-    FIELD(IBV_QP_RETRY_CNT, retry_cnt, 7),
-    FIELD(IBV_QP_RNR_RETRY, rnr_retry, 7),
-    FIELD(IBV_QP_RQ_PSN, rq_psn, 0xffffff),
-    FIELD(IBV_QP_SQ_PSN, sq_psn, 0xffffff),
-    FIELD(IBV_QP_DEST_QPN, dest_qp_num, 0xffffff),
-    FIELD(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic, MAX_RD_ATOMIC),
-    FIELD(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, MAX_RD_ATOMIC),
-    FIELD(IBV_QP_MIN_RNR_TIMER, min_rnr_timer, 31),
+    {FIELD(IBV_QP_ACCESS_FLAGS, qp_access_flags, 15)},
+    {FIELD(IBV_QP_PKEY_INDEX, pkey_index, MAX_PKEYS - 1)},
+    {FIELD(IBV_QP_PORT, port_num, 0)},
+    {FIELD(IBV_QP_QKEY, qkey, INT32_MAX)}, /* the others are privileged */
+    {FIELD(IBV_QP_AV, ah_attr, 0)},
+    {FIELD(IBV_QP_PATH_MTU, path_mtu, IBV_MTU_4096)},
+    {FIELD(IBV_QP_TIMEOUT, timeout, 31)},
+    {FIELD(IBV_QP_RETRY_CNT, retry_cnt, 7)},
+    {FIELD(IBV_QP_RNR_RETRY, rnr_retry, 7)},
+    {FIELD(IBV_QP_RQ_PSN, rq_psn, 0xffffff)},
+    {FIELD(IBV_QP_SQ_PSN, sq_psn, 0xffffff)},
+    {FIELD(IBV_QP_DEST_QPN, dest_qp_num, 0xffffff)},
+    {FIELD(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic, MAX_RD_ATOMIC)},
+    {FIELD(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, MAX_RD_ATOMIC)},
+    {FIELD(IBV_QP_MIN_RNR_TIMER, min_rnr_timer, 31)},
 };
 
 #define EACH(item, array)                        \
