@@ -21,6 +21,7 @@ SECONDS_FOR_A_ROUND = 120
 
 LATENCY = "ib_send_lat -s 8 -n 2000"
 BANDWIDTH = f"ib_write_bw -s {MIB} -n 100"
+READS = f"ib_read_bw -s {MIB} -n 100"
 CONNECTION = {"rxe": "-x 1", "siw": "-R"}
 
 # h0 runs the side that measures. Each function takes the file for its result, and then its words.
@@ -51,6 +52,7 @@ FIGURES = [
     Figure("lat 8 us (goal 0.80x)", LATENCY, "lat -s 8 --count 2000"),
     Figure(f"put bw {MIB} us (goal 0.90x)", BANDWIDTH, f"bw -s {MIB} --count 100 --op write"),
     Figure(f"send bw {MIB} us (goal 0.90x)", BANDWIDTH, f"bw -s {MIB} --count 100"),
+    Figure(f"get bw {MIB} us (goal 0.90x)", READS, f"bw -s {MIB} --count 100 --op read"),
 ]
 
 
@@ -90,17 +92,21 @@ def collect(directory: Path, number: int, figure: Figure, rounds: int) -> Row:
     return row
 
 
+def run_in_lab(driver: str, rounds: int, lines: str, directory: str) -> None:
+    subprocess.run([HERE.parent / "tests/lab/rdma-lab", "-d", driver, "-t",
+                    str((rounds + 1) * SECONDS_FOR_A_ROUND), "sh", "-c", lines],
+                   cwd=directory, stdout=sys.stderr)
+
+
 def measure(wireup: Path, driver: str, rounds: int) -> list[Row]:
     with tempfile.TemporaryDirectory() as directory:
-        subprocess.run([HERE.parent / "tests/lab/rdma-lab", "-d", driver, "-t",
-                        str((rounds + 1) * SECONDS_FOR_A_ROUND), "sh", "-c",
-                        script(wireup, driver, rounds)], cwd=directory, stdout=sys.stderr)
+        run_in_lab(driver, rounds, script(wireup, driver, rounds), directory)
         return [collect(Path(directory), number, figure, rounds)
                 for number, figure in enumerate(FIGURES)]
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+def options(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--wireup", type=lambda text: Path(text).resolve(), metavar="PREFIX",
                         required=True, help="where wireup is installed")
     parser.add_argument("--driver", choices=CONNECTION, action="append", help="default: both")
@@ -108,6 +114,11 @@ def main() -> int:
     args = parser.parse_args()
     if args.rounds < 1:
         parser.error("--rounds takes 1 or more")
+    return args
+
+
+def main() -> int:
+    args = options(__doc__)
     complete = True
     for driver in args.driver or CONNECTION:
         for figure, row in zip(FIGURES, measure(args.wireup / "bin/wireup", driver, args.rounds)):
