@@ -12,14 +12,19 @@ target_link_libraries(wireup_inner INTERFACE PkgConfig::SODIUM)
 
 foreach(target wireup wireup_inner)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_compile_definitions(${target} PRIVATE WIREUP_VERSION="${PROJECT_VERSION}"
-    WIREUP_LIBRARY_DIR="${CMAKE_INSTALL_FULL_LIBDIR}")
+  target_compile_definitions(${target} PRIVATE WIREUP_VERSION="${PROJECT_VERSION}")
   set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden
     POSITION_INDEPENDENT_CODE ON)
 endforeach()
+set_source_files_properties(base/module.c PROPERTIES
+  COMPILE_DEFINITIONS WIREUP_LIBRARY_DIR="${CMAKE_INSTALL_FULL_LIBDIR}")
 
 # An archive ignores visibility. As one object with local symbols, inner names cannot clash with a
-# program's own.
+# program's own. That takes machine code, whatever a packager or an enclosing project asks for.
+set_target_properties(wireup_inner PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
+if(CMAKE_C_FLAGS MATCHES -flto)
+  target_compile_options(wireup_inner PRIVATE -fno-lto)
+endif()
 add_custom_command(OUTPUT wireup.o DEPENDS wireup_inner
   COMMAND ${CMAKE_LINKER} -r -o wireup.o --whole-archive $<TARGET_FILE:wireup_inner>
   COMMAND ${CMAKE_OBJCOPY} --localize-hidden wireup.o)
@@ -71,6 +76,9 @@ write_basic_package_version_file(wireup-config-version.cmake COMPATIBILITY SameM
 # Paths relative to the file keep an installed tree usable after it has moved.
 file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
   ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+if(NOT CMAKE_SKIP_INSTALL_RPATH)
+  set(pc_rpath [[-Wl,-rpath,${libdir} ]])
+endif()
 configure_file(${PROJECT_SOURCE_DIR}/cmake/wireup.pc.in wireup.pc @ONLY)
 
 # libwireup-NAME, from the folders called NAME: a public library, and also the module that the core

@@ -47,6 +47,7 @@ typedef struct wu_status {
     uint64_t reserved;
 } wu_status;
 
+/* The release of the library in use, as "MAJOR.MINOR.PATCH". */
 const char *wu_version(void);
 
 /* The calling thread's last failure, in words. Never NULL; valid until its next failing call. */
@@ -69,6 +70,7 @@ int wu_join_with(const char *const *settings, int rank, int size,
  * NULL. */
 int wu_leave(wu_job *job);
 
+/* Ranks run from 0 to the size less one. Neither changes during the job. */
 int wu_rank(const wu_job *job);
 int wu_size(const wu_job *job);
 
@@ -165,13 +167,15 @@ int wu_arm(wu_job *job);
 
 enum { WU_REMOTE_READ = 1, WU_REMOTE_WRITE = 2 };
 
-/* Registers the caller's memory. Messages to or from a region need no further registration. */
+/* Registers the caller's memory. Messages to or from a region need no further registration.
+ * `access` is what other ranks may do: any of WU_REMOTE_READ and WU_REMOTE_WRITE. */
 int wu_region_register(wu_job *job, void *memory, size_t size, unsigned access, wu_region **region);
 
 /* Allocates zeroed memory that ranks on this host can map, so transfers take one copy even
- * between containers. */
+ * between containers. `access` is as for wu_region_register. */
 int wu_region_alloc(wu_job *job, size_t size, unsigned access, wu_region **region);
 
+/* The first byte of the region, valid until it closes. */
 void *wu_region_memory(const wu_region *region);
 
 /* Opaque bytes that grant access; send or publish them. Sizes as for wu_lookup. */

@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("harness")
 from harness import (LONG, SANITIZED, Cluster, Lab, Machines, Network, Processes,  # noqa: E402
                      namespaces_refused)
 from harness.double import Double  # noqa: E402
+from install_tools import install_and_move  # noqa: E402
 from verbs_tools import Way  # noqa: E402
 
 
@@ -40,6 +41,12 @@ def here(scratch):
     """Starts processes on this host, and ends whatever is left of them after the test."""
     with Processes(scratch) as processes:
         yield processes
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """The build under test, installed."""
+    return install_and_move(tmp_path_factory.mktemp("install"))
 
 
 @pytest.fixture

@@ -1,38 +1,17 @@
 """What an installed tree offers to a user's program."""
 import re
-import shlex
 import shutil
-import subprocess
 
 import pytest
 from harness import BUILD, SOURCE, scenario
+from install_tools import pkg_config
 
 pytestmark = pytest.mark.unsanitized
-
-RING = SOURCE / "examples/ring.c"
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    """Installed in one place and then moved, as a tarball would be."""
-    directory = tmp_path_factory.mktemp("install")
-    subprocess.run(["cmake", "--install", BUILD, "--prefix", directory / "first"], check=True)
-    return (directory / "first").rename(directory / "moved")
 
 
 @pytest.fixture
 def library(prefix):
     return next(prefix.rglob("libwireup.so"))
-
-
-def assert_runs(here, prefix, program):
-    job = here.run("env", "-i", prefix / "bin/wireup", "run", "-n", 3, program)
-    assert job.out == "the token passed 3 of 3 ranks\n"
-
-
-def pkg_config(here, library, *flags):
-    return shlex.split(here.run("pkg-config", *flags, "wireup",
-                                env={"PKG_CONFIG_PATH": library.parent / "pkgconfig"}).out)
 
 
 @pytest.mark.quick
@@ -93,31 +72,8 @@ def test_a_build_without_pmix_works_and_says_what_it_lacks(here, scratch):
     assert "pmix module cannot be loaded" in refused.err and "install libpmix" in refused.err
 
 
-def test_the_version_is_the_same_everywhere(here, prefix, library):
+def test_the_version_is_the_same_everywhere(here, prefix):
     version = here.run(*scenario("print_the_version")).out.strip()
     assert re.fullmatch(r"\d+\.\d+\.\d+", version)
-    assert pkg_config(here, library, "--modversion") == [version]
+    assert pkg_config(here, prefix, "--modversion", "wireup") == [version]
     assert version in here.run(prefix / "bin/wireup", "--version").out
-
-
-@pytest.mark.parametrize("compiler", [["cc", "-std=c99"], ["c++", "-xc++", "-std=c++11"]],
-                         ids=["c99", "c++"])
-def test_a_program_builds_with_pkg_config(here, scratch, prefix, library, compiler):
-    here.run(*compiler, "-Wall", "-Wextra", "-pedantic", "-Werror", RING, "-o", "ring",
-             *pkg_config(here, library, "--cflags", "--libs"))
-    assert_runs(here, prefix, scratch / "ring")
-
-
-@pytest.mark.parametrize("target", ["wireup::wireup", "wireup::static"])
-def test_a_program_builds_with_find_package(here, scratch, prefix, target):
-    shutil.copy(RING, scratch)
-    (scratch / "CMakeLists.txt").write_text(f"""
-        cmake_minimum_required(VERSION 3.20)
-        project(user C)
-        find_package(wireup 0.1 REQUIRED)
-        add_executable(ring ring.c)
-        target_link_libraries(ring {target})
-    """)
-    here.run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}")
-    here.run("cmake", "--build", "build")
-    assert_runs(here, prefix, scratch / "build/ring")

@@ -1,0 +1,25 @@
+# A user's CMakeLists.txt. test_user_builds.py supplies the programs.
+cmake_minimum_required(VERSION 3.20)
+project(user C CXX)
+
+if(WIREUP_URL)
+  include(FetchContent)
+  FetchContent_Declare(wireup GIT_REPOSITORY ${WIREUP_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(wireup)
+else()
+  find_package(wireup 0.1 REQUIRED)
+endif()
+
+foreach(language c cpp)
+  foreach(library wireup static)
+    add_executable(${language}_${library} ring.${language})
+    target_link_libraries(${language}_${library} PRIVATE wireup::${library})
+  endforeach()
+endforeach()
+
+foreach(name verbs fabric)
+  if(TARGET wireup::${name})
+    add_executable(uses_${name} uses_${name}.c)
+    target_link_libraries(uses_${name} PRIVATE wireup::${name})
+  endif()
+endforeach()
