@@ -14,6 +14,8 @@ export LONG INSTALL_DEPS SSHD_ROOT
 options_release =
 options_test = -DWIREUP_TESTS=ON -DWIREUP_WERROR=ON
 options_sanitize = $(options_test) -DWIREUP_SANITIZE=address,undefined
+options_coverage = $(options_test) -DCMAKE_BUILD_TYPE=None -DWIREUP_LTO=OFF \
+	-DCMAKE_C_FLAGS="-g --coverage -fprofile-update=atomic"
 WIREUP = $(BUILD)/release/bin/wireup
 BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
 COMPARED = $(filter-out scale mcast rdma,$(CASES))
@@ -27,7 +29,7 @@ endef
 # One process, so that the virtual machines boot once.
 run_lab_tests = BUILD_DIR=$(BUILD)/$(1) $(PYTHON) -m pytest -q -m lab tests/system
 
-.PHONY: all demo install check test lint bench clean
+.PHONY: all demo install package check test lint coverage baseline bench clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -38,8 +40,13 @@ demo: packages-build build-release
 	$(WIREUP) perf lat -n 4
 	$(WIREUP) perf bw -n 4
 
+# A program that links libwireup.a looks for the modules under the prefix that was configured.
+install: options_release += -DCMAKE_INSTALL_PREFIX="$(if $(filter /%,$(PREFIX)),,$(CURDIR)/)$(PREFIX)"
 install: build-release
-	cmake --install $(BUILD)/release --prefix "$(PREFIX)"
+	cmake --install $(BUILD)/release
+
+package: packages-package
+	JOBS=$(JOBS) scripts/package $(BUILD)/package
 
 check: INSTALL_DEPS = no
 check: packages-check build-test
@@ -56,6 +63,13 @@ test: packages-test lint build-test build-sanitize
 lint: packages-lint build-test
 	scripts/lint $(BUILD)/test
 
+coverage: packages-coverage build-coverage
+	scripts/unpack-sshd $(SSHD_ROOT)
+	JOBS=$(JOBS) PYTHON=$(PYTHON) scripts/coverage $(BUILD)/coverage $(TESTS)
+
+baseline: packages-test build-test
+	$(PYTHON) -B scripts/interface.py save $(BUILD)/test tests/interface
+
 bench: packages-bench build-release
 	cmake --install $(BUILD)/release --prefix $(BUILD)/bench/wireup >/dev/null
 	$(if $(COMPARED),$(PYTHON) bench/compare.py $(BENCH_PLACES) --rounds $(ROUNDS) $(COMPARED))
@@ -64,7 +78,7 @@ bench: packages-bench build-release
 	$(if $(filter rdma,$(CASES)),$(PYTHON) bench/rdma.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
 
 clean:
-	rm -rf $(addprefix $(BUILD)/,release test sanitize bench sshd)
+	rm -rf $(addprefix $(BUILD)/,release test sanitize coverage package bench sshd)
 
 packages-%:
 	@scripts/install-packages $*

@@ -1,0 +1,85 @@
+"""The Debian packages, and the README's commands, on a system that has nothing else."""
+import re
+import shutil
+
+import pytest
+from fresh_root import FreshRoot
+from harness import BUILD, SOURCE, installed
+from install_tools import SLOW, copy_source
+
+pytestmark = [pytest.mark.long, pytest.mark.root, pytest.mark.unsanitized]
+
+RING_PASSED = "the token passed 4 of 4 ranks\n"
+
+
+@pytest.fixture
+def system(here, namespaces):
+    return FreshRoot(here)
+
+
+@pytest.fixture
+def checkout(system):
+    """The options that run a command in the user's copy of the source."""
+    copy_source(system.home / "wireup")
+    system.root.run("chown", "--recursive", "user:", "wireup")
+    return ["env", "--chdir=wireup"]
+
+
+def advice(refused):
+    return re.search(r"As root, run:\n +(.*)", refused.err)[1]
+
+
+def test_the_packages_pass_lintian_install_work_and_purge(here, system):
+    installed("lintian")
+    here.run(SOURCE / "scripts/package", BUILD / "package", limit=SLOW)
+    debs = {deb.name.split("_")[0]: f"/tmp/{deb.name}" for deb in BUILD.glob("package/*.deb")
+            if "dbgsym" not in deb.name and shutil.copy(deb, system.path / "tmp")}
+
+    system.install(debs["wireup"], debs["libwireup0"])
+    assert not list(system.path.glob("usr/lib/*/libibverbs*"))
+    assert "shm" in system.user.run("wireup", "check", "-n", 4).out
+    version = system.user.run("wireup", "--version").out.split()[1]
+    assert debs["wireup"].startswith(f"/tmp/wireup_{version}_")
+    assert "wireup-perftest" in system.user.run("wireup", "ib_send_bw", status=3).err
+
+    system.install(*debs.values(), "gcc", "libc6-dev", "pkg-config", "man-db")
+    system.user.run("sh", "-ec", "cc /usr/share/doc/libwireup-dev/examples/ring.c -o ring "
+                                 "$(pkg-config --cflags --libs wireup)")
+    assert "RUNPATH" not in system.user.run("readelf", "--dynamic", "ring").out
+    assert system.user.run("wireup", "run", "-n", 4, "./ring").out == RING_PASSED
+    system.user.run("wireup", "ib_send_bw", "--help")
+    system.user.run("man", "wireup", "wu_irecv", "wu_cm_open", "wu_fabric_open", "wireup-settings")
+
+    system.root.run("apt-get", "purge", "-y", *debs, limit=SLOW)
+    assert system.root.run("find", "/usr", "/etc", "-name", "*wireup*", "-o", "-name",
+                           "wu_*").out == ""
+
+
+def test_a_user_without_sudo_is_told_all_that_the_demo_needs(system, checkout):
+    refused = system.user.run(*checkout, "scripts/install-packages", "build", status=1)
+    assert "there is no sudo" in refused.err
+    system.root.run("sh", "-c", f"{advice(refused)} -y", limit=SLOW)
+
+    demo = system.user.run(*checkout, "make", "demo", limit=SLOW)
+    assert "shm" in demo.out and "Warning" not in demo.err  # CMake's, of a part that is left out
+    system.user.run(*checkout, "make", "install", "PREFIX=/home/user/.local", limit=SLOW)
+    assert (system.home / ".local/share/man/man1/wireup.1").exists()
+    assert b"/home/user/.local/lib" in (system.home / ".local/lib/libwireup.a").read_bytes()
+
+    refused = system.user.run(*checkout, "make", "test", status=2)
+    assert "python3-pytest" in advice(refused) and "libsodium-dev" not in advice(refused)
+    system.root.run("sh", "-c", f"{advice(refused)} --simulate", limit=SLOW)
+
+
+def test_a_user_with_sudo_gets_all_that_the_tests_need(system, checkout):
+    """It stops short of running the whole suite inside itself."""
+    system.install("sudo", "make")
+    (system.path / "etc/sudoers.d/user").write_text("user ALL=NOPASSWD: ALL\n")
+    first = system.user.run(*checkout, "make", "packages-test", limit=SLOW)
+    assert first.out.startswith("Installing with apt-get: gcc ")
+    assert "apt-get" not in system.user.run(*checkout, "make", "packages-test").out
+
+    configured = system.user.run(*checkout, "cmake", "-B", "build", "-DWIREUP_TESTS=ON", limit=SLOW)
+    assert "Warning" not in configured.err
+    system.user.run(*checkout, "/usr/bin/python3", "-m", "pytest", "--collect-only", "-q",
+                    "tests/system", limit=SLOW)
