@@ -21,3 +21,4 @@ if(TARGET wireup_verbs)
 endif()
 
 add_subdirectory(doubles/verbs)
+add_subdirectory(multicast)

@@ -5,6 +5,7 @@
 #include "cm/verbs/manager.h"
 
 #include "base/text.h"
+#include "cm/verbs/membership.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -198,6 +199,7 @@ static void free_manager(struct client *client)
 {
     struct wu_cm *cm = container_of(client, struct wu_cm, client);
 
+    memberships_close(&cm->memberships);
     timer_stop(&cm->trunk_watch);
     explicit_bzero(cm->settings.key, sizeof cm->settings.key);
     free(cm);
@@ -218,6 +220,7 @@ int manager_open(struct rdma *rdma, const char *name, const struct settings *set
     cm->port = port;
     cm->settings = *settings;
     list_init(&cm->trunks);
+    list_init(&cm->memberships);
     *out = cm;
     return 0;
 }

@@ -20,6 +20,7 @@ struct wu_cm {
     int (*describe)(void *arg, int rank, unsigned lane, wu_lane_attr *attr);
     struct list trunks; /* xrc's */
     struct timer trunk_watch;
+    struct list memberships;
 };
 
 /* What each end says first. */

@@ -1,5 +1,5 @@
 /* The public calls of libwireup-verbs. */
-#include "cm/verbs/manager.h"
+#include "cm/verbs/membership.h"
 #include "job/clients.h"
 
 static const struct client *client_of(const wu_cm *cm)
@@ -90,6 +90,9 @@ const char *wu_cm_info(wu_cm *cm, int rank, const char *name)
 
 void wu_cm_close(wu_cm *cm)
 {
-    if (cm && check_client(&cm->client, __func__) == 0)
-        client_close(&cm->client);
+    if (!cm || check_client(&cm->client, __func__) < 0)
+        return;
+    /* At once, even in a callback: the caller may destroy its QPs next. */
+    memberships_close(&cm->memberships);
+    client_close(&cm->client);
 }

@@ -1,0 +1,61 @@
+/* A UD queue pair's membership of a multicast group. */
+#ifndef WIREUP_CM_VERBS_MEMBERSHIP_H
+#define WIREUP_CM_VERBS_MEMBERSHIP_H
+
+#include "base/group_address.h"
+#include "cm/verbs/manager.h"
+
+enum { MULTICAST_QPN = 0xffffff };
+
+struct membership_request {
+    struct broker *broker;
+    const struct settings *settings; /* must outlive the membership */
+    const struct port *port;
+    struct group_address address;
+    struct ibv_qp *qp;
+    uint32_t qkey; /* that the QP must keep, or 0 */
+    bool send_only;
+    unsigned interface; /* RoCE: the one to prefer, or 0 */
+    int hops;           /* RoCE: 0 for the usual limit */
+};
+
+/* What the fabric says of a group. */
+struct group_terms {
+    struct ibv_ah_attr path; /* with the MGID and the MLID */
+    uint32_t qkey;
+    uint16_t pkey;
+    enum ibv_mtu mtu;
+};
+
+struct membership {
+    struct list link; /* the owner's */
+    wu_lane lane;     /* its `ah` changes if the fabric gives the group another path */
+
+    struct membership_request request;
+    struct port_source source;
+    struct group_terms terms;
+    bool attached;
+    struct ibv_ah *former_ah; /* posted sends may still use it */
+
+    struct rdma_event_channel *channel;
+    struct rdma_cm_id *id;
+    bool as_sender; /* what RDMA CM was last asked for */
+    bool lost;      /* and not yet joined again */
+    struct watch events;
+    struct timer retry;
+    int socket; /* holds an IP group in RDMA CM's place */
+};
+
+/* -ENODEV for a port that has no multicast, with the remedy. */
+int membership_check_port(const struct port *port);
+
+/* The port's best address for sending to this group, or -EADDRNOTAVAIL. */
+int membership_source(const struct membership_request *request, struct port_source *source);
+
+/* Joins, gives the QP the group's keys, takes it to RTS and attaches it. Waits for the subnet
+ * manager, if there is one. An error's text does not name the rank. */
+int membership_open(const struct membership_request *request, struct membership **membership);
+void membership_close(struct membership *membership);
+void memberships_close(struct list *memberships);
+
+#endif
