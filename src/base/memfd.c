@@ -33,7 +33,8 @@ static int set_size(int fd, size_t size)
     return 0;
 }
 
-int memfd_make(const char *name, size_t size, bool others_write, void **memory)
+int memfd_make_partly(const char *name, size_t size, size_t mapped, bool others_write,
+                      void **memory)
 {
     int seals =
         F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL | (others_write ? 0 : F_SEAL_FUTURE_WRITE);
@@ -43,10 +44,10 @@ int memfd_make(const char *name, size_t size, bool others_write, void **memory)
         return fail_errno("memfd_create failed");
     int rc = set_size(fd, size);
     if (rc == 0)
-        rc = map(fd, size, true, memory);
+        rc = map(fd, mapped, true, memory);
     if (rc == 0 && fcntl(fd, F_ADD_SEALS, seals) < 0) {
         rc = fail_errno("cannot seal shared memory");
-        munmap(*memory, size);
+        munmap(*memory, mapped);
         *memory = NULL;
     }
     if (rc == 0)
@@ -55,7 +56,12 @@ int memfd_make(const char *name, size_t size, bool others_write, void **memory)
     return rc;
 }
 
-int memfd_attach(int fd, size_t size, bool writable, void **memory)
+int memfd_make(const char *name, size_t size, bool others_write, void **memory)
+{
+    return memfd_make_partly(name, size, size, others_write, memory);
+}
+
+int memfd_attach_partly(int fd, size_t size, size_t mapped, bool writable, void **memory)
 {
     int seals = fcntl(fd, F_GET_SEALS);
     struct stat file;
@@ -64,5 +70,10 @@ int memfd_attach(int fd, size_t size, bool writable, void **memory)
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) < 0 ||
         (size_t)file.st_size != size)
         return fail(EPROTO, "the shared memory received is not sealed at %zu bytes", size);
-    return map(fd, size, writable, memory);
+    return map(fd, mapped, writable, memory);
+}
+
+int memfd_attach(int fd, size_t size, bool writable, void **memory)
+{
+    return memfd_attach_partly(fd, size, size, writable, memory);
 }

@@ -11,4 +11,9 @@ int memfd_make(const char *name, size_t size, bool others_write, void **memory);
 /* Maps what another process made, after checking that it has this size for good. */
 int memfd_attach(int fd, size_t size, bool writable, void **memory);
 
+/* The same, but only the first `mapped` bytes are mapped. */
+int memfd_make_partly(const char *name, size_t size, size_t mapped, bool others_write,
+                      void **memory);
+int memfd_attach_partly(int fd, size_t size, size_t mapped, bool writable, void **memory);
+
 #endif

@@ -191,7 +191,6 @@ void peer_want(struct peer *peer)
 void peer_connected(struct peer *peer)
 {
     struct peers *peers = peer->peers;
-    char method[ERROR_MAX] = "", reason[ERROR_MAX] = "";
 
     peer->state = PEER_CONNECTED;
     peer->path->broken = link_on_broken;
@@ -205,6 +204,7 @@ void peer_connected(struct peer *peer)
     engine_heat(peer->path);
     broker_rank_up(&peers->broker, peer->rank);
     if (peers->log->level >= LOG_INFO) {
+        char method[ERROR_MAX] = "", reason[ERROR_MAX] = "";
         peer->path->transport->describe(peer->path, method, reason);
         log_say(peers->log, LOG_INFO, "connected to rank %d over %s (%s): %s%s", peer->rank,
                 peer->path->transport->name, method, peer->refusals ? peer->refusals : "", reason);

@@ -54,6 +54,7 @@ static void schedule(void)
     size_t largest = below(2) ? SHM_CHUNK : 1 + below(SHM_CHUNK);
 
     reset(starts[below(COUNT_OF(starts))]);
+    writer.first = reader.first = (unsigned)below(RING_SLOTS);
     for (int turn = 0; turn < 40; turn++) {
         for (size_t n = below(2 * RING_SLOTS); n; n--)
             EXPECT(write_one(below(4) ? largest - below(largest) / 8 : 0) ||

@@ -30,6 +30,16 @@ static inline void fill_slot(struct shm *shm, struct slot *slot, const struct fr
     ring_publish(&shm->out, slot, 0);
 }
 
+static inline bool has_bulk(struct shm *shm)
+{
+    return LIKELY(shm->bulk) || shm_map_bulk(shm);
+}
+
+static inline uint8_t *claim_bulk(struct shm *shm, size_t size)
+{
+    return has_bulk(shm) ? ring_claim_bulk(&shm->out, size) : NULL;
+}
+
 /* Returns whether the whole frame is in the ring. `done` is 1 more than the payload written. */
 static inline bool push(struct shm *shm, struct outgoing *outgoing)
 {
@@ -43,7 +53,7 @@ static inline bool push(struct shm *shm, struct outgoing *outgoing)
     for (; slot; slot = ring_claim(&shm->out)) {
         size_t offset = outgoing->done ? outgoing->done - 1 : 0;
         size_t size = min_size(length - offset, SHM_CHUNK);
-        uint8_t *room = ring_claim_bulk(&shm->out, size);
+        uint8_t *room = claim_bulk(shm, size);
         if (!room)
             break;
         memcpy(room, (const uint8_t *)outgoing->payload + offset, size);
@@ -99,7 +109,7 @@ static NEVER_INLINE bool inject_larger(struct shm *shm, struct envelope envelope
     struct slot *slot = ring_claim(&shm->out);
     uint8_t *room = NULL;
 
-    if (!slot || (length > SHM_INLINE_MAX && !(room = ring_claim_bulk(&shm->out, length))))
+    if (!slot || (length > SHM_INLINE_MAX && !(room = claim_bulk(shm, length))))
         return false;
     copy_bytes(room ? room : slot->body + FRAME_SHORT_SIZE, payload, length);
     envelope_store(slot->body, envelope);
@@ -175,6 +185,8 @@ static int take_chunk(struct shm *shm, const struct slot *slot, uint32_t bulk)
 
     if (!range_fits(bulk_offset(bulk), bulk_size(bulk), SHM_BULK_BYTES) || !bulk_size(bulk))
         return junk_in_segment();
+    if (!has_bulk(shm))
+        return path->error;
     if (!path->sink.left) {
         struct frame frame;
         frame_load(&frame, slot->body);

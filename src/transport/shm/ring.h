@@ -28,6 +28,7 @@ struct slot {
 
 struct ring_writer {
     struct slot *slots;
+    unsigned first; /* the slot that is written first */
     uint8_t *bulk;
     _Atomic uint32_t *taken;
     uint64_t written, freed;     /* counts of slots; `freed` lags behind *taken */
@@ -38,6 +39,7 @@ struct ring_writer {
 
 struct ring_reader {
     struct slot *slots;
+    unsigned first;
     const uint8_t *bulk;
     _Atomic uint32_t *taken;
     uint64_t read;
@@ -68,6 +70,8 @@ static inline uint32_t ring_stamp(uint64_t count)
     return (uint32_t)(count / RING_SLOTS + 1);
 }
 
+#define RING_SLOT(end, count) (&(end)->slots[((count) + (end)->first) % RING_SLOTS])
+
 /* Learns what the reader has taken. Returns whether that is more than before. */
 bool ring_refresh(struct ring_writer *writer);
 
@@ -82,7 +86,7 @@ static inline struct slot *ring_claim(struct ring_writer *writer)
     if (UNLIKELY(ring_seems_full(writer)) && !ring_refresh(writer))
         return NULL;
     writer->starts[writer->written % RING_SLOTS] = writer->head;
-    return &writer->slots[writer->written % RING_SLOTS];
+    return RING_SLOT(writer, writer->written);
 }
 
 /* Room for the claimed slot's payload, of at most SHM_CHUNK bytes; or NULL. */
@@ -107,14 +111,14 @@ static inline void ring_publish(struct ring_writer *writer, struct slot *slot, u
     /* Release: pairs with the acquire in ring_peek, so the reader sees the body and the bulk. */
     atomic_store_explicit(&slot->stamp, ring_stamp(writer->written++), memory_order_release);
     /* Stores retire in order, so without this each slot's miss would hold up all that follows. */
-    prefetch_for_write(&writer->slots[(writer->written + WRITE_AHEAD) % RING_SLOTS]);
+    prefetch_for_write(RING_SLOT(writer, writer->written + WRITE_AHEAD));
 }
 
 enum ring_state { RING_EMPTY, RING_READY, RING_CORRUPT };
 
 static inline enum ring_state ring_peek(const struct ring_reader *reader, struct slot **slot)
 {
-    *slot = &reader->slots[reader->read % RING_SLOTS];
+    *slot = RING_SLOT(reader, reader->read);
     /* Acquire: pairs with the release in ring_publish. */
     uint32_t behind =
         ring_stamp(reader->read) - atomic_load_explicit(&(*slot)->stamp, memory_order_acquire);
@@ -126,7 +130,7 @@ static inline enum ring_state ring_peek(const struct ring_reader *reader, struct
 static inline void ring_read_ahead(const struct ring_reader *reader, int streak)
 {
     for (int i = streak == 1 ? 1 : READ_AHEAD; i <= READ_AHEAD; i++)
-        __builtin_prefetch(&reader->slots[(reader->read + (uint64_t)i) % RING_SLOTS]);
+        __builtin_prefetch(RING_SLOT(reader, reader->read + (uint64_t)i));
 }
 
 static inline void ring_consume(struct ring_reader *reader)

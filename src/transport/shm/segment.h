@@ -23,18 +23,33 @@ struct side {
     uint64_t segment_address;
 };
 
-/* Only the pages that are used take memory: two, for a pair that has said little. */
+enum { SLOTS_BESIDE = (4096 - 2 * sizeof(struct side)) / 2 / CACHE_LINE, LARGEST_PAGE = 64 * KIB };
+
+/* Only the pages that are used take memory. Side 0's ring starts near its end, so a pair that has
+ * said little uses one: that of `sides`, with some slots before and after. */
 struct segment {
+    struct slot unused[SLOTS_BESIDE], slots_of_0[RING_SLOTS];
     struct side sides[2];
-    struct slot slots[2][RING_SLOTS];
-    _Alignas(4096) uint8_t bulk[2][SHM_BULK_BYTES];
+    struct slot slots_of_1[RING_SLOTS];
 };
+
+/* The two bulk areas follow in the file. Until they are needed only their first page is mapped, so
+ * that many segments share a page table. */
+enum {
+    SEGMENT_BULK_AT = LARGEST_PAGE,
+    SEGMENT_BULK_BYTES = 2 * SHM_BULK_BYTES,
+    SEGMENT_FILE_BYTES = SEGMENT_BULK_AT + SEGMENT_BULK_BYTES,
+    SEGMENT_FIRST_MAPPED = SEGMENT_BULK_AT + LARGEST_PAGE,
+};
+
+_Static_assert(sizeof(struct segment) <= SEGMENT_BULK_AT, "the slots end before the bulk");
 
 struct shm {
     struct path path;
     struct ring_reader in;
     struct side *mine, *theirs;
     struct segment *segment;
+    uint8_t *bulk; /* NULL until it is mapped */
     struct pairing pairing;
 
     /* Cross-memory attach. */
@@ -50,6 +65,9 @@ static inline struct shm *shm_of(struct path *path)
 {
     return container_of(path, struct shm, path);
 }
+
+/* Maps the bulk areas, or breaks the path. */
+bool shm_map_bulk(struct shm *shm);
 
 /* ---- queue.c: frames through the rings. ---- */
 

@@ -7,13 +7,37 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+static int side_of(const struct pairing *pairing)
+{
+    return pairing->rank > pairing->other_rank;
+}
+
+bool shm_map_bulk(struct shm *shm)
+{
+    size_t me = (size_t)side_of(&shm->pairing);
+    uint8_t *bulk = mremap((char *)shm->segment + SEGMENT_BULK_AT, LARGEST_PAGE, SEGMENT_BULK_BYTES,
+                           MREMAP_MAYMOVE);
+
+    if (bulk == MAP_FAILED) {
+        path_break(&shm->path, fail_errno("this rank cannot map %d more bytes of shared memory",
+                                          SEGMENT_BULK_BYTES));
+        return false;
+    }
+    shm->bulk = bulk;
+    shm->out.bulk = bulk + me * SHM_BULK_BYTES;
+    shm->in.bulk = bulk + (1 - me) * SHM_BULK_BYTES;
+    return true;
+}
+
 static int open_path(const struct pairing *pairing, struct segment *segment, struct path **path)
 {
     struct shm *shm = calloc(1, sizeof *shm);
-    int me = pairing->rank > pairing->other_rank, other = !me;
+    struct slot *slots[] = {segment->slots_of_0, segment->slots_of_1};
+    const unsigned first[] = {RING_SLOTS - SLOTS_BESIDE, 0};
+    int me = side_of(pairing), other = !me;
 
     if (!shm) {
-        munmap(segment, sizeof *segment);
+        munmap(segment, SEGMENT_FIRST_MAPPED);
         return fail_memory("a shared-memory path");
     }
     path_init(&shm->path, &shm_transport, pairing->link->path.engine);
@@ -21,10 +45,10 @@ static int open_path(const struct pairing *pairing, struct segment *segment, str
     shm->pairing = *pairing;
     shm->mine = &segment->sides[me];
     shm->theirs = &segment->sides[other];
-    shm->in =
-        (struct ring_reader){segment->slots[other], segment->bulk[other], &shm->mine->taken, 0};
-    shm->out.slots = segment->slots[me];
-    shm->out.bulk = segment->bulk[me];
+    shm->in = (struct ring_reader){
+        .slots = slots[other], .first = first[other], .taken = &shm->mine->taken};
+    shm->out.slots = slots[me];
+    shm->out.first = first[me];
     shm->out.taken = &shm->theirs->taken;
     cma_offer(shm);
     *path = &shm->path;
@@ -48,7 +72,8 @@ static int shm_propose(const struct pairing *pairing, struct path **path, int *f
     void *segment = NULL;
     int rc = check_link(pairing);
 
-    if (rc < 0 || (rc = memfd_make("wireup-segment", sizeof(struct segment), true, &segment)) < 0)
+    if (rc < 0 || (rc = memfd_make_partly("wireup-segment", SEGMENT_FILE_BYTES,
+                                          SEGMENT_FIRST_MAPPED, true, &segment)) < 0)
         return rc;
     *fd = rc;
     return open_path(pairing, segment, path);
@@ -61,7 +86,7 @@ static int shm_accept(const struct pairing *pairing, struct path **path, int fd)
     errno = EMFILE;
     if (fd < 0)
         return fail_errno("the segment's descriptor could not be passed");
-    int rc = memfd_attach(fd, sizeof(struct segment), true, &segment);
+    int rc = memfd_attach_partly(fd, SEGMENT_FILE_BYTES, SEGMENT_FIRST_MAPPED, true, &segment);
     if (rc == 0 && (rc = open_path(pairing, segment, path)) == 0)
         cma_probe(shm_of(*path));
     return rc;
@@ -96,7 +121,9 @@ static void shm_close(struct path *path)
 
     cma_revoke(shm);
     path_finish(path);
-    munmap(shm->segment, sizeof *shm->segment);
+    munmap(shm->segment, shm->bulk ? SEGMENT_BULK_AT : SEGMENT_FIRST_MAPPED);
+    if (shm->bulk)
+        munmap(shm->bulk, SEGMENT_BULK_BYTES);
     free(shm);
 }
 
