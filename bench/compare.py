@@ -115,7 +115,7 @@ def from_conda_forge(directory: str, packages: str, launcher: str) -> Library:
     return installed_at(prefix, launcher, "mpi")
 
 
-def build(work: Path, wireup: Path | None) -> dict[str, Library]:
+def build(work: Path, wireup: Path | None, flags: str = "") -> dict[str, Library]:
     """Compiles the yardstick against each library that is there, and returns those."""
     known = {"ompi5": from_conda_forge("ompi", "openmpi=5 ucx", "mpirun"),
              "mpich5": from_conda_forge("mpich", "mpich=5", "mpiexec"),
@@ -128,7 +128,8 @@ def build(work: Path, wireup: Path | None) -> dict[str, Library]:
         known["wireup"] = installed_at(wireup, "wireup run", "wireup", f"-I{HERE}/on_wireup")
     work.mkdir(parents=True, exist_ok=True)
     for name, library in known.items():
-        shell(library.compiler.format(f"-w {OPTIMIZE} {HERE}/mpi_yardstick.c -o {work}/on-{name}"))
+        shell(library.compiler.format(
+            f"-w {OPTIMIZE} {flags} {HERE}/mpi_yardstick.c -o {work}/on-{name}"))
     shell(f"cc {OPTIMIZE} {HERE}/limits.c -o {work}/limits")
     return known
 
@@ -196,14 +197,19 @@ def show(title: str, row: Row) -> None:
         print(f"    {label:16}{text}", flush=True)
 
 
-def options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="+", metavar="CASE", help=" ".join(CASES))
+def common_options(description: str, needs_wireup: bool) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--wireup", type=lambda text: Path(text).resolve(), metavar="PREFIX",
-                        help="where wireup is installed")
+                        required=needs_wireup, help="where wireup is installed")
     parser.add_argument("--work", type=lambda text: Path(text).resolve(), metavar="DIRECTORY",
                         default=HERE.parent / "build/bench", help="where to build the yardsticks")
     parser.add_argument("--rounds", type=int, default=5)
+    return parser
+
+
+def options() -> argparse.Namespace:
+    parser = common_options(__doc__, needs_wireup=False)
+    parser.add_argument("cases", nargs="+", metavar="CASE", help=" ".join(CASES))
     parser.add_argument("--steps", help="yardstick steps to run instead of the case's own")
     parser.add_argument("--json", action="store_true", help="print every value, a line a figure")
     args = parser.parse_args()

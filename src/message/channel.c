@@ -123,7 +123,9 @@ static int on_end(void *owner)
     if (LIKELY(channel->inflow.type == FRAME_MESSAGE))
         return receive_end(channel);
     channel->inflow.request = NULL;
-    if (request)
+    if (request && channel->inflow.type == FRAME_OFFER)
+        receive_offer_end(request);
+    else if (request)
         transfer_arrived(request, channel->inflow.length);
     return 0;
 }

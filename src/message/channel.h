@@ -132,7 +132,9 @@ int receive_end(struct channel *channel);
 /* As path_events' `whole`, with a short cut for a user's message that fits the oldest receive. */
 int receive_whole(void *owner, const struct frame *frame, const void *payload);
 
+/* A payload that comes with an offer is dropped unless a receive is posted. */
 int receive_offer(struct channel *channel, const struct frame *frame);
+void receive_offer_end(struct wu_request *request);
 
 /* Posts a receive from any rank anew, because the sender that it had matched has gone. */
 void receive_again(struct wu_request *request);

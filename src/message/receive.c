@@ -69,8 +69,24 @@ static void deliver(struct channel *channel, enum space space, struct arrival *a
 
 /* ---- Frames ---- */
 
-static int begin_storing(struct channel *channel, const struct frame *frame, struct sink *sink)
+/* Returns whether a posted receive takes the frame's payload. */
+static bool begin_receiving(struct channel *channel, const struct frame *frame)
 {
+    struct sink *sink = &channel->peer->path->sink;
+    struct wu_request *request =
+        match(channel, frame->space, (int64_t)frame->tag, frame->length, false);
+
+    if (!request)
+        return false;
+    channel->inflow.request = request;
+    sink->at = request->buffer;
+    sink->room = request->capacity;
+    return true;
+}
+
+static int begin_storing(struct channel *channel, const struct frame *frame)
+{
+    struct sink *sink = &channel->peer->path->sink;
     struct arrival *arrival =
         arrival_new(channel->messenger, (int64_t)frame->tag, ARRIVAL_STORED, frame->length);
 
@@ -84,18 +100,9 @@ static int begin_storing(struct channel *channel, const struct frame *frame, str
 
 int receive_begin(struct channel *channel, const struct frame *frame)
 {
-    struct sink *sink = &channel->peer->path->sink;
-
     if (UNLIKELY(frame->tag > INT64_MAX || !credit_charge(&channel->credit, frame->length)))
         return junk("a message without credit, or with a bad tag");
-    struct wu_request *request =
-        match(channel, frame->space, (int64_t)frame->tag, frame->length, false);
-    if (!request)
-        return begin_storing(channel, frame, sink);
-    channel->inflow.request = request;
-    sink->at = request->buffer;
-    sink->room = request->capacity;
-    return 0;
+    return begin_receiving(channel, frame) ? 0 : begin_storing(channel, frame);
 }
 
 int receive_end(struct channel *channel)
@@ -167,8 +174,12 @@ void receive_abort(struct channel *channel)
 
 int receive_offer(struct channel *channel, const struct frame *frame)
 {
-    if (frame->tag > INT64_MAX || frame->size == 0)
+    if (frame->tag > INT64_MAX || !frame->size || (frame->length && frame->length != frame->size))
         return junk("a malformed envelope");
+    if (frame->length && channel->path && begin_receiving(channel, frame)) {
+        channel->inflow.request->their_id = frame->id;
+        return 0;
+    }
     struct arrival *arrival =
         arrival_new(channel->messenger, (int64_t)frame->tag, ARRIVAL_OFFERED, frame->size);
     if (!arrival)
@@ -177,6 +188,15 @@ int receive_offer(struct channel *channel, const struct frame *frame)
     arrival->their_id = frame->id;
     deliver(channel, frame->space, arrival);
     return 0;
+}
+
+void receive_offer_end(struct wu_request *request)
+{
+    transfer_reply(
+        request->channel,
+        (struct frame){.type = FRAME_DONE, .their_id = request->their_id, .size = request->size},
+        request);
+    request_release(request);
 }
 
 /* ---- Finding a message for a receive ---- */

@@ -105,7 +105,8 @@ static bool withdraw_send(struct wu_request *request)
 
     if (request->kind != REQUEST_SEND || !path_withdraw(&request->out))
         return false;
-    credit_undo(&request->channel->credit, frame->length, frame->credit);
+    credit_undo(&request->channel->credit, frame->type == FRAME_MESSAGE ? frame->length : 0,
+                frame->credit);
     return true;
 }
 

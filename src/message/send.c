@@ -28,7 +28,9 @@ static bool describe_transfer(struct wu_request *request)
         remote_ask_for_memory(request->remote, channel);
     frame->id = request->id;
     frame->size = request->left = size;
-    frame->length = frame->type == FRAME_PUT ? (uint32_t)size : 0;
+    /* A small message without credit brings its payload on the chance that a receive is posted. */
+    bool hopeful = frame->type == FRAME_OFFER && size <= min_size(PROMPT_MAX, channel->eager_max);
+    frame->length = frame->type == FRAME_PUT || hopeful ? (uint32_t)size : 0;
     frame->address = frame->type != FRAME_GET || (channel->path->is_written && size >= DIRECT_MIN)
                          ? (uintptr_t)request->buffer
                          : 0;

@@ -13,7 +13,7 @@ enum frame_type {
     FRAME_MESSAGE = 1, /* a whole message */
     FRAME_CREDIT,
 
-    FRAME_OFFER, /* a message of `size` bytes waits at `address` */
+    FRAME_OFFER, /* a message of `size` bytes waits at `address`; a small one comes along */
     FRAME_PULL,  /* send `size` bytes from `offset`, or write them to `address` if not 0 */
     FRAME_DATA,  /* the bytes at `offset` */
     FRAME_WROTE, /* `size` bytes are in place */

@@ -162,6 +162,38 @@ CASE(a_posted_receive_matches_behind_thousands_queued, .ranks = 2)
     buffer_free(data, SIZE);
 }
 
+/* Their payloads then come with the envelope, and stay only if a receive is posted. */
+CASE(small_messages_match_when_queued_ones_hold_all_credit, .ranks = 2)
+{
+    enum { QUEUED = 600, SIZE = 1000 };
+    static wu_request *requests[QUEUED];
+    char *data = payload_new(SIZE, seed_of(0, 1));
+    if (me == 0) {
+        for (int i = 0; i < QUEUED; i++)
+            OK(wu_isend(job, 1, 1, data, SIZE, &requests[i]));
+        serve_until_mark("posted");
+        send_payload(1, 2, SIZE);
+        send_payload(1, 3, SIZE);
+        mark("sent");
+        finish_all(requests, QUEUED);
+    } else {
+        char *whole = buffer_new(SIZE), *part = buffer_new(SIZE / 2);
+        OK(wu_irecv(job, WU_ANY_RANK, 2, whole, SIZE, &requests[0]));
+        OK(wu_irecv(job, 0, 3, part, SIZE / 2, &requests[1]));
+        mark("posted");
+        OK(finish(&requests[0]));
+        EQUAL(finish(&requests[1]), -EMSGSIZE);
+        await_mark("sent"); /* with no further call from here */
+        payload_check(whole, SIZE, seed_of(0, 2));
+        payload_check(part, SIZE / 2, seed_of(0, 3));
+        for (int i = 0; i < QUEUED; i++)
+            recv_payload(0, 1, SIZE);
+        buffer_free(whole, SIZE);
+        buffer_free(part, SIZE / 2);
+    }
+    buffer_free(data, SIZE);
+}
+
 CASE(a_probe_leaves_the_message_queued, .ranks = 2)
 {
     if (me == 0) {
