@@ -62,12 +62,12 @@ struct test_options {
 
 struct options {
     char **command_line; /* all of it, from the command's own name on */
+    char *error;         /* the first mistake */
     bool help;
-    char *error; /* the first mistake */
 
+    bool keep_going;
     int ranks;
     enum binding binding;
-    bool keep_going;
     json_t *settings;  /* an object: name to value */
     json_t *variables; /* likewise, from -x; null for the value that it has here */
 
@@ -76,8 +76,8 @@ struct options {
     wordexp_t rsh;
 
     char **program;
-    bool label;
     double grace;
+    bool label;
 
     bool listen, join;
     struct words root; /* for either, as the `root` setting */

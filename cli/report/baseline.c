@@ -232,6 +232,6 @@ int baseline_compare(struct report *report, const struct report *old, const char
     json_object_set_new(report->root, "baseline",
                         json_pack("{so sI sI}", "file", report_string(old_name), "compared",
                                   (json_int_t)comparison.compared, "worse",
-                                  (json_int_t)(comparison.listed + comparison.unlisted)));
+                                  (json_int_t)comparison.listed + comparison.unlisted));
     return 0;
 }

@@ -226,10 +226,14 @@ static int check_rows(const struct reading *reading)
     const char *name, *fault;
     size_t index;
 
-    json_object_foreach(reading->root, name, list)
+    json_object_foreach(reading->root, name, list) {
+        /* The "from" and "to" of a finding are lists. */
+        if (strcmp(name, "findings") == 0)
+            continue;
         json_array_foreach(list, index, row)
             if (json_is_object(row) && (fault = figures_fault(row)))
                 return fail(EINVAL, "%s has a bad entry of \"%s\": %s", reading->name, name, fault);
+    }
     return 0;
 }
 

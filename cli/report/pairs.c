@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A longer text is a reason, which has its pair's addresses and so is not worth looking up. */
+enum { LONGEST_NAME = 80 };
+
 struct pairs *pairs_new(int ranks, int rails)
 {
     struct pairs *pairs = allocate(1, sizeof *pairs);
@@ -60,10 +63,12 @@ text_id pairs_keep(struct pairs *pairs, json_t *string)
 
     if (!text || !*text)
         return 0;
-    json_int_t id = json_integer_value(json_object_get(pairs->ids, text));
+    bool is_name = json_string_length(string) <= LONGEST_NAME;
+    json_int_t id = is_name ? json_integer_value(json_object_get(pairs->ids, text)) : 0;
     if (!id) {
         id = (json_int_t)json_array_size(pairs->texts);
-        json_object_set_new_nocheck(pairs->ids, text, json_integer(id));
+        if (is_name)
+            json_object_set_new_nocheck(pairs->ids, text, json_integer(id));
         json_array_append(pairs->texts, string);
     }
     return (text_id)id;

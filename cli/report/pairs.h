@@ -72,7 +72,8 @@ static inline struct pair *pair_at(const struct pairs *pairs, int rail, int from
     return &pairs->all[((size_t)rail * ranks + (size_t)from) * ranks + (size_t)to];
 }
 
-/* From a JSON string, or 0 from anything else; and back, where 0 gives "". */
+/* From a JSON string, or 0 from anything else; and back, where 0 gives "". Equal names of
+ * transports, methods and devices get equal ids. */
 text_id pairs_keep(struct pairs *pairs, json_t *string);
 const char *pairs_text(const struct pairs *pairs, text_id id);
 

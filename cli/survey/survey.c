@@ -147,6 +147,40 @@ static void note_falls_from_shm(const struct survey *survey)
     free(involved);
 }
 
+static bool crosses_by_tcp(const struct pairs *pairs, const struct pair *pair, bool tcp)
+{
+    return pair_works(pair) && !pair_is_local(pairs, pair) &&
+           (strcmp(pairs_text(pairs, pair->transport), "tcp") == 0) == tcp;
+}
+
+static bool most_hosts_use_rdma(const struct survey *survey)
+{
+    const struct pairs *pairs = survey->pairs;
+    bool *uses = allocate((size_t)pairs->ranks, sizeof *uses);
+    int lead = 0;
+
+    for (const struct pair *pair = pairs->all; pair < pairs->all + pairs->count; pair++)
+        uses[pairs->nodes[pair->from]] |= crosses_by_tcp(pairs, pair, false);
+    for (int rank = 0; rank < pairs->ranks; rank++)
+        if (team_speaks_for_host(survey->team, rank))
+            lead += uses[pairs->nodes[rank]] ? 1 : -1;
+    free(uses);
+    return lead > 0;
+}
+
+/* To the library, a host without an RDMA device is no fallback. Among hosts that have one, it is a
+ * driver that did not load, and its pairs would be compared only with each other. */
+static void mark_missing_rdma(const struct survey *survey)
+{
+    struct pairs *pairs = survey->pairs;
+
+    if (!most_hosts_use_rdma(survey))
+        return;
+    for (struct pair *pair = pairs->all; pair < pairs->all + pairs->count; pair++)
+        if (!pair->fallback && crosses_by_tcp(pairs, pair, true))
+            pair->fallback = pair->reason;
+}
+
 static void open_survey(struct survey *survey)
 {
     struct team *team = survey->team;
@@ -182,6 +216,7 @@ static void lead(struct team *team, struct routine routine, struct report *repor
         inquire(survey.pairs, standards, &(struct prober){probe_again, &survey});
     round_write_off_lost(&survey);
     team_describe(team, report);
+    mark_missing_rdma(&survey);
     verdict_report(report, standards);
     if (!has_rails(&survey))
         note_falls_from_shm(&survey);

@@ -4,8 +4,10 @@
 #include "team/echo.h"
 #include "team/pattern.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,12 +18,32 @@
 /* An account must fit one packet. */
 enum { REASON_MAX = 800, FALLBACK_MAX = 400 };
 
-static void put_text(struct trial *trial, const char *name, const char *text, int longest)
+/* The library's texts name the ranks 0 and 1 of the lane, and the reader knows those of the team. */
+static void renumber(const struct trial *trial, const char *text, FILE *out)
 {
-    char *part = text ? new_text("%.*s", longest, text) : NULL;
+    static const char word[] = "rank ";
 
-    json_object_set_new(trial->account, name, report_string(part));
-    free(part);
+    for (const char *at; !trial->borrowed && (at = strstr(text, word));) {
+        at += strlen(word);
+        fprintf(out, "%.*s", (int)(at - text), text);
+        text = at;
+        if ((*at == '0' || *at == '1') && !isdigit((unsigned char)at[1]))
+            fprintf(out, "%d",
+                    *text++ - '0' == trial->peer ? trial->partner : trial->relay->team->rank);
+    }
+    fputs(text, out);
+}
+
+static void put_text(struct trial *trial, const char *name, const char *text, size_t longest)
+{
+    char part[REASON_MAX + 1] = "";
+    FILE *out = text ? fmemopen(part, longest, "w") : NULL;
+
+    if (out) {
+        renumber(trial, text, out);
+        fclose(out);
+    }
+    json_object_set_new(trial->account, name, report_string(text ? part : NULL));
 }
 
 void trial_fail(struct trial *trial, enum outcome outcome, const char *format, ...)
@@ -80,7 +102,7 @@ static int await(struct trial *trial, wu_request **request, wu_status *status, d
     return rc;
 }
 
-/* Less their opening, which names the ranks 0 and 1 of the lane, and would mislead. */
+/* Less their opening, which only names the pair. */
 static const char *library_words(const struct trial *trial)
 {
     const char *why =

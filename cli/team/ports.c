@@ -43,6 +43,18 @@ static bool allows_rdma(const struct settings *settings, const char *port)
     return false;
 }
 
+/* Not so an EFA or a usNIC, which only libfabric drives. */
+static bool has_queue_pairs(const char *port)
+{
+    char *path = new_text(RDMA_ROOT "%.*s/node_type", (int)strcspn(port, ":"), port);
+    char type[32];
+    bool has = text_read_file(path, type, sizeof type) > 0 &&
+               (strstr(type, ": CA") || strstr(type, ": RNIC"));
+
+    free(path);
+    return has;
+}
+
 static json_t *list_rdma(const struct settings *settings)
 {
     json_t *ports = json_array();
@@ -53,7 +65,7 @@ static json_t *list_rdma(const struct settings *settings)
     for (size_t i = 0; i < found.gl_pathc && json_array_size(ports) < PORTS_MAX; i++) {
         struct words name = rdma_port_name(found.gl_pathv[i]);
         if (text_read_file(found.gl_pathv[i], state, sizeof state) > 0 && strstr(state, "ACTIVE") &&
-            allows_rdma(settings, name.text))
+            allows_rdma(settings, name.text) && has_queue_pairs(name.text))
             json_array_append_new(ports, json_pack("{so}", "name", report_string(name.text)));
     }
     globfree(&found);

@@ -305,9 +305,9 @@ static int start_ranks(struct session *session)
 
     options->command_line[0] = own_path();
     options->program = afar ? afar_command_line(session->command, options) : options->command_line;
-    options->keep_going = test->spares_absent;
+    options->keep_going = test && test->spares_absent;
     /* Left to the scheduler, a pair often shares one CPU, and its latency grows tenfold. */
-    if (options->binding == BIND_AUTO && test->takes_turns)
+    if (options->binding == BIND_AUTO && test && test->takes_turns)
         options->binding = BIND_APART;
     launcher_forget_outer_job();
     int status =
