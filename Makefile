@@ -5,7 +5,7 @@ LONG ?= no
 INSTALL_DEPS ?= yes
 JOBS ?= $(shell nproc)
 PYTHON ?= /usr/bin/python3
-CASES ?= shm tcp userns container onecpu start2 start16 start64 mcast bcast rdma scale
+CASES ?= shm tcp userns container onecpu start2 start16 start64 mcast bcast rdma perftest instructions scale
 ROUNDS ?= 5
 SSHD_ROOT ?= $(abspath $(BUILD))/sshd
 export LONG INSTALL_DEPS SSHD_ROOT
@@ -18,7 +18,7 @@ options_coverage = $(options_test) -DCMAKE_BUILD_TYPE=None -DWIREUP_LTO=OFF \
 	-DCMAKE_C_FLAGS="-g --coverage -fprofile-update=atomic"
 WIREUP = $(BUILD)/release/bin/wireup
 BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
-COMPARED = $(filter-out scale mcast rdma,$(CASES))
+COMPARED = $(filter-out scale mcast rdma perftest instructions,$(CASES))
 
 # $(call run_tests,KIND,PYTEST_OPTIONS). Many system tests mostly wait, hence the extra worker.
 define run_tests
@@ -75,7 +75,9 @@ bench: packages-bench build-release
 	$(if $(COMPARED),$(PYTHON) bench/compare.py $(BENCH_PLACES) --rounds $(ROUNDS) $(COMPARED))
 	$(if $(filter mcast,$(CASES)),$(PYTHON) bench/multicast.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
 	$(if $(filter scale,$(CASES)),$(PYTHON) bench/scale.py $(BENCH_PLACES))
+	$(if $(filter instructions,$(CASES)),$(PYTHON) bench/instructions.py $(BENCH_PLACES))
 	$(if $(filter rdma,$(CASES)),$(PYTHON) bench/rdma.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
+	$(if $(filter perftest,$(CASES)),$(PYTHON) bench/perftest.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
 
 clean:
 	rm -rf $(addprefix $(BUILD)/,release test sanitize coverage package bench sshd)

@@ -24,3 +24,5 @@ file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_
 set_target_properties(wireup_command PROPERTIES OUTPUT_NAME wireup
   INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 install(TARGETS wireup_command)
+
+add_subdirectory(perftest)

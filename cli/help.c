@@ -1,5 +1,6 @@
 /* --help, made from the tables of commands, options and settings. */
 #include "commands.h"
+#include "perftest/names.h"
 
 #include "base/settings.h"
 
@@ -11,6 +12,7 @@ static void print_overview(void)
          "\n\nUsage: wireup COMMAND [OPTIONS]\n\nCommands:");
     for (const struct command *command = commands; command->name; command++)
         printf("  %-13s %s\n", command->name, command->summary);
+    puts("  " PERFTEST_NAMES "\n                perftest's tests, with its flags and output");
     puts("\nExamples:\n"
          "  wireup run -n 4 ./ring           start four ranks of a program\n"
          "  wireup check -n 4                test every path among four ranks on this host\n"

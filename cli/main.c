@@ -1,12 +1,15 @@
 /* The wireup command: finds the subcommand, reads its options and runs it. */
 #include "commands.h"
+#include "perftest/names.h"
 #include "remote/agent.h"
 #include "remote/shell.h"
 #include "team/origin.h"
 
 #include "base/text.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -87,11 +90,25 @@ static int dispatch(struct options *options, char **words)
     return options->error ? report_bad_usage(command, options) : status;
 }
 
+/* It is a program of its own, beside this one, because it links rdma-core. */
+static int run_perftest(char **words)
+{
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof path, "%.*swireup-perftest", (int)(basename(own_path()) - own_path()),
+             own_path());
+    execv(path, words);
+    say("%s needs %s, which is built only with rdma-core: %s", words[0], path, strerror(errno));
+    return STATUS_CANNOT_RUN;
+}
+
 int main(int argc, char **argv)
 {
     struct options options;
 
     fill_standard_descriptors();
+    if (perftest_arguments(argv))
+        return run_perftest(perftest_arguments(argv));
     if (argc < 2) {
         help_print(NULL);
         return STATUS_USAGE;
