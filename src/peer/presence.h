@@ -30,4 +30,15 @@ void presence_sweep(const struct presence *presence);
 int presence_targets(struct presence *presence, const struct card *other,
                      struct dial_target all[DIAL_TARGETS_MAX], char notes[ERROR_MAX]);
 
+/* ---- Between presence.c, local.c and targets.c. ---- */
+
+enum address_class { ROUTED_V4, ROUTED_V6, LINK_LOCAL, LOOPBACK };
+enum address_class address_class_of(const struct address *address);
+
+int local_listen(struct presence *presence);
+
+/* The sockets of the rank with this card. The second is in our own run_dir. */
+struct address local_abstract(const struct card *card);
+struct address local_file(const struct presence *presence, const struct card *card);
+
 #endif
