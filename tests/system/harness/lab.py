@@ -118,7 +118,7 @@ class Machines:
         self.halt()
 
     def boot(self):
-        if self.popen and not any(agent.lost for agent in self.agents):
+        if self.popen and not self.has_lost_a_host():
             return
         self.halt()
         installed("qemu-system-x86_64")
@@ -142,7 +142,8 @@ class Machines:
             # An ordinary user must reach the programs. The change stays in the machine.
             script = f'chmod a+x "$@"; exec {sys.executable} -IS "$0"'
             self.popen = subprocess.Popen(
-                [RDMA_LAB, "-d", self.driver, "-n", str(self.count), "-t", "14400", "-s",
+                ["setpriv", "--pdeathsig", "TERM",  # in case the tests are killed
+                 RDMA_LAB, "-d", self.driver, "-n", str(self.count), "-t", "14400", "-s",
                  self.directory, "sh", "-c", script, RDMA_LAB.with_name("agent.py"),
                  BUILD, *BUILD.parents, self.directory],
                 cwd=self.directory / "work", env={**os.environ, "TMPDIR": str(self.directory)},
@@ -151,9 +152,12 @@ class Machines:
             for listener in listeners:
                 listener.settimeout(LIMIT)
                 self.agents.append(Agent(listener.accept()[0]))
-        wait_until(lambda: all(agent.env for agent in self.agents) or self.popen.poll() is not None,
+        wait_until(lambda: all(agent.env for agent in self.agents) or self.has_lost_a_host(),
                    "the lab to boot", BOOT_LIMIT)
-        assert self.popen.poll() is None, "the lab did not boot"
+        assert not self.has_lost_a_host(), "the lab did not boot"
+
+    def has_lost_a_host(self):
+        return any(agent.lost for agent in self.agents)
 
     @property
     def log(self):
