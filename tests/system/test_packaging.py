@@ -3,7 +3,7 @@ import re
 import shutil
 
 import pytest
-from harness import BUILD, SOURCE, scenario
+from harness import BUILD, SOURCE, finish_all, scenario
 from install_tools import pkg_config
 
 pytestmark = pytest.mark.unsanitized
@@ -59,17 +59,21 @@ def test_the_command_does_not_link_libpmix(here, prefix):
     assert "libwireup" in libraries and "pmix" not in libraries
 
 
-def test_a_build_without_pmix_works_and_says_what_it_lacks(here, scratch):
+def test_a_build_without_optional_libraries_works_and_says_what_it_lacks(here, scratch):
     (scratch / "packages").mkdir()
     shutil.copy(here.run("pkg-config", "--path", "libsodium").out.strip(), scratch / "packages")
     here.run("cmake", "-S", SOURCE, "-B", "build", "-DCMAKE_BUILD_TYPE=None",
              "-DWIREUP_COMMAND=OFF", f"-DCMAKE_INSTALL_PREFIX={scratch}/prefix",
              env={"PKG_CONFIG_LIBDIR": scratch / "packages"})
-    here.run("cmake", "--build", "build", "--target", "ring", limit=300)
+    here.run("cmake", "--build", "build", limit=300)
     assert "1 of 1" in here.run("build/examples/ring").out
     refused = here.run("build/examples/ring", env={"PMIX_NAMESPACE": "job", "PMIX_RANK": 0},
                        status=1)
     assert "pmix module cannot be loaded" in refused.err and "install libpmix" in refused.err
+    assert not list(scratch.glob("build/**/*verbs*.so*"))
+    assert "2 of 2" in here.run_ranks(2, "build/examples/ring")[0].out
+    ranks = here.start_ranks(2, "build/examples/ring", settings={"transports": "verbs"})
+    assert all("rdma-core" in rank.err for rank in finish_all(ranks, 1))
 
 
 def test_the_version_is_the_same_everywhere(here, prefix):

@@ -1,10 +1,9 @@
-"""Hosts with no RDMA device, and builds without rdma-core."""
+"""Hosts with no RDMA device."""
 import re
-import shutil
 
 import pytest
 from command_tools import report_of
-from harness import SOURCE, WIREUP, example, finish_all, routes, scenario, start_across
+from harness import WIREUP, example, finish_all, routes, scenario, start_across
 from verbs_tools import ONLY_VERBS
 
 RDMA_LIBRARY = r"calling init: .*(ibverbs|rdmacm|verbs\.so)"
@@ -47,17 +46,3 @@ def test_info_lists_no_port_and_loads_nothing(hosts):
     info = hosts[0].run(WIREUP, "info", env={"LD_DEBUG": "files"})
     assert "RDMA ports\n  none\n" in info.out and not re.search(RDMA_LIBRARY, info.err)
     assert report_of(hosts[0], "info")["results"][0]["rdma"] == []
-
-
-@pytest.mark.unsanitized
-def test_a_build_without_rdma_core_works_and_says_what_it_lacks(here, scratch):
-    (scratch / "packages").mkdir()
-    shutil.copy(here.run("pkg-config", "--path", "libsodium").out.strip(), scratch / "packages")
-    here.run("cmake", "-S", SOURCE, "-B", "build", "-DCMAKE_BUILD_TYPE=None",
-             "-DWIREUP_COMMAND=OFF", f"-DCMAKE_INSTALL_PREFIX={scratch}/prefix",
-             env={"PKG_CONFIG_LIBDIR": scratch / "packages"})
-    here.run("cmake", "--build", "build", limit=300)
-    assert not list(scratch.glob("build/**/*verbs*.so*"))
-    assert "2 of 2" in here.run_ranks(2, "build/examples/ring")[0].out
-    for rank in finish_all(here.start_ranks(2, "build/examples/ring", settings=ONLY_VERBS), 1):
-        assert "rdma-core" in rank.err
