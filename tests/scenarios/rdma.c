@@ -59,6 +59,39 @@ CASE(call_system_in_a_transfer, .ranks = 2)
     buffer_free(memory, 3 * (size_t)LARGE);
 }
 
+/* For a slow link, where the device is done with a send long before it has arrived. Each get is
+ * followed by sends, which must neither end it early nor overwrite each other's packets. */
+CASE(mix_gets_with_sends, .ranks = 2)
+{
+    enum { SIZE = 30000, ROUNDS = 3, SENDS = 4 };
+    char *shown = payload_new(SIZE, seed_of(me, 0)), *got = buffer_new(SIZE), key[256];
+    wu_region *region;
+    wu_remote *remote;
+    wu_request *get;
+    wu_status status;
+
+    OK(wu_region_register(job, shown, SIZE, WU_REMOTE_READ, &region));
+    OK(wu_send(job, 1 - me, 0, key, (size_t)wu_region_key(region, key, sizeof key)));
+    OK(wu_recv(job, 1 - me, 0, key, sizeof key, &status));
+    OK(wu_remote_open(job, key, status.size, &remote));
+    for (int round = 0; round < ROUNDS; round++) {
+        OK(wu_barrier(job));
+        memset(got, 0, SIZE);
+        OK(wu_get(remote, 0, got, SIZE, &get));
+        for (int tag = 1; tag <= SENDS; tag++)
+            send_payload(1 - me, tag, SIZE);
+        OK(finish(&get));
+        payload_check(got, SIZE, seed_of(1 - me, 0));
+        for (int tag = 1; tag <= SENDS; tag++)
+            recv_payload(1 - me, tag, SIZE);
+    }
+    OK(wu_barrier(job));
+    wu_remote_close(remote);
+    OK(wu_region_close(region));
+    buffer_free(shown, SIZE);
+    buffer_free(got, SIZE);
+}
+
 /* Rank 1 is killed while, as the argument says, the path is "idle" or carries a "transfer". */
 CASE(outlive_a_rank, .ranks = 2, .parts = true)
 {

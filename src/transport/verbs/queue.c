@@ -98,6 +98,15 @@ struct batch {
     int count;
 };
 
+/* Soft-iWARP lends the buffer of an unsignalled send to TCP, which may read it long after a later
+ * request has completed. Its reads complete out of turn, so each is counted. */
+static void signal_for_iwarp(struct send_queue *queue, struct ibv_send_wr *request)
+{
+    if (request->opcode != IBV_WR_RDMA_WRITE && !(request->send_flags & IBV_SEND_INLINE))
+        request->send_flags |= IBV_SEND_SIGNALED;
+    queue->reads_out += request->opcode == IBV_WR_RDMA_READ;
+}
+
 static struct ibv_send_wr *add_request(struct batch *batch, struct verbs_path *path,
                                        enum ibv_wr_opcode opcode, const struct work *work)
 {
@@ -115,6 +124,8 @@ static struct ibv_send_wr *add_request(struct batch *batch, struct verbs_path *p
                                     .qp_type.xrc.remote_srqn = path->remote_srq};
     if (opcode != IBV_WR_RDMA_READ && work->size <= path->station->hub.inject_max)
         request->send_flags = IBV_SEND_INLINE;
+    if (path->station->is_iwarp)
+        signal_for_iwarp(path->queue, request);
     return request;
 }
 
@@ -144,8 +155,8 @@ static bool fill_batch(struct batch *batch, struct verbs_path *path, struct list
     while (!list_empty(&path->packets.ready) && batch->count < BATCH_MAX &&
            room_in(path->queue) > 1) {
         struct work *work = container_of(list_pop(&path->packets.ready), struct work, link);
-        bool is_inline = add_request(batch, path, opcodes[work->kind], work)->send_flags;
-        waits |= work->kind != WORK_SEND || !is_inline;
+        unsigned flags = add_request(batch, path, opcodes[work->kind], work)->send_flags;
+        waits |= work->kind != WORK_SEND || !(flags & IBV_SEND_INLINE);
         if (work->kind == WORK_WRITE && path->station->is_iwarp)
             unfenced = work;
         list_append(taken, &work->link);
@@ -214,6 +225,23 @@ static void fail_paths(struct station *station, const struct send_queue *queue,
     }
 }
 
+/* On soft-iWARP a send completes once it has left, even if a read before it has had no answer yet.
+ * So while reads are out, only their own completions retire anything. */
+static void advance(struct send_queue *queue, const struct ibv_wc *completion)
+{
+    uint32_t count =
+        queue->retired + ((((uint32_t)completion->wr_id >> 1) - queue->retired) & COUNT_BITS);
+
+    if (count - queue->retired > queue->completed - queue->retired)
+        queue->completed = count;
+    if (queue->reads_out && completion->opcode == IBV_WC_RDMA_READ) {
+        queue->reads_out--;
+        queue->retired = count;
+    }
+    if (!queue->reads_out)
+        queue->retired = queue->completed;
+}
+
 void queue_complete(struct station *station, const struct ibv_wc *completion)
 {
     struct send_queue *queue = handles_find(&station->queues, (uint32_t)(completion->wr_id >> 32));
@@ -224,7 +252,7 @@ void queue_complete(struct station *station, const struct ibv_wc *completion)
         fail_paths(station, queue, completion->status);
         return;
     }
-    queue->retired += (((uint32_t)completion->wr_id >> 1) - queue->retired) & COUNT_BITS;
+    advance(queue, completion);
     while (!list_empty(&queue->works)) {
         struct work *work = container_of(queue->works.next, struct work, link);
         if ((int32_t)(queue->retired - (uint32_t)work->scratch[0]) < 0)

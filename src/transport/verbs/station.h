@@ -35,6 +35,8 @@ struct send_queue {
     struct ibv_qp *qp;
     uint32_t handle, depth;
     uint32_t posted, retired, signalled; /* counts of work requests */
+    uint32_t completed;                  /* the highest; on iWARP it may be ahead of `retired` */
+    uint32_t reads_out;                  /* counted only on iWARP */
     struct list works;                   /* posted, oldest first */
     int users;
 };
@@ -66,8 +68,7 @@ static inline struct verbs_path *verbs_path_of(struct packet_path *path)
 /* ---- station.c ---- */
 
 /* Opens it on first use, and starts its client with these callbacks and itself as `arg`. */
-int station_get(struct rdma *rdma, struct port *port, wu_cm_client client,
-                struct station **station);
+int station_get(struct rdma *rdma, struct port *port, wu_cm_client client, struct station **out);
 
 /* ---- queue.c ---- */
 
