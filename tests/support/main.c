@@ -56,11 +56,21 @@ void expect_path(int rank)
         SAME_TEXT(wu_peer_info(job, rank, "method"), expected_method);
 }
 
+/* With requests, since a case's `timeout` setting may be too short to connect in. */
+static void greet(int rank)
+{
+    wu_request *requests[2];
+
+    OK(wu_isend(job, rank, GREETING_TAG, NULL, 0, &requests[0]));
+    OK(wu_irecv(job, rank, GREETING_TAG, NULL, 0, &requests[1]));
+    finish_all(requests, COUNT(requests));
+}
+
 void connect_all(void)
 {
     for (int rank = 0; rank < ranks; rank++)
         if (rank != me) {
-            swap_payloads(rank, GREETING_TAG, 0);
+            greet(rank);
             expect_path(rank);
         }
     /* No case may begin to break things while another rank still looks at its paths. */
@@ -105,12 +115,10 @@ static int usage(const char *program)
 
 int main(int argc, char **argv)
 {
-    static const struct option options[] = {{"list", no_argument, NULL, 'l'},
-                                            {"transport", required_argument, NULL, 't'},
-                                            {"method", required_argument, NULL, 'm'},
-                                            {"max-size", required_argument, NULL, 's'},
-                                            {"brief", no_argument, NULL, 'b'},
-                                            {0}};
+    static const struct option options[] = {
+        {"list", no_argument, NULL, 'l'},         {"transport", required_argument, NULL, 't'},
+        {"method", required_argument, NULL, 'm'}, {"max-size", required_argument, NULL, 's'},
+        {"brief", no_argument, NULL, 'b'},        {0}};
     for (int option; (option = getopt_long(argc, argv, "+", options, NULL)) != -1;) {
         if (option == 'l')
             return list();
