@@ -7,7 +7,7 @@ static const struct client *client_of(const wu_cm *cm)
     return cm ? &cm->client : NULL;
 }
 
-int wu_cm_open(wu_job *job, const char *name, const char *const *list, wu_cm **cm)
+int wu_cm_open(wu_job *job, const char *name, const char *const *settings, wu_cm **cm)
 {
     struct port *port = NULL;
     struct rdma *rdma = NULL;
@@ -18,15 +18,15 @@ int wu_cm_open(wu_job *job, const char *name, const char *const *list, wu_cm **c
     if ((rc = check_host_job(job, __func__)) || (rc = check_given(name, "name", __func__)) ||
         (rc = check_given(cm, "cm", __func__)))
         return rc;
-    struct settings settings = job->settings;
-    if ((rc = settings_override(&settings, list,
+    struct settings own = job->settings;
+    if ((rc = settings_override(&own, settings,
                                 "device, gid_index, cm, traffic_class, service_level")) < 0 ||
-        (rc = rdma_of_job(&job->peers.broker, settings.gid_index, &rdma)) < 0 ||
-        (rc = rdma_choose_port(rdma, &settings, &port)) < 0 ||
-        (rc = manager_open(rdma, name, &settings, port, cm)) < 0)
+        (rc = rdma_of_job(&job->peers.broker, own.gid_index, &rdma)) < 0 ||
+        (rc = rdma_choose_port(rdma, &own, &port)) < 0 ||
+        (rc = manager_open(rdma, name, &own, port, cm)) < 0)
         rc = refuse(-rc, "rank %d cannot open the verbs client \"%.70s\": %s", job->peers.rank,
                     name, error_text());
-    explicit_bzero(settings.key, sizeof settings.key);
+    explicit_bzero(own.key, sizeof own.key);
     return rc;
 }
 
@@ -45,21 +45,21 @@ uint8_t wu_cm_port(const wu_cm *cm)
     return cm ? cm->port->number : 0;
 }
 
-int wu_cm_start(wu_cm *cm, const wu_cm_client *given)
+int wu_cm_start(wu_cm *cm, const wu_cm_client *client)
 {
-    wu_cm_client client;
+    wu_cm_client copy;
     int rc;
 
     if ((rc = check_client(client_of(cm), __func__)) ||
-        (rc = copy_sized(&client, sizeof client, given, __func__)))
+        (rc = copy_sized(&copy, sizeof copy, client, __func__)))
         return rc;
     if (cm->lanes)
         return refuse(EALREADY, "wu_cm_start: this client has been started before");
-    if (!client.describe || client.lanes < 1 || client.lanes > LANES_MAX)
+    if (!copy.describe || copy.lanes < 1 || copy.lanes > LANES_MAX)
         return refuse(EINVAL,
                       "wu_cm_start: a client needs `describe`, and 1 to %d `lanes`; it has %u",
-                      LANES_MAX, client.lanes);
-    manager_start(cm, &client);
+                      LANES_MAX, copy.lanes);
+    manager_start(cm, &copy);
     return 0;
 }
 
