@@ -60,10 +60,9 @@ static void pass_token(void)
 {
     token++;
     struct ibv_sge sge = {(uintptr_t)&token, sizeof token, mr->lkey};
-    struct ibv_send_wr *bad, wr = {.sg_list = &sge,
-                                   .num_sge = 1,
-                                   .opcode = IBV_WR_SEND,
-                                   .send_flags = IBV_SEND_SIGNALED};
+    struct ibv_send_wr wr = {
+        .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
+    struct ibv_send_wr *bad;
     const wu_lane *lane = wu_cm_lane(cm, next, 0);
     require(lane && ibv_post_send(lane->qp, &wr, &bad) == 0, "cannot send");
     await_completion();

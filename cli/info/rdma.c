@@ -52,9 +52,10 @@ static void add_port(void *arg, const struct port_summary *port)
         survey->ports,
         json_pack("{so ss ss sb si so so so so so so}", "device", report_string(port->name), "link",
                   port->link, "state", port->state, "usable", !port->problem, "mtu", port->mtu,
-                  "bits_per_s", unless_negative(port->gigabits ? port->gigabits * 1000000000LL : -1),
-                  "numa_node", unless_negative(port->numa_node), "lid", unless_negative(port->lid),
-                  "pkeys", pkeys, "methods", methods, "addresses", addresses));
+                  "bits_per_s",
+                  unless_negative(port->gigabits ? port->gigabits * 1000000000LL : -1), "numa_node",
+                  unless_negative(port->numa_node), "lid", unless_negative(port->lid), "pkeys",
+                  pkeys, "methods", methods, "addresses", addresses));
     survey->has_xrc |= port->offers[CM_XRC];
     survey->has_lid |= port->lid >= 0;
     advise_on_port(survey->report, port);
@@ -93,7 +94,8 @@ json_t *info_rdma(struct report *report)
     struct settings settings;
 
     /* As a job does, it loads rdma-core only for a device or on request. */
-    if (!kernel_has_a_device() && (settings_load(&settings, NULL) < 0 || !settings.transports_given))
+    if (!kernel_has_a_device() &&
+        (settings_load(&settings, NULL) < 0 || !settings.transports_given))
         return survey.ports;
     const struct transport_module *module = module_load("libwireup-verbs.so.0");
     if (!module) {

@@ -250,11 +250,12 @@ static void send_note(struct client *client, int rank, unsigned index)
     unsigned number = slot_number(client, rank, index);
     struct note *note = &client->slots[number].out;
     struct ibv_sge sge = {(uintptr_t)note, sizeof *note, client->mr->lkey};
-    struct ibv_send_wr *bad, wr = {.wr_id = number,
-                                   .sg_list = &sge,
-                                   .num_sge = 1,
-                                   .opcode = IBV_WR_SEND,
-                                   .send_flags = IBV_SEND_SIGNALED};
+    struct ibv_send_wr wr = {.wr_id = number,
+                             .sg_list = &sge,
+                             .num_sge = 1,
+                             .opcode = IBV_WR_SEND,
+                             .send_flags = IBV_SEND_SIGNALED};
+    struct ibv_send_wr *bad;
 
     CHECK(lane);
     *note = note_of(client, me, rank, index);

@@ -145,8 +145,22 @@ CASE(dial_at_once, .ranks = 2, .start = JOINED)
     close_together(&client);
 }
 
-/* The arguments are the rank that connects, the rank that sends from inside `connected`, and how
- * many times. The other sends only its answer, and has posted just one receive. */
+static int (*post_send)(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
+
+static int post_unless_empty(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+    return wr->num_sge ? post_send(qp, wr, bad) : 0;
+}
+
+/* Makes a mutant of the manager, whose only empty work request is iWARP's first message. */
+static void take_the_first_message_out(struct ibv_context *context)
+{
+    post_send = context->ops.post_send;
+    context->ops.post_send = post_unless_empty;
+}
+
+/* The arguments are the rank that connects, the rank that sends from inside `connected`, how many
+ * times, and optionally "mutant". The other sends only its answer, and has posted one receive. */
 CASE(send_first, .ranks = 2, .start = JOINED)
 {
     bool sends = me == number_argument(1);
@@ -154,6 +168,8 @@ CASE(send_first, .ranks = 2, .start = JOINED)
     int other = 1 - me;
 
     client_begin(&client);
+    if (arguments[3])
+        take_the_first_message_out(wu_cm_context(client.cm));
     for (int round = 1; round <= number_argument(2); round++) {
         check_context("round %d", round);
         if (me == number_argument(0))

@@ -94,6 +94,29 @@ CASE(refuse_and_relent, .ranks = 2, .start = JOINED)
     client_close(&client);
 }
 
+static int change_an_attribute(struct client *client, int rank, wu_lane_attr *attr)
+{
+    static uint8_t calls;
+    const char *name = arguments[0];
+
+    (void)client, (void)rank;
+    if (strcmp(name, "mtu") == 0)
+        attr->mtu = IBV_MTU_256;
+    attr->timeout -= strcmp(name, "timeout") == 0;
+    attr->retry_count -= strcmp(name, "retry_count") == 0;
+    attr->rnr_retry -= strcmp(name, "rnr_retry") == 0;
+    if (strcmp(name, "traffic_class") == 0)
+        attr->traffic_class = 4 * calls++;
+    return 0;
+}
+
+/* Each argument names an attribute of a lane, which rank 1 changes. */
+CASE(fail_with_attributes, .ranks = 2, .start = JOINED)
+{
+    for (; *arguments; arguments++)
+        fail_with(&(struct client){*arguments, 2, .describing = me ? change_an_attribute : NULL});
+}
+
 /* Each argument is a setting with which to try. */
 CASE(fail_to_open, .start = JOINED)
 {
@@ -111,6 +134,10 @@ CASE(bad_calls_are_refused, .ranks = 2, .start = JOINED)
     wu_cm *twin;
 
     wu_cm_close(NULL);
+    EQUAL(wu_cm_connect(NULL, 0, &request), -EINVAL);
+    SAME_TEXT(wu_error(), "wu_cm_connect: its first argument is NULL");
+    EQUAL(wu_cm_open(NULL, "jobless", NULL, &twin), -EINVAL);
+    SAME_TEXT(wu_error(), "wu_cm_open: its first argument is NULL");
     EQUAL(wu_cm_open(job, NULL, NULL, &twin), -EINVAL);
     client_open(&client);
     CHECK(wu_cm_open(job, client.name, NULL, &twin) < 0);

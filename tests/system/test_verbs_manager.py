@@ -5,8 +5,8 @@ import time
 
 import pytest
 from harness import LONG, example, finish_all, refusal, start_across, wait_until
-from verbs_tools import (ONLY_TCP, ONLY_VERBS, lanes, manager, on_every_way, on_roce, resources,
-                         values)
+from verbs_tools import (ONLY_TCP, ONLY_VERBS, lanes, manager, on_every_way, on_roce,
+                         packet_counts, resources, values)
 
 pytestmark = pytest.mark.lab
 
@@ -43,11 +43,54 @@ def test_crossing_connects_leave_one_set_of_qps(way):
     finish_all(ranks)
 
 
-@pytest.mark.parametrize("connector, sender, repeats", [(0, 1, REPEATS), (1, 0, 20), (0, 0, 20)])
-def test_either_end_may_send_first_on_iwarp(siw, connector, sender, repeats):
-    """Whichever rank asks, the lower one is the connector on the wire."""
-    finish_all(start_across(siw.hosts[:2], *manager("send_first", connector, sender, repeats),
-                            settings=ONLY_TCP), limit=300)
+def enforce_the_first_message(acceptor):
+    """Resets a connection on which the acceptor sends data before it has received any. RFC 5044
+    forbids that, but siw only sometimes minds. Returns a function that counts such packets."""
+    mpa = f"0x{b'MPA '.hex()}"  # opens the request and the reply
+    rules = f"""table inet first {{
+        set waiting {{ type inet_service . inet_service; flags dynamic; }}
+        chain input {{
+            type filter hook input priority 0
+            @ih,0,32 == {mpa} add @waiting {{ tcp sport . tcp dport }}
+            @ih,0,32 != {mpa} delete @waiting {{ tcp sport . tcp dport }}
+        }}
+        chain output {{
+            type filter hook output priority 0
+            @ih,0,32 != {mpa} tcp dport . tcp sport @waiting counter reject with tcp reset
+        }}
+    }}"""
+    acceptor.configure(f"echo '{rules}' | nft -f -")
+    return lambda: packet_counts(acceptor)[0]
+
+
+def send_first(siw, *arguments):
+    """Whichever rank asks, the higher one is the acceptor on the wire."""
+    too_soon = enforce_the_first_message(siw.hosts[1])
+    return too_soon, start_across(siw.hosts[:2], *manager("send_first", *arguments),
+                                  settings=ONLY_TCP)
+
+
+@pytest.mark.parametrize("asker, sender, repeats", [(0, 1, REPEATS), (1, 1, 5), (1, 0, 5)])
+def test_either_end_may_send_first_on_iwarp(siw, asker, sender, repeats):
+    too_soon, ranks = send_first(siw, asker, sender, repeats)
+    finish_all(ranks, limit=300)
+    assert too_soon() == 0
+
+
+def test_the_acceptor_cannot_send_first_once_the_first_message_is_taken_out(siw):
+    too_soon, ranks = send_first(siw, 0, 1, REPEATS, "mutant")
+    for rank in ranks:
+        rank.finish(None)
+    assert any("round 1" in rank.err and "no note from rank" in rank.err for rank in ranks)
+    assert too_soon() > 0
+
+
+def test_iwarp_refuses_the_attributes_that_it_cannot_apply(siw):
+    names = ["mtu", "timeout", "retry_count", "rnr_retry", "traffic_class"]
+    for rank in finish_all(start_across(siw.hosts[:2], *manager("fail_with_attributes", *names),
+                                        settings=ONLY_TCP)):
+        for name, line in zip(names, rank.out.splitlines(), strict=True):
+            assert line.startswith("refused EINVAL") and f"`{name}`" in line and "iWARP" in line
 
 
 @on_every_way

@@ -72,10 +72,9 @@ def test_the_smaller_mtu_is_used(way, mtus):
     assert values(ranks, "mtu") == values(ranks, "qp_mtu") == {"1024"}
 
 
-@on_every_way
+@on_roce
 def test_traffic_class_marks_the_packets(way):
-    # The opcodes below 0x20 are those of RC. On iWARP only the large messages are sure to be ours.
-    data = "udp dport 4791 @th,64,8 < 0x20" if way.driver == "rxe" else "meta length > 4000"
+    data = "udp dport 4791 @th,64,8 < 0x20"  # the opcodes of RC
     counters = [count_packets(host, f"{data} ip dscp 26", f"{data} ip dscp != 26")
                 for host in way.hosts[:2]]
     way.run(2, *GREET_AND_TALK, settings={**ONLY_VERBS, "traffic_class": 26 << 2})
@@ -167,7 +166,7 @@ def test_bad_settings_are_named_beside_the_valid_values(rxe):
 
 def test_iwarp_refuses_what_it_cannot_carry(siw):
     expected = {"cm=oob": ["oob", "rdmacm"], "service_level=3": ["service_level"],
-                "gid_index=1": ["gid_index"]}
+                "gid_index=1": ["gid_index"], "traffic_class=104": ["traffic_class=104", "siw0"]}
     for line, words in zip(failures_to_open(siw.hosts[0], *expected), expected.values()):
         assert all(word in line for word in words), line
 

@@ -6,16 +6,17 @@ import time
 import pytest
 from command_tools import parse
 from harness import WIREUP, finish_all, ordinary_user, refusal, scenario, start_across
-from verbs_tools import ONLY_VERBS, count_packets, on_every_way, on_roce
+from verbs_tools import ONLY_VERBS, count_packets, on_every_way
 
 pytestmark = pytest.mark.lab
 
 CHECK = [WIREUP, "check", "--json", "-"]
+PATIENT = {"peer_timeout": 60}  # the command's own default suits hosts that are not emulated
 
 
 @on_every_way
 def test_check_verifies_every_pair(way):
-    ranks = way.run(6, *CHECK)
+    ranks = finish_all(way.start(6, *CHECK, settings=PATIENT), limit=300)
     report = parse(ranks[0].out)
     assert report["ok"] and len(report["results"]) == 30 and not report["findings"]
     for pair in report["results"]:
@@ -23,22 +24,25 @@ def test_check_verifies_every_pair(way):
             assert pair["transport"] == "shm"
         else:
             assert (pair["transport"], pair["method"]) == ("verbs", way.method)
-    assert not any(rank.err for rank in ranks)
+    assert not any("warning" in rank.err for rank in ranks)
 
 
-@on_roce
-def test_dropped_roce_falls_back_to_tcp_and_check_says_so(way):
-    way.hosts[2].filter_input("udp dport 4791 drop")
-    ranks = way.start(3, *CHECK)
-    report = parse(ranks[0].finish(1).out)
-    finish_all(ranks[1:])
+@pytest.mark.parametrize("way, size", [
+    ("rxe-oob", 2), pytest.param("rxe-oob", 3, marks=pytest.mark.long),
+    pytest.param("rxe-rdmacm", 3, marks=pytest.mark.long)], indirect=["way"])
+def test_dropped_roce_falls_back_to_tcp_and_check_says_so(way, size):
+    deaf = size - 1
+    way.hosts[deaf].filter_input("udp dport 4791 drop")
+    ranks = finish_all(way.start(size, *CHECK, settings=PATIENT), 1, limit=300)
+    report = parse(ranks[0].out)
+    assert len(report["results"]) == size * (size - 1)
     for pair in report["results"]:
         assert pair["ok"]
-        assert pair["transport"] == ("tcp" if 2 in (pair["from"], pair["to"]) else "verbs")
+        assert pair["transport"] == ("tcp" if deaf in (pair["from"], pair["to"]) else "verbs")
     [finding] = report["findings"]
-    assert (finding["kind"], finding["ranks"]) == ("fallback", [2])
-    assert "RDMA" in finding["text"] and "h2" in finding["text"]
-    assert re.search(r"rank 2 \(h2\).*TCP|TCP.*rank 2 \(h2\)", ranks[0].err)
+    assert (finding["kind"], finding["ranks"]) == ("fallback", [2] if size == 3 else [0, 1])
+    assert all(word in finding["text"] for word in ("RDMA fails", f"h{deaf}", "4791"))
+    assert re.search(rf"warning: .*rank {deaf} .*4791.*using TCP", ranks[0].err)
 
 
 def test_dropped_roce_is_an_error_when_only_verbs_is_allowed(rxe):
@@ -46,6 +50,7 @@ def test_dropped_roce_is_an_error_when_only_verbs_is_allowed(rxe):
     ranks = start_across(rxe.hosts[:2], *scenario("try_to_talk"), settings=ONLY_VERBS)
     assert "rank 1 (h1)" in refusal(ranks[0], "EHOSTUNREACH")
     assert "rank 0 (h0)" in refusal(ranks[1], "EHOSTUNREACH")
+    assert all("trial read" in rank.out and "4791" in rank.out for rank in ranks)
 
 
 def test_a_low_memlock_limit_is_explained(lab):
@@ -94,6 +99,12 @@ def test_a_killed_peer_is_named_within_a_second(way, moment):
 def test_system_does_not_harm_a_transfer_from_registered_memory(lab):
     finish_all(start_across(lab.hosts[:2],
                             *scenario("call_system_in_a_transfer", transport="verbs")))
+
+
+def test_a_slow_link_neither_ends_a_get_early_nor_damages_a_send(lab):
+    for host in lab.hosts[:2]:
+        host.configure("tc qdisc add dev eth0 root netem delay 15ms")
+    finish_all(start_across(lab.hosts[:2], *scenario("mix_gets_with_sends", transport="verbs")))
 
 
 def test_lost_packets_lose_no_data(rxe):

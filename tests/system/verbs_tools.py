@@ -60,8 +60,12 @@ def resources(host, kind):
     return [each for each in listing if "pid" in each]
 
 
+def packet_counts(host):
+    """Of each nft rule that has a counter."""
+    return [int(n) for n in re.findall(r"packets (\d+)", host.configure("nft list ruleset").out)]
+
+
 def count_packets(host, *rules):
     """Returns a function that gives how many that have come to the host match each nft rule."""
     host.filter_input(*(f"{rule} counter" for rule in rules))
-    return lambda: [int(count) for count in
-                    re.findall(r"packets (\d+)", host.configure("nft list ruleset").out)]
+    return lambda: packet_counts(host)

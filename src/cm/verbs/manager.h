@@ -82,7 +82,7 @@ extern const struct method oob_method, xrc_method, rdmacm_method;
 
 /* `name` is NULL for the transport's own client. Close it with client_close. */
 int manager_open(struct rdma *rdma, const char *name, const struct settings *settings,
-                 struct port *port, struct wu_cm **cm);
+                 struct port *port, struct wu_cm **out);
 void manager_start(struct wu_cm *cm, const wu_cm_client *client);
 const wu_lane *manager_lane(const struct wu_cm *cm, int rank, unsigned lane);
 const char *manager_info(const struct wu_cm *cm, int rank, const char *name);

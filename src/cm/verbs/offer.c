@@ -49,8 +49,28 @@ static wu_lane_attr default_attr(const struct wu_cm *cm)
         .rd_atomic = (uint8_t)min_int(reads_max(cm), DEFAULT_READS)};
 }
 
-static int check_attr(const struct wu_cm *cm, const wu_lane_attr *attr)
+/* TCP cuts the packets and repeats them, and all lanes come from one listening socket. */
+static int check_for_iwarp(const struct joint *joint, const wu_lane_attr *attr)
 {
+    wu_lane_attr usual = default_attr(joint->cm);
+    const char *changed = attr->mtu < usual.mtu                    ? "mtu"
+                          : attr->timeout != usual.timeout         ? "timeout"
+                          : attr->retry_count != usual.retry_count ? "retry_count"
+                          : attr->rnr_retry != usual.rnr_retry     ? "rnr_retry"
+                                                                   : NULL;
+
+    if (changed)
+        return fail(EINVAL, "%s is iWARP, which cannot apply `%s`: leave it as it arrives",
+                    joint->cm->port->facts.name, changed);
+    if (attr->traffic_class != joint->lanes[0].attr.traffic_class)
+        return fail(EINVAL, "`traffic_class` is %d, but on iWARP every lane needs lane 0's, %d",
+                    attr->traffic_class, joint->lanes[0].attr.traffic_class);
+    return port_check_traffic_class(joint->cm->port, attr->traffic_class);
+}
+
+static int check_attr(const struct joint *joint, const wu_lane_attr *attr)
+{
+    const struct wu_cm *cm = joint->cm;
     struct ibv_context *context = cm->adapter->context;
 
     if (!attr->pd || !attr->send_cq || !attr->recv_cq)
@@ -69,7 +89,7 @@ static int check_attr(const struct wu_cm *cm, const wu_lane_attr *attr)
         attr->rnr_retry > 7)
         return fail(EINVAL,
                     "`service_level` takes at most 15, `timeout` 31, and the retry counts 7");
-    return 0;
+    return cm->port->facts.kind == LINK_IWARP ? check_for_iwarp(joint, attr) : 0;
 }
 
 static int describe_lane(struct joint *joint, unsigned index)
@@ -86,7 +106,7 @@ static int describe_lane(struct joint *joint, unsigned index)
         return tie_refused(joint->tie, "describe", rc);
     if (joint->tie->error)
         return joint->tie->error;
-    if ((rc = check_attr(cm, attr)) < 0)
+    if ((rc = check_attr(joint, attr)) < 0)
         return fail(-rc, "`describe` on rank %d gave a bad lane %u: %s", broker->rank, index,
                     error_text());
     joint->own->lanes[index].type = (uint8_t)attr->type;

@@ -45,6 +45,9 @@ struct port_facts port_offer(const struct port *port, const struct settings *set
 /* NULL if the method can work on the port; otherwise why not. */
 const char *port_rules_out(const struct port *port, enum cm_method method);
 
+/* Fails if the port would take this traffic class and not apply it. */
+int port_check_traffic_class(const struct port *port, int traffic_class);
+
 /* As `survey` of struct transport_module. */
 const char *ports_survey(void (*show)(void *arg, const struct port_summary *port), void *arg);
 

@@ -27,16 +27,16 @@ struct rdma {
 };
 
 /* Reads the ports on first use. An error's text does not name the rank. */
-int rdma_of_job(struct broker *broker, int gid_index, struct rdma **rdma);
+int rdma_of_job(struct broker *broker, int gid_index, struct rdma **out);
 
 /* Opens the port's device on first use. */
-int rdma_adapter(struct rdma *rdma, const struct port *port, struct adapter **adapter);
+int rdma_adapter(struct rdma *rdma, const struct port *port, struct adapter **out);
 
 /* Opens the XRC domain on first use. NULL if the device has none. */
 struct ibv_xrcd *adapter_xrcd(struct adapter *adapter);
 
 /* The usable port that is best for the job's other hosts at large. */
-int rdma_choose_port(struct rdma *rdma, const struct settings *settings, struct port **port);
+int rdma_choose_port(struct rdma *rdma, const struct settings *settings, struct port **chosen);
 
 int make_non_blocking(int fd);
 

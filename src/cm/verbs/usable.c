@@ -6,6 +6,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+enum { SOFT_IWARP_VENDOR = 0x626d74 };
+
 struct port_facts port_offer(const struct port *port, const struct settings *settings)
 {
     struct port_facts facts = port->facts;
@@ -32,6 +34,16 @@ const char *port_rules_out(const struct port *port, enum cm_method method)
     if (method == CM_RDMACM && access("/dev/infiniband/rdma_cm", R_OK | W_OK) < 0)
         return "/dev/infiniband/rdma_cm cannot be opened (load rdma_ucm)";
     return NULL;
+}
+
+int port_check_traffic_class(const struct port *port, int traffic_class)
+{
+    if (traffic_class && port->device->limits.vendor_id == SOFT_IWARP_VENDOR)
+        return fail(EINVAL,
+                    "bad setting traffic_class=%d: %s is soft-iWARP, which marks no packet: leave "
+                    "it at 0, and set the DSCP with a firewall rule",
+                    traffic_class, port->facts.name);
+    return 0;
 }
 
 static bool is_named(const struct port *port, const struct settings *settings)
@@ -90,7 +102,7 @@ static int check_settings(const struct port *port, const struct settings *settin
                     "bad setting service_level=%d: the method rdmacm cannot carry it, and %s: use "
                     "traffic_class",
                     settings->service_level, is_iwarp ? "iWARP has no other" : "cm=rdmacm is set");
-    return 0;
+    return port_check_traffic_class(port, settings->traffic_class);
 }
 
 static int refuse_device(const struct ports *ports, const struct settings *settings)

@@ -73,9 +73,11 @@ static int find_ports(const struct pairing *pairing, struct rdma **rdma, struct 
 {
     error_share(pairing->broker->errors);
     int rc = rdma_of_job(pairing->broker, pairing->settings->gid_index, rdma);
-    if (rc == 0)
+    if (rc >= 0)
         rc = ports_usable(&(*rdma)->ports, pairing->settings, ports, PORTS_OFFERED_MAX);
-    return rc < 0 ? fail(-rc, "on rank %d %s", pairing->rank, error_text()) : rc;
+    if (rc < 0)
+        error_set("on rank %d %s", pairing->rank, error_text());
+    return rc;
 }
 
 static int make_path(const struct pairing *pairing, struct path **out)
@@ -238,10 +240,22 @@ static const char *verbs_device(struct path *base)
     return path_of(base)->station->cm->port->facts.name;
 }
 
+/* The other end may still be in its own trial, and would learn only that this one disconnected. */
+static void report_failed_trial(struct verbs_path *path)
+{
+    struct tie *tie = client_tie(&path->station->cm->client, path->packets.rank);
+    char why[64] = "";
+
+    text_append(why, sizeof why, "the trial read of rank %d failed", path->station->hub.rank);
+    tie_doom(tie, -ECONNRESET, -ECONNRESET, why);
+}
+
 static void verbs_close(struct path *base)
 {
     struct verbs_path *path = path_of(base);
 
+    if (path->queue && path->packets.stopped && !path->packets.proved)
+        report_failed_trial(path);
     packet_path_stop(&path->packets);
     if (path->station)
         client_disconnect(&path->station->cm->client, path->packets.rank);
