@@ -18,7 +18,7 @@
 /* An account must fit one packet. */
 enum { REASON_MAX = 800, FALLBACK_MAX = 400 };
 
-/* The library's texts name the ranks 0 and 1 of the lane, and the reader knows those of the team. */
+/* The library's texts name the ranks 0 and 1 of the lane; the reader knows those of the team. */
 static void renumber(const struct trial *trial, const char *text, FILE *out)
 {
     static const char word[] = "rank ";

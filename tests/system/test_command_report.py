@@ -55,7 +55,7 @@ def test_no_field_of_an_old_file_has_gone(network, name):
     new = (report_of(hosts[0], *words) if name == "info" else
            run_across(hosts, *words, status=int(not old["ok"])))
     # A figure may be null in either, and what goes wrong differs from host to host.
-    nulls = {path for path, kind in fields(old) | fields(new) if kind is type(None)}
+    nulls = {path for path, kind in fields(old) | fields(new) if isinstance(None, kind)}
     gone = {path for path, kind in fields(old) - fields(new)
             if path not in nulls or path not in dict(fields(new))}
     assert not gone
@@ -206,9 +206,8 @@ def test_a_baseline_finds_what_no_verdict_can(here):
 
 
 @quick
-@pytest.mark.parametrize("name, field, factor", [("lat", "median_us", 3), ("bw", "bytes_per_s", 0.5),
-                                                 ("incast", "bytes_per_s", 0.5),
-                                                 ("mcast", "bytes_per_s", 0.5)])
+@pytest.mark.parametrize("name, field, factor", [
+    ("lat", "median_us", 3), *((name, "bytes_per_s", 0.5) for name in ("bw", "incast", "mcast"))])
 def test_a_baseline_names_the_row_that_got_worse(here, name, field, factor):
     new = sample(name)
     row = new.get("pairs", new["results"])[-1]

@@ -1,4 +1,4 @@
-"""The page of --html, in headless Chromium. One browser opens them all, since it is slow to start."""
+"""The page of --html, in headless Chromium. One browser opens them all: it is slow to start."""
 import html
 import json
 import re

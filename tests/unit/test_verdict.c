@@ -134,14 +134,17 @@ static const struct scenario {
 } scenarios[] = {
     {"no fault", healthy, 2, 1000, {0, 0, 0.1}},
     {"a host at 1/5", fifth_host, 4, 200, {0, 1, 15}},
-    {"a host at 1/2", half_host, 4, 100, {1, 100, 100}},
+    {"a host at 1/2", half_host, 4, 100, {1, 65, 100}},
     {"a host with 10x latency", late_host, 4, 100, {0, 1, 15}},
     {"a link at 1/5", fifth_link, 4, 100, {1, 5, 100}},
     {"a rack's uplink at 1/5", slow_rack, 6, 100, {1, 15, 100}},
-    {"2/3 of the hosts at 1/5", slow_majority, 9, 30, {5, 100, 100}},
+    {"2/3 of the hosts at 1/5", slow_majority, 9, 30, {5, 20, 100}},
     {"a broken host and link", broken_things, 6, 100, {0, 0, 1}},
     {"slow, dead and one-way", three_faults, 7, 100, {0, 1, 15}},
 };
+
+/* The most, in percent, in which a finding may name a healthy host, whatever the fault. */
+static const double unjust_most[NOISES] = {0, 3, 20};
 
 static bool is_same(const bool *a, const bool *b, int ranks)
 {
@@ -223,7 +226,8 @@ TEST(rates_of_misses_and_false_alarms)
         trial.noise = (int)(i % NOISES);
         for_seeds((uint64_t)trial.scenario->fabrics, judge_one_fabric);
         double percent = 100.0 / (double)trial.fabrics;
-        bool good = (double)trial.wrong * percent <= trial.scenario->wrong[trial.noise];
+        bool good = (double)trial.wrong * percent <= trial.scenario->wrong[trial.noise] &&
+                    (double)trial.unjust * percent <= unjust_most[trial.noise];
         printf("%-26s %-8s %8ld %8.2f%% %8.2f%% %8.2f%%%s\n", trial.scenario->name,
                noises[trial.noise].name, trial.fabrics, (double)trial.wrong * percent,
                (double)trial.silent * percent, (double)trial.unjust * percent,

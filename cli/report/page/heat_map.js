@@ -247,6 +247,7 @@ function railSection(fabric, rail) {
     Object.assign(view, square).span === whole.span ? back.remove() : hint.after(back);
     maps.forEach(map => map.draw());
     hint.textContent = "Rows send, and columns receive." +
+      (fabric.measured ? " Shades go by a pair's best figures." : "") +
       (maps[0].block > 1 ? ` A square is ${maps[0].block} by ${maps[0].block} pairs, and shows ` +
                            "any fault among them." : "") + (view.span > 64 ? " Click to zoom in." : "");
   }};
