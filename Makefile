@@ -5,7 +5,7 @@ LONG ?= no
 INSTALL_DEPS ?= yes
 JOBS ?= $(shell nproc)
 PYTHON ?= /usr/bin/python3
-CASES ?= shm tcp userns container onecpu start2 start16 start64 mcast bcast rdma perftest instructions scale
+CASES ?= shm tcp userns container onecpu start2 start16 start64 mcast bcast rdma perftest instructions matrix scale
 ROUNDS ?= 5
 SSHD_ROOT ?= $(abspath $(BUILD))/sshd
 export LONG INSTALL_DEPS SSHD_ROOT
@@ -18,7 +18,7 @@ options_coverage = $(options_test) -DCMAKE_BUILD_TYPE=None -DWIREUP_LTO=OFF \
 	-DCMAKE_C_FLAGS="-g --coverage -fprofile-update=atomic"
 WIREUP = $(BUILD)/release/bin/wireup
 BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
-COMPARED = $(filter-out scale mcast rdma perftest instructions,$(CASES))
+COMPARED = $(filter-out matrix scale mcast rdma perftest instructions,$(CASES))
 
 # $(call run_tests,KIND,PYTEST_OPTIONS). Many system tests mostly wait, hence the extra worker.
 define run_tests
@@ -74,6 +74,7 @@ bench: packages-bench build-release
 	cmake --install $(BUILD)/release --prefix $(BUILD)/bench/wireup >/dev/null
 	$(if $(COMPARED),$(PYTHON) bench/compare.py $(BENCH_PLACES) --rounds $(ROUNDS) $(COMPARED))
 	$(if $(filter mcast,$(CASES)),$(PYTHON) bench/multicast.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
+	$(if $(filter matrix,$(CASES)),$(PYTHON) bench/matrix.py --wireup $(BUILD)/bench/wireup)
 	$(if $(filter scale,$(CASES)),$(PYTHON) bench/scale.py $(BENCH_PLACES))
 	$(if $(filter instructions,$(CASES)),$(PYTHON) bench/instructions.py $(BENCH_PLACES))
 	$(if $(filter rdma,$(CASES)),$(PYTHON) bench/rdma.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
