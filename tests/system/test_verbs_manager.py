@@ -5,8 +5,8 @@ import time
 
 import pytest
 from harness import LONG, example, finish_all, refusal, start_across, wait_until
-from verbs_tools import (ONLY_TCP, ONLY_VERBS, lanes, manager, on_every_way, on_roce,
-                         packet_counts, resources, values)
+from verbs_tools import (ONLY_TCP, ONLY_VERBS, lanes, manager, on_each_driver, on_every_way,
+                         on_roce, packet_counts, resources, values)
 
 pytestmark = pytest.mark.lab
 
@@ -30,7 +30,7 @@ def test_two_clients_connect_beside_the_transport(way):
     assert values(ranks, "method") == {way.method} and values(ranks, "state") == {"connected"}
 
 
-@on_every_way
+@on_each_driver
 def test_crossing_connects_leave_one_set_of_qps(way):
     ranks = way.start(2, *manager("dial_at_once", REPEATS), settings=ONLY_TCP)
     for stage, qps in ("connected", 2), ("parted", 0):
@@ -152,8 +152,8 @@ def count_stopped(host):
     return host.run("sh", "-c", "cat /proc/[0-9]*/stat", status=None).out.count("(manager) T")
 
 
-@on_every_way
-@pytest.mark.parametrize("who", ["lower", "higher"])
+@on_each_driver
+@pytest.mark.parametrize("who", [pytest.param("lower", marks=pytest.mark.long), "higher"])
 def test_a_rank_may_stop_at_any_step(way, who):
     peer_timeout = 3
     stopped, others = start_pairs(way, "stop", who, peer_timeout)
@@ -166,7 +166,7 @@ def test_a_rank_may_stop_at_any_step(way, who):
     finish_all(stopped + others)
 
 
-@on_every_way
+@on_each_driver
 @pytest.mark.parametrize("who", ["lower", "higher"])
 def test_a_rank_that_dies_at_any_step_is_named(way, who):
     dead, others = start_pairs(way, "die", who, 600)

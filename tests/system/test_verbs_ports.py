@@ -44,10 +44,13 @@ def put_behind_a_router(hosts, router, pattern, decoy):
     return [pattern.format(n, 1) for n in range(len(hosts))]
 
 
-@on_roce
-@pytest.mark.parametrize("pattern, decoy", [("10.8{}.0.{}", "172.17.{}.{}"),
-                                            ("fd08:a{}::{}", "fd17:{}::{}")], ids=["ipv4", "ipv6"])
-def test_a_gid_that_passes_the_router_is_chosen(way, pattern, decoy):
+@pytest.mark.parametrize("way, family", [
+    ("rxe-rdmacm", "ipv4"), ("rxe-oob", "ipv6"),
+    pytest.param("rxe-oob", "ipv4", marks=pytest.mark.long),
+    pytest.param("rxe-rdmacm", "ipv6", marks=pytest.mark.long)], indirect=["way"])
+def test_a_gid_that_passes_the_router_is_chosen(way, family):
+    pattern, decoy = {"ipv4": ("10.8{}.0.{}", "172.17.{}.{}"),
+                      "ipv6": ("fd08:a{}::{}", "fd17:{}::{}")}[family]
     hosts = way.hosts[:2]
     addresses = put_behind_a_router(hosts, way.hosts[2], pattern, decoy)
     tables = [gids(host) for host in hosts]

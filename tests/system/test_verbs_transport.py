@@ -6,7 +6,7 @@ import time
 import pytest
 from command_tools import parse
 from harness import WIREUP, finish_all, ordinary_user, refusal, scenario, start_across
-from verbs_tools import ONLY_VERBS, count_packets, on_every_way
+from verbs_tools import ONLY_VERBS, count_packets, on_each_driver, on_every_way
 
 pytestmark = pytest.mark.lab
 
@@ -62,7 +62,7 @@ def test_a_low_memlock_limit_is_explained(lab):
         assert max(int(size) for size in re.findall(r"(\d+) KiB", text)) > 64  # the need
 
 
-@on_every_way
+@on_each_driver
 def test_eight_ordinary_ranks_fit_in_the_usual_memlock_limit(way):
     way.run(8, *ordinary_user(memlock=8 << 20),
             *scenario("swap_with_all_at_once", transport="verbs"), settings=ONLY_VERBS)

@@ -10,6 +10,8 @@ WAYS = {"rxe-oob": ("rxe", "oob", {"cm": "oob"}),
         "rxe-rdmacm": ("rxe", "rdmacm", {"cm": "rdmacm"}),
         "siw": ("siw", "rdmacm", {})}
 on_every_way = pytest.mark.parametrize("way", WAYS, indirect=True)
+on_each_driver = pytest.mark.parametrize(  # for what takes long
+    "way", ["rxe-oob", pytest.param("rxe-rdmacm", marks=pytest.mark.long), "siw"], indirect=True)
 on_roce = pytest.mark.parametrize("way", ["rxe-oob", "rxe-rdmacm"], indirect=True)
 
 ONLY_VERBS = {"transports": "verbs"}

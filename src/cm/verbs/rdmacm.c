@@ -9,6 +9,7 @@
 #include "cm/verbs/manager.h"
 
 #include <rdma/rdma_cma.h>
+#include <signal.h>
 #include <stdlib.h>
 
 enum { LISTENING, DIALLED, ACCEPTED };
@@ -167,6 +168,22 @@ static void redial(struct joint *joint, bool was_unanswered)
                     on_redial);
 }
 
+/* Soft-iWARP opens its TCP connection inside the call, and gives up at any signal, so a fast timer
+ * would fail every dial. Those that ask a process to end still get through. */
+static int connect_undisturbed(struct rdma_cm_id *id, struct rdma_conn_param *asked)
+{
+    sigset_t held, before;
+
+    sigfillset(&held);
+    sigdelset(&held, SIGINT);
+    sigdelset(&held, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &held, &before);
+    int code = rdma_connect(id, asked) < 0 ? errno : 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    errno = code;
+    return -code;
+}
+
 static int ask_to_connect(struct joint *joint, struct lane *lane)
 {
     struct rendezvous *rendezvous = joint->rendezvous;
@@ -179,7 +196,7 @@ static int ask_to_connect(struct joint *joint, struct lane *lane)
     put_number(&writer, rendezvous->lane, 1);
     asked.private_data = greeting;
     asked.private_data_len = sizeof greeting;
-    if (rdma_connect(lane->id, &asked) < 0)
+    if (connect_undisturbed(lane->id, &asked) < 0)
         return fail_call(joint, "rdma_connect");
     say(joint, DIALLED, rendezvous->dial);
     return 0;
