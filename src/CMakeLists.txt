@@ -107,13 +107,14 @@ endfunction()
 
 pkg_check_modules(IBVERBS IMPORTED_TARGET GLOBAL libibverbs>=1.12)
 pkg_check_modules(RDMACM IMPORTED_TARGET librdmacm)
-if(IBVERBS_FOUND AND RDMACM_FOUND)
+pkg_check_modules(IBUMAD IMPORTED_TARGET GLOBAL libibumad)
+if(IBVERBS_FOUND AND RDMACM_FOUND AND IBUMAD_FOUND)
   add_companion(verbs "A connection manager for programs with their own verbs data path" ibverbs
-    libibverbs PkgConfig::IBVERBS PkgConfig::RDMACM)
+    libibverbs PkgConfig::IBVERBS PkgConfig::RDMACM PkgConfig::IBUMAD)
   target_link_libraries(wireup_verbs INTERFACE $<BUILD_INTERFACE:PkgConfig::IBVERBS>)
 else()
-  message(WARNING "rdma-core 35 or later was not found (libibverbs-dev, librdmacm-dev), so this "
-    "build has no verbs transport and no libwireup-verbs.")
+  message(WARNING "rdma-core 35 or later was not found (libibverbs-dev, librdmacm-dev, "
+    "libibumad-dev), so this build has no verbs transport and no libwireup-verbs.")
 endif()
 
 install(TARGETS wireup wireup_static EXPORT wireup)

@@ -43,3 +43,17 @@ const void *module_load(const char *name)
               WIREUP_VERSION);
     return NULL;
 }
+
+const void *module_symbol(const void *inside, const char *name)
+{
+    Dl_info module;
+    void *library =
+        dladdr(inside, &module) ? dlopen(module.dli_fname, RTLD_NOW | RTLD_NOLOAD) : NULL;
+    const void *symbol = library ? dlsym(library, name) : NULL;
+
+    if (library)
+        dlclose(library);
+    if (!symbol)
+        error_set("a module of wireup lacks %s: install one that matches the library", name);
+    return symbol;
+}

@@ -8,4 +8,7 @@
 /* Loads a file from the library's directory, for good. NULL, with an error text, on failure. */
 const void *module_load(const char *name);
 
+/* Another export of the loaded module that `inside` points into. NULL as above. */
+const void *module_symbol(const void *inside, const char *name);
+
 #endif

@@ -1,5 +1,5 @@
 /* A medium carries one group's datagrams. It knows nothing of ranks, headers or probes, and apart
- * from `open` it never waits. A failure is a negative errno, with an error text. */
+ * from `open` and `close` it never waits. A failure is a negative errno, with an error text. */
 #ifndef WIREUP_GROUP_MEDIUM_H
 #define WIREUP_GROUP_MEDIUM_H
 
@@ -16,6 +16,8 @@ struct medium_request {
     struct group_address address;
     enum role role;       /* never ROLE_NONE */
     const uint8_t *roles; /* of every rank; NULL if standalone, when anyone may be listening */
+    bool insisted;        /* the caller has named this medium */
+    unsigned interface;   /* for verbs, medium_open adds the one that UDP would take, or 0 */
 };
 
 /* Datagram i is header i, and then the i-th `each` bytes of `data`. Only the last may be short. */

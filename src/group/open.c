@@ -138,12 +138,15 @@ static int agree_on_wish(struct opening *opening, int error)
     return rc;
 }
 
-static int join_medium(struct opening *opening, enum medium_id id)
+static int join_medium(struct opening *opening, enum medium_id id, bool insisted)
 {
     struct wu_group *group = opening->group;
     const struct wish *wish = &group->wish;
-    struct medium_request request = {group->peers, wish->address, wish->role,
-                                     wish->standalone ? NULL : group->roles};
+    struct medium_request request = {.peers = group->peers,
+                                     .address = wish->address,
+                                     .role = wish->role,
+                                     .roles = wish->standalone ? NULL : group->roles,
+                                     .insisted = insisted};
     struct writer vote = own_vote(opening);
     struct medium *medium = NULL;
     int rc = wish->role ? medium_open(id, &request, &medium) : 0;
@@ -176,7 +179,9 @@ static bool probes(const struct wu_group *group, int rank)
 /* A switch may carry less than the hosts can, so common smaller sizes are tried too. */
 static int send_probes(struct wu_group *group, int round)
 {
-    static const size_t smaller[] = {1500 - 48 - DATAGRAM_HEADER, 1024 - DATAGRAM_HEADER};
+    const size_t smaller[] = {(group->wish.medium == MEDIUM_VERBS ? 2048 : 1500 - 48) -
+                                  DATAGRAM_HEADER,
+                              1024 - DATAGRAM_HEADER};
     static uint8_t zeros[PROBE_MAX];
     int rc = group_put(group, PROBE_NUMBER, zeros, group->max_size, group->max_size);
 
@@ -308,7 +313,7 @@ static int choose_medium(struct opening *opening)
               first == last ? "it was asked for" : "every member has it");
     for (enum medium_id id = first;; id++) {
         group->wish.medium = id;
-        int rc = join_medium(opening, id);
+        int rc = join_medium(opening, id, first == last);
         if (rc == 0 && !group->wish.standalone)
             rc = probe(opening);
         if (rc == 0 || id == last || opening->broken)

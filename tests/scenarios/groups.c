@@ -140,8 +140,10 @@ CASE(group_twice, .ranks = 2)
         return;
     }
     EQUAL(receive_one(first).size, SHORT);
+    /* One group's datagram may overtake the other's. */
+    while (wu_group_count(first, WU_ANY_RANK, "foreign") < MANY)
+        EQUAL(wu_group_recv(first, buffer, sizeof buffer, NULL, 1), -ETIMEDOUT);
     EQUAL(wu_group_count(first, WU_ANY_RANK, "received"), 1);
-    CHECK(wu_group_count(first, WU_ANY_RANK, "foreign") >= MANY);
 }
 
 CASE(group_in_an_event_loop, .ranks = 2)

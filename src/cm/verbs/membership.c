@@ -360,6 +360,34 @@ static int join_by_cm(struct membership *membership, struct group_terms *terms)
     return rc;
 }
 
+/* ---- The subnet administrator ---- */
+
+/* RDMA CM needs IPoIB, and joins only a group that has its own Q_Key and IPoIB's partition. */
+static int join_by_sa(struct membership *membership)
+{
+    const struct membership_request *request = &membership->request;
+    char first[ERROR_MAX / 4];
+    struct group_terms terms;
+
+    text_copy(first, sizeof first, error_text());
+    int rc = sa_join(ibv_get_device_name(request->port->device->verbs), request->port->number,
+                     &request->address, request->send_only, &terms, &membership->at_sa);
+    return rc < 0 ? fail(-rc, "%s; and %s", first, error_text()) : adopt(membership, terms);
+}
+
+static void leave_sa(struct membership *membership)
+{
+    const struct membership_request *request = &membership->request;
+    char text[ADDRESS_TEXT_MAX], kept[ERROR_MAX];
+
+    text_copy(kept, sizeof kept, error_text()); /* this may be why we are leaving */
+    if (sa_leave(membership->at_sa) < 0)
+        log_say(request->broker->log, LOG_WARNING, "%s stays in the group %s: %s",
+                request->port->facts.name, group_address_text(&request->address, text),
+                error_text());
+    error_set("%s", kept);
+}
+
 /* ---- Memberships ---- */
 
 static int join(struct membership *membership)
@@ -369,9 +397,9 @@ static int join(struct membership *membership)
 
     if (rc < 0)
         return rc;
-    if ((rc = join_by_cm(membership, &terms)) == 0)
+    if (join_by_cm(membership, &terms) == 0)
         return adopt(membership, terms);
-    return is_roce(&membership->request) ? join_by_socket(membership) : rc;
+    return is_roce(&membership->request) ? join_by_socket(membership) : join_by_sa(membership);
 }
 
 int membership_open(const struct membership_request *request, struct membership **out)
@@ -401,6 +429,8 @@ void membership_close(struct membership *membership)
     timer_stop(&membership->retry);
     close_channel(membership);
     fd_close(&membership->socket);
+    if (membership->at_sa)
+        leave_sa(membership);
     if (membership->lane.ah)
         ibv_destroy_ah(membership->lane.ah);
     if (membership->former_ah)

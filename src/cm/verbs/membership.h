@@ -2,8 +2,8 @@
 #ifndef WIREUP_CM_VERBS_MEMBERSHIP_H
 #define WIREUP_CM_VERBS_MEMBERSHIP_H
 
-#include "base/group_address.h"
 #include "cm/verbs/manager.h"
+#include "cm/verbs/sa.h"
 
 enum { MULTICAST_QPN = 0xffffff };
 
@@ -17,14 +17,6 @@ struct membership_request {
     bool send_only;
     unsigned interface; /* RoCE: the one to prefer, or 0 */
     int hops;           /* RoCE: 0 for the usual limit */
-};
-
-/* What the fabric says of a group. */
-struct group_terms {
-    struct ibv_ah_attr path; /* with the MGID and the MLID */
-    uint32_t qkey;
-    uint16_t pkey;
-    enum ibv_mtu mtu;
 };
 
 struct membership {
@@ -43,7 +35,10 @@ struct membership {
     bool lost;      /* and not yet joined again */
     struct watch events;
     struct timer retry;
-    int socket; /* holds an IP group in RDMA CM's place */
+
+    /* In RDMA CM's place, on RoCE and on InfiniBand. */
+    int socket;
+    struct sa_member *at_sa;
 };
 
 /* -ENODEV for a port that has no multicast, with the remedy. */
@@ -54,7 +49,7 @@ int membership_source(const struct membership_request *request, struct port_sour
 
 /* Joins, gives the QP the group's keys, takes it to RTS and attaches it. Waits for the subnet
  * manager, if there is one. An error's text does not name the rank. */
-int membership_open(const struct membership_request *request, struct membership **membership);
+int membership_open(const struct membership_request *request, struct membership **out);
 void membership_close(struct membership *membership);
 void memberships_close(struct list *memberships);
 
