@@ -3,7 +3,7 @@
 
 Both get the same flags. Each figure is microseconds for a message, from the average bandwidth or
 the typical latency: the median of the rounds, then the least and the most. The goal is a ratio
-from 0.85x to 1.15x. The devices and the CPUs are emulated, so only ratios from one run mean anything.
+from 0.85x to 1.15x. The lab is emulated, so only ratios from one run mean anything.
 """
 import sys
 import tempfile

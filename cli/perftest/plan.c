@@ -84,6 +84,10 @@ static void settle_connection(struct plan *plan)
               "give one server; only ib_send_bw -g takes several");
     refuse_if(plan, plan->connection == CONNECTION_UD && plan->verb != VERB_SEND,
               "-c UD can only send: use ib_send_bw or ib_send_lat");
+    if (plan->connection == CONNECTION_UD && plan->rdma_cm) {
+        say("-R has no effect with -c UD, which makes no connection");
+        plan->rdma_cm = false;
+    }
     refuse_if(plan, plan->connection == CONNECTION_XRC && plan->rdma_cm,
               "-c XRC cannot be connected by -R");
     refuse_if(plan, plan->mtu != UNSET && plan->mtu & (plan->mtu - 1),

@@ -206,8 +206,19 @@ void traffic_drain(struct link *link)
                 traffic_wait(link);
 }
 
+static void reap_probes(struct link *link)
+{
+    uint64_t before;
+
+    do {
+        before = link->probes_heard;
+        traffic_reap(link);
+    } while (link->probes_heard > before);
+}
+
 /* A join may end before the switches forward the group. Empty datagrams go out until every side
- * has said that it hears them, or has lost patience: the results then show it as deaf. */
+ * has said that it hears them, or has lost patience: the results then show it as deaf. The client
+ * speaks last, so that no server stops taking probes while they still use up its receives. */
 static void probe_groups(struct link *link)
 {
     double deadline = now() + PROBE_SECONDS;
@@ -218,16 +229,18 @@ static void probe_groups(struct link *link)
         if (link->sends)
             traffic_post(link, link->lanes, 1, true);
         traffic_drain(link);
-        traffic_reap(link);
-        if (!told && (!link->receives || link->probes_heard || now() > deadline)) {
+        reap_probes(link);
+        bool may_speak = !told && (!plan_is_client(link->plan) || next == peer_count);
+        if (may_speak && (!link->receives || link->probes_heard || now() > deadline)) {
             peers_tell(NULL);
             told = true;
-        }
-        if (next == peer_count)
+        } else if (next == peer_count) {
             peer_check(&peers[0], PROBE_MS);
-        else if (peers[next].gone || peer_heard(&peers[next], PROBE_MS))
+        } else if (peers[next].gone || peer_heard(&peers[next], PROBE_MS)) {
             next++;
+        }
     }
+    reap_probes(link);
 }
 
 void traffic_prepare(struct link *link)

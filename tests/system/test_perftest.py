@@ -216,6 +216,12 @@ def test_the_client_is_told_why_the_server_could_not_start(double):
         assert "KiB of registered memory" in side.err
 
 
+def test_datagrams_run_without_rdma_cm_and_say_so(pair):
+    for side in pair.run("ib_send_bw -c UD -R -n 40 -s 1K"):
+        check_bandwidth(*rows(side), 1024, 40)
+        assert "-R has no effect" in side.err and fact(side, "rdma_cm QPs") == "OFF"
+
+
 def test_a_datagram_above_the_mtu_is_refused(pair):
     for side in pair.run("ib_send_bw -c UD -s 4097", status=2):
         assert "4097" in side.err and "4096" in side.err

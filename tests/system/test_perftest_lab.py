@@ -1,0 +1,106 @@
+"""perftest's front end on the kernel's soft-RoCE and soft-iWARP."""
+import json
+import re
+import signal
+
+import pytest
+from harness import WIREUP, finish_all, wait_until
+from perftest_tools import TESTS, Pair, check_bandwidth, check_default_run, fact, rows
+
+pytestmark = pytest.mark.lab
+MGID = "0:0:0:0:0:0:0:0:0:0:255:255:239:1:1:1"
+
+
+def pair_in(lab):
+    return Pair(*lab.hosts[:2], lab.hosts[0].name)
+
+
+def test_the_four_kinds_of_script_read_the_right_field(rxe, here):
+    pair, saved = pair_in(rxe), rxe.directory / "client.json"
+    line = f"ib_write_bw -d {rxe.hosts[0].device} -i 1 -x 1 -F -s 8192 -n 50 -q 2 --report_gbit"
+    _, client = pair.run(f"{line} --out_json --out_json_file={saved}", line)
+    average = json.loads(saved.read_text())["results"]["BW_average"]
+    (here.directory / "out").write_text(client.err + client.out)
+
+    def script(text):
+        return float(here.run("sh", "-c", text).out)
+
+    assert average > 0
+    assert float(re.search(r"^\s*\d+\s+\d+\s+[\d.]+\s+([\d.]+)", client.out, re.M)[1]) == average
+    assert script("grep -m 1 8192 out | awk '{print $4}'") == average
+    assert script(f"awk -F '[:,]' '/BW_average/ {{print $2}}' {saved}") == average
+    assert script("tail -2 out | head -1 | awk '{print $4}'") == average
+
+    _, client = pair.run(f"ib_send_lat -n 50 --out_json --out_json_file={saved}",
+                         "ib_send_lat -n 50")
+    assert script(f"awk -F '[:,]' '/t_avg/ {{print $2}}' {saved}") == rows(client)[0][5]
+
+    line = "ib_write_bw -n 50 -s 1K --report_gbits --output=bandwidth"
+    _, client = pair.run(f"{line} --out_json --out_json_file={saved}", line)
+    assert float(client.out) == pytest.approx(
+        json.loads(saved.read_text())["results"]["BW_average"], abs=0.0051)
+
+
+@pytest.mark.parametrize("test", TESTS)
+def test_each_test_runs_with_no_flag_for_the_device(lab, test):
+    sides = pair_in(lab).run(f"{test} -n 40 -s 1K -r 8")
+    check_default_run(test, sides, 40, 1024)
+    assert fact(sides[1], "rdma_cm QPs") == ("ON" if lab.driver == "siw" else "OFF")
+
+
+def test_both_ways_on_iwarp_never_run_out_of_receives(siw):
+    check_default_run("bw", pair_in(siw).run("ib_send_bw -b -n 300 -s 64 -r 4 -q 2"), 600, 64)
+
+
+def test_rdma_cm_carries_the_type_of_service(rxe):
+    rxe.hosts[0].filter_input("udp dport 4791 ip dscp 26 counter")
+    sides = pair_in(rxe).run("ib_write_bw -R -z -T 106 -n 40 -s 1K")
+    check_default_run("bw", sides, 40, 1024)
+    assert fact(sides[1], "rdma_cm QPs") == "ON"
+    assert int(re.search(r"packets (\d+)", rxe.hosts[0].configure("nft list ruleset").out)[1]) >= 40
+
+
+@pytest.mark.parametrize("line", ["ib_send_bw -c UD", "ib_send_bw -g", "ib_send_lat -g"])
+def test_datagrams(rxe, line):
+    check_default_run(line.split()[0], pair_in(rxe).run(f"{line} -n 40 -s 1K"), 40, 1024)
+
+
+def test_what_the_device_lacks_is_named(siw):
+    assert all("-c UD: siw0 has no" in side.err
+               for side in pair_in(siw).run("ib_send_bw -c UD", status=3))
+
+
+def start_multicast(rxe, *flags):
+    """Two of the three receivers share a host."""
+    words = [WIREUP, "ib_send_bw", "-c", "UD", "-g", "-M", MGID, "-s", 1024, *flags]
+    h0, h1, h2 = rxe.hosts[:3]
+    servers = [h1.start(*words), h2.start(*words), h2.start(*words, "-p", 7001)]
+    return servers, h0.start(*words, "--out_json", "h1", "h2", "h2:7001")
+
+
+def test_multicast_gives_a_row_for_each_receiver_and_names_a_deaf_one(rxe):
+    rxe.hosts[1].filter_input("udp dport 4791 drop")
+    (deaf, *others), client = start_multicast(rxe, "-n", 100)
+    assert "the server h1 received no datagram" in client.finish(1).err
+    deaf.finish(1)
+    assert [line.split()[-2:] for line in client.out.splitlines()[-4:-1]] == [
+        ["100", "h1"], ["0", "h2"], ["0", "h2:7001"]]
+    for row, server in zip(rows(client)[1:], finish_all(others)):
+        check_bandwidth(row, 1024, 100)
+        assert rows(server) == [row[:5]]
+    saved = json.loads((rxe.directory / "perftest_out.json").read_text())
+    assert [(each["host"], each["received"], each["lost"]) for each in saved["receivers"]] == [
+        ("h1", 0, 100), ("h2", 100, 0), ("h2:7001", 100, 0)]
+
+
+def test_multicast_goes_on_without_a_receiver_that_dies(rxe):
+    (victim, *others), client = start_multicast(rxe, "--run_infinitely", "-D", 1)
+    client.expect("#bytes")
+    victim.signal(signal.SIGKILL)
+    wait_until(lambda: "the server h1 has stopped" in client.err, "the news")
+    known = len(client.out)
+    wait_until(lambda: re.search(r" h2\n.* h2:7001\n", client.out[known:]), "the others' rows")
+    assert " h1\n" not in client.out[known:]
+    client.signal(signal.SIGKILL)
+    for server in finish_all(others, 3):
+        assert rows(server)[0][:2] in [row[:2] for row in rows(client)]
