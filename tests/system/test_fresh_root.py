@@ -9,7 +9,7 @@ from install_tools import SLOW, copy_source
 
 pytestmark = [pytest.mark.long, pytest.mark.root, pytest.mark.unsanitized]
 
-RING_PASSED = "the token passed 4 of 4 ranks\n"
+PASSED = "the token passed 4 of 4 ranks\n"
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_the_packages_pass_lintian_install_work_and_purge(here, system):
     system.user.run("sh", "-ec", "cc /usr/share/doc/libwireup-dev/examples/ring.c -o ring "
                                  "$(pkg-config --cflags --libs wireup)")
     assert "RUNPATH" not in system.user.run("readelf", "--dynamic", "ring").out
-    assert system.user.run("wireup", "run", "-n", 4, "./ring").out == RING_PASSED
+    assert system.user.run("wireup", "run", "-n", 4, "./ring").out == PASSED
     system.user.run("wireup", "ib_send_bw", "--help")
     system.user.run("man", "wireup", "wu_irecv", "wu_cm_open", "wu_fabric_open", "wireup-settings")
 
@@ -55,31 +55,34 @@ def test_the_packages_pass_lintian_install_work_and_purge(here, system):
                            "wu_*").out == ""
 
 
-def test_a_user_without_sudo_is_told_all_that_the_demo_needs(system, checkout):
+def test_a_user_without_sudo_is_told_exactly_what_to_install(system, checkout):
     refused = system.user.run(*checkout, "scripts/install-packages", "build", status=1)
     assert "there is no sudo" in refused.err
     system.root.run("sh", "-c", f"{advice(refused)} -y", limit=SLOW)
-
-    demo = system.user.run(*checkout, "make", "demo", limit=SLOW)
-    assert "shm" in demo.out and "Warning" not in demo.err  # CMake's, of a part that is left out
-    system.user.run(*checkout, "make", "install", "PREFIX=/home/user/.local", limit=SLOW)
-    assert (system.home / ".local/share/man/man1/wireup.1").exists()
-    assert b"/home/user/.local/lib" in (system.home / ".local/lib/libwireup.a").read_bytes()
+    assert system.user.run(*checkout, "make", "packages-build").err == ""
+    configured = system.user.run(*checkout, "cmake", "-B", "build", limit=SLOW)
+    assert "Warning" not in configured.err  # of a part that is left out
 
     refused = system.user.run(*checkout, "make", "test", status=2)
     assert "python3-pytest" in advice(refused) and "libsodium-dev" not in advice(refused)
     system.root.run("sh", "-c", f"{advice(refused)} --simulate", limit=SLOW)
 
 
-def test_a_user_with_sudo_gets_all_that_the_tests_need(system, checkout):
-    """It stops short of running the whole suite inside itself."""
+def test_a_user_with_sudo_needs_only_the_commands_of_the_readme(system, checkout):
+    def run(*command):
+        return system.user.run(*checkout, *command, limit=SLOW)
+
     system.install("sudo", "make")
     (system.path / "etc/sudoers.d/user").write_text("user ALL=NOPASSWD: ALL\n")
-    first = system.user.run(*checkout, "make", "packages-test", limit=SLOW)
-    assert first.out.startswith("Installing with apt-get: gcc ")
-    assert "apt-get" not in system.user.run(*checkout, "make", "packages-test").out
+    demo = run("make", "demo")
+    assert demo.out.startswith("Installing with apt-get: gcc ") and "No fault found" in demo.out
 
-    configured = system.user.run(*checkout, "cmake", "-B", "build", "-DWIREUP_TESTS=ON", limit=SLOW)
-    assert "Warning" not in configured.err
-    system.user.run(*checkout, "/usr/bin/python3", "-m", "pytest", "--collect-only", "-q",
-                    "tests/system", limit=SLOW)
+    run("make", "install", "PREFIX=/home/user/.local")
+    assert run("../.local/bin/wireup", "run", "-n", 4, "build/release/examples/ring").out == PASSED
+    assert b"/home/user/.local/lib\0" in (system.home / ".local/lib/libwireup.a").read_bytes()
+
+    # `make test` up to where the suite would run inside itself, and with no second build.
+    assert run("make", "packages-test").out.startswith("Installing with apt-get: ")
+    run("make", "build-release", "options_release=-DWIREUP_TESTS=ON")
+    run("env", "BUILD_DIR=build/release", "/usr/bin/python3", "-m", "pytest", "--collect-only",
+        "-qq", "tests/system")
