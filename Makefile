@@ -14,8 +14,8 @@ export LONG INSTALL_DEPS SSHD_ROOT
 options_release =
 options_test = -DWIREUP_TESTS=ON -DWIREUP_WERROR=ON
 options_sanitize = $(options_test) -DWIREUP_SANITIZE=address,undefined
-options_coverage = $(options_test) -DCMAKE_BUILD_TYPE=None -DWIREUP_LTO=OFF \
-	-DCMAKE_C_FLAGS="-g --coverage -fprofile-update=atomic"
+options_coverage = -DWIREUP_TESTS=ON -DCMAKE_BUILD_TYPE=None -DWIREUP_LTO=OFF \
+	-DCMAKE_C_FLAGS="-Og -g --coverage -fprofile-update=atomic -fprofile-exclude-files=/tests/"
 WIREUP = $(BUILD)/release/bin/wireup
 BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
 COMPARED = $(filter-out matrix scale mcast rdma perftest instructions,$(CASES))

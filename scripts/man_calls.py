@@ -54,7 +54,7 @@ def call_page(calls: Calls, header: Header, headers: list[Header], summary: str)
     if rule := calls.section.partition(". ")[2]:
         page.paragraph(rule)
     definitions = [each for other in headers for each in other.definitions]
-    if used := mentioned(f"{prototypes} {calls.contract}", definitions):
+    if used := mentioned(calls.source, definitions):
         page.heading("TYPES")
         page.code("\n\n".join(each.text for each in used))
     if re.search(r"^(int|int64_t|ssize_t) \w+\((?!const wu_job \*job\))", prototypes, re.M):

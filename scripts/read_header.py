@@ -14,6 +14,7 @@ class Calls:
     section: str
     contract: str
     prototypes: dict[str, str]
+    source: str  # the whole paragraph, which may define their constants too
 
 
 @dataclass
@@ -47,7 +48,7 @@ def defined_by(declaration: str) -> list[str]:
 
 def add_paragraph(header: Header, section: str, paragraph: str) -> None:
     comment = COMMENT.match(paragraph)
-    calls = Calls(section, prose(comment[1]) if comment else "", {})
+    calls = Calls(section, prose(comment[1]) if comment else "", {}, paragraph)
     definitions = []
     for found in DECLARATION.findall(paragraph[comment.end() if comment else 0:]):
         text = found.strip()

@@ -58,6 +58,9 @@ set_target_properties(wireup PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${use_lto})
 
 pkg_check_modules(PMIX IMPORTED_TARGET pmix>=4)
 if(PMIX_FOUND)
+  if(CMAKE_SKIP_INSTALL_RPATH) # pmix.pc asks for one
+    set_property(TARGET PkgConfig::PMIX PROPERTY INTERFACE_LINK_OPTIONS)
+  endif()
   add_library(wireup_pmix MODULE boot/modules/pmix.c)
   target_include_directories(wireup_pmix PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_compile_definitions(wireup_pmix PRIVATE WIREUP_VERSION="${PROJECT_VERSION}")

@@ -29,11 +29,18 @@ def advice(refused):
     return re.search(r"As root, run:\n +(.*)", refused.err)[1]
 
 
-def test_the_packages_pass_lintian_install_work_and_purge(here, system):
+@pytest.fixture
+def packages(here):
+    """Built, and passed by lintian."""
     installed("lintian")
     here.run(SOURCE / "scripts/package", BUILD / "package", limit=SLOW)
-    debs = {deb.name.split("_")[0]: f"/tmp/{deb.name}" for deb in BUILD.glob("package/*.deb")
-            if "dbgsym" not in deb.name and shutil.copy(deb, system.path / "tmp")}
+    return [deb for deb in BUILD.glob("package/*.deb") if "dbgsym" not in deb.name]
+
+
+def test_the_packages_install_work_and_purge(packages, system):
+    for deb in packages:
+        shutil.copy(deb, system.path / "tmp")
+    debs = {deb.name.split("_")[0]: f"/tmp/{deb.name}" for deb in packages}
 
     system.install(debs["wireup"], debs["libwireup0"])
     assert not list(system.path.glob("usr/lib/*/libibverbs*"))
