@@ -27,7 +27,7 @@ set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes
-  -Wvla -Wno-format-truncation $<$<BOOL:${WIREUP_WERROR}>:-Werror>)
+  -Wvla $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation> $<$<BOOL:${WIREUP_WERROR}>:-Werror>)
 if(WIREUP_SANITIZE)
   add_compile_options(-fsanitize=${WIREUP_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer)
