@@ -7,6 +7,14 @@
 #include "perf/tally.h"
 #include "report/report.h"
 
+/* A silence this long, with this many datagrams lost in it, is no accident. */
+#define OUTAGE 0.5
+enum { OUTAGE_DATAGRAMS = 20 };
+
+#define QUERIER_ADVICE                                                                           \
+    "A switch that snoops IGMP or MLD forgets the members when no querier asks them: turn on a " \
+    "querier in the switch or the router, or turn snooping off."
+
 /* As wu_group_open, with the address and the transport that the options give. */
 int mcast_open(wu_job *job, const struct test_options *options, const char *role, wu_group **group);
 

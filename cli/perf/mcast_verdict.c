@@ -5,14 +5,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* A silence this long, with this many datagrams lost in it, is no accident. */
-#define OUTAGE 0.5
-enum { OUTAGE_DATAGRAMS = 20 };
-
-#define QUERIER_ADVICE                                                                           \
-    "A switch that snoops IGMP or MLD forgets the members when no querier asks them: turn on a " \
-    "querier in the switch or the router, or turn snooping off."
-
 struct judge {
     struct report *report;
     const struct test_options *options;

@@ -14,6 +14,8 @@
 #include <unistd.h>
 
 #define USUAL_DURATION 10.0
+/* No sender gets this far, and the figures that follow from a higher number could overflow. */
+#define NUMBER_MAX (INT64_MAX / 2)
 #define MARK_MAGIC UINT64_C(0x316b72616d7577) /* "wumark1" */
 
 enum { NAME_SIZE = 32, MARKS = 6, MARK_PAUSE_US = 500, RUNS_MAX = 4096, SLICE_MS = 50 };
@@ -118,7 +120,8 @@ struct listener {
     struct report *report;
     struct speaker **speakers; /* the report's rank 1 on */
     int count;
-    uint64_t received;
+    uint64_t counted; /* towards --count: those received, and those that ended runs lack */
+    double empty_at;  /* when the group last had nothing to give */
 };
 
 static void end_run(struct listener *listener, int index)
@@ -157,7 +160,7 @@ static void begin_run(struct listener *listener, int index, size_t size, uint64_
 /* Numbers are given out as senders are first heard, so there is at most one new one. */
 static struct speaker *speaker_of(struct listener *listener, int index)
 {
-    if (index == listener->count) {
+    if (!listener->speakers || index == listener->count) {
         listener->speakers =
             reallocate(listener->speakers, (size_t)++listener->count, sizeof(struct speaker *));
         listener->speakers[index] = allocate(1, sizeof(struct speaker));
@@ -181,10 +184,11 @@ static bool take_mark(struct listener *listener, const wu_status *status, const 
         return false;
     if (!end && first - number <= MARKS && first > speaker->tally.first)
         begin_run(listener, status->rank, size, first, time);
-    if (number - end < MARKS && !speaker->end && size == speaker->size &&
-        first <= speaker->tally.first) {
+    if (speaker->model && end && end <= number && number - end < MARKS && !speaker->end &&
+        size == speaker->size && first <= speaker->tally.first && end >= speaker->tally.next) {
         speaker->end = end;
         speaker->ended_at = time;
+        listener->counted += end - speaker->tally.first - speaker->tally.received;
     }
     return true;
 }
@@ -208,7 +212,7 @@ static void take(struct listener *listener, const wu_status *status, const uint8
     struct speaker *speaker = speaker_of(listener, status->rank);
     uint64_t number = (uint64_t)status->tag;
 
-    if (take_mark(listener, status, bytes, time))
+    if (number > NUMBER_MAX || take_mark(listener, status, bytes, time))
         return;
     if (!speaker->model ||
         (number >= speaker->tally.next &&
@@ -221,9 +225,8 @@ static void take(struct listener *listener, const wu_status *status, const uint8
         learn_name(listener, status->rank, bytes);
     if (!speaker->tally.received)
         speaker->began = time;
-    listener->received +=
-        tally_add(&speaker->tally, number,
-                  intact && datagram_is_intact(bytes, status->size, speaker->model, number), time);
+    intact = intact && datagram_is_intact(bytes, status->size, speaker->model, number);
+    listener->counted += tally_add(&speaker->tally, number, intact, time) && !speaker->end;
 }
 
 static void show_second(struct listener *listener, long second)
@@ -250,8 +253,10 @@ static void listen_to_all(struct listener *listener, const struct test_options *
 
     for (long second = 1; !interrupt_signal() &&
                           (options->duration == 0 || time < options->duration) &&
-                          (!options->count || listener->received < (uint64_t)options->count);) {
+                          (!options->count || listener->counted < (uint64_t)options->count);) {
         int rc = wu_group_recv(listener->group, bytes, sizeof bytes, &status, SLICE_MS);
+        if (rc == -ETIMEDOUT)
+            listener->empty_at = time;
         time = now() - began;
         if (rc == 0)
             take(listener, &status, bytes, time);
@@ -266,6 +271,26 @@ static void listen_to_all(struct listener *listener, const struct test_options *
     }
 }
 
+/* With no closing marks the loss cannot be counted, but it must not pass for none. */
+static void note_silence(const struct listener *listener, int index)
+{
+    const struct speaker *speaker = listener->speakers[index];
+    const struct tally *tally = &speaker->tally;
+    double silence = listener->empty_at - tally->heard_at, span = tally->heard_at - speaker->began;
+
+    if (speaker->end || tally->received < 2 || silence < OUTAGE ||
+        silence * (double)tally->received < OUTAGE_DATAGRAMS * span ||
+        wu_group_count(listener->group, index, "recent_drops") > 0)
+        return;
+    report_finding(listener->report,
+                   (struct finding){"deaf", json_pack("[i]", 0),
+                                    .advice = "Unless that sender was killed or stopped, its "
+                                              "datagrams no longer get here. " QUERIER_ADVICE},
+                   "sender %d (%s) was last heard at %.1f s, and never ended its run: no figure "
+                   "counts what it has sent since",
+                   index + 1, report_host(listener->report->root, index + 1), tally->heard_at);
+}
+
 static void receive_all(wu_group *group, const struct test_options *options, struct report *report)
 {
     struct listener listener = {.group = group, .report = report};
@@ -276,6 +301,7 @@ static void receive_all(wu_group *group, const struct test_options *options, str
         options->count || options->duration > 0 ? "" : "; Ctrl-C ends it and reports");
     listen_to_all(&listener, options);
     for (int i = 0; i < listener.count; i++) {
+        note_silence(&listener, i);
         end_run(&listener, i);
         free(listener.speakers[i]);
     }

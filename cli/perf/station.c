@@ -73,7 +73,7 @@ void station_prepare(struct station *station, struct load load, const json_t *fi
     uint64_t pings = PINGS_EACH * receiver_count(station);
 
     station->load = load;
-    station->stride = (uint64_t)fmax(1, load.rate / SAMPLES_PER_S);
+    station->stride = (uint64_t)fmin(fmax(1, load.rate / SAMPLES_PER_S), UINT32_MAX);
     station->pings = load.rate > 0                          ? 0
                      : load.count && load.count / 2 < pings ? load.count / 2
                                                             : pings;

@@ -72,7 +72,7 @@ bool groups_arm(struct groups *groups);
 
 /* Collective, also for a rank whose `error` (with the present text) already rules it out. */
 int group_open(struct groups *groups, const struct wish *wish, int error, int64_t deadline,
-               struct wu_group **group);
+               struct wu_group **out);
 void group_close(struct wu_group *group);
 
 /* As their public namesakes. A datagram's bytes stay until the next call on the job. */

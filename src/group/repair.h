@@ -92,7 +92,7 @@ struct run outflow_next(const struct outflow *outflow);
 void outflow_sent(struct outflow *outflow, struct run run, int64_t now);
 
 /* Returns 0, or -EINVAL with a text. A follower that has `ended` sends no more. */
-int outflow_receipt(struct outflow *outflow, struct follower *follower, struct reader receipt,
+int outflow_receipt(struct outflow *outflow, struct follower *follower, struct reader bytes,
                     int64_t now);
 
 /* When the follower is to be prodded, or NEVER. Ask only while there is nothing to multicast. */

@@ -92,7 +92,8 @@ def test_when_all_send_all_receive(network):
 def test_a_group_may_be_ipv6_or_an_mgid(network, group, shown):
     a, b = network.add_hosts(2, ipv6=True)
     # The scope of perftest's usual MGID is one interface, so IPv6 keeps it on its host.
-    report = finish(start([a, a if shown.startswith("ff01") else b], "--group", group, "--count", 50))
+    hosts = [a, a if shown.startswith("ff01") else b]
+    report = finish(start(hosts, "--group", group, "--count", 50))
     assert report["group"]["address"] == shown and column(report, "received") == [50]
 
 
@@ -273,12 +274,16 @@ def standalone(host, role, *words):
     return process
 
 
-def stop(receiver, host):
-    """Ends a receiver once it has read all that has come."""
+def await_empty_socket(receiver, host):
     wait_until(lambda: host.run("ss", "-Hlun").out.split()[1] == "0", "its socket to empty")
     wait_until(lambda: stat_fields(receiver.pid)[0] == "S", "it to sleep")
+
+
+def stop(receiver, host, status=0):
+    """Ends a receiver once it has read all that has come."""
+    await_empty_socket(receiver, host)
     receiver.signal(signal.SIGINT)
-    return finish([receiver])
+    return finish([receiver], status)
 
 
 def test_a_standalone_receiver_reports_on_every_sender(network):
@@ -307,6 +312,29 @@ def test_standalone_receivers_come_and_go(network):
         assert report["ranks"][1]["host"] == "h1"
     sender.signal(signal.SIGTERM)
     assert column(finish([sender], 3), "sent")[0] > 400
+
+
+def test_a_standalone_receiver_s_count_is_reached_in_spite_of_loss(network):
+    a, b = network.add_hosts(2)
+    b.filter_input(f"{DATA} numgen inc mod 10 == 9 drop")
+    receiver = standalone(b, "receive", "--count", 200)
+    finish([standalone(a, "send", *PACED, "--count", 200)])
+    report = finish([receiver])
+    assert (column(report, "received"), column(report, "lost")) == ([180], [20])
+
+
+def test_a_standalone_receiver_says_when_a_sender_fell_silent(network):
+    a, b = network.add_hosts(2)
+    b.filter_input(f"{DATA} quota over 100 kbytes drop")
+    receiver = standalone(b, "receive")
+    sender = standalone(a, "send", *PACED, "--duration", "1h")
+    await_traffic(a)
+    await_empty_socket(receiver, b)
+    finish([standalone(b, "receive", "--duration", 1.5)], 1)  # which is as long in silence
+    report = stop(receiver, b, 1)
+    sender.signal(signal.SIGKILL)
+    deaf = finding(report, "deaf")
+    assert "sender 1 (h1) was last heard at" in deaf["text"] and "querier" in deaf["advice"]
 
 
 def test_a_standalone_receiver_that_hears_nobody_is_deaf(network):
