@@ -7,6 +7,7 @@ JOBS ?= $(shell nproc)
 PYTHON ?= /usr/bin/python3
 CASES ?= shm tcp userns container onecpu start2 start16 start64 mcast bcast rdma perftest instructions matrix scale
 ROUNDS ?= 5
+FUZZ_SECONDS ?= 600
 SSHD_ROOT ?= $(abspath $(BUILD))/sshd
 export LONG INSTALL_DEPS SSHD_ROOT
 
@@ -16,6 +17,9 @@ options_test = -DWIREUP_TESTS=ON -DWIREUP_WERROR=ON
 options_sanitize = $(options_test) -DWIREUP_SANITIZE=address,undefined
 options_coverage = -DWIREUP_TESTS=ON -DCMAKE_BUILD_TYPE=None -DWIREUP_LTO=OFF \
 	-DCMAKE_C_FLAGS="-Og -g --coverage -fprofile-update=atomic -fprofile-exclude-files=/tests/"
+options_fuzz = -DWIREUP_TESTS=ON -DWIREUP_SANITIZE=address,undefined,fuzzer-no-link \
+	-DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=None \
+	-DCMAKE_C_FLAGS="-O1 -g1 -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION"
 WIREUP = $(BUILD)/release/bin/wireup
 BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
 COMPARED = $(filter-out matrix scale mcast rdma perftest instructions,$(CASES))
@@ -29,7 +33,7 @@ endef
 # One process, so that the virtual machines boot once.
 run_lab_tests = BUILD_DIR=$(BUILD)/$(1) $(PYTHON) -m pytest -q -m lab tests/system
 
-.PHONY: all demo install package check test lint coverage baseline bench clean
+.PHONY: all demo install package check test lint coverage baseline bench fuzz clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -80,8 +84,13 @@ bench: packages-bench build-release
 	$(if $(filter rdma,$(CASES)),$(PYTHON) bench/rdma.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
 	$(if $(filter perftest,$(CASES)),$(PYTHON) bench/perftest.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
 
+fuzz: packages-fuzz
+	cmake -S . -B $(BUILD)/fuzz --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(options_fuzz)
+	cmake --build $(BUILD)/fuzz --parallel $(JOBS) --target fuzz
+	$(PYTHON) scripts/fuzz.py $(BUILD)/fuzz --jobs $(JOBS) --seconds $(FUZZ_SECONDS) $(FUZZERS)
+
 clean:
-	rm -rf $(addprefix $(BUILD)/,release test sanitize coverage package bench sshd)
+	rm -rf $(addprefix $(BUILD)/,release test sanitize coverage package bench fuzz sshd)
 
 packages-%:
 	@scripts/install-packages $*

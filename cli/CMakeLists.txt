@@ -14,7 +14,13 @@ file(GLOB sources CONFIGURE_DEPENDS *.c hosts/*.c info/*.c remote/*.c report/*.c
 file(GLOB page_files CONFIGURE_DEPENDS report/page/*)
 add_custom_command(OUTPUT page.c DEPENDS ${page_files}
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=page.c -P ${CMAKE_CURRENT_SOURCE_DIR}/report/page/embed.cmake)
-add_executable(wireup_command ${sources} page.c)
+# All but main, which the fuzzers share.
+list(FILTER sources EXCLUDE REGEX "/cli/main[.]c$")
+add_library(wireup_command_inner OBJECT ${sources} page.c)
+target_include_directories(wireup_command_inner PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(wireup_command_inner PRIVATE wireup_command_public PkgConfig::HWLOC)
+
+add_executable(wireup_command main.c $<TARGET_OBJECTS:wireup_command_inner>)
 # The shared library comes first, so that wu_* come from it and not from the static one. Nothing
 # later in this list may depend on it, or CMake would move it to the end.
 target_link_libraries(wireup_command PRIVATE wireup wireup_command_public wireup_inner

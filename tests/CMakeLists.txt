@@ -1,5 +1,6 @@
 # The unit tests, and the C programs that the system tests run.
 add_subdirectory(unit)
+add_subdirectory(fuzz)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/bin)
 

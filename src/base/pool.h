@@ -4,6 +4,16 @@
 
 #include "base/util.h"
 
+/* So that the fuzzers see a use of an object that has been put back. */
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+#include <sanitizer/asan_interface.h>
+#define POOL_HIDE(object, size) __asan_poison_memory_region(object, size)
+#define POOL_SHOW(object, size) __asan_unpoison_memory_region(object, size)
+#else
+#define POOL_HIDE(object, size) ((void)0)
+#define POOL_SHOW(object, size) ((void)0)
+#endif
+
 /* Set `size`, a multiple of 8, and zero the rest. */
 struct pool {
     size_t size;
@@ -22,6 +32,7 @@ static inline void pool_put(struct pool *pool, void *object)
 {
     *(void **)object = pool->free;
     pool->free = object;
+    POOL_HIDE(object, pool->size);
 }
 
 /* For a pool that has a `free` one. */
@@ -29,6 +40,7 @@ static inline void *pool_take(struct pool *pool)
 {
     void *object = pool->free;
 
+    POOL_SHOW(object, pool->size);
     pool->free = *(void **)object;
     return object;
 }

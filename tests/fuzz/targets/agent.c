@@ -1,0 +1,45 @@
+/* What a launcher and its agents say over ssh, with whatever a login shell prints before it. */
+#include "fuzz.h"
+
+#include "remote/plan.h"
+
+#include <unistd.h>
+
+static bool take(struct wire *wire, struct message *message)
+{
+    uint8_t *body = copy_of(message->body);
+    struct plan plan = {0};
+
+    (void)wire;
+    REQUIRE(message->type >= MESSAGE_HELLO && message->type < MESSAGE_TYPES);
+    if (message->type == MESSAGE_PLAN && plan_read(&plan, reader_on(body, message->body.left))) {
+        size_t length = strlen(plan.token) + strlen(plan.directory);
+        for (char **word = plan.program; *word; word++)
+            length += strlen(*word);
+        for (char **word = plan.variables; *word; word++)
+            length += strlen(*word);
+        REQUIRE(length < message->body.left && plan.count > 0 && plan.job_size > 0);
+    }
+    plan_free(&plan);
+    free(body);
+    return true;
+}
+
+static void on_end(struct wire *wire, bool garbled)
+{
+    (void)garbled;
+    REQUIRE(wire->in.fd < 0);
+}
+
+TARGET(agent)
+{
+    struct poller poller;
+    struct wire wire = {&poller, take, on_end, .seeking = get_byte(&input) % 2};
+    int out, in = socket_of(input, &out);
+
+    REQUIRE(poller_open(&poller) == 0 && wire_open(&wire, in, out) == 0);
+    while (wire.in.fd >= 0)
+        poller_run(&poller, NEVER);
+    wire_close(&wire);
+    poller_close(&poller);
+}

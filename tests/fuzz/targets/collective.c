@@ -1,0 +1,79 @@
+/* What the other rank says in a collective: published values, the votes that open a group, and a
+ * broadcast's receipts and chunks. It says one thing each time that the job polls. */
+#include "medium.h"
+#include "stage.h"
+
+enum { BROADCAST_SIZE = 20 * MEDIUM_PAYLOAD_MAX + 5 };
+enum { FENCE, GROUP, BROADCAST_TO, BROADCAST_FROM, CALLS };
+
+struct actor {
+    struct pump pump;
+    struct stage stage;
+    struct reader script;
+};
+
+/* A message is a byte, which is 0 for a prod, and a piece. It is for the collective under way. */
+static bool act(struct pump *pump)
+{
+    struct actor *actor = container_of(pump, struct actor, pump);
+    struct channel *channel = actor->stage.other->channel;
+    struct frame frame = {.type = FRAME_MESSAGE, .space = SPACE_COLLECTIVE};
+
+    if (!actor->script.left)
+        shutdown(actor->stage.link, SHUT_WR);
+    if (!actor->script.left || !channel->posted[SPACE_COLLECTIVE].count)
+        return false;
+    if (get_byte(&actor->script))
+        frame.tag = (uint64_t)actor->stage.job->collectives.sequence - 1;
+    struct reader payload = get_piece(&actor->script);
+    frame.length = (uint32_t)payload.left;
+    stage_say(&actor->stage, frame, payload.at, payload.left);
+    stage_discard_output(&actor->stage);
+    return true;
+}
+
+static bool stay_awake(struct pump *pump)
+{
+    (void)pump;
+    return false;
+}
+
+static void use_group(wu_job *job)
+{
+    uint8_t bytes[MEDIUM_PAYLOAD_MAX];
+    wu_status status;
+    wu_group *group;
+
+    if (wu_group_open(job, NULL, &group) < 0)
+        return;
+    REQUIRE(wu_group_max_size(group) > 0 && wu_group_max_size(group) <= MEDIUM_PAYLOAD_MAX);
+    wu_group_send(group, "some", 4, 1);
+    while (wu_group_recv(group, bytes, sizeof bytes, &status, 0) == 0)
+        REQUIRE(status.rank == 1 && status.tag >= 0);
+    REQUIRE(wu_group_count(group, WU_ANY_RANK, "host_drops") >= 0);
+    wu_group_close(group);
+}
+
+TARGET(collective)
+{
+    struct actor actor = {.pump = {.poll = act, .arm = stay_awake}};
+    unsigned call = get_byte(&input) % CALLS;
+    uint8_t *buffer = calloc(1, BROADCAST_SIZE);
+
+    medium_script(get_piece(&input), false);
+    actor.script = input;
+    stage_open(&actor.stage, 0, "transports=tcp", "broadcast=multicast");
+    stage_connect(&actor.stage, TRANSPORT_TCP);
+    wu_job *job = actor.stage.job;
+    job->settings.probe_timeout = 2 * MILLISECOND;
+    list_append(&job->engine.pumps, &actor.pump.link);
+    if (call == FENCE && wu_publish(job, WU_SCOPE_ALL, "a", "b", 1) == 0 && wu_fence(job) == 0)
+        wu_lookup(job, 1, "a", buffer, BROADCAST_SIZE);
+    else if (call == GROUP)
+        use_group(job);
+    else if (call != FENCE)
+        wu_broadcast(job, call == BROADCAST_FROM, buffer, BROADCAST_SIZE);
+    list_remove(&actor.pump.link);
+    stage_close(&actor.stage);
+    free(buffer);
+}

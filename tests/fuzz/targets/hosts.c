@@ -1,0 +1,52 @@
+/* A host list, as a file and as the value of --hosts, and the ranks that it places. */
+#include "fuzz.h"
+
+#include "hosts/names.h"
+#include "hosts/placement.h"
+
+#include <ctype.h>
+
+/* A million names are within the limit, and would take all of the time. */
+static bool is_large(struct reader input)
+{
+    int digits = 0;
+    bool in_brackets = false, is_last = false;
+
+    for (size_t i = 0; i < input.left; i++) {
+        in_brackets |= input.at[i] == '[';
+        is_last = input.at[i] == '-' || (is_last && !strchr(",] \n", input.at[i] | !input.at[i]));
+        digits += in_brackets && is_last && isdigit(input.at[i]);
+    }
+    return digits > 3;
+}
+
+static void check(struct host_list *list, int rc)
+{
+    struct placement placement = {0};
+
+    REQUIRE(rc == 0 ? list->count > 0 : *error_text());
+    for (size_t i = 0; rc == 0 && i < list->count; i++) {
+        const char *name = list->entries[i].name, *user = list->entries[i].user;
+        /* These go on the command line of ssh. */
+        REQUIRE(*name && *name != '-' && is_printable(name) && !strpbrk(name, " ;&|$`'\"<>()*\\"));
+        REQUIRE(!user || (*user != '-' && is_printable(user) && !strpbrk(user, " ;&|$`'\"<>()")));
+    }
+    if (rc == 0 && placement_make(&placement, list, 5) == 5)
+        for (int rank = 0; rank < 5; rank++)
+            REQUIRE(placement_find(&placement, rank));
+    placement_free(&placement);
+    host_list_free(list);
+}
+
+TARGET(hosts)
+{
+    struct host_list from_file = {0}, from_option = {0};
+    char *text = text_of(input);
+
+    REQUIRE(names_count(text) <= NAMES_MAX);
+    if (!is_large(input)) {
+        check(&from_file, host_list_read(&from_file, file_of(input)));
+        check(&from_option, host_list_parse(&from_option, text));
+    }
+    free(text);
+}

@@ -1,0 +1,177 @@
+/* The packets of the RDMA transports, from the device and from the link, among the job's own calls.
+ * The device here only touches the memory that it is given, and reports success. */
+#include "stage.h"
+
+#include "transport/packet/packet.h"
+
+enum { CALL, FROM_DEVICE, FROM_LINK, STEPS };
+
+static struct hub hub;
+static struct list posted;
+
+static int add_receives(struct hub *own, int count)
+{
+    (void)own, (void)count;
+    return 0;
+}
+
+static void release(struct pin *pin)
+{
+    free(pin);
+}
+
+static struct pin *pin_memory(struct hub *own, void *memory, size_t size, bool writable)
+{
+    struct pin *pin = malloc(sizeof *pin);
+
+    (void)own, (void)size;
+    REQUIRE(pin);
+    *pin = (struct pin){.memory = memory, .writable = writable, .release = release};
+    return pin;
+}
+
+static void post(struct packet_path *path)
+{
+    for (struct list *node; (node = list_pop(&path->ready));)
+        list_append(&posted, node);
+}
+
+static bool complete(struct hub *own)
+{
+    bool moved = !list_empty(&posted);
+
+    for (struct list *node; (node = list_pop(&posted));) {
+        struct work *work = container_of(node, struct work, link);
+        if (work->kind == WORK_READ)
+            memset(work->local, 0, work->size);
+        else
+            free(copy_of(reader_on(work->local, work->size)));
+        work_done(own, work, true);
+    }
+    return moved;
+}
+
+static bool inject(struct packet_path *path, const void *bytes, size_t size)
+{
+    (void)path, (void)bytes;
+    return size % 2;
+}
+
+static bool arm(struct hub *own)
+{
+    return !complete(own);
+}
+
+static int accept_path(const struct pairing *pairing, struct path **out, int fd);
+
+/* The other rank's hello is zeros, and so is its page for the trial. */
+static int attempt(struct pairing *pairing, struct path *base)
+{
+    uint8_t hello[WU_HELLO_MAX] = {0}, own[WU_HELLO_MAX];
+    int size = packet_path_hello(packet_path_of(base), own);
+
+    (void)pairing;
+    packet_path_start(packet_path_of(base), reader_on(hello, (size_t)size));
+    return 0;
+}
+
+static void describe(struct path *base, char *method, char *reason)
+{
+    (void)base;
+    *method = *reason = '\0';
+}
+
+static void close_path(struct path *base)
+{
+    packet_path_stop(packet_path_of(base));
+    for (struct list *node; (node = list_pop(&posted));)
+        work_done(&hub, container_of(node, struct work, link), false);
+    packet_path_finish(packet_path_of(base));
+    free(packet_path_of(base));
+}
+
+static const struct transport transport = {.name = "verbs",
+                                           .accept = accept_path,
+                                           .attempt = attempt,
+                                           .describe = describe,
+                                           .close = close_path,
+                                           PACKET_OPERATIONS};
+
+static int accept_path(const struct pairing *pairing, struct path **out, int fd)
+{
+    struct packet_path *path = malloc(sizeof *path);
+
+    (void)fd;
+    REQUIRE(path);
+    packet_path_init(path, &transport, pairing);
+    packet_path_attach(path, &hub);
+    *out = &path->path;
+    return 0;
+}
+
+/* Its numbers are relative to those that are due. Then come a frame, and zeros. */
+static size_t make_packet(const struct packet_path *path, struct reader *input, uint8_t *bytes)
+{
+    struct packet_header header = {.secret = htole32(path->secret)};
+
+    header.number = path->ledger.taken + get_byte(input);
+    header.taken = (uint16_t)(path->ledger.sent - get_byte(input));
+    header.news = (uint8_t)get_byte(input);
+    memcpy(bytes, &header, sizeof header);
+
+    struct frame frame = get_frame(input);
+    frame_store(bytes + sizeof header, &frame);
+    size_t size = sizeof header + get_value(input);
+    return min_size(size, PROBE_SIZE);
+}
+
+static void play(struct stage *stage, unsigned step, struct reader *input)
+{
+    uint8_t bytes[PROBE_SIZE] = {0};
+    size_t size = step == CALL ? 0 : make_packet(packet_path_of(stage->other->path), input, bytes);
+    uint8_t *packet = copy_of(reader_on(bytes, size));
+
+    if (step == CALL)
+        stage_call(stage, input);
+    else if (step == FROM_DEVICE)
+        hub_receive(&hub, packet, size);
+    else
+        stage_say(stage, (struct frame){.type = FRAME_PACKET, .length = (uint32_t)size}, packet,
+                  size);
+    free(packet);
+}
+
+TARGET(packet)
+{
+    static const struct carrier carrier = {.add_receives = add_receives,
+                                           .pin = pin_memory,
+                                           .inject = inject,
+                                           .post = post,
+                                           .poll = complete,
+                                           .arm = arm};
+    unsigned flags = get_byte(&input);
+    struct stage stage;
+
+    stage_open(&stage, 1, "transports=verbs", NULL);
+    hub = (struct hub){.carrier = &carrier,
+                       .engine = &stage.job->engine,
+                       .log = &stage.job->log,
+                       .rank = 1,
+                       .size = 2,
+                       .packet_size = PROBE_SIZE,
+                       .inject_max = 64,
+                       .access_max = (size_t)64 * KIB,
+                       .work_count = 4,
+                       .first_seats = (int)(flags & 1),
+                       .seats_max = 8,
+                       .has_rma = flags & 2};
+    list_init(&posted);
+    REQUIRE(hub_open(&hub) == 0);
+    stage.job->peers.loaded[TRANSPORT_VERBS].transport = &transport;
+    stage_connect(&stage, TRANSPORT_VERBS);
+    stage_open_regions(&stage);
+    while (input.left && stage.other->path)
+        play(&stage, get_byte(&input) % STEPS, &input);
+    stage_close(&stage);
+    hub_close(&hub);
+}

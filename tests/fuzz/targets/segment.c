@@ -1,0 +1,57 @@
+/* A shared segment, in which the other rank writes frames and junk, among the job's own calls. */
+#include "stage.h"
+
+#include "transport/shm/segment.h"
+
+enum { CALL, SLOT, CHUNK, CONSUME, SCRIBBLE, CONTROL, STEPS };
+
+static void publish(struct shm *shm, uint64_t *written, const struct frame *frame, uint32_t bulk)
+{
+    struct slot *slot = RING_SLOT(&shm->in, *written);
+
+    frame_store(slot->body, frame);
+    slot->bulk = bulk;
+    slot->stamp = ring_stamp((*written)++);
+}
+
+/* Anywhere in either side's words or slots. */
+static void scribble(struct segment *segment, struct reader *input)
+{
+    size_t at = get_number(input, 2) % sizeof *segment;
+    struct reader bytes = get_piece(input);
+
+    get_bytes(&bytes, (uint8_t *)segment + at, min_size(bytes.left, sizeof *segment - at));
+}
+
+static void play(struct stage *stage, uint64_t *written, struct reader *input)
+{
+    struct shm *shm = shm_of(stage->other->path);
+    unsigned step = get_byte(input) % STEPS;
+
+    if (step == CALL) {
+        stage_call(stage, input);
+    } else if (step == CONSUME) {
+        shm->theirs->taken = (uint32_t)(shm->out.written - get_value(input));
+    } else if (step == SCRIBBLE) {
+        scribble(shm->segment, input);
+    } else {
+        struct frame frame = get_frame(input);
+        if (step == CONTROL)
+            stage_say(stage, frame, NULL, frame.length);
+        else
+            publish(shm, written, &frame, step == CHUNK ? (uint32_t)get_value(input) : 0);
+    }
+}
+
+TARGET(segment)
+{
+    struct stage stage;
+    uint64_t written = 0;
+
+    stage_open(&stage, 0, "transports=shm", get_byte(&input) % 2 ? "max_transfer=1024" : NULL);
+    stage_connect(&stage, TRANSPORT_SHM);
+    stage_open_regions(&stage);
+    while (input.left && stage.other->path)
+        play(&stage, &written, &input);
+    stage_close(&stage);
+}
