@@ -262,6 +262,11 @@ static void describe_search(struct mcast *mcast, size_t size, double best, json_
 {
     struct report *report = mcast->report;
 
+    if (best > 0 && json_array_size(trials) == 1 && may_go_on(mcast))
+        report_finding(report, (struct finding){"slow", .advice = "", .harmless = true},
+                       "%.0f datagrams of %s a second is the limit of the sender or of --rate: "
+                       "the network may carry more",
+                       best, show_size(size).text);
     json_array_append_new(json_object_get(report->root, "searches"),
                           json_pack("{sI so so so}", "size", (json_int_t)size, "messages_per_s",
                                     best > 0 ? json_real(best) : json_null(), "bytes_per_s",

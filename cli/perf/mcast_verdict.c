@@ -130,6 +130,12 @@ static double score_max_latency(const json_t *row, const struct test_options *op
                                     : 0;
 }
 
+static double score_no_latency(const json_t *row, const struct test_options *options)
+{
+    return options->max_latency > 0 && !is_deaf(row) && field_number(row, "sent_per_s") > 0 &&
+           !json_is_number(json_object_get(row, "median_us"));
+}
+
 static void judge_deafness(struct judge *judge)
 {
     struct report *report = judge->report;
@@ -213,6 +219,13 @@ static void judge_thresholds(struct judge *judge)
                        "%s had a median above the --max-latency of %s: %s, %s", judge->who.text,
                        show_seconds(options->max_latency).text, judge->which.text,
                        show_seconds(field_number(judge->worst, "median_us") / 1e6).text);
+    if (match(judge, score_no_latency))
+        report_finding(report,
+                       (struct finding){"slow", judge->ranks,
+                                        .advice = "Receivers are timed in turn: give a --rate, and "
+                                                  "a larger --count or --duration."},
+                       "%s gave no sample of latency, so --max-latency cannot be checked: %s",
+                       judge->who.text, judge->which.text);
 }
 
 void mcast_judge(struct report *report, const struct test_options *options)

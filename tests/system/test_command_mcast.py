@@ -258,6 +258,16 @@ def test_find_rate_says_so_when_no_rate_will_do(network):
     assert "no rate" in finding(report, "loss")["text"]
 
 
+def test_find_rate_says_so_when_it_met_no_loss(network):
+    report = report_of(network, "perf", "mcast", "--find-rate", "--rate", 1000, "--count", 10)
+    assert "the network may carry more" in finding(report, "slow")["text"]
+
+
+def test_a_latency_that_was_not_measured_does_not_pass(network):
+    report = report_of(network, "perf", "mcast", "--count", 1, "--max-latency", "1h", status=1)
+    assert "cannot be checked" in finding(report, "slow")["text"]
+
+
 def test_thresholds_set_the_exit_status(network):
     for threshold in ["--min-bandwidth", "1000GB"], ["--max-latency", "1ns"]:
         report = report_of(network, "perf", "mcast", "--count", 100, *threshold, status=1)
