@@ -16,10 +16,11 @@ CORPUS = Path(__file__).resolve().parent.parent / "tests/fuzz/corpus"
 PLAIN = re.sub("[%#]", "", string.punctuation)
 FOUND = "# Found by fuzzing. `scripts/fuzz.py --keep` replaces all that follows.\n"
 KEPT_BYTES = 6000
-# A single allocation may ask for any size, as a rank may; what counts is the memory in use.
+# A rank may name any size, so a large allocation is no fault: it fails, as it would in earnest.
 LIMITS = ["-max_len=8192", "-rss_limit_mb=1024", "-malloc_limit_mb=2000000000", "-timeout=300"]
 ENVIRONMENT = {**os.environ, "UBSAN_OPTIONS": "print_stacktrace=1",
-               "ASAN_OPTIONS": "allocator_may_return_null=1:quarantine_size_mb=32"}
+               "ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=64"
+                               ":quarantine_size_mb=32"}
 
 
 def unpack(text: str, directory: Path) -> Path:
