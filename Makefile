@@ -5,7 +5,7 @@ LONG ?= no
 INSTALL_DEPS ?= yes
 JOBS ?= $(shell nproc)
 PYTHON ?= /usr/bin/python3
-CASES ?= shm tcp userns container onecpu start2 start16 start64 mcast bcast rdma perftest instructions matrix scale
+CASES ?= shm tcp userns container onecpu start2 start16 start64 mcast bcast rdma fabric perftest instructions matrix scale
 ROUNDS ?= 5
 FUZZ_SECONDS ?= 600
 SSHD_ROOT ?= $(abspath $(BUILD))/sshd
@@ -22,7 +22,7 @@ options_fuzz = -DWIREUP_TESTS=ON -DWIREUP_SANITIZE=address,undefined,fuzzer-no-l
 	-DCMAKE_C_FLAGS="-O1 -g1 -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION"
 WIREUP = $(BUILD)/release/bin/wireup
 BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
-COMPARED = $(filter-out matrix scale mcast rdma perftest instructions,$(CASES))
+COMPARED = $(filter-out matrix scale mcast rdma fabric perftest instructions,$(CASES))
 
 # $(call run_tests,KIND,PYTEST_OPTIONS). Many system tests mostly wait, hence the extra worker.
 define run_tests
@@ -82,6 +82,7 @@ bench: packages-bench build-release
 	$(if $(filter scale,$(CASES)),$(PYTHON) bench/scale.py $(BENCH_PLACES))
 	$(if $(filter instructions,$(CASES)),$(PYTHON) bench/instructions.py $(BENCH_PLACES))
 	$(if $(filter rdma,$(CASES)),$(PYTHON) bench/rdma.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
+	$(if $(filter fabric,$(CASES)),$(PYTHON) bench/fabric.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
 	$(if $(filter perftest,$(CASES)),$(PYTHON) bench/perftest.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
 
 fuzz: packages-fuzz

@@ -120,6 +120,16 @@ else()
     "libibumad-dev), so this build has no verbs transport and no libwireup-verbs.")
 endif()
 
+pkg_check_modules(LIBFABRIC IMPORTED_TARGET GLOBAL libfabric>=1.17)
+if(LIBFABRIC_FOUND)
+  add_companion(fabric "N-way set-up for programs with their own libfabric data path" fabric
+    libfabric PkgConfig::LIBFABRIC Threads::Threads)
+  target_link_libraries(wireup_fabric INTERFACE $<BUILD_INTERFACE:PkgConfig::LIBFABRIC>)
+else()
+  message(WARNING "libfabric 1.17 or later was not found (libfabric-dev), so this build has no "
+    "fabric transport and no libwireup-fabric.")
+endif()
+
 install(TARGETS wireup wireup_static EXPORT wireup)
 install(FILES ${PROJECT_SOURCE_DIR}/include/wireup/wireup.h
   DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/wireup)

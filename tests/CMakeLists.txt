@@ -21,5 +21,12 @@ if(TARGET wireup_verbs)
   target_link_libraries(manager PRIVATE test_support wireup::verbs)
 endif()
 
+if(TARGET wireup_fabric)
+  file(GLOB sources CONFIGURE_DEPENDS fabric/*.c)
+  add_executable(fabric-client ${sources})
+  target_link_libraries(fabric-client PRIVATE test_support wireup::fabric)
+  add_subdirectory(doubles/fabric)
+endif()
+
 add_subdirectory(doubles/verbs)
 add_subdirectory(multicast)

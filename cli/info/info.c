@@ -76,12 +76,10 @@ int info_main(const struct command *command, struct options *options)
     static const struct {
         const char *name;
         json_t *(*gather)(struct report *report);
-    } sections[] = {{"interfaces", info_interfaces},
-                    {"rdma", info_rdma},
-                    {"namespaces", namespaces},
-                    {"limits", limits},
-                    {"shared_memory", info_shared_memory},
-                    {"launcher", info_launcher}};
+    } sections[] = {
+        {"interfaces", info_interfaces}, {"rdma", info_rdma}, {"libfabric", info_libfabric},
+        {"namespaces", namespaces},      {"limits", limits},  {"shared_memory", info_shared_memory},
+        {"launcher", info_launcher}};
     struct utsname system = {0};
     struct report report;
 

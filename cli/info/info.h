@@ -6,6 +6,7 @@
 
 json_t *info_interfaces(struct report *report);
 json_t *info_launcher(struct report *report);
+json_t *info_libfabric(struct report *report);
 json_t *info_rdma(struct report *report);
 json_t *info_shared_memory(struct report *report);
 

@@ -84,6 +84,35 @@ static void print_rdma(const json_t *ports)
         print(COLOUR_NONE, "  none\n");
 }
 
+static void print_provider(const json_t *provider)
+{
+    print(COLOUR_NONE, "  %-18s ", field_text(provider, "name"));
+    if (json_is_string(json_object_get(provider, "endpoint")))
+        print(COLOUR_NONE, "%s on %s: ", field_text(provider, "endpoint"),
+              field_text(provider, "domains"));
+    if (!json_is_true(json_object_get(provider, "usable")))
+        print(COLOUR_NONE, "not usable: %s\n", field_text(provider, "reason"));
+    else if (json_is_true(json_object_get(provider, "software")))
+        print(COLOUR_NONE, "usable on request, since it drives no device\n");
+    else
+        print(COLOUR_NONE, "usable\n");
+}
+
+static void print_libfabric(const json_t *libfabric)
+{
+    const json_t *provider;
+    size_t index;
+
+    if (!json_is_string(json_object_get(libfabric, "version"))) {
+        print(COLOUR_BOLD, "libfabric\n");
+        print(COLOUR_NONE, "  not loaded: %s\n", field_text(libfabric, "reason"));
+        return;
+    }
+    print(COLOUR_BOLD, "libfabric %s\n", field_text(libfabric, "version"));
+    json_array_foreach(json_object_get(libfabric, "providers"), index, provider)
+        print_provider(provider);
+}
+
 static void print_info(const json_t *root)
 {
     const json_t *host = json_array_get(json_object_get(root, "results"), 0), *interface;
@@ -96,6 +125,7 @@ static void print_info(const json_t *root)
     json_array_foreach(interfaces, index, interface)
         print_interface(interface);
     print_rdma(json_object_get(host, "rdma"));
+    print_libfabric(json_object_get(host, "libfabric"));
     print_section("Namespaces", json_object_get(host, "namespaces"));
     print_section("Limits", json_object_get(host, "limits"));
     print_section("Shared memory", json_object_get(host, "shared_memory"));

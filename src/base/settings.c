@@ -17,8 +17,10 @@
 
 enum { LONGEST_SECONDS = 100000000 };
 
-const char *const transport_names[] = {
-    [TRANSPORT_SHM] = "shm", [TRANSPORT_TCP] = "tcp", [TRANSPORT_VERBS] = "verbs"};
+const char *const transport_names[] = {[TRANSPORT_SHM] = "shm",
+                                       [TRANSPORT_TCP] = "tcp",
+                                       [TRANSPORT_VERBS] = "verbs",
+                                       [TRANSPORT_FABRIC] = "fabric"};
 const char *const cm_names[] = {[CM_XRC] = "xrc", [CM_OOB] = "oob", [CM_RDMACM] = "rdmacm"};
 
 static int index_of(const char *value, const char *const *names, size_t count)
@@ -227,6 +229,17 @@ static int parse_service_level(struct settings *settings, const char *value)
     return number(value, 0, 15, &settings->service_level);
 }
 
+static int parse_provider(struct settings *settings, const char *value)
+{
+    return words(value, settings->provider, sizeof settings->provider);
+}
+
+static int parse_endpoint(struct settings *settings, const char *value)
+{
+    settings->endpoint_given = true;
+    return either(value, "rdm", "msg", &settings->endpoint_is_msg);
+}
+
 static int parse_max_transfer(struct settings *settings, const char *value)
 {
     int bytes = 0, rc = number(value, KIB, 1024L * MIB, &bytes);
@@ -320,7 +333,7 @@ const struct setting setting_table[] = {
      parse_key_file},
     {"boot", "single, launcher, tcp, pmi1 or pmix", "detected", "how the ranks meet", false,
      parse_boot},
-    {"transports", "a list of shm, verbs and tcp", "shm,verbs,tcp",
+    {"transports", "a list of shm, verbs, fabric and tcp", "shm,verbs,fabric,tcp",
      "the transports allowed, best first", false, parse_transports},
     {"interfaces", "a list of names or subnets, such as eth0,10.1.0.0/16 or ^docker*",
      "all; loopback alone in a local job", "where to listen for TCP; ^ excludes", false,
@@ -341,6 +354,9 @@ const struct setting setting_table[] = {
      false, parse_traffic_class},
     {"service_level", "0 to 15", "0", "the service level of RDMA packets", false,
      parse_service_level},
+    {"provider", "a name, such as psm2 or tcp;ofi_rxm", "chosen", "the libfabric provider to use",
+     false, parse_provider},
+    {"endpoint", "rdm or msg", "rdm", "the type of libfabric endpoint", false, parse_endpoint},
     {"max_transfer", "1024 to 1073741824 bytes", "the transport's own",
      "the largest piece handed to a transport at once", false, parse_max_transfer},
     {"broadcast", "tree or multicast", "tree",
@@ -432,8 +448,8 @@ int settings_load(struct settings *settings, const char *const *list)
 
     *settings = (struct settings){
         .rank = RANK_UNSET,
-        .transports = {TRANSPORT_SHM, TRANSPORT_VERBS, TRANSPORT_TCP},
-        .transport_count = 3,
+        .transports = {TRANSPORT_SHM, TRANSPORT_VERBS, TRANSPORT_FABRIC, TRANSPORT_TCP},
+        .transport_count = 4,
         .gid_index = -1,
         .cm = CM_ANY,
         .single_copy = true,

@@ -16,7 +16,7 @@ enum {
 };
 
 /* These numbers travel in cards. */
-enum transport_id { TRANSPORT_SHM, TRANSPORT_TCP, TRANSPORT_VERBS, TRANSPORTS };
+enum transport_id { TRANSPORT_SHM, TRANSPORT_TCP, TRANSPORT_VERBS, TRANSPORT_FABRIC, TRANSPORTS };
 extern const char *const transport_names[TRANSPORTS];
 
 /* The verbs connection methods, best first. These numbers travel too. */
@@ -45,6 +45,8 @@ struct settings {
     int gid_index;   /* -1: chosen */
     enum cm_method cm;
     int traffic_class, service_level;
+    char provider[DEVICE_NAME_MAX + 1];
+    bool endpoint_given, endpoint_is_msg;
     size_t max_transfer;                         /* 0: unset */
     int64_t join_timeout, peer_timeout, timeout; /* nanoseconds; `timeout` may be NEVER */
     int log_level;
@@ -55,6 +57,12 @@ struct settings {
     int multicast_buffer;
     int64_t probe_timeout;
 };
+
+/* Whether libfabric is wanted even on a host without a device that needs it. */
+static inline bool settings_ask_for_fabric(const struct settings *settings)
+{
+    return settings->transports_given || *settings->provider || settings->endpoint_given;
+}
 
 struct setting {
     const char *name;

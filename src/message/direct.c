@@ -27,7 +27,7 @@ static struct pin *pin_region(struct wu_region *region, struct path *path)
 
     while (pin && pin->domain != path->domain)
         pin = pin->next;
-    if (pin || region->unpinnable || !region->key.size)
+    if (pin || region->unpinnable || !region->key.size || !path->revokes)
         return pin;
     if (!(pin = path->transport->pin(path, region->memory, region->key.size, true)) &&
         !(pin = path->transport->pin(path, region->memory, region->key.size, false))) {

@@ -1,21 +1,45 @@
 /* The table of transports. One that needs a large library is loaded only if the host has a device
  * for it, or a setting asks for it. */
 #include "base/module.h"
+#include "base/signals.h"
 #include "peer/peer.h"
 
-#include <dirent.h>
+#include <glob.h>
+
+static bool exists(const char *pattern)
+{
+    glob_t found;
+    bool any = glob(pattern, GLOB_NOSORT | GLOB_BRACE, NULL, &found) == 0;
+
+    globfree(&found);
+    return any;
+}
+
+/* Slingshot, EFA, Omni-Path and True Scale. The last three have verbs, but lame or slow ones. */
+static bool has_fabric_device(void)
+{
+    return exists("/sys/class/cxi/cxi*") ||
+           exists("/sys/bus/pci/drivers/{efa,hfi1,ib_qib}/*/infiniband");
+}
 
 static int check_for_verbs(const struct settings *settings)
 {
-    DIR *devices = NULL;
-    bool found = settings->transports_given || *settings->device || settings->cm != CM_ANY;
+    if (settings->transports_given || settings->cm != CM_ANY)
+        return 0;
+    if (settings_ask_for_fabric(settings))
+        return fail(ENODEV, "leaves RDMA to libfabric, since provider or endpoint is set");
+    if (has_fabric_device())
+        return fail(ENODEV, "has a device that libfabric drives better");
+    return *settings->device || exists("/sys/class/infiniband_verbs/uverbs*")
+               ? 0
+               : fail(ENODEV, "has no RDMA device");
+}
 
-    if (!found && (devices = opendir("/sys/class/infiniband_verbs"))) {
-        for (struct dirent *entry; !found && (entry = readdir(devices));)
-            found = strncmp(entry->d_name, "uverbs", strlen("uverbs")) == 0;
-        closedir(devices);
-    }
-    return found ? 0 : fail(ENODEV, "has no RDMA device");
+static int check_for_fabric(const struct settings *settings)
+{
+    return settings_ask_for_fabric(settings) || has_fabric_device()
+               ? 0
+               : fail(ENODEV, "has no device that needs libfabric");
 }
 
 static const struct row {
@@ -27,17 +51,22 @@ static const struct row {
     [TRANSPORT_SHM] = {&shm_transport, NULL, NULL, NULL},
     [TRANSPORT_TCP] = {&tcp_transport, NULL, NULL, NULL},
     [TRANSPORT_VERBS] = {NULL, "libwireup-verbs.so.0", "rdma-core", check_for_verbs},
+    [TRANSPORT_FABRIC] = {NULL, "libwireup-fabric.so.0", "libfabric", check_for_fabric},
 };
 
 static int load(const struct peers *peers, const struct row *row,
                 const struct transport **transport)
 {
     const struct transport_module *module;
+    struct handlers handlers;
     int rc = row->check(peers->settings);
 
     if (rc < 0)
         return fail(-rc, "the host of rank %d %s", peers->rank, error_text());
-    if (!(module = module_load(row->module)))
+    handlers_save(&handlers); /* the PSM libraries take several as they load */
+    module = module_load(row->module);
+    handlers_restore(&handlers);
+    if (!module)
         return fail(
             ENODEV,
             "rank %d cannot load it (%.300s): install %s, and a wireup that was built with it",

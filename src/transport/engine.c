@@ -170,8 +170,9 @@ bool engine_arm(struct engine *engine)
 {
     engine_flush(engine);
     engine->urgent = true; /* for the call that follows the caller's sleep */
-    poller_arm(&engine->poller);
-    return cool_all(engine);
+    bool is_quiet = cool_all(engine);
+    poller_arm(&engine->poller); /* last, since arming a path may start a timer */
+    return is_quiet;
 }
 
 static long involuntary_switches(void)

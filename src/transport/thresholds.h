@@ -11,6 +11,7 @@ enum {
     PROMPT_MAX = 1024,            /* a send waits for no receive; also the largest pooled payload */
     TCP_GATHER_MAX = 2048,        /* copied beside its header, so that a write has few pieces */
     VERBS_PACKET = 4096,          /* with its headers */
+    FABRIC_PACKET = 8192,         /* likewise */
     SHM_CHUNK = 16 * 1024,        /* the unit in which copies in and out of a segment overlap */
     TCP_READ_AHEAD = 32 * 1024,   /* read at once when small messages are expected */
     PACKET_EAGER_MAX = 64 * 1024, /* above it, an RDMA device moves the payload by itself */
@@ -33,6 +34,8 @@ static const size_t transport_thresholds[] __attribute__((unused)) = {
     TCP_GATHER_MAX,
     VERBS_PACKET - 32,
     VERBS_PACKET,
+    FABRIC_PACKET - 32,
+    FABRIC_PACKET,
     SHM_CHUNK,
     TCP_READ_AHEAD,
     PACKET_EAGER_MAX,

@@ -81,8 +81,9 @@ struct path {
     bool reads, writes, is_written; /* direct access works: ours to it, and its to us */
     const void *domain;             /* if `pin` and `access` work */
     size_t unpinned_max;
-    bool fences; /* closing it stops the other rank's writes to pinned memory */
-    bool shared; /* sending on it to a rank that has gone breaks the paths to its neighbours */
+    bool fences;  /* closing it stops the other rank's writes to pinned memory */
+    bool shared;  /* sending on it to a rank that has gone breaks the paths to its neighbours */
+    bool revokes; /* releasing a pin stops even an access that has begun: regions may stay pinned */
 
     struct list hot, dirty; /* the engine's */
     bool active;

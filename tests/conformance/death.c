@@ -199,11 +199,12 @@ CASE(a_wildcard_probe_does_not_hide_a_lost_message, .ranks = 2, DEATH)
 }
 
 CASE(sends_that_ended_survive_a_disconnect, .ranks = 2, .parts = true, .setting = "timeout=0.2",
-     .slow = true)
+     .start = JOINED, .slow = true)
 {
     char bytes[SMALL] = {0};
     wu_request *request;
     long count = 0;
+    connect_pair();
     if (me == 0) {
         while (wu_send(job, 1, 1, bytes, sizeof bytes) == 0)
             count++;

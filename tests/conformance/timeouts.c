@@ -4,14 +4,6 @@
 /* Short, so these cases use requests wherever a call is meant to succeed. */
 #define TIMEOUT .setting = "timeout=0.1", .start = JOINED, .parts = true
 
-static void connect_pair(void)
-{
-    OK(wu_connect(job, 1 - me, 600000));
-    expect_path(1 - me);
-    mark(numbered("connected", me));
-    serve_until_mark(numbered("connected", 1 - me));
-}
-
 static void transfer(int64_t tag)
 {
     char *buffer = me == 0 ? payload_new(100, 1) : buffer_new(100);

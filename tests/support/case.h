@@ -58,6 +58,9 @@ void leave(void);
 void connect_all(void);
 void expect_path(int rank);
 
+/* The same for two ranks, however short the `timeout` setting is. */
+void connect_pair(void);
+
 /* Ends the process without leaving. Its peers see what they would after SIGKILL, but the exit
  * status lets any launcher carry on. */
 _Noreturn void die(void);

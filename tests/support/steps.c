@@ -51,6 +51,14 @@ void serve_until_state(int rank, const char *state)
         serve();
 }
 
+void connect_pair(void)
+{
+    OK(wu_connect(job, 1 - me, 600000));
+    expect_path(1 - me);
+    mark(numbered("connected", me));
+    serve_until_mark(numbered("connected", 1 - me));
+}
+
 int finish(wu_request **request)
 {
     return wu_wait(request, NULL, WU_FOREVER);

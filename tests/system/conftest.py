@@ -12,6 +12,7 @@ from harness import (LONG, SANITIZED, Cluster, Lab, Machines, Network, Processes
                      namespaces_refused)
 from harness.double import Double  # noqa: E402
 from install_tools import install_and_move  # noqa: E402
+from libfabric_tools import Fabric  # noqa: E402
 from verbs_tools import Way  # noqa: E402
 
 
@@ -99,6 +100,12 @@ def lab(request):
 def way(request):
     """For the marks of verbs_tools.py: a lab, and a method of connecting."""
     return Way(request, request.param)
+
+
+@pytest.fixture
+def fabric(request):
+    """For the marks of libfabric_tools.py: a libfabric provider, and a place where it can run."""
+    return Fabric(request, request.param)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ OUTPUT = {
     "exchange": lambda n: [f"rank {r} was greeted by rank {(r - 1) % n}" for r in range(n)],
 }
 EXAMPLES = sorted(file.stem for file in (SOURCE / "examples").glob("*.c")
-                  if file.stem not in ("with_mpi", "verbs_ring"))  # they need MPI, or the lab
+                  if not file.stem.startswith(("with_mpi", "verbs_", "fabric_")))  # they need more
 
 
 @pytest.mark.parametrize("size, transport", [(1, "shm"), (2, "shm"), (7, "shm"), (7, "tcp")])

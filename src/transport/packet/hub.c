@@ -111,6 +111,7 @@ struct work *work_new(struct packet_path *path, enum work_kind kind)
     work->path = path;
     work->access = NULL;
     path->works_out++;
+    path->repeats.sends_out += kind == WORK_SEND;
     list_append(&path->ready, node);
     return work;
 }
@@ -129,10 +130,13 @@ void work_done(struct hub *hub, struct work *work, bool succeeded)
 
     if (path && succeeded) {
         path->works_out--;
-        if (work->kind == WORK_SEND)
+        if (work->kind == WORK_SEND) {
+            path->repeats.sends_done++;
+            path->repeats.stalled &= --path->repeats.sends_out > 0;
             work_gone(work);
-        else
+        } else {
             accesses_part_done(work);
+        }
     } else if (path) { /* closing the path fails them */
         for (struct list *node; (node = list_pop(&work->riders));)
             list_append(&path->path.queue, node);

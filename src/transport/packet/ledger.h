@@ -24,15 +24,16 @@ enum route { ROUTE_NONE, ROUTE_DEVICE, ROUTE_LINK };
 
 /* What each packet says. Packets are taken in the order of `number`, whatever their route. */
 struct stamp {
-    uint16_t number, taken;
+    uint32_t number; /* so wide that a late repeat is never taken for a new packet */
+    uint16_t taken;
     uint8_t news;
 };
 
 /* All zeros is a fresh pair without seats. The counts wrap. */
 struct ledger {
-    uint16_t sent, acknowledged; /* as sender */
+    uint32_t sent, acknowledged; /* as sender */
     bool has_seat;
-    uint16_t taken, told; /* as receiver */
+    uint32_t taken, told; /* as receiver */
     enum seat seat;       /* the other rank's, here */
     uint8_t news;         /* for the next packet */
 };
@@ -66,7 +67,7 @@ static inline enum route ledger_route_stamp(const struct ledger *ledger)
 
 static inline struct stamp ledger_next_stamp(const struct ledger *ledger)
 {
-    return (struct stamp){ledger->sent, ledger->taken, ledger->news};
+    return (struct stamp){ledger->sent, (uint16_t)ledger->taken, ledger->news};
 }
 
 /* The packet with the next stamp is on its way. */

@@ -66,6 +66,7 @@ struct hub {
     int work_count, first_seats, seats_max;
     bool has_rma;
     bool acts_alone; /* the other rank's device answers while that rank is outside a call */
+    bool repeats;    /* see repeat.c */
 
     struct packet_path **by_rank;
     struct list paths, starved, free_works;
@@ -75,6 +76,23 @@ struct hub {
     int seats, free_seats;
     unsigned polled_in;
     bool warned;
+};
+
+/* A packet for the control link, which may hold it for longer than its path lives. */
+struct tunnel {
+    struct outgoing out;
+    struct packet_path *path;
+    struct list riders;
+    uint16_t number;
+    uint8_t bytes[];
+};
+
+struct repeats {
+    struct list copies; /* of tunnels, oldest first */
+    int sends_out;
+    bool stalled; /* the device holds packets that have been repeated */
+    uint32_t sends_done, done_then, sent_then;
+    struct timer late, idle;
 };
 
 struct packet_path {
@@ -93,9 +111,10 @@ struct packet_path {
     size_t bytes_out;
 
     struct stream *link;
-    struct tunnel *tunnel; /* a packet that the link has yet to take */
+    struct tunnel *tunnel; /* the last packet that the link has yet to take */
     struct list early;     /* packets that cannot be taken yet */
     int early_count;
+    struct repeats repeats;
 
     uint64_t probe_address, probe_key, probe_value;
     bool wants_probe, proved, fenced;
@@ -106,7 +125,7 @@ struct packet_path {
 
     struct list in_hub, starved;
     unsigned tunnelled; /* data packets that have come over the link */
-    uint16_t taken_then;
+    uint32_t taken_then;
     int64_t quiet_since;
 };
 
@@ -166,11 +185,13 @@ void packet_control(struct path *base, const struct frame *frame, struct reader 
 struct pin *packet_pin(struct path *base, void *memory, size_t size, bool writable);
 void packet_access(struct path *base, struct access *access);
 
-#define PACKET_OPERATIONS                                                                         \
+/* All but `drain`, `control` and `pin`, which a carrier may wrap. */
+#define PACKET_DATA_OPERATIONS                                                                    \
     .inject_max = PACKET_INJECT_MAX, .eager_max = PACKET_EAGER_MAX, .max_transfer = MAX_TRANSFER, \
     .send = packet_send, .inject = packet_inject, .flush = packet_flush, .poll = packet_poll,     \
-    .arm = packet_arm, .drain = packet_drain, .control = packet_control, .pin = packet_pin,       \
-    .access = packet_access
+    .arm = packet_arm, .access = packet_access
+#define PACKET_OPERATIONS \
+    PACKET_DATA_OPERATIONS, .drain = packet_drain, .control = packet_control, .pin = packet_pin
 
 /* ---- Between the files of this folder. ---- */
 
@@ -178,8 +199,9 @@ void packet_access(struct path *base, struct access *access);
  */
 struct packet_header {
     uint32_t rank, secret; /* the sender; and what the receiver's hello gave it */
-    uint16_t number, taken;
-    uint8_t news, unused[3];
+    uint32_t number;
+    uint16_t taken;
+    uint8_t news, unused;
 };
 
 _Static_assert(sizeof(struct packet_header) == PACKET_HEADER_SIZE, "a header has no padding");
@@ -195,6 +217,19 @@ static inline bool may_have_gone(const struct packet_path *path)
 /* NULL if all are in use: the path is then flushed again on each poll. */
 struct work *work_new(struct packet_path *path, enum work_kind kind);
 void packet_path_starve(struct packet_path *path);
+
+/* With room for `size` bytes. NULL if the path has failed for lack of memory. */
+struct tunnel *tunnel_new(struct packet_path *path, size_t size);
+void tunnel_send(struct packet_path *path, struct tunnel *tunnel);
+
+/* Keeps a copy of the packet that was numbered last. */
+void repeat_keep(struct packet_path *path, const uint8_t *bytes, size_t size, bool ends_one);
+
+/* Hands the copies to the link: all, which also ends the sends in them; or as far as needed for the
+ * sends that may have ended. */
+void repeat_all(struct packet_path *path);
+void repeat_promised(struct packet_path *path);
+void repeat_finish(struct packet_path *path);
 
 void packets_drop_tunnel(struct packet_path *path);
 bool packets_take_early(struct packet_path *path);

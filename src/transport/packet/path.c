@@ -19,6 +19,7 @@ void packet_path_init(struct packet_path *path, const struct transport *transpor
     list_init(&path->accesses);
     list_init(&path->accessing);
     list_init(&path->early);
+    list_init(&path->repeats.copies);
     list_init(&path->in_hub);
     list_init(&path->starved);
     secret_random(&path->secret, sizeof path->secret);
@@ -29,7 +30,7 @@ void packet_path_attach(struct packet_path *path, struct hub *hub)
     path->hub = hub;
     path->path.domain = hub->has_rma ? hub : NULL;
     path->path.unpinned_max = hub->packet_size;
-    path->path.fences = true;
+    path->path.fences = path->path.revokes = true;
     hub->by_rank[path->rank] = path;
     list_append(&hub->paths, &path->in_hub);
     engine_heat(&path->path);
@@ -148,6 +149,11 @@ bool packet_drain(struct path *base)
     struct hub *hub = path->hub;
     bool fences = hub->has_rma && hub->acts_alone;
 
+    if (hub->repeats) {
+        path->draining = true;
+        repeat_promised(path);
+        return !path->tunnel;
+    }
     if (path->stopped || !ledger_outstanding(&path->ledger))
         return true;
     if (!path->draining) {
@@ -215,6 +221,7 @@ void packet_path_finish(struct packet_path *path)
         leave_hub(path, path->hub);
     packets_drop_tunnel(path);
     packets_drop_early(path);
+    repeat_finish(path);
     accesses_drop(path);
     path_finish(&path->path);
     timer_stop(&path->timer);

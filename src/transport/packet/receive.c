@@ -8,7 +8,7 @@ enum { EARLY_MAX = 4 * SEAT_PACKETS };
 /* A copy of a packet that overtook one on the other route, or the path's confirmation. */
 struct early {
     struct list link;
-    uint16_t number;
+    uint32_t number;
     size_t size;
     uint8_t bytes[];
 };
@@ -20,7 +20,7 @@ static inline struct packet_header header_of(const uint8_t *bytes)
     memcpy(&header, bytes, sizeof header);
     header.rank = le32toh(header.rank);
     header.secret = le32toh(header.secret);
-    header.number = le16toh(header.number);
+    header.number = le32toh(header.number);
     header.taken = le16toh(header.taken);
     return header;
 }
@@ -64,7 +64,7 @@ static inline void take(struct packet_path *path, const uint8_t *bytes, size_t s
         engine_defer(base);
 }
 
-static bool can_take(const struct packet_path *path, uint16_t number)
+static bool can_take(const struct packet_path *path, uint32_t number)
 {
     return number == path->ledger.taken && path->path.events && !path->path.error;
 }
@@ -91,15 +91,25 @@ void packets_drop_early(struct packet_path *path)
         free(container_of(node, struct early, link));
 }
 
-static uint16_t distance(const struct packet_path *path, uint16_t number)
+static uint32_t distance(const struct packet_path *path, uint32_t number)
 {
-    return (uint16_t)(number - path->ledger.taken);
+    return number - path->ledger.taken;
 }
 
-static int keep_early(struct packet_path *path, uint16_t number, const uint8_t *bytes, size_t size)
+static bool is_repeat(const struct packet_path *path, uint32_t number)
+{
+    list_each(node, &path->early)
+        if (container_of(node, struct early, link)->number == number)
+            return true;
+    return distance(path, number) > INT32_MAX;
+}
+
+static int keep_early(struct packet_path *path, uint32_t number, const uint8_t *bytes, size_t size)
 {
     struct list *next = &path->early;
 
+    if (is_repeat(path, number))
+        return 0;
     if (distance(path, number) >= EARLY_MAX || path->early_count == EARLY_MAX)
         return fail(EPROTO, "it sent junk (a packet outside its window)");
     struct early *early = malloc(sizeof *early + size);
@@ -118,7 +128,7 @@ static int keep_early(struct packet_path *path, uint16_t number, const uint8_t *
 
 static inline void receive(struct packet_path *path, const uint8_t *bytes, size_t size)
 {
-    uint16_t number = header_of(bytes).number;
+    uint32_t number = header_of(bytes).number;
     int rc;
 
     engine_heat(&path->path);

@@ -8,20 +8,12 @@
 /* Small, so that a whole window fits the socket's buffer while the other rank computes. */
 enum { TUNNEL_MAX = PACKET_HEADER_SIZE + FRAME_LONG_SIZE + PROMPT_MAX };
 
-/* A packet on the control link, which may hold it for longer than its path lives. */
-struct tunnel {
-    struct outgoing out;
-    struct packet_path *path;
-    struct list riders;
-    uint8_t bytes[TUNNEL_MAX];
-};
-
 static inline void write_header(const struct packet_path *path, uint8_t *bytes)
 {
     struct stamp stamp = ledger_next_stamp(&path->ledger);
     struct packet_header header = {.rank = htole32((uint32_t)path->hub->rank),
                                    .secret = htole32(path->their_secret),
-                                   .number = htole16(stamp.number),
+                                   .number = htole32(stamp.number),
                                    .taken = htole16(stamp.taken),
                                    .news = stamp.news};
 
@@ -84,29 +76,60 @@ void packets_drop_tunnel(struct packet_path *path)
     path->tunnel->path = NULL;
 }
 
-static bool send_by_link(struct packet_path *path, bool with_frames)
+struct tunnel *tunnel_new(struct packet_path *path, size_t size)
+{
+    struct tunnel *tunnel = malloc(sizeof *tunnel + size);
+
+    if (!tunnel) {
+        packet_path_fail(path, fail_memory("a packet"));
+        return NULL;
+    }
+    tunnel->out = (struct outgoing){.frame = {.type = FRAME_PACKET, .length = (uint32_t)size},
+                                    .payload = tunnel->bytes,
+                                    .sent = on_tunnelled};
+    list_init(&tunnel->riders);
+    return tunnel;
+}
+
+void tunnel_send(struct packet_path *path, struct tunnel *tunnel)
 {
     struct path *link = &path->link->path;
 
-    if (!list_empty(&path->ready)) /* or a send could end before an earlier one is on its way */
-        return false;
-    struct tunnel *tunnel = malloc(sizeof *tunnel);
-    if (!tunnel) {
-        packet_path_fail(path, fail_memory("a packet"));
-        return false;
+    if (path->tunnel) {
+        for (struct list *node; (node = list_pop(&path->tunnel->riders));)
+            list_append(&tunnel->riders, node);
+        path->tunnel->path = NULL;
     }
     path->tunnel = tunnel;
     tunnel->path = path;
-    list_init(&tunnel->riders);
-    size_t size =
-        fill(path, tunnel->bytes, with_frames ? TUNNEL_MAX : PACKET_HEADER_SIZE, &tunnel->riders);
-    tunnel->out = (struct outgoing){.frame = {.type = FRAME_PACKET, .length = (uint32_t)size},
-                                    .payload = tunnel->bytes,
-                                    .ends_one = with_frames,
-                                    .sent = on_tunnelled};
     if (link->transport->send(link, &tunnel->out))
         on_tunnelled(&tunnel->out, 0);
+}
+
+static bool send_by_link(struct packet_path *path, bool with_frames)
+{
+    size_t capacity = with_frames ? TUNNEL_MAX : PACKET_HEADER_SIZE;
+
+    /* Otherwise a send could end before an earlier one is on its way. */
+    if (path->hub->repeats && with_frames)
+        repeat_all(path);
+    else if (!path->hub->repeats && !list_empty(&path->ready))
+        return false;
+    struct tunnel *tunnel = tunnel_new(path, capacity);
+    if (!tunnel)
+        return false;
+    tunnel->out.frame.length = (uint32_t)fill(path, tunnel->bytes, capacity, &tunnel->riders);
+    tunnel->out.ends_one = with_frames;
+    tunnel_send(path, tunnel);
     return true;
+}
+
+static bool ends_one(const struct list *riders)
+{
+    list_each(node, riders)
+        if (container_of(node, struct outgoing, link)->ends_one)
+            return true;
+    return false;
 }
 
 static bool make_packet(struct packet_path *path)
@@ -120,13 +143,17 @@ static bool make_packet(struct packet_path *path)
     }
     if (route == ROUTE_NONE || path->tunnel || path->stopped)
         return false;
-    if (route == ROUTE_LINK)
+    if (route == ROUTE_LINK || path->repeats.stalled ||
+        (path->hub->repeats && list_empty(&path->hub->free_works)))
         return send_by_link(path, has_frames);
     struct work *work = work_new(path, WORK_SEND);
-    if (work)
-        work->size = fill(path, work->buffer,
-                          has_frames ? path->hub->packet_size : PACKET_HEADER_SIZE, &work->riders);
-    return work;
+    if (!work)
+        return false;
+    work->size = fill(path, work->buffer, has_frames ? path->hub->packet_size : PACKET_HEADER_SIZE,
+                      &work->riders);
+    if (path->hub->repeats)
+        repeat_keep(path, work->buffer, work->size, ends_one(&work->riders));
+    return true;
 }
 
 void packet_flush(struct path *base)
@@ -184,6 +211,8 @@ bool packet_inject(struct path *base, struct envelope envelope, const void *payl
     if (!path->hub->carrier->inject(path, bytes, size))
         return false;
     ledger_sent(&path->ledger);
+    if (path->hub->repeats)
+        repeat_keep(path, bytes, size, true);
     engine_defer(base); /* so that the rest of a burst is batched */
     return true;
 }

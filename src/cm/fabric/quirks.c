@@ -1,0 +1,38 @@
+/* The table of providers. */
+#include "cm/fabric/quirks.h"
+
+#include <strings.h>
+
+#define ON_TCP \
+    .is_software = true, .hands_over = true, .queues = true, .drops_peers = true, .wakes = true
+
+static const struct quirks table[] = {
+    {"cxi", .revokes = true},
+    {"efa", .revokes = false}, /* it emulates RMA in software on some devices */
+    {"opx", .wants_uuid = true},
+    {"psm2", .wants_uuid = true},
+    {"psm", .wants_uuid = false}, /* it reads FI_PSM_UUID alone */
+    {"verbs", .hands_over = true, .acts_alone = true, .revokes = true, .wakes = true},
+    {"verbs;ofi_rxm", .hands_over = true, .revokes = true, .drops_peers = true, .wakes = true},
+    {"psm3", .wants_uuid = true},
+    {"tcp", ON_TCP},
+    {"tcp;ofi_rxm", ON_TCP},
+    {"net", ON_TCP},
+    {"net;ofi_rxm", ON_TCP},
+    {"verbs;ofi_rxd", .wakes = false},
+    {"udp;ofi_rxd", .is_software = true},
+    {"sockets", .is_software = true},
+    /* Above its inject size, a send waits for the receiver. */
+    {"shm", .is_software = true, .is_local = true, .hands_over = true, .packet_size = 4096},
+    {"sm2", .is_software = true, .is_local = true},
+    {NULL, .wakes = false},
+};
+
+const struct quirks *quirks_of(const char *provider)
+{
+    const struct quirks *row = table;
+
+    while (row->name && strcasecmp(row->name, provider) != 0)
+        row++;
+    return row;
+}

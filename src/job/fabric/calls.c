@@ -1,0 +1,84 @@
+/* The public calls of libwireup-fabric. */
+#include "cm/fabric/manager.h"
+#include "job/clients.h"
+
+static const struct client *client_of(const wu_fabric *fabric)
+{
+    return fabric ? &fabric->client : NULL;
+}
+
+static int check_wishes(const wu_fabric_client *client)
+{
+    const struct fi_ep_attr *endpoint = client->hints ? client->hints->ep_attr : NULL;
+
+    if (!client->bind)
+        return refuse(EINVAL, "wu_fabric_open: a client needs `bind`");
+    if (!endpoint || (endpoint->type != FI_EP_RDM && endpoint->type != FI_EP_MSG))
+        return refuse(EINVAL, "wu_fabric_open: a client needs `hints` whose ep_attr->type is "
+                              "FI_EP_RDM or FI_EP_MSG");
+    return 0;
+}
+
+int wu_fabric_open(wu_job *job, const char *name, const char *const *list,
+                   const wu_fabric_client *given, wu_fabric **fabric)
+{
+    wu_fabric_client client;
+    int rc;
+
+    if (fabric)
+        *fabric = NULL;
+    if ((rc = check_host_job(job, __func__)) || (rc = check_given(name, "name", __func__)) ||
+        (rc = check_given(fabric, "fabric", __func__)) ||
+        (rc = copy_sized(&client, sizeof client, given, __func__)) || (rc = check_wishes(&client)))
+        return rc;
+    if (!client.version)
+        client.version = FABRIC_API;
+    struct settings settings = job->settings;
+    if ((rc = settings_override(&settings, list, "provider, device, interfaces")) < 0 ||
+        (rc = fabric_open(&job->peers.broker, name, &settings, &client, fabric)) < 0)
+        rc = refuse(-rc, "rank %d cannot open the libfabric client \"%.70s\": %s", job->peers.rank,
+                    name, error_text());
+    explicit_bzero(settings.key, sizeof settings.key);
+    return rc;
+}
+
+int wu_fabric_connect(wu_fabric *fabric, int rank, wu_request **request)
+{
+    int rc = check_client_rank(client_of(fabric), rank, __func__);
+
+    if (request)
+        *request = NULL;
+    return rc < 0 ? rc : result(client_connect(&fabric->client, rank, request));
+}
+
+void wu_fabric_disconnect(wu_fabric *fabric, int rank)
+{
+    if (check_client_rank(client_of(fabric), rank, __func__) == 0)
+        client_disconnect(&fabric->client, rank);
+}
+
+const wu_route *wu_fabric_route(const wu_fabric *fabric, int rank)
+{
+    return fabric ? fabric_route(fabric, rank) : NULL;
+}
+
+int wu_fabric_rank(const wu_fabric *fabric, fi_addr_t address)
+{
+    int rank = fabric ? rdm_rank_at(fabric, address) : -ENOENT;
+
+    if (rank >= 0 && fabric_route(fabric, rank))
+        return rank;
+    return refuse(ENOENT, "wu_fabric_rank: no connected rank has the RDM address %#llx",
+                  (unsigned long long)address);
+}
+
+const char *wu_fabric_info(wu_fabric *fabric, int rank, const char *name)
+{
+    return fabric && name ? client_info(&fabric->client, rank, name) : NULL;
+}
+
+void wu_fabric_close(wu_fabric *fabric)
+{
+    if (fabric && check_client(&fabric->client, __func__) == 0)
+        client_close(&fabric->client);
+}

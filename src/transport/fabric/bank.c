@@ -1,0 +1,96 @@
+/* Receive buffers. */
+#include "transport/fabric/station.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+static size_t size_of(const struct station *station, const struct bank *bank)
+{
+    return (size_t)bank->count * station->hub.packet_size;
+}
+
+static void free_bank(struct station *station, struct bank *bank)
+{
+    list_remove(&bank->link);
+    if (bank->pin)
+        bank->pin->release(bank->pin);
+    if (bank->memory != MAP_FAILED)
+        munmap(bank->memory, size_of(station, bank));
+    free(bank);
+}
+
+int bank_open(struct station *station, struct fid_ep *endpoint, int count, struct bank **out)
+{
+    struct bank *bank = calloc(1, sizeof *bank + (size_t)count * sizeof *bank->slots);
+    struct hub *hub = &station->hub;
+
+    if (!bank)
+        return fail_memory("receive buffers");
+    bank->count = count;
+    list_append(&station->banks, &bank->link);
+    size_t size = size_of(station, bank);
+    bank->memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (bank->memory == MAP_FAILED)
+        error_set("out of memory for receive buffers");
+    else
+        bank->pin = hub->carrier->pin(hub, bank->memory, size, true);
+    if (!bank->pin) {
+        free_bank(station, bank);
+        return -ENOMEM;
+    }
+    bank->endpoint = endpoint;
+    for (int i = 0; i < count; i++) {
+        bank->slots[i].bank = bank;
+        bank->slots[i].buffer = bank->memory + (size_t)i * hub->packet_size;
+        list_append(&station->unposted, &bank->slots[i].link);
+    }
+    *out = bank;
+    int rc = banks_post(station);
+    return rc < 0 ? fail_fabric(rc, "%s on rank %d cannot post a receive",
+                                fabric_provider(station->client), hub->rank)
+                  : 0;
+}
+
+int banks_post(struct station *station)
+{
+    int error = 0;
+
+    list_each(node, &station->unposted) {
+        struct slot *slot = container_of(node, struct slot, link);
+        ssize_t rc = fi_recv(slot->bank->endpoint, slot->buffer, station->hub.packet_size,
+                             fabric_pin_of(slot->bank->pin)->descriptor, FI_ADDR_UNSPEC, slot);
+        if (rc == -FI_EAGAIN)
+            continue;
+        list_remove(node);
+        if (rc < 0)
+            error = (int)rc;
+    }
+    return error;
+}
+
+void bank_retire(struct station *station, struct bank *bank)
+{
+    for (int i = 0; i < bank->count; i++)
+        list_remove(&bank->slots[i].link);
+    bank->endpoint = NULL;
+    bank->path = NULL;
+    station->has_retired = true;
+}
+
+void banks_free_retired(struct station *station)
+{
+    list_each(node, &station->banks)
+        if (!container_of(node, struct bank, link)->endpoint)
+            free_bank(station, container_of(node, struct bank, link));
+}
+
+struct slot *banks_find(const struct station *station, const void *context)
+{
+    list_each(node, &station->banks) {
+        struct bank *bank = container_of(node, struct bank, link);
+        size_t index = ((uintptr_t)context - (uintptr_t)bank->slots) / sizeof *bank->slots;
+        if (index < (size_t)bank->count)
+            return &bank->slots[index];
+    }
+    return NULL;
+}

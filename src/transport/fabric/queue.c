@@ -1,0 +1,287 @@
+/* The data path: posting, completions, and sleeping. */
+#include "transport/fabric/station.h"
+#include "transport/tcp/stream.h"
+
+#include <rdma/fi_rma.h>
+
+/* Without a descriptor, naps double in length from the first. They outlast a tick of the coarse
+ * clock before they get long. */
+#define FIRST_NAP (250 * MICROSECOND)
+#define BUSY_NAP MILLISECOND
+#define LAST_SHORT_NAP (8 * MILLISECOND)
+#define LONG_NAP (100 * MILLISECOND)
+
+_Static_assert(sizeof(struct fi_context2) <= sizeof((struct work){0}.scratch), "room for context");
+
+/* ---- Posting ---- */
+
+/* One ring on the control link in each tick keeps the other rank's naps short. */
+static inline void ring(struct fabric_path *path)
+{
+    if (path->station->wait_fd >= 0 || !path->packets.path.events || path->rang_at == clock_tick())
+        return;
+    path->rang_at = clock_tick();
+    stream_wake(path->packets.link);
+}
+
+/* Whether nothing large can be between us and the other rank. */
+static inline bool is_clear(const struct fabric_path *path)
+{
+    const struct ledger *ledger = &path->packets.ledger;
+
+    return !path->transfers && ledger->sent - path->bulk_until >= ledger_outstanding(ledger);
+}
+
+bool queue_inject(struct packet_path *base, const void *bytes, size_t size)
+{
+    struct fabric_path *path = fabric_path_of(base);
+
+    if ((base->hub->repeats && base->works_out) ||
+        (path->station->quirks->queues && !is_clear(path)) ||
+        fi_inject(path->endpoint, bytes, size, path->address) != 0)
+        return false;
+    ring(path);
+    return true;
+}
+
+static ssize_t post_work(struct fabric_path *path, struct work *work)
+{
+    struct iovec local = {work->local, work->size};
+    struct fi_rma_iov remote = {work->address, work->size, work->key};
+    void **descriptor = &fabric_pin_of(work->pin)->descriptor;
+
+    if (work->kind == WORK_SEND) {
+        if (work->size > path->station->hub.inject_max)
+            path->bulk_until = path->packets.ledger.sent;
+        return fi_sendmsg(path->endpoint,
+                          &(struct fi_msg){&local, descriptor, 1, path->address, work, 0},
+                          path->station->send_flags);
+    }
+    struct fi_msg_rma access = {&local, descriptor, 1, path->address, &remote, 1, work, 0};
+    return work->kind == WORK_WRITE
+               ? fi_writemsg(path->endpoint, &access, FI_COMPLETION | FI_DELIVERY_COMPLETE)
+               : fi_readmsg(path->endpoint, &access, FI_COMPLETION);
+}
+
+static const char *name_of(const struct work *work)
+{
+    return work->kind == WORK_SEND ? "send" : work->kind == WORK_WRITE ? "write" : "read";
+}
+
+static void fail_path(struct packet_path *path, const char *what, int error)
+{
+    packet_path_fail(path, fail(path->proved ? ECONNRESET : EHOSTUNREACH,
+                                "a %s of %s on rank %d failed: %s", what,
+                                fabric_provider(station_of(path->hub)->client), path->hub->rank,
+                                fi_strerror(error)));
+}
+
+static bool is_still_refused(void *arg)
+{
+    struct fabric_path *path = arg;
+
+    return path->is_refused &= !list_empty(&path->packets.ready);
+}
+
+/* -FI_EAGAIN is normal for a while, but some providers give it for ever once a connection fails. */
+static void note_refusal(struct fabric_path *path)
+{
+    struct tie *tie = client_tie(&path->station->client->client, path->packets.rank);
+
+    if (!path->is_refused && path->packets.proved) {
+        path->is_refused = true;
+        vigil_start(tie, later(tie->broker->settings->peer_timeout, SECOND), "has taken no work",
+                    is_still_refused, path);
+    }
+}
+
+void queue_post(struct packet_path *base)
+{
+    struct fabric_path *path = fabric_path_of(base);
+
+    list_each(node, &base->ready) {
+        struct work *work = container_of(node, struct work, link);
+        ssize_t rc = post_work(path, work);
+        if (rc == -FI_EAGAIN)
+            note_refusal(path);
+        else if (rc < 0)
+            fail_path(base, name_of(work), (int)-rc);
+        if (rc < 0)
+            break;
+        path->is_refused = false;
+        path->station->works_out++;
+        list_remove(node);
+        list_append(&path->posted, node);
+    }
+    ring(path);
+}
+
+/* ---- Completions ---- */
+
+static inline struct work *work_at(struct hub *hub, void *context)
+{
+    return (uintptr_t)context - (uintptr_t)hub->works < (size_t)hub->work_count * sizeof *hub->works
+               ? context
+               : NULL;
+}
+
+static inline void finish_work(struct station *station, struct work *work, bool succeeded)
+{
+    bool is_wanted = work->path && fabric_path_of(work->path)->endpoint;
+
+    station->works_out -= is_wanted;
+    list_remove(&work->link);
+    work_done(&station->hub, work, succeeded && is_wanted);
+}
+
+/* It is posted again in the next poll, when the answer to its packet is on its way. */
+static inline void reuse(struct station *station, struct slot *slot)
+{
+    if (slot->bank->endpoint)
+        list_append(&station->unposted, &slot->link);
+}
+
+static bool take_error(struct station *station)
+{
+    struct fi_cq_err_entry entry = {0};
+
+    if (fi_cq_readerr(station->queue, &entry, 0) != 1)
+        return false;
+    struct work *work = work_at(&station->hub, entry.op_context);
+    struct slot *slot = work ? NULL : banks_find(station, entry.op_context);
+    int error = entry.err < 0 ? -entry.err : entry.err;
+    if (work && work->path)
+        fail_path(work->path, name_of(work), error);
+    if (work)
+        finish_work(station, work, false);
+    else if (slot && slot->bank->path)
+        fail_path(&slot->bank->path->packets, "receive", error);
+    else if (slot)
+        reuse(station, slot);
+    return true;
+}
+
+static void reclaim(struct station *station)
+{
+    for (struct list *node; (node = list_pop(&station->retired_works));)
+        work_done(&station->hub, container_of(node, struct work, link), false);
+    banks_free_retired(station);
+    station->has_retired = false;
+}
+
+bool queue_poll(struct hub *hub)
+{
+    struct station *station = station_of(hub);
+    struct fi_cq_msg_entry entries[COMPLETIONS_AT_ONCE];
+
+    if (!list_empty(&station->unposted))
+        banks_post(station);
+    ssize_t count = fi_cq_read(station->queue, entries, COMPLETIONS_AT_ONCE);
+    if (count <= 0) {
+        if (UNLIKELY(count == -FI_EAVAIL))
+            return take_error(station);
+        if (UNLIKELY(station->has_retired))
+            reclaim(station);
+        return false;
+    }
+    for (ssize_t i = 0; i < count; i++) {
+        struct work *work = work_at(hub, entries[i].op_context);
+        struct slot *slot = entries[i].op_context;
+        if (work) {
+            finish_work(station, work, true);
+        } else if (slot) {
+            hub_receive(hub, slot->buffer, min_size(entries[i].len, hub->packet_size));
+            reuse(station, slot);
+        }
+    }
+    station->nap_span = 0;
+    return true;
+}
+
+void queue_detach(struct fabric_path *path)
+{
+    struct station *station = path->station;
+    bool are_dropped = fabric_drops_peers(station->client);
+
+    for (struct list *node; (node = list_pop(&path->posted));) {
+        station->works_out--;
+        if (are_dropped)
+            list_append(&station->retired_works, node);
+    }
+    station->has_retired = true;
+    if (path->bank)
+        bank_retire(station, path->bank);
+    path->bank = NULL;
+    path->endpoint = NULL;
+}
+
+/* ---- Sleeping ---- */
+
+/* It stays readable until the next fi_trywait, so it is watched only during a sleep. */
+static void on_readable(struct watch *watch, uint32_t events)
+{
+    struct station *station = container_of(watch, struct station, watch);
+
+    (void)events;
+    poller_remove(&station->hub.engine->poller, watch);
+    hub_wake(&station->hub);
+}
+
+static void on_nap_over(struct timer *timer)
+{
+    struct station *station = container_of(timer, struct station, nap);
+
+    station->nap_span = later(2 * station->nap_span, 2 * FIRST_NAP);
+    if (station->nap_span > LAST_SHORT_NAP)
+        station->nap_span = LONG_NAP;
+    hub_wake(&station->hub);
+}
+
+void queue_hear_bell(struct station *station)
+{
+    station->nap_span = 0;
+    hub_wake(&station->hub);
+}
+
+/* The other rank may have to poll many times for one of our works, and sees no completion. */
+static void ring_for_works(struct station *station)
+{
+    list_each(node, &station->hub.paths) {
+        struct fabric_path *path = fabric_path_of(container_of(node, struct packet_path, in_hub));
+        if (!list_empty(&path->posted))
+            ring(path);
+    }
+}
+
+static bool is_proving(const struct hub *hub)
+{
+    list_each(node, &hub->paths)
+        if (!container_of(node, struct packet_path, in_hub)->path.events)
+            return true;
+    return false;
+}
+
+bool queue_arm(struct hub *hub)
+{
+    struct station *station = station_of(hub);
+    struct poller *poller = &hub->engine->poller;
+    struct fid *queue = &station->queue->fid;
+
+    if (queue_poll(hub))
+        return false;
+    int rc = station->wait_fd < 0 ? -FI_ENOSYS : fi_trywait(station->fabric, &queue, 1);
+    if (rc == -FI_EAGAIN)
+        return false;
+    if (rc == 0 && station->watch.fd < 0)
+        rc = poller_add(poller, &station->watch, station->wait_fd, EPOLLIN, on_readable);
+    if (station->wait_fd < 0 && station->works_out)
+        ring_for_works(station);
+    int64_t span = rc == 0 ? NEVER : later(station->nap_span, FIRST_NAP);
+    /* Retransmissions and hidden connections run on the provider's own clock. */
+    if (station->works_out || !list_empty(&hub->starved) || !list_empty(&station->unposted) ||
+        is_proving(hub))
+        span = earlier(span, BUSY_NAP);
+    if (span != NEVER)
+        timer_start(poller, &station->nap, span, on_nap_over);
+    return true;
+}

@@ -1,0 +1,52 @@
+"""Runs the cases of tests/conformance/ on libfabric's providers.
+
+Loading libfabric takes 0.2 s in each rank. So without LONG=yes, only the plain build runs every
+case, on one host and the system's providers. The other combinations run those that depend most on
+the provider.
+"""
+import subprocess
+
+import pytest
+from libfabric_tools import EVERY, SYSTEM, needs_libfabric
+from harness import LONG, SANITIZED, program
+
+pytestmark = needs_libfabric
+
+IN_THE_LAB = {"the_largest_put_and_get", "a_notice_arrives_after_the_puts_registered"}
+TELLING = IN_THE_LAB | {
+    "mixed_sizes_match_in_the_order_sent",
+    "every_size_both_ways_at_once", "closing_a_region_stops_a_stream_of_puts",
+    "death_ends_puts_and_gets_registered", "nothing_reaches_a_buffer_after_disconnect",
+    "ended_sends_survive_leaving_with_input_unread", "an_ended_burst_needs_no_further_call"}
+NO_GUEST = pytest.mark.xfail(reason="the provider's own descriptors are not close-on-exec",
+                             strict=True)
+
+
+def combination(provider, apart, case, size):
+    if provider in SYSTEM and not apart and not SANITIZED:
+        is_usual = True
+    else:
+        is_usual = case in (IN_THE_LAB if provider.in_lab else TELLING)
+    marks = provider.marks + ([] if is_usual else [pytest.mark.long])
+    if case == "no_thread_handler_limit_or_inheritable_descriptor" and provider.name != "shm":
+        marks.append(NO_GUEST)
+    return pytest.param(provider, apart, case, int(size), marks=marks,
+                        id=f"{provider.id}{'-hosts' * apart}-{case}")
+
+
+def combinations():
+    listing = subprocess.check_output([program("conformance"), "--list"], text=True)
+    cases = [line.split()[:2] for line in listing.splitlines()]
+    assert TELLING <= {case for case, _ in cases}
+    places = [(each, False) for each in EVERY]
+    places += [(each, True) for each in SYSTEM if each.name != "shm"]
+    return [combination(*place, *case) for place in places for case in cases]
+
+
+@pytest.mark.parametrize("fabric, apart, case, size", combinations(), indirect=["fabric"])
+def test_conformance(fabric, apart, case, size):
+    is_brief = not LONG or fabric.provider.in_lab
+    largest = 256 << 10 if fabric.provider.in_lab else 4 << 20
+    fabric.run(fabric.hosts(size) if apart else size, program("conformance"),
+               "--transport", "fabric", "--method", fabric.provider.name, "--max-size", largest,
+               *["--brief"] * is_brief, case)
