@@ -1,0 +1,15 @@
+/* What malloc has handed out. */
+#ifndef TESTS_HEAP_H
+#define TESTS_HEAP_H
+
+#include <malloc.h>
+
+/* In bytes. Exact only with the harness's EXACT_HEAP, and always 0 under ASan, which looks for
+ * leaks itself. */
+static inline long heap_in_use(void)
+{
+    struct mallinfo2 heap = mallinfo2();
+    return (long)(heap.uordblks + heap.hblkhd);
+}
+
+#endif
