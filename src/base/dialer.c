@@ -139,6 +139,15 @@ static void send_hello(struct attempt *attempt)
                       attempt->connecting ? EPOLLOUT : EPOLLIN);
 }
 
+static void send_proof(struct attempt *attempt)
+{
+    const struct handshake *handshake = &attempt->handshake;
+    ssize_t rc = socket_write_bytes(attempt->watch.fd, handshake->output, handshake->output_size);
+
+    if (rc != (ssize_t)handshake->output_size)
+        lose_to_errno(attempt, rc < 0 && rc != -EAGAIN ? (int)-rc : ENOBUFS);
+}
+
 static void read_reply(struct attempt *attempt)
 {
     struct handshake *handshake = &attempt->handshake;
@@ -152,7 +161,7 @@ static void read_reply(struct attempt *attempt)
     if (handshake->state == HANDSHAKE_REFUSED)
         lose_to_verdict(attempt);
     else if (handshake->state == HANDSHAKE_DONE)
-        socket_write_bytes(attempt->watch.fd, handshake->output, handshake->output_size);
+        send_proof(attempt);
 }
 
 static void on_ready(struct watch *watch, uint32_t events)
@@ -164,7 +173,7 @@ static void on_ready(struct watch *watch, uint32_t events)
         send_hello(attempt);
     else
         read_reply(attempt);
-    if (attempt->handshake.state == HANDSHAKE_DONE)
+    if (attempt->handshake.state == HANDSHAKE_DONE && watch->fd >= 0)
         finish(attempt->dialer, attempt);
     else if (is_over(attempt->dialer))
         finish(attempt->dialer, NULL);

@@ -108,11 +108,14 @@ static void on_input(struct watch *watch, uint32_t events)
     handshake_input(handshake, bytes, (size_t)got);
     if (handshake->state == HANDSHAKE_GREETED)
         answer(caller);
-    /* A new socket has room for this; if it has broken, the next read says so. */
-    if (handshake->output_size)
-        socket_write_bytes(watch->fd, handshake->output, handshake->output_size);
+    /* A new socket has room for this. If it fails even so, the dialler must not be left waiting. */
+    size_t size = handshake->output_size;
+    bool answered =
+        !size || socket_write_bytes(watch->fd, handshake->output, size) == (ssize_t)size;
     if (handshake->state == HANDSHAKE_REFUSED) {
         note_refusal(listener, handshake);
+        drop(caller);
+    } else if (!answered) {
         drop(caller);
     } else if (handshake->state == HANDSHAKE_DONE) {
         int rank = handshake->rank;

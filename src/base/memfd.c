@@ -28,8 +28,9 @@ static int set_size(int fd, size_t size)
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
         return fail(
             EFBIG, "%zu bytes of shared memory exceed RLIMIT_FSIZE: raise it with ulimit -f", size);
-    if (ftruncate(fd, (off_t)size) < 0)
-        return fail_errno("cannot size %zu bytes of shared memory", size);
+    while (ftruncate(fd, (off_t)size) < 0)
+        if (errno != EINTR)
+            return fail_errno("cannot size %zu bytes of shared memory", size);
     return 0;
 }
 

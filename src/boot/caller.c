@@ -1,5 +1,5 @@
-/* The method behind wu_join_with: three of the caller's allgathers, made by every rank whatever has
- * gone wrong, so that none is left waiting in one. */
+/* The method behind wu_join_with: up to three of the caller's allgathers, made alike by every rank
+ * whatever has gone wrong, so that none is left waiting in one. */
 #include "base/place.h"
 #include "boot/share.h"
 
@@ -8,30 +8,33 @@
 /* The first round: a rank, and its kernel and network namespace. The same in every version. */
 enum { GREETING_BYTES = 20, LENGTH_BYTES = 2 };
 
+/* A rank without memory must still say so. For this many ranks, that takes only the stack. */
+enum { RANKS_ON_STACK = 512 };
+
 struct gathering {
     const struct boot_caller *caller;
-    uint8_t *lengths, *shares;
+    uint8_t *heads; /* the greetings, and then the lengths */
+    uint8_t *shares;
     size_t stride;
 };
 
-static int gather(const struct boot_caller *caller, const void *mine, size_t size, uint8_t **all)
+static int gather(const struct boot_caller *caller, const void *mine, size_t size, uint8_t *all)
 {
-    if (!(*all = calloc((size_t)caller->size, size)))
-        return fail_memory("the ranks' cards");
-    int rc = caller->allgather(caller->arg, mine, size, *all);
+    int rc = caller->allgather(caller->arg, mine, size, all);
+
     return rc ? fail(EIO, "the allgather given to wu_join_with returned %d", rc) : 0;
 }
 
-static int find_reach(const struct boot_caller *caller, enum reach *reach)
+static int find_reach(const struct boot_caller *caller, uint8_t *all, enum reach *reach)
 {
     struct place place = place_here();
-    uint8_t mine[GREETING_BYTES], *all;
+    uint8_t mine[GREETING_BYTES];
     struct writer writer = writer_on(mine, sizeof mine);
 
     put_number(&writer, (uint64_t)caller->rank, 4);
     put_number(&writer, place.kernel, 8);
     put_number(&writer, place.net_ns, 8);
-    int rc = gather(caller, mine, sizeof mine, &all);
+    int rc = gather(caller, mine, sizeof mine, all);
     struct reader reader = reader_on(all, (size_t)caller->size * sizeof mine);
     *reach = caller->size == 1 ? REACH_NOBODY : REACH_LOCAL;
     for (int rank = 0; rc == 0 && rank < caller->size; rank++) {
@@ -47,14 +50,12 @@ static int find_reach(const struct boot_caller *caller, enum reach *reach)
                       "them by the rank given to wu_join_with",
                       claimed, rank);
     }
-    free(all);
     return rc;
 }
 
 static size_t length_of(const struct gathering *gathering, int rank)
 {
-    struct reader reader =
-        reader_on(gathering->lengths + (size_t)rank * LENGTH_BYTES, LENGTH_BYTES);
+    struct reader reader = reader_on(gathering->heads + (size_t)rank * LENGTH_BYTES, LENGTH_BYTES);
 
     return min_size(get_number(&reader, LENGTH_BYTES), SHARE_MAX);
 }
@@ -67,41 +68,59 @@ static struct reader share_of(const void *arg, int rank)
                      length_of(gathering, rank));
 }
 
+/* No share is empty, so a length of 0 says that its rank has no room for the last round. */
 static int gather_shares(struct gathering *gathering, const struct writer *share)
 {
+    const struct boot_caller *caller = gathering->caller;
     uint8_t length[LENGTH_BYTES];
     struct writer writer = writer_on(length, sizeof length);
 
-    put_number(&writer, share->size, LENGTH_BYTES);
-    int rc = gather(gathering->caller, length, sizeof length, &gathering->lengths);
+    gathering->shares = calloc((size_t)caller->size, SHARE_MAX);
+    put_number(&writer, gathering->shares ? share->size : 0, LENGTH_BYTES);
+    int rc = gather(caller, length, sizeof length, gathering->heads);
+    if (rc == 0 && !gathering->shares)
+        return fail_memory("the ranks' cards");
     gathering->stride = share->size;
-    for (int rank = 0; rc == 0 && rank < gathering->caller->size; rank++)
+    for (int rank = 0; rc == 0 && rank < caller->size; rank++) {
+        if (length_of(gathering, rank) == 0)
+            rc = fail(ENOMEM, "rank %d failed: out of memory for the ranks' cards", rank);
         if (length_of(gathering, rank) > gathering->stride)
             gathering->stride = length_of(gathering, rank);
-    return rc < 0 ? rc
-                  : gather(gathering->caller, share->start, gathering->stride, &gathering->shares);
+    }
+    return rc < 0 ? rc : gather(caller, share->start, gathering->stride, gathering->shares);
 }
 
-/* With no `boot`, `error` is why there is none. */
-static int take_part(const struct boot_caller *caller, struct boot *boot, int error)
+static int make_rounds(struct gathering *gathering, struct boot *boot, int error)
 {
-    struct gathering gathering = {.caller = caller};
+    const struct boot_caller *caller = gathering->caller;
     uint8_t bytes[SHARE_MAX] = {0};
     struct writer share = writer_on(bytes, sizeof bytes);
     enum reach reach;
 
     if (!boot)
         share_write_failure(error, &share);
-    int rc = find_reach(caller, &reach);
+    int rc = find_reach(caller, gathering->heads, &reach);
     if (rc < 0)
         return rc;
     if (boot && (error = boot_make_card(boot, reach)) < 0)
         share_write_failure(error, &share);
     else if (boot)
         share_write(boot, &share);
-    if ((rc = gather_shares(&gathering, &share)) == 0 && boot)
-        rc = shares_take(boot, caller->rank, caller->size, share_of, &gathering);
-    free(gathering.lengths);
+    if ((rc = gather_shares(gathering, &share)) == 0 && boot)
+        rc = shares_take(boot, caller->rank, caller->size, share_of, gathering);
+    return rc;
+}
+
+/* With no `boot`, `error` is why there is none. */
+static int take_part(const struct boot_caller *caller, struct boot *boot, int error)
+{
+    uint8_t few[RANKS_ON_STACK * GREETING_BYTES] = {0}, *many = NULL;
+
+    if (caller->size > RANKS_ON_STACK && !(many = calloc((size_t)caller->size, GREETING_BYTES)))
+        return fail_memory("the ranks' greetings");
+    struct gathering gathering = {.caller = caller, .heads = many ? many : few};
+    int rc = make_rounds(&gathering, boot, error);
+    free(many);
     free(gathering.shares);
     return rc;
 }

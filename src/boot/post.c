@@ -38,6 +38,7 @@ static bool make_room(struct post *post)
     if (post->in.size == 0 || post->in.size > post->limit)
         return false;
     post->in.body = malloc(post->in.size);
+    post->lacked_memory = !post->in.body;
     return post->in.body;
 }
 
@@ -54,6 +55,7 @@ static int read_some(struct post *post)
             room = (struct iovec){post->in.body + (post->received - head),
                                   head + post->in.size - post->received};
         ssize_t got = socket_read(post->watch.fd, &room, 1, &post->in.fd);
+        post->lacked_memory = got == -ENOMEM || got == -ENOBUFS;
         if (got <= 0)
             return got == -EAGAIN ? NO_EVENT : POST_HUNG_UP;
         post->received += (size_t)got;

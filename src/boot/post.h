@@ -31,6 +31,7 @@ struct post {
     struct letter in, out;
     size_t received, sent;
     uint8_t head[LETTER_HEAD_SIZE];
+    bool lacked_memory; /* to read the letter: the fault is not the other end's */
 };
 
 /* Takes over `fd`, also on failure. A letter longer than `limit` breaks the post. */

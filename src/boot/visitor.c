@@ -113,6 +113,9 @@ static void on_post(struct post *post, enum post_event event)
     if (event == POST_SENT) {
         if (visitor->check_in.has_table)
             conclude(visitor, 0);
+    } else if (post->lacked_memory) {
+        /* The desk counts this rank as served, so coming back would only wait for the deadline. */
+        conclude(visitor, fail_memory("the table of ranks"));
     } else if (event != POST_RECEIVED) {
         conclude(visitor, fail(EAGAIN, "it hung up"));
     } else if (visitor->boot->table.size && post->in.type != LETTER_COME_BACK) {
