@@ -113,6 +113,26 @@ static void apply(struct options *options, const struct flag *option, const char
                                                    : json_string(option->name));
 }
 
+static bool gives_key(const struct flag *option, const char *value)
+{
+    const char *start = strcmp(option->name, "--set") == 0 ? "key="
+                        : strcmp(option->name, "-x") == 0  ? "WIREUP_KEY="
+                                                           : NULL;
+
+    return start && value && strncmp(value, start, strlen(start)) == 0;
+}
+
+/* Every user can read a command line. So this blanks the key in ours, and drops the words from
+ * `first` to before `rest`, since the ranks of a test run the same ones. They get it as a variable.
+ */
+static void hide_key(char **first, char **rest, const char *value)
+{
+    char *key = strchr(value, '=') + 1;
+
+    explicit_bzero(key, strlen(key));
+    memmove(first, rest, (count_words(rest) + 1) * sizeof *rest);
+}
+
 bool options_parse(struct options *options, unsigned groups, char **words)
 {
     while (*words) {
@@ -120,12 +140,17 @@ bool options_parse(struct options *options, unsigned groups, char **words)
             options->program = **words == '-' ? words + 1 : words;
             break;
         }
-        const char *word = *words++, *value = NULL;
+        char **first = words++;
+        const char *word = *first, *value = NULL;
         const struct flag *option = find_option(word, groups, &value);
         if (option) {
             if (option->value && !value && *words && (*option->value != '[' || **words != '-'))
                 value = *words++;
             apply(options, option, value);
+            if (gives_key(option, value)) {
+                hide_key(first, words, value);
+                words = first;
+            }
         } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
             options->help = true;
         } else if (groups & TAKES_SAVED && (*word != '-' || !word[1])) {
