@@ -30,3 +30,4 @@ endif()
 
 add_subdirectory(doubles/verbs)
 add_subdirectory(multicast)
+add_subdirectory(failing)

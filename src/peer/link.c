@@ -5,6 +5,7 @@
 
 /* These errors come from the other rank's own words, and are not the link's fault. */
 enum { SAID_GOODBYE = -ESHUTDOWN, DROPPED = -ECANCELED };
+enum { FREE_LOSSES = 8 };
 
 static struct stream *link_of(struct list *node)
 {
@@ -100,6 +101,16 @@ static int public_error(const struct peer *peer, int error)
     return error == -EHOSTUNREACH && peer->state != PEER_CONNECTED ? error : -ECONNRESET;
 }
 
+/* A crossing or a crowded listener loses a link now and then. If every link passes its handshake
+ * and then breaks, the dial's own time limit never runs out. */
+static bool keeps_losing_links(struct peer *peer)
+{
+    if (peer->losses++ == 0)
+        peer->losing_since = clock_now();
+    return peer->losses > FREE_LOSSES &&
+           clock_now() - peer->losing_since >= peer->peers->settings->peer_timeout;
+}
+
 void link_on_broken(struct path *path, void *keeper)
 {
     struct peer *peer = keeper;
@@ -115,6 +126,10 @@ void link_on_broken(struct path *path, void *keeper)
         stream_close(link);
         return;
     }
+    if (peer->state != PEER_CONNECTED && !peer->crossing.heard && keeps_losing_links(peer))
+        error =
+            fail(EHOSTUNREACH, "each of %d connections broke after its handshake, and the last: %s",
+                 peer->losses, error_text());
     unsigned actions = peer->state == PEER_CONNECTED || error == -EHOSTUNREACH
                            ? CROSSING_FAIL
                            : crossing_link_down(&peer->crossing);

@@ -24,6 +24,8 @@ struct peer {
     struct dialer *dialer;
     struct timer timer;
     int64_t dial_since, pause, greeted_at;
+    int64_t losing_since; /* links, before the pair has a path */
+    int losses;
     int drops;
     struct choice {
         int proposal;    /* an index into the lower rank's transports */

@@ -1,0 +1,96 @@
+/* Work of a given size for a job of one rank, and what lies past the limits of the exchange. */
+#include <sys/mman.h>
+
+#include "support/case.h"
+
+enum { KEY_MAX = 255, VALUE_MAX = 64 << 20 }; /* as the docs state */
+
+CASE(publish_many_keys, .ranks = 1, .start = JOINED)
+{
+    long count = number_argument(0), found;
+    for (long i = 0; i < count; i++)
+        OK(wu_publish(job, WU_SCOPE_ALL, numbered("key", i), &i, sizeof i));
+    OK(wu_fence(job));
+    for (long i = 0; i < count; i++) {
+        EQUAL(wu_lookup(job, 0, numbered("key", i), &found, sizeof found), sizeof found);
+        EQUAL(found, i);
+    }
+}
+
+static void publish_and_find(const char *key, size_t size)
+{
+    char *value = payload_new(size, 1);
+    OK(wu_publish(job, WU_SCOPE_ALL, key, value, size));
+    OK(wu_fence(job));
+    memset(value, BLANK, size);
+    EQUAL(wu_lookup(job, 0, key, value, size), size);
+    payload_check(value, size, 1);
+    buffer_free(value, size);
+}
+
+CASE(publish_a_large_value, .ranks = 1, .start = JOINED)
+{
+    publish_and_find("key", (size_t)number_argument(0));
+}
+
+/* Receives take the newest message first, which is the worst order for a list. */
+CASE(queue_many_messages, .ranks = 1, .start = JOINED)
+{
+    long count = number_argument(0), heard;
+    wu_request *request;
+    for (long tag = 0; tag < count; tag++) {
+        OK(wu_isend(job, 0, tag, "", 0, &request));
+        wu_detach(request, NULL);
+    }
+    OK(wu_poll(job, NULL, 0, 0));
+    for (long tag = count; tag-- > 0;)
+        OK(wu_recv(job, 0, tag, &heard, sizeof heard, NULL));
+}
+
+CASE(post_many_receives, .ranks = 1, .start = JOINED)
+{
+    long count = number_argument(0);
+    wu_request **requests = calloc((size_t)count, sizeof(wu_request *));
+    CHECK(requests);
+    for (long tag = 0; tag < count; tag++)
+        OK(wu_irecv(job, 0, tag, NULL, 0, &requests[tag]));
+    for (long tag = count; tag-- > 0;)
+        OK(wu_send(job, 0, tag, NULL, 0));
+    finish_all(requests, (size_t)count);
+    free(requests);
+}
+
+CASE(open_many_regions, .ranks = 1, .start = JOINED)
+{
+    long count = number_argument(0);
+    wu_region **regions = calloc((size_t)count, sizeof(wu_region *));
+    char *memory = buffer_new((size_t)count);
+    CHECK(regions);
+    for (long i = 0; i < count; i++)
+        OK(wu_region_register(job, memory + i, 1, WU_REMOTE_READ, &regions[i]));
+    for (long i = 0; i < count; i++)
+        OK(wu_region_close(regions[i]));
+    buffer_free(memory, (size_t)count);
+    free(regions);
+}
+
+/* The value that is too large cannot be read, so a refusal that came after a copy would crash. */
+CASE(publish_at_and_past_the_limits, .ranks = 1, .start = JOINED)
+{
+    char key[KEY_MAX + 2] = "";
+    void *unreadable = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(unreadable != MAP_FAILED);
+    memset(key, 'k', KEY_MAX + 1);
+    EQUAL(wu_publish(job, WU_SCOPE_ALL, key, "", 0), -EMSGSIZE);
+    CONTAINS(wu_error(), "256 bytes, and the limit is 255");
+    key[KEY_MAX] = '\0';
+    EQUAL(wu_publish(job, WU_SCOPE_ALL, "key", unreadable, VALUE_MAX + 1), -EMSGSIZE);
+    CONTAINS(wu_error(), "the limit is 67108864");
+    EQUAL(wu_publish(job, WU_SCOPE_ALL, "key", unreadable, SIZE_MAX / 4), -EMSGSIZE);
+    publish_and_find(key, VALUE_MAX);
+}
+
+CASE(only_join, .start = JOINED, .parts = true)
+{
+    CHECK(me < ranks);
+}
