@@ -37,7 +37,8 @@ def test_groups_take_verbs_where_every_member_has_it(rxe):
     assert re.fullmatch(rf"verbs 239\.19[2-5]\.\d+\.\d+ {a.device}:1 4076\n", line)
 
 
-@pytest.mark.parametrize("name, size", [("group_limits", 3), ("group_in_an_event_loop", 2)])
+@pytest.mark.parametrize("name, size", [("group_limits", 3), ("group_twice", 2),
+                                        ("group_in_an_event_loop", 2)])
 def test_the_promises_of_the_header(rxe, name, size):
     case = scenario(name, "transport=verbs", f"address={GROUP}")
     finish_all(start_across(rxe.hosts[:size], *case))
