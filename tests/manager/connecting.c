@@ -266,9 +266,10 @@ CASE(strike_in_the_handshake, .start = JOINED, .parts = true)
     int other = me ^ 1;
     wu_request *request;
 
-    client_begin(&client);
+    client_open(&client);
     OK(wu_connect(job, other, WU_FOREVER));
     swap_payloads(other, 1, 0);
+    client_start(&client); /* only now, or the handshake could pass a step inside those calls */
     OK(wu_cm_connect(client.cm, other, &request));
     if (me % 2 == (strcmp(arguments[1], "higher") == 0))
         reach_step(&client, other, me / 2);

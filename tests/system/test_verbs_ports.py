@@ -138,7 +138,11 @@ def test_of_several_ports_one_that_reaches_the_peer_is_used(way):
 @on_every_way
 def test_device_chooses_the_port(way):
     for number in 0, 1:
-        add_port(way, number, "second", "link eth0 type macvlan", "10.78.0")
+        add_port(way, number, "second", f"link eth0 address 02:00:00:00:00:0{number} type macvlan",
+                 "10.78.0")
+        # Otherwise eth0 may answer ARP for that address, and take its packets.
+        way.hosts[number].configure(f"ip neigh add 10.78.0.{2 - number} dev second"
+                                    f" lladdr 02:00:00:00:00:0{1 - number}")
     ranks = way.run(2, *GREET_AND_TALK, settings={**ONLY_VERBS, "device": "second:1"})
     assert values(ranks, "qp_device") == {"second"} and values(ranks, "device") == {"second:1"}
     assert all(host.sent_bytes("second") > 300000 for host in way.hosts[:2])
@@ -160,7 +164,7 @@ def failures_to_open(host, *settings):
 
 def test_bad_settings_are_named_beside_the_valid_values(rxe):
     expected = {"device=mlx5_9": ["mlx5_9", "rxe0"], "device=rxe0:7": ["7", "rxe0:1"],
-                "gid_index=9": ["9", "10.77.0.1", "fe80::"], "gid_index=x": ["gid_index", '"x"'],
+                "gid_index=9": ["9", "10.77.0.1", "fe80::"], "gid_index=x": ["gid_index=x", "255"],
                 "cm=udcm": ["udcm", "oob", "xrc", "rdmacm"], "cm=xrc": ["xrc", "oob", "rdmacm"],
                 "traffic_class=256": ["256", "255"], "service_level=16": ["16", "15"]}
     for line, words in zip(failures_to_open(rxe.hosts[0], *expected), expected.values()):
@@ -180,9 +184,9 @@ def test_rdmacm_refuses_a_service_level(rxe):
     assert all("service_level" in refusal(rank, "EHOSTUNREACH") for rank in ranks)
 
 
-def test_a_bad_device_is_no_reason_to_use_tcp_silently(rxe):
-    ranks = finish_all(start_across(rxe.hosts[:2], *scenario("talk"), settings={"device": "mlx9"}))
-    assert "mlx9" in ranks[0].err and "rxe0" in ranks[0].err
+def test_a_bad_device_is_no_reason_to_use_tcp(rxe):
+    for rank in start_across(rxe.hosts[:2], *scenario("try_to_talk"), settings={"device": "mlx9"}):
+        assert "mlx9" in refusal(rank, "EHOSTUNREACH") and "rxe0" in rank.out
 
 
 def test_a_port_that_is_down_is_named(rxe):
