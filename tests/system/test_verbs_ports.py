@@ -138,6 +138,9 @@ def test_of_several_ports_one_that_reaches_the_peer_is_used(way):
 @on_every_way
 def test_device_chooses_the_port(way):
     for number in 0, 1:
+        # On RoCE, the device of eth0 would have the addresses of these two as well.
+        way.hosts[number].configure(f"rdma link delete {way.hosts[number].device}")
+        add_port(way, number, "first", "link eth0 type macvlan", "10.79.0")
         add_port(way, number, "second", f"link eth0 address 02:00:00:00:00:0{number} type macvlan",
                  "10.78.0")
         # Otherwise eth0 may answer ARP for that address, and take its packets.
