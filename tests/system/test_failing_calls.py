@@ -50,8 +50,8 @@ def test_a_connect_ends_though_every_link_breaks_after_its_handshake(network, sc
 CANNOT_FAIL = """
     clock_gettime close closedir fclose free freeaddrinfo freeifaddrs getpid getppid malloc_trim
     munmap sched_yield tdestroy tfind time timerfd_settime explicit_bzero fnmatch gai_strerror
-    getenv environ dl_iterate_phdr dladdr dlclose dlerror"""
-NOT_TRIED = "dlopen dlsym getdelim prctl readdir"
+    getenv globfree environ dl_iterate_phdr dladdr dlclose dlerror"""
+NOT_TRIED = "dlopen dlsym getdelim glob prctl readdir"
 PURE = r"_|MPI_|mem(?!fd)|str(?!dup)|v?snprintf|inet_|pthread_|sig|crypto_|sodium_|random|qsort"
 
 
