@@ -42,7 +42,10 @@ def test_the_manager_fails_with_the_reason(hosts):
         assert "no RDMA device" in rank.err
 
 
-def test_info_lists_no_port_and_loads_nothing(hosts):
+def test_info_lists_no_port_and_loads_no_verbs_module(hosts):
+    """It does survey libfabric, which may link rdma-core for itself."""
     info = hosts[0].run(WIREUP, "info", env={"LD_DEBUG": "files"})
-    assert "RDMA ports\n  none\n" in info.out and not re.search(RDMA_LIBRARY, info.err)
+    assert "RDMA ports\n  none\n" in info.out and "calling init" in info.err
+    assert "libwireup-verbs" not in info.err
+    assert "libfabric" in info.err or not re.search(RDMA_LIBRARY, info.err)
     assert report_of(hosts[0], "info")["results"][0]["rdma"] == []
