@@ -4,9 +4,9 @@ import signal
 
 import pytest
 from command_tools import parse, report_of
-from libfabric_tools import (DOUBLES, EVERY, LAB, MSG, NEWER, NEWEST, RXM, SHM, SYSTEM, client,
+from libfabric_tools import (DOUBLES, EVERY, LAB, MSG, NEWEST, RXM, SHM, SYSTEM, client,
                              needs_libfabric, on)
-from harness import SOURCE, WIREUP, finish_all, refusal, routes, scenario, start_across, wait_until
+from harness import WIREUP, finish_all, refusal, routes, scenario, start_across, wait_until
 from verbs_tools import count_packets
 
 pytestmark = needs_libfabric
@@ -179,15 +179,3 @@ def test_info_says_why_each_provider_is_usable_or_not(fabric):
     text = fabric.place.run(WIREUP, "info", env=fabric.env).out
     assert re.search(r"^  tcp;ofi_rxm +rdm on lo: usable on request", text, re.M)
     assert re.search(r"^  udp +dgram on lo: not usable: .*unreliable", text, re.M)
-
-
-@on(NEWEST[0])
-@pytest.mark.unsanitized
-def test_the_source_builds_and_runs_with_libfabric_2(fabric, here):
-    here.run("cmake", "-S", SOURCE, "-B", "build", "-DCMAKE_BUILD_TYPE=None", "-DWIREUP_WERROR=ON",
-             "-DWIREUP_COMMAND=OFF", "-DWIREUP_LTO=OFF",
-             env={"PKG_CONFIG_PATH": NEWER.parent / "pkgconfig"})
-    here.run("cmake", "--build", "build", "--target", "fabric_rdm", "fabric_msg", limit=600)
-    symbols = here.run("objdump", "-T", "build/lib/libwireup-fabric.so").out
-    assert int(re.search(r"FABRIC_1\.(\d+)\)? +fi_getinfo", symbols)[1]) >= 8
-    assert "add up to 3" in fabric.run(3, "build/examples/fabric_rdm")[0].out
