@@ -57,6 +57,11 @@ static ssize_t post_work(struct fabric_path *path, struct work *work)
                           &(struct fi_msg){&local, descriptor, 1, path->address, work, 0},
                           path->station->send_flags);
     }
+    if (work->kind == WORK_READ && work->access && work->access->is_write) { /* confirm_write */
+        local = (struct iovec){work->buffer, 1};
+        remote = (struct fi_rma_iov){work->address + work->size - 1, 1, work->key};
+        descriptor = &fabric_pin_of(path->station->hub.buffers)->descriptor;
+    }
     struct fi_msg_rma access = {&local, descriptor, 1, path->address, &remote, 1, work, 0};
     return work->kind == WORK_WRITE
                ? fi_writemsg(path->endpoint, &access, FI_COMPLETION | FI_DELIVERY_COMPLETE)
@@ -125,13 +130,24 @@ static inline struct work *work_at(struct hub *hub, void *context)
                : NULL;
 }
 
+/* iWARP completes a write as it leaves. A read of its last byte is answered once it has landed. */
+static void confirm_write(struct work *work)
+{
+    work->kind = WORK_READ;
+    list_append(&work->path->ready, &work->link);
+    engine_defer(&work->path->path);
+}
+
 static inline void finish_work(struct station *station, struct work *work, bool succeeded)
 {
     bool is_wanted = work->path && fabric_path_of(work->path)->endpoint;
 
     station->works_out -= is_wanted;
     list_remove(&work->link);
-    work_done(&station->hub, work, succeeded && is_wanted);
+    if (work->kind == WORK_WRITE && station->is_iwarp && succeeded && is_wanted)
+        confirm_write(work);
+    else
+        work_done(&station->hub, work, succeeded && is_wanted);
 }
 
 /* It is posted again in the next poll, when the answer to its packet is on its way. */

@@ -1,6 +1,8 @@
 /* A station's life, and its registrations. */
 #include "transport/fabric/station.h"
 
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -162,6 +164,19 @@ static int open_queue(struct station *station, bool is_rdm)
     return 0;
 }
 
+/* Under ofi_rxm the protocol does not say, so ask the kernel. A domain has its device's name. */
+static bool is_iwarp(const struct fi_info *info)
+{
+    char path[PATH_MAX], type[32] = "";
+
+    snprintf(path, sizeof path, "/sys/class/infiniband/%s/node_type", info->domain_attr->name);
+    FILE *file = fopen(path, "re");
+    bool is_rnic = file && fgets(type, sizeof type, file) && strstr(type, "RNIC");
+    if (file)
+        fclose(file);
+    return is_rnic || info->ep_attr->protocol == FI_PROTO_IWARP;
+}
+
 int station_open(struct wu_fabric *client, const wu_route *route, struct station **out)
 {
     struct station *station = malloc(sizeof *station);
@@ -176,6 +191,7 @@ int station_open(struct wu_fabric *client, const wu_route *route, struct station
         .domain = route->domain,
         .endpoint = is_rdm ? route->endpoint : NULL,
         .memory_mode = route->info->domain_attr->mr_mode,
+        .is_iwarp = is_iwarp(route->info),
         .send_flags = FI_COMPLETION |
                       (client->quirks->hands_over ? FI_INJECT_COMPLETE : FI_TRANSMIT_COMPLETE),
         .watch.fd = -1};

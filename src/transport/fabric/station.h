@@ -48,6 +48,7 @@ struct station {
     struct fid_ep *endpoint; /* RDM */
     struct fid_cq *queue;
     int memory_mode, paths_max;
+    bool is_iwarp;
     uint64_t send_flags, next_key;
     struct list pins, banks, unposted;
 
