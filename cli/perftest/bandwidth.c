@@ -198,6 +198,7 @@ struct figures bandwidth_measure(struct link *link, struct pass pass)
         own.figures = link->receives ? receiver_figures(&stream) : peers[0].note.figures;
         peers_tell(&own);
     } else if (link->plan->both_ways) {
+        own.figures.arrived = (double)stream.in.all;
         own.figures.rate += peers[0].note.figures.rate;
         own.figures.peak += peers[0].note.figures.peak;
     }

@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SETTINGS_MAX = 5, BUNDLE_LANES = 64 };
+enum { SETTINGS_MAX = 5, BUNDLE_LANES = 64, USUAL_QP_TIMEOUT = 14 };
 
 /* A client of the manager has only so many lanes, so a large -q takes several. */
 struct bundle {
@@ -113,7 +113,9 @@ static int describe(void *arg, int rank, unsigned lane, wu_lane_attr *attr)
     attr->cap = bundle->cap;
     attr->type = bundle->type;
     attr->access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-    attr->timeout = (uint8_t)link->plan->qp_timeout;
+    if (!link_is_iwarp(link))
+        attr->timeout =
+            (uint8_t)(link->plan->qp_timeout == UNSET ? USUAL_QP_TIMEOUT : link->plan->qp_timeout);
     attr->rd_atomic = (uint8_t)link->reads;
     while (link->plan->mtu != UNSET && 128L << attr->mtu > link->plan->mtu)
         attr->mtu--;

@@ -82,6 +82,20 @@ static void within(const char *what, long wanted, long most)
         give_up(STATUS_USAGE, "%s is %ld, but the device takes %ld", what, wanted, most);
 }
 
+static void refuse_what_the_port_ignores(const struct link *link)
+{
+    const struct plan *plan = link->plan;
+
+    if (link_is_iwarp(link) &&
+        (plan->qp_timeout != UNSET || (plan->mtu != UNSET && plan->mtu < link->mtu)))
+        give_up(STATUS_USAGE, "on iWARP, TCP cuts the packets and repeats them: leave out %s",
+                plan->qp_timeout != UNSET ? "-u" : "-m");
+    if (plan->multicast && link->port.link_layer != IBV_LINK_LAYER_ETHERNET &&
+        (plan->service_level > 0 || plan->traffic_class > 0))
+        give_up(STATUS_USAGE, "on InfiniBand a group has its own service level and traffic class: "
+                              "leave out -S, -T and --tclass");
+}
+
 void link_open(struct link *link, const struct plan *plan)
 {
     bool is_client = plan_is_client(plan);
@@ -97,6 +111,7 @@ void link_open(struct link *link, const struct plan *plan)
         (errno = ibv_query_port(context, wu_cm_port(link->cm), &link->port)))
         give_up(STATUS_CANNOT_RUN, "cannot query the device: %s", strerror(errno));
     link->mtu = 128L << link->port.active_mtu;
+    refuse_what_the_port_ignores(link);
     if (plan->mtu != UNSET && plan->mtu < link->mtu)
         link->mtu = plan->mtu;
     long most_reads = (long)min_size((size_t)link->device.max_qp_init_rd_atom,

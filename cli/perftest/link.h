@@ -56,4 +56,9 @@ void link_open(struct link *link, const struct plan *plan);
 void link_connect(struct link *link);
 void link_close(struct link *link);
 
+static inline bool link_is_iwarp(const struct link *link)
+{
+    return wu_cm_context(link->cm)->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
 #endif

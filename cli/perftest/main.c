@@ -11,14 +11,16 @@
 
 enum { WARM_UP_COUNT = 128 };
 
-/* The lowest MTU holds, and one side's warm-up needs the other. */
+/* The lowest MTU and number of reads hold, and one side's warm-up needs the other. */
 static void share_wishes(struct link *link, struct plan *plan)
 {
-    peers_tell(&(union note){.wishes = {(double)link->mtu, plan->warm_up}});
+    peers_tell(&(union note){.wishes = {(double)link->mtu, (double)link->reads, plan->warm_up}});
     peers_hear();
     each_peer(peer) {
         if (peer->note.wishes.mtu >= 256 && peer->note.wishes.mtu < (double)link->mtu)
             link->mtu = (long)peer->note.wishes.mtu;
+        if (peer->note.wishes.reads >= 1 && peer->note.wishes.reads < (double)link->reads)
+            link->reads = (long)peer->note.wishes.reads;
         plan->warm_up |= peer->note.wishes.warm_up != 0;
     }
 }
@@ -50,14 +52,13 @@ static bool all_heard(const struct row *row)
     const struct plan *plan = row->link->plan;
     bool heard = true;
 
-    if (plan->connection != CONNECTION_UD || plan->latency || plan->both_ways)
+    if (plan->connection != CONNECTION_UD || plan->latency)
         return true;
     each_peer(peer) {
-        bool is_client = plan_is_client(plan);
-        if ((is_client ? peer->note.figures.arrived : row->figures.arrived) > 0)
+        if ((row->link->receives ? row->figures.arrived : peer->note.figures.arrived) > 0)
             continue;
         say("%s received no datagram: check the switches, the firewall and the MTU between us",
-            is_client ? peer->name : "this server");
+            row->link->receives ? "this side" : peer->name);
         heard = false;
     }
     return heard;

@@ -80,8 +80,7 @@ static void gather_facts(const struct link *link, struct facts *facts)
     add_text(facts, "Dual-port", "Dual_port", "OFF");
     add_text(facts, "Device", "Device", ibv_get_device_name(device));
     add_number(facts, "Number of qps", "Number_of_qps", plan->qps, "");
-    add_text(facts, "Transport type", "Transport_type",
-             device->transport_type == IBV_TRANSPORT_IWARP ? "IW" : "IB");
+    add_text(facts, "Transport type", "Transport_type", link_is_iwarp(link) ? "IW" : "IB");
     add_text(facts, "Connection type", "Connection_type", connection_names[plan->connection]);
     add_text(facts, "Using SRQ", "Using_SRQ", plan->connection == CONNECTION_XRC ? "ON" : "OFF");
     add_text(facts, "PCIe relax order", "PCIe_relax_order", "OFF");

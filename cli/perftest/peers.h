@@ -18,7 +18,7 @@ struct figures {
 union note {
     struct figures figures;
     struct {
-        double mtu, warm_up;
+        double mtu, reads, warm_up;
     } wishes;
     double numbers[sizeof(struct figures) / sizeof(double)];
 };

@@ -88,6 +88,8 @@ static void settle_connection(struct plan *plan)
         say("-R has no effect with -c UD, which makes no connection");
         plan->rdma_cm = false;
     }
+    if (plan->connection == CONNECTION_UD && plan->qp_timeout != UNSET)
+        say("-u has no effect with -c UD, which sends nothing again");
     refuse_if(plan, plan->connection == CONNECTION_XRC && plan->rdma_cm,
               "-c XRC cannot be connected by -R");
     refuse_if(plan, plan->mtu != UNSET && plan->mtu & (plan->mtu - 1),
@@ -125,9 +127,14 @@ static void settle_queues(struct plan *plan)
         plan->size = plan->all_sizes ? LARGEST_OF_ALL : plan->latency ? 2 : 65536;
     otherwise(&plan->tx_depth, plan->latency ? 1 : 128);
     refuse_if(plan, plan->post_list > plan->tx_depth, "-l is more than the depth, -t");
+    refuse_if(plan,
+              plan->post_list > 1 && plan->moderation != UNSET &&
+                  plan->post_list % plan->moderation,
+              "-l must be a multiple of -Q");
     if (plan->iterations != UNSET) {
         at_most(&plan->tx_depth, plan->iterations);
-        at_most(&plan->rx_depth, plan->iterations);
+        if (plan->post_list == 1) /* a list needs more receives than its length */
+            at_most(&plan->rx_depth, plan->iterations);
         at_most(&plan->post_list, plan->iterations);
     }
     bool large =
@@ -136,8 +143,6 @@ static void settle_queues(struct plan *plan)
                                  : large || plan->latency ? 1
                                                           : 100);
     at_most(&plan->moderation, plan->tx_depth);
-    refuse_if(plan, plan->post_list > 1 && plan->post_list % plan->moderation,
-              "-l must be a multiple of -Q");
 }
 
 static void settle_output(struct plan *plan)
@@ -161,7 +166,7 @@ void plan_read(struct plan *plan, char **words)
                           .verb = index / 2,
                           .latency = index % 2,
                           .port = 18515,
-                          .qp_timeout = 14,
+                          .qp_timeout = UNSET,
                           .qps = 1,
                           .rx_depth = 512,
                           .post_list = 1};

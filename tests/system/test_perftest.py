@@ -42,6 +42,7 @@ def test_each_test_does_what_its_name_says(double, test, connection):
     ("-s 8 -n 333 -t 16 -r 7 -Q 5", 8, 333),
     ("-s 8 -n 333 -r 1", 8, 333),
     ("-s 64 -n 100 -l 8 -Q 4 -I 64", 64, 100),
+    ("-s 64 -n 10 -l 16 -Q 8", 64, 10),
     ("-s 64 -n 600 -q 2 -c XRC", 64, 1200),
     ("-s 64 -n 10 -q 130", 64, 1300),
     ("-s 64 -n 10 -q 65 -c XRC", 64, 650),
@@ -52,7 +53,8 @@ def test_the_flags_shape_a_stream(double, pair, flags, size, sent):
     server, client = pair.run(f"ib_send_bw {flags}")
     check_default_run("bw", [server, client], sent, size)
     assert traffic(double, client)["send"] == sent
-    assert rows(server)[0][2] == 0 and (rows(client)[0][2] == 0) == ("-N" in flags)
+    peak, average = rows(client)[0][2:4]
+    assert rows(server)[0][2] == 0 and (peak == 0 if "-N" in flags else peak >= average)
 
 
 @pytest.mark.parametrize("test", TESTS[:3])
@@ -222,6 +224,15 @@ def test_datagrams_run_without_rdma_cm_and_say_so(pair):
         assert "-R has no effect" in side.err and fact(side, "rdma_cm QPs") == "OFF"
 
 
+def test_both_sides_show_the_lower_number_of_reads(pair):
+    for side in pair.run("ib_read_bw -n 5 -o 4", "ib_read_bw -n 5 -o 1"):
+        assert fact(side, "Outstand reads") == "1"
+
+
+def test_a_group_on_infiniband_takes_no_service_level(pair):
+    assert all("leave out -S" in side.err for side in pair.run("ib_send_bw -g -S 3", status=2))
+
+
 def test_a_datagram_above_the_mtu_is_refused(pair):
     for side in pair.run("ib_send_bw -c UD -s 4097", status=2):
         assert "4097" in side.err and "4096" in side.err
@@ -229,8 +240,9 @@ def test_a_datagram_above_the_mtu_is_refused(pair):
 
 def test_a_path_that_drops_everything_is_a_fault(double):
     pair = Pair(double.host(1, island=1), double.host(2), "127.0.0.1")
-    for side in pair.run("ib_send_bw -c UD -n 10", status=1):
-        assert "received no datagram" in side.err
+    for flags in "", "-b":
+        for side in pair.run(f"ib_send_bw -c UD -n 10 {flags}", status=1):
+            assert "received no datagram" in side.err
     server, client = pair.start("ib_write_bw -u 1")
     assert "retry counter exceeded" in client.finish(1).err
     assert "retry counter exceeded" in server.finish(3).err

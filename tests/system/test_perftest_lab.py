@@ -70,6 +70,11 @@ def test_what_the_device_lacks_is_named(siw):
                for side in pair_in(siw).run("ib_send_bw -c UD", status=3))
 
 
+def test_iwarp_takes_no_timeout(siw):
+    assert all("leave out -u" in side.err
+               for side in pair_in(siw).run("ib_write_bw -u 14", status=2))
+
+
 def start_multicast(rxe, *flags):
     """Two of the three receivers share a host."""
     words = [WIREUP, "ib_send_bw", "-c", "UD", "-g", "-M", MGID, "-s", 1024, *flags]
