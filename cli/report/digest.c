@@ -6,6 +6,7 @@
 
 #include <ctype.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { KINDS_MAX = 256, REASONS_KEPT = 3 };
 
@@ -45,12 +46,11 @@ static struct kind *kind_of(struct kinds *kinds, const struct pair *pair)
 /* Reasons that differ only in ranks, pids, addresses or namespace ids are one reason. */
 static void count_reason(struct kind *kind, const struct pair *pair, const char *reason)
 {
-    char *shape = new_text("%s", reason), *to = shape;
+    char *shape = allocate(strlen(reason) + 1, 1), *to = shape;
 
     for (const char *each = reason; *each; each++)
         if (!isdigit((unsigned char)*each))
             *to++ = *each;
-    *to = '\0';
     json_t *count = json_object_get(json_object_get(kind->reasons, shape), "pairs");
     if (count)
         json_integer_set(count, json_integer_value(count) + 1);

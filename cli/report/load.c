@@ -1,11 +1,12 @@
-/* Reads a saved result, and checks all that its layout will rely on. Jansson parses each value, but
- * pairs are handed to it one at a time. */
+/* Reads a saved result, and checks all that its layout will rely on. Pairs are parsed one at a
+ * time, since all of them as JSON objects would not fit in memory. */
 #include "report/load.h"
 
 #include "commands.h"
 #include "hosts/plain_text.h"
 #include "report/digest.h"
 #include "report/entry.h"
+#include "report/flat.h"
 
 #include "base/error.h"
 
@@ -65,7 +66,7 @@ static const char *end_of_value(const char *at)
 
     if (!strchr("\"[{", *at))
         return at + strcspn(at, ",]} \t\n");
-    for (bool quoted = false; *at;) {
+    for (bool quoted = false; *(at += strcspn(at, quoted ? "\"\\" : "\"[]{}"));) {
         char mark = *at++;
         if (quoted && mark == '\\' && *at)
             at++;
@@ -193,6 +194,7 @@ static struct pairs *open_pairs(const json_t *root)
             pairs->nodes[index] = pairs->nodes[(int)json_number_value(node)];
     }
     json_decref(firsts);
+    pairs->saved = true;
     return pairs;
 }
 
@@ -201,10 +203,10 @@ static int take_results(struct reading *reading, struct report *report)
     reading->at = reading->results + 1;
     for (bool first = true; !take(reading, ']'); first = false) {
         size_t objects = reading->objects;
-        json_t *entry;
         if (!first && !take(reading, ','))
             return malformed(reading, reading->at, "a comma or ] should come here");
-        int rc = take_value(reading, &entry);
+        json_t *entry = report->pairs ? flat_object_read(&reading->at) : NULL;
+        int rc = entry ? 0 : take_value(reading, &entry);
         if (rc < 0)
             return rc;
         const char *fault = report->pairs ? entry_read(report->pairs, entry) : figures_fault(entry);

@@ -11,7 +11,9 @@ struct pairs *pairs_new(int ranks, int rails)
 {
     struct pairs *pairs = allocate(1, sizeof *pairs);
 
-    *pairs = (struct pairs){.ranks = ranks,
+    *pairs = (struct pairs){.all = allocate(1, sizeof *pairs->all), /* loops add to it */
+                            .capacity = 1,
+                            .ranks = ranks,
                             .rails = rails,
                             .nodes = allocate((size_t)ranks, sizeof(int)),
                             .texts = json_pack("[s]", ""),

@@ -52,6 +52,7 @@ struct pairs {
     struct pair *all;
     size_t count, capacity;
     int ranks, rails;
+    bool saved;          /* read from a file, so that no pair can be tested again */
     int *nodes;          /* for each rank, the lowest rank on its host */
     json_t *texts, *ids; /* an array, and an object that leads back into it */
 };

@@ -45,6 +45,7 @@ struct telling {
     const struct pairs *pairs;
     const struct culprit *culprit;
     json_t *ports;
+    text_id *devices; /* for each rank, the last that went into `ports` */
     char text[TEXT_MAX];
 };
 
@@ -243,9 +244,11 @@ static const char *advice_for(const struct telling *telling, unsigned ways)
 
 static void add_port(struct telling *telling, int rank, text_id device)
 {
+    if (!device || telling->devices[rank] == device)
+        return;
+    telling->devices[rank] = device;
     char *key = new_text("%d %u", telling->pairs->nodes[rank], device);
-
-    if (device && !json_object_get(telling->ports, key))
+    if (!json_object_get(telling->ports, key))
         json_object_set_new(telling->ports, key,
                             json_pack("{ss ss}", "host", report_host(telling->report->root, rank),
                                       "device", pairs_text(telling->pairs, device)));
@@ -275,6 +278,7 @@ static json_t *blame_pairs(struct telling *telling)
     const char *key;
 
     telling->ports = json_object();
+    telling->devices = allocate((size_t)telling->pairs->ranks, sizeof *telling->devices);
     for (int rank = 0; rank < telling->pairs->ranks; rank++) {
         for (int other = 0; telling->culprit->near[rank] && other < telling->pairs->ranks;
              other++) {
@@ -285,6 +289,7 @@ static json_t *blame_pairs(struct telling *telling)
     json_object_foreach(telling->ports, key, port)
         json_array_append(ports, port);
     json_decref(telling->ports);
+    free(telling->devices);
     return ports;
 }
 
