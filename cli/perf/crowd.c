@@ -129,6 +129,24 @@ static void add_total(const struct crowd *crowd)
                       : json_null()));
 }
 
+/* A rate of 0 may only mean that one message takes longer than the test. */
+static void note_uncounted(const struct crowd *crowd, const json_t *accounts)
+{
+    static const char advice[] = "Use a longer --duration or a smaller -s. If it stays so, the "
+                                 "other senders or a bad port hold it back.";
+    json_t *ranks = json_array(), *account;
+    size_t rank;
+
+    json_array_foreach(accounts, rank, account)
+        if (field_number(account, "seconds") > 0 && field_number(account, "messages") == 0)
+            json_array_append_new(ranks, json_integer((json_int_t)rank));
+    if (json_array_size(ranks))
+        report_finding(crowd->report, (struct finding){"suspect", json_incref(ranks), advice, true},
+                       "no message of %s from %s arrived while the receivers counted",
+                       show_size(crowd->size).text, show_ranks(ranks).text);
+    json_decref(ranks);
+}
+
 static void measure(struct crowd crowd)
 {
     struct team *team = crowd.team;
@@ -152,6 +170,7 @@ static void measure(struct crowd crowd)
         file_account(&crowd, rank, accounts);
     if (crowd.senders)
         add_total(&crowd);
+    note_uncounted(&crowd, accounts);
     json_decref(accounts);
 }
 

@@ -187,6 +187,24 @@ static void compare_rows(struct comparison *comparison, const json_t *rows, cons
     json_decref(by_key);
 }
 
+static bool has_flag(const struct report *report, const char *field)
+{
+    const json_t *value = json_object_get(report->root, field);
+
+    return json_is_true(value) || json_array_size(value);
+}
+
+static int check_flag(const struct report *report, const struct report *old, const char *name,
+                      const char *field, const char *flag)
+{
+    bool had = has_flag(old, field);
+
+    if (had == has_flag(report, field))
+        return 0;
+    return fail(EINVAL, "%s was measured %s %s, and this result %s", name, had ? "with" : "without",
+                flag, had ? "without" : "with it");
+}
+
 static int check_likeness(const struct report *report, const struct report *old, const char *name)
 {
     const char *command = field_text(report->root, "command");
@@ -203,7 +221,8 @@ static int check_likeness(const struct report *report, const struct report *old,
         if (now && then && !json_equal(now, then))
             return fail(EINVAL, "%s was measured with another %s", name, i ? "-s" : "--op");
     }
-    return 0;
+    int rc = check_flag(report, old, name, "rails", "--each-port");
+    return rc < 0 ? rc : check_flag(report, old, name, "verify", "--verify");
 }
 
 int baseline_compare(struct report *report, const struct report *old, const char *old_name)
@@ -225,7 +244,8 @@ int baseline_compare(struct report *report, const struct report *old, const char
     }
     free(comparison.former);
     if (!comparison.compared)
-        return fail(EINVAL, "%s has no figure for the same hosts, ports and sizes", old_name);
+        return fail(EINVAL, "%s and this result have no figure for the same hosts, ports and sizes",
+                    old_name);
     if (comparison.unlisted)
         report_finding(report, (struct finding){.kind = "worse"}, "%ld more things got worse",
                        comparison.unlisted);

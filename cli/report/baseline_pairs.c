@@ -27,6 +27,19 @@ static int former_rail(const struct comparison *comparison, int rail)
     return -1;
 }
 
+static void find_missing_rails(struct comparison *comparison)
+{
+    for (int old = 0; old < comparison->old->pairs->rails; old++) {
+        const char *name = rail_name(comparison->old, old);
+        bool found = false;
+        for (int rail = 0; rail < comparison->report->pairs->rails; rail++)
+            found |= strcmp(rail_name(comparison->report, rail), name) == 0;
+        if (!found)
+            baseline_worse(comparison, NULL, "the port %s was tested before, and is now missing",
+                           name);
+    }
+}
+
 static bool is_same_path(const struct comparison *comparison, const json_t *path, const json_t *old)
 {
     return former_rail(comparison, (int)field_number(path, "rail")) == field_number(old, "rail") &&
@@ -136,8 +149,7 @@ static struct pairs *bad_pairs_of(const struct pairs *pairs)
     for (const struct pair *pair = pairs->all; pair < pairs->all + pairs->count; pair++)
         if (badness(pair))
             pairs_add(bad, pair);
-    if (bad->count)
-        qsort(bad->all, bad->count, sizeof *bad->all, by_place);
+    qsort(bad->all, bad->count, sizeof *bad->all, by_place);
     return bad;
 }
 
@@ -149,8 +161,7 @@ static bool has_turned_bad(const struct comparison *comparison, const struct pai
     struct pair key = {.from = comparison->former[pair->from],
                        .to = comparison->former[pair->to],
                        .rail = (uint8_t)former_rail(comparison, pair->rail)};
-    const struct pair *old =
-        was_bad->count ? bsearch(&key, was_bad->all, was_bad->count, sizeof key, by_place) : NULL;
+    const struct pair *old = bsearch(&key, was_bad->all, was_bad->count, sizeof key, by_place);
     return key.from >= 0 && key.to >= 0 && badness(pair) > badness(old);
 }
 
@@ -208,6 +219,7 @@ void baseline_compare_pairs(struct comparison *comparison)
     const json_t *path, *old;
     size_t index;
 
+    find_missing_rails(comparison);
     json_array_foreach(json_object_get(comparison->report->root, "paths"), index, path)
         if (chief_path(comparison, path, false) == path &&
             (old = chief_path(comparison, path, true)))

@@ -96,6 +96,15 @@ json_t *marked_ranks(const bool *marks, int count)
     return ranks;
 }
 
+struct words show_figure(const json_t *row, const char *field, double unit, int decimals)
+{
+    struct words words = {"-"};
+
+    if (json_is_number(json_object_get(row, field)))
+        snprintf(words.text, sizeof words.text, "%.*f", decimals, field_number(row, field) / unit);
+    return words;
+}
+
 static bool is_marked(const void *marks, int rank)
 {
     return ((const bool *)marks)[rank];

@@ -89,6 +89,9 @@ const char *figures_fault(const json_t *row);
 /* The ranks below `count` that are marked, as an array. */
 json_t *marked_ranks(const bool *marks, int count);
 
+/* A row's field in this unit, or "-" if it was not measured. */
+struct words show_figure(const json_t *row, const char *field, double unit, int decimals);
+
 /* An array of numbers, as "rank 3" or "ranks 3, 7-9". */
 struct words show_ranks(const json_t *ranks);
 

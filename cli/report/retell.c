@@ -11,10 +11,16 @@
 
 static bool judge_again(struct report *report, struct options *options)
 {
+    struct standards standards = {options->test.min_bandwidth, options->test.max_latency};
     struct pairs *pairs = report->pairs;
 
     if (!pairs)
         return options_refuse(options, "only results of check and perf matrix can be judged again");
+    if (!report->layout->measures_pairs && (standards.min_bandwidth || standards.max_latency))
+        return options_refuse(options,
+                              "%s is a result of check, which has no figures for a threshold: "
+                              "run perf matrix",
+                              options->saved);
     if (report_is_abridged(report))
         return options_refuse(options,
                               "%s is abridged, and a verdict needs every pair: save the "
@@ -24,8 +30,7 @@ static bool judge_again(struct report *report, struct options *options)
         return options_refuse(options, "%s has too many ranks to be judged again", options->saved);
     pairs_spread(pairs);
     verdict_retract(report);
-    verdict_report(report,
-                   (struct standards){options->test.min_bandwidth, options->test.max_latency});
+    verdict_report(report, standards);
     return true;
 }
 
@@ -59,6 +64,8 @@ int report_main(const struct command *command, struct options *options)
     if (options->outputs.abridge == ABRIDGE_NEVER && report_is_abridged(&report))
         say("warning: %s is abridged, and --no-abridge cannot bring its pairs back",
             options->saved);
+    if (options->outputs.csv && report_is_abridged(&report))
+        say("warning: %s is abridged, so the CSV has only its suspect pairs", options->saved);
     if (options->outputs.csv && !(report.layout && report.layout->columns))
         options_refuse(options, "--csv: %s has no rows", options->saved);
     else if ((!judges || judge_again(&report, options)) &&

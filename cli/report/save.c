@@ -22,15 +22,31 @@ bool save_is_stdout(const char *path)
     return path && strcmp(path, "-") == 0;
 }
 
-bool save_is_same(const char *a, const char *b)
+static bool is_one_file(const char *a, const char *b, mode_t type)
 {
     struct stat first, second;
 
-    if (!a || !b)
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && (first.st_mode & S_IFMT) == type &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+static char *directory_of(const char *path)
+{
+    return new_text("%.*s.", (int)(basename(path) - path), path);
+}
+
+bool save_is_same(const char *a, const char *b)
+{
+    if (!a || !b || save_is_stdout(a) != save_is_stdout(b))
         return false;
-    return strcmp(a, b) == 0 ||
-           (stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
-            first.st_dev == second.st_dev && first.st_ino == second.st_ino);
+    if (strcmp(basename(a), basename(b)) != 0)
+        return is_one_file(a, b, S_IFREG);
+    /* It need not exist yet. */
+    char *first = directory_of(a), *second = directory_of(b);
+    bool same = is_one_file(a, b, S_IFREG) || is_one_file(first, second, S_IFDIR);
+    free(first);
+    free(second);
+    return same;
 }
 
 /* Devices, pipes and names for open descriptors must be written to, not replaced. */

@@ -9,10 +9,10 @@ enum { SENDERS_LISTED = 32, SLOWEST_LISTED = 8 };
 
 static void print_rates(const char *label, const json_t *row, const char *more)
 {
-    double rate = field_number(row, "bytes_per_s");
-
-    print(COLOUR_NONE, "  %-24.24s %10.1f %10.3f %12.0f%s\n", label, rate / 1e6, rate * 8e-9,
-          field_number(row, "messages_per_s"), more);
+    print(COLOUR_NONE, "  %-24.24s %10s %10s %12s%s\n", label,
+          show_figure(row, "bytes_per_s", 1e6, 1).text,
+          show_figure(row, "bytes_per_s", 1e9 / 8, 3).text,
+          show_figure(row, "messages_per_s", 1, 0).text, more);
 }
 
 /* Of many senders, only the slowest. */

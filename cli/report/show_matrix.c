@@ -6,13 +6,15 @@
 
 static void print_path(const json_t *root, const json_t *path)
 {
-    double rate = field_number(path, "bytes_per_s");
+    double rate = field_number(path, "bytes_per_s"), latency = field_number(path, "median_us");
 
     print(COLOUR_NONE, "  %s, %s", show_path(root, path).text,
           json_is_true(json_object_get(path, "local")) ? "within a host" : "between hosts");
     if (rate > 0)
-        print(COLOUR_NONE, ": median %s (%.3g Gbit/s) and %s", show_rate(rate).text, rate * 8e-9,
-              show_seconds(field_number(path, "median_us") / 1e6).text);
+        print(COLOUR_NONE, ": median %s (%.3g Gbit/s)", show_rate(rate).text, rate * 8e-9);
+    if (latency > 0)
+        print(COLOUR_NONE, "%s %s", rate > 0 ? " and" : ": median",
+              show_seconds(latency / 1e6).text);
     putchar('\n');
 }
 

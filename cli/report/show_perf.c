@@ -42,8 +42,8 @@ static void print_tables(const json_t *root, const char *title, const struct fig
             print_heading(root, row, figures);
         print(COLOUR_NONE, "%10s", show_size((size_t)field_number(row, "size")).text);
         for (const struct figure *each = figures; each->title; each++)
-            print(COLOUR_NONE, " %10.*f", each->decimals,
-                  field_number(row, each->field) / each->unit);
+            print(COLOUR_NONE, " %10s",
+                  show_figure(row, each->field, each->unit, each->decimals).text);
         putchar('\n');
         last = row;
     }

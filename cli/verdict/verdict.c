@@ -85,6 +85,19 @@ static void weigh_all(struct culprit *culprits, int count)
     }
 }
 
+/* Where no more tests can come, the figures at hand decide whether a threshold is met. */
+static void apply_thresholds(const struct norms *norms, struct culprit *culprit)
+{
+    const struct pair *pair = culprit->tally.example;
+
+    if (norms->pairs->saved && is_slowness(culprit->symptom) &&
+        norms_missed_by(norms, pair->tries ? &pair->alone : &pair->together,
+                        metric_of(culprit->symptom))) {
+        culprit->confirmed = true;
+        culprit->witness = NULL;
+    }
+}
+
 static bool is_reverse(const struct culprit *a, const struct culprit *b, size_t ranks)
 {
     if (a->shape != b->shape || culprit_is_fault(a) != culprit_is_fault(b) || a->ways == BOTH_WAYS)
@@ -155,6 +168,8 @@ static void judge_scope(struct verdict *verdict, struct scope scope)
     scope_cover(&scope, verdict);
     if (verdict->count > first)
         weigh_all(verdict->culprits + first, verdict->count - first);
+    for (int i = first; i < verdict->count; i++)
+        apply_thresholds(verdict->norms, &verdict->culprits[i]);
     join_ways(verdict, first, (size_t)scope.pairs->ranks);
     join_majority(verdict, first, &scope);
     scope_close(&scope);

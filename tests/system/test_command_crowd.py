@@ -48,6 +48,15 @@ def test_a_sender_that_is_held_back_lowers_the_fairness(network, test):
     assert report["totals"][0]["fairness"] < 0.95
 
 
+def test_a_sender_with_nothing_counted_gets_a_note(network):
+    hosts = network.add_hosts(2)
+    shape(hosts[1], "eth0", 8)
+    report = run_across(hosts, "perf", "incast", "-s", "128K", "--duration", "100ns")
+    note, = report["findings"]
+    assert rates(report) == {1: 0} and note["ranks"] == [1] and not note["fault"]
+    assert "longer --duration" in note["advice"]
+
+
 def test_counters_that_rose_are_shown(network):
     hosts = network.add_hosts(3)
     # The bridge's frames are now too long for the host, whose port counts them as it drops them.

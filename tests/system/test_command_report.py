@@ -164,6 +164,7 @@ def test_abridging_keeps_the_suspects_and_says_so(here, scratch):
     job = here.run(WIREUP, "report", "short.json", "--html", "short.html", status=1)
     assert "abridged" in job.out and 'class="notice"' in (scratch / "short.html").read_text()
     assert "--no-abridge" in here.run(WIREUP, "report", "short.json", "--rejudge", status=2).err
+    assert "abridged" in here.run(WIREUP, "report", "short.json", "--csv", "-", status=1).err
 
 
 def test_the_page_of_an_abridged_run_has_every_pair(here, scratch):
@@ -222,3 +223,101 @@ def test_a_baseline_of_another_test_is_refused(here):
     job = here.run(WIREUP, "report", SAMPLES / "lat.json", "--baseline", SAMPLES / "bw.json",
                    status=2)
     assert '"perf bw"' in job.err and '"perf lat"' in job.err
+
+
+def with_rails(*names):
+    result = synthetic(4)
+    return {**result, "rails": names, "results": [{**each, "rail": rail}
+                                                  for rail in range(len(names))
+                                                  for each in result["results"]]}
+
+
+@quick
+def test_a_baseline_names_a_port_that_has_gone(here):
+    finding, = compare(here, with_rails("ib1"), with_rails("ib0", "ib1"), 1)["findings"]
+    assert "port ib0 was tested before" in finding["text"]
+    assert not compare(here, with_rails("ib0", "ib1"), with_rails("ib1"), 0)["findings"]
+
+
+@quick
+@pytest.mark.parametrize("make, why", [
+    (lambda: (synthetic(4, rate=1e9), with_rails("ib0")), "with --each-port"),
+    (lambda: ({**sample("incast"), "verify": True}, sample("incast")), "without --verify")])
+def test_a_baseline_with_other_flags_is_refused(here, scratch, make, why):
+    new, old = make()
+    job = here.run(WIREUP, "report", save(scratch, new), "--baseline",
+                   save(scratch, old, "old.json"), status=2)
+    assert f"old.json was measured {why}" in job.err
+
+
+@quick
+@pytest.mark.parametrize("threshold", [("--min-bandwidth", "20GB"), ("--max-latency", "1us")])
+def test_a_saved_matrix_that_misses_a_threshold_is_a_fault(here, scratch, threshold):
+    result = synthetic(4)
+    # As after a run that met no fault: a few pairs were tested alone, once.
+    for pair in result["results"][::3]:
+        figures = {name: pair[name] for name in ("median_us", "bytes_per_s")}
+        pair["alone"] = {"tries": 1, "usual": figures, **figures}
+    report = report_of(here, "report", save(scratch, result), *threshold, status=1)
+    assert blame(report) == [("slow", [0, 1, 2, 3])]
+
+
+@quick
+def test_one_saved_pair_below_a_threshold_is_a_fault(here, scratch):
+    result = synthetic(4)
+    result["results"][0]["bytes_per_s"] = 8e9
+    saved = save(scratch, result)
+    assert blame(report_of(here, "report", saved, "--min-bandwidth", "9GB", status=1)) == [
+        ("slow", [0, 1])]
+    assert not report_of(here, "report", saved, "--min-bandwidth", "7GB")["findings"]
+
+
+@quick
+def test_a_threshold_is_refused_for_a_result_without_figures(here):
+    job = here.run(WIREUP, "report", SAMPLES / "check.json", "--min-bandwidth", "1GB", status=2)
+    assert "no figures for a threshold" in job.err
+
+
+@quick
+@pytest.mark.parametrize("name, rows, field, line", [
+    ("incast", "totals", "bytes_per_s", r"total +- +- +99051 "),
+    ("alltoall", "results", "messages_per_s", r"0 \(h1\) +[\d.]+ +[\d.]+ +-$"),
+    ("lat", "pairs", "median_us", r"8 B +- +\d"),
+    ("matrix", "paths", "median_us", r"Gbit/s\)$")])
+def test_a_null_figure_is_not_shown_as_zero(here, scratch, name, rows, field, line):
+    result = sample(name)
+    result[rows][0][field] = None
+    job = here.run(WIREUP, "report", save(scratch, result), status=int(not result["ok"]))
+    assert re.search(line, job.out, re.M)
+
+
+@quick
+def test_two_names_of_one_new_file_are_refused(here, scratch):
+    words = WIREUP, "report", SAMPLES / "lat.json", "--json", "out", "--html"
+    assert "cannot both write" in here.run(*words, "./out", status=2).err
+    (scratch / "other").mkdir()
+    here.run(*words, "other/out")
+    assert parse((scratch / "out").read_text())["command"] == "perf lat"
+
+
+def with_member(text):
+    return json.dumps(synthetic(2)).replace('"transport": "verbs"', text, 1)
+
+
+@quick
+def test_a_pair_is_read_alike_however_it_is_spelled(here, scratch):
+    for text in ['"min_us" :\t0.5 ,\n"reason":"a]}"', '"min_us": 5e-1, "reason": "\\"]\\\\"',
+                 '"min_us": 0.5E1, "re\\u0061son": "\u00e9"',
+                 f'"min_us": 7, "reason": "", "reason": "b", "{"long" * 20}": -1']:
+        (scratch / "saved.json").write_text(with_member(text), encoding="utf-8")
+        pair, wanted = report_of(here, "report", "saved.json")["results"][0], json.loads(
+            f"{{{text}}}")
+        assert (pair["min_us"], pair["reason"]) == (wanted["min_us"], wanted["reason"])
+
+
+@quick
+def test_a_pair_that_is_not_json_is_refused(here, scratch):
+    for value in ["01", "1.", ".5", "+1", "0x1", "1.5.5", "9" * 30, "9" * 400 + ".0", "truer",
+                  '"a\tb"', "1,", '1 "b": 2', ""]:
+        (scratch / "saved.json").write_text(with_member(f'"a": {value}'))
+        assert "not valid JSON" in here.run(WIREUP, "report", "saved.json", status=2).err, value
