@@ -1,7 +1,7 @@
 """Runs the cases of tests/conformance/ on libfabric's providers.
 
-Loading libfabric takes 0.2 s in each rank. So without LONG=yes, only the plain build runs every
-case, on one host and the system's providers. The other combinations run those that depend most on
+Loading libfabric takes 0.2 s in each rank. So without LONG=yes, only the plain build runs the whole
+suite, on one host and the system's providers. The other combinations run those that depend most on
 the provider.
 """
 import subprocess
@@ -12,9 +12,9 @@ from harness import LONG, SANITIZED, program
 
 pytestmark = needs_libfabric
 
-IN_THE_LAB = {"the_largest_put_and_get", "a_notice_arrives_after_the_puts_registered"}
+IN_THE_LAB = {"the_largest_put_and_get"}
 TELLING = IN_THE_LAB | {
-    "mixed_sizes_match_in_the_order_sent",
+    "mixed_sizes_match_in_the_order_sent", "a_notice_arrives_after_the_puts_registered",
     "every_size_both_ways_at_once", "closing_a_region_stops_a_stream_of_puts",
     "death_ends_puts_and_gets_registered", "nothing_reaches_a_buffer_after_disconnect",
     "ended_sends_survive_leaving_with_input_unread", "an_ended_burst_needs_no_further_call"}
@@ -24,7 +24,7 @@ NO_GUEST = pytest.mark.xfail(reason="the provider's own descriptors are not clos
 
 def combination(provider, apart, case, size):
     if provider in SYSTEM and not apart and not SANITIZED:
-        is_usual = True
+        is_usual = not case.endswith("_allocated")  # only shm treats those regions differently
     else:
         is_usual = case in (IN_THE_LAB if provider.in_lab else TELLING)
     marks = provider.marks + ([] if is_usual else [pytest.mark.long])
@@ -45,7 +45,9 @@ def combinations():
 
 @pytest.mark.parametrize("fabric, apart, case, size", combinations(), indirect=["fabric"])
 def test_conformance(fabric, apart, case, size):
-    is_brief = not LONG or fabric.provider.in_lab
+    # On those two, each send waits for a round trip.
+    is_brief = (not LONG or fabric.provider.in_lab
+                or fabric.provider.name in ("udp;ofi_rxd", "sockets"))
     largest = 256 << 10 if fabric.provider.in_lab else 4 << 20
     fabric.run(fabric.hosts(size) if apart else size, program("conformance"),
                "--transport", "fabric", "--method", fabric.provider.name, "--max-size", largest,

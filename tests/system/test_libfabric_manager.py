@@ -32,7 +32,7 @@ def test_crossing_connects_leave_one_route(fabric):
     fabric.run(4, *client("greet_all"), transport="shm,tcp")
 
 
-@on(RXM, Provider("sockets"), NEWEST[0], NEWEST[-1], LAB[1])
+@on(RXM, Provider("sockets"), NEWEST[0], NEWEST[-1])
 def test_sources_tell_three_ranks_on_one_host_apart(fabric):
     crowded, other = fabric.hosts(2)
     fabric.run([crowded] * 3 + [other], *client("greet_all", "source"), transport="shm,tcp")

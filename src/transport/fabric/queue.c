@@ -24,6 +24,16 @@ static inline void ring(struct fabric_path *path)
     stream_wake(path->packets.link);
 }
 
+/* A rank that has had to sleep since it last sent suggests that the other one sleeps now. */
+static inline void ring_for_sending(struct fabric_path *path)
+{
+    if (UNLIKELY(path->station->has_slept)) {
+        path->station->has_slept = false;
+        path->rang_at = 0;
+    }
+    ring(path);
+}
+
 /* Whether nothing large can be between us and the other rank. */
 static inline bool is_clear(const struct fabric_path *path)
 {
@@ -40,7 +50,7 @@ bool queue_inject(struct packet_path *base, const void *bytes, size_t size)
         (path->station->quirks->queues && !is_clear(path)) ||
         fi_inject(path->endpoint, bytes, size, path->address) != 0)
         return false;
-    ring(path);
+    ring_for_sending(path);
     return true;
 }
 
@@ -118,7 +128,10 @@ void queue_post(struct packet_path *base)
         list_remove(node);
         list_append(&path->posted, node);
     }
-    ring(path);
+    if (list_empty(&base->ready))
+        ring_for_sending(path);
+    else
+        ring(path);
 }
 
 /* ---- Completions ---- */
@@ -292,6 +305,7 @@ bool queue_arm(struct hub *hub)
         rc = poller_add(poller, &station->watch, station->wait_fd, EPOLLIN, on_readable);
     if (station->wait_fd < 0 && station->works_out)
         ring_for_works(station);
+    station->has_slept = true;
     int64_t span = rc == 0 ? NEVER : later(station->nap_span, FIRST_NAP);
     /* Retransmissions and hidden connections run on the provider's own clock. */
     if (station->works_out || !list_empty(&hub->starved) || !list_empty(&station->unposted) ||

@@ -60,6 +60,7 @@ struct station {
     struct watch watch;
     struct timer nap;
     int64_t nap_span;
+    bool has_slept;
     int works_out; /* of open paths */
 };
 
