@@ -25,7 +25,7 @@ struct engine {
     bool passing;     /* inside a pass, at whose end deferred work is flushed */
     bool crowded;     /* other processes want this CPU */
     bool slept_long;
-    unsigned passes, calls, collections, yields;
+    unsigned passes, calls, yields;
     int hot_count;
     int64_t tick, idle_since, polled_at, swept_at, yield_after;
     long switches;
@@ -92,10 +92,16 @@ static inline void engine_keep_up(struct engine *engine)
         engine_flush(engine);
 }
 
-/* Whether collecting a request can skip that. They come in runs, so only a few read the clock. */
+/* Whether that would do nothing. */
 static inline bool engine_can_coast(struct engine *engine)
 {
-    return ++engine->collections % 32 && !engine->urgent && list_empty(&engine->dirty);
+    return list_empty(&engine->dirty) && !engine->urgent && clock_tick() == engine->tick;
+}
+
+/* Whether a send follows another so closely that it need not look for news. */
+static inline bool engine_in_burst(const struct engine *engine)
+{
+    return !list_empty(&engine->dirty) && clock_tick() == engine->tick;
 }
 
 #endif

@@ -163,3 +163,42 @@ CASE(send_first_after_a_death, .ranks = 3, .parts = true)
               -ECONNRESET);
     }
 }
+
+/* Returns rank 0's request for a send that has ended, once rank 1 has been gone for longer than any
+ * tick of the kernel's coarse clock. */
+static wu_request *send_and_let_it_leave(bool flush)
+{
+    wu_request *request = NULL;
+    if (me == 1) {
+        recv_payload(0, 1, 0);
+        await_mark("outside");
+        leave();
+        mark("gone");
+        return NULL;
+    }
+    OK(wu_isend(job, 1, 1, NULL, 0, &request));
+    if (flush)
+        OK(wu_poll(job, NULL, 0, 0));
+    mark("outside");
+    await_mark("gone");
+    usleep(25000);
+    return request;
+}
+
+CASE(collect_an_old_request, .ranks = 2, .parts = true)
+{
+    wu_request *ended = send_and_let_it_leave(true);
+    if (me == 0) {
+        OK(wu_wait(&ended, NULL, 0));
+        SAME_TEXT(wu_peer_info(job, 1, "state"), "left");
+    }
+}
+
+CASE(go_on_with_an_old_burst, .ranks = 2, .parts = true)
+{
+    wu_request *first = send_and_let_it_leave(false), *second;
+    if (me == 0) {
+        EQUAL(outcome(wu_isend(job, 1, 1, NULL, 0, &second), &second), -ECONNRESET);
+        OK(finish(&first));
+    }
+}

@@ -165,3 +165,10 @@ def test_flipped_bits_in_a_segment_harm_no_other_rank(here, seed):
 def test_the_first_send_after_a_death_fails(here, transport):
     here.run_ranks(3, *scenario("send_first_after_a_death", transport=transport),
                    settings={"transports": transport})
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+@pytest.mark.parametrize("case", ["collect_an_old_request", "go_on_with_an_old_burst"])
+def test_a_short_cut_notices_a_rank_that_left_long_ago(here, case, transport):
+    here.run_ranks(2, *scenario(case, transport=transport), settings={"transports": transport})
