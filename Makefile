@@ -5,7 +5,7 @@ LONG ?= no
 INSTALL_DEPS ?= yes
 JOBS ?= $(shell nproc)
 PYTHON ?= /usr/bin/python3
-CASES ?= shm tcp userns container onecpu start2 start16 start64 mcast bcast rdma fabric perftest instructions matrix scale
+CASES ?= shm tcp userns container onecpu start2 start16 start64 bcast $(SCRIPTED)
 ROUNDS ?= 5
 FUZZ_SECONDS ?= 600
 SSHD_ROOT ?= $(abspath $(BUILD))/sshd
@@ -22,7 +22,8 @@ options_fuzz = -DWIREUP_TESTS=ON -DWIREUP_SANITIZE=address,undefined,fuzzer-no-l
 	-DCMAKE_C_FLAGS="-O1 -g1 -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION"
 WIREUP = $(BUILD)/release/bin/wireup
 BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
-COMPARED = $(filter-out matrix scale mcast rdma fabric perftest instructions,$(CASES))
+SCRIPTED = load sweep mcast rdma fabric perftest instructions matrix scale
+COMPARED = $(filter-out $(SCRIPTED),$(CASES))
 
 # $(call run_tests,KIND,PYTEST_OPTIONS). Many system tests mostly wait, hence the extra worker.
 define run_tests
@@ -33,7 +34,7 @@ endef
 # One process, so that the virtual machines boot once.
 run_lab_tests = BUILD_DIR=$(BUILD)/$(1) $(PYTHON) -m pytest -q -m lab tests/system
 
-.PHONY: all demo install package check test lint coverage baseline bench fuzz clean
+.PHONY: all demo install package check check-arm64 test lint coverage baseline bench fuzz clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -56,6 +57,9 @@ check: INSTALL_DEPS = no
 check: packages-check build-test
 	$(call run_tests,test,-m quick)
 
+check-arm64: packages-arm64
+	PYTHON=$(PYTHON) scripts/check-arm64 $(BUILD)/arm64
+
 test: packages-test lint build-test build-sanitize
 	scripts/unpack-sshd $(SSHD_ROOT)
 	$(if $(filter yes,$(LONG)),scripts/install-launchers)
@@ -77,6 +81,8 @@ baseline: packages-test build-test
 bench: packages-bench build-release
 	cmake --install $(BUILD)/release --prefix $(BUILD)/bench/wireup >/dev/null
 	$(if $(COMPARED),$(PYTHON) bench/compare.py $(BENCH_PLACES) --rounds $(ROUNDS) $(COMPARED))
+	$(if $(filter load,$(CASES)),$(PYTHON) bench/load.py $(BENCH_PLACES) --rounds $(ROUNDS))
+	$(if $(filter sweep,$(CASES)),$(PYTHON) bench/sweep.py $(BENCH_PLACES) --rounds $(ROUNDS))
 	$(if $(filter mcast,$(CASES)),$(PYTHON) bench/multicast.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
 	$(if $(filter matrix,$(CASES)),$(PYTHON) bench/matrix.py --wireup $(BUILD)/bench/wireup)
 	$(if $(filter scale,$(CASES)),$(PYTHON) bench/scale.py $(BENCH_PLACES))
@@ -91,7 +97,7 @@ fuzz: packages-fuzz
 	$(PYTHON) scripts/fuzz.py $(BUILD)/fuzz --jobs $(JOBS) --seconds $(FUZZ_SECONDS) $(FUZZERS)
 
 clean:
-	rm -rf $(addprefix $(BUILD)/,release test sanitize coverage package bench fuzz sshd)
+	rm -rf $(addprefix $(BUILD)/,release test sanitize arm64 coverage package bench fuzz sshd)
 
 packages-%:
 	@scripts/install-packages $*

@@ -1,5 +1,5 @@
-/* The latency of 8 bytes between ranks 0 and 1 under each kind of load, and without it just before.
- * The other ranks are idle peers. Prints one key=value line for each load. */
+/* The latency between ranks 0 and 1 under each kind of load, and without it just before. The other
+ * ranks are idle peers. Prints one key=value line for each load. usage: load_rank BYTES */
 #define _GNU_SOURCE
 #include <sched.h>
 #include <wireup/wireup.h>
@@ -12,6 +12,8 @@ enum { PING, WORD, FIRST_OTHER_TAG };
 
 static wu_job *job;
 static int me, other;
+static size_t size;
+static uint64_t message[128];
 static uint64_t words[BACKLOG];
 static wu_request *requests[BACKLOG];
 
@@ -40,12 +42,13 @@ static void bind_to_nth_cpu(int n)
 /* Returns the word that rank 0 gave. */
 static uint64_t trip(int from, uint64_t word)
 {
+    message[0] = word;
     if (me == 0)
-        must(wu_send(job, other, PING, &word, sizeof word));
-    must(wu_recv(job, from, PING, &word, sizeof word, NULL));
+        must(wu_send(job, other, PING, message, size));
+    must(wu_recv(job, from, PING, message, size, NULL));
     if (me == 1)
-        must(wu_send(job, other, PING, &word, sizeof word));
-    return word;
+        must(wu_send(job, other, PING, message, size));
+    return message[0];
 }
 
 static double latency_us(int from)
@@ -132,8 +135,12 @@ static void be_idle(void)
     must(wu_recv(job, 0, WORD, NULL, 0, NULL));
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+    if (argc != 2 || (size = strtoul(argv[1], NULL, 10)) < 1 || size > sizeof message) {
+        fprintf(stderr, "usage: load_rank BYTES, from 1 to %zu\n", sizeof message);
+        return 2;
+    }
     must(wu_join(NULL, &job));
     me = wu_rank(job);
     other = 1 - me;

@@ -1,7 +1,7 @@
 #!/usr/bin/python3
 """Compares wireup with the best MPI at sizes from 1 B to 64 MiB, and plots the ratios.
 
-The sizes are the powers of 4, odd ones between them, and one byte past each size at which a
+The sizes are the powers of 4, and odd ones between them, most of them beside a size at which a
 message takes another route. A size is marked if wireup's best round is behind the peer's median.
 """
 import statistics
@@ -13,7 +13,7 @@ from pathlib import Path
 from compare import CASES, Row, build, common_options, measure, ratio
 
 POWERS = [4 ** n for n in range(14)]
-ODD = [41, 601, 1025, 2049, 10007, 16385, 32769, 131073, 262143, 524289, 1048577, 10000019]
+ODD = [9, 17, 41, 129, 601, 1025, 2049, 10007, 16385, 32769, 131073, 262143, 524289, 10000019]
 SIZES = sorted(POWERS + ODD)
 SECONDS_A_SIZE, SECONDS_A_RUN = 0.02, 300
 WORK = {"lat": "latency", "bw": "stream"}

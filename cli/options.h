@@ -65,7 +65,7 @@ struct options {
     char *error;         /* the first mistake */
     bool help;
 
-    bool keep_going;
+    bool keep_going, label;
     int ranks;
     enum binding binding;
     json_t *settings;  /* an object: name to value */
@@ -77,7 +77,6 @@ struct options {
 
     char **program;
     double grace;
-    bool label;
 
     bool listen, join;
     struct words root; /* for either, as the `root` setting */

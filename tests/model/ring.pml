@@ -6,6 +6,9 @@
  * body and bulk, and only a fence catches a thread up with the atomics of earlier fences. So an
  * assertion fails on a data race, and an invalid end state is a rank that sleeps for ever.
  *
+ * A chunk of bulk counts as part of its slot. Placing the chunks takes no atomics of its own, and
+ * is left to tests/unit/test_ring.c. A writer that lacks bulk space sleeps as for a full ring.
+ *
  * Each barrier is present if the environment variable of its function is set. */
 #define SLOTS 2
 #define MESSAGES 4
