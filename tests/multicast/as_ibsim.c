@@ -3,6 +3,7 @@
  */
 #include <arpa/inet.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <infiniband/verbs.h>
 #include <stdio.h>
 
@@ -27,6 +28,14 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 
     device_attr->max_mcast_grp = device_attr->max_mcast_qp_attach = 1;
     return rc;
+}
+
+/* As Linux answers a process without CAP_NET_RAW. */
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
+{
+    if (attr_mask & IBV_QP_QKEY && attr->qkey > INT32_MAX)
+        return EPERM;
+    return NEXT(ibv_modify_qp)(qp, attr, attr_mask);
 }
 
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)

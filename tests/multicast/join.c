@@ -131,11 +131,14 @@ CASE(join_wrongly, .ranks = 1, .start = JOINED)
     tear_down();
 }
 
-CASE(join_and_say_why_not, .ranks = 1, .start = JOINED)
+/* One QP, and a group for each argument. */
+CASE(join_each, .ranks = 1, .start = JOINED)
 {
     set_up();
-    int rc = wu_cm_join(cm, arguments[0], qp, 0, NULL);
-    CHECK(rc < 0);
-    printf("refused %s: %s\n", strerrorname_np(-rc), wu_error());
+    for (char **group = arguments; *group; group++) {
+        int rc = wu_cm_join(cm, *group, qp, 0, NULL);
+        if (rc < 0)
+            printf("refused %s: %s\n", strerrorname_np(-rc), wu_error());
+    }
     tear_down();
 }

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from command_tools import parse
 from harness import WIREUP, installed, program, wait_until
+from harness.cluster import TOOLS
 from harness.network import SBIN
 
 MEMBER = program("sa-member")
@@ -14,16 +15,21 @@ pytestmark = pytest.mark.skipif(not MEMBER.exists(), reason="built without rdma-
 
 HOSTS = range(1, 5)
 NEW, PREDEFINED, PRIVATE = "ff15::77", "ff12::1234", "ff12::5678"
+KEYLESS, PRIVILEGED = "ff12::100", "ff12::200"
 PARTITIONS = f"""
 Default=0x7fff, ipoib : ALL=full;
 Blue=0x0042 :
     mgid={PREDEFINED},Q_Key=0x2222,sl=3,mtu=3
+    mgid={KEYLESS}
+    mgid={PRIVILEGED},Q_Key=0x80002222
     ALL=full;
 Red=0x0043 :
     mgid={PRIVATE},Q_Key=0x3333
     SELF=full;
 """
 FULL, HEARS, SENDS, KEEPS = 1, 2, 4, 8
+SANITIZER = (os.environ.get("ASAN_OPTIONS", "") +
+             f":verify_asan_link_order=0:suppressions={TOOLS}/ibsim.txt")
 
 
 class Subnet:
@@ -42,17 +48,16 @@ class Subnet:
         wait_until(lambda: "sim:ctl" in Path(f"/proc/{network.pid}/net/unix").read_text(), "ibsim")
 
     def start(self, host, *command):
-        sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
         return self.network.start("ibsim-run", *command, env={
             **SBIN, "SIM_HOST": f"h{host}", "OSM_TMP_DIR": ".", "OSM_CACHE_DIR": ".",
-            "ASAN_OPTIONS": sanitizer})
+            "ASAN_OPTIONS": SANITIZER})
 
     def start_on_double(self, double, pkeys, *command):
         """On h2, whose verbs are the double's."""
         host = double.host(2, pkeys=pkeys, leaks=1)
         preload = f"LD_PRELOAD=$LD_PRELOAD:{program('as-ibsim.so')}:{host.env['LD_PRELOAD']}"
         return host.start("ibsim-run", "sh", "-c", f'{preload} exec "$@"', "sh", *command,
-                          env={"SIM_HOST": "h2", "LD_PRELOAD": ""},
+                          env={"SIM_HOST": "h2", "LD_PRELOAD": "", "ASAN_OPTIONS": SANITIZER},
                           settings={"transports": "verbs"})
 
     def start_manager(self):
@@ -169,6 +174,18 @@ def test_a_port_without_ipoib_listens_on_the_terms_of_a_predefined_group(subnet,
     subnet.start_on_double(double, "ffff", *listen).finish(3)
     assert "partition 0x8042" in report.read_text()
     assert subnet.states(PREDEFINED) == [HEARS | KEEPS]
+
+
+def test_a_client_keeps_the_keys_of_its_first_group(subnet, double):
+    """opensm gives a group the Q_Key 0 unless told otherwise. The port has both of Blue's keys."""
+    out = subnet.start_on_double(double, "ffff,0042,8042", program("multicast"), "join_each",
+                                 PRIVILEGED, KEYLESS, PREDEFINED).finish().out
+    assert re.findall(r"^attach (\S+) \S+ (.*)", out, re.M) == [
+        (KEYLESS, "Q_Key 0x0, P_Key index 2")]
+    privileged, other_key = re.findall(r"^refused (.*)", out, re.M)
+    assert privileged.startswith("EPERM") and "CAP_NET_RAW" in privileged
+    assert other_key.startswith("EINVAL") and "use another QP" in other_key
+    assert not any(map(subnet.states, (PRIVILEGED, KEYLESS, PREDEFINED))) and not subnet.files()
 
 
 def test_without_a_subnet_manager(network):

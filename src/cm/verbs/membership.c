@@ -81,14 +81,23 @@ static int modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, enum ibv_qp_state
 {
     attr->qp_state = state;
     errno = abs(ibv_modify_qp(qp, attr, IBV_QP_STATE | mask));
+    if (errno == EPERM && attr->qkey > INT32_MAX)
+        return fail(EPERM, "its Q_Key 0x%x is privileged: run as root, or with CAP_NET_RAW",
+                    attr->qkey);
     return errno ? fail_errno("the QP does not take the group's keys") : 0;
 }
 
+/* A port may have both kinds of key for a partition, and limited members do not hear each other. */
 static int pkey_index_of(const struct port *port, uint16_t pkey)
 {
+    int index = -1;
+
     for (int i = 0; i < port->facts.pkey_count; i++)
-        if (!((port->facts.pkeys[i] ^ pkey) & PKEY_PARTITION))
-            return port->pkey_indexes[i];
+        if (!((port->facts.pkeys[i] ^ pkey) & PKEY_PARTITION) &&
+            (index < 0 || port->facts.pkeys[i] > PKEY_PARTITION))
+            index = port->pkey_indexes[i];
+    if (index >= 0)
+        return index;
     return fail(EACCES, "the group is in the partition 0x%04x, and %s is not: have it added", pkey,
                 port->facts.name);
 }
@@ -104,9 +113,9 @@ static int make_ready(const struct membership *membership)
 
     if (index < 0)
         return index;
-    if (request->qkey && request->qkey != attr.qkey)
+    if (request->qkey && *request->qkey != attr.qkey)
         return fail(EINVAL, "its Q_Key is 0x%x, and the QP is in a group with 0x%x: use another QP",
-                    attr.qkey, request->qkey);
+                    attr.qkey, *request->qkey);
     attr.pkey_index = (uint16_t)index;
     if ((errno = abs(ibv_query_qp(qp, &now, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT,
                                   &(struct ibv_qp_init_attr){0}))))

@@ -13,7 +13,7 @@ struct membership_request {
     const struct port *port;
     struct group_address address;
     struct ibv_qp *qp;
-    uint32_t qkey; /* that the QP must keep, or 0 */
+    const uint32_t *qkey; /* that the QP must keep, or NULL. Any value is a Q_Key, even 0 */
     bool send_only;
     unsigned interface; /* RoCE: the one to prefer, or 0 */
     int hops;           /* RoCE: 0 for the usual limit */

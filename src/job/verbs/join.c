@@ -19,14 +19,14 @@ static int check_qp(const wu_cm *cm, const struct membership_request *request)
 }
 
 /* A QP has one Q_Key, which the groups that it hears must share. */
-static uint32_t qkey_in_use(const wu_cm *cm, const struct ibv_qp *qp)
+static const uint32_t *qkey_in_use(const wu_cm *cm, const struct ibv_qp *qp)
 {
     list_each(node, &cm->memberships) {
         const struct membership *old = container_of(node, struct membership, link);
         if (old->request.qp == qp)
-            return old->terms.qkey;
+            return &old->terms.qkey;
     }
-    return 0;
+    return NULL;
 }
 
 int wu_cm_join(wu_cm *cm, const char *group, struct ibv_qp *qp, unsigned flags,
