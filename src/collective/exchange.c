@@ -159,8 +159,25 @@ static int gather_offsets(struct exchange *exchange, uint8_t *sizes, size_t *off
     for (int rank = 0; rc == 0 && rank < peers->size; rank++)
         if (__builtin_add_overflow(offsets[rank], get_number(&all, SIZE_BYTES), &offsets[rank + 1]))
             rc = collective_abort(exchange->collectives, "wu_fence",
-                                  fail(EPROTO, "rank %d gave an absurd size", rank));
+                                  fail(EPROTO,
+                                       "the sizes up to rank %d's are absurd: every rank must make "
+                                       "the same collective calls",
+                                       rank));
     return rc;
+}
+
+/* A rank that is in another collective seems to name any size at all. */
+static int refuse_total(const size_t *offsets, int ranks)
+{
+    int most = 0;
+
+    for (int rank = 1; rank < ranks; rank++)
+        if (offsets[rank + 1] - offsets[rank] > offsets[most + 1] - offsets[most])
+            most = rank;
+    return fail(ENOMEM,
+                "out of memory for the published values, of which rank %d names %zu bytes: publish "
+                "less, and check that every rank makes the same collective calls",
+                most, offsets[most + 1] - offsets[most]);
 }
 
 static int gather_records(struct exchange *exchange, const size_t *offsets, int64_t deadline)
@@ -170,7 +187,7 @@ static int gather_records(struct exchange *exchange, const size_t *offsets, int6
 
     if (!all)
         return collective_abort(exchange->collectives, "wu_fence",
-                                fail_memory("the published values"));
+                                refuse_total(offsets, peers->size));
     struct writer own =
         writer_on(all + offsets[peers->rank], offsets[peers->rank + 1] - offsets[peers->rank]);
     store_write(&exchange->staged, &own);
