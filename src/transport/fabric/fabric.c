@@ -266,6 +266,7 @@ static struct pin *fabric_pin(struct path *base, void *memory, size_t size, bool
                           ? NULL
                           : packet_pin(base, memory, size, writable);
 
+    queue_expect_transfer(path->station);
     if (pin && !base->revokes) {
         fabric_pin_of(pin)->path = path;
         path->transfers++;

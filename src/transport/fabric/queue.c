@@ -10,6 +10,7 @@
 #define BUSY_NAP MILLISECOND
 #define LAST_SHORT_NAP (8 * MILLISECOND)
 #define LONG_NAP (100 * MILLISECOND)
+#define TRANSFER_SPIN (2 * MILLISECOND)
 
 _Static_assert(sizeof(struct fi_context2) <= sizeof((struct work){0}.scratch), "room for context");
 
@@ -282,6 +283,12 @@ static void ring_for_works(struct station *station)
     }
 }
 
+void queue_expect_transfer(struct station *station)
+{
+    if (station->wait_fd < 0)
+        station->awake_until = clock_after(TRANSFER_SPIN);
+}
+
 static bool is_proving(const struct hub *hub)
 {
     list_each(node, &hub->paths)
@@ -296,7 +303,7 @@ bool queue_arm(struct hub *hub)
     struct poller *poller = &hub->engine->poller;
     struct fid *queue = &station->queue->fid;
 
-    if (queue_poll(hub))
+    if (queue_poll(hub) || (!hub->engine->crowded && clock_now() < station->awake_until))
         return false;
     int rc = station->wait_fd < 0 ? -FI_ENOSYS : fi_trywait(station->fabric, &queue, 1);
     if (rc == -FI_EAGAIN)

@@ -59,7 +59,7 @@ struct station {
     int wait_fd; /* or -1 */
     struct watch watch;
     struct timer nap;
-    int64_t nap_span;
+    int64_t nap_span, awake_until;
     bool has_slept;
     int works_out; /* of open paths */
 };
@@ -130,6 +130,9 @@ bool queue_arm(struct hub *hub);
 
 /* The other rank has sent something that no descriptor announces. */
 void queue_hear_bell(struct station *station);
+
+/* A transfer shows no completion until it ends, so the rank would nap through that moment. */
+void queue_expect_transfer(struct station *station);
 
 /* The path's endpoint or address is about to go. */
 void queue_detach(struct fabric_path *path);
