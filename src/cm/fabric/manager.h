@@ -90,7 +90,7 @@ static inline const char *fabric_provider(const struct wu_fabric *fabric)
 
 /* `name` is NULL for the transport's own client. */
 int fabric_open(struct broker *broker, const char *name, const struct settings *settings,
-                const wu_fabric_client *user, struct wu_fabric **fabric);
+                const wu_fabric_client *user, struct wu_fabric **out);
 
 /* NULL unless the client may see it. */
 const wu_route *fabric_route(const struct wu_fabric *fabric, int rank);
@@ -114,7 +114,7 @@ int vigil_note(struct tie *tie, struct reader note);
 
 /* Finds or opens the fabric of `info`, and with `needs_domain` its domain. */
 int ground_get(struct wu_fabric *fabric, const struct fi_info *info, bool needs_domain,
-               struct ground **ground);
+               struct ground **out);
 
 /* Leaves the client's grounds to the job, which closes them last. */
 void grounds_retire(struct wu_fabric *fabric);

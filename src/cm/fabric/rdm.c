@@ -85,12 +85,15 @@ static void evict(struct wu_fabric *fabric, int rank)
     fabric->residents[rank] = NULL;
 }
 
-static int admit(struct wu_fabric *fabric, int rank, struct reader name)
+static int admit(struct wu_fabric *fabric, int rank, struct reader name, fi_addr_t *address)
 {
     struct resident *resident = fabric->residents[rank];
 
-    if (resident && resident->size == name.left && memcmp(resident->name, name.at, name.left) == 0)
+    if (resident && resident->size == name.left &&
+        memcmp(resident->name, name.at, name.left) == 0) {
+        *address = resident->address;
         return 0;
+    }
     evict(fabric, rank);
     /* The provider takes the size from the format, so a short name must not end the memory. */
     if (!(resident = calloc(1, sizeof *resident + (name.left | fabric->name_size) + 1)))
@@ -105,6 +108,7 @@ static int admit(struct wu_fabric *fabric, int rank, struct reader name)
                            fabric_provider(fabric), fabric->client.broker->rank, rank);
     }
     fabric->residents[rank] = resident;
+    *address = resident->address;
     if (resident->address < (fi_addr_t)fabric->client.broker->size)
         fabric->rank_at[resident->address] = rank;
     return 0;
@@ -144,10 +148,10 @@ static int build(struct tie *tie, struct reader theirs)
     if (rc < 0)
         return rc;
     struct reader name = get_sized(&theirs, 2);
-    if ((rc = check_name(tie, name, &other)) < 0 || (rc = admit(fabric, tie->rank, name)) < 0)
-        return rc;
     bond->route = fabric->shared;
-    bond->route.address = fabric->residents[tie->rank]->address;
+    if ((rc = check_name(tie, name, &other)) < 0 ||
+        (rc = admit(fabric, tie->rank, name, &bond->route.address)) < 0)
+        return rc;
     tie->device = tie_keep(tie, fabric->pick.info->domain_attr->name);
     tie_built(tie);
     tie_linked(tie);

@@ -19,26 +19,26 @@ static int check_wishes(const wu_fabric_client *client)
     return 0;
 }
 
-int wu_fabric_open(wu_job *job, const char *name, const char *const *list,
-                   const wu_fabric_client *given, wu_fabric **fabric)
+int wu_fabric_open(wu_job *job, const char *name, const char *const *settings,
+                   const wu_fabric_client *client, wu_fabric **fabric)
 {
-    wu_fabric_client client;
+    wu_fabric_client wishes;
     int rc;
 
     if (fabric)
         *fabric = NULL;
     if ((rc = check_host_job(job, __func__)) || (rc = check_given(name, "name", __func__)) ||
         (rc = check_given(fabric, "fabric", __func__)) ||
-        (rc = copy_sized(&client, sizeof client, given, __func__)) || (rc = check_wishes(&client)))
+        (rc = copy_sized(&wishes, sizeof wishes, client, __func__)) || (rc = check_wishes(&wishes)))
         return rc;
-    if (!client.version)
-        client.version = FABRIC_API;
-    struct settings settings = job->settings;
-    if ((rc = settings_override(&settings, list, "provider, device, interfaces")) < 0 ||
-        (rc = fabric_open(&job->peers.broker, name, &settings, &client, fabric)) < 0)
+    if (!wishes.version)
+        wishes.version = FABRIC_API;
+    struct settings chosen = job->settings;
+    if ((rc = settings_override(&chosen, settings, "provider, device, interfaces")) < 0 ||
+        (rc = fabric_open(&job->peers.broker, name, &chosen, &wishes, fabric)) < 0)
         rc = refuse(-rc, "rank %d cannot open the libfabric client \"%.70s\": %s", job->peers.rank,
                     name, error_text());
-    explicit_bzero(settings.key, sizeof settings.key);
+    explicit_bzero(chosen.key, sizeof chosen.key);
     return rc;
 }
 

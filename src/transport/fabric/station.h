@@ -100,7 +100,7 @@ static inline struct fabric_pin *fabric_pin_of(struct pin *pin)
 struct fi_info *station_hints(enum fi_ep_type type);
 
 /* Makes the queue. The rest has to wait for station_start, until an RDM endpoint is enabled. */
-int station_open(struct wu_fabric *client, const wu_route *route, struct station **station);
+int station_open(struct wu_fabric *client, const wu_route *route, struct station **out);
 int station_start(struct station *station);
 
 /* Call it before the RDM endpoint closes. */
@@ -109,7 +109,7 @@ void station_close(struct station *station);
 
 /* ---- bank.c ---- */
 
-int bank_open(struct station *station, struct fid_ep *endpoint, int count, struct bank **bank);
+int bank_open(struct station *station, struct fid_ep *endpoint, int count, struct bank **out);
 
 /* Its endpoint is closing. */
 void bank_retire(struct station *station, struct bank *bank);

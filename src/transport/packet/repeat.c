@@ -65,15 +65,20 @@ void repeat_all(struct packet_path *path)
 void repeat_promised(struct packet_path *path)
 {
     struct list *copies = &path->repeats.copies;
+    int count = 0, needed = 0;
 
     forget_acknowledged(path);
-    while (!list_empty(copies) && !copy_at(copies->prev)->out.ends_one) {
-        struct list *last = copies->prev;
-        list_remove(last);
-        free(copy_at(last));
+    list_each(node, copies) {
+        count++;
+        if (copy_at(node)->out.ends_one)
+            needed = count;
     }
-    for (struct list *node; (node = list_pop(copies));)
-        tunnel_send(path, copy_at(node));
+    for (struct list *node; (node = list_pop(copies)); needed--) {
+        if (needed > 0)
+            tunnel_send(path, copy_at(node));
+        else
+            free(copy_at(node));
+    }
 }
 
 static void on_impatient(struct timer *timer)
