@@ -40,3 +40,45 @@ CASE(keep_handlers_and_variables, .ranks = 2, .start = NOT_JOINED)
         leave();
     }
 }
+
+/* Rank 1 disconnects in the middle of a transfer from rank 0. Their paths to rank 2 keep both
+ * endpoints moving afterwards, unless they had to be closed. */
+CASE(keep_a_buffer_from_a_dropped_transfer, .ranks = 3, .parts = true)
+{
+    enum { SIZE = 16 << 20 };
+    char *buffer = buffer_new(SIZE);
+    wu_request *request;
+
+    if (me == 0) {
+        memset(buffer, 1, SIZE);
+        OK(wu_isend(job, 1, 1, buffer, SIZE, &request));
+    } else if (me == 1) {
+        OK(wu_irecv(job, 0, 1, buffer, SIZE, &request));
+        while (buffer[0] != 1)
+            OK(wu_poll(job, NULL, 0, 0));
+        OK(wu_disconnect(job, 0));
+    }
+    if (me < 2) {
+        finish(&request);
+        memset(buffer, BLANK, SIZE);
+        for (int i = 0; i < 100 && wu_send(job, 2, 2, NULL, 0) == 0; i++)
+            serve_for(1);
+        check_all_bytes(buffer, SIZE, BLANK);
+        mark(numbered("checked", me));
+    }
+    serve_until_mark("checked-0");
+    serve_until_mark("checked-1");
+    buffer_free(buffer, SIZE);
+}
+
+CASE(lose_a_transfer_to_a_firewall, .ranks = 2, .parts = true)
+{
+    char *buffer = buffer_new(LARGE);
+
+    printf("connected\n");
+    await_mark("cut");
+    EQUAL(me ? wu_recv(job, 0, 1, buffer, LARGE, NULL) : wu_send(job, 1, 1, buffer, LARGE),
+          -ECONNRESET);
+    CONTAINS(wu_error(), "firewall");
+    buffer_free(buffer, LARGE);
+}

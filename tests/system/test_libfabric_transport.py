@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from command_tools import parse, report_of
-from libfabric_tools import (DOUBLES, EVERY, LAB, MSG, NEWEST, RXM, SHM, SYSTEM, client,
+from libfabric_tools import (DOUBLES, EVERY, LAB, MSG, NEWEST, RXM, SHM, SYSTEM, Provider, client,
                              needs_libfabric, on)
 from harness import WIREUP, finish_all, refusal, routes, scenario, start_across, wait_until
 from verbs_tools import count_packets
@@ -100,6 +100,25 @@ def test_a_provider_behind_a_firewall_is_given_up(fabric, allowed):
                            settings={**CONTROL, "peer_timeout": 1}):
         assert "firewall" in (rank.err if "tcp" in allowed else refusal(rank, "EHOSTUNREACH"))
         assert ("refused" in rank.out) == (allowed == "fabric")
+
+
+@on(*BOTH_TYPES)
+def test_a_transfer_that_a_firewall_stops_is_an_error(fabric):
+    hosts = fabric.hosts(2)
+    ranks = fabric.start(hosts, *scenario("lose_a_transfer_to_a_firewall"),
+                         settings={**CONTROL, "peer_timeout": 1})
+    for rank in ranks:
+        rank.expect("connected")
+    hosts[1].filter_input(f"{NOT_CONTROL} drop")
+    fabric.place.processes.mark("cut")
+    finish_all(ranks)
+
+
+@on(RXM, MSG, Provider("net"), NEWEST[0], NEWEST[-1])
+def test_a_dropped_transfer_never_reaches_its_buffer_again(fabric):
+    fabric.place.configure("ip link set lo mtu 1500", *(
+        f"echo 4096 16384 16384 >/proc/sys/net/ipv4/tcp_{way}mem" for way in "rw"))
+    fabric.run(3, *scenario("keep_a_buffer_from_a_dropped_transfer"))
 
 
 # ---- Bad input ----

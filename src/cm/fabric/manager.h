@@ -106,6 +106,7 @@ void rdm_halt(struct wu_fabric *fabric);
 /* Fails the tie with `failure` if `goes_on` holds for `limit`. Replaces any earlier start. */
 void vigil_start(struct tie *tie, int64_t limit, const char *failure, bool (*goes_on)(void *arg),
                  void *arg);
+void vigil_renew(struct tie *tie); /* counts from 0 again */
 int64_t vigil_handshake_limit(const struct tie *tie);
 
 /* ---- Between the files of this folder. ---- */

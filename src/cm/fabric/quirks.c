@@ -3,11 +3,10 @@
 
 #include <strings.h>
 
-#define ON_TCP \
-    .is_software = true, .hands_over = true, .queues = true, .drops_peers = true, .wakes = true
+#define ON_TCP .is_software = true, .hands_over = true, .queues = true, .wakes = true
 
 static const struct quirks table[] = {
-    {"cxi", .revokes = true},
+    {"cxi", .revokes = true, .wakes = true},
     {"efa", .revokes = false}, /* it emulates RMA in software on some devices */
     {"opx", .wants_uuid = true},
     {"psm2", .wants_uuid = true},
@@ -15,10 +14,11 @@ static const struct quirks table[] = {
     {"verbs", .hands_over = true, .acts_alone = true, .revokes = true, .wakes = true},
     {"verbs;ofi_rxm", .hands_over = true, .revokes = true, .drops_peers = true, .wakes = true},
     {"psm3", .wants_uuid = true},
+    /* Only ofi_rxm honours FI_AV_REMOVE_CLEANUP, so it comes before these providers' own RDM. */
+    {"tcp;ofi_rxm", ON_TCP, .drops_peers = true},
     {"tcp", ON_TCP},
-    {"tcp;ofi_rxm", ON_TCP},
+    {"net;ofi_rxm", ON_TCP, .drops_peers = true},
     {"net", ON_TCP},
-    {"net;ofi_rxm", ON_TCP},
     {"verbs;ofi_rxd", .wakes = false},
     {"udp;ofi_rxd", .is_software = true},
     {"sockets", .is_software = true},

@@ -57,6 +57,11 @@ void vigil_start(struct tie *tie, int64_t limit, const char *failure, bool (*goe
         await_beat(tie);
 }
 
+void vigil_renew(struct tie *tie)
+{
+    ((struct bond *)tie->state)->vigil.waited = 0;
+}
+
 int64_t vigil_handshake_limit(const struct tie *tie)
 {
     return earlier(later(tie->broker->settings->peer_timeout, SECOND), LONGEST_HANDSHAKE);

@@ -45,13 +45,14 @@ int bank_open(struct station *station, struct fid_ep *endpoint, int count, struc
         list_append(&station->unposted, &bank->slots[i].link);
     }
     *out = bank;
-    int rc = banks_post(station);
-    return rc < 0 ? fail_fabric(rc, "%s on rank %d cannot post a receive",
-                                fabric_provider(station->client), hub->rank)
-                  : 0;
+    struct bank *failed = NULL;
+    int rc = banks_post(station, &failed);
+    return failed == bank ? fail_fabric(rc, "%s on rank %d cannot post a receive",
+                                        fabric_provider(station->client), hub->rank)
+                          : 0;
 }
 
-int banks_post(struct station *station)
+int banks_post(struct station *station, struct bank **failed)
 {
     int error = 0;
 
@@ -59,11 +60,12 @@ int banks_post(struct station *station)
         struct slot *slot = container_of(node, struct slot, link);
         ssize_t rc = fi_recv(slot->bank->endpoint, slot->buffer, station->hub.packet_size,
                              fabric_pin_of(slot->bank->pin)->descriptor, FI_ADDR_UNSPEC, slot);
-        if (rc == -FI_EAGAIN)
-            continue;
-        list_remove(node);
-        if (rc < 0)
+        if (rc == 0) {
+            list_remove(node);
+        } else if (rc != -FI_EAGAIN) {
             error = (int)rc;
+            *failed = slot->bank;
+        }
     }
     return error;
 }

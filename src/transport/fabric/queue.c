@@ -10,6 +10,7 @@
 #define BUSY_NAP MILLISECOND
 #define LAST_SHORT_NAP (8 * MILLISECOND)
 #define LONG_NAP (100 * MILLISECOND)
+#define LEAST_PATIENCE (5 * SECOND) /* one part of a transfer may be large */
 #define TRANSFER_SPIN (2 * MILLISECOND)
 
 _Static_assert(sizeof(struct fi_context2) <= sizeof((struct work){0}.scratch), "room for context");
@@ -92,23 +93,25 @@ static void fail_path(struct packet_path *path, const char *what, int error)
                                 fi_strerror(error)));
 }
 
-static bool is_still_refused(void *arg)
+static bool has_work(void *arg)
 {
     struct fabric_path *path = arg;
 
-    return path->is_refused &= !list_empty(&path->packets.ready);
+    if (path->has_moved)
+        vigil_renew(client_tie(&path->station->client->client, path->packets.rank));
+    path->has_moved = false;
+    return path->is_watched = !list_empty(&path->packets.ready) || path->packets.parts_out;
 }
 
-/* -FI_EAGAIN is normal for a while, but some providers give it for ever once a connection fails. */
-static void note_refusal(struct fabric_path *path)
+/* Once a connection has failed, some providers give -FI_EAGAIN for ever, or never end an access. */
+static void watch_work(struct fabric_path *path)
 {
+    if (path->is_watched || !path->packets.proved)
+        return;
     struct tie *tie = client_tie(&path->station->client->client, path->packets.rank);
-
-    if (!path->is_refused && path->packets.proved) {
-        path->is_refused = true;
-        vigil_start(tie, later(tie->broker->settings->peer_timeout, SECOND), "has taken no work",
-                    is_still_refused, path);
-    }
+    path->is_watched = true;
+    vigil_start(tie, later(tie->broker->settings->peer_timeout, LEAST_PATIENCE),
+                "has completed no work", has_work, path);
 }
 
 void queue_post(struct packet_path *base)
@@ -118,13 +121,12 @@ void queue_post(struct packet_path *base)
     list_each(node, &base->ready) {
         struct work *work = container_of(node, struct work, link);
         ssize_t rc = post_work(path, work);
-        if (rc == -FI_EAGAIN)
-            note_refusal(path);
-        else if (rc < 0)
+        if (rc == -FI_EAGAIN || work->kind != WORK_SEND)
+            watch_work(path);
+        if (rc < 0 && rc != -FI_EAGAIN)
             fail_path(base, name_of(work), (int)-rc);
         if (rc < 0)
             break;
-        path->is_refused = false;
         path->station->works_out++;
         list_remove(node);
         list_append(&path->posted, node);
@@ -157,6 +159,8 @@ static inline void finish_work(struct station *station, struct work *work, bool 
     bool is_wanted = work->path && fabric_path_of(work->path)->endpoint;
 
     station->works_out -= is_wanted;
+    if (is_wanted)
+        fabric_path_of(work->path)->has_moved = true;
     list_remove(&work->link);
     if (work->kind == WORK_WRITE && station->is_iwarp && succeeded && is_wanted)
         confirm_write(work);
@@ -199,13 +203,30 @@ static void reclaim(struct station *station)
     station->has_retired = false;
 }
 
+/* A buffer that is refused stays listed, and is tried again. */
+static inline void post_receives(struct station *station)
+{
+    struct bank *bank;
+    int rc = banks_post(station, &bank);
+
+    if (LIKELY(rc == 0))
+        return;
+    if (bank->path) {
+        fail_path(&bank->path->packets, "receive", -rc);
+    } else if (!station->has_warned) {
+        station->has_warned = true;
+        log_say(station->hub.log, LOG_WARNING, "%s refuses a receive buffer: %s",
+                fabric_provider(station->client), fi_strerror(-rc));
+    }
+}
+
 bool queue_poll(struct hub *hub)
 {
     struct station *station = station_of(hub);
     struct fi_cq_msg_entry entries[COMPLETIONS_AT_ONCE];
 
     if (!list_empty(&station->unposted))
-        banks_post(station);
+        post_receives(station);
     ssize_t count = fi_cq_read(station->queue, entries, COMPLETIONS_AT_ONCE);
     if (count <= 0) {
         if (UNLIKELY(count == -FI_EAVAIL))

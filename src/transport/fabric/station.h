@@ -60,7 +60,7 @@ struct station {
     struct watch watch;
     struct timer nap;
     int64_t nap_span, awake_until;
-    bool has_slept;
+    bool has_slept, has_warned;
     int works_out; /* of open paths */
 };
 
@@ -75,7 +75,7 @@ struct fabric_path {
     int transfers;       /* its pins */
     uint32_t bulk_until; /* the number after that of the last packet that was not injected */
     int64_t rang_at;
-    bool is_refused;
+    bool is_watched, has_moved; /* by a vigil; and since that last looked */
     const char *device;
 };
 
@@ -115,8 +115,9 @@ int bank_open(struct station *station, struct fid_ep *endpoint, int count, struc
 void bank_retire(struct station *station, struct bank *bank);
 void banks_free_retired(struct station *station);
 
-/* Posts the slots that are waiting, as far as it can. Returns 0 or libfabric's error. */
-int banks_post(struct station *station);
+/* Posts the slots that are waiting, as far as it can. Returns 0, or libfabric's error with the
+ * bank that met it. */
+int banks_post(struct station *station, struct bank **failed);
 
 /* NULL unless `context` is a slot. */
 struct slot *banks_find(const struct station *station, const void *context);
