@@ -60,10 +60,10 @@ CASE(keep_a_buffer_from_a_dropped_transfer, .ranks = 3, .parts = true)
     }
     if (me < 2) {
         finish(&request);
-        memset(buffer, BLANK, SIZE);
+        memset(buffer, 2 + me, SIZE);
         for (int i = 0; i < 100 && wu_send(job, 2, 2, NULL, 0) == 0; i++)
             serve_for(1);
-        check_all_bytes(buffer, SIZE, BLANK);
+        check_all_bytes(buffer, SIZE, 2 + me);
         mark(numbered("checked", me));
     }
     serve_until_mark("checked-0");
