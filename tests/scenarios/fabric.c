@@ -50,6 +50,7 @@ CASE(keep_a_buffer_from_a_dropped_transfer, .ranks = 3, .parts = true)
     wu_request *request;
 
     if (me == 0) {
+        SAME_TEXT(wu_peer_info(job, 1, "method"), getenv("WIREUP_PROVIDER"));
         memset(buffer, 1, SIZE);
         OK(wu_isend(job, 1, 1, buffer, SIZE, &request));
     } else if (me == 1) {

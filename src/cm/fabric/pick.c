@@ -47,17 +47,28 @@ static int cost_of(const struct demand *demand, const struct interfaces *interfa
     return address_cost(demand, interfaces, info);
 }
 
+/* libfabric answers "tcp" with "tcp;ofi_rxm" too. */
+static bool is_named(const struct demand *demand, const struct fi_info *info)
+{
+    const char *name = provider_of(demand->hints);
+
+    return name && strcasecmp(name, provider_of(info)) == 0;
+}
+
 static struct fi_info *best_of(const struct demand *demand, const struct interfaces *interfaces,
                                struct fi_info *all)
 {
     const struct quirks *best_quirks = NULL;
     struct fi_info *best = NULL;
     int best_cost = 0;
+    bool has_named = false;
 
+    for (struct fi_info *info = all; info; info = info->next)
+        has_named |= is_named(demand, info);
     for (struct fi_info *info = all; info; info = info->next) {
         const struct quirks *quirks = quirks_of(provider_of(info));
         int cost = cost_of(demand, interfaces, info);
-        if (cost == UNFIT ||
+        if (cost == UNFIT || (has_named && !is_named(demand, info)) ||
             (best && (quirks > best_quirks || (quirks == best_quirks && cost >= best_cost))))
             continue;
         best = info;
