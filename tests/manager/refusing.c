@@ -117,6 +117,28 @@ CASE(fail_with_attributes, .ranks = 2, .start = JOINED)
         fail_with(&(struct client){*arguments, 2, .describing = me ? change_an_attribute : NULL});
 }
 
+static int exceed_a_range(struct client *client, int rank, wu_lane_attr *attr)
+{
+    const char *names[] = {"rd_atomic", "service_level", "timeout", "retry_count", "rnr_retry"};
+    uint8_t *fields[] = {&attr->rd_atomic, &attr->service_level, &attr->timeout, &attr->retry_count,
+                         &attr->rnr_retry};
+
+    (void)rank;
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (strcmp(client->name, names[i]) == 0)
+            *fields[i] = 200;
+    if (strcmp(client->name, "access") == 0)
+        attr->access = 0x200;
+    return 0;
+}
+
+/* Each argument names an attribute of a lane, to which rank 1 gives a value that none takes. */
+CASE(fail_out_of_range, .ranks = 2, .start = JOINED)
+{
+    for (; *arguments; arguments++)
+        fail_with(&(struct client){*arguments, 1, .describing = me ? exceed_a_range : NULL});
+}
+
 /* Each argument is a setting with which to try. */
 CASE(fail_to_open, .start = JOINED)
 {

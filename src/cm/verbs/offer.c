@@ -10,6 +10,9 @@ enum {
     LONGEST_ACK_TIMEOUT = 18, /* about a second, since each lost packet may cost that */
     DEFAULT_RETRIES = 6,      /* soft-RoCE takes 7 as "for ever" */
     RNR_FOR_EVER = 7,
+    /* A local write means nothing to a QP, but programs often pass the flags of their memory. */
+    QP_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
+                IBV_ACCESS_REMOTE_ATOMIC,
 };
 
 static int min_int(int a, int b)
@@ -68,27 +71,45 @@ static int check_for_iwarp(const struct joint *joint, const wu_lane_attr *attr)
     return port_check_traffic_class(joint->cm->port, attr->traffic_class);
 }
 
+static int check_ranges(const struct wu_cm *cm, const wu_lane_attr *attr)
+{
+    const struct {
+        const char *name;
+        int value, most;
+    } ranges[] = {{"rd_atomic", attr->rd_atomic, reads_max(cm)},
+                  {"service_level", attr->service_level, 15},
+                  {"timeout", attr->timeout, 31},
+                  {"retry_count", attr->retry_count, 7},
+                  {"rnr_retry", attr->rnr_retry, 7}};
+
+    for (size_t i = 0; i < COUNT_OF(ranges); i++)
+        if (ranges[i].value > ranges[i].most)
+            return fail(EINVAL, "`%s` is %d, but %s takes at most %d", ranges[i].name,
+                        ranges[i].value, cm->port->facts.name, ranges[i].most);
+    return 0;
+}
+
 static int check_attr(const struct joint *joint, const wu_lane_attr *attr)
 {
     const struct wu_cm *cm = joint->cm;
     struct ibv_context *context = cm->adapter->context;
+    int rc;
 
     if (!attr->pd || !attr->send_cq || !attr->recv_cq)
         return fail(EINVAL, "it needs `pd`, `send_cq` and `recv_cq`");
     if (attr->pd->context != context || attr->send_cq->context != context ||
-        attr->recv_cq->context != context || (attr->srq && attr->srq->context != context))
+        attr->recv_cq->context != context || (attr->srq && attr->srq->context != context) ||
+        (attr->xrc_srq && attr->xrc_srq->context != context))
         return fail(EINVAL, "its PD, CQs and SRQ must be made in wu_cm_context");
     if (attr->type != IBV_QPT_RC && attr->type != IBV_QPT_UD)
         return fail(EINVAL, "`type` is %d, but it takes IBV_QPT_RC or IBV_QPT_UD", attr->type);
     if (attr->mtu < IBV_MTU_256 || attr->mtu > IBV_MTU_4096)
         return fail(EINVAL, "`mtu` is %d, but it takes IBV_MTU_256 to IBV_MTU_4096", attr->mtu);
-    if (attr->rd_atomic > reads_max(cm))
-        return fail(EINVAL, "`rd_atomic` is %d, but %s takes at most %d", attr->rd_atomic,
-                    cm->port->facts.name, reads_max(cm));
-    if (attr->service_level > 15 || attr->timeout > 31 || attr->retry_count > 7 ||
-        attr->rnr_retry > 7)
-        return fail(EINVAL,
-                    "`service_level` takes at most 15, `timeout` 31, and the retry counts 7");
+    if (attr->access & ~(unsigned)QP_ACCESS)
+        return fail(EINVAL, "`access` is %#x, but it takes the flags IBV_ACCESS_REMOTE_*",
+                    attr->access);
+    if ((rc = check_ranges(cm, attr)) < 0)
+        return rc;
     return cm->port->facts.kind == LINK_IWARP ? check_for_iwarp(joint, attr) : 0;
 }
 
