@@ -4,6 +4,7 @@
 #include "team/ports.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static json_t *ranks_that_are(const struct team *team, enum presence presence)
 {
@@ -28,10 +29,16 @@ static void describe_absent(const struct team *team, struct report *report)
     json_decref(ranks);
 }
 
+static const char *advice_for(const char *why)
+{
+    return why && strstr(why, "bad setting")
+               ? "Correct that setting; `wireup info` shows what each host has."
+               : "Check firewalls and routes; the settings interfaces, ports and connect=all may "
+                 "get round them.";
+}
+
 static void describe_unreached(const struct team *team, struct report *report)
 {
-    static const char advice[] = "Check firewalls and routes; the settings interfaces, ports and "
-                                 "connect=all may get round them.";
     json_t *ranks = ranks_that_are(team, UNREACHED);
     int count = (int)json_array_size(ranks), reached = 0;
     int first = (int)json_integer_value(json_array_get(ranks, 0));
@@ -44,9 +51,10 @@ static void describe_unreached(const struct team *team, struct report *report)
         json_t *blamed = reached     ? json_incref(ranks)
                          : count > 1 ? json_pack("[i]", 0)
                                      : json_pack("[ii]", 0, first);
-        report_finding(report, (struct finding){"unreachable", blamed, .advice = advice},
+        const char *why = team->members[first].why;
+        report_finding(report, (struct finding){"unreachable", blamed, .advice = advice_for(why)},
                        "%s took no part, for lack of a path to rank 0: %s", show_ranks(ranks).text,
-                       team->members[first].why);
+                       why);
     }
     json_decref(ranks);
 }

@@ -39,6 +39,15 @@ def test_the_scenarios_of_the_manager(here, double, method, per_host, size, case
                                   settings={**ONLY_TCP, "cm": method}))
 
 
+def test_an_attribute_out_of_range_is_named_at_both_ends(double):
+    names = ["access", "rd_atomic", "service_level", "timeout", "retry_count", "rnr_retry"]
+    for rank in finish_all(double.start_ranks(2, *manager("fail_out_of_range", *names),
+                                              options=TIDY, settings=ONLY_TCP)):
+        for name, line in zip(names, rank.out.splitlines(), strict=True):
+            assert line.startswith("refused EINVAL")
+            assert f"`{name}` is {'0x' * (name == 'access')}200, but" in line
+
+
 @on_both_methods
 def test_two_clients_connect_beside_the_transport(double, method):
     ranks = double.start_ranks(4, *manager("two_clients_beside_the_transport", transport="verbs"),
@@ -90,6 +99,15 @@ def test_check_verifies_every_pair(double, method):
     results = json.loads(finish_all(ranks)[0].out)["results"]
     assert [(r["ok"], r["transport"], r["method"]) for r in results] == [
         (True, "verbs", method)] * 12
+
+
+def test_check_blames_a_bad_device_and_no_firewall(double):
+    ranks = double.start_ranks(2, WIREUP, "check", "--json", "-",
+                               settings={**ONLY_VERBS, "device": "mlx9"})
+    [finding] = json.loads(ranks[0].finish(1).out)["findings"]
+    assert "device=mlx9" in finding["text"] and "double0:1" in finding["text"]
+    assert "Correct that setting" in finding["advice"]
+    assert ranks[1].finish(None).status > 0
 
 
 @pytest.mark.parametrize("method, before, after", [
