@@ -88,7 +88,12 @@ def collect(directory: Path, number: int, figure: Figure, rounds: int) -> Row:
                                  ("wireup", "json", from_wireup)):
         files = directory.glob(f"{number}.*.{suffix}")
         values = [value for file in files if (value := parse(file.read_text()))]
-        row[label] = values if len(values) == rounds else []
+        if len(values) < rounds:
+            print(f"{figure.title}: {label} finished {len(values)} of {rounds} rounds",
+                  file=sys.stderr)
+        # On siw perftest now and then gives no result, which says nothing of wireup.
+        needed = rounds if label == "wireup" else rounds // 2 + 1
+        row[label] = values if len(values) >= needed else []
     return row
 
 
