@@ -74,7 +74,7 @@ struct bond {
     uint64_t token; /* MSG: a request must show the acceptor's */
     struct fi_info *info;
     struct fi_info *request; /* once it has come */
-    bool expects_request, is_up;
+    bool expects_request, accepted, is_up;
     char target[ADDRESS_TEXT_MAX];
 };
 

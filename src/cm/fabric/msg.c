@@ -102,9 +102,10 @@ static void answer(struct tie *tie)
     if (!bond->request || !bond->expects_request || tie->error)
         return;
     bond->expects_request = false;
-    if ((rc = reach_back(tie, bond->request)) == 0 &&
-        (rc = make_endpoint(tie, bond->request)) == 0 &&
-        (rc = fi_accept(bond->route.endpoint, NULL, 0)) < 0)
+    if ((rc = reach_back(tie, bond->request)) == 0)
+        rc = make_endpoint(tie, bond->request);
+    bond->accepted = rc == 0;
+    if (bond->accepted && (rc = fi_accept(bond->route.endpoint, NULL, 0)) < 0)
         rc = fail(EHOSTUNREACH, "%s on rank %d cannot accept: %s", tie->method, tie->broker->rank,
                   fi_strerror(-rc));
     if (rc < 0)
@@ -183,7 +184,8 @@ static void release(struct tie *tie)
 {
     struct bond *bond = tie->state;
 
-    if (bond->request && !bond->route.endpoint)
+    /* Only fi_accept or fi_reject frees a request's handle, even once it has an endpoint. */
+    if (bond->request && !bond->accepted)
         reject(fabric_of(tie), bond->request, "its handshake has ended");
     else
         fi_freeinfo(bond->request);
