@@ -108,8 +108,3 @@ CASE(publish_at_and_past_the_limits, .ranks = 1, .start = JOINED)
     EQUAL(wu_publish(job, WU_SCOPE_ALL, "key", unreadable, SIZE_MAX / 4), -EMSGSIZE);
     publish_and_find(key, VALUE_MAX);
 }
-
-CASE(only_join, .start = JOINED, .parts = true)
-{
-    CHECK(me < ranks);
-}

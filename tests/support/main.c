@@ -17,6 +17,8 @@ static bool is_brief;
 
 void case_register(struct test_case *test)
 {
+    for (const struct test_case *other = cases; other; other = other->next)
+        CHECK(strcmp(other->name, test->name) != 0);
     *last_case = test;
     last_case = &test->next;
 }
