@@ -189,7 +189,9 @@ static int parse_run_dir(struct settings *settings, const char *value)
 
 static int parse_single_copy(struct settings *settings, const char *value)
 {
-    return either(value, "off", "auto", &settings->single_copy);
+    settings->always_single_copy = strcmp(value, "on") == 0;
+    return either(settings->always_single_copy ? "auto" : value, "off", "auto",
+                  &settings->single_copy);
 }
 
 static int parse_device(struct settings *settings, const char *value)
@@ -343,8 +345,9 @@ const struct setting setting_table[] = {
     {"run_dir", "a directory whose full path has up to 75 bytes", "none",
      "a shared directory for local sockets, for ranks in different network namespaces", false,
      parse_run_dir},
-    {"single_copy", "auto or off", "auto",
-     "whether large messages on one host may use process_vm_readv", false, parse_single_copy},
+    {"single_copy", "auto, on or off", "auto",
+     "whether large messages on one host use process_vm_readv; auto: if it is faster", false,
+     parse_single_copy},
     {"device", "a name, or name:port, such as mlx5_0:1", "chosen", "the RDMA device to use", false,
      parse_device},
     {"gid_index", "0 to 255", "chosen", "the entry of the RDMA port's GID table to send from",

@@ -39,7 +39,7 @@ struct settings {
     char interfaces[SETTING_TEXT_MAX];
     int first_port, last_port; /* 0: any */
     char run_dir[RUN_DIR_MAX + 1];
-    bool single_copy;
+    bool single_copy, always_single_copy;
     char device[DEVICE_NAME_MAX + 1];
     int device_port; /* 0: any */
     int gid_index;   /* -1: chosen */

@@ -22,6 +22,13 @@ static inline bool channel_sends_whole(const struct channel *channel, size_t siz
     return size <= channel->eager_max && credit_covers(&channel->credit, size);
 }
 
+/* For a path on which direct access works. */
+static inline bool is_worth_direct(struct path *path, size_t size)
+{
+    return size >= DIRECT_MIN &&
+           (!path->transport->direct_pays || path->transport->direct_pays(path));
+}
+
 /* Hands a frame to the path. `sent` runs when it has gone, which may be before this returns. */
 static inline void channel_send(struct channel *channel, struct outgoing *outgoing)
 {

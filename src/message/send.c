@@ -31,7 +31,8 @@ static bool describe_transfer(struct wu_request *request)
     /* A small message without credit brings its payload on the chance that a receive is posted. */
     bool hopeful = frame->type == FRAME_OFFER && size <= min_size(PROMPT_MAX, channel->eager_max);
     frame->length = frame->type == FRAME_PUT || hopeful ? (uint32_t)size : 0;
-    frame->address = frame->type != FRAME_GET || (channel->path->is_written && size >= DIRECT_MIN)
+    frame->address = frame->type != FRAME_GET ||
+                             (channel->path->is_written && is_worth_direct(channel->path, size))
                          ? (uintptr_t)request->buffer
                          : 0;
     request->holds++; /* until the other rank has said its part */

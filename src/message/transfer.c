@@ -162,10 +162,10 @@ void transfer_take(struct wu_request *request, uint32_t their_id, uint64_t addre
     }
     request->their_id = their_id;
     request->left = 0;
+    bool reads = path->reads && is_worth_direct(path, wanted);
     /* Nobody could wait out another rank's write to a region that is being closed. */
-    bool shares =
-        path->reads && path->is_written && wanted >= DIRECT_MIN && request->kind == REQUEST_RECEIVE;
-    if (path->reads && wanted >= DIRECT_MIN)
+    bool shares = reads && path->is_written && request->kind == REQUEST_RECEIVE;
+    if (reads)
         own = shares ? round_up(wanted / 2, PAGE) : wanted;
     if (own < wanted)
         pull(request, own, wanted - own, shares);

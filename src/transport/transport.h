@@ -156,6 +156,8 @@ struct transport {
      * caller sends the same bytes as frames. */
     int (*read)(struct path *path, void *to, uint64_t address, size_t size);
     int (*write)(struct path *path, uint64_t address, const void *from, size_t size);
+    /* Optional: whether those are faster than frames, for DIRECT_MIN bytes or more. */
+    bool (*direct_pays)(struct path *path);
     /* Where the path has a `domain`. The first gives NULL if the memory cannot be pinned. */
     struct pin *(*pin)(struct path *path, void *memory, size_t size, bool writable);
     void (*access)(struct path *path, struct access *access);

@@ -17,4 +17,4 @@ def test_chaos(network, seed):
     plan = make_plan(seed, 4, FAULTS)
     run_job(seed, plan, network.add_hosts(4), "tcp", tick_seconds=0.05,
             peer_timeout=20 if plan.doomed is None else 2,
-            settings={"single_copy": "off" if seed % 2 else "auto"})
+            settings={"single_copy": "off" if seed % 2 else "on"})

@@ -50,12 +50,12 @@ class Path:
 
 
 PATHS = {
-    "shm-cma": Path("shm", "cma", {}, HUGE, quick=True),
+    "shm-cma": Path("shm", "cma", {"single_copy": "on"}, HUGE, quick=True),
     "shm-copy": Path("shm", "copy", {"single_copy": "off"}, HUGE, quick=True),
     "tcp-loopback": Path("tcp", "lo", {"transports": "tcp"}, HUGE, quick=True),
     "tcp-ipv4": Path("tcp", "eth0", start=on_test_hosts(ipv4=True, ipv6=False)),
     "tcp-ipv6": Path("tcp", "eth0", start=on_test_hosts(ipv4=False, ipv6=True)),
-    "shm-cma-split": Path("shm", "cma", SPLIT),
+    "shm-cma-split": Path("shm", "cma", {"single_copy": "on", **SPLIT}),
     "shm-copy-split": Path("shm", "copy", {"single_copy": "off", **SPLIT}),
     "tcp-split": Path("tcp", "lo", {"transports": "tcp", **SPLIT}),
     "double-oob": Path("verbs", "oob", {"transports": "verbs"}, start=on_the_double),

@@ -8,7 +8,7 @@ from harness.heap import EXACT_HEAP
 
 # Arguments for tests/failing/trials.c, and settings.
 WAYS = {
-    "shm": ([], {"root": "./root", "key_file": "key", "run_dir": "."}),
+    "shm": ([], {"root": "./root", "key_file": "key", "run_dir": ".", "single_copy": "on"}),
     "tcp": ([], {"root": "127.0.0.1:7000", "transports": "tcp"}),
     "copy": (["by_caller"], {"single_copy": "off", "connect": "all"}),
     "group": (["group"], {"root": "10.77.0.1:7000", "key": "k", "broadcast": "multicast"}),

@@ -8,7 +8,8 @@ import pytest
 from harness import (BUILD, LONG, example, finish_all, is_running, is_stopped, scenario,
                      start_across, wait_until)
 
-LOCAL_PATHS = {"cma": {}, "copy": {"single_copy": "off"}, "tcp": {"transports": "tcp"}}
+LOCAL_PATHS = {"cma": {"single_copy": "on"}, "copy": {"single_copy": "off"},
+               "tcp": {"transports": "tcp"}}
 on_local_paths = pytest.mark.parametrize("path", LOCAL_PATHS.values(), ids=LOCAL_PATHS)
 PATIENT = {"peer_timeout": 600}  # so that no time limit is what ends a wait
 

@@ -139,9 +139,19 @@ def test_single_copy_is_decided_for_each_direction(here, cma):
 @pytest.mark.quick
 @pytest.mark.parametrize("refused", [[READ], [WRITE], [READ, WRITE]], ids="+".join)
 def test_single_copy_that_starts_failing_falls_back(here, cma, refused):
-    ranks = here.run_ranks(2, *scenario("talk_before_and_under_seccomp", *refused, transport="shm"))
+    ranks = here.run_ranks(2, *scenario("talk_before_and_under_seccomp", *refused, transport="shm"),
+                           settings={"single_copy": "on"})
     if READ in refused:
         assert_copying(ranks, 2, READ)
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("setting, used", [("auto", False), ("on", True)])
+def test_a_slow_single_copy_is_used_only_on_request(here, scratch, cma, setting, used):
+    here.run_ranks(2, "sh", "-c", 'exec strace -o "trace-$WIREUP_RANK" "$@"', "-",
+                   f"--trace={READ},{WRITE}", f"--inject={READ}:delay_enter=20ms",
+                   *scenario("talk", transport="shm"), settings={"single_copy": setting})
+    assert (WRITE in (scratch / "trace-0").read_text()) == used
 
 
 @pytest.mark.parametrize("mount", ["mount -t tmpfs -o size=1m none /dev/shm",

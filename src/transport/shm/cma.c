@@ -194,6 +194,8 @@ void cma_describe(struct path *path, char *method, char *reason)
         return;
     }
     text_copy(reason, ERROR_MAX, "same host; large messages take a single copy");
+    if (!shm->pairing.settings->always_single_copy)
+        text_append(reason, ERROR_MAX, " where that is faster");
     if (inward != CMA_WORKS) {
         text_append(reason, ERROR_MAX, ", but two on the way back because ");
         explain(shm, inward, shm->pairing.rank, reason);

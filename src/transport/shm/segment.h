@@ -86,6 +86,8 @@ int cma_read(struct path *path, void *to, uint64_t address, size_t size);
 int cma_write(struct path *path, uint64_t address, const void *from, size_t size);
 void cma_describe(struct path *path, char *method, char *reason);
 
+bool cma_pays(struct path *path);
+
 /* Ends the other rank's access, waiting out a write that it has begun. */
 void cma_revoke(struct shm *shm);
 

@@ -146,5 +146,6 @@ const struct transport shm_transport = {
     .disarm = shm_disarm,
     .read = cma_read,
     .write = cma_write,
+    .direct_pays = cma_pays,
     .share = shm_share,
 };
