@@ -1,7 +1,10 @@
 /* Bounds the payload that one rank can leave unreceived at another. It does no I/O.
  *
  * A sender pays for each message that it sends whole. The receiver frees that credit once the
- * message is received, and returns it on any frame, or on one of its own when much is owed. */
+ * message is received, and returns it on any frame, or on one of its own when much is owed.
+ *
+ * Messages that stay unreceived would hold all the credit, and slow all later ones. So the sender
+ * keeps a reserve, until it sees that a small message has been received ahead of them. */
 #ifndef WIREUP_MESSAGE_CREDIT_H
 #define WIREUP_MESSAGE_CREDIT_H
 
@@ -11,15 +14,18 @@
 enum {
     CREDIT_UNIT = 64,
     CREDIT_UNITS = CREDIT_WINDOW / CREDIT_UNIT,
-    CREDIT_RETURN_AT = CREDIT_UNITS / 2
+    CREDIT_RETURN_AT = CREDIT_UNITS / 2,
+    CREDIT_RESERVE = CREDIT_UNITS / 32,
+    CREDIT_SCARCE = CREDIT_UNITS * 3 / 4, /* spent */
 };
 _Static_assert(CREDIT_UNITS <= UINT16_MAX, "a frame can return all of it");
 
 /* All zeros is a fresh pair. */
 struct credit {
-    uint32_t spent; /* as sender: not yet returned */
-    uint32_t held;  /* as receiver: what the other has spent, as far as we have seen */
-    uint32_t owed;  /* the part of `held` that is free again */
+    uint32_t spent;   /* as sender: not yet returned */
+    uint32_t reserve; /* CREDIT_RESERVE while that may be spent */
+    uint32_t held;    /* as receiver: what the other has spent, as far as we have seen */
+    uint32_t owed;    /* the part of `held` that is free again */
 };
 
 /* What storing a payload takes: a queue entry, and the pool's size for a small one. */
@@ -34,7 +40,14 @@ static inline uint32_t credit_cost(size_t size)
 
 static inline bool credit_covers(const struct credit *credit, size_t size)
 {
-    return credit_cost(size) <= CREDIT_UNITS - credit->spent;
+    return credit->spent + credit_cost(size) <= CREDIT_UNITS - CREDIT_RESERVE + credit->reserve;
+}
+
+/* A small message that went as an offer has been received. */
+static inline void credit_open_reserve(struct credit *credit)
+{
+    if (credit->spent >= CREDIT_SCARCE)
+        credit->reserve = CREDIT_RESERVE;
 }
 
 static inline void credit_spend(struct credit *credit, size_t size)
@@ -48,6 +61,8 @@ static inline bool credit_returned(struct credit *credit, uint32_t units)
     if (units > credit->spent)
         return false;
     credit->spent -= units;
+    if (credit->spent < CREDIT_SCARCE)
+        credit->reserve = 0;
     return true;
 }
 

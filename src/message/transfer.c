@@ -21,13 +21,17 @@ void transfer_init(struct messenger *messenger)
     messenger->parcels.size = sizeof(struct parcel);
 }
 
-/* One piece at a time, so that other frames can go between them. */
+/* One piece at a time, so that other frames can go between them. Smaller pieces let the reader
+ * start sooner, and larger ones make a stream cheaper. */
 static void send_piece(struct parcel *parcel, size_t offset)
 {
     struct outgoing *out = &parcel->out;
+    size_t piece = parcel->channel->max_transfer;
 
+    if (list_empty(&parcel->channel->path->queue))
+        piece = min_size(piece, LONE_PIECE);
     out->frame.offset = offset;
-    out->frame.length = (uint32_t)min_size(parcel->end - offset, parcel->channel->max_transfer);
+    out->frame.length = (uint32_t)min_size(parcel->end - offset, piece);
     out->payload = out->frame.length ? parcel->holder->buffer + offset : NULL;
     out->ends_one = offset + out->frame.length == parcel->end;
     channel_send_later(parcel->channel, out);
@@ -202,6 +206,13 @@ static bool is_source(const struct wu_request *request)
     return request->kind == REQUEST_SEND || request->kind == REQUEST_PUT;
 }
 
+static void send_answered(struct wu_request *request, size_t size)
+{
+    if (request->size <= PROMPT_MAX)
+        credit_open_reserve(&request->channel->credit);
+    transfer_arrived(request, size);
+}
+
 int transfer_on_pull(struct channel *channel, const struct frame *frame)
 {
     struct wu_request *request = request_named(channel, frame);
@@ -214,7 +225,7 @@ int transfer_on_pull(struct channel *channel, const struct frame *frame)
     else if (!direct_push(request, frame))
         push_frames(request, frame->id, frame->offset, frame->size);
     if (request->kind == REQUEST_SEND)
-        transfer_arrived(request, frame->size);
+        send_answered(request, frame->size);
     else
         request->left -= frame->size;
     return 0;
@@ -245,8 +256,12 @@ int transfer_on_done(struct channel *channel, const struct frame *frame)
     if (!request || !(is_source(request) || (request->kind == REQUEST_GET && frame->offset)) ||
         (request->kind == REQUEST_SEND && frame->size > request->left))
         return junk("the end of a transfer that had not begun");
-    if (request->kind != REQUEST_SEND && frame->offset)
+    if (request->kind == REQUEST_SEND) {
+        send_answered(request, frame->size);
+        return 0;
+    }
+    if (frame->offset)
         request->error = -EACCES;
-    transfer_arrived(request, request->kind == REQUEST_SEND ? frame->size : request->left);
+    transfer_arrived(request, request->left);
     return 0;
 }

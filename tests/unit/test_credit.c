@@ -39,6 +39,8 @@ static void send_one(struct end *end)
 {
     size_t size = some_size();
 
+    if (!below(50))
+        credit_open_reserve(&end->credit);
     refusals += !credit_covers(&end->credit, size);
     post(end, credit_covers(&end->credit, size) ? size : 0); /* an envelope is free */
 }
@@ -168,9 +170,28 @@ TEST(a_message_costs_what_storing_it_takes)
     assert_true(credit_cost(TCP_EAGER_MAX) <= CREDIT_UNITS / 2);
 }
 
+TEST(a_backlog_leaves_a_reserve_for_messages_that_overtake_it)
+{
+    struct credit credit = {0};
+
+    for (int round = 0; round < 2; round++) {
+        credit_open_reserve(&credit); /* too early to count */
+        while (credit_covers(&credit, 8))
+            credit_spend(&credit, 8);
+        credit_open_reserve(&credit);
+        for (int i = 0; i < CREDIT_UNITS; i++) {
+            assert_true(credit_covers(&credit, PROMPT_MAX));
+            credit_spend(&credit, PROMPT_MAX);
+            assert_true(credit_returned(&credit, credit_cost(PROMPT_MAX)));
+        }
+        assert_true(credit_returned(&credit, credit.spent));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_backlog_leaves_a_reserve_for_messages_that_overtake_it),
         cmocka_unit_test(payload_stays_under_the_cap_and_no_credit_leaks),
         cmocka_unit_test(duplicates_are_caught_before_the_cap_is_passed),
         cmocka_unit_test(a_message_costs_what_storing_it_takes),
