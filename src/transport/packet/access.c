@@ -46,6 +46,8 @@ bool accesses_start_part(struct packet_path *path)
     work->offset = access->started;
     work->size =
         min_size(access->size - access->started, min_size(access->piece, path->hub->access_max));
+    if (!access->is_write && path->hub->read_max)
+        work->size = min_size(work->size, path->hub->read_max);
     work->address = access->address + work->offset;
     work->key = access->key;
     if (access->pin) {

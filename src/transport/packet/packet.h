@@ -63,6 +63,7 @@ struct hub {
     int rank, size;
     size_t packet_size; /* at least PROBE_SIZE, and the same at every rank */
     size_t inject_max, access_max;
+    size_t read_max; /* if not 0, a lower limit for reads */
     int work_count, first_seats, seats_max;
     bool has_rma;
     bool acts_alone; /* the other rank's device answers while that rank is outside a call */

@@ -264,6 +264,14 @@ static void close_station(struct tenant *tenant)
     free(station);
 }
 
+/* Soft-RoCE answers a read at once with all its packets, and loses some of a long one. */
+static size_t limit_reads(const struct ibv_device_attr *limits)
+{
+    enum { SOFT_ROCE_VENDOR = 0xffffff };
+
+    return limits->vendor_id == SOFT_ROCE_VENDOR ? 16 * KIB : 0;
+}
+
 static struct hub describe_hub(const struct broker *broker, const struct port *port)
 {
     static const struct carrier carrier = {add_receives, pin_memory, queue_inject,
@@ -277,6 +285,7 @@ static struct hub describe_hub(const struct broker *broker, const struct port *p
                         .size = broker->size,
                         .packet_size = VERBS_PACKET,
                         .access_max = port->attr.max_msg_sz ? port->attr.max_msg_sz : MAX_TRANSFER,
+                        .read_max = limit_reads(&port->device->limits),
                         .work_count = WORKS,
                         .first_seats = seats < FIRST_SEATS ? seats : FIRST_SEATS,
                         .seats_max = seats,
