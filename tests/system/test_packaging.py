@@ -37,8 +37,11 @@ def test_the_library_cannot_exit_start_a_thread_or_change_the_process(here, libr
     imported = set(re.findall(r" [Uw] (\w+)", symbols))
     assert "epoll_ctl" in imported
     assert not imported & {"exit", "_exit", "_Exit", "pthread_create", "thrd_create", "fork",
-                           "signal", "sigaction", "setrlimit", "setrlimit64", "prlimit", "setenv",
-                           "chdir", "umask", "setlocale"}
+                           "signal", "setrlimit", "setrlimit64", "prlimit", "setenv", "chdir",
+                           "umask", "setlocale"}
+    # That one file puts back the program's handlers, which libfabric replaces as it loads.
+    members = here.run("nm", "--print-file-name", BUILD / "lib/libwireup_inner.a").out
+    assert re.findall(r":(\w+)\.c\.o: +U sigaction$", members, re.M) == ["signals"]
 
 
 def test_the_installed_command_needs_no_variable(here, prefix):
