@@ -6,7 +6,7 @@
 #define ON_TCP .is_software = true, .hands_over = true, .queues = true, .wakes = true
 
 static const struct quirks table[] = {
-    {"cxi", .wakes = true}, /* it may revoke, but nothing here can show that */
+    {"cxi", .wakes = true},    /* it may revoke, but nothing here can show that */
     {"efa", .revokes = false}, /* it emulates RMA in software on some devices */
     {"opx", .wants_uuid = true},
     {"psm2", .wants_uuid = true},
