@@ -1,6 +1,7 @@
 """What the tests of libfabric share: the providers, where each can run, and the strict double."""
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from harness import BUILD, PEERS, finish_all, program, start_across
@@ -64,6 +65,9 @@ class Fabric:
             finish_all([host.start("sh", "-c", HIDE_SYMBOLS) for host in self.place.hosts[:3]])
         else:  # on shm, a rank that is killed leaves its file
             self.place.configure(HIDE_SYMBOLS, "mount --no-mtab -t tmpfs none /dev/shm")
+        if provider.name == "net":
+            leaks = Path(__file__).with_name("tools") / "net_leaks.txt"
+            self.env = {"LSAN_OPTIONS": f"suppressions={leaks}:print_suppressions=0"}
         if provider.on == "double":
             self.env = {"FI_PROVIDER_PATH": program("strict"), "STRICT_PROVIDER": provider.name}
         if provider.on == "newer":
