@@ -25,7 +25,10 @@ def run_trials(network, scratch, way, victim, *how):
     # A call that fails for good is tried again until one of these passes.
     limits = {"join_timeout": 2, "peer_timeout": 1} if "for_good" in how else {}
     (scratch / "key").write_text("k")
-    trials = network.add_host().run(
+    host = network.add_host()
+    # A trial in which SO_REUSEADDR fails would keep the root's port from the next, by TIME_WAIT.
+    host.configure("echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets")
+    trials = host.run(
         program("failing"), "fail_each_call", victim, 1, *arguments, *how,
         settings={**settings, **limits, "log": "off"}, env=EXACT_HEAP, limit=900)
     return re.findall(r"^(\w+): (.*)", trials.out, re.M)
