@@ -152,7 +152,7 @@ static void judge_program(struct launcher *launcher, int rank, int wait_status)
     if (launcher->stopping)
         return;
     /* Ctrl-C and `| head` end ranks in ways that need no comment. */
-    if (status != STATUS_SIGNAL + launcher->stop_signal &&
+    if (!(launcher->stop_signal && status == STATUS_SIGNAL + launcher->stop_signal) &&
         !(status == STATUS_SIGNAL + SIGPIPE && launcher->console.outlets[STDOUT_FILENO].error))
         console_say(&launcher->console, "%s%s", describe_end(launcher, rank, wait_status).text,
                     stops_others ? "; stopping the other ranks" : "");

@@ -93,6 +93,7 @@ def test_a_full_disk_is_an_error(here):
 
 @quick
 @pytest.mark.parametrize("end, status, words", [("exit 7", 7, "exited with status 7"),
+                                                ("exit 128", 128, "exited with status 128"),
                                                 ("kill -KILL $$", 137, "was killed by signal 9")])
 def test_a_failed_rank_stops_the_rest_and_gives_the_status(here, end, status, words):
     job = shell(here, 4, f"if [ $WIREUP_RANK = 2 ]; then echo last words >&2; {end}; fi; sleep 999")
