@@ -123,7 +123,7 @@ static char *key_of(const json_t *row, const int *former, size_t ranks)
 
     for (int i = 0; i < 2; i++) {
         const json_t *end = json_object_get(row, i ? "to" : "from");
-        ends[i] = !end                           ? -2
+        ends[i] = !json_is_number(end)           ? -2
                   : !former                      ? json_number_value(end)
                   : is_count(end, (double)ranks) ? former[(size_t)json_number_value(end)]
                                                  : -1;

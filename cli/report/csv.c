@@ -26,14 +26,21 @@ static void write_text(FILE *file, const char *raw)
     free(text);
 }
 
+/* A standalone sender's rows have no "to". */
+static void write_host(FILE *file, const json_t *root, const json_t *rank)
+{
+    if (json_is_number(rank))
+        write_text(file, report_host(root, (int)json_number_value(rank)));
+}
+
 static void write_cell(FILE *file, const json_t *root, const json_t *row, const char *column)
 {
     const json_t *value = json_object_get(row, column);
 
     if (strcmp(column, "from_host") == 0)
-        write_text(file, report_host(root, (int)field_number(row, "from")));
+        write_host(file, root, json_object_get(row, "from"));
     else if (strcmp(column, "to_host") == 0)
-        write_text(file, report_host(root, (int)field_number(row, "to")));
+        write_host(file, root, json_object_get(row, "to"));
     else if (json_is_string(value))
         write_text(file, json_string_value(value));
     else if (value && !json_is_null(value))

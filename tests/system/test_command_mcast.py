@@ -1,10 +1,12 @@
 """wireup perf mcast and perf bcast, on test hosts."""
+import csv
 import re
 import signal
 import sys
 
 import pytest
 from command_tools import blame, parse, report_of, states
+from fabric_tools import save
 from harness import WIREUP, finish_all, is_stopped, start_across, wait_until
 from harness.process import stat_fields
 
@@ -310,6 +312,24 @@ def test_a_standalone_receiver_reports_on_every_sender(network):
                                                   ("h2", 1000, 200)]
         assert column(report, "lost") == lost and column(report, "corrupt") == [0, 0, 0]
         assert report["complete"]
+
+
+def test_a_standalone_sender_s_rows_have_no_receiver(network, scratch):
+    host = network.add_host()
+    sent = finish([standalone(host, "send", *PACED, "--count", 50)])
+    old = save(scratch, sent, "old.json")
+    row, = csv.DictReader(host.run(WIREUP, "report", old, "--csv", "-").out.splitlines())
+    assert (row["from_host"], row["to"], row["to_host"]) == ("h1", "", "")
+
+
+def test_a_standalone_sender_s_result_can_be_a_baseline(network, scratch):
+    host = network.add_host()
+    sent = finish([standalone(host, "send", *PACED, "--count", 50)])
+    old = save(scratch, sent, "old.json")
+    assert report_of(host, "report", old, "--baseline", old)["baseline"]["compared"] == 1
+    sent["results"][0]["bytes_per_s"] /= 2
+    report = report_of(host, "report", save(scratch, sent), "--baseline", old, status=1)
+    assert ("worse", [0]) in blame(report)
 
 
 def test_standalone_receivers_come_and_go(network):
