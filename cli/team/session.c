@@ -1,12 +1,11 @@
-/* One run of a test: the ranks meet, rank 0 hands out the plan, they work, and rank 0 reports. */
-#include "team/origin.h"
+/* One run of a test. */
+#include "team/session.h"
 
 #include "report/formats.h"
 #include "report/load.h"
 #include "run/launcher.h"
-#include "team/afar.h"
+#include "team/origin.h"
 
-#include "base/error.h"
 #include "base/settings.h"
 
 #include <math.h>
@@ -243,7 +242,7 @@ static int follow(struct session *session)
     return report_deliver(report, session->options->join ? &session->options->outputs : NULL);
 }
 
-/* ---- Starting ---- */
+/* ---- Every rank ---- */
 
 static int take_part(struct session *session)
 {
@@ -266,71 +265,9 @@ static int take_part(struct session *session)
     return status;
 }
 
-static int report_no_report(const void *arg, const char *why)
-{
-    const struct session *session = arg;
-    struct report report;
-
-    report_open(&report, session->command->name, NULL);
-    report_failure(&report, STATUS_CANNOT_RUN, NULL, "%s", why);
-    afar_explain_losses(&report, &session->options->placement);
-    int status = report_deliver(&report, &session->options->outputs);
-    report_close(&report);
-    return status;
-}
-
-static int report_from_afar(const void *arg, const char *json, int status)
-{
-    const struct session *session = arg;
-    const struct options *options = session->options;
-    struct report report;
-
-    if (report_parse(&report, json, "what it sent") < 0) {
-        error_set("rank 0 gave no report: %s", error_text());
-        return report_no_report(session, error_text());
-    }
-    report.status = (enum status)status;
-    afar_explain_losses(&report, &options->placement);
-    status = report_deliver(&report, &options->outputs);
-    report_close(&report);
-    return status;
-}
-
-/* On this host, each rank runs this same command line. */
-static int start_ranks(struct session *session)
-{
-    const struct test *test = session->command->test;
-    struct options *options = session->options;
-    bool afar = options->hosts.count > 0;
-
-    options->command_line[0] = own_path();
-    options->program = afar ? afar_command_line(session->command, options) : options->command_line;
-    options->keep_going = test && test->spares_absent;
-    /* Left to the scheduler, a pair often shares one CPU, and its latency grows tenfold. */
-    if (options->binding == BIND_AUTO && test && test->takes_turns)
-        options->binding = BIND_APART;
-    launcher_forget_outer_job();
-    int status =
-        launcher_run(options, &(struct reporter){report_no_report, report_from_afar, session});
-    if (afar)
-        free_words(options->program);
-    return status < 0 ? report_no_report(session, error_text()) : status;
-}
-
-int team_main(const struct command *command, struct options *options)
+int session_run(const struct command *command, struct options *options)
 {
     struct session session = {.command = command, .options = options};
-    const struct test *test = command->test;
-    const char *objection = test && test->objection ? test->objection(&options->test) : NULL;
-
-    if (objection)
-        options_refuse(options, "%s", objection);
-    if (objection || !origin_prepare(options, test))
-        return STATUS_USAGE;
-    if (origin_saves(options) && !options_check_files(options))
-        return STATUS_USAGE;
-    if (!origin_is_rank(options))
-        return start_ranks(&session);
 
     report_open(&session.report, command->name, command->layout);
     int status = take_part(&session);
