@@ -1,0 +1,78 @@
+/* Prints a finished result, and saves it in the forms that were asked for. */
+#include "report/report.h"
+
+#include "report/formats.h"
+#include "report/save.h"
+#include "report/show.h"
+#include "report/terminal.h"
+
+#include "base/util.h"
+
+#include <errno.h>
+#include <string.h>
+
+struct saving {
+    const struct report *report;
+    enum abridge abridge;
+};
+
+static void write_json(FILE *file, const void *arg)
+{
+    const struct saving *saving = arg;
+
+    json_write(file, saving->report, saving->abridge);
+}
+
+static void write_csv(FILE *file, const void *arg)
+{
+    csv_write(file, ((const struct saving *)arg)->report);
+}
+
+static void write_html(FILE *file, const void *arg)
+{
+    html_write(file, ((const struct saving *)arg)->report);
+}
+
+/* Returns whether it took the place of the text. */
+static bool save_all(struct report *report, const struct outputs *outputs, bool has_rows)
+{
+    const struct {
+        const char *path;
+        void (*write)(FILE *, const void *);
+    } files[] = {{outputs->json, write_json},
+                 {has_rows ? outputs->csv : NULL, write_csv},
+                 {report->status == STATUS_USAGE ? NULL : outputs->html, write_html}};
+    bool printed = false;
+
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        const char *path = files[i].path;
+        int rc = path ? save(path, files[i].write, &(struct saving){report, outputs->abridge}) : 0;
+        printed |= save_is_stdout(path);
+        if (rc < 0)
+            say("cannot save %s: %s", path, strerror(-rc));
+        if (rc < 0 && report->status != STATUS_USAGE)
+            report->status = STATUS_CANNOT_RUN;
+    }
+    return printed;
+}
+
+int report_deliver(struct report *report, const struct outputs *outputs)
+{
+    const struct layout *layout = report->layout;
+    bool ran = layout && (json_array_size(report->ranks) || json_array_size(report->results));
+
+    json_object_set_new(report->root, "ok", json_boolean(report->status == STATUS_OK));
+    json_object_set_new(report->root, "complete", json_boolean(report->complete));
+    progress_clear();
+    if ((outputs && save_all(report, outputs, ran && layout->columns)) || !(ran || report->retold))
+        return report->status;
+    if (ran && report->pairs)
+        layout->print_pairs(report);
+    else if (ran && layout->print)
+        layout->print(report->root);
+    print_conclusion(report);
+    if (fflush(stdout) == 0 || errno == EPIPE)
+        return report->status;
+    say("cannot write the result: %s", strerror(errno));
+    return STATUS_CANNOT_RUN;
+}
