@@ -7,6 +7,21 @@
 
 enum { HOSTS_NAMED = 4, COUNTERS_SHOWN = 12 };
 
+void print_titles(const struct column *columns)
+{
+    for (; columns->title; columns++)
+        print(COLOUR_NONE, " %*s", columns->width, columns->title);
+    putchar('\n');
+}
+
+void print_figures(const json_t *row, const struct column *columns, enum colour colour)
+{
+    for (; columns->title; columns++)
+        print(colour, " %*s", columns->width,
+              show_figure(row, columns->field, columns->unit, columns->decimals).text);
+    putchar('\n');
+}
+
 /* The array that `groups` holds under `name`, made if need be. */
 static json_t *group(json_t *groups, const char *name)
 {

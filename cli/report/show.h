@@ -3,6 +3,18 @@
 #define WIREUP_CLI_REPORT_SHOW_H
 
 #include "report/report.h"
+#include "report/terminal.h"
+
+/* Of a table of figures. A list of these ends with one that has no title. */
+struct column {
+    const char *title, *field;
+    int width, decimals;
+    double unit;
+};
+
+/* Each ends a line of such a table, whose label the caller has printed. */
+void print_titles(const struct column *columns);
+void print_figures(const json_t *row, const struct column *columns, enum colour colour);
 
 /* How many, on which hosts, and which were lost. */
 void print_ranks(const json_t *root);

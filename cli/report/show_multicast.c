@@ -1,37 +1,11 @@
 /* The text of `perf mcast` and `perf bcast`. */
 #include "multicast.h"
 
-#include "report/terminal.h"
+#include "report/show.h"
 #include "units.h"
 
 #include <math.h>
 #include <string.h>
-
-/* A list of these ends with one that has no title. */
-struct column {
-    const char *title, *field;
-    int width, decimals;
-    double unit;
-};
-
-static void print_titles(const struct column *columns)
-{
-    for (; columns->title; columns++)
-        print(COLOUR_NONE, " %*s", columns->width, columns->title);
-    putchar('\n');
-}
-
-static void print_figures(const json_t *row, const struct column *columns, enum colour colour)
-{
-    for (; columns->title; columns++) {
-        if (json_is_number(json_object_get(row, columns->field)))
-            print(colour, " %*.*f", columns->width, columns->decimals,
-                  field_number(row, columns->field) / columns->unit);
-        else
-            print(colour, " %*s", columns->width, "-");
-    }
-    putchar('\n');
-}
 
 static struct words size_of(const json_t *row)
 {

@@ -1,19 +1,11 @@
 /* The text of `perf lat` and `perf bw`: a table for each pair. */
-#include "report/report.h"
+#include "report/show.h"
 
-#include "report/terminal.h"
 #include "units.h"
 
 #include <string.h>
 
-/* A list of these ends with one that has no title. */
-struct figure {
-    const char *title, *field;
-    double unit;
-    int decimals;
-};
-
-static void print_heading(const json_t *root, const json_t *row, const struct figure *figures)
+static void print_heading(const json_t *root, const json_t *row, const struct column *columns)
 {
     int from = (int)field_number(row, "from"), to = (int)field_number(row, "to");
 
@@ -21,12 +13,10 @@ static void print_heading(const json_t *root, const json_t *row, const struct fi
     print(COLOUR_BOLD, "rank %d (%s) -> rank %d (%s) over %s (%s)\n", from, report_host(root, from),
           to, report_host(root, to), field_text(row, "transport"), field_text(row, "method"));
     print(COLOUR_NONE, "%10s", "size");
-    for (; figures->title; figures++)
-        print(COLOUR_NONE, " %10s", figures->title);
-    putchar('\n');
+    print_titles(columns);
 }
 
-static void print_tables(const json_t *root, const char *title, const struct figure *figures)
+static void print_tables(const json_t *root, const char *title, const struct column *columns)
 {
     const json_t *rows = json_object_get(root, "pairs"), *row, *last = NULL;
     size_t index, ranks = json_array_size(json_object_get(root, "ranks"));
@@ -39,40 +29,37 @@ static void print_tables(const json_t *root, const char *title, const struct fig
     json_array_foreach(rows, index, row) {
         if (!json_equal(json_object_get(row, "from"), json_object_get(last, "from")) ||
             !json_equal(json_object_get(row, "to"), json_object_get(last, "to")))
-            print_heading(root, row, figures);
+            print_heading(root, row, columns);
         print(COLOUR_NONE, "%10s", show_size((size_t)field_number(row, "size")).text);
-        for (const struct figure *each = figures; each->title; each++)
-            print(COLOUR_NONE, " %10s",
-                  show_figure(row, each->field, each->unit, each->decimals).text);
-        putchar('\n');
+        print_figures(row, columns, COLOUR_NONE);
         last = row;
     }
 }
 
 static void print_latency(const json_t *root)
 {
-    static const struct figure figures[] = {
-        {"median", "median_us", 1, 2}, {"mean", "mean_us", 1, 2},
-        {"p99", "p99_us", 1, 2},       {"p99.9", "p999_us", 1, 2},
-        {"min", "min_us", 1, 2},       {"max", "max_us", 1, 2},
-        {"samples", "messages", 1, 0}, {0}};
+    static const struct column columns[] = {
+        {"median", "median_us", 10, 2, 1}, {"mean", "mean_us", 10, 2, 1},
+        {"p99", "p99_us", 10, 2, 1},       {"p99.9", "p999_us", 10, 2, 1},
+        {"min", "min_us", 10, 2, 1},       {"max", "max_us", 10, 2, 1},
+        {"samples", "messages", 10, 0, 1}, {0}};
 
     print_tables(root,
                  strcmp(field_text(root, "op"), "read") == 0
                      ? "Latency in microseconds (a whole read)"
                      : "Latency in microseconds (half a round trip)",
-                 figures);
+                 columns);
 }
 
 static void print_bandwidth(const json_t *root)
 {
-    static const struct figure figures[] = {{"MB/s", "bytes_per_s", 1e6, 1},
-                                            {"Gbit/s", "bytes_per_s", 1e9 / 8, 3},
-                                            {"messages/s", "messages_per_s", 1, 0},
-                                            {"messages", "messages", 1, 0},
+    static const struct column columns[] = {{"MB/s", "bytes_per_s", 10, 1, 1e6},
+                                            {"Gbit/s", "bytes_per_s", 10, 3, 1e9 / 8},
+                                            {"messages/s", "messages_per_s", 10, 0, 1},
+                                            {"messages", "messages", 10, 0, 1},
                                             {0}};
 
-    print_tables(root, "Bandwidth in one direction", figures);
+    print_tables(root, "Bandwidth in one direction", columns);
 }
 
 #define PAIR_COLUMNS "messages", "method", "from", "to", "from_host", "to_host", NULL
