@@ -52,15 +52,7 @@ static int run_batch(struct bcast *bcast, long count)
 
 /* ---- Rank 0 ---- */
 
-static void order_all(struct team *team, json_t *order)
-{
-    for (int rank = 1; rank < team->size; rank++)
-        team_order(team, rank, json_incref(order));
-    json_decref(order);
-}
-
-/* Has every rank make a buffer of `size`, and reports on its last one. Returns whether all could.
- */
+/* Has every rank make a buffer of `size`, and reports on its last. Returns whether all could. */
 static bool change_size(struct bcast *bcast, size_t size, struct report *report)
 {
     struct team *team = bcast->team;
@@ -68,7 +60,7 @@ static bool change_size(struct bcast *bcast, size_t size, struct report *report)
     double deadline = now() + team->limit + (double)size / 1e8;
     bool all = true;
 
-    order_all(team, json_pack("{sI}", "size", (json_int_t)size));
+    team_order_all(team, json_pack("{sI}", "size", (json_int_t)size));
     for (int rank = 0; rank < team->size; rank++) {
         json_t *reply = rank ? team_collect(team, rank, deadline, DIED) : set_up(bcast, size);
         long corrupt = (long)field_number(reply, "corrupt");
@@ -117,13 +109,11 @@ static void add_row(struct bcast *bcast, const struct pace *pace, struct report 
 static void explain(struct team *team, struct report *report)
 {
     char *why = new_text("%s", wu_error());
-    bool explained = interrupt_signal();
+    bool interrupted = interrupt_signal();
 
     wu_poll(team->job, NULL, 0, TEAM_SLICE_MS);
     team_count_heads(team);
-    for (int rank = 1; rank < team->size; rank++)
-        explained |= !team_has(team, rank);
-    if (!explained)
+    if (!interrupted && team_has_all(team))
         report_failure(report, STATUS_CANNOT_RUN, NULL, "%s", why);
     free(why);
 }
@@ -136,7 +126,7 @@ static bool measure(struct bcast *bcast, struct report *report, int done, int du
     for (long count; rc == 0 && (count = pace_next(&pace)) && !interrupt_signal();) {
         progress_show((done + pace_fraction(&pace)) / due, "broadcasting %s",
                       show_size(bcast->size).text);
-        order_all(bcast->team, json_pack("{sI}", "count", (json_int_t)count));
+        team_order_all(bcast->team, json_pack("{sI}", "count", (json_int_t)count));
         double began = now();
         if ((rc = run_batch(bcast, count)) == 0)
             pace_record(&pace, count, now() - began);

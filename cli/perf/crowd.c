@@ -42,8 +42,7 @@ static struct flood *set_up(struct crowd *crowd)
     struct team *team = crowd->team;
     json_t *lost = lost_ranks(team);
 
-    for (int rank = 1; rank < team->size; rank++)
-        team_order(team, rank, json_pack("{sI sO}", "size", (json_int_t)crowd->size, "lost", lost));
+    team_order_all(team, json_pack("{sI sO}", "size", (json_int_t)crowd->size, "lost", lost));
     struct flood *flood = flood_open(team, crowd->options, crowd->size, lost, crowd->incast);
     double deadline = now() + 2 * team->limit;
     if (!flood)
@@ -156,8 +155,7 @@ static void measure(struct crowd crowd)
         flood_close(flood);
         return;
     }
-    for (int rank = 1; rank < team->size; rank++)
-        team_order(team, rank, json_object());
+    team_order_all(team, json_object());
     double deadline =
         now() + flood_seconds(crowd.options, crowd.size, team->size) + 2 * team->limit;
     json_t *accounts = json_pack("[o]", flood_run(flood));
@@ -186,8 +184,7 @@ static void lead(struct crowd crowd)
         progress_show((double)i / sizes->count, "measuring %s", show_size(crowd.size).text);
         measure(crowd);
     }
-    for (int rank = 1; rank < crowd.team->size; rank++)
-        crowd.report->complete &= team_has(crowd.team, rank);
+    crowd.report->complete &= team_has_all(crowd.team);
 }
 
 /* ---- The other ranks ---- */

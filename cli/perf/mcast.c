@@ -339,8 +339,7 @@ static void lead(struct team *team, const struct test_options *options, struct r
         report_failure(report, STATUS_USAGE, NULL, "--senders is %d, but there are only %d ranks",
                        sender_count(options), team->size);
     } else {
-        for (int rank = 1; rank < team->size; rank++)
-            team_order(team, rank, json_pack("{ss}", "step", "open"));
+        team_order_all(team, json_pack("{ss}", "step", "open"));
         progress_show(0, "probing the group");
         if ((rc = open_station(&mcast->station, team, options)) < 0)
             mcast_refuse(report, rc);
@@ -348,8 +347,7 @@ static void lead(struct team *team, const struct test_options *options, struct r
             measure(mcast);
     }
     team_count_heads(team);
-    for (int rank = 1; rank < team->size; rank++)
-        report->complete &= team_has(team, rank);
+    report->complete &= team_has_all(team);
     station_close(&mcast->station);
     json_decref(mcast->firsts);
     json_decref(mcast->foreign);

@@ -167,8 +167,7 @@ static void lead(struct team *team, const struct test_options *options, struct r
         for (int i = 0; i < sizes->count && report->complete && !interrupt_signal(); i++)
             if (team_has(team, partner))
                 measure(&perf, partner, sizes->bytes[i]);
-    for (int partner = 1; partner < team->size; partner++)
-        report->complete &= team_has(team, partner);
+    report->complete &= team_has_all(team);
     summary_report(perf.rows, options, report);
     free(perf.latencies);
 }

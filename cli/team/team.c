@@ -132,7 +132,7 @@ static void mark(struct team *team, int rank, enum presence presence, const char
         wu_disconnect(team->job, rank);
 }
 
-void team_cut_off(struct team *team, int rank)
+static void cut_off(struct team *team, int rank)
 {
     mark(team, rank, CUT_OFF, "");
 }
@@ -141,13 +141,21 @@ void team_lose(struct team *team, int rank, int error)
 {
     /* A rank that had the same signal as we did is not at fault. */
     if (error == -EINTR || (interrupt_signal() && is_in_state(team, rank, "left")))
-        team_cut_off(team, rank);
+        cut_off(team, rank);
     else if (error == -ETIMEDOUT)
         mark(team, rank, DIED, "it stopped answering, so it is stopped, stuck or cut off");
     else if (error == -EBADMSG)
         mark(team, rank, DIED, "its replies to rank 0 arrive damaged");
     else
         mark(team, rank, error == -EHOSTUNREACH ? UNREACHED : DIED, wu_error());
+}
+
+bool team_has_all(const struct team *team)
+{
+    for (int rank = 1; rank < team->size; rank++)
+        if (!team_has(team, rank))
+            return false;
+    return true;
 }
 
 bool team_speaks_for_host(const struct team *team, int rank)
@@ -192,13 +200,20 @@ bool team_order(struct team *team, int rank, json_t *order)
     return rc == 0;
 }
 
+void team_order_all(struct team *team, json_t *order)
+{
+    for (int rank = 1; rank < team->size; rank++)
+        team_order(team, rank, json_incref(order));
+    json_decref(order);
+}
+
 json_t *team_collect(struct team *team, int rank, double deadline, enum presence silent)
 {
     json_t *reply = NULL;
     int rc = team_has(team, rank) ? receive_object(team, rank, deadline, &reply) : 0;
 
     if (rc < 0 && silent == CUT_OFF)
-        team_cut_off(team, rank);
+        cut_off(team, rank);
     else if (rc < 0)
         team_lose(team, rank, rc);
     return reply;

@@ -70,22 +70,23 @@ static inline bool team_has(const struct team *team, int rank)
     return team->members[rank].presence == PRESENT;
 }
 
+bool team_has_all(const struct team *team);
+
 /* Whether it is the lowest rank that is present on its host. */
 bool team_speaks_for_host(const struct team *team, int rank);
 
 /* Connects to all the others at once. */
 void team_gather(struct team *team);
 
-/* Consumes `order`. */
+/* These consume `order`. */
 bool team_order(struct team *team, int rank, json_t *order);
+void team_order_all(struct team *team, json_t *order);
 
 /* The reply, or NULL. If none comes by `deadline`, the rank becomes `silent`: DIED or CUT_OFF. */
 json_t *team_collect(struct team *team, int rank, double deadline, enum presence silent);
 
 /* Notes that an operation with `rank` has just failed with `error`. */
 void team_lose(struct team *team, int rank, int error);
-
-void team_cut_off(struct team *team, int rank);
 
 /* Notes the deaths that no order has run into. */
 void team_count_heads(struct team *team);
