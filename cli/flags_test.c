@@ -70,3 +70,14 @@ const struct flag test_flags[] = {
      "exit 1 if a bandwidth is below this", "a rate such as 200Mbit, 10Gbit, 1.5GB or 1GiB"},
     {0},
 };
+
+const struct sizes *options_sizes(const struct test_options *options)
+{
+    static const struct sizes usual = {4, {8, 4 << 10, 64 << 10, 1 << 20}};
+    static const struct sizes small = {1, {8}}, large = {1, {1 << 20}};
+
+    if (options->sizes.count)
+        return &options->sizes;
+    /* A threshold applies to every figure, and no one number suits all sizes. */
+    return options->max_latency > 0 ? &small : options->min_bandwidth > 0 ? &large : &usual;
+}

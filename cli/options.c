@@ -202,9 +202,7 @@ static bool check_settings(struct options *options)
         list[count++] = new_text("%s=%s", name, json_string_value(value));
     }
     int rc = settings_load(&settings, (const char *const *)list);
-    while (count)
-        free(list[--count]);
-    free(list);
+    free_words(list);
     return rc == 0 || options_refuse(options, "%s", error_text());
 }
 

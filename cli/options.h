@@ -60,6 +60,9 @@ struct test_options {
     struct multicast_options multicast;
 };
 
+/* Those of -s, or else the default of perf lat, bw and bcast. */
+const struct sizes *options_sizes(const struct test_options *options);
+
 struct options {
     char **command_line; /* all of it, from the command's own name on */
     char *error;         /* the first mistake */

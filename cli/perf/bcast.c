@@ -140,10 +140,7 @@ static bool measure(struct bcast *bcast, struct report *report, int done, int du
 
 static void lead(struct team *team, const struct test_options *options, struct report *report)
 {
-    static const struct sizes usual = {4, {8, 4 << 10, 64 << 10, 1 << 20}}, large = {1, {1 << 20}};
-    const struct sizes *sizes = options->sizes.count         ? &options->sizes
-                                : options->min_bandwidth > 0 ? &large
-                                                             : &usual;
+    const struct sizes *sizes = options_sizes(options);
     struct bcast bcast = {.team = team, .options = options};
     bool going = true;
 

@@ -35,10 +35,7 @@ static bool match(struct judge *judge, double (*score)(const json_t *, const str
             judge->worst = row;
         }
     }
-    judge->ranks = judge->row_count ? json_array() : NULL;
-    for (size_t rank = 0; rank < limit; rank++)
-        if (blamed[rank])
-            json_array_append_new(judge->ranks, json_integer((json_int_t)rank));
+    judge->ranks = judge->row_count ? marked_ranks(blamed, (int)limit) : NULL;
     free(blamed);
     if (!judge->ranks)
         return false;

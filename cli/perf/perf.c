@@ -137,21 +137,10 @@ static void measure(struct perf *perf, int partner, size_t size)
     perf->figures_done++;
 }
 
-static const struct sizes *choose_sizes(const struct test_options *options)
-{
-    static const struct sizes usual = {4, {8, 4 << 10, 64 << 10, 1 << 20}};
-    static const struct sizes small = {1, {8}}, large = {1, {1 << 20}};
-
-    if (options->sizes.count)
-        return &options->sizes;
-    /* A threshold applies to every figure, and no one number suits all sizes. */
-    return options->max_latency > 0 ? &small : options->min_bandwidth > 0 ? &large : &usual;
-}
-
 static void lead(struct team *team, const struct test_options *options, struct report *report,
                  bool streams)
 {
-    const struct sizes *sizes = choose_sizes(options);
+    const struct sizes *sizes = options_sizes(options);
     struct perf perf = {.team = team,
                         .options = options,
                         .report = report,
