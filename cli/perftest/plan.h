@@ -43,7 +43,7 @@ struct plan {
 /* Exits after --help, --version or bad usage. `words` starts with the test's name. */
 void plan_read(struct plan *plan, char **words);
 
-/* The two halves of that. */
+/* From flags.c, for plan_read. plan_refuse says what is wrong, and exits. */
 void plan_parse(struct plan *plan, char **words);
 void plan_print_help(const struct plan *plan);
 _Noreturn void plan_refuse(const struct plan *plan, const char *format, ...) FORMATS(2, 3);
