@@ -1,8 +1,10 @@
-"""The README's commands, on a system that has nothing else."""
+"""The Debian packages, and the README's commands, on a system that has nothing else."""
 import re
+import shutil
 
 import pytest
 from fresh_root import FreshRoot
+from harness import BUILD, SOURCE, installed
 from install_tools import SLOW, copy_source
 
 pytestmark = [pytest.mark.long, pytest.mark.root, pytest.mark.unsanitized]
@@ -25,6 +27,39 @@ def checkout(system):
 
 def advice(refused):
     return re.search(r"As root, run:\n +(.*)", refused.err)[1]
+
+
+@pytest.fixture
+def packages(here):
+    """Built, and passed by lintian."""
+    installed("lintian")
+    here.run(SOURCE / "scripts/package", BUILD / "package", limit=SLOW)
+    return [deb for deb in BUILD.glob("package/*.deb") if "dbgsym" not in deb.name]
+
+
+def test_the_packages_install_work_and_purge(packages, system):
+    for deb in packages:
+        shutil.copy(deb, system.path / "tmp")
+    debs = {deb.name.split("_")[0]: f"/tmp/{deb.name}" for deb in packages}
+
+    system.install(debs["wireup"], debs["libwireup0"])
+    assert not list(system.path.glob("usr/lib/*/libibverbs*"))
+    assert "shm" in system.user.run("wireup", "check", "-n", 4).out
+    version = system.user.run("wireup", "--version").out.split()[1]
+    assert debs["wireup"].startswith(f"/tmp/wireup_{version}_")
+    assert "wireup-perftest" in system.user.run("wireup", "ib_send_bw", status=3).err
+
+    system.install(*debs.values(), "gcc", "libc6-dev", "pkg-config", "man-db")
+    system.user.run("sh", "-ec", "cc /usr/share/doc/libwireup-dev/examples/ring.c -o ring "
+                                 "$(pkg-config --cflags --libs wireup)")
+    assert "RUNPATH" not in system.user.run("readelf", "--dynamic", "ring").out
+    assert system.user.run("wireup", "run", "-n", 4, "./ring").out == PASSED
+    system.user.run("wireup", "ib_send_bw", "--help")
+    system.user.run("man", "wireup", "wu_irecv", "wu_cm_open", "wu_fabric_open", "wireup-settings")
+
+    system.root.run("apt-get", "purge", "-y", *debs, limit=SLOW)
+    assert system.root.run("find", "/usr", "/etc", "-name", "*wireup*", "-o", "-name",
+                           "wu_*").out == ""
 
 
 def test_a_user_without_sudo_is_told_exactly_what_to_install(system, checkout):
@@ -52,3 +87,9 @@ def test_a_user_with_sudo_needs_only_the_commands_of_the_readme(system, checkout
     run("make", "install", "PREFIX=/home/user/.local")
     assert run("../.local/bin/wireup", "run", "-n", 4, "build/release/examples/ring").out == PASSED
     assert b"/home/user/.local/lib\0" in (system.home / ".local/lib/libwireup.a").read_bytes()
+
+    # `make test` up to where the suite would run inside itself, and with no second build.
+    assert run("make", "packages-test").out.startswith("Installing with apt-get: ")
+    run("make", "build-release", "options_release=-DWIREUP_TESTS=ON")
+    run("env", "BUILD_DIR=build/release", "/usr/bin/python3", "-m", "pytest", "--collect-only",
+        "-qq", "tests/system")

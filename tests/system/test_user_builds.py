@@ -97,6 +97,12 @@ def fetched(here, project):
 
 
 @pytest.mark.long
+def test_with_fetchcontent_and_clang(here, fetched):
+    assert build_with_cmake(here, "clang", *fetched) == set(COMPANIONS)
+    here.run("build/_deps/wireup-build/bin/wireup", "check")
+
+
+@pytest.mark.long
 def test_with_fetchcontent_link_time_optimisation_and_no_optional_library(here, project, fetched):
     (project / "packages").mkdir()
     for name in "libsodium", "jansson", "hwloc":
