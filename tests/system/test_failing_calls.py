@@ -1,9 +1,10 @@
 """Each allocation and system call of a join, a connect and a transfer fails in turn."""
+import itertools
 import re
 import subprocess
 
 import pytest
-from harness import BUILD, SOURCE, program
+from harness import BUILD, LONG, SANITIZED, SOURCE, program
 from harness.heap import EXACT_HEAP
 
 # Arguments for tests/failing/trials.c, and settings.
@@ -13,10 +14,16 @@ WAYS = {
     "copy": (["by_caller"], {"single_copy": "off", "connect": "all"}),
     "group": (["group"], {"root": "10.77.0.1:7000", "key": "k", "broadcast": "multicast"}),
 }
-# A way, the rank whose calls fail, its part in connecting, and how they fail.
-CASES = [("shm", 0, "listens", "once"), ("tcp", 1, "dials", "once"), ("copy", 1, "both", "once"),
-         pytest.param("shm", 1, "dials", "interrupt", marks=pytest.mark.unsanitized),
-         pytest.param("group", 0, "both", "once", marks=pytest.mark.unsanitized)]
+HOW = ["once", "for_good", "interrupt"]
+USUAL = [("shm", 0, "listens", "once"), ("tcp", 1, "dials", "once"), ("copy", 1, "both", "once")]
+USUAL_UNSANITIZED = [("shm", 1, "dials", "interrupt"), ("group", 0, "both", "once")]
+
+
+def cases():
+    usual = USUAL if SANITIZED else USUAL + USUAL_UNSANITIZED
+    for case in itertools.product(WAYS, [0, 1], ["dials", "listens", "both"], HOW):
+        if case[0] in ("shm", "tcp") or case[2] == "both":
+            yield pytest.param(*case, marks=[] if case in usual else [pytest.mark.long])
 
 
 def run_trials(network, scratch, way, victim, *how):
@@ -29,12 +36,12 @@ def run_trials(network, scratch, way, victim, *how):
     # A trial in which SO_REUSEADDR fails would keep the root's port from the next, by TIME_WAIT.
     host.configure("echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets")
     trials = host.run(
-        program("failing"), "fail_each_call", victim, 1, *arguments, *how,
+        program("failing"), "fail_each_call", victim, 2 if LONG else 1, *arguments, *how,
         settings={**settings, **limits, "log": "off"}, env=EXACT_HEAP, limit=900)
     return re.findall(r"^(\w+): (.*)", trials.out, re.M)
 
 
-@pytest.mark.parametrize("way, victim, role, how", CASES)
+@pytest.mark.parametrize("way, victim, role, how", cases())
 def test_each_call_fails_in_turn(network, scratch, way, victim, role, how):
     trials = run_trials(network, scratch, way, victim, role, how)
     print(f"trials: {len(trials)}")
