@@ -1,5 +1,5 @@
-/* Checks for the public calls of libwireup-verbs and libwireup-fabric. Each gives 0, or an error
- * that is ready to return. `call` is the caller's name. */
+/* What the public calls of libwireup-verbs and libwireup-fabric share. An error from these is ready
+ * to return. `call` is the caller's name. */
 #ifndef WIREUP_JOB_CLIENTS_H
 #define WIREUP_JOB_CLIENTS_H
 
@@ -52,6 +52,22 @@ static inline int check_client_rank(const struct client *client, int rank, const
         return refuse(EINVAL, "%s: there is no rank %d: this job has ranks 0 to %d", call, rank,
                       client->broker->size - 1);
     return rc;
+}
+
+static inline int connect_client(struct client *client, int rank, wu_request **request,
+                                 const char *call)
+{
+    int rc = check_client_rank(client, rank, call);
+
+    if (request)
+        *request = NULL;
+    return rc < 0 ? rc : result(client_connect(client, rank, request));
+}
+
+static inline void disconnect_client(struct client *client, int rank, const char *call)
+{
+    if (check_client_rank(client, rank, call) == 0)
+        client_disconnect(client, rank);
 }
 
 /* Copies a struct that opens with its own size. One of a later release may be longer, if the fields

@@ -2,7 +2,7 @@
 #include "cm/fabric/manager.h"
 #include "job/clients.h"
 
-static const struct client *client_of(const wu_fabric *fabric)
+static struct client *client_of(wu_fabric *fabric)
 {
     return fabric ? &fabric->client : NULL;
 }
@@ -44,17 +44,12 @@ int wu_fabric_open(wu_job *job, const char *name, const char *const *settings,
 
 int wu_fabric_connect(wu_fabric *fabric, int rank, wu_request **request)
 {
-    int rc = check_client_rank(client_of(fabric), rank, __func__);
-
-    if (request)
-        *request = NULL;
-    return rc < 0 ? rc : result(client_connect(&fabric->client, rank, request));
+    return connect_client(client_of(fabric), rank, request, __func__);
 }
 
 void wu_fabric_disconnect(wu_fabric *fabric, int rank)
 {
-    if (check_client_rank(client_of(fabric), rank, __func__) == 0)
-        client_disconnect(&fabric->client, rank);
+    disconnect_client(client_of(fabric), rank, __func__);
 }
 
 const wu_route *wu_fabric_route(const wu_fabric *fabric, int rank)

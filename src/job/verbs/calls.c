@@ -2,7 +2,7 @@
 #include "cm/verbs/membership.h"
 #include "job/clients.h"
 
-static const struct client *client_of(const wu_cm *cm)
+static struct client *client_of(wu_cm *cm)
 {
     return cm ? &cm->client : NULL;
 }
@@ -65,17 +65,12 @@ int wu_cm_start(wu_cm *cm, const wu_cm_client *client)
 
 int wu_cm_connect(wu_cm *cm, int rank, wu_request **request)
 {
-    int rc = check_client_rank(client_of(cm), rank, __func__);
-
-    if (request)
-        *request = NULL;
-    return rc < 0 ? rc : result(client_connect(&cm->client, rank, request));
+    return connect_client(client_of(cm), rank, request, __func__);
 }
 
 void wu_cm_disconnect(wu_cm *cm, int rank)
 {
-    if (check_client_rank(client_of(cm), rank, __func__) == 0)
-        client_disconnect(&cm->client, rank);
+    disconnect_client(client_of(cm), rank, __func__);
 }
 
 const wu_lane *wu_cm_lane(const wu_cm *cm, int rank, unsigned lane)
