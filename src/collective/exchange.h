@@ -3,14 +3,9 @@
 #define WIREUP_COLLECTIVE_EXCHANGE_H
 
 #include "collective/collective.h"
+#include "collective/store.h"
 
 enum { EXCHANGE_KEY_MAX = 255, EXCHANGE_VALUE_MAX = 64 * MIB };
-
-/* A hash table. All zeros is empty. */
-struct store {
-    struct record **buckets;
-    size_t capacity, count;
-};
 
 struct exchange {
     struct collectives *collectives;
