@@ -6,8 +6,6 @@
 
 #include <arpa/inet.h>
 
-enum { PKEY_FULL = 0x8000, PKEY_PARTITION = 0x7fff };
-
 const char *link_kind_name(enum link_kind kind)
 {
     return kind == LINK_INFINIBAND ? "InfiniBand" : kind == LINK_ROCE ? "RoCE" : "iWARP";

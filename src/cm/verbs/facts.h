@@ -9,6 +9,9 @@
 #include <infiniband/verbs.h>
 
 enum { SOURCES_MAX = 16, PKEYS_MAX = 8, PORT_NAME_SIZE = DEVICE_NAME_MAX + 5 };
+/* The two parts of a P_Key: whether its holder is a full member, and of what. */
+enum { PKEY_FULL = 0x8000, PKEY_PARTITION = 0x7fff };
+
 enum link_kind { LINK_INFINIBAND, LINK_ROCE, LINK_IWARP };
 
 /* An address that a port can send from. */

@@ -11,7 +11,7 @@
 #include <rdma/rdma_cma.h>
 #include <stdlib.h>
 
-enum { USUAL_HOPS = 16, PKEY_PARTITION = 0x7fff, DEFAULT_PKEY = 0xffff };
+enum { USUAL_HOPS = 16, DEFAULT_PKEY = 0xffff };
 #define JOIN_PATIENCE (15 * SECOND)
 #define REJOIN_PAUSE SECOND
 
@@ -87,21 +87,6 @@ static int modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, enum ibv_qp_state
     return errno ? fail_errno("the QP does not take the group's keys") : 0;
 }
 
-/* A port may have both kinds of key for a partition, and limited members do not hear each other. */
-static int pkey_index_of(const struct port *port, uint16_t pkey)
-{
-    int index = -1;
-
-    for (int i = 0; i < port->facts.pkey_count; i++)
-        if (!((port->facts.pkeys[i] ^ pkey) & PKEY_PARTITION) &&
-            (index < 0 || port->facts.pkeys[i] > PKEY_PARTITION))
-            index = port->pkey_indexes[i];
-    if (index >= 0)
-        return index;
-    return fail(EACCES, "the group is in the partition 0x%04x, and %s is not: have it added", pkey,
-                port->facts.name);
-}
-
 /* A datagram with another Q_Key or P_Key than the QP's is dropped without a trace. */
 static int make_ready(const struct membership *membership)
 {
@@ -109,10 +94,11 @@ static int make_ready(const struct membership *membership)
     struct ibv_qp *qp = request->qp;
     struct ibv_qp_attr now,
         attr = {.port_num = request->port->number, .qkey = membership->terms.qkey};
-    int index = pkey_index_of(request->port, membership->terms.pkey), rc = 0;
+    int index = port_pkey_index(request->port, membership->terms.pkey), rc = 0;
 
     if (index < 0)
-        return index;
+        return fail(EACCES, "the group is in the partition 0x%04x, and %s is not: have it added",
+                    membership->terms.pkey, request->port->facts.name);
     if (request->qkey && *request->qkey != attr.qkey)
         return fail(EINVAL, "its Q_Key is 0x%x, and the QP is in a group with 0x%x: use another QP",
                     attr.qkey, *request->qkey);

@@ -270,13 +270,7 @@ static int choose_pkey(struct joint *joint, struct side a, struct side b)
             "with a full member: see the subnet manager's partitions",
             a.offer->port.name, a.rank, a.offer->port.pkeys[0], b.offer->port.name, b.rank,
             b.offer->port.pkeys[0]);
-    uint16_t best = 0; /* a full membership is the larger number */
-    for (int i = 0; i < port->facts.pkey_count; i++) {
-        if ((port->facts.pkeys[i] & 0x7fff) == pkey && port->facts.pkeys[i] > best) {
-            best = port->facts.pkeys[i];
-            joint->pkey_index = port->pkey_indexes[i];
-        }
-    }
+    joint->pkey_index = port_pkey_index(port, pkey);
     return 0;
 }
 

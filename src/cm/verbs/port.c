@@ -72,11 +72,27 @@ static void read_pkeys(struct port *port, struct ibv_context *context)
 
     for (int index = 0; index < port->attr.pkey_tbl_len && facts->pkey_count < PKEYS_MAX; index++) {
         __be16 pkey;
-        if (ibv_query_pkey(context, port->number, index, &pkey) || !(be16toh(pkey) & 0x7fff))
+        if (ibv_query_pkey(context, port->number, index, &pkey) ||
+            !(be16toh(pkey) & PKEY_PARTITION))
             continue;
         port->pkey_indexes[facts->pkey_count] = index;
         facts->pkeys[facts->pkey_count++] = be16toh(pkey);
     }
+}
+
+/* A port may have both kinds of key for a partition, and limited members do not hear each other. */
+int port_pkey_index(const struct port *port, uint16_t pkey)
+{
+    uint16_t best = 0; /* a full membership is the larger number */
+    int index = -1;
+
+    for (int i = 0; i < port->facts.pkey_count; i++) {
+        if (!((port->facts.pkeys[i] ^ pkey) & PKEY_PARTITION) && port->facts.pkeys[i] > best) {
+            best = port->facts.pkeys[i];
+            index = port->pkey_indexes[i];
+        }
+    }
+    return index;
 }
 
 /* ---- Ports ---- */

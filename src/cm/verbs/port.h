@@ -42,6 +42,8 @@ int ports_usable(const struct ports *ports, const struct settings *settings, str
 /* The port's facts, less the sources that the settings rule out. */
 struct port_facts port_offer(const struct port *port, const struct settings *settings);
 
+/* Where the port's table has its best key for the partition of `pkey`, or -1. */
+int port_pkey_index(const struct port *port, uint16_t pkey);
 /* NULL if the method can work on the port; otherwise why not. */
 const char *port_rules_out(const struct port *port, enum cm_method method);
 
