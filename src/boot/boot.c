@@ -67,7 +67,7 @@ static int boot_alone(struct boot *boot)
     if (rc < 0)
         return rc;
     share_write(boot, &writer);
-    struct reader share = reader_on(bytes, writer.size);
+    struct reader share = reader_of(&writer);
     return shares_take(boot, 0, 1, only_share, &share);
 }
 

@@ -47,7 +47,7 @@ const char *head_token(const struct head *head)
 static void announce(struct head *head)
 {
     const struct roster *roster = &head->roster;
-    struct reader body = roster->error ? reader_on(roster->why, strlen(roster->why))
+    struct reader body = roster->error ? reader_on_text(roster->why)
                                        : reader_on(roster->table.bytes, roster->table.length);
     struct writer writer = writer_on(malloc(4 + body.left), 4 + body.left);
     uint8_t no_memory[4] = {ENOMEM};

@@ -41,7 +41,7 @@ static int seat_self(struct desk *desk, struct boot *boot)
     if (rc < 0)
         return rc;
     put_listing(&writer, &(struct listing){.card = reader_on(boot->card, boot->card_size)});
-    check_in.listing = reader_on(listing, writer.size);
+    check_in.listing = reader_of(&writer);
     return roster_seat(&desk->roster, &check_in, clock_now());
 }
 

@@ -180,7 +180,7 @@ void launch_rank_ended(struct launch *launch, int rank, const char *how)
 
     put_number(&writer, (uint64_t)rank, sizeof bytes);
     if (launch->link.send)
-        report(launch, REPORT_ENDED, reader_on(bytes, sizeof bytes), reader_on(how, strlen(how)));
+        report(launch, REPORT_ENDED, reader_on(bytes, sizeof bytes), reader_on_text(how));
     roster_note_ended(&launch->desk.roster, rank, how);
     desk_update(&launch->desk);
 }

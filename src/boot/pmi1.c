@@ -81,8 +81,7 @@ static int lead(struct boot *boot, struct pmi *pmi, enum reach reach)
     if ((rc = keeper_open(&desk, boot, reach)) < 0)
         return rc;
     if (!(rc = boot->cards->write_for_desk(boot->arg, reach, &writer, &desk.listener)) &&
-        !(rc = pmi_put(pmi, WAY_KEY, reader_on(way, writer.size))) &&
-        !(rc = await_all(boot, pmi))) {
+        !(rc = pmi_put(pmi, WAY_KEY, reader_of(&writer))) && !(rc = await_all(boot, pmi))) {
         pmi_finalize(pmi);
         rc = keeper_serve(&desk, boot);
     }
@@ -111,7 +110,7 @@ static int follow(struct boot *boot, struct pmi *pmi)
     if ((rc = await_all(boot, pmi)) || (rc = pmi_get(pmi, WAY_KEY, &writer)))
         return rc;
     pmi_finalize(pmi);
-    struct way_to_desk way = {boot, reader_on(bytes, writer.size)};
+    struct way_to_desk way = {boot, reader_of(&writer)};
     get_bytes(&way.card, boot->secret, SECRET_SIZE);
     return visit_root(
         boot,

@@ -143,7 +143,7 @@ static int make_listing(struct visitor *visitor, int fd, uint32_t features)
         relay_listen(&visitor->relay, boot, &visitor->identity, &listing.relay) == 0;
     visitor->relays = listing.has_relay;
     put_listing(&writer, &listing);
-    visitor->check_in.listing = reader_on(visitor->listing, writer.size);
+    visitor->check_in.listing = reader_of(&writer);
     return 0;
 }
 

@@ -97,10 +97,10 @@ static void say(struct tie *tie, enum word word, const struct writer *body)
     if (tie->rank != broker->rank) {
         put_sized(&writer, tie->name, strlen(tie->name), 1);
         put_bytes(&writer, body->start, body->size);
-        broker->host->send(broker, tie->rank, word, reader_on(bytes, writer.size));
+        broker->host->send(broker, tie->rank, word, reader_of(&writer));
         return;
     }
-    struct letter *letter = letter_new(word, reader_on(body->start, body->size));
+    struct letter *letter = letter_new(word, reader_of(body));
     if (letter)
         list_append(&tie->to_self, &letter->link);
     else

@@ -22,7 +22,7 @@ int exchange_publish(struct exchange *exchange, enum wu_scope scope, const char 
             "the value of \"%s\" has %zu bytes, and the limit is %d: use wu_broadcast or wu_send",
             key, size, EXCHANGE_VALUE_MAX);
     return store_put(&exchange->staged, peers_of(exchange)->rank, (uint8_t)scope,
-                     reader_on(key, strlen(key)), reader_on(value, size));
+                     reader_on_text(key), reader_on(value, size));
 }
 
 /* Fills in where each rank's records go. `sizes` has room for a number from each. */
