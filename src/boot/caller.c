@@ -46,8 +46,7 @@ static int find_reach(const struct boot_caller *caller, uint8_t *all, enum reach
         if (claimed != rank)
             rc = fail(EINVAL,
                       "the allgather given to wu_join_with put the bytes of rank %d in place %d: "
-                      "it must order "
-                      "them by the rank given to wu_join_with",
+                      "it must order them by the rank given to wu_join_with",
                       claimed, rank);
     }
     return rc;

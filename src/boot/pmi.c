@@ -133,8 +133,7 @@ static int take_socket(struct pmi *pmi, const char *number)
         !S_ISSOCK(file.st_mode))
         return fail(EINVAL,
                     "PMI_FD=%.16s is not an open socket: a wrapper has closed it, or the variable "
-                    "is left over "
-                    "from another job and should be unset",
+                    "is left over from another job and should be unset",
                     number);
     fcntl((int)fd, F_SETFD, FD_CLOEXEC);
     pmi->fd = (int)fd;

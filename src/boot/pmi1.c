@@ -114,13 +114,14 @@ static int follow(struct boot *boot, struct pmi *pmi)
     get_bytes(&way.card, boot->secret, SECRET_SIZE);
     return visit_root(
         boot,
-        &(struct root){.name = "rank 0",
-                       .locate = locate,
-                       .arg = &way,
-                       .may_be_late = true,
-                       .advice = "Every rank must reach rank 0 during the join. If a firewall is "
-                                 "in the way, open a range and set "
-                                 "WIREUP_PORTS; for containers on one host, set WIREUP_RUN_DIR"});
+        &(struct root){
+            .name = "rank 0",
+            .locate = locate,
+            .arg = &way,
+            .may_be_late = true,
+            .advice =
+                "Every rank must reach rank 0 during the join. If a firewall is in the way, open a "
+                "range and set WIREUP_PORTS; for containers on one host, set WIREUP_RUN_DIR"});
 }
 
 static int join_over(struct boot *boot, struct pmi *pmi)
@@ -149,12 +150,10 @@ int boot_by_pmi1(struct boot *boot)
             "boot=pmi1 needs PMI_FD or PMI_PORT: start the ranks with mpiexec or srun --mpi=pmi2");
     if (mpi_needs_socket(boot->settings))
         return fail(EBUSY, "this program has an MPI library, and a PMI-1 launcher serves only one "
-                           "client in each process: "
-                           "call wu_join_with, passing MPI_Allgather. If the program never starts "
-                           "MPI, set WIREUP_BOOT=pmi1");
+                           "client in each process: call wu_join_with, passing MPI_Allgather. If "
+                           "the program never starts MPI, set WIREUP_BOOT=pmi1");
     if (atomic_exchange(&socket_used, true))
         return fail(EBUSY, "a PMI-1 launcher serves only one join in each process: make the second "
-                           "job with wu_join_with, "
-                           "passing the first job's wu_allgather");
+                           "job with wu_join_with, passing the first job's wu_allgather");
     return join_over(boot, &pmi);
 }

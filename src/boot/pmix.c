@@ -97,8 +97,7 @@ static int exchange(struct boot *boot, const struct pmix_module *pmix, int rank,
     if (timed_out)
         return fail(ETIMEDOUT,
                     "not all %d ranks came within join_timeout (%g s), and PMIx does not say which "
-                    "are missing: "
-                    "every rank must call wu_join",
+                    "are missing: every rank must call wu_join",
                     size, in_seconds(boot->settings->join_timeout));
     if (why)
         return fail(ECONNRESET, "the PMIx fence failed (%s): a rank may have ended without joining",
@@ -117,19 +116,19 @@ static int join_first(struct boot *boot)
                             "mpirun or srun --mpi=pmix");
     const struct pmix_module *pmix = module_load("wireup/pmix.so");
     if (!pmix)
-        return fail(ENOSYS,
-                    "the launcher speaks PMIx, but wireup's pmix module cannot be loaded (%s): "
-                    "install libpmix, "
-                    "and build wireup with its headers; or use srun --mpi=pmi2, or wu_join_with",
-                    error_text());
+        return fail(
+            ENOSYS,
+            "the launcher speaks PMIx, but wireup's pmix module cannot be loaded (%s): install "
+            "libpmix, and build wireup with its headers; or use srun --mpi=pmi2, or wu_join_with",
+            error_text());
 
     const char *why = pmix->open(&rank, &size, &local);
     if (why) {
-        rc = fail(EHOSTUNREACH,
-                  "PMIX_NAMESPACE is set, but no PMIx server answers (%s). A rank must share its "
-                  "network namespace "
-                  "with the launcher; if the variable is left over from another job, unset it",
-                  why);
+        rc = fail(
+            EHOSTUNREACH,
+            "PMIX_NAMESPACE is set, but no PMIx server answers (%s). A rank must share its network "
+            "namespace with the launcher; if the variable is left over from another job, unset it",
+            why);
     } else {
         rc = exchange(boot, pmix, rank, size, local);
         /* Launchers take an exit without this for a failure, and end the whole job. */

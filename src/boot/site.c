@@ -90,8 +90,7 @@ static int check_alone(const struct launcher *chosen)
         if (text_to_int(or_blank(each->size), 2, LONG_MAX, &size))
             return fail(EINVAL,
                         "the launchers' variables contradict each other: %s=1, but %s=%ld. Unset "
-                        "the wrong one, "
-                        "or set WIREUP_BOOT=single to run alone",
+                        "the wrong one, or set WIREUP_BOOT=single to run alone",
                         chosen->size, each->size, size);
     return 0;
 }

@@ -233,8 +233,7 @@ int boot_by_tcp(struct boot *boot)
         (settings->rank == 0 || !boot->site.launcher))
         log_say(boot->log, LOG_WARNING,
                 "the job has no key, so anyone who reaches rank 0 during the join can take part: "
-                "give every rank "
-                "the same WIREUP_KEY or WIREUP_KEY_FILE");
+                "give every rank the same WIREUP_KEY or WIREUP_KEY_FILE");
     return settings->rank == 0 ? be_root(boot, &meeting) : be_visitor(boot, &meeting);
 }
 
