@@ -210,7 +210,7 @@ int wu_group_open(wu_job *job, const char *const *settings, wu_group **group);
 void wu_group_close(wu_group *group);
 
 /* A counter for what came from `rank`, or in all with WU_ANY_RANK: "reachable" (1 or 0),
- * "received", "host_drops", "foreign". -ENOENT if the path does not keep it. */
+ * "received", "host_drops", "recent_drops", "foreign". -ENOENT if the path does not keep it. */
 int64_t wu_group_count(wu_group *group, int rank, const char *name);
 
 /* A fact about the group: "transport", "reason" (for that choice), "address", "device". NULL if

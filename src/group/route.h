@@ -10,7 +10,7 @@ struct route {
     bool loops; /* another receiver may be on this host */
 };
 
-/* Only the address's family matters in a job; without one, the routing table is asked too. */
+/* The members' subnets count first, and then the routing table. -ENETUNREACH if nothing will do. */
 int route_choose(const struct medium_request *request, struct route *route);
 
 #endif
