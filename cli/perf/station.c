@@ -2,6 +2,7 @@
 #include "perf/station.h"
 
 #include "perf/mcast_rows.h"
+#include "samples.h"
 
 #include <endian.h>
 #include <math.h>
@@ -24,7 +25,7 @@ void station_open(struct station *station, struct team *team, wu_group *group, i
     *station = (struct station){.team = team,
                                 .group = group,
                                 .senders = senders,
-                                .first_receiver = first_receiver_of(senders, team->size),
+                                .first_receiver = senders < team->size ? senders : 0,
                                 .sends = team->rank < senders,
                                 .emitter.group = group};
     station->receives = team->rank >= station->first_receiver;
@@ -290,19 +291,14 @@ void station_work(struct station *station)
 
 /* ---- The end of a run ---- */
 
-static int compare_samples(const void *a, const void *b)
-{
-    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
-}
-
 static json_t *median_us(struct contact *contact)
 {
     size_t count = contact->sample_count < SAMPLES_MAX ? contact->sample_count : SAMPLES_MAX;
 
     if (!count)
         return json_null();
-    qsort(contact->samples, count, sizeof *contact->samples, compare_samples);
-    return json_real(round(contact->samples[count / 2] / 2 * 1e8) / 100);
+    double round_trip = samples_quantile(&(struct samples){contact->samples, count, count}, 0.5);
+    return json_real(round(round_trip / 2 * 1e8) / 100);
 }
 
 json_t *station_halt(struct station *station)

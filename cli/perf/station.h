@@ -61,11 +61,6 @@ struct station {
 void station_open(struct station *station, struct team *team, wu_group *group, int senders);
 void station_close(struct station *station);
 
-static inline int first_receiver_of(int senders, int ranks)
-{
-    return senders < ranks ? senders : 0;
-}
-
 /* `firsts` has each sender's next number. */
 void station_prepare(struct station *station, struct load load, const json_t *firsts);
 void station_start(struct station *station);

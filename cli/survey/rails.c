@@ -21,8 +21,7 @@ static json_t *ask_for_ports(struct team *team)
 {
     json_t *lists = json_pack("[o]", ports_list());
 
-    for (int rank = 1; rank < team->size; rank++)
-        team_order(team, rank, json_pack("{sb}", "ports", true));
+    team_order_all(team, json_pack("{sb}", "ports", true));
     double deadline = now() + team->limit;
     for (int rank = 1; rank < team->size; rank++) {
         json_t *list = team_collect(team, rank, deadline, DIED);

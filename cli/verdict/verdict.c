@@ -58,8 +58,7 @@ static void weigh(struct culprit *culprit, int strikes_needed)
 
     if (culprit->witness) /* it may yet turn out to be another culprit */
         return;
-    /* Among a host's many pairs some are slow once by chance, so each cleared one costs a strike.
-     */
+    /* Some of a host's many pairs are slow once by chance, so each cleared one costs a strike. */
     if (is_slowness(culprit->symptom))
         culprit->confirmed = tally->strikes >= strikes_needed + tally->cleared;
     else /* a time-out may have been haste; wrong data and a fallback are facts */

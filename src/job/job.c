@@ -122,6 +122,7 @@ static int make_job(const char *const *settings, struct wu_job **out)
         return fail_memory("a job");
     if ((rc = settings_load(&job->settings, settings)) < 0 ||
         (rc = engine_open(&job->engine)) < 0) {
+        explicit_bzero(job->settings.key, sizeof job->settings.key);
         free(job);
         return rc;
     }

@@ -142,7 +142,7 @@ static void pull(struct wu_request *request, size_t offset, size_t size, bool di
     request->holds += request->left == 0;
     request->left += size;
     struct frame frame = {.type = FRAME_PULL,
-                          .tag = request->channel->requests.next == request->channel->requests.prev,
+                          .tag = list_has_one(&request->channel->requests),
                           .id = request->id,
                           .their_id = request->their_id,
                           .offset = offset,

@@ -3,9 +3,11 @@
  * Each refusal becomes part of the reason.
  *
  * Every frame has the proposal's serial number in `their_id`.
- *   PROPOSE  transport `id`, try `offset`, `size` 1 if RDMA has failed; the refusals, then its
- * bytes ACCEPT   its bytes PROVEN   the trial has passed at the higher rank DECLINE  errno `offset`
- * and the reason; in place of either answer CONFIRM  this is the path */
+ *   PROPOSE  transport `id`, try `offset`, `size` 1 if RDMA has failed; refusals, then its bytes
+ *   ACCEPT   its bytes
+ *   PROVEN   the trial has passed at the higher rank
+ *   DECLINE  errno `offset` and the reason; in place of either answer
+ *   CONFIRM  this is the path */
 #include "base/fd.h"
 #include "base/text.h"
 #include "peer/peer.h"
@@ -207,8 +209,11 @@ static void propose_next(struct peer *peer)
             return;
         note_refusal(peer, id, rc, error_text());
     }
-    error_set("%sand the transports setting of rank %d allows nothing else", refusals_of(peer),
-              peer->peers->rank);
+    if (peer->peers->settings->transports_given)
+        error_set("%sand the transports setting of rank %d allows nothing else", refusals_of(peer),
+                  peer->peers->rank);
+    else
+        error_set("%sand rank %d has no other transport", refusals_of(peer), peer->peers->rank);
     link_say_why(peer, "", EHOSTUNREACH);
     path_break(&peer->link->path, -EHOSTUNREACH);
 }

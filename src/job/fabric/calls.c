@@ -59,8 +59,11 @@ const wu_route *wu_fabric_route(const wu_fabric *fabric, int rank)
 
 int wu_fabric_rank(const wu_fabric *fabric, fi_addr_t address)
 {
-    int rank = fabric ? rdm_rank_at(fabric, address) : -ENOENT;
-
+    if (!fabric) {
+        refuse_null(__func__);
+        return -ENOENT;
+    }
+    int rank = rdm_rank_at(fabric, address);
     if (rank >= 0 && fabric_route(fabric, rank))
         return rank;
     return refuse(ENOENT, "wu_fabric_rank: no connected rank has the RDM address %#llx",
