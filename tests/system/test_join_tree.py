@@ -1,4 +1,5 @@
 """The table of a large job travels down a tree, and the root serves whoever that misses."""
+import re
 import signal
 import time
 
@@ -8,6 +9,7 @@ from harness import finish_all, joined, places, scenario, wait_until, with_descr
 JOIN = scenario("only_join")
 SIZE = 80  # rank 1's children are 9 to 16, and rank 9's are 73 to 79
 CARD_BYTES = 64  # at least
+HANDSHAKE_BYTES = 72  # a hello and a proof
 
 
 @pytest.fixture
@@ -39,9 +41,14 @@ def test_ranks_behind_a_firewall_are_served_by_the_root(hosts, action, walled):
     assert_all_join(start(hosts, range(SIZE)))
 
 
+def acknowledged(host):
+    """Bytes, since TCP may send a segment twice."""
+    return sum(map(int, re.findall(r"bytes_acked:(\d+)", host.run("ss", "-Htni").out)))
+
+
 def stop_after_check_in(hosts, rank_1):
     wait_until(lambda: len(hosts[1].listeners()) == 2, "rank 1 to listen for its parent")
-    wait_until(lambda: "data_segs_out:3" in hosts[1].run("ss", "-Htni").out, "rank 1 to check in")
+    wait_until(lambda: acknowledged(hosts[1]) > HANDSHAKE_BYTES + CARD_BYTES, "rank 1 to check in")
     rank_1.signal(signal.SIGSTOP)
 
 
