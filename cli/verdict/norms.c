@@ -117,6 +117,9 @@ static struct level find_level(const struct norm *norm, enum metric metric, stru
     } else if (metric == BANDWIDTH) {
         level.together_limit = limit_for(noise, TOGETHER_DEVIATIONS, TOGETHER_HARSHEST);
         level.alone_limit = limit_for(lone_noise, ALONE_DEVIATIONS, ALONE_HARSHEST);
+    } else if (level.together < level.alone) {
+        /* Pairs that queue for CPUs in their rounds differ by as much as that slows them. */
+        level.together_limit *= level.together / level.alone;
     }
     return level;
 }

@@ -19,6 +19,7 @@ struct noise {
     double bias;     /* the spread among hosts, which no test averages out */
     double crowding; /* how many times slower pairs are in their rounds */
     double spells;   /* the chance, at each test, that a spell of other load begins or ends */
+    double queueing; /* if not 0, about how many times longer latencies are in the rounds */
 };
 
 /* What it does to the pairs from `senders` to `receivers`. */
@@ -71,6 +72,8 @@ static inline struct figures fabric_measure(struct fabric *fabric, struct pair *
         return (struct figures){0};
     if (!alone && !local)
         rate = fmin(rate, LINE_RATE / fabric->noise.crowding);
+    if (!alone && fabric->noise.queueing)
+        latency += LINE_LATENCY_US * fabric->noise.queueing * log_normal(1);
     rate *= fmin(fabric->speeds[pair->from], fabric->speeds[pair->to]) * (fabric->loaded ? 0.5 : 1);
     latency /= disturbance(&fabric->noise);
     return (struct figures){(float)(rate * disturbance(&fabric->noise)), (float)(1.2 * latency),

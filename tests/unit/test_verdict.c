@@ -342,6 +342,21 @@ TEST(a_large_noisy_fabric_needs_few_tests_alone)
     free(setting);
 }
 
+TEST(queueing_in_the_rounds_costs_few_tests_and_hides_no_late_host)
+{
+    struct setting *setting = quiet_setting(64, 1);
+    struct fabric *fabric = setting->fabric;
+
+    fabric->noise.queueing = 20;
+    late_host(setting);
+    struct verdict verdict = fabric_judge(fabric, (struct standards){0});
+    EXPECT(verdict.count == 1 && is_true(&setting->truth, verdict.culprits, 64));
+    EXPECT(fabric->tests < 3 * 64);
+    verdict_free(&verdict);
+    fabric_free(fabric);
+    free(setting);
+}
+
 static void compare_quantile_with_counting(void)
 {
     struct samples samples = {0};
@@ -378,6 +393,7 @@ int main(void)
         cmocka_unit_test(one_rank_is_blamed_without_its_host),
         cmocka_unit_test(a_host_with_a_third_of_its_pairs_bad_explains_them),
         cmocka_unit_test(a_large_noisy_fabric_needs_few_tests_alone),
+        cmocka_unit_test(queueing_in_the_rounds_costs_few_tests_and_hides_no_late_host),
         cmocka_unit_test(rates_of_misses_and_false_alarms),
     };
 
