@@ -38,6 +38,8 @@ static int run_batch(struct bcast *bcast, long count)
     bool verify = bcast->options->verify, is_root = bcast->team->rank == 0;
 
     for (; count > 0; count--, bcast->sequence++) {
+        if (team_must_stop(bcast->team))
+            return -EINTR;
         if (verify && is_root)
             pattern_fill(bcast->buffer, bcast->size, bcast->sequence);
         int rc = wu_broadcast(bcast->team->job, 0, bcast->buffer, bcast->size);

@@ -147,7 +147,9 @@ static int start_get(struct bench *bench, int slot, uint64_t sequence)
 
 static int finish(struct bench *bench, int slot)
 {
-    return team_wait(bench->team, &bench->requests[slot], NULL, bench->seconds);
+    int rc = team_wait(bench->team, &bench->requests[slot], NULL, bench->seconds);
+
+    return rc == 0 && team_must_stop(bench->team) ? -EINTR : rc;
 }
 
 static void inspect(struct bench *bench, int slot, uint64_t sequence)
@@ -220,10 +222,13 @@ static int ping_pong(struct bench *bench, long count, double *seconds, struct hi
         return rc;
     }
     double start = now(), last = start;
-    for (long i = 0; rc == 0 && i < count; i++) {
-        if ((!reads && (rc = give(bench)) < 0) || (rc = take(bench)) < 0)
-            break;
+    if (rc == 0 && !reads)
+        rc = give(bench);
+    for (long i = 1; rc == 0 && i <= count && (rc = take(bench)) == 0; i++) {
         double time = now();
+        /* First, so that the sums are done while the next message is on its way. */
+        if (!reads && i < count)
+            rc = give(bench);
         histogram_add(latencies, reads ? time - last : (time - last) / 2);
         last = time;
     }

@@ -19,6 +19,7 @@
 enum { STARTS_BETWEEN_POLLS = 32 };
 
 #define DEFAULT_GRACE (2 * SECOND)
+#define REPORT_GRACE (10 * SECOND) /* a test ends by itself after a signal, with its results */
 #define DOUBLE_PRESS (2 * SECOND)
 /* For what the ranks leave behind, such as a `tee` that is still writing. */
 #define LINGER (500 * MILLISECOND)
@@ -51,11 +52,13 @@ static void on_grace_over(struct timer *timer)
 
 static void start_grace(struct launcher *launcher)
 {
-    double grace = launcher->options->grace;
+    double asked = launcher->options->grace;
+    bool awaits_report = launcher->reporter && launcher->stop_signal && launcher->crew;
+    int64_t usual = awaits_report ? REPORT_GRACE : DEFAULT_GRACE;
 
     if (!launcher->stopping)
         timer_start(&launcher->poller, &launcher->timer,
-                    grace > 0 ? (int64_t)(grace * SECOND) : DEFAULT_GRACE, on_grace_over);
+                    asked > 0 ? (int64_t)(asked * SECOND) : usual, on_grace_over);
     launcher->stopping = true;
 }
 

@@ -37,12 +37,19 @@ void team_close(struct team *team)
     *team = (struct team){0};
 }
 
+bool team_must_stop(struct team *team)
+{
+    if (!interrupt_signal())
+        return false;
+    if (team->give_up_at == 0)
+        team->give_up_at = now() + (team->rank == 0 ? LEADER_PATIENCE : FOLLOWER_PATIENCE);
+    return now() > team->give_up_at;
+}
+
 /* 0 while a wait may go on. */
 static int time_is_up(struct team *team, double deadline)
 {
-    if (interrupt_signal() && team->give_up_at == 0)
-        team->give_up_at = now() + (team->rank == 0 ? LEADER_PATIENCE : FOLLOWER_PATIENCE);
-    if (interrupt_signal() && now() > team->give_up_at)
+    if (team_must_stop(team))
         return -EINTR;
     return now() > deadline ? -ETIMEDOUT : 0;
 }

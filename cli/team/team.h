@@ -45,6 +45,9 @@ void team_open(struct team *team, wu_job *job, double limit);
 /* Leaves the job. */
 void team_close(struct team *team);
 
+/* Whether a signal came long enough ago. A batch must ask, since its path may have turned slow. */
+bool team_must_stop(struct team *team);
+
 /* The rest of a wait that has outlasted TEAM_SLICE_MS. */
 int team_wait_long(struct team *team, wu_request **request, wu_status *status, double seconds);
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from command_tools import Terminal, blame, fault, parse, report_of, states
-from harness import WIREUP, finish_all, wait_until
+from harness import WIREUP, finish_all, start_across, wait_until
 
 quick = pytest.mark.quick
 
@@ -95,6 +95,19 @@ def test_a_signal_prints_and_saves_what_was_measured(here, scratch, how):
     report = parse((scratch / "out.json").read_text())
     assert blame(report) == [("interrupted", [])] and not report["complete"]
     assert report["results"][0]["median_us"] > 0 and states(report) == ["ok"] * 3
+
+
+@pytest.mark.parametrize("test", ["lat", "bcast"])
+def test_a_signal_ends_a_batch_whose_path_has_turned_slow(network, test):
+    """Each message still takes less than a wait's slice, and the batch would take minutes."""
+    hosts = network.add_hosts(2)
+    ranks = start_across(hosts, WIREUP, "perf", test, "-s", "1k" if test == "bcast" else 8,
+                         "--duration", "1h", "--json", "-")
+    wait_until(lambda: hosts[0].sent_bytes() > 1e6, "long batches")
+    hosts[0].configure("tc qdisc add dev eth0 root tbf rate 100kbit burst 2k latency 5s")
+    for rank in ranks:
+        rank.signal(signal.SIGTERM)
+    assert blame(parse(ranks[0].finish(3).out)) == [("interrupted", [])]
 
 
 @quick
