@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #define SLICE 0.005
 #define SAMPLES_PER_S 500.0
@@ -16,6 +17,13 @@
 /* Silence after which the rest count as lost; and less, when a signal has come. */
 #define QUIET 0.25
 #define HURRIED_QUIET 0.05
+/* The bounds of a nap, and how long a stream must have run for that to be a small part of it. */
+#define SHORTEST_NAP 50e-6
+#define LONGEST_NAP 1e-3
+#define NAP_AFTER 0.1
+/* What may come during one: a quarter of the buffer that Linux grants an ordinary user. */
+#define NAP_BYTES 100e3
+#define DATAGRAM_OVERHEAD 900
 
 enum { TAG_NOTE = TEAM_FIRST_TAG, PINGS_EACH = 25, RECEIVED_AT_ONCE = 1024, SLICE_MS = 5 };
 enum { NOTE_ECHO, NOTE_PROGRESS, NOTE_DONE };
@@ -273,20 +281,45 @@ static void work_as_sender(struct station *station, double time, double until)
     }
 }
 
+/* Waking for each datagram of a flood would take CPU time from a sender on the same machine, and
+ * its latency is not measured. Returns the seconds in which a batch gathers, or 0 not to wait. */
+static double nap_span(const struct station *station, double time)
+{
+    double rate = 0;
+
+    for (int rank = 0; station->load.rate == 0 && rank < station->senders; rank++) {
+        const struct inflow *inflow = &station->inflows[rank];
+        double seconds = time - station->began - inflow->timed_from;
+        if (!inflow->timed || seconds < NAP_AFTER)
+            return 0;
+        rate += (double)inflow->timed / seconds;
+    }
+    double span =
+        rate > 0 ? NAP_BYTES / (double)(station->load.size + DATAGRAM_OVERHEAD) / rate : 0;
+    return span < SHORTEST_NAP ? 0 : fmin(span, LONGEST_NAP);
+}
+
+static void work_as_receiver(struct station *station, double until)
+{
+    double time = now(), nap = nap_span(station, time);
+
+    while (time < until)
+        if (!receive(station, nap > 0 ? 0 : SLICE_MS, &time) && nap > 0)
+            nanosleep(&(struct timespec){.tv_nsec = (long)(nap * 1e9)}, NULL);
+}
+
 void station_work(struct station *station)
 {
     double time = now(), until = time + SLICE;
 
     station->emitter.done |= interrupt_signal() != 0;
-    while (time < until) {
-        if (station->sends) {
-            work_as_sender(station, time, until);
-            time = now();
-        } else {
-            receive(station, SLICE_MS, &time);
-        }
+    while (station->sends && time < until) {
+        work_as_sender(station, time, until);
+        time = now();
     }
-    tell_rank_0(station, time);
+    if (!station->sends)
+        work_as_receiver(station, until);
+    tell_rank_0(station, now());
 }
 
 /* ---- The end of a run ---- */
