@@ -3,8 +3,9 @@ import re
 import shutil
 
 import pytest
-from harness import BUILD, SOURCE, WIREUP, installed
+from harness import BUILD, PEERS, SOURCE, WIREUP, installed
 from install_tools import SLOW, copy_source, pkg_config
+from libfabric_tools import NEWER
 
 pytestmark = pytest.mark.unsanitized
 
@@ -116,3 +117,27 @@ def test_with_fetchcontent_link_time_optimisation_and_no_optional_library(here, 
     assert set(re.findall(r" [A-Z] (\w+?_)", symbols)) == {"wu_"}
     assert (built / "share/man/man3/wu_join.3").exists()
     assert not (built / "share/man/man3/wu_cm_open.3").exists()
+
+
+@pytest.mark.long
+def test_with_the_headers_of_libfabric_2(here, network, scratch):
+    headers = PEERS / "libfabric-headers"
+    if not (headers.exists() and NEWER.exists()):
+        pytest.skip("there is no libfabric 2 with headers: run scripts/install-launchers")
+    assert "#define FI_MAJOR_VERSION 2" in (headers / "rdma/fabric.h").read_text()
+    (scratch / "libfabric.pc").write_text(
+        f"Name: libfabric\nDescription: -\nVersion: 2\nCflags: -I{headers}\n"
+        f"Libs: -L{scratch} -lfabric\n")
+    (scratch / "libfabric.so").symlink_to(NEWER)
+    env = {"PKG_CONFIG_PATH": scratch, "LD_LIBRARY_PATH": NEWER.parent}
+    here.run("cmake", "-S", SOURCE, "-B", "build", "-DWIREUP_WERROR=ON", "-DCMAKE_BUILD_TYPE=None",
+             "-DWIREUP_LTO=OFF", env=env, limit=SLOW)
+    assert str(headers) in (scratch / "build/compile_commands.json").read_text()
+    here.run("cmake", "--build", "build", env=env, limit=SLOW)
+    wireup = scratch / "build/bin/wireup"
+    for provider, endpoint in ("tcp;ofi_rxm", "rdm"), ("tcp", "msg"):
+        settings = ["--set", f"provider={provider}", "--set", f"endpoint={endpoint}"]
+        assert "with libfabric 2." in network.run(
+            wireup, "check", "-n", 5, "--transport", "fabric", *settings, env=env).out
+        network.run(wireup, "run", "-n", 5, *settings,
+                    scratch / f"build/examples/fabric_{endpoint}", env=env)

@@ -16,7 +16,7 @@ static const struct quirks table[] = {
     {"psm3", .wants_uuid = true},
     /* Only ofi_rxm honours FI_AV_REMOVE_CLEANUP, so it comes before these providers' own RDM. */
     {"tcp;ofi_rxm", ON_TCP, .drops_peers = true},
-    {"tcp", ON_TCP},
+    {"tcp", ON_TCP, .lists = true},
     {"net;ofi_rxm", ON_TCP, .drops_peers = true},
     {"net", ON_TCP},
     {"verbs;ofi_rxd", .wakes = false},

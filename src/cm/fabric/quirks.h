@@ -15,6 +15,7 @@ struct quirks {
     bool revokes;       /* closing a registration stops even an access that has begun */
     bool drops_peers;   /* fi_av_remove stops all transfers with that peer */
     bool wakes;         /* its wait descriptor covers all that needs progress, without a thread */
+    bool lists;         /* in 1.17 it is faster with FI_WAIT_POLLFD */
     size_t packet_size; /* 0: the usual */
 };
 

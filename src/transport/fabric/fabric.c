@@ -252,7 +252,7 @@ static void fabric_control(struct path *base, const struct frame *frame, struct 
                            int fd)
 {
     if (frame->type == FRAME_WAKE)
-        queue_hear_bell(path_of(base)->station);
+        sleep_hear_bell(path_of(base)->station);
     else
         packet_control(base, frame, payload, fd);
 }
@@ -266,7 +266,7 @@ static struct pin *fabric_pin(struct path *base, void *memory, size_t size, bool
                           ? NULL
                           : packet_pin(base, memory, size, writable);
 
-    queue_expect_transfer(path->station);
+    sleep_expect_transfer(path->station);
     if (pin && !base->revokes) {
         fabric_pin_of(pin)->path = path;
         path->transfers++;

@@ -1,30 +1,13 @@
-/* The data path: posting, completions, and sleeping. */
+/* The data path: posting, and completions. */
 #include "transport/fabric/station.h"
-#include "transport/tcp/stream.h"
 
 #include <rdma/fi_rma.h>
 
-/* Without a descriptor, naps double in length from the first. They outlast a tick of the coarse
- * clock before they get long. */
-#define FIRST_NAP (250 * MICROSECOND)
-#define BUSY_NAP MILLISECOND
-#define LAST_SHORT_NAP (8 * MILLISECOND)
-#define LONG_NAP (100 * MILLISECOND)
 #define LEAST_PATIENCE (5 * SECOND) /* one part of a transfer may be large */
-#define TRANSFER_SPIN (2 * MILLISECOND)
 
 _Static_assert(sizeof(struct fi_context2) <= sizeof((struct work){0}.scratch), "room for context");
 
 /* ---- Posting ---- */
-
-/* One ring on the control link in each tick keeps the other rank's naps short. */
-static inline void ring(struct fabric_path *path)
-{
-    if (path->station->wait_fd >= 0 || !path->packets.path.events || path->rang_at == clock_tick())
-        return;
-    path->rang_at = clock_tick();
-    stream_wake(path->packets.link);
-}
 
 /* A rank that has had to sleep since it last sent suggests that the other one sleeps now. */
 static inline void ring_for_sending(struct fabric_path *path)
@@ -33,7 +16,7 @@ static inline void ring_for_sending(struct fabric_path *path)
         path->station->has_slept = false;
         path->rang_at = 0;
     }
-    ring(path);
+    ring_bell(path);
 }
 
 /* Whether nothing large can be between us and the other rank. */
@@ -134,7 +117,7 @@ void queue_post(struct packet_path *base)
     if (list_empty(&base->ready))
         ring_for_sending(path);
     else
-        ring(path);
+        ring_bell(path);
 }
 
 /* ---- Completions ---- */
@@ -264,82 +247,4 @@ void queue_detach(struct fabric_path *path)
         bank_retire(station, path->bank);
     path->bank = NULL;
     path->endpoint = NULL;
-}
-
-/* ---- Sleeping ---- */
-
-/* It stays readable until the next fi_trywait, so it is watched only during a sleep. */
-static void on_readable(struct watch *watch, uint32_t events)
-{
-    struct station *station = container_of(watch, struct station, watch);
-
-    (void)events;
-    poller_remove(&station->hub.engine->poller, watch);
-    hub_wake(&station->hub);
-}
-
-static void on_nap_over(struct timer *timer)
-{
-    struct station *station = container_of(timer, struct station, nap);
-
-    station->nap_span = later(2 * station->nap_span, 2 * FIRST_NAP);
-    if (station->nap_span > LAST_SHORT_NAP)
-        station->nap_span = LONG_NAP;
-    hub_wake(&station->hub);
-}
-
-void queue_hear_bell(struct station *station)
-{
-    station->nap_span = 0;
-    hub_wake(&station->hub);
-}
-
-/* The other rank may have to poll many times for one of our works, and sees no completion. */
-static void ring_for_works(struct station *station)
-{
-    list_each(node, &station->hub.paths) {
-        struct fabric_path *path = fabric_path_of(container_of(node, struct packet_path, in_hub));
-        if (!list_empty(&path->posted))
-            ring(path);
-    }
-}
-
-void queue_expect_transfer(struct station *station)
-{
-    if (station->wait_fd < 0)
-        station->awake_until = clock_after(TRANSFER_SPIN);
-}
-
-static bool is_proving(const struct hub *hub)
-{
-    list_each(node, &hub->paths)
-        if (!container_of(node, struct packet_path, in_hub)->path.events)
-            return true;
-    return false;
-}
-
-bool queue_arm(struct hub *hub)
-{
-    struct station *station = station_of(hub);
-    struct poller *poller = &hub->engine->poller;
-    struct fid *queue = &station->queue->fid;
-
-    if (queue_poll(hub) || (!hub->engine->crowded && clock_now() < station->awake_until))
-        return false;
-    int rc = station->wait_fd < 0 ? -FI_ENOSYS : fi_trywait(station->fabric, &queue, 1);
-    if (rc == -FI_EAGAIN)
-        return false;
-    if (rc == 0 && station->watch.fd < 0)
-        rc = poller_add(poller, &station->watch, station->wait_fd, EPOLLIN, on_readable);
-    if (station->wait_fd < 0 && station->works_out)
-        ring_for_works(station);
-    station->has_slept = true;
-    int64_t span = rc == 0 ? NEVER : later(station->nap_span, FIRST_NAP);
-    /* Retransmissions and hidden connections run on the provider's own clock. */
-    if (station->works_out || !list_empty(&hub->starved) || !list_empty(&station->unposted) ||
-        is_proving(hub))
-        span = earlier(span, BUSY_NAP);
-    if (span != NEVER)
-        timer_start(poller, &station->nap, span, on_nap_over);
-    return true;
 }

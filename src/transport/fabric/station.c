@@ -116,7 +116,7 @@ static int add_receives(struct hub *hub, int count)
 static void describe_hub(struct station *station, const struct fi_info *info)
 {
     static const struct carrier carrier = {add_receives, pin_memory, queue_inject,
-                                           queue_post,   queue_poll, queue_arm};
+                                           queue_post,   queue_poll, sleep_arm};
     const struct quirks *quirks = station->quirks;
     struct broker *broker = station->client->client.broker;
     size_t inject_max = min_size(info->tx_attr->inject_size, PACKET_INJECT_MAX);
@@ -138,6 +138,18 @@ static void describe_hub(struct station *station, const struct fi_info *info)
                      .repeats = !quirks->acts_alone};
 }
 
+/* With FI_WAIT_FD the tcp provider of 1.17 keeps its sockets in an epoll set, which makes each
+ * message a tenth slower than polling a few. Later releases do so whatever is asked. */
+static enum waking best_waking(const struct station *station, bool is_rdm)
+{
+    if (!station->quirks->wakes && station->quirks->name)
+        return BY_BELL;
+    return station->quirks->lists && !is_rdm && station->hub.size <= LISTING_RANKS_MAX &&
+                   fi_version() < FI_VERSION(1, 18)
+               ? BY_LIST
+               : BY_DESCRIPTOR;
+}
+
 /* verbs cannot tell when a queue overflows, so it has room for all that can be posted. */
 static int open_queue(struct station *station, bool is_rdm)
 {
@@ -146,21 +158,23 @@ static int open_queue(struct station *station, bool is_rdm)
     int endpoints = is_rdm ? 0 : ranks < most ? ranks : most;
     struct fi_cq_attr attributes = {.size = (size_t)(fixed + endpoints * RECEIVES_EACH),
                                     .format = FI_CQ_FORMAT_MSG};
-    bool tries_fd = station->quirks->wakes || !station->quirks->name;
+    static const enum fi_wait_obj objects[] = {
+        [BY_BELL] = FI_WAIT_NONE, [BY_DESCRIPTOR] = FI_WAIT_FD, [BY_LIST] = FI_WAIT_POLLFD};
     struct fid_cq *queue;
     int rc = -FI_ENOSYS;
 
     station->paths_max = !is_rdm && station->quirks->acts_alone ? endpoints : ranks;
-    for (int with_fd = tries_fd; rc < 0 && with_fd >= 0; with_fd--) {
-        attributes.wait_obj = with_fd ? FI_WAIT_FD : FI_WAIT_NONE;
+    for (int waking = best_waking(station, is_rdm); rc < 0 && waking >= 0; waking--) {
+        station->waking = (enum waking)waking;
+        attributes.wait_obj = objects[waking];
         rc = fi_cq_open(station->domain, &attributes, &queue, NULL);
     }
     if (rc < 0)
         return fail_fabric(rc, "%s on rank %d cannot open a completion queue of %zu entries",
                            fabric_provider(station->client), station->hub.rank, attributes.size);
     station->queue = queue;
-    if (attributes.wait_obj != FI_WAIT_FD || fi_control(&queue->fid, FI_GETWAIT, &station->wait_fd))
-        station->wait_fd = -1;
+    if (station->waking == BY_DESCRIPTOR && fi_control(&queue->fid, FI_GETWAIT, &station->wait_fd))
+        station->waking = BY_BELL;
     return 0;
 }
 
@@ -226,7 +240,7 @@ void station_unbind(struct station *station)
 
 void station_close(struct station *station)
 {
-    poller_remove(&station->hub.engine->poller, &station->watch); /* the queue's descriptor */
+    sleep_unwatch(station);
     timer_stop(&station->nap);
     banks_free_retired(station);
     hub_close(&station->hub);

@@ -9,6 +9,13 @@
 enum {
     COMPLETIONS_AT_ONCE = 16,
     RECEIVES_EACH = SEAT_PACKETS + COMPLETIONS_AT_ONCE, /* of a MSG endpoint */
+    LISTING_RANKS_MAX = 8,
+};
+
+enum waking {
+    BY_BELL,       /* the queue has no wait object: a rank naps, and a sender rings */
+    BY_DESCRIPTOR, /* FI_WAIT_FD */
+    BY_LIST,       /* FI_WAIT_POLLFD */
 };
 
 struct fabric_pin {
@@ -56,7 +63,8 @@ struct station {
     struct list retired_works;
     bool has_retired;
 
-    int wait_fd; /* or -1 */
+    enum waking waking;
+    int wait_fd; /* under BY_DESCRIPTOR */
     struct watch watch;
     struct timer nap;
     int64_t nap_span, awake_until;
@@ -127,15 +135,29 @@ struct slot *banks_find(const struct station *station, const void *context);
 bool queue_inject(struct packet_path *base, const void *bytes, size_t size);
 void queue_post(struct packet_path *base);
 bool queue_poll(struct hub *hub);
-bool queue_arm(struct hub *hub);
-
-/* The other rank has sent something that no descriptor announces. */
-void queue_hear_bell(struct station *station);
-
-/* A transfer shows no completion until it ends, so the rank would nap through that moment. */
-void queue_expect_transfer(struct station *station);
 
 /* The path's endpoint or address is about to go. */
 void queue_detach(struct fabric_path *path);
+
+/* ---- sleep.c ---- */
+
+bool sleep_arm(struct hub *hub);
+void sleep_unwatch(struct station *station);
+
+/* The other rank has sent something that no descriptor announces. */
+void sleep_hear_bell(struct station *station);
+
+/* A transfer shows no completion until it ends, so the rank would nap through that moment. */
+void sleep_expect_transfer(struct station *station);
+
+/* One ring on the control link in each tick keeps the other rank's naps short. */
+static inline void ring_bell(struct fabric_path *path)
+{
+    if (path->station->waking != BY_BELL || !path->packets.path.events ||
+        path->rang_at == clock_tick())
+        return;
+    path->rang_at = clock_tick();
+    stream_wake(path->packets.link);
+}
 
 #endif
