@@ -19,7 +19,7 @@ from compare import HERE, Row, show
 MIB = 1 << 20
 SECONDS_FOR_A_ROUND = 120
 
-LATENCY = "ib_send_lat -s 8 -n 2000"
+LATENCY = "ib_send_lat -s 8 -n 1000"
 BANDWIDTH = f"ib_write_bw -s {MIB} -n 100"
 READS = f"ib_read_bw -s {MIB} -n 100"
 CONNECTION = {"rxe": "-x 1", "siw": "-R"}
@@ -49,7 +49,9 @@ class Figure(NamedTuple):
 
 
 FIGURES = [
-    Figure("lat 8 us (goal 0.80x)", LATENCY, "lat -s 8 --count 2000"),
+    # perftest never sleeps, and an emulated round trip outlasts wireup's usual spin.
+    Figure("lat 8 us, polling (goal 0.80x)", LATENCY, "lat -s 8 --count 1000 --set spin=1"),
+    Figure("lat 8 us, sleeping", LATENCY, "lat -s 8 --count 1000"),
     Figure(f"put bw {MIB} us (goal 0.90x)", BANDWIDTH, f"bw -s {MIB} --count 100 --op write"),
     Figure(f"send bw {MIB} us (goal 0.90x)", BANDWIDTH, f"bw -s {MIB} --count 100"),
     Figure(f"get bw {MIB} us (goal 0.90x)", READS, f"bw -s {MIB} --count 100 --op read"),
@@ -98,7 +100,7 @@ def collect(directory: Path, number: int, figure: Figure, rounds: int) -> Row:
 
 
 def run_in_lab(driver: str, rounds: int, lines: str, directory: str) -> None:
-    subprocess.run([HERE.parent / "tests/lab/rdma-lab", "-d", driver, "-t",
+    subprocess.run([HERE.parent / "tests/lab/rdma-lab", "-d", driver, "-b", "-t",
                     str((rounds + 1) * SECONDS_FOR_A_ROUND), "sh", "-c", lines],
                    cwd=directory, stdout=sys.stderr)
 

@@ -297,6 +297,11 @@ static int parse_peer_timeout(struct settings *settings, const char *value)
     return seconds(value, &settings->peer_timeout);
 }
 
+static int parse_spin(struct settings *settings, const char *value)
+{
+    return strcmp(value, "auto") == 0 ? 0 : seconds(value, &settings->spin);
+}
+
 static int parse_timeout(struct settings *settings, const char *value)
 {
     settings->timeout = NEVER;
@@ -381,6 +386,8 @@ const struct setting setting_table[] = {
      parse_peer_timeout},
     {"timeout", "seconds above 0, or none", "none", "the limit for any blocking call", false,
      parse_timeout},
+    {"spin", "seconds above 0, or auto", "auto",
+     "how long a wait polls before it sleeps; auto: 0.0003 at most", false, parse_spin},
     {"log", "off, error, warn, info or debug", "warn", "what to log", false, parse_log},
 };
 

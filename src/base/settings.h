@@ -49,6 +49,7 @@ struct settings {
     bool endpoint_given, endpoint_is_msg;
     size_t max_transfer;                         /* 0: unset */
     int64_t join_timeout, peer_timeout, timeout; /* nanoseconds; `timeout` may be NEVER */
+    int64_t spin;                                /* nanoseconds; 0: chosen */
     int log_level;
 
     bool broadcast_multicast, multicast_gso, multicast_gro;

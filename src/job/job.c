@@ -127,6 +127,7 @@ static int make_job(const char *const *settings, struct wu_job **out)
         return rc;
     }
     job->epoch = fd_epoch;
+    job->engine.spin = job->settings.spin;
     job->log =
         (struct log){job->settings.log_level, job->settings.rank, next_log.write, next_log.arg};
     settings_warn_unknown(&job->log);

@@ -13,6 +13,7 @@ enum {
 
 /* Spans of idleness after which a waiting rank looks at the poller, offers its CPU, and sleeps. */
 #define POLL_AFTER (8 * MICROSECOND)
+#define LONGEST_GAP (64 * MICROSECOND) /* between two looks */
 #define YIELD_AFTER (20 * MICROSECOND)
 #define SLEEP_AFTER (300 * MICROSECOND)
 #define SLEEP_SOONER (40 * MICROSECOND) /* after a long sleep, since traffic is evidently rare */
@@ -198,7 +199,15 @@ static void offer_cpu(struct engine *engine, int64_t now)
     engine->yield_after = now + YIELD_AFTER;
 }
 
-/* One step of waiting, after a pass that moved nothing. */
+static bool should_sleep(const struct engine *engine, int64_t span, bool avoid_yield)
+{
+    if (engine->spin)
+        return span > engine->spin;
+    return avoid_yield || span > (engine->slept_long ? SLEEP_SOONER : SLEEP_AFTER);
+}
+
+/* One step of waiting, after a pass that moved nothing. The longer the wait, the rarer its system
+ * calls, since what comes during one is noticed late. */
 static void idle(struct engine *engine, int64_t now, int64_t deadline)
 {
     if (engine->busy)
@@ -206,9 +215,9 @@ static void idle(struct engine *engine, int64_t now, int64_t deadline)
     engine->busy = false;
 
     int64_t span = now - engine->idle_since;
+    int64_t gap = earlier(later(span / 16, POLL_AFTER), LONGEST_GAP);
     bool avoid_yield = engine->crowded && engine->yield_after - now > YIELD_AFTER;
-    if ((span > (engine->slept_long ? SLEEP_SOONER : SLEEP_AFTER) || avoid_yield) &&
-        now < deadline) {
+    if (should_sleep(engine, span, avoid_yield) && now < deadline) {
         if (cool_all(engine)) {
             engine->urgent = true;
             pass(engine, deadline);
@@ -216,12 +225,14 @@ static void idle(struct engine *engine, int64_t now, int64_t deadline)
         }
         return;
     }
-    if (engine->crowded ? !avoid_yield : span > YIELD_AFTER && now > engine->yield_after) {
+    if (engine->crowded
+            ? !avoid_yield
+            : span > YIELD_AFTER && now > engine->yield_after + 4 * (gap - POLL_AFTER)) {
         offer_cpu(engine, now);
         if (engine->crowded && clock_now() - now > COSTLY_YIELD)
             engine->yield_after = now + AVOID_YIELDS_FOR;
     }
-    if (!engine->hot_count || (span > POLL_AFTER && now - engine->polled_at > POLL_AFTER))
+    if (!engine->hot_count || (span > POLL_AFTER && now - engine->polled_at > gap))
         engine->urgent = true;
 }
 

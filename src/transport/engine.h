@@ -27,6 +27,7 @@ struct engine {
     bool slept_long;
     unsigned passes, calls, yields;
     int hot_count;
+    int64_t spin; /* the setting */
     int64_t tick, idle_since, polled_at, swept_at, yield_after;
     long switches;
     uint8_t *read_buffer, *write_buffer; /* shared by all streams */
