@@ -23,11 +23,6 @@ static inline bool list_empty(const struct list *list)
     return list->next == list;
 }
 
-static inline bool list_has_one(const struct list *list)
-{
-    return !list_empty(list) && list->next == list->prev;
-}
-
 static inline bool list_linked(const struct list *node)
 {
     return node->next != node;

@@ -76,7 +76,7 @@ static inline void request_init(struct wu_request *request, struct messenger *me
     request->kind = (uint8_t)kind;
     request->phase = PHASE_MOVING;
     request->space = SPACE_USER;
-    request->detached = request->from_any = request->is_lone = false;
+    request->detached = request->from_any = false;
     request->error = 0;
     request->holds = 1;
     request->id = 0;

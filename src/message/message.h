@@ -39,7 +39,6 @@ struct wu_request {
     struct channel *channel; /* NULL for a receive from any rank that has not matched */
     uint8_t kind, phase, space;
     bool detached, from_any;
-    bool is_lone; /* its reader awaits nothing else from this rank */
     int error;
     int holds;         /* while moving: it ends when nothing holds it */
     uint32_t id;       /* on the wire; 0 until it needs one */

@@ -13,7 +13,6 @@ struct parcel {
     struct channel *channel;
     struct wu_request *holder;
     size_t end; /* of the part that it is sending */
-    size_t piece_max;
     void *copy; /* of a piece whose region has closed */
 };
 
@@ -28,7 +27,7 @@ static void send_piece(struct parcel *parcel, size_t offset)
     struct outgoing *out = &parcel->out;
 
     out->frame.offset = offset;
-    out->frame.length = (uint32_t)min_size(parcel->end - offset, parcel->piece_max);
+    out->frame.length = (uint32_t)min_size(parcel->end - offset, parcel->channel->max_transfer);
     out->payload = out->frame.length ? parcel->holder->buffer + offset : NULL;
     out->ends_one = offset + out->frame.length == parcel->end;
     channel_send_later(parcel->channel, out);
@@ -92,8 +91,6 @@ static void push_frames(struct wu_request *request, uint32_t their_id, size_t of
     if (!parcel)
         return;
     parcel->end = offset + size;
-    /* Smaller pieces let the reader start sooner, and larger ones make a stream cheaper. */
-    parcel->piece_max = min_size(channel->max_transfer, request->is_lone ? LONE_PIECE : SIZE_MAX);
     if (request->kind == REQUEST_SERVE)
         request->parcel = parcel;
     send_piece(parcel, offset);
@@ -142,7 +139,6 @@ static void pull(struct wu_request *request, size_t offset, size_t size, bool di
     request->holds += request->left == 0;
     request->left += size;
     struct frame frame = {.type = FRAME_PULL,
-                          .tag = list_has_one(&request->channel->requests),
                           .id = request->id,
                           .their_id = request->their_id,
                           .offset = offset,
@@ -220,7 +216,6 @@ int transfer_on_pull(struct channel *channel, const struct frame *frame)
     if (!request || !is_source(request) || !frame->size || frame->size > request->left ||
         !range_fits(frame->offset, frame->size, request->size))
         return junk("a request for bytes that were not offered");
-    request->is_lone = frame->type == FRAME_PULL && frame->tag;
     if (frame->type == FRAME_PULL)
         transfer_push(request, frame->id, frame->offset, frame->size, frame->address);
     else if (!direct_push(request, frame))

@@ -14,8 +14,7 @@ enum frame_type {
     FRAME_CREDIT,
 
     FRAME_OFFER, /* a message of `size` bytes waits at `address`; a small one comes along */
-    FRAME_PULL,  /* send `size` bytes from `offset`, or write them to `address` if not 0;
-                    `tag` is 1 if nothing else is awaited */
+    FRAME_PULL,  /* send `size` bytes from `offset`, or write them to `address` if not 0 */
     FRAME_DATA,  /* the bytes at `offset` */
     FRAME_WROTE, /* `size` bytes are in place */
     FRAME_DONE,  /* `size` bytes need no sending; `offset` is an errno, or 0 */

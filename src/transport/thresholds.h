@@ -18,7 +18,6 @@ enum {
     SHM_EAGER_MAX = 128 * 1024,   /* sent without waiting for the receive */
     TCP_EAGER_MAX = 128 * 1024,
     DIRECT_MIN = 256 * 1024,    /* below this, two overlapping copies beat pinning pages for one */
-    LONE_PIECE = 256 * 1024,    /* of a transfer that is not part of a stream */
     CREDIT_WINDOW = 512 * 1024, /* unreceived payload that one sender may cause */
     SHM_BULK_BYTES = 1024 * 1024,
     MAX_TRANSFER = 1024 * 1024, /* the default for the largest frame */
@@ -43,7 +42,6 @@ static const size_t transport_thresholds[] __attribute__((unused)) = {
     SHM_EAGER_MAX,
     TCP_EAGER_MAX,
     DIRECT_MIN,
-    LONE_PIECE,
     CREDIT_WINDOW,
     SHM_BULK_BYTES,
     MAX_TRANSFER,
