@@ -407,6 +407,15 @@ static void take_part(void)
     free(memory);
 }
 
+/* librdmacm opens each device once, and keeps it and its descriptor of events for good. */
+static bool is_a_device(int fd)
+{
+    char path[32], target[64] = "";
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    return readlink(path, target, sizeof target - 1) > 0 &&
+           (strstr(target, "/uverbs") || strstr(target, "[infinibandevent]"));
+}
+
 /* The argument is the seed. */
 CASE(chaos, .start = NOT_JOINED, .parts = true)
 {
@@ -421,6 +430,9 @@ CASE(chaos, .start = NOT_JOINED, .parts = true)
     take_part();
     printf("checked %llu operations and %llu bytes\n", (unsigned long long)operations,
            (unsigned long long)bytes_checked);
+    int of_devices = count_descriptors(is_a_device);
+    AT_MOST(of_devices, 2);
     printf("leaked %d descriptors, %d segments and %ld bytes\n",
-           count_descriptors(is_open) - descriptors, each_segment(NULL), heap_in_use() - heap);
+           count_descriptors(is_open) - descriptors - of_devices, each_segment(NULL),
+           heap_in_use() - heap);
 }

@@ -38,5 +38,7 @@ def test_chaos_on_verbs(lab, seed):
 @needs_libfabric
 @on(RXM, MSG, *LAB)
 @pytest.mark.parametrize("seed", range(3))
-def test_chaos_on_libfabric(fabric, seed):
+def test_chaos_on_libfabric(request, fabric, seed):
+    if fabric.provider.id == "siw-verbs_rxm-rdm":
+        request.applymarker(pytest.mark.xfail(reason="libfabric fails there: docs/libfabric.md"))
     run_on_rdma(seed, fabric.hosts(3), "fabric", fabric.provider.in_lab, fabric.settings)

@@ -31,7 +31,7 @@ bool queue_inject(struct packet_path *base, const void *bytes, size_t size)
 {
     struct fabric_path *path = fabric_path_of(base);
 
-    if ((base->hub->repeats && base->works_out) ||
+    if (path->reads_out || (base->hub->repeats && base->works_out) ||
         (path->station->quirks->queues && !is_clear(path)) ||
         fi_inject(path->endpoint, bytes, size, path->address) != 0)
         return false;
@@ -103,7 +103,8 @@ void queue_post(struct packet_path *base)
 
     list_each(node, &base->ready) {
         struct work *work = container_of(node, struct work, link);
-        ssize_t rc = post_work(path, work);
+        ssize_t rc =
+            path->reads_out && work->kind != WORK_READ ? -FI_EAGAIN : post_work(path, work);
         if (rc == -FI_EAGAIN || work->kind != WORK_SEND)
             watch_work(path);
         if (rc < 0 && rc != -FI_EAGAIN)
@@ -111,6 +112,7 @@ void queue_post(struct packet_path *base)
         if (rc < 0)
             break;
         path->station->works_out++;
+        path->reads_out += path->station->overtakes_reads && work->kind == WORK_READ;
         list_remove(node);
         list_append(&path->posted, node);
     }
@@ -142,8 +144,11 @@ static inline void finish_work(struct station *station, struct work *work, bool 
     bool is_wanted = work->path && fabric_path_of(work->path)->endpoint;
 
     station->works_out -= is_wanted;
-    if (is_wanted)
-        fabric_path_of(work->path)->has_moved = true;
+    if (is_wanted) {
+        struct fabric_path *path = fabric_path_of(work->path);
+        path->has_moved = true;
+        path->reads_out -= station->overtakes_reads && work->kind == WORK_READ;
+    }
     list_remove(&work->link);
     if (work->kind == WORK_WRITE && station->is_iwarp && succeeded && is_wanted)
         confirm_write(work);

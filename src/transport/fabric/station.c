@@ -179,16 +179,16 @@ static int open_queue(struct station *station, bool is_rdm)
 }
 
 /* Under ofi_rxm the protocol does not say, so ask the kernel. A domain has its device's name. */
-static bool is_iwarp(const struct fi_info *info)
+static bool device_says(const struct fi_info *info, const char *attribute, const char *words)
 {
-    char path[PATH_MAX], type[32] = "";
+    char path[PATH_MAX], text[128] = "";
 
-    snprintf(path, sizeof path, "/sys/class/infiniband/%s/node_type", info->domain_attr->name);
+    snprintf(path, sizeof path, "/sys/class/infiniband/%s/%s", info->domain_attr->name, attribute);
     FILE *file = fopen(path, "re");
-    bool is_rnic = file && fgets(type, sizeof type, file) && strstr(type, "RNIC");
+    bool says = file && fgets(text, sizeof text, file) && strstr(text, words);
     if (file)
         fclose(file);
-    return is_rnic || info->ep_attr->protocol == FI_PROTO_IWARP;
+    return says;
 }
 
 int station_open(struct wu_fabric *client, const wu_route *route, struct station **out)
@@ -205,7 +205,9 @@ int station_open(struct wu_fabric *client, const wu_route *route, struct station
         .domain = route->domain,
         .endpoint = is_rdm ? route->endpoint : NULL,
         .memory_mode = route->info->domain_attr->mr_mode,
-        .is_iwarp = is_iwarp(route->info),
+        .is_iwarp = route->info->ep_attr->protocol == FI_PROTO_IWARP ||
+                    device_says(route->info, "node_type", "RNIC"),
+        .overtakes_reads = device_says(route->info, "node_desc", "Software iWARP"),
         .send_flags = FI_COMPLETION |
                       (client->quirks->hands_over ? FI_INJECT_COMPLETE : FI_TRANSMIT_COMPLETE),
         .watch.fd = -1};
