@@ -114,7 +114,8 @@ def judge(plan, number, rank, transport):
     assert lost <= excused | ({"collectives"} if excused else set()) | (
         {"goodbye"} if plan.doomed is not None else set()), f"rank {number}:\n{rank.out}"
     for other, used in kept.items():
-        assert used == ("shm" if (int(other) - number) % plan.hosts == 0 else transport)
+        # Faults can outlast the trial of an RDMA path, and then that pair takes TCP.
+        assert used in (["shm"] if (int(other) - number) % plan.hosts == 0 else [transport, "tcp"])
     # The RDMA libraries keep memory of their own once they are loaded.
     assert f"leaked 0 descriptors, 0 segments and {'0 ' if transport == 'tcp' else ''}" in rank.out
 
@@ -125,7 +126,8 @@ def run_job(seed, plan, hosts, transport, tick_seconds, peer_timeout, settings=N
     links = Links(hosts)
     ranks = start_across([hosts[rank % len(hosts)] for rank in range(plan.size)],
                          *scenario("chaos", seed), env=EXACT_HEAP,
-                         settings={"transports": f"shm,{transport}", "peer_timeout": peer_timeout,
+                         settings={"transports": f"shm,{transport},tcp",
+                                   "peer_timeout": peer_timeout,
                                    **(settings or {})})
     for rank in ranks:
         rank.expect("joined", **options)
@@ -143,3 +145,5 @@ def run_job(seed, plan, hosts, transport, tick_seconds, peer_timeout, settings=N
         totals.update(operations=int(operations), bytes=int(size))
     print(f"chaos seed={seed} ranks={plan.size}", *(f"{k}={v}" for k, v in totals.items()))
     assert totals["operations"] > 0
+    used = re.findall(r"^kept \d+ over (\w+)", "".join(r.out for r in survivors.values()), re.M)
+    assert used.count(transport) >= used.count("tcp")
