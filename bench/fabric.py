@@ -27,8 +27,8 @@ class Figure(NamedTuple):
     goal: float
 
 
-FIGURES = [Figure("lat", 8, 100000, 1 / 1.1), Figure("lat", 1 << 20, 2000, 0.95),
-           Figure("bw", 1 << 20, 2000, 0.95)]
+FIGURES = [Figure("lat", 8, 50000, 1 / 1.1), Figure("lat", 1 << 20, 500, 0.95),
+           Figure("bw", 1 << 20, 500, 0.95)]
 
 
 def pingpong(provider: str, size: int, trips: int) -> float | None:

@@ -3,6 +3,7 @@
 
 The sizes are the powers of 4, and odd ones between them, most of them beside a size at which a
 message takes another route. A size is marked if wireup's best round is behind the peer's median.
+The upper plot compares medians, and the lower one best rounds, which a shared machine disturbs less.
 """
 import statistics
 import subprocess
@@ -21,25 +22,33 @@ WORK = {"lat": "latency", "bw": "stream"}
 Curves = dict[str, dict[int, float]]  # ratios by size
 
 
-def plot(curves: Curves, path: Path) -> None:
+def panel(title: str, curves: Curves) -> str:
     lines = ", ".join(f"'-' with linespoints lw 2 ps 0.6 title '{name}'" for name in curves)
     data = "".join("".join(f"{size} {value}\n" for size, value in curve.items()) + "e\n"
                    for curve in curves.values())
+    return f"set title '{title}'; plot {lines}, 1 lc 'black' dt 2 notitle\n{data}"
+
+
+def plot(medians: Curves, bests: Curves, path: Path) -> None:
     subprocess.run(["gnuplot"], text=True, check=True, input=f"""
-        set terminal svg size 760,400 background 'white'; set output '{path}'
-        set colorsequence podo; set grid; set logscale x 2; set logscale y 2
+        set terminal svg size 760,720 background 'white'; set output '{path}'
+        set colorsequence podo; set grid; set logscale x 2; set logscale y 2; set yrange [0.25:16]
         set xrange [1:{SIZES[-1]}]; set xtics 1,16; set format x '%.0b %BB'; set format y '%gx'
-        set xlabel 'message size'; set ylabel 'speed over the best MPI'
-        plot {lines}, 1 lc 'black' dt 2 notitle\n{data}""")
+        set xlabel 'message size'; set ylabel 'speed over the best MPI'; set multiplot layout 2,1
+        {panel('medians', medians)}{panel('best rounds', bests)}unset multiplot""")
+
+
+def best_peer(row: Row) -> str:
+    return min((label for label, values in row.items() if values and label != "wireup"),
+               key=lambda label: statistics.median(row[label]))
 
 
 def describe(row: Row) -> str:
-    peers = {label: statistics.median(values) for label, values in row.items()
-             if values and label != "wireup"}
-    best, ours = min(peers, key=peers.__getitem__), row["wireup"]
+    best, ours = best_peer(row), row["wireup"]
+    theirs = statistics.median(row[best])
     return (f"{ratio(row):6.2f}x {statistics.median(ours):9.4g} ({min(ours):.4g} to"
-            f" {max(ours):.4g})  {best} {peers[best]:.4g} ({min(row[best]):.4g} to"
-            f" {max(row[best]):.4g}){'  BEHIND' if min(ours) > peers[best] else ''}")
+            f" {max(ours):.4g})  {best} {theirs:.4g} ({min(row[best]):.4g} to"
+            f" {max(row[best]):.4g}){'  BEHIND' if min(ours) > theirs else ''}")
 
 
 def main() -> int:
@@ -52,7 +61,8 @@ def main() -> int:
     known = build(work, args.wireup, f"-DMIN_SECONDS={SECONDS_A_SIZE}")
     steps = "" if args.untouched else "touch "
     steps += " ".join(f"{step} {size}" for step in WORK for size in SIZES)
-    curves: Curves = {}
+    medians: Curves = {}
+    bests: Curves = {}
     for name in args.cases:
         case = replace(CASES[name], steps=steps, bare=[], seconds=SECONDS_A_RUN)
         for figure, row in measure(case, known, work, args.rounds).items():
@@ -60,9 +70,11 @@ def main() -> int:
             if not (value := ratio(row)):
                 print(f"wireup, or every peer, did not finish: {name}", file=sys.stderr)
                 return 1
-            curves.setdefault(f"{name} {WORK[step]}", {})[int(size)] = value
+            curve = f"{name} {WORK[step]}"
+            medians.setdefault(curve, {})[int(size)] = value
+            bests.setdefault(curve, {})[int(size)] = min(row[best_peer(row)]) / min(row["wireup"])
             print(f"{name}, {figure:26}{describe(row)}", flush=True)
-    plot(curves, work / "sizes.svg")
+    plot(medians, bests, work / "sizes.svg")
     print(f"The plot is {work}/sizes.svg")
     return 0
 

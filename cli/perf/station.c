@@ -4,6 +4,8 @@
 #include "perf/mcast_rows.h"
 #include "samples.h"
 
+#include "base/settings.h"
+
 #include <endian.h>
 #include <math.h>
 #include <stdlib.h>
@@ -30,7 +32,11 @@ enum { NOTE_ECHO, NOTE_PROGRESS, NOTE_DONE };
 
 void station_open(struct station *station, struct team *team, wu_group *group, int senders)
 {
+    struct settings settings;
+
+    settings_load(&settings, NULL);
     *station = (struct station){.team = team,
+                                .nap_bytes = fmin(NAP_BYTES, settings.multicast_buffer / 2.0),
                                 .group = group,
                                 .senders = senders,
                                 .first_receiver = senders < team->size ? senders : 0,
@@ -295,7 +301,7 @@ static double nap_span(const struct station *station, double time)
         rate += (double)inflow->timed / seconds;
     }
     double span =
-        rate > 0 ? NAP_BYTES / (double)(station->load.size + DATAGRAM_OVERHEAD) / rate : 0;
+        rate > 0 ? station->nap_bytes / (double)(station->load.size + DATAGRAM_OVERHEAD) / rate : 0;
     return span < SHORTEST_NAP ? 0 : fmin(span, LONGEST_NAP);
 }
 

@@ -40,6 +40,7 @@ struct station {
     wu_group *group;
     int senders, first_receiver;
     bool sends, receives;
+    double nap_bytes; /* that may gather while it naps */
 
     struct load load;
     uint64_t stride, pings; /* every stride-th datagram is echoed, or only the first `pings` */

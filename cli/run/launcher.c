@@ -41,6 +41,7 @@ struct launcher {
     int64_t pressed_at;   /* the last Ctrl-C */
     bool stopping;        /* SIGKILL is on its way */
     bool out_of_patience; /* its time has come */
+    bool rank_0_ended;
     char lost_report[2 * ERROR_MAX];
     char *report; /* the JSON of a rank 0 on another host */
 };
@@ -53,7 +54,8 @@ static void on_grace_over(struct timer *timer)
 static void start_grace(struct launcher *launcher)
 {
     double asked = launcher->options->grace;
-    bool awaits_report = launcher->reporter && launcher->stop_signal && launcher->crew;
+    bool awaits_report =
+        launcher->reporter && launcher->stop_signal && launcher->crew && !launcher->rank_0_ended;
     int64_t usual = awaits_report ? REPORT_GRACE : DEFAULT_GRACE;
 
     if (!launcher->stopping)
@@ -171,7 +173,10 @@ static void judge_test(struct launcher *launcher, int rank, int wait_status)
     if (launcher->status > STATUS_CANNOT_RUN)
         lose_report(launcher, describe_end(launcher, 0, wait_status).text,
                     " before it could report");
-    if (!launcher->stopping)
+    launcher->rank_0_ended = true;
+    if (launcher->stopping)
+        timer_start(&launcher->poller, &launcher->timer, DEFAULT_GRACE, on_grace_over);
+    else
         timer_start(&launcher->poller, &launcher->timer, LINGER, on_linger_over);
 }
 

@@ -24,9 +24,9 @@ struct session {
 
 /* Settings of rank 0 that --join takes over. The rest are about one host, or about the join. */
 static const char *const shared_settings[] = {
-    "transports",   "single_copy", "max_transfer",   "peer_timeout",     "connect",
-    "ports",        "broadcast",   "multicast_hops", "multicast_buffer", "multicast_offload",
-    "probe_timeout"};
+    "transports",    "single_copy", "max_transfer",   "peer_timeout",     "connect",
+    "ports",         "broadcast",   "multicast_hops", "multicast_buffer", "multicast_offload",
+    "probe_timeout", "spin"};
 
 /* ---- Rank 0 ---- */
 

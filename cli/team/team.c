@@ -146,8 +146,8 @@ static void cut_off(struct team *team, int rank)
 
 void team_lose(struct team *team, int rank, int error)
 {
-    /* A rank that had the same signal as we did is not at fault. */
-    if (error == -EINTR || (interrupt_signal() && is_in_state(team, rank, "left")))
+    /* A rank that had the same signal as we did is not at fault, even if its goodbye is lost. */
+    if (error == -EINTR || (interrupt_signal() && error == -ECONNRESET))
         cut_off(team, rank);
     else if (error == -ETIMEDOUT)
         mark(team, rank, DIED, "it stopped answering, so it is stopped, stuck or cut off");

@@ -201,9 +201,9 @@ static void offer_cpu(struct engine *engine, int64_t now)
 
 static bool should_sleep(const struct engine *engine, int64_t span, bool avoid_yield)
 {
-    if (engine->spin)
-        return span > engine->spin;
-    return avoid_yield || span > (engine->slept_long ? SLEEP_SOONER : SLEEP_AFTER);
+    int64_t usual = engine->slept_long ? SLEEP_SOONER : SLEEP_AFTER;
+
+    return avoid_yield || span > (engine->spin ? engine->spin : usual);
 }
 
 /* One step of waiting, after a pass that moved nothing. The longer the wait, the rarer its system
@@ -216,7 +216,7 @@ static void idle(struct engine *engine, int64_t now, int64_t deadline)
 
     int64_t span = now - engine->idle_since;
     int64_t gap = earlier(later(span / 16, POLL_AFTER), LONGEST_GAP);
-    bool avoid_yield = engine->crowded && engine->yield_after - now > YIELD_AFTER;
+    bool avoid_yield = !engine->spin && engine->crowded && engine->yield_after - now > YIELD_AFTER;
     if (should_sleep(engine, span, avoid_yield) && now < deadline) {
         if (cool_all(engine)) {
             engine->urgent = true;
@@ -251,8 +251,8 @@ static bool await_news(struct engine *engine, int64_t deadline)
     engine->urgent |= !engine->hot_count;
     for (unsigned spins = 0;; spins++) {
         bool moved = pass(engine, 0);
-        if (engine->news)
-            return deadline == NEVER || (deadline && clock_now() < deadline);
+        if (engine->news) /* that time is a tick old at most, and spares an answer the clock */
+            return deadline && engine->polled_at < deadline;
         if (moved && deadline == NEVER) {
             spins = 0;
             engine_is_due(engine);

@@ -23,6 +23,11 @@ def check(fabric, ranks):
         ("fabric", fabric.provider.name)}
 
 
+@on(MSG)
+def test_a_job_too_large_to_poll_its_sockets(fabric):
+    check(fabric, 9)
+
+
 @on(*EVERY)
 def test_check_verifies_every_pair(fabric):
     check(fabric, 3 if fabric.provider.in_lab else 5)

@@ -125,7 +125,7 @@ bool sleep_arm(struct hub *hub)
     int64_t span = rc == 0 ? NEVER : later(station->nap_span, FIRST_NAP);
     /* Retransmissions and hidden connections run on the provider's own clock. */
     if (station->works_out || !list_empty(&hub->starved) || !list_empty(&station->unposted) ||
-        is_proving(hub))
+        is_proving(hub) || (rc < 0 && station->waking != BY_BELL))
         span = earlier(span, BUSY_NAP);
     if (span != NEVER)
         timer_start(poller, &station->nap, span, on_nap_over);
