@@ -3,8 +3,7 @@
 
 #include "perf/mcast_rows.h"
 #include "samples.h"
-
-#include "base/settings.h"
+#include "team/origin.h"
 
 #include <endian.h>
 #include <math.h>
@@ -32,11 +31,8 @@ enum { NOTE_ECHO, NOTE_PROGRESS, NOTE_DONE };
 
 void station_open(struct station *station, struct team *team, wu_group *group, int senders)
 {
-    struct settings settings;
-
-    settings_load(&settings, NULL);
     *station = (struct station){.team = team,
-                                .nap_bytes = fmin(NAP_BYTES, settings.multicast_buffer / 2.0),
+                                .nap_bytes = fmin(NAP_BYTES, origin_multicast_buffer() / 2.0),
                                 .group = group,
                                 .senders = senders,
                                 .first_receiver = senders < team->size ? senders : 0,

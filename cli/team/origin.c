@@ -151,6 +151,14 @@ bool origin_prefers_shm(void)
     return settings_load(&settings, NULL) == 0 && settings.transports[0] == TRANSPORT_SHM;
 }
 
+int origin_multicast_buffer(void)
+{
+    struct settings settings;
+
+    settings_load(&settings, NULL);
+    return settings.multicast_buffer;
+}
+
 static void *run_join(void *arg)
 {
     struct join *join = arg;

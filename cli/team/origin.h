@@ -28,4 +28,7 @@ struct words origin_place(void);
 /* Whether this rank's settings rank shared memory above TCP. */
 bool origin_prefers_shm(void);
 
+/* That setting, in bytes. */
+int origin_multicast_buffer(void);
+
 #endif

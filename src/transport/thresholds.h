@@ -10,6 +10,7 @@ enum {
     STORED_POOLED_MIN = 64,       /* unreceived payloads come from pools of 64, 128, ... bytes */
     PROMPT_MAX = 1024,            /* a send waits for no receive; also the largest pooled payload */
     TCP_GATHER_MAX = 2048,        /* copied beside its header, so that a write has few pieces */
+    COPY_STEP = 2048,             /* see copy.c */
     VERBS_PACKET = 4096,          /* with its headers */
     FABRIC_PACKET = 8192,         /* likewise */
     SHM_CHUNK = 16 * 1024,        /* the unit in which copies in and out of a segment overlap */
@@ -32,6 +33,7 @@ static const size_t transport_thresholds[] __attribute__((unused)) = {
     512,
     PROMPT_MAX,
     TCP_GATHER_MAX,
+    COPY_STEP,
     VERBS_PACKET - 32,
     VERBS_PACKET,
     FABRIC_PACKET - 32,

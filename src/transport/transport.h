@@ -8,6 +8,7 @@
 #include "base/place.h"
 #include "base/poller.h"
 #include "base/settings.h"
+#include "transport/copy.h"
 #include "transport/frame.h"
 
 struct broker;
@@ -196,24 +197,6 @@ bool path_withdraw(struct outgoing *outgoing);
 static inline struct outgoing *path_first(const struct path *path)
 {
     return list_empty(&path->queue) ? NULL : container_of(path->queue.next, struct outgoing, link);
-}
-
-/* Copies up to 16 bytes without a call. */
-static ALWAYS_INLINE void copy_bytes(void *to, const void *from, size_t size)
-{
-    if (size > 16) {
-        memcpy(to, from, size);
-    } else if (size >= 8) {
-        memcpy(to, from, 8);
-        memcpy((char *)to + size - 8, (const char *)from + size - 8, 8);
-    } else if (size >= 4) {
-        memcpy(to, from, 4);
-        memcpy((char *)to + size - 4, (const char *)from + size - 4, 4);
-    } else if (size) {
-        ((char *)to)[0] = ((const char *)from)[0];
-        ((char *)to)[size / 2] = ((const char *)from)[size / 2];
-        ((char *)to)[size - 1] = ((const char *)from)[size - 1];
-    }
 }
 
 /* Notes that `size` bytes of payload, at most sink.left, have come, of which `kept` are in place.

@@ -21,6 +21,7 @@ BAD = {
     "ports": ("range", ["0", "70000", "9-8", "1-", "http"]),
     "run_dir": ("directory", ["/" + "x" * 200]),
     "single_copy": ("off", ["yes"]),
+    "spin": ("auto", ["0", "long"]),
     "max_transfer": ("1024", ["1023", "-1", "big"]),
     "join_timeout": ("seconds", SECONDS),
     "peer_timeout": ("seconds", SECONDS),

@@ -54,7 +54,7 @@ bool accesses_start_part(struct packet_path *path)
         work->pin = access->pin;
         work->local = access->buffer + work->offset;
     } else if (access->is_write) {
-        memcpy(work->buffer, access->buffer + work->offset, work->size);
+        copy_bytes(work->buffer, access->buffer + work->offset, work->size);
     }
     path->parts_out++;
     path->bytes_out += work->size;
@@ -73,7 +73,7 @@ void accesses_part_done(struct work *work)
         return;
     }
     if (!access->pin && !access->is_write)
-        memcpy(access->buffer + work->offset, work->buffer, work->size);
+        copy_bytes(access->buffer + work->offset, work->buffer, work->size);
     path->parts_out--;
     path->bytes_out -= work->size;
     if (!list_empty(&path->accesses))

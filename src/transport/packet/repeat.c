@@ -121,7 +121,7 @@ void repeat_keep(struct packet_path *path, const uint8_t *bytes, size_t size, bo
     struct tunnel *copy = tunnel_new(path, size);
     if (!copy)
         return;
-    memcpy(copy->bytes, bytes, size);
+    copy_bytes(copy->bytes, bytes, size);
     copy->number = (uint16_t)(path->ledger.sent - 1);
     copy->out.ends_one = ends_one;
     list_append(&repeats->copies, &copy->out.link);

@@ -56,7 +56,7 @@ static inline bool push(struct shm *shm, struct outgoing *outgoing)
         uint8_t *room = claim_bulk(shm, size);
         if (!room)
             break;
-        memcpy(room, (const uint8_t *)outgoing->payload + offset, size);
+        copy_large(room, (const uint8_t *)outgoing->payload + offset, size);
         if (!outgoing->done)
             frame_store(slot->body, &outgoing->frame);
         ring_publish(&shm->out, slot, bulk_pack((size_t)(room - shm->out.bulk), size));
