@@ -3,7 +3,7 @@
 
 The sizes are the powers of 4, and odd ones between them, most of them beside a size at which a
 message takes another route. A size is marked if wireup's best round is behind the peer's median.
-The upper plot compares medians, and the lower one best rounds, which a shared machine disturbs less.
+The upper plot compares medians, and the lower one best rounds, which noise disturbs less.
 """
 import statistics
 import subprocess
