@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from harness import BUILD, PEERS, finish_all, program, start_across
+from harness import BUILD, PEERS, SANITIZED, finish_all, program, start_across
 
 NEWER = PEERS / "libfabric/lib/libfabric.so.1"
 # libfabric 1.17 reads all the kernel's symbols twice, which costs more than most tests do.
@@ -30,7 +30,9 @@ class Provider:
 
     @property
     def marks(self):
-        return [*[pytest.mark.lab] * self.in_lab, *[pytest.mark.long] * (self.on == "newer")]
+        """Two slow providers reach no code of ours that the others do not."""
+        is_long = self.on == "newer" or (SANITIZED and self.name in ("udp;ofi_rxd", "sockets"))
+        return [*[pytest.mark.lab] * self.in_lab, *[pytest.mark.long] * is_long]
 
 
 RXM, MSG, SHM = Provider("tcp;ofi_rxm"), Provider("tcp", "msg"), Provider("shm")

@@ -74,6 +74,8 @@ def combinations():
         for case, size, speed in cases:
             marks = [pytest.mark.quick] if path.quick and speed == "quick" else []
             marks += [pytest.mark.lab] if path.emulated else []
+            # These run the same code as tcp-loopback.
+            marks += [pytest.mark.long] if SANITIZED and name.startswith("tcp-ipv") else []
             yield pytest.param(path, case, int(size), id=f"{name}-{case}", marks=marks)
 
 

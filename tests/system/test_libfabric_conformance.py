@@ -27,6 +27,7 @@ def combination(provider, apart, case, size):
         is_usual = not case.endswith("_allocated")  # only shm treats those regions differently
     else:
         is_usual = case in (IN_THE_LAB if provider.in_lab else TELLING)
+        is_usual &= not (apart and SANITIZED)
     marks = provider.marks + ([] if is_usual else [pytest.mark.long])
     if case == "no_thread_handler_limit_or_inheritable_descriptor" and provider.name != "shm":
         marks.append(NO_GUEST)
