@@ -30,7 +30,8 @@ def test_selftest(here, cma, name, complaint):
     ("valgrind -q --tool=none ibv_rc_pingpong -c -e", {}),
     ("ibv_srq_pingpong -c -q 4", {}),
     ("ibv_ud_pingpong -c", {}),
-    ("ibv_xsrq_pingpong -e", {}),
+    # Its server sends without waiting for the client to connect, and counts on the retries.
+    ("ibv_xsrq_pingpong -e", {"allow": "early"}),
 ])
 def test_the_examples_of_rdma_core_run(network, double, command, options):
     words = [*command.split(), "-n", 50, "-p", 7000]

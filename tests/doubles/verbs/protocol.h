@@ -33,7 +33,7 @@ enum {
 };
 
 /* Faults that a process may ask to have treated as hardware would, and not as violations. */
-enum { ALLOW_RNR = 1, ALLOW_ACCESS = 2 };
+enum { ALLOW_RNR = 1, ALLOW_ACCESS = 2, ALLOW_EARLY = 4 };
 
 enum kind { PD, MR, CHANNEL, CQ, SRQ, QP, AH, XRCD, KINDS };
 extern const char *const kind_names[KINDS];

@@ -131,6 +131,7 @@ struct transfer {
 enum outcome {
     DONE,
     UNANSWERED,
+    TOO_EARLY, /* the peer is not yet in RTR, and the sender may wait for it */
     NOT_READY, /* no receive is posted */
     NO_ACCESS,
     NO_SRQ,

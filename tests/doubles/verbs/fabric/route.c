@@ -38,6 +38,8 @@ static enum outcome find_qp(struct transfer *t, uint32_t number)
         return DONE;
     if (t->to->was_connected || t->from->type == IBV_QPT_UD)
         return UNANSWERED;
+    if (t->sender->allowed & ALLOW_EARLY)
+        return TOO_EARLY;
     return WRONG(t, "sends to QP %u at LID %u, which is not yet in RTR", number, lid);
 }
 

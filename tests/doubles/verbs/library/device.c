@@ -215,7 +215,8 @@ static void say_hello(struct context *context, int events)
 {
     struct request hello = {.command = HELLO, .hello.adapter = context->adapter};
     hello.hello.allowed = (strstr(option("ALLOW"), "rnr") ? ALLOW_RNR : 0) |
-                          (strstr(option("ALLOW"), "access") ? ALLOW_ACCESS : 0);
+                          (strstr(option("ALLOW"), "access") ? ALLOW_ACCESS : 0) |
+                          (strstr(option("ALLOW"), "early") ? ALLOW_EARLY : 0);
     bool has_stderr = fcntl(STDERR_FILENO, F_GETFD) >= 0;
     command(context, &hello, (int[]){events, has_stderr ? STDERR_FILENO : -1});
     close(events);

@@ -187,6 +187,21 @@ BEHAVIOUR(a_send_may_be_allowed_to_wait_for_a_receive)
     MUST(completion(&a).status == IBV_WC_SUCCESS);
 }
 
+BEHAVIOUR(a_send_may_be_allowed_to_wait_for_its_peer_to_connect)
+{
+    option("ALLOW", "early");
+    open_end(&a, "1");
+    introduce();
+    advance(&a, IBV_QPS_RTS);
+    advance(&b, IBV_QPS_INIT);
+    receive(&b, 8);
+    MUST(!ibv_req_notify_cq(a.cq, 0));
+    post(&a);
+    MUST(!readable(a.channel->fd, 20));
+    advance(&b, IBV_QPS_RTR);
+    MUST(completion(&a).status == IBV_WC_SUCCESS);
+}
+
 BEHAVIOUR(islands_do_not_hear_each_other)
 {
     option("ISLAND", "1");
