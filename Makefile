@@ -14,7 +14,8 @@ export LONG INSTALL_DEPS SSHD_ROOT
 # Each kind of build has its own directory, so that no target undoes another's options.
 options_release =
 options_test = -DWIREUP_TESTS=ON -DWIREUP_WERROR=ON
-options_sanitize = $(options_test) -DWIREUP_SANITIZE=address,undefined
+options_sanitize = $(options_test) -DWIREUP_SANITIZE=address,undefined \
+	-DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS="-O1 -g1"
 options_coverage = -DWIREUP_TESTS=ON -DCMAKE_BUILD_TYPE=None -DWIREUP_LTO=OFF \
 	-DCMAKE_C_FLAGS="-Og -g --coverage -fprofile-update=atomic -fprofile-exclude-files=/tests/"
 options_fuzz = -DWIREUP_TESTS=ON -DWIREUP_SANITIZE=address,undefined,fuzzer-no-link \

@@ -16,10 +16,14 @@ from libfabric_tools import Fabric  # noqa: E402
 from verbs_tools import Way  # noqa: E402
 
 
+def is_unwanted(marks):
+    is_repeat = SANITIZED and "plain" in marks and "quick" not in marks
+    return (SANITIZED and "unsanitized" in marks) or (not LONG and ("long" in marks or is_repeat))
+
+
 def pytest_collection_modifyitems(config, items):
     """Leaves out what this run was not asked for. What it cannot do is a visible skip instead."""
-    unwanted = {"long": not LONG, "unsanitized": SANITIZED}
-    left_out = [item for item in items if any(unwanted.get(m.name) for m in item.iter_markers())]
+    left_out = [item for item in items if is_unwanted({m.name for m in item.iter_markers()})]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]
 

@@ -6,6 +6,7 @@ import pytest
 from command_tools import blame, fault, parse, report_of, states
 from harness import WIREUP, finish_all
 
+pytestmark = pytest.mark.plain
 quick = pytest.mark.quick
 
 

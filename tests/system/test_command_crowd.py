@@ -5,6 +5,7 @@ import pytest
 from command_tools import blame, fault, report_of, states
 from fabric_tools import run_across, shape
 
+pytestmark = pytest.mark.plain
 MBIT = 1e6 / 8
 TESTS = ["incast", "alltoall"]
 NOISE = """

@@ -9,6 +9,7 @@ from command_tools import blame, fault, parse, report_of, states
 from fabric_tools import finish_test, run_across, shape, start_test
 from harness import WIREUP, finish_all, wait_until
 
+pytestmark = pytest.mark.plain
 MATRIX = ["perf", "matrix", "-s", "32K"]
 MBIT = 1e6 / 8
 # So low that the links set the pace, however busy the CPUs are.

@@ -6,6 +6,7 @@ import pytest
 from command_tools import Terminal, blame, fault, parse, report_of, states
 from harness import WIREUP, finish_all, start_across, wait_until
 
+pytestmark = pytest.mark.plain
 quick = pytest.mark.quick
 
 

@@ -70,12 +70,15 @@ def combinations():
                              text=True).stdout
     cases = [line.split() for line in listing.splitlines()]
     assert cases
+    in_lab = [name for name, path in PATHS.items() if path.emulated]
     for name, path in PATHS.items():
-        for case, size, speed in cases:
+        for number, (case, size, speed) in enumerate(cases):
             marks = [pytest.mark.quick] if path.quick and speed == "quick" else []
-            marks += [pytest.mark.lab] if path.emulated else []
-            # These run the same code as tcp-loopback.
-            marks += [pytest.mark.long] if SANITIZED and name.startswith("tcp-ipv") else []
+            if path.emulated:  # a case takes over a second there, so the paths take turns
+                has_turn = name == in_lab[number % len(in_lab)]
+                marks += [pytest.mark.lab] if has_turn else [pytest.mark.lab, pytest.mark.long]
+            if name.startswith("tcp-ipv"):  # the same code as tcp-loopback
+                marks.append(pytest.mark.plain)
             yield pytest.param(path, case, int(size), id=f"{name}-{case}", marks=marks)
 
 

@@ -13,6 +13,7 @@ from harness import WIREUP, copy_with_libraries, example, wait_until
 from harness.process import is_running
 from harness.ssh import rsh_to_here
 
+pytestmark = pytest.mark.plain
 B_IS_DOWN = '[ $LOGIN != b ] || { echo "b: no route" >&2; exit 255; }'
 
 

@@ -6,6 +6,7 @@ import pytest
 from harness import SANITIZED, SOURCE, WIREUP
 from harness.ssh import rsh_to_here
 
+pytestmark = pytest.mark.plain
 SAMPLES = {
     "open_mpi": ["aa", "aa", "bb", "-l ann -p 2222 cc", "aa", "fd00::1", "fd00::1"],
     "hydra": ["aa", "aa", "bb", "fd00::1", "fd00::1", "fd00::2"],

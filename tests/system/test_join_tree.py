@@ -6,6 +6,7 @@ import time
 import pytest
 from harness import finish_all, joined, places, scenario, wait_until, with_descriptors
 
+pytestmark = pytest.mark.plain
 JOIN = scenario("only_join")
 SIZE = 80  # rank 1's children are 9 to 16, and rank 9's are 73 to 79
 CARD_BYTES = 64  # at least

@@ -6,6 +6,7 @@ import shlex
 import pytest
 from harness import PEERS, WIREUP, example, finish_all, installed, joined, places, scenario
 
+pytestmark = pytest.mark.plain
 JOIN = scenario("try_to_join", "log=info")
 METHODS = {"srun-none": "tcp", "srun-pmi2": "pmi1", "srun-pmix": "pmix", "openmpi4": "pmix",
            "hydra4": "pmi1", "hydra4-port": "pmi1",

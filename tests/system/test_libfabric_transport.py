@@ -9,7 +9,7 @@ from libfabric_tools import (DOUBLES, EVERY, LAB, MSG, NEWEST, RXM, SHM, SYSTEM,
 from harness import WIREUP, finish_all, refusal, routes, scenario, start_across, wait_until
 from verbs_tools import count_packets
 
-pytestmark = needs_libfabric
+pytestmark = [needs_libfabric, pytest.mark.plain]
 BOTH_TYPES = [RXM, MSG, *NEWEST[:2]]
 CONTROL = {"ports": "7001-7009"}
 NOT_CONTROL = "tcp dport != 7000-7009 tcp sport != 7000-7009"

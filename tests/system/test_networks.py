@@ -7,6 +7,7 @@ import pytest
 from harness import (LONG, WIREUP, example, finish_all, joined, places, refusal, routes, scenario,
                      start_across, wait_until)
 
+pytestmark = pytest.mark.plain
 TALK, JOIN = scenario("talk"), scenario("try_to_join")
 PATIENT = {"peer_timeout": 600, "join_timeout": 600}  # so that no time limit is what ends a wait
 NEW = "iif eth0 tcp flags & (syn | ack) == syn"

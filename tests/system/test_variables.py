@@ -6,6 +6,7 @@ import sys
 import pytest
 from harness import SOURCE, finish_all, joined, places, refusal, scenario, wait_until
 
+pytestmark = pytest.mark.plain
 JOIN = scenario("try_to_join")
 HOLD_PORTS = """import socket, sys
 held = [socket.create_server(("", int(port))) for port in sys.argv[1:]]
