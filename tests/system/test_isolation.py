@@ -107,14 +107,15 @@ def test_podman_containers_with_different_user_maps(network, scratch, run_dir, i
     rootfs, command = image
     scratch.chmod(0o755)
     run_dir.chmod(0o777)
-    network.configure("mount -t cgroup2 none /sys/fs/cgroup",
-                      *(f"mount -t tmpfs none {name}" for name in ("/run", "/dev/shm", "/var/lib")))
+    network.configure("mount -t cgroup2 none /sys/fs/cgroup")
+    # Two podmans that start at once race to create their locks and state, so each gets its own.
+    own_state = ["sh", "-ec", 'for d in /run /dev/shm /var/lib; do mount -nt tmpfs none $d; done; '
+                 'exec "$@"', "sh"]
     # podman's monitors leave the session, so a pid namespace is what ends them.
-    podman = [*OWN_PID, "--kill-child", "podman", "--storage-driver=vfs", "--events-backend=none",
-              "--cgroup-manager=cgroupfs"]
+    podman = [*OWN_PID, "--kill-child", *own_state, "podman", "--storage-driver=vfs",
+              "--events-backend=none", "--cgroup-manager=cgroupfs"]
     ranks = [network.start_rank(
-        rank, 2, *podman, f"--root=/run/root{rank}", f"--runroot=/run/state{rank}",
-        f"--tmpdir=/run/tmp{rank}", "run", "--rm", "--network=none", "--cgroups=disabled",
+        rank, 2, *podman, "run", "--rm", "--network=none", "--cgroups=disabled",
         "--umask=0", f"--volume={run_dir}:/shared", "--env=WIREUP_*",
         f"--uidmap=0:{100000 * (rank + 1)}:65536", "--rootfs", rootfs, *command,
         settings=IN_CONTAINER) for rank in range(2)]
