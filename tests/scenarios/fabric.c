@@ -83,3 +83,31 @@ CASE(lose_a_transfer_to_a_firewall, .ranks = 2, .parts = true)
     CONTAINS(wu_error(), "firewall");
     buffer_free(buffer, LARGE);
 }
+
+/* Together the senders have more packets out than rank 0 has receive buffers, so the provider holds
+ * some back while large transfers arrive. */
+CASE(large_messages_follow_a_crowd_of_packets, .ranks = 8)
+{
+    enum { RANKS = 8, EACH = 16, PACKET = 8000, TRANSFER = 400000 };
+    wu_request *requests[RANKS][EACH + 1];
+    char *buffers[RANKS][EACH + 1];
+    int first = me ? me : 1, last = me ? me : RANKS - 1;
+
+    for (int round = 0; round < 30; round++) {
+        for (int rank = first; rank <= last; rank++)
+            for (int i = 0; i <= EACH; i++) {
+                size_t size = i ? PACKET : TRANSFER;
+                char *buffer = me ? payload_new(size, seed_of(me, i)) : buffer_new(size);
+                OK(me ? wu_isend(job, 0, i, buffer, size, &requests[rank][i])
+                      : wu_irecv(job, rank, i, buffer, size, &requests[rank][i]));
+                buffers[rank][i] = buffer;
+            }
+        for (int rank = first; rank <= last; rank++)
+            for (int i = 0; i <= EACH; i++) {
+                size_t size = i ? PACKET : TRANSFER;
+                OK(finish(&requests[rank][i]));
+                payload_check(buffers[rank][i], size, seed_of(rank, i));
+                buffer_free(buffers[rank][i], size);
+            }
+    }
+}

@@ -53,6 +53,11 @@ def test_messages_travel_by_the_provider_and_not_on_the_control_link(fabric):
     assert counter()[0] >= 500
 
 
+@on(RXM, SYSTEM[2], NEWEST[2])
+def test_large_messages_arrive_while_the_provider_holds_packets_back(fabric):
+    fabric.run(8, *scenario("large_messages_follow_a_crowd_of_packets", transport="fabric"))
+
+
 @on(DOUBLES[1])
 def test_an_idle_peer_adds_no_buffer(fabric):
     def buffers(size):

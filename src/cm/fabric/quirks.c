@@ -19,8 +19,8 @@ static const struct quirks table[] = {
     {"tcp", ON_TCP, .lists = true},
     {"net;ofi_rxm", ON_TCP, .drops_peers = true},
     {"net", ON_TCP},
-    {"verbs;ofi_rxd", .wakes = false},
-    {"udp;ofi_rxd", .is_software = true},
+    {"verbs;ofi_rxd", .loses_writes = true},
+    {"udp;ofi_rxd", .is_software = true, .loses_writes = true},
     {"sockets", .is_software = true},
     /* Above its inject size, a send waits for the receiver. */
     {"shm", .is_software = true, .is_local = true, .hands_over = true, .packet_size = 4096},

@@ -1,4 +1,4 @@
-/* What fi_getinfo does not say about a provider. False is always the cautious answer. */
+/* What fi_getinfo does not say about a provider. One without a row has none of these. */
 #ifndef WIREUP_CM_FABRIC_QUIRKS_H
 #define WIREUP_CM_FABRIC_QUIRKS_H
 
@@ -16,6 +16,7 @@ struct quirks {
     bool drops_peers;   /* fi_av_remove stops all transfers with that peer */
     bool wakes;         /* its wait descriptor covers all that needs progress, without a thread */
     bool lists;         /* in 1.17 it is faster with FI_WAIT_POLLFD */
+    bool loses_writes;  /* a receive that takes a held-back send misdirects a write under way */
     size_t packet_size; /* 0: the usual */
 };
 

@@ -80,6 +80,8 @@ static int on_prepare(void *arg, int rank, void *hello)
     path->address = route->address;
     path->device = client_info(&plant->client->client, rank, "device");
     packet_path_attach(&path->packets, &station->hub);
+    if (station->quirks->loses_writes)
+        path->packets.path.domain = NULL;
     path->packets.path.fences = fabric_drops_peers(plant->client);
     path->packets.path.revokes = station->quirks->revokes && plant->client->tuning.uncached;
     if (!station->endpoint) {
