@@ -124,6 +124,17 @@ def test_a_transfer_that_a_firewall_stops_is_an_error(fabric):
     finish_all(ranks)
 
 
+@on(SYSTEM[2], NEWEST[2])
+def test_a_send_that_arrived_succeeds_though_its_completion_is_lost(fabric):
+    hosts = fabric.hosts(2)
+    ranks = fabric.start(hosts, *scenario("send_to_a_rank_that_then_leaves", transport="fabric"))
+    for rank in ranks:
+        rank.expect("connected")
+    hosts[0].filter_input("meta l4proto udp drop")
+    fabric.place.processes.mark("cut")
+    finish_all(ranks)
+
+
 @on(RXM, MSG, Provider("net"), NEWEST[0], NEWEST[-1])
 def test_a_dropped_transfer_never_reaches_its_buffer_again(fabric):
     fabric.place.configure("ip link set lo mtu 1500", *(

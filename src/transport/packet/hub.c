@@ -118,10 +118,7 @@ struct work *work_new(struct packet_path *path, enum work_kind kind)
 
 void work_gone(struct work *work)
 {
-    for (struct list *node; (node = list_pop(&work->riders));) {
-        struct outgoing *outgoing = container_of(node, struct outgoing, link);
-        outgoing->sent(outgoing, 0);
-    }
+    riders_end(&work->riders, 0);
 }
 
 void work_done(struct hub *hub, struct work *work, bool succeeded)

@@ -215,6 +215,14 @@ static inline bool may_have_gone(const struct packet_path *path)
            (path->link->path.error || clock_tick() - path->path.engine->tick > 20 * MILLISECOND);
 }
 
+static inline void riders_end(struct list *riders, int error)
+{
+    for (struct list *node; (node = list_pop(riders));) {
+        struct outgoing *rider = container_of(node, struct outgoing, link);
+        rider->sent(rider, error);
+    }
+}
+
 /* NULL if all are in use: the path is then flushed again on each poll. */
 struct work *work_new(struct packet_path *path, enum work_kind kind);
 void packet_path_starve(struct packet_path *path);
@@ -231,6 +239,12 @@ void repeat_keep(struct packet_path *path, const uint8_t *bytes, size_t size, bo
 void repeat_all(struct packet_path *path);
 void repeat_promised(struct packet_path *path);
 void repeat_finish(struct packet_path *path);
+
+/* Ends the sends in the packets before number `taken`, whose completions may never come. */
+void repeat_confirm(struct packet_path *path, uint16_t taken);
+
+/* The last packet of a path: it says what has arrived. Nothing waits for it to go. */
+void packets_send_receipt(struct packet_path *path);
 
 void packets_drop_tunnel(struct packet_path *path);
 bool packets_take_early(struct packet_path *path);

@@ -150,8 +150,10 @@ bool packet_drain(struct path *base)
     bool fences = hub->has_rma && hub->acts_alone;
 
     if (hub->repeats) {
-        path->draining = true;
         repeat_promised(path);
+        if (!path->draining && path->ledger.taken)
+            packets_send_receipt(path);
+        path->draining = true;
         return !path->tunnel;
     }
     if (path->stopped || !ledger_outstanding(&path->ledger))

@@ -163,5 +163,7 @@ void packet_control(struct path *base, const struct frame *frame, struct reader 
     }
     if (payload.left > PACKET_HEADER_SIZE)
         seats_ask(path);
+    else if (path->hub->repeats) /* out of turn, since an earlier packet may never come */
+        repeat_confirm(path, header_of(payload.at).taken);
     receive(path, payload.at, payload.left);
 }

@@ -53,13 +53,9 @@ void repeat_all(struct packet_path *path)
     path->repeats.stalled = path->repeats.sends_out;
     for (struct list *node; (node = list_pop(copies));)
         tunnel_send(path, copy_at(node));
-    for (struct list *node; (node = list_pop(&riders));) {
-        struct outgoing *rider = container_of(node, struct outgoing, link);
-        if (path->tunnel)
-            list_append(&path->tunnel->riders, node);
-        else
-            rider->sent(rider, 0);
-    }
+    for (struct list *node; path->tunnel && (node = list_pop(&riders));)
+        list_append(&path->tunnel->riders, node);
+    riders_end(&riders, 0);
 }
 
 void repeat_promised(struct packet_path *path)
@@ -79,6 +75,30 @@ void repeat_promised(struct packet_path *path)
         else
             free(copy_at(node));
     }
+}
+
+static void take_arrived(struct list *riders, uint16_t taken, struct list *arrived)
+{
+    list_each(node, riders) {
+        if ((int16_t)(taken - container_of(node, struct outgoing, link)->done) > 0) {
+            list_remove(node);
+            list_append(arrived, node);
+        }
+    }
+}
+
+void repeat_confirm(struct packet_path *path, uint16_t taken)
+{
+    struct hub *hub = path->hub;
+    struct list arrived;
+
+    list_init(&arrived);
+    if (path->tunnel)
+        take_arrived(&path->tunnel->riders, taken, &arrived);
+    for (int i = 0; path->repeats.sends_out && i < hub->work_count; i++)
+        if (is_own_send(path, &hub->works[i]))
+            take_arrived(&hub->works[i].riders, taken, &arrived);
+    riders_end(&arrived, 0);
 }
 
 static void on_impatient(struct timer *timer)

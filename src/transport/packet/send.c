@@ -20,7 +20,8 @@ static inline void write_header(const struct packet_path *path, uint8_t *bytes)
     memcpy(bytes, &header, sizeof header);
 }
 
-/* Moves frames into the packet while they fit. `done` is 1 for the header, plus the payload's. */
+/* Moves frames into the packet while they fit. `done` is 1 for the header, plus the payload's. A
+ * rider's is never 0 either, and ends in the 16 low bits of its packet's number. */
 static size_t add_frames(struct packet_path *path, uint8_t *bytes, size_t size, size_t capacity,
                          struct list *riders)
 {
@@ -39,6 +40,7 @@ static size_t add_frames(struct packet_path *path, uint8_t *bytes, size_t size, 
         size += part;
         if (part < left)
             break;
+        outgoing->done = (path->ledger.sent - 1) | 1U << 16;
         list_append(riders, list_pop(&path->path.queue));
     }
     return size;
@@ -60,10 +62,7 @@ static void on_tunnelled(struct outgoing *outgoing, int error)
         path->tunnel = NULL;
         engine_defer(&path->path);
     }
-    for (struct list *node; (node = list_pop(&tunnel->riders));) {
-        struct outgoing *rider = container_of(node, struct outgoing, link);
-        rider->sent(rider, error);
-    }
+    riders_end(&tunnel->riders, error);
     free(tunnel);
 }
 
@@ -122,6 +121,15 @@ static bool send_by_link(struct packet_path *path, bool with_frames)
     tunnel->out.ends_one = with_frames;
     tunnel_send(path, tunnel);
     return true;
+}
+
+void packets_send_receipt(struct packet_path *path)
+{
+    uint8_t bytes[PACKET_HEADER_SIZE];
+
+    write_header(path, bytes);
+    stream_post(path->link, (struct frame){.type = FRAME_PACKET}, reader_on(bytes, sizeof bytes),
+                -1);
 }
 
 static bool ends_one(const struct list *riders)
