@@ -28,6 +28,12 @@ if(TARGET wireup_fabric)
   add_subdirectory(doubles/fabric)
 endif()
 
+add_library(broken-pipe MODULE doubles/broken_pipe.c)
+set_target_properties(broken-pipe PROPERTIES PREFIX ""
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+target_compile_options(broken-pipe PRIVATE -fno-sanitize=all)
+target_link_options(broken-pipe PRIVATE -fno-sanitize=all)
+
 add_subdirectory(doubles/verbs)
 add_subdirectory(multicast)
 add_subdirectory(failing)

@@ -7,7 +7,7 @@ from command_tools import parse, report_of
 from libfabric_tools import (DOUBLES, EVERY, LAB, MSG, NEWEST, RXM, SHM, SYSTEM, Provider, client,
                              needs_libfabric, on)
 from harness import WIREUP, finish_all, refusal, routes, scenario, start_across, wait_until
-from verbs_tools import count_packets
+from verbs_tools import count_packets, talk_over_broken_pipes
 
 pytestmark = [needs_libfabric, pytest.mark.plain]
 BOTH_TYPES = [RXM, MSG, *NEWEST[:2]]
@@ -37,6 +37,11 @@ def test_check_verifies_every_pair(fabric):
 def test_check_with_three_ranks_on_one_host_and_two_on_others(fabric):
     crowded, *others = fabric.hosts(3)
     check(fabric, [crowded] * 3 + others)
+
+
+@on(*(each for each in LAB if each.on == "siw"))
+def test_the_sigpipe_of_soft_iwarp_does_not_reach_the_program(fabric):
+    talk_over_broken_pipes(lambda command, env: fabric.start(2, *command, env=env))
 
 
 @on(*BOTH_TYPES)

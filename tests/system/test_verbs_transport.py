@@ -6,7 +6,8 @@ import time
 import pytest
 from command_tools import parse
 from harness import WIREUP, finish_all, ordinary_user, refusal, scenario, start_across
-from verbs_tools import ONLY_VERBS, count_packets, on_each_driver, on_every_way
+from verbs_tools import (ONLY_VERBS, count_packets, on_each_driver, on_every_way,
+                         talk_over_broken_pipes)
 
 pytestmark = pytest.mark.lab
 
@@ -105,6 +106,11 @@ def test_a_slow_link_neither_ends_a_get_early_nor_damages_a_send(lab):
     for host in lab.hosts[:2]:
         host.configure("tc qdisc add dev eth0 root netem delay 15ms")
     finish_all(start_across(lab.hosts[:2], *scenario("mix_gets_with_sends", transport="verbs")))
+
+
+def test_the_sigpipe_of_soft_iwarp_does_not_reach_the_program(siw):
+    talk_over_broken_pipes(
+        lambda command, env: start_across(siw.hosts[:2], *command, settings=ONLY_VERBS, env=env))
 
 
 def test_lost_packets_lose_no_data(rxe):

@@ -1,4 +1,5 @@
 /* The event queue of a fabric with MSG endpoints. */
+#include "base/sigpipe.h"
 #include "base/text.h"
 #include "cm/fabric/msg.h"
 
@@ -38,6 +39,13 @@ static bool take_error(struct ground *ground)
     return true;
 }
 
+static ssize_t read_event(struct ground *ground, uint32_t *type, void *event, size_t size)
+{
+    NO_SIGPIPE; /* the provider may reject a request itself */
+
+    return fi_eq_read(ground->events, type, event, size, 0);
+}
+
 static bool take_event(struct ground *ground)
 {
     union {
@@ -45,7 +53,7 @@ static bool take_event(struct ground *ground)
         uint8_t bytes[sizeof(struct fi_eq_cm_entry) + CONNECTION_DATA_MAX];
     } event;
     uint32_t type;
-    ssize_t size = fi_eq_read(ground->events, &type, &event, sizeof event, 0);
+    ssize_t size = read_event(ground, &type, &event, sizeof event);
 
     if (size < (ssize_t)sizeof event.entry)
         return size == -FI_EAVAIL && take_error(ground);

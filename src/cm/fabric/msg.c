@@ -2,6 +2,8 @@
  * connects never cross. */
 #include "cm/fabric/msg.h"
 
+#include "base/sigpipe.h"
+
 static int listen_with(struct wu_fabric *fabric, struct fi_info *info)
 {
     struct fid_pep *listener;
@@ -31,6 +33,8 @@ static int open_msg(struct wu_fabric *fabric)
 
 static void close_msg(struct wu_fabric *fabric)
 {
+    NO_SIGPIPE;
+
     CLOSE_FID(fabric->listener);
     fi_freeinfo(fabric->listener_info);
     list_each(node, &fabric->grounds)
@@ -79,6 +83,7 @@ static int connect_to(struct tie *tie, struct reader *offer, const struct wherea
     put_number(&knock, get_number(offer, 8), 8);
     if ((rc = reach_listener(tie, offer, other)) < 0 || (rc = make_endpoint(tie, bond->info)) < 0)
         return rc;
+    NO_SIGPIPE;
     if ((rc = fi_connect(bond->route.endpoint, bond->info->dest_addr, bytes, sizeof bytes)) < 0)
         return fail(EHOSTUNREACH, "%s on rank %d cannot connect to %s: %s", tie->method,
                     tie->broker->rank, bond->target, fi_strerror(-rc));
@@ -90,6 +95,8 @@ static int connect_to(struct tie *tie, struct reader *offer, const struct wherea
 
 static void reject(struct wu_fabric *fabric, struct fi_info *request, const char *why)
 {
+    NO_SIGPIPE;
+
     fi_reject(fabric->listener, request->handle, why, strlen(why));
     fi_freeinfo(request);
 }
@@ -105,6 +112,7 @@ static void answer(struct tie *tie)
     if ((rc = reach_back(tie, bond->request)) == 0)
         rc = make_endpoint(tie, bond->request);
     bond->accepted = rc == 0;
+    NO_SIGPIPE;
     if (bond->accepted && (rc = fi_accept(bond->route.endpoint, NULL, 0)) < 0)
         rc = fail(EHOSTUNREACH, "%s on rank %d cannot accept: %s", tie->method, tie->broker->rank,
                   fi_strerror(-rc));

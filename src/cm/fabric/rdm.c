@@ -1,5 +1,6 @@
 /* RDM: one endpoint reaches every rank. A tie swaps the two names, and each goes into the address
  * vector, so nothing listens or accepts. */
+#include "base/sigpipe.h"
 #include "cm/fabric/manager.h"
 
 #include <stdlib.h>
@@ -45,6 +46,8 @@ static int open_rdm(struct wu_fabric *fabric)
 
 void rdm_halt(struct wu_fabric *fabric)
 {
+    NO_SIGPIPE;
+
     CLOSE_FID(fabric->shared.endpoint);
 }
 

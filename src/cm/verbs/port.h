@@ -53,6 +53,11 @@ int port_check_traffic_class(const struct port *port, int traffic_class);
 /* As `survey` of struct transport_module. */
 const char *ports_survey(void (*show)(void *arg, const struct port_summary *port), void *arg);
 
+static inline bool port_is_soft_iwarp(const struct port *port)
+{
+    return port->device->limits.vendor_id == 0x626d74;
+}
+
 /* Adds the IP addresses that RDMA CM maps to an iWARP or InfiniBand port. */
 void port_find_addresses(struct port *port, const struct interfaces *interfaces);
 

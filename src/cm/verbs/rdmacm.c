@@ -5,6 +5,7 @@
  * dial is then repeated. What is timed is only the network, from each end's note that it has done
  * its part.
  */
+#include "base/sigpipe.h"
 #include "base/text.h"
 #include "cm/verbs/manager.h"
 
@@ -58,6 +59,8 @@ static void say(struct joint *joint, int kind, uint32_t dial)
 
 static void drop_id(struct rdma_cm_id **id)
 {
+    NO_SIGPIPE_IF(*id); /* it rejects the requests that wait */
+
     if (*id)
         rdma_destroy_id(*id);
     *id = NULL;
@@ -172,6 +175,7 @@ static void redial(struct joint *joint, bool was_unanswered)
  * would fail every dial. Those that ask a process to end still get through. */
 static int connect_undisturbed(struct rdma_cm_id *id, struct rdma_conn_param *asked)
 {
+    NO_SIGPIPE;
     sigset_t held, before;
 
     sigfillset(&held);
@@ -206,6 +210,7 @@ static int ask_to_connect(struct joint *joint, struct lane *lane)
  * and leaves no completion. The acceptor learns of it from the READY that follows. */
 static int send_first_message(struct joint *joint, struct lane *lane)
 {
+    NO_SIGPIPE;
     struct ibv_send_wr first = {.opcode = IBV_WR_RDMA_WRITE, .wr.rdma.rkey = 1}, *bad;
 
     errno = abs(ibv_post_send(lane->shown.qp, &first, &bad));
@@ -290,6 +295,7 @@ static int start_listening(struct joint *joint)
 
 static int on_request(struct joint *joint, struct rdma_cm_id *id, struct reader greeting)
 {
+    NO_SIGPIPE;
     struct rendezvous *rendezvous = joint->rendezvous;
     uint64_t token = get_number(&greeting, 8);
     uint32_t dial = (uint32_t)get_number(&greeting, 4);

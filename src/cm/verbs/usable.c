@@ -6,8 +6,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { SOFT_IWARP_VENDOR = 0x626d74 };
-
 struct port_facts port_offer(const struct port *port, const struct settings *settings)
 {
     struct port_facts facts = port->facts;
@@ -38,7 +36,7 @@ const char *port_rules_out(const struct port *port, enum cm_method method)
 
 int port_check_traffic_class(const struct port *port, int traffic_class)
 {
-    if (traffic_class && port->device->limits.vendor_id == SOFT_IWARP_VENDOR)
+    if (traffic_class && port_is_soft_iwarp(port))
         return fail(EINVAL,
                     "bad setting traffic_class=%d: %s is soft-iWARP, which marks no packet: leave "
                     "it at 0, and set the DSCP with a firewall rule",

@@ -1,4 +1,5 @@
 /* Receive buffers. */
+#include "base/sigpipe.h"
 #include "transport/fabric/station.h"
 
 #include <stdlib.h>
@@ -54,6 +55,7 @@ int bank_open(struct station *station, struct fid_ep *endpoint, int count, struc
 
 int banks_post(struct station *station, struct bank **failed)
 {
+    NO_SIGPIPE_IF(station->is_soft_iwarp && station->endpoint); /* ofi_rxm sends credit */
     int error = 0;
 
     list_each(node, &station->unposted) {

@@ -1,4 +1,5 @@
 /* The data path: posting, and completions. */
+#include "base/sigpipe.h"
 #include "transport/fabric/station.h"
 
 #include <rdma/fi_rma.h>
@@ -30,6 +31,7 @@ static inline bool is_clear(const struct fabric_path *path)
 bool queue_inject(struct packet_path *base, const void *bytes, size_t size)
 {
     struct fabric_path *path = fabric_path_of(base);
+    NO_SIGPIPE_IF(path->station->is_soft_iwarp);
 
     if (path->reads_out || (base->hub->repeats && base->works_out) ||
         (path->station->quirks->queues && !is_clear(path)) ||
@@ -41,6 +43,7 @@ bool queue_inject(struct packet_path *base, const void *bytes, size_t size)
 
 static ssize_t post_work(struct fabric_path *path, struct work *work)
 {
+    NO_SIGPIPE_IF(path->station->is_soft_iwarp);
     struct iovec local = {work->local, work->size};
     struct fi_rma_iov remote = {work->address, work->size, work->key};
     void **descriptor = &fabric_pin_of(work->pin)->descriptor;
@@ -112,7 +115,7 @@ void queue_post(struct packet_path *base)
         if (rc < 0)
             break;
         path->station->works_out++;
-        path->reads_out += path->station->overtakes_reads && work->kind == WORK_READ;
+        path->reads_out += path->station->is_soft_iwarp && work->kind == WORK_READ;
         list_remove(node);
         list_append(&path->posted, node);
     }
@@ -147,7 +150,7 @@ static inline void finish_work(struct station *station, struct work *work, bool 
     if (is_wanted) {
         struct fabric_path *path = fabric_path_of(work->path);
         path->has_moved = true;
-        path->reads_out -= station->overtakes_reads && work->kind == WORK_READ;
+        path->reads_out -= station->is_soft_iwarp && work->kind == WORK_READ;
     }
     list_remove(&work->link);
     if (work->kind == WORK_WRITE && station->is_iwarp && succeeded && is_wanted)
@@ -208,6 +211,13 @@ static inline void post_receives(struct station *station)
     }
 }
 
+static inline ssize_t read_queue(struct station *station, struct fi_cq_msg_entry *entries)
+{
+    NO_SIGPIPE_IF(station->is_soft_iwarp && station->endpoint); /* ofi_rxm sends as it progresses */
+
+    return fi_cq_read(station->queue, entries, COMPLETIONS_AT_ONCE);
+}
+
 bool queue_poll(struct hub *hub)
 {
     struct station *station = station_of(hub);
@@ -215,7 +225,7 @@ bool queue_poll(struct hub *hub)
 
     if (!list_empty(&station->unposted))
         post_receives(station);
-    ssize_t count = fi_cq_read(station->queue, entries, COMPLETIONS_AT_ONCE);
+    ssize_t count = read_queue(station, entries);
     if (count <= 0) {
         if (UNLIKELY(count == -FI_EAVAIL))
             return take_error(station);

@@ -207,7 +207,7 @@ int station_open(struct wu_fabric *client, const wu_route *route, struct station
         .memory_mode = route->info->domain_attr->mr_mode,
         .is_iwarp = route->info->ep_attr->protocol == FI_PROTO_IWARP ||
                     device_says(route->info, "node_type", "RNIC"),
-        .overtakes_reads = device_says(route->info, "node_desc", "Software iWARP"),
+        .is_soft_iwarp = device_says(route->info, "node_desc", "Software iWARP"),
         .send_flags = FI_COMPLETION |
                       (client->quirks->hands_over ? FI_INJECT_COMPLETE : FI_TRANSMIT_COMPLETE),
         .watch.fd = -1};

@@ -58,7 +58,7 @@ struct station {
     bool is_iwarp;
     /* Soft-iWARP completes a send or a write ahead of a read before it, and the verbs provider then
      * corrupts its lists. So there only reads may follow a read that is out. */
-    bool overtakes_reads;
+    bool is_soft_iwarp;
     uint64_t send_flags, next_key;
     struct list pins, banks, unposted;
 
@@ -83,7 +83,7 @@ struct fabric_path {
     fi_addr_t address;
     struct bank *bank; /* MSG */
     struct list posted;
-    int reads_out;       /* counted only under `overtakes_reads` */
+    int reads_out;       /* counted only under `is_soft_iwarp` */
     int transfers;       /* its pins */
     uint32_t bulk_until; /* the number after that of the last packet that was not injected */
     int64_t rang_at;

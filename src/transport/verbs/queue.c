@@ -1,5 +1,6 @@
 /* Posts works to a QP, and retires them. A completion retires all that was posted before it, so
  * only the last of a batch is signalled, and of inline sends only one in many. */
+#include "base/sigpipe.h"
 #include "transport/verbs/station.h"
 
 #include <stdlib.h>
@@ -59,6 +60,14 @@ void queue_detach(struct verbs_path *path)
 
 /* ---- Posting ---- */
 
+static inline int post(const struct verbs_path *path, struct ibv_send_wr *requests)
+{
+    NO_SIGPIPE_IF(path->station->is_soft_iwarp);
+    struct ibv_send_wr *bad;
+
+    return ibv_post_send(path->queue->qp, requests, &bad);
+}
+
 static void fail_posting(struct verbs_path *path, int code)
 {
     packet_path_fail(&path->packets,
@@ -72,7 +81,7 @@ bool queue_inject(struct packet_path *base, const void *bytes, size_t size)
     struct send_queue *queue = path->queue;
     bool signals = queue->posted - queue->signalled >= SIGNAL_EVERY;
     struct ibv_sge piece = {.addr = (uintptr_t)bytes, .length = (uint32_t)size};
-    struct ibv_send_wr request, *bad;
+    struct ibv_send_wr request;
 
     if (UNLIKELY(!room_in(queue)))
         return false;
@@ -84,7 +93,7 @@ bool queue_inject(struct packet_path *base, const void *bytes, size_t size)
     request.send_flags = IBV_SEND_INLINE | (signals ? IBV_SEND_SIGNALED : 0);
     request.imm_data = 0;
     request.qp_type.xrc.remote_srqn = path->remote_srq;
-    if (UNLIKELY(ibv_post_send(queue->qp, &request, &bad)))
+    if (UNLIKELY(post(path, &request)))
         return false;
     queue->posted++;
     if (signals)
@@ -169,7 +178,6 @@ static bool fill_batch(struct batch *batch, struct verbs_path *path, struct list
 static bool post_batch(struct verbs_path *path)
 {
     struct send_queue *queue = path->queue;
-    struct ibv_send_wr *bad;
     struct batch batch;
     struct list taken;
 
@@ -183,7 +191,7 @@ static bool post_batch(struct verbs_path *path)
         batch.requests[batch.count - 1].send_flags |= IBV_SEND_SIGNALED;
         queue->signalled = queue->posted;
     }
-    int code = ibv_post_send(queue->qp, batch.requests, &bad);
+    int code = post(path, batch.requests);
     if (code)
         fail_posting(path, code);
     uint32_t last = queue->posted;

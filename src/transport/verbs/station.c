@@ -309,7 +309,8 @@ int station_get(struct rdma *rdma, struct port *port, wu_cm_client client, struc
                                 .tenant = {.key = port, .close = close_station},
                                 .watch.fd = -1,
                                 .is_xrc = broker->settings->cm == CM_XRC,
-                                .is_iwarp = port->facts.kind == LINK_IWARP};
+                                .is_iwarp = port->facts.kind == LINK_IWARP,
+                                .is_soft_iwarp = port_is_soft_iwarp(port)};
     if ((rc = manager_open(rdma, NULL, broker->settings, port, &station->cm)) < 0 ||
         (rc = create_queues(station)) < 0 || (rc = hub_open(&station->hub)) < 0) {
         close_station(&station->tenant);

@@ -22,7 +22,7 @@ struct station {
     struct ibv_cq *cq;
     struct ibv_srq *srq;
     struct watch watch;
-    bool is_xrc, is_iwarp, armed, opened;
+    bool is_xrc, is_iwarp, is_soft_iwarp, armed, opened;
     size_t pinned;
     struct receive_slab *slabs;
     struct receive_buffer *spent[REPOST_BATCH];
