@@ -4,6 +4,15 @@ add_subdirectory(fuzz)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/bin)
 
+# NAME.so, for LD_PRELOAD. It may go into shells and other programs that have no sanitizer.
+function(add_preload name)
+  add_library(${name} MODULE ${ARGN})
+  set_target_properties(${name} PROPERTIES PREFIX ""
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  target_compile_options(${name} PRIVATE -fno-sanitize=all)
+  target_link_options(${name} PRIVATE -fno-sanitize=all)
+endfunction()
+
 file(GLOB sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support OBJECT ${sources})
 target_include_directories(test_support PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/src)
@@ -28,12 +37,7 @@ if(TARGET wireup_fabric)
   add_subdirectory(doubles/fabric)
 endif()
 
-add_library(broken-pipe MODULE doubles/broken_pipe.c)
-set_target_properties(broken-pipe PROPERTIES PREFIX ""
-  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-target_compile_options(broken-pipe PRIVATE -fno-sanitize=all)
-target_link_options(broken-pipe PRIVATE -fno-sanitize=all)
-
+add_preload(broken-pipe doubles/broken_pipe.c)
 add_subdirectory(doubles/verbs)
 add_subdirectory(multicast)
 add_subdirectory(failing)

@@ -8,10 +8,6 @@ if(TARGET wireup::verbs)
   add_executable(sa-member sa_member.c ${client} ${PROJECT_SOURCE_DIR}/src/cm/verbs/sharers.c)
   target_link_libraries(sa-member PRIVATE wireup_inner PkgConfig::IBUMAD)
 
-  add_library(as-ibsim MODULE as_ibsim.c)
+  add_preload(as-ibsim as_ibsim.c)
   target_link_libraries(as-ibsim PRIVATE ${CMAKE_DL_LIBS})
-  set_target_properties(as-ibsim PROPERTIES PREFIX ""
-    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-  target_compile_options(as-ibsim PRIVATE -fno-sanitize=all)
-  target_link_options(as-ibsim PRIVATE -fno-sanitize=all)
 endif()

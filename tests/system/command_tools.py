@@ -6,7 +6,7 @@ import pty
 import subprocess
 import termios
 
-from harness import WIREUP, wait_until
+from harness import WIREUP, preloading, wait_until
 
 FAULT_SOURCE = r"""
 #define _GNU_SOURCE
@@ -57,9 +57,8 @@ def fault(scratch, rank, size, signal=0):
     library = scratch / "fault.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library, "-ldl"],
                    input=FAULT_SOURCE, text=True, check=True)
-    return {"LD_PRELOAD": library, "FAULT_RANK": rank, "FAULT_SIZE": size,
-            "FAULT_SIGNAL": int(signal),
-            "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"}
+    return {**preloading(library), "FAULT_RANK": rank, "FAULT_SIZE": size,
+            "FAULT_SIGNAL": int(signal)}
 
 
 def parse(text):

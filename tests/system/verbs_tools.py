@@ -1,10 +1,9 @@
 """What the tests of verbs share: the methods, the manager's scenarios, and what they print."""
 import json
-import os
 import re
 
 import pytest
-from harness import finish_all, program, scenario, start_across
+from harness import finish_all, preloading, program, scenario, start_across
 
 # With no setting, rxe gives oob, and siw its only method.
 WAYS = {"rxe-oob": ("rxe", "oob", {"cm": "oob"}),
@@ -59,9 +58,7 @@ def values(ranks, name):
 
 def talk_over_broken_pipes(start):
     """`start(command, env)` starts two ranks on soft-iWARP, where each send then raises SIGPIPE."""
-    ranks = finish_all(start(scenario("talk"), {
-        "LD_PRELOAD": program("broken-pipe.so"),
-        "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"}))
+    ranks = finish_all(start(scenario("talk"), preloading(program("broken-pipe.so"))))
     assert all("SIGPIPE in post_send" in rank.out for rank in ranks)
     said = ranks[0].out + ranks[1].out
     assert "SIGPIPE in connect" in said and "SIGPIPE in accept" in said

@@ -6,6 +6,8 @@
 #include "cm/survey.h"
 #include "cm/verbs/facts.h"
 
+enum { SOFT_IWARP_VENDOR = 0x626d74 };
+
 struct device {
     struct ibv_device *verbs;
     struct ibv_device_attr limits;
@@ -55,7 +57,7 @@ const char *ports_survey(void (*show)(void *arg, const struct port_summary *port
 
 static inline bool port_is_soft_iwarp(const struct port *port)
 {
-    return port->device->limits.vendor_id == 0x626d74;
+    return port->device->limits.vendor_id == SOFT_IWARP_VENDOR;
 }
 
 /* Adds the IP addresses that RDMA CM maps to an iWARP or InfiniBand port. */

@@ -59,10 +59,10 @@ static void say(struct joint *joint, int kind, uint32_t dial)
 
 static void drop_id(struct rdma_cm_id **id)
 {
-    NO_SIGPIPE_IF(*id); /* it rejects the requests that wait */
-
-    if (*id)
-        rdma_destroy_id(*id);
+    if (!*id)
+        return;
+    NO_SIGPIPE; /* it rejects the requests that wait */
+    rdma_destroy_id(*id);
     *id = NULL;
 }
 

@@ -1,5 +1,5 @@
 """Runs real processes for the system tests. docs/testing.md shows how to use it."""
-from .build import BUILD, LONG, SANITIZED, SOURCE, WIREUP, example, program
+from .build import BUILD, LONG, SANITIZED, SOURCE, WIREUP, example, preloading, program
 from .cluster import PEERS, Cluster, installed
 from .lab import Lab, Machines, ordinary_user
 from .network import Host, Network, namespaces_refused, start_across

@@ -18,3 +18,9 @@ def example(name):
 def program(name):
     """One of the C programs under tests/."""
     return BUILD / "tests/bin" / name
+
+
+def preloading(library):
+    """Variables that put `library` first, even before a sanitizer's runtime."""
+    return {"LD_PRELOAD": library,
+            "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"}
