@@ -1,6 +1,10 @@
 # The library, shared and static, and its pkg-config and CMake packages.
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 
+# A small message sets many neighbouring fields. Packing those into vectors costs more instructions
+# than it saves.
+add_compile_options(-fno-tree-slp-vectorize -fno-plt)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/(modules|verbs|fabric)/[^/]*$")
 add_library(wireup SHARED ${sources})

@@ -145,18 +145,18 @@ static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const voi
     if ((rc = check_message(job, rank, tag, 0, data, size, "wu_isend")) ||
         (rc = check_given(request, "request", "wu_isend")))
         return rc;
-    if (!engine_in_burst(&job->engine)) /* as in wu_send, but once for a burst */
-        engine_keep_up(&job->engine);
     return result(message_send(&job->messenger, rank, SPACE_USER, tag, data, size, request));
 }
 
 int wu_isend(wu_job *job, int rank, int64_t tag, const void *data, size_t size,
              wu_request **request)
 {
+    /* As in wu_send, but once for a burst. */
+    if (LIKELY(job && job->epoch == fd_epoch) && !engine_in_burst(&job->engine))
+        engine_keep_up(&job->engine);
     struct channel *channel = plain_channel(job, rank, tag, data, size);
 
     if (UNLIKELY(!channel || !request || !job->messenger.requests.free ||
-                 !engine_in_burst(&job->engine) ||
                  !channel_inject(channel, SPACE_USER, tag, data, size)))
         return start_send(job, rank, tag, data, size, request);
     request_sent(*request = pool_take(&job->messenger.requests), channel, tag, size);

@@ -31,16 +31,21 @@ struct credit {
 /* What storing a payload takes: a queue entry, and the pool's size for a small one. */
 static inline uint32_t credit_cost(size_t size)
 {
-    if (size <= STORED_INLINE_MAX)
+    if (LIKELY(size <= STORED_INLINE_MAX))
         return size > 0;
     if (size > PROMPT_MAX)
         return (uint32_t)(size / CREDIT_UNIT + 2);
     return 1 + (size <= CREDIT_UNIT ? 1 : 1U << (64 - __builtin_clzll((size - 1) / CREDIT_UNIT)));
 }
 
+static inline bool credit_affords(const struct credit *credit, uint32_t cost)
+{
+    return credit->spent + cost <= CREDIT_UNITS - CREDIT_RESERVE + credit->reserve;
+}
+
 static inline bool credit_covers(const struct credit *credit, size_t size)
 {
-    return credit->spent + credit_cost(size) <= CREDIT_UNITS - CREDIT_RESERVE + credit->reserve;
+    return credit_affords(credit, credit_cost(size));
 }
 
 /* A small message that went as an offer has been received. */

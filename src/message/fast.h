@@ -30,7 +30,7 @@ static ALWAYS_INLINE bool channel_inject(struct channel *channel, enum space spa
     uint32_t cost = credit_cost(size);
 
     if (UNLIKELY(size > channel->inject_max || !list_empty(&channel->waiting) ||
-                 !credit_covers(&channel->credit, size) || !path->transport->inject))
+                 !credit_affords(&channel->credit, cost) || !path->transport->inject))
         return false;
     if (UNLIKELY(!path->transport->inject(path, envelope_of(space, channel->credit.owed, size, tag),
                                           data)))

@@ -29,9 +29,15 @@ static bool write_one(size_t size)
     EXPECT(room + size <= bulk + sizeof bulk);
     memset(room, (int)(writer.written % 251), size);
     ring_publish(&writer, slot, size ? bulk_pack((size_t)(room - bulk), size) : 0);
-    if (size && below(2))
-        ring_prepare_bulk(&writer, size);
+    if (size)
+        ring_expect_bulk(&writer, below(8) ? size : below(SHM_BULK_BYTES), below(2));
     return true;
+}
+
+static void idle(size_t polls)
+{
+    for (; polls && ring_wants_bulk(&writer); polls--)
+        ring_own_bulk(&writer);
 }
 
 static void read_one(void)
@@ -56,11 +62,15 @@ static void schedule(void)
     reset(starts[below(COUNT_OF(starts))]);
     writer.first = reader.first = (unsigned)below(RING_SLOTS);
     for (int turn = 0; turn < 40; turn++) {
-        for (size_t n = below(2 * RING_SLOTS); n; n--)
+        for (size_t n = below(2 * RING_SLOTS); n; n--) {
             EXPECT(write_one(below(4) ? largest - below(largest) / 8 : 0) ||
                    reader.read < writer.written);
-        for (size_t n = below(2 * RING_SLOTS); n; n--)
+            idle(below(2));
+        }
+        for (size_t n = below(2 * RING_SLOTS); n; n--) {
             read_one();
+            idle(below(2));
+        }
     }
     EXPECT(!writer.corrupt);
 }
@@ -77,6 +87,30 @@ TEST(a_reader_that_keeps_up_leaves_most_pages_untouched)
         assert_true(write_one(1 + below(SHM_CHUNK)));
         assert_true(writer.head <= SHM_BULK_BYTES / 4);
         read_one();
+        idle(below(16));
+    }
+}
+
+TEST(an_idle_writer_takes_exactly_the_lines_of_its_next_payload)
+{
+    enum { SIZE = 10000, UNTOUCHED = 0xff };
+
+    reset(0);
+    for (int i = 0; i < 100; i++) { /* several times round */
+        assert_true(write_one(SIZE));
+        ring_expect_bulk(&writer, SIZE, false);
+        idle(100);
+        assert_true(ring_wants_bulk(&writer)); /* the reader has not caught up */
+        read_one();
+        memset(bulk, UNTOUCHED, sizeof bulk);
+        idle(100);
+        assert_false(ring_wants_bulk(&writer));
+        assert_non_null(ring_claim(&writer));
+        uint32_t head = writer.head;
+        size_t next = (size_t)(ring_claim_bulk(&writer, SIZE) - bulk);
+        writer.head = head;
+        for (size_t at = 0; at < sizeof bulk; at += CACHE_LINE)
+            assert_int_equal(bulk[at] != UNTOUCHED, at >= next && at < next + SIZE);
     }
 }
 
@@ -98,6 +132,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nothing_is_overwritten_and_an_empty_ring_has_room),
         cmocka_unit_test(a_reader_that_keeps_up_leaves_most_pages_untouched),
+        cmocka_unit_test(an_idle_writer_takes_exactly_the_lines_of_its_next_payload),
         cmocka_unit_test(junk_from_either_end_is_noticed),
     };
 

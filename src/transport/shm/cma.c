@@ -126,6 +126,14 @@ int cma_write(struct path *path, uint64_t address, const void *from, size_t size
     return 0;
 }
 
+bool cma_pays(struct path *path)
+{
+    struct shm *shm = shm_of(path);
+
+    return shm->pairing.settings->always_single_copy ||
+           gauge_choose(gauge_machine(), shm->theirs->chunk_time, &shm->gauge_turns);
+}
+
 void cma_revoke(struct shm *shm)
 {
     struct pollfd link = {.fd = shm->pairing.link->watch.fd, .events = POLLRDHUP};

@@ -1,18 +1,23 @@
-/* Decides whether single copies are worth it on this machine.
- *
- * With them each rank copies half of a message, in the kernel, which must pin every page. Through
- * the segment each copies all of it, from or to the other's cache. So they pay only while the
- * kernel's copy takes under about three times as long as memcpy, and that varies with the CPU. */
-#include "transport/shm/segment.h"
+/* Times the ways of copying. */
+#include "transport/shm/gauge.h"
 
+#include "base/clock.h"
+#include "transport/thresholds.h"
+
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { SAMPLE = 128 * KIB, TRIES = 8, BREAK_EVEN = 3 };
-enum { UNKNOWN, PAYS, COSTS };
+enum { CHUNKS = 8, SAMPLE = CHUNKS * SHM_CHUNK, TRIES = 8 };
 
-static int gauge(char *to, char *from)
+/* One copy wins even within a cache if the kernel takes less than this many times memcpy's time. */
+enum { QUICK_KERNEL = 3 };
+
+enum { SMOOTHING = 4 };
+
+static struct copy_times measure(char *to, char *from)
 {
     struct iovec here = {to, SAMPLE}, there = {from, SAMPLE};
     int64_t kernel = NEVER, own = NEVER;
@@ -22,26 +27,44 @@ static int gauge(char *to, char *from)
     for (int i = 0; i < TRIES; i++) {
         int64_t start = clock_now();
         if (process_vm_readv(self, &here, 1, &there, 1, 0) != SAMPLE)
-            return UNKNOWN;
+            return (struct copy_times){0};
         int64_t middle = clock_now();
         memcpy(to, from, SAMPLE);
         __asm__ volatile("" ::: "memory"); /* nobody reads the copy */
         kernel = earlier(kernel, middle - start);
         own = earlier(own, clock_now() - middle);
     }
-    return kernel < BREAK_EVEN * own ? PAYS : COSTS;
+    return (struct copy_times){later(kernel / CHUNKS, 1), own / CHUNKS};
 }
 
-bool cma_pays(struct path *path)
+struct copy_times gauge_machine(void)
 {
-    static atomic_int verdict;
+    static _Atomic int64_t kernel, own; /* `kernel` is stored last */
 
-    if (shm_of(path)->pairing.settings->always_single_copy)
-        return true;
-    if (verdict == UNKNOWN) {
+    if (!kernel) {
         char *memory = malloc((size_t)2 * SAMPLE);
-        verdict = memory ? gauge(memory, memory + SAMPLE) : UNKNOWN;
+        struct copy_times times =
+            memory ? measure(memory, memory + SAMPLE) : (struct copy_times){0};
         free(memory);
+        own = times.own;
+        kernel = times.kernel;
     }
-    return verdict != COSTS;
+    return (struct copy_times){kernel, own};
+}
+
+/* A copy that was interrupted, or met a page fault, must not count for much. */
+void gauge_note(_Atomic uint32_t *usual, int64_t time)
+{
+    int64_t before = later(atomic_load_explicit(usual, memory_order_relaxed), MICROSECOND / 4);
+    int64_t change = earlier(earlier(time, 2 * before), SECOND) - before;
+
+    atomic_store_explicit(usual, (uint32_t)(before + change / SMOOTHING), memory_order_relaxed);
+}
+
+bool gauge_choose(struct copy_times times, uint32_t usual, unsigned *turns)
+{
+    if (times.kernel <= QUICK_KERNEL * times.own)
+        return true;
+    /* Only a message through the segment shows whether that has become quick again. */
+    return usual > times.kernel && ++*turns % GAUGE_RETRY_EVERY;
 }

@@ -7,7 +7,7 @@
 #include "transport/shm/segment.h"
 #include "transport/tcp/stream.h"
 
-enum { SLOTS_AT_ONCE = 64 };
+enum { SLOTS_AT_ONCE = 64, GAUGED_ONE_IN = 7 };
 
 _Static_assert(SHM_INLINE_MAX == SLOT_BODY_SIZE - FRAME_SHORT_SIZE, "the threshold is as listed");
 
@@ -40,6 +40,11 @@ static inline uint8_t *claim_bulk(struct shm *shm, size_t size)
     return has_bulk(shm) ? ring_claim_bulk(&shm->out, size) : NULL;
 }
 
+static bool is_gauged(const struct shm *shm, size_t length, size_t chunk)
+{
+    return length >= DIRECT_MIN && chunk == SHM_CHUNK && shm->out.written % GAUGED_ONE_IN == 0;
+}
+
 /* Returns whether the whole frame is in the ring. `done` is 1 more than the payload written. */
 static inline bool push(struct shm *shm, struct outgoing *outgoing)
 {
@@ -56,14 +61,17 @@ static inline bool push(struct shm *shm, struct outgoing *outgoing)
         uint8_t *room = claim_bulk(shm, size);
         if (!room)
             break;
+        int64_t start = is_gauged(shm, length, size) ? clock_now() : 0;
         copy_large(room, (const uint8_t *)outgoing->payload + offset, size);
+        if (start)
+            gauge_note(&shm->mine->chunk_time, clock_now() - start);
         if (!outgoing->done)
             frame_store(slot->body, &outgoing->frame);
         ring_publish(&shm->out, slot, bulk_pack((size_t)(room - shm->out.bulk), size));
         outgoing->done = offset + size + 1;
         wake_if(shm, WAKE_FOR_DATA);
         if (offset + size == length) {
-            ring_prepare_bulk(&shm->out, length);
+            ring_expect_bulk(&shm->out, length, list_linked(&shm->path.dirty));
             return true;
         }
     }
@@ -114,9 +122,10 @@ static NEVER_INLINE bool inject_larger(struct shm *shm, struct envelope envelope
     copy_bytes(room ? room : slot->body + FRAME_SHORT_SIZE, payload, length);
     envelope_store(slot->body, envelope);
     ring_publish(&shm->out, slot, room ? bulk_pack((size_t)(room - shm->out.bulk), length) : 0);
+    bool in_burst = list_linked(&shm->path.dirty);
     announce(shm);
     if (room)
-        ring_prepare_bulk(&shm->out, length);
+        ring_expect_bulk(&shm->out, length, in_burst);
     return true;
 }
 
@@ -228,14 +237,14 @@ bool shm_poll(struct path *path)
             break;
         }
         uint32_t bulk = atomic_load_explicit(&slot->bulk, memory_order_relaxed);
-        if (i > 0)
-            ring_read_ahead(&shm->in, i);
         if ((rc = bulk ? take_chunk(shm, slot, bulk) : take_inline(shm, slot)) < 0)
             path_break(path, rc);
         ring_consume(&shm->in);
         offer_room(shm, bulk);
         moved = true;
     }
+    if (!moved && ring_wants_bulk(&shm->out) && !path->engine->crowded)
+        ring_own_bulk(&shm->out);
     return moved;
 }
 

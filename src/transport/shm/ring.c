@@ -5,7 +5,10 @@
  * ever touched follow the backlog and not the size of the ring. */
 enum { REWIND_STEP = 256 * KIB };
 
-enum { PREPARE_MAX = 16 * KIB };
+enum { OWN_AT_ONCE = 2 * KIB }; /* what arrives meanwhile waits */
+
+_Static_assert(SHM_BULK_BYTES % REWIND_STEP == 0 && (int)SHM_EAGER_MAX <= REWIND_STEP,
+               "an expected payload that crosses no step lies inside the area");
 
 bool ring_refresh(struct ring_writer *writer)
 {
@@ -42,6 +45,7 @@ static bool crosses_step(const struct ring_writer *writer, size_t size)
 
 uint8_t *ring_claim_bulk(struct ring_writer *writer, size_t size)
 {
+    writer->expected = 0; /* those lines are no longer free */
     size = round_up(size, CACHE_LINE);
     if (crosses_step(writer, size)) {
         ring_refresh(writer);
@@ -57,19 +61,28 @@ uint8_t *ring_claim_bulk(struct ring_writer *writer, size_t size)
     return writer->bulk + at;
 }
 
-void ring_prepare_bulk(struct ring_writer *writer, size_t size)
+void ring_expect_bulk(struct ring_writer *writer, size_t size, bool soon)
 {
-    size = min_size(round_up(size, CACHE_LINE), PREPARE_MAX);
-    if (crosses_step(writer, size)) {
+    size_t start = writer->head + APART; /* clear of the lines that the reader is fetching */
+    size_t end = min_size(start + min_size(size, SHM_CHUNK), SHM_BULK_BYTES);
+
+    for (size_t at = start; soon && at < end; at += CACHE_LINE)
+        prefetch_for_write(writer->bulk + at);
+    writer->expected = (uint32_t)min_size(size, SHM_EAGER_MAX);
+    writer->owned = 0;
+}
+
+void ring_own_bulk(struct ring_writer *writer)
+{
+    if (!writer->owned) {
         ring_refresh(writer);
-        size_t tail = writer->freed == writer->written ? writer->head
-                                                       : writer->starts[writer->freed % RING_SLOTS];
-        if (tail > writer->head || writer->head - tail > size)
-            return; /* the reader is behind, so latency is not what matters */
-        if (size < tail)
+        if (writer->freed != writer->written)
+            return;
+        if (crosses_step(writer, writer->expected))
             writer->head = 0;
     }
-    size_t start = writer->head + APART; /* clear of the lines that the reader is fetching */
-    for (size_t at = start; at < min_size(start + size, SHM_BULK_BYTES); at += CACHE_LINE)
-        prefetch_for_write(writer->bulk + at);
+    uint32_t at = writer->owned, end = (uint32_t)min_size(at + OWN_AT_ONCE, writer->expected);
+    for (volatile uint8_t *room = writer->bulk + writer->head; at < end; at += CACHE_LINE)
+        room[at] = 0;
+    writer->owned = at;
 }

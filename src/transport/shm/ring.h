@@ -17,7 +17,6 @@ enum {
     RING_SLOTS = 256,
     SLOT_BODY_SIZE = 56,
     WRITE_AHEAD = 12,
-    READ_AHEAD = 8,
 };
 
 struct slot {
@@ -33,6 +32,7 @@ struct ring_writer {
     _Atomic uint32_t *taken;
     uint64_t written, freed;     /* counts of slots; `freed` lags behind *taken */
     uint32_t head;               /* where the next payload goes */
+    uint32_t expected, owned;    /* bytes from `head` on: see ring_own_bulk */
     uint32_t starts[RING_SLOTS]; /* `head` before each slot was written */
     bool corrupt;
 };
@@ -92,9 +92,18 @@ static inline struct slot *ring_claim(struct ring_writer *writer)
 /* Room for the claimed slot's payload, of at most SHM_CHUNK bytes; or NULL. */
 uint8_t *ring_claim_bulk(struct ring_writer *writer, size_t size);
 
-/* Takes the lines that a payload like the last would need, while the reader is busy with that.
- * Call it between slots. */
-void ring_prepare_bulk(struct ring_writer *writer, size_t size);
+/* A store to a line that the reader has seen waits until the line is the writer's again. So the
+ * writer takes back early what a payload like the last would need: in a burst (`soon`) by
+ * prefetching, and otherwise with ring_own_bulk. Call both between slots. */
+void ring_expect_bulk(struct ring_writer *writer, size_t size, bool soon);
+
+/* For an idle writer: stores to a few more of those lines, once the reader has caught up. */
+void ring_own_bulk(struct ring_writer *writer);
+
+static inline bool ring_wants_bulk(const struct ring_writer *writer)
+{
+    return writer->owned < writer->expected;
+}
 
 static inline void prefetch_for_write(const void *line)
 {
@@ -124,13 +133,6 @@ static inline enum ring_state ring_peek(const struct ring_reader *reader, struct
         ring_stamp(reader->read) - atomic_load_explicit(&(*slot)->stamp, memory_order_acquire);
 
     return behind == 0 ? RING_READY : behind == 1 ? RING_EMPTY : RING_CORRUPT;
-}
-
-/* For a reader that has found `streak` slots ready in a row, and so is probably further behind. */
-static inline void ring_read_ahead(const struct ring_reader *reader, int streak)
-{
-    for (int i = streak == 1 ? 1 : READ_AHEAD; i <= READ_AHEAD; i++)
-        __builtin_prefetch(RING_SLOT(reader, reader->read + (uint64_t)i));
 }
 
 static inline void ring_consume(struct ring_reader *reader)

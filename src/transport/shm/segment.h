@@ -2,6 +2,7 @@
 #ifndef WIREUP_TRANSPORT_SHM_SEGMENT_H
 #define WIREUP_TRANSPORT_SHM_SEGMENT_H
 
+#include "transport/shm/gauge.h"
 #include "transport/shm/ring.h"
 #include "transport/transport.h"
 
@@ -21,6 +22,7 @@ struct side {
     _Atomic int32_t cma;
     uint64_t cookie, cookie_address; /* the address is 0 under single_copy=off */
     uint64_t segment_address;
+    _Atomic uint32_t chunk_time; /* see gauge_note */
 };
 
 enum { SLOTS_BESIDE = (4096 - 2 * sizeof(struct side)) / 2 / CACHE_LINE, LARGEST_PAGE = 64 * KIB };
@@ -56,6 +58,7 @@ struct shm {
     pid_t pid;
     uint64_t cookie; /* private, so that reading it proves whose memory was read */
     uint64_t their_cookie, their_cookie_address, their_view_of_writing;
+    unsigned gauge_turns;
 
     uint64_t announced; /* slots that the other rank cannot sleep through */
     struct ring_writer out;

@@ -1,0 +1,27 @@
+/* Chooses between one copy and two for a pair's large messages.
+ *
+ * With one, each rank copies half of a message, in the kernel, which must pin every page. With two,
+ * each copies all of it, to or from the segment. That wins where the kernel is slow, but only while
+ * the ranks' CPUs share a cache, and the scheduler or a hypervisor may part them at any time. */
+#ifndef WIREUP_TRANSPORT_SHM_GAUGE_H
+#define WIREUP_TRANSPORT_SHM_GAUGE_H
+
+#include "base/util.h"
+
+enum { GAUGE_RETRY_EVERY = 64 };
+
+/* Times are for copying SHM_CHUNK bytes within this process. All zeros if they are not known. */
+struct copy_times {
+    int64_t kernel, own;
+};
+
+/* Measures them, once for the process. */
+struct copy_times gauge_machine(void);
+
+/* The sender has copied a chunk into the segment in this time. `usual` starts as 0. */
+void gauge_note(_Atomic uint32_t *usual, int64_t time);
+
+/* Whether the receiver should take the next large message in one copy. */
+bool gauge_choose(struct copy_times times, uint32_t usual, unsigned *turns);
+
+#endif
