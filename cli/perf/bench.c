@@ -221,15 +221,17 @@ static int ping_pong(struct bench *bench, long count, double *seconds, struct hi
                 rc = give(bench);
         return rc;
     }
-    double start = now(), last = start;
+    double start = now();
     if (rc == 0 && !reads)
         rc = give(bench);
+    /* The clock is read while a message is on its way, so each trip ends with the next one's send.
+     * The last has none, and gets the time of the first. */
+    double last = now(), first_give = last - start;
     for (long i = 1; rc == 0 && i <= count && (rc = take(bench)) == 0; i++) {
-        double time = now();
-        /* First, so that the sums are done while the next message is on its way. */
         if (!reads && i < count)
             rc = give(bench);
-        histogram_add(latencies, reads ? time - last : (time - last) / 2);
+        double time = now(), trip = time - last + (i == count ? first_give : 0);
+        histogram_add(latencies, reads ? trip : trip / 2);
         last = time;
     }
     *seconds = last - start;
