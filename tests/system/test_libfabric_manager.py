@@ -6,6 +6,7 @@ import pytest
 from libfabric_tools import (DOUBLES, EVERY, LAB, MSG, NEWEST, RXM, SHM, SYSTEM, Provider, client,
                              needs_libfabric, on)
 from harness import example, finish_all, refusal
+from verbs_tools import BROKEN_PIPES
 
 pytestmark = needs_libfabric
 on_both_types = on(RXM, MSG, *NEWEST[:2])
@@ -71,6 +72,13 @@ def test_a_rank_on_two_subnets_reaches_each_from_its_own_address(fabric, hub):
 def test_a_refusal_has_its_cause_at_both_ends(fabric, callback, refuser):
     fabric.run(2, *client("a_refusal_has_its_cause_at_both_ends", callback, refuser),
                transport="tcp")
+
+
+@on(Provider("verbs", "msg", "siw"))
+def test_the_sigpipe_of_a_rejection_does_not_reach_the_program(fabric):
+    ranks = fabric.run(2, *client("a_refusal_has_its_cause_at_both_ends", "bind", 1),
+                       transport="tcp", env=BROKEN_PIPES)
+    assert "SIGPIPE in reject" in ranks[1].out
 
 
 @pytest.mark.parametrize("victim", [0, 1])

@@ -16,6 +16,7 @@ on_roce = pytest.mark.parametrize("way", ["rxe-oob", "rxe-rdmacm"], indirect=Tru
 
 ONLY_VERBS = {"transports": "verbs"}
 ONLY_TCP = {"transports": "tcp"}
+BROKEN_PIPES = preloading(program("broken-pipe.so"))
 
 
 class Way:
@@ -58,10 +59,12 @@ def values(ranks, name):
 
 def talk_over_broken_pipes(start):
     """`start(command, env)` starts two ranks on soft-iWARP, where each send then raises SIGPIPE."""
-    ranks = finish_all(start(scenario("talk"), preloading(program("broken-pipe.so"))))
+    ranks = finish_all(start(scenario("talk"), BROKEN_PIPES))
     assert all("SIGPIPE in post_send" in rank.out for rank in ranks)
     said = ranks[0].out + ranks[1].out
     assert "SIGPIPE in connect" in said and "SIGPIPE in accept" in said
+    finish_all(start([program("conformance"), "writing_to_a_dead_rank_raises_no_sigpipe"],
+                     BROKEN_PIPES))
 
 
 def resources(host, kind):

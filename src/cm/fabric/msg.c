@@ -190,6 +190,7 @@ static int build(struct tie *tie, struct reader theirs)
 
 static void release(struct tie *tie)
 {
+    NO_SIGPIPE;
     struct bond *bond = tie->state;
 
     /* Only fi_accept or fi_reject frees a request's handle, even once it has an endpoint. */

@@ -82,8 +82,10 @@ int rdm_rank_at(const struct wu_fabric *fabric, fi_addr_t address)
 
 static void evict(struct wu_fabric *fabric, int rank)
 {
-    if (fabric->residents[rank])
-        fi_av_remove(fabric->vector, &fabric->residents[rank]->address, 1, 0);
+    if (!fabric->residents[rank])
+        return;
+    NO_SIGPIPE; /* ofi_rxm closes its hidden connection */
+    fi_av_remove(fabric->vector, &fabric->residents[rank]->address, 1, 0);
     free(fabric->residents[rank]);
     fabric->residents[rank] = NULL;
 }
