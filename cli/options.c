@@ -2,6 +2,7 @@
 #include "options.h"
 
 #include "flags.h"
+#include "remote/fleet.h"
 
 #include "base/error.h"
 #include "base/settings.h"
@@ -168,7 +169,8 @@ void options_place_ranks(struct options *options)
 {
     if (!options->hosts.count || options->error)
         return;
-    int size = placement_make(&options->placement, &options->hosts, options->ranks);
+    int size =
+        placement_make(&options->placement, &options->hosts, options->ranks, fleet_hosts_max());
     if (size < 0)
         options_refuse(options, "%s", error_text());
     else
