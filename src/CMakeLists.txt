@@ -109,7 +109,7 @@ function(add_companion name description public requires)
 endfunction()
 
 pkg_check_modules(IBVERBS IMPORTED_TARGET GLOBAL libibverbs>=1.12)
-pkg_check_modules(RDMACM IMPORTED_TARGET librdmacm)
+pkg_check_modules(RDMACM IMPORTED_TARGET GLOBAL librdmacm)
 pkg_check_modules(IBUMAD IMPORTED_TARGET GLOBAL libibumad)
 if(IBVERBS_FOUND AND RDMACM_FOUND AND IBUMAD_FOUND)
   add_companion(verbs "A connection manager for programs with their own verbs data path" ibverbs

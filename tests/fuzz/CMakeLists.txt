@@ -7,6 +7,11 @@ pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.1)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 file(GLOB targets CONFIGURE_DEPENDS targets/*.c)
+foreach(module verbs fabric)
+  if(NOT TARGET wireup_${module})
+    list(FILTER targets EXCLUDE REGEX "/${module}_[a-z]*[.]c$")
+  endif()
+endforeach()
 add_library(fuzz_targets OBJECT ${targets} fuzz.c medium.c stage.c)
 target_include_directories(fuzz_targets PUBLIC .)
 target_link_libraries(fuzz_targets PUBLIC wireup_command_public wireup_inner PkgConfig::HWLOC
@@ -14,6 +19,29 @@ target_link_libraries(fuzz_targets PUBLIC wireup_command_public wireup_inner Pkg
 target_sources(fuzz_targets INTERFACE $<TARGET_OBJECTS:wireup_command_inner>
   $<TARGET_OBJECTS:wireup_command_public>)
 target_link_options(fuzz_targets PUBLIC LINKER:--wrap=medium_open)
+
+# perftest's peers.c calls its target in place of the library, which also has a peers_leave.
+set(perftest_peers ${PROJECT_SOURCE_DIR}/cli/perftest/peers.c)
+set(renamed wu_join wu_leave wu_peer_info wu_probe wu_recv wu_send exit peers_leave)
+list(TRANSFORM renamed REPLACE ".+" "\\0=perftest_\\0")
+target_sources(fuzz_targets PRIVATE ${perftest_peers})
+set_source_files_properties(${perftest_peers} targets/perftest.c PROPERTIES
+  COMPILE_DEFINITIONS "${renamed}")
+
+if(TARGET wireup_verbs)
+  set(sources addresses.c facts.c offer.c port.c usable.c)
+  list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/cm/verbs/)
+  target_sources(fuzz_targets PRIVATE ${sources})
+  target_link_libraries(fuzz_targets PUBLIC PkgConfig::IBVERBS PkgConfig::RDMACM)
+endif()
+
+# Only libfabric's headers: provider.c stands in for the library.
+if(TARGET wireup_fabric)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cm/fabric/*.c)
+  target_sources(fuzz_targets PRIVATE ${sources} provider.c)
+  target_include_directories(fuzz_targets SYSTEM PRIVATE
+    $<TARGET_PROPERTY:PkgConfig::LIBFABRIC,INTERFACE_INCLUDE_DIRECTORIES>)
+endif()
 
 if(WIREUP_SANITIZE MATCHES fuzzer)
   add_executable(fuzz libfuzzer.c)

@@ -36,7 +36,7 @@ void stage_open(struct stage *stage, int rank, const char *transports, const cha
     link_up(stage->other, ends[0]);
 }
 
-static void poll_once(struct stage *stage)
+void stage_poll(struct stage *stage)
 {
     stage->job->engine.urgent = true;
     engine_pass(&stage->job->engine);
@@ -49,10 +49,10 @@ void stage_connect(struct stage *stage, enum transport_id transport)
     } else {
         stage_say(stage, (struct frame){.type = FRAME_PROPOSE, .id = transport}, NULL, 0);
         for (int i = 0; i < PASSES_MAX && !stage->other->choice.own_proven; i++)
-            poll_once(stage);
+            stage_poll(stage);
         stage_say(stage, (struct frame){.type = FRAME_CONFIRM}, NULL, 0);
     }
-    poll_once(stage);
+    stage_poll(stage);
     REQUIRE(stage->other->state == PEER_CONNECTED);
 }
 
@@ -183,19 +183,19 @@ void stage_call(struct stage *stage, struct reader *input)
         wu_probe(stage->job, index % 2 ? stage->other->rank : WU_ANY_RANK, WU_ANY_TAG, NULL, 0);
     else if (action == CLOSE)
         close_region(stage, index % (STAGE_REGIONS + 1));
-    poll_once(stage);
+    stage_poll(stage);
     collect(stage);
 }
 
 void stage_close(struct stage *stage)
 {
-    poll_once(stage);
+    stage_poll(stage);
     bool was_heard = stage->other->crossing.heard;
 
     close(stage->link);
     for (int i = 0; was_heard && !peer_is_gone(stage->other); i++) {
         REQUIRE(i < PASSES_MAX);
-        poll_once(stage);
+        stage_poll(stage);
     }
     collect(stage);
     for (int i = 0; i < STAGE_CALLS; i++)

@@ -40,6 +40,8 @@ struct frame get_frame(struct reader *input);
 void stage_say(struct stage *stage, struct frame frame, const void *payload, size_t size);
 void stage_discard_output(struct stage *stage);
 
+void stage_poll(struct stage *stage);
+
 /* Has the job make the call that the input picks, and then poll. */
 void stage_call(struct stage *stage, struct reader *input);
 

@@ -205,6 +205,8 @@ bool offer_read(struct offer *offer, struct reader reader)
     offer->lane_count =
         (unsigned)(min_size(lanes.left, sizeof offer->lanes) / sizeof *offer->lanes);
     get_bytes(&lanes, offer->lanes, offer->lane_count * sizeof *offer->lanes);
+    for (unsigned i = 0; i < offer->lane_count; i++)
+        reader.bad |= offer->lanes[i].mtu < IBV_MTU_256 || offer->lanes[i].mtu > IBV_MTU_4096;
     return !reader.bad && !lanes.left;
 }
 

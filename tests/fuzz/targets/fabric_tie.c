@@ -1,0 +1,92 @@
+/* The libfabric connection manager, on a stand-in for the provider. The input plays the other rank:
+ * its offers, hellos and notes, and the requests and rejections that come through the provider. */
+#include "provider.h"
+#include "stage.h"
+
+#include "cm/fabric/msg.h"
+
+/* The flags in the first byte. */
+enum { IS_HIGHER = 1, IS_MSG = 2, IS_TRANSPORT = 4 };
+
+/* Each step is one of these or a word of the dialogue, and then a piece. */
+enum { CONNECT = WORD_CLOSE + 1, DISCONNECT, REQUEST, ESTABLISH, SHUT_DOWN, REJECT, STEPS };
+
+static int bind_nothing(void *arg, int rank, const wu_route *route)
+{
+    (void)arg, (void)rank, (void)route;
+    return 0;
+}
+
+static struct wu_fabric *open_client(wu_job *job, unsigned flags)
+{
+    struct fi_info *hints = fi_allocinfo();
+    wu_fabric_client user = {.hints = hints, .bind = bind_nothing};
+    struct wu_fabric *fabric;
+    struct settings settings = {.provider = "tcp"};
+
+    hints->ep_attr->type = flags & IS_MSG ? FI_EP_MSG : FI_EP_RDM;
+    const char *name = flags & IS_TRANSPORT ? NULL : "fuzz";
+    REQUIRE(fabric_open(&job->peers.broker, name, &settings, &user, &fabric) == 0);
+    fi_freeinfo(hints);
+    return fabric;
+}
+
+/* False if that broke the rules, for which a job drops the rank. */
+static bool say(struct client *client, int rank, unsigned word, struct reader body)
+{
+    size_t size = 1 + strlen(client->name) + body.left;
+    struct writer letter = writer_on(malloc(size), size);
+
+    REQUIRE(letter.start);
+    put_sized(&letter, client->name, strlen(client->name), 1);
+    put_bytes(&letter, body.at, body.left);
+    int rc = broker_input(client->broker, rank, word, reader_of(&letter));
+    free(letter.start);
+    return rc == 0;
+}
+
+static void report(struct wu_fabric *fabric, int rank, unsigned step, struct reader data)
+{
+    static const uint32_t events[] = {FI_CONNREQ, FI_CONNECTED, FI_SHUTDOWN, PROVIDER_ERROR};
+    struct tie *tie = client_tie(&fabric->client, rank);
+    struct bond *bond = tie ? tie->state : NULL;
+
+    if (bond)
+        bond->token = 0; /* which the input can know */
+    provider_post(events[step - REQUEST],
+                  bond && bond->route.endpoint ? &bond->route.endpoint->fid : NULL, data);
+    events_expect(container_of(fabric->grounds.next, struct ground, link));
+}
+
+TARGET(fabric_tie)
+{
+    unsigned flags = get_byte(&input);
+    struct stage stage;
+
+    stage_open(&stage, flags & IS_HIGHER, "transports=tcp", NULL);
+    stage_connect(&stage, TRANSPORT_TCP);
+    struct wu_fabric *fabric = open_client(stage.job, flags);
+    int rank = stage.other->rank;
+    while (input.left) {
+        unsigned step = get_byte(&input) % STEPS;
+        struct reader piece = get_piece(&input);
+        if (step == CONNECT)
+            client_connect(&fabric->client, rank, NULL);
+        else if (step == DISCONNECT)
+            client_disconnect(&fabric->client, rank);
+        else if (step >= REQUEST && flags & IS_MSG)
+            report(fabric, rank, step, piece);
+        else if (!say(&fabric->client, rank, step, piece))
+            break;
+        stage_poll(&stage);
+        stage_discard_output(&stage);
+        const wu_route *route = fabric_route(fabric, rank);
+        const char *reason = client_info(&fabric->client, rank, "reason");
+        REQUIRE(!route || flags & IS_MSG || rdm_rank_at(fabric, route->address) == rank);
+        REQUIRE(!reason || is_printable(reason));
+    }
+    if (flags & IS_TRANSPORT) /* the job closes only the user's */
+        client_close(&fabric->client);
+    stage_close(&stage);
+    provider_finish();
+}
