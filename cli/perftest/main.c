@@ -6,8 +6,12 @@
 
 #include "base/util.h"
 
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { WARM_UP_COUNT = 128 };
 
@@ -116,6 +120,20 @@ static bool run(struct link *link)
     return well;
 }
 
+/* Soft-iWARP raises it in a send to a side that has just died, which we live to name. A standard
+ * output that nobody reads still ends us, as it does any command before `| head`. */
+static void on_sigpipe(int number)
+{
+    struct pollfd output = {.fd = STDOUT_FILENO};
+    int code = errno;
+
+    if (poll(&output, 1, 0) > 0 && output.revents & (POLLERR | POLLHUP)) {
+        signal(number, SIG_DFL);
+        raise(number);
+    }
+    errno = code;
+}
+
 int main(int argc, char **argv)
 {
     char **words = perftest_arguments(argv);
@@ -127,6 +145,8 @@ int main(int argc, char **argv)
         say("name a test: " PERFTEST_NAMES);
         return STATUS_USAGE;
     }
+    if (signal(SIGPIPE, on_sigpipe) == SIG_IGN)
+        signal(SIGPIPE, SIG_IGN);
     setvbuf(stdout, NULL, _IOLBF, 0);
     setenv("WIREUP_LOG", "error", false); /* scripts read standard error too */
     plan_read(&plan, words);

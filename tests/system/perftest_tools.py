@@ -1,4 +1,6 @@
 """Runs the two sides of perftest's front end, and reads their tables."""
+import signal
+
 from harness import WIREUP, finish_all
 
 TESTS = [f"ib_{verb}_{kind}" for kind in ("bw", "lat") for verb in ("send", "write", "read")]
@@ -11,9 +13,9 @@ class Pair:
     def __init__(self, server, client, address):
         self.server, self.client, self.address = server, client, address
 
-    def start(self, line, server_line=None):
-        return [self.server.start(WIREUP, *(server_line or line).split()),
-                self.client.start(WIREUP, *line.split(), self.address)]
+    def start(self, line, server_line=None, env=None):
+        return [self.server.start(WIREUP, *(server_line or line).split(), env=env),
+                self.client.start(WIREUP, *line.split(), self.address, env=env)]
 
     def run(self, line, server_line=None, status=0):
         """Returns the server and the client."""
@@ -55,3 +57,12 @@ def check_default_run(test, processes, count, size=None):
         else:
             check_latency(row, size or 2, count)
         assert not process.err
+
+
+def outlive_the_server(pair, env):
+    """`env` preloads tests/doubles/broken_pipe.c."""
+    server, client = pair.start("ib_send_bw -D 600", env=env)
+    client.expect("#bytes")
+    client.expect("SIGPIPE in (post_send|the double)")
+    server.signal(signal.SIGKILL)
+    assert "wireup: " in client.finish(3).err

@@ -2,13 +2,14 @@
 import json
 import signal
 import statistics
+import subprocess
 import time
 
 import pytest
-from harness import WIREUP, finish_all, wait_until
+from harness import WIREUP, finish_all, program, wait_until
 from harness.double import needs_double
 from perftest_tools import (TESTS, Pair, check_bandwidth, check_default_run, check_latency, fact,
-                            rows)
+                            outlive_the_server, rows)
 
 # A server listens on every interface.
 pytestmark = [needs_double, pytest.mark.usefixtures("network")]
@@ -117,6 +118,20 @@ def test_a_side_that_dies_is_named(pair, test, victim):
         side.expect("#bytes")
     sides.pop(victim).signal(signal.SIGKILL)
     assert f"the {['server', 'client'][victim]} " in sides[0].finish(3).err
+
+
+def test_the_sigpipe_of_a_driver_does_not_hide_a_death(double, pair):
+    preload = f"{double.env['LD_PRELOAD']}:{program('broken-pipe.so')}"
+    outlive_the_server(pair, {"LD_PRELOAD": preload})
+
+
+def test_a_closed_standard_output_ends_an_endless_run(pair):
+    line = "ib_write_bw --run_infinitely -D 1".split()
+    server = pair.server.start(WIREUP, *line)
+    client = pair.client.start(WIREUP, *line, pair.address, stdout=subprocess.PIPE)
+    client.popen.stdout.close()
+    assert not client.finish(-signal.SIGPIPE).err
+    server.finish(3)
 
 
 @pytest.mark.parametrize("flag", ["-U", "-H"])

@@ -5,7 +5,9 @@ import signal
 
 import pytest
 from harness import WIREUP, finish_all, wait_until
-from perftest_tools import TESTS, Pair, check_bandwidth, check_default_run, fact, rows
+from perftest_tools import (TESTS, Pair, check_bandwidth, check_default_run, fact,
+                            outlive_the_server, rows)
+from verbs_tools import BROKEN_PIPES
 
 pytestmark = pytest.mark.lab
 MGID = "0:0:0:0:0:0:0:0:0:0:255:255:239:1:1:1"
@@ -109,3 +111,7 @@ def test_multicast_goes_on_without_a_receiver_that_dies(rxe):
     client.signal(signal.SIGKILL)
     for server in finish_all(others, 3):
         assert rows(server)[0][:2] in [row[:2] for row in rows(client)]
+
+
+def test_the_sigpipe_of_soft_iwarp_does_not_hide_a_death(siw):
+    outlive_the_server(pair_in(siw), BROKEN_PIPES)
