@@ -11,6 +11,8 @@ foreach(source ${sources})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
 
+target_sources(test_quirks PRIVATE ${PROJECT_SOURCE_DIR}/src/cm/fabric/quirks.c)
+
 target_sources(test_tally PRIVATE ${PROJECT_SOURCE_DIR}/cli/perf/tally.c)
 target_include_directories(test_tally PRIVATE ${PROJECT_SOURCE_DIR}/cli)
 target_link_libraries(test_tally PRIVATE m)

@@ -1,6 +1,7 @@
 /* The table of providers. */
 #include "cm/fabric/quirks.h"
 
+#include <string.h>
 #include <strings.h>
 
 #define ON_TCP .is_software = true, .hands_over = true, .queues = true, .wakes = true
@@ -25,14 +26,24 @@ static const struct quirks table[] = {
     /* Above its inject size, a send waits for the receiver. */
     {"shm", .is_software = true, .is_local = true, .hands_over = true, .packet_size = 4096},
     {"sm2", .is_software = true, .is_local = true},
+    {"ofi_rxd", .loses_writes = true}, /* on any other provider */
     {NULL, .wakes = false},
 };
+
+/* A row for a layer, whose name starts with "ofi_", fits it on any provider. */
+static bool fits(const struct quirks *row, const char *provider)
+{
+    const char *below = strrchr(provider, ';');
+    bool is_layer = strncmp(row->name, "ofi_", 4) == 0;
+
+    return strcasecmp(row->name, is_layer && below ? below + 1 : provider) == 0;
+}
 
 const struct quirks *quirks_of(const char *provider)
 {
     const struct quirks *row = table;
 
-    while (row->name && strcasecmp(row->name, provider) != 0)
+    while (row->name && !fits(row, provider))
         row++;
     return row;
 }
