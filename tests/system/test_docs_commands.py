@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 from doc_tools import blocks, commands, each
-from harness import SOURCE, WIREUP, example, installed
+from harness import BUILD, PEERS, SOURCE, WIREUP, example, finish_all, installed
+from harness.cluster import RSH
 from install_tools import pkg_config
 
 pytestmark = pytest.mark.unsanitized
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.unsanitized
 LEFT_OUT = re.compile("|".join([
     r"^make |^export PKG_CONFIG_PATH|^sudo apt-get",  # see test_fresh_root.py
     r"^sysctl ",  # it would change this machine
-    r"\bbuild[/=]|^tests/",  # the project's own tests
+    r"\bbuild/(test|fuzz)\b|\$build/|^tests/",  # the project's own tests
     r"wireup ib_|--transport verbs|run .*(verbs|fabric)_ring|^VERBS_DOUBLE",  # need an RDMA device
 ]))
 
@@ -68,6 +69,8 @@ def add_hosts(network, count, commands_directory):
 def home(here, scratch, prefix):
     """Lays out the files that the pages take for granted, and returns the user's variables."""
     (scratch / "bin").mkdir()
+    (scratch / "build").mkdir()
+    (scratch / "build/release").symlink_to(BUILD)
     (scratch / "examples").symlink_to(SOURCE / "examples")
     shutil.copy(SOURCE / "examples/ring.c", scratch / "program.c")
     for name in "ring", "program":
@@ -93,3 +96,44 @@ def test_the_block_runs(network, scratch, home, block):
     count = max(map(int, ["1", *re.findall(r"\bn(?:\[1-)?(\d)", script)]))
     n1 = add_hosts(network, count, scratch / "bin")
     n1.run("bash", "-exc", f"{PRELUDE}\n{script}\nwait", env=home, limit=300)
+
+
+def test_the_examples_of_a_users_build_are_not_left_out():
+    scripts = "\n".join(map(script_of, blocks("sh")))
+    assert {"fabric_rdm", "fabric_msg"} <= set(re.findall(r"build/release/examples/(\w+)", scripts))
+
+
+# ---- The table of launchers, whose n1 and n2 are the cluster's h1 and h2 ----
+
+NEVER_RUN = {"Flux", "Kubernetes"}  # as the page says
+REAL_NAMES = {"mpirun": "mpirun.openmpi", "mpiexec": "mpiexec.mpich",
+              "torchrun": PEERS / "torch/bin/torchrun"}
+
+
+def lines_to_copy():
+    page = (SOURCE / "docs/launchers.md").read_text()
+    rows = page.partition("| Line to copy |")[2].partition("\n\n")[0].splitlines()[2:]
+    assert len(rows) > len(NEVER_RUN)
+    for row in rows:
+        name, line, boot = (cell.strip(" `") for cell in row.split("|")[1:4])
+        if name not in NEVER_RUN:
+            yield pytest.param(line, boot, id=name, marks=[pytest.mark.long] * ("torchrun" in line))
+
+
+@pytest.mark.parametrize("line, boot", lines_to_copy())
+def test_the_line_to_copy_runs(cluster, scratch, home, line, boot):
+    (scratch / "bin/ssh").symlink_to(RSH)
+    for name in REAL_NAMES.keys() & line.split():
+        (scratch / "bin" / name).write_text(f'#!/bin/sh\nexec {installed(REAL_NAMES[name])} "$@"\n')
+        (scratch / "bin" / name).chmod(0o755)
+    if "srun" in line.split():
+        cluster.start_slurm()
+    places = ([cluster] if "$I" not in line else [cluster.h1, cluster.h2] if "torchrun" in line
+              else [cluster.h1, cluster.h1, cluster.h2, cluster.h2])
+    env = {**home, "PATH": f"{home['PATH']}:/usr/sbin", "HYDRA_LAUNCHER_EXEC": RSH}
+    jobs = finish_all([place.start("bash", "-c", re.sub(r"\bn(\d)(?<!-n\d)", r"h\1", line),
+                                   env={**env, "I": number}, settings={"log": "info"})
+                       for number, place in enumerate(places)])
+    said = "".join(job.err for job in jobs)
+    assert "".join(job.out for job in jobs) == "the token passed 4 of 4 ranks\n"
+    assert re.findall(r"joining with boot=(\w+)", said) == [boot] * 4 and "no key" not in said
