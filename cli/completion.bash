@@ -20,8 +20,14 @@ _wireup_choices() {
         sed -En '/^[a-z0-9]+(, [a-z0-9]+)* (or|and) [a-z0-9]+$/{s/, | or | and /\n/g; p}'
 }
 
-_wireup_setting_choices() {
-    _wireup_table Settings "$1" | sed -n "/^  ${2//[^a-z_]/} /{n; p}" | _wireup_choices
+# Completes $3 as the value of the setting $2, for the program $1. A list goes on after each comma.
+_wireup_setting() {
+    local line before="" word
+    line=$(_wireup_table Settings "$1" | sed -n "/^  ${2//[^a-z_]/} /{n; p}")
+    [[ $line == *"a list of "* && $3 == *,* ]] && before=${3%,*},
+    _wireup_offer "$3" < <(_wireup_choices <<<"$line" | while read -r word; do
+        [[ ,$before == *",$word,"* ]] || echo "$before$word"
+    done)
 }
 
 # Completes $4 as the value of the flag $3 in the table $2, for the program $1.
@@ -31,14 +37,14 @@ _wireup_value() {
     case ${row%%$'\n'*} in
     '  --set '*)
         if [[ $4 == *=* ]]; then
-            _wireup_offer "${4#*=}" < <(_wireup_setting_choices "$program" "${4%%=*}")
+            _wireup_setting "$program" "${4%%=*}" "${4#*=}"
         else
             compopt -o nospace 2>/dev/null
             _wireup_offer "$4" < <(_wireup_table Settings "$program" |
                 sed -En 's/^  ([a-z_]+) .*/\1=/p')
         fi
         ;;
-    '  --transport '*) _wireup_offer "$4" < <(_wireup_setting_choices "$program" transports) ;;
+    '  --transport '*) _wireup_setting "$program" transports "$4" ;;
     '  --hosts '* | '  --join '*) _wireup_offer "" < <(compgen -A hostname -- "$4") ;;
     '  -x NAME'*) _wireup_offer "" < <(compgen -e -- "$4") ;;
     *[\ =]FILE\ *) compopt -o default 2>/dev/null ;;

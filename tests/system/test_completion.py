@@ -52,6 +52,7 @@ def test_tab_completes_commands_flags_and_values(press):
             ("check --hostf", "ile "), ("perf lat -n 4 --max-l", "atency "),
             ("check --bind n", "one "), ("check --bind=n", "one "), ("run --transport sh", "m "),
             ("run --set single_", "copy="), ("run --set log=d", "ebug "), ("run -x HISTF", "ILE "),
+            ("run --set transports=shm,t", "cp "), ("run --transport shm,tcp,v", "erbs "),
             ("report sav", "ed.json "), ("check --json sav", "ed.json "),
             ("run -n 2 unshar", "e "), ("run -n 2 cat sav", "ed.json ")]:
         assert press(f"wireup {typed}\t") == f"wireup {typed}{added}"
@@ -59,8 +60,14 @@ def test_tab_completes_commands_flags_and_values(press):
 
 def test_tab_adds_nothing_that_would_be_wrong(press):
     for typed in ["frob --", "info --hostf", "check -n sav", "run cat --lab", "perf frob --js",
-                  "run --set frob=", "check --[ "]:
+                  "run --set frob=", "check --[ ", "run --set log=info,d",
+                  "run --set transports=shm,s"]:
         assert press(f"wireup {typed}\t").rstrip("-") == f"wireup {typed}".rstrip("-")
+
+
+def test_a_comma_is_followed_by_the_rest_of_the_list(press):
+    offered = press(f"wireup run --set transports=shm,{ALL_CHOICES}")
+    assert set(re.findall(r"shm,(\w+)", offered)) == {"tcp", "verbs", "fabric"}
 
 
 def test_every_flag_of_the_help_is_offered(here, prefix, press):
