@@ -2,26 +2,63 @@
 #include "base/module.h"
 
 #include "base/error.h"
+#include "base/text.h"
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <link.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-/* A program that was linked statically has no library to look beside. */
+/* The kernel's name for the file that is mapped at `address`. For the main program that is what
+ * /proc/self/exe gives, except that it stays right when the program is started through ld.so. */
+static bool find_mapped(const void *address, char file[PATH_MAX])
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    char *line = NULL, *rest;
+    size_t capacity = 0;
+    bool found = false;
+
+    if (!maps)
+        return false;
+    while (!found && getdelim(&line, &capacity, '\n', maps) > 0)
+        found = strtoull(line, &rest, 16) <= (uintptr_t)address &&
+                (uintptr_t)address < strtoull(rest + 1, NULL, 16) && strchr(line, '/');
+    if (found)
+        text_copy(file, PATH_MAX, strchr(line, '/'));
+    free(line);
+    fclose(maps);
+    return found;
+}
+
+/* The absolute name of the library, or of a program that was linked statically. The loader's name
+ * for a library may be relative to a directory that is no longer current, and dladdr's for a
+ * program is argv[0]. */
+static bool find_own_file(char file[PATH_MAX])
+{
+    /* The command has its own copy of this file, and the library's functions by name. */
+    const void *function = dlsym(RTLD_DEFAULT, "wu_version");
+    const void *anchor = function ? function : WIREUP_VERSION;
+    struct link_map *object;
+    Dl_info unused;
+
+    if (!dladdr1(anchor, &unused, (void **)&object, RTLD_DL_LINKMAP) || *object->l_name != '/')
+        return find_mapped(anchor, file);
+    text_copy(file, PATH_MAX, object->l_name);
+    return true;
+}
+
 static void find(const char *name, char path[PATH_MAX])
 {
-    static const char here;
-    /* The command has its own copy of this file, and the library's functions by name. */
-    const void *anchor = dlsym(RTLD_DEFAULT, "wu_version");
-    Dl_info own;
-    const char *slash =
-        dladdr(anchor ? anchor : &here, &own) && own.dli_fname ? strrchr(own.dli_fname, '/') : NULL;
+    bool is_known = find_own_file(path);
 
-    if (slash)
-        snprintf(path, PATH_MAX, "%.*s/%s", (int)(slash - own.dli_fname), own.dli_fname, name);
-    if (!slash || access(path, F_OK) < 0)
+    if (is_known) {
+        strrchr(path, '/')[1] = '\0';
+        text_append(path, PATH_MAX, "%s", name);
+    }
+    if (!is_known || access(path, F_OK) < 0)
         snprintf(path, PATH_MAX, "%s/%s", WIREUP_LIBRARY_DIR, name);
 }
 
