@@ -21,6 +21,9 @@ options_coverage = -DWIREUP_TESTS=ON -DCMAKE_BUILD_TYPE=None -DWIREUP_LTO=OFF \
 options_fuzz = -DWIREUP_TESTS=ON -DWIREUP_SANITIZE=address,undefined,fuzzer-no-link \
 	-DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=None \
 	-DCMAKE_C_FLAGS="-O1 -g1 -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION"
+# dash and zsh leave the tilde in PREFIX=~/.local.
+home_prefix = $(if $(filter ~ ~/%,$(firstword $(PREFIX))),$(HOME)$(patsubst ~%,%,$(PREFIX)),$(PREFIX))
+full_prefix = $(if $(filter /%,$(home_prefix)),,$(CURDIR)/)$(home_prefix)
 WIREUP = $(BUILD)/release/bin/wireup
 BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
 SCRIPTED = load sweep mcast rdma fabric perftest instructions matrix scale
@@ -35,7 +38,7 @@ endef
 # One process, so that the virtual machines boot once.
 run_lab_tests = BUILD_DIR=$(BUILD)/$(1) $(PYTHON) -m pytest -q -m lab tests/system
 
-.PHONY: all demo install package check check-arm64 test lint coverage baseline bench fuzz clean
+.PHONY: all demo install uninstall package check check-arm64 test lint coverage baseline bench fuzz clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -47,9 +50,12 @@ demo: packages-build build-release
 	$(WIREUP) perf bw -n 4
 
 # A program that links libwireup.a looks for the modules under the prefix that was configured.
-install: options_release += -DCMAKE_INSTALL_PREFIX="$(if $(filter /%,$(PREFIX)),,$(CURDIR)/)$(PREFIX)"
+install: options_release += -DCMAKE_INSTALL_PREFIX="$(full_prefix)"
 install: build-release
 	cmake --install $(BUILD)/release
+
+uninstall:
+	@scripts/uninstall $(BUILD)/release/install_manifest.txt
 
 package: packages-package
 	JOBS=$(JOBS) scripts/package $(BUILD)/package
