@@ -204,8 +204,9 @@ int pmi_open(struct pmi *pmi, const char *variable)
 void pmi_finalize(struct pmi *pmi)
 {
     pmi->deadline = clock_after(FINALIZE_TIMEOUT);
-    ask(pmi, "finalize_ack", "cmd=finalize\n");
-    fd_close(&pmi->fd);
+    /* Hydra kills the whole job if the socket closes before it has heard this. */
+    if (ask(pmi, "finalize_ack", "cmd=finalize\n") == 0)
+        fd_close(&pmi->fd);
 }
 
 /* In hex, because Slurm ends a value at a space; and in parts, of which the last ends in a dot. */

@@ -20,7 +20,8 @@ struct pmi {
 int pmi_open(struct pmi *pmi, const char *variable);
 
 /* After this the launcher lets the process live and end as it likes. After a failure, leave the
- * socket open instead: Hydra kills the job as it closes, before anyone has printed why. */
+ * socket open instead: Hydra kills the job as it closes, before anyone has printed why. This
+ * does so too if it fails. */
 void pmi_finalize(struct pmi *pmi);
 
 /* Any bytes, under a short key. Others can get them after the barrier. */

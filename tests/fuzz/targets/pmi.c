@@ -21,9 +21,9 @@ TARGET(pmi)
     if ((rc = pmi_open(&pmi, "PMI_FD")) || (rc = pmi_put(&pmi, "key", reader_on(value, 10))) ||
         (rc = pmi_barrier(&pmi)) || (rc = pmi_get(&pmi, "key", &writer))) {
         REQUIRE((rc == -EPROTO || rc == -ECONNRESET) && is_printable(error_text()));
-        fd_close(&pmi.fd);
     } else {
         pmi_finalize(&pmi);
     }
+    fd_close(&pmi.fd);
     close(far);
 }
