@@ -2,6 +2,7 @@
 add_executable(failing exercise.c saboteur.c trials.c wrappers.c $<TARGET_OBJECTS:test_support>)
 target_include_directories(failing PRIVATE ..)
 target_link_libraries(failing PRIVATE wireup::static Threads::Threads)
+target_link_options(failing PRIVATE -no-pie) # so that a call stack is the same in every process
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS wrappers.c)
 file(STRINGS wrappers.c wrapped REGEX "^FAILS")

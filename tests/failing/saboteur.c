@@ -5,6 +5,9 @@
 
 #include "support/case.h"
 
+/* The linker's. A launcher starts each trial anew, and only this program's code stays in place. */
+extern const char program_start[] __asm__("__executable_start"), etext[];
+
 static struct sabotage_record *record;
 static struct sabotage_plan plan;
 static int stack_count;
@@ -29,7 +32,8 @@ static struct stack *current_stack(void)
     uint64_t hash = 0;
     record->frame_count = backtrace(record->frames, FRAMES_MAX);
     for (int i = 0; i < record->frame_count; i++) {
-        hash ^= (uintptr_t)record->frames[i];
+        uintptr_t frame = (uintptr_t)record->frames[i];
+        hash ^= frame >= (uintptr_t)program_start && frame < (uintptr_t)etext ? frame : 0;
         hash = next_random(&hash);
     }
     for (int i = 0; i < stack_count; i++)
@@ -59,10 +63,10 @@ bool saboteur_strikes(const char *function, int error, bool interruptible)
     if (!record || !(plan.how == INTERRUPT ? interruptible : error) ||
         (plan.only && strcmp(function, plan.only) != 0))
         return false;
-    if (record->function ? plan.how != FOR_GOOD || strcmp(function, record->function) != 0
-                         : !is_new_site())
+    if (*record->function ? plan.how != FOR_GOOD || strcmp(function, record->function) != 0
+                          : !is_new_site())
         return false;
-    record->function = function;
+    snprintf(record->function, sizeof record->function, "%s", function);
     errno = plan.how == INTERRUPT ? EINTR : error;
     return true;
 }

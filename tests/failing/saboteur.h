@@ -18,7 +18,7 @@ enum sabotage {
 struct sabotage_record {
     uint64_t sites[SITES_MAX];
     int site_count;
-    const char *function; /* that failed in this trial, or NULL */
+    char function[32]; /* that failed in this trial, or empty */
     void *frames[FRAMES_MAX];
     int frame_count;
 };

@@ -1,7 +1,10 @@
 /* Runs a job of two ranks again and again. In each trial another call of one rank fails. */
 #include <execinfo.h>
+#include <fcntl.h>
+#include <spawn.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "failing/exercise.h"
@@ -14,7 +17,8 @@ enum { RANKS = 2, CALL_TAG = 1, HANG_SECONDS = 30, GATHERS_MAX = 8, GATHER_SIZE_
 /* What the ranks of one trial share with each other and with their parent. */
 static struct trial {
     struct {
-        atomic_bool joining, join_failed, left;
+        atomic_bool joining, join_failed, left, passed, dismissed;
+        pid_t pid;
         atomic_int gathers;
         char gathered[GATHERS_MAX][GATHER_SIZE_MAX];
         int result;
@@ -26,11 +30,25 @@ static struct sabotage_record *record;
 static struct sabotage_plan plan;
 static int victim, listener; /* a rank that does not dial, or -1 */
 static bool by_caller, with_group, connect_only;
+static char **launcher; /* the command that starts the ranks; without one, they are forked */
+static int pmi_fd = -1;
 
-static void *share(size_t size)
+/* What follows `start` in the argument that has it, or NULL. */
+static const char *argument(const char *start)
 {
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    for (char **each = arguments; *each && each != launcher; each++)
+        if (strncmp(*each, start, strlen(start)) == 0)
+            return *each + strlen(start);
+    return NULL;
+}
+
+static void *share(const char *name, size_t size)
+{
+    int fd = open(name, O_RDWR | O_CREAT, 0600);
+    CHECK(fd >= 0 && ftruncate(fd, (off_t)size) == 0);
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     CHECK(memory != MAP_FAILED);
+    close(fd);
     return memory;
 }
 
@@ -53,7 +71,8 @@ static int gather(void *unused, const void *mine, size_t size, void *all)
 static int join_somehow(void)
 {
     const char *by_hand[] = {me ? "rank=1" : "rank=0", "size=2", NULL};
-    int rc = by_caller ? wu_join_with(NULL, me, RANKS, gather, NULL, &job) : wu_join(by_hand, &job);
+    int rc = by_caller ? wu_join_with(NULL, me, RANKS, gather, NULL, &job)
+                       : wu_join(launcher ? NULL : by_hand, &job);
     trial->ranks[me].joining = false;
     trial->ranks[me].join_failed = rc < 0;
     CHECK((rc < 0) == !job);
@@ -80,9 +99,15 @@ static void note(int rc)
     snprintf(trial->ranks[me].error, sizeof trial->ranks[me].error, "%s", wu_error());
 }
 
-_Noreturn static void be_rank(void)
+/* A join may close the socket of a PMI-1 launcher. */
+static bool is_ours(int fd)
 {
-    int descriptors = count_descriptors(is_open);
+    return is_open(fd) && fd != pmi_fd;
+}
+
+static void be_rank(void)
+{
+    int descriptors = count_descriptors(is_ours);
     long heap = heap_in_use();
     alarm(HANG_SECONDS);
     if (me == victim)
@@ -97,16 +122,17 @@ _Noreturn static void be_rank(void)
     trial->ranks[me].left = true;
     job = NULL;
     EQUAL(heap_in_use() - heap, 0);
-    EQUAL(count_descriptors(is_open), descriptors);
+    EQUAL(count_descriptors(is_ours), descriptors);
     EQUAL(each_segment(NULL), 0);
-    exit(0);
+    trial->ranks[me].passed = true;
 }
 
 static void describe_trial(void)
 {
     fprintf(stderr, "in the trial where %s failed in rank %d, at\n",
-            record->function ? record->function : "nothing", victim);
-    backtrace_symbols_fd(record->frames, record->function ? record->frame_count : 0, STDERR_FILENO);
+            *record->function ? record->function : "nothing", victim);
+    backtrace_symbols_fd(record->frames, *record->function ? record->frame_count : 0,
+                         STDERR_FILENO);
     for (int rank = 0; rank < RANKS; rank++)
         fprintf(stderr, "rank %d had the result %d: %s\n", rank, trial->ranks[rank].result,
                 trial->ranks[rank].error);
@@ -139,7 +165,7 @@ static bool has_words(const char *error)
 
 static bool results_are_right(void)
 {
-    bool may_fail = record->function && plan.how != INTERRUPT, right = true;
+    bool may_fail = *record->function && plan.how != INTERRUPT, right = true;
     for (int rank = 0; rank < RANKS; rank++) {
         int rc = trial->ranks[rank].result;
         right &=
@@ -148,23 +174,44 @@ static bool results_are_right(void)
     return right;
 }
 
-static bool run_trial(void)
+static bool fork_ranks(void)
 {
     pid_t pids[RANKS];
-    memset(trial, 0, sizeof *trial);
-    record->function = NULL;
     for (me = 0; me < RANKS; me++) {
-        trial->ranks[me].joining = true;
         CHECK((pids[me] = fork()) >= 0);
-        if (pids[me] == 0)
+        if (pids[me] == 0) {
             be_rank();
+            exit(0);
+        }
     }
-    if (!await_ranks(pids) || !results_are_right()) {
+    return await_ranks(pids);
+}
+
+/* A PMI-1 launcher objects to a rank that has not finalized, so its status says nothing. */
+static bool launch_ranks(void)
+{
+    pid_t pid;
+    int status;
+    bool clean = true;
+    EQUAL(posix_spawnp(&pid, *launcher, NULL, NULL, launcher, environ), 0);
+    EQUAL(waitpid(pid, &status, 0), pid);
+    for (int rank = 0; rank < RANKS; rank++)
+        clean &= trial->ranks[rank].passed || trial->ranks[rank].dismissed;
+    return clean && (status == 0 || argument("pmi"));
+}
+
+static bool run_trial(void)
+{
+    memset(trial, 0, sizeof *trial);
+    *record->function = '\0';
+    for (int rank = 0; rank < RANKS; rank++)
+        trial->ranks[rank].joining = true;
+    if (!(launcher ? launch_ranks() : fork_ranks()) || !results_are_right()) {
         describe_trial();
         return false;
     }
     int rc = trial->ranks[victim].result;
-    if (record->function)
+    if (*record->function)
         printf("%s: %s %s\n", record->function, rc ? strerrorname_np(-rc) : "survived",
                trial->ranks[victim].error);
     return true;
@@ -175,26 +222,23 @@ static void warm_up(void)
 {
     void *frame;
     backtrace(&frame, 1);
-    OK(wu_join((const char *[]){"boot=single", NULL}, &job));
+    OK(wu_join((const char *[]){"boot=single", "rank=0", "size=1", NULL}, &job));
     leave();
-    puts("trials");
+    ranks = RANKS;
 }
 
-/* What follows `start` in the argument that has it, or NULL. */
-static const char *argument(const char *start)
+static int number_variable(const char *name)
 {
-    for (char **each = arguments; *each; each++)
-        if (strncmp(*each, start, strlen(start)) == 0)
-            return *each + strlen(start);
-    return NULL;
+    const char *value = getenv(name);
+    CHECK(value);
+    return (int)strtol(value, NULL, 10);
 }
 
-/* The arguments are the rank whose calls fail, and how many calls with one stack do; then any of
- * "for_good" or "interrupt", "dials" or "listens" (else both dial), "by_caller", "group" or
- * "connect_only", and "only=FUNCTION". It prints each trial's outcome. */
-CASE(fail_each_call, .start = NOT_JOINED)
+static void read_arguments(void)
 {
-    int failures = 0;
+    for (char **each = arguments; *each && !launcher; each++)
+        if (strcmp(*each, "--") == 0)
+            launcher = each + 1;
     victim = (int)number_argument(0);
     plan.visits = (int)number_argument(1);
     plan.only = argument("only=");
@@ -203,13 +247,52 @@ CASE(fail_each_call, .start = NOT_JOINED)
     by_caller = argument("by_caller");
     with_group = argument("group");
     connect_only = argument("connect_only");
-    ranks = RANKS;
-    trial = share(sizeof *trial);
-    record = share(sizeof *record);
+    mkdir("shared", 0700);
+    trial = share("shared/trial", sizeof *trial);
+    record = share("shared/record", sizeof *record);
+}
+
+/* The arguments are the rank whose calls fail, and how many calls with one stack do; then any of
+ * "for_good" or "interrupt", "dials" or "listens" (else both dial), "by_caller", "group" or
+ * "connect_only", "pmi", and "only=FUNCTION". After "--" may come a launcher's command line for
+ * be_a_launched_rank. It prints each trial's outcome. */
+CASE(fail_each_call, .start = NOT_JOINED)
+{
+    int failures = 0;
+    read_arguments();
     warm_up();
+    puts("trials");
     do {
         alarm(2 * HANG_SECONDS);
         failures += !run_trial();
-    } while (record->function);
+    } while (*record->function);
     EQUAL(failures, 0);
+}
+
+/* PMI-1 does not tell a rank that its partner has given up, and its launcher kills all ranks once
+ * one has ended. So this dismisses the partner as await_ranks does, or waits for it. */
+static void see_partner_out(void)
+{
+    int other = 1 - me;
+    while (!trial->ranks[other].passed && !trial->ranks[other].dismissed) {
+        if (trial->ranks[me].join_failed && trial->ranks[other].joining &&
+            trial->ranks[other].pid) {
+            trial->ranks[other].dismissed = true;
+            kill(trial->ranks[other].pid, SIGKILL);
+        }
+        usleep(200);
+    }
+}
+
+/* Takes the arguments of fail_each_call, up to and with the "--". */
+CASE(be_a_launched_rank, .start = NOT_JOINED)
+{
+    read_arguments();
+    warm_up();
+    me = number_variable(argument("pmi") ? "PMI_RANK" : "WIREUP_RANK");
+    pmi_fd = argument("pmi") ? number_variable("PMI_FD") : -1;
+    trial->ranks[me].pid = getpid();
+    be_rank();
+    if (argument("pmi"))
+        see_partner_out();
 }

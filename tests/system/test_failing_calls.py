@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import pytest
-from harness import BUILD, LONG, SANITIZED, SOURCE, program
+from harness import BUILD, LONG, SANITIZED, SOURCE, WIREUP, installed, program
 from harness.heap import EXACT_HEAP
 
 # Arguments for tests/failing/trials.c, and settings.
@@ -13,16 +13,24 @@ WAYS = {
     "tcp": ([], {"root": "127.0.0.1:7000", "transports": "tcp"}),
     "copy": (["by_caller"], {"single_copy": "off", "connect": "all"}),
     "group": (["group"], {"root": "10.77.0.1:7000", "key": "k", "broadcast": "multicast"}),
+    "run": (["connect_only"], {}),
+    "pmi1": (["connect_only", "pmi"], {}),
 }
+LAUNCHERS = {"run": [WIREUP, "run", "--bind", "none", "--keep-going"],
+             "pmi1": ["mpiexec.mpich", "-launcher", "fork", "-hosts", "127.0.0.1"]}
+# The fewest trials, with a lack of resources and with EINTR: about two thirds of the usual number.
+LEAST = {"shm": (210, 120), "tcp": (280, 200), "copy": (170, 120), "group": (140, 45),
+         "run": (45, 15), "pmi1": (70, 35)}
 HOW = ["once", "for_good", "interrupt"]
 USUAL = [("shm", 0, "listens", "once"), ("tcp", 1, "dials", "once"), ("copy", 1, "both", "once")]
-USUAL_UNSANITIZED = [("shm", 1, "dials", "interrupt"), ("group", 0, "both", "once")]
+USUAL_UNSANITIZED = [("shm", 1, "dials", "interrupt"), ("group", 0, "both", "once"),
+                     ("run", 1, "dials", "once"), ("pmi1", 0, "dials", "once")]
 
 
 def cases():
     usual = USUAL if SANITIZED else USUAL + USUAL_UNSANITIZED
     for case in itertools.product(WAYS, [0, 1], ["dials", "listens", "both"], HOW):
-        if case[0] in ("shm", "tcp") or case[2] == "both":
+        if case[0] in ("shm", "tcp") or case[2] == ("dials" if case[0] in LAUNCHERS else "both"):
             yield pytest.param(*case, marks=[] if case in usual else [pytest.mark.long])
 
 
@@ -35,8 +43,16 @@ def run_trials(network, scratch, way, victim, *how):
     host = network.add_host()
     # A trial in which SO_REUSEADDR fails would keep the root's port from the next, by TIME_WAIT.
     host.configure("echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets")
+    # The ranks map files there. On a disk, a store could wait for longer than join_timeout.
+    host.configure("mkdir shared", "mount --no-mtab -t tmpfs none shared")
+    words = [victim, 2 if LONG else 1, *arguments, *how]
+    if way in LAUNCHERS:
+        launcher, *flags = LAUNCHERS[way]
+        words += ["--", installed(launcher), *flags, "-n", 2,
+                  program("failing"), "be_a_launched_rank", *words, "--"]
     trials = host.run(
-        program("failing"), "fail_each_call", victim, 2 if LONG else 1, *arguments, *how,
+        "env", "-C", scratch,  # by its name, to see that mount
+        program("failing"), "fail_each_call", *words,
         settings={**settings, **limits, "log": "off"}, env=EXACT_HEAP, limit=900)
     return re.findall(r"^(\w+): (.*)", trials.out, re.M)
 
@@ -45,6 +61,7 @@ def run_trials(network, scratch, way, victim, *how):
 def test_each_call_fails_in_turn(network, scratch, way, victim, role, how):
     trials = run_trials(network, scratch, way, victim, role, how)
     print(f"trials: {len(trials)}")
+    assert len(trials) >= LEAST[way][how == "interrupt"]
     expected = {"send", "epoll_wait"} if how == "interrupt" else {"send", "calloc", "socket"}
     assert expected <= {function for function, _ in trials}
 
@@ -60,7 +77,7 @@ def test_a_connect_ends_though_every_link_breaks_after_its_handshake(network, sc
 CANNOT_FAIL = """
     clock_gettime close closedir fclose free freeaddrinfo freeifaddrs getpid getppid malloc_trim
     munmap sched_yield tdestroy tfind time timerfd_settime explicit_bzero fnmatch gai_strerror
-    getenv globfree environ dl_iterate_phdr dladdr dlclose dlerror"""
+    getenv globfree environ dl_iterate_phdr dladdr dladdr1 dlclose dlerror"""
 NOT_TRIED = "dlopen dlsym getdelim glob prctl readdir"
 PURE = r"_|MPI_|mem(?!fd)|str(?!dup)|v?snprintf|inet_|pthread_|sig|crypto_|sodium_|random|qsort"
 
