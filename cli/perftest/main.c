@@ -134,6 +134,14 @@ static void on_sigpipe(int number)
     errno = code;
 }
 
+static void catch_sigpipe(void)
+{
+    struct sigaction action = {.sa_handler = on_sigpipe, .sa_flags = SA_RESTART}, before;
+
+    if (sigaction(SIGPIPE, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+        sigaction(SIGPIPE, &action, NULL);
+}
+
 int main(int argc, char **argv)
 {
     char **words = perftest_arguments(argv);
@@ -145,8 +153,7 @@ int main(int argc, char **argv)
         say("name a test: " PERFTEST_NAMES);
         return STATUS_USAGE;
     }
-    if (signal(SIGPIPE, on_sigpipe) == SIG_IGN)
-        signal(SIGPIPE, SIG_IGN);
+    catch_sigpipe();
     setvbuf(stdout, NULL, _IOLBF, 0);
     setenv("WIREUP_LOG", "error", false); /* scripts read standard error too */
     plan_read(&plan, words);

@@ -11,7 +11,7 @@
 enum { PROVIDER_ERROR = 0 }; /* beside FI_CONNREQ, FI_CONNECTED and FI_SHUTDOWN */
 
 /* What the next read of an event queue gives. `data` must last until then. */
-void provider_post(uint32_t event, struct fid *endpoint, struct reader data);
+void provider_post(uint32_t type, struct fid *endpoint, struct reader data);
 
 /* Forgets an event that was not read, and requires that all objects have been closed. */
 void provider_finish(void);

@@ -63,7 +63,7 @@ TARGET(fabric_tie)
     unsigned flags = get_byte(&input);
     struct stage stage;
 
-    stage_open(&stage, flags & IS_HIGHER, "transports=tcp", NULL);
+    stage_open(&stage, flags & IS_HIGHER ? 1 : 0, "transports=tcp", NULL);
     stage_connect(&stage, TRANSPORT_TCP);
     struct wu_fabric *fabric = open_client(stage.job, flags);
     int rank = stage.other->rank;
