@@ -17,12 +17,42 @@ static bool is_drained(struct peer *peer)
            !peer->link || peer->link->path.error || path->transport->drain(path);
 }
 
-void peer_drain(struct peer *peer)
+static void break_off(struct peer *peer, const char *why)
 {
+    if (peer_is_gone(peer))
+        return;
+    crossing_end(&peer->crossing); /* first, so that this does not count as a death */
+    error_set("%s", why);
+    link_say_why(peer, "it gave up on this rank because ", ECONNRESET);
+    peer_end(peer, PEER_FAILED, fail(ECONNRESET, "this rank gave up on it because %s", why));
+}
+
+/* A timer runs inside a pass, and so cannot wait. */
+static void on_hang_up_due(struct timer *timer)
+{
+    struct peer *peer = container_of(timer, struct peer, hang_up);
+
+    if (peer->peers->leaving)
+        return;
+    if (is_drained(peer) || clock_now() >= peer->hang_up_by)
+        break_off(peer, "the program asked for that in a callback");
+    else
+        timer_start(&peer->peers->engine->poller, timer, MILLISECOND, on_hang_up_due);
+}
+
+void peer_hang_up(struct peer *peer, const char *why)
+{
+    struct engine *engine = peer->peers->engine;
     int64_t deadline = clock_after(DRAIN_PATIENCE);
 
-    while (!is_drained(peer) && engine_wait(peer->peers->engine, deadline))
-        continue;
+    if (!engine->passing) {
+        while (!is_drained(peer) && engine_wait(engine, deadline))
+            continue;
+        break_off(peer, why);
+    } else if (!peer->hang_up_by) {
+        peer->hang_up_by = deadline;
+        engine_soon(engine, &peer->hang_up, on_hang_up_due);
+    }
 }
 
 static void say_goodbye(struct peer *peer)

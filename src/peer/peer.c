@@ -111,6 +111,7 @@ void peers_close(struct peers *peers)
     for (struct list *node; (node = list_pop(&peers->in_use));) {
         struct peer *peer = container_of(node, struct peer, in_use);
         dial_stop(peer);
+        timer_stop(&peer->hang_up);
         link_close_all(peer);
         free(peer->refusals);
         free(peer->why);
@@ -273,28 +274,4 @@ int peer_failure(const struct peer *peer)
 {
     return peer->why ? fail(-peer->error, "%s", peer->why)
                      : fail(-peer->error, "rank %d is gone", peer->rank);
-}
-
-static void on_hang_up_due(struct timer *timer)
-{
-    struct peer *peer = container_of(timer, struct peer, timer);
-
-    peer_hang_up(peer, "the program asked for that in a callback");
-}
-
-void peer_hang_up(struct peer *peer, const char *why)
-{
-    if (!peer_is_gone(peer) && peer->peers->engine->passing) {
-        crossing_end(&peer->crossing);
-        dial_stop(peer);
-        engine_soon(peer->peers->engine, &peer->timer, on_hang_up_due);
-        return;
-    }
-    peer_drain(peer);
-    if (peer_is_gone(peer))
-        return;
-    crossing_end(&peer->crossing); /* first, so that this does not count as a death */
-    error_set("%s", why);
-    link_say_why(peer, "it gave up on this rank because ", ECONNRESET);
-    peer_end(peer, PEER_FAILED, fail(ECONNRESET, "this rank gave up on it because %s", why));
 }

@@ -23,6 +23,8 @@ struct peer {
     struct stream *link; /* the chosen one */
     struct dialer *dialer;
     struct timer timer;
+    struct timer hang_up; /* after wu_disconnect in a callback */
+    int64_t hang_up_by;
     int64_t dial_since, pause, greeted_at;
     int64_t losing_since; /* links, before the pair has a path */
     int losses;
@@ -109,8 +111,9 @@ const char *peers_keep(struct peers *peers, const char *text);
 /* Starts connecting, unless that has begun. */
 void peer_want(struct peer *peer);
 
-/* Gives up on the rank, and tells it so. `why` completes "because". Inside a
- * callback the peer ends on the next pass. */
+/* Gives up on the rank, and tells it so. `why` completes "because". It waits a moment, so as to
+ * lose no send that has ended. Inside a callback it returns at once, and the peer ends in a later
+ * pass. */
 void peer_hang_up(struct peer *peer, const char *why);
 
 /* For a peer that is gone: sets the error text, and returns the error. */
@@ -148,9 +151,6 @@ void peers_open_broker(struct peers *peers);
 
 /* Loads the transport's module if need be. An error's text is the reason. */
 int peers_transport(struct peers *peers, int id, const struct transport **transport);
-
-/* Waits a moment, so that closing the path loses no send that has ended. */
-void peer_drain(struct peer *peer);
 
 /* Choosing the transport, on the chosen link. The lower rank starts. */
 void choice_start(struct peer *peer);
