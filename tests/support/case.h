@@ -38,6 +38,9 @@ void case_register(struct test_case *test);
     }                                                                         \
     static void id(void)
 
+/* The call fails with this errno, and wu_error has these words. */
+#define REFUSED(call, error, words) (EQUAL(call, -(error)), CONTAINS(wu_error(), words))
+
 /* A wait of this long is expected to run out. Nothing needs to happen within it. */
 enum { A_WHILE_MS = 50 };
 
