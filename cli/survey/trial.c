@@ -164,19 +164,24 @@ static void pass_message(struct trial *trial, int index, char *buffer, wu_reques
         note_path(trial);
 }
 
-static void verify(struct trial *trial, int index)
+static void replace_buffer(struct trial *trial, char **buffer, size_t size)
 {
-    size_t size = trial->routine->sizes[index];
-    char *buffer = malloc(size + 1);
+    free(*buffer);
+    if ((*buffer = malloc(size + 1)))
+        return;
+    trial->outcome = UNTESTED;
+    json_object_set_new(trial->account, "error",
+                        json_sprintf("no memory for a message of %s", show_size(size).text));
+}
+
+/* Leaves a buffer for the next message, so that the partner hears now if there is no memory. */
+static void verify(struct trial *trial, int index, char **buffer)
+{
     wu_request *request = NULL;
 
-    if (buffer) {
-        pass_message(trial, index, buffer, &request);
-    } else {
-        trial->outcome = UNTESTED;
-        json_object_set_new(trial->account, "error",
-                            json_sprintf("no memory for a message of %s", show_size(size).text));
-    }
+    pass_message(trial, index, *buffer, &request);
+    if (trial->outcome == PASSED && index + 1 < trial->routine->count)
+        replace_buffer(trial, buffer, trial->routine->sizes[index + 1]);
     /* A stuck path is given up only once the partner has had its time too. That would otherwise
      * see a broken path where it should see a stalled one. */
     json_decref(trial_agree(trial, json_object(), seconds_for(trial, index + 1)));
@@ -184,7 +189,6 @@ static void verify(struct trial *trial, int index)
         wu_wait(&request, NULL, WU_FOREVER);
     if (request)
         team_abandon(&trial->lane, trial->peer, &request, 1);
-    free(buffer);
 }
 
 static void try_datagrams(struct trial *trial)
@@ -218,8 +222,10 @@ json_t *trial_run(const struct routine *routine, struct relay *relay, const json
 
     if (lane_open(&trial) < 0)
         trial_fail(&trial, UNREACHABLE, "%s", wu_error());
+    char *buffer = allocate(SMALL_SIZE, 1);
     for (int i = 0; i < routine->count && trial.outcome == PASSED; i++)
-        verify(&trial, i);
+        verify(&trial, i, &buffer);
+    free(buffer);
     if (trial.outcome == UNREACHABLE && trial.lane.job &&
         json_is_true(json_object_get(order, "echo")))
         try_datagrams(&trial);
