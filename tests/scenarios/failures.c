@@ -98,6 +98,31 @@ CASE(stop_while_connecting, .start = JOINED)
     expect_path(other);
 }
 
+/* The first and the last rank dial all the others, whose hosts vanish meanwhile. */
+CASE(dial_hosts_that_vanish, .start = JOINED, .parts = true)
+{
+    wu_request *receives[64];
+    puts("joined");
+    await_mark("go");
+    if (me != 0 && me != ranks - 1) {
+        serve_until_mark(numbered("done", 0));
+        serve_until_mark(numbered("done", ranks - 1));
+        return;
+    }
+    CHECK(ranks <= (int)COUNT(receives));
+    for (int rank = 1; rank < ranks - 1; rank++)
+        OK(wu_irecv(job, rank, 1, NULL, 0, &receives[rank]));
+    for (int rank = 1; rank < ranks - 1; rank++) {
+        check_context("the receive from rank %d", rank);
+        int rc = finish(&receives[rank]);
+        CHECK(rc == -EHOSTUNREACH || rc == -ECONNRESET);
+        char name[32];
+        snprintf(name, sizeof name, "rank %d (", rank);
+        CONTAINS(wu_error(), name);
+    }
+    mark(numbered("done", me));
+}
+
 /* Rank 1 stops with far more coming than its socket can hold; rank 2 merely waits for it. */
 CASE(stop_in_a_transfer, .ranks = 3)
 {

@@ -116,6 +116,27 @@ def test_a_rank_may_stop_at_any_step_of_connecting(network, transport, dialler):
     finish_all(ranks)
 
 
+def vanish_after(host, packets, others):
+    """For each of the others, the host falls silent once it has had so many of its packets."""
+    host.filter_input()
+    host.configure("nft add set inet test cut '{ type ipv4_addr; flags dynamic; }'",
+                   "nft add chain inet test output '{ type filter hook output priority 0; }'",
+                   "nft add rule inet test output ip daddr @cut drop")
+    host.filter_input(*(f"ip saddr {other.address} numgen inc mod 100000 >= {packets}"
+                        " add @cut { ip saddr }" for other in others), "ip saddr @cut drop")
+
+
+def test_a_host_may_vanish_at_any_packet_of_connecting(here, network):
+    lower, *victims, higher = hosts = network.add_hosts(9)
+    ranks = start_across(hosts, *scenario("dial_hosts_that_vanish"), settings={"peer_timeout": 1})
+    for rank in ranks:
+        rank.expect("joined")
+    for packets, host in enumerate(victims, 1):
+        vanish_after(host, packets, [lower, higher])
+    here.mark("go")
+    finish_all(ranks)
+
+
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
 def test_a_rank_may_stop_in_a_transfer(network, transport):
     ranks = start_on(transport, network, 3, "stop_in_a_transfer", peer_timeout=1)

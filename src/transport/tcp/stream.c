@@ -52,6 +52,7 @@ int stream_open(struct engine *engine, int fd, int64_t peer_timeout, struct stre
     stream->passed = -1;
     if (stream->is_tcp)
         socket_tune(fd, peer_timeout);
+    stream_watch_delivery(stream); /* of the handshake's last bytes */
     *out = stream;
     return 0;
 }

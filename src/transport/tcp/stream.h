@@ -57,6 +57,9 @@ enum delivery stream_delivery(const struct stream *stream);
 
 /* ---- Between the files of this folder. ---- */
 
+/* Keepalives stop while written bytes are unacknowledged. This notices a dead host meanwhile. */
+void stream_watch_delivery(struct stream *stream);
+
 bool stream_read(struct stream *stream);
 bool stream_write(struct stream *stream);
 bool stream_send(struct path *path, struct outgoing *outgoing);

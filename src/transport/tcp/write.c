@@ -102,8 +102,14 @@ static void on_watchdog(struct timer *timer)
                         "is down or cut off, or the path drops large packets",
                         in_seconds(stream->peer_timeout)));
     else if (socket_unacknowledged(stream->watch.fd))
-        timer_start(&stream->path.engine->poller, timer, stream->peer_timeout / WATCHDOG_LOOKS,
-                    on_watchdog);
+        stream_watch_delivery(stream);
+}
+
+void stream_watch_delivery(struct stream *stream)
+{
+    if (stream->is_tcp && !timer_running(&stream->watchdog))
+        timer_start(&stream->path.engine->poller, &stream->watchdog,
+                    stream->peer_timeout / WATCHDOG_LOOKS, on_watchdog);
 }
 
 static void account(struct stream *stream, size_t written)
@@ -124,9 +130,7 @@ static void account(struct stream *stream, size_t written)
             stream->promised = stream->written;
         list_append(&finished, list_pop(&path->queue));
     }
-    if (stream->is_tcp && !timer_running(&stream->watchdog))
-        timer_start(&path->engine->poller, &stream->watchdog, stream->peer_timeout / WATCHDOG_LOOKS,
-                    on_watchdog);
+    stream_watch_delivery(stream);
     /* Only now, because a callback may write to this stream again. */
     for (struct list *node; (node = list_pop(&finished));) {
         struct outgoing *outgoing = container_of(node, struct outgoing, link);
