@@ -24,8 +24,10 @@ static bool write_one(size_t size)
     struct slot *slot = ring_claim(&writer);
     uint8_t *room = slot && size ? ring_claim_bulk(&writer, size) : bulk;
 
-    if (!slot || !room)
+    if (!slot || !room) {
+        EXPECT(!ring_wants_bulk(&writer)); /* or idling would hide new room from shm_arm */
         return false;
+    }
     EXPECT(room + size <= bulk + sizeof bulk);
     memset(room, (int)(writer.written % 251), size);
     ring_publish(&writer, slot, size ? bulk_pack((size_t)(room - bulk), size) : 0);

@@ -83,8 +83,10 @@ static inline bool ring_seems_full(const struct ring_writer *writer)
 /* The next slot to fill, or NULL if all are in use. */
 static inline struct slot *ring_claim(struct ring_writer *writer)
 {
-    if (UNLIKELY(ring_seems_full(writer)) && !ring_refresh(writer))
+    if (UNLIKELY(ring_seems_full(writer)) && !ring_refresh(writer)) {
+        writer->expected = 0;
         return NULL;
+    }
     writer->starts[writer->written % RING_SLOTS] = writer->head;
     return RING_SLOT(writer, writer->written);
 }
@@ -97,7 +99,9 @@ uint8_t *ring_claim_bulk(struct ring_writer *writer, size_t size);
  * prefetching, and otherwise with ring_own_bulk. Call both between slots. */
 void ring_expect_bulk(struct ring_writer *writer, size_t size, bool soon);
 
-/* For an idle writer: stores to a few more of those lines, once the reader has caught up. */
+/* For an idle writer: stores to a few more of those lines, once the reader has caught up. A
+ * claim that is refused ends this. Its caller sleeps unless the next ring_refresh brings news, so
+ * no other may take that news first. */
 void ring_own_bulk(struct ring_writer *writer);
 
 static inline bool ring_wants_bulk(const struct ring_writer *writer)
