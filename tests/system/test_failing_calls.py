@@ -18,9 +18,11 @@ WAYS = {
 }
 LAUNCHERS = {"run": [WIREUP, "run", "--bind", "none", "--keep-going"],
              "pmi1": ["mpiexec.mpich", "-launcher", "fork", "-hosts", "127.0.0.1"]}
-# The fewest trials, with a lack of resources and with EINTR: about two thirds of the usual number.
-LEAST = {"shm": (210, 120), "tcp": (280, 200), "copy": (170, 120), "group": (140, 45),
-         "run": (45, 15), "pmi1": (70, 35)}
+# Calls late in each job, which trials that stopped early would not reach: with a lack
+# of resources, and with EINTR. The number of trials would not do, since it follows the scheduler.
+LATE = {"shm": ("mremap tsearch unlink", "ftruncate"), "tcp": ("tsearch ioctl", "ftruncate"),
+        "copy": ("mremap tsearch", "ftruncate"), "group": ("sendmmsg recvmmsg", "sendmmsg"),
+        "run": ("listen mmap", "recvmsg"), "pmi1": ("listen mmap", "recvmsg")}
 HOW = ["once", "for_good", "interrupt"]
 USUAL = [("shm", 0, "listens", "once"), ("tcp", 1, "dials", "once"), ("copy", 1, "both", "once")]
 USUAL_UNSANITIZED = [("shm", 1, "dials", "interrupt"), ("group", 0, "both", "once"),
@@ -61,8 +63,8 @@ def run_trials(network, scratch, way, victim, *how):
 def test_each_call_fails_in_turn(network, scratch, way, victim, role, how):
     trials = run_trials(network, scratch, way, victim, role, how)
     print(f"trials: {len(trials)}")
-    assert len(trials) >= LEAST[way][how == "interrupt"]
     expected = {"send", "epoll_wait"} if how == "interrupt" else {"send", "calloc", "socket"}
+    expected.update(LATE[way][how == "interrupt"].split())
     assert expected <= {function for function, _ in trials}
 
 
