@@ -31,10 +31,14 @@ static void describe_absent(const struct team *team, struct report *report)
 
 static const char *advice_for(const char *why)
 {
-    return why && strstr(why, "bad setting")
-               ? "Correct that setting; `wireup info` shows what each host has."
-               : "Check firewalls and routes; the settings interfaces, ports and connect=all may "
-                 "get round them.";
+    static const char *const of_settings[] = {"bad setting", "has no provider",
+                                              "give both the same provider", NULL};
+
+    for (const char *const *words = of_settings; why && *words; words++)
+        if (strstr(why, *words))
+            return "Correct that setting; `wireup info` shows what each host has.";
+    return "Check firewalls and routes; the settings interfaces, ports and connect=all may get "
+           "round them.";
 }
 
 static void describe_unreached(const struct team *team, struct report *report)

@@ -78,7 +78,8 @@ int wu_size(const wu_job *job);
 int wu_connect(wu_job *job, int rank, int timeout_ms);
 
 /* Gives up on a rank that lives but does not answer. Each then sees the other as failed, requests
- * that name it end with -ECONNRESET, and their buffers are the caller's again. */
+ * that name it end with -ECONNRESET, and their buffers are the caller's again. From a client's
+ * callback it returns at once, and that happens in a later call. */
 int wu_disconnect(wu_job *job, int rank);
 
 /* Connects without blocking. The request ends when the rank leaves (0), dies or is unreachable. */

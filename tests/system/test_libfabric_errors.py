@@ -1,4 +1,5 @@
 """Networks and settings with which libfabric's endpoints cannot connect."""
+from command_tools import report_of
 from harness import refusal
 from libfabric_tools import MSG, RXM, SHM, client, needs_libfabric, on
 
@@ -78,3 +79,11 @@ def test_ranks_on_two_versions_of_ip_are_told_so(fabric):
         "device": f"eth{rank}"}) for rank, host in enumerate(hosts)]
     for rank in ranks:
         assert "set interfaces to subnets of one IP version" in refusal(rank, "EHOSTUNREACH")
+
+
+def test_check_blames_the_setting_for_a_provider_that_is_not_there(network):
+    report = report_of(network, "check", "-n", 2, "--transport", "fabric",
+                       "--set", "provider=nonesuch", status=1)
+    [finding] = report["findings"]
+    assert 'has no provider "nonesuch"' in finding["text"]
+    assert finding["advice"].startswith("Correct that setting")
