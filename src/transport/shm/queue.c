@@ -40,9 +40,9 @@ static inline uint8_t *claim_bulk(struct shm *shm, size_t size)
     return has_bulk(shm) ? ring_claim_bulk(&shm->out, size) : NULL;
 }
 
-static bool is_gauged(const struct shm *shm, size_t length, size_t chunk)
+static bool is_gauged(const struct shm *shm, const struct frame *frame, size_t chunk)
 {
-    return length >= DIRECT_MIN && chunk == SHM_CHUNK && shm->out.written % GAUGED_ONE_IN == 0;
+    return frame->type == FRAME_DATA && chunk == SHM_CHUNK && shm->out.written % GAUGED_ONE_IN == 0;
 }
 
 /* Returns whether the whole frame is in the ring. `done` is 1 more than the payload written. */
@@ -61,7 +61,7 @@ static inline bool push(struct shm *shm, struct outgoing *outgoing)
         uint8_t *room = claim_bulk(shm, size);
         if (!room)
             break;
-        int64_t start = is_gauged(shm, length, size) ? clock_now() : 0;
+        int64_t start = is_gauged(shm, &outgoing->frame, size) ? clock_now() : 0;
         copy_large(room, (const uint8_t *)outgoing->payload + offset, size);
         if (start)
             gauge_note(&shm->mine->chunk_time, clock_now() - start);
