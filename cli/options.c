@@ -2,7 +2,6 @@
 #include "options.h"
 
 #include "flags.h"
-#include "remote/fleet.h"
 
 #include "base/error.h"
 #include "base/settings.h"
@@ -169,8 +168,7 @@ void options_place_ranks(struct options *options)
 {
     if (!options->hosts.count || options->error)
         return;
-    int size =
-        placement_make(&options->placement, &options->hosts, options->ranks, fleet_hosts_max());
+    int size = placement_make(&options->placement, &options->hosts, options->ranks);
     if (size < 0)
         options_refuse(options, "%s", error_text());
     else

@@ -12,7 +12,7 @@
 struct dealer {
     struct placement *placement;
     json_t *places; /* "user@name port" to an index of the hosts */
-    int dealt, size, hosts_max;
+    int dealt, size;
 };
 
 static struct host *host_for(struct dealer *dealer, const struct entry *entry)
@@ -47,13 +47,10 @@ static void deal_round(struct dealer *dealer, const struct host_list *list)
         for (int slot = 0; slot < entry->slots && dealer->dealt < dealer->size; slot++)
             if (!host->capped || host->count < host->most)
                 host->ranks[host->count++] = dealer->dealt++;
-        if ((dealer->placement->is_cut = dealer->placement->count > dealer->hosts_max))
-            dealer->dealt = dealer->size;
     }
 }
 
-int placement_make(struct placement *placement, const struct host_list *list, int size,
-                   int hosts_max)
+int placement_make(struct placement *placement, const struct host_list *list, int size)
 {
     long long slots = 0;
 
@@ -65,9 +62,8 @@ int placement_make(struct placement *placement, const struct host_list *list, in
         return fail(E2BIG, "the hosts have %lld slots, and a job has at most %d ranks: give -n",
                     slots, RANKS_MAX);
 
-    struct dealer dealer = {placement, json_object(), 0, size ? size : (int)slots, hosts_max};
-    size_t most = min_size(min_size(list->count, (size_t)dealer.size), (size_t)hosts_max + 1);
-    placement->hosts = allocate(most, sizeof(struct host));
+    struct dealer dealer = {placement, json_object(), .size = size ? size : (int)slots};
+    placement->hosts = allocate(min_size(list->count, (size_t)dealer.size), sizeof(struct host));
     for (int before = -1; before < dealer.dealt && dealer.dealt < dealer.size;) {
         before = dealer.dealt;
         deal_round(&dealer, list);

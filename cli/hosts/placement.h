@@ -19,14 +19,11 @@ struct host {
 struct placement {
     struct host *hosts;
     int count;
-    bool is_cut; /* more hosts were needed than allowed, so some ranks have none */
 };
 
 /* Ranks fill the slots in order, and go round again if there are more. `size` is 0 for a rank in
- * each slot. Returns the size, or a negative errno. The list must outlive the placement.
- * It is cut short at one host above `hosts_max`. */
-int placement_make(struct placement *placement, const struct host_list *list, int size,
-                   int hosts_max);
+ * each slot. Returns the size, or a negative errno. The list must outlive the placement. */
+int placement_make(struct placement *placement, const struct host_list *list, int size);
 void placement_free(struct placement *placement);
 
 /* NULL if there is no such rank. */

@@ -279,11 +279,6 @@ static void take_step(struct timer *timer)
         start_ranks(fleet);
 }
 
-int fleet_hosts_max(void)
-{
-    return (int)later(spawn_room(DESCRIPTORS_FOR_A_HOST), 0);
-}
-
 static int prepare(struct fleet *fleet)
 {
     int rc = spawn_make_room(fleet->count, "ssh connection", DESCRIPTORS_FOR_A_HOST,
@@ -303,15 +298,8 @@ static int prepare(struct fleet *fleet)
 int fleet_open(const struct fleet_plan *plan, struct crew **crew)
 {
     const struct placement *placement = &plan->options->placement;
-
-    if (placement->is_cut)
-        return fail(
-            EMFILE,
-            "the ranks are on more than %d hosts, whose ssh connections take %d descriptors "
-            "each, and the hard limit (RLIMIT_NOFILE) is %ld: raise it with ulimit -Hn or "
-            "in limits.conf, or start fewer ranks",
-            placement->count - 1, DESCRIPTORS_FOR_A_HOST, raise_descriptor_limit());
     struct fleet *fleet = allocate(1, sizeof *fleet);
+
     *fleet = (struct fleet){
         .crew = {signal_ranks, .unstarted = plan->options->ranks, .any_left = true, .remote = true},
         .plan = *plan,

@@ -23,9 +23,6 @@ struct fleet_plan {
     void *arg;
 };
 
-/* How many hosts the limit on descriptors allows. */
-int fleet_hosts_max(void);
-
 /* Works inside poller_run. SIGCHLD must be blocked. */
 int fleet_open(const struct fleet_plan *plan, struct crew **crew);
 

@@ -4,7 +4,6 @@
 #include "base/error.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -64,14 +63,6 @@ pid_t spawn_process(const struct spawn *spawn)
         return pid;
     waitpid(pid, NULL, 0);
     return explain(spawn->program[0], error);
-}
-
-long spawn_room(int each)
-{
-    struct rlimit limit;
-
-    getrlimit(RLIMIT_NOFILE, &limit);
-    return ((long)min_size(limit.rlim_max, INT_MAX) - SPARE_DESCRIPTORS) / each;
 }
 
 int spawn_make_room(int count, const char *thing, int each, struct rlimit *before)

@@ -23,9 +23,6 @@ struct spawn {
 /* Returns the pid once the program runs, or a negative errno. It is killed if the caller dies. */
 pid_t spawn_process(const struct spawn *spawn);
 
-/* For how many things that take `each` descriptors the hard limit has room. */
-long spawn_room(int each);
-
 /* Raises our limit on descriptors, for `count` things that take `each`. `before` gets the limit
  * to give to the processes. */
 int spawn_make_room(int count, const char *thing, int each, struct rlimit *before);

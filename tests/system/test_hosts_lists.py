@@ -127,17 +127,6 @@ def test_a_huge_range_is_refused_without_being_made(refusal):
         assert "1,000,000 names" in refusal("--hosts", text, preexec_fn=little_memory)
 
 
-def test_too_many_hosts_are_refused_before_their_ranks_are_placed(network):
-    def small_limits():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
-        if not SANITIZED:
-            resource.setrlimit(resource.RLIMIT_DATA, (100 << 20, 100 << 20))
-
-    job = network.run(WIREUP, "check", "--hosts", "n[1-1000000]", "--rsh", "false", status=3,
-                      preexec_fn=small_limits)
-    assert "more than 320 hosts" in job.err and "(RLIMIT_NOFILE) is 1024" in job.err
-
-
 def test_a_file_that_is_no_list_is_named(refusal, scratch):
     (scratch / "empty").write_text("# none\n")
     (scratch / "wide").write_text("a\n", encoding="utf-32")

@@ -31,7 +31,7 @@ static void check(struct host_list *list, int rc)
         REQUIRE(*name && *name != '-' && is_printable(name) && !strpbrk(name, " ;&|$`'\"<>()*\\"));
         REQUIRE(!user || (*user != '-' && is_printable(user) && !strpbrk(user, " ;&|$`'\"<>()")));
     }
-    if (rc == 0 && placement_make(&placement, list, 5, 5) == 5)
+    if (rc == 0 && placement_make(&placement, list, 5) == 5)
         for (int rank = 0; rank < 5; rank++)
             REQUIRE(placement_find(&placement, rank));
     placement_free(&placement);
