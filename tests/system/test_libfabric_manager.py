@@ -74,11 +74,12 @@ def test_a_refusal_has_its_cause_at_both_ends(fabric, callback, refuser):
                transport="tcp")
 
 
+# libfabric sends no reject for a request that has an endpoint. The fabric_tie replay covers that.
 @on(Provider("verbs", "msg", "siw"))
-def test_the_sigpipe_of_a_rejection_does_not_reach_the_program(fabric):
+def test_no_sigpipe_reaches_a_program_that_refuses_and_then_accepts(fabric):
     ranks = fabric.run(2, *client("a_refusal_has_its_cause_at_both_ends", "bind", 1),
                        transport="tcp", env=BROKEN_PIPES)
-    assert "SIGPIPE in reject" in ranks[1].out
+    assert "SIGPIPE in connect" in ranks[0].out and "SIGPIPE in accept" in ranks[1].out
 
 
 @pytest.mark.parametrize("victim", [0, 1])
