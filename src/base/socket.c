@@ -161,6 +161,16 @@ void socket_tune(int fd, int64_t peer_timeout)
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
+void socket_unpace_if_local(int fd, const struct address *local)
+{
+    static const char always_allowed[] = "reno";
+    struct address remote;
+
+    if (address_is_loopback(local) ||
+        (socket_remote_address(fd, &remote) && address_in_subnet(local, &remote, 128)))
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, always_allowed, sizeof always_allowed - 1);
+}
+
 static bool get_info(int fd, struct tcp_info *info)
 {
     socklen_t size = sizeof *info;

@@ -28,6 +28,10 @@ int socket_error(int fd);
 /* For TCP: no Nagle, and keepalives that give up on an idle connection after `peer_timeout`. */
 void socket_tune(int fd, int64_t peer_timeout);
 
+/* A connection within one host meets no congestion, so pacing, as under BBR, only slows it. Any
+ * other keeps the host's congestion control. */
+void socket_unpace_if_local(int fd, const struct address *local);
+
 /* Whether the other host has answered neither retransmissions nor window probes for this long.
  * Keepalives do not cover that, since they stop while data is unacknowledged. */
 bool socket_abandoned(int fd, int64_t peer_timeout);

@@ -61,3 +61,9 @@ CASE(only_join, .start = JOINED, .parts = true)
 {
     printf("joined %d of %d\n", me, ranks);
 }
+
+CASE(stay_connected)
+{
+    printf("connected\n");
+    await_mark("seen");
+}

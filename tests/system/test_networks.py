@@ -227,3 +227,20 @@ def test_a_rank_may_compute_with_its_window_full(here, network):
     time.sleep(30 if LONG else 5)
     here.mark("computed")
     finish_all(ranks)
+
+
+def test_only_connections_within_a_host_leave_its_congestion_control(here, network):
+    first, second = network.add_hosts(2)
+    default = first.run("cat", "/proc/sys/net/ipv4/tcp_congestion_control").out.strip()
+    if default == "reno":
+        pytest.skip("needs a default congestion control other than reno")
+    ranks = start_across([first, first, second], *scenario("stay_connected", transport="tcp"),
+                         settings={"transports": "tcp"})
+    for rank in ranks:
+        rank.expect("connected")
+    found = re.findall(r"(?m)^\d+ +\d+ +(\S+):\d+ +(\S+):\d+\s+(\w+)",
+                       first.run("ss", "-Htni", "state", "established").out)
+    assert {(local == remote, name) for local, remote, name in found} == {(True, "reno"),
+                                                                         (False, default)}
+    here.mark("seen")
+    finish_all(ranks)

@@ -50,8 +50,10 @@ int stream_open(struct engine *engine, int fd, int64_t peer_timeout, struct stre
     stream->is_tcp = socket_local_address(fd, &address);
     stream->peer_timeout = peer_timeout;
     stream->passed = -1;
-    if (stream->is_tcp)
+    if (stream->is_tcp) {
         socket_tune(fd, peer_timeout);
+        socket_unpace_if_local(fd, &address);
+    }
     stream_watch_delivery(stream); /* of the handshake's last bytes */
     *out = stream;
     return 0;
