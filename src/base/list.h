@@ -45,6 +45,13 @@ static inline void list_remove(struct list *node)
     list_init(node);
 }
 
+/* Makes `node`, which may be the list itself, the first. Those before it keep stale links. */
+static inline void list_drop_before(struct list *head, struct list *node)
+{
+    head->next = node;
+    node->prev = head;
+}
+
 /* Removes and returns the first node, or NULL. */
 static inline struct list *list_pop(struct list *head)
 {

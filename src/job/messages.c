@@ -137,6 +137,16 @@ int wu_probe(wu_job *job, int rank, int64_t tag, wu_status *status, int timeout_
     return result(rc < 0 ? rc : 0);
 }
 
+static ALWAYS_INLINE bool send_at_once(struct channel *channel, int64_t tag, const void *data,
+                                       size_t size, wu_request **request)
+{
+    if (UNLIKELY(!request || !channel->messenger->requests.free ||
+                 !channel_inject(channel, SPACE_USER, tag, data, size)))
+        return false;
+    request_sent(*request = pool_take(&channel->messenger->requests), channel, tag, size);
+    return true;
+}
+
 static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const void *data,
                                    size_t size, wu_request **request)
 {
@@ -145,22 +155,24 @@ static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const voi
     if ((rc = check_message(job, rank, tag, 0, data, size, "wu_isend")) ||
         (rc = check_given(request, "request", "wu_isend")))
         return rc;
+    /* As in wu_send, but once for a burst. */
+    if (!engine_in_burst(&job->engine) || !engine_is_fresh(&job->engine))
+        engine_keep_up(&job->engine);
+    struct channel *channel = channel_if_open(&job->peers, rank);
+    if (channel && send_at_once(channel, tag, data, size, request))
+        return 0;
     return result(message_send(&job->messenger, rank, SPACE_USER, tag, data, size, request));
 }
 
 int wu_isend(wu_job *job, int rank, int64_t tag, const void *data, size_t size,
              wu_request **request)
 {
-    /* As in wu_send, but once for a burst. */
-    if (LIKELY(job && job->epoch == fd_epoch) && !engine_in_burst(&job->engine))
-        engine_keep_up(&job->engine);
     struct channel *channel = plain_channel(job, rank, tag, data, size);
 
-    if (UNLIKELY(!channel || !request || !job->messenger.requests.free ||
-                 !channel_inject(channel, SPACE_USER, tag, data, size)))
-        return start_send(job, rank, tag, data, size, request);
-    request_sent(*request = pool_take(&job->messenger.requests), channel, tag, size);
-    return 0;
+    if (LIKELY(channel && engine_in_burst(&job->engine) && engine_rushes(&job->engine) &&
+               send_at_once(channel, tag, data, size, request)))
+        return 0;
+    return start_send(job, rank, tag, data, size, request);
 }
 
 static NEVER_INLINE int start_receive(wu_job *job, int rank, int64_t tag, void *buffer,

@@ -21,7 +21,8 @@ static NEVER_INLINE int await(wu_request **request, wu_status *status, int timeo
     if ((rc = check_job(job, "wu_wait")) < 0)
         return rc;
     if (awaited->phase == PHASE_ENDED) {
-        engine_keep_up(&job->engine);
+        if (!engine_can_coast(&job->engine) || !engine_is_fresh(&job->engine))
+            engine_keep_up(&job->engine);
     } else {
         int64_t deadline = deadline_of(timeout_ms);
         while (engine_wait(&job->engine, deadline) && awaited->phase != PHASE_ENDED)
@@ -39,7 +40,8 @@ int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
 
     if (UNLIKELY(!awaited || awaited->phase != PHASE_ENDED || awaited->error ||
                  job_of(awaited->messenger)->epoch != fd_epoch ||
-                 !engine_can_coast(&job_of(awaited->messenger)->engine)))
+                 !engine_can_coast(&job_of(awaited->messenger)->engine) ||
+                 !engine_rushes(&job_of(awaited->messenger)->engine)))
         return await(request, status, timeout_ms);
     *request = NULL;
     request_report(awaited, status);

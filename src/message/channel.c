@@ -143,7 +143,8 @@ NEVER_INLINE int channel_take_whole(struct channel *channel, const struct frame 
 
 static int on_connected(void *messenger, struct peer *peer)
 {
-    static const struct path_events events = {on_begin, on_end, receive_whole, remote_on_memory};
+    static const struct path_events events = {on_begin, on_end, receive_whole, receive_run,
+                                              remote_on_memory};
     struct channel *channel = channel_of(messenger, peer);
     const struct transport *transport = peer->path->transport;
     size_t limit = peer->peers->settings->max_transfer;
@@ -174,6 +175,9 @@ static void end_requests(struct channel *channel, int error)
 {
     channel->path = NULL;
     receive_abort(channel);
+    for (int space = 0; space < SPACES; space++)
+        for (struct tagged *node; (node = tags_head(&channel->posted[space]));)
+            request_end(container_of(node, struct wu_request, node), error);
     while (!list_empty(&channel->requests)) {
         struct wu_request *request =
             container_of(channel->requests.next, struct wu_request, in_channel);

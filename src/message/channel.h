@@ -61,28 +61,34 @@ int channel_out_of_memory(struct channel *channel);
 
 /* ---- request.c ---- */
 
-/* Fields from `out` on are left for whoever uses them, and so is `node.link`. */
+/* Sets all that a posted receive has, but for its tag and its order. */
 static inline void request_init(struct wu_request *request, struct messenger *messenger,
                                 struct channel *channel, enum request_kind kind, const void *buffer,
                                 size_t capacity)
 {
-    if (channel)
-        list_append(&channel->requests, &request->in_channel);
-    else
-        list_init(&request->in_channel);
-    request->node.tag = 0;
     request->messenger = messenger;
     request->channel = channel;
     request->kind = (uint8_t)kind;
-    request->phase = PHASE_MOVING;
+    request->phase = PHASE_POSTED;
     request->space = SPACE_USER;
     request->detached = request->from_any = false;
     request->error = 0;
+    request->buffer = (uint8_t *)buffer;
+    request->capacity = capacity;
+    request->context = NULL;
+}
+
+/* Sets the rest. Fields from `out` on are left for whoever uses them, and so is `node.link`. */
+static inline void request_set_moving(struct wu_request *request, size_t size)
+{
+    if (request->channel)
+        list_append(&request->channel->requests, &request->in_channel);
+    else
+        list_init(&request->in_channel);
+    request->phase = PHASE_MOVING;
     request->holds = 1;
     request->id = 0;
-    request->buffer = (uint8_t *)buffer;
-    request->size = request->capacity = capacity;
-    request->context = NULL;
+    request->size = size;
     request->remote = NULL;
     request->pin = NULL;
 }
@@ -94,8 +100,11 @@ static inline struct wu_request *request_new(struct messenger *messenger, struct
 {
     struct wu_request *request = pool_get(&messenger->requests);
 
-    if (LIKELY(request))
-        request_init(request, messenger, channel, kind, buffer, capacity);
+    if (UNLIKELY(!request))
+        return NULL;
+    request_init(request, messenger, channel, kind, buffer, capacity);
+    request_set_moving(request, capacity);
+    request->node.tag = 0;
     return request;
 }
 
@@ -107,7 +116,6 @@ static inline void request_finish(struct wu_request *request)
 {
     struct messenger *messenger = request->messenger;
 
-    list_remove(&request->in_channel);
     request->phase = PHASE_ENDED;
     messenger->engine->news = true;
     request->ended_at = messenger->ended_count++;
@@ -138,6 +146,9 @@ int receive_end(struct channel *channel);
 
 /* As path_events' `whole`, with a short cut for a user's message that fits the oldest receive. */
 int receive_whole(void *owner, const struct frame *frame, const void *payload);
+
+/* As path_events' `run`, for a user's messages that fit the oldest receives. */
+int receive_run(void *owner, struct reader *packed);
 
 /* A payload that comes with an offer is dropped unless a receive is posted. */
 int receive_offer(struct channel *channel, const struct frame *frame);

@@ -86,6 +86,19 @@ static inline bool credit_free(struct credit *credit, size_t size)
     return credit->owed >= CREDIT_RETURN_AT;
 }
 
+/* Whether messages of this cost can be charged and freed at once, with nothing else to do. */
+static inline bool credit_is_ample(const struct credit *credit, uint32_t cost)
+{
+    return credit->held + cost <= CREDIT_UNITS && credit->owed + cost < CREDIT_RETURN_AT;
+}
+
+/* Does that. */
+static inline void credit_pass(struct credit *credit, uint32_t cost)
+{
+    credit->held += cost;
+    credit->owed += cost;
+}
+
 /* What the next frame returns. */
 static inline uint16_t credit_repay(struct credit *credit)
 {

@@ -73,8 +73,6 @@ static ALWAYS_INLINE struct wu_request *channel_expect(struct channel *channel, 
     struct wu_request *request = pool_take(&messenger->requests);
     request_init(request, messenger, channel, REQUEST_RECEIVE, buffer, capacity);
     request->node.tag = tag;
-    request->phase = PHASE_POSTED;
-    request->size = 0;
     request->order = messenger->order++;
     tags_append(posted, &request->node);
     channel->path->active = true;

@@ -34,7 +34,7 @@ enum request_phase {
 
 struct wu_request {
     struct tagged node;     /* its link also serves `waiting`, and the list of ended ones */
-    struct list in_channel; /* until it ends */
+    struct list in_channel; /* until it ends, unless it is in a tag queue */
     struct messenger *messenger;
     struct channel *channel; /* NULL for a receive from any rank that has not matched */
     uint8_t kind, phase, space;

@@ -23,12 +23,9 @@ static inline struct wu_request *oldest_for(struct tag_queue *queue, int64_t tag
 static inline void pair_up(struct wu_request *request, struct channel *channel, int64_t tag,
                            size_t size)
 {
-    if (!request->channel)
-        list_append(&channel->requests, &request->in_channel);
     request->channel = channel;
-    request->phase = PHASE_MOVING;
     request->node.tag = tag;
-    request->size = size;
+    request_set_moving(request, size);
     if (UNLIKELY(size > request->capacity))
         request->error = -EMSGSIZE;
     else
@@ -128,8 +125,7 @@ static ALWAYS_INLINE int fill_expected(struct channel *channel, struct wu_reques
 {
     struct tag_queue *posted = &channel->posted[SPACE_USER];
 
-    channel->credit.held += cost;
-    channel->credit.owed += cost;
+    credit_pass(&channel->credit, cost);
     list_remove(&request->node.link);
     posted->count--;
     request->size = size;
@@ -157,12 +153,51 @@ int receive_whole(void *owner, const struct frame *frame, const void *payload)
                  posted->indexed || channel->messenger->posted.count ||
                  request->node.tag != (int64_t)frame->tag || request->node.tag < 0 ||
                  size > request->capacity || frame->credit > credit->spent ||
-                 credit->held + cost > CREDIT_UNITS || credit->owed + cost >= CREDIT_RETURN_AT))
+                 !credit_is_ample(credit, cost)))
         return channel_take_whole(channel, frame, payload);
     credit->spent -= frame->credit;
     /* The first needs no call to copy. */
     return LIKELY(size <= 16) ? fill_expected(channel, request, payload, size, cost)
                               : fill_expected_larger(channel, request, payload, size, cost);
+}
+
+int receive_run(void *owner, struct reader *packed)
+{
+    struct channel *channel = owner;
+    struct messenger *messenger = channel->messenger;
+    struct tag_queue *posted = &channel->posted[SPACE_USER];
+    struct list *node = posted->entries.next;
+    const uint8_t *at = packed->at, *end = at + packed->left;
+    uint32_t cost = 0, most = (uint32_t)(packed->left / FRAME_SHORT_SIZE) * credit_cost(TINY_MAX);
+    uint64_t ended = messenger->ended_count;
+
+    if (!posted->count || posted->indexed || messenger->posted.count ||
+        !credit_is_ample(&channel->credit, most))
+        return 0;
+    while (end - at >= FRAME_SHORT_SIZE && node != &posted->entries) {
+        struct wu_request *request = container_of(node, struct wu_request, node.link);
+        struct envelope envelope = envelope_load(at);
+        size_t size = envelope_length(envelope);
+        if (UNLIKELY((uint32_t)envelope.head != envelope_of(SPACE_USER, 0, 0, 0).head ||
+                     size > TINY_MAX || packed_size(size) > (size_t)(end - at) ||
+                     size > request->capacity || request->detached ||
+                     request->node.tag != (int64_t)envelope.tag || request->node.tag < 0))
+            break;
+        node = node->next;
+        cost += credit_cost(size);
+        request->size = size;
+        request->phase = PHASE_ENDED;
+        request->ended_at = ended++;
+        copy_bytes(request->buffer, at + FRAME_SHORT_SIZE, size);
+        at += packed_size(size);
+    }
+    *packed = reader_on(at, (size_t)(end - at));
+    list_drop_before(&posted->entries, node);
+    posted->count -= (uint32_t)(ended - messenger->ended_count);
+    credit_pass(&channel->credit, cost);
+    messenger->engine->news |= ended != messenger->ended_count;
+    messenger->ended_count = ended;
+    return posted->count ? 0 : PATH_ENOUGH;
 }
 
 void receive_abort(struct channel *channel)
@@ -226,9 +261,7 @@ void receive_again(struct wu_request *request)
     request->channel = NULL;
     request->node.tag = request->asked_tag;
     request->capacity = request->asked_capacity;
-    request->size = 0;
     request->error = 0;
-    request->holds = 1;
     request->messenger->engine->news = true;
     if (take_queued(request))
         return;
@@ -251,15 +284,13 @@ int message_receive(struct messenger *messenger, int rank, enum space space, int
 {
     struct channel *channel = rank == WU_ANY_RANK ? NULL : channel_get(messenger, rank);
     struct wu_request *request =
-        channel || rank == WU_ANY_RANK
-            ? request_new(messenger, channel, REQUEST_RECEIVE, buffer, capacity)
-            : NULL;
+        channel || rank == WU_ANY_RANK ? pool_get(&messenger->requests) : NULL;
 
     if (UNLIKELY(!request))
         return fail_memory("a request");
+    request_init(request, messenger, channel, REQUEST_RECEIVE, buffer, capacity);
     request->space = (uint8_t)space;
     request->node.tag = tag;
-    request->size = 0;
     request->order = messenger->order++;
     if (!channel) {
         request->from_any = true;
@@ -270,10 +301,10 @@ int message_receive(struct messenger *messenger, int rank, enum space space, int
     if (take_queued(request))
         return 0;
     if (UNLIKELY(channel && !channel->path && peer_is_gone(channel->peer))) {
+        request_set_moving(request, 0);
         request_end(request, channel->peer->error);
         return 0;
     }
-    request->phase = PHASE_POSTED;
     tags_push(channel ? &channel->posted[space] : &messenger->posted, &request->node);
     if (channel && channel->path)
         engine_heat(channel->path);

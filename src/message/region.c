@@ -114,16 +114,26 @@ static bool uses(const struct wu_request *request, const struct wu_region *regio
            buffer < memory + region->key.size && memory < buffer + request->capacity;
 }
 
-static bool is_busy(const struct wu_region *region)
+static bool is_awaited(const struct tag_queue *posted, const struct wu_region *region)
 {
-    list_each(node, &region->messenger->posted.entries)
+    list_each(node, &posted->entries)
         if (uses(container_of(node, struct wu_request, node.link), region))
             return true;
-    list_each(each, &region->messenger->channels)
-        list_each(node, &container_of(each, struct channel, link)->requests)
+    return false;
+}
+
+static bool is_busy(const struct wu_region *region)
+{
+    list_each(each, &region->messenger->channels) {
+        const struct channel *channel = container_of(each, struct channel, link);
+        for (int space = 0; space < SPACES; space++)
+            if (is_awaited(&channel->posted[space], region))
+                return true;
+        list_each(node, &channel->requests)
             if (uses(container_of(node, struct wu_request, in_channel), region))
                 return true;
-    return false;
+    }
+    return is_awaited(&region->messenger->posted, region);
 }
 
 static void stop_absorbing(struct wu_request *request)

@@ -8,16 +8,17 @@ static void leave_queue(struct wu_request *request)
 {
     struct channel *channel = request->channel;
 
-    if (request->phase == PHASE_WAITING)
+    if (request->phase == PHASE_WAITING) {
         list_remove(&request->node.link);
-    else if (request->kind == REQUEST_RECEIVE)
+    } else if (request->kind == REQUEST_RECEIVE) {
         tags_remove(channel ? &channel->posted[request->space] : &request->messenger->posted,
                     &request->node);
+        request_set_moving(request, 0);
+    }
 }
 
 static void end_own(struct wu_request *request)
 {
-    list_remove(&request->in_channel);
     if (request->kind == REQUEST_FETCH)
         arrival_fetched(request);
     else
@@ -41,6 +42,7 @@ void request_end(struct wu_request *request, int error)
         return;
     }
     request->error = error;
+    list_remove(&request->in_channel);
     if (UNLIKELY(request->kind >= REQUEST_FETCH)) {
         end_own(request);
         return;

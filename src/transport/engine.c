@@ -87,6 +87,7 @@ void engine_flush(struct engine *engine)
     bool passing = engine->passing;
 
     engine->passing = true;
+    engine->rush = engine->stride = 0;
     for (struct list *node; (node = list_pop(&engine->dirty));) {
         struct path *path = container_of(node, struct path, dirty);
         path->transport->flush(path);
@@ -125,6 +126,7 @@ static bool pass(struct engine *engine, int64_t sleep_until)
 
     engine->passing = true;
     engine->passes++;
+    engine->rush = engine->stride = 0;
     if (!list_empty(&engine->dirty))
         engine_flush(engine);
     if (UNLIKELY(engine->urgent))

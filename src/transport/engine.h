@@ -25,6 +25,7 @@ struct engine {
     bool passing;     /* inside a pass, at whose end deferred work is flushed */
     bool crowded;     /* other processes want this CPU */
     bool slept_long;
+    uint8_t rush, stride; /* see engine_rushes */
     unsigned passes, calls, yields;
     int hot_count;
     int64_t spin; /* the setting */
@@ -34,7 +35,7 @@ struct engine {
     struct poller poller;
 };
 
-enum { ENGINE_BUFFER_SIZE = 64 * KIB, CALLS_BETWEEN_POLLS = 2048 };
+enum { ENGINE_BUFFER_SIZE = 64 * KIB, CALLS_BETWEEN_POLLS = 2048, RUSH_MAX = 15 };
 
 int engine_open(struct engine *engine);
 void engine_close(struct engine *engine);
@@ -93,16 +94,37 @@ static inline void engine_keep_up(struct engine *engine)
         engine_flush(engine);
 }
 
-/* Whether that would do nothing. */
-static inline bool engine_can_coast(struct engine *engine)
+/* Whether that would do nothing, so long as the clock has not ticked. */
+static inline bool engine_can_coast(const struct engine *engine)
 {
-    return list_empty(&engine->dirty) && !engine->urgent && clock_tick() == engine->tick;
+    return list_empty(&engine->dirty) && !engine->urgent;
 }
 
-/* Whether a send follows another so closely that it need not look for news. */
+/* Whether a send follows another with no wait between them. */
 static inline bool engine_in_burst(const struct engine *engine)
 {
-    return !list_empty(&engine->dirty) && clock_tick() == engine->tick;
+    return !list_empty(&engine->dirty);
+}
+
+/* Reading the clock is a fifth of the work for a small message. So in a run of calls that coast, or
+ * in a burst, each that finds no tick lets more of the next ones skip it: 0, 1, 3, 7, and then
+ * RUSH_MAX. A pass or a flush ends the run. */
+static inline bool engine_is_fresh(struct engine *engine)
+{
+    if (clock_tick() != engine->tick)
+        return false;
+    engine->rush = engine->stride;
+    engine->stride = (2 * engine->stride + 1) & RUSH_MAX;
+    return true;
+}
+
+/* Whether this call may skip engine_is_fresh. */
+static inline bool engine_rushes(struct engine *engine)
+{
+    if (!engine->rush)
+        return false;
+    engine->rush--;
+    return true;
 }
 
 #endif

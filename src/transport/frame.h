@@ -27,6 +27,7 @@ enum frame_type {
     FRAME_WINDOW, /* answers FRAME_MAP: `address`, key `offset`, `size`, and rights `id` (0: none)
                    */
     FRAME_UNMAP,  /* the region `their_id` with secret `tag` has closed */
+    FRAME_BATCH,  /* only in a segment: see shm/batch.h */
 
     /* Only on the control link. */
     FRAME_FIRST_CONTROL = 64,
@@ -111,6 +112,31 @@ static inline void envelope_store(uint8_t *bytes, struct envelope envelope)
     memcpy(bytes, &head, 8);
     __asm__ volatile("" ::: "memory"); /* or the compiler joins the two on the stack */
     memcpy(bytes + 8, &tag, 8);
+}
+
+static inline struct frame envelope_frame(struct envelope envelope)
+{
+    return (struct frame){.type = (uint8_t)envelope.head,
+                          .space = (uint8_t)(envelope.head >> 8),
+                          .credit = (uint16_t)(envelope.head >> 16),
+                          .length = (uint32_t)envelope_length(envelope),
+                          .tag = envelope.tag};
+}
+
+/* The room for a message among others. */
+static inline size_t packed_size(size_t length)
+{
+    return FRAME_SHORT_SIZE + round_up(length, 8);
+}
+
+/* Reads each byte once, since shared memory may change under it. */
+static inline struct envelope envelope_load(const uint8_t *bytes)
+{
+    struct envelope wire;
+
+    memcpy(&wire, bytes, sizeof wire);
+    __asm__ volatile("" : "+r"(wire.head), "+r"(wire.tag));
+    return (struct envelope){le64toh(wire.head), le64toh(wire.tag)};
 }
 
 /* Returns the header's size. */

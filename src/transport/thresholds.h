@@ -6,6 +6,7 @@
 
 enum {
     STORED_INLINE_MAX = 8,        /* an unreceived payload fits in its queue entry */
+    TINY_MAX = 16,                /* in a burst, such messages share cache lines */
     SHM_INLINE_MAX = 40,          /* a payload shares the cache line that announces it */
     STORED_POOLED_MIN = 64,       /* unreceived payloads come from pools of 64, 128, ... bytes */
     PROMPT_MAX = 1024,            /* a send waits for no receive; also the largest pooled payload */
@@ -26,6 +27,7 @@ enum {
 
 static const size_t transport_thresholds[] __attribute__((unused)) = {
     STORED_INLINE_MAX,
+    TINY_MAX,
     SHM_INLINE_MAX,
     STORED_POOLED_MIN,
     128,

@@ -61,6 +61,9 @@ struct path_events {
     int (*end)(void *owner);
     /* Both at once, for a frame whose payload is all at hand. */
     int (*whole)(void *owner, const struct frame *frame, const void *payload);
+    /* A short cut for messages that lie packed_size apart. Takes the first of them, as many as it
+     * likes, and returns 0 or PATH_ENOUGH. */
+    int (*run)(void *owner, struct reader *packed);
     /* The answer to FRAME_MAP. The descriptor stays the transport's, and is negative if it was
      * lost. */
     void (*memory)(void *owner, const struct frame *frame, int fd);

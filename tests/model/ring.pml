@@ -9,9 +9,12 @@
  * A chunk of bulk counts as part of its slot. Placing the chunks takes no atomics of its own, and
  * is left to tests/unit/test_ring.c. A writer that lacks bulk space sleeps as for a full ring.
  *
+ * A batch (batch.h) has one message here, since each of its messages has bytes of its own.
+ *
  * Each barrier is present if the environment variable of its function is set. */
 #define SLOTS 2
 #define MESSAGES 4
+#define BATCHED 1 /* the message that goes in a batch */
 #define HISTORY 16
 
 #define WRITER 0
@@ -20,7 +23,8 @@
 /* The atomics. The first SLOTS are the stamps. */
 #define TAKEN SLOTS
 #define WAKE(rank) (SLOTS + 1 + (rank))
-#define ATOMICS (SLOTS + 3)
+#define OPEN_BATCH (SLOTS + 3)
+#define ATOMICS (SLOTS + 4)
 
 c_decl {
 \#include <stdlib.h>
@@ -35,6 +39,7 @@ Thread threads[2];
 byte accesses[SLOTS]; /* to each slot's body, by either rank */
 bool woken[2];        /* FRAME_WAKE is on the link */
 bool ring_publish, ring_peek, ring_consume, ring_refresh, wake_for_certain, offer_room, shm_arm;
+bool batch_add, batch_peek;
 hidden byte i, j, k;
 
 #define LARGER(a, b) ((a) > (b) -> (a) : (b))
@@ -161,7 +166,12 @@ proctype writer(byte me)
     :: written == MESSAGES -> break
     :: written < MESSAGES && written - freed < SLOTS ->
         use_body(written % SLOTS);
-        store(written % SLOTS, STAMP(written), ring_publish);
+        if
+        :: written == BATCHED -> store(OPEN_BATCH, written + 1, batch_add); wake_if();
+                                 store(written % SLOTS, STAMP(written), ring_publish);
+                                 store(OPEN_BATCH, 0, false)
+        :: else -> store(written % SLOTS, STAMP(written), ring_publish)
+        fi;
         written++;
         if
         :: wake_if() /* inside a burst */
@@ -181,6 +191,7 @@ proctype writer(byte me)
 proctype reader(byte me)
 {
     byte read, got;
+    bool taken; /* from the open batch */
 
     do
     :: read == MESSAGES -> break
@@ -189,14 +200,22 @@ proctype reader(byte me)
         assert(got == STAMP(read) || got == STAMP(read) - 1);
         if
         :: got == STAMP(read) ->
-            use_body(read % SLOTS);
+            if
+            :: taken -> taken = false
+            :: else -> use_body(read % SLOTS)
+            fi;
             read++;
             store(TAKEN, read, ring_consume);
             if
             :: read % SLOTS /* a small message, and not the last of its part of the ring */
             :: fence(offer_room); wake_if()
             fi
-        :: else -> arm(); load(read % SLOTS, ring_peek); sleep_unless(got == STAMP(read))
+        :: else ->
+            load(OPEN_BATCH, batch_peek);
+            if
+            :: got == read + 1 && !taken -> use_body(read % SLOTS); taken = true
+            :: else -> arm(); load(read % SLOTS, ring_peek); sleep_unless(got == STAMP(read))
+            fi
         fi
     od
 }
@@ -212,6 +231,8 @@ init
             now.wake_for_certain = getenv("wake_for_certain") != NULL;
             now.offer_room = getenv("offer_room") != NULL;
             now.shm_arm = getenv("shm_arm") != NULL;
+            now.batch_add = getenv("batch_add") != NULL;
+            now.batch_peek = getenv("batch_peek") != NULL;
         };
         run writer(WRITER);
         run reader(READER)

@@ -82,6 +82,19 @@ def test_small_messages_allocate_nothing(here):
     here.run_ranks(2, *scenario("count_allocations", transport="shm"))
 
 
+@pytest.mark.quick
+def test_a_burst_through_shared_memory_needs_no_further_call(here):
+    here.run_ranks(2, *scenario("start_bursts_and_make_no_further_call", transport="shm"))
+
+
+@pytest.mark.parametrize("count", [5, 12, 60])
+def test_a_burst_through_shared_memory_outlives_its_sender(here, count):
+    ranks = here.start_ranks(2, *scenario("die_in_a_burst", count, transport="shm"))
+    ranks[0].finish()
+    here.mark("dead")
+    ranks[1].finish()
+
+
 @pytest.mark.unsanitized
 def test_small_messages_make_no_system_call(here, scratch):
     ranks = here.run_ranks(2, "sh", "-c", 'exec strace -o "trace-$WIREUP_RANK" "$@"', "-",

@@ -4,17 +4,12 @@
  * follows in chunks, one for each slot, so that the reader copies out while the writer copies in.
  */
 #include "transport/engine.h"
-#include "transport/shm/segment.h"
+#include "transport/shm/batch.h"
 #include "transport/tcp/stream.h"
 
 enum { SLOTS_AT_ONCE = 64, GAUGED_ONE_IN = 7 };
 
 _Static_assert(SHM_INLINE_MAX == SLOT_BODY_SIZE - FRAME_SHORT_SIZE, "the threshold is as listed");
-
-static int junk_in_segment(void)
-{
-    return fail(EPROTO, "the memory shared with it holds junk");
-}
 
 static inline void wake_if(struct shm *shm, uint32_t wanted)
 {
@@ -30,16 +25,6 @@ static inline void fill_slot(struct shm *shm, struct slot *slot, const struct fr
     ring_publish(&shm->out, slot, 0);
 }
 
-static inline bool has_bulk(struct shm *shm)
-{
-    return LIKELY(shm->bulk) || shm_map_bulk(shm);
-}
-
-static inline uint8_t *claim_bulk(struct shm *shm, size_t size)
-{
-    return has_bulk(shm) ? ring_claim_bulk(&shm->out, size) : NULL;
-}
-
 static bool is_gauged(const struct shm *shm, const struct frame *frame, size_t chunk)
 {
     return frame->type == FRAME_DATA && chunk == SHM_CHUNK && shm->out.written % GAUGED_ONE_IN == 0;
@@ -49,8 +34,9 @@ static bool is_gauged(const struct shm *shm, const struct frame *frame, size_t c
 static inline bool push(struct shm *shm, struct outgoing *outgoing)
 {
     size_t length = outgoing->frame.length;
-    struct slot *slot = ring_claim(&shm->out);
 
+    batch_end(shm);
+    struct slot *slot = ring_claim(&shm->out);
     if (slot && frame_header_size(outgoing->frame.type) + length <= SLOT_BODY_SIZE) {
         fill_slot(shm, slot, &outgoing->frame, outgoing->payload);
         return true;
@@ -58,7 +44,7 @@ static inline bool push(struct shm *shm, struct outgoing *outgoing)
     for (; slot; slot = ring_claim(&shm->out)) {
         size_t offset = outgoing->done ? outgoing->done - 1 : 0;
         size_t size = min_size(length - offset, SHM_CHUNK);
-        uint8_t *room = claim_bulk(shm, size);
+        uint8_t *room = shm_claim_bulk(shm, size);
         if (!room)
             break;
         int64_t start = is_gauged(shm, &outgoing->frame, size) ? clock_now() : 0;
@@ -76,7 +62,7 @@ static inline bool push(struct shm *shm, struct outgoing *outgoing)
         }
     }
     if (shm->out.corrupt)
-        path_break(&shm->path, junk_in_segment());
+        path_break(&shm->path, shm_junk());
     return false;
 }
 
@@ -114,10 +100,11 @@ static NEVER_INLINE bool inject_larger(struct shm *shm, struct envelope envelope
                                        const void *payload)
 {
     size_t length = envelope_length(envelope);
-    struct slot *slot = ring_claim(&shm->out);
     uint8_t *room = NULL;
 
-    if (!slot || (length > SHM_INLINE_MAX && !(room = claim_bulk(shm, length))))
+    batch_end(shm);
+    struct slot *slot = ring_claim(&shm->out);
+    if (!slot || (length > SHM_INLINE_MAX && !(room = shm_claim_bulk(shm, length))))
         return false;
     copy_bytes(room ? room : slot->body + FRAME_SHORT_SIZE, payload, length);
     envelope_store(slot->body, envelope);
@@ -135,6 +122,22 @@ static NEVER_INLINE bool announce_injected(struct shm *shm)
     return true;
 }
 
+static NEVER_INLINE bool announce_batch(struct shm *shm)
+{
+    batch_close(shm);
+    return announce_injected(shm);
+}
+
+static NEVER_INLINE bool inject_in_new_batch(struct shm *shm, struct envelope envelope,
+                                             const void *payload)
+{
+    if (!atomic_load_explicit(&shm->theirs->takes_batches, memory_order_relaxed) ||
+        !batch_open(shm))
+        return !shm->path.error && inject_larger(shm, envelope, payload);
+    batch_add(shm, envelope, payload);
+    return announce_injected(shm);
+}
+
 /* The usual case calls nothing, and so saves no registers. */
 bool shm_inject(struct path *path, struct envelope envelope, const void *payload)
 {
@@ -143,12 +146,22 @@ bool shm_inject(struct path *path, struct envelope envelope, const void *payload
 
     if (UNLIKELY(!list_empty(&path->queue) || path->error))
         return false;
-    if (UNLIKELY(length > 16 || ring_seems_full(&shm->out)))
+    if (UNLIKELY(length > TINY_MAX))
         return inject_larger(shm, envelope, payload);
-    struct slot *slot = ring_claim(&shm->out);
-    envelope_store(slot->body, envelope);
-    copy_bytes(slot->body + FRAME_SHORT_SIZE, payload, length);
-    ring_publish(&shm->out, slot, 0);
+    if (shm->batch.at) {
+        if (UNLIKELY(!batch_add(shm, envelope, payload)))
+            return announce_batch(shm);
+    } else if (UNLIKELY(shm->batch.streak == BATCH_AFTER)) {
+        return inject_in_new_batch(shm, envelope, payload);
+    } else if (UNLIKELY(ring_seems_full(&shm->out))) {
+        return inject_larger(shm, envelope, payload);
+    } else {
+        struct slot *slot = ring_claim(&shm->out);
+        shm->batch.streak++;
+        envelope_store(slot->body, envelope);
+        copy_bytes(slot->body + FRAME_SHORT_SIZE, payload, length);
+        ring_publish(&shm->out, slot, 0);
+    }
     if (LIKELY(list_linked(&path->dirty) &&
                !atomic_load_explicit(&shm->theirs->wake, memory_order_relaxed)))
         return true;
@@ -172,6 +185,7 @@ void shm_flush(struct path *path)
 {
     struct shm *shm = shm_of(path);
 
+    batch_end(shm);
     if (UNLIKELY(!list_empty(&path->queue)))
         push_queued(shm);
     if (shm->announced != shm->out.written)
@@ -184,29 +198,40 @@ static inline int take_inline(struct shm *shm, const struct slot *slot)
     size_t header = frame_load(&frame, slot->body);
 
     if (UNLIKELY(shm->path.sink.left || header + frame.length > SLOT_BODY_SIZE))
-        return junk_in_segment();
+        return shm_junk();
     return shm->path.events->whole(shm->path.owner, &frame, slot->body + header);
 }
 
+static inline int check_bulk(struct shm *shm, uint32_t bulk)
+{
+    if (!range_fits(bulk_offset(bulk), bulk_size(bulk), SHM_BULK_BYTES) || !bulk_size(bulk))
+        return shm_junk();
+    return LIKELY(shm->bulk) || shm_map_bulk(shm) ? 0 : shm->path.error;
+}
+
+/* Leaves batch.taken set if the slot has more to give. */
 static int take_chunk(struct shm *shm, const struct slot *slot, uint32_t bulk)
 {
     struct path *path = &shm->path;
+    int rc = check_bulk(shm, bulk);
 
-    if (!range_fits(bulk_offset(bulk), bulk_size(bulk), SHM_BULK_BYTES) || !bulk_size(bulk))
-        return junk_in_segment();
-    if (!has_bulk(shm))
-        return path->error;
+    if (rc < 0)
+        return rc;
     if (!path->sink.left) {
         struct frame frame;
         frame_load(&frame, slot->body);
+        if (frame.type == FRAME_BATCH) {
+            rc = batch_take(shm, bulk);
+            shm->batch.taken %= bulk_size(bulk);
+            return rc;
+        }
         if (frame.length == bulk_size(bulk))
             return path->events->whole(path->owner, &frame, shm->in.bulk + bulk_offset(bulk));
-        int rc = path_begin(path, &frame);
-        if (rc < 0)
+        if ((rc = path_begin(path, &frame)) < 0)
             return rc;
     }
     if (bulk_size(bulk) > path->sink.left)
-        return junk_in_segment();
+        return shm_junk();
     sink_fill(&path->sink, shm->in.bulk + bulk_offset(bulk), bulk_size(bulk));
     return path->sink.left ? 0 : path->events->end(path->owner);
 }
@@ -221,6 +246,19 @@ static inline void offer_room(struct shm *shm, uint32_t bulk)
     wake_if(shm, WAKE_FOR_ROOM);
 }
 
+/* For a reader that has run out of slots. A wait counts as movement, so that a caller who polls
+ * until nothing moves misses nothing. */
+static NEVER_INLINE bool take_open_batch(struct shm *shm)
+{
+    if (shm->batch.awaited_until && batch_is_awaited(shm))
+        return true;
+    uint32_t bulk = batch_peek(shm);
+    int rc = bulk ? check_bulk(shm, bulk) : 0;
+    if (bulk && (rc < 0 || (rc = batch_take(shm, bulk)) < 0))
+        path_break(&shm->path, rc);
+    return bulk;
+}
+
 bool shm_poll(struct path *path)
 {
     struct shm *shm = shm_of(path);
@@ -233,15 +271,22 @@ bool shm_poll(struct path *path)
         enum ring_state state = ring_peek(&shm->in, &slot);
         if (state != RING_READY) {
             if (UNLIKELY(state == RING_CORRUPT))
-                path_break(&shm->path, junk_in_segment());
+                path_break(path, shm_junk());
+            else if (UNLIKELY(shm->batch.awaited_until || batch_peek(shm)))
+                moved |= take_open_batch(shm);
             break;
         }
         uint32_t bulk = atomic_load_explicit(&slot->bulk, memory_order_relaxed);
         if ((rc = bulk ? take_chunk(shm, slot, bulk) : take_inline(shm, slot)) < 0)
             path_break(path, rc);
+        moved = true;
+        if (UNLIKELY(shm->batch.taken)) {
+            if (rc == 0) /* the slot is not the batch's */
+                path_break(path, shm_junk());
+            break;
+        }
         ring_consume(&shm->in);
         offer_room(shm, bulk);
-        moved = true;
     }
     if (!moved && ring_wants_bulk(&shm->out) && !path->engine->crowded)
         ring_own_bulk(&shm->out);
@@ -258,7 +303,7 @@ bool shm_arm(struct path *path)
                           memory_order_relaxed);
     /* Pairs with the fences in wake_for_certain and offer_room. */
     atomic_thread_fence(memory_order_seq_cst);
-    if (ring_peek(&shm->in, &slot) == RING_EMPTY &&
+    if (ring_peek(&shm->in, &slot) == RING_EMPTY && !batch_peek(shm) &&
         !(blocked && (ring_refresh(&shm->out) || shm->out.freed == shm->out.written)))
         return true;
     shm_disarm(path);

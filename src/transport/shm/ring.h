@@ -120,11 +120,14 @@ static inline void prefetch_for_write(const void *line)
 
 static inline void ring_publish(struct ring_writer *writer, struct slot *slot, uint32_t bulk)
 {
+    uint64_t count = writer->written++;
+    const struct slot *ahead = RING_SLOT(writer, count + 1 + WRITE_AHEAD);
+
     atomic_store_explicit(&slot->bulk, bulk, memory_order_relaxed);
     /* Release: pairs with the acquire in ring_peek, so the reader sees the body and the bulk. */
-    atomic_store_explicit(&slot->stamp, ring_stamp(writer->written++), memory_order_release);
+    atomic_store_explicit(&slot->stamp, ring_stamp(count), memory_order_release);
     /* Stores retire in order, so without this each slot's miss would hold up all that follows. */
-    prefetch_for_write(RING_SLOT(writer, writer->written + WRITE_AHEAD));
+    prefetch_for_write(ahead);
 }
 
 enum ring_state { RING_EMPTY, RING_READY, RING_CORRUPT };

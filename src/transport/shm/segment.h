@@ -23,7 +23,12 @@ struct side {
     uint64_t cookie, cookie_address; /* the address is 0 under single_copy=off */
     uint64_t segment_address;
     _Atomic uint32_t chunk_time; /* see gauge_note */
+    _Atomic uint32_t takes_batches;
+    /* 0, or the count of slots written, above the batch's place as bulk_pack gives it. */
+    _Alignas(CACHE_LINE) _Atomic uint64_t open_batch;
 };
+
+_Static_assert(sizeof(struct side) == 3 * (size_t)APART, "every release has the same layout");
 
 enum { SLOTS_BESIDE = (4096 - 2 * sizeof(struct side)) / 2 / CACHE_LINE, LARGEST_PAGE = 64 * KIB };
 
@@ -60,6 +65,14 @@ struct shm {
     uint64_t their_cookie, their_cookie_address, their_view_of_writing;
     unsigned gauge_turns;
 
+    struct {
+        uint8_t *at; /* where the next message goes; NULL unless a batch is open */
+        uint64_t open;
+        uint32_t streak;       /* of tiny messages since the last flush */
+        uint32_t taken;        /* bytes of the batch that is coming in */
+        int64_t awaited_until; /* see batch_is_awaited */
+    } batch;
+
     uint64_t announced; /* slots that the other rank cannot sleep through */
     struct ring_writer out;
 };
@@ -71,6 +84,13 @@ static inline struct shm *shm_of(struct path *path)
 
 /* Maps the bulk areas, or breaks the path. */
 bool shm_map_bulk(struct shm *shm);
+
+static inline uint8_t *shm_claim_bulk(struct shm *shm, size_t size)
+{
+    return LIKELY(shm->bulk) || shm_map_bulk(shm) ? ring_claim_bulk(&shm->out, size) : NULL;
+}
+
+#define shm_junk() fail(EPROTO, "the memory shared with it holds junk")
 
 /* ---- queue.c: frames through the rings. ---- */
 

@@ -3,7 +3,7 @@
 
 #include "transport/shm/segment.h"
 
-enum { CALL, SLOT, CHUNK, CONSUME, SCRIBBLE, CONTROL, STEPS };
+enum { CALL, SLOT, CHUNK, CONSUME, SCRIBBLE, CONTROL, PACK, CLOSE_BATCH, STEPS };
 
 static void publish(struct shm *shm, uint64_t *written, const struct frame *frame, uint32_t bulk)
 {
@@ -23,6 +23,18 @@ static void scribble(struct segment *segment, struct reader *input)
     get_bytes(&bytes, (uint8_t *)segment + at, min_size(bytes.left, sizeof *segment - at));
 }
 
+/* Adds a message to the open batch, which lies at the start of the bulk area. */
+static void pack(struct shm *shm, uint64_t written, struct reader *input)
+{
+    struct frame frame = get_frame(input);
+    size_t size = bulk_size((uint32_t)shm->theirs->open_batch);
+
+    if (!shm->bulk && !shm_map_bulk(shm))
+        return;
+    frame_store((uint8_t *)shm->in.bulk + size, &frame);
+    shm->theirs->open_batch = written << 32 | (size + packed_size(frame.length % SLOT_BODY_SIZE));
+}
+
 static void play(struct stage *stage, uint64_t *written, struct reader *input)
 {
     struct shm *shm = shm_of(stage->other->path);
@@ -34,6 +46,11 @@ static void play(struct stage *stage, uint64_t *written, struct reader *input)
         shm->theirs->taken = (uint32_t)(shm->out.written - get_value(input));
     } else if (step == SCRIBBLE) {
         scribble(shm->segment, input);
+    } else if (step == PACK) {
+        pack(shm, *written, input);
+    } else if (step == CLOSE_BATCH) {
+        publish(shm, written, &(struct frame){.type = FRAME_BATCH},
+                (uint32_t)atomic_exchange(&shm->theirs->open_batch, 0));
     } else {
         struct frame frame = get_frame(input);
         if (step == CONTROL)

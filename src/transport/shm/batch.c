@@ -1,0 +1,68 @@
+/* Opens, closes and takes batches. */
+#include "transport/shm/batch.h"
+
+#define PATIENCE MICROSECOND
+
+bool batch_open(struct shm *shm)
+{
+    uint8_t *room = ring_claim(&shm->out) ? shm_claim_bulk(shm, BATCH_SIZE) : NULL;
+
+    if (!room)
+        return false;
+    ring_expect_bulk(&shm->out, BATCH_SIZE, true);
+    shm->out.expected = 0;
+    shm->batch.at = room;
+    shm->batch.open = shm->out.written << 32 | bulk_pack((size_t)(room - shm->out.bulk), 0);
+    return true;
+}
+
+void batch_close(struct shm *shm)
+{
+    struct slot *slot = RING_SLOT(&shm->out, shm->out.written);
+
+    slot->body[0] = FRAME_BATCH;
+    ring_publish(&shm->out, slot, (uint32_t)shm->batch.open);
+    /* Or it would name another slot once the count has wrapped. */
+    atomic_store_explicit(&shm->mine->open_batch, 0, memory_order_relaxed);
+    shm->batch.at = NULL;
+}
+
+bool batch_is_awaited(struct shm *shm)
+{
+    int64_t now = clock_now();
+
+    shm->batch.awaited_until = earlier(shm->batch.awaited_until, now + PATIENCE);
+    if (now < shm->batch.awaited_until)
+        return true;
+    shm->batch.awaited_until = 0;
+    return false;
+}
+
+static int take_one(struct path *path, struct reader *rest)
+{
+    if (rest->left < FRAME_SHORT_SIZE)
+        return shm_junk();
+    struct frame frame = envelope_frame(envelope_load(rest->at));
+    if (frame.type != FRAME_MESSAGE || frame.length > TINY_MAX ||
+        packed_size(frame.length) > rest->left)
+        return shm_junk();
+    return path->events->whole(path->owner, &frame,
+                               get_part(rest, packed_size(frame.length)).at + FRAME_SHORT_SIZE);
+}
+
+int batch_take(struct shm *shm, uint32_t bulk)
+{
+    struct path *path = &shm->path;
+    size_t size = bulk_size(bulk), taken = shm->batch.taken;
+    int rc = 0;
+
+    if (path->sink.left || size < taken)
+        return shm_junk();
+    struct reader rest = reader_on(shm->in.bulk + bulk_offset(bulk) + taken, size - taken);
+    while (rest.left && rc == 0 && !path->error)
+        if ((rc = path->events->run(path->owner, &rest)) == 0 && rest.left)
+            rc = take_one(path, &rest);
+    shm->batch.taken = (uint32_t)(size - rest.left);
+    shm->batch.awaited_until = rest.left ? 0 : NEVER;
+    return rc;
+}

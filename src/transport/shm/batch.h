@@ -1,0 +1,62 @@
+/* Packs the tiny messages of a burst side by side in the bulk area, with one slot for many. Moving
+ * a cache line between CPUs can cost more than all the other work for a message.
+ *
+ * No message waits for the sender's next call: the sender keeps `open_batch` up to date, and a
+ * reader that runs out of slots takes the batch as far as it has got. */
+#ifndef WIREUP_TRANSPORT_SHM_BATCH_H
+#define WIREUP_TRANSPORT_SHM_BATCH_H
+
+#include "transport/shm/segment.h"
+
+enum { BATCH_AFTER = 4 /* tiny messages in a row */, BATCH_SIZE = 8 * CACHE_LINE };
+
+/* Claims a slot and room, or returns false. */
+bool batch_open(struct shm *shm);
+
+/* Publishes the slot of the batch that is open. */
+void batch_close(struct shm *shm);
+
+/* Before any other use of the ring. */
+static inline void batch_end(struct shm *shm)
+{
+    shm->batch.streak = 0;
+    if (UNLIKELY(shm->batch.at))
+        batch_close(shm);
+}
+
+/* For a batch that is open. Returns whether it has room for another message. */
+static ALWAYS_INLINE bool batch_add(struct shm *shm, struct envelope envelope, const void *payload)
+{
+    size_t length = envelope_length(envelope), span = packed_size(length);
+    uint64_t open = shm->batch.open += span;
+    _Atomic uint64_t *shown = &shm->mine->open_batch;
+    uint8_t *at = shm->batch.at;
+
+    shm->batch.at = at + span;
+    envelope_store(at, envelope);
+    copy_bytes(at + FRAME_SHORT_SIZE, payload, length);
+    /* Release: pairs with the acquire in batch_peek, so the reader sees the message. */
+    atomic_store_explicit(shown, open, memory_order_release);
+    return bulk_size((uint32_t)open) + packed_size(TINY_MAX) <= BATCH_SIZE;
+}
+
+/* The place of the batch that the next slot will announce, if it has more to take; or 0. */
+static inline uint32_t batch_peek(const struct shm *shm)
+{
+    /* Acquire: pairs with the release in batch_add. */
+    uint64_t open = atomic_load_explicit(&shm->theirs->open_batch, memory_order_acquire);
+
+    return UNLIKELY(bulk_size((uint32_t)open) > shm->batch.taken) &&
+                   open >> 32 == (uint32_t)shm->in.read
+               ? (uint32_t)open
+               : 0;
+}
+
+/* Each look at `open_batch` takes that line from the sender, so after taking a batch the reader
+ * waits a moment for the next one's slot. Whether it is still in that moment. */
+bool batch_is_awaited(struct shm *shm);
+
+/* Delivers messages from `taken` on. `bulk` has been checked. Returns as path_events' `whole`. */
+int batch_take(struct shm *shm, uint32_t bulk);
+
+#endif

@@ -1,0 +1,184 @@
+/* Batches in a segment, with sender and reader taking random turns. */
+#include "transport/engine.h"
+#include "transport/shm/batch.h"
+#include "unit.h"
+
+static struct slot slots[RING_SLOTS], unused_slots[RING_SLOTS];
+static struct side sides[2];
+static uint8_t bulk[SHM_BULK_BYTES];
+static struct engine engine;
+static struct shm sender, reader;
+static uint64_t sent, received;
+static bool tiny_only;
+
+static size_t length_of(uint64_t number)
+{
+    return tiny_only || number % 61 ? number * 7 % (TINY_MAX + 1) : number % PROMPT_MAX;
+}
+
+static int on_whole(void *owner, const struct frame *frame, const void *payload)
+{
+    (void)owner;
+    EXPECT(frame->type == FRAME_MESSAGE && frame->tag == received);
+    EXPECT(frame->length == length_of(received));
+    for (size_t i = 0; i < frame->length; i++)
+        EXPECT(((const uint8_t *)payload)[i] == (uint8_t)(received + i));
+    received++;
+    return below(8) ? 0 : PATH_ENOUGH;
+}
+
+static int on_run(void *owner, struct reader *packed)
+{
+    (void)owner;
+    (void)packed;
+    return 0;
+}
+
+/* Starts as if `count` slots had passed. */
+static void reset(uint64_t count, bool takes_batches)
+{
+    static const struct path_events events = {.whole = on_whole, .run = on_run};
+
+    for (uint64_t i = count; i < count + RING_SLOTS; i++)
+        slots[i % RING_SLOTS].stamp = ring_stamp(i) - 1;
+    sides[0] = (struct side){0};
+    sides[1] = (struct side){.taken = (uint32_t)count, .takes_batches = takes_batches};
+    sender = (struct shm){.mine = &sides[0], .theirs = &sides[1], .bulk = bulk};
+    reader = (struct shm){.mine = &sides[1], .theirs = &sides[0], .bulk = bulk};
+    sender.in.slots = unused_slots;
+    sender.out = (struct ring_writer){
+        .slots = slots, .bulk = bulk, .taken = &sides[1].taken, .written = count, .freed = count};
+    reader.in =
+        (struct ring_reader){.slots = slots, .bulk = bulk, .taken = &sides[1].taken, .read = count};
+    EXPECT(engine_open(&engine) == 0);
+    path_init(&sender.path, &shm_transport, &engine);
+    path_init(&reader.path, &shm_transport, &engine);
+    reader.path.events = &events;
+    sent = received = 0;
+    tiny_only = true;
+}
+
+static void finish(void)
+{
+    path_finish(&sender.path);
+    path_finish(&reader.path);
+    engine_close(&engine);
+}
+
+/* As many as the ring takes. */
+static void send_some(size_t count)
+{
+    uint8_t payload[PROMPT_MAX];
+
+    for (; count; count--, sent++) {
+        for (size_t i = 0; i < length_of(sent); i++)
+            payload[i] = (uint8_t)(sent + i);
+        if (!shm_inject(&sender.path, envelope_of(0, 0, length_of(sent), (int64_t)sent), payload))
+            break;
+    }
+    EXPECT(!sender.path.error);
+}
+
+static void drain(void)
+{
+    while (!reader.path.error && shm_poll(&reader.path))
+        continue;
+}
+
+static void take_turns(void)
+{
+    reset(below(2) ? 0 : UINT32_MAX - below(300), below(8));
+    tiny_only = below(2);
+    for (int turn = 0; turn < 300; turn++) {
+        size_t action = below(8);
+        if (action < 3) {
+            send_some(below(below(20) ? 40 : 8000));
+        } else if (action == 3) {
+            engine_flush(&engine);
+        } else if (action < 6) {
+            shm_poll(&reader.path);
+        } else if (action == 6) {
+            EXPECT(!shm_arm(&reader.path) || received == sent);
+            shm_disarm(&reader.path);
+        } else {
+            drain();
+            EXPECT(received == sent);
+        }
+        EXPECT(!reader.path.error);
+    }
+    finish();
+}
+
+TEST(each_message_comes_once_in_order_and_needs_no_flush)
+{
+    for_seeds(100, take_turns);
+}
+
+static uint64_t slots_for(size_t messages, bool takes_batches)
+{
+    reset(0, takes_batches);
+    send_some(messages);
+    engine_flush(&engine);
+    drain();
+    EXPECT(received == messages);
+    finish();
+    return sender.out.written;
+}
+
+TEST(a_burst_shares_slots_only_if_the_reader_takes_batches)
+{
+    assert_int_equal(slots_for(BATCH_AFTER, true), BATCH_AFTER);
+    assert_int_equal(slots_for(BATCH_AFTER + 10, true), BATCH_AFTER + 1);
+    assert_int_equal(slots_for(BATCH_AFTER + 10, false), BATCH_AFTER + 10);
+}
+
+/* Leaves a batch open, with one message of it not yet taken. Returns that message. */
+static uint8_t *open_and_half_take(void)
+{
+    reset(0, true);
+    send_some(BATCH_AFTER + 2);
+    drain();
+    uint8_t *last = sender.batch.at;
+    send_some(1);
+    return last;
+}
+
+static void expect_junk(void)
+{
+    drain();
+    assert_int_equal(reader.path.error, -EPROTO);
+    assert_int_equal(received, BATCH_AFTER + 2);
+    finish();
+}
+
+TEST(junk_in_a_batch_breaks_the_path)
+{
+    envelope_store(open_and_half_take(), envelope_of(0, 0, TINY_MAX + 1, 0));
+    expect_junk();
+
+    *open_and_half_take() = FRAME_DATA;
+    expect_junk();
+
+    open_and_half_take();
+    sides[0].open_batch -= 1;
+    expect_junk();
+
+    open_and_half_take();
+    sides[0].open_batch |= UINT32_MAX;
+    expect_junk();
+
+    open_and_half_take();
+    sender.batch.open = bulk_pack(0, 8); /* less than has been taken */
+    batch_close(&sender);
+    expect_junk();
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_message_comes_once_in_order_and_needs_no_flush),
+        cmocka_unit_test(a_burst_shares_slots_only_if_the_reader_takes_batches),
+        cmocka_unit_test(junk_in_a_batch_breaks_the_path)};
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
