@@ -5,8 +5,8 @@ enum { MOST = 200, TINY = 17 /* one past what shared memory packs */ };
 
 struct message {
     int64_t tag, asked_tag;
-    int asked_rank;
     size_t size, capacity;
+    int asked_rank;
     bool detached;
     char *buffer;
     wu_request *request;

@@ -240,7 +240,7 @@ def test_only_connections_within_a_host_leave_its_congestion_control(here, netwo
         rank.expect("connected")
     found = re.findall(r"(?m)^\d+ +\d+ +(\S+):\d+ +(\S+):\d+\s+(\w+)",
                        first.run("ss", "-Htni", "state", "established").out)
-    assert {(local == remote, name) for local, remote, name in found} == {(True, "reno"),
-                                                                         (False, default)}
+    assert {(local == remote, name) for local, remote, name in found} == {
+        (True, "reno"), (False, default)}
     here.mark("seen")
     finish_all(ranks)
