@@ -110,7 +110,8 @@ int receive_end(struct channel *channel)
     channel->inflow.arrival = NULL;
     if (!inflow.request) { /* a receive may have been posted while it was coming in */
         deliver(channel, inflow.space, inflow.arrival);
-        return channel->messenger->probing ? PATH_ENOUGH : 0;
+        /* The last frames of a rank that is gone must be taken in a few passes. */
+        return channel->messenger->probing && !peer_is_gone(channel->peer) ? PATH_ENOUGH : 0;
     }
     channel_free_credit(channel, inflow.length);
     request_release(inflow.request);

@@ -9,7 +9,9 @@
  * A chunk of bulk counts as part of its slot. Placing the chunks takes no atomics of its own, and
  * is left to tests/unit/test_ring.c. A writer that lacks bulk space sleeps as for a full ring.
  *
- * A batch (batch.h) has one message here, since each of its messages has bytes of its own.
+ * A batch (batch.h) has one message here, since each of its messages has bytes of its own. Its
+ * writer goes on to close it: a reader that falls asleep inside a burst is promised no wake until
+ * the flush.
  *
  * Each barrier is present if the environment variable of its function is set. */
 #define SLOTS 2
@@ -214,7 +216,13 @@ proctype reader(byte me)
             load(OPEN_BATCH, batch_peek);
             if
             :: got == read + 1 && !taken -> use_body(read % SLOTS); taken = true
-            :: else -> arm(); load(read % SLOTS, ring_peek); sleep_unless(got == STAMP(read))
+            :: else ->
+                arm();
+                load(read % SLOTS, ring_peek);
+                if
+                :: got == STAMP(read) -> sleep_unless(true)
+                :: else -> load(OPEN_BATCH, batch_peek); sleep_unless(got == read + 1 && !taken)
+                fi
             fi
         fi
     od

@@ -7,8 +7,7 @@ import sys
 import pytest
 from command_tools import blame, parse, report_of, states
 from fabric_tools import save
-from harness import WIREUP, finish_all, is_stopped, start_across, wait_until
-from harness.process import stat_fields
+from harness import WIREUP, finish_all, is_asleep, is_stopped, start_across, wait_until
 
 GROUP = "239.1.2.3"
 # Datagrams of -s 1000, with wireup's header and UDP's. Probes and marks have other lengths.
@@ -288,7 +287,7 @@ def standalone(host, role, *words):
 
 def await_empty_socket(receiver, host):
     wait_until(lambda: host.run("ss", "-Hlun").out.split()[1] == "0", "its socket to empty")
-    wait_until(lambda: stat_fields(receiver.pid)[0] == "S", "it to sleep")
+    wait_until(lambda: is_asleep(receiver.pid), "it to sleep")
 
 
 def stop(receiver, host, status=0):

@@ -1,9 +1,11 @@
 """Ranks that are short of memory, descriptors or CPUs, and what the fast path may cost."""
 import os
 import re
+import signal
 
 import pytest
-from harness import LONG, SANITIZED, example, scenario, unprivileged, with_descriptors
+from harness import (LONG, SANITIZED, example, is_asleep, is_stopped, scenario, unprivileged,
+                     wait_until, with_descriptors)
 
 on_transports = pytest.mark.parametrize("transport", ["shm", "tcp"])
 
@@ -85,6 +87,26 @@ def test_small_messages_allocate_nothing(here):
 @pytest.mark.quick
 def test_a_burst_through_shared_memory_needs_no_further_call(here):
     here.run_ranks(2, *scenario("start_bursts_and_make_no_further_call", transport="shm"))
+
+
+@pytest.mark.quick
+def test_one_look_finds_a_message_that_follows_a_burst(here):
+    here.run_ranks(2, *scenario("send_one_more_long_after_a_burst", transport="shm"))
+
+
+@on_transports
+def test_a_probe_loses_nothing_of_a_dead_senders_burst(here, transport):
+    sender, prober = here.start_ranks(
+        2, *scenario("die_in_a_burst_during_a_probe", transport=transport),
+        settings={"transports": transport})
+    prober.expect("probing")
+    wait_until(lambda: is_asleep(prober.pid), "the probe to sleep")
+    prober.signal(signal.SIGSTOP)
+    wait_until(lambda: is_stopped(prober.pid), "the rank to stop")
+    here.mark("held")
+    sender.finish()
+    prober.signal(signal.SIGCONT)
+    prober.finish()
 
 
 @pytest.mark.parametrize("count", [5, 12, 60])

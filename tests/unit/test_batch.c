@@ -171,6 +171,12 @@ TEST(junk_in_a_batch_breaks_the_path)
     sender.batch.open = bulk_pack(0, 8); /* less than has been taken */
     batch_close(&sender);
     expect_junk();
+
+    open_and_half_take();
+    sender.batch.at = NULL; /* so a message takes the slot that was the batch's */
+    sender.batch.streak = 0;
+    send_some(1);
+    expect_junk();
 }
 
 int main(void)

@@ -29,10 +29,7 @@ void batch_close(struct shm *shm)
 
 bool batch_is_awaited(struct shm *shm)
 {
-    int64_t now = clock_now();
-
-    shm->batch.awaited_until = earlier(shm->batch.awaited_until, now + PATIENCE);
-    if (now < shm->batch.awaited_until)
+    if (clock_now() < shm->batch.awaited_until)
         return true;
     shm->batch.awaited_until = 0;
     return false;
@@ -63,6 +60,6 @@ int batch_take(struct shm *shm, uint32_t bulk)
         if ((rc = path->events->run(path->owner, &rest)) == 0 && rest.left)
             rc = take_one(path, &rest);
     shm->batch.taken = (uint32_t)(size - rest.left);
-    shm->batch.awaited_until = rest.left ? 0 : NEVER;
+    shm->batch.awaited_until = rest.left ? 0 : clock_now() + PATIENCE;
     return rc;
 }

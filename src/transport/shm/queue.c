@@ -277,14 +277,15 @@ bool shm_poll(struct path *path)
             break;
         }
         uint32_t bulk = atomic_load_explicit(&slot->bulk, memory_order_relaxed);
-        if ((rc = bulk ? take_chunk(shm, slot, bulk) : take_inline(shm, slot)) < 0)
+        if (UNLIKELY(shm->batch.taken) && (!bulk || slot->body[0] != FRAME_BATCH))
+            rc = shm_junk();
+        else
+            rc = bulk ? take_chunk(shm, slot, bulk) : take_inline(shm, slot);
+        if (rc < 0)
             path_break(path, rc);
         moved = true;
-        if (UNLIKELY(shm->batch.taken)) {
-            if (rc == 0) /* the slot is not the batch's */
-                path_break(path, shm_junk());
+        if (UNLIKELY(shm->batch.taken))
             break;
-        }
         ring_consume(&shm->in);
         offer_room(shm, bulk);
     }

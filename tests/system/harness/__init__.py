@@ -3,7 +3,7 @@ from .build import BUILD, LONG, SANITIZED, SOURCE, WIREUP, example, preloading, 
 from .cluster import PEERS, Cluster, installed
 from .lab import Lab, Machines, ordinary_user
 from .network import Host, Network, namespaces_refused, start_across
-from .process import (Place, Process, Processes, finish_all, free_port, is_running, is_stopped,
-                      wait_until)
+from .process import (Place, Process, Processes, finish_all, free_port, is_asleep, is_running,
+                      is_stopped, wait_until)
 from .ranks import (copy_with_libraries, joined, places, refusal, routes, scenario, unprivileged,
                     with_descriptors)

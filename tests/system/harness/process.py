@@ -47,6 +47,10 @@ def is_running(pid):
     return bool(stat) and stat[0] != "Z"
 
 
+def is_asleep(pid):
+    return stat_fields(pid)[0] == "S"
+
+
 def is_stopped(pid):
     return stat_fields(pid)[0] == "T"
 
