@@ -167,18 +167,22 @@ CASE(send_and_leave, .ranks = 2, .parts = true)
 }
 
 /* Rank 0 makes no call between each death and the send that must notice it. */
-CASE(send_first_after_a_death, .ranks = 3, .parts = true)
+static void send_after_each_death(bool last_words)
 {
     pid_t own = getpid(), pids[3];
     wu_request *request;
     OK(wu_allgather(job, &own, sizeof own, pids));
     if (me > 0) {
         await_mark(numbered("die", me));
+        if (last_words)
+            send_payload(0, 1, 8);
         die();
     }
     for (int rank = 1; rank < ranks; rank++) {
         struct pollfd end = {(int)syscall(SYS_pidfd_open, pids[rank], 0), POLLIN, 0};
         CHECK(end.fd >= 0);
+        if (last_words) /* it sleeps, and so asks to be woken through the link */
+            OK(wu_poll(job, NULL, 0, A_WHILE_MS));
         mark(numbered("die", rank));
         EQUAL(poll(&end, 1, -1), 1);
         close(end.fd);
@@ -186,7 +190,19 @@ CASE(send_first_after_a_death, .ranks = 3, .parts = true)
         EQUAL(rank == 1 ? wu_send(job, rank, 1, NULL, 0)
                         : outcome(wu_isend(job, rank, 1, NULL, 0, &request), &request),
               -ECONNRESET);
+        if (last_words)
+            recv_payload(rank, 1, 8);
     }
+}
+
+CASE(send_first_after_a_death, .ranks = 3, .parts = true)
+{
+    send_after_each_death(false);
+}
+
+CASE(send_first_after_last_words, .ranks = 3, .parts = true)
+{
+    send_after_each_death(true);
 }
 
 /* Returns rank 0's request for a send that has ended, once rank 1 has been gone for longer than any

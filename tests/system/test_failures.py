@@ -184,9 +184,9 @@ def test_flipped_bits_in_a_segment_harm_no_other_rank(here, seed):
 
 
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
-def test_the_first_send_after_a_death_fails(here, transport):
-    here.run_ranks(3, *scenario("send_first_after_a_death", transport=transport),
-                   settings={"transports": transport})
+@pytest.mark.parametrize("name", ["send_first_after_a_death", "send_first_after_last_words"])
+def test_the_first_send_after_a_death_fails(here, name, transport):
+    here.run_ranks(3, *scenario(name, transport=transport), settings={"transports": transport})
 
 
 @pytest.mark.quick

@@ -13,6 +13,8 @@
 /* Reading a socket blindly saves a call for each message; beyond this many, epoll is cheaper. */
 enum { BLIND_READS_MAX = 2 };
 
+enum { INPUT_EVENTS = EPOLLIN | EPOLLRDHUP };
+
 static struct stream *stream_of(struct path *path)
 {
     return container_of(path, struct stream, path);
@@ -24,11 +26,12 @@ static void on_ready(struct watch *watch, uint32_t events)
     struct path *path = &stream->path;
 
     if (events & EPOLLOUT) {
-        poller_change(&path->engine->poller, watch, EPOLLIN);
+        poller_change(&path->engine->poller, watch, INPUT_EVENTS);
         stream_write(stream);
     }
-    if (events & ~(uint32_t)EPOLLOUT && !path->error)
-        stream_read(stream);
+    /* After a hang-up, read to the end: its last frames must not hide that the rank is gone. */
+    for (bool more = events & ~(uint32_t)EPOLLOUT; more && !path->error;)
+        more = stream_read(stream) && events & EPOLLRDHUP;
     if (path->events)
         engine_heat(path);
 }
@@ -37,7 +40,7 @@ int stream_open(struct engine *engine, int fd, int64_t peer_timeout, struct stre
 {
     struct stream *stream = calloc(1, sizeof *stream);
     struct address address;
-    int rc = stream ? poller_add(&engine->poller, &stream->watch, fd, EPOLLIN, on_ready)
+    int rc = stream ? poller_add(&engine->poller, &stream->watch, fd, INPUT_EVENTS, on_ready)
                     : fail_memory("a connection");
 
     if (rc < 0) {
@@ -165,7 +168,7 @@ static bool tcp_arm(struct path *path)
     struct stream *stream = stream_of(path);
 
     poller_change(&path->engine->poller, &stream->watch,
-                  stream->blocked ? EPOLLIN | EPOLLOUT : EPOLLIN);
+                  stream->blocked ? INPUT_EVENTS | EPOLLOUT : INPUT_EVENTS);
     return true;
 }
 
