@@ -1,6 +1,7 @@
 """The fabric transport: whole jobs, deaths, bad settings, and loading."""
 import re
 import signal
+import sys
 
 import pytest
 from command_tools import parse, report_of
@@ -13,6 +14,10 @@ pytestmark = [needs_libfabric, pytest.mark.plain]
 BOTH_TYPES = [RXM, MSG, *NEWEST[:2]]
 CONTROL = {"ports": "7001-7009"}
 NOT_CONTROL = "tcp dport != 7000-7009 tcp sport != 7000-7009"
+HOLD_HALF_THE_PORTS = """import socket, time
+held = [socket.create_server(("", port)) for port in range(20000, 20800, 2)]
+print("holding", flush=True)
+time.sleep(600)"""
 
 
 def check(fabric, ranks):
@@ -31,6 +36,15 @@ def test_a_job_too_large_to_poll_its_sockets(fabric):
 @on(*EVERY)
 def test_check_verifies_every_pair(fabric):
     check(fabric, 3 if fabric.provider.in_lab else 5)
+
+
+@on(Provider("verbs", "msg", "siw"))
+def test_a_listener_on_iwarp_passes_over_ports_that_tcp_has(fabric):
+    connector, acceptor = fabric.hosts(2)
+    acceptor.configure("echo 20000 20799 >/proc/sys/net/ipv4/ip_local_port_range")
+    acceptor.start(sys.executable, "-c", HOLD_HALF_THE_PORTS).expect("holding")
+    for _ in range(3):
+        check(fabric, [connector, acceptor])
 
 
 @on(*(each for each in SYSTEM + NEWEST if each.name != "shm"))

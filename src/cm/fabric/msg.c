@@ -4,24 +4,39 @@
 
 #include "base/sigpipe.h"
 
-static int listen_with(struct wu_fabric *fabric, struct fi_info *info)
+enum { PORT_TRIES = 32 };
+
+static int open_listener(struct wu_fabric *fabric, struct ground *ground, struct fi_info *info)
 {
     struct fid_pep *listener;
+    int rc = fi_passive_ep(ground->fabric, info, &listener, NULL);
+
+    if (rc < 0)
+        return rc;
+    if ((rc = fi_pep_bind(listener, &ground->events->fid, 0)) == 0 &&
+        (rc = fi_listen(listener)) == 0)
+        fabric->listener = listener;
+    else
+        fi_close(&listener->fid);
+    return rc;
+}
+
+static int listen_with(struct wu_fabric *fabric, struct fi_info *info)
+{
     struct ground *ground;
     int rc;
 
     if ((rc = ground_get(fabric, info, false, &ground)) < 0 || (rc = events_open(ground)) < 0)
         return rc;
-    if ((rc = fi_passive_ep(ground->fabric, info, &listener, NULL)) == 0) {
-        fabric->listener = listener;
-        if ((rc = fi_pep_bind(listener, &ground->events->fid, 0)) == 0)
-            rc = fi_listen(listener);
-    }
+    /* iWARP's ports are TCP's, and RDMA CM may pick one that a socket has. */
+    rc = -FI_EADDRINUSE;
+    for (int i = 0; i < PORT_TRIES && rc == -FI_EADDRINUSE; i++)
+        rc = open_listener(fabric, ground, info);
     if (rc < 0)
         return fail_fabric(rc, "rank %d cannot listen with %s", fabric->client.broker->rank,
                            fabric_provider(fabric));
     events_expect(ground);
-    return fabric_read_name(fabric, &listener->fid);
+    return fabric_read_name(fabric, &fabric->listener->fid);
 }
 
 static int open_msg(struct wu_fabric *fabric)
