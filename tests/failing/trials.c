@@ -16,6 +16,7 @@ enum { RANKS = 2, CALL_TAG = 1, HANG_SECONDS = 30, GATHERS_MAX = 8, GATHER_SIZE_
 
 /* What the ranks of one trial share with each other and with their parent. */
 static struct trial {
+    bool victim_leaves_first;
     struct {
         atomic_bool joining, join_failed, left, passed, dismissed;
         pid_t pid;
@@ -99,6 +100,13 @@ static void note(int rc)
     snprintf(trial->ranks[me].error, sizeof trial->ranks[me].error, "%s", wu_error());
 }
 
+/* Some of wu_leave's calls are made only by the first rank to leave. */
+static void let_victim_leave(void)
+{
+    while (!trial->ranks[victim].left && !*record->function)
+        wu_poll(job, NULL, 0, 1);
+}
+
 /* A join may close the socket of a PMI-1 launcher. */
 static bool is_ours(int fd)
 {
@@ -117,6 +125,8 @@ static void be_rank(void)
         note(let_one_dial());
     if (!trial->ranks[me].result && !connect_only)
         note(with_group ? exercise_group() : exercise_job(plan.how == ONCE));
+    if (trial->victim_leaves_first && me != victim && !trial->ranks[me].result)
+        let_victim_leave();
     note(wu_leave(job));
     saboteur_stop();
     trial->ranks[me].left = true;
@@ -200,9 +210,10 @@ static bool launch_ranks(void)
     return clean && (status == 0 || argument("pmi"));
 }
 
-static bool run_trial(void)
+static bool run_trial(bool victim_leaves_first)
 {
     memset(trial, 0, sizeof *trial);
+    trial->victim_leaves_first = victim_leaves_first;
     *record->function = '\0';
     for (int rank = 0; rank < RANKS; rank++)
         trial->ranks[rank].joining = true;
@@ -262,10 +273,11 @@ CASE(fail_each_call, .start = NOT_JOINED)
     read_arguments();
     warm_up();
     puts("trials");
-    do {
-        alarm(2 * HANG_SECONDS);
-        failures += !run_trial();
-    } while (*record->function);
+    for (int pass = 0; pass < 2; pass++)
+        do {
+            alarm(2 * HANG_SECONDS);
+            failures += !run_trial(pass == 1);
+        } while (*record->function);
     EQUAL(failures, 0);
 }
 

@@ -56,6 +56,8 @@ class Double:
 
     def __exit__(self, *exception):
         """Fails if any process broke a rule, even one whose status the test ignores."""
+        # Looked at first, since a process that still runs complains when the fabric ends.
+        complained = [p for p in self.place.processes.started if COMPLAINT in p.err]
         self.fabric.popen.stdin.close()
         self.fabric.finish()
-        assert not [p for p in self.place.processes.started if COMPLAINT in p.err]
+        assert not complained and COMPLAINT not in self.fabric.err
