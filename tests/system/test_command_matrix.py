@@ -48,6 +48,7 @@ def test_every_ordered_pair_is_measured(here, size, op):
         assert each["median_us"] > 0 and each["bytes_per_s"] > 0
 
 
+@long
 @unsanitized
 def test_of_33_hosts_the_slow_one_and_the_killed_one_are_named(network, scratch):
     hosts = shaped_hosts(network, 33, slow=11)

@@ -4,7 +4,7 @@ import subprocess
 from dataclasses import dataclass, field
 
 import pytest
-from harness import LONG, SANITIZED, finish_all, program, start_across
+from harness import LONG, SANITIZED, SOURCE, finish_all, program, start_across
 from verbs_tools import ONLY_VERBS, WAYS, Way
 
 HUGE = (2 << 30) + 4097 if LONG or not SANITIZED else 64 << 20
@@ -65,6 +65,13 @@ PATHS = {
 }
 
 
+def is_above_the_transport(case):
+    """Such a case shows little on the lab's drivers that it does not show on the double."""
+    return case.endswith("_allocated") or any(
+        f"CASE({case}," in (SOURCE / f"tests/conformance/{name}.c").read_text()
+        for name in ("collectives", "exchange", "requests"))
+
+
 def combinations():
     listing = subprocess.run([program("conformance"), "--list"], check=True, capture_output=True,
                              text=True).stdout
@@ -75,7 +82,7 @@ def combinations():
         for number, (case, size, speed) in enumerate(cases):
             marks = [pytest.mark.quick] if path.quick and speed == "quick" else []
             if path.emulated:  # a case takes over a second there, so the paths take turns
-                has_turn = name == in_lab[number % len(in_lab)]
+                has_turn = name == in_lab[number % len(in_lab)] and not is_above_the_transport(case)
                 marks += [pytest.mark.lab] if has_turn else [pytest.mark.lab, pytest.mark.long]
             if name.startswith("tcp-ipv"):  # the same code as tcp-loopback
                 marks.append(pytest.mark.plain)

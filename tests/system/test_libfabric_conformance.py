@@ -1,13 +1,13 @@
 """Runs the cases of tests/conformance/ on libfabric's providers.
 
 Loading libfabric takes 0.2 s in each rank. So without LONG=yes, only the plain build runs the whole
-suite, on one host and the system's providers. The other combinations run those that depend most on
-the provider.
+suite, on one host and the system's tcp and shm providers. The other combinations run those that
+depend most on the provider.
 """
 import subprocess
 
 import pytest
-from libfabric_tools import EVERY, SYSTEM, needs_libfabric
+from libfabric_tools import EVERY, MSG, RXM, SHM, SYSTEM, needs_libfabric
 from harness import LONG, SANITIZED, program
 
 pytestmark = needs_libfabric
@@ -23,7 +23,7 @@ NO_GUEST = pytest.mark.xfail(reason="the provider's own descriptors are not clos
 
 
 def combination(provider, apart, case, size):
-    if provider in SYSTEM and not apart and not SANITIZED:
+    if provider in (RXM, MSG, SHM) and not apart and not SANITIZED:
         is_usual = not case.endswith("_allocated")  # only shm treats those regions differently
     else:
         is_usual = case in (IN_THE_LAB if provider.in_lab else TELLING)
