@@ -84,7 +84,7 @@ def combinations():
             if path.emulated:  # a case takes over a second there, so the paths take turns
                 has_turn = name == in_lab[number % len(in_lab)] and not is_above_the_transport(case)
                 marks += [pytest.mark.lab] if has_turn else [pytest.mark.lab, pytest.mark.long]
-            if name.startswith("tcp-ipv"):  # the same code as tcp-loopback
+            if re.search("ipv|split", name):  # nearly the same code as the first three paths
                 marks.append(pytest.mark.plain)
             yield pytest.param(path, case, int(size), id=f"{name}-{case}", marks=marks)
 
