@@ -8,6 +8,7 @@ enum { PORT_TRIES = 32 };
 
 static int open_listener(struct wu_fabric *fabric, struct ground *ground, struct fi_info *info)
 {
+    NO_SIGPIPE;
     struct fid_pep *listener;
     int rc = fi_passive_ep(ground->fabric, info, &listener, NULL);
 
@@ -17,7 +18,7 @@ static int open_listener(struct wu_fabric *fabric, struct ground *ground, struct
         (rc = fi_listen(listener)) == 0)
         fabric->listener = listener;
     else
-        fi_close(&listener->fid);
+        CLOSE_FID(listener);
     return rc;
 }
 
