@@ -26,6 +26,7 @@ CONNECTION = {"rxe": "-x 1", "siw": "-R"}
 
 # h0 runs the side that measures. Each function takes the file for its result, and then its words.
 FUNCTIONS = """
+export WIREUP_KEY=bench
 perftest() {
     result=$1; shift
     lab-barrier
@@ -35,7 +36,7 @@ perftest() {
 ours() {
     result=$1; shift
     lab-barrier
-    WIREUP_RANK=$LAB_RANK WIREUP_SIZE=2 WIREUP_ROOT=h0:7000 WIREUP_KEY=bench \\
+    WIREUP_RANK=$LAB_RANK WIREUP_SIZE=2 WIREUP_ROOT=h0:7000 \\
         timeout 60 "$@" --transport verbs --json "$result" >log.$LAB_RANK 2>&1 ||
         cat log.$LAB_RANK
 }

@@ -14,6 +14,7 @@ fi
 shift
 mount -t sysfs sysfs /sys
 for dir in /dev/shm /tmp /run; do mount -t tmpfs tmpfs $dir; done
+export XDG_CONFIG_HOME=/run/config # for the default key
 ip link set lo up
 if [ -n "$HOSTS" ]; then
     ip link add br0 up type bridge mcast_snooping 0

@@ -107,28 +107,38 @@ static void set_key(struct settings *settings, const char *key, size_t size)
     memset(settings->key, 0, sizeof settings->key);
     secret_mix(settings->key, "key", key, size);
     settings->has_key = true;
+    settings->key_is_none = false;
 }
 
 static int parse_key(struct settings *settings, const char *value)
 {
     set_key(settings, value, strlen(value));
+    if (strcmp(value, "none") == 0) {
+        memset(settings->key, 0, sizeof settings->key);
+        settings->key_is_none = true;
+    }
     return strlen(value) <= KEY_MAX ? 0 : -EINVAL;
 }
 
-static int parse_key_file(struct settings *settings, const char *value)
+int settings_read_key(struct settings *settings, const char *path)
 {
     char key[KEY_MAX + 1];
-    int size = text_read_file(value, key, sizeof key);
+    int size = text_read_file(path, key, sizeof key);
 
-    if (size <= 0) {
-        error_set("%s", size ? strerror(-size) : "the file is empty");
-        return -EINVAL;
-    }
+    if (size <= 0)
+        return size ? size : -ENODATA;
     /* An editor's byte order mark is no more part of the key than its final newline. */
     size_t mark = size > 3 && memcmp(key, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     set_key(settings, key + mark, (size_t)size - mark);
     explicit_bzero(key, sizeof key);
     return 0;
+}
+
+static int parse_key_file(struct settings *settings, const char *value)
+{
+    int rc = settings_read_key(settings, value);
+
+    return rc < 0 ? fail(EINVAL, "%s", rc == -ENODATA ? "the file is empty" : strerror(-rc)) : 0;
 }
 
 static int parse_boot(struct settings *settings, const char *value)
@@ -334,8 +344,8 @@ const struct setting setting_table[] = {
     {"connect", "lazy or all", "lazy",
      "all: both ends dial during the join, which gets through a one-way firewall", false,
      parse_connect},
-    {"key", "up to 4096 bytes", "made by the launcher; by hand, none",
-     "a secret that every rank must hold", true, parse_key},
+    {"key", "up to 4096 bytes, or none", "made by the launcher, or else ~/.config/wireup/key",
+     "a secret that every rank must hold; none lets anyone join", true, parse_key},
     {"key_file", "a readable file of up to 4096 bytes", "none", "a file that holds the key", false,
      parse_key_file},
     {"boot", "single, launcher, tcp, pmi1 or pmix", "detected", "how the ranks meet", false,

@@ -31,8 +31,9 @@ struct settings {
     char job[SETTING_TEXT_MAX];
     char boot[16];
     bool connect_all;
-    bool has_key;
-    uint8_t key[32]; /* a hash of the key as given */
+    bool has_key;     /* also with key=none */
+    bool key_is_none; /* then the hash is all zeros */
+    uint8_t key[32];  /* a hash of the key as given */
     uint8_t transports[TRANSPORTS_MAX];
     int transport_count;
     bool transports_given;
@@ -84,6 +85,9 @@ int settings_load(struct settings *settings, const char *const *list);
 
 /* Applies `list` alone, which may hold only the settings in `allowed` (comma-separated). */
 int settings_override(struct settings *settings, const char *const *list, const char *allowed);
+
+/* Takes the key from a file. Returns a negative errno without a text: -ENODATA if it is empty. */
+int settings_read_key(struct settings *settings, const char *path);
 
 /* Warns of each WIREUP_* variable that is no setting. */
 void settings_warn_unknown(const struct log *log);

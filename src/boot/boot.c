@@ -1,6 +1,7 @@
 /* Chooses a boot method and runs it. */
 #include "boot/boot.h"
 
+#include "boot/key.h"
 #include "boot/launch.h"
 #include "boot/share.h"
 
@@ -71,11 +72,21 @@ static int boot_alone(struct boot *boot)
     return shares_take(boot, 0, 1, only_share, &share);
 }
 
+/* Every other method makes a secret for the job, and has a private way to pass it on. */
+static int boot_by_tcp_with_key(struct boot *boot)
+{
+    int rc = key_take_default(boot);
+
+    if (rc == 0 && (rc = boot_by_tcp(boot)) == -EACCES && boot->settings->rank != 0)
+        key_add_advice(boot);
+    return rc;
+}
+
 static const struct method {
     const char *name;
     int (*join)(struct boot *boot);
 } methods[] = {
-    {"single", boot_alone}, {"launcher", boot_by_launcher}, {"tcp", boot_by_tcp},
+    {"single", boot_alone}, {"launcher", boot_by_launcher}, {"tcp", boot_by_tcp_with_key},
     {"pmi1", boot_by_pmi1}, {"pmix", boot_by_pmix},
 };
 

@@ -48,6 +48,7 @@ struct boot {
     /* For the methods. */
     struct site site;
     int64_t deadline;
+    bool has_default_key;
     int desk_id; /* stands for a rank in the join's handshakes; negative, and differs between jobs
                   */
     uint8_t card[CARD_MAX];

@@ -1,6 +1,7 @@
 /* Rank 0's side of a join, when it keeps the desk itself. */
 #include "boot/keeper.h"
 
+#include "boot/key.h"
 #include "boot/relay.h"
 #include "boot/visitor.h"
 
@@ -45,14 +46,17 @@ static int seat_self(struct desk *desk, struct boot *boot)
     return roster_seat(&desk->roster, &check_in, clock_now());
 }
 
-static int explain_failure(const struct desk *desk)
+static int explain_failure(const struct desk *desk, const struct boot *boot)
 {
     const struct listener *listener = &desk->listener;
+    int rc = fail(desk->roster.error, "%s%s%s", desk->roster.why,
+                  listener->wrong_versions ? ". A process with another protocol version was refused"
+                                           : "",
+                  listener->wrong_keys ? ". A process with another key was refused" : "");
 
-    return fail(desk->roster.error, "%s%s%s", desk->roster.why,
-                listener->wrong_keys ? ". A process with another key was refused" : "",
-                listener->wrong_versions ? ". A process with another protocol version was refused"
-                                         : "");
+    if (listener->wrong_keys)
+        key_add_advice(boot);
+    return rc;
 }
 
 int keeper_serve(struct desk *desk, struct boot *boot)
@@ -74,5 +78,5 @@ int keeper_serve(struct desk *desk, struct boot *boot)
     while (!desk->finished)
         poller_run(boot->poller, NEVER);
     roster->table = (struct table){0};
-    return roster->state == ROSTER_COMPLETE ? 0 : explain_failure(desk);
+    return roster->state == ROSTER_COMPLETE ? 0 : explain_failure(desk, boot);
 }

@@ -229,11 +229,6 @@ int boot_by_tcp(struct boot *boot)
 
     if ((rc = spare_port(boot->settings, boot->site.avoid_port)) || (rc = plan(&meeting, boot)))
         return rc;
-    if (!settings->has_key && !endpoint_is_local(&meeting.endpoint) &&
-        (settings->rank == 0 || !boot->site.launcher))
-        log_say(boot->log, LOG_WARNING,
-                "the job has no key, so anyone who reaches rank 0 during the join can take part: "
-                "give every rank the same WIREUP_KEY or WIREUP_KEY_FILE");
     return settings->rank == 0 ? be_root(boot, &meeting) : be_visitor(boot, &meeting);
 }
 

@@ -33,6 +33,12 @@ def pytest_runtest_setup(item):
         pytest.skip("needs root")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def default_key(tmp_path_factory):
+    """Keeps the default key of every process that the tests start out of the user's home."""
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
+
+
 @pytest.fixture
 def scratch():
     """An empty directory. Unlike tmp_path, it is short enough to hold a socket."""

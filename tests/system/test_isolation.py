@@ -18,7 +18,7 @@ def assert_copying(processes, size, reason):
 
 @pytest.fixture
 def run_dir(scratch):
-    (scratch / "run").mkdir()
+    (scratch / "run").mkdir(0o700)
     return scratch / "run"
 
 
@@ -118,7 +118,7 @@ def test_podman_containers_with_different_user_maps(network, scratch, run_dir, i
         rank, 2, *podman, "run", "--rm", "--network=none", "--cgroups=disabled",
         "--umask=0", f"--volume={run_dir}:/shared", "--env=WIREUP_*",
         f"--uidmap=0:{100000 * (rank + 1)}:65536", "--rootfs", rootfs, *command,
-        settings=IN_CONTAINER) for rank in range(2)]
+        settings={**IN_CONTAINER, "key": "k"}) for rank in range(2)]
     assert_copying(finish_all(ranks), 2, "namespace")
     assert list(run_dir.iterdir()) == []
 

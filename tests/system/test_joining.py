@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import example, finish_all, refusal, scenario, start_across, wait_until
+from harness import finish_all, refusal, scenario, wait_until
 
 JOIN = scenario("try_to_join")
 ROOT = "127.0.0.1:7000"
@@ -143,12 +143,6 @@ def test_another_protocol_version_is_refused_with_both_values(here, scratch):
     assert {1, 513} <= numbers(re.sub(r"rank \d+", "", text))
     assert relay.expect(r"answer (.*)\n")[1] == repr(b"wireup\x01\x00")
     assert_joined([root, here.start_rank(1, 2, *JOIN)])
-
-
-@pytest.mark.parametrize("key, warns", [("", True), ("secret", False)])
-def test_a_job_across_hosts_warns_without_a_key(network, key, warns):
-    ranks = finish_all(start_across(network.add_hosts(2), example("ring"), settings={"key": key}))
-    assert ("key" in ranks[0].err) == warns
 
 
 @pytest.mark.parametrize("root", [ROOT, "./root"])

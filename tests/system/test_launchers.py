@@ -40,7 +40,7 @@ def printed(process):
 def test_the_ring_example_needs_no_setting(cluster, launcher):
     job = cluster.run(*cluster.launcher(launcher), example("ring"))
     assert job.out == "the token passed 4 of 4 ranks\n"
-    assert job.err.count("has no key") == (launcher == "srun-none")
+    assert "wireup" not in job.err
 
 
 @launchers()

@@ -44,7 +44,7 @@ def finish_unharmed(here, ranks):
 def test_another_user_cannot_join_without_the_key(network, scratch):
     root = network.start_rank(0, 2, *JOIN, settings=KEYED)
     command = unprivileged(JOIN, scratch)
-    for key in ("", KEY[:-1]):
+    for key in ("", "none", KEY[:-1]):
         refusal(network.start_rank(1, 2, *command, settings={**KEYED, "key": key}), "EACCES")
     ranks = finish_all([root, network.start_rank(1, 2, *command, settings=KEYED)])
     assert places("".join(rank.out for rank in ranks)) == joined(2)

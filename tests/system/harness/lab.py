@@ -191,7 +191,7 @@ class LabHost(Configurable):
     for a job whose rank 0 runs there."""
 
     def __init__(self, lab, agent):
-        super().__init__(lab, env=agent.env)
+        super().__init__(lab, env={**agent.env, "WIREUP_KEY": "lab"})  # they share no home
         self.agent = agent
         self.name = f"h{agent.env['LAB_RANK']}"
         self.address = agent.env["LAB_ADDR"]

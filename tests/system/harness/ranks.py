@@ -62,7 +62,8 @@ def unprivileged(command, directory):
     if os.geteuid() != 0:
         return command
     directory.chmod(0o777)
-    return [*NOBODY, *copy_with_libraries(command, directory / "program")]
+    return [*NOBODY, "env", f"XDG_CONFIG_HOME={directory}/config",
+            *copy_with_libraries(command, directory / "program")]
 
 
 def with_descriptors(limit):

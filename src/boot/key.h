@@ -1,0 +1,13 @@
+/* The user's default key, for a join to which neither the launcher nor a setting gives one. */
+#ifndef WIREUP_BOOT_KEY_H
+#define WIREUP_BOOT_KEY_H
+
+#include "boot/boot.h"
+
+/* Puts the default key in the settings, unless they have a key. Its file is made at first use. */
+int key_take_default(struct boot *boot);
+
+/* Appends to the present error text what to do about ranks whose keys differ. */
+void key_add_advice(const struct boot *boot);
+
+#endif
