@@ -13,8 +13,8 @@
  * polls. A call that only starts an operation may leave work to the next of those.
  * Time. `timeout_ms` is 0 to poll and WU_FOREVER for no limit. A blocking call without one waits
  * while its peer lives, or for the `timeout` setting. If that passes before the transfer began,
- * the call has no effect; if after, it breaks the path. Either way the buffer is the caller's
- * again. No request ends with -ETIMEDOUT.
+ * a send or receive has no effect; if after, it breaks the path. Either way the buffer is the
+ * caller's again. A collective that times out has failed. No request ends with -ETIMEDOUT.
  * Growth. Unknown flag bits give -EINVAL. New states and names may appear. A failed rank stays
  * failed unless a setting says otherwise.
  */
@@ -160,7 +160,8 @@ void wu_detach(wu_request *request, void *context);
 int wu_poll(wu_job *job, wu_status *ended, size_t capacity, int timeout_ms);
 
 /* After wu_arm returns 0, wu_fd becomes readable when the job needs wu_poll or a group has a
- * datagram. -EAGAIN: that is so now. */
+ * datagram; it may be watched with EPOLLET. -EAGAIN: do not sleep yet. Either that is so now, or
+ * since the last wu_arm a message was queued, a request ended or a rank's state changed. */
 int wu_fd(const wu_job *job);
 int wu_arm(wu_job *job);
 

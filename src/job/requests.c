@@ -155,8 +155,11 @@ int wu_arm(wu_job *job)
     if (!groups_arm(&job->groups))
         return refuse(EAGAIN, "a group has a datagram now");
     uint64_t before = events_so_far(job);
-    if (engine_arm(&job->engine) && list_empty(&job->messenger.ended) &&
-        events_so_far(job) == before)
-        return 0;
-    return refuse(EAGAIN, "the job needs wu_poll now");
+    bool is_quiet = engine_arm(&job->engine);
+    if (message_take_changes(&job->messenger))
+        return refuse(EAGAIN, "a message has come, a request has ended, or a rank's state has "
+                              "changed since the last wu_arm: look again before sleeping");
+    if (!is_quiet || !list_empty(&job->messenger.ended) || events_so_far(job) != before)
+        return refuse(EAGAIN, "the job needs wu_poll now");
+    return 0;
 }

@@ -163,6 +163,7 @@ void arrival_queue(struct channel *channel, enum space space, struct arrival *ar
     if (!list_linked(&channel->has_queued))
         list_append(&messenger->has_queued, &channel->has_queued);
     messenger->engine->news |= messenger->probing;
+    messenger->changes.queued = true;
     channel->offered |= arrival->kind == ARRIVAL_OFFERED && arrival->size <= PROMPT_MAX;
     arrivals_keep_promise(channel);
 }
@@ -185,6 +186,7 @@ static bool came_before(const struct arrival *a, const struct arrival *b)
 
 void arrivals_mark_lost(struct channel *channel)
 {
+    tags_drop_index(&channel->queued[SPACE_USER]); /* these are not the oldest with their tags */
     list_each(node, &channel->queued[SPACE_USER].entries) {
         struct arrival *arrival = container_of(node, struct arrival, node.link);
         if (arrival->kind != ARRIVAL_OFFERED)

@@ -3,6 +3,13 @@
 
 #include <stdlib.h>
 
+/* A receive may be cancelled wherever it stands in its queue. */
+static void init_posted(struct tag_queue *queue)
+{
+    tags_init_removable(queue,
+                        offsetof(struct wu_request, back_link) - offsetof(struct wu_request, node));
+}
+
 static struct channel *channel_of(struct messenger *messenger, struct peer *peer)
 {
     struct channel *channel = peer->channel;
@@ -17,7 +24,7 @@ static struct channel *channel_of(struct messenger *messenger, struct peer *peer
     list_init(&channel->unreported);
     tags_init(&channel->lost);
     for (int space = 0; space < SPACES; space++) {
-        tags_init(&channel->posted[space]);
+        init_posted(&channel->posted[space]);
         tags_init(&channel->queued[space]);
     }
     list_append(&messenger->channels, &channel->link);
@@ -41,6 +48,16 @@ int channel_out_of_memory(struct channel *channel)
     if (channel->path)
         path_break(channel->path, rc);
     return rc;
+}
+
+bool channel_withdraw(struct channel *channel, struct outgoing *outgoing)
+{
+    if (!path_withdraw(outgoing))
+        return false;
+    if (outgoing->frame.type == FRAME_MESSAGE)
+        credit_undo_spend(&channel->credit, outgoing->frame.length);
+    credit_undo_repay(&channel->credit, outgoing->frame.credit);
+    return true;
 }
 
 static void send_revocation(struct channel *channel)
@@ -158,6 +175,7 @@ static int on_connected(void *messenger, struct peer *peer)
         limit ? min_size(limit, transport->max_transfer) : transport->max_transfer;
     channel->eager_max = min_size(transport->eager_max, channel->max_transfer);
     channel->inject_max = min_size(transport->inject_max, channel->eager_max);
+    channel->messenger->changes.peer_changed = true;
     if (channel->messenger->revoked_from != INT64_MAX)
         send_revocation(channel);
     send_resume(channel);
@@ -187,16 +205,31 @@ static void end_requests(struct channel *channel, int error)
     }
 }
 
-static void on_ended(void *messenger, struct peer *peer)
+static void on_ended(void *arg, struct peer *peer)
 {
+    struct messenger *messenger = arg;
     struct channel *channel = peer->channel;
 
+    messenger->changes.peer_changed = true;
     if (!channel)
         return;
     end_requests(channel, peer->error);
     arrivals_mark_lost(channel);
+    receive_repost(messenger);
     if (peer->died)
-        list_append(&((struct messenger *)messenger)->deaths, &channel->unreported);
+        list_append(&messenger->deaths, &channel->unreported);
+}
+
+bool message_take_changes(struct messenger *messenger)
+{
+    bool queued = messenger->changes.queued && !list_empty(&messenger->has_queued);
+    bool ended = messenger->changes.ended_count != messenger->ended_count &&
+                 messenger->collected_count != messenger->ended_count;
+    bool peer_changed = messenger->changes.peer_changed;
+
+    messenger->changes.ended_count = messenger->ended_count;
+    messenger->changes.queued = messenger->changes.peer_changed = false;
+    return queued || ended || peer_changed;
 }
 
 int message_report_death(struct messenger *messenger, wu_status *status)
@@ -222,7 +255,8 @@ void messenger_open(struct messenger *messenger, struct engine *engine, struct p
     arrivals_init(messenger);
     transfer_init(messenger);
     direct_init(messenger);
-    tags_init(&messenger->posted);
+    init_posted(&messenger->posted);
+    list_init(&messenger->any_rank);
     list_init(&messenger->channels);
     list_init(&messenger->has_queued);
     list_init(&messenger->deaths);
@@ -248,12 +282,12 @@ void messenger_close(struct messenger *messenger)
         end_requests(channel, -ECANCELED);
         for (int space = 0; space < SPACES; space++) {
             arrivals_discard(channel, (enum space)space, 0);
-            tags_free(&channel->queued[space]);
-            tags_free(&channel->posted[space]);
+            tags_drop_index(&channel->queued[space]);
+            tags_drop_index(&channel->posted[space]);
         }
-        tags_free(&channel->lost);
+        tags_drop_index(&channel->lost);
     }
-    tags_free(&messenger->posted);
+    tags_drop_index(&messenger->posted);
     remotes_close(messenger);
     regions_close(messenger);
     for (struct list *node; (node = list_pop(&messenger->channels));)

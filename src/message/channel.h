@@ -51,6 +51,9 @@ static inline void channel_send_later(struct channel *channel, struct outgoing *
     engine_defer(channel->path);
 }
 
+/* Takes back a frame, and its credit, if the path has not begun it. Its `sent` does not run. */
+bool channel_withdraw(struct channel *channel, struct outgoing *outgoing);
+
 /* Takes a frame whose payload is all at hand. */
 int channel_take_whole(struct channel *channel, const struct frame *frame, const void *payload);
 
@@ -154,8 +157,12 @@ int receive_run(void *owner, struct reader *packed);
 int receive_offer(struct channel *channel, const struct frame *frame);
 void receive_offer_end(struct wu_request *request);
 
-/* Posts a receive from any rank anew, because the sender that it had matched has gone. */
-void receive_again(struct wu_request *request);
+/* Undoes the match of a receive from any rank, because its sender has gone. */
+void receive_unmatch(struct wu_request *request);
+
+/* Posts those receives again, each in its old place. Call it once the sender's unfinished messages
+ * have been marked as lost, so that none of them can match. */
+void receive_repost(struct messenger *messenger);
 
 /* Frees a message that had only begun to arrive. */
 void receive_abort(struct channel *channel);

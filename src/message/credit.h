@@ -1,4 +1,4 @@
-/* Bounds the payload that one rank can leave unreceived at another. It does no I/O.
+/* Bounds the memory that one rank can make another spend on unreceived messages. It does no I/O.
  *
  * A sender pays for each message that it sends whole. The receiver frees that credit once the
  * message is received, and returns it on any frame, or on one of its own when much is owed.
@@ -32,7 +32,7 @@ struct credit {
 static inline uint32_t credit_cost(size_t size)
 {
     if (LIKELY(size <= STORED_INLINE_MAX))
-        return size > 0;
+        return 1;
     if (size > PROMPT_MAX)
         return (uint32_t)(size / CREDIT_UNIT + 2);
     return 1 + (size <= CREDIT_UNIT ? 1 : 1U << (64 - __builtin_clzll((size - 1) / CREDIT_UNIT)));
@@ -109,12 +109,16 @@ static inline uint16_t credit_repay(struct credit *credit)
     return (uint16_t)units;
 }
 
-/* Undoes credit_spend and credit_repay, for a frame that was taken back unsent. */
-static inline void credit_undo(struct credit *credit, size_t size, uint32_t repaid)
+/* These undo credit_spend and credit_repay, for a frame that was taken back unsent. */
+static inline void credit_undo_spend(struct credit *credit, size_t size)
 {
     credit->spent -= credit_cost(size);
-    credit->held += repaid;
-    credit->owed += repaid;
+}
+
+static inline void credit_undo_repay(struct credit *credit, uint32_t units)
+{
+    credit->held += units;
+    credit->owed += units;
 }
 
 #endif

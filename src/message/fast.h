@@ -88,6 +88,7 @@ static inline void request_report(struct wu_request *request, wu_status *status)
                               .tag = request->node.tag,
                               .size = request->size,
                               .context = request->context};
+    request->messenger->collected_count++;
     pool_put(&request->messenger->requests, request);
 }
 

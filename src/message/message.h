@@ -33,8 +33,9 @@ enum request_phase {
 };
 
 struct wu_request {
-    struct tagged node;     /* its link also serves `waiting`, and the list of ended ones */
-    struct list in_channel; /* until it ends, unless it is in a tag queue */
+    struct tagged node;       /* its link also serves `waiting`, and the list of ended ones */
+    struct tagged *back_link; /* belongs to the tag queue */
+    struct list in_channel;   /* until it ends, unless it is in a tag queue */
     struct messenger *messenger;
     struct channel *channel; /* NULL for a receive from any rank that has not matched */
     uint8_t kind, phase, space;
@@ -55,6 +56,7 @@ struct wu_request {
     /* For a receive from any rank. */
     int64_t asked_tag;
     size_t asked_capacity;
+    struct list in_any_rank;
 
     /* For a transfer in parts. */
     uint32_t their_id;
@@ -81,6 +83,7 @@ struct channel {
     } inflow;
     struct tag_queue posted[SPACES], queued[SPACES], lost;
     bool offered;           /* a small message may be queued without its payload */
+    bool is_resuming;       /* inside send_resume */
     struct list has_queued; /* in the messenger's, while user messages are queued */
     struct list link;
     struct list unreported; /* in the messenger's `deaths` */
@@ -92,13 +95,19 @@ struct messenger {
     struct engine *engine;
     struct peers *peers;
     struct pool requests, arrivals, parcels, errands, payloads[PAYLOAD_POOLS];
-    struct tag_queue posted; /* receives from any rank */
+    struct tag_queue posted; /* receives from any rank that have not matched */
+    struct list any_rank;    /* those, and the ones that have matched, in the order of posting */
+    bool must_repost;        /* one of those has lost the sender that it had matched */
     uint64_t order;
     uint32_t arrival_order;
     bool probing; /* a message that is queued is news */
     struct list channels, has_queued, deaths;
-    struct list ended;    /* detached requests that wu_poll has yet to report */
-    uint64_t ended_count; /* of the caller's requests, ever */
+    struct list ended;                     /* detached requests that wu_poll has yet to report */
+    uint64_t ended_count, collected_count; /* of the caller's requests, ever */
+    struct {                               /* since the last message_take_changes */
+        uint64_t ended_count;              /* as it was then */
+        bool queued, peer_changed;
+    } changes;
     struct handles ids, regions, remotes;
     struct list region_list;
     int64_t revoked_from; /* the first collective that has failed, or INT64_MAX */
@@ -126,6 +135,10 @@ bool message_would_wait(struct messenger *messenger, int64_t tag, size_t size);
 
 /* For a receive from any rank: -ECONNRESET once for each death, else 0. */
 int message_report_death(struct messenger *messenger, wu_status *status);
+
+/* Whether, since the last call of this, something has happened that the caller can learn only by
+ * asking again: a message was queued, a request ended, or a rank connected or went. */
+bool message_take_changes(struct messenger *messenger);
 
 /* Fails every collective from number `first` on, here and at every rank that could wait for us. */
 void message_revoke(struct messenger *messenger, int64_t first, int culprit);

@@ -210,7 +210,7 @@ void receive_abort(struct channel *channel)
 
 int receive_offer(struct channel *channel, const struct frame *frame)
 {
-    if (frame->tag > INT64_MAX || !frame->size || (frame->length && frame->length != frame->size))
+    if (frame->tag > INT64_MAX || (frame->length && frame->length != frame->size))
         return junk("a malformed envelope");
     if (frame->length && channel->path && begin_receiving(channel, frame)) {
         channel->inflow.request->their_id = frame->id;
@@ -254,29 +254,36 @@ static inline bool take_queued(struct wu_request *request)
     return true;
 }
 
-void receive_again(struct wu_request *request)
+void receive_unmatch(struct wu_request *request)
 {
-    struct tag_queue *posted = &request->messenger->posted;
-
     list_remove(&request->in_channel);
     request->channel = NULL;
     request->node.tag = request->asked_tag;
     request->capacity = request->asked_capacity;
     request->error = 0;
-    request->messenger->engine->news = true;
-    if (take_queued(request))
+    request->messenger->must_repost = true;
+}
+
+/* Builds the queue again from the list of all receives from any rank, which has their order. */
+void receive_repost(struct messenger *messenger)
+{
+    struct list rest; /* a match may end any receive, which then takes itself off this list */
+
+    if (!messenger->must_repost)
         return;
-    request->phase = PHASE_POSTED;
-    /* It gets its old place back: those that were posted after it go round behind it. */
-    struct list *node = posted->entries.next;
-    tags_push(posted, &request->node);
-    for (struct list *next; node != &posted->entries && node != &request->node.link; node = next) {
-        struct wu_request *other = container_of(node, struct wu_request, node.link);
-        next = node->next;
-        if (other->order > request->order) {
-            tags_remove(posted, &other->node);
-            tags_push(posted, &other->node);
-        }
+    messenger->must_repost = false;
+    list_init(&rest);
+    for (struct list *node; (node = list_pop(&messenger->any_rank));)
+        list_append(&rest, node);
+    for (struct list *node; (node = list_pop(&rest));) {
+        struct wu_request *request = container_of(node, struct wu_request, in_any_rank);
+        list_append(&messenger->any_rank, node);
+        if (request->phase == PHASE_POSTED)
+            tags_remove(&messenger->posted, &request->node);
+        else if (request->channel || take_queued(request))
+            continue;
+        request->phase = PHASE_POSTED;
+        tags_push(&messenger->posted, &request->node);
     }
 }
 
@@ -297,6 +304,7 @@ int message_receive(struct messenger *messenger, int rank, enum space space, int
         request->from_any = true;
         request->asked_tag = tag;
         request->asked_capacity = capacity;
+        list_append(&messenger->any_rank, &request->in_any_rank);
     }
     *out = request;
     if (take_queued(request))

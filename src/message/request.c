@@ -36,10 +36,12 @@ void request_end(struct wu_request *request, int error)
         request->pin->release(request->pin);
         request->pin = NULL;
     }
-    if (UNLIKELY(request->from_any && error) && request->channel &&
-        error == request->channel->peer->error) {
-        receive_again(request); /* a dead rank ends only what names it */
-        return;
+    if (request->from_any) {
+        if (UNLIKELY(error) && request->channel && error == request->channel->peer->error) {
+            receive_unmatch(request); /* a dead rank ends only what names it */
+            return;
+        }
+        list_remove(&request->in_any_rank);
     }
     request->error = error;
     list_remove(&request->in_channel);
@@ -101,21 +103,11 @@ int request_collect(struct wu_request *request, wu_status *status)
     return error;
 }
 
-static bool withdraw_send(struct wu_request *request)
-{
-    const struct frame *frame = &request->out.frame;
-
-    if (request->kind != REQUEST_SEND || !path_withdraw(&request->out))
-        return false;
-    credit_undo(&request->channel->credit, frame->type == FRAME_MESSAGE ? frame->length : 0,
-                frame->credit);
-    return true;
-}
-
 bool request_cancel(struct wu_request *request)
 {
     if (request->phase == PHASE_ENDED ||
-        (request->phase == PHASE_MOVING && !withdraw_send(request)))
+        (request->phase == PHASE_MOVING &&
+         (request->kind != REQUEST_SEND || !channel_withdraw(request->channel, &request->out))))
         return false;
     request_end(request, -ECANCELED);
     return true;
@@ -131,8 +123,9 @@ int request_give_up(struct wu_request *request, wu_status *status)
         return request_collect(request, status);
     if (request->channel)
         peer_name(peers, rank_of(request), name);
-    bool harmless = request_cancel(request);
-    if (!harmless && request->channel)
+    bool is_collective = request->space == SPACE_COLLECTIVE;
+    bool had_begun = !request_cancel(request);
+    if (had_begun && request->channel)
         peer_hang_up(request->channel->peer,
                      "a transfer that had begun ran into the timeout setting");
     request_cancel(request); /* a receive from any rank has been posted again */
@@ -142,8 +135,9 @@ int request_give_up(struct wu_request *request, wu_status *status)
     request_collect(request, status);
     return fail(ETIMEDOUT, "rank %d timed out %s %s after %g s (the timeout setting); %s",
                 peers->rank, verb, name, in_seconds(peers->settings->timeout),
-                harmless ? "the call had no effect"
-                         : "the transfer had begun, so the path is now broken");
+                had_begun       ? "the transfer had begun, so the path is now broken"
+                : is_collective ? "every later collective fails too, but messages still work"
+                                : "the call had no effect");
 }
 
 int message_watch(struct messenger *messenger, int rank, struct wu_request **out)

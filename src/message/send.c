@@ -69,14 +69,19 @@ static int clears(const struct wu_request *request)
     return request->remote && request->kind == REQUEST_SEND ? remote_clears(request) : 1;
 }
 
+/* A put that ends in here calls it again. The outer loop does that work, so the stack stays flat.
+ */
 void send_resume(struct channel *channel)
 {
+    if (channel->is_resuming)
+        return;
+    channel->is_resuming = true;
     while (channel->path && !list_empty(&channel->waiting)) {
         struct wu_request *request =
             container_of(channel->waiting.next, struct wu_request, node.link);
         int verdict = clears(request);
         if (verdict == 0)
-            return;
+            break;
         list_remove(&request->node.link);
         request->phase = PHASE_MOVING;
         if (verdict < 0)
@@ -84,6 +89,7 @@ void send_resume(struct channel *channel)
         else
             launch(request);
     }
+    channel->is_resuming = false;
 }
 
 void send_start(struct wu_request *request)

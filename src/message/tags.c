@@ -12,13 +12,25 @@ static struct tagged **bucket_of(const struct tag_queue *queue, int64_t tag)
                            (64 - queue->bucket_bits)];
 }
 
+static struct tagged **back_link_of(const struct tag_queue *queue, struct tagged *entry)
+{
+    return (struct tagged **)((char *)entry + queue->back_link);
+}
+
+static void set_next(const struct tag_queue *queue, struct tagged *entry, struct tagged *next)
+{
+    entry->chain = next;
+    if (queue->back_link)
+        *back_link_of(queue, next) = entry;
+}
+
 static void chain(struct tag_queue *queue, struct tagged *entry)
 {
     struct tagged **newest = bucket_of(queue, entry->tag);
 
-    entry->chain = *newest ? (*newest)->chain : entry;
+    set_next(queue, entry, *newest ? (*newest)->chain : entry);
     if (*newest)
-        (*newest)->chain = entry;
+        set_next(queue, *newest, entry);
     *newest = entry;
 }
 
@@ -27,10 +39,11 @@ static bool is_crowded(const struct tag_queue *queue)
     return queue->count > (size_t)ENTRIES_PER_BUCKET << queue->bucket_bits;
 }
 
-void tags_free(struct tag_queue *queue)
+void tags_drop_index(struct tag_queue *queue)
 {
     free(queue->buckets);
     queue->buckets = NULL;
+    queue->indexed = false;
 }
 
 /* Without memory for an index, searches are slow but right. */
@@ -59,16 +72,17 @@ void tags_index(struct tag_queue *queue, struct tagged *entry)
 
 void tags_unindex(struct tag_queue *queue, struct tagged *entry)
 {
-    struct tagged **newest = bucket_of(queue, entry->tag), *before = *newest;
+    struct tagged **newest = bucket_of(queue, entry->tag);
+    struct tagged *before = queue->back_link ? *back_link_of(queue, entry) : *newest;
 
     while (before->chain != entry)
         before = before->chain;
-    before->chain = entry->chain;
+    set_next(queue, before, entry->chain);
     if (*newest == entry)
         *newest = before == entry ? NULL : before;
     queue->indexed = queue->count > 0;
     if (!queue->indexed && queue->bucket_bits > KEPT_BITS_MAX)
-        tags_free(queue);
+        tags_drop_index(queue);
 }
 
 struct tagged *tags_search(struct tag_queue *queue, int64_t tag)

@@ -18,17 +18,27 @@ struct tag_queue {
     uint32_t count, wild; /* `wild` have ANY_TAG */
     bool indexed;
     uint8_t bucket_bits;
+    uint8_t back_link;       /* see tags_init_removable */
     struct tagged **buckets; /* each points to its newest entry; kept for the next index */
 };
 
+/* For a queue in which each entry that is removed is the oldest with its tag. */
 static inline void tags_init(struct tag_queue *queue)
 {
     *queue = (struct tag_queue){0};
     list_init(&queue->entries);
 }
 
-/* For a queue that is empty. */
-void tags_free(struct tag_queue *queue);
+/* For a queue from which any entry may be removed. Doing that in constant time takes one more
+ * `struct tagged *` for each entry, which lies `back_link` bytes after the entry's start. */
+static inline void tags_init_removable(struct tag_queue *queue, uint8_t back_link)
+{
+    tags_init(queue);
+    queue->back_link = back_link;
+}
+
+/* Frees the index. A later search builds a new one. */
+void tags_drop_index(struct tag_queue *queue);
 
 void tags_index(struct tag_queue *queue, struct tagged *entry);
 void tags_unindex(struct tag_queue *queue, struct tagged *entry);

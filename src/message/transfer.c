@@ -174,7 +174,8 @@ void transfer_take(struct wu_request *request, uint32_t their_id, uint64_t addre
         own = 0;
     }
     size_t spared = own + request->size - wanted;
-    if (spared && request->kind != REQUEST_ABSORB) /* a put is answered once, at its end */
+    /* An empty message needs an answer too. A put is answered once, at its end. */
+    if ((spared || !request->size) && request->kind != REQUEST_ABSORB)
         transfer_reply(channel,
                        (struct frame){.type = FRAME_DONE, .their_id = their_id, .size = spared},
                        request);

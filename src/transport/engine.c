@@ -1,6 +1,7 @@
 /* Drives a job's paths. */
 #include "transport/engine.h"
 
+#include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -174,8 +175,9 @@ bool engine_arm(struct engine *engine)
     engine_flush(engine);
     engine->urgent = true; /* for the call that follows the caller's sleep */
     bool is_quiet = cool_all(engine);
-    poller_arm(&engine->poller); /* last, since arming a path may start a timer */
-    return is_quiet;
+    poller_arm(&engine->poller); /* after the paths, since arming one may start a timer */
+    /* Input that waits already would give a caller who uses EPOLLET no new edge. */
+    return is_quiet && poll(&(struct pollfd){.fd = engine->poller.fd, .events = POLLIN}, 1, 0) == 0;
 }
 
 static long involuntary_switches(void)

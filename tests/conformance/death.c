@@ -221,3 +221,40 @@ CASE(sends_that_ended_survive_a_disconnect, .ranks = 2, .parts = true, .setting 
     OK(access(numbered("sent", count), F_OK));
     mark("counted");
 }
+
+/* Each lost message undoes one match, and the receive then meets the next lost message. */
+static void lose_a_backlog(bool leaves)
+{
+    int count = repeats(40000, 12000);
+    wu_request *request;
+    if (me == 1) {
+        for (int i = 0; i < count; i++) {
+            OK(wu_isend(job, 0, 1, "12345678", 8, &request));
+            wu_detach(request, NULL);
+        }
+        send_payload(0, 2, 0);
+        await_mark("announced");
+        if (!leaves)
+            die();
+        return;
+    }
+    recv_payload(1, 2, 0);
+    mark("announced");
+    usleep(A_WHILE_MS * 1000); /* whether or not it has gone by now, it sends no more */
+    char heard[8];
+    int received = 0, rc;
+    while ((rc = wu_recv(job, WU_ANY_RANK, 1, heard, sizeof heard, NULL)) == 0)
+        received++;
+    EQUAL(rc, -ECONNRESET);
+    CHECK(received > 0 && received <= count);
+}
+
+CASE(death_with_a_backlog_of_unfinished_sends, .ranks = 2, DEATH, .slow = true)
+{
+    lose_a_backlog(false);
+}
+
+CASE(leaving_like_death_with_a_backlog_of_unfinished_sends, .ranks = 2, DEATH, .slow = true)
+{
+    lose_a_backlog(true);
+}

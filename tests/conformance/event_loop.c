@@ -1,5 +1,6 @@
 /* Detached requests, and sleeping on the job's descriptor. */
 #include <poll.h>
+#include <sys/epoll.h>
 
 #include "support/case.h"
 
@@ -133,4 +134,81 @@ CASE(the_descriptor_is_quiet_until_there_is_work, .ranks = 2, .parts = true)
     wu_status status = next_ended();
     EQUAL(status.error, -ECONNRESET);
     EQUAL(status.rank, 1);
+}
+
+/* The descriptor gives no second edge for input that was there before wu_arm. */
+CASE(an_edge_triggered_loop_misses_nothing, .ranks = 2)
+{
+    enum { BURST = 200, SIZE = 4000 };
+    int loop = epoll_create1(EPOLL_CLOEXEC);
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET};
+    char *buffer = buffer_new(SIZE);
+    CHECK(epoll_ctl(loop, EPOLL_CTL_ADD, wu_fd(job), &event) == 0);
+    for (int i = 0; i < repeats(10 * BURST, BURST); i++) {
+        wu_request *request;
+        wu_status status;
+        if (me == i / BURST % 2)
+            OK(wu_isend(job, 1 - me, 1, buffer, SIZE, &request));
+        else
+            OK(wu_irecv(job, 1 - me, 1, buffer, SIZE, &request));
+        wu_detach(request, NULL);
+        while (wu_poll(job, &status, 1, 0) == 0)
+            if (wu_arm(job) == 0)
+                EQUAL(epoll_wait(loop, &event, 1, -1), 1);
+        OK(status.error);
+    }
+    buffer_free(buffer, SIZE);
+    close(loop);
+}
+
+/* Polls and arms, as a loop does that has just looked and found nothing, until `has_happened`.
+ * Nothing else will wake it, so a wu_arm that returns 0 for what wu_poll took in is a hang. */
+static void sleep_until(bool (*has_happened)(void), const char *cue)
+{
+    CHECK(!has_happened());
+    mark(cue);
+    do {
+        usleep(A_WHILE_MS * 1000 / 5); /* so that it happens between the look and the poll */
+        OK(wu_poll(job, NULL, 0, 0));
+        if (wu_arm(job) == 0)
+            CHECK(readable(-1));
+    } while (!has_happened());
+}
+
+static wu_request *kept;
+
+static bool has_a_message(void)
+{
+    return wu_probe(job, WU_ANY_RANK, 1, NULL, 0) == 0;
+}
+
+static bool has_ended(void)
+{
+    return wu_wait(&kept, NULL, 0) == 0;
+}
+
+static bool has_failed(void)
+{
+    return strcmp(wu_peer_info(job, 1, "state"), "failed") == 0;
+}
+
+CASE(arming_reports_what_the_last_poll_took_in, .ranks = 2, .parts = true)
+{
+    if (me == 1) {
+        await_mark("probed");
+        send_payload(0, 1, 8);
+        await_mark("tested");
+        send_payload(0, 2, 0);
+        await_mark("asked");
+        die();
+    }
+    sleep_until(has_a_message, "probed");
+    OK(wu_irecv(job, 1, 2, NULL, 0, &kept));
+    sleep_until(has_ended, "tested");
+    /* A message that stays unreceived is reported once, and does not keep the loop awake. */
+    for (int wakeups = 0; wu_arm(job) != 0; wakeups++) {
+        AT_MOST(wakeups, 10);
+        OK(wu_poll(job, NULL, 0, 0));
+    }
+    sleep_until(has_failed, "asked");
 }

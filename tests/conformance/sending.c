@@ -146,3 +146,26 @@ CASE(every_waiting_call_advances_other_transfers, .ranks = 3)
     }
     buffer_free(data, LARGE);
 }
+
+CASE(empty_sends_wait_for_a_receiver_that_falls_behind, .ranks = 2)
+{
+    enum { MOST_UNRECEIVED = 528 * 1024 / 64 }; /* as the docs state */
+    long sent = 0;
+    if (me == 1) {
+        serve_until_mark("held back");
+        OK(wu_recv(job, 0, 2, &sent, sizeof sent, NULL));
+        while (sent--)
+            recv_payload(0, 1, 0);
+        return;
+    }
+    wu_request *request = NULL;
+    while (!request) {
+        AT_MOST(sent++, MOST_UNRECEIVED);
+        OK(wu_isend(job, 1, 1, NULL, 0, &request));
+        int rc = wu_wait(&request, NULL, A_WHILE_MS);
+        CHECK(rc == 0 || rc == -ETIMEDOUT);
+    }
+    mark("held back");
+    OK(wu_send(job, 1, 2, &sent, sizeof sent));
+    OK(finish(&request));
+}

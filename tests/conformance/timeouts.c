@@ -93,10 +93,12 @@ CASE(a_collective_times_out, .ranks = 2, TIMEOUT)
 {
     connect_pair();
     if (me == 0) {
-        EQUAL(wu_barrier(job), -ETIMEDOUT);
+        REFUSED(wu_barrier(job), ETIMEDOUT, "every later collective fails too");
+        CHECK(wu_barrier(job) < 0);
         mark("timed-out");
     }
     await_mark("timed-out");
+    transfer(1);
 }
 
 CASE(a_blocking_call_outwaits_peer_timeout, .ranks = 2, .setting = "peer_timeout=0.1")

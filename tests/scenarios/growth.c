@@ -61,6 +61,50 @@ CASE(post_many_receives, .ranks = 1, .start = JOINED)
     free(requests);
 }
 
+/* The search for another tag makes the queue index them. */
+CASE(cancel_many_receives, .ranks = 1, .start = JOINED)
+{
+    long count = number_argument(0);
+    wu_request **requests = calloc((size_t)count, sizeof(wu_request *));
+    CHECK(requests);
+    for (long i = 0; i < count; i++)
+        OK(wu_irecv(job, 0, 1, NULL, 0, &requests[i]));
+    OK(wu_send(job, 0, 2, NULL, 0));
+    OK(wu_recv(job, 0, 2, NULL, 0, NULL));
+    for (long i = count; i-- > 0;) {
+        OK(wu_cancel(requests[i]));
+        EQUAL(finish(&requests[i]), -ECANCELED);
+    }
+    free(requests);
+}
+
+/* Rank 0's receives from any rank have all matched sends that rank 1 never finishes. */
+CASE(lose_many_matched_sends, .ranks = 2, .start = JOINED, .parts = true)
+{
+    long count = number_argument(0);
+    char *buffer = buffer_new(LARGE);
+    wu_request *request;
+    for (long i = 0; me == 1 && i < count; i++) {
+        OK(wu_isend(job, 0, 1, buffer, LARGE, &request));
+        wu_detach(request, NULL);
+    }
+    if (me == 1) {
+        send_payload(0, 2, 0);
+        await_mark(numbered("matched", count));
+        die();
+    }
+    recv_payload(1, 2, 0);
+    for (long i = 0; i < count; i++) {
+        OK(wu_irecv(job, WU_ANY_RANK, 1, buffer, LARGE, &request));
+        wu_detach(request, NULL);
+    }
+    mark(numbered("matched", count));
+    serve_until_state(1, "failed");
+    EQUAL(wu_poll(job, &(wu_status){0}, 1, 0), 0);
+    leave();
+    buffer_free(buffer, LARGE);
+}
+
 CASE(open_many_regions, .ranks = 1, .start = JOINED)
 {
     long count = number_argument(0);

@@ -10,6 +10,7 @@ from verbs_tools import ONLY_VERBS, WAYS, Way
 HUGE = (2 << 30) + 4097 if LONG or not SANITIZED else 64 << 20
 MODEST = 4 << 20
 EMULATED = MODEST if LONG else 256 << 10
+SMALL_STACK = ["prlimit", f"--stack={128 << 10}"]  # a thread's default under musl
 SPLIT = {"max_transfer": 1031}
 
 
@@ -93,7 +94,7 @@ def combinations():
 def test_conformance(request, path, case, size):
     if path.method == "cma":
         request.getfixturevalue("cma")
-    command = [program("conformance"), "--transport", path.transport, "--method", path.method,
-               "--max-size", path.max_size, *(["--brief"] if path.emulated and not LONG else []),
-               case]
+    command = [*SMALL_STACK, program("conformance"), "--transport", path.transport,
+               "--method", path.method, "--max-size", path.max_size,
+               *(["--brief"] if path.emulated and not LONG else []), case]
     finish_all(path.start(request, size, command, path.settings))

@@ -113,6 +113,13 @@ def in_one_rank(case):
     return lambda here, size: here.run(*COUNTING, *scenario(case, size))
 
 
+def lose_matched_sends(here, count):
+    command = scenario("lose_many_matched_sends", count)
+    settings = {"transports": "tcp"}  # on which no payload moves without its sender
+    return finish_all([here.start_rank(0, 2, *COUNTING, *command, settings=settings),
+                       here.start_rank(1, 2, *command, settings=settings)])[0]
+
+
 def gather_ranks(here, size):
     root = here.start_rank(0, size, *COUNTING, *scenario("only_join"))
     others = here.start_rank("auto", size, "sh", "-c",
@@ -152,6 +159,8 @@ WORK = {"ranks": (gather_ranks, 32), "keys": (in_one_rank("publish_many_keys"), 
         "value": (in_one_rank("publish_a_large_value"), 1 << 20),
         "messages": (in_one_rank("queue_many_messages"), 10000),
         "receives": (in_one_rank("post_many_receives"), 10000),
+        "cancels": (in_one_rank("cancel_many_receives"), 10000),
+        "matches": (lose_matched_sends, 2000),
         "regions": (in_one_rank("open_many_regions"), 1000), "handshakes": (drop_callers, 300),
         "hosts": (read_hosts, 1000), "pairs": (read_result, 256)}
 

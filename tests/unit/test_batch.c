@@ -35,14 +35,14 @@ static int on_run(void *owner, struct reader *packed)
 }
 
 /* Starts as if `count` slots had passed. */
-static void reset(uint64_t count, bool takes_batches)
+static void reset(uint64_t count)
 {
     static const struct path_events events = {.whole = on_whole, .run = on_run};
 
     for (uint64_t i = count; i < count + RING_SLOTS; i++)
         slots[i % RING_SLOTS].stamp = ring_stamp(i) - 1;
     sides[0] = (struct side){0};
-    sides[1] = (struct side){.taken = (uint32_t)count, .takes_batches = takes_batches};
+    sides[1] = (struct side){.taken = (uint32_t)count};
     sender = (struct shm){.mine = &sides[0], .theirs = &sides[1], .bulk = bulk};
     reader = (struct shm){.mine = &sides[1], .theirs = &sides[0], .bulk = bulk};
     sender.in.slots = unused_slots;
@@ -87,7 +87,7 @@ static void drain(void)
 
 static void take_turns(void)
 {
-    reset(below(2) ? 0 : UINT32_MAX - below(300), below(8));
+    reset(below(2) ? 0 : UINT32_MAX - below(300));
     tiny_only = below(2);
     for (int turn = 0; turn < 300; turn++) {
         size_t action = below(8);
@@ -114,9 +114,9 @@ TEST(each_message_comes_once_in_order_and_needs_no_flush)
     for_seeds(100, take_turns);
 }
 
-static uint64_t slots_for(size_t messages, bool takes_batches)
+static uint64_t slots_for(size_t messages)
 {
-    reset(0, takes_batches);
+    reset(0);
     send_some(messages);
     engine_flush(&engine);
     drain();
@@ -125,17 +125,16 @@ static uint64_t slots_for(size_t messages, bool takes_batches)
     return sender.out.written;
 }
 
-TEST(a_burst_shares_slots_only_if_the_reader_takes_batches)
+TEST(a_burst_shares_slots)
 {
-    assert_int_equal(slots_for(BATCH_AFTER, true), BATCH_AFTER);
-    assert_int_equal(slots_for(BATCH_AFTER + 10, true), BATCH_AFTER + 1);
-    assert_int_equal(slots_for(BATCH_AFTER + 10, false), BATCH_AFTER + 10);
+    assert_int_equal(slots_for(BATCH_AFTER), BATCH_AFTER);
+    assert_int_equal(slots_for(BATCH_AFTER + 10), BATCH_AFTER + 1);
 }
 
 /* Leaves a batch open, with one message of it not yet taken. Returns that message. */
 static uint8_t *open_and_half_take(void)
 {
-    reset(0, true);
+    reset(0);
     send_some(BATCH_AFTER + 2);
     drain();
     uint8_t *last = sender.batch.at;
@@ -183,8 +182,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_message_comes_once_in_order_and_needs_no_flush),
-        cmocka_unit_test(a_burst_shares_slots_only_if_the_reader_takes_batches),
-        cmocka_unit_test(junk_in_a_batch_breaks_the_path)};
+        cmocka_unit_test(a_burst_shares_slots), cmocka_unit_test(junk_in_a_batch_breaks_the_path)};
 
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,6 +6,7 @@
 enum { QUEUE_MAX = 16384, STEPS = 6000 };
 
 struct frame {
+    bool is_message; /* any other frame is free */
     size_t size;
     uint32_t credit;
 };
@@ -28,11 +29,12 @@ static size_t some_size(void)
     return below(limits[below(COUNT_OF(limits))] + 1);
 }
 
-static void post(struct end *end, size_t size)
+static void post(struct end *end, bool is_message, size_t size)
 {
     EXPECT(end->sent < QUEUE_MAX);
-    credit_spend(&end->credit, size);
-    end->wire[end->sent++] = (struct frame){size, credit_repay(&end->credit)};
+    if (is_message)
+        credit_spend(&end->credit, size);
+    end->wire[end->sent++] = (struct frame){is_message, size, credit_repay(&end->credit)};
 }
 
 static void send_one(struct end *end)
@@ -42,23 +44,25 @@ static void send_one(struct end *end)
     if (!below(50))
         credit_open_reserve(&end->credit);
     refusals += !credit_covers(&end->credit, size);
-    post(end, credit_covers(&end->credit, size) ? size : 0); /* an envelope is free */
+    post(end, credit_covers(&end->credit, size), size);
 }
 
-/* Only messages are ever taken back, so only a frame with a payload. */
 static void withdraw(struct end *end)
 {
-    if (end->sent > end->delivered && end->wire[end->sent - 1].size) {
-        end->sent--;
-        credit_undo(&end->credit, end->wire[end->sent].size, end->wire[end->sent].credit);
-    }
+    if (end->sent == end->delivered)
+        return;
+    struct frame frame = end->wire[--end->sent];
+    if (frame.is_message)
+        credit_undo_spend(&end->credit, frame.size);
+    credit_undo_repay(&end->credit, frame.credit);
 }
 
 static bool take(struct end *end, struct frame frame)
 {
-    if (!credit_returned(&end->credit, frame.credit) || !credit_charge(&end->credit, frame.size))
+    if (!credit_returned(&end->credit, frame.credit) ||
+        (frame.is_message && !credit_charge(&end->credit, frame.size)))
         return false;
-    if (frame.size) {
+    if (frame.is_message) {
         EXPECT(end->stored_count < QUEUE_MAX);
         end->stored[end->stored_count++] = frame.size;
         end->stored_bytes += frame.size;
@@ -81,7 +85,7 @@ static void receive(struct end *end)
     end->stored[i] = end->stored[--end->stored_count];
     end->stored_bytes -= size;
     if (credit_free(&end->credit, size))
-        post(end, 0);
+        post(end, false, 0);
 }
 
 static void run_traffic(bool may_die)
@@ -129,7 +133,7 @@ static void honest_schedule(void)
     EXPECT(ends[1].credit.held == ends[1].credit.owed);
     for (int i = 0; i < 2 && !ends[0].dead; i++) {
         EXPECT(ends[i].credit.spent == ends[!i].credit.owed);
-        post(&ends[!i], 0);
+        post(&ends[!i], false, 0);
         deliver(&ends[!i], &ends[i]);
         EXPECT(ends[i].credit.spent == 0);
     }
@@ -149,7 +153,7 @@ static void duplicating_schedule(void)
     int copies = 0;
     while (copies <= CREDIT_UNITS && take(&ends[1], frame))
         copies++;
-    EXPECT(copies <= CREDIT_UNITS || (!frame.size && !frame.credit));
+    EXPECT(copies <= CREDIT_UNITS || (!frame.is_message && !frame.credit));
     caught += copies <= CREDIT_UNITS;
 }
 
@@ -161,6 +165,8 @@ TEST(duplicates_are_caught_before_the_cap_is_passed)
 
 TEST(a_message_costs_what_storing_it_takes)
 {
+    for (size_t size = 0; size <= STORED_INLINE_MAX; size++)
+        assert_int_equal(credit_cost(size), 1);
     for (size_t size = STORED_INLINE_MAX + 1, pooled = STORED_POOLED_MIN; size <= TCP_EAGER_MAX;
          size++) {
         pooled *= size > pooled ? 2 : 1;

@@ -4,14 +4,16 @@
 
 enum { ENTRIES = 2000 };
 
-static struct tagged entries[ENTRIES];
+static struct entry {
+    struct tagged node, *back_link;
+} entries[ENTRIES];
 static bool queued[ENTRIES];
 
 static struct tagged *oldest(size_t count, int64_t tag)
 {
     for (size_t i = 0; i < count; i++)
-        if (queued[i] && (tag == ANY_TAG || entries[i].tag == tag))
-            return &entries[i];
+        if (queued[i] && (tag == ANY_TAG || entries[i].node.tag == tag))
+            return &entries[i].node;
     return NULL;
 }
 
@@ -21,24 +23,28 @@ static void schedule(void)
     int64_t stride = below(2) ? 1 : INT64_C(1) << 40;
     struct tag_queue queue;
 
-    tags_init(&queue);
+    if (below(2))
+        tags_init(&queue);
+    else
+        tags_init_removable(&queue, offsetof(struct entry, back_link));
     while (count < ENTRIES || queue.count) {
         int64_t tag = below(20) ? (int64_t)below(spread) * stride : ANY_TAG;
         struct tagged *found = tags_find(&queue, tag);
         size_t any = below(ENTRIES);
         EXPECT(found == oldest(count, tag));
         if (count < ENTRIES && below(5) < 3) {
-            entries[count].tag = (int64_t)below(spread) * stride;
+            entries[count].node.tag = (int64_t)below(spread) * stride;
             queued[count] = true;
-            tags_push(&queue, &entries[count++]);
+            tags_push(&queue, &entries[count++].node);
         } else if (found || (any < count && queued[any])) {
-            found = found ? found : &entries[any];
-            queued[found - entries] = false;
+            found =
+                found && (below(2) || any >= count || !queued[any]) ? found : &entries[any].node;
+            queued[container_of(found, struct entry, node) - entries] = false;
             tags_remove(&queue, found);
         }
     }
     EXPECT(!queue.indexed);
-    tags_free(&queue);
+    tags_drop_index(&queue);
 }
 
 TEST(it_finds_the_oldest_entry_with_a_tag)

@@ -131,8 +131,7 @@ static NEVER_INLINE bool announce_batch(struct shm *shm)
 static NEVER_INLINE bool inject_in_new_batch(struct shm *shm, struct envelope envelope,
                                              const void *payload)
 {
-    if (!atomic_load_explicit(&shm->theirs->takes_batches, memory_order_relaxed) ||
-        !batch_open(shm))
+    if (!batch_open(shm))
         return !shm->path.error && inject_larger(shm, envelope, payload);
     batch_add(shm, envelope, payload);
     return announce_injected(shm);

@@ -23,12 +23,9 @@ struct side {
     uint64_t cookie, cookie_address; /* the address is 0 under single_copy=off */
     uint64_t segment_address;
     _Atomic uint32_t chunk_time; /* see gauge_note */
-    _Atomic uint32_t takes_batches;
     /* 0, or the count of slots written, above the batch's place as bulk_pack gives it. */
     _Alignas(CACHE_LINE) _Atomic uint64_t open_batch;
 };
-
-_Static_assert(sizeof(struct side) == 3 * (size_t)APART, "every release has the same layout");
 
 enum { SLOTS_BESIDE = (4096 - 2 * sizeof(struct side)) / 2 / CACHE_LINE, LARGEST_PAGE = 64 * KIB };
 

@@ -50,7 +50,6 @@ static int open_path(const struct pairing *pairing, struct segment *segment, str
     shm->out.slots = slots[me];
     shm->out.first = first[me];
     shm->out.taken = &shm->theirs->taken;
-    atomic_store(&shm->mine->takes_batches, 1);
     cma_offer(shm);
     *path = &shm->path;
     return 0;
