@@ -58,7 +58,7 @@ LOCAL = {"Open MPI 5": Contender("ompi5", OB1 + "sm"),
          "Open MPI 4": Contender("ompi4", OB1 + "vader"),
          "MPICH 5": Contender("mpich5", "-bind-to core"),
          "MPICH 4": Contender("mpich4", "-bind-to core"),
-         "wireup": Contender("wireup", "")}
+         "wireup": Contender("wireup", "--bind core")}
 CROWDED = {"Open MPI 5": Contender("ompi5", f"{YIELD} {OB1}sm"),
            "Open MPI 4": Contender("ompi4", f"{YIELD} {OB1}vader"),
            "MPICH 5": Contender("mpich5", ""),
@@ -67,7 +67,7 @@ CROWDED = {"Open MPI 5": Contender("ompi5", f"{YIELD} {OB1}sm"),
 TCP = {"Open MPI 5": Contender("ompi5", OB1 + "tcp --mca btl_tcp_if_include lo"),
        "Open MPI 5 UCX": Contender("ompi5", UCX + " -x UCX_TLS=tcp,self"),
        "Open MPI 4": Contender("ompi4", OB1 + "tcp --mca btl_tcp_if_include lo"),
-       "wireup": Contender("wireup", "--set transports=tcp")}
+       "wireup": Contender("wireup", "--bind core --set transports=tcp")}
 HOSTS = ",".join(f"h{i}" for i in range(1, 9))
 FAR = f"{YIELD} {OB1}tcp --mca btl_tcp_if_include eth0 --mca plm_rsh_agent {RSH} --host {HOSTS}"
 CHAIN = ("--mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_bcast_algorithm 3"

@@ -158,7 +158,7 @@ const struct flag rank_flags[] = {
      "join a rank 0 that listens; the test and its options come from there",
      "HOST, HOST:PORT, [IPV6]:PORT or a socket's path"},
     {"--bind", "HOW", TAKES_RANKS, set_binding,
-     "give each rank a core; auto does when there are enough", "auto, core or none"},
+     "auto divides the cores among the ranks; core gives each just one", "auto, core or none"},
     {"--keep-going", NULL, TAKES_RANKS, set_keep_going,
      "let the other ranks run on when one fails (check and perf always do)", NULL},
     {"--label", NULL, TAKES_PROGRAM, set_label, "start each line of output with its rank", NULL},

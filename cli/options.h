@@ -30,10 +30,10 @@ enum option_group {
 };
 
 enum binding {
-    BIND_AUTO,
-    BIND_CORE,
+    BIND_AUTO, /* the ranks divide all the cores among them, if there are enough */
+    BIND_CORE, /* one core each */
     BIND_NONE,
-    BIND_APART, /* as auto; but with too few cores, rank 0 has one and the others share the rest */
+    BIND_APART, /* for ranks that take turns: half the cores for rank 0, and half for the others */
 };
 
 enum operation { OP_SEND, OP_WRITE, OP_READ };

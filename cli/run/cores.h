@@ -7,8 +7,8 @@
 #include <sched.h>
 
 struct cores {
-    int count;    /* 0: ranks are not bound */
-    int reserved; /* the first cores, which are never shared */
+    int count;    /* of the sets; 0 if ranks are not bound */
+    int reserved; /* the first sets, which are never given to a second rank */
     size_t set_size;
     char *sets;
 };

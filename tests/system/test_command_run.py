@@ -249,6 +249,7 @@ def test_binding(here):
     if len(two) < 2:
         pytest.skip("needs two CPUs")
     assert sorted(map(list, cpus(2, "auto"))) == [[cpu] for cpu in sorted(two)]
+    assert cpus(1, "auto") == [two]
     assert cpus(2, "none") == [two] * 2
     assert cpus(3, "auto") == [two] * 3
     assert [len(each) for each in cpus(3, "core")] == [1] * 3
