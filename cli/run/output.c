@@ -8,13 +8,17 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <termios.h>
+#include <time.h>
 #include <unistd.h>
 
-enum { READ_SIZE = 64 * KIB, LONGEST_LINE = 4 * MIB, STDIO_BLOCK = KIB, READS_TO_DRAIN = 32 };
+enum { READ_SIZE = 64 * KIB, LONGEST_LINE = 4 * MIB, STDIO_BUFFER = 4 * KIB, READS_TO_DRAIN = 32 };
 
 /* How long an unfinished line is held. Someone typing to rank 0 wants its prompts at once. */
 #define PATIENCE (500 * MILLISECOND)
 #define PATIENCE_WHILE_TYPING (20 * MILLISECOND)
+/* How long a rank must have been idle, after one full buffer and after several in a row. */
+#define IDLE_AFTER_ONE SECOND
+#define IDLE_AFTER_SEVERAL (60 * SECOND)
 
 static void forward(struct output *output, const char *bytes, size_t size)
 {
@@ -38,6 +42,58 @@ static void on_patience(struct timer *timer)
     /* While the sink holds us back, the rest of the line may be waiting in the pipe. */
     if (output->watch.fd >= 0)
         release(output);
+}
+
+/* 0 if the process has gone. */
+static int64_t cpu_time(pid_t pid)
+{
+    struct timespec used = {0};
+    clockid_t clock;
+
+    if (clock_getcpuclockid(pid, &clock) == 0)
+        clock_gettime(clock, &used);
+    return used.tv_sec * SECOND + used.tv_nsec;
+}
+
+static void on_idle_check(struct timer *timer)
+{
+    struct output *output = container_of(timer, struct output, patience);
+    int64_t before = output->cpu_time;
+
+    output->cpu_time = cpu_time(output->pid);
+    if (output->cpu_time == before)
+        on_patience(timer);
+    else
+        timer_start(output->sink->poller, timer,
+                    output->full_buffers > 1 ? IDLE_AFTER_SEVERAL : IDLE_AFTER_ONE, on_idle_check);
+}
+
+/* On a pipe, stdio writes when its buffer is full, which is anywhere in a line. To show that part
+ * would let other ranks' lines split it, so it waits for the next buffer while the rank runs. What
+ * looks like a full buffer may also be text and a prompt, so it shows once the rank is idle. */
+static void await_rest_of_line(struct output *output)
+{
+    struct poller *poller = output->sink->poller;
+    bool typing = output->rank == 0 && output->sink->typing;
+
+    if (!output->held || timer_running(&output->patience))
+        return;
+    output->cpu_time = -1;
+    if (output->full_buffers)
+        timer_start(poller, &output->patience, PATIENCE, on_idle_check);
+    else
+        timer_start(poller, &output->patience, typing ? PATIENCE_WHILE_TYPING : PATIENCE,
+                    on_patience);
+}
+
+static void count_full_buffers(struct output *output, size_t size, bool has_newline)
+{
+    bool full = size % STDIO_BUFFER == 0 && has_newline && !output->terminal;
+
+    if (full || output->full_buffers)
+        timer_stop(&output->patience);
+    /* Several in one read may as well be one large write. */
+    output->full_buffers = !full ? 0 : size > STDIO_BUFFER ? 1 : output->full_buffers + 1;
 }
 
 static void hold(struct output *output, const char *bytes, size_t size)
@@ -67,17 +123,10 @@ static void take(struct output *output, const char *bytes, size_t size)
     } else {
         forward(output, bytes, whole);
     }
-    if (whole == size)
-        return;
-    hold(output, bytes + whole, size - whole);
-    /* A full stdio buffer ends anywhere in a line, and is no prompt: wait for the rest. */
-    if (size % STDIO_BLOCK == 0) {
-        timer_stop(&output->patience);
-    } else if (!timer_running(&output->patience)) {
-        bool typing = output->rank == 0 && output->sink->typing;
-        timer_start(output->sink->poller, &output->patience,
-                    typing ? PATIENCE_WHILE_TYPING : PATIENCE, on_patience);
-    }
+    if (whole < size)
+        hold(output, bytes + whole, size - whole);
+    count_full_buffers(output, size, newline != NULL);
+    await_rest_of_line(output);
 }
 
 /* Returns whether there may be more. */
@@ -152,11 +201,16 @@ int output_open(struct output *output, struct sink *sink, int rank, int target, 
 {
     int ends[2];
 
-    if (!(terminal && open_terminal(ends, target)) && pipe2(ends, O_CLOEXEC) < 0)
+    terminal = terminal && open_terminal(ends, target);
+    if (!terminal && pipe2(ends, O_CLOEXEC) < 0)
         return fail_errno("cannot create a pipe for the output of rank %d", rank);
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    *output = (struct output){
-        .sink = sink, .rank = rank, .target = target, .fd = ends[0], .waiter.resume = on_resume};
+    *output = (struct output){.sink = sink,
+                              .rank = rank,
+                              .target = target,
+                              .fd = ends[0],
+                              .terminal = terminal,
+                              .waiter.resume = on_resume};
     list_init(&output->waiter.link);
 
     int rc = listen_to(output);

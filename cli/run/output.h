@@ -4,17 +4,23 @@
 
 #include "run/sink.h"
 
+#include <sys/types.h>
+
 /* All zeros is a closed output. */
 struct output {
     struct sink *sink;
     int rank;
     int target; /* the sink's descriptor */
     int fd;
+    bool terminal; /* `fd` is a pseudo-terminal, and not a pipe */
+    pid_t pid;     /* the rank's, which the caller sets */
     struct watch watch;
     struct sink_waiter waiter;
     char *held; /* the start of a line */
     size_t held_size;
     struct timer patience;
+    uint64_t full_buffers; /* reads in a row that looked like a full buffer of stdio */
+    int64_t cpu_time;      /* of the rank, when last checked */
 };
 
 /* Returns the end that the rank writes to, which the caller closes, or a negative errno. With

@@ -156,7 +156,8 @@ int ranks_start_next(struct ranks *ranks)
             close(spawn.standard[fd]);
     if (pid < 0)
         return pid;
-    ranks->each[index].pid = pid;
+    struct rank *rank = &ranks->each[index];
+    rank->pid = rank->outputs[0].pid = rank->outputs[1].pid = pid;
     ranks->started++;
     ranks->crew.unstarted--;
     ranks->crew.running++;
