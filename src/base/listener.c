@@ -9,8 +9,8 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-enum { ACCEPTS_AT_ONCE = 64, PENDING_MIN = 4 };
-#define SILENCE_MAX (10 * SECOND)
+enum { ACCEPTS_AT_ONCE = 64, PENDING_MIN = 4, SILENCE_GROWTH = 4 };
+#define FIRST_SILENCE_MAX (10 * SECOND)
 #define PAUSE_WHEN_FULL SECOND
 #define PAUSE_AFTER_ERROR (100 * MILLISECOND)
 
@@ -19,6 +19,7 @@ struct caller {
     struct listener *listener;
     struct watch watch;
     struct timer silence;
+    int64_t silence_max;
     struct handshake handshake;
 };
 
@@ -60,9 +61,16 @@ static bool drop_oldest(struct list *callers)
     return oldest;
 }
 
+/* This may be a rank that went to compute before its connect had finished, and so before it could
+ * send its hello. It will dial again, and must then be given longer. */
 static void on_silence(struct timer *timer)
 {
-    drop(container_of(timer, struct caller, silence));
+    struct caller *caller = container_of(timer, struct caller, silence);
+    struct listener *listener = caller->listener;
+
+    if (caller->handshake.length == 0)
+        listener->silence_max = later(listener->silence_max, SILENCE_GROWTH * caller->silence_max);
+    drop(caller);
 }
 
 static void answer(struct caller *caller)
@@ -136,8 +144,8 @@ void listener_take(struct listener *listener, int fd)
     handshake_accept(&caller->handshake, listener->self);
     list_append(&listener->silent, &caller->link);
     listener->pending++;
-    timer_start(listener->poller, &caller->silence, earlier(listener->peer_timeout, SILENCE_MAX),
-                on_silence);
+    caller->silence_max = listener->silence_max;
+    timer_start(listener->poller, &caller->silence, caller->silence_max, on_silence);
     on_input(&caller->watch, EPOLLIN);
 }
 
@@ -224,6 +232,7 @@ int listener_open(struct listener *listener)
 {
     list_init(&listener->silent);
     list_init(&listener->greeted);
+    listener->silence_max = earlier(listener->peer_timeout, FIRST_SILENCE_MAX);
     listener->pending_max = (int)earlier(later(fd_limit() / 4, PENDING_MIN), LISTENER_PENDING_MAX);
     open_spare(listener);
     return listener->spare < 0 ? fail_errno("cannot reserve a descriptor") : 0;

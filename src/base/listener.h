@@ -32,6 +32,7 @@ struct listener {
     int socket_count;
     struct list silent, greeted; /* handshakes under way, oldest first */
     int pending, pending_max;
+    int64_t silence_max; /* how long a new caller has to send its hello */
     struct timer pause;
     int spare; /* given up for a moment, to tell a dialler that we have no other descriptor */
     bool warned;

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/liveness.h"
 
 #include <limits.h>
 #include <linux/sockios.h>
@@ -12,7 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC, PORT_TRIES = 32, KEEPALIVE_SECONDS_MAX = 32767 };
+enum { FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC, PORT_TRIES = 32 };
 
 union rights {
     struct cmsghdr header;
@@ -151,13 +152,12 @@ int socket_error(int fd)
 
 void socket_tune(int fd, int64_t peer_timeout)
 {
-    int seconds = (int)earlier(later(peer_timeout / SECOND, 2), KEEPALIVE_SECONDS_MAX);
-    int idle = (int)later(seconds / 3, 1), interval = (int)later(seconds / 9, 1);
+    struct keepalive keepalive = liveness_keepalive(peer_timeout);
 
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, (seconds - idle) / interval);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, keepalive.idle);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, keepalive.interval);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, keepalive.count);
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
@@ -182,12 +182,8 @@ bool socket_abandoned(int fd, int64_t peer_timeout)
 {
     struct tcp_info info;
 
-    if (!get_info(fd, &info) || info.tcpi_last_ack_recv < peer_timeout / MILLISECOND)
-        return false;
-    /* Probes of a full window back off to minutes, so one may be in flight after a long silence.
-     * Two mean that the first went unanswered. */
-    return info.tcpi_probes >= 2 ||
-           (info.tcpi_retransmits >= 1 && info.tcpi_last_data_sent < info.tcpi_last_ack_recv);
+    return socket_unacknowledged(fd) && get_info(fd, &info) &&
+           info.tcpi_last_ack_recv * MILLISECOND >= peer_timeout;
 }
 
 size_t socket_unacknowledged(int fd)

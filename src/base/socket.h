@@ -25,15 +25,15 @@ int socket_connect_from(const struct address *address, const struct address *sou
 /* The pending error, as a positive errno, or 0. */
 int socket_error(int fd);
 
-/* For TCP: no Nagle, and keepalives that give up on an idle connection after `peer_timeout`. */
+/* For TCP: no Nagle, and the keepalives of base/liveness.h. */
 void socket_tune(int fd, int64_t peer_timeout);
 
 /* A connection within one host meets no congestion, so pacing, as under BBR, only slows it. Any
  * other keeps the host's congestion control. */
 void socket_unpace_if_local(int fd, const struct address *local);
 
-/* Whether the other host has answered neither retransmissions nor window probes for this long.
- * Keepalives do not cover that, since they stop while data is unacknowledged. */
+/* Whether written bytes are pending, and nothing has been acknowledged for this long. Enough for a
+ * handshake, which fills no window and can be tried again. A link needs base/liveness.h. */
 bool socket_abandoned(int fd, int64_t peer_timeout);
 
 /* Bytes written that the other host has not acknowledged; 0 once the connection is gone. */

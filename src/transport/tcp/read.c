@@ -79,13 +79,18 @@ static int take_frames(struct stream *stream, struct reader input)
     return rc;
 }
 
-static int explain_end(const struct stream *stream, int error)
+int stream_explain_end(const struct stream *stream, int error)
 {
     if (!error)
         error = stream->write_error;
     if (!error || error == -ECONNRESET || error == -EPIPE)
         return fail(ECONNRESET, "its connection closed without a goodbye, so it has died, or gone "
                                 "in the middle of a transfer");
+    if (error == STREAM_UNACKNOWLEDGED)
+        return fail(ECONNRESET,
+                    "its host has acknowledged nothing for peer_timeout (%g s), so it "
+                    "is down or cut off, or the path drops large packets",
+                    in_seconds(stream->peer_timeout));
     if (error == -ETIMEDOUT || error == -EHOSTUNREACH || error == -ENETUNREACH)
         return fail(ECONNRESET,
                     "its host has not answered for peer_timeout (%g s), so it is down or "
@@ -110,7 +115,7 @@ bool stream_read(struct stream *stream)
     if (got == -EAGAIN)
         return false;
     if (got <= 0) {
-        path_break(path, explain_end(stream, (int)got));
+        path_break(path, stream_explain_end(stream, (int)got));
         return true;
     }
     if (stream->discarding)

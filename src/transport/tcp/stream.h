@@ -3,6 +3,7 @@
 #ifndef WIREUP_TRANSPORT_TCP_STREAM_H
 #define WIREUP_TRANSPORT_TCP_STREAM_H
 
+#include "base/liveness.h"
 #include "transport/transport.h"
 
 struct stream {
@@ -30,6 +31,7 @@ struct stream {
     size_t batched;
     uint64_t written, promised; /* in all; and up to the last frame that ended an operation */
     struct timer retry, watchdog;
+    struct liveness liveness;
     struct outgoing wake; /* in use while it has a `sent` */
 };
 
@@ -59,6 +61,10 @@ enum delivery stream_delivery(const struct stream *stream);
 
 /* Keepalives stop while written bytes are unacknowledged. This notices a dead host meanwhile. */
 void stream_watch_delivery(struct stream *stream);
+
+/* Sets the text for a connection that has ended with this errno, or 0, and returns the error. */
+enum { STREAM_UNACKNOWLEDGED = -ETIME }; /* the watchdog's; no socket gives it */
+int stream_explain_end(const struct stream *stream, int error);
 
 bool stream_read(struct stream *stream);
 bool stream_write(struct stream *stream);

@@ -9,7 +9,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-enum { PIECES_MAX = 64, WRITES_AT_ONCE = 16, BATCH_BYTES = 48 * KIB, WATCHDOG_LOOKS = 8 };
+enum { PIECES_MAX = 64, WRITES_AT_ONCE = 16, BATCH_BYTES = 48 * KIB };
 #define RETRY_PAUSE (2 * MILLISECOND)
 
 /* A control frame, which owns what it carries. */
@@ -91,25 +91,32 @@ static void gather(struct batch *batch, struct path *path)
     }
 }
 
+/* What has reached this host is delivered first. */
+static void fail_after_reading(struct stream *stream, int error)
+{
+    stream->write_error = error;
+    while (!stream->path.error && stream_read(stream))
+        continue;
+    path_break(&stream->path, stream_explain_end(stream, error));
+}
+
 static void on_watchdog(struct timer *timer)
 {
     struct stream *stream = container_of(timer, struct stream, watchdog);
+    struct liveness_verdict verdict =
+        liveness_check(&stream->liveness, stream->watch.fd, stream->peer_timeout);
 
-    if (socket_abandoned(stream->watch.fd, stream->peer_timeout))
-        path_break(&stream->path,
-                   fail(ECONNRESET,
-                        "its host has acknowledged nothing for peer_timeout (%g s), so it "
-                        "is down or cut off, or the path drops large packets",
-                        in_seconds(stream->peer_timeout)));
-    else if (socket_unacknowledged(stream->watch.fd))
-        stream_watch_delivery(stream);
+    if (verdict.unreachable)
+        fail_after_reading(stream, STREAM_UNACKNOWLEDGED);
+    else if (socket_unacknowledged(stream->watch.fd) || stream->liveness.deadline)
+        timer_start(&stream->path.engine->poller, timer, verdict.check_after, on_watchdog);
 }
 
 void stream_watch_delivery(struct stream *stream)
 {
     if (stream->is_tcp && !timer_running(&stream->watchdog))
         timer_start(&stream->path.engine->poller, &stream->watchdog,
-                    stream->peer_timeout / WATCHDOG_LOOKS, on_watchdog);
+                    liveness_period(stream->peer_timeout), on_watchdog);
 }
 
 static void account(struct stream *stream, size_t written)
@@ -143,6 +150,13 @@ static void on_retry(struct timer *timer)
     stream_write(container_of(timer, struct stream, retry));
 }
 
+static void on_write_failed(struct timer *timer)
+{
+    struct stream *stream = container_of(timer, struct stream, retry);
+
+    fail_after_reading(stream, stream->write_error);
+}
+
 static void note_failure(struct stream *stream, int error)
 {
     struct path *path = &stream->path;
@@ -152,14 +166,10 @@ static void note_failure(struct stream *stream, int error)
         engine_heat(path);
     } else if (error == -ETOOMANYREFS) { /* this user has too many descriptors in flight */
         timer_start(&path->engine->poller, &stream->retry, RETRY_PAUSE, on_retry);
-    } else if (error == -EPIPE || error == -ECONNRESET || error == -ETIMEDOUT ||
-               error == -EHOSTUNREACH) {
-        /* What it sent before it went can still be read, and the reader will meet the end. */
-        stream->write_error = error;
-        path->engine->urgent = true;
     } else {
-        path_break(path,
-                   fail(ECONNRESET, "writing to its connection failed: %s", strerror(-error)));
+        /* Not now, because this may be a callback of a read. */
+        stream->write_error = error;
+        engine_soon(path->engine, &stream->retry, on_write_failed);
     }
 }
 
