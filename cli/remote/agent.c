@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/place.h"
 #include "base/settings.h"
 
 #include <fcntl.h>
@@ -51,6 +52,19 @@ static void give_up(struct agent *agent, const char *why)
 
 /* ---- To the launcher ---- */
 
+static void send_hello(struct wire *wire)
+{
+    struct words version = wire_version();
+    struct place place = place_here();
+    uint8_t bytes[sizeof version + sizeof place];
+    struct writer writer = writer_on(bytes, sizeof bytes);
+
+    put_bytes(&writer, version.text, strlen(version.text) + 1);
+    put_number(&writer, place.kernel, sizeof place.kernel);
+    put_number(&writer, place.net_ns, sizeof place.net_ns);
+    wire_send(wire, MESSAGE_HELLO, WIRE_MAGIC, bytes, writer.size);
+}
+
 static void send_output(struct sink *sink, int fd, int rank, const char *bytes, size_t size)
 {
     struct agent *agent = container_of(sink, struct agent, sink);
@@ -61,13 +75,15 @@ static void send_output(struct sink *sink, int fd, int rank, const char *bytes, 
     sink->busy = agent->unshown >= WINDOW;
 }
 
-static void send_end(void *wire, int rank, int wait_status)
+static void send_end(void *arg, int rank, int wait_status)
 {
+    struct agent *agent = arg;
     uint8_t bytes[4];
     struct writer writer = writer_on(bytes, sizeof bytes);
 
     put_number(&writer, (uint32_t)wait_status, sizeof bytes);
-    wire_send(wire, MESSAGE_ENDED, rank, bytes, sizeof bytes);
+    intake_report(&agent->intake); /* the launcher may not listen for long after this */
+    wire_send(&agent->wire, MESSAGE_ENDED, rank, bytes, sizeof bytes);
 }
 
 static void send_join(void *wire, const void *bytes, size_t size)
@@ -129,7 +145,7 @@ static int open_ranks(struct agent *agent, int input)
                                            .sink = &agent->sink,
                                            .mask = agent->mask,
                                            .ended = send_end,
-                                           .arg = &agent->wire});
+                                           .arg = agent});
 }
 
 static int start_ranks(struct agent *agent)
@@ -219,7 +235,6 @@ static int open_wire(struct agent *agent)
 {
     int in = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0),
         out = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
-    struct words version = wire_version();
 
     agent->wire = (struct wire){&agent->poller, on_message, .ended = on_wire_ended};
     int rc = wire_open(&agent->wire, in, out);
@@ -227,7 +242,7 @@ static int open_wire(struct agent *agent)
         return rc;
     if (!freopen("/dev/null", "r", stdin) || !freopen("/dev/null", "w", stdout))
         return fail_errno("cannot open /dev/null");
-    wire_send(&agent->wire, MESSAGE_HELLO, WIRE_MAGIC, version.text, strlen(version.text));
+    send_hello(&agent->wire);
     return 0;
 }
 

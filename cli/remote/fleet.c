@@ -8,15 +8,21 @@
 #include "run/children.h"
 
 #include "base/error.h"
+#include "base/secret.h"
 #include "base/settings.h"
 #include "base/text.h"
 #include "boot/head.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Logins at once. Each costs this host, and any jump host, a key exchange. */
-enum { FAN_OUT = 32, DESCRIPTORS_FOR_A_HOST = 3 };
+/* Logins at once. Each costs this host, and any jump host, a key exchange. By default sshd drops
+ * some when over 10 are under way (MaxStartups), so after the first drop there are fewer. */
+enum { FAN_OUT = 32, FAN_OUT_AFTER_A_DROP = 8 };
+enum { RETRIES_MAX = 5, DESCRIPTORS_FOR_A_HOST = 3 };
+
+#define FIRST_RETRY_DELAY (100 * MILLISECOND)
 
 struct member {
     struct fleet *fleet;
@@ -26,6 +32,9 @@ struct member {
     int unshown; /* bytes of output that the agent has not been told of */
     bool unread[3];
     struct sink_waiter waiter;
+    int retries;
+    struct timer retry;
+    struct list queue_link;
 };
 
 struct fleet {
@@ -37,7 +46,9 @@ struct fleet {
     struct head *head;
     struct member *members;
     int count;
-    int dialled, dialling, alive; /* hosts: ever; yet to answer; with a process */
+    struct list queue; /* of the members that wait for their turn to log in */
+    int fan_out;
+    int dialling, retrying, alive; /* hosts: yet to answer; between logins; with a process */
     bool disbanded;
     bool *ended; /* by rank */
     char *directory;
@@ -61,8 +72,10 @@ static void send_outcome(void *fleet, const void *bytes, size_t size)
 
 static void disband(struct fleet *fleet)
 {
-    for (int i = 0; !fleet->disbanded && i < fleet->count; i++)
+    for (int i = 0; !fleet->disbanded && i < fleet->count; i++) {
         tether_cut(&fleet->members[i].tether);
+        timer_stop(&fleet->members[i].retry);
+    }
     fleet->disbanded = true;
     fleet->crew.any_left = fleet->alive > 0;
 }
@@ -174,6 +187,9 @@ static bool on_message(struct tether *tether, struct message *message)
         return is_rank;
     case MESSAGE_ENDED:
         return is_rank && take_end(member, rank, body);
+    case MESSAGE_CONSUMED:
+        feed_consume(&fleet->feed, (size_t)message->number);
+        return true;
     case MESSAGE_HUNGRY:
         feed_more(&fleet->feed, &tether->wire);
         return true;
@@ -188,19 +204,44 @@ static bool on_message(struct tether *tether, struct message *message)
     }
 }
 
+static void on_retry(struct timer *timer)
+{
+    struct member *member = container_of(timer, struct member, retry);
+    struct fleet *fleet = member->fleet;
+
+    fleet->retrying--;
+    list_append(&fleet->queue, &member->queue_link);
+    timer_start(fleet->poller, &fleet->next_step, 0, take_step);
+}
+
+/* The delay doubles each time. It is random, so that those dropped together return apart. */
+static void retry_later(struct member *member)
+{
+    struct fleet *fleet = member->fleet;
+    int64_t least = FIRST_RETRY_DELAY << member->retries++;
+    uint32_t jitter;
+
+    secret_random(&jitter, sizeof jitter);
+    fleet->fan_out = FAN_OUT_AFTER_A_DROP;
+    fleet->retrying++;
+    timer_start(fleet->poller, &member->retry, least + jitter % least, on_retry);
+}
+
 static void conclude(struct member *member, int wait_status)
 {
     struct fleet *fleet = member->fleet;
-    const wordexp_t *rsh = &fleet->plan.options->rsh;
-    char *why =
-        tether_close(&member->tether, rsh->we_wordc ? rsh->we_wordv[0] : "ssh", wait_status);
+    char *why = tether_close(&member->tether, shell_name(fleet->plan.options, member->host->entry),
+                             wait_status);
+    bool retries = !fleet->disbanded && member->tether.dropped && member->retries < RETRIES_MAX;
 
     list_remove(&member->waiter.link);
     if (fleet->feed.wire == &member->tether.wire)
         feed_close(&fleet->feed);
     fleet->dialling -= !member->tether.greeted;
     fleet->alive--;
-    if (!fleet->disbanded && (member->running || fleet->crew.unstarted))
+    if (retries)
+        retry_later(member);
+    if (!retries && !fleet->disbanded && (member->running || fleet->crew.unstarted))
         lose(member, why);
     else
         free(why);
@@ -214,7 +255,7 @@ static void on_child_ended(struct children *children, pid_t pid, int wait_status
 {
     struct fleet *fleet = container_of(children, struct fleet, children);
 
-    for (int i = 0; i < fleet->dialled; i++)
+    for (int i = 0; i < fleet->count; i++)
         if (fleet->members[i].tether.pid == pid)
             conclude(&fleet->members[i], wait_status);
 }
@@ -269,13 +310,55 @@ static void start_ranks(struct fleet *fleet)
     fleet->crew.any_left = fleet->alive > 0;
 }
 
+static struct words name_with_port(const struct entry *entry)
+{
+    struct words name = {""};
+
+    text_append(name.text, sizeof name, "%s", entry->name);
+    if (entry->port)
+        text_append(name.text, sizeof name, " port=%d", entry->port);
+    return name;
+}
+
+/* Whether the list has two names or ports that lead to one network stack. A test would measure
+ * memory there, and pass it off as the network. If so, sets the error text. */
+static bool names_a_host_twice(const struct fleet *fleet)
+{
+    json_t *first_at = json_object(); /* a place, to the index of its first member */
+    const struct entry *first = NULL, *second = NULL;
+
+    for (int i = 0; !first && i < fleet->count; i++) {
+        const struct place *place = &fleet->members[i].tether.place;
+        char key[40];
+        if (fleet->members[i].host->trouble || !place->kernel || !place->net_ns)
+            continue;
+        snprintf(key, sizeof key, "%" PRIx64 " %" PRIx64, place->kernel, place->net_ns);
+        if (!json_object_get(first_at, key))
+            json_object_set_new(first_at, key, json_integer(i));
+        first = fleet->members[json_integer_value(json_object_get(first_at, key))].host->entry;
+        second = fleet->members[i].host->entry;
+        if (first->port == second->port && strcasecmp(first->name, second->name) == 0)
+            first = NULL;
+    }
+    json_decref(first_at);
+    if (first)
+        error_set("%s and %s are one host, so a test between them would not cross the network. "
+                  "List each host once; to test within a host, give it slots, as in HOST:2",
+                  name_with_port(first).text, name_with_port(second).text);
+    return first != NULL;
+}
+
 static void take_step(struct timer *timer)
 {
     struct fleet *fleet = container_of(timer, struct fleet, next_step);
 
-    while (!fleet->disbanded && fleet->dialled < fleet->count && fleet->dialling < FAN_OUT)
-        dial(&fleet->members[fleet->dialled++]);
-    if (!fleet->disbanded && !fleet->dialling && fleet->crew.unstarted)
+    while (!fleet->disbanded && !list_empty(&fleet->queue) && fleet->dialling < fleet->fan_out)
+        dial(container_of(list_pop(&fleet->queue), struct member, queue_link));
+    if (fleet->disbanded || fleet->dialling || fleet->retrying || !fleet->crew.unstarted)
+        return;
+    if (fleet->plan.report && names_a_host_twice(fleet))
+        fleet->plan.refused(fleet->plan.arg, error_text());
+    else
         start_ranks(fleet);
 }
 
@@ -284,7 +367,7 @@ static int prepare(struct fleet *fleet)
     int rc = spawn_make_room(fleet->count, "ssh connection", DESCRIPTORS_FOR_A_HOST,
                              &fleet->how.descriptors);
 
-    if (rc < 0 || (rc = settings_load(&fleet->settings, NULL)) < 0)
+    if (rc < 0 || (rc = settings_load(&fleet->settings, NULL)) < 0 || (rc = secret_init()) < 0)
         return rc;
     /* As the shell names it: behind a link, other hosts may mount it elsewhere. */
     if (!(fleet->directory = get_current_dir_name()))
@@ -308,11 +391,14 @@ int fleet_open(const struct fleet_plan *plan, struct crew **crew)
         .members = allocate((size_t)placement->count, sizeof *fleet->members),
         .count = placement->count,
         .ended = allocate((size_t)plan->options->ranks, sizeof *fleet->ended),
+        .fan_out = FAN_OUT,
         .children.watch.fd = -1};
+    list_init(&fleet->queue);
     for (int i = 0; i < fleet->count; i++) {
         fleet->members[i] = (struct member){fleet, &placement->hosts[i], .tether.take = on_message,
                                             .waiter.resume = acknowledge};
         list_init(&fleet->members[i].waiter.link);
+        list_append(&fleet->queue, &fleet->members[i].queue_link);
     }
     int rc = prepare(fleet);
     if (rc < 0) {

@@ -20,6 +20,8 @@ struct fleet_plan {
     void (*ended)(void *arg, int rank, int wait_status);
     /* Those of its ranks that had not ended will not be heard of again. */
     void (*lost)(void *arg, const struct host *host);
+    /* The hosts are unfit for a test, so no rank will start. */
+    void (*refused)(void *arg, const char *why);
     void *arg;
 };
 

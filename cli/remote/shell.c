@@ -1,6 +1,8 @@
 /* The command that starts an agent on a host. */
 #include "remote/shell.h"
 
+#include "hosts/local.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,12 +37,30 @@ static char **add_ssh(char **end, double patience)
     return end;
 }
 
+/* With a user or a port, the login is the point: the port may even lead to another host. */
+static bool needs_login(const struct entry *host)
+{
+    return host->user || host->port || !local_is_this_host(host->name);
+}
+
+const char *shell_name(const struct options *options, const struct entry *host)
+{
+    if (!needs_login(host))
+        return "wireup " AGENT_COMMAND;
+    return options->rsh.we_wordc ? options->rsh.we_wordv[0] : "ssh";
+}
+
 char **shell_command(const struct options *options, const struct entry *host, double patience)
 {
     size_t given = options->rsh.we_wordc;
     char **words = allocate(given + OWN_WORDS_MAX, sizeof *words);
-    char **end = given ? words : add_ssh(words, patience);
 
+    if (!needs_login(host)) {
+        words[0] = new_text("%s", own_path());
+        words[1] = new_text(AGENT_COMMAND);
+        return words;
+    }
+    char **end = given ? words : add_ssh(words, patience);
     for (size_t i = 0; i < given; i++)
         *end++ = new_text("%s", options->rsh.we_wordv[i]);
     if (host->user) {

@@ -1,4 +1,5 @@
-/* The command that starts an agent on a host: ssh, or what --rsh names. */
+/* The command that starts an agent on a host: ssh, or what --rsh names. On this host it is the
+ * agent itself. */
 #ifndef WIREUP_CLI_REMOTE_SHELL_H
 #define WIREUP_CLI_REMOTE_SHELL_H
 
@@ -9,5 +10,8 @@
 
 /* Free it with free_words. `patience` is the seconds for which a host may be unreachable. */
 char **shell_command(const struct options *options, const struct entry *host, double patience);
+
+/* What to call that command in a message. */
+const char *shell_name(const struct options *options, const struct entry *host);
 
 #endif

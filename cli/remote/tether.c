@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { STATUS_NOT_FOUND = 127, READS_TO_DRAIN = 256 };
+enum { STATUS_NOT_FOUND = 127, STATUS_SSH_FAILED = 255, READS_TO_DRAIN = 256 };
 
 #define TIME_TO_END (3 * SECOND)
 
@@ -67,7 +67,8 @@ static bool on_message(struct wire *wire, struct message *message)
 
     if (message->type != MESSAGE_HELLO && message->type != MESSAGE_FAILED)
         return tether->greeted && tether->take(tether, message);
-    text_from_bytes(text, sizeof text, message->body.at, message->body.left);
+    size_t length = strnlen((const char *)message->body.at, message->body.left);
+    text_from_bytes(text, sizeof text, message->body.at, length);
     if (message->type == MESSAGE_FAILED) {
         note_trouble(tether, new_text("%s", text));
         return true;
@@ -78,6 +79,9 @@ static bool on_message(struct wire *wire, struct message *message)
                                       text, wire_version().text));
     if (tether->greeted || tether->trouble)
         return false;
+    get_part(&message->body, length + 1);
+    tether->place.kernel = get_number(&message->body, sizeof tether->place.kernel);
+    tether->place.net_ns = get_number(&message->body, sizeof tether->place.net_ns);
     tether->greeted = true;
     if (wire->out >= 0)
         timer_stop(&tether->timer);
@@ -150,6 +154,7 @@ int tether_open(struct tether *tether, struct poller *poller, struct spawn how, 
     tether->wire = (struct wire){poller,      on_message,       on_wire_ended, .seeking = true,
                                  .in.fd = -1, .blocked.fd = -1, .out = -1};
     tether->errors.fd = how.inherited = -1;
+    tether->complaint[tether->complaint_size = 0] = '\0';
     memcpy(how.standard, ours, sizeof ours);
     /* Without the terminal it can neither prompt nor be killed by Ctrl-C. */
     how.own_session = true;
@@ -168,6 +173,34 @@ int tether_open(struct tether *tether, struct poller *poller, struct spawn how, 
     }
     timer_start(poller, &tether->timer, patience, on_silence);
     return 0;
+}
+
+static bool mentions_any(const char *text, const char *const *phrases)
+{
+    while (*phrases && !strstr(text, *phrases))
+        phrases++;
+    return *phrases != NULL;
+}
+
+/* ssh gives one status for all of its failures, so only its words tell them apart. */
+static bool was_dropped(const struct tether *tether, int wait_status)
+{
+    static const char *const drops[] = {"_exchange_identification", "Connection closed by",
+                                        "Connection reset by", NULL};
+    /* Behind a jump host, every other failure too ends with a closed connection. */
+    static const char *const other_causes[] = {"denied",
+                                               "open failed",
+                                               "forwarding failed",
+                                               "verification failed",
+                                               "connect to host",
+                                               "resolve",
+                                               "timed out",
+                                               "authentication",
+                                               NULL};
+
+    return !tether->greeted && !tether->trouble && WIFEXITED(wait_status) &&
+           WEXITSTATUS(wait_status) == STATUS_SSH_FAILED &&
+           mentions_any(tether->complaint, drops) && !mentions_any(tether->complaint, other_causes);
 }
 
 static char *explain(struct tether *tether, const char *program, int wait_status)
@@ -197,6 +230,7 @@ char *tether_close(struct tether *tether, const char *program, int wait_status)
     for (int i = 0; i < READS_TO_DRAIN && tether->errors.fd >= 0 && read_complaint(tether); i++)
         continue;
     release(tether);
+    tether->dropped = was_dropped(tether, wait_status);
 
     char *why = explain(tether, program, wait_status);
     free(tether->trouble);

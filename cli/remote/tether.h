@@ -5,6 +5,8 @@
 #include "remote/wire.h"
 #include "run/spawn.h"
 
+#include "base/place.h"
+
 enum { COMPLAINT_MAX = 600 };
 
 struct tether {
@@ -13,6 +15,8 @@ struct tether {
 
     pid_t pid; /* 0 unless it runs */
     bool greeted;
+    struct place place; /* the agent's kernel and network namespace, once it has greeted */
+    bool dropped; /* after tether_close: a server hung up before the login, as a busy sshd does */
     struct wire wire;
     struct timer timer;
     struct watch errors;

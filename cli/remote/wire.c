@@ -11,7 +11,7 @@
 #include <wireup/wireup.h>
 
 /* Changes whenever the messages do. */
-enum { PROTOCOL = 1 };
+enum { PROTOCOL = 2 };
 
 /* A header is the type (1 byte), the number (4) and the body's size (4). */
 enum { MARK_SIZE = 5, HEADER_SIZE = 9, BODY_MAX = 1024 * MIB };

@@ -14,10 +14,12 @@
 /* Each has a number and a body. */
 enum message_type {
     /* To the launcher. */
-    MESSAGE_HELLO = 1, /* the same in every release: WIRE_MAGIC; wire_version() */
+    MESSAGE_HELLO = 1, /* the same in every release: WIRE_MAGIC; wire_version(), and
+ a NUL. Then the ids of the host's kernel and network namespace */
     MESSAGE_STDOUT,    /* a rank; what it wrote */
     MESSAGE_STDERR,    /* likewise */
     MESSAGE_ENDED,     /* a rank; its wait status */
+    MESSAGE_CONSUMED,  /* rank 0 has read so many more bytes of its input */
     MESSAGE_HUNGRY,    /* rank 0 has room for one more MESSAGE_INPUT */
     MESSAGE_NOTE,      /* a line for the user */
     MESSAGE_FAILED,    /* why the agent is ending early */

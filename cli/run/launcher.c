@@ -41,7 +41,7 @@ struct launcher {
     int64_t pressed_at;   /* the last Ctrl-C */
     bool stopping;        /* SIGKILL is on its way */
     bool out_of_patience; /* its time has come */
-    bool rank_0_ended;
+    bool rank_0_ended, hosts_refused;
     char lost_report[2 * ERROR_MAX];
     char *report; /* the JSON of a rank 0 on another host */
 };
@@ -212,6 +212,15 @@ static void on_host_lost(void *arg, const struct host *host)
         stop(launcher, SIGTERM);
 }
 
+static void on_hosts_refused(void *arg, const char *why)
+{
+    struct launcher *launcher = arg;
+
+    lose_report(launcher, why, "");
+    launcher->hosts_refused = true;
+    stop(launcher, SIGTERM);
+}
+
 /* Takes error_text() as the reason why the job cannot run. */
 static void give_up(struct launcher *launcher)
 {
@@ -306,6 +315,7 @@ static void run_afar(struct launcher *launcher, const sigset_t *mask)
                               .mask = *mask,
                               .ended = on_rank_ended,
                               .lost = on_host_lost,
+                              .refused = on_hosts_refused,
                               .arg = launcher};
     int rc = launcher->reporter && !(plan.report = open_memstream(&report, &size))
                  ? fail_memory("the report")
@@ -335,7 +345,8 @@ static int conclude(const struct launcher *launcher)
     if (launcher->stop_signal == SIGKILL)
         return launcher->status;
     if (*launcher->lost_report)
-        return reporter->no_report(reporter->arg, launcher->lost_report);
+        return reporter->no_report(reporter->arg, launcher->lost_report,
+                                   launcher->hosts_refused ? STATUS_USAGE : STATUS_CANNOT_RUN);
     if (launcher->report)
         return reporter->from_afar(reporter->arg, launcher->report, launcher->status);
     return launcher->status;

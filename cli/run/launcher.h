@@ -9,7 +9,7 @@ enum { DEFAULT_RANKS = 2 };
 /* In one of our own tests, rank 0 reports on the others and gives the status. Where the user cannot
  * have that from rank 0 itself, one of these is called, and gives the status instead. */
 struct reporter {
-    int (*no_report)(const void *arg, const char *why);
+    int (*no_report)(const void *arg, const char *why, enum status status);
     int (*from_afar)(const void *arg, const char *json, int status); /* rank 0 is elsewhere */
     const void *arg;
 };

@@ -15,17 +15,17 @@ struct start {
     struct options *options;
 };
 
-static int report_no_report(const void *arg, const char *why)
+static int report_no_report(const void *arg, const char *why, enum status status)
 {
     const struct start *start = arg;
     struct report report;
 
     report_open(&report, start->command->name, NULL);
-    report_failure(&report, STATUS_CANNOT_RUN, NULL, "%s", why);
+    report_failure(&report, status, NULL, "%s", why);
     afar_explain_losses(&report, &start->options->placement);
-    int status = report_deliver(&report, &start->options->outputs);
+    int exit_status = report_deliver(&report, &start->options->outputs);
     report_close(&report);
-    return status;
+    return exit_status;
 }
 
 static int report_from_afar(const void *arg, const char *json, int status)
@@ -36,7 +36,7 @@ static int report_from_afar(const void *arg, const char *json, int status)
 
     if (report_parse(&report, json, "what it sent") < 0) {
         error_set("rank 0 gave no report: %s", error_text());
-        return report_no_report(start, error_text());
+        return report_no_report(start, error_text(), STATUS_CANNOT_RUN);
     }
     report.status = (enum status)status;
     afar_explain_losses(&report, &options->placement);
@@ -63,7 +63,7 @@ static int start_ranks(const struct start *start)
         launcher_run(options, &(struct reporter){report_no_report, report_from_afar, start});
     if (afar)
         free_words(options->program);
-    return status < 0 ? report_no_report(start, error_text()) : status;
+    return status < 0 ? report_no_report(start, error_text(), STATUS_CANNOT_RUN) : status;
 }
 
 int team_main(const struct command *command, struct options *options)

@@ -97,6 +97,14 @@ def test_an_unreachable_host_is_named_in_the_words_of_ssh(cluster):
     assert "(h1)" in silent and "timed out" in silent and "port 23: Connection refused" in closed
 
 
+def test_a_jump_host_with_default_limits_lets_all_logins_through(cluster):
+    start_sshd(cluster)
+    cluster.run("sh", "-c", "printf '%s\\n' 'Host n*' 'HostName h2' 'ProxyJump h1' >>$0",
+                "/run/ssh/.ssh/config")
+    job = cluster.run(WIREUP, "run", "--bind", "none", "--hosts", "n[1-24]", "hostname")
+    assert job.out == "h2\n" * 24 and not job.err
+
+
 def test_a_host_that_vanishes_ends_the_job(cluster):
     start_sshd(cluster)
     job = cluster.start(WIREUP, "run", "--hosts", "h1,h2", "--set", "peer_timeout=3",

@@ -1,17 +1,19 @@
-"""--hosts: output, input, signals and failures. Every name stands for one private host."""
+"""--hosts: output, input, signals and failures. For `run`, all names lead to one private host."""
 import os
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
 from command_tools import Terminal, blame, fault, parse, report_of, states
 from harness import WIREUP, copy_with_libraries, example, wait_until
 from harness.process import is_running
-from harness.ssh import rsh_to_here
+from harness.ssh import rsh_to_here, rsh_to_hosts
 
 pytestmark = pytest.mark.plain
 B_IS_DOWN = '[ $LOGIN != b ] || { echo "b: no route" >&2; exit 255; }'
@@ -22,6 +24,14 @@ def over(scratch):
     """The options for these hosts, whose logins run the shell code `before`."""
     return lambda hosts, before="": ["--bind", "none", "--hosts", hosts,
                                      "--rsh", rsh_to_here(scratch, before)]
+
+
+@pytest.fixture
+def apart(network, scratch):
+    """As `over`, but a, b and c are three test hosts."""
+    known = dict(zip("abc", network.add_hosts(3)))
+    return lambda hosts, before="": ["--bind", "none", "--hosts", hosts,
+                                     "--rsh", rsh_to_hosts(scratch, known, before)]
 
 
 @pytest.fixture
@@ -72,10 +82,39 @@ def test_rank_0_alone_gets_the_input(shell, scratch):
 def test_input_that_is_not_read_is_not_hoarded(shell, scratch):
     with open(scratch / "in", "w+") as source:
         source.truncate(1 << 30)
-        job = shell("a", "sleep 1000", stdin=source)
-        assert settled(lambda: os.lseek(source.fileno(), 0, os.SEEK_CUR)) < 4 << 20
+        job = shell("a", "head -c 1000000 | wc -c; exec sleep 1000", stdin=source)
+        job.expect("1000000")
+        assert settled(lambda: os.lseek(source.fileno(), 0, os.SEEK_CUR)) <= 1000000
     job.signal(signal.SIGTERM)
     job.finish(128 + signal.SIGTERM)
+
+
+def reader_of(kind, data, scratch):
+    """A descriptor from which `data` can be read, and then the end."""
+    if kind == "file":
+        (scratch / "in").write_bytes(data)
+        return os.open(scratch / "in", os.O_RDONLY)
+    reader, writer = os.pipe() if kind == "pipe" else (end.detach() for end in socket.socketpair())
+
+    def write():
+        with open(writer, "wb") as file:
+            file.write(data)
+
+    threading.Thread(target=write, daemon=True).start()
+    return reader
+
+
+@pytest.mark.parametrize("kind", ["file", "pipe", "socket"])
+def test_input_that_rank_0_does_not_read_is_left_for_the_next_reader(shell, scratch, kind):
+    data, at = os.urandom(1 << 20), 0
+    with open(reader_of(kind, data, scratch), "rb") as source:
+        for size, end, status in [(0, "true", 0), (5, "true", 0), (4096, "exit 7", 7),
+                                  (65536, "exec <&-; sleep 0.05", 0), (200001, "kill -9 $$", 137)]:
+            shell("a,b", f"[ $WIREUP_RANK = 1 ] && exit; head -c {size} >got; {end}",
+                  stdin=source).finish(status)
+            assert (scratch / "got").read_bytes() == data[at:at + size]
+            at += size
+        assert source.read() == data[at:]
 
 
 def test_a_stalled_reader_holds_the_ranks_back_but_not_the_signals(network, over, scratch):
@@ -205,30 +244,30 @@ def test_ranks_may_join_again(shell):
 
 @pytest.mark.parametrize("hosts, absent",
                          [("a,b:2,c", [1, 2]), ("b:2,a,c", [1, 2]), ("b,a,c", [1])])
-def test_check_goes_on_without_a_host(network, over, hosts, absent):
-    report = report_of(network, "check", *over(hosts, B_IS_DOWN), status=1)
+def test_check_goes_on_without_a_host(network, apart, hosts, absent):
+    report = report_of(network, "check", *apart(hosts, B_IS_DOWN), status=1)
     assert blame(report) == [("absent", absent)] and "b: no route" in report["findings"][0]["text"]
     assert [rank["rank"] for rank in report["ranks"] if rank["host"] == "b"] == absent
     assert sum(path["ok"] for path in report["results"]) == 2
 
 
 @pytest.mark.parametrize("command, hosts", [("check", "b:2"), ("perf lat", "a,b")])
-def test_a_test_that_cannot_run_says_why_in_json(network, over, command, hosts):
-    report = report_of(network, *command.split(), *over(hosts, B_IS_DOWN), status=3)
+def test_a_test_that_cannot_run_says_why_in_json(network, apart, command, hosts):
+    report = report_of(network, *command.split(), *apart(hosts, B_IS_DOWN), status=3)
     assert not report["complete"] and "b: no route" in report["findings"][-1]["text"]
 
 
-def test_the_death_of_a_rank_in_check(network, over, scratch):
-    report = report_of(network, "check", *over("a,b,c"), status=1,
+def test_the_death_of_a_rank_in_check(network, apart, scratch):
+    report = report_of(network, "check", *apart("a,b,c"), status=1,
                        env=fault(scratch, 2, 8, signal.SIGKILL))
     assert states(report) == ["ok", "ok", "died"]
-    report = report_of(network, "check", *over("a,b,c"), status=3,
+    report = report_of(network, "check", *apart("a,b,c"), status=3,
                        env=fault(scratch, 0, 8, signal.SIGKILL))
     assert "rank 0 (a) was killed" in report["findings"][0]["text"]
 
 
-def test_a_signal_saves_what_was_measured(network, over):
-    job = network.start(WIREUP, "perf", "lat", *over("a,b"), "-s", 8, "--duration", "1h",
+def test_a_signal_saves_what_was_measured(network, apart):
+    job = network.start(WIREUP, "perf", "lat", *apart("a:2"), "-s", 8, "--duration", "1h",
                         "--set", "log=debug", "--json", "-")
     wait_until(lambda: "shm" in job.err, "a path")
     job.signal(signal.SIGTERM)
@@ -249,3 +288,55 @@ def test_200_hosts_with_32_logins_at_a_time(network, over, scratch):
     assert settled(logins) == 32
     gate.tell()
     assert job.finish().out == "the token passed 200 of 200 ranks\n" and logins() == 200
+
+
+DROPPED = "kex_exchange_identification: Connection closed by remote host"
+
+
+@pytest.mark.parametrize("words", [DROPPED, "Connection closed by UNKNOWN port 65535"])
+def test_a_dropped_login_is_tried_again(shell, scratch, words):
+    drop_twice = f"[ $(grep -cx $LOGIN logins) -gt 2 ] || {{ echo {words} >&2; exit 255; }}"
+    job = shell("n[1-12]", "echo ran", before=drop_twice).finish()
+    assert job.out == "ran\n" * 12 and not job.err
+
+
+def test_a_login_that_is_always_dropped_is_given_up(shell, scratch):
+    job = shell("a", "true", before=f"echo {DROPPED} >&2; exit 255").finish(3)
+    assert job.err.count(DROPPED) == 1 and (scratch / "logins").read_text() == "a\n" * 6
+
+
+@pytest.mark.parametrize("cause", ["ann@jump: Permission denied (publickey).",
+                                   "channel 0: open failed: connect failed: No route to host"])
+def test_a_login_that_fails_for_a_reason_is_not_tried_again(shell, scratch, cause):
+    job = shell("a", "true", before=f"printf '%s\\n' '{cause}' '{DROPPED}' >&2; exit 255")
+    assert cause in job.finish(3).err and (scratch / "logins").read_text() == "a\n"
+
+
+@pytest.mark.parametrize("command, hosts, names", [
+    ("perf bw", "a,alias", "a and alias"), ("check", "a:2,b,10.77.0.1", "a and 10.77.0.1"),
+    ("perf matrix", "b a port=23 a port=24", "a port=23 and a port=24")])
+def test_a_test_refuses_two_names_of_one_host(network, scratch, command, hosts, names):
+    a, b = network.add_hosts(2)
+    words = ["--rsh", rsh_to_hosts(scratch, {"a": a, "alias": a, a.address: a, "b": b}),
+             "--hosts", hosts]
+    report = report_of(network, *command.split(), *words, status=2)
+    assert blame(report) == [("usage", [])] and not report["results"]
+    assert report["findings"][0]["text"].startswith(f"{names} are one host")
+    network.run(WIREUP, "run", *words, "true")
+
+
+def test_a_test_may_name_one_host_for_two_users(network, apart):
+    assert states(report_of(network, "check", *apart("a,ann@a,b"))) == ["ok"] * 3
+
+
+def test_this_host_needs_no_login(network, scratch):
+    a, b = network.add_hosts(2, ipv6=True)
+    rsh = ["--rsh", rsh_to_hosts(scratch, {"b": b, "localhost": b})]
+    job = a.run(WIREUP, "run", *rsh, "--hosts",
+                f"localhost:2,b,LocalHost.,127.0.0.1,::1,h1,{a.address},{a.address6}", example("ring"))
+    assert job.out == "the token passed 9 of 9 ranks\n"
+    assert (scratch / "logins").read_text() == "b\n"
+    assert report_of(a, "check", *rsh, "--hosts", "localhost,b")["results"][0]["transport"] == "tcp"
+    assert "one host" in a.run(WIREUP, "check", "--hosts", "localhost,h1", status=2).err
+    for hosts in "localhost port=2222", "ann@localhost":
+        assert a.run(WIREUP, "run", *rsh, "--hosts", hosts, "hostname").out == "h2\n"

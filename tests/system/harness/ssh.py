@@ -71,3 +71,12 @@ echo "$LOGIN" >>{directory}/logins
 {before}
 exec sh -c "$1"
 """)
+
+
+def rsh_to_hosts(directory, hosts, before=""):
+    """As rsh_to_here, but each name of the mapping `hosts` leads to its test host."""
+    cases = " ".join(f"{name}) pid={host.pid} ;;" for name, host in hosts.items())
+    return rsh_to_here(directory, f"""{before}
+case ${{LOGIN##* }} in {cases} *) exit 255 ;; esac
+exec nsenter --target $pid --net --mount --uts --wd=. sh -c "$1"
+""")
