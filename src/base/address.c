@@ -5,13 +5,71 @@
 #include "base/text.h"
 
 #include <arpa/inet.h>
+#include <limits.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <unistd.h>
 
+static struct address from_bytes(const void *bytes, size_t size, int port)
+{
+    struct address address;
+
+    memset(&address, 0, sizeof address);
+    address.any.sa_family = size == 4 ? AF_INET : AF_INET6;
+    address.size = size == 4 ? sizeof address.v4 : sizeof address.v6;
+    memcpy(size == 4 ? (void *)&address.v4.sin_addr : (void *)&address.v6.sin6_addr, bytes, size);
+    address_set_port(&address, port);
+    return address;
+}
+
+bool address_split_zone(const char *text, struct address *address, char zone[IF_NAMESIZE])
+{
+    const char *percent = strchrnul(text, '%');
+    char ip[INET6_ADDRSTRLEN];
+    uint8_t bytes[16];
+
+    if (percent - text >= (long)sizeof ip)
+        return false;
+    text_copy(ip, (size_t)(percent - text) + 1, text);
+    bool v6 = strchr(ip, ':');
+    if (*percent && (!v6 || !percent[1] || strlen(percent + 1) >= IF_NAMESIZE ||
+                     strpbrk(percent + 1, "%/[] \t")))
+        return false;
+    if (inet_pton(v6 ? AF_INET6 : AF_INET, ip, bytes) != 1)
+        return false;
+    text_copy(zone, IF_NAMESIZE, *percent ? percent + 1 : "");
+    *address = from_bytes(bytes, v6 ? 16 : 4, 0);
+    return true;
+}
+
+unsigned address_zone_index(const char *zone)
+{
+    unsigned index = if_nametoindex(zone);
+    char name[IF_NAMESIZE];
+    long number;
+
+    if (!index && text_to_int(zone, 1, INT_MAX, &number) && if_indextoname((unsigned)number, name))
+        return (unsigned)number;
+    return index;
+}
+
+bool address_from_text(const char *text, int port, struct address *address)
+{
+    char zone[IF_NAMESIZE];
+    struct address parsed;
+
+    if (!address_split_zone(text, &parsed, zone) ||
+        (*zone && !(parsed.v6.sin6_scope_id = address_zone_index(zone))))
+        return false;
+    address_set_port(&parsed, port);
+    *address = parsed;
+    return true;
+}
+
 bool endpoint_parse(const char *text, struct endpoint *endpoint)
 {
     const char *colon = strrchr(text, ':');
+    char zone[IF_NAMESIZE];
     struct address numeric;
     long port;
 
@@ -28,7 +86,7 @@ bool endpoint_parse(const char *text, struct endpoint *endpoint)
         return false;
     memcpy(endpoint->host, text + bracket, length - 2 * bracket);
     endpoint->port = (int)port;
-    return bracket ? address_from_text(endpoint->host, 0, &numeric)
+    return bracket ? address_split_zone(endpoint->host, &numeric, zone)
                    : !strpbrk(endpoint->host, ":[] \t");
 }
 
@@ -49,31 +107,38 @@ static bool names_this_host(const char *name)
     return !*name || strcmp(name, "localhost") == 0 || strcmp(name, own) == 0;
 }
 
-int endpoint_resolve(const struct endpoint *endpoint, struct address *found, int capacity)
+int address_resolve(const char *host, int port, struct address *found, int capacity)
 {
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *list;
+    char zone[IF_NAMESIZE];
     int count = 0;
 
+    if (address_from_text(host, port, found))
+        return 1;
+    if (address_split_zone(host, found, zone))
+        return fail(ENODEV, "the zone of %s is no interface of this host: see `ip link`", host);
+    int rc = getaddrinfo(host, NULL, &hints, &list);
+    if (rc != 0)
+        return fail(EHOSTUNREACH, "the name %s does not resolve: %s", host, gai_strerror(rc));
+    for (struct addrinfo *each = list; each && count < capacity; each = each->ai_next)
+        if (address_from_socket(each->ai_addr, &found[count]))
+            address_set_port(&found[count++], port);
+    freeaddrinfo(list);
+    return count ? count : fail(EHOSTUNREACH, "the name %s has no IP address", host);
+}
+
+int endpoint_resolve(const struct endpoint *endpoint, struct address *found, int capacity)
+{
     if (!endpoint->port) {
         found[0] = address_of_path(endpoint->host);
         return 1;
     }
-    if (address_from_text(endpoint->host, endpoint->port, found))
-        return 1;
     if (names_this_host(endpoint->host) && capacity >= 2) {
         address_from_text("127.0.0.1", endpoint->port, &found[0]);
         address_from_text("::1", endpoint->port, &found[1]);
         return 2;
     }
-    int rc = getaddrinfo(endpoint->host, NULL, &hints, &list);
-    if (rc != 0)
-        return fail(EHOSTUNREACH, "the name %s does not resolve: %s", endpoint->host,
-                    gai_strerror(rc));
-    for (struct addrinfo *each = list; each && count < capacity; each = each->ai_next)
-        if (address_from_socket(each->ai_addr, &found[count]))
-            address_set_port(&found[count++], endpoint->port);
-    freeaddrinfo(list);
-    return count ? count : fail(EHOSTUNREACH, "the name %s has no IP address", endpoint->host);
+    return address_resolve(endpoint->host, endpoint->port, found, capacity);
 }
 
 struct address address_of_path(const char *path)
@@ -99,33 +164,10 @@ struct address address_of_door(int fd)
     return (struct address){.door = {.family = AF_UNSPEC, .fd = fd}};
 }
 
-static struct address from_bytes(const void *bytes, size_t size, int port)
-{
-    struct address address;
-
-    memset(&address, 0, sizeof address);
-    address.any.sa_family = size == 4 ? AF_INET : AF_INET6;
-    address.size = size == 4 ? sizeof address.v4 : sizeof address.v6;
-    memcpy(size == 4 ? (void *)&address.v4.sin_addr : (void *)&address.v6.sin6_addr, bytes, size);
-    address_set_port(&address, port);
-    return address;
-}
-
 static struct reader bytes_of(const struct address *address)
 {
     return address->any.sa_family == AF_INET ? reader_on(&address->v4.sin_addr, 4)
                                              : reader_on(&address->v6.sin6_addr, 16);
-}
-
-bool address_from_text(const char *text, int port, struct address *address)
-{
-    bool v6 = strchr(text, ':');
-    uint8_t bytes[16];
-
-    if (inet_pton(v6 ? AF_INET6 : AF_INET, text, bytes) != 1)
-        return false;
-    *address = from_bytes(bytes, v6 ? 16 : 4, port);
-    return true;
 }
 
 bool address_from_socket(const struct sockaddr *from, struct address *address)
@@ -169,6 +211,11 @@ bool address_in_subnet(const struct address *address, const struct address *subn
     return true;
 }
 
+bool address_same_ip(const struct address *a, const struct address *b)
+{
+    return address_is_ip(a) && address_in_subnet(a, b, 128);
+}
+
 /* Both families keep the port in the same place. */
 int address_port(const struct address *address)
 {
@@ -191,7 +238,7 @@ const char *address_text(const struct address *address, char text[ADDRESS_TEXT_M
 {
     const char *path = address->local.sun_path;
     int family = address->any.sa_family;
-    char ip[ADDRESS_TEXT_MAX];
+    char ip[ADDRESS_TEXT_MAX], zone[IF_NAMESIZE];
 
     if (family == AF_UNSPEC) {
         snprintf(text, ADDRESS_TEXT_MAX, "descriptor %d", address->door.fd);
@@ -199,6 +246,9 @@ const char *address_text(const struct address *address, char text[ADDRESS_TEXT_M
         snprintf(text, ADDRESS_TEXT_MAX, "%s%s", *path ? "" : "@", *path ? path : path + 1);
     } else {
         address_ip_text(address, ip);
+        if (family == AF_INET6 && address->v6.sin6_scope_id &&
+            if_indextoname(address->v6.sin6_scope_id, zone))
+            text_append(ip, sizeof ip, "%%%s", zone);
         snprintf(text, ADDRESS_TEXT_MAX, family == AF_INET ? "%s:%d" : "[%s]:%d", ip,
                  address_port(address));
     }
@@ -221,4 +271,20 @@ struct address get_address(struct reader *reader, int port)
         return from_bytes(bytes.at, bytes.left, port);
     reader->bad = true;
     return from_bytes(nowhere, sizeof nowhere, port);
+}
+
+void put_optional_address(struct writer *writer, const struct address *address)
+{
+    if (address->size)
+        put_address(writer, address);
+    else
+        put_number(writer, 0, 1);
+}
+
+struct address get_optional_address(struct reader *reader)
+{
+    if (!reader->left || reader->at[0])
+        return get_address(reader, 0);
+    get_part(reader, 1);
+    return (struct address){0};
 }

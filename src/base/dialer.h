@@ -1,5 +1,6 @@
-/* Dials one process at several addresses, and gives the first connection that passes the handshake.
- * Local addresses are tried in order; if none answers, all IP addresses race. */
+/* Dials one process at several addresses, and gives one connection that passes the handshake. Local
+ * addresses are tried in order. If none answers, the IP addresses are: one wins when it has
+ * answered and all of a higher priority have failed. */
 #ifndef WIREUP_BASE_DIALER_H
 #define WIREUP_BASE_DIALER_H
 
@@ -8,12 +9,13 @@
 #include "base/handshake.h"
 #include "base/poller.h"
 
-enum { DIAL_TARGETS_MAX = 40 };
+enum { DIAL_TARGETS_MAX = 40, DIAL_SKIPPED_MAX = 160 };
 
 struct dial_target {
     struct address address;
     struct address source; /* to dial from; all zeros for any */
     bool certain;          /* if nobody listens here, the process is gone */
+    int priority;          /* of an IP address; list them from the highest down */
 };
 
 /* Later ones say more. A dial ends with the latest that any address gave. */
@@ -35,6 +37,10 @@ struct dial_result {
     int fd; /* when connected; the callback takes it over */
     uint32_t features;
     char why[ERROR_MAX]; /* what happened at each address */
+    /* When connected, and an address of a higher priority has failed: the first such, and how. */
+    int skipped_priority;
+    bool skipped_silent;
+    char skipped[DIAL_SKIPPED_MAX]; /* otherwise empty */
 };
 
 struct dial {
@@ -43,6 +49,9 @@ struct dial {
     int rank;
     /* Only the kernel's part is timed: a process that has been reached may take any time. */
     int64_t connect_timeout, peer_timeout;
+    /* How long an address that has answered waits for silent ones of a higher priority. With 0, all
+     * addresses are dialled at once and the first to answer wins. */
+    int64_t grace;
     /* Runs once, from the poller, after the dialer has been freed. */
     void (*done)(void *arg, const struct dial_result *result);
     void *arg;

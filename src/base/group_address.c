@@ -26,13 +26,15 @@ static struct group_address from_ip(const struct address *ip)
 static bool parse_ip(const char *text, struct group_address *group)
 {
     struct endpoint endpoint;
+    bool has_port = endpoint_parse(text, &endpoint) && endpoint.port;
+    char zone[IF_NAMESIZE];
     struct address ip;
 
-    if (!address_from_text(text, GROUP_PORT, &ip) &&
-        !(endpoint_parse(text, &endpoint) && endpoint.port &&
-          address_from_text(endpoint.host, endpoint.port, &ip)))
+    if (!address_split_zone(has_port ? endpoint.host : text, &ip, zone))
         return false;
+    address_set_port(&ip, has_port ? endpoint.port : GROUP_PORT);
     *group = from_ip(&ip);
+    text_copy(group->zone, sizeof group->zone, zone);
     return true;
 }
 
@@ -121,9 +123,25 @@ struct address group_address_ip(const struct group_address *group)
     return ip;
 }
 
+const char *group_address_filter(const struct group_address *group, const char *otherwise,
+                                 char name[IF_NAMESIZE])
+{
+    if (!*group->zone)
+        return otherwise;
+    return if_indextoname(address_zone_index(group->zone), name) ? name : group->zone;
+}
+
 const char *group_address_text(const struct group_address *group, char text[ADDRESS_TEXT_MAX])
 {
     struct address ip = group_address_ip(group);
+    bool has_port = group->port != GROUP_PORT, brackets = has_port && !group_address_is_ipv4(group);
+    char bare[ADDRESS_TEXT_MAX];
 
-    return group->port == GROUP_PORT ? address_ip_text(&ip, text) : address_text(&ip, text);
+    *text = '\0';
+    text_append(text, ADDRESS_TEXT_MAX, "%s%s%s%s%s", brackets ? "[" : "",
+                address_ip_text(&ip, bare), *group->zone ? "%" : "", group->zone,
+                brackets ? "]" : "");
+    if (has_port)
+        text_append(text, ADDRESS_TEXT_MAX, ":%d", group->port);
+    return text;
 }

@@ -6,9 +6,10 @@
 
 #include <fnmatch.h>
 #include <ifaddrs.h>
+#include <limits.h>
 #include <stdlib.h>
 
-enum { ITEM_MAX = 64 };
+enum { ITEM_MAX = 80 };
 
 static int prefix_of(const struct sockaddr *mask)
 {
@@ -26,8 +27,8 @@ static int prefix_of(const struct sockaddr *mask)
 
 bool interface_is_for_containers(const char *name)
 {
-    static const char *const names[] = {"docker*", "br-*",      "virbr*", "cni*",
-                                        "podman*", "lx[cd]br*", "veth*"};
+    static const char *const names[] = {"docker*",   "br-*",  "virbr*", "cni*",     "podman*",
+                                        "lx[cd]br*", "veth*", "cali*",  "flannel*", "cilium_*"};
 
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (fnmatch(names[i], name, 0) == 0)
@@ -35,7 +36,6 @@ bool interface_is_for_containers(const char *name)
     return false;
 }
 
-/* A card has room for only so many addresses, and a host may have dozens of these. */
 static bool is_inward(const struct ifaddrs *interface)
 {
     return interface_is_for_containers(interface->ifa_name) ||
@@ -51,6 +51,7 @@ static void add_all(struct interfaces *interfaces, const struct ifaddrs *list, b
             continue;
         text_copy(interface->name, sizeof interface->name, each->ifa_name);
         interface->prefix = prefix_of(each->ifa_netmask);
+        interface->flags = each->ifa_flags;
         interfaces->count++;
     }
 }
@@ -90,23 +91,48 @@ const struct interface *interfaces_find(const struct interfaces *interfaces,
     return NULL;
 }
 
+int interfaces_add_zones(const struct interfaces *interfaces, const char *filter,
+                         const struct address *link_local, struct address *zoned, int capacity)
+{
+    int count = 0;
+
+    for (int i = 0; i < interfaces->count && count < capacity; i++) {
+        const struct interface *own = &interfaces->all[i];
+        if (!address_is_link_local(&own->address) || !interfaces_filter_accepts(filter, own))
+            continue;
+        zoned[count] = *link_local;
+        zoned[count++].v6.sin6_scope_id = own->address.v6.sin6_scope_id;
+    }
+    return count;
+}
+
+static bool is_in_zone(const struct interface *interface, const char *zone)
+{
+    long index;
+
+    return !*zone || strcmp(zone, interface->name) == 0 ||
+           (text_to_int(zone, 1, INT_MAX, &index) && address_is_link_local(&interface->address) &&
+            index == interface->address.v6.sin6_scope_id);
+}
+
 /* Returns 1 if `item` covers the interface, 0 if not, and -1 if it is malformed. */
 static int covers(char *item, const struct interface *interface)
 {
-    char *slash = strchr(item, '/');
+    char *slash = strchr(item, '/'), zone[IF_NAMESIZE];
     struct address subnet;
     long bits = 128;
 
     if (slash)
         *slash = '\0';
-    if (!address_from_text(item, 0, &subnet)) {
+    if (!address_split_zone(item, &subnet, zone)) {
         bool numeric = item[strspn(item, "0123456789.")] == '\0';
-        return slash || numeric || strpbrk(item, " ^") ? -1
-                                                       : fnmatch(item, interface->name, 0) == 0;
+        return slash || numeric || strpbrk(item, " ^%") ? -1
+                                                        : fnmatch(item, interface->name, 0) == 0;
     }
     if (slash && !text_to_int(slash + 1, 0, subnet.any.sa_family == AF_INET ? 32 : 128, &bits))
         return -1;
-    return address_in_subnet(&interface->address, &subnet, (int)bits);
+    return address_in_subnet(&interface->address, &subnet, (int)bits) &&
+           is_in_zone(interface, zone);
 }
 
 bool interfaces_filter_valid(const char *filter)

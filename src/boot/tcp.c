@@ -2,6 +2,7 @@
  * a launcher that only names rank 0's host, at one of a few ports that follow from the job's name.
  */
 #include "base/fd.h"
+#include "base/interfaces.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "boot/keeper.h"
@@ -41,6 +42,11 @@ static int listen_at_path(const char *path)
     return socket_listen(&address);
 }
 
+static bool lacks_zone(const struct address *address)
+{
+    return address_is_link_local(address) && !address->v6.sin6_scope_id;
+}
+
 /* A name may resolve to one thing here and another elsewhere, and an address may be translated on
  * the way. Unless it is an address of ours, listen everywhere. */
 static int listen_at(const struct endpoint *endpoint)
@@ -51,7 +57,8 @@ static int listen_at(const struct endpoint *endpoint)
 
     if (!endpoint->port)
         return listen_at_path(endpoint->host);
-    if (address_from_text(localhost ? "127.0.0.1" : endpoint->host, endpoint->port, &address))
+    if (address_from_text(localhost ? "127.0.0.1" : endpoint->host, endpoint->port, &address) &&
+        !lacks_zone(&address))
         fd = socket_listen(&address);
     if (fd != -EADDRNOTAVAIL || (endpoint_is_local(endpoint) && !localhost))
         return fd;
@@ -94,6 +101,22 @@ static int be_root(struct boot *boot, struct meeting *meeting)
     return rc;
 }
 
+static int add_zones(struct address addresses[HOST_ADDRESSES_MAX])
+{
+    struct address link_local = addresses[0];
+    struct interfaces interfaces;
+    char text[ADDRESS_TEXT_MAX];
+    int rc = interfaces_load(&interfaces);
+
+    if (rc < 0)
+        return rc;
+    int count = interfaces_add_zones(&interfaces, "", &link_local, addresses, HOST_ADDRESSES_MAX);
+    interfaces_free(&interfaces);
+    return count ? count
+                 : fail(EHOSTUNREACH, "no interface has a link-local address, so none leads to %s",
+                        address_ip_text(&link_local, text));
+}
+
 static int find_host(const struct meeting *meeting, struct dial_target hosts[DIAL_TARGETS_MAX])
 {
     struct address addresses[HOST_ADDRESSES_MAX];
@@ -102,6 +125,8 @@ static int find_host(const struct meeting *meeting, struct dial_target hosts[DIA
     if (meeting->card.left)
         return boot->cards->targets(boot->arg, meeting->card, hosts);
     int found = endpoint_resolve(&meeting->endpoint, addresses, HOST_ADDRESSES_MAX);
+    if (found == 1 && lacks_zone(addresses))
+        found = add_zones(addresses);
     for (int i = 0; i < found; i++)
         hosts[i] = (struct dial_target){.address = addresses[i]};
     return found;

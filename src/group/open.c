@@ -37,7 +37,7 @@ static bool all_have_ipv4(const struct wu_group *group)
 /* A rank that leaves a setting out takes it from those that give it. */
 static int merge_wish(struct wu_group *group, int rank, struct reader vote, struct wish *merged)
 {
-    struct group_address address;
+    struct group_address address = merged->address; /* for its zone, which is this host's own */
 
     group->roles[rank] = get_number(&vote, 1) & ROLE_BOTH;
     uint64_t medium = get_number(&vote, 1), requires_all = get_number(&vote, 1);

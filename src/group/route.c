@@ -170,10 +170,13 @@ int route_choose(const struct medium_request *request, struct route *route)
 {
     const struct settings *settings = request->peers->settings;
     struct survey survey = {.request = request, .group = group_address_ip(&request->address)};
+    char zone[IF_NAMESIZE];
 
     *route = (struct route){0};
-    survey.filter =
-        *settings->multicast_interface ? settings->multicast_interface : settings->interfaces;
+    survey.filter = group_address_filter(
+        &request->address,
+        *settings->multicast_interface ? settings->multicast_interface : settings->interfaces,
+        zone);
     survey.fd = FD_OPEN(socket(survey.group.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     if (survey.fd < 0)
         return fail_errno("cannot open a UDP socket");

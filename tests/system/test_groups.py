@@ -43,6 +43,14 @@ def test_every_form_of_address_is_taken(network):
         assert across(hosts, "group_all_to_all", f"address={given}")[0].split()[1] == shown
 
 
+def test_a_zone_chooses_the_interface(network):
+    hosts = network.add_hosts(2, ipv6=True)
+    for number, host in enumerate(hosts, 1):
+        network.add_interface(host, "eth1", f"fe80::{number}/64 nodad", "br1")
+    (line,) = set(across(hosts, "group_all_to_all", "address=ff02::77%eth1"))
+    assert line.startswith("udp ff02::77%eth1 eth1 ")
+
+
 def test_the_interface_is_the_one_that_the_members_share(network):
     hosts = network.add_hosts(2)
     for number, host in enumerate(hosts):

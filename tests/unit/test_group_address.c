@@ -9,6 +9,8 @@ TEST(every_form_is_read)
         {"224.0.0.251:5353", "224.0.0.251:5353"},
         {"::ffff:239.1.2.3", "239.1.2.3"},
         {"ff15::77", "ff15::77"},
+        {"ff02::77%eth0", "ff02::77%eth0"},
+        {"[ff02::77%eth0]:9", "[ff02::77%eth0]:9"},
         {"[FF15::77]:9", "[ff15::77]:9"},
         {"ff12:401b:ffff:0000:0000:0000:ffff:ffff", "ff12:401b:ffff::ffff:ffff"},
         {"0xff12401bffff0000 : 0x00000000ffffffff", "ff12:401b:ffff::ffff:ffff"},
@@ -31,6 +33,8 @@ TEST(what_is_no_group_is_refused)
                                           "::", "254:1:0:0:0:0:0:0:0:0:0:0:0:0:0:1"};
     static const char *const malformed[] = {"",
                                             "239.1.2",
+                                            "239.1.2.3%eth0",
+                                            "ff02::77%",
                                             "239.1.2.3:0",
                                             "ff12::1::2",
                                             "/tmp/x",

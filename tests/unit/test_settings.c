@@ -72,6 +72,9 @@ TEST(interfaces_are_chosen_by_name_or_subnet)
     assert_false(accepts("10.1.0.0/22", "eth0", "10.1.4.0"));
     assert_false(accepts("0.0.0.0/0", "eth0", "fd00::1"));
     assert_true(accepts("fd00::/8", "eth0", "fd12::1"));
+    assert_true(accepts("fe80::1%eth0", "eth0", "fe80::1"));
+    assert_false(accepts("fe80::%eth1/64", "eth0", "fe80::1"));
+    assert_false(interfaces_filter_valid("10.1.2.3%eth0"));
     assert_false(accepts("eth*,^eth1", "eth1", "10.1.2.3"));
     assert_false(accepts("^docker0,lo", "lo", "127.0.0.1"));
     assert_true(accepts("^docker0,lo", "eth0", "10.1.2.3"));

@@ -36,7 +36,9 @@ int membership_check_port(const struct port *port)
 static int merit(const struct membership_request *request, const struct interfaces *interfaces,
                  const struct port_source *source)
 {
-    const char *filter = request->settings->multicast_interface;
+    char zone[IF_NAMESIZE];
+    const char *filter =
+        group_address_filter(&request->address, request->settings->multicast_interface, zone);
     const struct interface *interface = interfaces_find(interfaces, &source->ip);
     struct address group = group_address_ip(&request->address);
 
