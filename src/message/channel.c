@@ -22,6 +22,8 @@ static struct channel *channel_of(struct messenger *messenger, struct peer *peer
     list_init(&channel->requests);
     list_init(&channel->has_queued);
     list_init(&channel->unreported);
+    list_init(&channel->pulls.requests);
+    list_init(&channel->pulls.link);
     tags_init(&channel->lost);
     for (int space = 0; space < SPACES; space++) {
         init_posted(&channel->posted[space]);
@@ -199,9 +201,9 @@ static void end_requests(struct channel *channel, int error)
     while (!list_empty(&channel->requests)) {
         struct wu_request *request =
             container_of(channel->requests.next, struct wu_request, in_channel);
-        request_end(request, request->kind == REQUEST_WATCH && channel->peer->state == PEER_LEFT
-                                 ? 0
-                                 : error);
+        bool has_succeeded = request->kind == REQUEST_WATCH ? channel->peer->state == PEER_LEFT
+                                                            : send_is_confirmed(request);
+        request_end(request, has_succeeded ? 0 : error);
     }
 }
 
@@ -260,6 +262,7 @@ void messenger_open(struct messenger *messenger, struct engine *engine, struct p
     list_init(&messenger->channels);
     list_init(&messenger->has_queued);
     list_init(&messenger->deaths);
+    list_init(&messenger->pulling);
     list_init(&messenger->ended);
     peers->events = &events;
     peers->arg = messenger;

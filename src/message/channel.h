@@ -75,6 +75,7 @@ static inline void request_init(struct wu_request *request, struct messenger *me
     request->phase = PHASE_POSTED;
     request->space = SPACE_USER;
     request->detached = request->from_any = false;
+    request->has_numbered_pull = request->awaits_confirmation = false;
     request->error = 0;
     request->buffer = (uint8_t *)buffer;
     request->capacity = capacity;
@@ -184,10 +185,10 @@ static inline void channel_free_credit(struct channel *channel, size_t size)
 /* Gets the first `capacity` bytes of an offer of `size`. Releases the request's first hold. */
 void transfer_take(struct wu_request *request, uint32_t their_id, uint64_t address);
 
-/* Sends part of the request's buffer to the operation `their_id`, straight to `address` if it can.
- */
-void transfer_push(struct wu_request *request, uint32_t their_id, size_t offset, size_t size,
-                   uint64_t address);
+/* Answers a FRAME_PULL or FRAME_GET with part of the request's buffer: straight to `address`, if it
+ * can. `pull` is the pull's number, or 0. */
+void transfer_push(struct wu_request *request, uint32_t their_id, uint64_t pull, size_t offset,
+                   size_t size, uint64_t address);
 
 /* Stops a push for a get, which then no longer reads the request's buffer. */
 void transfer_stop(struct wu_request *request);
@@ -198,6 +199,18 @@ void transfer_arrived(struct wu_request *request, size_t size);
 int transfer_on_pull(struct channel *channel, const struct frame *frame);
 int transfer_on_data(struct channel *channel, const struct frame *frame);
 int transfer_on_done(struct channel *channel, const struct frame *frame);
+
+/* ---- takeover.c ---- */
+
+/* Gives a receive's pull its number, and watches it until takeover_forget. */
+void takeover_watch(struct wu_request *request, uint64_t their_address);
+void takeover_forget(struct wu_request *request);
+
+/* Whether this is a send whose receiver has said that it has the whole message. */
+static inline bool send_is_confirmed(const struct wu_request *request)
+{
+    return request->awaits_confirmation && !request->id;
+}
 
 /* ---- direct.c. After false, nothing has been done, and frames must do. ---- */
 

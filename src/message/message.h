@@ -40,6 +40,8 @@ struct wu_request {
     struct channel *channel; /* NULL for a receive from any rank that has not matched */
     uint8_t kind, phase, space;
     bool detached, from_any;
+    bool has_numbered_pull;   /* a receive that could finish alone: see takeover.c */
+    bool awaits_confirmation; /* the send at the other end of one */
     int error;
     int holds;         /* while moving: it ends when nothing holds it */
     uint32_t id;       /* on the wire; 0 until it needs one */
@@ -64,7 +66,12 @@ struct wu_request {
     struct list in_region;   /* or in its remote's puts */
     struct arrival *arrival; /* that a fetch fills */
     struct wu_request *heir; /* the receive that matched that arrival meanwhile */
-    struct parcel *parcel;   /* that serves a get */
+    struct parcel *parcel;   /* that is sending its payload */
+
+    /* Under `has_numbered_pull`. */
+    uint64_t pull;
+    uint64_t their_address; /* of the message; 0 once reading it has failed */
+    struct list in_pulls;
 };
 
 /* All that this layer keeps for one rank. */
@@ -87,6 +94,14 @@ struct channel {
     struct list has_queued; /* in the messenger's, while user messages are queued */
     struct list link;
     struct list unreported; /* in the messenger's `deaths` */
+    struct {
+        struct list requests; /* that this rank could finish alone, oldest first */
+        struct list link;     /* in the messenger's `pulling`, while there are any */
+        uint64_t count;       /* ever numbered */
+        uint64_t first_live;  /* the answers to earlier ones are dropped */
+        bool advanced;        /* an answer has come since the last look */
+        bool sender_is_away;  /* it has made no offer since it last stalled */
+    } pulls;
 };
 
 enum { PAYLOAD_POOLS = 5 };
@@ -108,6 +123,8 @@ struct messenger {
         uint64_t ended_count;              /* as it was then */
         bool queued, peer_changed;
     } changes;
+    struct list pulling; /* channels */
+    struct timer stall_timer;
     struct handles ids, regions, remotes;
     struct list region_list;
     int64_t revoked_from; /* the first collective that has failed, or INT64_MAX */

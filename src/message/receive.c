@@ -212,6 +212,7 @@ int receive_offer(struct channel *channel, const struct frame *frame)
 {
     if (frame->tag > INT64_MAX || (frame->length && frame->length != frame->size))
         return junk("a malformed envelope");
+    channel->pulls.sender_is_away = false;
     if (frame->length && channel->path && begin_receiving(channel, frame)) {
         channel->inflow.request->their_id = frame->id;
         return 0;

@@ -204,7 +204,7 @@ static void serve(struct wu_request *request, const struct frame *frame)
 
     if (frame->type == FRAME_GET) {
         request->parcel = NULL;
-        transfer_push(request, frame->id, 0, frame->size, frame->address);
+        transfer_push(request, frame->id, 0, 0, frame->size, frame->address);
         request_release(request);
     } else if (frame->type == FRAME_PUT_OFFER) {
         transfer_take(request, frame->id, frame->address);

@@ -32,6 +32,8 @@ void request_end(struct wu_request *request, int error)
         leave_queue(request);
     if (UNLIKELY(request->id))
         handles_remove(&request->messenger->ids, &request->id);
+    if (UNLIKELY(request->has_numbered_pull))
+        takeover_forget(request);
     if (UNLIKELY(request->pin)) {
         request->pin->release(request->pin);
         request->pin = NULL;

@@ -26,6 +26,7 @@ static bool describe_transfer(struct wu_request *request)
         frame->type = size <= channel->eager_max ? FRAME_PUT : FRAME_PUT_OFFER;
     if (request->remote)
         remote_ask_for_memory(request->remote, channel);
+    request->parcel = NULL;
     frame->id = request->id;
     frame->size = request->left = size;
     /* A small message without credit brings its payload on the chance that a receive is posted. */

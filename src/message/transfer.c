@@ -45,7 +45,7 @@ static void on_parcel_sent(struct outgoing *outgoing, int error)
         return;
     }
     free(parcel->copy);
-    if (holder && holder->kind == REQUEST_SERVE)
+    if (outgoing->frame.type == FRAME_DATA && holder->parcel == parcel)
         holder->parcel = NULL;
     pool_put(&parcel->channel->messenger->parcels, parcel);
     /* Otherwise the channel is about to end all its requests. */
@@ -82,34 +82,45 @@ void transfer_reply(struct channel *channel, struct frame frame, struct wu_reque
     }
 }
 
-static void push_frames(struct wu_request *request, uint32_t their_id, size_t offset, size_t size)
+static void push_frames(struct wu_request *request, uint32_t their_id, uint64_t pull, size_t offset,
+                        size_t size)
 {
-    struct channel *channel = request->channel;
     struct parcel *parcel =
-        parcel_new(channel, (struct frame){.type = FRAME_DATA, .their_id = their_id}, request);
+        parcel_new(request->channel,
+                   (struct frame){.type = FRAME_DATA, .their_id = their_id, .tag = pull}, request);
 
     if (!parcel)
         return;
     parcel->end = offset + size;
-    if (request->kind == REQUEST_SERVE)
-        request->parcel = parcel;
+    request->parcel = parcel;
     send_piece(parcel, offset);
 }
 
-void transfer_push(struct wu_request *request, uint32_t their_id, size_t offset, size_t size,
-                   uint64_t address)
+void transfer_push(struct wu_request *request, uint32_t their_id, uint64_t pull, size_t offset,
+                   size_t size, uint64_t address)
 {
     struct path *path = request->channel->path;
+    struct frame wrote = {
+        .type = FRAME_WROTE, .their_id = their_id, .tag = pull, .offset = offset, .size = size};
 
     if (address && path && path->writes &&
-        path->transport->write(path, address, request->buffer + offset, size) == 0)
-        transfer_reply(
-            request->channel,
-            (struct frame){
-                .type = FRAME_WROTE, .their_id = their_id, .offset = offset, .size = size},
-            request);
+        path->transport->write(path, pull, address, request->buffer + offset, size) == 0)
+        transfer_reply(request->channel, wrote, request);
     else
-        push_frames(request, their_id, offset, size);
+        push_frames(request, their_id, pull, offset, size);
+}
+
+/* Takes back what is left of a push, unless the path is in the middle of a piece. That releases a
+ * hold. */
+static bool withdraw_push(struct wu_request *request)
+{
+    struct parcel *parcel = request->parcel;
+
+    if (!channel_withdraw(request->channel, &parcel->out))
+        return false;
+    parcel->end = 0;
+    on_parcel_sent(&parcel->out, 0);
+    return true;
 }
 
 void transfer_stop(struct wu_request *request)
@@ -141,6 +152,7 @@ static void pull(struct wu_request *request, size_t offset, size_t size, bool di
     struct frame frame = {.type = FRAME_PULL,
                           .id = request->id,
                           .their_id = request->their_id,
+                          .tag = request->has_numbered_pull ? request->pull : 0,
                           .offset = offset,
                           .size = size,
                           .address = direct ? (uintptr_t)(request->buffer + offset) : 0};
@@ -150,35 +162,53 @@ static void pull(struct wu_request *request, size_t offset, size_t size, bool di
     transfer_reply(request->channel, frame, request);
 }
 
+/* How much of the message this rank should read at once, leaving the rest to its sender. */
+static size_t own_share(const struct wu_request *request)
+{
+    struct path *path = request->channel->path;
+    size_t wanted = request->capacity;
+
+    if (path->reads && request->channel->pulls.sender_is_away)
+        return wanted;
+    if (!path->reads || !is_worth_direct(path, wanted))
+        return 0;
+    /* Nobody could wait out another rank's write to a region that is being closed. */
+    return path->is_written && request->kind == REQUEST_RECEIVE ? round_up(wanted / 2, PAGE)
+                                                                : wanted;
+}
+
+static void report_done(struct wu_request *request, size_t size)
+{
+    transfer_reply(request->channel,
+                   (struct frame){.type = FRAME_DONE, .their_id = request->their_id, .size = size},
+                   request);
+}
+
 void transfer_take(struct wu_request *request, uint32_t their_id, uint64_t address)
 {
-    struct channel *channel = request->channel;
-    struct path *path = channel->path;
-    size_t wanted = request->capacity, own = 0;
+    struct path *path = request->channel->path;
 
     if (!path) {
-        request_end(request, channel->peer->error);
+        request_end(request, request->channel->peer->error);
         return;
     }
+    size_t wanted = request->capacity, own = own_share(request);
     request->their_id = their_id;
     request->left = 0;
-    bool reads = path->reads && is_worth_direct(path, wanted);
-    /* Nobody could wait out another rank's write to a region that is being closed. */
-    bool shares = reads && path->is_written && request->kind == REQUEST_RECEIVE;
-    if (reads)
-        own = shares ? round_up(wanted / 2, PAGE) : wanted;
+    if (own < wanted && path->reads && request->kind != REQUEST_ABSORB)
+        takeover_watch(request, address);
     if (own < wanted)
-        pull(request, own, wanted - own, shares);
+        pull(request, own, wanted - own, own > 0);
     if (own && path->transport->read(path, request->buffer, address, own) < 0) {
         pull(request, 0, own, false);
-        own = 0;
+        request->their_address = own = 0;
     }
     size_t spared = own + request->size - wanted;
-    /* An empty message needs an answer too. A put is answered once, at its end. */
-    if ((spared || !request->size) && request->kind != REQUEST_ABSORB)
-        transfer_reply(channel,
-                       (struct frame){.type = FRAME_DONE, .their_id = their_id, .size = spared},
-                       request);
+    /* An empty message needs an answer too. A put or a numbered pull is answered once, at its end.
+     */
+    if ((spared || !request->size) && request->kind != REQUEST_ABSORB &&
+        !request->has_numbered_pull)
+        report_done(request, spared);
     request_release(request);
 }
 
@@ -188,6 +218,10 @@ void transfer_arrived(struct wu_request *request, size_t size)
     if (request->left)
         return;
     handles_remove(&request->messenger->ids, &request->id);
+    if (request->has_numbered_pull) {
+        takeover_forget(request);
+        report_done(request, 0);
+    }
     request_release(request);
 }
 
@@ -217,11 +251,13 @@ int transfer_on_pull(struct channel *channel, const struct frame *frame)
     if (!request || !is_source(request) || !frame->size || frame->size > request->left ||
         !range_fits(frame->offset, frame->size, request->size))
         return junk("a request for bytes that were not offered");
+    request->awaits_confirmation |=
+        frame->type == FRAME_PULL && frame->tag && request->kind == REQUEST_SEND;
     if (frame->type == FRAME_PULL)
-        transfer_push(request, frame->id, frame->offset, frame->size, frame->address);
+        transfer_push(request, frame->id, frame->tag, frame->offset, frame->size, frame->address);
     else if (!direct_push(request, frame))
-        push_frames(request, frame->id, frame->offset, frame->size);
-    if (request->kind == REQUEST_SEND)
+        push_frames(request, frame->id, 0, frame->offset, frame->size);
+    if (request->kind == REQUEST_SEND && !request->awaits_confirmation)
         send_answered(request, frame->size);
     else
         request->left -= frame->size;
@@ -234,6 +270,9 @@ int transfer_on_data(struct channel *channel, const struct frame *frame)
     size_t size = frame->type == FRAME_DATA ? frame->length : frame->size;
     struct sink *sink = &channel->peer->path->sink;
 
+    if (frame->tag && frame->tag < channel->pulls.first_live)
+        return 0;
+    channel->pulls.advanced = true;
     if (!request || is_source(request) || size > request->left ||
         !range_fits(frame->offset, size, request->capacity))
         return junk("bytes that were not asked for");
@@ -253,8 +292,10 @@ int transfer_on_done(struct channel *channel, const struct frame *frame)
     if (!request || !(is_source(request) || (request->kind == REQUEST_GET && frame->offset)) ||
         (request->kind == REQUEST_SEND && frame->size > request->left))
         return junk("the end of a transfer that had not begun");
+    if (request->awaits_confirmation && request->parcel)
+        withdraw_push(request);
     if (request->kind == REQUEST_SEND) {
-        send_answered(request, frame->size);
+        send_answered(request, request->awaits_confirmation ? request->left : frame->size);
         return 0;
     }
     if (frame->offset)

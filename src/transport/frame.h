@@ -14,9 +14,11 @@ enum frame_type {
     FRAME_CREDIT,
 
     FRAME_OFFER, /* a message of `size` bytes waits at `address`; a small one comes along */
-    FRAME_PULL,  /* send `size` bytes from `offset`, or write them to `address` if not 0 */
-    FRAME_DATA,  /* the bytes at `offset` */
-    FRAME_WROTE, /* `size` bytes are in place */
+    /* Send `size` bytes from `offset`, or write them to `address` if not 0. If `tag` is not 0, it
+     * numbers the pull, and the send ends only at FRAME_DONE (message/takeover.c). */
+    FRAME_PULL,
+    FRAME_DATA,  /* the bytes at `offset`, for the pull numbered `tag` */
+    FRAME_WROTE, /* `size` bytes are in place, likewise */
     FRAME_DONE,  /* `size` bytes need no sending; `offset` is an errno, or 0 */
     FRAME_PUT,   /* these name a region: `their_id` is its number and `tag` its secret */
     FRAME_PUT_OFFER,

@@ -157,9 +157,13 @@ struct transport {
     void (*disarm)(struct path *path);
 
     /* One copy from or to the other rank's memory, under `reads` and `writes`. After an error the
-     * caller sends the same bytes as frames. */
+     * caller sends the same bytes as frames. `pull` is the number of the FRAME_PULL that asked for
+     * the write, or 0. */
     int (*read)(struct path *path, void *to, uint64_t address, size_t size);
-    int (*write)(struct path *path, uint64_t address, const void *from, size_t size);
+    int (*write)(struct path *path, uint64_t pull, uint64_t address, const void *from, size_t size);
+    /* Under `reads`: forbids the other rank's writes for our pulls up to this number. Returns false
+     * if that rank is at work: it is writing now, or frames of it wait to be read. */
+    bool (*take_over)(struct path *path, uint64_t pull);
     /* Optional: whether those are faster than frames, for DIRECT_MIN bytes or more. */
     bool (*direct_pays)(struct path *path);
     /* Where the path has a `domain`. The first gives NULL if the memory cannot be pinned. */

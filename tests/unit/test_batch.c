@@ -53,6 +53,8 @@ static void reset(uint64_t count)
     EXPECT(engine_open(&engine) == 0);
     path_init(&sender.path, &shm_transport, &engine);
     path_init(&reader.path, &shm_transport, &engine);
+    list_init(&sender.data);
+    list_init(&reader.data);
     reader.path.events = &events;
     sent = received = 0;
     tiny_only = true;

@@ -55,6 +55,14 @@ static void read_one(void)
     ring_consume(&reader);
 }
 
+/* Spoils what the writer says that it no longer needs. */
+static void shrink(void)
+{
+    size_t kept = ring_shrink(&writer);
+
+    memset(bulk + kept, 0xff, sizeof bulk - kept);
+}
+
 static void schedule(void)
 {
     static const uint64_t starts[] = {0, (UINT64_C(1) << 32) - RING_SLOTS,
@@ -63,16 +71,19 @@ static void schedule(void)
 
     reset(starts[below(COUNT_OF(starts))]);
     writer.first = reader.first = (unsigned)below(RING_SLOTS);
-    for (int turn = 0; turn < 40; turn++) {
-        for (size_t n = below(2 * RING_SLOTS); n; n--) {
+    for (int turn = 0; turn < 60; turn++) {
+        size_t longest_run = below(3) ? 2 * RING_SLOTS : 8;
+        for (size_t n = below(longest_run); n; n--) {
             EXPECT(write_one(below(4) ? largest - below(largest) / 8 : 0) ||
                    reader.read < writer.written);
             idle(below(2));
         }
-        for (size_t n = below(2 * RING_SLOTS); n; n--) {
+        for (size_t n = below(longest_run); n; n--) {
             read_one();
             idle(below(2));
         }
+        if (!below(4))
+            shrink();
     }
     EXPECT(!writer.corrupt);
 }
@@ -91,6 +102,29 @@ TEST(a_reader_that_keeps_up_leaves_most_pages_untouched)
         read_one();
         idle(below(16));
     }
+}
+
+/* However far it has got, the writer then has room for all that credit allows. */
+static void trail_and_stop(void)
+{
+    size_t size = CREDIT_WINDOW / (RING_SLOTS / 2) + below(SHM_CHUNK / 2), behind = 1 + below(3);
+
+    reset(0);
+    for (size_t n = behind + below(300); n; n--) {
+        EXPECT(write_one(size));
+        EXPECT(writer.head <= 16 * (behind + 1) * size);
+        if (writer.written > behind)
+            read_one();
+    }
+    for (size_t sent = 0; sent < CREDIT_WINDOW; sent += size)
+        EXPECT(write_one(size));
+    while (reader.read < writer.written)
+        read_one();
+}
+
+TEST(pages_follow_a_small_backlog_and_a_large_one_still_fits)
+{
+    for_seeds(200, trail_and_stop);
 }
 
 TEST(an_idle_writer_takes_exactly_the_lines_of_its_next_payload)
@@ -134,6 +168,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nothing_is_overwritten_and_an_empty_ring_has_room),
         cmocka_unit_test(a_reader_that_keeps_up_leaves_most_pages_untouched),
+        cmocka_unit_test(pages_follow_a_small_backlog_and_a_large_one_still_fits),
         cmocka_unit_test(an_idle_writer_takes_exactly_the_lines_of_its_next_payload),
         cmocka_unit_test(junk_from_either_end_is_noticed),
     };

@@ -97,16 +97,19 @@ int cma_read(struct path *path, void *to, uint64_t address, size_t size)
 
 /* The kernel clears our `writing` flag as the call's last act. A signal that stops us takes effect
  * as the call returns, and would otherwise leave the flag set and the owner waiting. */
-static int write_piece(struct shm *shm, uint64_t address, const void *from, size_t size)
+static int write_piece(struct shm *shm, uint64_t pull, uint64_t address, const void *from,
+                       size_t size)
 {
     static const uint32_t zero;
     struct iovec here[] = {{(void *)from, size}, {(void *)&zero, sizeof zero}};
     struct iovec there[] = {remote(address, size), remote(shm->their_view_of_writing, sizeof zero)};
     ssize_t written = 0;
 
-    /* Sequentially consistent: pairs with cma_revoke, so either it sees this flag or we see its. */
+    /* Sequentially consistent: pairs with cma_revoke and cma_take_over, so either they see this
+     * flag or we see what they stored. */
     atomic_store(&shm->mine->writing, 1);
-    if (!atomic_load(&shm->theirs->closed))
+    if (!atomic_load(&shm->theirs->closed) &&
+        (!pull || pull >= atomic_load(&shm->theirs->first_live_pull)))
         written = process_vm_writev(shm->pid, here, 2, there, 2, 0);
     if (written < 0 && is_refusal(errno))
         shm->path.writes = false;
@@ -114,16 +117,28 @@ static int write_piece(struct shm *shm, uint64_t address, const void *from, size
     return written >= (ssize_t)size ? 0 : -EIO;
 }
 
-int cma_write(struct path *path, uint64_t address, const void *from, size_t size)
+int cma_write(struct path *path, uint64_t pull, uint64_t address, const void *from, size_t size)
 {
     struct shm *shm = shm_of(path);
 
     for (size_t done = 0; done < size; done += PIECE_MAX)
         if (read_with_cookie(shm, NULL, 0, 0) != CMA_WORKS ||
-            write_piece(shm, address + done, (const char *)from + done,
+            write_piece(shm, pull, address + done, (const char *)from + done,
                         min_size(size - done, PIECE_MAX)) < 0)
             return -EIO;
     return 0;
+}
+
+bool cma_take_over(struct path *path, uint64_t pull)
+{
+    struct shm *shm = shm_of(path);
+    struct slot *slot;
+
+    if (ring_peek(&shm->in, &slot) != RING_EMPTY || atomic_load(&shm->theirs->writing))
+        return false;
+    /* Sequentially consistent: pairs with write_piece. */
+    atomic_store(&shm->mine->first_live_pull, pull + 1);
+    return !atomic_load(&shm->theirs->writing);
 }
 
 bool cma_pays(struct path *path)

@@ -2,12 +2,18 @@
  *
  * A frame's first slot holds its header, and its payload too if that fits. Otherwise the payload
  * follows in chunks, one for each slot, so that the reader copies out while the writer copies in.
- */
+ *
+ * The payload of a rendezvous (FRAME_DATA) is different: each chunk is a frame of its own, which
+ * goes only when no other frame waits. So a sender that stops making calls leaves no frame half
+ * written, and no later message stuck behind a large one. */
 #include "transport/engine.h"
 #include "transport/shm/batch.h"
 #include "transport/tcp/stream.h"
 
 enum { SLOTS_AT_ONCE = 64, GAUGED_ONE_IN = 7 };
+
+/* FRAME_DATA leaves room in the bulk area for all the messages that credit allows. */
+enum { DATA_BACKLOG_MAX = SHM_BULK_BYTES - CREDIT_WINDOW - 4 * SHM_CHUNK };
 
 _Static_assert(SHM_INLINE_MAX == SLOT_BODY_SIZE - FRAME_SHORT_SIZE, "the threshold is as listed");
 
@@ -30,7 +36,34 @@ static bool is_gauged(const struct shm *shm, const struct frame *frame, size_t c
     return frame->type == FRAME_DATA && chunk == SHM_CHUNK && shm->out.written % GAUGED_ONE_IN == 0;
 }
 
-/* Returns whether the whole frame is in the ring. `done` is 1 more than the payload written. */
+/* Fills and publishes the claimed slot. `header` is NULL for a frame's later chunks. */
+static inline bool push_chunk(struct shm *shm, struct slot *slot, const struct frame *header,
+                              const uint8_t *payload, size_t size)
+{
+    uint8_t *room = shm_claim_bulk(shm, size);
+
+    if (!room)
+        return false;
+    int64_t start = header && is_gauged(shm, header, size) ? clock_now() : 0;
+    copy_large(room, payload, size);
+    if (start)
+        gauge_note(&shm->mine->chunk_time, clock_now() - start);
+    if (header)
+        frame_store(slot->body, header);
+    ring_publish(&shm->out, slot, bulk_pack((size_t)(room - shm->out.bulk), size));
+    wake_if(shm, WAKE_FOR_DATA);
+    return true;
+}
+
+/* The result of a push that found no room. */
+static bool ring_refused(struct shm *shm)
+{
+    if (shm->out.corrupt)
+        path_break(&shm->path, shm_junk());
+    return false;
+}
+
+/* Returns whether the whole frame is in the ring. `done` is how much of its payload is. */
 static inline bool push(struct shm *shm, struct outgoing *outgoing)
 {
     size_t length = outgoing->frame.length;
@@ -42,28 +75,43 @@ static inline bool push(struct shm *shm, struct outgoing *outgoing)
         return true;
     }
     for (; slot; slot = ring_claim(&shm->out)) {
-        size_t offset = outgoing->done ? outgoing->done - 1 : 0;
-        size_t size = min_size(length - offset, SHM_CHUNK);
-        uint8_t *room = shm_claim_bulk(shm, size);
-        if (!room)
+        size_t size = min_size(length - outgoing->done, SHM_CHUNK);
+        if (!push_chunk(shm, slot, outgoing->done ? NULL : &outgoing->frame,
+                        (const uint8_t *)outgoing->payload + outgoing->done, size))
             break;
-        int64_t start = is_gauged(shm, &outgoing->frame, size) ? clock_now() : 0;
-        copy_large(room, (const uint8_t *)outgoing->payload + offset, size);
-        if (start)
-            gauge_note(&shm->mine->chunk_time, clock_now() - start);
-        if (!outgoing->done)
-            frame_store(slot->body, &outgoing->frame);
-        ring_publish(&shm->out, slot, bulk_pack((size_t)(room - shm->out.bulk), size));
-        outgoing->done = offset + size + 1;
-        wake_if(shm, WAKE_FOR_DATA);
-        if (offset + size == length) {
+        outgoing->done += size;
+        if (outgoing->done == length) {
             ring_expect_bulk(&shm->out, length, list_linked(&shm->path.dirty));
             return true;
         }
     }
-    if (shm->out.corrupt)
-        path_break(&shm->path, shm_junk());
-    return false;
+    return ring_refused(shm);
+}
+
+/* As push, for FRAME_DATA. What is left of `outgoing` stays a frame that has not begun. */
+static bool push_data(struct shm *shm, struct outgoing *outgoing)
+{
+    struct frame *rest = &outgoing->frame;
+
+    if (!rest->length)
+        return push(shm, outgoing);
+    batch_end(shm);
+    for (struct slot *slot;
+         (slot = ring_claim(&shm->out)) && ring_backlog_is_below(&shm->out, DATA_BACKLOG_MAX);) {
+        struct frame chunk = *rest;
+        chunk.length = (uint32_t)min_size(rest->length, SHM_CHUNK);
+        if (!push_chunk(shm, slot, &chunk, outgoing->payload, chunk.length))
+            break;
+        outgoing->payload = (const uint8_t *)outgoing->payload + chunk.length;
+        rest->credit = 0;
+        rest->offset += chunk.length;
+        rest->length -= chunk.length;
+        if (!rest->length) {
+            ring_expect_bulk(&shm->out, rest->offset, list_linked(&shm->path.dirty));
+            return true;
+        }
+    }
+    return ring_refused(shm);
 }
 
 /* Finds even a rank that is just falling asleep. */
@@ -167,16 +215,33 @@ bool shm_inject(struct path *path, struct envelope envelope, const void *payload
     return announce_injected(shm);
 }
 
+/* Returns whether it has dealt with a frame, so that the next may go too. */
+static bool push_next(struct shm *shm)
+{
+    struct outgoing *outgoing = path_first(&shm->path);
+
+    if (outgoing && outgoing->frame.type == FRAME_DATA) {
+        list_remove(&outgoing->link);
+        list_append(&shm->data, &outgoing->link);
+        return true;
+    }
+    if (!outgoing && list_empty(&shm->data))
+        return false;
+    if (!outgoing)
+        outgoing = container_of(shm->data.next, struct outgoing, link);
+    if (!(outgoing->frame.type == FRAME_DATA ? push_data(shm, outgoing) : push(shm, outgoing)))
+        return false;
+    list_remove(&outgoing->link);
+    outgoing->sent(outgoing, 0);
+    return true;
+}
+
 static bool push_queued(struct shm *shm)
 {
-    struct path *path = &shm->path;
     uint64_t before = shm->out.written;
 
-    for (struct outgoing *outgoing;
-         !path->error && (outgoing = path_first(path)) && push(shm, outgoing);) {
-        list_remove(&outgoing->link);
-        outgoing->sent(outgoing, 0);
-    }
+    while (!shm->path.error && push_next(shm))
+        continue;
     return shm->out.written != before;
 }
 
@@ -185,7 +250,7 @@ void shm_flush(struct path *path)
     struct shm *shm = shm_of(path);
 
     batch_end(shm);
-    if (UNLIKELY(!list_empty(&path->queue)))
+    if (UNLIKELY(shm_has_queued(shm)))
         push_queued(shm);
     if (shm->announced != shm->out.written)
         wake_for_certain(shm);
@@ -261,7 +326,7 @@ static NEVER_INLINE bool take_open_batch(struct shm *shm)
 bool shm_poll(struct path *path)
 {
     struct shm *shm = shm_of(path);
-    bool moved = UNLIKELY(!list_empty(&path->queue)) && push_queued(shm);
+    bool moved = UNLIKELY(shm_has_queued(shm)) && push_queued(shm);
     struct slot *slot;
 
     if (moved)
@@ -296,7 +361,7 @@ bool shm_poll(struct path *path)
 bool shm_arm(struct path *path)
 {
     struct shm *shm = shm_of(path);
-    bool blocked = !list_empty(&path->queue);
+    bool blocked = shm_has_queued(shm);
     struct slot *slot;
 
     atomic_store_explicit(&shm->mine->wake, WAKE_FOR_DATA | (blocked ? WAKE_FOR_ROOM : 0),

@@ -1,14 +1,15 @@
 /* The writer's management of a ring's space. */
 #include "transport/shm/ring.h"
 
-/* At each multiple of this the writer sees whether it can start again from 0, so that the pages
- * ever touched follow the backlog and not the size of the ring. */
-enum { REWIND_STEP = 256 * KIB };
+/* Each time `head` passes a power of two, the writer sees whether it can start again from 0, so
+ * that the pages in use follow the backlog and not the traffic. That costs a cache miss, so it
+ * first goes at least this many bytes, and this many payloads. */
+enum { REWIND_AFTER_BYTES = 8 * KIB, REWIND_AFTER_PAYLOADS = 8 };
 
 enum { OWN_AT_ONCE = 2 * KIB }; /* what arrives meanwhile waits */
 
-_Static_assert(SHM_BULK_BYTES % REWIND_STEP == 0 && (int)SHM_EAGER_MAX <= REWIND_STEP,
-               "an expected payload that crosses no step lies inside the area");
+_Static_assert((SHM_BULK_BYTES & (SHM_BULK_BYTES - 1)) == 0,
+               "an expected payload that passes no power of two lies inside the area");
 
 bool ring_refresh(struct ring_writer *writer)
 {
@@ -24,41 +25,104 @@ bool ring_refresh(struct ring_writer *writer)
     return more > 0;
 }
 
-/* The bytes in use run from the oldest unread slot's start round to `head`. They never fill the
- * area, so equal ends mean that it is empty. Returns where `size` bytes fit, or -1. */
-static long find_room(const struct ring_writer *writer, size_t size)
+/* The bytes in use run from here round to `head`. They never fill the area, so equal ends mean that
+ * it is empty. */
+static size_t tail_of(const struct ring_writer *writer)
 {
-    size_t head = writer->head, tail = writer->starts[writer->freed % RING_SLOTS];
-
-    if (head < tail)
-        return head + size < tail ? (long)head : -1;
-    if (head + size <= SHM_BULK_BYTES)
-        return (long)head;
-    return size < tail ? 0 : -1;
+    return writer->starts[writer->freed % RING_SLOTS];
 }
 
-static bool crosses_step(const struct ring_writer *writer, size_t size)
+static size_t backlog_of(const struct ring_writer *writer)
 {
-    return writer->head &&
-           (writer->head - 1) / REWIND_STEP != (writer->head + size - 1) / REWIND_STEP;
+    size_t head = writer->head, tail = tail_of(writer);
+
+    if (head >= tail)
+        return head - tail;
+    return (writer->wrapped_at ? writer->wrapped_at : SHM_BULK_BYTES) - tail + head;
+}
+
+bool ring_backlog_is_below(struct ring_writer *writer, size_t limit)
+{
+    writer->expected = 0; /* as for a claim, which this may refuse */
+    return backlog_of(writer) < limit || (ring_refresh(writer) && backlog_of(writer) < limit);
+}
+
+/* Moves `head` to where `size` bytes fit, if there is such a place. */
+static bool find_room(struct ring_writer *writer, size_t size)
+{
+    size_t head = writer->head, tail = tail_of(writer);
+
+    if (head < tail)
+        return head + size < tail;
+    if (head + size <= SHM_BULK_BYTES)
+        return true;
+    if (size >= tail)
+        return false;
+    writer->head = writer->wrapped_at = 0;
+    return true;
+}
+
+static bool may_rewind(const struct ring_writer *writer, size_t size)
+{
+    size_t used = writer->head - 1, last = used + size;
+
+    return writer->head && (used ^ last) > used && last >= REWIND_AFTER_BYTES &&
+           last >= REWIND_AFTER_PAYLOADS * min_size(size, SHM_CHUNK);
+}
+
+static void rewind_if_little_is_unread(struct ring_writer *writer)
+{
+    ring_refresh(writer);
+    size_t head = writer->head, tail = tail_of(writer);
+    if (writer->freed == writer->written) {
+        writer->head = writer->starts[writer->written % RING_SLOTS] = 0;
+    } else if (tail <= head && head - tail <= head / 4) {
+        writer->wrapped_at = writer->head;
+        writer->head = 0;
+    }
+}
+
+/* After an early rewind, a backlog has filled the start of the area. The writer goes on from where
+ * it turned back, and all below that counts as in use until the slots written so far are read. */
+static bool undo_rewind(struct ring_writer *writer, size_t size)
+{
+    if (writer->head >= tail_of(writer) || !writer->wrapped_at ||
+        writer->wrapped_at + size > SHM_BULK_BYTES)
+        return false;
+    for (uint64_t count = writer->freed; count < writer->written; count++)
+        writer->starts[count % RING_SLOTS] = 0;
+    writer->head = writer->starts[writer->written % RING_SLOTS] = writer->wrapped_at;
+    writer->wrapped_at = 0;
+    return true;
 }
 
 uint8_t *ring_claim_bulk(struct ring_writer *writer, size_t size)
 {
     writer->expected = 0; /* those lines are no longer free */
     size = round_up(size, CACHE_LINE);
-    if (crosses_step(writer, size)) {
-        ring_refresh(writer);
-        if (writer->freed == writer->written)
-            writer->head = writer->starts[writer->written % RING_SLOTS] = 0;
-    }
-    long at = find_room(writer, size);
-    if (at < 0 && ring_refresh(writer))
-        at = find_room(writer, size);
-    if (at < 0)
+    if (may_rewind(writer, size))
+        rewind_if_little_is_unread(writer);
+    if (!find_room(writer, size) && !(ring_refresh(writer) && find_room(writer, size)) &&
+        !undo_rewind(writer, size))
         return NULL;
-    writer->head = (uint32_t)((size_t)at + size);
-    return writer->bulk + at;
+    writer->head += (uint32_t)size;
+    if (writer->head > writer->peak)
+        writer->peak = writer->head;
+    return writer->bulk + writer->head - size;
+}
+
+size_t ring_shrink(struct ring_writer *writer)
+{
+    size_t peak = writer->peak;
+
+    ring_refresh(writer);
+    if (writer->freed < writer->written_at_shrink) /* such a payload may lie anywhere */
+        return SHM_BULK_BYTES;
+    writer->written_at_shrink = writer->written;
+    writer->peak = writer->expected = 0;
+    if (writer->freed == writer->written)
+        writer->head = 0;
+    return peak;
 }
 
 void ring_expect_bulk(struct ring_writer *writer, size_t size, bool soon)
@@ -78,7 +142,7 @@ void ring_own_bulk(struct ring_writer *writer)
         ring_refresh(writer);
         if (writer->freed != writer->written)
             return;
-        if (crosses_step(writer, writer->expected))
+        if (may_rewind(writer, writer->expected))
             writer->head = 0;
     }
     uint32_t at = writer->owned, end = (uint32_t)min_size(at + OWN_AT_ONCE, writer->expected);

@@ -30,9 +30,12 @@ struct ring_writer {
     unsigned first; /* the slot that is written first */
     uint8_t *bulk;
     _Atomic uint32_t *taken;
-    uint64_t written, freed;     /* counts of slots; `freed` lags behind *taken */
-    uint32_t head;               /* where the next payload goes */
-    uint32_t expected, owned;    /* bytes from `head` on: see ring_own_bulk */
+    uint64_t written, freed;  /* counts of slots; `freed` lags behind *taken */
+    uint32_t head;            /* where the next payload goes */
+    uint32_t expected, owned; /* bytes from `head` on: see ring_own_bulk */
+    uint32_t wrapped_at;      /* `head` when it last went back to 0 early; otherwise 0 */
+    uint32_t peak;            /* the highest `head` since ring_shrink */
+    uint64_t written_at_shrink;
     uint32_t starts[RING_SLOTS]; /* `head` before each slot was written */
     bool corrupt;
 };
@@ -93,6 +96,13 @@ static inline struct slot *ring_claim(struct ring_writer *writer)
 
 /* Room for the claimed slot's payload, of at most SHM_CHUNK bytes; or NULL. */
 uint8_t *ring_claim_bulk(struct ring_writer *writer, size_t size);
+
+/* Whether unread payloads take less than `limit` bytes of the bulk area. Claim a slot first. */
+bool ring_backlog_is_below(struct ring_writer *writer, size_t limit);
+
+/* Returns how much of the bulk area, from its start, has been in use since the last call. The
+ * contents of the rest may be dropped. Call it between slots, and not after a refused claim. */
+size_t ring_shrink(struct ring_writer *writer);
 
 /* A store to a line that the reader has seen waits until the line is the writer's again. So the
  * writer takes back early what a payload like the last would need: in a burst (`soon`) by

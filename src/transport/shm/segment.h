@@ -18,7 +18,8 @@ struct side {
     _Alignas(APART) _Atomic uint32_t taken; /* slots read from the other's ring */
     _Alignas(APART) _Atomic uint32_t wake;  /* WAKE_FOR_*: it is not polling; the other clears it */
     _Alignas(APART) _Atomic uint32_t closed;
-    _Atomic uint32_t writing; /* into the other's private memory */
+    _Atomic uint32_t writing;         /* into the other's private memory */
+    _Atomic uint64_t first_live_pull; /* the other must write for no earlier one */
     _Atomic int32_t cma;
     uint64_t cookie, cookie_address; /* the address is 0 under single_copy=off */
     uint64_t segment_address;
@@ -53,7 +54,10 @@ struct shm {
     struct ring_reader in;
     struct side *mine, *theirs;
     struct segment *segment;
-    uint8_t *bulk; /* NULL until it is mapped */
+    uint8_t *bulk;    /* NULL until it is mapped */
+    size_t bulk_kept; /* how much of our bulk area may hold pages; 0 while none does */
+    struct list data; /* outgoing FRAME_DATA, which every other frame overtakes */
+    struct timer trimming;
     struct pairing pairing;
 
     /* Cross-memory attach. */
@@ -74,17 +78,31 @@ struct shm {
     struct ring_writer out;
 };
 
+static inline int side_of(const struct pairing *pairing)
+{
+    return pairing->rank > pairing->other_rank;
+}
+
 static inline struct shm *shm_of(struct path *path)
 {
     return container_of(path, struct shm, path);
 }
 
-/* Maps the bulk areas, or breaks the path. */
+static inline bool shm_has_queued(const struct shm *shm)
+{
+    return !list_empty(&shm->path.queue) || !list_empty(&shm->data);
+}
+
+/* ---- bulk.c: the memory of the bulk areas. After false, the path is broken. ---- */
+
 bool shm_map_bulk(struct shm *shm);
+
+/* Readies our own area for writing, and starts to give back the pages that fall out of use. */
+bool shm_use_bulk(struct shm *shm);
 
 static inline uint8_t *shm_claim_bulk(struct shm *shm, size_t size)
 {
-    return LIKELY(shm->bulk) || shm_map_bulk(shm) ? ring_claim_bulk(&shm->out, size) : NULL;
+    return LIKELY(shm->bulk_kept) || shm_use_bulk(shm) ? ring_claim_bulk(&shm->out, size) : NULL;
 }
 
 #define shm_junk() fail(EPROTO, "the memory shared with it holds junk")
@@ -103,7 +121,8 @@ void shm_disarm(struct path *path);
 void cma_offer(struct shm *shm);
 void cma_probe(struct shm *shm);
 int cma_read(struct path *path, void *to, uint64_t address, size_t size);
-int cma_write(struct path *path, uint64_t address, const void *from, size_t size);
+int cma_write(struct path *path, uint64_t pull, uint64_t address, const void *from, size_t size);
+bool cma_take_over(struct path *path, uint64_t pull);
 void cma_describe(struct path *path, char *method, char *reason);
 
 bool cma_pays(struct path *path);

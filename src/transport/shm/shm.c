@@ -7,28 +7,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-static int side_of(const struct pairing *pairing)
-{
-    return pairing->rank > pairing->other_rank;
-}
-
-bool shm_map_bulk(struct shm *shm)
-{
-    size_t me = (size_t)side_of(&shm->pairing);
-    uint8_t *bulk = mremap((char *)shm->segment + SEGMENT_BULK_AT, LARGEST_PAGE, SEGMENT_BULK_BYTES,
-                           MREMAP_MAYMOVE);
-
-    if (bulk == MAP_FAILED) {
-        path_break(&shm->path, fail_errno("this rank cannot map %d more bytes of shared memory",
-                                          SEGMENT_BULK_BYTES));
-        return false;
-    }
-    shm->bulk = bulk;
-    shm->out.bulk = bulk + me * SHM_BULK_BYTES;
-    shm->in.bulk = bulk + (1 - me) * SHM_BULK_BYTES;
-    return true;
-}
-
 static int open_path(const struct pairing *pairing, struct segment *segment, struct path **path)
 {
     struct shm *shm = calloc(1, sizeof *shm);
@@ -41,6 +19,7 @@ static int open_path(const struct pairing *pairing, struct segment *segment, str
         return fail_memory("a shared-memory path");
     }
     path_init(&shm->path, &shm_transport, pairing->link->path.engine);
+    list_init(&shm->data);
     shm->segment = segment;
     shm->pairing = *pairing;
     shm->mine = &segment->sides[me];
@@ -120,6 +99,9 @@ static void shm_close(struct path *path)
     struct shm *shm = shm_of(path);
 
     cma_revoke(shm);
+    timer_stop(&shm->trimming);
+    for (struct list *node; (node = list_pop(&shm->data));)
+        list_append(&path->queue, node);
     path_finish(path);
     munmap(shm->segment, shm->bulk ? SEGMENT_BULK_AT : SEGMENT_FIRST_MAPPED);
     if (shm->bulk)
@@ -146,6 +128,7 @@ const struct transport shm_transport = {
     .disarm = shm_disarm,
     .read = cma_read,
     .write = cma_write,
+    .take_over = cma_take_over,
     .direct_pays = cma_pays,
     .share = shm_share,
 };
