@@ -67,6 +67,7 @@ static bool set_hosts(struct options *options, const char *value)
 
 static bool set_hostfile(struct options *options, const char *value)
 {
+    json_array_append_new(options->hostfiles, json_string_nocheck(value));
     return *value && (host_list_read(&options->hosts, value) == 0 ||
                       options_refuse(options, "%s", error_text()));
 }

@@ -73,6 +73,27 @@ const struct flag report_flags[] = {
     {0},
 };
 
+/* What the command reads from the file at `path`, or NULL if nothing. */
+static const char *input_at(const struct options *options, const char *path)
+{
+    const json_t *hostfile;
+    size_t index;
+
+    if (!path || save_is_stdout(path))
+        return NULL;
+    if (save_is_same(path, save_is_stdout(options->saved) ? "/dev/stdin" : options->saved))
+        return "the result to show";
+    if (save_is_same(path, save_is_stdout(options->baseline) ? "/dev/stdin" : options->baseline))
+        return "the baseline";
+    json_array_foreach(options->hostfiles, index, hostfile)
+        if (save_is_same(path, json_string_value(hostfile)))
+            return "the list of hosts";
+    for (size_t i = 0; i < options->rsh.we_wordc; i++)
+        if (save_is_same(path, options->rsh.we_wordv[i]))
+            return "a part of --rsh";
+    return save_is_key(path) ? "the key" : NULL;
+}
+
 bool options_check_files(struct options *options)
 {
     struct outputs *outputs = &options->outputs;
@@ -83,18 +104,17 @@ bool options_check_files(struct options *options)
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         const char *flag = files[i].flag, *path = *files[i].path;
         int rc = path ? save_check(path) : 0;
-        bool is_input = !save_is_stdout(path) && (save_is_same(path, options->saved) ||
-                                                  save_is_same(path, options->baseline));
+        const char *input = input_at(options, path);
         for (size_t j = 0; j < i; j++)
             if (save_is_same(path, *files[j].path))
                 options_refuse(options, "%s and %s cannot both write to %s", files[j].flag, flag,
                                path);
-        if (is_input)
-            options_refuse(options, "%s would overwrite %s, which it is to be made from", flag,
-                           path);
+        if (input)
+            options_refuse(options, "%s would overwrite %s, which holds %s: give another name",
+                           flag, path, input);
         else if (rc < 0)
             options_refuse(options, "%s cannot write %s: %s", flag, path, strerror(-rc));
-        if (is_input || rc < 0)
+        if (input || rc < 0)
             *files[i].path = NULL;
     }
     return !options->error;

@@ -61,8 +61,7 @@ static int report_bad_usage(const struct command *command, struct options *optio
     /* Every rank of a launcher has the same command line, and once is enough. */
     if (command && (command->test || command->main == team_main) && !origin_speaks())
         return STATUS_OK;
-    if (options->saved || options->baseline) /* so that this report replaces neither */
-        options_check_files(options);
+    options_check_files(options); /* so that this report replaces no input */
     report_open(&report, command ? command->name : NULL, NULL);
     report_failure(&report, STATUS_USAGE, NULL, "%s", options->error);
     int status = report_deliver(&report, &options->outputs);

@@ -46,6 +46,7 @@ void options_init(struct options *options, char **command_line)
     *options = (struct options){.command_line = command_line,
                                 .settings = json_object(),
                                 .variables = json_object(),
+                                .hostfiles = json_array(),
                                 .plan = json_array()};
 }
 
@@ -53,6 +54,7 @@ void options_free(struct options *options)
 {
     json_decref(options->settings);
     json_decref(options->variables);
+    json_decref(options->hostfiles);
     json_decref(options->plan);
     placement_free(&options->placement);
     host_list_free(&options->hosts);

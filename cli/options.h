@@ -75,6 +75,7 @@ struct options {
     json_t *variables; /* likewise, from -x; null for the value that it has here */
 
     struct host_list hosts;
+    json_t *hostfiles; /* an array of the paths that `hosts` came from */
     struct placement placement;
     wordexp_t rsh;
 
@@ -112,7 +113,8 @@ bool options_adopt(struct options *options, unsigned groups, const json_t *plan)
  * starts, and checks the settings along with those that were there. */
 bool options_export_settings(struct options *options);
 
-/* Refuses files that could not be saved, before there is a result to lose. */
+/* Refuses, and then forgets, each output that is also an input or could not be saved. Call it
+ * before there is a result to lose. */
 bool options_check_files(struct options *options);
 
 void options_print_help(unsigned groups);

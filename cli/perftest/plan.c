@@ -156,6 +156,10 @@ static void settle_output(struct plan *plan)
     int rc = plan->json_file ? save_check(plan->json_file) : 0;
     if (rc < 0)
         plan_refuse(plan, "cannot write %s: %s", plan->json_file, strerror(-rc));
+    if (save_is_key(plan->json_file))
+        plan_refuse(plan,
+                    "--out_json_file would overwrite %s, which holds the key: give another name",
+                    plan->json_file);
 }
 
 void plan_read(struct plan *plan, char **words)

@@ -2,6 +2,7 @@
 #include "report/report.h"
 
 #include "report/formats.h"
+#include "report/load.h"
 #include "report/save.h"
 #include "report/show.h"
 #include "report/terminal.h"
@@ -10,6 +11,9 @@
 
 #include <errno.h>
 #include <string.h>
+
+/* No larger file is read to see whether it records only a failure. */
+enum { FAILURE_BYTES_MAX = 4 * MIB };
 
 struct saving {
     const struct report *report;
@@ -33,6 +37,23 @@ static void write_html(FILE *file, const void *arg)
     html_write(file, ((const struct saving *)arg)->report);
 }
 
+/* A record of a failure may replace that of an earlier one, so that a script reads the latest
+ * cause. But one that lists ranks says more than one of a command that never started any. */
+static bool may_replace(const struct report *report, const char *path)
+{
+    off_t size = save_size_replaced(path);
+    struct report old;
+
+    if (!size || report_has_measurements(report))
+        return true;
+    if (size > FAILURE_BYTES_MAX || report_load(&old, path) < 0)
+        return false;
+    bool may = !report_has_measurements(&old) &&
+               (json_array_size(report->ranks) || !json_array_size(old.ranks));
+    report_close(&old);
+    return may;
+}
+
 /* Returns whether it took the place of the text. */
 static bool save_all(struct report *report, const struct outputs *outputs, bool has_rows)
 {
@@ -46,7 +67,13 @@ static bool save_all(struct report *report, const struct outputs *outputs, bool 
 
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         const char *path = files[i].path;
-        int rc = path ? save(path, files[i].write, &(struct saving){report, outputs->abridge}) : 0;
+        if (!path)
+            continue;
+        if (!may_replace(report, path)) {
+            say("%s is left as it was, since nothing was measured", path);
+            continue;
+        }
+        int rc = save(path, files[i].write, &(struct saving){report, outputs->abridge});
         printed |= save_is_stdout(path);
         if (rc < 0)
             say("cannot save %s: %s", path, strerror(-rc));

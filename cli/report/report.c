@@ -103,3 +103,24 @@ void report_interruption(struct report *report)
         report->status = STATUS_CANNOT_RUN;
     report->complete = false;
 }
+
+bool report_has_measurements(const struct report *report)
+{
+    const struct pairs *pairs = report->pairs;
+    const json_t *finding;
+    size_t index;
+
+    /* Of the pairs that work, an abridged result has only the summary in "paths". */
+    if (report->status == STATUS_OK || json_array_size(report->results) ||
+        json_array_size(json_object_get(report->root, "paths")))
+        return true;
+    for (index = 0; pairs && index < pairs->count; index++)
+        if (pairs->all[index].outcome != UNTESTED && pairs->all[index].outcome != LOST)
+            return true;
+    json_array_foreach(report->findings, index, finding) {
+        const char *kind = field_text(finding, "kind");
+        if (strcmp(kind, "unreachable") == 0 || strcmp(kind, "deaf") == 0)
+            return true;
+    }
+    return false;
+}

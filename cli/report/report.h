@@ -66,7 +66,11 @@ void report_failure(struct report *report, enum status status, const char *advic
 /* Records that a signal cut the run short. */
 void report_interruption(struct report *report);
 
-/* Prints it, and saves it unless `outputs` is NULL. Returns the exit status. */
+/* Whether the test got as far as a figure, or as finding that a path carries nothing. */
+bool report_has_measurements(const struct report *report);
+
+/* Prints it, and saves it unless `outputs` is NULL. Returns the exit status. A report without
+ * measurements replaces no file but another of its kind. */
 int report_deliver(struct report *report, const struct outputs *outputs);
 
 /* A JSON string from text of any origin, or null from NULL. */

@@ -3,6 +3,8 @@
 
 #include "common.h"
 
+#include "boot/key.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -49,6 +51,15 @@ bool save_is_same(const char *a, const char *b)
     return same;
 }
 
+bool save_is_key(const char *path)
+{
+    char default_key[PATH_MAX];
+
+    return save_is_same(path, site_variable("WIREUP_KEY_FILE")) ||
+           (key_default_path(default_key, sizeof default_key) == 0 &&
+            save_is_same(path, default_key));
+}
+
 /* Devices, pipes and names for open descriptors must be written to, not replaced. */
 static bool is_stream(const char *path)
 {
@@ -59,6 +70,13 @@ static bool is_stream(const char *path)
         if (strncmp(path, descriptors[i], strlen(descriptors[i])) == 0)
             return true;
     return stat(path, &file) == 0 && !S_ISREG(file.st_mode) && !S_ISDIR(file.st_mode);
+}
+
+off_t save_size_replaced(const char *path)
+{
+    struct stat file;
+
+    return !save_is_stdout(path) && !is_stream(path) && stat(path, &file) == 0 ? file.st_size : 0;
 }
 
 /* Returns its descriptor. */

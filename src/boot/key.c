@@ -48,6 +48,16 @@ static int find_path(struct key_path *path)
     return 0;
 }
 
+int key_default_path(char *text, size_t size)
+{
+    struct key_path path;
+    int rc = find_path(&path);
+
+    if (rc == 0)
+        text_copy(text, size, path.text);
+    return rc;
+}
+
 static int stat_parent(const char *path, struct stat *parent)
 {
     char name[PATH_MAX];
