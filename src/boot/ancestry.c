@@ -48,3 +48,12 @@ int ancestry_depth(const char *variable)
         depth++;
     return depth;
 }
+
+pid_t ancestry_pid(int depth)
+{
+    long pid = getppid();
+
+    for (; depth > 0 && pid > 0; depth--)
+        pid = parent_of(pid);
+    return (pid_t)pid;
+}

@@ -137,6 +137,8 @@ int boot_join(struct boot *boot)
     int rc = boot->caller ? boot_by_caller(boot) : join_by_environment(boot);
     if (rc < 0)
         return rc;
+    if (!boot->launcher && boot->table.size > 1)
+        boot->launcher = site_launcher_pid();
     secret_mix(boot->secret, "key", settings->key, sizeof settings->key);
     secret_mix(boot->secret, "job", boot->table.bytes, JOB_ID_SIZE);
     return 0;

@@ -58,7 +58,9 @@ static void locate_slurm(struct site *site)
         first_host(one_node ? "localhost" : or_blank("SLURM_STEP_NODELIST"), site->host);
 }
 
-/* The run id may be the word "none", but two live jobs cannot share PyTorch's port. */
+/* The run id may be the word "none", but two live jobs cannot share PyTorch's port. The restart
+ * count is no part of the name, since each host's torchrun counts only its own workers' failures.
+ */
 static void locate_torch(struct site *site)
 {
     const char *host = or_blank("MASTER_ADDR");
@@ -66,8 +68,8 @@ static void locate_torch(struct site *site)
 
     host += *host == '[';
     text_append(site->host, sizeof site->host, "%.*s", (int)strcspn(host, "]"), host);
-    text_append(site->job, sizeof site->job, "torch %s %s %s", or_blank("MASTER_PORT"),
-                or_blank("TORCHELASTIC_RUN_ID"), or_blank("TORCHELASTIC_RESTART_COUNT"));
+    text_append(site->job, sizeof site->job, "torch %s %s", or_blank("MASTER_PORT"),
+                or_blank("TORCHELASTIC_RUN_ID"));
     /* A wrapper that copies srun's variables may give every job one port, which nobody binds. */
     if (!site_variable("TORCHELASTIC_RUN_ID") &&
         strcmp(or_blank("WORLD_SIZE"), or_blank("SLURM_STEP_NUM_TASKS")) == 0)
@@ -145,21 +147,57 @@ static void locate_pod(struct site *site)
     text_append(site->job, sizeof site->job, "pod %.*s", (int)(dash - name), name);
 }
 
+/* Each group of a LeaderWorkerSet has a leader of its own, whose index is 0. */
+static void locate_leader(struct site *site)
+{
+    text_copy(site->host, sizeof site->host, or_blank("LWS_LEADER_ADDRESS"));
+    text_append(site->job, sizeof site->job, "lws %s", site->host);
+}
+
+/* For launchers that can also serve PMI or PMIx, which is the better way to join. */
+static bool serves_no_pmi(const struct settings *settings)
+{
+    return !(site_variable("PMIX_NAMESPACE") && confirm_pmix(settings)) &&
+           !(site_variable("PMI_FD") && confirm_pmi(settings)) && !site_variable("PMI_PORT");
+}
+
+/* A job's id is unique only within one Flux instance. The path has those of the outer ones. */
+static void locate_flux(struct site *site)
+{
+    text_append(site->job, sizeof site->job, "flux %s %s", or_blank("FLUX_JOB_ID"),
+                or_blank("FLUX_JOB_ID_PATH"));
+    if (strcmp(or_blank("FLUX_JOB_NNODES"), "1") == 0)
+        text_copy(site->host, sizeof site->host, "localhost");
+}
+
+static void locate_pals(struct site *site)
+{
+    text_append(site->job, sizeof site->job, "pals %s", or_blank("PALS_APID"));
+    if (site->size && strtol(or_blank("PALS_LOCAL_SIZE"), NULL, 10) == site->size)
+        text_copy(site->host, sizeof site->host, "localhost");
+}
+
 /* Of two that are equally near, the earlier wins: it is the richer way into the same launcher, or
  * the one that is usually started from the other. */
 const struct launcher launcher_table[] = {
-    {"wireup run", "launcher", LAUNCH_VARIABLE, LAUNCH_VARIABLE, NULL, NULL, NULL, NULL},
+    {"wireup run", "launcher", LAUNCH_VARIABLE, LAUNCH_VARIABLE, NULL, NULL, NULL, NULL, NULL},
     {"the PMIx launcher", "pmix", "PMIX_NAMESPACE", "PMIX_NAMESPACE", "PMIX_RANK",
-     "OMPI_COMM_WORLD_SIZE", confirm_pmix, locate_pmix},
+     "OMPI_COMM_WORLD_SIZE", confirm_pmix, locate_pmix, NULL},
     {"the PMI launcher", "pmi1", "PMI_FD", "PMI_FD", "PMI_RANK", "PMI_SIZE", confirm_pmi,
-     locate_pmi},
-    {"the PMI launcher", "pmi1", "PMI_PORT", "PMI_PORT", "PMI_ID", NULL, NULL, NULL},
+     locate_pmi, NULL},
+    {"the PMI launcher", "pmi1", "PMI_PORT", "PMI_PORT", "PMI_ID", NULL, NULL, NULL, NULL},
     {"the launcher", "tcp", "RANK", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", confirm_torch,
-     locate_torch},
+     locate_torch, NULL},
     {"srun", "tcp", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_ID", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS",
-     confirm_slurm, locate_slurm},
+     confirm_slurm, locate_slurm, "srun --mpi=pmi2"},
+    {"Flux", "tcp", "FLUX_TASK_RANK", "FLUX_TASK_RANK", "FLUX_TASK_RANK", "FLUX_JOB_SIZE",
+     serves_no_pmi, locate_flux, "flux run -o pmi=simple"},
+    {"Cray PALS", "tcp", "PALS_RANKID", "PALS_APID", "PALS_RANKID", "PMI_SIZE", serves_no_pmi,
+     locate_pals, "mpiexec --pmi=pmix"},
     {"Kubernetes", "tcp", "JOB_COMPLETION_INDEX", NULL, "JOB_COMPLETION_INDEX", "WORLD_SIZE", NULL,
-     locate_pod},
+     locate_pod, NULL},
+    {"LeaderWorkerSet", "tcp", "LWS_WORKER_INDEX", NULL, "LWS_WORKER_INDEX", "LWS_GROUP_SIZE", NULL,
+     locate_leader, NULL},
 };
 
 const size_t launcher_count = COUNT_OF(launcher_table);

@@ -12,6 +12,8 @@ struct launcher {
     const char *rank, *size;
     bool (*confirm)(const struct settings *settings); /* optional, as is the next */
     void (*locate)(struct site *site);
+    /* Optional: how to make it serve PMI or PMIx, for when its variables name no host. */
+    const char *with_pmi;
 };
 
 extern const struct launcher launcher_table[];

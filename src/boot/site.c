@@ -16,19 +16,32 @@ const char *site_variable(const char *name)
     return value && *value ? value : NULL;
 }
 
-/* Variables that show a job of several ranks by a value above `alone`, and what each needs. */
+#define PASS_ON(needs) "that takes " needs " too: pass on all of the launcher's variables"
+#define BY_HAND(launcher) \
+    launcher " does not say where rank 0 is: set WIREUP_RANK, WIREUP_SIZE and WIREUP_ROOT"
+
+/* Variables that show a job of several ranks by a value above `alone`, and why that is not enough
+ * for a join. */
 static const struct {
     const char *name;
     int alone;
-    const char *needs;
+    const char *lack;
 } hints[] = {
-    {"PMIX_RANK", -1, "PMIX_NAMESPACE"},
-    {"OMPI_COMM_WORLD_SIZE", 1, "PMIX_NAMESPACE"},
-    {"PMI_RANK", 0, "PMI_FD or PMI_PORT"},
-    {"PMI_SIZE", 1, "PMI_FD or PMI_PORT"},
-    {"RANK", 0, "WORLD_SIZE and MASTER_ADDR"},
-    {"WORLD_SIZE", 1, "RANK and MASTER_ADDR"},
-    {"SLURM_PROCID", 0, "SLURM_STEP_NUM_TASKS and the other variables of a step"},
+    {"PMIX_RANK", -1, PASS_ON("PMIX_NAMESPACE")},
+    {"OMPI_COMM_WORLD_SIZE", 1, PASS_ON("PMIX_NAMESPACE")},
+    {"JSM_NAMESPACE_SIZE", 1, BY_HAND("jsrun without PMIx")},
+    {"MV2_COMM_WORLD_SIZE", 1, BY_HAND("mpirun_rsh")},
+    {"ALPS_APP_PE", 0, BY_HAND("aprun")},
+    {"PMI_RANK", 0, PASS_ON("PMI_FD or PMI_PORT")},
+    {"PMI_SIZE", 1, PASS_ON("PMI_FD or PMI_PORT")},
+    {"RANK", 0, PASS_ON("WORLD_SIZE and MASTER_ADDR")},
+    {"WORLD_SIZE", 1, PASS_ON("RANK and MASTER_ADDR")},
+    {"SLURM_PROCID", 0, PASS_ON("SLURM_STEP_NUM_TASKS and the other variables of a step")},
+    {"FLUX_JOB_SIZE", 1, PASS_ON("FLUX_TASK_RANK")},
+    {"LWS_GROUP_SIZE", 1, PASS_ON("LWS_WORKER_INDEX")},
+    /* A batch script has these too, as 0. Torque sets both, and PBS Professional the second. */
+    {"PBS_VNODENUM", 0, BY_HAND("pbsdsh")},
+    {"PBS_NODENUM", 0, BY_HAND("pbsdsh")},
 };
 
 /* Whether `rival` gives another number of ranks than the launcher whose variables it inherits. */
@@ -73,10 +86,9 @@ static int check_leftovers(void)
     for (size_t i = 0; i < COUNT_OF(hints); i++)
         if (text_to_int(or_blank(hints[i].name), hints[i].alone + 1L, LONG_MAX, &value))
             return fail(EINVAL,
-                        "%s=%ld says that this is one of several ranks, but that takes %s too: "
-                        "pass on all of the launcher's variables, or set WIREUP_BOOT=single to run "
-                        "alone",
-                        hints[i].name, value, hints[i].needs);
+                        "%s=%ld says that this is one of several ranks, but %s, or set "
+                        "WIREUP_BOOT=single to run alone",
+                        hints[i].name, value, hints[i].lack);
     return 0;
 }
 
@@ -130,6 +142,25 @@ static int read_launcher(struct site *site, const struct launcher *launcher)
     return 0;
 }
 
+static int check_host(struct site *site, const struct launcher *launcher,
+                      const struct settings *settings)
+{
+    int size = site->size ? site->size : settings->size;
+
+    if (*site->host || *settings->root)
+        return 0;
+    if (size == 1)
+        text_copy(site->host, sizeof site->host, "localhost");
+    else if (launcher->with_pmi)
+        return fail(EINVAL,
+                    "%s has started this process as rank %d, but does not say where rank 0 is: "
+                    "start the ranks with %s. Or set WIREUP_ROOT to host:port%s, or "
+                    "WIREUP_BOOT=single to run alone",
+                    launcher->name, site->rank, launcher->with_pmi,
+                    size ? "" : " and WIREUP_SIZE to the number of ranks");
+    return 0;
+}
+
 int site_detect(struct site *site, const struct settings *settings)
 {
     bool by_hand = *settings->root && settings->rank != RANK_UNSET;
@@ -141,6 +172,26 @@ int site_detect(struct site *site, const struct settings *settings)
     if (!launcher)
         return *settings->boot ? 0 : check_leftovers();
     int rc = read_launcher(site, launcher);
-    return rc == 0 && site->size == 1 && !site_variable(launcher->marker) ? check_alone(launcher)
-                                                                          : rc;
+    if (rc == 0 && site->size == 1 && !site_variable(launcher->marker))
+        rc = check_alone(launcher);
+    return rc < 0 ? rc : check_host(site, launcher, settings);
+}
+
+/* An ancestor that already has this rank's number is only a wrapper, such as a shell. */
+pid_t site_launcher_pid(void)
+{
+    int wrappers = INT_MAX;
+
+    for (const struct launcher *each = launcher_table; each < launcher_table + launcher_count;
+         each++) {
+        const char *rank = each->rank ? each->rank : "WIREUP_RANK";
+        if (site_variable(each->marker) && site_variable(rank)) {
+            int depth = ancestry_depth(rank);
+            wrappers = depth < wrappers ? depth : wrappers;
+        }
+    }
+    if (wrappers == INT_MAX)
+        wrappers = ancestry_depth(site_variable("WIREUP_RANK") ? "WIREUP_RANK" : "RANK");
+    pid_t pid = ancestry_pid(wrappers);
+    return pid > 1 ? pid : 0; /* every process descends from pid 1 */
 }

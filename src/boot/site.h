@@ -21,6 +21,10 @@ struct site {
  * -EINVAL: taking them for a job of one rank would hide the mistake. */
 int site_detect(struct site *site, const struct settings *settings);
 
+/* The process that started this host's ranks: the launcher's local daemon, or a script. 0 if that
+ * is not known. */
+pid_t site_launcher_pid(void);
+
 /* A variable's value; NULL if it is unset or empty. */
 const char *site_variable(const char *name);
 

@@ -224,3 +224,46 @@ def test_torchrun_restarts_a_job(cluster):
     script = '"$@" && [ $TORCHELASTIC_RESTART_COUNT$RANK != 01 ]'
     job = cluster.h1.run(*torchrun("--max-restarts", 1), "sh", "-c", script, "-", *JOIN)
     assert places(job.out) == sorted(joined(2) * 2)
+
+
+# ---- Yama lets a process read a rank's memory if it descends from the one that the rank names ----
+
+TRACED = ["sh", "-c", 'strace -o "trace-$$" -e trace=prctl "$@"; exit', "-", *JOIN]
+
+
+def named_by_ranks(scratch):
+    return sorted(int(pid) for trace in scratch.glob("trace-*")
+                  for pid in re.findall(r"PR_SET_PTRACER, (\d+)", trace.read_text()))
+
+
+@unsanitized
+@pytest.mark.parametrize("launcher", ["srun-none", "openmpi4", "hydra4", "hydra4-port"])
+def test_ranks_behind_wrappers_let_their_hosts_launcher_read_them(cluster, scratch, launcher):
+    installed("strace")
+    job = cluster.run(*cluster.launcher(launcher), "sh", "-c", 'echo parent $PPID; exec "$@"', "-",
+                      *TRACED)
+    parents = sorted(map(int, re.findall(r"parent (\d+)", job.out)))
+    assert named_by_ranks(scratch) == parents and len(set(parents)) == 2
+
+
+@unsanitized
+@pytest.mark.parametrize("variables, is_named", [
+    ("WIREUP_RANK=$rank WIREUP_SIZE=2 WIREUP_ROOT=./root", True),
+    ("RANK=$rank WORLD_SIZE=2 MASTER_ADDR=localhost TORCHELASTIC_RUN_ID=a", True),
+    ("WIREUP_RANK=$rank WIREUP_SIZE=2 WIREUP_ROOT=./root WIREUP_SINGLE_COPY=off", False),
+    ("WIREUP_BOOT=single", False)], ids=["by-hand", "torchrun", "off", "alone"])
+def test_ranks_let_the_script_that_started_them_read_them(network, scratch, variables, is_named):
+    installed("strace")
+    job = network.run("sh", "-c", f'echo $$; for rank in 0 1; do {variables} "$@" & done; wait',
+                      "-", *TRACED)
+    assert job.out.count("joined") == 2
+    assert named_by_ranks(scratch) == [int(job.out.split()[0])] * 2 * is_named
+
+
+@unsanitized
+def test_ranks_never_open_their_memory_to_all_that_descends_from_pid_1(network, scratch):
+    installed("strace")
+    job = network.run("unshare", "--pid", "--fork", "--mount-proc", "sh", "-c",
+                      'for rank in 0 1; do WIREUP_RANK=$rank "$@" & done; wait', "-", *TRACED,
+                      settings={"size": 2, "root": "./root"})
+    assert job.out.count("joined") == 2 and named_by_ranks(scratch) == []

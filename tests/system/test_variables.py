@@ -1,10 +1,11 @@
 """Launchers that only set variables, and variables that make no sense."""
+import json
 import re
 import socket
 import sys
 
 import pytest
-from harness import SOURCE, finish_all, joined, places, refusal, scenario, wait_until
+from harness import SOURCE, WIREUP, finish_all, joined, places, refusal, scenario, wait_until
 
 pytestmark = pytest.mark.plain
 JOIN = scenario("try_to_join")
@@ -29,6 +30,20 @@ def torch(rank, size=2, **more):
 def slurm(rank, **more):
     return {"SLURM_PROCID": rank, "SLURM_STEP_NUM_TASKS": 2, "SLURM_STEP_NODELIST": "10.77.0.[1-2]",
             "SLURM_JOB_ID": 5, "SLURM_STEP_ID": 0, **more}
+
+
+def leader_worker_set(rank, **more):
+    return {"LWS_WORKER_INDEX": rank, "LWS_GROUP_SIZE": 2, "LWS_LEADER_ADDRESS": "10.77.0.1",
+            **more}
+
+
+def flux(rank, **more):
+    return {"FLUX_TASK_RANK": rank, "FLUX_JOB_SIZE": 2, "FLUX_JOB_NNODES": 2, "FLUX_JOB_ID": "f2",
+            **more}
+
+
+def pals(rank, **more):
+    return {"PALS_RANKID": rank, "PALS_APID": "app", "PALS_LOCAL_SIZE": 1, **more}
 
 
 def outputs(ranks):
@@ -61,7 +76,6 @@ def test_master_port_is_left_alone(here, network, ports, taken):
 TWO_JOBS = {
     "master-port": (torch, "MASTER_PORT", 29500, 29501),
     "run-id": (torch, "TORCHELASTIC_RUN_ID", "a", "b"),
-    "torch-restart": (torch, "TORCHELASTIC_RESTART_COUNT", 0, 1),
     "job-setting": (torch, "WIREUP_JOB", "a", "b"),
     "slurm-job": (slurm, "SLURM_JOB_ID", 5, 6),
     "slurm-step": (slurm, "SLURM_STEP_ID", 0, 1),
@@ -89,8 +103,8 @@ def test_jobs_that_dial_the_same_ports_do_not_mix(network, launcher, variable, o
     assert places(outputs([old_root, start(1, old)])) == joined(2)
 
 
-def test_the_job_setting_joins_hosts_whose_restart_counts_differ(network):
-    ranks = [host.start(*JOIN, "job=training", env=torch(rank, TORCHELASTIC_RESTART_COUNT=rank))
+def test_hosts_whose_restart_counts_differ_meet(network):
+    ranks = [host.start(*JOIN, env=torch(rank, TORCHELASTIC_RESTART_COUNT=rank))
              for rank, host in enumerate(network.add_hosts(2))]
     assert places(outputs(ranks)) == joined(2)
 
@@ -110,6 +124,41 @@ def test_the_root_setting_overrides_where_the_launchers_ranks_meet(network):
     ranks = [host.start(*JOIN, "root=10.77.0.1:7000", env=torch(rank, MASTER_ADDR="unknown"))
              for rank, host in enumerate(network.add_hosts(2))]
     assert places(outputs(ranks)) == joined(2)
+
+
+@pytest.mark.parametrize("launcher, more, count", [
+    (leader_worker_set, {}, 2), (flux, {"FLUX_JOB_NNODES": 1}, 1),
+    (flux, {"WIREUP_ROOT": "10.77.0.1:7000"}, 2), (pals, {"PMI_SIZE": 2, "PALS_LOCAL_SIZE": 2}, 1),
+    (pals, {"WIREUP_SIZE": 2, "WIREUP_ROOT": "10.77.0.1:7000"}, 2)])
+def test_launchers_without_pmi_give_each_rank_its_place(network, launcher, more, count):
+    hosts = network.add_hosts(count)
+    ranks = finish_all([hosts[rank % count].start(*JOIN, env=launcher(rank, **more))
+                        for rank in range(2)])
+    assert [rank.out for rank in ranks] == ["joined 0 of 2\n", "joined 1 of 2\n"]
+
+
+@pytest.mark.parametrize("variables", [
+    flux(0, FLUX_JOB_SIZE=1, FLUX_JOB_NNODES=1), pals(0, PMI_SIZE=1), pals(0, WIREUP_SIZE=1),
+    leader_worker_set(0, LWS_GROUP_SIZE=1), {"JSM_NAMESPACE_SIZE": 1},
+    {"PBS_VNODENUM": 0, "PBS_NODENUM": 0}])
+def test_a_launchers_only_rank_runs_alone(network, variables):
+    assert network.run(*JOIN, env=variables).out == "joined 0 of 1\n"
+
+
+@pytest.mark.parametrize("variables", [flux(0), pals(0), {"JSM_NAMESPACE_SIZE": 2}])
+def test_check_starts_no_local_ranks_in_place_of_a_launchers(network, variables):
+    assert "does not say where rank 0 is" in network.run(WIREUP, "check", env=variables,
+                                                         status=2).err
+
+
+@pytest.mark.parametrize("variables, method", [
+    (flux(1, PMI_FD=9, PMI_RANK=1, PMI_SIZE=2), "pmi1"),
+    (pals(1, PMIX_NAMESPACE="app", PMIX_RANK=1), "pmix"),
+    (pals(1, **slurm(1)), "srun"), (pals(1, **torch(1)), "the launcher")])
+def test_the_richest_of_a_launchers_variables_win(network, variables, method):
+    info = network.run(WIREUP, "info", "--json", "-", env=variables, settings={"transports": "tcp"})
+    found = json.loads(info.out)["results"][0]["launcher"]
+    assert method in (found["boot"], found["detected"]) and found["rank"] == 1
 
 
 def start_pods(network, **settings):
@@ -162,6 +211,17 @@ NONSENSE = {
     "PMIX_NAMESPACE=job": "PMIX_RANK",
     "OMPI_COMM_WORLD_SIZE=4": "PMIX_NAMESPACE",
     "JOB_COMPLETION_INDEX=999 WIREUP_SIZE=1000": "WIREUP_ROOT",
+    "FLUX_TASK_RANK=0 FLUX_JOB_SIZE=2": "Flux .* -o pmi=simple",
+    "FLUX_JOB_SIZE=2": "FLUX_TASK_RANK",
+    "PALS_RANKID=0 PALS_APID=a": "PALS .* --pmi=pmix.*WIREUP_SIZE",
+    "PALS_RANKID=1 PALS_APID=a PMI_RANK=1 PMI_SIZE=2": "PALS .* --pmi=pmix",
+    "LWS_WORKER_INDEX=1 LWS_GROUP_SIZE=2": "WIREUP_ROOT",
+    "LWS_GROUP_SIZE=2 LWS_LEADER_ADDRESS=leader": "LWS_WORKER_INDEX",
+    "JSM_NAMESPACE_RANK=0 JSM_NAMESPACE_SIZE=2": "jsrun .*WIREUP_ROOT",
+    "MV2_COMM_WORLD_SIZE=2": "mpirun_rsh",
+    "ALPS_APP_PE=1": "aprun",
+    "PBS_VNODENUM=1": "pbsdsh",
+    "PBS_NODENUM=1": "pbsdsh",
     "WIREUP_BOOT=pmix": "mpirun",
     "WIREUP_BOOT=pmi1": "mpiexec",
 }
