@@ -69,6 +69,7 @@ check-arm64: packages-arm64
 
 test: packages-test lint build-test build-sanitize
 	scripts/unpack-sshd $(SSHD_ROOT)
+	scripts/install-conda sysroot sysroot_linux-$(subst x86_64,64,$(shell uname -m))=2.28
 	$(if $(filter yes,$(LONG)),scripts/install-launchers)
 	$(call run_tests,test,-m "not lab")
 	$(call run_tests,sanitize,-m "not lab")

@@ -38,6 +38,7 @@ if(TARGET wireup_fabric)
 endif()
 
 add_preload(broken-pipe doubles/broken_pipe.c)
+add_preload(old-kernel doubles/old_kernel.c)
 add_subdirectory(doubles/verbs)
 add_subdirectory(multicast)
 add_subdirectory(failing)

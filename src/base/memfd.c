@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/linux.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -34,12 +35,21 @@ static int set_size(int fd, size_t size)
     return 0;
 }
 
+/* Some kernels warn of a memfd that could be executed, or refuse it. Older ones refuse the flag. */
+static int create(const char *name)
+{
+    unsigned flags = MFD_CLOEXEC | MFD_ALLOW_SEALING;
+    int fd = FD_OPEN(memfd_create(name, flags | MFD_NOEXEC_SEAL));
+
+    return fd < 0 && errno == EINVAL ? FD_OPEN(memfd_create(name, flags)) : fd;
+}
+
 int memfd_make_partly(const char *name, size_t size, size_t mapped, bool others_write,
                       void **memory)
 {
     int seals =
         F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL | (others_write ? 0 : F_SEAL_FUTURE_WRITE);
-    int fd = FD_OPEN(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    int fd = create(name);
 
     if (fd < 0)
         return fail_errno("memfd_create failed");
@@ -47,7 +57,9 @@ int memfd_make_partly(const char *name, size_t size, size_t mapped, bool others_
     if (rc == 0)
         rc = map(fd, mapped, true, memory);
     if (rc == 0 && fcntl(fd, F_ADD_SEALS, seals) < 0) {
-        rc = fail_errno("cannot seal shared memory");
+        rc = errno == EINVAL && !others_write
+                 ? fail(ENOTSUP, "this kernel cannot share memory for reading only")
+                 : fail_errno("cannot seal shared memory");
         munmap(*memory, mapped);
         *memory = NULL;
     }

@@ -5,7 +5,8 @@
 #include "base/util.h"
 
 /* Makes zeroed memory whose size is sealed, maps it, and returns its descriptor. Unless
- * `others_write`, every later mapping is read-only. `name` shows in /proc/PID/maps. */
+ * `others_write`, every later mapping is read-only, which gives -ENOTSUP before Linux 5.1.
+ * `name` shows in /proc/PID/maps. */
 int memfd_make(const char *name, size_t size, bool others_write, void **memory);
 
 /* Maps what another process made, after checking that it has this size for good. */

@@ -33,20 +33,41 @@ static bool find_mapped(const void *address, char file[PATH_MAX])
     return found;
 }
 
+struct search {
+    uintptr_t address;
+    int objects_seen;
+    const char *name;
+};
+
+static int search_object(struct dl_phdr_info *object, size_t size, void *arg)
+{
+    struct search *search = arg;
+
+    (void)size;
+    if (search->objects_seen++ == 0) /* the main program */
+        return 0;
+    for (int i = 0; i < object->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+        if (segment->p_type == PT_LOAD &&
+            search->address - object->dlpi_addr - segment->p_vaddr < segment->p_memsz)
+            search->name = object->dlpi_name;
+    }
+    return search->name != NULL;
+}
+
 /* The absolute name of the library, or of a program that was linked statically. The loader's name
- * for a library may be relative to a directory that is no longer current, and dladdr's for a
- * program is argv[0]. */
+ * for a library may be relative to a directory that is no longer current, and its name for a
+ * program may be argv[0]. */
 static bool find_own_file(char file[PATH_MAX])
 {
     /* The command has its own copy of this file, and the library's functions by name. */
     const void *function = dlsym(RTLD_DEFAULT, "wu_version");
     const void *anchor = function ? function : WIREUP_VERSION;
-    struct link_map *object;
-    Dl_info unused;
+    struct search search = {.address = (uintptr_t)anchor};
 
-    if (!dladdr1(anchor, &unused, (void **)&object, RTLD_DL_LINKMAP) || *object->l_name != '/')
+    if (!dl_iterate_phdr(search_object, &search) || *search.name != '/')
         return find_mapped(anchor, file);
-    text_copy(file, PATH_MAX, object->l_name);
+    text_copy(file, PATH_MAX, search.name);
     return true;
 }
 

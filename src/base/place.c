@@ -28,7 +28,13 @@ static uint64_t kernel_id(void)
 
 struct place place_here(void)
 {
-    return (struct place){.kernel = kernel_id(),
+    uint64_t kernel = kernel_id();
+
+    /* Namespace ids repeat from one kernel to the next. And the releases of gVisor that have no
+     * boot id make up new ones for each process. */
+    if (!kernel)
+        return (struct place){0};
+    return (struct place){.kernel = kernel,
                           .user_ns = inode_of("/proc/self/ns/user"),
                           .pid_ns = inode_of("/proc/self/ns/pid"),
                           .net_ns = inode_of("/proc/thread-self/ns/net")};

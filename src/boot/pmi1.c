@@ -1,6 +1,7 @@
 /* The `pmi1` boot method. Each value costs a round trip, so PMI carries only the way to a desk at
  * rank 0, and the secret; the cards go through the desk. */
 #include "base/fd.h"
+#include "base/linux.h"
 #include "boot/keeper.h"
 #include "boot/pmi.h"
 #include "boot/visitor.h"

@@ -1,6 +1,7 @@
 /* A group's datagrams over UDP. Where the kernel can, a burst crosses its stack as one packet
  * (UDP_SEGMENT, UDP_GRO); elsewhere it still takes only one system call. */
 #include "base/fd.h"
+#include "base/linux.h"
 #include "base/text.h"
 #include "group/route.h"
 
@@ -21,7 +22,7 @@ struct control {
 struct udp {
     struct medium medium;
     struct address group;
-    bool segments;
+    int max_segments; /* how many datagrams the kernel takes as one packet */
     int slot_count, slots_used;
     size_t slot_size;
     uint8_t *slots;
@@ -57,27 +58,35 @@ static int prepare_to_send(struct udp *udp, const struct route *route, bool offl
     if (!done)
         return fail_errno("cannot send multicast through %s", route->interface.name);
     /* A kernel that lacks it would ignore it in a message, and send one huge datagram. */
-    udp->segments = offload && set(udp, SOL_UDP, UDP_SEGMENT, 0);
+    udp->max_segments = offload && set(udp, SOL_UDP, UDP_SEGMENT, 0) ? BURST_MAX : 1;
     return 0;
+}
+
+/* gVisor lacks MCAST_JOIN_GROUP, which would serve both families. */
+static int add_membership(const struct udp *udp, int interface)
+{
+    struct ip_mreqn v4 = {.imr_multiaddr = udp->group.v4.sin_addr, .imr_ifindex = interface};
+    struct ipv6_mreq v6 = {.ipv6mr_multiaddr = udp->group.v6.sin6_addr,
+                           .ipv6mr_interface = (unsigned)interface};
+
+    return udp->group.any.sa_family == AF_INET
+               ? setsockopt(udp->medium.fd, SOL_IP, IP_ADD_MEMBERSHIP, &v4, sizeof v4)
+               : setsockopt(udp->medium.fd, SOL_IPV6, IPV6_JOIN_GROUP, &v6, sizeof v6);
 }
 
 /* Bound to the group's own address, the socket gets no other group's datagrams, and no unicast. */
 static int join(struct udp *udp, const struct route *route)
 {
-    struct group_req membership = {.gr_interface = (uint32_t)route->index};
-    bool ipv4 = udp->group.any.sa_family == AF_INET;
     char text[ADDRESS_TEXT_MAX];
 
     address_text(&udp->group, text);
-    memcpy(&membership.gr_group, &udp->group.any, udp->group.size);
-    if (ipv4)
+    if (udp->group.any.sa_family == AF_INET)
         set(udp, SOL_IP, IP_MULTICAST_ALL, 0); /* or it hears the group on every interface */
     if (!set(udp, SOL_SOCKET, SO_REUSEADDR, 1) ||
         bind(udp->medium.fd, &udp->group.any, udp->group.size) < 0)
         return fail_errno("cannot listen at %s (another port can follow the group's address)",
                           text);
-    if (setsockopt(udp->medium.fd, ipv4 ? SOL_IP : SOL_IPV6, MCAST_JOIN_GROUP, &membership,
-                   sizeof membership) < 0)
+    if (add_membership(udp, route->index) < 0)
         return fail_errno("cannot join %s on %s", text, route->interface.name);
     return 0;
 }
@@ -153,7 +162,7 @@ static int udp_open(const struct medium_request *request, struct medium **medium
     return rc;
 }
 
-/* These two return how many datagrams went, or -1 with errno set. */
+/* These three return how many datagrams went, or -1 with errno set. */
 static int send_as_one(struct udp *udp, struct iovec *pieces, int count, size_t each)
 {
     struct control control = {0};
@@ -183,12 +192,26 @@ static int send_apart(struct udp *udp, struct iovec *pieces, int count)
     return sendmmsg(udp->medium.fd, messages, (unsigned)count, 0);
 }
 
+static int send_pieces(struct udp *udp, struct iovec *pieces, int count, size_t each)
+{
+    for (;;) {
+        int together =
+            (int)min_size(min_size((size_t)count, UDP_MAX / each), (size_t)udp->max_segments);
+        if (together <= 1)
+            return send_apart(udp, pieces, count);
+        int sent = send_as_one(udp, pieces, together, each);
+        if (sent >= 0 || (errno != EIO && errno != EINVAL))
+            return sent;
+        /* Before Linux 5.16 the headers counted towards the limit, so a full burst is too much.
+         * Otherwise the device computes no checksums, or the route has IPsec. */
+        udp->max_segments = errno == EINVAL && together > BURST_MAX / 2 ? BURST_MAX / 2 : 1;
+    }
+}
+
 static int udp_send(struct medium *medium, const struct burst *burst)
 {
     struct udp *udp = udp_of(medium);
     struct iovec pieces[2 * BURST_MAX], *piece = pieces;
-    size_t each = DATAGRAM_HEADER + burst->each;
-    int together = (int)min_size((size_t)burst->count, UDP_MAX / each), sent;
     char text[ADDRESS_TEXT_MAX];
 
     for (int i = 0; i < burst->count; i++) {
@@ -196,13 +219,7 @@ static int udp_send(struct medium *medium, const struct burst *burst)
         *piece++ = (struct iovec){(void *)(burst->data + (size_t)i * burst->each),
                                   burst_size_of(burst, i)};
     }
-    bool as_one = udp->segments && together > 1;
-    sent =
-        as_one ? send_as_one(udp, pieces, together, each) : send_apart(udp, pieces, burst->count);
-    if (sent < 0 && as_one && (errno == EIO || errno == EINVAL)) {
-        udp->segments = false; /* the device computes no checksums, or the route has IPsec */
-        sent = send_apart(udp, pieces, burst->count);
-    }
+    int sent = send_pieces(udp, pieces, burst->count, DATAGRAM_HEADER + burst->each);
     if (sent >= 0 || errno == EAGAIN || errno == EINTR || errno == ENOBUFS)
         return sent < 0 ? 0 : sent;
     return fail_errno("%scannot send to %s through %s",

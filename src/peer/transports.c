@@ -9,7 +9,7 @@
 static bool exists(const char *pattern)
 {
     glob_t found;
-    bool any = glob(pattern, GLOB_NOSORT | GLOB_BRACE, NULL, &found) == 0;
+    bool any = glob(pattern, GLOB_NOSORT, NULL, &found) == 0;
 
     globfree(&found);
     return any;
@@ -18,8 +18,9 @@ static bool exists(const char *pattern)
 /* Slingshot, EFA, Omni-Path and True Scale. The last three have verbs, but lame or slow ones. */
 static bool has_fabric_device(void)
 {
-    return exists("/sys/class/cxi/cxi*") ||
-           exists("/sys/bus/pci/drivers/{efa,hfi1,ib_qib}/*/infiniband");
+    return exists("/sys/class/cxi/cxi*") || exists("/sys/bus/pci/drivers/efa/*/infiniband") ||
+           exists("/sys/bus/pci/drivers/hfi1/*/infiniband") ||
+           exists("/sys/bus/pci/drivers/ib_qib/*/infiniband");
 }
 
 static int check_for_verbs(const struct settings *settings)

@@ -73,6 +73,18 @@ CASE(group_all_to_all, .start = JOINED)
     free(next); /* wu_leave closes the group */
 }
 
+CASE(group_sends_full_bursts, .ranks = 2)
+{
+    enum { TWO_BURSTS = 128 };
+    wu_group *group = open_from_rank_0();
+
+    if (me == 0)
+        send_many(group, 0, TWO_BURSTS + 1);
+    else
+        for (int i = 0; i <= TWO_BURSTS; i++)
+            EQUAL(receive_one(group).tag, i);
+}
+
 /* Rank 0 sends. The job must outlive a refusal. */
 CASE(group_try_to_open, .start = JOINED)
 {

@@ -2,9 +2,8 @@
 #include "base/clock.h"
 #include "boot/pmix_module.h"
 
-#include <errno.h>
 #include <pmix.h>
-#include <semaphore.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 
@@ -12,7 +11,9 @@ enum { GET_SECONDS = 10 };
 
 /* Shared with PMIx's thread, whose callback may come after we have stopped waiting. */
 struct fence {
-    sem_t done;
+    pthread_mutex_t lock;
+    pthread_cond_t ended;
+    bool has_ended;
     pmix_status_t status;
     atomic_int users;
 };
@@ -90,18 +91,40 @@ static const char *open_client(int *rank, int *size, int *local)
     return NULL;
 }
 
+static struct fence *fence_new(void)
+{
+    struct fence *fence = calloc(1, sizeof *fence);
+    pthread_condattr_t monotonic;
+
+    if (!fence)
+        return NULL;
+    pthread_mutex_init(&fence->lock, NULL);
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&fence->ended, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    fence->users = 2;
+    return fence;
+}
+
 static void release(struct fence *fence)
 {
-    if (atomic_fetch_sub(&fence->users, 1) == 1)
-        free(fence);
+    if (atomic_fetch_sub(&fence->users, 1) > 1)
+        return;
+    pthread_cond_destroy(&fence->ended);
+    pthread_mutex_destroy(&fence->lock);
+    free(fence);
 }
 
 static void on_fenced(pmix_status_t status, void *arg)
 {
     struct fence *fence = arg;
 
+    pthread_mutex_lock(&fence->lock);
     fence->status = status;
-    sem_post(&fence->done);
+    fence->has_ended = true;
+    pthread_cond_signal(&fence->ended);
+    pthread_mutex_unlock(&fence->lock);
     release(fence);
 }
 
@@ -111,21 +134,18 @@ static pmix_status_t await_all(int64_t deadline)
     static const pmix_info_t collect = {.key = PMIX_COLLECT_DATA,
                                         .value = {.type = PMIX_BOOL, .data.flag = true}};
     struct timespec limit = {deadline / SECOND, deadline % SECOND};
-    struct fence *fence = calloc(1, sizeof *fence);
-    int rc;
+    struct fence *fence = fence_new();
 
     if (!fence)
         return PMIX_ERR_NOMEM;
-    sem_init(&fence->done, 0, 0);
-    fence->users = 2;
     pmix_status_t status = PMIx_Fence_nb(NULL, 0, &collect, 1, on_fenced, fence);
-    if (status != PMIX_SUCCESS) { /* then there is no callback */
-        free(fence);
-        return status == PMIX_OPERATION_SUCCEEDED ? PMIX_SUCCESS : status;
-    }
-    while ((rc = sem_clockwait(&fence->done, CLOCK_MONOTONIC, &limit)) < 0 && errno == EINTR)
+    if (status != PMIX_SUCCESS) /* then PMIx does not call back */
+        on_fenced(status == PMIX_OPERATION_SUCCEEDED ? PMIX_SUCCESS : status, fence);
+    pthread_mutex_lock(&fence->lock);
+    while (!fence->has_ended && pthread_cond_timedwait(&fence->ended, &fence->lock, &limit) == 0)
         continue;
-    status = rc < 0 ? PMIX_ERR_TIMEOUT : fence->status;
+    status = fence->has_ended ? fence->status : PMIX_ERR_TIMEOUT;
+    pthread_mutex_unlock(&fence->lock);
     release(fence);
     return status;
 }

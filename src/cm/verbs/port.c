@@ -5,9 +5,10 @@
 #include "base/text.h"
 
 #include <limits.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* ---- Sources ---- */
 
@@ -133,7 +134,8 @@ static void read_port(struct port *port, struct ibv_context *context,
     facts->mtu = port->attr.active_mtu;
     facts->lid = port->attr.lid;
     facts->gigabits = gigabits_of(&port->attr);
-    facts->is_near = getcpu(&cpu, &node) == 0 && (int)node == port->device->numa_node;
+    facts->is_near =
+        syscall(SYS_getcpu, &cpu, &node, NULL) == 0 && (int)node == port->device->numa_node;
     facts->needs_grh = facts->kind == LINK_ROCE || port->attr.flags & IBV_QPF_GRH_REQUIRED;
     if (facts->kind != LINK_IWARP) {
         read_pkeys(port, context);
