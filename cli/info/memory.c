@@ -53,8 +53,8 @@ static const char *cma_advice(long yama, bool seccomp)
         return "Allow process_vm_readv and process_vm_writev in the seccomp profile. If it kills "
                "callers, set single_copy=off.";
     if (yama == 1)
-        return "Yama restricts it to related processes. Ranks of one wireup run are not affected; "
-               "for others, set the sysctl kernel.yama.ptrace_scope to 0.";
+        return "Yama restricts it to related processes. Ranks that one launcher or script starts "
+               "are not affected; for others, set the sysctl kernel.yama.ptrace_scope to 0.";
     if (yama > 1)
         return "Yama forbids it: lower the sysctl kernel.yama.ptrace_scope.";
     return "A security module or a sandbox forbids it, or the kernel was built without it.";

@@ -168,7 +168,7 @@ static int be_visitor(struct boot *boot, const struct meeting *meeting)
                                 ? "Check that rank 0 runs with the same root, that its join has "
                                   "not ended, and that no firewall blocks that port"
                                 : "Check that rank 0 has started, with the same ports and job "
-                                  "settings and restart count, and that no firewall blocks those "
+                                  "settings, and that no firewall blocks those "
                                   "ports, or set WIREUP_ROOT to an address and port that work"});
 }
 

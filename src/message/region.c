@@ -73,16 +73,26 @@ static void region_free(struct wu_region *region)
     free(region);
 }
 
+/* An old kernel cannot keep another rank's mapping read-only. Then the memory is not shared, and
+ * gets are served as for registered memory. */
+static int allocate_memory(size_t size, unsigned access, void **memory, bool *mappable)
+{
+    int fd = memfd_make("wireup-region", region_file_size(size), access & WU_REMOTE_WRITE, memory);
+
+    *mappable = access && fd >= 0;
+    return fd == -ENOTSUP ? memfd_make("wireup-region", region_file_size(size), true, memory) : fd;
+}
+
 int region_open(struct messenger *messenger, bool allocate, void *memory, size_t size,
                 unsigned access, struct wu_region **out)
 {
     struct wu_region *region = malloc(sizeof *region);
+    bool mappable = false;
     int fd = -1;
 
     if (!region)
         return fail_memory("a region");
-    if (allocate && (fd = memfd_make("wireup-region", region_file_size(size),
-                                     access & WU_REMOTE_WRITE, &memory)) < 0) {
+    if (allocate && (fd = allocate_memory(size, access, &memory, &mappable)) < 0) {
         free(region);
         return fd;
     }
@@ -94,7 +104,7 @@ int region_open(struct messenger *messenger, bool allocate, void *memory, size_t
                                          .id = handles_add(&messenger->regions, region),
                                          .size = size,
                                          .access = access,
-                                         .mappable = allocate && access}};
+                                         .mappable = mappable}};
     secret_random(&region->key.secret, sizeof region->key.secret);
     list_init(&region->serving);
     list_append(&messenger->region_list, &region->link);

@@ -70,6 +70,12 @@ def test_shared_memory_needs_no_new_flag(here):
     assert "refused MFD_NOEXEC_SEAL" in ranks[0].err + ranks[1].err
 
 
+@pytest.mark.quick
+def test_a_read_only_region_serves_gets_without_being_shared(here):
+    ranks = here.run_ranks(2, *scenario("get_from_a_region_that_is_not_shared"), env=OLD_KERNEL)
+    assert "refused F_SEAL_FUTURE_WRITE" in ranks[1].err
+
+
 @pytest.mark.parametrize("address", ["239.1.2.3", "ff15::7"])
 def test_multicast_joins_and_still_sends_many_datagrams_as_one(network, address):
     hosts = network.add_hosts(2, ipv6=True)

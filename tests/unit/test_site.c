@@ -2,6 +2,8 @@
 #include "boot/site.h"
 #include "unit.h"
 
+#include <errno.h>
+
 static struct site site;
 
 static int in_a_step(void **state)
@@ -10,6 +12,7 @@ static int in_a_step(void **state)
     clearenv();
     setenv("SLURM_PROCID", "1", 1);
     setenv("SLURM_STEP_NUM_TASKS", "4", 1);
+    setenv("SLURM_STEP_NODELIST", "n[1-2]", 1);
     return setenv("SLURM_STEP_ID", "0", 1);
 }
 
@@ -34,13 +37,20 @@ TEST(rank_0_is_on_the_first_node_of_the_list)
         {"n[7", "n7"},
         {"n[", "n"},
         {"n]1", "n]1"},
-        {"", ""},
     };
 
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) {
         detect_with("SLURM_STEP_NODELIST", lists[i][0]);
         assert_string_equal(site.host, lists[i][1]);
     }
+}
+
+TEST(an_empty_list_needs_a_root)
+{
+    setenv("SLURM_STEP_NODELIST", "", 1);
+    assert_int_equal(site_detect(&site, &(struct settings){.rank = RANK_UNSET}), -EINVAL);
+    assert_int_equal(site_detect(&site, &(struct settings){.rank = RANK_UNSET, .root = "n:1"}), 0);
+    assert_string_equal(site.host, "");
 }
 
 TEST(a_name_of_any_length_stays_in_bounds)
@@ -72,6 +82,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(rank_0_is_on_the_first_node_of_the_list, in_a_step),
+        cmocka_unit_test_setup(an_empty_list_needs_a_root, in_a_step),
         cmocka_unit_test_setup(a_name_of_any_length_stays_in_bounds, in_a_step),
         cmocka_unit_test_setup(a_step_on_one_node_stays_on_loopback, in_a_step),
         cmocka_unit_test_setup(the_shell_of_an_allocation_is_no_rank, in_a_step),
