@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/poller.h"
 
-enum { LISTENER_SOCKETS_MAX = 20, LISTENER_PENDING_MAX = 256 };
+enum { LISTENER_SOCKETS_MAX = 34, LISTENER_PENDING_MAX = 256 };
 
 struct listener;
 

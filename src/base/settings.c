@@ -173,6 +173,21 @@ static int parse_interfaces(struct settings *settings, const char *value)
     return words(value, settings->interfaces, sizeof settings->interfaces);
 }
 
+static int parse_advertise(struct settings *settings, const char *value)
+{
+    struct endpoint endpoint = {0};
+    char zone[IF_NAMESIZE];
+    struct address address;
+
+    if (address_split_zone(value, &address, zone) || !strpbrk(value, ":/[], \t"))
+        text_copy(endpoint.host, sizeof endpoint.host, value);
+    else if (!endpoint_parse(value, &endpoint) || !endpoint.port)
+        return -EINVAL;
+    settings->advertise_port = endpoint.port;
+    text_copy(settings->advertise, sizeof settings->advertise, endpoint.host);
+    return *endpoint.host && strlen(value) < sizeof endpoint.host ? 0 : -EINVAL;
+}
+
 static int parse_ports(struct settings *settings, const char *value)
 {
     char first[16];
@@ -353,8 +368,11 @@ const struct setting setting_table[] = {
     {"transports", "a list of shm, verbs, fabric and tcp", "shm,verbs,fabric,tcp",
      "the transports allowed, best first", false, parse_transports},
     {"interfaces", "a list of names or subnets, such as eth0,10.1.0.0/16 or ^docker*",
-     "all; loopback alone in a local job", "where to listen for TCP; ^ excludes", false,
+     "all; loopback alone in a local job", "the networks that TCP may use; ^ excludes", false,
      parse_interfaces},
+    {"advertise", "host, host:port or [v6]:port", "the address that the join saw",
+     "the address at which the other ranks should dial this one, as behind NAT", false,
+     parse_advertise},
     {"ports", "a port, or a range such as 40000-40099", "any", "the TCP ports to listen on", false,
      parse_ports},
     {"run_dir", "a directory whose full path has up to 75 bytes", "none",

@@ -38,7 +38,9 @@ struct settings {
     int transport_count;
     bool transports_given;
     char interfaces[SETTING_TEXT_MAX];
-    int first_port, last_port; /* 0: any */
+    char advertise[SETTING_TEXT_MAX]; /* a name or an address */
+    int advertise_port;               /* where first_port is published; 0: at itself */
+    int first_port, last_port;        /* 0: any */
     char run_dir[RUN_DIR_MAX + 1];
     bool single_copy, always_single_copy;
     char device[DEVICE_NAME_MAX + 1];

@@ -12,6 +12,12 @@
 /* Where the other ranks may be. */
 enum reach { REACH_NOBODY, REACH_LOCAL, REACH_ANYWHERE };
 
+/* The ends of this rank's TCP connection to the root; all zeros if it has had none. */
+struct join_addresses {
+    struct address own, root;
+    bool named; /* the user gave the root's name or address, and so chose this network */
+};
+
 /* The layer above, which knows what a card says. */
 struct boot_cards {
     /* Opens this rank's listeners, and describes them. */
@@ -43,6 +49,7 @@ struct boot {
     int rank;
     struct table table;
     uint8_t secret[SECRET_SIZE];
+    struct join_addresses join;
     pid_t launcher; /* the process from which all local ranks descend, or 0 */
 
     /* For the methods. */

@@ -169,17 +169,42 @@ void desk_announce(struct desk *desk)
     desk_update(desk);
 }
 
+static void keep_if_translated(struct address *claimed, const struct address *seen)
+{
+    *claimed = claimed->size && !address_same_ip(claimed, seen) ? *seen : (struct address){0};
+}
+
+/* Returns the listing, with the ends of the connection as they look from here. */
+static struct reader note_translation(const struct visit *visit, struct reader given,
+                                      uint8_t bytes[LISTING_MAX])
+{
+    struct writer writer = writer_on(bytes, LISTING_MAX);
+    struct listing listing = get_listing(&given);
+    struct address rank = {0}, root = {0};
+
+    if (!visit->local) {
+        socket_remote_address(visit->post.watch.fd, &rank);
+        socket_local_address(visit->post.watch.fd, &root);
+    }
+    keep_if_translated(&listing.rank_address, &rank);
+    keep_if_translated(&listing.root_address, &root);
+    put_listing(&writer, &listing);
+    return reader_of(&writer);
+}
+
 static bool take_check_in(struct visit *visit)
 {
     struct desk *desk = visit->desk;
     struct roster *roster = &desk->roster;
     struct reader reader = reader_on(visit->post.in.body, visit->post.in.size);
     struct check_in check_in = get_check_in(&reader);
+    uint8_t listing[LISTING_MAX];
     int seated = roster->seated;
 
     if (reader.bad || visit->post.in.type != LETTER_CHECK_IN)
         return false;
     memcpy(visit->ticket, check_in.ticket, TICKET_SIZE);
+    check_in.listing = note_translation(visit, check_in.listing, listing);
     visit->seat = roster_seat(roster, &check_in, clock_now());
     visit->relayed = get_listing(&check_in.listing).has_relay;
     visit->state = VISIT_HELD;

@@ -64,10 +64,13 @@ static void locate_slurm(struct site *site)
 static void locate_torch(struct site *site)
 {
     const char *host = or_blank("MASTER_ADDR");
-    long port = 0;
+    long port = 0, local_size;
 
     host += *host == '[';
     text_append(site->host, sizeof site->host, "%.*s", (int)strcspn(host, "]"), host);
+    site->host_is_named = true;
+    if (text_to_int(or_blank("LOCAL_WORLD_SIZE"), 1, RANKS_MAX, &local_size))
+        site->local_size = (int)local_size;
     text_append(site->job, sizeof site->job, "torch %s %s", or_blank("MASTER_PORT"),
                 or_blank("TORCHELASTIC_RUN_ID"));
     /* A wrapper that copies srun's variables may give every job one port, which nobody binds. */

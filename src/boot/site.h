@@ -13,6 +13,8 @@ struct site {
     int likely_size;            /* where `size` is 0, and only its server would know for sure */
                                 /* Where variables are all that the launcher gives: */
     char host[HOST_TEXT_MAX];   /* rank 0's; may be empty */
+    bool host_is_named;         /* by the user, and not by the launcher */
+    int local_size;             /* the ranks on this host; 0 if unknown */
     char job[SETTING_TEXT_MAX]; /* tells this job from others, and from its own past */
     int avoid_port;             /* the launcher's own */
 };

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { ABSENT_LISTING_SIZE = 4 };
+enum { ABSENT_LISTING_SIZE = 6 };
 
 void put_listing(struct writer *writer, const struct listing *listing)
 {
@@ -15,6 +15,8 @@ void put_listing(struct writer *writer, const struct listing *listing)
     put_number(writer, listing->has_relay ? (uint64_t)address_port(&listing->relay) : 0, 2);
     if (listing->has_relay)
         put_address(writer, &listing->relay);
+    put_optional_address(writer, &listing->rank_address);
+    put_optional_address(writer, &listing->root_address);
 }
 
 struct listing get_listing(struct reader *reader)
@@ -25,6 +27,8 @@ struct listing get_listing(struct reader *reader)
     listing.has_relay = port != 0;
     if (listing.has_relay)
         listing.relay = get_address(reader, port);
+    listing.rank_address = get_optional_address(reader);
+    listing.root_address = get_optional_address(reader);
     reader->bad |= listing.card.left > CARD_MAX;
     return listing;
 }

@@ -5,8 +5,8 @@
 #include "base/address.h"
 
 enum {
-    CARD_MAX = 640,
-    LISTING_MAX = CARD_MAX + 32,
+    CARD_MAX = 832,
+    LISTING_MAX = CARD_MAX + 64,
     JOB_ID_SIZE = 16,
     TABLE_HEADER_SIZE = JOB_ID_SIZE + 4,
 };
@@ -24,6 +24,10 @@ struct listing {
     struct reader card; /* empty for an absent rank */
     bool has_relay;
     struct address relay; /* where this rank takes the table from its parent */
+    /* The ends of its TCP connection to the root, without ports. The rank gives them as it sees
+     * them. The root replaces each by what it sees itself if that differs, which shows NAT, and
+     * otherwise by all zeros. */
+    struct address rank_address, root_address;
 };
 
 void put_listing(struct writer *writer, const struct listing *listing);

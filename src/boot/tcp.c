@@ -84,10 +84,21 @@ static int listen_at_any(struct meeting *meeting)
     return fd < 0 ? fail_errno("cannot listen at %s", meeting->where) : fd;
 }
 
+/* Some launchers give MASTER_ADDR=localhost to rank 0 alone, and its real name to the others. */
+static bool may_have_remote_ranks(const struct boot *boot, const struct endpoint *endpoint)
+{
+    return endpoint_is_local(endpoint) && !*boot->settings->root && boot->site.host_is_named &&
+           boot->settings->size > 1 && boot->site.local_size != boot->settings->size;
+}
+
 static int be_root(struct boot *boot, struct meeting *meeting)
 {
-    const struct endpoint *endpoint = &meeting->endpoint;
+    struct endpoint *endpoint = &meeting->endpoint;
+    bool may_be_remote = may_have_remote_ranks(boot, endpoint);
     struct desk desk;
+
+    if (may_be_remote && !boot->settings->key_is_none)
+        *endpoint->host = '\0';
     int rc = keeper_open(&desk, boot, endpoint_is_local(endpoint) ? REACH_LOCAL : REACH_ANYWHERE);
 
     if (rc < 0)
@@ -98,6 +109,10 @@ static int be_root(struct boot *boot, struct meeting *meeting)
     if (fd >= 0 && !endpoint->port)
         unlink(endpoint->host); /* while we listen, so that it cannot be a later root's */
     keeper_close(&desk);
+    if (rc == -ETIMEDOUT && may_be_remote && boot->settings->key_is_none)
+        error_set("%s. With key=none and MASTER_ADDR=%s, rank 0 listens only on loopback: if ranks "
+                  "are on other hosts, give it its real name",
+                  error_text(), boot->site.host);
     return rc;
 }
 
@@ -254,6 +269,7 @@ int boot_by_tcp(struct boot *boot)
 
     if ((rc = spare_port(boot->settings, boot->site.avoid_port)) || (rc = plan(&meeting, boot)))
         return rc;
+    boot->join.named = *settings->root || boot->site.host_is_named;
     return settings->rank == 0 ? be_root(boot, &meeting) : be_visitor(boot, &meeting);
 }
 

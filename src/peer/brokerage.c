@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "peer/peer.h"
 
-_Static_assert((int)CARD_ADDRESSES_MAX <= BROKER_ADDRESSES_MAX, "a card's addresses fit");
 _Static_assert(1 + TIE_NAME_SIZE + LETTER_MAX <= CONTROL_PAYLOAD_MAX, "a letter fits a frame");
 
 static struct peers *peers_of(struct broker *broker)
@@ -44,9 +43,9 @@ static void locate(struct broker *broker, int rank, struct whereabouts *whereabo
     if (!peers_card(peers, rank, &card))
         return;
     whereabouts->is_here = ids_agree(card.place.kernel, peers->presence.card.place.kernel);
-    whereabouts->address_count = card.address_count;
+    whereabouts->address_count = (int)earlier(card.address_count, BROKER_ADDRESSES_MAX);
     memcpy(whereabouts->addresses, card.addresses,
-           (size_t)card.address_count * sizeof *card.addresses);
+           (size_t)whereabouts->address_count * sizeof *card.addresses);
 }
 
 static const char *keep(struct broker *broker, const char *text)

@@ -3,6 +3,10 @@
 
 #include "base/handshake.h"
 #include "base/text.h"
+#include "boot/table.h"
+
+enum { SPEED_SIZE = 3, ADDRESS_SIZE_MAX = 17 + SPEED_SIZE + 1, OTHER_FIELDS_MAX = 160 };
+_Static_assert(OTHER_FIELDS_MAX + CARD_ADDRESSES_MAX * ADDRESS_SIZE_MAX <= CARD_MAX, "a card fits");
 
 void card_write(const struct card *card, struct writer *writer)
 {
@@ -19,6 +23,14 @@ void card_write(const struct card *card, struct writer *writer)
     put_number(writer, (uint64_t)card->address_count, 1);
     for (int i = 0; i < card->address_count; i++)
         put_address(writer, &card->addresses[i]);
+    for (int i = 0; i < card->address_count; i++) {
+        put_number(writer, (uint64_t)card->networks[i].speed, SPEED_SIZE);
+        put_number(writer, card->networks[i].named, 1);
+    }
+    put_number(writer, card->restricted, 1);
+    put_optional_address(writer, &card->advertised);
+    if (card->advertised.size)
+        put_number(writer, (uint64_t)address_port(&card->advertised), 2);
 }
 
 bool card_read(struct card *card, struct reader reader)
@@ -41,12 +53,28 @@ bool card_read(struct card *card, struct reader reader)
     card->address_count = (int)min_size(get_number(&reader, 1), CARD_ADDRESSES_MAX);
     for (int i = 0; i < card->address_count; i++)
         card->addresses[i] = get_address(&reader, port);
+    for (int i = 0; i < card->address_count; i++) {
+        card->networks[i].speed = (int)get_number(&reader, SPEED_SIZE);
+        card->networks[i].named = get_number(&reader, 1);
+    }
+    card->restricted = get_number(&reader, 1);
+    card->advertised = get_optional_address(&reader);
+    if (card->advertised.size)
+        address_set_port(&card->advertised, (int)get_number(&reader, 2));
     return version == PROTOCOL_VERSION && !reader.bad;
 }
 
 bool card_offers(const struct card *card, int transport)
 {
     return memchr(card->transports, transport, (size_t)card->transport_count);
+}
+
+bool card_has_address(const struct card *card, const struct address *address)
+{
+    for (int i = 0; i < card->address_count; i++)
+        if (address_same_ip(&card->addresses[i], address))
+            return true;
+    return false;
 }
 
 bool card_same_host(const struct card *a, const struct card *b)

@@ -7,7 +7,8 @@
  *   ACCEPT   its bytes
  *   PROVEN   the trial has passed at the higher rank
  *   DECLINE  errno `offset` and the reason; in place of either answer
- *   CONFIRM  this is the path */
+ *   CONFIRM  this is the path
+ *   SKIPPED  why the link is not on the best network; see choice_note_skipped_network */
 #include "base/fd.h"
 #include "base/text.h"
 #include "peer/peer.h"
@@ -73,6 +74,54 @@ static void say_only(struct peer *peer, enum frame_type type)
     say(peer, (struct frame){.type = (uint8_t)type}, reader_on(NULL, 0), -1);
 }
 
+/* ---- A link on a worse network ---- */
+
+static void set_skipped_network(struct peer *peer, const char *why)
+{
+    free(peer->skipped_network);
+    peer->skipped_network = why ? strdup(why) : NULL;
+}
+
+/* The higher rank does not know yet whether its link will be chosen. So it keeps only what the
+ * lower rank sends, which repeats what it hears. That arrives before CONFIRM. */
+void choice_note_skipped_network(struct peer *peer, const char *why)
+{
+    if (list_empty(&peer->links))
+        return;
+    if (peer->crossing.is_lower)
+        set_skipped_network(peer, why);
+    stream_post(container_of(peer->links.prev, struct stream, link),
+                (struct frame){.type = FRAME_SKIPPED}, reader_on_text(why), -1);
+}
+
+static void hear_skipped_network(struct peer *peer, struct reader payload)
+{
+    char why[ERROR_MAX];
+
+    text_from_bytes(why, sizeof why, payload.at, payload.left);
+    if (!peer->crossing.is_lower)
+        set_skipped_network(peer, why);
+    else if (!peer->skipped_network)
+        choice_note_skipped_network(peer, why);
+}
+
+/* It matters only where the link carries the data. */
+static void warn_of_skipped_network(struct peer *peer)
+{
+    struct peers *peers = peer->peers;
+    char text[ERROR_MAX] = "", name[PEER_NAME_MAX];
+
+    if (peer->skipped_network && peer->path == &peer->link->path) {
+        log_say(peers->log, peers->warned_of_network ? LOG_INFO : LOG_WARNING,
+                "the path to %s is on another network: %s", peer_name(peers, peer->rank, name),
+                peer->skipped_network);
+        peers->warned_of_network = true;
+        text_append(text, sizeof text, "%s%s; ", refusals_of(peer), peer->skipped_network);
+        set_refusals(peer, text);
+    }
+    set_skipped_network(peer, NULL);
+}
+
 /* ---- The outcome ---- */
 
 static void warn_of_slow_path(struct peer *peer)
@@ -96,6 +145,7 @@ static void settle(struct peer *peer)
     if (peer->crossing.is_lower)
         say_only(peer, FRAME_CONFIRM);
     warn_of_slow_path(peer);
+    warn_of_skipped_network(peer);
     peer_connected(peer);
 }
 
@@ -224,6 +274,7 @@ void choice_start(struct peer *peer)
 
     peer->choice = (struct choice){0};
     set_refusals(peer, "");
+    set_skipped_network(peer, NULL);
     text_append(why, sizeof why, "the transports setting of rank %d leaves it out",
                 peer->peers->rank);
     if (!card_offers(&peer->peers->presence.card, TRANSPORT_SHM))
@@ -304,6 +355,10 @@ static bool hear_proposer(struct peer *peer, const struct frame *frame, struct r
 
 int choice_input(struct peer *peer, const struct frame *frame, struct reader payload, int fd)
 {
+    if (frame->type == FRAME_SKIPPED && peer->state != PEER_CONNECTED) {
+        hear_skipped_network(peer, payload);
+        return 0;
+    }
     if (peer->crossing.is_lower && frame->their_id < peer->choice.serial)
         return 0;
     if (peer->state != PEER_CONNECTED &&

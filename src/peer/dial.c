@@ -7,6 +7,10 @@ enum { FREE_DROPS = 20, DESCRIPTORS_BESIDES = 16 };
 #define FIRST_PAUSE MILLISECOND
 #define LONGEST_PAUSE SECOND
 #define LONGEST_RACE (2 * SECOND) /* so that a dead address keeps no other from another try */
+/* How long a pair waits for a silent network before it settles for a worse one. The first outlasts
+ * one lost SYN. Once a network has been silent, it would hold up every further pair as long. */
+#define GRACE (1500 * MILLISECOND)
+#define SHORT_GRACE (250 * MILLISECOND)
 #define AWAIT_GREETER (200 * MILLISECOND)
 #define AWAIT_DESCRIPTORS (500 * MILLISECOND) /* for links that lost a crossing to close */
 
@@ -14,6 +18,34 @@ void dial_stop(struct peer *peer)
 {
     timer_stop(&peer->timer);
     dialer_cancel(&peer->dialer);
+}
+
+/* Rank 0 has no listing of how it was reached, but our own join shows that. It also stands for the
+ * ranks beside it: those in its network namespace or, behind NAT, in other containers there. */
+static bool find_destination(const struct peers *peers, int rank, struct destination *destination)
+{
+    struct listing listing = table_listing(&peers->table, rank);
+    const struct address *root = &peers->presence.join.root;
+    const struct place *place = &destination->card.place;
+    struct card root_card;
+
+    if (!card_read(&destination->card, listing.card))
+        return false;
+    destination->joined = listing.rank_address;
+    destination->translated =
+        listing.rank_address.size && !address_is_loopback(&listing.rank_address);
+    if (!destination->translated)
+        destination->joined = (struct address){0};
+    if (!root->size || address_is_loopback(root) || !peers_card(peers, 0, &root_card))
+        return true;
+    bool root_translated = table_listing(&peers->table, peers->rank).root_address.size;
+    bool same_kernel = ids_agree(place->kernel, root_card.place.kernel);
+    if (rank == 0 || (same_kernel && ids_agree(place->net_ns, root_card.place.net_ns)) ||
+        (same_kernel && root_translated && !destination->translated)) {
+        destination->joined = *root;
+        destination->translated = root_translated;
+    }
+    return true;
 }
 
 static int64_t patience(const struct peer *peer, const struct dial_result *result)
@@ -34,7 +66,7 @@ static int blame_network(const struct peers *peers, const struct card *card,
                          const struct dial_result *result, const char *notes)
 {
     const struct card *own = &peers->presence.card;
-    bool crowded = card->address_count >= CARD_ADDRESSES_MAX - 2;
+    bool crowded = card->address_count == CARD_ADDRESSES_MAX;
 
     /* The addresses are cut short if need be, so that the advice is not. */
     return fail(
@@ -53,12 +85,39 @@ static int blame_network(const struct peers *peers, const struct card *card,
             : "");
 }
 
+static int blame_nat(const struct peers *peers, const struct destination *other,
+                     const struct dial_result *result, const char *notes)
+{
+    const struct card *card = &other->card;
+    char evidence[2 * ADDRESS_TEXT_MAX] = "", text[ADDRESS_TEXT_MAX];
+
+    if (card->advertised.size)
+        text_append(evidence, sizeof evidence, "it advertises %s, which is not its own address",
+                    address_text(&card->advertised, text));
+    else if (other->translated)
+        text_append(evidence, sizeof evidence,
+                    "the join saw it at %s, which is not its own address",
+                    address_ip_text(&other->joined, text));
+    else
+        text_append(evidence, sizeof evidence, "all its addresses are this host's too");
+    return fail(EHOSTUNREACH,
+                "it seems to be behind NAT, since %s. Set WIREUP_PORTS to a range, publish that "
+                "range, and set WIREUP_ADVERTISE there to the address at which it is published.%s "
+                "Tried for %g s: %.300s%.150s",
+                evidence,
+                ids_agree(card->place.kernel, peers->presence.card.place.kernel)
+                    ? " Containers on one host can instead share a WIREUP_RUN_DIR."
+                    : "",
+                in_seconds(peers->settings->peer_timeout),
+                *result->why ? result->why : "no address leads there", notes);
+}
+
 static int explain(struct peer *peer, const struct dial_result *result)
 {
     struct peers *peers = peer->peers;
     struct dial_target targets[DIAL_TARGETS_MAX];
     char notes[ERROR_MAX] = "";
-    struct card card;
+    struct destination other;
 
     peer->lacked_descriptors = result->outcome == DIAL_NO_RESOURCES;
     if (result->outcome == DIAL_GONE)
@@ -71,14 +130,29 @@ static int explain(struct peer *peer, const struct dial_result *result)
             EHOSTUNREACH,
             "%s. Each peer in use costs a descriptor, so talking to all %d ranks needs about %d",
             result->why, peers->size, peers->size + DESCRIPTORS_BESIDES);
-    peers_card(peers, peer->rank, &card);
-    if (presence_targets(&peers->presence, &card, targets, notes) == 0)
+    find_destination(peers, peer->rank, &other);
+    int count = presence_targets(&peers->presence, &other, targets, notes);
+    if (other.translated || other.card.advertised.size ||
+        presence_shares_addresses(&peers->presence, &other.card))
+        return blame_nat(peers, &other, result, notes);
+    if (count == 0)
         return fail(EHOSTUNREACH,
                     "it has no address that leads there from here%s. For ranks on one host, set "
                     "WIREUP_RUN_DIR to a directory that they share; otherwise set "
                     "WIREUP_INTERFACES to a network that joins them",
                     notes);
-    return blame_network(peers, &card, result, notes);
+    return blame_network(peers, &other.card, result, notes);
+}
+
+static void report_skipped_network(struct peer *peer, const struct dial_result *result)
+{
+    char why[ERROR_MAX] = "";
+
+    peer->peers->met_silent_network |= result->skipped_silent;
+    text_append(why, sizeof why, "not %s network, because from rank %d, %s",
+                result->skipped_priority >= PRIORITY_NAMED_SUBNET ? "the named" : "the fastest",
+                peer->peers->rank, result->skipped);
+    choice_note_skipped_network(peer, why);
 }
 
 static void on_dialled(void *arg, const struct dial_result *result)
@@ -92,6 +166,8 @@ static void on_dialled(void *arg, const struct dial_result *result)
         peer->dial_since = 0;
     if (result->outcome == DIAL_CONNECTED) {
         link_up(peer, result->fd);
+        if (*result->skipped)
+            report_skipped_network(peer, result);
         return;
     }
     bool for_good = peer->dial_since && clock_now() - peer->dial_since >= patience(peer, result);
@@ -108,7 +184,7 @@ static void on_dial_due(struct timer *timer)
     struct dial_target targets[DIAL_TARGETS_MAX];
     int64_t now = clock_now(), peer_timeout = peers->settings->peer_timeout;
     char notes[ERROR_MAX] = "";
-    struct card card;
+    struct destination other;
 
     /* Its own dial is half done, and a second would only be thrown away. */
     if (peer->greeted_at && now < peer->greeted_at + AWAIT_GREETER) {
@@ -116,7 +192,7 @@ static void on_dial_due(struct timer *timer)
         timer_start(&peers->engine->poller, timer, AWAIT_GREETER, on_dial_due);
         return;
     }
-    if (!peers_card(peers, peer->rank, &card)) {
+    if (!find_destination(peers, peer->rank, &other)) {
         peer_end(peer, PEER_FAILED, fail(EHOSTUNREACH, "its card is malformed"));
         return;
     }
@@ -129,10 +205,11 @@ static void on_dial_due(struct timer *timer)
                             later(earlier(peer->dial_since + peer_timeout - now, LONGEST_RACE),
                                   earlier(peer_timeout, SECOND)),
                         .peer_timeout = peer_timeout,
+                        .grace = peers->met_silent_network ? SHORT_GRACE : GRACE,
                         .done = on_dialled,
                         .arg = peer};
     peer->dialer =
-        dialer_start(&dial, targets, presence_targets(&peers->presence, &card, targets, notes));
+        dialer_start(&dial, targets, presence_targets(&peers->presence, &other, targets, notes));
     peers->engine->urgent = true;
     if (!peer->dialer)
         peer_end(peer, PEER_FAILED, fail(EHOSTUNREACH, "out of memory"));

@@ -13,13 +13,16 @@ enum { DRAIN_PASSES = 1024 };
 
 struct joining {
     struct presence *own, desk;
+    const struct join_addresses *join;
 };
 
 static int write_card(void *arg, enum reach reach, struct writer *card)
 {
-    struct presence *own = ((struct joining *)arg)->own;
-    int rc = presence_open(own, reach);
+    struct joining *joining = arg;
+    struct presence *own = joining->own;
 
+    own->join = *joining->join;
+    int rc = presence_open(own, reach);
     if (rc == 0)
         card_write(&own->card, card);
     return rc;
@@ -28,8 +31,9 @@ static int write_card(void *arg, enum reach reach, struct writer *card)
 static int write_desk_card(void *arg, enum reach reach, struct writer *card,
                            struct listener *listener)
 {
-    struct presence *desk = &((struct joining *)arg)->desk;
-    int rc = write_card(&(struct joining){.own = desk}, reach, card);
+    struct joining *joining = arg;
+    struct presence *desk = &joining->desk;
+    int rc = write_card(&(struct joining){.own = desk, .join = joining->join}, reach, card);
 
     return rc < 0 ? rc : presence_hand_over(desk, listener);
 }
@@ -38,13 +42,13 @@ static int find_targets(void *arg, struct reader bytes,
                         struct dial_target targets[DIAL_TARGETS_MAX])
 {
     char notes[ERROR_MAX] = "";
-    struct card card;
+    struct destination root = {0};
 
-    if (!card_read(&card, bytes))
+    if (!card_read(&root.card, bytes))
         return fail(EPROTONOSUPPORT, "its card is not of protocol version %d", PROTOCOL_VERSION);
-    int count = presence_targets(((struct joining *)arg)->own, &card, targets, notes);
+    int count = presence_targets(((struct joining *)arg)->own, &root, targets, notes);
     return count ? count
-                 : fail(EHOSTUNREACH, "no address leads to %s from here%s", card.host, notes);
+                 : fail(EHOSTUNREACH, "no address leads to %s from here%s", root.card.host, notes);
 }
 
 static int start_listening(struct peers *peers)
@@ -79,7 +83,9 @@ int peers_join(struct peers *peers, struct engine *engine, struct settings *sett
     list_init(&peers->in_use);
     list_init(&peers->lingering);
     broker_open(&peers->broker);
+    joining.join = &boot.join;
     int rc = boot_join(&boot);
+    peers->presence.join = boot.join;
     presence_close(&joining.desk);
     peers->table = boot.table;
     if (rc < 0)
@@ -114,6 +120,7 @@ void peers_close(struct peers *peers)
         timer_stop(&peer->hang_up);
         link_close_all(peer);
         free(peer->refusals);
+        free(peer->skipped_network);
         free(peer->why);
         free(peer->last_method);
         free(peer);

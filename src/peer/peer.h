@@ -37,7 +37,8 @@ struct peer {
         bool fell;   /* RDMA was there to use, and failed */
         bool misled; /* because of a bad setting */
     } choice;
-    char *refusals; /* why not each better transport */
+    char *refusals;        /* why not each better transport */
+    char *skipped_network; /* why the link is not on the best one, until the transport is chosen */
 
     /* Once it has left or failed. */
     int error;
@@ -74,7 +75,7 @@ struct peers {
     struct list in_use;
     struct list lingering; /* streams of ranks that we have given up on */
     int gone;              /* ranks that are absent, or have left or failed */
-    bool leaving, warned_of_fallback;
+    bool leaving, warned_of_fallback, warned_of_network, met_silent_network;
     struct loaded {
         const struct transport *transport;
         const char *why_not;
@@ -155,5 +156,8 @@ int peers_transport(struct peers *peers, int id, const struct transport **transp
 /* Choosing the transport, on the chosen link. The lower rank starts. */
 void choice_start(struct peer *peer);
 int choice_input(struct peer *peer, const struct frame *frame, struct reader payload, int fd);
+
+/* This rank has just dialled the link, and a better network has failed: tells both ends why. */
+void choice_note_skipped_network(struct peer *peer, const char *why);
 
 #endif

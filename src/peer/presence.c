@@ -7,52 +7,9 @@
 
 #include <unistd.h>
 
+enum { ADVERTISED_MAX = 8 };
+
 _Static_assert(CARD_ADDRESSES_MAX + 2 <= LISTENER_SOCKETS_MAX, "every address can have a socket");
-
-enum address_class address_class_of(const struct address *address)
-{
-    if (address_is_loopback(address))
-        return LOOPBACK;
-    if (address_is_link_local(address))
-        return LINK_LOCAL;
-    return address->any.sa_family == AF_INET ? ROUTED_V4 : ROUTED_V6;
-}
-
-static void add_addresses(struct presence *presence, enum address_class class, int limit)
-{
-    struct card *card = &presence->card;
-
-    for (int i = 0; i < presence->interfaces.count && card->address_count < limit; i++) {
-        const struct interface *interface = &presence->interfaces.all[i];
-        if (address_class_of(&interface->address) == class &&
-            interfaces_filter_accepts(presence->settings->interfaces, interface))
-            card->addresses[card->address_count++] = interface->address;
-    }
-}
-
-static int choose_addresses(struct presence *presence)
-{
-    struct card *card = &presence->card;
-    char known[ERROR_MAX / 2] = "", text[ADDRESS_TEXT_MAX];
-    int rc = interfaces_load(&presence->interfaces);
-
-    if (rc < 0)
-        return rc;
-    add_addresses(presence, ROUTED_V4, CARD_ADDRESSES_MAX - 3);
-    add_addresses(presence, ROUTED_V6, CARD_ADDRESSES_MAX - 1);
-    if (card->address_count == 0) /* every interface has one, so they would swell each card */
-        add_addresses(presence, LINK_LOCAL, CARD_ADDRESSES_MAX - 1);
-    add_addresses(presence, LOOPBACK, card->address_count + 1);
-    if (card->address_count || !*presence->settings->interfaces)
-        return 0;
-    for (int i = 0; i < presence->interfaces.count; i++) {
-        const struct interface *each = &presence->interfaces.all[i];
-        text_append(known, sizeof known, "%s%s (%s/%d)", i ? ", " : "", each->name,
-                    address_ip_text(&each->address, text), each->prefix);
-    }
-    return fail(EINVAL, "bad setting interfaces=%s: it selects no address of %s, which has %s",
-                presence->settings->interfaces, card->host, *known ? known : "none");
-}
 
 static int listen_at(struct presence *presence, const struct address *addresses, int count)
 {
@@ -86,20 +43,59 @@ static int listen_on_loopback(struct presence *presence)
     return 0;
 }
 
+/* Returns how many addresses the advertise setting has. They carry its port, or 0. */
+static int resolve_advertised(const struct settings *settings, struct address found[ADVERTISED_MAX])
+{
+    if (!*settings->advertise)
+        return 0;
+    if (settings->advertise_port && !settings->first_port)
+        return fail(EINVAL, "bad setting advertise: it has a port, so set ports to the port or "
+                            "range that is published there");
+    if (settings->advertise_port + settings->last_port - settings->first_port > UINT16_MAX)
+        return fail(EINVAL, "bad setting advertise: ports=%d-%d does not fit above its port %d",
+                    settings->first_port, settings->last_port, settings->advertise_port);
+    int count =
+        address_resolve(settings->advertise, settings->advertise_port, found, ADVERTISED_MAX);
+    return count < 0 ? fail(EINVAL, "bad setting advertise: %s", error_text()) : count;
+}
+
+/* This host's own addresses are on the card already. Any other leads here through NAT. */
+static void advertise_translated(struct presence *presence, const struct address *found, int count)
+{
+    const struct settings *settings = presence->settings;
+    struct card *card = &presence->card;
+    int port = address_port(card->addresses);
+
+    for (int i = 0; i < count; i++)
+        if (!settings->advertise_port && interfaces_find(&presence->interfaces, &found[i]))
+            return;
+    for (int i = count - 1; i >= 0; i--)
+        if (!address_is_loopback(&found[i]))
+            card->advertised = found[i];
+    if (settings->advertise_port)
+        port += settings->advertise_port - settings->first_port;
+    if (card->advertised.size)
+        address_set_port(&card->advertised, port);
+}
+
 static int listen_for_tcp(struct presence *presence, enum reach reach)
 {
+    struct address everywhere, advertised[ADVERTISED_MAX];
     struct card *card = &presence->card;
-    struct address everywhere;
 
+    card->restricted = *presence->settings->interfaces || reach == REACH_LOCAL;
     if (reach == REACH_LOCAL && !*presence->settings->interfaces)
         return listen_on_loopback(presence);
-    int rc = choose_addresses(presence);
+    int count = resolve_advertised(presence->settings, advertised);
+    int rc = count < 0 ? count : addresses_choose(presence, advertised, count);
     if (rc < 0 || card->address_count == 0)
         return rc;
-    if (*presence->settings->interfaces)
-        return listen_at(presence, card->addresses, card->address_count);
     address_from_text("::", 0, &everywhere);
-    return listen_at(presence, &everywhere, 1);
+    rc = card->restricted ? listen_at(presence, card->addresses, card->address_count)
+                          : listen_at(presence, &everywhere, 1);
+    if (rc == 0)
+        advertise_translated(presence, advertised, count);
+    return rc;
 }
 
 int presence_open(struct presence *presence, enum reach reach)

@@ -1,17 +1,40 @@
-/* The addresses at which to dial another rank. */
+/* The addresses at which to dial another rank, and their order: the network that the user named,
+ * and then the fastest. The interfaces setting, at either end, limits the choice. */
+#include "base/route.h"
 #include "base/text.h"
 #include "peer/presence.h"
 
+enum { ZONES_MAX = 16 };
+
 struct targets {
+    struct presence *presence;
+    const struct destination *other;
+    bool elsewhere; /* the rank is known to be in another network namespace */
+    char *notes;
     struct dial_target *all;
     int count;
 };
 
-static void add_target(struct targets *targets, struct address address, bool certain)
+static void add_first(struct targets *targets, struct address address, bool certain)
 {
+    targets->all[targets->count++] = (struct dial_target){.address = address, .certain = certain};
+}
+
+/* Keeps the IP addresses in order of priority, and if need be drops the last. */
+static void add_by_priority(struct targets *targets, const struct dial_target *target)
+{
+    int place = targets->count;
+
+    while (place > 0 && address_is_ip(&targets->all[place - 1].address) &&
+           targets->all[place - 1].priority < target->priority)
+        place--;
+    if (place == DIAL_TARGETS_MAX)
+        return;
     if (targets->count < DIAL_TARGETS_MAX)
-        targets->all[targets->count++] =
-            (struct dial_target){.address = address, .certain = certain};
+        targets->count++;
+    memmove(&targets->all[place + 1], &targets->all[place],
+            (size_t)(targets->count - 1 - place) * sizeof *target);
+    targets->all[place] = *target;
 }
 
 /* The lower rank's order decides the transport, but either rank may be the one to dial. */
@@ -23,21 +46,6 @@ static bool wants_local_link(const struct card *a, const struct card *b)
     return !ids_differ(a->place.kernel, b->place.kernel) &&
            (!both_tcp ||
             (both_shm && (a->transports[0] != TRANSPORT_TCP || b->transports[0] != TRANSPORT_TCP)));
-}
-
-/* A link-local address means nothing without an interface, so try each of ours. */
-static void add_link_local(struct targets *targets, const struct presence *presence,
-                           struct address address)
-{
-    for (int i = 0; i < presence->interfaces.count; i++) {
-        const struct address *own = &presence->interfaces.all[i].address;
-        if (!address_is_link_local(own) ||
-            !interfaces_filter_accepts(presence->settings->interfaces,
-                                       &presence->interfaces.all[i]))
-            continue;
-        address.v6.sin6_scope_id = own->v6.sin6_scope_id;
-        add_target(targets, address, false);
-    }
 }
 
 /* Under the interfaces setting: the one of ours to dial from. That is a chosen one in the address's
@@ -61,66 +69,180 @@ static const struct interface *source_for(const struct presence *presence,
     return on_link ? NULL : routed;
 }
 
-static void add_routed(struct targets *targets, const struct presence *presence,
-                       const struct address *address, char notes[ERROR_MAX])
+/* The interface by which packets to this address leave, or NULL if no route leads there. */
+static const struct interface *egress_for(const struct presence *presence,
+                                          const struct dial_target *target)
 {
-    const struct interface *source = source_for(presence, address);
-    char text[ADDRESS_TEXT_MAX];
+    const struct address *address = &target->address;
+    unsigned index = address_is_link_local(address)
+                         ? address->v6.sin6_scope_id
+                         : route_interface(target->source.size ? &target->source : NULL, address);
 
-    if (!*presence->settings->interfaces)
-        add_target(targets, *address, false);
-    else if (!source)
-        text_append(notes, ERROR_MAX, "; interfaces=%s rules out %s",
-                    presence->settings->interfaces, address_text(address, text));
-    else if (targets->count < DIAL_TARGETS_MAX)
-        targets->all[targets->count++] =
-            (struct dial_target){.address = *address, .source = source->address};
+    for (int i = 0; index && i < presence->interfaces.count; i++)
+        if (presence->interfaces.all[i].index == index)
+            return &presence->interfaces.all[i];
+    return NULL;
 }
 
-static void add_far_targets(struct targets *targets, struct presence *presence,
-                            const struct card *other, char notes[ERROR_MAX])
+/* Our own address on the named network, if that is of the same kind as `like`. */
+static const struct interface *own_named(const struct presence *presence,
+                                         const struct address *like)
 {
-    bool elsewhere = ids_differ(presence->card.place.kernel, other->place.kernel) ||
-                     ids_differ(presence->card.place.net_ns, other->place.net_ns);
+    const struct card *card = &presence->card;
+
+    for (int i = 0; i < card->address_count && card->networks[i].named; i++)
+        if (address_class_of(&card->addresses[i]) == address_class_of(like))
+            return interfaces_find(&presence->interfaces, &card->addresses[i]);
+    return NULL;
+}
+
+/* A rank may not know the named network, as when its host's own name resolves to loopback. Then
+ * ours stands for it. */
+static int priority_of(const struct presence *presence, const struct dial_target *target,
+                       struct card_network network)
+{
+    const struct address *address = &target->address;
+    const struct interface *named = own_named(presence, address);
+    bool in_named_subnet = named && address_in_subnet(address, &named->address, named->prefix);
+
+    if (named && address_is_link_local(address) && address->v6.sin6_scope_id != named->index)
+        network.named = in_named_subnet = false;
+    if (network.named)
+        return PRIORITY_NAMED;
+    if (in_named_subnet)
+        return PRIORITY_NAMED_SUBNET;
+    const struct interface *egress = egress_for(presence, target);
+    return egress ? (int)earlier(egress->speed, network.speed) : 0;
+}
+
+/* Returns how many targets the address makes. Notes why, if there is none. */
+static int make_targets(struct targets *targets, const struct address *address,
+                        struct address zoned[ZONES_MAX], struct address *source)
+{
+    const struct presence *presence = targets->presence;
+    const struct interface *own = interfaces_find(&presence->interfaces, address);
+    const char *filter = presence->settings->interfaces;
     char text[ADDRESS_TEXT_MAX];
 
-    if (!presence->interfaces.all)
-        interfaces_load(&presence->interfaces);
-    for (int i = 0; i < other->address_count; i++) {
-        const struct address *address = &other->addresses[i];
-        const struct interface *own = interfaces_find(&presence->interfaces, address);
-        if (elsewhere && address_is_loopback(address)) {
-            if (other->address_count == 1)
-                text_append(notes, ERROR_MAX, "; it listens only on its own loopback");
-        } else if (elsewhere && own) {
-            text_append(notes, ERROR_MAX, "; %s is this host's own %s", address_text(address, text),
-                        own->name);
-        } else if (address_is_link_local(address)) {
-            add_link_local(targets, presence, *address);
-        } else {
-            add_routed(targets, presence, address, notes);
-        }
+    *source = (struct address){0};
+    zoned[0] = *address;
+    if (targets->elsewhere && address_is_loopback(address)) {
+        if (targets->other->card.address_count == 1)
+            text_append(targets->notes, ERROR_MAX, "; it listens only on its own loopback");
+        return 0;
+    }
+    if (targets->elsewhere && own) {
+        text_append(targets->notes, ERROR_MAX, "; %s is this host's own %s",
+                    address_text(address, text), own->name);
+        return 0;
+    }
+    if (address_is_link_local(address))
+        return interfaces_add_zones(&presence->interfaces, filter, address, zoned, ZONES_MAX);
+    if (!*filter)
+        return 1;
+    const struct interface *chosen = source_for(presence, address);
+    if (chosen)
+        *source = chosen->address;
+    else
+        text_append(targets->notes, ERROR_MAX, "; interfaces=%s rules out %s", filter,
+                    address_text(address, text));
+    return chosen != NULL;
+}
+
+static void add_address(struct targets *targets, const struct address *address,
+                        struct card_network network)
+{
+    struct address zoned[ZONES_MAX];
+    struct dial_target target = {0};
+    int count = make_targets(targets, address, zoned, &target.source);
+
+    for (int i = 0; i < count; i++) {
+        target.address = zoned[i];
+        target.priority = priority_of(targets->presence, &target, network);
+        add_by_priority(targets, &target);
     }
 }
 
-int presence_targets(struct presence *presence, const struct card *other,
+/* NAT may pass only the root's port, and the rank's own addresses may lead to it all the same. So a
+ * translated address races the best of those, and neither waits for the other. */
+static void add_translated(struct targets *targets, const struct address *address)
+{
+    struct address zoned[ZONES_MAX];
+    struct dial_target target = {0};
+    int count = make_targets(targets, address, zoned, &target.source);
+
+    for (int i = 0; i < targets->count; i++)
+        target.priority = (int)later(target.priority, targets->all[i].priority);
+    for (int i = 0; i < count; i++) {
+        target.address = zoned[i];
+        add_by_priority(targets, &target);
+    }
+}
+
+static void add_far_targets(struct targets *targets)
+{
+    const struct destination *other = targets->other;
+    const struct card *card = &other->card;
+    struct presence *presence = targets->presence;
+    struct address joined = other->joined;
+    bool named = presence->join.named && !other->translated && !card->networks[0].named;
+
+    if (!presence->interfaces.all && interfaces_load(&presence->interfaces) == 0)
+        link_speed_measure(&presence->interfaces);
+    address_set_port(&joined, address_port(card->addresses));
+    if (joined.size && !other->translated && !card->restricted && !card_has_address(card, &joined))
+        add_address(targets, &joined, (struct card_network){LINK_SPEED_MAX, named});
+    for (int i = 0; i < card->address_count; i++) {
+        struct card_network network = card->networks[i];
+        network.named |= named && address_same_ip(&card->addresses[i], &joined);
+        add_address(targets, &card->addresses[i], network);
+    }
+    if (card->advertised.size)
+        add_translated(targets, &card->advertised);
+    else if (other->translated)
+        add_translated(targets, &joined);
+}
+
+static bool is_elsewhere(const struct card *own, const struct card *other)
+{
+    return ids_differ(own->place.kernel, other->place.kernel) ||
+           ids_differ(own->place.net_ns, other->place.net_ns);
+}
+
+int presence_targets(struct presence *presence, const struct destination *other,
                      struct dial_target all[DIAL_TARGETS_MAX], char notes[ERROR_MAX])
 {
-    const struct card *own = &presence->card;
-    bool same_kernel = ids_agree(own->place.kernel, other->place.kernel);
-    bool same_network = same_kernel && ids_agree(own->place.net_ns, other->place.net_ns);
-    const struct address *last =
-        &other->addresses[other->address_count ? other->address_count - 1 : 0];
-    struct targets targets = {all, 0};
+    const struct card *own = &presence->card, *card = &other->card;
+    bool same_kernel = ids_agree(own->place.kernel, card->place.kernel);
+    bool same_network = same_kernel && ids_agree(own->place.net_ns, card->place.net_ns);
+    struct targets targets = {presence, other, is_elsewhere(own, card), .all = all};
 
-    if (wants_local_link(own, other) && !ids_differ(own->place.net_ns, other->place.net_ns))
-        add_target(&targets, local_abstract(other), same_network);
-    if (wants_local_link(own, other) && own->run_dir_id && other->run_dir_id)
-        add_target(&targets, local_file(presence, other),
-                   same_kernel && own->run_dir_id == other->run_dir_id);
-    if (same_network && other->address_count && !address_is_link_local(last))
-        add_target(&targets, *last, true);
+    targets.notes = notes;
+    if (wants_local_link(own, card) && !ids_differ(own->place.net_ns, card->place.net_ns))
+        add_first(&targets, local_abstract(card), same_network);
+    if (wants_local_link(own, card) && own->run_dir_id && card->run_dir_id)
+        add_first(&targets, local_file(presence, card),
+                  same_kernel && own->run_dir_id == card->run_dir_id);
+    if (!card->address_count)
+        return targets.count;
+    const struct address *last = &card->addresses[card->address_count - 1];
+    if (same_network && !address_is_link_local(last))
+        add_first(&targets, *last, true);
     else
-        add_far_targets(&targets, presence, other, notes);
+        add_far_targets(&targets);
     return targets.count;
+}
+
+bool presence_shares_addresses(const struct presence *presence, const struct card *other)
+{
+    bool shares = false;
+
+    for (int i = 0; i < other->address_count; i++) {
+        if (address_is_loopback(&other->addresses[i]))
+            continue;
+        if (!interfaces_find(&presence->interfaces, &other->addresses[i]))
+            return false;
+        shares = true;
+    }
+    return shares && is_elsewhere(&presence->card, other);
 }

@@ -41,6 +41,7 @@ enum frame_type {
     FRAME_TIE, /* word `id` of a connection manager's handshake */
     FRAME_LEAVE,
     FRAME_HANG_UP, /* with the reason as text; `offset` is an errno */
+    FRAME_SKIPPED, /* as text: why the link is not on the best network */
     FRAME_WAKE,    /* from here on, for the chosen transport */
     FRAME_MEMORY,  /* answers FRAME_MAP, beside a memfd */
     FRAME_PACKET,  /* one of the packet layer's */

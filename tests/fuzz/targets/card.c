@@ -14,7 +14,8 @@ static void choose_targets(const struct card *card)
 
     address_from_text("10.0.0.1", 0, &own.address);
     presence.card.place.net_ns = 1;
-    int count = presence_targets(&presence, card, targets, notes);
+    struct destination other = {*card, card->advertised, card->restricted};
+    int count = presence_targets(&presence, &other, targets, notes);
     REQUIRE(count >= 0 && count <= DIAL_TARGETS_MAX);
     for (int i = 0; i < count; i++)
         address_text(&targets[i].address, text);
