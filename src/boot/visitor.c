@@ -212,8 +212,8 @@ static int dial_root(struct visitor *visitor)
                         .done = on_dialled,
                         .arg = visitor};
 
-    if (count < 0)
-        return -EAGAIN;
+    if (count < 0) /* a name may resolve later, but an unknown zone is a mistake */
+        return count == -ENODEV ? -EINVAL : -EAGAIN;
 
     visitor->dialer = dialer_start(&dial, targets, count);
     return visitor->dialer ? -EINPROGRESS : fail_memory("dialling the root");
