@@ -6,7 +6,6 @@
 #include "hosts/plain_text.h"
 #include "report/digest.h"
 #include "report/entry.h"
-#include "report/flat.h"
 
 #include "base/error.h"
 
@@ -205,8 +204,8 @@ static int take_results(struct reading *reading, struct report *report)
         size_t objects = reading->objects;
         if (!first && !take(reading, ','))
             return malformed(reading, reading->at, "a comma or ] should come here");
-        json_t *entry = report->pairs ? flat_object_read(&reading->at) : NULL;
-        int rc = entry ? 0 : take_value(reading, &entry);
+        json_t *entry;
+        int rc = take_value(reading, &entry);
         if (rc < 0)
             return rc;
         const char *fault = report->pairs ? entry_read(report->pairs, entry) : figures_fault(entry);
