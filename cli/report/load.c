@@ -1,5 +1,4 @@
-/* Reads a saved result, and checks all that its layout will rely on. Pairs are parsed one at a
- * time, since all of them as JSON objects would not fit in memory. */
+/* Reads a saved result, and checks all that its layout will rely on. */
 #include "report/load.h"
 
 #include "commands.h"
@@ -13,13 +12,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Bytes of a file; and of it, those that are not pairs, and so become JSON objects. */
-enum { FILE_MAX = 1024 * MIB, OBJECTS_MAX = 64 * MIB };
+#define JSON_SPACE " \t\r\n"
+
+enum { FILE_MAX = 1024 * MIB };
 
 struct reading {
-    const char *name, *text, *at;
-    const char *results; /* where that value starts */
-    size_t objects;      /* bytes so far */
+    const char *name; /* for error texts */
     json_t *root;
 };
 
@@ -28,107 +26,39 @@ static int foreign(const struct reading *reading, const char *why)
     return fail(EINVAL, "%s is not a result that wireup saved with --json: %s", reading->name, why);
 }
 
-static int line_of(const struct reading *reading, const char *place)
+/* A cut in the middle of a number or a word makes a bad token, and no premature end. */
+static bool is_cut_short(const char *text, const json_error_t *error)
 {
-    int line = 1;
+    const char *rest = text + error->position;
 
-    for (const char *each = reading->text; each < place; each++)
-        line += *each == '\n';
-    return line;
+    return json_error_code(error) == json_error_premature_end_of_input ||
+           (!rest[strspn(rest, JSON_SPACE)] && rest[-1] != '}');
 }
 
-static int malformed(const struct reading *reading, const char *place, const char *why)
+static int parse(struct reading *reading, const char *text)
 {
-    if (!place[strspn(place, " \t\n")])
+    char first = text[strspn(text, JSON_SPACE)];
+    json_error_t error;
+
+    if (first != '{')
+        return foreign(reading, first ? "it does not start with {" : "it is empty");
+    errno = 0;
+    if ((reading->root = json_loads(text, 0, &error)))
+        return 0;
+    if (errno == ENOMEM) /* jansson reports that as bad syntax, or not at all */
+        return fail(ENOMEM,
+                    "there is not enough memory to read %s. Use a host with more, or save the "
+                    "result with --abridge",
+                    reading->name);
+    if (json_error_code(&error) == json_error_end_of_input_expected)
+        return fail(EINVAL, "%s is not valid JSON: line %d: more follows the end of the result",
+                    reading->name, error.line);
+    if (is_cut_short(text, &error))
         return fail(EINVAL,
                     "%s is cut short: it ends at line %d, in the middle of its JSON. Copy it "
                     "again, or repeat the test",
-                    reading->name, line_of(reading, place));
-    return fail(EINVAL, "%s is not valid JSON: line %d: %s", reading->name, line_of(reading, place),
-                why);
-}
-
-/* Skips white space, and then `mark` if that comes next. */
-static bool take(struct reading *reading, char mark)
-{
-    reading->at += strspn(reading->at, " \t\n");
-    if (*reading->at != mark)
-        return false;
-    reading->at += mark != '\0';
-    return true;
-}
-
-/* Goes by quotes and brackets alone. */
-static const char *end_of_value(const char *at)
-{
-    long depth = 0;
-
-    if (!strchr("\"[{", *at))
-        return at + strcspn(at, ",]} \t\n");
-    for (bool quoted = false; *(at += strcspn(at, quoted ? "\"\\" : "\"[]{}"));) {
-        char mark = *at++;
-        if (quoted && mark == '\\' && *at)
-            at++;
-        else if (mark == '"')
-            quoted = !quoted;
-        else if (!quoted)
-            depth += (mark == '[' || mark == '{') - (mark == ']' || mark == '}');
-        if (!depth && !quoted)
-            break;
-    }
-    return at;
-}
-
-static int take_value(struct reading *reading, json_t **value)
-{
-    const char *start = reading->at + strspn(reading->at, " \t\n"), *end = end_of_value(start);
-    json_error_t error;
-
-    *value = NULL;
-    reading->objects += (size_t)(end - start);
-    if (reading->objects > OBJECTS_MAX)
-        return fail(EFBIG, "%s is too large: apart from its pairs, a result may have %d MiB",
-                    reading->name, OBJECTS_MAX / MIB);
-    *value = json_loadb(start, (size_t)(end - start), JSON_DECODE_ANY, &error);
-    reading->at = end;
-    return *value ? 0 : malformed(reading, *end ? start + error.position : end, error.text);
-}
-
-static int take_member(struct reading *reading)
-{
-    json_t *key, *value = NULL;
-    int rc = take_value(reading, &key);
-    const char *name = json_string_value(key);
-
-    if (rc == 0 && (!name || !take(reading, ':'))) {
-        rc = malformed(reading, reading->at, "a name and a colon should come here");
-    } else if (rc == 0 && strcmp(name, "results") == 0 && take(reading, '[')) {
-        reading->results = reading->at - 1;
-        reading->at = end_of_value(reading->results);
-        value = json_array();
-    } else if (rc == 0) {
-        rc = take_value(reading, &value);
-    }
-    if (rc == 0)
-        json_object_set_new(reading->root, name, value);
-    json_decref(key);
-    return rc;
-}
-
-/* All but the entries of "results". */
-static int take_root(struct reading *reading)
-{
-    int rc = 0;
-
-    if (!take(reading, '{'))
-        return foreign(reading, *reading->at ? "it does not start with {" : "it is empty");
-    for (bool first = true; rc == 0 && !take(reading, '}'); first = false)
-        rc = first || take(reading, ',')
-                 ? take_member(reading)
-                 : malformed(reading, reading->at, "a comma or } should come here");
-    if (rc == 0 && !take(reading, '\0'))
-        return malformed(reading, reading->at, "more follows the end of the result");
-    return rc;
+                    reading->name, error.line);
+    return fail(EINVAL, "%s is not valid JSON: line %d: %s", reading->name, error.line, error.text);
 }
 
 static bool lists_ranks(const json_t *list, size_t ranks)
@@ -155,7 +85,7 @@ static int check_root(const struct reading *reading)
                     reading->name, field_number(root, "format"), REPORT_FORMAT);
     if (field_number(root, "format") != REPORT_FORMAT || !json_object_get(root, "command"))
         return foreign(reading, "it lacks \"format\": 1 or \"command\"");
-    if (!json_is_array(ranks) || !json_is_array(findings) || !reading->results ||
+    if (!json_is_array(ranks) || !json_is_array(findings) ||
         !json_is_array(json_object_get(root, "results")))
         return foreign(reading,
                        "it lacks one of the lists \"ranks\", \"findings\" and \"results\"");
@@ -197,27 +127,20 @@ static struct pairs *open_pairs(const json_t *root)
     return pairs;
 }
 
-static int take_results(struct reading *reading, struct report *report)
+/* Pairs move from "results" to their table. */
+static int take_results(const struct reading *reading, struct report *report)
 {
-    reading->at = reading->results + 1;
-    for (bool first = true; !take(reading, ']'); first = false) {
-        size_t objects = reading->objects;
-        if (!first && !take(reading, ','))
-            return malformed(reading, reading->at, "a comma or ] should come here");
-        json_t *entry;
-        int rc = take_value(reading, &entry);
-        if (rc < 0)
-            return rc;
+    json_t *entry;
+    size_t index;
+
+    json_array_foreach(report->results, index, entry) {
         const char *fault = report->pairs ? entry_read(report->pairs, entry) : figures_fault(entry);
-        if (report->pairs)
-            reading->objects = objects;
-        else
-            json_array_append(report->results, entry);
-        json_decref(entry);
         if (fault)
-            return fail(EINVAL, "%s has a bad entry of \"results\" at line %d: %s", reading->name,
-                        line_of(reading, reading->at), fault);
+            return fail(EINVAL, "%s has a bad entry of \"results\", number %zu: %s", reading->name,
+                        index + 1, fault);
     }
+    if (report->pairs)
+        json_array_clear(report->results);
     return 0;
 }
 
@@ -228,8 +151,8 @@ static int check_rows(const struct reading *reading)
     size_t index;
 
     json_object_foreach(reading->root, name, list) {
-        /* The "from" and "to" of a finding are lists. */
-        if (strcmp(name, "findings") == 0)
+        /* The "from" and "to" of a finding are lists, and take_results checks the results. */
+        if (strcmp(name, "findings") == 0 || strcmp(name, "results") == 0)
             continue;
         json_array_foreach(list, index, row)
             if (json_is_object(row) && (fault = figures_fault(row)))
@@ -238,7 +161,7 @@ static int check_rows(const struct reading *reading)
     return 0;
 }
 
-static int fill(struct reading *reading, struct report *report)
+static int fill(const struct reading *reading, struct report *report)
 {
     const char *name = field_text(reading->root, "command");
     const struct command *command = command_find(name);
@@ -262,10 +185,10 @@ static int fill(struct reading *reading, struct report *report)
 
 int report_parse(struct report *report, const char *text, const char *name)
 {
-    struct reading reading = {.name = name, .text = text, .at = text, .root = json_object()};
+    struct reading reading = {.name = name};
     int rc;
 
-    if ((rc = take_root(&reading)) == 0 && (rc = check_root(&reading)) == 0 &&
+    if ((rc = parse(&reading, text)) == 0 && (rc = check_root(&reading)) == 0 &&
         (rc = check_rows(&reading)) == 0)
         rc = fill(&reading, report);
     json_decref(reading.root);

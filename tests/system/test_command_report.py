@@ -80,6 +80,8 @@ def edited(**changes):
     (lambda: "from,to\n0,1\n", "not a result that wireup saved"),
     (lambda: '{"results": {"BW_average": 1}}', "not a result that wireup saved"),
     (lambda: edited()[:-300], "cut short"),
+    (lambda: '{"ok": tr', "cut short"),
+    (lambda: '{"ok": true,\n}', "not valid JSON: line 2"),
     (lambda: edited() + edited(), "more follows"),
     (lambda: '{"a": ' + "[" * 100_000 + "]" * 100_000 + "}", "not valid JSON"),
     (lambda: edited(format=2), "has format 2, and this wireup reads format 1"),

@@ -71,9 +71,12 @@ def test_a_file_past_its_limit_is_refused_unread(here, scratch, words, megabytes
     assert f"huge is too large: the limit is {megabytes} MiB" in error
 
 
-def test_a_result_with_too_much_besides_its_pairs_is_refused_unparsed(here, scratch):
-    (scratch / "bloated").write_text('{"ranks": [' + "{}," * (22 << 20) + "{}]}")
-    assert "may have 64 MiB" in here.run(*capped(160), WIREUP, "report", "bloated", status=2).err
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("entry", ["{}", '{"from": 0, "reason": "text", "min_us": 0.5}'])
+def test_a_result_too_large_for_memory_is_refused(here, scratch, entry):
+    (scratch / "bloated").write_text('{"results": [' + f"{entry}," * (1 << 20) + "{}]}")
+    error = here.run(*capped(160), WIREUP, "report", "bloated", status=2).err
+    assert "not enough memory to read bloated" in error
 
 
 def call_silently(scratch, count):
