@@ -4,7 +4,8 @@ import re
 import shlex
 
 import pytest
-from harness import PEERS, WIREUP, example, finish_all, installed, joined, places, scenario
+from harness import (PEERS, WIREUP, example, finish_all, installed, joined, ordinary_user, places,
+                     routes, scenario)
 
 pytestmark = pytest.mark.plain
 JOIN = scenario("try_to_join", "log=info")
@@ -226,6 +227,20 @@ def test_torchrun_restarts_a_job(cluster):
     assert places(job.out) == sorted(joined(2) * 2)
 
 
+@long
+@unsanitized
+def test_torchrun_restarts_a_job_after_a_failure_on_one_host(cluster):
+    """Of the first ranks, h2's fail. Those of h1 run on, until their torchrun hears of that."""
+    script = """"$@" || exit
+                mkdir first-$(hostname)-$LOCAL_RANK 2>/dev/null || exit 0
+                until [ $(ls -d first-* | wc -l) = 4 ]; do sleep 0.1; done
+                [ $(hostname) = h1 ] && exec sleep 600"""
+    nodes = [host.start(*torchrun("--nnodes", 2, "--max-restarts", 3, "--rdzv-backend", "c10d",
+                                  "--rdzv-endpoint", "h1:29400", "--rdzv-id", "run"),
+                        "sh", "-c", script, "-", *JOIN) for host in (cluster.h1, cluster.h2)]
+    assert places("".join(node.out for node in finish_all(nodes))) == sorted(joined(4) * 2)
+
+
 # ---- Yama lets a process read a rank's memory if it descends from the one that the rank names ----
 
 TRACED = ["sh", "-c", 'strace -o "trace-$$" -e trace=prctl "$@"; exit', "-", *JOIN]
@@ -267,3 +282,18 @@ def test_ranks_never_open_their_memory_to_all_that_descends_from_pid_1(network, 
                       'for rank in 0 1; do WIREUP_RANK=$rank "$@" & done; wait', "-", *TRACED,
                       settings={"size": 2, "root": "./root"})
     assert job.out.count("joined") == 2 and named_by_ranks(scratch) == []
+
+
+@pytest.mark.lab
+@unsanitized
+def test_hydras_ranks_have_single_copy_under_yama(rxe):
+    host, scope = rxe.hosts[0], "/proc/sys/kernel/yama/ptrace_scope"
+    before = host.run("cat", scope).out.strip()
+    host.configure(f"echo 1 >{scope}")
+    try:
+        job = host.run(*ordinary_user(), installed("mpiexec.mpich"), "-n", 2,
+                       "sh", "-c", '"$@"; exit', "-", *scenario("talk"),
+                       settings={"transports": "shm"})
+    finally:
+        host.configure(f"echo {before} >{scope}")
+    assert {route.method for route in routes([job], 2).values()} == {"cma"}
