@@ -169,8 +169,9 @@ int wu_arm(wu_job *job);
 
 enum { WU_REMOTE_READ = 1, WU_REMOTE_WRITE = 2 };
 
-/* Registers the caller's memory. Messages to or from a region need no further registration.
- * `access` is what other ranks may do: any of WU_REMOTE_READ and WU_REMOTE_WRITE. */
+/* Registers the caller's memory. `access` is what other ranks may do: any of WU_REMOTE_READ and
+ * WU_REMOTE_WRITE; -EFAULT if the memory does not allow that. Messages from a region need no
+ * further registration, nor do messages to one that has WU_REMOTE_WRITE. */
 int wu_region_register(wu_job *job, void *memory, size_t size, unsigned access, wu_region **region);
 
 /* Allocates zeroed memory that ranks on this host can map, so transfers take one copy even

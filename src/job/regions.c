@@ -1,4 +1,5 @@
 /* The public calls for one-sided access. */
+#include "base/mappings.h"
 #include "job/job.h"
 #include "message/region.h"
 
@@ -16,6 +17,10 @@ static int open_region(wu_job *job, bool allocate, void *memory, size_t size, un
                       call, access);
     if (size > PTRDIFF_MAX / 2)
         return refuse(ENOMEM, "%s: no process can have %zu bytes", call, size);
+    if (!allocate && access && (rc = mappings_check(memory, size, access & WU_REMOTE_WRITE)) < 0)
+        return refuse(-rc, "%s cannot give %s: %s", call,
+                      access & WU_REMOTE_WRITE ? "WU_REMOTE_WRITE" : "WU_REMOTE_READ",
+                      error_text());
     return result(region_open(&job->messenger, allocate, memory, size, access, region));
 }
 

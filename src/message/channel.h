@@ -74,7 +74,7 @@ static inline void request_init(struct wu_request *request, struct messenger *me
     request->kind = (uint8_t)kind;
     request->phase = PHASE_POSTED;
     request->space = SPACE_USER;
-    request->detached = request->from_any = false;
+    request->detached = request->from_any = request->buffer_is_indexed = false;
     request->has_numbered_pull = request->awaits_confirmation = false;
     request->error = 0;
     request->buffer = (uint8_t *)buffer;
@@ -111,6 +111,18 @@ static inline struct wu_request *request_new(struct messenger *messenger, struct
     request->node.tag = 0;
     return request;
 }
+
+/* Call it when a request ends, or moves to another list. */
+static inline void request_unindex_buffer(struct wu_request *request)
+{
+    if (LIKELY(!request->buffer_is_indexed))
+        return;
+    request->buffer_is_indexed = false;
+    ranges_remove(&request->messenger->buffers, &request->buffer_range);
+}
+
+/* Whether a request of the caller's that has not ended has its buffer in this memory. */
+bool requests_use_memory(struct messenger *messenger, const void *memory, size_t size);
 
 /* Takes it out of whatever it waits in. The path must hold no frame of it. */
 void request_end(struct wu_request *request, int error);
@@ -228,6 +240,7 @@ bool direct_access(struct wu_request *request);
 void direct_answer_map(struct channel *channel, struct wu_region *region, const struct frame *map);
 int direct_on_window(struct channel *channel, const struct frame *frame);
 void direct_close_region(struct wu_region *region);
+void direct_drop_window(struct wu_remote *remote);
 
 /* ---- region.c and remote.c ---- */
 

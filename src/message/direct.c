@@ -16,10 +16,18 @@ struct errand {
 void direct_init(struct messenger *messenger)
 {
     messenger->errands.size = sizeof(struct errand);
-    list_init(&messenger->region_list);
+    tags_init_removable(&messenger->windows, offsetof(struct wu_remote, back_link) -
+                                                 offsetof(struct wu_remote, by_secret));
 }
 
 /* ---- Pins ---- */
+
+/* The device gets the region's own rights and no more. So it cannot write, even for this rank, to a
+ * region without WU_REMOTE_WRITE: on iWARP the target of a read is open to remote writes. */
+static unsigned rights_of(const struct wu_region *region)
+{
+    return region->key.access | (region->key.access & WU_REMOTE_WRITE ? PIN_LOCAL_WRITE : 0);
+}
 
 static struct pin *pin_region(struct wu_region *region, struct path *path)
 {
@@ -29,8 +37,7 @@ static struct pin *pin_region(struct wu_region *region, struct path *path)
         pin = pin->next;
     if (pin || region->unpinnable || !region->key.size || !path->revokes)
         return pin;
-    if (!(pin = path->transport->pin(path, region->memory, region->key.size, true)) &&
-        !(pin = path->transport->pin(path, region->memory, region->key.size, false))) {
+    if (!(pin = path->transport->pin(path, region->memory, region->key.size, rights_of(region)))) {
         region->unpinnable = true;
         return NULL;
     }
@@ -38,21 +45,15 @@ static struct pin *pin_region(struct wu_region *region, struct path *path)
     return region->pins = pin;
 }
 
+/* The pin of a region that holds this buffer, if it has these rights. */
 static struct pin *region_pin_of(struct channel *channel, const uint8_t *buffer, size_t size,
-                                 bool writable)
+                                 unsigned rights)
 {
-    struct list *regions = &channel->messenger->region_list;
+    struct range *range = ranges_find_containing(&channel->messenger->region_ranges, buffer, size);
+    struct wu_region *region = range ? container_of(range, struct wu_region, range) : NULL;
 
-    list_each(node, regions) {
-        struct wu_region *region = container_of(node, struct wu_region, link);
-        if (!range_fits((uintptr_t)buffer - (uintptr_t)region->memory, size, region->key.size))
-            continue;
-        list_remove(node); /* the busy ones come first */
-        list_append(regions->next, node);
-        struct pin *pin = pin_region(region, channel->path);
-        return pin && (pin->writable || !writable) ? pin : NULL;
-    }
-    return NULL;
+    return region && (rights_of(region) & rights) == rights ? pin_region(region, channel->path)
+                                                            : NULL;
 }
 
 static uint64_t address_in(const struct pin *pin, const uint8_t *buffer)
@@ -63,12 +64,13 @@ static uint64_t address_in(const struct pin *pin, const uint8_t *buffer)
 void direct_expose(struct wu_request *request, struct frame *pull)
 {
     struct path *path = request->channel->path;
+    unsigned rights = PIN_LOCAL_WRITE | PIN_REMOTE_WRITE;
     struct pin *pin =
-        path->fences ? region_pin_of(request->channel, request->buffer, request->capacity, true)
+        path->fences ? region_pin_of(request->channel, request->buffer, request->capacity, rights)
                      : NULL;
 
     if (!pin)
-        pin = request->pin = path->transport->pin(path, request->buffer, request->capacity, true);
+        pin = request->pin = path->transport->pin(path, request->buffer, request->capacity, rights);
     if (!pin)
         return;
     pull->type = FRAME_PULL_INTO;
@@ -97,16 +99,17 @@ static bool start_errand(struct wu_request *request, struct access access, struc
     struct channel *channel = request->channel;
     struct path *path = channel->path;
     struct errand *errand = pool_get(&request->messenger->errands);
+    unsigned rights = access.is_write ? 0 : PIN_LOCAL_WRITE;
 
     if (!errand)
         return false;
     *errand = (struct errand){.access = access, .request = request, .report = report};
     errand->access.piece = channel->max_transfer;
     errand->access.done = on_done;
-    errand->access.pin = region_pin_of(channel, access.buffer, access.size, !access.is_write);
+    errand->access.pin = region_pin_of(channel, access.buffer, access.size, rights);
     if (!errand->access.pin && access.size > path->unpinned_max &&
         !(errand->access.pin = errand->own_pin =
-              path->transport->pin(path, access.buffer, access.size, !access.is_write))) {
+              path->transport->pin(path, access.buffer, access.size, rights))) {
         pool_put(&request->messenger->errands, errand);
         return false;
     }
@@ -175,7 +178,7 @@ void direct_answer_map(struct channel *channel, struct wu_region *region, const 
     struct pin *pin = region && region->key.access ? pin_region(region, channel->path) : NULL;
 
     if (pin && note_viewer(region, channel)) {
-        answer.id = region->key.access & (pin->writable ? ~0U : (unsigned)WU_REMOTE_READ);
+        answer.id = region->key.access;
         answer.address = pin->address;
         answer.offset = pin->key;
         answer.size = region->key.size;
@@ -201,25 +204,45 @@ void direct_close_region(struct wu_region *region)
     }
 }
 
-static bool is_about(const struct wu_remote *remote, const struct channel *channel,
-                     const struct frame *frame)
+/* Other ranks choose their own secrets, so the rank is part of the tag. */
+static int64_t window_tag(int rank, uint64_t secret)
 {
-    return remote && remote->key.rank == channel->peer->rank && remote->key.secret == frame->tag;
+    return (int64_t)((secret + (uint64_t)rank) & INT64_MAX);
+}
+
+void direct_drop_window(struct wu_remote *remote)
+{
+    if (remote->window.rights)
+        tags_remove(&remote->messenger->windows, &remote->by_secret);
+    remote->window.rights = 0;
+}
+
+static void on_window(struct channel *channel, const struct frame *frame)
+{
+    struct wu_remote *remote = handles_find(&channel->messenger->remotes, frame->their_id);
+
+    if (!remote || remote->key.rank != channel->peer->rank || remote->key.secret != frame->tag)
+        return;
+    direct_drop_window(remote);
+    remote->awaits_memory = false;
+    remote->window = (struct window){frame->address, frame->offset, frame->size, frame->id};
+    remote->by_secret.tag = window_tag(remote->key.rank, remote->key.secret);
+    if (remote->window.rights)
+        tags_push(&channel->messenger->windows, &remote->by_secret);
 }
 
 int direct_on_window(struct channel *channel, const struct frame *frame)
 {
-    struct handles *remotes = &channel->messenger->remotes;
-    struct wu_remote *remote = handles_find(remotes, frame->their_id);
+    struct tag_queue *windows = &channel->messenger->windows;
 
     if (!channel->peer->path->domain)
         return junk("a window on a path without any");
-    if (frame->type == FRAME_WINDOW && is_about(remote, channel, frame)) {
-        remote->awaits_memory = false;
-        remote->window = (struct window){frame->address, frame->offset, frame->size, frame->id};
+    if (frame->type == FRAME_WINDOW) {
+        on_window(channel, frame);
+        return 0;
     }
-    for (uint32_t id = 0; frame->type == FRAME_UNMAP && id < remotes->capacity; id++)
-        if (is_about(remote = handles_find(remotes, id), channel, frame))
-            remote->window.rights = 0;
+    int64_t tag = window_tag(channel->peer->rank, frame->tag);
+    for (struct tagged *node; (node = tags_find(windows, tag));)
+        direct_drop_window(container_of(node, struct wu_remote, by_secret));
     return 0;
 }

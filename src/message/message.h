@@ -5,6 +5,7 @@
 #include "base/exports.h"
 #include "base/handles.h"
 #include "base/pool.h"
+#include "base/ranges.h"
 #include "message/credit.h"
 #include "message/tags.h"
 #include "peer/peer.h"
@@ -40,6 +41,7 @@ struct wu_request {
     struct channel *channel; /* NULL for a receive from any rank that has not matched */
     uint8_t kind, phase, space;
     bool detached, from_any;
+    bool buffer_is_indexed;   /* in the messenger's `buffers` */
     bool has_numbered_pull;   /* a receive that could finish alone: see takeover.c */
     bool awaits_confirmation; /* the send at the other end of one */
     int error;
@@ -67,6 +69,8 @@ struct wu_request {
     struct arrival *arrival; /* that a fetch fills */
     struct wu_request *heir; /* the receive that matched that arrival meanwhile */
     struct parcel *parcel;   /* that is sending its payload */
+
+    struct range buffer_range; /* under `buffer_is_indexed` */
 
     /* Under `has_numbered_pull`. */
     uint64_t pull;
@@ -126,8 +130,10 @@ struct messenger {
     struct list pulling; /* channels */
     struct timer stall_timer;
     struct handles ids, regions, remotes;
-    struct list region_list;
-    int64_t revoked_from; /* the first collective that has failed, or INT64_MAX */
+    struct ranges region_ranges;
+    struct ranges buffers;    /* of the requests that were unfinished when a region last closed */
+    struct tag_queue windows; /* remotes that have one, by their secret */
+    int64_t revoked_from;     /* the first collective that has failed, or INT64_MAX */
     int culprit;
 };
 

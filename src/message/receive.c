@@ -23,6 +23,7 @@ static inline struct wu_request *oldest_for(struct tag_queue *queue, int64_t tag
 static inline void pair_up(struct wu_request *request, struct channel *channel, int64_t tag,
                            size_t size)
 {
+    request_unindex_buffer(request);
     request->channel = channel;
     request->node.tag = tag;
     request_set_moving(request, size);
@@ -153,8 +154,8 @@ int receive_whole(void *owner, const struct frame *frame, const void *payload)
     if (UNLIKELY(frame->type != FRAME_MESSAGE || frame->space != SPACE_USER || !posted->count ||
                  posted->indexed || channel->messenger->posted.count ||
                  request->node.tag != (int64_t)frame->tag || request->node.tag < 0 ||
-                 size > request->capacity || frame->credit > credit->spent ||
-                 !credit_is_ample(credit, cost)))
+                 size > request->capacity || request->buffer_is_indexed ||
+                 frame->credit > credit->spent || !credit_is_ample(credit, cost)))
         return channel_take_whole(channel, frame, payload);
     credit->spent -= frame->credit;
     /* The first needs no call to copy. */
@@ -181,7 +182,7 @@ int receive_run(void *owner, struct reader *packed)
         size_t size = envelope_length(envelope);
         if (UNLIKELY((uint32_t)envelope.head != envelope_of(SPACE_USER, 0, 0, 0).head ||
                      size > TINY_MAX || packed_size(size) > (size_t)(end - at) ||
-                     size > request->capacity || request->detached ||
+                     size > request->capacity || request->detached || request->buffer_is_indexed ||
                      request->node.tag != (int64_t)envelope.tag || request->node.tag < 0))
             break;
         node = node->next;
@@ -283,6 +284,7 @@ void receive_repost(struct messenger *messenger)
             tags_remove(&messenger->posted, &request->node);
         else if (request->channel || take_queued(request))
             continue;
+        request_unindex_buffer(request);
         request->phase = PHASE_POSTED;
         tags_push(&messenger->posted, &request->node);
     }

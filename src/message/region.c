@@ -61,7 +61,7 @@ bool region_key_read(struct region_key *key, const void *bytes, size_t size)
 static void region_free(struct wu_region *region)
 {
     direct_close_region(region);
-    list_remove(&region->link);
+    ranges_remove(&region->messenger->region_ranges, &region->range);
     if (region->fd >= 0) {
         /* Sequentially consistent: pairs with the fence in remote.c, so an access that ends later
          * fails. */
@@ -107,43 +107,13 @@ int region_open(struct messenger *messenger, bool allocate, void *memory, size_t
                                          .mappable = mappable}};
     secret_random(&region->key.secret, sizeof region->key.secret);
     list_init(&region->serving);
-    list_append(&messenger->region_list, &region->link);
+    ranges_add(&messenger->region_ranges, &region->range, memory, size);
     if (!region->key.id) {
         region_free(region);
         return fail_memory("a region");
     }
     *out = region;
     return 0;
-}
-
-static bool uses(const struct wu_request *request, const struct wu_region *region)
-{
-    uintptr_t buffer = (uintptr_t)request->buffer, memory = (uintptr_t)region->memory;
-
-    return request->kind < REQUEST_FETCH && request->capacity &&
-           buffer < memory + region->key.size && memory < buffer + request->capacity;
-}
-
-static bool is_awaited(const struct tag_queue *posted, const struct wu_region *region)
-{
-    list_each(node, &posted->entries)
-        if (uses(container_of(node, struct wu_request, node.link), region))
-            return true;
-    return false;
-}
-
-static bool is_busy(const struct wu_region *region)
-{
-    list_each(each, &region->messenger->channels) {
-        const struct channel *channel = container_of(each, struct channel, link);
-        for (int space = 0; space < SPACES; space++)
-            if (is_awaited(&channel->posted[space], region))
-                return true;
-        list_each(node, &channel->requests)
-            if (uses(container_of(node, struct wu_request, in_channel), region))
-                return true;
-    }
-    return is_awaited(&region->messenger->posted, region);
 }
 
 static void stop_absorbing(struct wu_request *request)
@@ -158,11 +128,10 @@ static void stop_absorbing(struct wu_request *request)
 
 int region_close(struct wu_region *region)
 {
-    if (is_busy(region))
+    if (requests_use_memory(region->messenger, region->memory, region->key.size))
         return fail(EBUSY,
                     "a request of rank %d still uses this region's memory: wait for it, or cancel "
-                    "it, before "
-                    "wu_region_close",
+                    "it, before wu_region_close",
                     region->key.rank);
     for (struct list *node; (node = list_pop(&region->serving));) {
         struct wu_request *request = container_of(node, struct wu_request, in_region);
@@ -177,8 +146,8 @@ int region_close(struct wu_region *region)
 
 void regions_close(struct messenger *messenger)
 {
-    list_each(node, &messenger->region_list)
-        region_free(container_of(node, struct wu_region, link));
+    while (messenger->region_ranges.root)
+        region_free(container_of(messenger->region_ranges.root, struct wu_region, range));
     handles_free(&messenger->regions);
 }
 

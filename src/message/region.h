@@ -28,7 +28,7 @@ struct wu_region {
     uint8_t *memory;
     int fd;              /* of allocated memory; otherwise -1 */
     struct list serving; /* requests at work for other ranks */
-    struct list link;    /* in the messenger's */
+    struct range range;  /* in the messenger's */
     struct pin *pins;    /* one for each device that has used it */
     bool unpinnable;
     struct channel **viewers; /* that have been given a window */
@@ -49,6 +49,8 @@ struct wu_remote {
         uint64_t address, key, size;
         unsigned rights; /* 0: there is none */
     } window;
+    struct tagged by_secret; /* in the messenger's `windows`, while it has one */
+    struct tagged *back_link;
 };
 
 /* The memfd of a region of `size` bytes, and where its tail is. */

@@ -76,6 +76,7 @@ void remote_close(struct wu_remote *remote)
     if (--remote->users)
         return;
     unmap(remote);
+    direct_drop_window(remote);
     handles_remove(&remote->messenger->remotes, &remote->id);
     free(remote);
 }
@@ -86,6 +87,7 @@ void remotes_close(struct messenger *messenger)
         if (handles_find(&messenger->remotes, id))
             remote_close(handles_find(&messenger->remotes, id));
     handles_free(&messenger->remotes);
+    tags_drop_index(&messenger->windows);
 }
 
 static struct wu_request *request_on(struct wu_remote *remote, enum request_kind kind,

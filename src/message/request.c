@@ -30,6 +30,7 @@ void request_end(struct wu_request *request, int error)
 {
     if (UNLIKELY(request->phase != PHASE_MOVING))
         leave_queue(request);
+    request_unindex_buffer(request);
     if (UNLIKELY(request->id))
         handles_remove(&request->messenger->ids, &request->id);
     if (UNLIKELY(request->has_numbered_pull))
@@ -54,6 +55,37 @@ void request_end(struct wu_request *request, int error)
     request_finish(request);
     if (UNLIKELY(request->remote))
         remote_request_ended(request);
+}
+
+/* Indexes the requests that have joined this list since the last time, which are at its end. Their
+ * link is `link_offset` bytes into them. The library's own count as empty, which overlaps nothing.
+ */
+static void index_buffers(const struct list *requests, size_t link_offset)
+{
+    for (struct list *node = requests->prev; node != requests; node = node->prev) {
+        struct wu_request *request = (struct wu_request *)((char *)node - link_offset);
+        bool counts = request->kind < REQUEST_FETCH && request->capacity;
+        if (request->buffer_is_indexed)
+            return;
+        request->buffer_is_indexed = true;
+        ranges_add(&request->messenger->buffers, &request->buffer_range,
+                   counts ? request->buffer : NULL, counts ? request->capacity : 0);
+    }
+}
+
+/* The index is brought up to date only here, so that a job that closes no region pays nothing. */
+bool requests_use_memory(struct messenger *messenger, const void *memory, size_t size)
+{
+    const size_t in_tag_queue = offsetof(struct wu_request, node.link);
+
+    index_buffers(&messenger->posted.entries, in_tag_queue);
+    list_each(node, &messenger->channels) {
+        const struct channel *channel = container_of(node, struct channel, link);
+        for (int space = 0; space < SPACES; space++)
+            index_buffers(&channel->posted[space].entries, in_tag_queue);
+        index_buffers(&channel->requests, offsetof(struct wu_request, in_channel));
+    }
+    return size && ranges_find_overlapping(&messenger->buffers, memory, size);
 }
 
 void request_detach(struct wu_request *request, void *context)

@@ -129,9 +129,13 @@ void transfer_stop(struct wu_request *request)
 
     if (!parcel || !parcel->out.frame.length)
         return;
+    request->error = -EACCES;
+    if (withdraw_push(request))
+        return;
+    /* The path is in the middle of this piece, as it is of few at a time, and must finish it. */
     struct outgoing *out = &parcel->out;
-    if (out->frame.offset + out->frame.length < parcel->end)
-        request->error = -EACCES;
+    if (out->frame.offset + out->frame.length == parcel->end)
+        request->error = 0;
     parcel->end = 0;
     parcel->copy = malloc(out->frame.length);
     if (parcel->copy)

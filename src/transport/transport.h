@@ -11,6 +11,8 @@
 #include "transport/copy.h"
 #include "transport/frame.h"
 
+#include <wireup/wireup.h>
+
 struct broker;
 struct engine;
 struct path;
@@ -30,12 +32,18 @@ struct outgoing {
 /* How long a failure of the data path waits for the control link to bring the true cause. */
 #define EXPLANATION_GRACE (250 * MILLISECOND)
 
+/* What a registration allows, beside sending from it. */
+enum {
+    PIN_REMOTE_READ = WU_REMOTE_READ,
+    PIN_REMOTE_WRITE = WU_REMOTE_WRITE,
+    PIN_LOCAL_WRITE = 4, /* by this rank's own receives and reads */
+};
+
 /* Memory that is registered with a device. */
 struct pin {
     const void *domain; /* it serves the paths of this domain */
     uint8_t *memory;
-    uint64_t address, key; /* of memory[0], as other ranks name it */
-    bool writable;
+    uint64_t address, key;            /* of memory[0], as other ranks name it */
     void (*release)(struct pin *pin); /* on return no rank can reach the memory */
     struct pin *next;                 /* the owner's */
 };
@@ -167,7 +175,7 @@ struct transport {
     /* Optional: whether those are faster than frames, for DIRECT_MIN bytes or more. */
     bool (*direct_pays)(struct path *path);
     /* Where the path has a `domain`. The first gives NULL if the memory cannot be pinned. */
-    struct pin *(*pin)(struct path *path, void *memory, size_t size, bool writable);
+    struct pin *(*pin)(struct path *path, void *memory, size_t size, unsigned rights);
     void (*access)(struct path *path, struct access *access);
     /* Optional: answers FRAME_MAP. */
     void (*share)(struct path *path, const struct frame *answer, int fd);

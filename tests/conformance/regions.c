@@ -335,3 +335,52 @@ CASE(bad_flags_and_keys_are_refused, .ranks = 1)
     EQUAL(wu_remote_open(job, key, (size_t)size, &remote), -EINVAL);
     OK(wu_region_close(region));
 }
+
+CASE(memory_must_allow_what_its_region_grants, .ranks = 1)
+{
+    size_t page = (size_t)getpagesize();
+    char *memory = mmap(NULL, 4 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    wu_region *region;
+    CHECK(memory != MAP_FAILED);
+    OK(mprotect(memory + page, page, PROT_READ));
+    OK(mprotect(memory + 2 * page, page, PROT_NONE));
+
+    OK(wu_region_register(job, memory + 1, page - 1, READ_WRITE, &region));
+    OK(wu_region_close(region));
+    OK(wu_region_register(job, memory, 2 * page, WU_REMOTE_READ, &region));
+    OK(wu_region_close(region));
+    REFUSED(wu_region_register(job, memory + page - 1, 2, WU_REMOTE_WRITE, &region), EFAULT,
+            "offset 1 is read-only");
+    REFUSED(wu_region_register(job, memory, 4 * page, WU_REMOTE_READ, &region), EFAULT,
+            "is not readable");
+    OK(munmap(memory + page, page));
+    REFUSED(wu_region_register(job, memory, 2 * page, READ_WRITE, &region), EFAULT,
+            "is not mapped");
+    OK(munmap(memory, 4 * page));
+}
+
+/* The receives match in turn, each after a close has looked at it. */
+CASE(a_region_is_busy_exactly_while_a_receive_lies_in_it, .ranks = 2)
+{
+    enum { COUNT = 8 };
+    char memory[COUNT];
+    wu_region *regions[COUNT];
+    wu_request *receives[COUNT];
+
+    for (int i = 0; i < COUNT && me == OWNER; i++) {
+        OK(wu_region_register(job, memory + i, 1, 0, &regions[i]));
+        OK(wu_irecv(job, i < COUNT / 2 ? WU_ANY_RANK : 0, 1, memory + i, 1, &receives[i]));
+        EQUAL(wu_region_close(regions[i]), -EBUSY);
+    }
+    for (int i = 0; i < COUNT; i++) {
+        if (me != OWNER) {
+            recv_payload(OWNER, 2, 0);
+            send_payload(OWNER, 1, 1);
+            continue;
+        }
+        EQUAL(wu_region_close(regions[i]), -EBUSY);
+        send_payload(0, 2, 0);
+        OK(finish(&receives[i]));
+        OK(wu_region_close(regions[i]));
+    }
+}

@@ -105,18 +105,63 @@ CASE(lose_many_matched_sends, .ranks = 2, .start = JOINED, .parts = true)
     buffer_free(buffer, LARGE);
 }
 
-CASE(open_many_regions, .ranks = 1, .start = JOINED)
+/* As many receives stay posted while the regions close. */
+CASE(open_many_regions, .ranks = 1, .start = JOINED, .parts = true)
 {
     long count = number_argument(0);
     wu_region **regions = calloc((size_t)count, sizeof(wu_region *));
-    char *memory = buffer_new((size_t)count);
+    char *memory = buffer_new(2 * (size_t)count);
+    wu_request *request;
     CHECK(regions);
-    for (long i = 0; i < count; i++)
-        OK(wu_region_register(job, memory + i, 1, WU_REMOTE_READ, &regions[i]));
+    for (long i = 0; i < count; i++) {
+        OK(wu_region_register(job, memory + 2 * i, 1, WU_REMOTE_READ, &regions[i]));
+        OK(wu_irecv(job, 0, 1, memory + 2 * i + 1, 1, &request));
+        wu_detach(request, NULL);
+    }
     for (long i = 0; i < count; i++)
         OK(wu_region_close(regions[i]));
-    buffer_free(memory, (size_t)count);
+    leave();
+    buffer_free(memory, 2 * (size_t)count);
     free(regions);
+}
+
+/* Rank 1 reads none of the answers to its gets until the region has closed. */
+CASE(close_a_region_with_many_gets_queued, .ranks = 2)
+{
+    enum { GETS = 200, FEW_COPIES_KIB = 8 * LARGE / 1024 };
+    char key[256], *memory = payload_new(LARGE, 1);
+    wu_status status;
+
+    if (me == 0) {
+        wu_region *region;
+        OK(wu_region_register(job, memory, LARGE, WU_REMOTE_READ, &region));
+        OK(wu_send(job, 1, 0, key, (size_t)wu_region_key(region, key, sizeof key)));
+        await_mark("asked");
+        recv_payload(1, 1, 0);
+        long before = self_status("RssAnon");
+        OK(wu_region_close(region));
+        AT_MOST(self_status("RssAnon") - before, FEW_COPIES_KIB);
+        memset(memory, 0, LARGE);
+        mark("closed");
+    } else {
+        wu_remote *remote;
+        wu_request *gets[GETS];
+        OK(wu_recv(job, 0, 0, key, sizeof key, &status));
+        OK(wu_remote_open(job, key, status.size, &remote));
+        for (int i = 0; i < GETS; i++)
+            OK(wu_get(remote, 0, memory, LARGE, &gets[i]));
+        send_payload(0, 1, 0);
+        mark("asked");
+        await_mark("closed");
+        for (int i = 0; i < GETS; i++) {
+            int rc = finish(&gets[i]);
+            CHECK(rc == 0 || rc == -EACCES);
+        }
+        payload_check(memory, LARGE, 1); /* nothing came from after the close */
+        wu_remote_close(remote);
+    }
+    OK(wu_barrier(job));
+    buffer_free(memory, LARGE);
 }
 
 /* The value that is too large cannot be read, so a refusal that came after a copy would crash. */

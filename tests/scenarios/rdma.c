@@ -19,6 +19,45 @@ CASE(report_pinned_memory, .start = JOINED)
         await_mark("counted");
 }
 
+/* Each rank has a region for each value of `access`, of LARGE + access bytes, and uses it in every
+ * way that is allowed. */
+CASE(use_regions_of_each_access, .ranks = 2)
+{
+    enum { KINDS = (WU_REMOTE_READ | WU_REMOTE_WRITE) + 1 };
+    wu_region *regions[KINDS];
+
+    for (unsigned access = 0; access < KINDS; access++) {
+        char key[256], *own = payload_new(LARGE, seed_of(me, access));
+        wu_remote *remote;
+        wu_request *request;
+        wu_status status;
+        OK(wu_region_alloc(job, LARGE + access, access, &regions[access]));
+        char *memory = wu_region_memory(regions[access]);
+        OK(wu_send(job, 1 - me, 0, key, (size_t)wu_region_key(regions[access], key, sizeof key)));
+        OK(wu_recv(job, 1 - me, 0, key, sizeof key, &status));
+        OK(wu_remote_open(job, key, status.size, &remote));
+
+        OK(wu_irecv(job, 1 - me, access, memory, LARGE, &request));
+        send_payload(1 - me, access, LARGE);
+        OK(finish(&request));
+        OK(wu_isend(job, 1 - me, access, memory, LARGE, &request));
+        OK(wu_recv(job, 1 - me, access, own, LARGE, NULL));
+        OK(finish(&request));
+        if (access & WU_REMOTE_READ)
+            OK(outcome(wu_get(remote, 0, own, LARGE, &request), &request));
+        payload_check(own, LARGE, seed_of(me, access));
+        if (access & WU_REMOTE_WRITE)
+            OK(outcome(wu_put(remote, 0, own, LARGE, &request), &request));
+        OK(wu_barrier(job));
+        wu_remote_close(remote);
+        buffer_free(own, LARGE);
+    }
+    printf("holding regions\n");
+    serve_until_mark("counted");
+    for (unsigned access = 0; access < KINDS; access++)
+        OK(wu_region_close(regions[access]));
+}
+
 /* Each round starts a send from a region and a put into one, and forks before they have ended. The
  * writes after that would go to copies of the pages, if fork had left them shared. */
 CASE(call_system_in_a_transfer, .ranks = 2)

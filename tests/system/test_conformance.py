@@ -98,3 +98,9 @@ def test_conformance(request, path, case, size):
                "--method", path.method, "--max-size", path.max_size,
                *(["--brief"] if path.emulated and not LONG else []), case]
     finish_all(path.start(request, size, command, path.settings))
+
+
+@pytest.mark.unsanitized
+def test_memory_is_checked_on_a_kernel_without_procmap_query(here):
+    here.run("strace", "-o", "/dev/null", "--trace=ioctl", "--inject=ioctl:error=ENOTTY",
+             program("conformance"), "memory_must_allow_what_its_region_grants")

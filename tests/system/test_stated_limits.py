@@ -175,3 +175,9 @@ def test_ten_times_the_work_costs_about_ten_times_as_much(here, kind):
     small, large = (instructions(work(here, size)) for size in (usual, 10 * usual))
     print(f"growth of {kind}: {small} to {large} instructions, {large / small:.1f} times")
     assert small < large <= 13 * small
+
+
+@pytest.mark.parametrize("settings", [{"transports": "tcp"}, {"single_copy": "off"}],
+                         ids=["tcp", "shm"])
+def test_closing_a_region_copies_nothing_for_each_queued_get(here, settings):
+    here.run_ranks(2, *scenario("close_a_region_with_many_gets_queued"), settings=settings)

@@ -195,6 +195,18 @@ def test_registered_memory_is_flat_however_many_peers_are_idle(here, double, met
     finish_all(ranks)
 
 
+def test_memory_is_registered_with_the_rights_asked_for_and_no_more(here, double):
+    large, probe = 2 << 20, 4096
+    ranks = double.start_ranks(2, *scenario("use_regions_of_each_access", transport="verbs"),
+                               settings=ONLY_VERBS)
+    hold(ranks, "regions")
+    exposed = {mr["length"]: mr["remote"] for mr in double.mrs()
+               if mr["pid"] == ranks[0].pid and mr["remote"] and mr["length"] > probe}
+    assert exposed == {large + 1: "r", large + 2: "w", large + 3: "rw"}
+    here.mark("counted")
+    finish_all(ranks)
+
+
 @on_both_methods
 def test_many_busy_senders_never_meet_an_empty_receive_queue(double, method):
     """The double aborts a sender that does."""

@@ -34,7 +34,7 @@ int bank_open(struct station *station, struct fid_ep *endpoint, int count, struc
     if (bank->memory == MAP_FAILED)
         error_set("out of memory for receive buffers");
     else
-        bank->pin = hub->carrier->pin(hub, bank->memory, size, true);
+        bank->pin = hub->carrier->pin(hub, bank->memory, size, PIN_LOCAL_WRITE);
     if (!bank->pin) {
         free_bank(station, bank);
         return -ENOMEM;

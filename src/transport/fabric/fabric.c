@@ -261,12 +261,12 @@ static void fabric_control(struct path *base, const struct frame *frame, struct 
 
 /* ---- Transfers, and their end ---- */
 
-static struct pin *fabric_pin(struct path *base, void *memory, size_t size, bool writable)
+static struct pin *fabric_pin(struct path *base, void *memory, size_t size, unsigned rights)
 {
     struct fabric_path *path = path_of(base);
     struct pin *pin = path->packets.draining || path->packets.stopped
                           ? NULL
-                          : packet_pin(base, memory, size, writable);
+                          : packet_pin(base, memory, size, rights);
 
     sleep_expect_transfer(path->station);
     if (pin && !base->revokes) {

@@ -57,7 +57,7 @@ static ssize_t post_work(struct fabric_path *path, struct work *work)
     }
     if (work->kind == WORK_READ && work->access && work->access->is_write) { /* confirm_write */
         local = (struct iovec){work->buffer, 1};
-        remote = (struct fi_rma_iov){work->address + work->size - 1, 1, work->key};
+        remote = (struct fi_rma_iov){path->packets.probe_address, 1, path->packets.probe_key};
         descriptor = &fabric_pin_of(path->station->hub.buffers)->descriptor;
     }
     struct fi_msg_rma access = {&local, descriptor, 1, path->address, &remote, 1, work, 0};
@@ -134,7 +134,8 @@ static inline struct work *work_at(struct hub *hub, void *context)
                : NULL;
 }
 
-/* iWARP completes a write as it leaves. A read of its last byte is answered once it has landed. */
+/* iWARP completes a write as it leaves. A read that follows it is answered once it has landed. The
+ * read is of the peer's probe, since the memory that was written may not be readable. */
 static void confirm_write(struct work *work)
 {
     work->kind = WORK_READ;

@@ -56,11 +56,12 @@ static uint64_t new_key(struct station *station)
                             : station->next_key;
 }
 
-static int register_memory(struct fabric_pin *pin, size_t size)
+static int register_memory(struct fabric_pin *pin, size_t size, unsigned rights)
 {
     struct station *station = pin->station;
-    uint64_t access = FI_SEND | FI_WRITE | FI_REMOTE_READ |
-                      (pin->pin.writable ? FI_RECV | FI_READ | FI_REMOTE_WRITE : 0);
+    uint64_t access = FI_SEND | FI_WRITE | (rights & PIN_LOCAL_WRITE ? FI_RECV | FI_READ : 0) |
+                      (rights & PIN_REMOTE_READ ? FI_REMOTE_READ : 0) |
+                      (rights & PIN_REMOTE_WRITE ? FI_REMOTE_WRITE : 0);
     struct fid_mr *region;
     int rc = fi_mr_reg(station->domain, pin->pin.memory, size, access, 0, new_key(station), 0,
                        &region, NULL);
@@ -74,17 +75,17 @@ static int register_memory(struct fabric_pin *pin, size_t size)
     return rc < 0 ? rc : fi_mr_enable(region);
 }
 
-static struct pin *pin_memory(struct hub *hub, void *memory, size_t size, bool writable)
+static struct pin *pin_memory(struct hub *hub, void *memory, size_t size, unsigned rights)
 {
     struct station *station = station_of(hub);
     struct fabric_pin *pin = calloc(1, sizeof *pin);
     int rc = -FI_ENOMEM;
 
     if (pin) {
-        pin->pin = (struct pin){.memory = memory, .writable = writable, .release = release_pin};
+        pin->pin = (struct pin){.memory = memory, .release = release_pin};
         pin->station = station;
         list_append(&station->pins, &pin->link);
-        if ((rc = register_memory(pin, size)) == 0) {
+        if ((rc = register_memory(pin, size, rights)) == 0) {
             pin->descriptor = fi_mr_desc(pin->region);
             pin->pin.key = fi_mr_key(pin->region);
             pin->pin.address = station->memory_mode & FI_MR_VIRT_ADDR ? (uintptr_t)memory : 0;

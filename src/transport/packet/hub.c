@@ -48,9 +48,9 @@ int hub_open(struct hub *hub)
         list_init(&hub->works[i].riders);
         list_append(&hub->free_works, &hub->works[i].link);
     }
-    if (!(hub->probe = hub->carrier->pin(hub, hub->memory, PROBE_SIZE, false)) ||
-        !(hub->buffers =
-              hub->carrier->pin(hub, hub->memory + PROBE_SIZE, own_memory(hub) - PROBE_SIZE, true)))
+    if (!(hub->probe = hub->carrier->pin(hub, hub->memory, PROBE_SIZE, PIN_REMOTE_READ)) ||
+        !(hub->buffers = hub->carrier->pin(hub, hub->memory + PROBE_SIZE,
+                                           own_memory(hub) - PROBE_SIZE, PIN_LOCAL_WRITE)))
         return -ENOMEM;
     return add_seats(hub, hub->first_seats, SPARE_RECEIVES);
 }
@@ -73,10 +73,10 @@ void hub_wake(struct hub *hub)
         engine_heat(&container_of(hub->paths.next, struct packet_path, in_hub)->path);
 }
 
-struct pin *packet_pin(struct path *base, void *memory, size_t size, bool writable)
+struct pin *packet_pin(struct path *base, void *memory, size_t size, unsigned rights)
 {
     struct hub *hub = packet_path_of(base)->hub;
-    struct pin *pin = hub->carrier->pin(hub, memory, size, writable);
+    struct pin *pin = hub->carrier->pin(hub, memory, size, rights);
 
     if (pin) {
         pin->domain = hub;

@@ -43,7 +43,7 @@ struct carrier {
     /* Posts `count` more receive buffers, for good. An error has a text. */
     int (*add_receives)(struct hub *hub, int count);
     /* Sets all but `domain` and `next`. NULL, with an error text, on failure. */
-    struct pin *(*pin)(struct hub *hub, void *memory, size_t size, bool writable);
+    struct pin *(*pin)(struct hub *hub, void *memory, size_t size, unsigned rights);
     /* Sends a copy of up to `inject_max` bytes, whose delivery needs no further call; or returns
      * false, having done nothing. */
     bool (*inject)(struct packet_path *path, const void *bytes, size_t size);
@@ -183,7 +183,7 @@ bool packet_poll(struct path *base);
 bool packet_arm(struct path *base);
 bool packet_drain(struct path *base);
 void packet_control(struct path *base, const struct frame *frame, struct reader payload, int fd);
-struct pin *packet_pin(struct path *base, void *memory, size_t size, bool writable);
+struct pin *packet_pin(struct path *base, void *memory, size_t size, unsigned rights);
 void packet_access(struct path *base, struct access *access);
 
 /* All but `drain`, `control` and `pin`, which a carrier may wrap. */

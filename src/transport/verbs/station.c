@@ -46,18 +46,23 @@ static struct pin *pin_with(struct station *station, void *memory, size_t size, 
     *pin = (struct verbs_pin){.pin = {.memory = memory,
                                       .address = (uintptr_t)memory,
                                       .key = mr->rkey,
-                                      .writable = access & IBV_ACCESS_LOCAL_WRITE,
                                       .release = release_pin},
                               .mr = mr,
                               .station = station};
     return &pin->pin;
 }
 
-static struct pin *pin_memory(struct hub *hub, void *memory, size_t size, bool writable)
+static struct pin *pin_memory(struct hub *hub, void *memory, size_t size, unsigned rights)
 {
-    return pin_with(station_of(hub), memory, size,
-                    IBV_ACCESS_REMOTE_READ |
-                        (writable ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0));
+    struct station *station = station_of(hub);
+    /* On iWARP, the answer to a read arrives as a remote write. */
+    unsigned local_write =
+        IBV_ACCESS_LOCAL_WRITE | (station->is_iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
+
+    return pin_with(station, memory, size,
+                    (rights & PIN_LOCAL_WRITE ? local_write : 0) |
+                        (rights & PIN_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+                        (rights & PIN_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0));
 }
 
 /* ---- Receives ---- */

@@ -20,13 +20,13 @@ static void release(struct pin *pin)
     free(pin);
 }
 
-static struct pin *pin_memory(struct hub *own, void *memory, size_t size, bool writable)
+static struct pin *pin_memory(struct hub *own, void *memory, size_t size, unsigned rights)
 {
     struct pin *pin = malloc(sizeof *pin);
 
-    (void)own, (void)size;
+    (void)own, (void)size, (void)rights;
     REQUIRE(pin);
-    *pin = (struct pin){.memory = memory, .writable = writable, .release = release};
+    *pin = (struct pin){.memory = memory, .release = release};
     return pin;
 }
 

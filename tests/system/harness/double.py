@@ -48,6 +48,9 @@ class Double:
     def qps(self):
         return self._census("qp")
 
+    def mrs(self):
+        return self._census("mr")
+
     def break_qp(self, qp):
         self.place.run(FABRIC, "--break", qp["host"], qp["number"], env=self.env)
 

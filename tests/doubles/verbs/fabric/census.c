@@ -1,4 +1,4 @@
-/* Reports what exists: one line of JSON for each context, open or closed, and one for each QP. */
+/* Reports what exists: one line of JSON for each context, open or closed, each QP and each MR. */
 #include "fabric.h"
 
 static void describe_client(FILE *out, struct client *client, const char *what)
@@ -37,6 +37,13 @@ static void describe_qp(FILE *out, struct qp *qp)
     fputs("]}\n", out);
 }
 
+static void describe_mr(FILE *out, const struct client *client, const struct region *mr)
+{
+    fprintf(out, "{\"is\": \"mr\", \"pid\": %d, \"length\": %lu, \"remote\": \"%s%s\"}\n",
+            client->pid, mr->length, mr->access & IBV_ACCESS_REMOTE_READ ? "r" : "",
+            mr->access & IBV_ACCESS_REMOTE_WRITE ? "w" : "");
+}
+
 void census_write(int fd)
 {
     FILE *out = fdopen(dup(fd), "w");
@@ -48,6 +55,8 @@ void census_write(int fd)
         each_in(object, &client->objects, struct object, link)
             if (object->kind == QP && qp_handle(object->qp) == object)
                 describe_qp(out, object->qp);
+            else if (object->kind == MR && client->socket >= 0)
+                describe_mr(out, client, &object->mr);
     }
     fclose(out);
 }
