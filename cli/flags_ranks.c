@@ -147,7 +147,7 @@ const struct flag rank_flags[] = {
     {"--hosts", "LIST", TAKES_RANKS, set_hosts, "start the ranks on these hosts, over ssh",
      "a list such as a,b:4,user@c or n[01-16]; :4 means four slots"},
     {"--hostfile", "FILE", TAKES_RANKS, set_hostfile, "the same, from a file",
-     "a host file as for Open MPI, Hydra, PBS, LSF or Grid Engine"},
+     "a host file as for MPI or a scheduler, /etc/hosts, an Ansible inventory or a table"},
     {"--rsh", "COMMAND", TAKES_RANKS, set_rsh, "use this in place of ssh, as COMMAND HOST LINE",
      "a program and its arguments, such as 'ssh -F config'"},
     {"-x", "NAME[=VALUE]", TAKES_RANKS, set_variable,

@@ -1,4 +1,4 @@
-/* Reads host lists as Open MPI, Hydra, Slurm, pdsh, PBS, LSF and Grid Engine write them. */
+/* Reads host lists in any of the formats of formats.h. */
 #ifndef WIREUP_CLI_HOSTS_LIST_H
 #define WIREUP_CLI_HOSTS_LIST_H
 

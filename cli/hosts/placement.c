@@ -2,23 +2,26 @@
 #include "hosts/placement.h"
 
 #include "common.h"
+#include "hosts/entries.h"
+#include "hosts/names.h"
 
 #include "base/error.h"
 #include "base/settings.h"
 
 #include <jansson.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct dealer {
     struct placement *placement;
-    json_t *places; /* "user@name port" to an index of the hosts */
+    json_t *places; /* entry_key() to an index of the hosts */
     int dealt, size;
 };
 
 static struct host *host_for(struct dealer *dealer, const struct entry *entry)
 {
     struct placement *placement = dealer->placement;
-    char *key = new_text("%s@%s %d", entry->user ? entry->user : "", entry->name, entry->port);
+    char *key = entry_key(entry);
 
     if (!json_object_get(dealer->places, key)) {
         json_object_set_new(dealer->places, key, json_integer(placement->count));
@@ -26,6 +29,8 @@ static struct host *host_for(struct dealer *dealer, const struct entry *entry)
     }
     json_int_t place = json_integer_value(json_object_get(dealer->places, key));
     free(key);
+    if (strcmp(entry->name, names_canonical(entry->name).text) == 0)
+        placement->hosts[place].entry = entry;
     return &placement->hosts[place];
 }
 

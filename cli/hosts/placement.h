@@ -6,9 +6,9 @@
 
 #include <stdbool.h>
 
-/* All mentions of one name with the same user and port. */
+/* All mentions of one name, in any letter case, with the same user and port. */
 struct host {
-    const struct entry *entry; /* the first */
+    const struct entry *entry; /* one in the canonical spelling, or else the first */
     int *ranks, count;
     long most; /* with `capped`, what its mentions allow together */
     bool capped;

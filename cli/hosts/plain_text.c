@@ -5,12 +5,11 @@
 
 #include "base/error.h"
 
+#include <iconv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-
-enum { BYTE_ORDER_MARK = 0xfeff, NO_BREAK_SPACE = 0xa0 };
 
 /* The first that matches wins. None is longer afterwards. */
 static const struct {
@@ -48,26 +47,27 @@ char *plain_text_from(const char *text)
     return tidy(new_text("%s", text));
 }
 
-/* Narrows UTF-16 in place, if that is what it is, and returns the new size. Beyond ASCII only a
- * comment can be right, so other characters need not survive. */
-static size_t narrow(unsigned char *bytes, size_t size)
+static bool has_utf16_mark(const char *bytes, size_t size)
 {
-    if (size < 2 || size % 2)
-        return size;
-    bool little = (bytes[0] == 0xff && bytes[1] == 0xfe) || (bytes[0] && !bytes[1]);
-    bool big = (bytes[0] == 0xfe && bytes[1] == 0xff) || (!bytes[0] && bytes[1]);
-    size_t length = 0;
+    return size >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0);
+}
 
-    if (!little && !big)
-        return size;
-    for (size_t i = 0; i < size; i += 2) {
-        unsigned unit = (unsigned)bytes[i + little] << 8 | bytes[i + big];
-        if (unit != BYTE_ORDER_MARK)
-            bytes[length++] = unit < 0x80              ? (unsigned char)unit
-                              : unit == NO_BREAK_SPACE ? ' '
-                                                       : '?';
-    }
-    return length;
+/* Replaces the bytes with UTF-8, and leaves room for a NUL. */
+static int decode_utf16(char **bytes, size_t *size)
+{
+    iconv_t decoder = iconv_open("UTF-8", "UTF-16");
+
+    if ((intptr_t)decoder == -1)
+        return error_negate(errno);
+    size_t room = *size / 2 * 3;
+    char *text = reallocate(NULL, room + 1, 1), *from = *bytes, *to = text;
+    int rc = iconv(decoder, &from, size, &to, &room) == (size_t)-1 ? -EILSEQ : 0;
+
+    iconv_close(decoder);
+    free(*bytes);
+    *bytes = text;
+    *size = (size_t)(to - text);
+    return rc;
 }
 
 /* It may be a pipe, whose size is not known. Leaves room for a NUL. */
@@ -96,16 +96,17 @@ int plain_text_read(const char *path, size_t limit, char **text)
         return fail_errno("cannot read %s", path);
     int rc = read_all(file, limit, &bytes, &size);
     fclose(file);
+    if (rc == 0 && has_utf16_mark(bytes, size))
+        rc = decode_utf16(&bytes, &size);
+    if (rc == 0 && memchr(bytes, '\0', size))
+        rc = -EILSEQ;
     if (rc < 0) {
         free(bytes);
         if (rc == -EFBIG)
             return fail(EFBIG, "%s is too large: the limit is %zu MiB", path, limit / MIB);
+        if (rc == -EILSEQ)
+            return fail(EINVAL, "%s is not text in UTF-8 or UTF-16: save it as UTF-8 text", path);
         return fail(-rc, "cannot read %s: %s", path, strerror(-rc));
-    }
-    size = narrow((unsigned char *)bytes, size);
-    if (memchr(bytes, '\0', size)) {
-        free(bytes);
-        return fail(EINVAL, "%s is not text, since it has NUL bytes: save it as UTF-8", path);
     }
     bytes[size] = '\0';
     *text = tidy(bytes);

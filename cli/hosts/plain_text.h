@@ -1,5 +1,5 @@
-/* Undoes what editors and other systems do to a text that is meant to be ASCII: UTF-16, byte order
- * marks, carriage returns and no-break spaces. The caller frees the result. */
+/* Undoes what editors and other systems do to a text that is meant to be ASCII: byte order marks,
+ * UTF-16 that has one, carriage returns and no-break spaces. The caller frees the result. */
 #ifndef WIREUP_CLI_HOSTS_PLAIN_TEXT_H
 #define WIREUP_CLI_HOSTS_PLAIN_TEXT_H
 

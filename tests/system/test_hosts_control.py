@@ -332,8 +332,8 @@ def test_a_test_may_name_one_host_for_two_users(network, apart):
 def test_this_host_needs_no_login(network, scratch):
     a, b = network.add_hosts(2, ipv6=True)
     rsh = ["--rsh", rsh_to_hosts(scratch, {"b": b, "localhost": b})]
-    job = a.run(WIREUP, "run", *rsh, "--hosts",
-                f"localhost:2,b,LocalHost.,127.0.0.1,::1,h1,{a.address},{a.address6}", example("ring"))
+    names = f"localhost:2,b,LocalHost.,127.0.0.1,::1,h1,{a.address},{a.address6}"
+    job = a.run(WIREUP, "run", *rsh, "--hosts", names, example("ring"))
     assert job.out == "the token passed 9 of 9 ranks\n"
     assert (scratch / "logins").read_text() == "b\n"
     assert report_of(a, "check", *rsh, "--hosts", "localhost,b")["results"][0]["transport"] == "tcp"

@@ -14,7 +14,8 @@ static bool is_large(struct reader input)
 
     for (size_t i = 0; i < input.left; i++) {
         in_brackets |= input.at[i] == '[';
-        is_last = input.at[i] == '-' || (is_last && !strchr(",] \n", input.at[i] | !input.at[i]));
+        is_last = input.at[i] == '-' || input.at[i] == ':' ||
+                  (is_last && !strchr(",] \n", input.at[i] | !input.at[i]));
         digits += in_brackets && is_last && isdigit(input.at[i]);
     }
     return digits > 3;
