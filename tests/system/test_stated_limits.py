@@ -148,6 +148,18 @@ def read_hosts(here, count):
     return run
 
 
+def read_other_host_formats(here, count):
+    """It reads them all before it finds that the last list is bad."""
+    files = {"table": ("Notes,Host\n", '"a\nb",n{0}\n'), "etc": ("", "fd00::{0} n{0} m{0}\n"),
+             "ini": ("", "[g{0}]\nn{0}\nboth\n[top:children]\ng{0}\n")}
+    for name, (header, row) in files.items():
+        (here.directory / name).write_text(header + "".join(map(row.format, range(count))))
+    run = here.run(*COUNTING, WIREUP, "run", *(f"--hostfile={name}" for name in files),
+                   "--hosts=-", "true", status=2)
+    assert "--hosts: " in run.err
+    return run
+
+
 def read_result(here, pairs):
     result = json.loads(here.run(WIREUP, "check", "-n", 2, "--json", "-").out)
     size = round(pairs ** 0.5)
@@ -165,7 +177,8 @@ WORK = {"ranks": (gather_ranks, 32), "keys": (in_one_rank("publish_many_keys"), 
         "cancels": (in_one_rank("cancel_many_receives"), 10000),
         "matches": (lose_matched_sends, 2000),
         "regions": (in_one_rank("open_many_regions"), 1000), "handshakes": (drop_callers, 300),
-        "hosts": (read_hosts, 1000), "pairs": (read_result, 256)}
+        "hosts": (read_hosts, 1000), "host formats": (read_other_host_formats, 300),
+        "pairs": (read_result, 256)}
 
 
 @pytest.mark.unsanitized
