@@ -7,6 +7,8 @@
 #include "base/settings.h"
 #include "base/text.h"
 
+#include <assert.h>
+#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +17,16 @@
 enum {
     PLAN_GROUPS = TAKES_MESSAGES | TAKES_TIMING | TAKES_MAX_LATENCY | TAKES_MIN_BANDWIDTH |
                   TAKES_OPERATION | TAKES_EACH_PORT | TAKES_MULTICAST
+};
+
+/* getopt_long's code for a word that is no option, and ours for the first long option. */
+enum { OPERAND = 1, FIRST_LONG = 256, FLAGS_MAX = 64 };
+
+/* A command's flags, in the form that getopt_long takes. */
+struct syntax {
+    char letters[2 * FLAGS_MAX];
+    struct option names[FLAGS_MAX + 1];
+    const struct flag *by_code[FIRST_LONG + FLAGS_MAX];
 };
 
 static const struct flag *const tables[] = {rank_flags, test_flags, multicast_flags, report_flags};
@@ -75,20 +87,28 @@ bool options_refuse(struct options *options, const char *format, ...)
     return false;
 }
 
-/* Sets *value if the word holds it too, as in "-n4" and "--op=read". */
-static const struct flag *find_option(const char *word, unsigned groups, const char **value)
+static int value_kind(const struct flag *flag)
 {
-    for (const struct flag *option = NULL; (option = next_flag(option, groups));) {
-        size_t length = strlen(option->name);
-        if (strncmp(word, option->name, length) != 0)
-            continue;
-        const char *rest = word + length;
-        if (*rest && *rest != '=' && option->name[1] == '-')
-            continue;
-        *value = *rest == '=' ? rest + 1 : *rest ? rest : NULL;
-        return option;
+    return !flag->value ? no_argument : *flag->value == '[' ? optional_argument : required_argument;
+}
+
+static void describe_syntax(struct syntax *syntax, unsigned groups)
+{
+    int count = 0;
+
+    /* Neither "+" nor "-" reorders the words, and "+" stops at the program's name. */
+    *syntax = (struct syntax){.letters = {groups & TAKES_PROGRAM ? '+' : '-'}};
+    for (const struct flag *flag = NULL; (flag = next_flag(flag, groups));) {
+        bool is_long = flag->name[1] == '-';
+        int code = is_long ? FIRST_LONG + count : flag->name[1];
+        assert(count < FLAGS_MAX);
+        syntax->by_code[code] = flag;
+        if (is_long)
+            syntax->names[count++] = (struct option){flag->name + 2, value_kind(flag), NULL, code};
+        else
+            text_append(syntax->letters, sizeof syntax->letters, "%c%s", code,
+                        flag->value ? ":" : "");
     }
-    return NULL;
 }
 
 static void refuse_word(struct options *options, unsigned groups, const char *word)
@@ -105,7 +125,7 @@ static void apply(struct options *options, const struct flag *option, const char
 {
     if (!option->value && value)
         options_refuse(options, "%s takes no value", option->name);
-    else if (option->value && *option->value != '[' && !value)
+    else if (value_kind(option) == required_argument && !value)
         options_refuse(options, "%s needs a value: %s", option->name, option->choices);
     else if (!option->set(options, value ? value : ""))
         options_refuse(options, "%s cannot be \"%s\": give %s", option->name, value,
@@ -135,34 +155,81 @@ static void hide_key(char **first, char **rest, const char *value)
     memmove(first, rest, (count_words(rest) + 1) * sizeof *rest);
 }
 
+static void take_other_word(struct options *options, unsigned groups, const char *word,
+                            bool is_operand)
+{
+    if (!is_operand && (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)) {
+        options->help = true;
+    } else if (is_operand && groups & TAKES_SAVED) {
+        if (options->saved)
+            options_refuse(options, "give one file, and another to compare with as --baseline");
+        options->saved = word;
+    } else {
+        refuse_word(options, groups, word);
+    }
+}
+
+/* The flag that getopt_long has found in `word`, also if its value is wrong, or NULL. A flag must
+ * be spelt out, since an abbreviation would change its meaning when another flag is added. */
+static const struct flag *found_flag(const struct syntax *syntax, int code, const char *word)
+{
+    int wanted = code == '?' ? optopt : code;
+    const struct flag *flag =
+        wanted > 0 && wanted < (int)COUNT_OF(syntax->by_code) ? syntax->by_code[wanted] : NULL;
+
+    return flag && strncmp(word, flag->name, strlen(flag->name)) == 0 ? flag : NULL;
+}
+
+/* Adds two forms to those of getopt_long: "-n=4", and an optional value as a word of its own. */
+static const char *found_value(const struct flag *flag, const char *word, const char *next)
+{
+    const char *rest = word + strlen(flag->name);
+
+    if (*rest == '=')
+        return rest + 1;
+    if (value_kind(flag) == optional_argument && next && *next != '-') {
+        optind++;
+        return next;
+    }
+    return optarg;
+}
+
 bool options_parse(struct options *options, unsigned groups, char **words)
 {
-    while (*words) {
-        if (groups & TAKES_PROGRAM && (**words != '-' || strcmp(*words, "--") == 0)) {
-            options->program = **words == '-' ? words + 1 : words;
+    int count = (int)count_words(words) + 1;
+    /* A copy, which starts with a program's name, and from which hide_key drops nothing. */
+    char **argv = allocate((size_t)count + 1, sizeof *argv);
+    struct syntax syntax;
+
+    argv[0] = "wireup";
+    memcpy(argv + 1, words, (size_t)count * sizeof *argv);
+    describe_syntax(&syntax, groups);
+    opterr = optind = 0; /* which makes it start afresh */
+    for (int at = 1;; at = optind) {
+        optarg = NULL;
+        int code = getopt_long(count, argv, syntax.letters, syntax.names, NULL);
+        optind = optind < count ? optind : count; /* musl goes further if a value is missing */
+        if (code == -1) {
+            words += optind - at; /* past a "--" */
             break;
         }
-        char **first = words++;
-        const char *word = *first, *value = NULL;
-        const struct flag *option = find_option(word, groups, &value);
-        if (option) {
-            if (option->value && !value && *words && (*option->value != '[' || **words != '-'))
-                value = *words++;
-            apply(options, option, value);
-            if (gives_key(option, value)) {
-                hide_key(first, words, value);
-                words = first;
-            }
-        } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
-            options->help = true;
-        } else if (groups & TAKES_SAVED && (*word != '-' || !word[1])) {
-            if (options->saved)
-                options_refuse(options, "give one file, and another to compare with as --baseline");
-            options->saved = word;
-        } else {
-            refuse_word(options, groups, word);
-        }
+        const struct flag *flag = found_flag(&syntax, code, argv[at]);
+        const char *value = flag ? found_value(flag, argv[at], argv[optind]) : NULL;
+        if (flag)
+            apply(options, flag, value);
+        else
+            take_other_word(options, groups, argv[at], code == OPERAND);
+        if (flag && gives_key(flag, value))
+            hide_key(words, words + optind - at, value);
+        else
+            words += optind - at;
     }
+    free(argv);
+    if (groups & TAKES_PROGRAM)
+        options->program = words;
+    else
+        for (; *words; words++)
+            take_other_word(options, groups, *words, true);
     return !options->error;
 }
 

@@ -65,6 +65,8 @@ def test_help_has_examples_and_the_docs_have_its_options(here, command):
     ("check --set frob=1", "frob peer_timeout"), ("check --set log", "NAME=VALUE"),
     ("check --set log=frob", "log frob debug"), ("check --set min_size=3", "min_size"),
     ("check --join 127.0.0.1:0", "--join PORT"), ("check --listen /x/y --join /x/y", "both"),
+    ("perf bw --verif", "--verif --verify"), ("check -hosts a", "-hosts --hosts"),
+    ("check -frob", "-frob"), ("check -\u00e9", "--hosts"), ("check --help=no", "--help"),
     ("check --csv -", "--csv"), ("check --csv /no/such/dir/x", "/no/such/dir/x")])
 def test_bad_usage_is_named_with_its_choices_also_in_json(here, line, named):
     job = here.run(WIREUP, *line.split(), "--json", "-", status=2)
@@ -94,6 +96,20 @@ def test_something_missing_is_named(here, line, named):
 def test_under_a_launcher_bad_usage_is_reported_once(here):
     job = here.launch(4, WIREUP, "check", "-n", 3, "--json", "-").finish(2)
     assert blame(parse(job.out)) == [("usage", [])] and job.err.count("-n is 3") == 1
+
+
+@quick
+@pytest.mark.parametrize("words", ["-n 3 --grace 1", "-n3 --grace=1", "-n=3", "-n 1 -n 3 --"])
+def test_the_forms_of_an_option_and_where_options_end(here, words):
+    job = here.run(WIREUP, "run", *words.split(), "echo", "--label", "--", "-n", 1)
+    assert job.out == "--label -- -n 1\n" * 3
+
+
+@quick
+def test_a_file_may_come_before_options_or_after_their_end(here, scratch):
+    here.run(WIREUP, "info", "--json", "./-saved")
+    before = here.run(WIREUP, "report", "./-saved", "--json", "-", env={"POSIXLY_CORRECT": 1}).out
+    assert parse(before) == parse(here.run(WIREUP, "report", "--json", "-", "--", "-saved").out)
 
 
 @quick
