@@ -1,6 +1,7 @@
 /* The launcher's deputy on one host. */
 #include "remote/agent.h"
 
+#include "remote/advertise.h"
 #include "remote/input.h"
 #include "remote/plan.h"
 #include "run/guard.h"
@@ -117,6 +118,7 @@ static int take_surroundings(const struct plan *plan)
         setenv(name, value ? value : "", 1);
     }
     unsetenv("WIREUP_KEY_FILE");
+    advertise_named_address(plan);
     return 0;
 }
 

@@ -283,6 +283,7 @@ static void start_ranks(struct fleet *fleet)
     struct options *options = fleet->plan.options;
     const struct sink *sink = &fleet->plan.console->sink;
     bool own_test = fleet->plan.report != NULL;
+    const char *login = getenv("SSH_CONNECTION");
     struct plan plan = {.job_size = options->ranks,
                         .binding = options->binding,
                         .own_test = own_test,
@@ -290,12 +291,14 @@ static void start_ranks(struct fleet *fleet)
                         .typing = sink->typing,
                         .token = head_token(fleet->head),
                         .directory = fleet->directory,
+                        .launcher_ssh_connection = login ? login : "",
                         .program = options->program,
                         .variables = plan_variables(options)};
 
     if (own_test)
         placement_rescue_rank_0(&options->placement);
     for (struct member *each = fleet->members; each < fleet->members + fleet->count; each++) {
+        plan.host = each->host->entry->name;
         plan.ranks = each->host->ranks;
         plan.count = each->host->count;
         if (each->host->trouble) {

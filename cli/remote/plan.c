@@ -29,7 +29,9 @@ char **plan_variables(const struct options *options)
         add_variable(&end, name);
     for (size_t i = 0; i < setting_count; i++) {
         setting_variable(setting_table[i].name, variable, sizeof variable);
-        if (strncmp(setting_table[i].name, "key", 3) != 0)
+        /* An address to advertise is true of one host only. */
+        if (strncmp(setting_table[i].name, "key", 3) != 0 &&
+            strcmp(setting_table[i].name, "advertise") != 0)
             add_variable(&end, variable);
     }
     /* key_file may exist only here, and may hold bytes that no variable can. Its hash will do. */
@@ -91,7 +93,8 @@ static char **get_words(struct reader *reader)
 void plan_send(const struct plan *plan, struct wire *wire)
 {
     size_t room = FIXED_PART + NUMBER * (size_t)plan->count + strlen(plan->token) +
-                  strlen(plan->directory) + size_of_words(plan->program) +
+                  strlen(plan->directory) + strlen(plan->host) +
+                  strlen(plan->launcher_ssh_connection) + size_of_words(plan->program) +
                   size_of_words(plan->variables);
     struct writer writer = writer_on(allocate(room, 1), room);
 
@@ -105,6 +108,8 @@ void plan_send(const struct plan *plan, struct wire *wire)
     put_number(&writer, plan->typing, 1);
     put_word(&writer, plan->token);
     put_word(&writer, plan->directory);
+    put_word(&writer, plan->host);
+    put_word(&writer, plan->launcher_ssh_connection);
     put_words(&writer, plan->program);
     put_words(&writer, plan->variables);
     wire_send(wire, MESSAGE_PLAN, 0, writer.start, writer.size);
@@ -126,6 +131,8 @@ bool plan_read(struct plan *plan, struct reader body)
     plan->typing = get_number(&body, 1);
     plan->token = get_word(&body);
     plan->directory = get_word(&body);
+    plan->host = get_word(&body);
+    plan->launcher_ssh_connection = get_word(&body);
     plan->program = get_words(&body);
     plan->variables = get_words(&body);
     return !body.bad && plan->count && plan->job_size <= RANKS_MAX && *plan->program;

@@ -12,6 +12,8 @@ struct plan {
     bool own_test;         /* the program is the agent's own wireup */
     bool terminal, typing; /* as in the launcher's sink */
     const char *token, *directory;
+    const char *host;                    /* as the host list names it */
+    const char *launcher_ssh_connection; /* the launcher's own SSH_CONNECTION; may be empty */
     char **program;
     char **variables; /* NAME=VALUE */
 };

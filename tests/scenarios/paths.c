@@ -28,6 +28,18 @@ CASE(talk, .start = JOINED)
     talk_and_report();
 }
 
+/* Only the rank that the argument names dials. */
+CASE(report_after_dialling, .ranks = 2, .start = JOINED)
+{
+    if (me == number_argument(0)) {
+        OK(wu_connect(job, 1 - me, WU_FOREVER));
+        mark("dialled");
+    } else {
+        serve_until_mark("dialled");
+    }
+    talk_and_report();
+}
+
 /* Without address randomisation each rank has these at the same address, so a copy aimed at the
  * wrong process succeeds, with that process's data. */
 CASE(talk_from_the_same_address, .ranks = 2, .start = JOINED)
