@@ -21,10 +21,11 @@
 /* A test is meant to find dead paths, so it waits for them less than a job would. */
 #define PEER_TIMEOUT "10"
 /* Seconds more, so that the library's explanation comes before our own time-out. */
-#define MARGIN 2.0
+#define MARGIN 3.0
 
 struct join {
     const char *const *settings;
+    struct settings loaded;
     wu_job *job;
     int rc;
     char error[ERROR_MAX];
@@ -159,12 +160,32 @@ int origin_multicast_buffer(void)
     return settings.multicast_buffer;
 }
 
+/* As connect=all does, except that a path which does not open is left for the test to report. */
+static void try_all_paths(wu_job *job, int64_t join_timeout)
+{
+    int64_t deadline = clock_after(join_timeout);
+
+    for (int rank = 0; rank < wu_size(job); rank++)
+        wu_connect(job, rank, 0);
+    for (int rank = 0; rank < wu_size(job); rank++)
+        while (wu_connect(job, rank, TEAM_SLICE_MS) == -ETIMEDOUT && clock_now() < deadline)
+            continue;
+}
+
 static void *run_join(void *arg)
 {
     struct join *join = arg;
+    size_t count = join->settings ? count_words((char *const *)join->settings) : 0;
+    const char **settings = allocate(count + 2, sizeof *settings);
 
-    join->rc = wu_join(join->settings, &join->job);
+    for (size_t i = 0; i < count; i++)
+        settings[i] = join->settings[i];
+    settings[count] = join->loaded.connect_all ? "connect=lazy" : NULL;
+    join->rc = wu_join(settings, &join->job);
+    free(settings);
     text_copy(join->error, sizeof join->error, wu_error());
+    if (join->rc == 0 && join->loaded.connect_all)
+        try_all_paths(join->job, join->loaded.join_timeout);
     return NULL;
 }
 
@@ -189,10 +210,9 @@ static bool join_until_signal(struct join *join)
 bool origin_join(struct team *team, const char *const *settings, struct report *report)
 {
     static struct join join; /* the thread may outlive this call */
-    struct settings loaded;
 
     join.settings = settings;
-    settings_load(&loaded, settings);
+    settings_load(&join.loaded, settings);
     if (!join_until_signal(&join)) {
         if (origin_speaks())
             say("interrupted while waiting for the other ranks");
@@ -204,6 +224,6 @@ bool origin_join(struct team *team, const char *const *settings, struct report *
                        join.error);
         return false;
     }
-    team_open(team, join.job, in_seconds(loaded.peer_timeout) + MARGIN);
+    team_open(team, join.job, in_seconds(join.loaded.peer_timeout) + MARGIN);
     return true;
 }

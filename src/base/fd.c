@@ -1,9 +1,10 @@
 /* The descriptors that the library owns. */
 #include "base/fd.h"
 
+#include "base/thread.h"
+
 #include <errno.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -100,6 +101,21 @@ void fd_close(int *fd)
     drop_lock();
     *fd = -1;
     errno = error;
+}
+
+size_t fd_list(int **fds)
+{
+    size_t listed = 0;
+
+    *fds = NULL;
+    if (!thread_lock_briefly(&lock))
+        return 0;
+    *fds = calloc(count + 1, sizeof **fds);
+    for (size_t fd = 0; *fds && fd < capacity && listed < count; fd++)
+        if (owned[fd])
+            (*fds)[listed++] = (int)fd;
+    drop_lock();
+    return listed;
 }
 
 int fd_limit(void)

@@ -17,6 +17,9 @@ int fd_adopt(int fd);
 /* Closes *fd unless it is negative, and sets it to -1. Keeps errno. */
 void fd_close(int *fd);
 
+/* Lists them all in a new array, and returns how many. Safe at exit, wherever that was called. */
+size_t fd_list(int **fds);
+
 /* The soft RLIMIT_NOFILE. */
 int fd_limit(void);
 

@@ -1,8 +1,6 @@
 /* Tells a TCP outage that must be survived from one that must be reported. */
 #include "base/liveness.h"
 
-#include "base/clock.h"
-
 #include <limits.h>
 #include <netinet/in.h>
 
@@ -18,10 +16,10 @@ enum {
     KEEPALIVE_SECONDS_MAX = 32767,
 };
 
-#define NEIGHBOUR_RETRY SECOND /* ARP may drop a packet for this long after an outage */
-#define LEAST_RTO_MAX SECOND   /* that the kernel accepts */
+#define LEAST_RTO_MAX SECOND            /* that the kernel accepts */
 #define LONGEST_TICK (10 * MILLISECOND) /* the kernel counts the times of tcp_info in ticks */
-#define ANSWER_TIME (250 * MILLISECOND) /* beyond the round trip: an ACK may be delayed by 200 ms */
+#define ANSWER_TIME (250 * MILLISECOND) /* beyond the round trip: an ACK may be delayed by 200 ms \
+                                         */
 
 static int64_t divide_up(int64_t dividend, int64_t divisor)
 {

@@ -1,19 +1,22 @@
 /* Decides when the host at the other end of a TCP connection has been unreachable for peer_timeout.
  *
- * Silence alone does not show that, since the kernel tries ever more rarely and the network may have
- * come back since its last try. So a host is unreachable only when two tries, peer_timeout apart,
- * and all between them have gone unanswered. A try is a keepalive, a retransmission or a window
- * probe. The other host's kernel answers each, whatever its process is doing.
+ * Silence alone does not show that, since the kernel tries ever more rarely and the network may
+ * have come back since its last try. So a host is unreachable only when two tries, peer_timeout
+ * apart, and all between them have gone unanswered. A try is a keepalive, a retransmission or a
+ * window probe. The other host's kernel answers each, whatever its process is doing.
  *
- * Keepalives cover an idle connection. They stop while any byte is unsent or unacknowledged, and the
- * caller then runs liveness_check. TCP_USER_TIMEOUT cannot do that job: it also ends a connection
- * whose live peer keeps its window closed. */
+ * Keepalives cover an idle connection. They stop while any byte is unsent or unacknowledged, and
+ * the caller then runs liveness_check. TCP_USER_TIMEOUT cannot do that job: it also ends a
+ * connection whose live peer keeps its window closed. */
 #ifndef WIREUP_BASE_LIVENESS_H
 #define WIREUP_BASE_LIVENESS_H
 
+#include "base/clock.h"
 #include "base/util.h"
 
 #include <netinet/tcp.h>
+
+#define NEIGHBOUR_RETRY SECOND /* ARP may drop a packet for this long after an outage */
 
 /* All zeros at first. Times are of clock_now. */
 struct liveness {

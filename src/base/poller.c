@@ -3,8 +3,10 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/thread.h"
 
 #include <limits.h>
+#include <stdatomic.h>
 #include <sys/timerfd.h>
 
 enum { BATCHES_BEFORE_TIMERS = 64 };
@@ -154,6 +156,7 @@ static int milliseconds_until(int64_t deadline, int64_t now)
 
 int poller_run(struct poller *poller, int64_t deadline)
 {
+    atomic_store_explicit(&poller->thread, thread_id(), memory_order_relaxed);
     int64_t before = clock_now();
     int count = dispatch(poller, milliseconds_until(earlier(deadline, next_due(poller)), before));
     int ran = count;

@@ -27,6 +27,7 @@ struct poller {
     struct list timers; /* soonest first */
     struct watch alarm; /* a timerfd, so that `fd` is readable when a timer is due */
     int64_t alarm_due;
+    _Atomic pid_t thread; /* the last that ran it */
     int batch_size;
     struct epoll_event batch[POLLER_BATCH];
 };

@@ -183,6 +183,7 @@ bool socket_abandoned(int fd, int64_t peer_timeout)
     struct tcp_info info;
 
     return socket_unacknowledged(fd) && get_info(fd, &info) &&
+           (info.tcpi_retransmits || info.tcpi_probes) &&
            info.tcpi_last_ack_recv * MILLISECOND >= peer_timeout;
 }
 

@@ -32,7 +32,7 @@ void socket_tune(int fd, int64_t peer_timeout);
  * other keeps the host's congestion control. */
 void socket_unpace_if_local(int fd, const struct address *local);
 
-/* Whether written bytes are pending, and nothing has been acknowledged for this long. Enough for a
+/* Whether written bytes are overdue, and nothing has been acknowledged for this long. Enough for a
  * handshake, which fills no window and can be tried again. A link needs base/liveness.h. */
 bool socket_abandoned(int fd, int64_t peer_timeout);
 

@@ -40,24 +40,41 @@ static int await_path(struct wu_job *job, struct peer *peer, int64_t deadline)
     return peer_is_gone(peer) ? peer_failure(peer) : 0;
 }
 
-/* A pair that cannot connect fails alone, as it would have later. */
+/* A rank whose path did open may have gone since, which is for later calls to report. */
+static bool is_missing_path(const struct peer *peer)
+{
+    return peer->state != PEER_CONNECTED && peer->state != PEER_ABSENT && !peer->last_transport;
+}
+
+/* Waits for every path before it fails, so that the other ranks can finish opening theirs. */
 static int connect_all(struct wu_job *job)
 {
     struct peers *peers = &job->peers;
     int64_t deadline = clock_after(job->settings.join_timeout);
+    struct peer *first = NULL;
+    int missing = 0;
 
     for (int rank = 0; rank < peers->size; rank++) {
         if (!peers_get(peers, rank))
             return fail_memory("a peer");
         peer_want(peers->all[rank]);
     }
-    for (int rank = 0; rank < peers->size; rank++) {
-        struct peer *peer = peers->all[rank];
-        if (await_path(job, peer, deadline) < 0 && peer->state != PEER_ABSENT &&
-            peer->state != PEER_LEFT)
-            log_say(&job->log, LOG_WARNING, "%s", error_text());
-    }
-    return 0;
+    for (int rank = 0; rank < peers->size; rank++)
+        await_path(job, peers->all[rank], deadline);
+    for (int rank = 0; rank < peers->size; rank++)
+        if (is_missing_path(peers->all[rank]) && missing++ == 0)
+            first = peers->all[rank];
+    if (!first)
+        return 0;
+    char name[PEER_NAME_MAX];
+    int rc =
+        peer_is_gone(first)
+            ? peer_failure(first)
+            : fail(ETIMEDOUT,
+                   "%s did not answer within join_timeout (%g s): give every rank connect=all",
+                   peer_name(peers, first->rank, name), in_seconds(job->settings.join_timeout));
+    return fail(-rc, "connect=all could not open %d of %d paths: %s", missing, peers->size - 1,
+                error_text());
 }
 
 static void job_free(struct wu_job *job)
@@ -68,12 +85,20 @@ static void job_free(struct wu_job *job)
     free(job);
 }
 
-static int leave(struct wu_job *job)
+int job_stop(struct wu_job *job, enum leave_manner manner)
 {
+    job->is_stopping = true;
     groups_close(&job->groups);
     broker_stop(&job->peers.broker);
     messenger_stop(&job->messenger);
-    int rc = result(peers_leave(&job->peers));
+    return peers_leave(&job->peers, manner);
+}
+
+static int leave(struct wu_job *job)
+{
+    int rc = result(job_stop(job, LEAVE_WITH_GOODBYE));
+
+    exit_remove_job(job);
     exchange_close(&job->exchange);
     collectives_close(&job->collectives);
     messenger_close(&job->messenger);
@@ -109,6 +134,7 @@ static int join(struct wu_job *job, const struct boot_caller *caller)
         leave(job);
         return rc;
     }
+    exit_add_job(job);
     log_say(&job->log, LOG_INFO, "joined as rank %d of %d", job->peers.rank, job->peers.size);
     return 0;
 }
@@ -127,6 +153,7 @@ static int make_job(const char *const *settings, struct wu_job **out)
         return rc;
     }
     job->epoch = fd_epoch;
+    list_init(&job->in_process);
     job->engine.spin = job->settings.spin;
     job->log =
         (struct log){job->settings.log_level, job->settings.rank, next_log.write, next_log.arg};

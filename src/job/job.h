@@ -17,7 +17,16 @@ struct wu_job {
     struct log log;
     struct peers peers;
     struct settings settings;
+    struct list in_process; /* in the list of job/exit.c */
+    bool is_stopping;
 };
+
+/* Abandons what is unfinished, delivers the sends that have ended, and closes the paths. */
+int job_stop(struct wu_job *job, enum leave_manner manner);
+
+/* Between these, the job is stopped if the process exits. */
+void exit_add_job(struct wu_job *job);
+void exit_remove_job(struct wu_job *job);
 
 static inline struct wu_job *job_of(struct messenger *messenger)
 {
@@ -41,8 +50,9 @@ static inline int check_job(const struct wu_job *job, const char *call)
     if (UNLIKELY(!job))
         return refuse(EINVAL, "%s: the job is NULL", call);
     if (UNLIKELY(job->epoch != fd_epoch))
-        return refuse(EBADF, "%s: this process is a fork of rank %d, and cannot use its job", call,
-                      job->peers.rank);
+        return refuse(
+            EBADF, "%s: this process is a fork of rank %d, or is exiting, and cannot use its job",
+            call, job->peers.rank);
     return 0;
 }
 

@@ -58,6 +58,8 @@ static int64_t patience(const struct peer *peer, const struct dial_result *resul
     /* With nowhere to dial it, and nowhere for it to dial us, waiting cannot help. */
     if (outcome >= DIAL_GONE || (secluded && outcome == DIAL_UNREACHABLE && !*result->why))
         return 0;
+    if (outcome == DIAL_UNREACHABLE)
+        return peer_timeout + NEIGHBOUR_RETRY;
     /* Meanwhile the rank may dial us, which gets through a firewall that works one way. */
     return outcome == DIAL_NO_RESOURCES ? earlier(AWAIT_DESCRIPTORS, peer_timeout) : peer_timeout;
 }
@@ -170,7 +172,10 @@ static void on_dialled(void *arg, const struct dial_result *result)
             report_skipped_network(peer, result);
         return;
     }
-    bool for_good = peer->dial_since && clock_now() - peer->dial_since >= patience(peer, result);
+    /* By when this dial began: it says nothing of the network after that, and a rank that polls
+     * rarely may see its result much later. */
+    bool for_good =
+        peer->dial_since && peer->dialled_at - peer->dial_since >= patience(peer, result);
     if (crossing_dial_failed(&peer->crossing, for_good) & CROSSING_FAIL)
         peer_end(peer, PEER_FAILED, explain(peer, result));
     else
@@ -198,12 +203,13 @@ static void on_dial_due(struct timer *timer)
     }
     if (!peer->dial_since)
         peer->dial_since = now;
+    peer->dialled_at = now;
+    int64_t left = peer->dial_since + peer_timeout - now;
     struct dial dial = {.poller = &peers->engine->poller,
                         .self = &peers->identity,
                         .rank = peer->rank,
                         .connect_timeout =
-                            later(earlier(peer->dial_since + peer_timeout - now, LONGEST_RACE),
-                                  earlier(peer_timeout, SECOND)),
+                            left > 0 ? earlier(left, LONGEST_RACE) : earlier(peer_timeout, SECOND),
                         .peer_timeout = peer_timeout,
                         .grace = peers->met_silent_network ? SHORT_GRACE : GRACE,
                         .done = on_dialled,
@@ -219,11 +225,10 @@ static void on_dial_due(struct timer *timer)
 void dial_schedule(struct peer *peer)
 {
     struct engine *engine = peer->peers->engine;
-    int64_t pause = peer->pause;
+    int64_t pause = peer->pause, deadline = peer->dial_since + peer->peers->settings->peer_timeout;
 
-    if (peer->dial_since)
-        pause =
-            earlier(pause, peer->dial_since + peer->peers->settings->peer_timeout - clock_now());
+    if (peer->dial_since && peer->dialled_at < deadline)
+        pause = earlier(pause, deadline - clock_now());
     peer->pause = earlier(later(2 * peer->pause, FIRST_PAUSE), LONGEST_PAUSE);
     timer_start(&engine->poller, &peer->timer, pause, on_dial_due);
     engine->urgent = true;

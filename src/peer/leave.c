@@ -55,7 +55,7 @@ void peer_hang_up(struct peer *peer, const char *why)
     }
 }
 
-static void say_goodbye(struct peer *peer)
+static void say_goodbye(struct peer *peer, enum leave_manner manner)
 {
     dial_stop(peer);
     peer->must_hear = peer->path && peer->path->shared;
@@ -63,6 +63,10 @@ static void say_goodbye(struct peer *peer)
     peer->said_goodbye = true;
     list_each(node, &peer->links) {
         struct stream *link = container_of(node, struct stream, link);
+        if (manner == LEAVE_SILENTLY) {
+            stream_stop(link);
+            continue;
+        }
         stream_abandon(link);
         stream_post(link, (struct frame){.type = FRAME_LEAVE}, reader_on(NULL, 0), -1);
     }
@@ -81,14 +85,14 @@ static bool has_done_its_duty(const struct peer *peer, bool patient)
 }
 
 /* Closes the links that have done their duty, and returns a peer that has one left, or NULL. */
-static struct peer *close_finished(struct peers *peers, bool patient)
+static struct peer *close_finished(struct peers *peers, enum leave_manner manner, bool patient)
 {
     struct peer *waiting = NULL;
 
     list_each(node, &peers->in_use) {
         struct peer *peer = container_of(node, struct peer, in_use);
         if (!peer->said_goodbye && is_drained(peer))
-            say_goodbye(peer);
+            say_goodbye(peer, manner);
         if (!has_done_its_duty(peer, patient))
             waiting = peer;
         else
@@ -97,7 +101,24 @@ static struct peer *close_finished(struct peers *peers, bool patient)
     return waiting;
 }
 
-int peers_leave(struct peers *peers)
+/* An outage that a link would survive must not use up the time for leaving. */
+static bool outage_needs_more_time(struct peers *peers, int64_t now)
+{
+    bool needs_more = false;
+
+    list_each(node, &peers->in_use) {
+        struct peer *peer = container_of(node, struct peer, in_use);
+        if (!peer->link || peer->link->path.error)
+            continue;
+        if (liveness_in_outage(&peer->link->liveness))
+            peer->outage_seen_at = now;
+        needs_more |=
+            peer->outage_seen_at && now < peer->outage_seen_at + peers->settings->peer_timeout;
+    }
+    return needs_more;
+}
+
+int peers_leave(struct peers *peers, enum leave_manner manner)
 {
     int64_t start = clock_now(), deadline = start + peers->settings->peer_timeout;
     char name[PEER_NAME_MAX];
@@ -113,11 +134,12 @@ int peers_leave(struct peers *peers)
     /* No event tells of an acknowledgement, so look again and again. */
     for (int64_t pause = FIRST_LOOK;; pause = earlier(2 * pause, LONGEST_LOOK)) {
         int64_t now = clock_now();
-        bool patient = now < earlier(start + GOODBYE_PATIENCE, deadline);
-        struct peer *waiting = close_finished(peers, patient);
+        bool patient =
+            manner == LEAVE_WITH_GOODBYE && now < earlier(start + GOODBYE_PATIENCE, deadline);
+        struct peer *waiting = close_finished(peers, manner, patient);
         if (!waiting)
             return 0;
-        if (now >= deadline)
+        if (!outage_needs_more_time(peers, now) && now >= deadline)
             return fail(ETIMEDOUT,
                         "rank %d left while the host of %s had not taken all that was sent to it: "
                         "that rank "

@@ -25,7 +25,8 @@ struct peer {
     struct timer timer;
     struct timer hang_up; /* after wu_disconnect in a callback */
     int64_t hang_up_by;
-    int64_t dial_since, pause, greeted_at;
+    int64_t outage_seen_at; /* while this rank leaves */
+    int64_t dial_since, dialled_at, pause, greeted_at;
     int64_t losing_since; /* links, before the pair has a path */
     int losses;
     int drops;
@@ -88,9 +89,12 @@ struct peers {
 int peers_join(struct peers *peers, struct engine *engine, struct settings *settings,
                struct log *log, const struct boot_caller *caller);
 
-/* Says goodbye to every rank, and waits for what was promised to reach their hosts. No event runs.
- */
-int peers_leave(struct peers *peers);
+/* Without a goodbye the other ranks see a death. That is for a process that is exiting, whose
+ * buffers may be gone, so no frame is finished either. */
+enum leave_manner { LEAVE_WITH_GOODBYE, LEAVE_SILENTLY };
+
+/* Waits for the sends that have ended to reach their hosts, and closes the paths. No event runs. */
+int peers_leave(struct peers *peers, enum leave_manner manner);
 void peers_close(struct peers *peers);
 
 bool peers_is_absent(const struct peers *peers, int rank);

@@ -86,11 +86,16 @@ void stream_abandon(struct stream *stream)
     }
 }
 
-void stream_half_close(struct stream *stream)
+void stream_stop(struct stream *stream)
 {
     stream_abandon(stream);
     path_drop_queue(&stream->path);
     stream->blocked = false;
+}
+
+void stream_half_close(struct stream *stream)
+{
+    stream_stop(stream);
     shutdown(stream->watch.fd, SHUT_WR);
 }
 

@@ -49,7 +49,10 @@ void stream_wake(struct stream *stream);
 /* Drops the frames that have not begun, and from now on whatever comes in. */
 void stream_abandon(struct stream *stream);
 
-/* Fails all that is queued and ends the output, but goes on discarding input until that ends. */
+/* As stream_abandon, and fails all that is queued, begun or not. */
+void stream_stop(struct stream *stream);
+
+/* As stream_stop, and ends the output, but goes on discarding input until that ends. */
 void stream_half_close(struct stream *stream);
 
 enum delivery { DELIVERY_OWED, DELIVERY_PROMISES_KEPT, DELIVERY_COMPLETE };
