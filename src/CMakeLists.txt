@@ -20,6 +20,9 @@ foreach(target wireup wireup_inner)
   set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden
     POSITION_INDEPENDENT_CODE ON)
 endforeach()
+set_property(SOURCE base/release.c PROPERTY COMPILE_DEFINITIONS
+  WIREUP_MAJOR=${PROJECT_VERSION_MAJOR} WIREUP_MINOR=${PROJECT_VERSION_MINOR}
+  WIREUP_PATCH=${PROJECT_VERSION_PATCH})
 set_source_files_properties(base/module.c PROPERTIES
   COMPILE_DEFINITIONS WIREUP_LIBRARY_DIR="${CMAKE_INSTALL_FULL_LIBDIR}")
 

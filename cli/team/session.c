@@ -12,9 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Changes whenever orders or replies do. */
-enum { PROTOCOL = 2 };
-
 struct session {
     const struct command *command;
     struct options *options;
@@ -60,8 +57,8 @@ static void hand_out_plan(struct session *session, json_t *settings)
     team->members[0].prefers_shm = origin_prefers_shm();
     for (int rank = 1; rank < team->size; rank++)
         team_order(team, rank,
-                   json_pack("{si ss sO sO*}", "protocol", PROTOCOL, "test", session->command->name,
-                             "options", session->options->plan, "settings", settings));
+                   json_pack("{ss sO sO*}", "test", session->command->name, "options",
+                             session->options->plan, "settings", settings));
     double deadline = now() + team->limit;
     for (int rank = 1; rank < team->size; rank++) {
         json_t *reply = team_collect(team, rank, deadline, DIED);
@@ -159,7 +156,7 @@ static const char *adopt_plan(struct session *session, const json_t *plan)
 {
     const struct command *command = command_find(field_text(plan, "test"));
 
-    if (field_number(plan, "protocol") != PROTOCOL || !command || !command->test ||
+    if (!command || !command->test ||
         !options_adopt(session->options, command->options, json_object_get(plan, "options")))
         return "its wireup does not know this test as rank 0 does: use one version on all hosts";
     session->command = command;

@@ -156,8 +156,8 @@ static void lose_to_verdict(struct attempt *attempt)
         lose(attempt, DIAL_GAVE_UP, "has given up on this rank");
         break;
     case VERDICT_WRONG_VERSION:
-        snprintf(what, sizeof what, "speaks protocol version %u, and this process version %d",
-                 detail, PROTOCOL_VERSION);
+        snprintf(what, sizeof what, "runs wireup %s, and this process runs %s",
+                 release_name(detail).text, release_name(release_number()).text);
         lose(attempt, DIAL_WRONG_VERSION, what);
         break;
     default:

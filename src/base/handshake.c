@@ -39,7 +39,7 @@ static void greet(struct handshake *handshake, size_t start, uint32_t first, uin
     struct writer writer = writer_on(handshake->transcript + start, GREETING_SIZE);
 
     put_bytes(&writer, "wireup", MAGIC_SIZE);
-    put_number(&writer, PROTOCOL_VERSION, 2);
+    put_number(&writer, release_number(), RELEASE_SIZE);
     put_number(&writer, handshake->self->features, 4);
     put_number(&writer, INCARNATION, 4);
     put_number(&writer, first, 4);
@@ -144,13 +144,13 @@ static void take_greeting(struct handshake *handshake, bool is_hello)
         return;
     }
     get_part(&reader, MAGIC_SIZE);
-    uint32_t version = (uint32_t)get_number(&reader, 2);
-    if (have >= PREAMBLE_SIZE && version != PROTOCOL_VERSION) {
+    uint32_t release = (uint32_t)get_number(&reader, RELEASE_SIZE);
+    if (have >= PREAMBLE_SIZE && release != release_number()) {
         if (is_hello) {
             greet(handshake, GREETING_SIZE, 0, 0, no_nonce);
             handshake->output_size = PREAMBLE_SIZE;
         }
-        refuse(handshake, VERDICT_WRONG_VERSION, version);
+        refuse(handshake, VERDICT_WRONG_VERSION, release);
     } else if (have == GREETING_SIZE) {
         handshake->features = (uint32_t)get_number(&reader, 4);
         get_part(&reader, 4); /* the incarnation */

@@ -7,11 +7,11 @@
 #ifndef WIREUP_BASE_HANDSHAKE_H
 #define WIREUP_BASE_HANDSHAKE_H
 
+#include "base/release.h"
 #include "base/secret.h"
 
 enum {
-    PROTOCOL_VERSION = 1,
-    PREAMBLE_SIZE = 8, /* "wireup" and the version: the same in every version */
+    PREAMBLE_SIZE = 8, /* "wireup" and the release's number: alike in every release */
     GREETING_SIZE = PREAMBLE_SIZE + 16 + NONCE_SIZE + SIGNATURE_SIZE, /* a hello or a reply */
     NO_RANK = -1, /* during the join, this or less */
 };
@@ -19,7 +19,7 @@ enum {
 struct identity {
     uint8_t key[SECRET_SIZE];
     int rank;
-    uint32_t features; /* for the other end, which ignores bits that it does not know */
+    uint32_t features; /* for the other end */
 };
 
 enum verdict {
@@ -28,7 +28,7 @@ enum verdict {
     VERDICT_NO_DESCRIPTORS, /* unsigned; the detail is the limit */
     VERDICT_WRONG_RANK,     /* unsigned; the detail is the right one */
     VERDICT_GAVE_UP,        /* the acceptor counts the dialler as failed */
-    VERDICT_WRONG_VERSION,  /* these two are never sent; the detail is the other's version */
+    VERDICT_WRONG_VERSION,  /* these two are never sent; the detail is the other's release */
     VERDICT_JUNK,
 };
 

@@ -93,7 +93,10 @@ static void answer(struct caller *caller)
 static void note_refusal(struct listener *listener, const struct handshake *handshake)
 {
     listener->wrong_keys += handshake->verdict == VERDICT_WRONG_KEY;
-    listener->wrong_versions += handshake->verdict == VERDICT_WRONG_VERSION;
+    if (handshake->verdict == VERDICT_WRONG_VERSION) {
+        listener->wrong_releases++;
+        listener->last_wrong_release = handshake->detail;
+    }
     log_say(listener->log, LOG_DEBUG, "refused a connection in the handshake (verdict %d)",
             handshake->verdict);
 }

@@ -36,7 +36,8 @@ struct listener {
     struct timer pause;
     int spare; /* given up for a moment, to tell a dialler that we have no other descriptor */
     bool warned;
-    int wrong_keys, wrong_versions; /* diallers refused so far */
+    int wrong_keys, wrong_releases; /* diallers refused so far */
+    uint32_t last_wrong_release;
 };
 
 int listener_open(struct listener *listener);

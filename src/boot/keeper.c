@@ -1,6 +1,7 @@
 /* Rank 0's side of a join, when it keeps the desk itself. */
 #include "boot/keeper.h"
 
+#include "base/text.h"
 #include "boot/key.h"
 #include "boot/relay.h"
 #include "boot/visitor.h"
@@ -49,11 +50,15 @@ static int seat_self(struct desk *desk, struct boot *boot)
 static int explain_failure(const struct desk *desk, const struct boot *boot)
 {
     const struct listener *listener = &desk->listener;
-    int rc = fail(desk->roster.error, "%s%s%s", desk->roster.why,
-                  listener->wrong_versions ? ". A process with another protocol version was refused"
-                                           : "",
-                  listener->wrong_keys ? ". A process with another key was refused" : "");
+    char release[ERROR_MAX / 2] = "";
 
+    if (listener->wrong_releases)
+        text_append(release, sizeof release,
+                    ". A process that runs wireup %s was refused, since this one runs %s",
+                    release_name(listener->last_wrong_release).text,
+                    release_name(release_number()).text);
+    int rc = fail(desk->roster.error, "%s%s%s", desk->roster.why, release,
+                  listener->wrong_keys ? ". A process with another key was refused" : "");
     if (listener->wrong_keys)
         key_add_advice(boot);
     return rc;

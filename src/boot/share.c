@@ -1,9 +1,10 @@
 /* What each rank puts into an allgather, and the table that comes out. */
 #include "boot/share.h"
 
+#include "base/release.h"
 #include "base/text.h"
 
-enum { HEAD_SIZE = 4, ERRNO_LIMIT = 4096 };
+enum { HEAD_SIZE = RELEASE_SIZE + 2, ERRNO_LIMIT = 4096 };
 
 struct shares {
     const struct boot *boot;
@@ -17,7 +18,7 @@ void share_write(const struct boot *boot, struct writer *writer)
 
     secret_random(seed, sizeof seed);
     secret_sign(boot->settings->key, seed, sizeof seed, proof);
-    put_number(writer, PROTOCOL_VERSION, 2);
+    put_number(writer, release_number(), RELEASE_SIZE);
     put_number(writer, 0, 2);
     put_bytes(writer, seed, sizeof seed);
     put_bytes(writer, proof, sizeof proof);
@@ -26,7 +27,7 @@ void share_write(const struct boot *boot, struct writer *writer)
 
 void share_write_failure(int error, struct writer *writer)
 {
-    put_number(writer, PROTOCOL_VERSION, 2);
+    put_number(writer, release_number(), RELEASE_SIZE);
     put_number(writer, (uint64_t)-error, 2);
     put_bytes(writer, error_text(), min_size(strlen(error_text()), SHARE_MAX - HEAD_SIZE));
 }
@@ -43,14 +44,14 @@ static struct reader listing_of(const void *arg, int rank)
 static int check_share(const struct shares *shares, int rank)
 {
     struct reader share = shares->share_of(shares->arg, rank), listing = listing_of(shares, rank);
-    int version = (int)get_number(&share, 2), error = (int)get_number(&share, 2);
+    uint32_t release = (uint32_t)get_number(&share, RELEASE_SIZE);
+    int error = (int)get_number(&share, 2);
     char why[ERROR_MAX];
 
-    if (version != PROTOCOL_VERSION)
+    if (release != release_number())
         return fail(EPROTONOSUPPORT,
-                    "rank %d speaks protocol version %d, and this process version %d. Use one "
-                    "release of wireup",
-                    rank, version, PROTOCOL_VERSION);
+                    "rank %d runs wireup %s, and this process runs %s. Use one release of wireup",
+                    rank, release_name(release).text, release_name(release_number()).text);
     if (error) {
         text_from_bytes(why, sizeof why, share.at, share.left);
         return fail(error < ERRNO_LIMIT ? error : EPROTO, "rank %d failed: %s", rank, why);

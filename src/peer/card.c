@@ -1,7 +1,6 @@
 /* What each rank publishes at the join. */
 #include "peer/card.h"
 
-#include "base/handshake.h"
 #include "base/text.h"
 #include "boot/table.h"
 
@@ -10,7 +9,6 @@ _Static_assert(OTHER_FIELDS_MAX + CARD_ADDRESSES_MAX * ADDRESS_SIZE_MAX <= CARD_
 
 void card_write(const struct card *card, struct writer *writer)
 {
-    put_number(writer, PROTOCOL_VERSION, 2);
     put_number(writer, card->socket_id, 8);
     put_number(writer, card->place.kernel, 8);
     put_number(writer, card->place.user_ns, 8);
@@ -35,8 +33,6 @@ void card_write(const struct card *card, struct writer *writer)
 
 bool card_read(struct card *card, struct reader reader)
 {
-    uint64_t version = get_number(&reader, 2);
-
     card->socket_id = get_number(&reader, 8);
     card->place.kernel = get_number(&reader, 8);
     card->place.user_ns = get_number(&reader, 8);
@@ -61,7 +57,7 @@ bool card_read(struct card *card, struct reader reader)
     card->advertised = get_optional_address(&reader);
     if (card->advertised.size)
         address_set_port(&card->advertised, (int)get_number(&reader, 2));
-    return version == PROTOCOL_VERSION && !reader.bad;
+    return !reader.bad;
 }
 
 bool card_offers(const struct card *card, int transport)

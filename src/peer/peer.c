@@ -45,7 +45,7 @@ static int find_targets(void *arg, struct reader bytes,
     struct destination root = {0};
 
     if (!card_read(&root.card, bytes))
-        return fail(EPROTONOSUPPORT, "its card is not of protocol version %d", PROTOCOL_VERSION);
+        return fail(EPROTO, "its card is malformed");
     int count = presence_targets(((struct joining *)arg)->own, &root, targets, notes);
     return count ? count
                  : fail(EHOSTUNREACH, "no address leads to %s from here%s", root.card.host, notes);

@@ -1,12 +1,13 @@
 """Meeting by hand, and what a rank is told when it cannot join."""
 import itertools
 import re
+import socket
 import sys
 import time
 from pathlib import Path
 
 import pytest
-from harness import finish_all, refusal, scenario, wait_until
+from harness import WIREUP, finish_all, refusal, scenario, wait_until
 
 JOIN = scenario("try_to_join")
 ROOT = "127.0.0.1:7000"
@@ -132,17 +133,29 @@ def test_a_second_rank_0_does_not_take_the_root(here, scratch):
 
 
 @pytest.mark.quick
-def test_another_protocol_version_is_refused_with_both_values(here, scratch):
+def test_another_release_is_refused_with_both_named(here, scratch):
+    ours = here.run(WIREUP, "--version").out.split()[1]
+    number = int("".join(part.zfill(2) for part in ours.split(".")))
     root = here.start_rank(0, 2, *JOIN)
     wait_until((scratch / "root").exists, "rank 0 to listen")
     relay = here.start(sys.executable, Path(__file__).with_name("tools") / "version_relay.py",
-                       "relay", "root", 513)
+                       "relay", "root", 50113)
     relay.expect("listening")
     stranger = here.start_rank(1, 2, *JOIN, f"root={scratch}/relay")
     text = refusal(stranger, "EPROTONOSUPPORT")
-    assert {1, 513} <= numbers(re.sub(r"rank \d+", "", text))
-    assert relay.expect(r"answer (.*)\n")[1] == repr(b"wireup\x01\x00")
+    assert f"runs wireup 5.1.13, and this process runs {ours}" in text
+    assert relay.expect(r"answer (.*)\n")[1] == repr(b"wireup" + number.to_bytes(2, "little"))
     assert_joined([root, here.start_rank(1, 2, *JOIN)])
+
+
+@pytest.mark.quick
+def test_a_root_that_waits_in_vain_names_the_release_that_it_refused(here, scratch):
+    ours = here.run(WIREUP, "--version").out.split()[1]
+    root = here.start_rank(0, 2, *JOIN, "join_timeout=2")
+    with socket.socket(socket.AF_UNIX) as caller:
+        wait_until(lambda: caller.connect_ex(str(scratch / "root")) == 0, "rank 0 to listen")
+        caller.sendall(b"wireup" + (50113).to_bytes(2, "little"))
+        assert f"5.1.13 was refused, since this one runs {ours}" in refusal(root, "ETIMEDOUT")
 
 
 @pytest.mark.parametrize("root", [ROOT, "./root"])

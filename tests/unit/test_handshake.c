@@ -1,5 +1,6 @@
 /* The handshake, against a wrong key, rank or version, and against tampering and replay. */
 #include "base/handshake.h"
+#include "boot/share.h"
 #include "unit.h"
 
 static const struct identity three = {.key = {1}, .rank = 3, .features = 0x80000001};
@@ -88,7 +89,26 @@ TEST(another_version_is_told_ours_after_eight_bytes)
     assert_int_equal(acceptor.verdict, VERDICT_WRONG_VERSION);
     assert_int_equal(acceptor.detail, 9);
     assert_int_equal(acceptor.output_size, PREAMBLE_SIZE);
-    assert_memory_equal(acceptor.output, "wireup\x01\x00", PREAMBLE_SIZE);
+    assert_memory_equal(acceptor.output, "wireup", 6);
+    assert_int_equal(acceptor.output[6] | acceptor.output[7] << 8, release_number());
+}
+
+static struct reader share_of_release_1_2_3(const void *arg, int rank)
+{
+    static const uint8_t share[] = {10203 & 0xff, 10203 >> 8};
+
+    (void)arg;
+    (void)rank;
+    return reader_on(share, sizeof share);
+}
+
+TEST(a_join_by_allgather_names_both_releases)
+{
+    struct boot boot = {0};
+
+    assert_int_equal(shares_take(&boot, 1, 2, share_of_release_1_2_3, NULL), -EPROTONOSUPPORT);
+    assert_non_null(strstr(error_text(), "rank 0 runs wireup 1.2.3"));
+    assert_non_null(strstr(error_text(), release_name(release_number()).text));
 }
 
 TEST(no_flipped_bit_gets_through)
@@ -135,6 +155,7 @@ int main(void)
         cmocka_unit_test(another_key_is_refused_and_gets_no_signature),
         cmocka_unit_test(a_refusal_carries_its_cause),
         cmocka_unit_test(another_version_is_told_ours_after_eight_bytes),
+        cmocka_unit_test(a_join_by_allgather_names_both_releases),
         cmocka_unit_test(no_flipped_bit_gets_through),
         cmocka_unit_test(a_recording_of_either_side_gets_nowhere),
         cmocka_unit_test(its_own_hello_is_no_reply),

@@ -6,6 +6,13 @@
 
 enum { DIALS = 1, HAS_KEY = 2, FIRST_PIECE_BIT = 4 };
 
+/* So that the corpus outlives a release, the number 1 in a greeting stands for this build's. */
+static void translate_release(uint8_t greeting[PREAMBLE_SIZE])
+{
+    for (int i = 0; i < RELEASE_SIZE; i++)
+        greeting[PREAMBLE_SIZE - RELEASE_SIZE + i] ^= (uint8_t)((release_number() ^ 1) >> 8 * i);
+}
+
 /* Signs the rest of a message, as one who has the key would. */
 static void sign(const struct handshake *handshake, uint8_t *rest, size_t size)
 {
@@ -32,6 +39,8 @@ TARGET(handshake)
         handshake_accept(&handshake, &self);
     for (size_t size; (size = min_size(handshake_wants(&handshake), input.left));) {
         uint8_t *bytes = copy_of(get_part(&input, size));
+        if (handshake.state != HANDSHAKE_AWAITS_PROOF && size >= PREAMBLE_SIZE)
+            translate_release(bytes);
         if (flags & HAS_KEY && size == handshake_wants(&handshake))
             sign(&handshake, bytes, size);
         for (size_t at = 0; at < size && handshake_wants(&handshake); at += piece)

@@ -15,14 +15,14 @@ import sys
 import time
 from pathlib import Path
 
-from stray import connect, listeners
+from stray import RELEASE, connect, listeners
 
 GREETING = struct.Struct("<6sHIIii16s16s")
 MESSAGE = struct.pack("<BBHIQ", 1, 0, 0, 0, 1000)
 
 
 def greeting(first, second):
-    return GREETING.pack(b"wireup", 1, 0, 0, first, second, os.urandom(16), os.urandom(16))
+    return GREETING.pack(b"wireup", RELEASE, 0, 0, first, second, os.urandom(16), os.urandom(16))
 
 
 def hear_out(client):

@@ -6,13 +6,19 @@ It waits for that many listeners with PART in their address, connects to all and
 """
 import contextlib
 import random
+import re
 import resource
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
-TALK = {"junk": random.Random(1).randbytes(4096), "half": b"wireup\x01\x00..."}
+PROJECT = (Path(__file__).parents[3] / "CMakeLists.txt").read_text()
+MAJOR, MINOR, PATCH = map(int, re.search(r"wireup VERSION (\S+)", PROJECT)[1].split("."))
+RELEASE = MAJOR * 10000 + MINOR * 100 + PATCH
+TALK = {"junk": random.Random(1).randbytes(4096),
+        "half": b"wireup" + RELEASE.to_bytes(2, "little") + b"..."}
 
 
 def listeners():

@@ -1,4 +1,4 @@
-"""Makes the two ends of one handshake each see another protocol version.
+"""Makes the two ends of one handshake each see another release.
 
 usage: version_relay.py LISTEN_PATH TARGET_PATH VERSION
 """
