@@ -21,10 +21,9 @@ target_include_directories(wireup_command_inner PRIVATE ${PROJECT_SOURCE_DIR}/sr
 target_link_libraries(wireup_command_inner PRIVATE wireup_command_public PkgConfig::HWLOC)
 
 add_executable(wireup_command main.c $<TARGET_OBJECTS:wireup_command_inner>)
-# The shared library comes first, so that wu_* come from it and not from the static one. Nothing
-# later in this list may depend on it, or CMake would move it to the end.
-target_link_libraries(wireup_command PRIVATE wireup wireup_command_public wireup_inner
-  PkgConfig::HWLOC Threads::Threads m)
+target_include_directories(wireup_command PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(wireup_command PRIVATE wireup wireup_command_public PkgConfig::HWLOC
+  Threads::Threads m)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(wireup_command PROPERTIES OUTPUT_NAME wireup

@@ -3,22 +3,30 @@ pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 
 # A small message sets many neighbouring fields. Packing those into vectors costs more instructions
 # than it saves.
-add_compile_options(-fno-tree-slp-vectorize -fno-plt)
+add_compile_options(-fno-tree-slp-vectorize -fno-plt -fno-semantic-interposition)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE hashed CONFIGURE_DEPENDS *.[ch] ../providers/*.[ch])
+add_custom_command(OUTPUT build_name.c wireup.map DEPENDS ${hashed} wireup.map.in VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DVERSION=${PROJECT_VERSION} "-DSOURCES=${hashed}"
+    -DMAP=${CMAKE_CURRENT_SOURCE_DIR}/wireup.map.in -P ${PROJECT_SOURCE_DIR}/cmake/name_build.cmake)
+add_library(wireup_build_name OBJECT build_name.c)
+set_target_properties(wireup_build_name PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(wireup_build_name PRIVATE -fno-lto)
+set(build_name $<TARGET_OBJECTS:wireup_build_name>)
+
 list(FILTER sources EXCLUDE REGEX "/(modules|verbs|fabric)/[^/]*$")
-add_library(wireup SHARED ${sources})
+add_library(wireup SHARED ${sources} ${build_name})
 add_library(wireup::wireup ALIAS wireup)
-# The inner headers and symbols, for the launcher and the unit tests. Not installed.
-add_library(wireup_inner STATIC ${sources})
+# The inner headers and symbols, for the static library and the unit tests. Not installed.
+add_library(wireup_inner STATIC ${sources} ${build_name})
 target_include_directories(wireup_inner INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(wireup_inner INTERFACE PkgConfig::SODIUM)
 
 foreach(target wireup wireup_inner)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_compile_definitions(${target} PRIVATE WIREUP_VERSION="${PROJECT_VERSION}")
-  set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden
-    POSITION_INDEPENDENT_CODE ON)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
 endforeach()
 set_property(SOURCE base/release.c PROPERTY COMPILE_DEFINITIONS
   WIREUP_MAJOR=${PROJECT_VERSION_MAJOR} WIREUP_MINOR=${PROJECT_VERSION_MINOR}
@@ -26,7 +34,7 @@ set_property(SOURCE base/release.c PROPERTY COMPILE_DEFINITIONS
 set_source_files_properties(base/module.c PROPERTIES
   COMPILE_DEFINITIONS WIREUP_LIBRARY_DIR="${CMAKE_INSTALL_FULL_LIBDIR}")
 
-# An archive ignores visibility. As one object with local symbols, inner names cannot clash with a
+# An archive has no version script. As one object with local symbols, inner names cannot clash with a
 # program's own. That takes machine code, whatever a packager or an enclosing project asks for.
 set_target_properties(wireup_inner PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
 if(CMAKE_C_FLAGS MATCHES -flto)
@@ -34,12 +42,16 @@ if(CMAKE_C_FLAGS MATCHES -flto)
 endif()
 add_custom_command(OUTPUT wireup.o DEPENDS wireup_inner
   COMMAND ${CMAKE_LINKER} -r -o wireup.o --whole-archive $<TARGET_FILE:wireup_inner>
-  COMMAND ${CMAKE_OBJCOPY} --localize-hidden wireup.o)
+  COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=wu_* --keep-global-symbol=wireup_*
+    wireup.o
+  VERBATIM)
 add_library(wireup_static STATIC ${CMAKE_CURRENT_BINARY_DIR}/wireup.o)
 add_library(wireup::static ALIAS wireup_static)
 set_target_properties(wireup_static PROPERTIES OUTPUT_NAME wireup EXPORT_NAME static
   LINKER_LANGUAGE C)
 target_link_libraries(wireup_static INTERFACE $<INSTALL_INTERFACE:sodium>)
+# The modules find the library's private symbols in the program.
+target_link_options(wireup_static INTERFACE LINKER:--export-dynamic)
 
 foreach(target wireup wireup_inner wireup_static)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
@@ -48,11 +60,12 @@ foreach(target wireup wireup_inner wireup_static)
     ${CMAKE_DL_LIBS})
 endforeach()
 
-set(symbols ${CMAKE_CURRENT_SOURCE_DIR}/wireup.map)
+set(symbols ${CMAKE_CURRENT_BINARY_DIR}/wireup.map)
 set_target_properties(wireup PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
   LINK_DEPENDS ${symbols})
 # nodelete: the fork handlers and callers' error texts must outlive a dlclose.
-target_link_options(wireup PRIVATE LINKER:--version-script=${symbols} LINKER:-z,nodelete)
+target_link_options(wireup PRIVATE LINKER:--version-script=${symbols} LINKER:-z,nodelete
+  LINKER:-Bsymbolic-functions)
 
 # A small message crosses four files, so inline across them.
 include(CheckIPOSupported)
@@ -68,11 +81,12 @@ if(PMIX_FOUND)
   if(CMAKE_SKIP_INSTALL_RPATH) # pmix.pc asks for one
     set_property(TARGET PkgConfig::PMIX PROPERTY INTERFACE_LINK_OPTIONS)
   endif()
-  add_library(wireup_pmix MODULE boot/modules/pmix.c)
+  add_library(wireup_pmix MODULE boot/modules/pmix.c ${build_name})
   target_include_directories(wireup_pmix PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_compile_definitions(wireup_pmix PRIVATE WIREUP_VERSION="${PROJECT_VERSION}")
+  target_link_options(wireup_pmix PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/boot/modules/pmix.map)
   target_link_libraries(wireup_pmix PRIVATE PkgConfig::PMIX Threads::Threads)
-  set_target_properties(wireup_pmix PROPERTIES OUTPUT_NAME pmix PREFIX "" C_VISIBILITY_PRESET hidden
+  set_target_properties(wireup_pmix PROPERTIES OUTPUT_NAME pmix PREFIX ""
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/wireup INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS wireup_pmix DESTINATION ${CMAKE_INSTALL_LIBDIR}/wireup)
 else()
@@ -96,17 +110,17 @@ configure_file(${PROJECT_SOURCE_DIR}/cmake/wireup.pc.in wireup.pc @ONLY)
 function(add_companion name description public requires)
   set(target wireup_${name})
   file(GLOB own CONFIGURE_DEPENDS */${name}/*.c)
-  add_library(${target} SHARED ${own})
+  add_library(${target} SHARED ${own} ${build_name})
   add_library(wireup::${name} ALIAS ${target})
   set(map ${CMAKE_CURRENT_SOURCE_DIR}/job/${name}/${name}.map)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME wireup-${name} EXPORT_NAME ${name}
-    VERSION ${PROJECT_VERSION} SOVERSION 0 C_VISIBILITY_PRESET hidden LINK_DEPENDS ${map}
+    VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${map}
     INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON INTERPROCEDURAL_OPTIMIZATION ${use_lto})
-  target_compile_definitions(${target} PRIVATE WIREUP_VERSION="${PROJECT_VERSION}")
-  target_link_libraries(${target} PUBLIC wireup PRIVATE wireup_inner ${ARGN}
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${target} PUBLIC wireup PRIVATE ${ARGN}
     INTERFACE $<INSTALL_INTERFACE:${public}>)
   target_link_options(${target} PRIVATE LINKER:--version-script=${map} LINKER:-z,nodelete
-    LINKER:--as-needed)
+    LINKER:--as-needed $<$<NOT:$<BOOL:${WIREUP_SANITIZE}>>:LINKER:--no-undefined>)
   configure_file(${PROJECT_SOURCE_DIR}/cmake/wireup-companion.pc.in wireup-${name}.pc @ONLY)
   install(TARGETS ${target} EXPORT wireup)
   install(FILES ${PROJECT_SOURCE_DIR}/include/wireup/${name}.h

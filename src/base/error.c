@@ -3,26 +3,11 @@
 
 #include "base/text.h"
 
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 
-static _Thread_local struct error_texts own;
-static struct error_texts *(*_Atomic shared)(void);
-
-struct error_texts *error_texts(void)
-{
-    struct error_texts *(*of_library)(void) = shared;
-
-    return of_library ? of_library() : &own;
-}
-
-void error_share(struct error_texts *(*of_library)(void))
-{
-    if (of_library != error_texts && shared != of_library)
-        shared = of_library;
-}
+static _Thread_local char current[ERROR_MAX], kept[ERROR_MAX];
 
 static void set(const char *format, va_list arguments) PRINTF_LIKE(1, 0);
 
@@ -31,7 +16,7 @@ static void set(const char *format, va_list arguments)
     char copy[ERROR_MAX];
 
     vsnprintf(copy, sizeof copy, format, arguments);
-    text_copy(error_texts()->current, ERROR_MAX, copy);
+    text_copy(current, ERROR_MAX, copy);
 }
 
 void error_set(const char *format, ...)
@@ -46,7 +31,6 @@ void error_set(const char *format, ...)
 int error_set_errno(const char *format, ...)
 {
     int code = errno;
-    char *current = error_texts()->current;
     va_list arguments;
     struct rlimit limit;
 
@@ -62,10 +46,15 @@ int error_set_errno(const char *format, ...)
 
 const char *error_text(void)
 {
-    return error_texts()->current;
+    return current;
 }
 
 void error_keep(void)
 {
-    text_copy(error_texts()->kept, ERROR_MAX, error_text());
+    text_copy(kept, ERROR_MAX, error_text());
+}
+
+const char *error_kept(void)
+{
+    return kept;
 }

@@ -16,17 +16,9 @@ int error_set_errno(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((co
 
 const char *error_text(void);
 
-/* Makes the present text the one that wu_error gives. */
+/* Makes the present text the one that wu_error gives, which is error_kept. */
 void error_keep(void) __attribute__((cold));
-
-struct error_texts {
-    char current[ERROR_MAX], kept[ERROR_MAX];
-};
-
-struct error_texts *error_texts(void);
-
-/* A module has its own copy of this code. This makes it use the library's texts. */
-void error_share(struct error_texts *(*of_library)(void));
+const char *error_kept(void);
 
 /* These set the text and give the negative errno. They are macros so that analysers see the sign.
  */

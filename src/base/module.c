@@ -60,13 +60,10 @@ static int search_object(struct dl_phdr_info *object, size_t size, void *arg)
  * program may be argv[0]. */
 static bool find_own_file(char file[PATH_MAX])
 {
-    /* The command has its own copy of this file, and the library's functions by name. */
-    const void *function = dlsym(RTLD_DEFAULT, "wu_version");
-    const void *anchor = function ? function : WIREUP_VERSION;
-    struct search search = {.address = (uintptr_t)anchor};
+    struct search search = {.address = (uintptr_t)build_name};
 
     if (!dl_iterate_phdr(search_object, &search) || *search.name != '/')
-        return find_mapped(anchor, file);
+        return find_mapped(build_name, file);
     text_copy(file, PATH_MAX, search.name);
     return true;
 }
@@ -93,12 +90,17 @@ const void *module_load(const char *name)
         error_set("%s", dlerror());
         return NULL;
     }
-    const char *const *module = dlsym(library, MODULE_SYMBOL);
+    const struct module_header *module = dlsym(library, MODULE_SYMBOL);
     dlclose(library);
-    if (module && strcmp(*module, WIREUP_VERSION) == 0)
+    if (!module || strcmp(module->build_name, build_name) != 0)
+        error_set("%s is of wireup %s, but the library is of %s", path,
+                  module ? module->build_name : "?", build_name);
+    else if (module->error_text && module->error_text() != error_text())
+        error_set("%s cannot use the wireup that is linked into this program: link with the flags "
+                  "of `pkg-config --static --libs wireup`, or with the shared library",
+                  path);
+    else
         return module;
-    error_set("%s is of wireup %s, but the library is of %s", path, module ? *module : "?",
-              WIREUP_VERSION);
     return NULL;
 }
 

@@ -2,8 +2,19 @@
 #ifndef WIREUP_BASE_MODULE_H
 #define WIREUP_BASE_MODULE_H
 
-/* A module exports one struct under this name, whose first field is its WIREUP_VERSION. */
+#include "base/error.h"
+
+/* The release, and a hash of its sources. The build gives each library its own copy. */
+extern const char build_name[];
+
+/* A module exports one struct under this name, which starts with a module_header. */
 #define MODULE_SYMBOL "wu_module"
+
+struct module_header {
+    const char *build_name;
+    /* As the loader has bound it for the module. NULL if the module uses no inner code. */
+    const char *(*error_text)(void);
+};
 
 /* Loads a file from the library's directory, for good. NULL, with an error text, on failure. */
 const void *module_load(const char *name);

@@ -2,6 +2,8 @@
 #ifndef WIREUP_BASE_SIGNALS_H
 #define WIREUP_BASE_SIGNALS_H
 
+#include "base/util.h"
+
 #include <signal.h>
 
 enum { CLASSIC_SIGNALS = 32 };

@@ -2,6 +2,8 @@
 #ifndef WIREUP_BASE_UTIL_H
 #define WIREUP_BASE_UTIL_H
 
+#include "base/private_symbols.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>

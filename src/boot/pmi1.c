@@ -13,7 +13,7 @@
 #define WAY_KEY "wireup"
 
 /* Null unless the program has an MPI library. */
-int MPI_Initialized(int *flag) __attribute__((weak, visibility("default")));
+int MPI_Initialized(int *flag) __attribute__((weak));
 
 static atomic_bool socket_used;
 

@@ -2,12 +2,14 @@
 #ifndef WIREUP_BOOT_PMIX_MODULE_H
 #define WIREUP_BOOT_PMIX_MODULE_H
 
+#include "base/module.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
 /* PMIx has one client in a process, so these need no handle. */
 struct pmix_module {
-    const char *version;
+    struct module_header header;
     /* `local` counts the ranks on this host, or is 0. Call `close` only after success. */
     const char *(*open)(int *rank, int *size, int *local);
     /* Publishes the value and waits for all ranks, until `deadline` (CLOCK_MONOTONIC, nanoseconds).

@@ -8,10 +8,11 @@
 #define WIREUP_CM_BROKER_H
 
 #include "base/address.h"
-#include "base/exports.h"
 #include "base/secret.h"
 #include "cm/dialogue.h"
 #include "transport/engine.h"
+
+#include <wireup/wireup.h>
 
 enum {
     CLIENT_NAME_MAX = 63,
@@ -57,8 +58,6 @@ struct broker {
     const struct broker_host *host;
     const struct broker_requests *requests;
     void *requests_arg;
-    struct error_texts *(*errors)(void); /* the library's, for error_share */
-    const unsigned *fd_epoch;            /* likewise */
 
     struct list clients, tenants;
     struct tie **ties; /* a chain for each rank; NULL until first needed */

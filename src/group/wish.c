@@ -1,8 +1,9 @@
 /* The settings of one group. */
 #include "group/wish.h"
 
-#include "base/exports.h"
 #include "base/text.h"
+
+#include <wireup/wireup.h>
 
 /* Returns the index of `value`. */
 static int pick(const char *assignment, const char *const *choices, int count)

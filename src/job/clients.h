@@ -5,43 +5,11 @@
 
 #include "job/job.h"
 
-#include <dlfcn.h>
-#include <stdio.h>
-
-/* As check_job, with the library's own error texts and count of forks. */
-static inline int check_broker(const struct broker *broker, const char *call)
-{
-    const struct wu_job *job = container_of(broker, struct wu_job, peers.broker);
-
-    error_share(broker->errors);
-    if (job->epoch != *broker->fd_epoch)
-        return refuse(EBADF, "%s: this process is a fork of rank %d, and cannot use its job", call,
-                      broker->rank);
-    return 0;
-}
-
-/* With no job to show the way to the library's texts, a failed call makes wu_error point there.
- * Both are looked up by name, since the linker would give this library private copies. */
-static inline int refuse_null(const char *call)
-{
-    int (*rank_of)(const wu_job *);
-    const char *(*kept_text)(void);
-
-    *(void **)&rank_of = dlsym(RTLD_DEFAULT, "wu_rank");
-    *(void **)&kept_text = dlsym(RTLD_DEFAULT, "wu_error");
-    if (rank_of && kept_text && rank_of(NULL) < 0)
-        snprintf((char *)kept_text(), ERROR_MAX, "%s: its first argument is NULL", call);
-    return -EINVAL;
-}
-
-static inline int check_host_job(const struct wu_job *job, const char *call)
-{
-    return job ? check_broker(&job->peers.broker, call) : refuse_null(call);
-}
-
 static inline int check_client(const struct client *client, const char *call)
 {
-    return client ? check_broker(client->broker, call) : refuse_null(call);
+    if (!client)
+        return refuse(EINVAL, "%s: its first argument is NULL", call);
+    return job_check(container_of(client->broker, struct wu_job, peers.broker), call);
 }
 
 static inline int check_client_rank(const struct client *client, int rank, const char *call)

@@ -11,9 +11,14 @@ const char *wu_version(void)
     return WIREUP_VERSION;
 }
 
+int job_check(const struct wu_job *job, const char *call)
+{
+    return check_job(job, call);
+}
+
 const char *wu_error(void)
 {
-    const char *kept = error_texts()->kept;
+    const char *kept = error_kept();
 
     return *kept ? kept : "no call has failed";
 }

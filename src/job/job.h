@@ -56,6 +56,9 @@ static inline int check_job(const struct wu_job *job, const char *call)
     return 0;
 }
 
+/* The same for the providers' libraries. Exporting fd_epoch would slow every call of this one. */
+int job_check(const struct wu_job *job, const char *call);
+
 static inline int check_rank(const struct wu_job *job, int rank, int lowest, const char *call)
 {
     int rc = check_job(job, call);

@@ -2,13 +2,14 @@
 #ifndef WIREUP_MESSAGE_MESSAGE_H
 #define WIREUP_MESSAGE_MESSAGE_H
 
-#include "base/exports.h"
 #include "base/handles.h"
 #include "base/pool.h"
 #include "base/ranges.h"
 #include "message/credit.h"
 #include "message/tags.h"
 #include "peer/peer.h"
+
+#include <wireup/wireup.h>
 
 /* Tags in different spaces never match. A collective's tag is its sequence number. */
 enum space { SPACE_USER, SPACE_COLLECTIVE, SPACES };

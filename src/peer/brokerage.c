@@ -64,8 +64,6 @@ void peers_open_broker(struct peers *peers)
     broker->rank = peers->rank;
     broker->size = peers->size;
     broker->host = &host;
-    broker->errors = error_texts;
-    broker->fd_epoch = &fd_epoch;
     memcpy(broker->job_secret, peers->identity.key, SECRET_SIZE);
     secret_mix(broker->job_secret, "broker", "", 0);
 }

@@ -5,6 +5,7 @@
 
 #include "base/codec.h"
 #include "base/error.h"
+#include "base/module.h"
 #include "base/place.h"
 #include "base/poller.h"
 #include "base/settings.h"
@@ -185,7 +186,7 @@ struct port_summary; /* cm/survey.h */
 
 /* What a transport's module exports. See base/module.h. */
 struct transport_module {
-    const char *version;
+    struct module_header header;
     const struct transport *transport;
     /* Optional, for `wireup info`. Shows each port, and returns NULL or why some may be missing. */
     const char *(*survey)(void (*show)(void *arg, const struct port_summary *port), void *arg);

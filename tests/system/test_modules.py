@@ -1,9 +1,9 @@
-"""Where the library looks for its modules: never in whatever directory is current."""
+"""Where the library looks for its modules, which of them it accepts, and what they share."""
 import re
 import shutil
 
 import pytest
-from harness import BUILD, SOURCE, installed
+from harness import BUILD, SOURCE, WIREUP, finish_all, installed
 
 MODULE = "wireup/pmix.so"
 pytestmark = pytest.mark.unsanitized
@@ -58,3 +58,59 @@ def test_a_shared_library_looks_beside_itself_however_it_was_found(here, scratch
     for line in ["LD_LIBRARY_PATH=own own/program", "cd own; LD_LIBRARY_PATH=. ./program",
                  "cd own; LD_LIBRARY_PATH=: ./program", "LD_LIBRARY_PATH=$PWD/own own/program"]:
         assert loaded(line) == [f"{scratch}/own"], line
+
+
+def defined_in(here, file):
+    return set(re.findall(r" [TtDdRrBb] (\w+)$", here.run("nm", file).out, re.M))
+
+
+def test_no_module_or_command_has_a_copy_of_inner_code(here):
+    inner = {name for name in defined_in(here, BUILD / "lib/libwireup.so")
+             if name.startswith("wireup_")}
+    assert "wireup_error_set" in inner
+    for file in *BUILD.glob("lib/libwireup-*.so"), *BUILD.glob("bin/wireup*"):
+        assert not defined_in(here, file) & inner, file
+
+
+@pytest.fixture
+def static_ring(here, scratch, double):
+    """Links the ring example statically, and starts it over verbs beside a copy of the module."""
+    def start(*flags, module=lambda contents: contents):
+        here.run(installed("gcc"), f"-I{SOURCE}/include", SOURCE / "examples/ring.c",
+                 BUILD / "lib/libwireup.a", "-lsodium", *flags, "-o", "ring")
+        contents = (BUILD / "lib/libwireup-verbs.so.0").read_bytes()
+        (scratch / "libwireup-verbs.so.0").write_bytes(module(contents))
+        return double.start_ranks(2, scratch / "ring", settings={"transports": "verbs"})
+
+    return start
+
+
+def static_flags():
+    return re.search(r"Libs.private: (.*)", (BUILD / "src/wireup.pc").read_text())[1].split()
+
+
+def build_name():
+    return re.search(r"WIREUP_PRIVATE_(\S+)", (BUILD / "src/wireup.map").read_text())[1]
+
+
+def test_a_static_program_uses_a_module(static_ring):
+    finish_all(static_ring(*static_flags()))
+
+
+def test_a_static_program_that_hides_the_library_from_a_module_is_told_how_to_link(static_ring):
+    assert all("pkg-config --static" in rank.finish(status=1).err for rank in static_ring())
+
+
+def test_a_module_of_another_build_is_refused_by_name(static_ring):
+    ours, other = build_name(), build_name()[:-4] + "xxxx"
+    ranks = static_ring(*static_flags(), module=lambda contents: re.sub(
+        rf"(?<!PRIVATE_){ours}".encode(), other.encode(), contents))
+    for rank in ranks:
+        assert f"is of wireup {other}, but the library is of {ours}" in rank.finish(status=1).err
+
+
+def test_a_command_of_another_build_is_refused_by_name(here, scratch):
+    other = build_name()[:-4] + "xxxx"
+    command = shutil.copy(WIREUP, scratch / "wireup")
+    command.write_bytes(command.read_bytes().replace(build_name().encode(), other.encode()))
+    assert f"WIREUP_PRIVATE_{other}' not found" in here.run(command, "--version", status=1).err

@@ -19,8 +19,10 @@ def test_exported_symbols_are_the_functions_of_the_header(here, prefix, library)
     header = here.run("cc", "-E", "-P", prefix / "include/wireup/wireup.h").out
     symbols = here.run("nm", "--dynamic", "--defined-only", library).out
     exported = [line.split()[2] for line in symbols.splitlines() if line.split()[1] != "A"]
-    assert all("@@WIREUP_" in symbol for symbol in exported)
-    assert {symbol.split("@")[0] for symbol in exported} == set(re.findall(r"\b(wu_\w+)\(", header))
+    public = [symbol for symbol in exported
+              if not re.match(r"wireup_\w+@@WIREUP_PRIVATE_", symbol)]
+    assert all(re.search(r"@@WIREUP_\d", symbol) for symbol in public)
+    assert {symbol.split("@")[0] for symbol in public} == set(re.findall(r"\b(wu_\w+)\(", header))
 
 
 @pytest.mark.quick

@@ -114,7 +114,7 @@ def test_with_fetchcontent_link_time_optimisation_and_no_optional_library(here, 
     built = project / "build/_deps/wireup-build"
     here.run(built / "bin/wireup", "check")
     symbols = here.run("nm", "--extern-only", "--defined-only", built / "lib/libwireup.a").out
-    assert set(re.findall(r" [A-Z] (\w+?_)", symbols)) == {"wu_"}
+    assert set(re.findall(r" [A-Z] (\w+?_)", symbols)) == {"wu_", "wireup_"}
     assert (built / "share/man/man3/wu_join.3").exists()
     assert not (built / "share/man/man3/wu_cm_open.3").exists()
 

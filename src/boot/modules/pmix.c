@@ -176,5 +176,5 @@ static const char *get_bytes(int rank, const char *key, void **bytes, size_t *si
     return *bytes ? NULL : words(PMIX_ERR_NOMEM);
 }
 
-__attribute__((visibility("default"))) const struct pmix_module wu_module = {
-    WIREUP_VERSION, open_client, put_and_fence, get_bytes, close_client};
+const struct pmix_module wu_module = {
+    {build_name, NULL}, open_client, put_and_fence, get_bytes, close_client};

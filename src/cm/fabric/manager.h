@@ -6,9 +6,7 @@
 #include "cm/broker.h"
 #include "cm/fabric/library.h"
 
-#pragma GCC visibility push(default)
 #include <wireup/fabric.h>
-#pragma GCC visibility pop
 
 enum { ENDPOINT_NAME_MAX = 1024 };
 

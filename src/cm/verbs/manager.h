@@ -4,9 +4,7 @@
 
 #include "cm/verbs/rdma.h"
 
-#pragma GCC visibility push(default)
 #include <wireup/verbs.h>
-#pragma GCC visibility pop
 
 enum { LANES_MAX = 64, WHY_NOT_MAX = 128 };
 

@@ -35,7 +35,7 @@ struct ud {
 };
 
 /* Exported for the core, which finds it by name. */
-extern __attribute__((visibility("default"))) const struct medium_kind wu_medium;
+extern const struct medium_kind wu_medium;
 
 static inline struct ud *ud_of(struct medium *medium)
 {

@@ -128,7 +128,6 @@ int ud_open(const struct medium_request *request, struct medium **medium)
     struct rdma *rdma;
     int rc;
 
-    error_share(join.broker->errors);
     if ((rc = rdma_of_job(join.broker, settings->gid_index, &rdma)) < 0 ||
         (rc = choose_port(rdma, &join)) < 0 || (rc = rdma_adapter(rdma, join.port, &adapter)) < 0)
         return rc;

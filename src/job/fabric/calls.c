@@ -27,7 +27,7 @@ int wu_fabric_open(wu_job *job, const char *name, const char *const *settings,
 
     if (fabric)
         *fabric = NULL;
-    if ((rc = check_host_job(job, __func__)) || (rc = check_given(name, "name", __func__)) ||
+    if ((rc = job_check(job, __func__)) || (rc = check_given(name, "name", __func__)) ||
         (rc = check_given(fabric, "fabric", __func__)) ||
         (rc = copy_sized(&wishes, sizeof wishes, client, __func__)) || (rc = check_wishes(&wishes)))
         return rc;
@@ -60,7 +60,7 @@ const wu_route *wu_fabric_route(const wu_fabric *fabric, int rank)
 int wu_fabric_rank(const wu_fabric *fabric, fi_addr_t address)
 {
     if (!fabric) {
-        refuse_null(__func__);
+        check_client(NULL, __func__);
         return -ENOENT;
     }
     int rank = rdm_rank_at(fabric, address);

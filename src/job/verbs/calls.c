@@ -15,7 +15,7 @@ int wu_cm_open(wu_job *job, const char *name, const char *const *settings, wu_cm
 
     if (cm)
         *cm = NULL;
-    if ((rc = check_host_job(job, __func__)) || (rc = check_given(name, "name", __func__)) ||
+    if ((rc = job_check(job, __func__)) || (rc = check_given(name, "name", __func__)) ||
         (rc = check_given(cm, "cm", __func__)))
         return rc;
     struct settings own = job->settings;

@@ -202,7 +202,6 @@ static int make_path(const struct pairing *pairing, struct path **out)
 {
     struct plant *plant = NULL;
 
-    error_share(pairing->broker->errors);
     int rc = get_plant(pairing, &plant);
     if (rc < 0)
         return rc;
@@ -360,5 +359,5 @@ static const struct transport fabric_transport = {.name = "fabric",
                                                   .pin = fabric_pin,
                                                   PACKET_DATA_OPERATIONS};
 
-__attribute__((visibility("default")))
-const struct fabric_module wu_module = {{WIREUP_VERSION, &fabric_transport, NULL}, fabric_survey};
+const struct fabric_module wu_module = {{{build_name, error_text}, &fabric_transport, NULL},
+                                        fabric_survey};

@@ -1,9 +1,9 @@
 /* A packet path's life: its hello, its trial, its turn in the engine, and its end. */
-#include "base/exports.h"
 #include "base/secret.h"
 #include "transport/packet/packet.h"
 
 #include <stdlib.h>
+#include <wireup/wireup.h>
 
 #define LONGEST_TRIAL (5 * SECOND)
 

@@ -71,7 +71,6 @@ static void on_disconnected(void *arg, int rank, int error, const char *why)
 
 static int find_ports(const struct pairing *pairing, struct rdma **rdma, struct port **ports)
 {
-    error_share(pairing->broker->errors);
     int rc = rdma_of_job(pairing->broker, pairing->settings->gid_index, rdma);
     if (rc >= 0)
         rc = ports_usable(&(*rdma)->ports, pairing->settings, ports, PORTS_OFFERED_MAX);
@@ -272,5 +271,5 @@ static const struct transport verbs_transport = {.name = "verbs",
                                                  .close = verbs_close,
                                                  PACKET_OPERATIONS};
 
-__attribute__((visibility("default")))
-const struct transport_module wu_module = {WIREUP_VERSION, &verbs_transport, ports_survey};
+const struct transport_module wu_module = {
+    {build_name, error_text}, &verbs_transport, ports_survey};
