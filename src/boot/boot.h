@@ -12,9 +12,10 @@
 /* Where the other ranks may be. */
 enum reach { REACH_NOBODY, REACH_LOCAL, REACH_ANYWHERE };
 
-/* The ends of this rank's TCP connection to the root; all zeros if it has had none. */
+/* What a join over TCP has shown of this rank's address. One that is not known is all zeros. */
 struct join_addresses {
-    struct address own, root;
+    struct address own;        /* its end of the connection to the root */
+    struct address translated; /* the same as the others see it through NAT; from an earlier join */
     bool named; /* the user gave the root's name or address, and so chose this network */
 };
 

@@ -169,12 +169,7 @@ void desk_announce(struct desk *desk)
     desk_update(desk);
 }
 
-static void keep_if_translated(struct address *claimed, const struct address *seen)
-{
-    *claimed = claimed->size && !address_same_ip(claimed, seen) ? *seen : (struct address){0};
-}
-
-/* Returns the listing, with the ends of the connection as they look from here. */
+/* Returns the listing, with what the ends of the connection look like from here. */
 static struct reader note_translation(const struct visit *visit, struct reader given,
                                       uint8_t bytes[LISTING_MAX])
 {
@@ -186,8 +181,9 @@ static struct reader note_translation(const struct visit *visit, struct reader g
         socket_remote_address(visit->post.watch.fd, &rank);
         socket_local_address(visit->post.watch.fd, &root);
     }
-    keep_if_translated(&listing.rank_address, &rank);
-    keep_if_translated(&listing.root_address, &root);
+    listing.rank_address =
+        address_same_ip(&rank, &listing.rank_address) ? (struct address){0} : rank;
+    listing.root_translated = root.size && !address_same_ip(&root, &listing.root_address);
     put_listing(&writer, &listing);
     return reader_of(&writer);
 }

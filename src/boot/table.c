@@ -17,6 +17,8 @@ void put_listing(struct writer *writer, const struct listing *listing)
         put_address(writer, &listing->relay);
     put_optional_address(writer, &listing->rank_address);
     put_optional_address(writer, &listing->root_address);
+    if (listing->root_address.size)
+        put_number(writer, listing->root_translated, 1);
 }
 
 struct listing get_listing(struct reader *reader)
@@ -29,6 +31,7 @@ struct listing get_listing(struct reader *reader)
         listing.relay = get_address(reader, port);
     listing.rank_address = get_optional_address(reader);
     listing.root_address = get_optional_address(reader);
+    listing.root_translated = listing.root_address.size && get_number(reader, 1);
     reader->bad |= listing.card.left > CARD_MAX;
     return listing;
 }

@@ -24,10 +24,11 @@ struct listing {
     struct reader card; /* empty for an absent rank */
     bool has_relay;
     struct address relay; /* where this rank takes the table from its parent */
-    /* The ends of its TCP connection to the root, without ports. The rank gives them as it sees
-     * them. The root replaces each by what it sees itself if that differs, which shows NAT, and
-     * otherwise by all zeros. */
+    /* The ends of its TCP connection to the root, without ports, as the rank sees them; or all
+     * zeros. The root keeps `rank_address` only if NAT has changed it, and then as it sees it
+     * itself. */
     struct address rank_address, root_address;
+    bool root_translated; /* NAT has changed `root_address` */
 };
 
 void put_listing(struct writer *writer, const struct listing *listing);

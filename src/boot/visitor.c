@@ -134,13 +134,12 @@ static int make_listing(struct visitor *visitor, int fd, uint32_t features)
     bool local = features & DESK_LOCAL && (!root->is_local || root->is_local(root->arg, fd));
 
     socket_local_address(fd, &boot->join.own);
-    socket_remote_address(fd, &boot->join.root);
     int rc = boot_make_card(boot, local ? REACH_LOCAL : REACH_ANYWHERE);
     if (rc < 0)
         return rc;
     struct listing listing = {.card = reader_on(boot->card, boot->card_size),
-                              .rank_address = boot->join.own,
-                              .root_address = boot->join.root};
+                              .rank_address = boot->join.own};
+    socket_remote_address(fd, &listing.root_address);
     listing.has_relay =
         features & DESK_RELAY && socket_local_address(fd, &listing.relay) &&
         (local || !address_is_loopback(&listing.relay)) && !address_is_link_local(&listing.relay) &&

@@ -20,34 +20,6 @@ void dial_stop(struct peer *peer)
     dialer_cancel(&peer->dialer);
 }
 
-/* Rank 0 has no listing of how it was reached, but our own join shows that. It also stands for the
- * ranks beside it: those in its network namespace or, behind NAT, in other containers there. */
-static bool find_destination(const struct peers *peers, int rank, struct destination *destination)
-{
-    struct listing listing = table_listing(&peers->table, rank);
-    const struct address *root = &peers->presence.join.root;
-    const struct place *place = &destination->card.place;
-    struct card root_card;
-
-    if (!card_read(&destination->card, listing.card))
-        return false;
-    destination->joined = listing.rank_address;
-    destination->translated =
-        listing.rank_address.size && !address_is_loopback(&listing.rank_address);
-    if (!destination->translated)
-        destination->joined = (struct address){0};
-    if (!root->size || address_is_loopback(root) || !peers_card(peers, 0, &root_card))
-        return true;
-    bool root_translated = table_listing(&peers->table, peers->rank).root_address.size;
-    bool same_kernel = ids_agree(place->kernel, root_card.place.kernel);
-    if (rank == 0 || (same_kernel && ids_agree(place->net_ns, root_card.place.net_ns)) ||
-        (same_kernel && root_translated && !destination->translated)) {
-        destination->joined = *root;
-        destination->translated = root_translated;
-    }
-    return true;
-}
-
 static int64_t patience(const struct peer *peer, const struct dial_result *result)
 {
     enum dial_outcome outcome = result->outcome;
@@ -132,7 +104,7 @@ static int explain(struct peer *peer, const struct dial_result *result)
             EHOSTUNREACH,
             "%s. Each peer in use costs a descriptor, so talking to all %d ranks needs about %d",
             result->why, peers->size, peers->size + DESCRIPTORS_BESIDES);
-    find_destination(peers, peer->rank, &other);
+    destination_find(peers, peer->rank, &other);
     int count = presence_targets(&peers->presence, &other, targets, notes);
     if (other.translated || other.card.advertised.size ||
         presence_shares_addresses(&peers->presence, &other.card))
@@ -197,7 +169,7 @@ static void on_dial_due(struct timer *timer)
         timer_start(&peers->engine->poller, timer, AWAIT_GREETER, on_dial_due);
         return;
     }
-    if (!find_destination(peers, peer->rank, &other)) {
+    if (!destination_find(peers, peer->rank, &other)) {
         peer_end(peer, PEER_FAILED, fail(EHOSTUNREACH, "its card is malformed"));
         return;
     }

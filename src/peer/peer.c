@@ -84,6 +84,8 @@ int peers_join(struct peers *peers, struct engine *engine, struct settings *sett
     list_init(&peers->lingering);
     broker_open(&peers->broker);
     joining.join = &boot.join;
+    if (caller)
+        boot.join = destination_shared_own();
     int rc = boot_join(&boot);
     peers->presence.join = boot.join;
     presence_close(&joining.desk);
@@ -93,6 +95,7 @@ int peers_join(struct peers *peers, struct engine *engine, struct settings *sett
     log->rank = peers->rank = peers->identity.rank = boot.rank;
     peers->size = boot.table.size;
     memcpy(peers->identity.key, boot.secret, SECRET_SIZE);
+    destination_share_own(peers);
     peers_open_broker(peers);
     peers->all = calloc((size_t)peers->size, sizeof(struct peer *));
     if (!peers->all)
@@ -109,6 +112,7 @@ int peers_join(struct peers *peers, struct engine *engine, struct settings *sett
 
 void peers_close(struct peers *peers)
 {
+    destination_unshare_own(peers);
     listener_close(&peers->listener);
     presence_close(&peers->presence);
     list_each(node, &peers->in_use)

@@ -148,6 +148,16 @@ void link_say_why(struct peer *peer, const char *lead, int error);
 void link_linger(struct peer *peer);
 
 void link_close_all(struct peer *peer);
+
+/* False for an absent rank, or a malformed card. */
+bool destination_find(const struct peers *peers, int rank, struct destination *destination);
+
+/* How this rank was reached in its join over TCP is kept, while that job lasts, for later joins of
+ * the process. The last gives all zeros if nothing is kept. */
+void destination_share_own(const struct peers *peers);
+void destination_unshare_own(const struct peers *peers);
+struct join_addresses destination_shared_own(void);
+
 void dial_schedule(struct peer *peer);
 void dial_stop(struct peer *peer);
 void link_up(struct peer *peer, int fd);

@@ -93,8 +93,10 @@ static int listen_for_tcp(struct presence *presence, enum reach reach)
     address_from_text("::", 0, &everywhere);
     rc = card->restricted ? listen_at(presence, card->addresses, card->address_count)
                           : listen_at(presence, &everywhere, 1);
-    if (rc == 0)
+    if (rc == 0 && count)
         advertise_translated(presence, advertised, count);
+    else if (rc == 0 && presence->join.translated.size)
+        advertise_translated(presence, &presence->join.translated, 1);
     return rc;
 }
 

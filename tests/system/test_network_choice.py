@@ -1,4 +1,5 @@
 """Which network a pair uses when there are several, or when its addresses are hard to find."""
+import json
 import re
 
 import pytest
@@ -9,6 +10,7 @@ from harness.ssh import start_sshd, write_rsh
 
 pytestmark = pytest.mark.plain
 TALK, JOIN, CONNECT = scenario("talk"), scenario("try_to_join"), scenario("try_to_connect")
+CHECK = [WIREUP, "check", "--json", "-"]
 NEW = "tcp flags & (syn | ack) == syn"
 
 
@@ -49,6 +51,21 @@ def test_the_network_of_the_root_wins_over_a_faster_one(network, named, root):
     hosts = two_networks(network, 3, slow=named)
     assert used(start_across(hosts, *TALK, settings={"root": f"{root}:7000"})) == {named}
     assert used(under_torch(hosts, [root] * 3, *TALK)) == {named}
+
+
+def checked(ranks):
+    """The interfaces of the paths that `check` has verified. It makes a job for each pair."""
+    results = json.loads(finish_all(ranks)[0].out)["results"]
+    assert all(path["ok"] for path in results)
+    return {path["method"] for path in results if path["transport"] == "tcp"}
+
+
+def test_a_job_made_from_another_keeps_its_network(network):
+    first, second, third = two_networks(network, 3)
+    second.set_names("10.77.0.1 h1")
+    third.set_names("10.77.0.1 h1")
+    ranks = start_across([first, first, second, third], *CHECK, settings={"root": "h1:7000"})
+    assert checked(ranks) == {"eth0"}
 
 
 def test_ranks_whose_own_name_is_loopback_use_the_named_network_too(network):
@@ -211,7 +228,7 @@ def test_the_command_takes_a_zone(network):
     first, second, _ = link_local_hosts(network)
     ranks = [first.start(WIREUP, "check", "--listen", "fe80::1%eth0"),
              second.start(WIREUP, "check", "--join", "fe80::1%eth0")]
-    assert "tcp" in finish_all(ranks)[0].out
+    assert "2 of 2 verified" in finish_all(ranks)[0].out
 
 
 def test_a_zone_that_is_no_interface_is_named_at_once(network):
@@ -258,14 +275,18 @@ def test_containers_connect_by_the_addresses_that_the_join_saw(network, same):
     inside = containers(network, network.add_hosts(3), same=same)
     assert used(start_in(inside, *TALK)) == {"eth0"}
     assert used(start_in(inside, *TALK, interfaces="eth0")) == {"eth0"}
+    assert checked(start_in(inside, *CHECK)) == {"eth0"}
 
 
 def test_a_rank_beside_rank_0_is_reached_at_the_address_of_the_root(network):
     first, second = containers(network, network.add_hosts(2))
-    ranks = [place.start_rank(rank, 3, *TALK, settings={"root": root, "ports": "7100-7109"})
-             for rank, (place, root) in enumerate([
-                 (first, ":7000"), (second, "10.77.0.1:7000"), (first, "localhost:7000")])]
-    assert used(ranks) == {"eth0"}
+    roots = [(first, ":7000"), (second, "10.77.0.1:7000"), (first, "localhost:7000")]
+
+    def start(*command):
+        return [place.start_rank(rank, 3, *command, settings={"root": root, "ports": "7100-7109"})
+                for rank, (place, root) in enumerate(roots)]
+
+    assert used(start(*TALK)) == checked(start(*CHECK)) == {"eth0"}
 
 
 @pytest.mark.parametrize("dialler", [0, 1])

@@ -1,0 +1,95 @@
+/* What the join has shown of the way to each rank, this one included. */
+#include "peer/peer.h"
+
+#include <pthread.h>
+
+/* wu_join_with sees no addresses, so it takes those of a job that this process is still in. */
+static struct {
+    pthread_mutex_t lock;
+    const struct peers *owner;
+    struct join_addresses addresses;
+} shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static bool is_remote(const struct address *address)
+{
+    return address->size && !address_is_loopback(address);
+}
+
+/* `witness` is the listing of a rank that dialled the root. That address stands for the ranks
+ * beside rank 0 too: those in its network namespace or, behind NAT, in other containers on its
+ * host. */
+static bool find(const struct peers *peers, int rank, const struct listing *witness,
+                 struct destination *destination)
+{
+    struct listing listing = table_listing(&peers->table, rank);
+    const struct place *place = &destination->card.place;
+    struct card root;
+
+    if (!card_read(&destination->card, listing.card))
+        return false;
+    destination->translated = is_remote(&listing.rank_address);
+    destination->joined = destination->translated ? listing.rank_address : (struct address){0};
+    if (!is_remote(&witness->root_address) || !peers_card(peers, 0, &root))
+        return true;
+    bool same_kernel = ids_agree(place->kernel, root.place.kernel);
+    if (rank == 0 || (same_kernel && ids_agree(place->net_ns, root.place.net_ns)) ||
+        (same_kernel && witness->root_translated && !destination->translated)) {
+        destination->joined = witness->root_address;
+        destination->translated = witness->root_translated;
+    }
+    return true;
+}
+
+bool destination_find(const struct peers *peers, int rank, struct destination *destination)
+{
+    struct listing own = table_listing(&peers->table, peers->rank);
+
+    return find(peers, rank, &own, destination);
+}
+
+/* A rank that came from the far side of NAT knows the most. */
+static struct listing best_witness(const struct table *table)
+{
+    struct listing best = {0};
+
+    for (int rank = 0; rank < table->size && !best.root_translated; rank++) {
+        struct listing each = table_listing(table, rank);
+        if (is_remote(&each.root_address) && (!best.root_address.size || each.root_translated))
+            best = each;
+    }
+    return best;
+}
+
+void destination_share_own(const struct peers *peers)
+{
+    struct join_addresses addresses = peers->presence.join;
+    struct listing witness = best_witness(&peers->table);
+    struct destination own;
+
+    if (!witness.root_address.size || !find(peers, peers->rank, &witness, &own))
+        return;
+    if (own.translated)
+        addresses.translated = own.joined;
+    else if (!is_remote(&addresses.own))
+        addresses.own = own.joined;
+    pthread_mutex_lock(&shared.lock);
+    shared.owner = peers;
+    shared.addresses = addresses;
+    pthread_mutex_unlock(&shared.lock);
+}
+
+void destination_unshare_own(const struct peers *peers)
+{
+    pthread_mutex_lock(&shared.lock);
+    if (shared.owner == peers)
+        shared.addresses = (struct join_addresses){0};
+    pthread_mutex_unlock(&shared.lock);
+}
+
+struct join_addresses destination_shared_own(void)
+{
+    pthread_mutex_lock(&shared.lock);
+    struct join_addresses addresses = shared.addresses;
+    pthread_mutex_unlock(&shared.lock);
+    return addresses;
+}
