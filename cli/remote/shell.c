@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OWN_WORDS_MAX = 16, PROBES = 3 };
+enum { OWN_WORDS_MAX = 16, PROBES_PER_TIMEOUT = 6 };
 
 /* The login shell may be csh or fish, so all but one simple command is left to sh. */
 #define SCRIPT "test -x \"$0\" && exec \"$0\" " AGENT_COMMAND "; exec wireup " AGENT_COMMAND
@@ -28,12 +28,17 @@ static char *agent_line(void)
 /* No prompt, no terminal to garble the messages, and no endless wait for a silent host. */
 static char **add_ssh(char **end, double patience)
 {
+    double interval = ceil(patience / PROBES_PER_TIMEOUT);
+    /* Every outage shorter than `patience` must be survived. ssh's probes are TCP data, whose
+     * retransmissions back off, so the silence can last twice as long as the outage. */
+    double probes = ceil(2 * patience / interval) + 1;
+
     *end++ = new_text("ssh");
     *end++ = new_text("-T");
     *end++ = new_text("-oBatchMode=yes");
     *end++ = new_text("-oConnectTimeout=%.0f", ceil(patience));
-    *end++ = new_text("-oServerAliveInterval=%.0f", ceil(patience / PROBES));
-    *end++ = new_text("-oServerAliveCountMax=%d", PROBES - 1);
+    *end++ = new_text("-oServerAliveInterval=%.0f", interval);
+    *end++ = new_text("-oServerAliveCountMax=%.0f", probes);
     return end;
 }
 

@@ -105,11 +105,14 @@ def test_a_jump_host_with_default_limits_lets_all_logins_through(cluster):
     assert job.out == "h2\n" * 24 and not job.err
 
 
-def test_a_host_that_vanishes_ends_the_job(cluster):
+def test_a_short_outage_is_survived_and_a_host_that_vanishes_ends_the_job(cluster):
     start_sshd(cluster)
-    job = cluster.start(WIREUP, "run", "--hosts", "h1,h2", "--set", "peer_timeout=3",
-                        "sh", "-c", "echo up; sleep 1000")
+    job = cluster.start(WIREUP, "run", "--hosts", "h2,h1", "--set", "peer_timeout=3",
+                        "sh", "-c", "echo up; cat; sleep 1000")
     job.expect("up\nup")
+    cluster.run("sh", "-c", "sleep 0.7; ip link set port2 down; sleep 2.6; ip link set port2 up")
+    job.tell("back")
+    job.expect("back")
     cluster.run("ip", "link", "set", "port2", "down")
     assert "host h2: " in job.finish(3).err and "not responding" in job.err
 
