@@ -58,7 +58,8 @@ def test_the_product_compiles_against(here, scratch, libc, borrowed, source):
     assert str(SOURCE / "src/base/memfd.c") in files
     own = here.run(gcc, "-print-file-name=include").out.strip()
     here.run(gcc, "-fsyntax-only", "-std=gnu11", "-Wall", "-Werror", "-D_GNU_SOURCE",
-             '-DWIREUP_VERSION=""', '-DWIREUP_LIBRARY_DIR=""', "-nostdinc", f"-isystem{own}",
+             '-DWIREUP_VERSION=""', '-DWIREUP_LIBRARY_DIR=""', "-DWIREUP_MAJOR=0",
+             "-DWIREUP_MINOR=0", "-DWIREUP_PATCH=0", "-nostdinc", f"-isystem{own}",
              f"-isystem{libc}", "-isystemborrowed", *options,
              *(f"-I{SOURCE}/{folder}" for folder in ("include", "src", "cli")), *files, limit=300)
 
