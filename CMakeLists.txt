@@ -37,6 +37,7 @@ endif()
 add_subdirectory(src)
 if(WIREUP_COMMAND)
   add_subdirectory(cli)
+  add_subdirectory(tools/perftest)
   add_subdirectory(man)
   install(FILES cli/completion.bash RENAME wireup
     DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)

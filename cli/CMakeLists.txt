@@ -3,17 +3,17 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.1)
 
 # These prove the public API by using nothing else, so they cannot see the inner headers.
-file(GLOB public_sources CONFIGURE_DEPENDS perf/*.c survey/*.c)
+file(GLOB public_sources CONFIGURE_DEPENDS bench/perf/*.c bench/matrix/*.c)
 add_library(wireup_command_public OBJECT ${public_sources})
 target_include_directories(wireup_command_public PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
   ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(wireup_command_public PUBLIC PkgConfig::JANSSON)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c hosts/*.c info/*.c remote/*.c report/*.c run/*.c
-  team/*.c verdict/*.c)
-file(GLOB page_files CONFIGURE_DEPENDS report/page/*)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(REMOVE_ITEM sources ${public_sources})
+file(GLOB page_files CONFIGURE_DEPENDS output/page/*)
 add_custom_command(OUTPUT page.c DEPENDS ${page_files}
-  COMMAND ${CMAKE_COMMAND} -DOUTPUT=page.c -P ${CMAKE_CURRENT_SOURCE_DIR}/report/page/embed.cmake)
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=page.c -P ${CMAKE_CURRENT_SOURCE_DIR}/output/page/embed.cmake)
 # All but main, which the fuzzers share.
 list(FILTER sources EXCLUDE REGEX "/cli/main[.]c$")
 add_library(wireup_command_inner OBJECT ${sources} page.c)
@@ -29,5 +29,3 @@ file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_
 set_target_properties(wireup_command PROPERTIES OUTPUT_NAME wireup
   INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 install(TARGETS wireup_command)
-
-add_subdirectory(perftest)

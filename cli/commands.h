@@ -3,7 +3,7 @@
 #define WIREUP_CLI_COMMANDS_H
 
 #include "options.h"
-#include "report/report.h"
+#include "output/report.h"
 
 struct team;
 

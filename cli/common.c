@@ -1,10 +1,10 @@
 /* What every part of the command shares. */
 #include "common.h"
 
-#include "report/terminal.h"
+#include "output/terminal.h"
 
-#include "base/clock.h"
-#include "base/fd.h"
+#include "util/clock.h"
+#include "util/fd.h"
 
 #include <errno.h>
 #include <limits.h>

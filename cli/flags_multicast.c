@@ -2,10 +2,10 @@
 #include "flags.h"
 #include "multicast.h"
 
-#include "base/error.h"
-#include "base/group_address.h"
-#include "base/settings.h"
-#include "base/text.h"
+#include "net/group_address.h"
+#include "util/error.h"
+#include "util/settings.h"
+#include "util/text.h"
 
 #include <stdlib.h>
 

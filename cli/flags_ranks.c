@@ -1,9 +1,9 @@
 /* The flags that say where the ranks come from, and how they run. */
 #include "flags.h"
 
-#include "base/error.h"
-#include "base/settings.h"
-#include "base/text.h"
+#include "util/error.h"
+#include "util/settings.h"
+#include "util/text.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 /* The flags that say what becomes of a result. */
 #include "flags.h"
 
-#include "report/save.h"
+#include "output/save.h"
 
-#include "base/util.h"
+#include "util/util.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* The flags that describe a test. */
 #include "flags.h"
 
-#include "base/text.h"
+#include "util/text.h"
 
 #include <limits.h>
 

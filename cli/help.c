@@ -1,8 +1,8 @@
 /* --help, made from the tables of commands, options and settings. */
 #include "commands.h"
-#include "perftest/names.h"
+#include "perftest_names.h"
 
-#include "base/settings.h"
+#include "util/settings.h"
 
 #include <stdio.h>
 

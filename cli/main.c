@@ -1,11 +1,11 @@
 /* The wireup command: finds the subcommand, reads its options and runs it. */
+#include "bench/team/origin.h"
 #include "commands.h"
-#include "perftest/names.h"
-#include "remote/agent.h"
-#include "remote/shell.h"
-#include "team/origin.h"
+#include "launch/remote/agent.h"
+#include "launch/remote/shell.h"
+#include "perftest_names.h"
 
-#include "base/text.h"
+#include "util/text.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -3,9 +3,9 @@
 
 #include "flags.h"
 
-#include "base/error.h"
-#include "base/settings.h"
-#include "base/text.h"
+#include "util/error.h"
+#include "util/settings.h"
+#include "util/text.h"
 
 #include <assert.h>
 #include <getopt.h>

@@ -2,8 +2,8 @@
 #ifndef WIREUP_CLI_OPTIONS_H
 #define WIREUP_CLI_OPTIONS_H
 
-#include "hosts/placement.h"
-#include "report/outputs.h"
+#include "launch/hosts/placement.h"
+#include "output/outputs.h"
 #include "units.h"
 
 #include <jansson.h>

@@ -1,7 +1,7 @@
 /* Sizes, times and rates. */
 #include "units.h"
 
-#include "base/text.h"
+#include "util/text.h"
 
 #include <ctype.h>
 #include <stdio.h>

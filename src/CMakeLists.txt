@@ -15,7 +15,7 @@ set_target_properties(wireup_build_name PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_options(wireup_build_name PRIVATE -fno-lto)
 set(build_name $<TARGET_OBJECTS:wireup_build_name>)
 
-list(FILTER sources EXCLUDE REGEX "/(modules|verbs|fabric)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/modules/[^/]*$")
 add_library(wireup SHARED ${sources} ${build_name})
 add_library(wireup::wireup ALIAS wireup)
 # The inner headers and symbols, for the static library and the unit tests. Not installed.
@@ -28,10 +28,10 @@ foreach(target wireup wireup_inner)
   target_compile_definitions(${target} PRIVATE WIREUP_VERSION="${PROJECT_VERSION}")
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
 endforeach()
-set_property(SOURCE base/release.c PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE util/release.c PROPERTY COMPILE_DEFINITIONS
   WIREUP_MAJOR=${PROJECT_VERSION_MAJOR} WIREUP_MINOR=${PROJECT_VERSION_MINOR}
   WIREUP_PATCH=${PROJECT_VERSION_PATCH})
-set_source_files_properties(base/module.c PROPERTIES
+set_source_files_properties(util/module.c PROPERTIES
   COMPILE_DEFINITIONS WIREUP_LIBRARY_DIR="${CMAKE_INSTALL_FULL_LIBDIR}")
 
 # An archive has no version script. As one object with local symbols, inner names cannot clash with a
@@ -81,10 +81,10 @@ if(PMIX_FOUND)
   if(CMAKE_SKIP_INSTALL_RPATH) # pmix.pc asks for one
     set_property(TARGET PkgConfig::PMIX PROPERTY INTERFACE_LINK_OPTIONS)
   endif()
-  add_library(wireup_pmix MODULE boot/modules/pmix.c ${build_name})
+  add_library(wireup_pmix MODULE bootstrap/modules/pmix.c ${build_name})
   target_include_directories(wireup_pmix PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_options(wireup_pmix PRIVATE
-    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/boot/modules/pmix.map)
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bootstrap/modules/pmix.map)
   target_link_libraries(wireup_pmix PRIVATE PkgConfig::PMIX Threads::Threads)
   set_target_properties(wireup_pmix PROPERTIES OUTPUT_NAME pmix PREFIX ""
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/wireup INSTALL_RPATH_USE_LINK_PATH ON)
@@ -105,51 +105,7 @@ if(NOT CMAKE_SKIP_INSTALL_RPATH)
 endif()
 configure_file(${PROJECT_SOURCE_DIR}/cmake/wireup.pc.in wireup.pc @ONLY)
 
-# libwireup-NAME, from the folders called NAME: a public library, and also the module that the core
-# loads for that transport. Its users link `public` too, and pkg-config knows that as `requires`.
-function(add_companion name description public requires)
-  set(target wireup_${name})
-  file(GLOB own CONFIGURE_DEPENDS */${name}/*.c)
-  add_library(${target} SHARED ${own} ${build_name})
-  add_library(wireup::${name} ALIAS ${target})
-  set(map ${CMAKE_CURRENT_SOURCE_DIR}/job/${name}/${name}.map)
-  set_target_properties(${target} PROPERTIES OUTPUT_NAME wireup-${name} EXPORT_NAME ${name}
-    VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${map}
-    INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON INTERPROCEDURAL_OPTIMIZATION ${use_lto})
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(${target} PUBLIC wireup PRIVATE ${ARGN}
-    INTERFACE $<INSTALL_INTERFACE:${public}>)
-  target_link_options(${target} PRIVATE LINKER:--version-script=${map} LINKER:-z,nodelete
-    LINKER:--as-needed $<$<NOT:$<BOOL:${WIREUP_SANITIZE}>>:LINKER:--no-undefined>)
-  configure_file(${PROJECT_SOURCE_DIR}/cmake/wireup-companion.pc.in wireup-${name}.pc @ONLY)
-  install(TARGETS ${target} EXPORT wireup)
-  install(FILES ${PROJECT_SOURCE_DIR}/include/wireup/${name}.h
-    DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/wireup)
-  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/wireup-${name}.pc
-    DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
-endfunction()
-
-pkg_check_modules(IBVERBS IMPORTED_TARGET GLOBAL libibverbs>=1.12)
-pkg_check_modules(RDMACM IMPORTED_TARGET GLOBAL librdmacm)
-pkg_check_modules(IBUMAD IMPORTED_TARGET GLOBAL libibumad)
-if(IBVERBS_FOUND AND RDMACM_FOUND AND IBUMAD_FOUND)
-  add_companion(verbs "A connection manager for programs with their own verbs data path" ibverbs
-    libibverbs PkgConfig::IBVERBS PkgConfig::RDMACM PkgConfig::IBUMAD)
-  target_link_libraries(wireup_verbs INTERFACE $<BUILD_INTERFACE:PkgConfig::IBVERBS>)
-else()
-  message(WARNING "rdma-core 35 or later was not found (libibverbs-dev, librdmacm-dev, "
-    "libibumad-dev), so this build has no verbs transport and no libwireup-verbs.")
-endif()
-
-pkg_check_modules(LIBFABRIC IMPORTED_TARGET GLOBAL libfabric>=1.17)
-if(LIBFABRIC_FOUND)
-  add_companion(fabric "N-way set-up for programs with their own libfabric data path" fabric
-    libfabric PkgConfig::LIBFABRIC Threads::Threads)
-  target_link_libraries(wireup_fabric INTERFACE $<BUILD_INTERFACE:PkgConfig::LIBFABRIC>)
-else()
-  message(WARNING "libfabric 1.17 or later was not found (libfabric-dev), so this build has no "
-    "fabric transport and no libwireup-fabric.")
-endif()
+add_subdirectory(../providers providers)
 
 install(TARGETS wireup wireup_static EXPORT wireup)
 install(FILES ${PROJECT_SOURCE_DIR}/include/wireup/wireup.h

@@ -1,4 +1,8 @@
 # The unit tests, and the C programs that the system tests run.
+
+# Some tests compile a provider's or perftest's files into themselves.
+include_directories(${PROJECT_SOURCE_DIR}/providers ${PROJECT_SOURCE_DIR}/tools)
+
 add_subdirectory(unit)
 add_subdirectory(fuzz)
 

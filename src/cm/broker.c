@@ -1,7 +1,7 @@
 /* The broker's table of ties, and what comes to it from the job. */
 #include "cm/broker.h"
 
-#include "base/text.h"
+#include "util/text.h"
 
 #include <stdlib.h>
 

@@ -7,10 +7,10 @@
 #ifndef WIREUP_CM_BROKER_H
 #define WIREUP_CM_BROKER_H
 
-#include "base/address.h"
-#include "base/secret.h"
 #include "cm/dialogue.h"
 #include "transport/engine.h"
+#include "util/address.h"
+#include "util/secret.h"
 
 #include <wireup/wireup.h>
 

@@ -1,6 +1,6 @@
 /* A client: its ties, and its turn in every wait. */
-#include "base/fd.h"
 #include "cm/broker.h"
+#include "util/fd.h"
 
 #include <fcntl.h>
 #include <stdio.h>

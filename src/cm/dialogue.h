@@ -6,7 +6,7 @@
 #ifndef WIREUP_CM_DIALOGUE_H
 #define WIREUP_CM_DIALOGUE_H
 
-#include "base/util.h"
+#include "util/util.h"
 
 /* These numbers travel. A NOTE is the driver's own, and may come at any time after the OFFER. */
 enum word { WORD_OFFER = 1, WORD_HELLO, WORD_READY, WORD_NOTE, WORD_CLOSE };

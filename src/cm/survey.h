@@ -2,7 +2,7 @@
 #ifndef WIREUP_CM_SURVEY_H
 #define WIREUP_CM_SURVEY_H
 
-#include "base/settings.h"
+#include "util/settings.h"
 
 /* Valid while it is being shown. */
 struct port_summary {

@@ -1,6 +1,6 @@
 /* A tie's life: carries out what dialogue.h decides. */
-#include "base/text.h"
 #include "cm/broker.h"
+#include "util/text.h"
 
 #include <stdlib.h>
 

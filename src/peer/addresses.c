@@ -1,8 +1,8 @@
 /* Which of this host's addresses go on its card. A host may have hundreds, so those that are known
  * or likely to lead to other hosts go first. */
-#include "base/route.h"
-#include "base/text.h"
+#include "net/route.h"
 #include "peer/presence.h"
+#include "util/text.h"
 
 #include <stdlib.h>
 

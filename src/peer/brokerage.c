@@ -1,8 +1,8 @@
 /* What the peers do for the connection managers' broker. */
-#include "base/fd.h"
-#include "base/socket.h"
-#include "base/text.h"
+#include "net/socket.h"
 #include "peer/peer.h"
+#include "util/fd.h"
+#include "util/text.h"
 
 _Static_assert(1 + TIE_NAME_SIZE + LETTER_MAX <= CONTROL_PAYLOAD_MAX, "a letter fits a frame");
 

@@ -1,8 +1,8 @@
 /* What each rank publishes at the join. */
 #include "peer/card.h"
 
-#include "base/text.h"
-#include "boot/table.h"
+#include "bootstrap/table.h"
+#include "util/text.h"
 
 enum { SPEED_SIZE = 3, ADDRESS_SIZE_MAX = 17 + SPEED_SIZE + 1, OTHER_FIELDS_MAX = 160 };
 _Static_assert(OTHER_FIELDS_MAX + CARD_ADDRESSES_MAX * ADDRESS_SIZE_MAX <= CARD_MAX, "a card fits");

@@ -2,9 +2,9 @@
 #ifndef WIREUP_PEER_CARD_H
 #define WIREUP_PEER_CARD_H
 
-#include "base/address.h"
-#include "base/place.h"
-#include "base/settings.h"
+#include "util/address.h"
+#include "util/place.h"
+#include "util/settings.h"
 
 enum { CARD_ADDRESSES_MAX = 32, CARD_HOST_MAX = 65 };
 

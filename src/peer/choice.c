@@ -9,9 +9,9 @@
  *   DECLINE  errno `offset` and the reason; in place of either answer
  *   CONFIRM  this is the path
  *   SKIPPED  why the link is not on the best network; see choice_note_skipped_network */
-#include "base/fd.h"
-#include "base/text.h"
 #include "peer/peer.h"
+#include "util/fd.h"
+#include "util/text.h"
 
 #include <stdlib.h>
 

@@ -6,7 +6,7 @@
 #ifndef WIREUP_PEER_CROSSING_H
 #define WIREUP_PEER_CROSSING_H
 
-#include "base/util.h"
+#include "util/util.h"
 
 /* Set `is_lower` and zero the rest. */
 struct crossing {

@@ -1,7 +1,7 @@
 /* When to dial a peer, when to give up, and what to say then. */
-#include "base/fd.h"
-#include "base/text.h"
 #include "peer/peer.h"
+#include "util/fd.h"
+#include "util/text.h"
 
 enum { FREE_DROPS = 20, DESCRIPTORS_BESIDES = 16 };
 #define FIRST_PAUSE MILLISECOND

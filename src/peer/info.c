@@ -1,6 +1,6 @@
 /* Facts about a peer, as text that stays valid until the job ends. */
-#include "base/text.h"
 #include "peer/peer.h"
+#include "util/text.h"
 
 #include <inttypes.h>
 #include <search.h>

@@ -1,7 +1,7 @@
 /* Says goodbye. Input that reaches a closed TCP socket brings a reset, which discards whatever that
  * socket still had to send. So a link stays open until the other host has acknowledged its data. */
-#include "base/text.h"
 #include "peer/peer.h"
+#include "util/text.h"
 
 #define FIRST_LOOK (50 * MICROSECOND)
 #define LONGEST_LOOK (10 * MILLISECOND)

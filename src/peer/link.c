@@ -1,7 +1,7 @@
 /* A peer's control links: carries out what crossing.h decides, and routes what they say. */
-#include "base/fd.h"
-#include "base/text.h"
 #include "peer/peer.h"
+#include "util/fd.h"
+#include "util/text.h"
 
 /* These errors come from the other rank's own words, and are not the link's fault. */
 enum { SAID_GOODBYE = -ESHUTDOWN, DROPPED = -ECANCELED };

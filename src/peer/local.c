@@ -1,7 +1,7 @@
 /* A rank's Unix sockets: one in the abstract namespace, and one in run_dir. */
-#include "base/fd.h"
-#include "base/socket.h"
+#include "net/socket.h"
 #include "peer/presence.h"
+#include "util/fd.h"
 
 #include <dirent.h>
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 /* The table of peers, and how a peer begins and ends. */
 #include "peer/peer.h"
 
-#include "base/text.h"
 #include "transport/self.h"
+#include "util/text.h"
 
 #include <search.h>
 #include <stdio.h>

@@ -1,9 +1,9 @@
 /* This rank's card, and the TCP addresses at which it listens. */
 #include "peer/presence.h"
 
-#include "base/fd.h"
-#include "base/socket.h"
-#include "base/text.h"
+#include "net/socket.h"
+#include "util/fd.h"
+#include "util/text.h"
 
 #include <unistd.h>
 

@@ -3,10 +3,10 @@
 #ifndef WIREUP_PEER_PRESENCE_H
 #define WIREUP_PEER_PRESENCE_H
 
-#include "base/dialer.h"
-#include "base/link_speed.h"
-#include "base/listener.h"
-#include "boot/boot.h"
+#include "bootstrap/boot.h"
+#include "net/dialer.h"
+#include "net/link_speed.h"
+#include "net/listener.h"
 #include "peer/card.h"
 
 /* Set `settings` and zero the rest. */

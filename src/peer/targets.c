@@ -1,8 +1,8 @@
 /* The addresses at which to dial another rank, and their order: the network that the user named,
  * and then the fastest. The interfaces setting, at either end, limits the choice. */
-#include "base/route.h"
-#include "base/text.h"
+#include "net/route.h"
 #include "peer/presence.h"
+#include "util/text.h"
 
 enum { ZONES_MAX = 16 };
 

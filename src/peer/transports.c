@@ -1,8 +1,8 @@
 /* The table of transports. One that needs a large library is loaded only if the host has a device
  * for it, or a setting asks for it. */
-#include "base/module.h"
-#include "base/signals.h"
 #include "peer/peer.h"
+#include "util/module.h"
+#include "util/signals.h"
 
 #include <glob.h>
 

@@ -2,8 +2,8 @@
 #ifndef WIREUP_TRANSPORT_COPY_H
 #define WIREUP_TRANSPORT_COPY_H
 
-#include "base/util.h"
 #include "transport/thresholds.h"
+#include "util/util.h"
 
 #include <string.h>
 

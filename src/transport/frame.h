@@ -3,7 +3,7 @@
 #ifndef WIREUP_TRANSPORT_FRAME_H
 #define WIREUP_TRANSPORT_FRAME_H
 
-#include "base/util.h"
+#include "util/util.h"
 
 #include <endian.h>
 #include <string.h>
@@ -15,7 +15,7 @@ enum frame_type {
 
     FRAME_OFFER, /* a message of `size` bytes waits at `address`; a small one comes along */
     /* Send `size` bytes from `offset`, or write them to `address` if not 0. If `tag` is not 0, it
-     * numbers the pull, and the send ends only at FRAME_DONE (message/takeover.c). */
+     * numbers the pull, and the send ends only at FRAME_DONE (proto/takeover.c). */
     FRAME_PULL,
     FRAME_DATA,  /* the bytes at `offset`, for the pull numbered `tag` */
     FRAME_WROTE, /* `size` bytes are in place, likewise */

@@ -1,9 +1,9 @@
 /* The path from a rank to itself: frames wait in the queue until the next flush. */
 #include "transport/self.h"
 
-#include "base/text.h"
 #include "transport/engine.h"
 #include "transport/thresholds.h"
+#include "util/text.h"
 
 #include <stdlib.h>
 

@@ -3,14 +3,14 @@
 #ifndef WIREUP_TRANSPORT_TRANSPORT_H
 #define WIREUP_TRANSPORT_TRANSPORT_H
 
-#include "base/codec.h"
-#include "base/error.h"
-#include "base/module.h"
-#include "base/place.h"
-#include "base/poller.h"
-#include "base/settings.h"
+#include "progress/poller.h"
 #include "transport/copy.h"
 #include "transport/frame.h"
+#include "util/codec.h"
+#include "util/error.h"
+#include "util/module.h"
+#include "util/place.h"
+#include "util/settings.h"
 
 #include <wireup/wireup.h>
 
@@ -184,7 +184,7 @@ struct transport {
 
 struct port_summary; /* cm/survey.h */
 
-/* What a transport's module exports. See base/module.h. */
+/* What a transport's module exports. See util/module.h. */
 struct transport_module {
     struct module_header header;
     const struct transport *transport;

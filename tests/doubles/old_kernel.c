@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "../../src/base/linux.h"
+#include "../../src/util/linux.h"
 
 enum { UDP_MAX_SEGMENTS = 64, IP_AND_UDP_HEADERS = 28 };
 

@@ -21,7 +21,7 @@ target_sources(fuzz_targets INTERFACE $<TARGET_OBJECTS:wireup_command_inner>
 target_link_options(fuzz_targets PUBLIC LINKER:--wrap=medium_open)
 
 # perftest's peers.c calls its target in place of the library, which also has a peers_leave.
-set(perftest_peers ${PROJECT_SOURCE_DIR}/cli/perftest/peers.c)
+set(perftest_peers ${PROJECT_SOURCE_DIR}/tools/perftest/peers.c)
 set(renamed wu_join wu_leave wu_peer_info wu_probe wu_recv wu_send exit peers_leave)
 list(TRANSFORM renamed REPLACE ".+" "\\0=perftest_\\0")
 target_sources(fuzz_targets PRIVATE ${perftest_peers})
@@ -30,14 +30,14 @@ set_source_files_properties(${perftest_peers} targets/perftest.c PROPERTIES
 
 if(TARGET wireup_verbs)
   set(sources addresses.c facts.c offer.c port.c usable.c)
-  list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/cm/verbs/)
+  list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/providers/verbs/cm/)
   target_sources(fuzz_targets PRIVATE ${sources})
   target_link_libraries(fuzz_targets PUBLIC PkgConfig::IBVERBS PkgConfig::RDMACM)
 endif()
 
 # Only libfabric's headers: provider.c stands in for the library.
 if(TARGET wireup_fabric)
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cm/fabric/*.c)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/providers/ofi/cm/*.c)
   target_sources(fuzz_targets PRIVATE ${sources} provider.c)
   target_include_directories(fuzz_targets SYSTEM PRIVATE
     $<TARGET_PROPERTY:PkgConfig::LIBFABRIC,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -1,8 +1,8 @@
 /* The list of targets, and what they share. */
 #include "fuzz.h"
 
-#include "base/secret.h"
 #include "transport/thresholds.h"
+#include "util/secret.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -2,8 +2,8 @@
 #ifndef WIREUP_TESTS_FUZZ_FUZZ_H
 #define WIREUP_TESTS_FUZZ_FUZZ_H
 
-#include "base/codec.h"
-#include "base/error.h"
+#include "util/codec.h"
+#include "util/error.h"
 
 #include <stdlib.h>
 

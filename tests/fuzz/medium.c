@@ -1,7 +1,7 @@
 /* A medium whose datagrams come from the input. The linker puts it in place of the real ones. */
 #include "medium.h"
 
-#include "job/job.h"
+#include "api/job.h"
 
 #include <sys/eventfd.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 /* Stands in for libfabric. */
 #include "provider.h"
 
-#include "cm/fabric/library.h"
+#include "ofi/cm/library.h"
 
 #include <rdma/providers/fi_prov.h>
 #include <signal.h>

@@ -1,7 +1,7 @@
 /* A real job of two ranks, in which the input plays the other one. */
 #include "stage.h"
 
-#include "message/region.h"
+#include "proto/region.h"
 
 #include <sys/uio.h>
 #include <unistd.h>

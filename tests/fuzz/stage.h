@@ -2,8 +2,8 @@
 #ifndef WIREUP_TESTS_FUZZ_STAGE_H
 #define WIREUP_TESTS_FUZZ_STAGE_H
 
+#include "api/job.h"
 #include "fuzz.h"
-#include "job/job.h"
 
 enum { STAGE_CALLS = 8, STAGE_REGIONS = 3 };
 

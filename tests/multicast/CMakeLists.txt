@@ -4,8 +4,8 @@ if(TARGET wireup::verbs)
   target_link_libraries(multicast PRIVATE test_support wireup::verbs)
 
   # ibsim has no verbs, so this one has the subnet administrator's client alone.
-  file(GLOB client ${PROJECT_SOURCE_DIR}/src/cm/verbs/sa*.c)
-  add_executable(sa-member sa_member.c ${client} ${PROJECT_SOURCE_DIR}/src/cm/verbs/sharers.c)
+  file(GLOB client ${PROJECT_SOURCE_DIR}/providers/verbs/cm/sa*.c)
+  add_executable(sa-member sa_member.c ${client} ${PROJECT_SOURCE_DIR}/providers/verbs/cm/sharers.c)
   target_link_libraries(sa-member PRIVATE wireup_inner PkgConfig::IBUMAD)
 
   add_preload(as-ibsim as_ibsim.c)

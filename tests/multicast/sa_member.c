@@ -1,9 +1,9 @@
 /* A member of a group at the subnet administrator, from its start until its input ends.
  * usage: sa-member GROUP receive|send|full. The last joins as the kernel would, and never leaves.
  */
-#include "base/error.h"
-#include "cm/verbs/sa.h"
-#include "cm/verbs/sa_mad.h"
+#include "util/error.h"
+#include "verbs/cm/sa.h"
+#include "verbs/cm/sa_mad.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>

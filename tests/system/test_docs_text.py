@@ -46,7 +46,7 @@ def test_every_call_and_constant_exists():
 
 
 def test_every_quoted_error_is_in_the_source():
-    source = re.sub(r'"\s+"', "", text_of("src/**/*.c"))
+    source = re.sub(r'"\s+"', "", text_of("src/**/*.c") + text_of("providers/**/*.c"))
     quotes = re.findall(r"^\| `(.*?)` \|", text_of("docs/errors.md"), re.M)
     assert quotes and [quote for quote in quotes if quote not in source] == []
 

@@ -9,50 +9,59 @@ from harness import SOURCE
 pytestmark = [pytest.mark.quick, pytest.mark.unsanitized]
 
 TABLE = (SOURCE / "docs/architecture.md").read_text().partition("## Layers")[2].partition("\n## ")
-LAYERS = re.findall(r"^\| `(\w+)/` \|", TABLE[0], re.M)
-COMPANIONS = {"verbs", "fabric"}
+LAYERS = [Path(folder) for folder in re.findall(r"^\| `([\w/]+)/` \|", TABLE[0], re.M)]
+ROOTS = ["src", "providers", "cli", "tools"]
 
 
-def includes(src):
-    """Each file and an inner header that it includes, however spelt, as paths below `src`."""
-    for file in sorted(src.rglob("*.[ch]")):
-        for name in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', file.read_text(), re.M):
-            if found := [path for path in (file.parent / name, src / name) if path.exists()]:
-                yield file.relative_to(src), Path(os.path.relpath(found[0], src))
+def sources(tree):
+    files = (file for root in ROOTS for file in tree.glob(f"{root}/**/*.[ch]"))
+    return sorted(file.relative_to(tree) for file in files)
+
+
+def includes(tree):
+    """Each file and an inner header that it includes, however spelt, as paths below `tree`."""
+    for file in sources(tree):
+        for name in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', (tree / file).read_text(), re.M):
+            places = [tree / folder / name for folder in (file.parent, *ROOTS)]
+            if found := [path for path in places if path.exists()]:
+                yield file, Path(os.path.relpath(found[0], tree))
+
+
+def layer(file):
+    """The row of the innermost listed folder that holds the file."""
+    return next((LAYERS.index(folder) for folder in file.parents if folder in LAYERS), None)
 
 
 def allowed(file, header):
-    companion = COMPANIONS & set(file.parts)
-    if not COMPANIONS & set(header.parts) <= companion:
-        return False  # the core builds without them, and each without the other
-    if companion and (file.parts[0], header.parts[0]) == ("transport", "cm"):
-        return True  # a carrier is a client of its driver
-    return header.parts[0] in LAYERS[:LAYERS.index(file.parts[0]) + 1]
+    if header.parts[0] == "providers" and header.parts[:2] != file.parts[:2]:
+        return False  # the rest builds without them, and each without the other
+    return layer(header) <= layer(file)
 
 
-def forbidden(src):
-    return [f"{file} includes {header}" for file, header in includes(src)
+def forbidden(tree):
+    return [f"{file} includes {header}" for file, header in includes(tree)
             if not allowed(file, header)]
 
 
-def test_the_table_has_every_folder():
-    assert sorted(LAYERS) == sorted(path.name for path in SOURCE.glob("src/*") if path.is_dir())
+def test_the_table_has_every_folder_and_no_other():
+    assert {layer(file) for file in sources(SOURCE)} == set(range(len(LAYERS)))
 
 
 def test_nothing_includes_a_later_layer():
-    assert forbidden(SOURCE / "src") == []
+    assert forbidden(SOURCE) == []
 
 
 @pytest.mark.parametrize("file, line, header", [
-    ("base/a.c", '#include "job/b.h"', "job/b.h"),
-    ("base/a.h", '#  include <boot/b.h>', "boot/b.h"),
-    ("peer/a.c", '#include "../message/b.h"', "message/b.h"),
-    ("transport/tcp/a.c", '#include "cm/b.h"', "cm/b.h"),
-    ("job/a.c", '#include "cm/verbs/b.h"', "cm/verbs/b.h"),
-    ("job/fabric/a.c", '#include "cm/verbs/b.h"', "cm/verbs/b.h"),
-    ("job/a.c", '#include "../../cli/b.h"', "../cli/b.h")])
+    ("src/util/a.c", '#include "api/b.h"', "src/api/b.h"),
+    ("src/util/a.h", '#  include <bootstrap/b.h>', "src/bootstrap/b.h"),
+    ("src/peer/a.c", '#include "../proto/b.h"', "src/proto/b.h"),
+    ("src/transport/tcp/a.c", '#include "cm/b.h"', "src/cm/b.h"),
+    ("src/api/a.c", '#include "../../cli/b.h"', "cli/b.h"),
+    ("providers/verbs/cm/a.c", '#include "verbs/transport/b.h"', "providers/verbs/transport/b.h"),
+    ("providers/ofi/api/a.c", '#include "verbs/cm/b.h"', "providers/verbs/cm/b.h"),
+    ("cli/a.c", '#include "verbs/cm/b.h"', "providers/verbs/cm/b.h")])
 def test_a_forbidden_include_is_found(scratch, file, line, header):
     for name, text in (file, line), (header, ""):
-        (scratch / "src" / name).parent.mkdir(parents=True, exist_ok=True)
-        (scratch / "src" / name).write_text(text)
-    assert forbidden(scratch / "src") == [f"{file} includes {header}"]
+        (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+        (scratch / name).write_text(text)
+    assert forbidden(scratch) == [f"{file} includes {header}"]

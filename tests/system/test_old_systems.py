@@ -15,6 +15,7 @@ MUSL = Path(f"/usr/include/{MACHINE}-linux-musl")
 
 # Only these are taken from /usr/include, so that no header of this machine's libc is found.
 DEPENDENCIES = "hwloc hwloc.h infiniband jansson.h jansson_config.h rdma sodium sodium.h".split()
+PRODUCT = ("src", "providers", "cli", "tools")
 KERNEL = "asm asm-generic linux".split()
 
 
@@ -24,7 +25,7 @@ def product_sources():
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         if Path(entry["file"]).is_relative_to(BUILD):
             continue
-        if Path(entry["file"]).relative_to(SOURCE).parts[0] in ("src", "cli", "examples"):
+        if Path(entry["file"]).relative_to(SOURCE).parts[0] in (*PRODUCT, "examples"):
             files.add(entry["file"])
             words = shlex.split(entry["command"])
             options += [f"-isystem{path}" for flag, path in zip(words, words[1:])
@@ -55,13 +56,13 @@ def test_the_product_compiles_against(here, scratch, libc, borrowed, source):
     gcc = installed("gcc")
     link_headers(scratch / "borrowed", borrowed)
     files, options = product_sources()
-    assert str(SOURCE / "src/base/memfd.c") in files
+    assert str(SOURCE / "src/util/memfd.c") in files
     own = here.run(gcc, "-print-file-name=include").out.strip()
     here.run(gcc, "-fsyntax-only", "-std=gnu11", "-Wall", "-Werror", "-D_GNU_SOURCE",
              '-DWIREUP_VERSION=""', '-DWIREUP_LIBRARY_DIR=""', "-DWIREUP_MAJOR=0",
              "-DWIREUP_MINOR=0", "-DWIREUP_PATCH=0", "-nostdinc", f"-isystem{own}",
              f"-isystem{libc}", "-isystemborrowed", *options,
-             *(f"-I{SOURCE}/{folder}" for folder in ("include", "src", "cli")), *files, limit=300)
+             *(f"-I{SOURCE}/{folder}" for folder in ("include", *PRODUCT)), *files, limit=300)
 
 
 @pytest.mark.quick

@@ -153,7 +153,7 @@ def test_a_baseline_of_other_messages_is_refused(here, scratch, name, make, why)
 
 @pytest.mark.parametrize("change, why", [
     ({"ok": "yes"}, 'its "ok" is neither true nor false'),
-    ({"results": [{"from": 0, "to": 1}]}, 'line 1: its "ok" is neither true nor false'),
+    ({"results": [{"from": 0, "to": 1}]}, 'number 1: its "ok" is neither true nor false'),
     ({"ranks": [{"rank": 1}]}, 'its "ranks" do not count up from 0'),
     ({"rails": ["ib"] * 1000}, 'it has too many "rails"'),
     ({"paths": [{"bytes_per_s": -1}]}, 'has a bad entry of "paths"')])

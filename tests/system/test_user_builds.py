@@ -14,7 +14,7 @@ CXX = {"gcc": "g++", "clang": "clang++"}
 COMPANIONS = [name for name in ("verbs", "fabric") if (BUILD / f"lib/libwireup-{name}.so").exists()]
 COMPILERS = pytest.mark.parametrize("compiler", CXX)
 
-# Each calls all three libraries that a companion must bring to the link.
+# Each calls all three libraries that a provider must bring to the link.
 USES = {"verbs": ("infiniband/verbs.h", "wu_cm_close", "ibv_wc_status_str(IBV_WC_SUCCESS)"),
         "fabric": ("rdma/fi_errno.h", "wu_fabric_close", "fi_strerror(FI_SUCCESS)")}
 
@@ -44,12 +44,12 @@ def assert_ring_runs(here, program, static, wireup=WIREUP):
     assert job.out == "the token passed 3 of 3 ranks\n"
 
 
-def assert_companion_runs(here, program):
+def assert_provider_runs(here, program):
     assert re.fullmatch(r"wireup [\d.]+: [Ss]uccess\n", here.run("env", "-i", program).out)
 
 
 def build_with_cmake(here, compiler, *options, env=None):
-    """Builds the project and runs its programs. Returns the companions that it was offered."""
+    """Builds the project and runs its programs. Returns the providers that it was offered."""
     here.run("cmake", "-B", "build", f"-DCMAKE_C_COMPILER={installed(compiler)}",
              f"-DCMAKE_CXX_COMPILER={installed(CXX[compiler])}", *options, env=env, limit=SLOW)
     here.run("cmake", "--build", "build", limit=SLOW)
@@ -57,7 +57,7 @@ def build_with_cmake(here, compiler, *options, env=None):
         assert_ring_runs(here, f"build/{name}", name.endswith("static"))
     programs = list(here.directory.glob("build/uses_*"))
     for program in programs:
-        assert_companion_runs(here, program)
+        assert_provider_runs(here, program)
     return {program.name.removeprefix("uses_") for program in programs}
 
 
@@ -74,11 +74,11 @@ def test_with_pkg_config(here, project, prefix, compiler, language, static):
 
 @pytest.mark.parametrize("name", COMPANIONS)
 @pytest.mark.parametrize("compiler", [["gcc"], ["clang++", "-xc++"]], ids=["c", "cpp"])
-def test_a_companion_with_pkg_config(here, project, prefix, name, compiler):
+def test_a_provider_with_pkg_config(here, project, prefix, name, compiler):
     installed(compiler[0])
     here.run(*compiler, "-Wall", "-Werror", f"uses_{name}.c", "-o", "program",
              *pkg_config(here, prefix, "--cflags", "--libs", f"wireup-{name}"))
-    assert_companion_runs(here, "./program")
+    assert_provider_runs(here, "./program")
 
 
 @COMPILERS

@@ -11,15 +11,15 @@ foreach(source ${sources})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
 
-target_sources(test_quirks PRIVATE ${PROJECT_SOURCE_DIR}/src/cm/fabric/quirks.c)
+target_sources(test_quirks PRIVATE ${PROJECT_SOURCE_DIR}/providers/ofi/cm/quirks.c)
 
-target_sources(test_tally PRIVATE ${PROJECT_SOURCE_DIR}/cli/perf/tally.c)
+target_sources(test_tally PRIVATE ${PROJECT_SOURCE_DIR}/cli/bench/perf/tally.c)
 target_include_directories(test_tally PRIVATE ${PROJECT_SOURCE_DIR}/cli)
 target_link_libraries(test_tally PRIVATE m)
 
 # The verdict is part of the command, not of the library.
-set(verdict_sources common.c samples.c report/pairs.c report/terminal.c verdict/cover.c
-  verdict/inquiry.c verdict/norms.c verdict/scope.c verdict/verdict.c)
+set(verdict_sources common.c samples.c output/pairs.c output/terminal.c analyze/cover.c
+  analyze/inquiry.c analyze/norms.c analyze/scope.c analyze/verdict.c)
 list(TRANSFORM verdict_sources PREPEND ${PROJECT_SOURCE_DIR}/cli/)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 target_sources(test_verdict PRIVATE ${verdict_sources})

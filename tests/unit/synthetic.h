@@ -2,8 +2,8 @@
 #ifndef WIREUP_TESTS_SYNTHETIC_H
 #define WIREUP_TESTS_SYNTHETIC_H
 
+#include "analyze/inquiry.h"
 #include "unit.h"
-#include "verdict/inquiry.h"
 
 #include <math.h>
 

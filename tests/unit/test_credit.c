@@ -1,6 +1,6 @@
 /* Credit between two ranks, in seeded random schedules of crossing traffic, withdrawn frames,
  * duplicated frames and deaths. */
-#include "message/credit.h"
+#include "proto/credit.h"
 #include "unit.h"
 
 enum { QUEUE_MAX = 16384, STEPS = 6000 };

@@ -1,10 +1,10 @@
 /* Two ranks connect through the real handshake and crossing machines, over a simulated network, in
  * seeded random schedules: crossing dials, several addresses at once, dropped callers, replayed
  * hellos and deaths. */
-#include "base/codec.h"
-#include "base/handshake.h"
+#include "net/handshake.h"
 #include "peer/crossing.h"
 #include "unit.h"
+#include "util/codec.h"
 
 enum { SOCKETS_MAX = 512, STEPS_MAX = 100000, MISHAPS_MAX = 6 };
 

@@ -1,7 +1,7 @@
 /* The choice between one copy and two. The times are nanoseconds, as measured on an AMD EPYC. */
-#include "base/clock.h"
 #include "transport/shm/gauge.h"
 #include "unit.h"
+#include "util/clock.h"
 
 enum { NEAR = 600, FAR = 3500, CHUNKS_NOTED = 9 /* in a message of 1 MiB */ };
 

@@ -1,5 +1,5 @@
 /* The forms of a group's address. */
-#include "base/group_address.h"
+#include "net/group_address.h"
 #include "unit.h"
 
 TEST(every_form_is_read)

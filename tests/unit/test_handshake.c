@@ -1,6 +1,6 @@
 /* The handshake, against a wrong key, rank or version, and against tampering and replay. */
-#include "base/handshake.h"
-#include "boot/share.h"
+#include "bootstrap/share.h"
+#include "net/handshake.h"
 #include "unit.h"
 
 static const struct identity three = {.key = {1}, .rank = 3, .features = 0x80000001};

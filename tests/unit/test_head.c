@@ -1,6 +1,6 @@
 /* The head of a launcher on several hosts, and what passes between it and a branch. */
-#include "boot/head.h"
-#include "boot/roster.h"
+#include "bootstrap/head.h"
+#include "bootstrap/roster.h"
 #include "unit.h"
 
 struct mailbox {

@@ -1,5 +1,5 @@
 /* The packet layer's flow control between two ranks, under random schedules. */
-#include "transport/packet/ledger.h"
+#include "transport/rdma/ledger.h"
 #include "unit.h"
 
 enum { RING = 1024 };

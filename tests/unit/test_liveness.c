@@ -1,7 +1,7 @@
 /* The verdict on an outage, against a model of the kernel's retransmission and probe timers. */
-#include "base/clock.h"
-#include "base/liveness.h"
+#include "net/liveness.h"
 #include "unit.h"
+#include "util/clock.h"
 
 #define FIRST_RTO (204 * MILLISECOND)
 #define KERNEL_RTO_MAX (120 * SECOND)

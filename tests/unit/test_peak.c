@@ -1,5 +1,5 @@
 /* The peak rate of perftest's front end, against trying every run. */
-#include "../../cli/perftest/peak.c" /* NOLINT(bugprone-suspicious-include) */
+#include "../../tools/perftest/peak.c" /* NOLINT(bugprone-suspicious-include) */
 #include "unit.h"
 
 enum { MOST = 60 };

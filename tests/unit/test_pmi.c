@@ -1,5 +1,5 @@
 /* Reading the replies of a PMI-1 launcher. */
-#include "boot/pmi.h"
+#include "bootstrap/pmi.h"
 #include "unit.h"
 
 static char value[8];

@@ -1,5 +1,5 @@
 /* Which row of the table of providers a name gets. */
-#include "cm/fabric/quirks.h"
+#include "ofi/cm/quirks.h"
 
 #include "unit.h"
 

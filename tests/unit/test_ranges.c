@@ -1,6 +1,6 @@
 /* The interval tree, against a search of every range. */
-#include "base/ranges.h"
 #include "unit.h"
+#include "util/ranges.h"
 
 enum { COUNT = 300, SPACE = 4000 };
 

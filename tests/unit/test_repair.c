@@ -1,6 +1,6 @@
 /* Reliable broadcast's state machines, over a simulated network that loses, repeats and reorders.
  */
-#include "group/repair.h"
+#include "mcast/repair.h"
 #include "unit.h"
 
 enum { RECEIVERS_MAX = 6, CHUNK = 10, CHUNKS_MAX = 5000, QUEUE_MAX = 4 * WINDOW_MAX, MAIL_MAX = 8 };

@@ -1,8 +1,8 @@
 /* Who gets which rank at a join, and what the outcome is. */
-#include "base/clock.h"
-#include "base/settings.h"
-#include "boot/roster.h"
+#include "bootstrap/roster.h"
 #include "unit.h"
+#include "util/clock.h"
+#include "util/settings.h"
 
 static struct roster roster;
 

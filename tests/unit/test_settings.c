@@ -1,9 +1,9 @@
 /* The values that settings take, and the page that lists them. */
-#include "base/clock.h"
-#include "base/interfaces.h"
-#include "base/settings.h"
-#include "base/text.h"
 #include "unit.h"
+#include "util/clock.h"
+#include "util/interfaces.h"
+#include "util/settings.h"
+#include "util/text.h"
 
 #include <stdio.h>
 

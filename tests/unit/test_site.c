@@ -1,5 +1,5 @@
 /* What is read from Slurm's variables. */
-#include "boot/site.h"
+#include "bootstrap/site.h"
 #include "unit.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* The tag queue, against a plain search. */
-#include "message/tags.h"
+#include "proto/tags.h"
 #include "unit.h"
 
 enum { ENTRIES = 2000 };

@@ -1,5 +1,5 @@
 /* The counting of `perf mcast`, on a clock of the test's own. */
-#include "perf/tally.h"
+#include "bench/perf/tally.h"
 #include "unit.h"
 
 #include <math.h>

@@ -2,7 +2,7 @@
 #ifndef WIREUP_TESTS_UNIT_H
 #define WIREUP_TESTS_UNIT_H
 
-#include "base/error.h"
+#include "util/error.h"
 
 #undef fail /* cmocka has its own */
 

@@ -2,11 +2,11 @@
  *
  * A pid may name a stranger: in another pid namespace, or after the rank has died. So it comes from
  * the kernel, and each transfer also reads a random cookie that only the rank's memory holds. */
-#include "base/secret.h"
-#include "base/socket.h"
-#include "base/text.h"
+#include "net/socket.h"
 #include "transport/shm/segment.h"
 #include "transport/tcp/stream.h"
+#include "util/secret.h"
+#include "util/text.h"
 
 #include <poll.h>
 #include <sys/uio.h>

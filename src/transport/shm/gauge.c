@@ -1,8 +1,8 @@
 /* Times the ways of copying. */
 #include "transport/shm/gauge.h"
 
-#include "base/clock.h"
 #include "transport/thresholds.h"
+#include "util/clock.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>

@@ -6,7 +6,7 @@
 #ifndef WIREUP_TRANSPORT_SHM_GAUGE_H
 #define WIREUP_TRANSPORT_SHM_GAUGE_H
 
-#include "base/util.h"
+#include "util/util.h"
 
 enum { GAUGE_RETRY_EVERY = 64 };
 

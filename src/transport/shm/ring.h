@@ -6,8 +6,8 @@
 #ifndef WIREUP_TRANSPORT_SHM_RING_H
 #define WIREUP_TRANSPORT_SHM_RING_H
 
-#include "base/util.h"
 #include "transport/thresholds.h"
+#include "util/util.h"
 
 #include <stdatomic.h>
 

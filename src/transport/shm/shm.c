@@ -1,8 +1,8 @@
 /* The shm transport: a memfd segment for each pair, passed over the local control link. */
-#include "base/memfd.h"
 #include "transport/engine.h"
 #include "transport/shm/segment.h"
 #include "transport/tcp/stream.h"
+#include "util/memfd.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -1,9 +1,9 @@
 /* Reads frames from a stream: many small ones in one call, a large payload straight into place. */
-#include "base/fd.h"
-#include "base/socket.h"
+#include "net/socket.h"
 #include "transport/engine.h"
 #include "transport/tcp/stream.h"
 #include "transport/thresholds.h"
+#include "util/fd.h"
 
 #include <stdlib.h>
 

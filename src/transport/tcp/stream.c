@@ -1,12 +1,12 @@
 /* A stream's life, and the tcp transport, which is the control link itself. */
 #include "transport/tcp/stream.h"
 
-#include "base/fd.h"
-#include "base/interfaces.h"
-#include "base/socket.h"
-#include "base/text.h"
+#include "net/socket.h"
 #include "transport/engine.h"
 #include "transport/thresholds.h"
+#include "util/fd.h"
+#include "util/interfaces.h"
+#include "util/text.h"
 
 #include <stdlib.h>
 

@@ -3,7 +3,7 @@
 #ifndef WIREUP_TRANSPORT_TCP_STREAM_H
 #define WIREUP_TRANSPORT_TCP_STREAM_H
 
-#include "base/liveness.h"
+#include "net/liveness.h"
 #include "transport/transport.h"
 
 struct stream {

@@ -1,10 +1,10 @@
 /* Writes frames to a stream. The first after a wait goes at once; those that follow it wait for the
  * next, and then go in one write. */
-#include "base/fd.h"
-#include "base/socket.h"
+#include "net/socket.h"
 #include "transport/engine.h"
 #include "transport/tcp/stream.h"
 #include "transport/thresholds.h"
+#include "util/fd.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

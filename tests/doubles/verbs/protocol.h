@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "base/list.h"
+#include "util/list.h"
 
 /* As list_each, over what holds the nodes. */
 #define each_in(item, head, type, member)                                                    \

@@ -1,7 +1,7 @@
 /* What a launcher and its agents say over ssh, with whatever a login shell prints before it. */
 #include "fuzz.h"
 
-#include "remote/plan.h"
+#include "launch/remote/plan.h"
 
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
 /* The table of ranks, each card in it, and the addresses that a rank would dial from one. */
 #include "fuzz.h"
 
-#include "boot/table.h"
+#include "bootstrap/table.h"
 #include "peer/presence.h"
 
 static void choose_targets(const struct card *card)

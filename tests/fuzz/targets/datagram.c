@@ -2,7 +2,7 @@
 #include "medium.h"
 
 #include "multicast.h"
-#include "report/formats.h"
+#include "output/formats.h"
 
 static int64_t figure(const json_t *row, const char *name)
 {

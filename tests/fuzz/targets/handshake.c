@@ -2,7 +2,7 @@
  * size of the pieces in which the rest comes. */
 #include "fuzz.h"
 
-#include "base/handshake.h"
+#include "net/handshake.h"
 
 enum { DIALS = 1, HAS_KEY = 2, FIRST_PIECE_BIT = 4 };
 

@@ -1,8 +1,8 @@
 /* A host list, as a file and as the value of --hosts, and the ranks that it places. */
 #include "fuzz.h"
 
-#include "hosts/names.h"
-#include "hosts/placement.h"
+#include "launch/hosts/names.h"
+#include "launch/hosts/placement.h"
 
 #include <ctype.h>
 

@@ -2,9 +2,9 @@
  * launcher's head gets from each host. */
 #include "fuzz.h"
 
-#include "boot/head.h"
-#include "boot/post.h"
-#include "boot/roster.h"
+#include "bootstrap/head.h"
+#include "bootstrap/post.h"
+#include "bootstrap/roster.h"
 
 #include <unistd.h>
 

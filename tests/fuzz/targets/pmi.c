@@ -1,9 +1,9 @@
 /* A PMI-1 launcher's replies to all that a rank asks. */
 #include "fuzz.h"
 
-#include "base/clock.h"
-#include "base/fd.h"
-#include "boot/pmi.h"
+#include "bootstrap/pmi.h"
+#include "util/clock.h"
+#include "util/fd.h"
 
 #include <stdio.h>
 #include <unistd.h>

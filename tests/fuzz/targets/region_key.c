@@ -1,8 +1,8 @@
 /* A region's key, and a put and a get through it. The job has one rank, which owns the region. */
 #include "fuzz.h"
 
-#include "job/job.h"
-#include "message/region.h"
+#include "api/job.h"
+#include "proto/region.h"
 
 enum { REGION_SIZE = 100, JOB_AT = 1 };
 

@@ -1,10 +1,10 @@
 /* A saved result, and all that `wireup report` does with one. */
 #include "fuzz.h"
 
-#include "report/baseline.h"
-#include "report/formats.h"
-#include "report/load.h"
-#include "verdict/words.h"
+#include "analyze/words.h"
+#include "output/baseline.h"
+#include "output/formats.h"
+#include "output/load.h"
 
 enum { JUDGED_RANKS_MAX = 64 };
 

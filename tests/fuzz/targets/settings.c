@@ -1,9 +1,9 @@
 /* Settings, one on each line: a job's, a group's, and a launcher's variables. */
 #include "fuzz.h"
 
-#include "base/interfaces.h"
-#include "boot/launchers.h"
-#include "group/wish.h"
+#include "bootstrap/launchers.h"
+#include "mcast/wish.h"
+#include "util/interfaces.h"
 
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
 /* Two verbs offers: each is read, and then they agree on a method, a partition and addresses. */
 #include "fuzz.h"
 
-#include "cm/verbs/manager.h"
+#include "verbs/cm/manager.h"
 
 static bool read_offer(struct offer *offer, struct reader bytes)
 {

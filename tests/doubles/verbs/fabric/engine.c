@@ -1,6 +1,6 @@
 /* Works through a send queue, with the retries and failures of a reliable connection. */
-#include "base/clock.h"
 #include "fabric.h"
+#include "util/clock.h"
 
 /* Retries end sooner than a QP may ask, so that tests do not wait for seconds. */
 static const int64_t LONGEST_WAIT_NS = 200 * MILLISECOND;

@@ -1,0 +1,75 @@
+/* The verdict: the smallest set of hosts, groups and links that explains the bad pairs. It is a
+ * pure function of the table of pairs, and also says which pair to test next where it is unsure. */
+#ifndef WIREUP_CLI_ANALYZE_VERDICT_H
+#define WIREUP_CLI_ANALYZE_VERDICT_H
+
+#include "analyze/norms.h"
+
+enum symptom { NO_PATH, JAM, DAMAGE, FALLBACK, LOW_RATE, DELAY, SYMPTOMS };
+
+static inline bool is_slowness(enum symptom symptom)
+{
+    return symptom >= LOW_RATE;
+}
+
+static inline enum metric metric_of(enum symptom symptom)
+{
+    return symptom == DELAY ? LATENCY : BANDWIDTH;
+}
+
+enum shape {
+    HOST,  /* or one rank of it, with its partners */
+    GROUP, /* hosts that do well among themselves, with the others */
+    LINK,  /* between `near` and `far` */
+    MOST,  /* more than half of the hosts, each as a HOST */
+    ALL,   /* every pair */
+    REST,  /* more links than are worth listing */
+};
+
+/* Seen from `near`. */
+enum { OUT = 1, IN = 2, BOTH_WAYS = OUT | IN };
+
+/* What a set of pairs shows. */
+struct tally {
+    long bad, good, masked, cleared; /* pairs; the good ones include the cleared */
+    long retested, tries, strikes;   /* of the bad ones */
+    int partners;                    /* the hosts, or ranks, at the far ends of those */
+    struct pair *example;            /* the bad pair that was tested most */
+    struct pair *least_tested;       /* and least */
+    struct pair *doubtful;           /* a masked one */
+};
+
+struct culprit {
+    enum symptom symptom;
+    enum shape shape;
+    unsigned ways;
+    int rail;
+    int node;         /* the host that these pairs stay within, or -1 if they cross the network */
+    bool *near, *far; /* for each rank. Only a link has `far` */
+    struct tally tally;
+    bool ambiguous; /* the pairs cannot tell it from a fault of the other end */
+    bool confirmed;
+    struct pair *witness; /* the pair to test next; NULL once it is confirmed, or past hope */
+};
+
+struct verdict {
+    struct norms *norms;
+    struct culprit *culprits;
+    int count;
+};
+
+/* `pairs` must be spread. */
+struct verdict verdict_reach(const struct pairs *pairs, struct standards standards);
+void verdict_free(struct verdict *verdict);
+
+enum grade verdict_grade(const struct verdict *verdict, const struct pair *pair,
+                         enum symptom symptom);
+
+/* Whether the culprit answers for this pair, if the pair is bad. */
+bool culprit_covers(const struct culprit *culprit, const struct pairs *pairs,
+                    const struct pair *pair);
+
+/* Whether it is an accusation, and not just a suspicion. */
+bool culprit_is_fault(const struct culprit *culprit);
+
+#endif

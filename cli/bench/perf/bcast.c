@@ -1,0 +1,177 @@
+/* wireup perf bcast: rank 0 broadcasts each size to all the others, as the `broadcast` setting has
+ * it done. */
+#include "bench/perf/pace.h"
+#include "bench/team/pattern.h"
+#include "bench/team/team.h"
+#include "multicast.h"
+#include "output/terminal.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BUDGET 0.75 /* seconds for a figure, if the options set no limit */
+
+struct bcast {
+    struct team *team;
+    const struct test_options *options;
+    void *buffer;
+    size_t size;
+    uint64_t sequence;
+    long corrupt;
+};
+
+static json_t *set_up(struct bcast *bcast, size_t size)
+{
+    free(bcast->buffer);
+    bcast->buffer = malloc(size ? size : 1);
+    bcast->size = size;
+    bcast->corrupt = 0;
+    if (bcast->buffer)
+        pattern_spoil(bcast->buffer, size, bcast->sequence);
+    return json_pack("{sb}", "ready", bcast->buffer != NULL);
+}
+
+/* The barrier makes the time that of the last rank to have the data. */
+static int run_batch(struct bcast *bcast, long count)
+{
+    bool verify = bcast->options->verify, is_root = bcast->team->rank == 0;
+
+    for (; count > 0; count--, bcast->sequence++) {
+        if (team_must_stop(bcast->team))
+            return -EINTR;
+        if (verify && is_root)
+            pattern_fill(bcast->buffer, bcast->size, bcast->sequence);
+        int rc = wu_broadcast(bcast->team->job, 0, bcast->buffer, bcast->size);
+        if (rc < 0)
+            return rc;
+        if (verify && !is_root)
+            bcast->corrupt +=
+                pattern_check(bcast->buffer, bcast->size, bcast->sequence) < bcast->size;
+    }
+    return wu_barrier(bcast->team->job);
+}
+
+/* ---- Rank 0 ---- */
+
+/* Has every rank make a buffer of `size`, and reports on its last. Returns whether all could. */
+static bool change_size(struct bcast *bcast, size_t size, struct report *report)
+{
+    struct team *team = bcast->team;
+    struct words last = show_size(bcast->size);
+    double deadline = now() + team->limit + (double)size / 1e8;
+    bool all = true;
+
+    team_order_all(team, json_pack("{sI}", "size", (json_int_t)size));
+    for (int rank = 0; rank < team->size; rank++) {
+        json_t *reply = rank ? team_collect(team, rank, deadline, DIED) : set_up(bcast, size);
+        long corrupt = (long)field_number(reply, "corrupt");
+        if (corrupt)
+            report_finding(report,
+                           (struct finding){"corrupt", json_pack("[i]", rank),
+                                            .advice =
+                                                "Run wireup check and wireup perf mcast to see "
+                                                "which paths are affected."},
+                           "%ld broadcast%s of %s reached rank %d corrupt", corrupt,
+                           plural(corrupt), last.text, rank);
+        if (json_is_false(json_object_get(reply, "ready")) && all)
+            report_failure(report, STATUS_CANNOT_RUN, NULL, "rank %d has no memory for %s", rank,
+                           show_size(size).text);
+        all &= json_is_true(json_object_get(reply, "ready"));
+        json_decref(reply);
+    }
+    return all;
+}
+
+static void add_row(struct bcast *bcast, const struct pace *pace, struct report *report)
+{
+    wu_job *job = bcast->team->job;
+    const char *means = wu_peer_info(job, 0, "broadcast");
+    bool is_tree = strcmp(means, "tree") == 0;
+    double rate = (double)pace->messages / pace->seconds, bytes = rate * (double)bcast->size;
+    double wanted = bcast->options->min_bandwidth;
+
+    json_array_append_new(
+        report->results,
+        json_pack(
+            "{sI so ss sf sf sI}", "size", (json_int_t)bcast->size, "transport",
+            report_string(is_tree ? wu_peer_info(job, bcast->team->size - 1, "transport") : means),
+            "method", is_tree ? "tree" : "multicast", "bytes_per_s", bytes, "messages_per_s", rate,
+            "messages", (json_int_t)pace->messages));
+    if (bytes < wanted)
+        report_finding(report,
+                       (struct finding){"slow", .advice = "A broadcast goes at the pace of the "
+                                                          "slowest rank: wireup perf matrix and "
+                                                          "wireup perf mcast can name it."},
+                       "broadcasts of %s: %s is below the --min-bandwidth of %s",
+                       show_size(bcast->size).text, show_rate(bytes).text, show_rate(wanted).text);
+}
+
+/* A failure that no lost rank explains is reported as it is. */
+static void explain(struct team *team, struct report *report)
+{
+    char *why = new_text("%s", wu_error());
+    bool interrupted = interrupt_signal();
+
+    wu_poll(team->job, NULL, 0, TEAM_SLICE_MS);
+    team_count_heads(team);
+    if (!interrupted && team_has_all(team))
+        report_failure(report, STATUS_CANNOT_RUN, NULL, "%s", why);
+    free(why);
+}
+
+static bool measure(struct bcast *bcast, struct report *report, int done, int due)
+{
+    struct pace pace = pace_start(bcast->options->count, bcast->options->duration, BUDGET);
+    int rc = 0;
+
+    for (long count; rc == 0 && (count = pace_next(&pace)) && !interrupt_signal();) {
+        progress_show((done + pace_fraction(&pace)) / due, "broadcasting %s",
+                      show_size(bcast->size).text);
+        team_order_all(bcast->team, json_pack("{sI}", "count", (json_int_t)count));
+        double began = now();
+        if ((rc = run_batch(bcast, count)) == 0)
+            pace_record(&pace, count, now() - began);
+        else
+            explain(bcast->team, report);
+    }
+    if (pace.messages)
+        add_row(bcast, &pace, report);
+    return rc == 0;
+}
+
+static void lead(struct team *team, const struct test_options *options, struct report *report)
+{
+    const struct sizes *sizes = options_sizes(options);
+    struct bcast bcast = {.team = team, .options = options};
+    bool going = true;
+
+    json_object_set_new(report->root, "verify", json_boolean(options->verify));
+    for (int i = 0; i < sizes->count && going && !interrupt_signal(); i++)
+        going = change_size(&bcast, sizes->bytes[i], report) &&
+                measure(&bcast, report, i, sizes->count);
+    change_size(&bcast, 0, report);
+    report->complete &= going;
+    free(bcast.buffer);
+}
+
+/* ---- The other ranks ---- */
+
+static void follow(struct team *team, const struct test_options *options)
+{
+    struct bcast bcast = {.team = team, .options = options};
+
+    for (json_t *order; (order = team_next_order(team, INFINITY)); json_decref(order)) {
+        json_int_t corrupt = bcast.corrupt;
+        if (!json_object_get(order, "size")) {
+            run_batch(&bcast, (long)field_number(order, "count")); /* a failure is rank 0's too */
+            continue;
+        }
+        json_t *reply = set_up(&bcast, (size_t)field_number(order, "size"));
+        json_object_set_new(reply, "corrupt", json_integer(corrupt));
+        team_reply(team, reply);
+    }
+    free(bcast.buffer);
+}
+
+const struct test bcast_test = {lead, follow, .fewest_ranks = 2};

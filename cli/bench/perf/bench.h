@@ -1,0 +1,52 @@
+/* The transfers of `perf`, between a leader and one partner, for one size of message. */
+#ifndef WIREUP_CLI_BENCH_PERF_BENCH_H
+#define WIREUP_CLI_BENCH_PERF_BENCH_H
+
+#include "bench/perf/histogram.h"
+#include "bench/team/team.h"
+#include "options.h"
+
+enum { WINDOW_MAX = 64 };
+
+struct bench {
+    struct team *team;
+    int partner;
+    bool leads; /* at first, if this is rank 0 */
+    size_t size;
+    enum operation operation;
+    bool verify;
+    int window;     /* operations in flight */
+    double seconds; /* the limit for any one of them */
+
+    /* Each holds `window` slots `stride` apart. Unless verifying, they are all one. */
+    char *out, *in;
+    size_t stride;
+    void *memory;      /* for sends */
+    wu_region *region; /* for one-sided operations, instead */
+    wu_remote *remote; /* the partner's */
+    wu_request *requests[WINDOW_MAX];
+
+    uint64_t sequence; /* of the next message */
+    long corrupt;      /* messages that arrived here wrong */
+};
+
+/* These return 0 or a negative errno. Call bench_close even if bench_open fails. */
+int bench_open(struct bench *bench, struct team *team, int partner, size_t size,
+               const struct test_options *options, bool streams);
+
+/* Why bench_open or bench_take_key failed. */
+const char *bench_error(int rc);
+
+/* Breaks the path if an operation is unfinished. Harmless on all zeros. */
+void bench_close(struct bench *bench);
+
+/* The key to this side's memory, as an array of bytes; and taking the other side's. */
+json_t *bench_key(const struct bench *bench);
+int bench_take_key(struct bench *bench, const json_t *key);
+
+/* Streams messages, or plays ping-pong. Both sides call it with the same count. On the leader, it
+ * sets the time taken, and ping-pong adds each message's latency to `latencies`. */
+int bench_run(struct bench *bench, bool streams, long count, double *seconds,
+              struct histogram *latencies);
+
+#endif

@@ -1,0 +1,125 @@
+/* The sender of `perf mcast`. */
+#include "bench/perf/emitter.h"
+
+#include "bench/team/pattern.h"
+
+#include <endian.h>
+#include <math.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+/* No sleep is shorter than about this, so what falls due within it goes together. */
+#define GRAIN 20e-6
+/* A sender that was held up makes good this much time, going no faster than twice its rate: a
+ * burst would cause the very loss that is being measured. */
+#define MOST_ARREARS 0.5
+#define CATCH_UP 2.0
+#define WAKING_TIME 200e-6
+
+enum { BURST_BYTES = 256 << 10, BURST_DATAGRAMS = 512 };
+
+static uint64_t stamp_of(uint64_t number)
+{
+    return htole64((number + 1) * UINT64_C(0x9e3779b97f4a7c15));
+}
+
+uint8_t *datagram_model(size_t size)
+{
+    uint8_t *model = allocate(size + 1, 1);
+
+    pattern_fill(model, size, size);
+    return model;
+}
+
+bool datagram_is_intact(const uint8_t *bytes, size_t size, const uint8_t *model, uint64_t number)
+{
+    uint64_t stamp = stamp_of(number);
+
+    if (size < STAMP_SIZE)
+        return memcmp(bytes, &stamp, size) == 0;
+    return memcmp(bytes, &stamp, STAMP_SIZE) == 0 &&
+           memcmp(bytes + STAMP_SIZE, model + STAMP_SIZE, size - STAMP_SIZE) == 0;
+}
+
+void emitter_start(struct emitter *emitter, struct load load, const uint8_t *model)
+{
+    double most = load.size ? fmin(BURST_DATAGRAMS, BURST_BYTES / (double)load.size) : 1;
+
+    emitter->load = load;
+    emitter->first = emitter->next;
+    emitter->done = false;
+    emitter->burst_count = (size_t)fmax(1, load.rate > 0 ? fmin(load.rate * GRAIN, most) : most);
+    emitter->burst = reallocate(emitter->burst, emitter->burst_count, load.size + 1);
+    for (size_t i = 0; i < emitter->burst_count; i++)
+        memcpy(emitter->burst + i * load.size, model, load.size);
+    prctl(PR_SET_TIMERSLACK, 1UL); /* or every sleep lasts 50 us more */
+    emitter_restart_clock(emitter);
+}
+
+void emitter_close(struct emitter *emitter)
+{
+    free(emitter->burst);
+}
+
+void emitter_restart_clock(struct emitter *emitter)
+{
+    emitter->began = emitter->due = emitter->gate = emitter->sent_at = now();
+    emitter->timed_from = emitter->next;
+}
+
+static double end_of(const struct emitter *emitter)
+{
+    return emitter->load.duration > 0 ? emitter->began + emitter->load.duration : INFINITY;
+}
+
+double emitter_due(const struct emitter *emitter)
+{
+    return fmin(fmax(emitter->due, emitter->gate), end_of(emitter));
+}
+
+int emitter_send(struct emitter *emitter, size_t most, double time)
+{
+    const struct load *load = &emitter->load;
+    uint64_t left = load->count ? load->count - (emitter->next - emitter->first) : UINT64_MAX;
+    size_t count = most < emitter->burst_count ? most : emitter->burst_count;
+
+    if (time >= end_of(emitter)) {
+        emitter->done = true;
+        return 0;
+    }
+    count = left < count ? (size_t)left : count;
+    for (size_t i = 0; i < count; i++)
+        memcpy(emitter->burst + i * load->size, &(uint64_t){stamp_of(emitter->next + i)},
+               load->size < STAMP_SIZE ? load->size : STAMP_SIZE);
+    int rc = wu_group_send(emitter->group, emitter->burst, count * load->size, load->size);
+    emitter->done = rc < 0 || count == left;
+    if (rc < 0)
+        return rc;
+    emitter->next += count;
+    emitter->sent_at = now();
+    if (load->rate > 0) {
+        double span = (double)count / load->rate;
+        emitter->due = fmax(emitter->due, time - MOST_ARREARS) + span;
+        emitter->gate = fmax(emitter->gate, time - fmax(span, WAKING_TIME)) + span / CATCH_UP;
+    }
+    return 0;
+}
+
+/* A paced datagram takes up the time until the next is due. */
+double emitter_seconds(const struct emitter *emitter)
+{
+    return fmax(emitter->sent_at, emitter->due) - emitter->began;
+}
+
+void rest_until(wu_job *job, double time)
+{
+    struct pollfd input = {.fd = wu_fd(job), .events = POLLIN};
+
+    if (time > now() && wu_arm(job) == 0) {
+        double span = fmax(0, time - now());
+        ppoll(&input, 1, &(struct timespec){(time_t)span, (long)(fmod(span, 1) * 1e9)}, NULL);
+    }
+    wu_poll(job, NULL, 0, 0);
+}

@@ -1,0 +1,54 @@
+/* The sender of `perf mcast`: what its datagrams hold, and when they go. */
+#ifndef WIREUP_CLI_BENCH_PERF_EMITTER_H
+#define WIREUP_CLI_BENCH_PERF_EMITTER_H
+
+#include "common.h"
+
+#include <wireup/wireup.h>
+
+/* A datagram has a stamp made from its number, and then a body that is the same in all. */
+enum { STAMP_SIZE = 8 };
+
+/* One run. Zero means flat out, or no limit. */
+struct load {
+    size_t size;
+    double rate; /* datagrams a second */
+    uint64_t count;
+    double duration;
+};
+
+struct emitter {
+    wu_group *group;
+    struct load load;
+    uint64_t first, next; /* numbers; `next` runs on from one run to another */
+    uint8_t *burst;
+    size_t burst_count;
+    double began, due, gate, sent_at;
+    uint64_t timed_from; /* the number of the first datagram since `began` */
+    bool done;
+};
+
+/* A datagram with no stamp yet. The caller frees it. */
+uint8_t *datagram_model(size_t size);
+bool datagram_is_intact(const uint8_t *bytes, size_t size, const uint8_t *model, uint64_t number);
+
+/* Set `group` first, and zero the rest. */
+void emitter_start(struct emitter *emitter, struct load load, const uint8_t *model);
+void emitter_close(struct emitter *emitter);
+
+/* Starts the duration and the measured rate again, from now. */
+void emitter_restart_clock(struct emitter *emitter);
+
+/* When emitter_send should next be called. */
+double emitter_due(const struct emitter *emitter);
+
+/* Sends up to `most` datagrams, or sets `done`. Returns 0, or the library's error. */
+int emitter_send(struct emitter *emitter, size_t most, double time);
+
+/* The time that it took to send those from `timed_from` on. */
+double emitter_seconds(const struct emitter *emitter);
+
+/* Sleeps until then, to the microsecond, or until the job or a group has something. */
+void rest_until(wu_job *job, double time);
+
+#endif

@@ -1,0 +1,33 @@
+/* Cuts a measurement into batches, and decides when it has gone on for long enough. Between batches
+ * there is time to show progress and to heed a signal. It does no I/O. */
+#ifndef WIREUP_CLI_BENCH_PERF_PACE_H
+#define WIREUP_CLI_BENCH_PERF_PACE_H
+
+#include "common.h"
+
+struct pace {
+    long count; /* the limits: messages and seconds, or 0 */
+    double duration;
+    bool until_stable; /* may end before `duration` */
+
+    bool warm;       /* batches count from now on */
+    long batch;      /* messages in the next one */
+    double warming;  /* seconds so far */
+    double shortest; /* of any batch: about one round trip */
+    long messages, batches;
+    double seconds;
+    double rate_sum, rate_squares; /* over the batches */
+};
+
+/* With neither `count` nor `duration`, it ends when the rate is stable, or after `budget`. */
+struct pace pace_start(long count, double duration, double budget);
+
+/* The number of messages for the next batch, or 0 at the end. */
+long pace_next(const struct pace *pace);
+
+void pace_record(struct pace *pace, long messages, double seconds);
+
+/* From 0 to 1. */
+double pace_fraction(const struct pace *pace);
+
+#endif

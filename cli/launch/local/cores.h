@@ -1,0 +1,23 @@
+/* Which CPUs each rank of this host is bound to. */
+#ifndef WIREUP_CLI_LAUNCH_LOCAL_CORES_H
+#define WIREUP_CLI_LAUNCH_LOCAL_CORES_H
+
+#include "options.h"
+
+#include <sched.h>
+
+struct cores {
+    int count;    /* of the sets; 0 if ranks are not bound */
+    int reserved; /* the first sets, which are never given to a second rank */
+    size_t set_size;
+    char *sets;
+};
+
+/* Chooses among the CPUs that this process may use. */
+int cores_choose(struct cores *cores, enum binding binding, int ranks);
+void cores_free(struct cores *cores);
+
+/* NULL if ranks are not bound. */
+cpu_set_t *cores_for(const struct cores *cores, int index);
+
+#endif

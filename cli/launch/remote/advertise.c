@@ -1,0 +1,59 @@
+/* Finds the address that this host's name in the host list stands for. */
+#include "launch/remote/advertise.h"
+
+#include "bootstrap/site.h"
+#include "util/interfaces.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define VARIABLE "WIREUP_ADVERTISE"
+enum { RESOLVED_MAX = 16 };
+
+/* A zone in a host list is an interface of the launcher's host, and means nothing here. */
+static bool from_number(const char *text, struct address *address)
+{
+    char zone[IF_NAMESIZE];
+
+    return address_split_zone(text, address, zone) && !address_is_loopback(address);
+}
+
+/* This covers an alias in ssh's configuration, which no resolver knows. The variable reads
+ * "CLIENT PORT SERVER PORT". Under another remote shell it may be left from the user's own login.
+ */
+static bool from_ssh(const struct plan *plan, struct address *address)
+{
+    const char *connection = site_variable("SSH_CONNECTION");
+    char server[ADDRESS_TEXT_MAX];
+
+    return connection && strcmp(connection, plan->launcher_ssh_connection) != 0 &&
+           sscanf(connection, "%*s %*s %127s", server) == 1 && from_number(server, address);
+}
+
+static bool from_name(const char *name, struct address *address)
+{
+    struct address resolved[RESOLVED_MAX];
+    struct interfaces interfaces;
+    int count = address_resolve(name, 0, resolved, RESOLVED_MAX);
+    bool found = false;
+
+    interfaces_load(&interfaces);
+    for (int i = 0; i < count && !found; i++) {
+        *address = resolved[i];
+        found = !address_is_loopback(address) && interfaces_find(&interfaces, address);
+    }
+    interfaces_free(&interfaces);
+    return found;
+}
+
+void advertise_named_address(const struct plan *plan)
+{
+    char text[ADDRESS_TEXT_MAX];
+    struct address address;
+
+    if (plan->count == plan->job_size || site_variable(VARIABLE))
+        return;
+    if (from_number(plan->host, &address) || from_ssh(plan, &address) ||
+        from_name(plan->host, &address))
+        setenv(VARIABLE, address_ip_text(&address, text), 1);
+}

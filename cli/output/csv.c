@@ -1,0 +1,76 @@
+/* A result's rows as CSV. */
+#include "output/formats.h"
+
+#include "output/entry.h"
+#include "output/terminal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void write_text(FILE *file, const char *raw)
+{
+    char *text = new_text("%s", raw);
+
+    terminal_defuse(text);
+    /* A spreadsheet would run these as formulas. */
+    char first = text[strspn(text, " ")];
+    bool formula = first && strchr("=+-@", first);
+    bool quoted = strpbrk(text, ",;\"");
+    fprintf(file, "%s%s", quoted ? "\"" : "", formula ? "'" : "");
+    for (const char *each = text; *each; each++) {
+        if (*each == '"')
+            fputc('"', file);
+        fputc(*each, file);
+    }
+    fputs(quoted ? "\"" : "", file);
+    free(text);
+}
+
+/* A standalone sender's rows have no "to". */
+static void write_host(FILE *file, const json_t *root, const json_t *rank)
+{
+    if (json_is_number(rank))
+        write_text(file, report_host(root, (int)json_number_value(rank)));
+}
+
+static void write_cell(FILE *file, const json_t *root, const json_t *row, const char *column)
+{
+    const json_t *value = json_object_get(row, column);
+
+    if (strcmp(column, "from_host") == 0)
+        write_host(file, root, json_object_get(row, "from"));
+    else if (strcmp(column, "to_host") == 0)
+        write_host(file, root, json_object_get(row, "to"));
+    else if (json_is_string(value))
+        write_text(file, json_string_value(value));
+    else if (value && !json_is_null(value))
+        json_dumpf(value, file, JSON_ENCODE_ANY | JSON_REAL_PRECISION(12));
+}
+
+static void write_row(FILE *file, const struct report *report, const json_t *row)
+{
+    for (const char *const *column = report->layout->columns; *column; column++) {
+        write_cell(file, report->root, row, *column);
+        fputc(column[1] ? ',' : '\n', file);
+    }
+}
+
+void csv_write(FILE *file, const struct report *report)
+{
+    const struct layout *layout = report->layout;
+    const struct pairs *pairs = report->pairs;
+    const json_t *rows = json_object_get(report->root, layout->rows), *row;
+    size_t index;
+
+    for (const char *const *column = layout->columns; *column; column++)
+        fprintf(file, "%s%c", *column, column[1] ? ',' : '\n');
+    json_array_foreach(rows ? rows : report->results, index, row)
+        write_row(file, report, row);
+    for (index = 0; pairs && index < pairs->count; index++) {
+        if (pairs->all[index].outcome == UNTESTED)
+            continue;
+        json_t *entry = entry_write(pairs, &pairs->all[index], layout->measures_pairs);
+        write_row(file, report, entry);
+        json_decref(entry);
+    }
+}

@@ -1,0 +1,82 @@
+/* The public calls of libwireup-fabric. */
+#include "api/clients.h"
+#include "ofi/cm/manager.h"
+
+static struct client *client_of(wu_fabric *fabric)
+{
+    return fabric ? &fabric->client : NULL;
+}
+
+static int check_wishes(const wu_fabric_client *client)
+{
+    const struct fi_ep_attr *endpoint = client->hints ? client->hints->ep_attr : NULL;
+
+    if (!client->bind)
+        return refuse(EINVAL, "wu_fabric_open: a client needs `bind`");
+    if (!endpoint || (endpoint->type != FI_EP_RDM && endpoint->type != FI_EP_MSG))
+        return refuse(EINVAL, "wu_fabric_open: a client needs `hints` whose ep_attr->type is "
+                              "FI_EP_RDM or FI_EP_MSG");
+    return 0;
+}
+
+int wu_fabric_open(wu_job *job, const char *name, const char *const *settings,
+                   const wu_fabric_client *client, wu_fabric **fabric)
+{
+    wu_fabric_client wishes;
+    int rc;
+
+    if (fabric)
+        *fabric = NULL;
+    if ((rc = job_check(job, __func__)) || (rc = check_given(name, "name", __func__)) ||
+        (rc = check_given(fabric, "fabric", __func__)) ||
+        (rc = copy_sized(&wishes, sizeof wishes, client, __func__)) || (rc = check_wishes(&wishes)))
+        return rc;
+    if (!wishes.version)
+        wishes.version = FABRIC_API;
+    struct settings chosen = job->settings;
+    if ((rc = settings_override(&chosen, settings, "provider, device, interfaces")) < 0 ||
+        (rc = fabric_open(&job->peers.broker, name, &chosen, &wishes, fabric)) < 0)
+        rc = refuse(-rc, "rank %d cannot open the libfabric client \"%.70s\": %s", job->peers.rank,
+                    name, error_text());
+    explicit_bzero(chosen.key, sizeof chosen.key);
+    return rc;
+}
+
+int wu_fabric_connect(wu_fabric *fabric, int rank, wu_request **request)
+{
+    return connect_client(client_of(fabric), rank, request, __func__);
+}
+
+void wu_fabric_disconnect(wu_fabric *fabric, int rank)
+{
+    disconnect_client(client_of(fabric), rank, __func__);
+}
+
+const wu_route *wu_fabric_route(const wu_fabric *fabric, int rank)
+{
+    return fabric ? fabric_route(fabric, rank) : NULL;
+}
+
+int wu_fabric_rank(const wu_fabric *fabric, fi_addr_t address)
+{
+    if (!fabric) {
+        check_client(NULL, __func__);
+        return -ENOENT;
+    }
+    int rank = rdm_rank_at(fabric, address);
+    if (rank >= 0 && fabric_route(fabric, rank))
+        return rank;
+    return refuse(ENOENT, "wu_fabric_rank: no connected rank has the RDM address %#llx",
+                  (unsigned long long)address);
+}
+
+const char *wu_fabric_info(wu_fabric *fabric, int rank, const char *name)
+{
+    return fabric && name ? client_info(&fabric->client, rank, name) : NULL;
+}
+
+void wu_fabric_close(wu_fabric *fabric)
+{
+    if (fabric && check_client(&fabric->client, __func__) == 0)
+        client_close(&fabric->client);
+}

@@ -1,0 +1,127 @@
+/* Starts libfabric, and puts what it says into words. */
+#include "ofi/cm/library.h"
+
+#include "util/secret.h"
+#include "util/signals.h"
+#include "util/text.h"
+
+#include <pthread.h>
+#include <rdma/providers/fi_prov.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* libfabric defines its variables as it starts. */
+static bool has_started(void)
+{
+    size_t size;
+
+    return fi_param_get_size_t(NULL, "universe_size", &size) != -FI_ENOENT;
+}
+
+static struct tuning read_tuning(void)
+{
+    size_t cached = 1;
+    int cleans = 0;
+
+    fi_param_get_bool(NULL, "av_remove_cleanup", &cleans);
+    fi_param_get_size_t(NULL, "mr_cache_max_count", &cached);
+    return (struct tuning){.drops_peers = cleans, .uncached = !cached};
+}
+
+/* The variables go again afterwards, so that the program's children do not inherit them. */
+static struct tuning start(int ranks, const uint8_t uuid[UUID_SIZE], bool for_transport)
+{
+    char universe[16], hex[2 * UUID_SIZE + 1], dashed[sizeof hex + 4];
+    struct {
+        const char *name, *value;
+    } defaults[] = {
+        {"FI_UNIVERSE_SIZE", universe}, /* rxm sizes its queues by it, beyond some devices' means */
+        /* Over TCP, rxm would post 64 MiB of buffers. */
+        {"FI_OFI_RXM_MSG_RX_SIZE", for_transport ? "128" : NULL},
+        {"FI_PSM_UUID", dashed},
+        {"FI_AV_REMOVE_CLEANUP", "1"},
+        /* A send that is staged has completed, and yet needs progress. */
+        {"FI_TCP_STAGING_SBUF_SIZE", "0"},
+        {"FI_NET_STAGING_SBUF_SIZE", "0"},
+        /* The cache keeps closed keys valid, and watches mmap by patching it or with a thread. */
+        {"FI_MR_CACHE_MAX_COUNT", for_transport ? "0" : NULL},
+        {"FI_MR_CACHE_MONITOR", for_transport ? "disabled" : NULL},
+    };
+    struct fi_info *providers = NULL;
+
+    snprintf(universe, sizeof universe, "%d", ranks < 16 ? 16 : ranks);
+    secret_hex(hex, uuid, UUID_SIZE);
+    snprintf(dashed, sizeof dashed, "%.8s-%.4s-%.4s-%.4s-%.12s", hex, hex + 8, hex + 12, hex + 16,
+             hex + 20);
+    for (size_t i = 0; i < COUNT_OF(defaults); i++)
+        if (!defaults[i].value || getenv(defaults[i].name) ||
+            setenv(defaults[i].name, defaults[i].value, 0) < 0)
+            defaults[i].name = NULL;
+    fi_getinfo(FABRIC_API, NULL, NULL, FI_PROV_ATTR_ONLY, NULL, &providers);
+    fi_freeinfo(providers);
+    struct tuning tuning = read_tuning();
+    for (size_t i = 0; i < COUNT_OF(defaults); i++)
+        if (defaults[i].name)
+            unsetenv(defaults[i].name);
+    return tuning;
+}
+
+struct tuning library_start(int ranks, const uint8_t uuid[UUID_SIZE], bool for_transport)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct tuning tuning;
+    static bool known;
+    struct handlers handlers;
+
+    pthread_mutex_lock(&lock);
+    if (!known) {
+        handlers_save(&handlers);
+        tuning = has_started() ? read_tuning() : start(ranks, uuid, for_transport);
+        handlers_restore(&handlers);
+    }
+    known = true;
+    pthread_mutex_unlock(&lock);
+    return tuning;
+}
+
+int library_error(ssize_t result, const char *format, ...)
+{
+    char text[ERROR_MAX];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    error_set("%s: %s", text, fi_strerror((int)-result));
+    /* To callers, EINVAL means a bad setting. */
+    return -result >= FI_ERRNO_OFFSET || result == -FI_EINVAL ? EIO : (int)-result;
+}
+
+const char *endpoint_type_name(enum fi_ep_type type)
+{
+    return type == FI_EP_MSG ? "msg" : type == FI_EP_RDM ? "rdm" : "dgram";
+}
+
+void library_append_providers(char *text, size_t capacity)
+{
+    struct fi_info *all = NULL;
+    char list[ERROR_MAX] = "", item[80];
+
+    fi_getinfo(FABRIC_API, NULL, NULL, 0, NULL, &all);
+    for (struct fi_info *info = all; info; info = info->next) {
+        snprintf(item, sizeof item, ", %s (%s)", info->fabric_attr->prov_name,
+                 endpoint_type_name(info->ep_attr->type));
+        if (info->ep_attr->type != FI_EP_DGRAM && !strstr(list, item))
+            text_append(list, sizeof list, "%s", item);
+    }
+    fi_freeinfo(all);
+    text_append(text, capacity, "%s", *list ? list + 2 : "no provider");
+}
+
+bool library_ip(const struct fi_info *info, const void *bytes, struct address *address)
+{
+    bool is_socket = info->addr_format == FI_SOCKADDR || info->addr_format == FI_SOCKADDR_IN ||
+                     info->addr_format == FI_SOCKADDR_IN6;
+
+    return is_socket && bytes && address_from_socket(bytes, address);
+}

@@ -1,0 +1,164 @@
+/* Chooses a provider, a domain and an address among what fi_getinfo offers. */
+#include "ofi/cm/library.h"
+#include "util/interfaces.h"
+#include "util/text.h"
+
+#include <limits.h>
+#include <strings.h>
+
+enum { UNFIT = -1, INTERFACES_MAX = 1 << 16 };
+
+static const char *provider_of(const struct fi_info *info)
+{
+    return info->fabric_attr->prov_name;
+}
+
+/* Lower is better. A job on one host stays off the network, as its control links do. */
+static int address_cost(const struct demand *demand, const struct interfaces *interfaces,
+                        const struct fi_info *info)
+{
+    struct address address;
+
+    /* verbs offers each GID too, but only InfiniBand can connect by one. */
+    if (info->addr_format == FI_SOCKADDR_IB)
+        return *demand->interfaces ? UNFIT : INT_MAX;
+    if (!library_ip(info, info->src_addr, &address))
+        return 0;
+    const struct interface *interface = interfaces_find(interfaces, &address);
+    if (!interface || !interfaces_filter_accepts(demand->interfaces, interface))
+        return UNFIT;
+    int class = address_is_loopback(&address)     ? (demand->is_local ? 0 : 3)
+                : address_is_link_local(&address) ? 2
+                                                  : 1;
+    return (2 * class + (address.any.sa_family != AF_INET)) * INTERFACES_MAX +
+           (int)(interface - interfaces->all);
+}
+
+static int cost_of(const struct demand *demand, const struct interfaces *interfaces,
+                   const struct fi_info *info)
+{
+    const struct quirks *quirks = quirks_of(provider_of(info));
+    const char *domain = info->domain_attr->name;
+
+    if ((demand->needs_hardware && quirks->is_software) ||
+        (quirks->is_local && !demand->is_local && !provider_of(demand->hints)) ||
+        (*demand->device && (!domain || strcmp(domain, demand->device) != 0)))
+        return UNFIT;
+    return address_cost(demand, interfaces, info);
+}
+
+/* libfabric answers "tcp" with "tcp;ofi_rxm" too. */
+static bool is_named(const struct demand *demand, const struct fi_info *info)
+{
+    const char *name = provider_of(demand->hints);
+
+    return name && strcasecmp(name, provider_of(info)) == 0;
+}
+
+static struct fi_info *best_of(const struct demand *demand, const struct interfaces *interfaces,
+                               struct fi_info *all)
+{
+    const struct quirks *best_quirks = NULL;
+    struct fi_info *best = NULL;
+    int best_cost = 0;
+    bool has_named = false;
+
+    for (struct fi_info *info = all; info; info = info->next)
+        has_named |= is_named(demand, info);
+    for (struct fi_info *info = all; info; info = info->next) {
+        const struct quirks *quirks = quirks_of(provider_of(info));
+        int cost = cost_of(demand, interfaces, info);
+        if (cost == UNFIT || (has_named && !is_named(demand, info)) ||
+            (best && (quirks > best_quirks || (quirks == best_quirks && cost >= best_cost))))
+            continue;
+        best = info;
+        best_quirks = quirks;
+        best_cost = cost;
+    }
+    return best;
+}
+
+/* Of the chosen family. Loopback and link-local addresses count only if they are the best. */
+static void list_addresses(const struct demand *demand, const struct interfaces *interfaces,
+                           const struct fi_info *all, struct pick *pick)
+{
+    struct address *best = &pick->addresses[0], address;
+
+    pick->address_count = library_ip(pick->info, pick->info->src_addr, best);
+    if (!pick->address_count || address_is_loopback(best))
+        return;
+    for (const struct fi_info *info = all; info; info = info->next) {
+        if (strcmp(provider_of(info), provider_of(pick->info)) != 0 ||
+            !library_ip(info, info->src_addr, &address) ||
+            address.any.sa_family != best->any.sa_family || address_is_loopback(&address) ||
+            address_is_link_local(&address) || cost_of(demand, interfaces, info) == UNFIT)
+            continue;
+        bool is_new = pick->address_count < FABRIC_ADDRESSES_MAX;
+        for (int i = 0; i < pick->address_count; i++)
+            is_new &= !address_in_subnet(&address, &pick->addresses[i], 128);
+        if (is_new)
+            pick->addresses[pick->address_count++] = address;
+    }
+}
+
+static void append_domains(char *text, size_t capacity, const struct fi_info *all)
+{
+    char list[ERROR_MAX / 2] = "", item[80];
+
+    for (const struct fi_info *info = all; info; info = info->next) {
+        text_copy(item, sizeof item, ", ");
+        text_append(item, sizeof item, "%s on %s", provider_of(info), info->domain_attr->name);
+        if (!strstr(list, item))
+            text_append(list, sizeof list, "%s", item);
+    }
+    text_append(text, capacity, "%s", list + 2);
+}
+
+/* `fitting` is what the hints alone allow. */
+static int explain(const struct demand *demand, const struct fi_info *fitting)
+{
+    const char *provider = provider_of(demand->hints);
+    char text[ERROR_MAX] = "";
+
+    text_append(text, sizeof text, "libfabric on rank %d has no %s", demand->rank,
+                demand->needs_hardware ? "hardware provider" : "provider");
+    if (provider)
+        text_append(text, sizeof text, " \"%s\"", provider);
+    text_append(text, sizeof text, " with %s endpoints",
+                endpoint_type_name(demand->hints->ep_attr->type));
+    if (fitting && *demand->device)
+        text_append(text, sizeof text, " on device=%s", demand->device);
+    if (fitting && *demand->interfaces)
+        text_append(text, sizeof text, " within interfaces=%s", demand->interfaces);
+    text_append(text, sizeof text, "%s; it offers ", fitting ? "" : " and the features asked for");
+    if (fitting)
+        append_domains(text, sizeof text, fitting);
+    else
+        library_append_providers(text, sizeof text);
+    return fail(provider ? EINVAL : ENODEV, "%s (see wireup info)", text);
+}
+
+int library_pick(const struct demand *demand, struct pick *pick)
+{
+    struct interfaces interfaces;
+    struct fi_info *all = NULL;
+    int rc = fi_getinfo(demand->version, NULL, NULL, 0, demand->hints, &all);
+
+    if (rc < 0 && rc != -FI_ENODATA)
+        return fail_fabric(rc,
+                           "fi_getinfo for version %u.%u failed on rank %d, with libfabric %u.%u",
+                           FI_MAJOR(demand->version), FI_MINOR(demand->version), demand->rank,
+                           FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
+    if ((rc = interfaces_load(&interfaces)) == 0) {
+        struct fi_info *best = best_of(demand, &interfaces, all);
+        if (!best)
+            rc = explain(demand, all);
+        else if (!(pick->info = fi_dupinfo(best)))
+            rc = fail_memory("a provider's description");
+        else
+            list_addresses(demand, &interfaces, all, pick);
+    }
+    interfaces_free(&interfaces);
+    fi_freeinfo(all);
+    return rc;
+}

@@ -1,0 +1,110 @@
+/* The providers of this host, and whether the transport can use each. */
+#include "ofi/transport/station.h"
+#include "transport/ofi_module.h"
+#include "util/text.h"
+
+enum { ITEM_MAX = 96 };
+
+struct surveyor {
+    void (*visit)(void *arg, const struct provider_facts *facts);
+    void *arg;
+    struct fi_info *all;
+};
+
+static bool is_of(const struct fi_info *info, const char *name, enum fi_ep_type type)
+{
+    return strcmp(info->fabric_attr->prov_name, name) == 0 &&
+           (type == FI_EP_UNSPEC || info->ep_attr->type == type);
+}
+
+static const struct fi_info *first_of(const struct fi_info *info, const char *name,
+                                      enum fi_ep_type type)
+{
+    while (info && !is_of(info, name, type))
+        info = info->next;
+    return info;
+}
+
+static bool meets(const struct fi_info *hints, const char *name)
+{
+    struct fi_info *found = NULL;
+
+    fi_getinfo(FABRIC_API, NULL, NULL, 0, hints, &found);
+    bool does = first_of(found, name, hints->ep_attr->type);
+    fi_freeinfo(found);
+    return does;
+}
+
+/* Gives up one demand after another, to find the one that is too much. */
+static const char *why_not(char *name, enum fi_ep_type type)
+{
+    struct fi_info *hints = station_hints(type);
+    const char *why = NULL;
+
+    if (!hints)
+        return "there is no memory to ask";
+    hints->fabric_attr->prov_name = name;
+    if (!meets(hints, name)) {
+        hints->caps = FI_MSG;
+        why = meets(hints, name) ? "it has no RMA" : NULL;
+        hints->tx_attr->msg_order = hints->rx_attr->msg_order = 0;
+        if (!why)
+            why = meets(hints, name)
+                      ? "it does not keep sends in order"
+                      : "it needs a mode or a kind of registration that wireup lacks";
+    }
+    hints->fabric_attr->prov_name = NULL;
+    fi_freeinfo(hints);
+    return why;
+}
+
+static void show(const struct surveyor *surveyor, const struct fi_info *first)
+{
+    char *name = first->fabric_attr->prov_name, domains[ERROR_MAX] = "", item[ITEM_MAX];
+    enum fi_ep_type type = first->ep_attr->type;
+
+    for (const struct fi_info *info = first; info; info = first_of(info->next, name, type)) {
+        item[0] = '\0';
+        text_append(item, sizeof item, " %s ", info->domain_attr->name);
+        if (!strstr(domains, item))
+            text_append(domains, sizeof domains, "%s", item + (*domains != '\0'));
+    }
+    domains[strlen(domains) - 1] = '\0';
+    surveyor->visit(surveyor->arg,
+                    &(struct provider_facts){name, endpoint_type_name(type), domains + 1,
+                                             type == FI_EP_DGRAM ? "its endpoints are unreliable"
+                                                                 : why_not(name, type),
+                                             quirks_of(name)->is_software});
+}
+
+/* Layers such as ofi_rxm are no providers by themselves. */
+static void show_idle(const struct surveyor *surveyor)
+{
+    struct fi_info *built_in = NULL;
+
+    fi_getinfo(FABRIC_API, NULL, NULL, FI_PROV_ATTR_ONLY, NULL, &built_in);
+    for (const struct fi_info *each = built_in; each; each = each->next) {
+        const char *name = each->fabric_attr->prov_name;
+        if (strncmp(name, "ofi_", 4) != 0 && strncmp(name, "off_", 4) != 0 &&
+            !first_of(surveyor->all, name, FI_EP_UNSPEC))
+            surveyor->visit(surveyor->arg,
+                            &(struct provider_facts){name, NULL, NULL,
+                                                     "it finds no device, or FI_PROVIDER hides it",
+                                                     quirks_of(name)->is_software});
+    }
+    fi_freeinfo(built_in);
+}
+
+uint32_t fabric_survey(void (*visit)(void *arg, const struct provider_facts *facts), void *arg)
+{
+    struct surveyor surveyor = {visit, arg, NULL};
+
+    library_start(1, (uint8_t[UUID_SIZE]){0}, true);
+    fi_getinfo(FABRIC_API, NULL, NULL, 0, NULL, &surveyor.all);
+    for (const struct fi_info *info = surveyor.all; info; info = info->next)
+        if (first_of(surveyor.all, info->fabric_attr->prov_name, info->ep_attr->type) == info)
+            show(&surveyor, info);
+    show_idle(&surveyor);
+    fi_freeinfo(surveyor.all);
+    return fi_version();
+}

@@ -1,0 +1,93 @@
+/* The public calls of libwireup-verbs. */
+#include "api/clients.h"
+#include "verbs/cm/membership.h"
+
+static struct client *client_of(wu_cm *cm)
+{
+    return cm ? &cm->client : NULL;
+}
+
+int wu_cm_open(wu_job *job, const char *name, const char *const *settings, wu_cm **cm)
+{
+    struct port *port = NULL;
+    struct rdma *rdma = NULL;
+    int rc;
+
+    if (cm)
+        *cm = NULL;
+    if ((rc = job_check(job, __func__)) || (rc = check_given(name, "name", __func__)) ||
+        (rc = check_given(cm, "cm", __func__)))
+        return rc;
+    struct settings own = job->settings;
+    if ((rc = settings_override(&own, settings,
+                                "device, gid_index, cm, traffic_class, service_level")) < 0 ||
+        (rc = rdma_of_job(&job->peers.broker, own.gid_index, &rdma)) < 0 ||
+        (rc = rdma_choose_port(rdma, &own, &port)) < 0 ||
+        (rc = manager_open(rdma, name, &own, port, cm)) < 0)
+        rc = refuse(-rc, "rank %d cannot open the verbs client \"%.70s\": %s", job->peers.rank,
+                    name, error_text());
+    explicit_bzero(own.key, sizeof own.key);
+    return rc;
+}
+
+struct ibv_context *wu_cm_context(const wu_cm *cm)
+{
+    return cm ? cm->adapter->context : NULL;
+}
+
+struct ibv_xrcd *wu_cm_xrcd(const wu_cm *cm)
+{
+    return cm ? adapter_xrcd(cm->adapter) : NULL;
+}
+
+uint8_t wu_cm_port(const wu_cm *cm)
+{
+    return cm ? cm->port->number : 0;
+}
+
+int wu_cm_start(wu_cm *cm, const wu_cm_client *client)
+{
+    wu_cm_client copy;
+    int rc;
+
+    if ((rc = check_client(client_of(cm), __func__)) ||
+        (rc = copy_sized(&copy, sizeof copy, client, __func__)))
+        return rc;
+    if (cm->lanes)
+        return refuse(EALREADY, "wu_cm_start: this client has been started before");
+    if (!copy.describe || copy.lanes < 1 || copy.lanes > LANES_MAX)
+        return refuse(EINVAL,
+                      "wu_cm_start: a client needs `describe`, and 1 to %d `lanes`; it has %u",
+                      LANES_MAX, copy.lanes);
+    manager_start(cm, &copy);
+    return 0;
+}
+
+int wu_cm_connect(wu_cm *cm, int rank, wu_request **request)
+{
+    return connect_client(client_of(cm), rank, request, __func__);
+}
+
+void wu_cm_disconnect(wu_cm *cm, int rank)
+{
+    disconnect_client(client_of(cm), rank, __func__);
+}
+
+const wu_lane *wu_cm_lane(const wu_cm *cm, int rank, unsigned lane)
+{
+    return cm ? manager_lane(cm, rank, lane) : NULL;
+}
+
+const char *wu_cm_info(wu_cm *cm, int rank, const char *name)
+{
+    return cm && name ? manager_info(cm, rank, name) : NULL;
+}
+
+void wu_cm_close(wu_cm *cm)
+{
+    if (!cm || check_client(&cm->client, __func__) < 0)
+        return;
+    /* At once, even in a callback: the caller may destroy its QPs next. */
+    memberships_close(&cm->memberships);
+    client_close(&cm->client);
+}

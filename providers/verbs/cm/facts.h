@@ -1,0 +1,74 @@
+/* What one rank tells another about an RDMA port, and which of two ports' addresses reach each
+ * other. */
+#ifndef WIREUP_PROVIDERS_VERBS_CM_FACTS_H
+#define WIREUP_PROVIDERS_VERBS_CM_FACTS_H
+
+#include "util/address.h"
+#include "util/settings.h"
+
+#include <infiniband/verbs.h>
+
+enum { SOURCES_MAX = 16, PKEYS_MAX = 8, PORT_NAME_SIZE = DEVICE_NAME_MAX + 5 };
+/* The two parts of a P_Key: whether its holder is a full member, and of what. */
+enum { PKEY_FULL = 0x8000, PKEY_PARTITION = 0x7fff };
+
+enum link_kind { LINK_INFINIBAND, LINK_ROCE, LINK_IWARP };
+
+/* An address that a port can send from. */
+struct port_source {
+    union ibv_gid gid;
+    int gid_index; /* -1 on iWARP, which has only the IP address */
+    enum ibv_gid_type type;
+    struct address ip; /* zeros on InfiniBand without IPoIB */
+    int prefix;
+    bool carries_link;  /* the pair's control link has this address at its end */
+    unsigned interface; /* does not travel */
+};
+
+struct port_facts {
+    char name[PORT_NAME_SIZE]; /* "mlx5_0:1" */
+    enum link_kind kind;
+    enum ibv_mtu mtu;
+    uint16_t lid;
+    unsigned gigabits;
+    bool is_near; /* on the rank's NUMA node */
+    bool needs_grh;
+    int pkey_count, source_count;
+    uint16_t pkeys[PKEYS_MAX];
+    struct port_source sources[SOURCES_MAX];
+};
+
+const char *link_kind_name(enum link_kind kind);
+
+void facts_write(const struct port_facts *facts, struct writer *writer);
+void facts_read(struct port_facts *facts, struct reader *reader);
+
+enum reach_kind {
+    UNREACHED,
+    REACHED_ON_LINK,
+    REACHED_BY_ROUTER,
+    REACHED_IN_SUBNET,
+    REACHED_BEFORE
+};
+
+struct source_pair {
+    enum reach_kind reach;
+    int own, other; /* indexes into the sources */
+};
+
+/* The best pair, as this host's routes see it. `is_here`: both ports are under one kernel. */
+struct source_pair facts_best_pair(const struct port_facts *own, const struct port_facts *other,
+                                   bool is_here, bool needs_ip);
+
+/* A partition that both ports are in, and at least one as a full member; else 0. Give the lower
+ * rank's first, so that both ends agree. */
+uint16_t facts_common_pkey(const struct port_facts *first, const struct port_facts *second);
+
+/* "GID 3 (10.0.0.1, RoCE v2)". Returns `text`. */
+enum { SOURCE_TEXT_MAX = ADDRESS_TEXT_MAX + 32 };
+const char *source_text(const struct port_source *source, char text[SOURCE_TEXT_MAX]);
+
+/* Appends the port's name, kind and addresses. */
+void facts_describe(const struct port_facts *facts, char *text, size_t capacity);
+
+#endif

@@ -1,0 +1,298 @@
+/* What each end of a verbs connection offers, and what two offers come to. */
+#include "util/text.h"
+#include "verbs/cm/manager.h"
+
+#include <stdio.h>
+
+enum {
+    DEFAULT_DEPTH = 64,
+    DEFAULT_READS = 16,
+    LONGEST_ACK_TIMEOUT = 18, /* about a second, since each lost packet may cost that */
+    DEFAULT_RETRIES = 6,      /* soft-RoCE takes 7 as "for ever" */
+    RNR_FOR_EVER = 7,
+    /* A local write means nothing to a QP, but programs often pass the flags of their memory. */
+    QP_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
+                IBV_ACCESS_REMOTE_ATOMIC,
+};
+
+static int min_int(int a, int b)
+{
+    return a < b ? a : b;
+}
+
+static int reads_max(const struct wu_cm *cm)
+{
+    const struct ibv_device_attr *limits = &cm->port->device->limits;
+
+    return min_int(min_int(limits->max_qp_rd_atom, limits->max_qp_init_rd_atom), UINT8_MAX - 1);
+}
+
+/* The device gives up within peer_timeout. Each try waits 4.096 us times 2^timeout. */
+static uint8_t ack_timeout(int64_t peer_timeout)
+{
+    uint8_t timeout = LONGEST_ACK_TIMEOUT;
+
+    while (timeout > 14 && (DEFAULT_RETRIES + 1) * (INT64_C(4096) << timeout) > peer_timeout)
+        timeout--;
+    return timeout;
+}
+
+static wu_lane_attr default_attr(const struct wu_cm *cm)
+{
+    return (wu_lane_attr){
+        .cap = {DEFAULT_DEPTH, DEFAULT_DEPTH, .max_send_sge = 1, .max_recv_sge = 1},
+        .type = IBV_QPT_RC,
+        .mtu = cm->port->facts.mtu,
+        .access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
+        .service_level = (uint8_t)cm->settings.service_level,
+        .traffic_class = (uint8_t)cm->settings.traffic_class,
+        .timeout = ack_timeout(cm->settings.peer_timeout),
+        .retry_count = DEFAULT_RETRIES,
+        .rnr_retry = RNR_FOR_EVER,
+        .rd_atomic = (uint8_t)min_int(reads_max(cm), DEFAULT_READS)};
+}
+
+/* TCP cuts the packets and repeats them, and all lanes come from one listening socket. */
+static int check_for_iwarp(const struct joint *joint, const wu_lane_attr *attr)
+{
+    wu_lane_attr usual = default_attr(joint->cm);
+    const char *changed = attr->mtu < usual.mtu                    ? "mtu"
+                          : attr->timeout != usual.timeout         ? "timeout"
+                          : attr->retry_count != usual.retry_count ? "retry_count"
+                          : attr->rnr_retry != usual.rnr_retry     ? "rnr_retry"
+                                                                   : NULL;
+
+    if (changed)
+        return fail(EINVAL, "%s is iWARP, which cannot apply `%s`: leave it as it arrives",
+                    joint->cm->port->facts.name, changed);
+    if (attr->traffic_class != joint->lanes[0].attr.traffic_class)
+        return fail(EINVAL, "`traffic_class` is %d, but on iWARP every lane needs lane 0's, %d",
+                    attr->traffic_class, joint->lanes[0].attr.traffic_class);
+    return port_check_traffic_class(joint->cm->port, attr->traffic_class);
+}
+
+static int check_ranges(const struct wu_cm *cm, const wu_lane_attr *attr)
+{
+    const struct {
+        const char *name;
+        int value, most;
+    } ranges[] = {{"rd_atomic", attr->rd_atomic, reads_max(cm)},
+                  {"service_level", attr->service_level, 15},
+                  {"timeout", attr->timeout, 31},
+                  {"retry_count", attr->retry_count, 7},
+                  {"rnr_retry", attr->rnr_retry, 7}};
+
+    for (size_t i = 0; i < COUNT_OF(ranges); i++)
+        if (ranges[i].value > ranges[i].most)
+            return fail(EINVAL, "`%s` is %d, but %s takes at most %d", ranges[i].name,
+                        ranges[i].value, cm->port->facts.name, ranges[i].most);
+    return 0;
+}
+
+static int check_attr(const struct joint *joint, const wu_lane_attr *attr)
+{
+    const struct wu_cm *cm = joint->cm;
+    struct ibv_context *context = cm->adapter->context;
+    int rc;
+
+    if (!attr->pd || !attr->send_cq || !attr->recv_cq)
+        return fail(EINVAL, "it needs `pd`, `send_cq` and `recv_cq`");
+    if (attr->pd->context != context || attr->send_cq->context != context ||
+        attr->recv_cq->context != context || (attr->srq && attr->srq->context != context) ||
+        (attr->xrc_srq && attr->xrc_srq->context != context))
+        return fail(EINVAL, "its PD, CQs and SRQ must be made in wu_cm_context");
+    if (attr->type != IBV_QPT_RC && attr->type != IBV_QPT_UD)
+        return fail(EINVAL, "`type` is %d, but it takes IBV_QPT_RC or IBV_QPT_UD", attr->type);
+    if (attr->mtu < IBV_MTU_256 || attr->mtu > IBV_MTU_4096)
+        return fail(EINVAL, "`mtu` is %d, but it takes IBV_MTU_256 to IBV_MTU_4096", attr->mtu);
+    if (attr->access & ~(unsigned)QP_ACCESS)
+        return fail(EINVAL, "`access` is %#x, but it takes the flags IBV_ACCESS_REMOTE_*",
+                    attr->access);
+    if ((rc = check_ranges(cm, attr)) < 0)
+        return rc;
+    return cm->port->facts.kind == LINK_IWARP ? check_for_iwarp(joint, attr) : 0;
+}
+
+static int describe_lane(struct joint *joint, unsigned index)
+{
+    struct wu_cm *cm = joint->cm;
+    struct broker *broker = cm->client.broker;
+    wu_lane_attr *attr = &joint->lanes[index].attr;
+
+    *attr = default_attr(cm);
+    bool token = broker_call_begin(broker);
+    int rc = cm->describe(cm->client.calls.arg, joint->tie->rank, index, attr);
+    broker_call_end(broker, token);
+    if (rc < 0)
+        return tie_refused(joint->tie, "describe", rc);
+    if (joint->tie->error)
+        return joint->tie->error;
+    if ((rc = check_attr(joint, attr)) < 0)
+        return fail(-rc, "`describe` on rank %d gave a bad lane %u: %s", broker->rank, index,
+                    error_text());
+    joint->own->lanes[index].type = (uint8_t)attr->type;
+    joint->own->lanes[index].mtu = (uint8_t)min_int(attr->mtu, cm->port->facts.mtu);
+    joint->own->lanes[index].rd_atomic = attr->rd_atomic;
+    return 0;
+}
+
+static const char *lanes_rule_out(const struct joint *joint, enum cm_method method)
+{
+    for (unsigned i = 0; method != CM_OOB && i < joint->cm->lanes; i++) {
+        const wu_lane_attr *attr = &joint->lanes[i].attr;
+        if (attr->type == IBV_QPT_UD)
+            return "it cannot connect a UD lane";
+        if (method == CM_XRC && !(attr->xrc_srq && joint->cm->adapter->xrcd))
+            return "a lane has no xrc_srq";
+        if (method == CM_RDMACM && attr->service_level)
+            return "it cannot carry a service_level";
+    }
+    if (method == CM_RDMACM && joint->tie->rank == joint->tie->broker->rank)
+        return "it cannot connect a rank to itself";
+    return NULL;
+}
+
+int offer_make(struct joint *joint)
+{
+    struct wu_cm *cm = joint->cm;
+    struct offer *offer = joint->own;
+    struct whereabouts other;
+
+    offer->lane_count = cm->lanes;
+    for (unsigned i = 0; i < cm->lanes; i++) {
+        int rc = describe_lane(joint, i);
+        if (rc < 0)
+            return rc;
+    }
+    cm->client.broker->host->locate(cm->client.broker, joint->tie->rank, &other);
+    offer->port = port_offer(cm->port, &cm->settings);
+    for (int i = 0; address_is_ip(&other.link) && i < offer->port.source_count; i++)
+        offer->port.sources[i].carries_link =
+            address_in_subnet(&offer->port.sources[i].ip, &other.link, 128);
+    offer->xrc_domain = cm->adapter->xrc_domain;
+    offer->is_constrained = cm->settings.cm != CM_ANY || cm->settings.service_level;
+    for (enum cm_method method = 0; method < CM_METHODS; method++) {
+        const char *why = port_rules_out(cm->port, method);
+        if (cm->settings.cm != CM_ANY && cm->settings.cm != method)
+            snprintf(offer->why_not[method], WHY_NOT_MAX, "cm=%s is set",
+                     cm_names[cm->settings.cm]);
+        else if (why || (why = lanes_rule_out(joint, method)))
+            text_copy(offer->why_not[method], WHY_NOT_MAX, why);
+    }
+    return 0;
+}
+
+void offer_write(const struct offer *offer, struct writer *writer)
+{
+    facts_write(&offer->port, writer);
+    for (int method = 0; method < CM_METHODS; method++)
+        put_sized(writer, offer->why_not[method], strlen(offer->why_not[method]), 1);
+    put_number(writer, offer->is_constrained, 1);
+    put_number(writer, offer->xrc_domain, 8);
+    put_sized(writer, offer->lanes, offer->lane_count * sizeof *offer->lanes, 2);
+}
+
+bool offer_read(struct offer *offer, struct reader reader)
+{
+    facts_read(&offer->port, &reader);
+    for (int method = 0; method < CM_METHODS; method++) {
+        struct reader why = get_sized(&reader, 1);
+        text_from_bytes(offer->why_not[method], WHY_NOT_MAX, why.at, why.left);
+    }
+    offer->is_constrained = get_number(&reader, 1);
+    offer->xrc_domain = get_number(&reader, 8);
+    struct reader lanes = get_sized(&reader, 2);
+    offer->lane_count =
+        (unsigned)(min_size(lanes.left, sizeof offer->lanes) / sizeof *offer->lanes);
+    get_bytes(&lanes, offer->lanes, offer->lane_count * sizeof *offer->lanes);
+    for (unsigned i = 0; i < offer->lane_count; i++)
+        reader.bad |= offer->lanes[i].mtu < IBV_MTU_256 || offer->lanes[i].mtu > IBV_MTU_4096;
+    return !reader.bad && !lanes.left;
+}
+
+/* ---- Agreement. The lower rank comes first, so that both ends say the same. ---- */
+
+struct side {
+    const struct offer *offer;
+    int rank;
+};
+
+static const char *type_name(uint8_t type)
+{
+    return type == IBV_QPT_UD ? "UD" : "RC";
+}
+
+static int compare_clients(struct side a, struct side b)
+{
+    if (a.offer->lane_count != b.offer->lane_count)
+        return fail(
+            EINVAL,
+            "the client has %u lanes on rank %d but %u on rank %d: give both the same `lanes`",
+            a.offer->lane_count, a.rank, b.offer->lane_count, b.rank);
+    for (unsigned i = 0; i < a.offer->lane_count; i++)
+        if (a.offer->lanes[i].type != b.offer->lanes[i].type)
+            return fail(EINVAL,
+                        "lane %u is %s on rank %d but %s on rank %d: give both the same `type`", i,
+                        type_name(a.offer->lanes[i].type), a.rank,
+                        type_name(b.offer->lanes[i].type), b.rank);
+    if (a.offer->port.kind != b.offer->port.kind)
+        return fail(EHOSTUNREACH,
+                    "%s of rank %d is %s, but %s of rank %d is %s: choose like ports with `device`",
+                    a.offer->port.name, a.rank, link_kind_name(a.offer->port.kind),
+                    b.offer->port.name, b.rank, link_kind_name(b.offer->port.kind));
+    return 0;
+}
+
+static int choose_method(struct side a, struct side b)
+{
+    char why[ERROR_MAX] = "";
+
+    for (int method = 0; method < CM_METHODS; method++) {
+        const char *of_a = a.offer->why_not[method], *of_b = b.offer->why_not[method];
+        if (!*of_a && !*of_b)
+            return method;
+        text_append(why, sizeof why, "%snot %s, because on rank %d %s", method ? ", " : "",
+                    cm_names[method], *of_a ? a.rank : b.rank, *of_a ? of_a : of_b);
+    }
+    return fail(a.offer->is_constrained || b.offer->is_constrained ? EINVAL : EHOSTUNREACH,
+                "the ranks have no method in common: %s", why);
+}
+
+static int choose_pkey(struct joint *joint, struct side a, struct side b)
+{
+    const struct port *port = joint->cm->port;
+    uint16_t pkey = facts_common_pkey(&a.offer->port, &b.offer->port);
+
+    if (port->facts.kind == LINK_IWARP)
+        return 0;
+    if (!pkey)
+        return fail(
+            EHOSTUNREACH,
+            "%s of rank %d (P_Key %#06x) and %s of rank %d (P_Key %#06x) share no partition "
+            "with a full member: see the subnet manager's partitions",
+            a.offer->port.name, a.rank, a.offer->port.pkeys[0], b.offer->port.name, b.rank,
+            b.offer->port.pkeys[0]);
+    joint->pkey_index = port_pkey_index(port, pkey);
+    return 0;
+}
+
+int offers_agree(struct joint *joint)
+{
+    struct side own = {joint->own, joint->tie->broker->rank},
+                other = {joint->their, joint->tie->rank};
+    struct side a = tie_leads(joint->tie) ? own : other, b = tie_leads(joint->tie) ? other : own;
+    int rc;
+
+    if ((rc = compare_clients(a, b)) < 0 || (rc = choose_pkey(joint, a, b)) < 0 ||
+        (rc = choose_method(a, b)) < 0)
+        return rc;
+    joint->chosen = (enum cm_method)rc;
+    for (unsigned i = 0; i < joint->cm->lanes; i++) {
+        struct lane *lane = &joint->lanes[i];
+        lane->shown.mtu = lane->attr.mtu =
+            (enum ibv_mtu)min_int(a.offer->lanes[i].mtu, b.offer->lanes[i].mtu);
+        lane->attr.rd_atomic =
+            (uint8_t)min_int(a.offer->lanes[i].rd_atomic, b.offer->lanes[i].rd_atomic);
+    }
+    return 0;
+}

@@ -1,0 +1,164 @@
+/* Joins a port to a group at the subnet administrator, and leaves it without harming a neighbour.
+ *
+ * The SA keeps four bits of join state for a whole port, and no count. So wireup's processes count
+ * themselves, and the last takes back only the bits that they added. The kernel and other programs
+ * receive as full members, and may join at any time, so that bit is the last resort: one bit here
+ * brings the traffic, and another keeps the group in being. */
+#include "verbs/cm/sa.h"
+
+#include "util/error.h"
+#include "util/secret.h"
+#include "verbs/cm/sa_mad.h"
+#include "verbs/cm/sharers.h"
+
+#include <rdma/rdma_cma.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    HEARS = UMAD_SA_MCM_JOIN_STATE_NON_MEMBER,
+    SENDS = UMAD_SA_MCM_JOIN_STATE_SEND_ONLY_NON_MEMBER,
+    KEEPS = UMAD_SA_MCM_JOIN_STATE_SEND_ONLY_FULL_MEMBER,
+    FULL = UMAD_SA_MCM_JOIN_STATE_FULL_MEMBER,
+    ANY_STATE = HEARS | SENDS | KEEPS | FULL,
+    TO_CREATE = UMAD_SA_MCM_COMP_MASK_QKEY | UMAD_SA_MCM_COMP_MASK_PKEY | UMAD_SA_MCM_COMP_MASK_SL |
+                UMAD_SA_MCM_COMP_MASK_FLOW_LABEL | UMAD_SA_MCM_COMP_MASK_TCLASS,
+    FULL_PKEY = 0x8000,
+};
+
+struct sa_member {
+    const char *device;
+    int port;
+    struct umad_sa_mcmember_record record;
+    struct sharers sharers; /* their note is the bits that they have added */
+};
+
+/* The group as RDMA CM would make it, so that ranks meet whichever way they join. */
+static struct umad_sa_mcmember_record new_group(const umad_port_t *port,
+                                                const struct group_address *address)
+{
+    struct umad_sa_mcmember_record record = {
+        .qkey = htobe32(RDMA_UDP_QKEY),
+        .pkey = htobe16(port->pkeys_size ? port->pkeys[0] | FULL_PKEY : UINT16_MAX)};
+
+    memcpy(record.mgid, address->bytes, sizeof record.mgid);
+    if (group_address_is_ipv4(address)) {
+        memcpy(record.mgid, (uint8_t[12]){0xff, 0x12, 0x40, 0x01}, 12);
+        memcpy(record.mgid + 4, &record.pkey, sizeof record.pkey);
+        record.mgid[12] &= 0x0f;
+    }
+    return record;
+}
+
+static int enter(struct sa_member *member, const umad_port_t *port)
+{
+    char mgid[2 * sizeof member->record.mgid + 1], name[64];
+
+    secret_hex(mgid, member->record.mgid, sizeof member->record.mgid);
+    snprintf(name, sizeof name, "group-%016llx-%s", (unsigned long long)be64toh(port->port_guid),
+             mgid);
+    return sharers_enter(&member->sharers, name);
+}
+
+/* An answer has the port's whole state, so what is in `had` was there before. */
+static int add_state(struct sa_member *member, struct sa_line *line, uint8_t state, uint64_t mask,
+                     uint8_t had)
+{
+    umad_sa_mcm_set_join_state(&member->record, state);
+    int rc = sa_ask(line, UMAD_METHOD_SET, mask, &member->record);
+    if (rc == 0)
+        sharers_write_note(&member->sharers, (member->sharers.note | (state & ~had)) &
+                                                 member->record.scope_state & ANY_STATE);
+    return rc;
+}
+
+/* The first request cannot create a group, and so finds an existing one's own keys. */
+static int enrol(struct sa_member *member, struct sa_line *line, uint8_t role)
+{
+    int rc = add_state(member, line, role, 0, 0);
+    uint8_t had = rc == 0 ? member->record.scope_state : 0;
+
+    if (rc == 0 || rc == -ECONNREFUSED)
+        rc = add_state(member, line, role | KEEPS, TO_CREATE, had);
+    if (rc == -ECONNREFUSED) /* not every subnet manager has that state */
+        rc = add_state(member, line, role | FULL, TO_CREATE, had);
+    return rc;
+}
+
+static struct group_terms terms_of(const struct umad_sa_mcmember_record *record)
+{
+    struct group_terms terms = {.path = {.grh.traffic_class = record->tclass,
+                                         .dlid = be16toh(record->mlid),
+                                         .static_rate = umad_sa_get_rate_mtu_or_life(record->rate)},
+                                .qkey = be32toh(record->qkey),
+                                .pkey = be16toh(record->pkey),
+                                .mtu = umad_sa_get_rate_mtu_or_life(record->mtu)};
+
+    memcpy(terms.path.grh.dgid.raw, record->mgid, sizeof record->mgid);
+    umad_sa_mcm_get_sl_flow_hop(record->sl_flow_hop, &terms.path.sl, &terms.path.grh.flow_label,
+                                &terms.path.grh.hop_limit);
+    return terms;
+}
+
+/* Needs the turn. If the SA cannot be reached, the note stays for the next sharer to act on. */
+static int withdraw(struct sa_member *member)
+{
+    struct sharers *sharers = &member->sharers;
+    bool last = sharers_alone(sharers);
+    struct sa_line line;
+    int rc = 0;
+
+    if (last && sharers->note && (rc = sa_open(&line, member->device, member->port)) == 0) {
+        umad_sa_mcm_set_join_state(&member->record, sharers->note & ANY_STATE);
+        rc = sa_ask(&line, UMAD_SA_METHOD_DELETE, 0, &member->record);
+        sa_close(&line);
+        if (rc == -ECONNREFUSED) /* it has forgotten the port already */
+            rc = 0;
+        if (rc == 0)
+            sharers_write_note(sharers, 0);
+    }
+    sharers_exit(sharers, last && rc == 0);
+    return rc;
+}
+
+int sa_join(const char *device, int port, const struct group_address *address, bool send_only,
+            struct group_terms *terms, struct sa_member **out)
+{
+    char why[ERROR_MAX];
+    struct sa_line line;
+    int rc = sa_open(&line, device, port);
+
+    if (rc < 0)
+        return rc;
+    struct sa_member *member = malloc(sizeof *member);
+    if (member)
+        *member = (struct sa_member){
+            .device = device, .port = port, .record = new_group(&line.port, address)};
+    bool entered = (rc = member ? enter(member, &line.port) : fail_memory("a group")) == 0;
+    if (entered)
+        rc = enrol(member, &line, send_only ? SENDS : HEARS);
+    sa_close(&line);
+    if (rc == 0) {
+        sharers_end_turn(&member->sharers);
+        *terms = terms_of(&member->record);
+        *out = member;
+        return 0;
+    }
+    snprintf(why, sizeof why, "%s", error_text());
+    if (entered)
+        withdraw(member);
+    free(member);
+    return fail(-rc, "%s", why);
+}
+
+int sa_leave(struct sa_member *member)
+{
+    int rc = sharers_take_turn(&member->sharers);
+
+    if (rc == 0)
+        rc = withdraw(member);
+    else
+        sharers_exit(&member->sharers, false);
+    free(member);
+    return rc;
+}

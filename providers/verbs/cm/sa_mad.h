@@ -1,0 +1,22 @@
+/* Requests to the subnet administrator about one multicast record, through libibumad. */
+#ifndef WIREUP_PROVIDERS_VERBS_CM_SA_MAD_H
+#define WIREUP_PROVIDERS_VERBS_CM_SA_MAD_H
+
+#include <infiniband/umad.h>
+#include <infiniband/umad_sa_mcm.h>
+
+struct sa_line {
+    umad_port_t port;
+    int id, agent;
+    uint32_t requests;
+};
+
+int sa_open(struct sa_line *line, const char *device, int port);
+void sa_close(struct sa_line *line);
+
+/* Sends the record, as from this port, and replaces it with the answer. `mask` need not have the
+ * MGID, the port or the join state. A refusal is -ECONNREFUSED, and leaves the record alone. */
+int sa_ask(struct sa_line *line, uint8_t method, uint64_t mask,
+           struct umad_sa_mcmember_record *record);
+
+#endif

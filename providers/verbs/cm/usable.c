@@ -1,0 +1,161 @@
+/* Which ports work and fit the settings, and what to say when none does. */
+#include "util/error.h"
+#include "util/text.h"
+#include "verbs/cm/port.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+struct port_facts port_offer(const struct port *port, const struct settings *settings)
+{
+    struct port_facts facts = port->facts;
+
+    facts.source_count = 0;
+    for (int i = 0; i < port->facts.source_count; i++)
+        if (settings->gid_index < 0 || port->facts.sources[i].gid_index == settings->gid_index)
+            facts.sources[facts.source_count++] = port->facts.sources[i];
+    return facts;
+}
+
+const char *port_rules_out(const struct port *port, enum cm_method method)
+{
+    bool has_ip = false;
+
+    for (int i = 0; i < port->facts.source_count; i++)
+        has_ip |= address_is_ip(&port->facts.sources[i].ip);
+    if (method != CM_RDMACM && port->facts.kind == LINK_IWARP)
+        return "iWARP connects only through RDMA CM";
+    if (method == CM_XRC && !(port->device->limits.device_cap_flags & IBV_DEVICE_XRC))
+        return "the device has no XRC";
+    if (method == CM_RDMACM && !has_ip)
+        return "the port has no IP address";
+    if (method == CM_RDMACM && access("/dev/infiniband/rdma_cm", R_OK | W_OK) < 0)
+        return "/dev/infiniband/rdma_cm cannot be opened (load rdma_ucm)";
+    return NULL;
+}
+
+int port_check_traffic_class(const struct port *port, int traffic_class)
+{
+    if (traffic_class && port_is_soft_iwarp(port))
+        return fail(EINVAL,
+                    "bad setting traffic_class=%d: %s is soft-iWARP, which marks no packet: leave "
+                    "it at 0, and set the DSCP with a firewall rule",
+                    traffic_class, port->facts.name);
+    return 0;
+}
+
+static bool is_named(const struct port *port, const struct settings *settings)
+{
+    return !*settings->device ||
+           (strcmp(ibv_get_device_name(port->device->verbs), settings->device) == 0 &&
+            (!settings->device_port || settings->device_port == port->number));
+}
+
+static int check_state(const struct port *port)
+{
+    enum ibv_transport_type type = port->device->verbs->transport_type;
+
+    if (type != IBV_TRANSPORT_IB && type != IBV_TRANSPORT_IWARP)
+        return fail(ENODEV, "%s has no reliable connections; only libfabric drives it",
+                    port->facts.name);
+    if (port->attr.state != IBV_PORT_ACTIVE)
+        return fail(ENETDOWN, "%s is not active but %s: check %s", port->facts.name,
+                    ibv_port_state_str(port->attr.state),
+                    port->attr.state == IBV_PORT_DOWN ? "its cable and its interface"
+                                                      : "that a subnet manager runs");
+    if (!port->facts.source_count)
+        return fail(ENETDOWN, "%s has no address: give its interface one", port->facts.name);
+    return 0;
+}
+
+static int refuse_method(const struct port *port, enum cm_method method)
+{
+    char valid[32] = "";
+
+    for (enum cm_method each = 0; each < CM_METHODS; each++)
+        if (!port_rules_out(port, each))
+            text_append(valid, sizeof valid, "%s%s", *valid ? ", " : "", cm_names[each]);
+    return fail(EINVAL, "bad setting cm=%s: %s; %s offers %s", cm_names[method],
+                port_rules_out(port, method), port->facts.name, *valid ? valid : "no method");
+}
+
+static int check_settings(const struct port *port, const struct settings *settings)
+{
+    bool is_iwarp = port->facts.kind == LINK_IWARP;
+    char valid[ERROR_MAX / 2] = "";
+
+    if (settings->gid_index >= 0 && is_iwarp)
+        return fail(EINVAL,
+                    "bad setting gid_index=%d: %s is iWARP, which has no GIDs: leave it unset",
+                    settings->gid_index, port->facts.name);
+    if (!port_offer(port, settings).source_count) {
+        facts_describe(&port->facts, valid, sizeof valid);
+        return fail(EINVAL, "bad setting gid_index=%d: there is no such entry in %s",
+                    settings->gid_index, valid);
+    }
+    if (settings->cm != CM_ANY && port_rules_out(port, settings->cm))
+        return refuse_method(port, settings->cm);
+    if (settings->service_level && (is_iwarp || settings->cm == CM_RDMACM))
+        return fail(EINVAL,
+                    "bad setting service_level=%d: the method rdmacm cannot carry it, and %s: use "
+                    "traffic_class",
+                    settings->service_level, is_iwarp ? "iWARP has no other" : "cm=rdmacm is set");
+    return port_check_traffic_class(port, settings->traffic_class);
+}
+
+static int refuse_device(const struct ports *ports, const struct settings *settings)
+{
+    char valid[ERROR_MAX / 2] = "", port[8] = "";
+
+    for (int i = 0; i < ports->count; i++)
+        text_append(valid, sizeof valid, "%s%s", i ? ", " : "", ports->all[i].facts.name);
+    if (settings->device_port)
+        text_append(port, sizeof port, ":%d", settings->device_port);
+    return fail(EINVAL, "bad setting device=%s%s: the RDMA ports here are %s%s%s", settings->device,
+                port, *valid ? valid : "none", *ports->unopened ? ", and " : "", ports->unopened);
+}
+
+int ports_usable(const struct ports *ports, const struct settings *settings, struct port **usable,
+                 int capacity)
+{
+    char why[ERROR_MAX] = "";
+    int count = 0, error = 0;
+
+    for (int i = 0; i < ports->count && count < capacity; i++) {
+        struct port *port = &ports->all[i];
+        if (!is_named(port, settings))
+            continue;
+        int rc = check_state(port);
+        if (rc == 0 && (rc = check_settings(port, settings)) == 0) {
+            usable[count++] = port;
+        } else if (!error || (rc == -EINVAL && error != -EINVAL)) {
+            error = rc;
+            text_copy(why, sizeof why, error_text());
+        }
+    }
+    if (count)
+        return count;
+    if (error)
+        return fail(-error, "%s", why);
+    return *settings->device
+               ? refuse_device(ports, settings)
+               : fail(EACCES, "%s: check the rights to /dev/infiniband", ports->unopened);
+}
+
+int fail_locking(int rank, size_t need, const char *what)
+{
+    int code = errno;
+    char amount[64] = "";
+    struct rlimit limit;
+
+    if ((code != ENOMEM && code != EPERM) || getrlimit(RLIMIT_MEMLOCK, &limit) < 0 ||
+        limit.rlim_cur == RLIM_INFINITY)
+        return fail_errno("rank %d cannot %s", rank, what);
+    if (need)
+        text_append(amount, sizeof amount, ", and it needs %zu KiB", (need + KIB - 1) / KIB);
+    error_set("rank %d cannot %s: its limit on locked memory (RLIMIT_MEMLOCK) is %llu KiB%s: raise "
+              "it with ulimit -l, memlock in limits.conf, or systemd's LimitMEMLOCK",
+              rank, what, (unsigned long long)limit.rlim_cur / KIB, amount);
+    errno = code;
+    return -ENOMEM;
+}

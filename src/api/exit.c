@@ -1,0 +1,81 @@
+/* Delivers the sends that have ended when a process exits without wu_leave. Left to the kernel, a
+ * TCP socket loses them as soon as input reaches it, and an RDMA queue loses them at once. */
+#include "api/job.h"
+#include "net/drain.h"
+#include "util/thread.h"
+
+#include <unistd.h>
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list jobs = {&jobs, &jobs};
+static pid_t owner; /* a child that ran no fork handlers has the list, but not the jobs */
+
+/* Another thread may have held the lock at the fork. */
+static void forget_in_child(void)
+{
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    list_init(&jobs);
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+void exit_add_job(struct wu_job *job)
+{
+    pthread_once(&once, watch_forks);
+    pthread_mutex_lock(&lock);
+    owner = getpid();
+    list_append(&jobs, &job->in_process);
+    pthread_mutex_unlock(&lock);
+}
+
+void exit_remove_job(struct wu_job *job)
+{
+    pthread_mutex_lock(&lock);
+    list_remove(&job->in_process);
+    pthread_mutex_unlock(&lock);
+}
+
+/* Calls take no lock, so this goes by the last thread that ran the job's poller, which a thread
+ * does within a clock tick of using the job. */
+static bool another_thread_may_use(const struct wu_job *job)
+{
+    pid_t thread = job->engine.poller.thread;
+
+    return thread && thread != thread_id() && thread_is_alive(thread);
+}
+
+/* The program called exit from a callback or a signal handler. */
+static bool is_inside_a_call(const struct wu_job *job)
+{
+    return job->engine.passing || job->is_stopping;
+}
+
+/* A destructor, and the last of them, because the program's own exit handlers may still use the job
+ * and leave it. A job that may be in use cannot be touched, so only its sockets are waited for. */
+__attribute__((destructor(101))) static void deliver_at_exit(void)
+{
+    int64_t longest_timeout = 0;
+    bool has_other_user = false;
+
+    if (owner != getpid() || !thread_lock_briefly(&lock))
+        return;
+    list_each(node, &jobs) {
+        struct wu_job *job = container_of(node, struct wu_job, in_process);
+        bool is_shared = another_thread_may_use(job);
+        has_other_user |= is_shared;
+        if (is_shared || is_inside_a_call(job)) {
+            longest_timeout = later(longest_timeout, job->settings.peer_timeout);
+            continue;
+        }
+        job->epoch = fd_epoch - 1; /* any later call is refused */
+        if (job_stop(job, LEAVE_SILENTLY) < 0)
+            log_say(&job->log, LOG_WARNING, "%s", error_text());
+    }
+    if (longest_timeout)
+        drain_all_sockets(clock_after(longest_timeout), !has_other_user);
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,277 @@
+/* The public calls that join and leave, and that concern a rank as a whole. */
+#include "api/job.h"
+#include "mcast/broadcast.h"
+
+#include <stdlib.h>
+
+static _Thread_local struct log next_log;
+
+const char *wu_version(void)
+{
+    return WIREUP_VERSION;
+}
+
+int job_check(const struct wu_job *job, const char *call)
+{
+    return check_job(job, call);
+}
+
+const char *wu_error(void)
+{
+    const char *kept = error_kept();
+
+    return *kept ? kept : "no call has failed";
+}
+
+void wu_set_logger(wu_job *job, void (*write)(void *arg, int level, const char *text), void *arg)
+{
+    struct log *log = job ? &job->log : &next_log;
+
+    log->write = write;
+    log->arg = arg;
+}
+
+static int await_path(struct wu_job *job, struct peer *peer, int64_t deadline)
+{
+    char name[PEER_NAME_MAX];
+
+    engine_keep_up(&job->engine);
+    while (peer->state < PEER_CONNECTED && engine_wait(&job->engine, deadline))
+        continue;
+    if (peer->state < PEER_CONNECTED)
+        return fail(ETIMEDOUT,
+                    "rank %d has no path to %s yet: that rank must be inside a call to answer",
+                    job->peers.rank, peer_name(&job->peers, peer->rank, name));
+    return peer_is_gone(peer) ? peer_failure(peer) : 0;
+}
+
+/* A rank whose path did open may have gone since, which is for later calls to report. */
+static bool is_missing_path(const struct peer *peer)
+{
+    return peer->state != PEER_CONNECTED && peer->state != PEER_ABSENT && !peer->last_transport;
+}
+
+/* Waits for every path before it fails, so that the other ranks can finish opening theirs. */
+static int connect_all(struct wu_job *job)
+{
+    struct peers *peers = &job->peers;
+    int64_t deadline = clock_after(job->settings.join_timeout);
+    struct peer *first = NULL;
+    int missing = 0;
+
+    for (int rank = 0; rank < peers->size; rank++) {
+        if (!peers_get(peers, rank))
+            return fail_memory("a peer");
+        peer_want(peers->all[rank]);
+    }
+    for (int rank = 0; rank < peers->size; rank++)
+        await_path(job, peers->all[rank], deadline);
+    for (int rank = 0; rank < peers->size; rank++)
+        if (is_missing_path(peers->all[rank]) && missing++ == 0)
+            first = peers->all[rank];
+    if (!first)
+        return 0;
+    char name[PEER_NAME_MAX];
+    int rc =
+        peer_is_gone(first)
+            ? peer_failure(first)
+            : fail(ETIMEDOUT,
+                   "%s did not answer within join_timeout (%g s): give every rank connect=all",
+                   peer_name(peers, first->rank, name), in_seconds(job->settings.join_timeout));
+    return fail(-rc, "connect=all could not open %d of %d paths: %s", missing, peers->size - 1,
+                error_text());
+}
+
+static void job_free(struct wu_job *job)
+{
+    peers_close(&job->peers);
+    engine_close(&job->engine);
+    explicit_bzero(job->settings.key, sizeof job->settings.key);
+    free(job);
+}
+
+int job_stop(struct wu_job *job, enum leave_manner manner)
+{
+    job->is_stopping = true;
+    groups_close(&job->groups);
+    broker_stop(&job->peers.broker);
+    messenger_stop(&job->messenger);
+    return peers_leave(&job->peers, manner);
+}
+
+static int leave(struct wu_job *job)
+{
+    int rc = result(job_stop(job, LEAVE_WITH_GOODBYE));
+
+    exit_remove_job(job);
+    exchange_close(&job->exchange);
+    collectives_close(&job->collectives);
+    messenger_close(&job->messenger);
+    job_free(job);
+    return rc;
+}
+
+static int refuse_join(const struct wu_job *job, int rc)
+{
+    if (job->settings.rank < 0)
+        return refuse(-rc, "cannot join: %s", error_text());
+    return refuse(-rc, "rank %d cannot join: %s", job->settings.rank, error_text());
+}
+
+/* Frees the job on failure. */
+static int join(struct wu_job *job, const struct boot_caller *caller)
+{
+    int rc = peers_join(&job->peers, &job->engine, &job->settings, &job->log, caller);
+
+    if (rc < 0) {
+        rc = refuse_join(job, rc);
+        job_free(job);
+        return rc;
+    }
+    messenger_open(&job->messenger, &job->engine, &job->peers);
+    job->exchange.collectives = &job->collectives;
+    groups_open(&job->groups, &job->collectives);
+    rc = collectives_open(&job->collectives, &job->messenger);
+    if (rc == 0 && job->settings.connect_all)
+        rc = connect_all(job);
+    if (rc < 0) {
+        rc = refuse_join(job, rc);
+        leave(job);
+        return rc;
+    }
+    exit_add_job(job);
+    log_say(&job->log, LOG_INFO, "joined as rank %d of %d", job->peers.rank, job->peers.size);
+    return 0;
+}
+
+static int make_job(const char *const *settings, struct wu_job **out)
+{
+    struct wu_job *job = calloc(1, sizeof *job);
+    int rc;
+
+    if (!job)
+        return fail_memory("a job");
+    if ((rc = settings_load(&job->settings, settings)) < 0 ||
+        (rc = engine_open(&job->engine)) < 0) {
+        explicit_bzero(job->settings.key, sizeof job->settings.key);
+        free(job);
+        return rc;
+    }
+    job->epoch = fd_epoch;
+    list_init(&job->in_process);
+    job->engine.spin = job->settings.spin;
+    job->log =
+        (struct log){job->settings.log_level, job->settings.rank, next_log.write, next_log.arg};
+    settings_warn_unknown(&job->log);
+    *out = job;
+    return 0;
+}
+
+static int make_and_join(const char *const *settings, const struct boot_caller *caller,
+                         wu_job **job)
+{
+    struct wu_job *made = NULL;
+    int rc = result(make_job(settings, &made));
+
+    if (rc == 0)
+        rc = join(made, caller);
+    else if (caller)
+        boot_decline(caller, rc);
+    *job = rc == 0 ? made : NULL;
+    return rc;
+}
+
+int wu_join(const char *const *settings, wu_job **job)
+{
+    int rc = check_given(job, "job", __func__);
+
+    return rc < 0 ? rc : make_and_join(settings, NULL, job);
+}
+
+int wu_join_with(const char *const *settings, int rank, int size,
+                 int (*allgather)(void *arg, const void *mine, size_t size, void *all), void *arg,
+                 wu_job **job)
+{
+    int rc = check_given(job, "job", __func__);
+
+    if (rc < 0)
+        return rc;
+    *job = NULL;
+    if (!allgather)
+        return refuse(EINVAL, "wu_join_with: `allgather` is NULL");
+    if (size < 1 || size > RANKS_MAX || rank < 0 || rank >= size)
+        return refuse(EINVAL,
+                      "wu_join_with: the rank is %d and the size %d, but it takes a size of 1 to "
+                      "%d, and a rank of 0 to size - 1",
+                      rank, size, RANKS_MAX);
+    return make_and_join(settings, &(struct boot_caller){rank, size, allgather, arg}, job);
+}
+
+int wu_leave(wu_job *job)
+{
+    /* In a forked child the descriptors are closed, and the shared memory is still the parent's. */
+    return job && job->epoch == fd_epoch ? leave(job) : 0;
+}
+
+int wu_rank(const wu_job *job)
+{
+    return job ? job->peers.rank : check_job(job, __func__);
+}
+
+int wu_size(const wu_job *job)
+{
+    return job ? job->peers.size : check_job(job, __func__);
+}
+
+static int find_peer(struct wu_job *job, int rank, const char *call, struct peer **peer)
+{
+    int rc = check_rank(job, rank, 0, call);
+
+    if (rc < 0)
+        return rc;
+    *peer = peers_get(&job->peers, rank);
+    return *peer ? 0 : result(fail_memory("a peer"));
+}
+
+int wu_connect(wu_job *job, int rank, int timeout_ms)
+{
+    struct peer *peer = NULL;
+    int rc = find_peer(job, rank, __func__, &peer);
+
+    if (rc < 0)
+        return rc;
+    peer_want(peer);
+    return result(await_path(job, peer, deadline_of(timeout_ms)));
+}
+
+int wu_disconnect(wu_job *job, int rank)
+{
+    struct peer *peer = NULL;
+    int rc = find_peer(job, rank, __func__, &peer);
+
+    if (rc < 0)
+        return rc;
+    if (rank == job->peers.rank)
+        return refuse(EINVAL, "wu_disconnect: rank %d is this rank itself: use wu_leave", rank);
+    peer_hang_up(peer, "the program called wu_disconnect");
+    return 0;
+}
+
+int wu_watch(wu_job *job, int rank, wu_request **request)
+{
+    int rc;
+
+    if ((rc = check_rank(job, rank, 0, __func__)) ||
+        (rc = check_given(request, "request", __func__)))
+        return rc;
+    return result(message_watch(&job->messenger, rank, request));
+}
+
+const char *wu_peer_info(wu_job *job, int rank, const char *name)
+{
+    if (!job || job->epoch != fd_epoch || rank < 0 || rank >= job->peers.size || !name)
+        return NULL;
+    if (strcmp(name, "broadcast") == 0)
+        return groups_broadcast_means(&job->groups);
+    return peers_info(&job->peers, rank, name);
+}

@@ -1,0 +1,110 @@
+/* A job ties the layers together. The files of this folder are the public calls: they check their
+ * arguments, wait where the layers below do not, and hand the error text to the caller. */
+#ifndef WIREUP_API_JOB_H
+#define WIREUP_API_JOB_H
+
+#include "coll/exchange.h"
+#include "mcast/group.h"
+#include "util/fd.h"
+
+struct wu_job {
+    unsigned epoch; /* see fd_epoch */
+    struct engine engine;
+    struct messenger messenger;
+    struct collectives collectives;
+    struct exchange exchange;
+    struct groups groups;
+    struct log log;
+    struct peers peers;
+    struct settings settings;
+    struct list in_process; /* in the list of api/exit.c */
+    bool is_stopping;
+};
+
+/* Abandons what is unfinished, delivers the sends that have ended, and closes the paths. */
+int job_stop(struct wu_job *job, enum leave_manner manner);
+
+/* Between these, the job is stopped if the process exits. */
+void exit_add_job(struct wu_job *job);
+void exit_remove_job(struct wu_job *job);
+
+static inline struct wu_job *job_of(struct messenger *messenger)
+{
+    return container_of(messenger, struct wu_job, messenger);
+}
+
+/* Every public call returns through this. A failure that the library handles by itself thus leaves
+ * the caller's last text alone. */
+static inline int result(int rc)
+{
+    if (UNLIKELY(rc < 0))
+        error_keep();
+    return rc;
+}
+
+#define refuse(code, ...) result(fail(code, __VA_ARGS__))
+
+/* The checks give 0, or an error that is ready to return. `call` is the caller's name. */
+static inline int check_job(const struct wu_job *job, const char *call)
+{
+    if (UNLIKELY(!job))
+        return refuse(EINVAL, "%s: the job is NULL", call);
+    if (UNLIKELY(job->epoch != fd_epoch))
+        return refuse(
+            EBADF, "%s: this process is a fork of rank %d, or is exiting, and cannot use its job",
+            call, job->peers.rank);
+    return 0;
+}
+
+/* The same for the providers' libraries. Exporting fd_epoch would slow every call of this one. */
+int job_check(const struct wu_job *job, const char *call);
+
+static inline int check_rank(const struct wu_job *job, int rank, int lowest, const char *call)
+{
+    int rc = check_job(job, call);
+
+    if (UNLIKELY(rc == 0 && (rank < lowest || rank >= job->peers.size)))
+        return refuse(EINVAL, "%s: there is no rank %d: this job has ranks 0 to %d", call, rank,
+                      job->peers.size - 1);
+    return rc;
+}
+
+static inline int check_buffer(const void *buffer, size_t size, const char *call)
+{
+    if (UNLIKELY(!buffer && size))
+        return refuse(EINVAL, "%s: the buffer is NULL, but its size is %zu", call, size);
+    if (UNLIKELY(size > PTRDIFF_MAX))
+        return refuse(EINVAL, "%s: no buffer has %zu bytes; is the size a negative number?", call,
+                      size);
+    return 0;
+}
+
+static inline int check_tag(int64_t tag, int64_t lowest, const char *call)
+{
+    return UNLIKELY(tag < lowest)
+               ? refuse(EINVAL, "%s: the tag is %lld, but tags are 0 to INT64_MAX", call,
+                        (long long)tag)
+               : 0;
+}
+
+static inline int check_given(const void *pointer, const char *name, const char *call)
+{
+    return UNLIKELY(!pointer) ? refuse(EINVAL, "%s: `%s` is NULL", call, name) : 0;
+}
+
+/* A deadline for engine_wait. */
+static inline int64_t deadline_of(int timeout_ms)
+{
+    return timeout_ms < 0 ? NEVER : timeout_ms == 0 ? 0 : clock_after(timeout_ms * MILLISECOND);
+}
+
+/* For a blocking call that has no time limit of its own. */
+static inline int64_t default_deadline(const struct wu_job *job)
+{
+    return clock_after(job->settings.timeout);
+}
+
+/* As wu_lookup: copies `bytes` out, or gives their size alone. */
+ssize_t copy_out(struct reader bytes, void *buffer, size_t capacity, const char *call);
+
+#endif

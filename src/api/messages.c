@@ -1,0 +1,201 @@
+/* The public calls that send and receive. */
+#include "api/job.h"
+#include "proto/fast.h"
+
+/* `lowest` is -1 where the wildcards are allowed. */
+static inline int check_message(const struct wu_job *job, int rank, int64_t tag, int lowest,
+                                const void *buffer, size_t size, const char *call)
+{
+    int rc;
+
+    if ((rc = check_rank(job, rank, lowest, call)) || (rc = check_tag(tag, lowest, call)))
+        return rc;
+    return check_buffer(buffer, size, call);
+}
+
+/* The open channel that a call names, if check_message would pass it without a wildcard. */
+static ALWAYS_INLINE struct channel *plain_channel(const struct wu_job *job, int rank, int64_t tag,
+                                                   const void *buffer, size_t size)
+{
+    return LIKELY(job && job->epoch == fd_epoch && (unsigned)rank < (unsigned)job->peers.size &&
+                  (tag | (int64_t)size) >= 0 && (buffer || !size))
+               ? channel_if_open(&job->peers, rank)
+               : NULL;
+}
+
+/* A wait for a message with no time limit must be for one that can still come. */
+static int check_hope(const struct wu_job *job, int rank, int64_t deadline, wu_status *status)
+{
+    const struct peers *peers = &job->peers;
+    int rc = 0;
+
+    if (deadline != NEVER)
+        return 0;
+    if (rank == peers->rank || (rank == WU_ANY_RANK && peers->size == 1))
+        rc = fail(
+            EDEADLK,
+            "rank %d would wait for ever for a message from itself: send it first, with wu_isend",
+            peers->rank);
+    else if (rank == WU_ANY_RANK && peers->gone == peers->size - 1)
+        rc = fail(ECONNRESET,
+                  "rank %d would wait for ever for a message: every other rank has left or failed",
+                  peers->rank);
+    if (rc < 0 && status)
+        *status = (wu_status){.rank = rank, .error = rc, .tag = WU_ANY_TAG};
+    return rc;
+}
+
+/* Whether to stop waiting for a receive that has not matched. If so, frees it. */
+static int check_receive(struct wu_job *job, struct wu_request *request, int rank, int64_t deadline,
+                         wu_status *status)
+{
+    int rc = rank == WU_ANY_RANK ? message_report_death(&job->messenger, status) : 0;
+
+    if (result(rc < 0 ? rc : (rc = check_hope(job, rank, deadline, status))) < 0) {
+        request_cancel(request);
+        request_collect(request, NULL);
+    }
+    return rc;
+}
+
+int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, wu_status *status)
+{
+    struct channel *channel = plain_channel(job, rank, tag, buffer, capacity);
+    struct wu_request *request = channel ? channel_expect(channel, tag, buffer, capacity) : NULL;
+    int rc;
+
+    if (UNLIKELY(!request) &&
+        ((rc = check_message(job, rank, tag, -1, buffer, capacity, __func__)) < 0 ||
+         (rc = result(message_receive(&job->messenger, rank, SPACE_USER, tag, buffer, capacity,
+                                      &request))) < 0))
+        return rc;
+    int64_t deadline = default_deadline(job);
+    if (request->phase == PHASE_ENDED || !list_empty(&job->engine.dirty))
+        engine_keep_up(&job->engine);
+    while (request->phase != PHASE_ENDED) {
+        if (UNLIKELY(rank == WU_ANY_RANK || rank == job->peers.rank) &&
+            request->phase == PHASE_POSTED &&
+            (rc = check_receive(job, request, rank, deadline, status)) < 0)
+            return rc;
+        if (UNLIKELY(!engine_wait(&job->engine, deadline)))
+            return result(request_give_up(request, status));
+    }
+    return result(request_collect(request, status));
+}
+
+/* Nobody else can post the receive, so a message to this rank must not wait for one. */
+static int check_own_send(struct wu_job *job, int64_t tag, size_t size)
+{
+    if (message_would_wait(&job->messenger, tag, size))
+        return refuse(EDEADLK,
+                      "rank %d would wait for ever to send %zu bytes to itself: post the receive "
+                      "first, or use wu_isend",
+                      job->peers.rank, size);
+    return 0;
+}
+
+int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
+{
+    struct wu_request *request;
+    int rc = check_message(job, rank, tag, 0, data, size, __func__);
+
+    if (rc < 0)
+        return rc;
+    engine_keep_up(&job->engine); /* first, so that a send to a rank long dead fails */
+    struct channel *channel = channel_if_open(&job->peers, rank);
+    if (LIKELY(channel && channel_inject(channel, SPACE_USER, tag, data, size))) {
+        engine_flush(&job->engine);
+        return 0;
+    }
+    if (UNLIKELY(rank == job->peers.rank) && (rc = check_own_send(job, tag, size)) < 0)
+        return rc;
+    if ((rc = result(message_send(&job->messenger, rank, SPACE_USER, tag, data, size, &request))) <
+        0)
+        return rc;
+    engine_flush(&job->engine);
+    for (int64_t deadline = default_deadline(job); request->phase != PHASE_ENDED;)
+        if (!engine_wait(&job->engine, deadline))
+            return result(request_give_up(request, NULL));
+    return result(request_collect(request, NULL));
+}
+
+int wu_probe(wu_job *job, int rank, int64_t tag, wu_status *status, int timeout_ms)
+{
+    int rc = check_message(job, rank, tag, -1, NULL, 0, __func__);
+    int64_t deadline = deadline_of(timeout_ms);
+
+    if (rc < 0)
+        return rc;
+    engine_keep_up(&job->engine);
+    job->messenger.probing = true;
+    for (bool more = true; (rc = message_probe(&job->messenger, rank, tag, status)) == 0;
+         more = engine_wait(&job->engine, deadline))
+        if ((rc = more ? check_hope(job, rank, deadline, status)
+                       : fail(ETIMEDOUT, "no matching message has come yet")) < 0)
+            break;
+    job->messenger.probing = false;
+    return result(rc < 0 ? rc : 0);
+}
+
+static ALWAYS_INLINE bool send_at_once(struct channel *channel, int64_t tag, const void *data,
+                                       size_t size, wu_request **request)
+{
+    if (UNLIKELY(!request || !channel->messenger->requests.free ||
+                 !channel_inject(channel, SPACE_USER, tag, data, size)))
+        return false;
+    request_sent(*request = pool_take(&channel->messenger->requests), channel, tag, size);
+    return true;
+}
+
+static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const void *data,
+                                   size_t size, wu_request **request)
+{
+    int rc;
+
+    if ((rc = check_message(job, rank, tag, 0, data, size, "wu_isend")) ||
+        (rc = check_given(request, "request", "wu_isend")))
+        return rc;
+    /* As in wu_send, but once for a burst. */
+    if (!engine_in_burst(&job->engine) || !engine_is_fresh(&job->engine))
+        engine_keep_up(&job->engine);
+    struct channel *channel = channel_if_open(&job->peers, rank);
+    if (channel && send_at_once(channel, tag, data, size, request))
+        return 0;
+    return result(message_send(&job->messenger, rank, SPACE_USER, tag, data, size, request));
+}
+
+int wu_isend(wu_job *job, int rank, int64_t tag, const void *data, size_t size,
+             wu_request **request)
+{
+    struct channel *channel = plain_channel(job, rank, tag, data, size);
+
+    if (LIKELY(channel && engine_in_burst(&job->engine) && engine_rushes(&job->engine) &&
+               send_at_once(channel, tag, data, size, request)))
+        return 0;
+    return start_send(job, rank, tag, data, size, request);
+}
+
+static NEVER_INLINE int start_receive(wu_job *job, int rank, int64_t tag, void *buffer,
+                                      size_t capacity, wu_request **request)
+{
+    int rc;
+
+    if ((rc = check_message(job, rank, tag, -1, buffer, capacity, "wu_irecv")) ||
+        (rc = check_given(request, "request", "wu_irecv")))
+        return rc;
+    return result(
+        message_receive(&job->messenger, rank, SPACE_USER, tag, buffer, capacity, request));
+}
+
+int wu_irecv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity,
+             wu_request **request)
+{
+    struct channel *channel = plain_channel(job, rank, tag, buffer, capacity);
+    struct wu_request *posted =
+        LIKELY(channel && request) ? channel_expect(channel, tag, buffer, capacity) : NULL;
+
+    if (UNLIKELY(!posted))
+        return start_receive(job, rank, tag, buffer, capacity, request);
+    *request = posted;
+    return 0;
+}

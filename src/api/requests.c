@@ -1,0 +1,165 @@
+/* The public calls that wait for requests, and those for event loops. */
+#include "api/job.h"
+#include "proto/fast.h"
+
+static int still_running(void)
+{
+    return refuse(ETIMEDOUT, "the time limit passed, and the request is still running");
+}
+
+static NEVER_INLINE int await(wu_request **request, wu_status *status, int timeout_ms)
+{
+    int rc = check_given(request, "request", "wu_wait");
+
+    if (rc < 0 || !*request) {
+        if (rc == 0 && status)
+            *status = (wu_status){.rank = WU_ANY_RANK, .tag = WU_ANY_TAG};
+        return rc;
+    }
+    struct wu_request *awaited = *request;
+    struct wu_job *job = job_of(awaited->messenger);
+    if ((rc = check_job(job, "wu_wait")) < 0)
+        return rc;
+    if (awaited->phase == PHASE_ENDED) {
+        if (!engine_can_coast(&job->engine) || !engine_is_fresh(&job->engine))
+            engine_keep_up(&job->engine);
+    } else {
+        int64_t deadline = deadline_of(timeout_ms);
+        while (engine_wait(&job->engine, deadline) && awaited->phase != PHASE_ENDED)
+            continue;
+        if (awaited->phase != PHASE_ENDED)
+            return still_running();
+    }
+    *request = NULL;
+    return result(request_collect(awaited, status));
+}
+
+int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
+{
+    struct wu_request *awaited = LIKELY(request) ? *request : NULL;
+
+    if (UNLIKELY(!awaited || awaited->phase != PHASE_ENDED || awaited->error ||
+                 job_of(awaited->messenger)->epoch != fd_epoch ||
+                 !engine_can_coast(&job_of(awaited->messenger)->engine) ||
+                 !engine_rushes(&job_of(awaited->messenger)->engine)))
+        return await(request, status, timeout_ms);
+    *request = NULL;
+    request_report(awaited, status);
+    return 0;
+}
+
+static int first_ended(wu_request **requests, size_t count)
+{
+    int first = -1;
+
+    for (size_t i = 0; i < count; i++)
+        if (requests[i] && requests[i]->phase == PHASE_ENDED &&
+            (first < 0 || requests[i]->ended_at < requests[first]->ended_at))
+            first = (int)i;
+    return first;
+}
+
+static int find_job(wu_request **requests, size_t count, struct wu_job **job)
+{
+    if (count > INT32_MAX || (count && !requests))
+        return refuse(EINVAL, "wu_wait_any: `requests` is NULL, or there are more than INT_MAX");
+    for (size_t i = 0; i < count; i++) {
+        if (requests[i] && *job && job_of(requests[i]->messenger) != *job)
+            return refuse(
+                EINVAL,
+                "wu_wait_any: the requests belong to different jobs: wait on each job's wu_fd");
+        if (requests[i])
+            *job = job_of(requests[i]->messenger);
+    }
+    return *job ? check_job(*job, "wu_wait_any")
+                : refuse(ENOENT, "wu_wait_any: every request is NULL");
+}
+
+int wu_wait_any(wu_request **requests, size_t count, wu_status *status, int timeout_ms)
+{
+    struct wu_job *job = NULL;
+    int index = find_job(requests, count, &job);
+
+    if (index < 0)
+        return index;
+    int64_t deadline = deadline_of(timeout_ms);
+    engine_keep_up(&job->engine);
+    for (bool more = true; (index = first_ended(requests, count)) < 0;
+         more = engine_wait(&job->engine, deadline))
+        if (!more)
+            return still_running();
+    result(request_collect(requests[index], status));
+    requests[index] = NULL;
+    return index;
+}
+
+int wu_cancel(wu_request *request)
+{
+    int rc;
+
+    if ((rc = check_given(request, "request", __func__)) ||
+        (rc = check_job(job_of(request->messenger), __func__)))
+        return rc;
+    if (request->phase == PHASE_POSTED && request_cancel(request))
+        return 0;
+    return refuse(
+        EBUSY,
+        "wu_cancel: only a watch or an unmatched receive can be cancelled: wait for this request");
+}
+
+void wu_detach(wu_request *request, void *context)
+{
+    if (request)
+        request_detach(request, context);
+}
+
+static uint64_t events_so_far(const struct wu_job *job)
+{
+    return job->messenger.ended_count + job->engine.notices;
+}
+
+int wu_poll(wu_job *job, wu_status *ended, size_t capacity, int timeout_ms)
+{
+    int rc, count = 0;
+
+    if ((rc = check_job(job, __func__)) || (rc = check_buffer(ended, capacity, __func__)))
+        return rc;
+    struct messenger *messenger = &job->messenger;
+    if (capacity && !list_empty(&messenger->ended)) {
+        engine_keep_up(&job->engine);
+    } else {
+        int64_t deadline = deadline_of(timeout_ms);
+        for (uint64_t before = events_so_far(job);
+             engine_wait(&job->engine, deadline) && events_so_far(job) == before;)
+            continue;
+    }
+    for (struct list *node;
+         (size_t)count < capacity && count < INT32_MAX && (node = list_pop(&messenger->ended));)
+        result(request_collect(container_of(node, struct wu_request, node.link), &ended[count++]));
+    return count;
+}
+
+int wu_fd(const wu_job *job)
+{
+    int rc = check_job(job, __func__);
+
+    return rc < 0 ? rc : job->engine.poller.fd;
+}
+
+int wu_arm(wu_job *job)
+{
+    int rc = check_job(job, __func__);
+
+    if (rc < 0)
+        return rc;
+    if (!groups_arm(&job->groups))
+        return refuse(EAGAIN, "a group has a datagram now");
+    uint64_t before = events_so_far(job);
+    bool is_quiet = engine_arm(&job->engine);
+    if (message_take_changes(&job->messenger))
+        return refuse(EAGAIN, "a message has come, a request has ended, or a rank's state has "
+                              "changed since the last wu_arm: look again before sleeping");
+    if (!is_quiet || !list_empty(&job->messenger.ended) || events_so_far(job) != before)
+        return refuse(EAGAIN, "the job needs wu_poll now");
+    return 0;
+}

@@ -1,0 +1,145 @@
+/* Chooses a boot method and runs it. */
+#include "bootstrap/boot.h"
+
+#include "bootstrap/key.h"
+#include "bootstrap/launch.h"
+#include "bootstrap/share.h"
+
+int boot_make_card(struct boot *boot, enum reach reach)
+{
+    struct writer writer = writer_on(boot->card, sizeof boot->card);
+
+    if (boot->card_size)
+        return 0;
+    int rc = boot->cards->write(boot->arg, reach, &writer);
+    boot->card_size = writer.size;
+    return rc;
+}
+
+int boot_take_table(struct boot *boot, uint8_t *bytes, size_t length, bool mapped)
+{
+    int rc = table_parse(&boot->table, bytes, length, mapped);
+
+    if (rc == 0)
+        rc = table_find(&boot->table, reader_on(boot->card, boot->card_size), boot->settings->rank);
+    if (rc < 0) {
+        table_free(&boot->table);
+        return rc;
+    }
+    boot->rank = rc;
+    return 0;
+}
+
+int boot_take_place(struct boot *boot, const char *source, int rank, int size)
+{
+    struct settings *settings = boot->settings;
+
+    if (rank >= 0 && settings->rank >= 0 && rank != settings->rank)
+        return fail(EINVAL,
+                    "%s says that this is rank %d, but a setting or variable says rank=%d: unset "
+                    "one of them",
+                    source, rank, settings->rank);
+    if (size && settings->size && size != settings->size)
+        return fail(EINVAL,
+                    "%s says that there are %d ranks, but a setting or variable says size=%d: "
+                    "unset one of them",
+                    source, size, settings->size);
+    settings->rank = rank >= 0 ? rank : settings->rank;
+    settings->size = size ? size : settings->size;
+    boot->log->rank = settings->rank;
+    if (settings->size && settings->rank >= settings->size)
+        return fail(EINVAL, "%s makes this rank %d of a job with size=%d", source, settings->rank,
+                    settings->size);
+    return 0;
+}
+
+static struct reader only_share(const void *share, int rank)
+{
+    (void)rank;
+    return *(const struct reader *)share;
+}
+
+static int boot_alone(struct boot *boot)
+{
+    uint8_t bytes[SHARE_MAX];
+    struct writer writer = writer_on(bytes, sizeof bytes);
+    int rc = boot_make_card(boot, REACH_NOBODY);
+
+    if (rc < 0)
+        return rc;
+    share_write(boot, &writer);
+    struct reader share = reader_of(&writer);
+    return shares_take(boot, 0, 1, only_share, &share);
+}
+
+/* Every other method makes a secret for the job, and has a private way to pass it on. */
+static int boot_by_tcp_with_key(struct boot *boot)
+{
+    int rc = key_take_default(boot);
+
+    if (rc == 0 && (rc = boot_by_tcp(boot)) == -EACCES && boot->settings->rank != 0)
+        key_add_advice(boot);
+    return rc;
+}
+
+static const struct method {
+    const char *name;
+    int (*join)(struct boot *boot);
+} methods[] = {
+    {"single", boot_alone}, {"launcher", boot_by_launcher}, {"tcp", boot_by_tcp_with_key},
+    {"pmi1", boot_by_pmi1}, {"pmix", boot_by_pmix},
+};
+
+static const char *choose(const struct settings *settings, const struct site *site)
+{
+    if (*settings->boot)
+        return settings->boot;
+    if (*settings->root)
+        return "tcp";
+    if (site->launcher)
+        return site->method;
+    return settings->size == 1 || (!settings->size && settings->rank == RANK_UNSET) ? "single" : "";
+}
+
+static int join_by_environment(struct boot *boot)
+{
+    struct settings *settings = boot->settings;
+    struct site *site = &boot->site;
+    int rc = site_detect(site, settings);
+
+    if (rc < 0)
+        return rc;
+    /* These came from a wireup run further out. */
+    if (site->rank >= 0 && site_variable(LAUNCH_VARIABLE)) {
+        settings->rank = RANK_UNSET;
+        settings->size = 0;
+    }
+    if (*settings->root && !site->size) /* then no server is asked */
+        site->size = site->likely_size;
+    if (site->launcher && (rc = boot_take_place(boot, site->launcher, site->rank, site->size)) < 0)
+        return rc;
+    for (const struct method *method = methods; method < methods + COUNT_OF(methods); method++) {
+        if (strcmp(method->name, choose(settings, site)) == 0) {
+            log_say(boot->log, LOG_INFO, "joining with boot=%s", method->name);
+            return method->join(boot);
+        }
+    }
+    return fail(EINVAL, "rank or size is set, but root is not and no launcher was found: set "
+                        "root to host:port or a socket path, or start the ranks with wireup run");
+}
+
+int boot_join(struct boot *boot)
+{
+    const struct settings *settings = boot->settings;
+
+    boot->deadline = clock_after(settings->join_timeout);
+    boot->desk_id = NO_RANK;
+    int rc = boot->caller ? boot_by_caller(boot) : join_by_environment(boot);
+    if (rc < 0)
+        return rc;
+    if (!boot->launcher && boot->table.size > 1)
+        boot->launcher = site_launcher_pid();
+    secret_mix(boot->secret, "key", settings->key, sizeof settings->key);
+    secret_mix(boot->secret, "job", boot->table.bytes, JOB_ID_SIZE);
+    return 0;
+}

@@ -1,0 +1,93 @@
+/* How ranks meet. A boot method gives this process its rank, every rank's card, and the secret. */
+#ifndef WIREUP_BOOTSTRAP_BOOT_H
+#define WIREUP_BOOTSTRAP_BOOT_H
+
+#include "bootstrap/site.h"
+#include "bootstrap/table.h"
+#include "net/dialer.h"
+#include "net/listener.h"
+
+#include <sys/types.h>
+
+/* Where the other ranks may be. */
+enum reach { REACH_NOBODY, REACH_LOCAL, REACH_ANYWHERE };
+
+/* What a join over TCP has shown of this rank's address. One that is not known is all zeros. */
+struct join_addresses {
+    struct address own;        /* its end of the connection to the root */
+    struct address translated; /* the same as the others see it through NAT; from an earlier join */
+    bool named; /* the user gave the root's name or address, and so chose this network */
+};
+
+/* The layer above, which knows what a card says. */
+struct boot_cards {
+    /* Opens this rank's listeners, and describes them. */
+    int (*write)(void *arg, enum reach reach, struct writer *card);
+    /* The same for other sockets, which serve only the join and go to `listener`. */
+    int (*write_for_desk)(void *arg, enum reach reach, struct writer *card,
+                          struct listener *listener);
+    /* Where to dial a card's sockets, once our own is written. Returns how many, or an error. */
+    int (*targets)(void *arg, struct reader card, struct dial_target targets[DIAL_TARGETS_MAX]);
+};
+
+/* What wu_join_with was given. */
+struct boot_caller {
+    int rank, size;
+    int (*allgather)(void *arg, const void *mine, size_t size, void *all);
+    void *arg;
+};
+
+struct boot {
+    /* Given. The rank and size in the settings are filled in from the launcher. */
+    struct settings *settings;
+    struct log *log;
+    struct poller *poller;
+    const struct boot_cards *cards;
+    void *arg;
+    const struct boot_caller *caller; /* or NULL */
+
+    /* Found. The caller frees the table, also after a failure. */
+    int rank;
+    struct table table;
+    uint8_t secret[SECRET_SIZE];
+    struct join_addresses join;
+    pid_t launcher; /* the process from which all local ranks descend, or 0 */
+
+    /* For the methods. */
+    struct site site;
+    int64_t deadline;
+    bool has_default_key;
+    int desk_id; /* stands for a rank in the join's handshakes; negative, and differs between jobs
+                  */
+    uint8_t card[CARD_MAX];
+    size_t card_size;
+};
+
+int boot_join(struct boot *boot);
+
+/* For a process that cannot even begin: takes part in the caller's allgathers, so that the other
+ * ranks fail too, with the present error text. */
+void boot_decline(const struct boot_caller *caller, int error);
+
+/* ---- The methods. Each sets `rank` and `table`, and mixes what it knows into `secret`. ---- */
+
+int boot_by_launcher(struct boot *boot);
+int boot_by_tcp(struct boot *boot);
+int boot_by_pmi1(struct boot *boot);
+int boot_by_pmix(struct boot *boot);
+int boot_by_caller(struct boot *boot);
+
+/* As boot_by_tcp, for ranks that have met before: they have a secret, a name in `site`, their
+ * ranks, and rank 0's card of that time. */
+int boot_again(struct boot *boot, enum reach reach, struct reader root_card);
+
+/* Takes the rank and size that `source` gives, unless the settings say otherwise. */
+int boot_take_place(struct boot *boot, const char *source, int rank, int size);
+
+/* Opens this rank's listeners and fills in `card`, unless that has been done. */
+int boot_make_card(struct boot *boot, enum reach reach);
+
+/* As table_parse, and finds this rank in it. */
+int boot_take_table(struct boot *boot, uint8_t *bytes, size_t length, bool mapped);
+
+#endif

@@ -1,0 +1,218 @@
+/* Finds, makes and reads the file that holds the user's default key. */
+#include "bootstrap/key.h"
+
+#include "util/text.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define OTHER_WAY "set key_file (WIREUP_KEY_FILE) to a file that is the same for every rank"
+
+enum { PASSWD_BYTES = 4096, SUFFIX_BYTES = 8, OTHERS = S_IRWXG | S_IRWXO };
+
+struct key_path {
+    char text[PATH_MAX];
+    size_t home_length; /* this much names the home directory, which is never made */
+};
+
+/* Services and `srun --export=NONE` may leave HOME unset. A relative XDG_CONFIG_HOME is invalid,
+ * says the XDG Base Directory Specification. */
+static int find_path(struct key_path *path)
+{
+    const char *config = site_variable("XDG_CONFIG_HOME"), *home = site_variable("HOME");
+    struct passwd entry, *user = NULL;
+    char strings[PASSWD_BYTES];
+    int length;
+
+    if (config && *config == '/') {
+        path->home_length = 0;
+        length = snprintf(path->text, sizeof path->text, "%s/wireup/key", config);
+    } else {
+        if (!home && getpwuid_r(geteuid(), &entry, strings, sizeof strings, &user) == 0 && user)
+            home = user->pw_dir;
+        if (!home || !*home)
+            return fail(ENOENT,
+                        "there is no place for the default key, since HOME is not set and user %u "
+                        "has no home directory: " OTHER_WAY,
+                        geteuid());
+        path->home_length = strlen(home);
+        length = snprintf(path->text, sizeof path->text, "%s/.config/wireup/key", home);
+    }
+    if (length >= (int)sizeof path->text)
+        return fail(ENAMETOOLONG, "the path of the default key, %.60s..., is too long: " OTHER_WAY,
+                    path->text);
+    return 0;
+}
+
+int key_default_path(char *text, size_t size)
+{
+    struct key_path path;
+    int rc = find_path(&path);
+
+    if (rc == 0)
+        text_copy(text, size, path.text);
+    return rc;
+}
+
+static int stat_parent(const char *path, struct stat *parent)
+{
+    char name[PATH_MAX];
+
+    snprintf(name, sizeof name, "%.*s.", (int)(strrchr(path, '/') + 1 - path), path);
+    return stat(name, parent);
+}
+
+/* Under `sudo -E`, root works in another user's home, and must not lock that user out. */
+static void give_to_owner_of_parent(const char *path)
+{
+    struct stat parent;
+
+    if (geteuid() == 0 && stat_parent(path, &parent) == 0 && parent.st_uid != 0 &&
+        lchown(path, parent.st_uid, parent.st_gid) < 0)
+        return; /* root can use it all the same */
+}
+
+static int make_directories(const struct key_path *path)
+{
+    char name[PATH_MAX];
+
+    for (const char *end = path->text + path->home_length; (end = strchr(end + 1, '/'));) {
+        snprintf(name, sizeof name, "%.*s", (int)(end - path->text), path->text);
+        if (mkdir(name, S_IRWXU) == 0)
+            give_to_owner_of_parent(name);
+        else if (errno != EEXIST)
+            return -errno;
+    }
+    return 0;
+}
+
+static int write_random_key(const char *name)
+{
+    uint8_t bytes[SECRET_SIZE];
+    char line[2 * SECRET_SIZE + 1];
+    size_t done = 0;
+    int fd, rc = 0;
+
+    while ((fd = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR)) < 0)
+        if (errno != EINTR)
+            return -errno;
+    secret_random(bytes, sizeof bytes);
+    secret_hex(line, bytes, sizeof bytes);
+    line[sizeof line - 1] = '\n';
+    while (rc == 0 && done < sizeof line) {
+        ssize_t written = write(fd, line + done, sizeof line - done);
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno != EINTR)
+            rc = -errno;
+    }
+    if (rc == 0 && fsync(fd) < 0)
+        rc = -errno;
+    close(fd);
+    explicit_bzero(bytes, sizeof bytes);
+    explicit_bzero(line, sizeof line);
+    return rc;
+}
+
+/* Many ranks may do this at once, on many hosts. Each writes a whole file under a name of its own,
+ * and link(2), which is atomic on NFS too, lets only the first become the key. */
+static int make_file(const struct key_path *path)
+{
+    uint8_t random[SUFFIX_BYTES];
+    char suffix[2 * SUFFIX_BYTES + 1], draft[sizeof path->text + sizeof suffix];
+    int rc = make_directories(path);
+
+    if (rc < 0)
+        return rc;
+    secret_random(random, sizeof random);
+    secret_hex(suffix, random, sizeof random);
+    snprintf(draft, sizeof draft, "%s.%s", path->text, suffix);
+    if ((rc = write_random_key(draft)) == 0) {
+        give_to_owner_of_parent(draft);
+        if (link(draft, path->text) < 0 && errno != EEXIST)
+            rc = -errno;
+    }
+    unlink(draft);
+    return rc;
+}
+
+static int read_file(struct settings *settings, const char *path)
+{
+    struct stat file;
+
+    if (stat(path, &file) < 0)
+        return fail_errno("cannot read the default key %s", path);
+    if (!S_ISREG(file.st_mode))
+        return fail(EINVAL, "the default key %s is not a regular file: remove it", path);
+    if (file.st_mode & OTHERS)
+        return fail(EACCES,
+                    "the default key %s is open to other users (mode %03o): run chmod 600 on it",
+                    path, file.st_mode & (S_IRWXU | OTHERS));
+    int rc = settings_read_key(settings, path);
+    if (rc == -ENODATA)
+        return fail(EINVAL, "the default key %s is empty: remove it, and a new one is made", path);
+    errno = -rc;
+    return rc < 0 ? fail_errno("cannot read the default key %s", path) : 0;
+}
+
+/* Only this user can reach a socket in such a directory, so the file system does a key's work. */
+static bool root_is_private(const struct settings *settings)
+{
+    struct stat parent;
+
+    return strchr(settings->root, '/') && stat_parent(settings->root, &parent) == 0 &&
+           parent.st_uid == geteuid() && !(parent.st_mode & OTHERS);
+}
+
+static int find_or_make_file(struct key_path *path)
+{
+    struct stat file;
+    int rc = find_path(path);
+
+    if (rc < 0 || stat(path->text, &file) == 0)
+        return rc;
+    if ((rc = errno == ENOENT ? make_file(path) : -errno) < 0)
+        return fail(-rc, "cannot make the default key %s: %s. Make that possible, or " OTHER_WAY,
+                    path->text, strerror(-rc));
+    return 0;
+}
+
+int key_take_default(struct boot *boot)
+{
+    struct settings *settings = boot->settings;
+    struct key_path path;
+
+    if (settings->has_key)
+        return 0;
+    if (settings->size == 1 && settings->rank == 0) { /* nobody else needs to know it */
+        secret_random(settings->key, sizeof settings->key);
+        settings->has_key = true;
+        return 0;
+    }
+    int rc = find_or_make_file(&path);
+    if (rc < 0)
+        return root_is_private(settings) ? 0 : rc;
+    if ((rc = read_file(settings, path.text)) < 0)
+        return fail(-rc, "%s. Or " OTHER_WAY, error_text());
+    boot->has_default_key = true;
+    log_say(boot->log, LOG_INFO, "using the default key %s", path.text);
+    return 0;
+}
+
+void key_add_advice(const struct boot *boot)
+{
+    char cause[ERROR_MAX];
+    struct key_path path;
+
+    text_copy(cause, sizeof cause, error_text());
+    if (boot->has_default_key && find_path(&path) == 0)
+        error_set("%s. This rank has the default key: copy %s from rank 0's host to the same place "
+                  "on the others, or " OTHER_WAY,
+                  cause, path.text);
+    else if (boot->settings->key_is_none)
+        error_set("%s. This rank has key=none: set that on every rank, or on none", cause);
+}

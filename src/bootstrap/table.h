@@ -1,0 +1,50 @@
+/* Every rank's card, in the form in which it travels. Cards are opaque at this layer. */
+#ifndef WIREUP_BOOTSTRAP_TABLE_H
+#define WIREUP_BOOTSTRAP_TABLE_H
+
+#include "util/address.h"
+
+enum {
+    CARD_MAX = 832,
+    LISTING_MAX = CARD_MAX + 64,
+    JOB_ID_SIZE = 16,
+    TABLE_HEADER_SIZE = JOB_ID_SIZE + 4,
+};
+
+/* A random job id, the size, and a listing for each rank. */
+struct table {
+    uint8_t *bytes;
+    size_t length;
+    bool mapped;
+    int size;
+    uint32_t *offsets; /* of the listings */
+};
+
+struct listing {
+    struct reader card; /* empty for an absent rank */
+    bool has_relay;
+    struct address relay; /* where this rank takes the table from its parent */
+    /* The ends of its TCP connection to the root, without ports, as the rank sees them; or all
+     * zeros. The root keeps `rank_address` only if NAT has changed it, and then as it sees it
+     * itself. */
+    struct address rank_address, root_address;
+    bool root_translated; /* NAT has changed `root_address` */
+};
+
+void put_listing(struct writer *writer, const struct listing *listing);
+struct listing get_listing(struct reader *reader);
+
+/* Builds a table from encoded listings; an empty one stands for an absent rank. */
+int table_build(struct table *table, const uint8_t job_id[JOB_ID_SIZE], int size,
+                struct reader (*listing_of)(const void *, int), const void *arg);
+
+/* Takes over `bytes`, from malloc or mmap, also on failure. */
+int table_parse(struct table *table, uint8_t *bytes, size_t length, bool mapped);
+void table_free(struct table *table);
+
+struct listing table_listing(const struct table *table, int rank);
+
+/* The rank with this card, looking at `guess` first; or a negative errno. */
+int table_find(const struct table *table, struct reader card, int guess);
+
+#endif

@@ -1,0 +1,104 @@
+/* The members of collectives, and allgather. */
+#include "coll/operation.h"
+
+#include <stdlib.h>
+
+int collectives_open(struct collectives *collectives, struct messenger *messenger)
+{
+    const struct peers *peers = messenger->peers;
+
+    *collectives = (struct collectives){.messenger = messenger,
+                                        .sequence = LASTING_TAG + 1,
+                                        .count = peers->size,
+                                        .index = peers->rank};
+    if (peers->gone == 0)
+        return 0;
+    collectives->members = calloc((size_t)peers->size, sizeof *collectives->members);
+    if (!collectives->members)
+        return fail_memory("the list of ranks that are present");
+    collectives->count = 0;
+    for (int rank = 0; rank < peers->size; rank++) {
+        if (rank == peers->rank)
+            collectives->index = collectives->count;
+        if (!peers_is_absent(peers, rank))
+            collectives->members[collectives->count++] = rank;
+    }
+    return 0;
+}
+
+void collectives_close(struct collectives *collectives)
+{
+    free(collectives->members);
+    free(collectives->why);
+}
+
+struct blocks {
+    uint8_t *all;
+    size_t size;
+    const size_t *offsets;
+};
+
+/* A member's block runs on over those of any absent ranks after it. */
+static size_t offset_at(const struct collectives *collectives, const struct blocks *blocks,
+                        int index)
+{
+    int rank = index == collectives->count ? collectives->messenger->peers->size
+                                           : member_rank(collectives, index);
+
+    return blocks->offsets ? blocks->offsets[rank] : (size_t)rank * blocks->size;
+}
+
+static void start(struct operation *operation, struct leg *leg, bool sends, int index, void *buffer,
+                  size_t size)
+{
+    int rank = member_rank(operation->collectives, index);
+
+    if (sends)
+        operation_send(operation, leg, rank, operation->tag, buffer, size);
+    else
+        operation_receive(operation, leg, rank, operation->tag, buffer, size);
+}
+
+/* Moves `count` blocks from `first` on: one message, and a second if they wrap round. */
+static void start_blocks(struct operation *operation, struct leg legs[2],
+                         const struct blocks *blocks, bool sends, int partner, int first, int count)
+{
+    const struct collectives *collectives = operation->collectives;
+    int end = first % collectives->count + count, members = collectives->count;
+    size_t from = offset_at(collectives, blocks, first % members);
+    size_t to = offset_at(collectives, blocks, end < members ? end : members);
+
+    start(operation, &legs[0], sends, partner, to > from ? blocks->all + from : NULL, to - from);
+    from = offset_at(collectives, blocks, 0);
+    to = end > members ? offset_at(collectives, blocks, end - members) : from;
+    if (to > from)
+        start(operation, &legs[1], sends, partner, blocks->all + from, to - from);
+}
+
+/* Bruck's algorithm, in place: after each round a rank holds twice as many blocks, from its own on.
+ */
+int collective_gather(struct collectives *collectives, const char *name, void *all, size_t size,
+                      const size_t *offsets, int64_t deadline)
+{
+    struct blocks blocks = {all, size, offsets};
+    int me = collectives->index, members = collectives->count;
+    struct operation operation;
+
+    operation_begin(&operation, collectives, deadline);
+    for (int held = 1; held < members && !operation.error; held *= 2) {
+        int count = held < members - held ? held : members - held;
+        struct leg legs[4] = {0};
+        start_blocks(&operation, legs, &blocks, false, me + held, me + held, count);
+        start_blocks(&operation, legs + 2, &blocks, true, me + members - held, me, count);
+        operation_await(&operation, legs, COUNT_OF(legs));
+    }
+    return operation_finish(&operation, name);
+}
+
+int collective_abort(struct collectives *collectives, const char *name, int error)
+{
+    struct operation operation = {.collectives = collectives, .tag = collectives->sequence++};
+
+    operation_fail(&operation, error, collectives->messenger->peers->rank);
+    return operation_finish(&operation, name);
+}

@@ -1,0 +1,144 @@
+/* Broadcast down a tree. Little data goes whole down a binomial tree. More is cut into segments,
+ * which a rank passes on while the next ones arrive, down a chain or a binary tree. */
+#include "coll/operation.h"
+
+#include <inttypes.h>
+
+enum {
+    /* What a hop's latency and one more message cost, as bytes that could have been sent. */
+    HOP_COST = 32 * KIB,
+    MESSAGE_COST = 2 * KIB,
+    SEGMENT_MIN = 16 * KIB,
+    SEGMENT_MAX = MIB,
+    AHEAD = 4, /* segments under way with each neighbour */
+    FANOUT_MAX = 2,
+    NOTICE_SIZE = 13,
+};
+
+/* Places count from the root. */
+struct tree {
+    struct operation operation;
+    int top, place, members;
+};
+
+struct shape {
+    int fanout; /* 0: binomial */
+    size_t segment;
+};
+
+static int rank_at(const struct tree *tree, int place)
+{
+    return member_rank(tree->operation.collectives, tree->top + place);
+}
+
+/* Costs are in KiB, which no size overflows. */
+static struct shape choose_shape(size_t size, int members)
+{
+    uint64_t rounds = 0, hop = HOP_COST / KIB, data = size / KIB;
+    struct shape best = {0};
+
+    while (1 << rounds < members)
+        rounds++;
+    uint64_t least = rounds * (data + hop);
+    for (int fanout = 1; fanout <= FANOUT_MAX && size > SEGMENT_MIN; fanout++) {
+        uint64_t depth = fanout == 1 ? (uint64_t)members - 1 : rounds;
+        for (size_t segment = SEGMENT_MIN; segment <= SEGMENT_MAX; segment *= 2) {
+            uint64_t stream = data + size / segment * (MESSAGE_COST / KIB);
+            uint64_t cost = (uint64_t)fanout * (stream + depth * (segment / KIB)) + depth * hop;
+            if (cost < least) {
+                least = cost;
+                best = (struct shape){fanout, segment};
+            }
+        }
+    }
+    return best;
+}
+
+/* A rank's parent differs from it in its lowest set bit. */
+static void pass_whole(struct tree *tree, void *buffer, size_t size)
+{
+    struct operation *operation = &tree->operation;
+    int me = tree->place, bit = 1;
+    struct leg leg;
+
+    while (bit < tree->members && !(me & bit))
+        bit *= 2;
+    if (me) {
+        operation_receive(operation, &leg, rank_at(tree, me - bit), operation->tag, buffer, size);
+        operation_await(operation, &leg, 1);
+    }
+    /* One child at a time, the largest subtree first, so that each has the whole link. */
+    for (bit /= 2; bit > 0; bit /= 2) {
+        if (me + bit >= tree->members)
+            continue;
+        operation_send(operation, &leg, rank_at(tree, me + bit), operation->tag, buffer, size);
+        operation_await(operation, &leg, 1);
+    }
+}
+
+/* Ranks that disagree on the size might choose different shapes, and wait for each other for ever.
+ * So the first message is always binomial: the data itself, or a notice of its size. Data that is
+ * as long as a notice gets one too, so that neither can be taken for the other. */
+static void pass_notice(struct tree *tree, size_t size)
+{
+    uint8_t notice[NOTICE_SIZE] = {0};
+    struct writer writer = writer_on(notice, sizeof notice);
+    struct reader reader = reader_on(notice, sizeof notice);
+
+    put_number(&writer, size, 8);
+    pass_whole(tree, notice, sizeof notice);
+    uint64_t due = get_number(&reader, 8);
+    if (due != size)
+        operation_fail(&tree->operation,
+                       fail(due > size ? EMSGSIZE : EINVAL,
+                            "rank %d sends %" PRIu64 " bytes where %zu were due: every rank must "
+                            "make the same collective calls, with the same sizes",
+                            rank_at(tree, 0), due, size),
+                       rank_at(tree, tree->place));
+}
+
+static void pass_segments(struct tree *tree, struct shape shape, uint8_t *buffer, size_t size)
+{
+    struct operation *operation = &tree->operation;
+    struct leg legs[(1 + FANOUT_MAX) * AHEAD] = {0}; /* the parent's, and then each child's */
+    size_t segment = shape.segment, asked = tree->place ? 0 : size;
+    int first_child = tree->place * shape.fanout + 1;
+
+    for (size_t at = 0; at < size && !operation->error; at += segment) {
+        struct leg *leg = &legs[at / segment % AHEAD];
+        for (; asked < size && asked < at + AHEAD * segment; asked += segment)
+            operation_receive(operation, &legs[asked / segment % AHEAD],
+                              rank_at(tree, (tree->place - 1) / shape.fanout), operation->tag,
+                              buffer + asked, min_size(segment, size - asked));
+        operation_await(operation, leg, 1);
+        for (int i = 0; i < shape.fanout && first_child + i < tree->members; i++) {
+            leg += AHEAD;
+            operation_await(operation, leg, 1);
+            operation_send(operation, leg, rank_at(tree, first_child + i), operation->tag,
+                           buffer + at, min_size(segment, size - at));
+        }
+        engine_flush(operation->collectives->messenger->engine);
+    }
+    operation_await(operation, legs, COUNT_OF(legs));
+}
+
+int collective_broadcast(struct collectives *collectives, int root, void *buffer, size_t size,
+                         int64_t deadline)
+{
+    struct shape shape = choose_shape(size, collectives->count);
+    struct tree tree;
+
+    tree.members = collectives->count;
+    tree.top = collectives->members ? 0 : root;
+    while (member_rank(collectives, tree.top) != root)
+        tree.top++;
+    tree.place = (collectives->index - tree.top + tree.members) % tree.members;
+    operation_begin(&tree.operation, collectives, deadline);
+    if (shape.fanout || size == NOTICE_SIZE)
+        pass_notice(&tree, size);
+    if (shape.fanout)
+        pass_segments(&tree, shape, buffer, size);
+    else
+        pass_whole(&tree, buffer, size);
+    return operation_finish(&tree.operation, "wu_broadcast");
+}

@@ -1,0 +1,318 @@
+/* A group's datagrams: sending, sifting, counting and waiting. */
+#include "mcast/group.h"
+
+#include <endian.h>
+#include <stdlib.h>
+
+enum { STANDALONE_SENDERS_MAX = 4096, SIFTED_MAX = 4096 };
+
+/* For datagrams that are still on their way when their sender is seen to have gone. */
+#define STRAGGLER_TIME (100 * MILLISECOND)
+
+void groups_open(struct groups *groups, struct collectives *collectives)
+{
+    *groups = (struct groups){.collectives = collectives};
+    list_init(&groups->all);
+}
+
+void groups_close(struct groups *groups)
+{
+    list_each(node, &groups->all)
+        group_close(container_of(node, struct wu_group, link));
+    free(groups->broadcaster);
+}
+
+/* The watch stays on from one wait to the next, and is turned off only if it fires in between. */
+static void on_ready(struct watch *watch, uint32_t events)
+{
+    struct wu_group *group = container_of(watch, struct wu_group, watch);
+
+    (void)events;
+    if (group->awaited)
+        group->peers->engine->news = true;
+    else
+        poller_change(&group->peers->engine->poller, watch, 0);
+}
+
+static bool arm(struct wu_group *group, enum role awaited)
+{
+    uint32_t events = group->medium->kind->arm(group->medium, awaited);
+
+    if (events)
+        poller_change(&group->peers->engine->poller, &group->watch, events);
+    return events;
+}
+
+static bool pump_poll(struct pump *pump)
+{
+    struct wu_group *group = container_of(pump, struct wu_group, pump);
+
+    if (!(group->awaited & ROLE_RECEIVE) || !group_peek(group))
+        return false;
+    group->peers->engine->news = true;
+    return true;
+}
+
+static bool pump_arm(struct pump *pump)
+{
+    struct wu_group *group = container_of(pump, struct wu_group, pump);
+
+    if (arm(group, group->awaited))
+        return true;
+    group->peers->engine->news = true;
+    return false;
+}
+
+bool group_wait(struct wu_group *group, enum role awaited, int64_t deadline)
+{
+    struct engine *engine = group->peers->engine;
+
+    if (!group->medium || !awaited)
+        return engine_wait(engine, deadline);
+    /* Input is polled for, but room is only ever announced. */
+    if (awaited & ROLE_SEND && !arm(group, awaited))
+        engine->news = true;
+    group->awaited = awaited;
+    list_append(&engine->pumps, &group->pump.link);
+    bool time_left = engine_wait(engine, deadline);
+    list_remove(&group->pump.link);
+    group->awaited = ROLE_NONE;
+    return time_left;
+}
+
+bool groups_arm(struct groups *groups)
+{
+    list_each(node, &groups->all) {
+        struct wu_group *group = container_of(node, struct wu_group, link);
+        if (!group->internal && group->wish.role & ROLE_RECEIVE &&
+            (group_peek(group) || !arm(group, ROLE_RECEIVE)))
+            return false;
+    }
+    return true;
+}
+
+int group_attach(struct wu_group *group, struct medium *medium)
+{
+    group->medium = medium;
+    group->pump = (struct pump){.poll = pump_poll, .arm = pump_arm};
+    return poller_add(&group->peers->engine->poller, &group->watch, medium->fd, 0, on_ready);
+}
+
+void group_detach(struct wu_group *group)
+{
+    if (!group->medium)
+        return;
+    poller_remove(&group->peers->engine->poller, &group->watch);
+    group->medium->kind->close(group->medium);
+    group->medium = NULL;
+    group->packet_count = group->packet_index = 0;
+    group->has_next = false;
+}
+
+void group_close(struct wu_group *group)
+{
+    group_detach(group);
+    list_remove(&group->link);
+    free(group->roles);
+    free(group->sources);
+    free(group);
+}
+
+int group_put(struct wu_group *group, uint64_t number, const uint8_t *data, size_t size,
+              size_t each)
+{
+    uint8_t headers[BURST_MAX][DATAGRAM_HEADER];
+    struct burst burst = {.headers = (const uint8_t(*)[DATAGRAM_HEADER])headers,
+                          .data = data ? data : headers[0],
+                          .size = min_size(size, BURST_MAX * each),
+                          .each = each};
+
+    burst.count = size ? (int)((burst.size + each - 1) / each) : 1;
+    for (int i = 0; i < burst.count; i++) {
+        memcpy(headers[i], &(uint64_t){htole64(group->id)}, 8);
+        memcpy(headers[i] + 8, &(uint32_t){htole32(group->name)}, 4);
+        memcpy(headers[i] + 12, &(uint64_t){htole64(number + (uint64_t)i)}, 8);
+    }
+    return group->medium->kind->send(group->medium, &burst);
+}
+
+int group_send(struct wu_group *group, const void *data, size_t size, size_t each, int64_t deadline)
+{
+    const uint8_t *at = data;
+
+    for (;;) {
+        int sent = group_put(group, group->next_number, at, size, each);
+        if (sent < 0)
+            return sent;
+        group->next_number += (uint64_t)sent;
+        if (sent && (size_t)sent * each >= size)
+            break;
+        if (sent) {
+            at += (size_t)sent * each;
+            size -= (size_t)sent * each;
+        } else if (!group_wait(group, ROLE_SEND, deadline)) {
+            return fail(ETIMEDOUT,
+                        "rank %d timed out (the timeout setting) with %zu bytes left to send to "
+                        "%s: %s takes no more",
+                        group->peers->rank, size, group->address, group->medium->device);
+        }
+    }
+    engine_keep_up(group->peers->engine);
+    return 0;
+}
+
+/* Standalone senders get their numbers as they are first heard. */
+static int find_stranger(struct wu_group *group, uint32_t name, uint64_t number, uint32_t drops)
+{
+    int count = group->source_count;
+
+    if (count && group->sources[group->last_source].name == name)
+        return group->last_source;
+    for (int i = 0; i < count; i++)
+        if (group->sources[i].name == name)
+            return group->last_source = i;
+    struct source *sources = count < STANDALONE_SENDERS_MAX
+                                 ? realloc(group->sources, ((size_t)count + 1) * sizeof *sources)
+                                 : NULL;
+    if (!sources)
+        return -1;
+    sources[count] = (struct source){.name = name, .next = number, .drops = drops, .heard = 1};
+    group->sources = sources;
+    return group->last_source = group->source_count++;
+}
+
+/* The kernel counts the packets that it drops, and one may hold many datagrams. So the count tells
+ * only where a gap is this host's doing, and the numbers tell how large it is. */
+static void account(struct wu_group *group, struct source *source, uint64_t number, uint32_t drops)
+{
+    source->received++;
+    if (UNLIKELY(drops != group->drops)) {
+        group->all_drops += (uint32_t)(drops - group->drops);
+        group->drops = drops;
+    }
+    if (number < source->next)
+        return;
+    if (UNLIKELY(drops != source->drops)) {
+        int64_t most = (int64_t)(uint32_t)(drops - source->drops) * group->medium->per_drop;
+        source->host_drops += earlier((int64_t)(number - source->next), most);
+        source->drops = drops;
+    }
+    source->next = number + 1;
+}
+
+/* Makes it group->next, unless it is foreign, our own, or a probe. */
+static void sift(struct wu_group *group, const uint8_t *bytes, size_t size, uint32_t drops)
+{
+    uint64_t id = 0, number = 0;
+    uint32_t name = 0;
+    int rank = -1;
+
+    if (size >= DATAGRAM_HEADER) {
+        memcpy(&id, bytes, 8);
+        memcpy(&name, bytes + 8, 4);
+        memcpy(&number, bytes + 12, 8);
+        name = le32toh(name);
+        number = le64toh(number);
+    }
+    if (size >= DATAGRAM_HEADER && le64toh(id) == group->id) {
+        if (name == group->name)
+            return;
+        if (group->wish.standalone)
+            rank = number <= INT64_MAX ? find_stranger(group, name, number, drops) : -1;
+        else if (name < (uint32_t)group->source_count && group->roles[name] & ROLE_SEND)
+            rank = (int)name;
+    }
+    size -= DATAGRAM_HEADER;
+    if (UNLIKELY(rank < 0 || (number > INT64_MAX && number != PROBE_NUMBER))) {
+        group->foreign++;
+    } else if (UNLIKELY(number == PROBE_NUMBER)) {
+        if (size > group->sources[rank].heard)
+            group->sources[rank].heard = (uint32_t)size;
+        group->peers->engine->news = true;
+    } else {
+        account(group, &group->sources[rank], number, drops);
+        group->next = (struct datagram){bytes + DATAGRAM_HEADER, size, number, rank};
+        group->has_next = true;
+    }
+}
+
+int group_peek(struct wu_group *group)
+{
+    /* The bound keeps a flood of foreign datagrams from holding up the caller. */
+    for (int sifted = 0; !group->has_next; sifted++) {
+        if (group->packet_index == group->packet_count) {
+            int count = sifted < SIFTED_MAX
+                            ? group->medium->kind->receive(group->medium, group->packets)
+                            : 0;
+            if (count <= 0)
+                return count;
+            group->packet_index = 0;
+            group->packet_count = count;
+        }
+        struct packet *packet = &group->packets[group->packet_index];
+        uint32_t size = packet->each && packet->each < packet->size ? packet->each : packet->size;
+        sift(group, packet->bytes, size, packet->drops);
+        packet->bytes += size;
+        packet->size -= size;
+        group->packet_index += !packet->size;
+    }
+    return 1;
+}
+
+/* One living sender is reason enough to wait, so only one is watched at a time. */
+static bool a_sender_lives(struct wu_group *group)
+{
+    struct peers *peers = group->peers;
+
+    for (; group->watched_sender < peers->size; group->watched_sender++) {
+        int rank = group->watched_sender;
+        if (rank == peers->rank || !(group->roles[rank] & ROLE_SEND))
+            continue;
+        struct peer *peer = peers_get(peers, rank);
+        if (peer)
+            peer_want(peer);
+        if (!peer || !peer_is_gone(peer))
+            return true;
+    }
+    return false;
+}
+
+static int await_datagram(struct wu_group *group, int64_t deadline)
+{
+    bool orphaned = false;
+    int rc = 0;
+
+    for (bool more = true; !rc && more; rc = group_peek(group)) {
+        if (deadline == NEVER && !group->wish.standalone && !a_sender_lives(group)) {
+            orphaned = true;
+            deadline = clock_after(STRAGGLER_TIME);
+        }
+        more = group_wait(group, deadline ? ROLE_RECEIVE : ROLE_NONE, deadline);
+        if (!deadline)
+            break;
+    }
+    if (rc)
+        return rc;
+    return orphaned ? fail(ECONNRESET,
+                           "rank %d would wait for ever on the group %s: no other rank that sends "
+                           "to it is left",
+                           group->peers->rank, group->address)
+                    : fail(ETIMEDOUT, "the time limit passed, and no datagram has come");
+}
+
+int group_receive(struct wu_group *group, struct datagram *datagram, int timeout_ms)
+{
+    if (group->packet_index == group->packet_count)
+        engine_keep_up(group->peers->engine);
+
+    int rc = group_peek(group);
+    if (rc == 0)
+        rc = await_datagram(group, timeout_ms < 0 ? NEVER
+                                   : timeout_ms   ? clock_after(timeout_ms * MILLISECOND)
+                                                  : 0);
+    if (rc < 0)
+        return rc;
+    *datagram = group->next;
+    group->has_next = false;
+    return 0;
+}

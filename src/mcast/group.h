@@ -1,0 +1,100 @@
+/* Multicast groups: numbered datagrams from known senders, over any medium.
+ *
+ * A datagram's header is the group's id (8 bytes), its sender (4) and its number (8). The id is a
+ * hash of the job's secret, so what a stranger or an earlier job sends to the address is foreign.
+ */
+#ifndef WIREUP_MCAST_GROUP_H
+#define WIREUP_MCAST_GROUP_H
+
+#include "coll/collective.h"
+#include "mcast/wish.h"
+
+#define PROBE_NUMBER UINT64_MAX
+
+/* A job's groups. */
+struct groups {
+    struct collectives *collectives;
+    struct list all;
+    uint64_t opened;
+    struct broadcaster *broadcaster;
+};
+
+/* What has come from one rank, or from one standalone sender. */
+struct source {
+    uint64_t next; /* one above the highest number so far */
+    int64_t received, host_drops;
+    uint32_t drops; /* the medium's count at its last datagram */
+    uint32_t name;  /* in the header */
+    uint32_t heard; /* the size of its largest probe */
+    bool deaf;      /* that rank missed some sender's probes */
+};
+
+struct datagram {
+    const uint8_t *bytes;
+    size_t size;
+    uint64_t number;
+    int rank;
+};
+
+struct wu_group {
+    struct groups *groups;
+    struct peers *peers;
+    struct list link;
+    struct wish wish;      /* with the address and the medium as agreed */
+    struct medium *medium; /* NULL in the role of none */
+    uint64_t id, next_number;
+    uint32_t name;
+    size_t max_size, backlog; /* the least among the members */
+    uint8_t *roles;
+    struct source *sources;
+    int source_count, last_source;
+    int64_t foreign, all_drops;
+    uint32_t drops;
+
+    struct packet packets[BURST_MAX];
+    int packet_count, packet_index;
+    struct datagram next; /* if `has_next` */
+    bool has_next;
+
+    struct pump pump; /* linked only during a wait */
+    struct watch watch;
+    enum role awaited;
+    int watched_sender;
+    bool internal; /* not the caller's, so it is nothing to wu_arm */
+    char address[ADDRESS_TEXT_MAX], reason[ERROR_MAX];
+};
+
+void groups_open(struct groups *groups, struct collectives *collectives);
+void groups_close(struct groups *groups);
+
+/* Has the poller announce the next datagram of any group. False if there is one now. */
+bool groups_arm(struct groups *groups);
+
+/* Collective, also for a rank whose `error` (with the present text) already rules it out. */
+int group_open(struct groups *groups, const struct wish *wish, int error, int64_t deadline,
+               struct wu_group **out);
+void group_close(struct wu_group *group);
+
+/* As their public namesakes. A datagram's bytes stay until the next call on the job. */
+int group_send(struct wu_group *group, const void *data, size_t size, size_t each,
+               int64_t deadline);
+int group_receive(struct wu_group *group, struct datagram *datagram, int timeout_ms);
+int64_t group_count(struct wu_group *group, int rank, const char *name);
+
+/* ---- Between the files of this folder. ---- */
+
+/* Takes over the medium, also on failure. */
+int group_attach(struct wu_group *group, struct medium *medium);
+void group_detach(struct wu_group *group);
+
+/* Sends the first datagrams of `data`, numbered from `number`. Returns how many it had room for. */
+int group_put(struct wu_group *group, uint64_t number, const uint8_t *data, size_t size,
+              size_t each);
+
+/* Returns 1 if group->next is a datagram, or 0. Clearing `has_next` consumes it. */
+int group_peek(struct wu_group *group);
+
+/* Waits as engine_wait does, with room or input as news too. */
+bool group_wait(struct wu_group *group, enum role awaited, int64_t deadline);
+
+#endif

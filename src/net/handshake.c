@@ -1,0 +1,177 @@
+/* The handshake that opens every connection. Each signature covers the whole transcript before it,
+ * and the three differ in length, so none can stand in for another. */
+#include "net/handshake.h"
+
+#include "util/codec.h"
+
+#include <assert.h>
+
+enum {
+    MAGIC_SIZE = 6,
+    INCARNATION = 0, /* would tell a restarted rank from its past */
+    REPLY_END = 2 * GREETING_SIZE,
+    PROOF_END = REPLY_END + SIGNATURE_SIZE,
+};
+
+static const uint8_t no_nonce[NONCE_SIZE];
+
+static void sign(struct handshake *handshake, size_t end)
+{
+    size_t signature = end - SIGNATURE_SIZE;
+
+    secret_sign(handshake->self->key, handshake->transcript, signature,
+                handshake->transcript + signature);
+    handshake->length = end;
+}
+
+static bool signed_rightly(const struct handshake *handshake)
+{
+    size_t signature = handshake->length - SIGNATURE_SIZE;
+
+    return secret_verify(handshake->self->key, handshake->transcript, signature,
+                         handshake->transcript + signature);
+}
+
+/* A hello carries the two ranks in `first` and `second`; a reply, the verdict and its detail. */
+static void greet(struct handshake *handshake, size_t start, uint32_t first, uint32_t second,
+                  const uint8_t nonce[NONCE_SIZE])
+{
+    struct writer writer = writer_on(handshake->transcript + start, GREETING_SIZE);
+
+    put_bytes(&writer, "wireup", MAGIC_SIZE);
+    put_number(&writer, release_number(), RELEASE_SIZE);
+    put_number(&writer, handshake->self->features, 4);
+    put_number(&writer, INCARNATION, 4);
+    put_number(&writer, first, 4);
+    put_number(&writer, second, 4);
+    put_bytes(&writer, nonce, NONCE_SIZE);
+    handshake->output = writer.start;
+    handshake->output_size = GREETING_SIZE;
+}
+
+static void refuse(struct handshake *handshake, enum verdict verdict, uint32_t detail)
+{
+    handshake->state = HANDSHAKE_REFUSED;
+    handshake->verdict = verdict;
+    handshake->detail = detail;
+}
+
+static bool is_unsigned(uint32_t verdict)
+{
+    return verdict == VERDICT_WRONG_KEY || verdict == VERDICT_NO_DESCRIPTORS ||
+           verdict == VERDICT_WRONG_RANK;
+}
+
+void handshake_dial(struct handshake *handshake, const struct identity *self, int rank,
+                    const uint8_t nonce[NONCE_SIZE])
+{
+    *handshake = (struct handshake){.state = HANDSHAKE_AWAITS_REPLY, .self = self, .rank = rank};
+    greet(handshake, 0, (uint32_t)self->rank, (uint32_t)rank, nonce);
+    sign(handshake, GREETING_SIZE);
+}
+
+void handshake_accept(struct handshake *handshake, const struct identity *self)
+{
+    *handshake = (struct handshake){.state = HANDSHAKE_AWAITS_HELLO, .self = self};
+}
+
+void handshake_answer(struct handshake *handshake, enum verdict verdict, uint32_t detail,
+                      const uint8_t nonce[NONCE_SIZE])
+{
+    assert(handshake->state == HANDSHAKE_GREETED || is_unsigned(verdict));
+    greet(handshake, GREETING_SIZE, verdict, detail, nonce);
+    /* A stranger gets no signature, against which it could try keys at leisure. */
+    if (!is_unsigned(verdict))
+        sign(handshake, REPLY_END);
+    if (verdict == VERDICT_WELCOME)
+        handshake->state = HANDSHAKE_AWAITS_PROOF;
+    else
+        refuse(handshake, verdict, detail);
+}
+
+size_t handshake_wants(const struct handshake *handshake)
+{
+    switch (handshake->state) {
+    case HANDSHAKE_AWAITS_HELLO:
+        return GREETING_SIZE - handshake->length;
+    case HANDSHAKE_AWAITS_REPLY:
+        return REPLY_END - handshake->length;
+    case HANDSHAKE_AWAITS_PROOF:
+        return PROOF_END - handshake->length;
+    default:
+        return 0;
+    }
+}
+
+/* The rank comes first, so that another job's caller is not told that its key is wrong. */
+static void take_hello(struct handshake *handshake, int from, int to)
+{
+    if (to != handshake->self->rank) {
+        handshake_answer(handshake, VERDICT_WRONG_RANK, (uint32_t)handshake->self->rank, no_nonce);
+    } else if (!signed_rightly(handshake)) {
+        handshake_answer(handshake, VERDICT_WRONG_KEY, 0, no_nonce);
+    } else {
+        handshake->state = HANDSHAKE_GREETED;
+        handshake->rank = from;
+    }
+}
+
+static void take_reply(struct handshake *handshake, uint32_t verdict, uint32_t detail)
+{
+    bool reflected = memcmp(handshake->transcript, handshake->transcript + GREETING_SIZE,
+                            GREETING_SIZE) == 0; /* TCP can connect a socket to itself */
+
+    if (reflected || verdict > VERDICT_GAVE_UP ||
+        (!is_unsigned(verdict) && !signed_rightly(handshake))) {
+        refuse(handshake, VERDICT_JUNK, 0);
+    } else if (verdict != VERDICT_WELCOME) {
+        refuse(handshake, verdict, detail);
+    } else {
+        sign(handshake, PROOF_END);
+        handshake->state = HANDSHAKE_DONE;
+        handshake->output = handshake->transcript + REPLY_END;
+        handshake->output_size = SIGNATURE_SIZE;
+    }
+}
+
+static void take_greeting(struct handshake *handshake, bool is_hello)
+{
+    size_t start = is_hello ? 0 : GREETING_SIZE, have = handshake->length - start;
+    struct reader reader = reader_on(handshake->transcript + start, have);
+
+    if (memcmp(reader.at, "wireup", min_size(have, MAGIC_SIZE)) != 0) {
+        refuse(handshake, VERDICT_JUNK, 0);
+        return;
+    }
+    get_part(&reader, MAGIC_SIZE);
+    uint32_t release = (uint32_t)get_number(&reader, RELEASE_SIZE);
+    if (have >= PREAMBLE_SIZE && release != release_number()) {
+        if (is_hello) {
+            greet(handshake, GREETING_SIZE, 0, 0, no_nonce);
+            handshake->output_size = PREAMBLE_SIZE;
+        }
+        refuse(handshake, VERDICT_WRONG_VERSION, release);
+    } else if (have == GREETING_SIZE) {
+        handshake->features = (uint32_t)get_number(&reader, 4);
+        get_part(&reader, 4); /* the incarnation */
+        int first = get_int(&reader), second = get_int(&reader);
+        if (is_hello)
+            take_hello(handshake, first, second);
+        else
+            take_reply(handshake, (uint32_t)first, (uint32_t)second);
+    }
+}
+
+void handshake_input(struct handshake *handshake, const void *bytes, size_t size)
+{
+    assert(size > 0 && size <= handshake_wants(handshake));
+    memcpy(handshake->transcript + handshake->length, bytes, size);
+    handshake->length += size;
+    handshake->output_size = 0;
+    if (handshake->state != HANDSHAKE_AWAITS_PROOF)
+        take_greeting(handshake, handshake->state == HANDSHAKE_AWAITS_HELLO);
+    else if (handshake->length == PROOF_END && signed_rightly(handshake))
+        handshake->state = HANDSHAKE_DONE;
+    else if (handshake->length == PROOF_END)
+        refuse(handshake, VERDICT_JUNK, 0);
+}

@@ -1,0 +1,70 @@
+/* The handshake that opens every connection, as a state machine that does no I/O.
+ *
+ *   dialler: hello   names both ranks, with a nonce; signed
+ *   acceptor: reply  a verdict and a nonce; signed together with the hello
+ *   dialler: proof   signs both, so that a replayed hello gets nowhere
+ */
+#ifndef WIREUP_NET_HANDSHAKE_H
+#define WIREUP_NET_HANDSHAKE_H
+
+#include "util/release.h"
+#include "util/secret.h"
+
+enum {
+    PREAMBLE_SIZE = 8, /* "wireup" and the release's number: alike in every release */
+    GREETING_SIZE = PREAMBLE_SIZE + 16 + NONCE_SIZE + SIGNATURE_SIZE, /* a hello or a reply */
+    NO_RANK = -1, /* during the join, this or less */
+};
+
+struct identity {
+    uint8_t key[SECRET_SIZE];
+    int rank;
+    uint32_t features; /* for the other end */
+};
+
+enum verdict {
+    VERDICT_WELCOME,
+    VERDICT_WRONG_KEY,      /* unsigned */
+    VERDICT_NO_DESCRIPTORS, /* unsigned; the detail is the limit */
+    VERDICT_WRONG_RANK,     /* unsigned; the detail is the right one */
+    VERDICT_GAVE_UP,        /* the acceptor counts the dialler as failed */
+    VERDICT_WRONG_VERSION,  /* these two are never sent; the detail is the other's release */
+    VERDICT_JUNK,
+};
+
+enum handshake_state {
+    HANDSHAKE_AWAITS_HELLO,
+    HANDSHAKE_GREETED, /* `rank` has asked: call handshake_answer */
+    HANDSHAKE_AWAITS_REPLY,
+    HANDSHAKE_AWAITS_PROOF,
+    HANDSHAKE_DONE,
+    HANDSHAKE_REFUSED, /* see `verdict` and `detail` */
+};
+
+/* After each call, send `output` if there is any, whatever the state. */
+struct handshake {
+    enum handshake_state state;
+    const struct identity *self;
+    int rank; /* the other end's, as are the features */
+    uint32_t features;
+    enum verdict verdict;
+    uint32_t detail;
+    const uint8_t *output;
+    size_t output_size;
+    size_t length; /* of the transcript so far */
+    uint8_t transcript[2 * GREETING_SIZE + SIGNATURE_SIZE];
+};
+
+void handshake_dial(struct handshake *handshake, const struct identity *self, int rank,
+                    const uint8_t nonce[NONCE_SIZE]);
+void handshake_accept(struct handshake *handshake, const struct identity *self);
+
+/* How many bytes it needs next. Give it no more: what follows belongs to the connection. */
+size_t handshake_wants(const struct handshake *handshake);
+void handshake_input(struct handshake *handshake, const void *bytes, size_t size);
+
+/* An unsigned verdict may also be given before the hello. */
+void handshake_answer(struct handshake *handshake, enum verdict verdict, uint32_t detail,
+                      const uint8_t nonce[NONCE_SIZE]);
+
+#endif

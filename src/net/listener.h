@@ -1,0 +1,54 @@
+/* Accepts connections and hands over those that pass the handshake. Strangers cost a bounded number
+ * of descriptors and delay nobody. */
+#ifndef WIREUP_NET_LISTENER_H
+#define WIREUP_NET_LISTENER_H
+
+#include "net/handshake.h"
+#include "progress/poller.h"
+#include "util/log.h"
+
+enum { LISTENER_SOCKETS_MAX = 34, LISTENER_PENDING_MAX = 256 };
+
+struct listener;
+
+struct listener_events {
+    /* Optional. `rank` holds the key, unless this is a replay. */
+    enum verdict (*greeted)(struct listener *listener, int rank);
+    /* Takes over `fd`. Must not close the listener. */
+    void (*accepted)(struct listener *listener, int fd, int rank);
+};
+
+struct listener {
+    struct poller *poller;
+    const struct log *log;
+    const struct identity *self;
+    const struct listener_events *events;
+    int64_t peer_timeout;
+    /* Set the fields above, and call listener_open. */
+    struct listening {
+        struct watch watch;
+        struct listener *listener;
+    } sockets[LISTENER_SOCKETS_MAX];
+    int socket_count;
+    struct list silent, greeted; /* handshakes under way, oldest first */
+    int pending, pending_max;
+    int64_t silence_max; /* how long a new caller has to send its hello */
+    struct timer pause;
+    int spare; /* given up for a moment, to tell a dialler that we have no other descriptor */
+    bool warned;
+    int wrong_keys, wrong_releases; /* diallers refused so far */
+    uint32_t last_wrong_release;
+};
+
+int listener_open(struct listener *listener);
+
+/* Harmless on a listener that is all zeros, or closed. */
+void listener_close(struct listener *listener);
+
+/* Takes over a listening socket, also on failure. */
+int listener_add(struct listener *listener, int fd);
+
+/* Takes over a connection that came some other way. */
+void listener_take(struct listener *listener, int fd);
+
+#endif

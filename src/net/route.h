@@ -1,0 +1,19 @@
+/* What the kernel's routing tables say. Nothing is sent to the network. */
+#ifndef WIREUP_NET_ROUTE_H
+#define WIREUP_NET_ROUTE_H
+
+#include "util/address.h"
+
+/* The index of the interface by which packets from `source` to `target` leave, or 0. With a NULL
+ * source, the kernel picks one. */
+unsigned route_interface(const struct address *source, const struct address *target);
+
+/* The same for the default route of AF_INET or AF_INET6. */
+unsigned route_default_interface(int family);
+
+/* Visits each address that has answered ARP or neighbour discovery. */
+void route_each_neighbour(void (*visit)(void *arg, unsigned interface,
+                                        const struct address *neighbour),
+                          void *arg);
+
+#endif

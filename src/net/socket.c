@@ -1,0 +1,296 @@
+/* Non-blocking stream sockets. */
+#include "net/socket.h"
+
+#include "net/liveness.h"
+#include "util/clock.h"
+#include "util/error.h"
+#include "util/fd.h"
+
+#include <limits.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC, PORT_TRIES = 32 };
+
+union rights {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(int))];
+};
+
+static void set_option(int fd, int level, int name, int value)
+{
+    setsockopt(fd, level, name, &value, sizeof value);
+}
+
+static int give_up(int *fd)
+{
+    fd_close(fd);
+    return error_negate(errno);
+}
+
+static int listen_at(const struct address *address)
+{
+    int fd = FD_OPEN(socket(address->any.sa_family, SOCK_STREAM | FLAGS, 0));
+
+    if (fd < 0)
+        return give_up(&fd);
+    if (address_is_ip(address) && address_port(address))
+        set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (address->any.sa_family == AF_INET6)
+        set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    if (bind(fd, &address->any, address->size) < 0 || listen(fd, INT_MAX) < 0)
+        return give_up(&fd);
+    /* Containers map users differently. The directory's mode and the handshake keep others out. */
+    if (address->any.sa_family == AF_UNIX && address->local.sun_path[0])
+        chmod(address->local.sun_path, 0666);
+    return fd;
+}
+
+int socket_listen(const struct address *address)
+{
+    int fd = listen_at(address);
+    struct address v4;
+
+    if (fd != -EAFNOSUPPORT || address->any.sa_family != AF_INET6 ||
+        !IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr))
+        return fd;
+    address_from_text("0.0.0.0", address_port(address), &v4);
+    return listen_at(&v4);
+}
+
+/* Returns the port, which the first address chooses if `port` is 0. */
+static int listen_at_port(const struct address *addresses, int count, int port, int *fds)
+{
+    int opened = 0, rc = -EADDRNOTAVAIL;
+
+    for (int i = 0; i < count; i++) {
+        struct address address = addresses[i];
+        address_set_port(&address, port);
+        rc = socket_listen(&address);
+        fds[i] = rc < 0 ? -1 : rc;
+        if (rc >= 0 && socket_local_address(rc, &address)) {
+            port = address_port(&address);
+            opened++;
+        } else if (rc != -EADDRNOTAVAIL && rc != -EAFNOSUPPORT) {
+            for (int j = 0; j <= i; j++)
+                fd_close(&fds[j]);
+            return rc < 0 ? rc : -EIO;
+        }
+    }
+    return opened ? port : rc;
+}
+
+int socket_listen_all(const struct address *addresses, int count, int first, int last, int *fds)
+{
+    int tries = first ? last - first + 1 : PORT_TRIES, rc = -EADDRINUSE;
+    /* Ranks on one host start at different places, so that N of them take N tries and not N². */
+    int start = getpid() % tries;
+
+    for (int i = 0; i < tries && rc == -EADDRINUSE; i++)
+        rc = listen_at_port(addresses, count, first ? first + (start + i) % tries : 0, fds);
+    if (rc == -EADDRINUSE && first)
+        return fail(EADDRINUSE,
+                    "every port of ports=%d-%d is in use: give two for each rank on this host",
+                    first, last);
+    errno = -rc;
+    return rc < 0 ? fail_errno("cannot listen for TCP") : rc;
+}
+
+int socket_accept(int listener)
+{
+    int fd;
+
+    do
+        fd = FD_OPEN(accept4(listener, NULL, NULL, FLAGS));
+    while (fd < 0 && errno == EINTR);
+    return fd < 0 ? error_negate(errno) : fd;
+}
+
+static int knock(int door)
+{
+    int ends[2] = {-1, -1};
+
+    if (FD_OPEN(socketpair(AF_UNIX, SOCK_STREAM | FLAGS, 0, ends) < 0 ? -1 : ends[0]) < 0)
+        return give_up(&ends[1]);
+    ssize_t rc = socket_write(door, &(struct iovec){"", 1}, 1, ends[1]);
+    close(ends[1]);
+    if (rc >= 0)
+        return ends[0];
+    fd_close(&ends[0]);
+    return rc == -EPIPE ? -ECONNREFUSED : rc == -ETOOMANYREFS ? -EAGAIN : (int)rc;
+}
+
+int socket_connect(const struct address *address)
+{
+    return socket_connect_from(address, NULL);
+}
+
+int socket_connect_from(const struct address *address, const struct address *source)
+{
+    if (address->any.sa_family == AF_UNSPEC)
+        return knock(address->door.fd);
+
+    int fd = FD_OPEN(socket(address->any.sa_family, SOCK_STREAM | FLAGS, 0));
+    if (fd >= 0 && source) /* or each connection would use up a port of its own */
+        set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+    if (fd < 0 || (source && bind(fd, &source->any, source->size) < 0) ||
+        (connect(fd, &address->any, address->size) < 0 && errno != EINPROGRESS))
+        return give_up(&fd);
+    return fd;
+}
+
+int socket_error(int fd)
+{
+    int error = 0;
+    socklen_t size = sizeof error;
+
+    return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size) < 0 ? errno : error;
+}
+
+void socket_tune(int fd, int64_t peer_timeout)
+{
+    struct keepalive keepalive = liveness_keepalive(peer_timeout);
+
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, keepalive.idle);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, keepalive.interval);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, keepalive.count);
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+void socket_unpace_if_local(int fd, const struct address *local)
+{
+    static const char always_allowed[] = "reno";
+    struct address remote;
+
+    if (address_is_loopback(local) ||
+        (socket_remote_address(fd, &remote) && address_in_subnet(local, &remote, 128)))
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, always_allowed, sizeof always_allowed - 1);
+}
+
+static bool get_info(int fd, struct tcp_info *info)
+{
+    socklen_t size = sizeof *info;
+
+    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, info, &size) == 0;
+}
+
+bool socket_abandoned(int fd, int64_t peer_timeout)
+{
+    struct tcp_info info;
+
+    return socket_unacknowledged(fd) && get_info(fd, &info) &&
+           (info.tcpi_retransmits || info.tcpi_probes) &&
+           info.tcpi_last_ack_recv * MILLISECOND >= peer_timeout;
+}
+
+size_t socket_unacknowledged(int fd)
+{
+    struct tcp_info info;
+    int bytes = 0;
+
+    if (!get_info(fd, &info) || info.tcpi_state == TCP_CLOSE || ioctl(fd, SIOCOUTQ, &bytes) < 0)
+        return 0;
+    return (size_t)bytes;
+}
+
+bool socket_local_address(int fd, struct address *address)
+{
+    struct address raw = {.size = sizeof raw.local};
+
+    return getsockname(fd, &raw.any, &raw.size) == 0 && address_from_socket(&raw.any, address);
+}
+
+bool socket_remote_address(int fd, struct address *address)
+{
+    struct address raw = {.size = sizeof raw.local};
+
+    return getpeername(fd, &raw.any, &raw.size) == 0 && address_from_socket(&raw.any, address);
+}
+
+pid_t socket_peer_pid(int fd)
+{
+    struct ucred peer = {0};
+    socklen_t size = sizeof peer;
+
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.pid : 0;
+}
+
+static ssize_t result(ssize_t count)
+{
+    return count < 0 ? error_negate(errno) : count;
+}
+
+ssize_t socket_write_bytes(int fd, const void *bytes, size_t size)
+{
+    ssize_t count;
+
+    do
+        count = result(send(fd, bytes, size, MSG_NOSIGNAL | MSG_DONTWAIT));
+    while (count == -EINTR);
+    return count;
+}
+
+ssize_t socket_write(int fd, const struct iovec *pieces, size_t count, int passed)
+{
+    struct msghdr message = {.msg_iov = (struct iovec *)pieces, .msg_iovlen = count};
+    union rights rights = {0};
+    ssize_t written;
+
+    if (count == 1 && passed < 0)
+        return socket_write_bytes(fd, pieces->iov_base, pieces->iov_len);
+    if (passed >= 0) {
+        rights.header.cmsg_len = CMSG_LEN(sizeof passed);
+        rights.header.cmsg_level = SOL_SOCKET;
+        rights.header.cmsg_type = SCM_RIGHTS;
+        memcpy(rights.space + CMSG_LEN(0), &passed, sizeof passed);
+        message.msg_control = &rights;
+        message.msg_controllen = sizeof rights;
+    }
+    do
+        written = result(sendmsg(fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT));
+    while (written == -EINTR);
+    return written;
+}
+
+ssize_t socket_read_bytes(int fd, void *bytes, size_t size)
+{
+    ssize_t count;
+
+    do
+        count = result(recv(fd, bytes, size, MSG_DONTWAIT));
+    while (count == -EINTR);
+    return count;
+}
+
+ssize_t socket_read(int fd, const struct iovec *pieces, size_t count, int *passed)
+{
+    struct msghdr message = {.msg_iov = (struct iovec *)pieces, .msg_iovlen = count};
+    union rights rights = {0};
+    ssize_t got;
+    int arrived;
+
+    if (count == 1 && !passed)
+        return socket_read_bytes(fd, pieces->iov_base, pieces->iov_len);
+    if (passed) {
+        message.msg_control = &rights;
+        message.msg_controllen = CMSG_LEN(sizeof arrived); /* the kernel drops any more */
+    }
+    do
+        got = result(recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC));
+    while (got == -EINTR);
+    if (got <= 0 || !passed)
+        return got;
+    if (message.msg_controllen && rights.header.cmsg_type == SCM_RIGHTS) {
+        memcpy(&arrived, rights.space + CMSG_LEN(0), sizeof arrived);
+        fd_close(passed);
+        *passed = FD_OPEN(arrived);
+    } else if (message.msg_flags & MSG_CTRUNC) {
+        fd_close(passed);
+        *passed = -EMFILE;
+    }
+    return got;
+}

@@ -1,0 +1,305 @@
+/* A channel's life, and the frames that come in on it. */
+#include "proto/arrival.h"
+
+#include <stdlib.h>
+
+/* A receive may be cancelled wherever it stands in its queue. */
+static void init_posted(struct tag_queue *queue)
+{
+    tags_init_removable(queue,
+                        offsetof(struct wu_request, back_link) - offsetof(struct wu_request, node));
+}
+
+static struct channel *channel_of(struct messenger *messenger, struct peer *peer)
+{
+    struct channel *channel = peer->channel;
+
+    if (channel || !(channel = calloc(1, sizeof *channel)))
+        return channel;
+    channel->peer = peer;
+    channel->messenger = messenger;
+    list_init(&channel->waiting);
+    list_init(&channel->requests);
+    list_init(&channel->has_queued);
+    list_init(&channel->unreported);
+    list_init(&channel->pulls.requests);
+    list_init(&channel->pulls.link);
+    tags_init(&channel->lost);
+    for (int space = 0; space < SPACES; space++) {
+        init_posted(&channel->posted[space]);
+        tags_init(&channel->queued[space]);
+    }
+    list_append(&messenger->channels, &channel->link);
+    return peer->channel = channel;
+}
+
+struct channel *channel_open(struct messenger *messenger, int rank)
+{
+    struct peer *peer = peers_get(messenger->peers, rank);
+    struct channel *channel = peer ? channel_of(messenger, peer) : NULL;
+
+    if (channel)
+        peer_want(peer);
+    return channel;
+}
+
+int channel_out_of_memory(struct channel *channel)
+{
+    int rc = fail(ENOMEM, "this rank ran out of memory");
+
+    if (channel->path)
+        path_break(channel->path, rc);
+    return rc;
+}
+
+bool channel_withdraw(struct channel *channel, struct outgoing *outgoing)
+{
+    if (!path_withdraw(outgoing))
+        return false;
+    if (outgoing->frame.type == FRAME_MESSAGE)
+        credit_undo_spend(&channel->credit, outgoing->frame.length);
+    credit_undo_repay(&channel->credit, outgoing->frame.credit);
+    return true;
+}
+
+static void send_revocation(struct channel *channel)
+{
+    const struct messenger *messenger = channel->messenger;
+
+    transfer_reply(channel,
+                   (struct frame){.type = FRAME_REVOKE,
+                                  .tag = (uint64_t)messenger->revoked_from,
+                                  .id = (uint32_t)messenger->culprit},
+                   NULL);
+}
+
+/* Whoever waits for us in a collective is connected to us, or soon will be; and it tells those who
+ * wait for it. */
+void message_revoke(struct messenger *messenger, int64_t first, int culprit)
+{
+    if (first >= messenger->revoked_from)
+        return;
+    messenger->revoked_from = first;
+    messenger->culprit = culprit;
+    messenger->engine->news = true;
+    list_each(node, &messenger->channels) {
+        struct channel *channel = container_of(node, struct channel, link);
+        send_revocation(channel);
+        arrivals_discard(channel, SPACE_COLLECTIVE, first);
+    }
+}
+
+static int begin_other(struct channel *channel, const struct frame *frame)
+{
+    switch (frame->type) {
+    case FRAME_CREDIT:
+        return 0;
+    case FRAME_OFFER:
+        return receive_offer(channel, frame);
+    case FRAME_PULL:
+    case FRAME_PULL_INTO:
+        return transfer_on_pull(channel, frame);
+    case FRAME_DATA:
+    case FRAME_WROTE:
+        return transfer_on_data(channel, frame);
+    case FRAME_DONE:
+        return transfer_on_done(channel, frame);
+    case FRAME_PUT:
+    case FRAME_PUT_OFFER:
+    case FRAME_GET:
+    case FRAME_MAP:
+        return region_on_frame(channel, frame);
+    case FRAME_WINDOW:
+    case FRAME_UNMAP:
+        return direct_on_window(channel, frame);
+    case FRAME_REVOKE:
+        if (frame->tag > INT64_MAX || frame->id >= (uint32_t)channel->messenger->peers->size)
+            return junk("a malformed revocation");
+        message_revoke(channel->messenger, (int64_t)frame->tag, (int)frame->id);
+        return 0;
+    default:
+        return junk("an unknown kind of frame");
+    }
+}
+
+static int on_begin(void *owner, const struct frame *frame)
+{
+    struct channel *channel = owner;
+
+    channel->inflow =
+        (struct inflow){.length = frame->length, .type = frame->type, .space = frame->space};
+    if (UNLIKELY(frame->space >= SPACES || !credit_returned(&channel->credit, frame->credit)))
+        return junk("a malformed header");
+    return LIKELY(frame->type == FRAME_MESSAGE) ? receive_begin(channel, frame)
+                                                : begin_other(channel, frame);
+}
+
+static int on_end(void *owner)
+{
+    struct channel *channel = owner;
+    struct wu_request *request = channel->inflow.request;
+
+    if (LIKELY(channel->inflow.type == FRAME_MESSAGE))
+        return receive_end(channel);
+    channel->inflow.request = NULL;
+    if (request && channel->inflow.type == FRAME_OFFER)
+        receive_offer_end(request);
+    else if (request)
+        transfer_arrived(request, channel->inflow.length);
+    return 0;
+}
+
+NEVER_INLINE int channel_take_whole(struct channel *channel, const struct frame *frame,
+                                    const void *payload)
+{
+    struct path *path = channel->peer->path;
+    int rc = path_begin(path, frame);
+    if (rc < 0)
+        return rc;
+    sink_fill(&path->sink, payload, frame->length);
+    return on_end(channel);
+}
+
+static int on_connected(void *messenger, struct peer *peer)
+{
+    static const struct path_events events = {on_begin, on_end, receive_whole, receive_run,
+                                              remote_on_memory};
+    struct channel *channel = channel_of(messenger, peer);
+    const struct transport *transport = peer->path->transport;
+    size_t limit = peer->peers->settings->max_transfer;
+
+    if (!channel)
+        return fail(ENOMEM, "this rank ran out of memory");
+    channel->path = peer->path;
+    channel->path->events = &events;
+    channel->path->owner = channel;
+    channel->max_transfer =
+        limit ? min_size(limit, transport->max_transfer) : transport->max_transfer;
+    channel->eager_max = min_size(transport->eager_max, channel->max_transfer);
+    channel->inject_max = min_size(transport->inject_max, channel->eager_max);
+    channel->messenger->changes.peer_changed = true;
+    if (channel->messenger->revoked_from != INT64_MAX)
+        send_revocation(channel);
+    send_resume(channel);
+    return 0;
+}
+
+static void on_ending(void *messenger, struct peer *peer)
+{
+    (void)messenger;
+    if (peer->channel)
+        ((struct channel *)peer->channel)->path = NULL;
+}
+
+static void end_requests(struct channel *channel, int error)
+{
+    channel->path = NULL;
+    receive_abort(channel);
+    for (int space = 0; space < SPACES; space++)
+        for (struct tagged *node; (node = tags_head(&channel->posted[space]));)
+            request_end(container_of(node, struct wu_request, node), error);
+    while (!list_empty(&channel->requests)) {
+        struct wu_request *request =
+            container_of(channel->requests.next, struct wu_request, in_channel);
+        bool has_succeeded = request->kind == REQUEST_WATCH ? channel->peer->state == PEER_LEFT
+                                                            : send_is_confirmed(request);
+        request_end(request, has_succeeded ? 0 : error);
+    }
+}
+
+static void on_ended(void *arg, struct peer *peer)
+{
+    struct messenger *messenger = arg;
+    struct channel *channel = peer->channel;
+
+    messenger->changes.peer_changed = true;
+    if (!channel)
+        return;
+    end_requests(channel, peer->error);
+    arrivals_mark_lost(channel);
+    receive_repost(messenger);
+    if (peer->died)
+        list_append(&messenger->deaths, &channel->unreported);
+}
+
+bool message_take_changes(struct messenger *messenger)
+{
+    bool queued = messenger->changes.queued && !list_empty(&messenger->has_queued);
+    bool ended = messenger->changes.ended_count != messenger->ended_count &&
+                 messenger->collected_count != messenger->ended_count;
+    bool peer_changed = messenger->changes.peer_changed;
+
+    messenger->changes.ended_count = messenger->ended_count;
+    messenger->changes.queued = messenger->changes.peer_changed = false;
+    return queued || ended || peer_changed;
+}
+
+int message_report_death(struct messenger *messenger, wu_status *status)
+{
+    struct list *node = list_pop(&messenger->deaths);
+
+    if (!node)
+        return 0;
+    struct peer *peer = container_of(node, struct channel, unreported)->peer;
+    if (status)
+        *status = (wu_status){.rank = peer->rank, .error = -ECONNRESET, .tag = ANY_TAG};
+    return peer_failure(peer);
+}
+
+void messenger_open(struct messenger *messenger, struct engine *engine, struct peers *peers)
+{
+    static const struct peer_events events = {on_connected, on_ending, on_ended};
+
+    *messenger = (struct messenger){.engine = engine,
+                                    .peers = peers,
+                                    .revoked_from = INT64_MAX,
+                                    .requests.size = sizeof(struct wu_request)};
+    arrivals_init(messenger);
+    transfer_init(messenger);
+    direct_init(messenger);
+    init_posted(&messenger->posted);
+    list_init(&messenger->any_rank);
+    list_init(&messenger->channels);
+    list_init(&messenger->has_queued);
+    list_init(&messenger->deaths);
+    list_init(&messenger->pulling);
+    list_init(&messenger->ended);
+    peers->events = &events;
+    peers->arg = messenger;
+    peers->broker.requests = &tie_requests;
+    peers->broker.requests_arg = messenger;
+}
+
+void messenger_stop(struct messenger *messenger)
+{
+    list_each(node, &messenger->channels)
+        container_of(node, struct channel, link)->path = NULL;
+}
+
+void messenger_close(struct messenger *messenger)
+{
+    while (messenger->posted.count)
+        request_cancel(container_of(tags_head(&messenger->posted), struct wu_request, node));
+    list_each(node, &messenger->channels) {
+        struct channel *channel = container_of(node, struct channel, link);
+        end_requests(channel, -ECANCELED);
+        for (int space = 0; space < SPACES; space++) {
+            arrivals_discard(channel, (enum space)space, 0);
+            tags_drop_index(&channel->queued[space]);
+            tags_drop_index(&channel->posted[space]);
+        }
+        tags_drop_index(&channel->lost);
+    }
+    tags_drop_index(&messenger->posted);
+    remotes_close(messenger);
+    regions_close(messenger);
+    for (struct list *node; (node = list_pop(&messenger->channels));)
+        free(container_of(node, struct channel, link));
+    handles_free(&messenger->ids);
+    pool_clear(&messenger->requests);
+    pool_clear(&messenger->arrivals);
+    pool_clear(&messenger->parcels);
+    pool_clear(&messenger->errands);
+    for (int i = 0; i < PAYLOAD_POOLS; i++)
+        pool_clear(&messenger->payloads[i]);
+}

@@ -1,0 +1,124 @@
+/* Bounds the memory that one rank can make another spend on unreceived messages. It does no I/O.
+ *
+ * A sender pays for each message that it sends whole. The receiver frees that credit once the
+ * message is received, and returns it on any frame, or on one of its own when much is owed.
+ *
+ * Messages that stay unreceived would hold all the credit, and slow all later ones. So the sender
+ * keeps a reserve, until it sees that a small message has been received ahead of them. */
+#ifndef WIREUP_PROTO_CREDIT_H
+#define WIREUP_PROTO_CREDIT_H
+
+#include "transport/thresholds.h"
+#include "util/util.h"
+
+enum {
+    CREDIT_UNIT = 64,
+    CREDIT_UNITS = CREDIT_WINDOW / CREDIT_UNIT,
+    CREDIT_RETURN_AT = CREDIT_UNITS / 2,
+    CREDIT_RESERVE = CREDIT_UNITS / 32,
+    CREDIT_SCARCE = CREDIT_UNITS * 3 / 4, /* spent */
+};
+_Static_assert(CREDIT_UNITS <= UINT16_MAX, "a frame can return all of it");
+
+/* All zeros is a fresh pair. */
+struct credit {
+    uint32_t spent;   /* as sender: not yet returned */
+    uint32_t reserve; /* CREDIT_RESERVE while that may be spent */
+    uint32_t held;    /* as receiver: what the other has spent, as far as we have seen */
+    uint32_t owed;    /* the part of `held` that is free again */
+};
+
+/* What storing a payload takes: a queue entry, and the pool's size for a small one. */
+static inline uint32_t credit_cost(size_t size)
+{
+    if (LIKELY(size <= STORED_INLINE_MAX))
+        return 1;
+    if (size > PROMPT_MAX)
+        return (uint32_t)(size / CREDIT_UNIT + 2);
+    return 1 + (size <= CREDIT_UNIT ? 1 : 1U << (64 - __builtin_clzll((size - 1) / CREDIT_UNIT)));
+}
+
+static inline bool credit_affords(const struct credit *credit, uint32_t cost)
+{
+    return credit->spent + cost <= CREDIT_UNITS - CREDIT_RESERVE + credit->reserve;
+}
+
+static inline bool credit_covers(const struct credit *credit, size_t size)
+{
+    return credit_affords(credit, credit_cost(size));
+}
+
+/* A small message that went as an offer has been received. */
+static inline void credit_open_reserve(struct credit *credit)
+{
+    if (credit->spent >= CREDIT_SCARCE)
+        credit->reserve = CREDIT_RESERVE;
+}
+
+static inline void credit_spend(struct credit *credit, size_t size)
+{
+    credit->spent += credit_cost(size);
+}
+
+/* These two give false if the other rank breaks the rules. */
+static inline bool credit_returned(struct credit *credit, uint32_t units)
+{
+    if (units > credit->spent)
+        return false;
+    credit->spent -= units;
+    if (credit->spent < CREDIT_SCARCE)
+        credit->reserve = 0;
+    return true;
+}
+
+static inline bool credit_charge(struct credit *credit, size_t size)
+{
+    if (credit_cost(size) > CREDIT_UNITS - credit->held)
+        return false;
+    credit->held += credit_cost(size);
+    return true;
+}
+
+/* Returns whether so much is owed that it should go now. */
+static inline bool credit_free(struct credit *credit, size_t size)
+{
+    credit->owed += credit_cost(size);
+    return credit->owed >= CREDIT_RETURN_AT;
+}
+
+/* Whether messages of this cost can be charged and freed at once, with nothing else to do. */
+static inline bool credit_is_ample(const struct credit *credit, uint32_t cost)
+{
+    return credit->held + cost <= CREDIT_UNITS && credit->owed + cost < CREDIT_RETURN_AT;
+}
+
+/* Does that. */
+static inline void credit_pass(struct credit *credit, uint32_t cost)
+{
+    credit->held += cost;
+    credit->owed += cost;
+}
+
+/* What the next frame returns. */
+static inline uint16_t credit_repay(struct credit *credit)
+{
+    uint32_t units = credit->owed;
+
+    credit->held -= units;
+    credit->owed = 0;
+    return (uint16_t)units;
+}
+
+/* These undo credit_spend and credit_repay, for a frame that was taken back unsent. */
+static inline void credit_undo_spend(struct credit *credit, size_t size)
+{
+    credit->spent -= credit_cost(size);
+}
+
+static inline void credit_undo_repay(struct credit *credit, uint32_t units)
+{
+    credit->held += units;
+    credit->owed += units;
+}
+
+#endif

@@ -1,0 +1,45 @@
+/* This host's IP addresses, and the `interfaces` setting that chooses among them. */
+#ifndef WIREUP_UTIL_INTERFACES_H
+#define WIREUP_UTIL_INTERFACES_H
+
+#include "util/address.h"
+
+struct interface {
+    char name[IF_NAMESIZE];
+    struct address address;
+    int prefix;     /* of its subnet, in bits */
+    unsigned flags; /* IFF_* */
+    /* Set by link_speed_measure. */
+    unsigned index;
+    int speed; /* in Mbit/s; 0 for a link that is not expected to lead to other hosts */
+    bool has_default_route;
+};
+
+struct interfaces {
+    struct interface *all;
+    int count;
+};
+
+/* Lists the addresses of the interfaces that are up. Those with no carrier, and containers'
+ * bridges, come last. */
+int interfaces_load(struct interfaces *interfaces);
+void interfaces_free(struct interfaces *interfaces);
+
+/* Whether its name is that of a bridge or a link that leads to containers. */
+bool interface_is_for_containers(const char *name);
+
+/* The interface that has this address, or NULL. */
+const struct interface *interfaces_find(const struct interfaces *interfaces,
+                                        const struct address *address);
+
+/* A link-local address means nothing without a zone. Stores a copy of it for each interface that
+ * could lead there and that `filter` accepts, and returns how many. */
+int interfaces_add_zones(const struct interfaces *interfaces, const char *filter,
+                         const struct address *link_local, struct address *zoned, int capacity);
+
+/* A filter lists names, which may hold wildcards, and subnets. `^` before an item excludes it, and
+ * before the first, all of them. The empty filter accepts everything. */
+bool interfaces_filter_valid(const char *filter);
+bool interfaces_filter_accepts(const char *filter, const struct interface *interface);
+
+#endif

@@ -1,0 +1,31 @@
+/* Constants of Linux that the oldest supported headers lack. A kernel that does not know one
+ * refuses it, and each user copes with that. */
+#ifndef WIREUP_UTIL_LINUX_H
+#define WIREUP_UTIL_LINUX_H
+
+#include <fcntl.h>
+#include <netinet/udp.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#ifndef UDP_SEGMENT
+#define UDP_SEGMENT 103 /* Linux 4.18 */
+#endif
+
+#ifndef UDP_GRO
+#define UDP_GRO 104 /* Linux 5.0 */
+#endif
+
+#ifndef F_SEAL_FUTURE_WRITE
+#define F_SEAL_FUTURE_WRITE 0x10 /* Linux 5.1 */
+#endif
+
+#ifndef SO_NETNS_COOKIE
+#define SO_NETNS_COOKIE 71 /* Linux 5.14; SPARC and PA-RISC number it differently */
+#endif
+
+#ifndef MFD_NOEXEC_SEAL
+#define MFD_NOEXEC_SEAL 0x8U /* Linux 6.3 */
+#endif
+
+#endif

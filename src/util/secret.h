@@ -1,0 +1,25 @@
+/* Keys, signatures and random bytes, from libsodium. */
+#ifndef WIREUP_UTIL_SECRET_H
+#define WIREUP_UTIL_SECRET_H
+
+#include "util/util.h"
+
+enum { SECRET_SIZE = 32, SIGNATURE_SIZE = 16, NONCE_SIZE = 16 };
+
+/* Call before the others. */
+int secret_init(void);
+
+void secret_random(void *bytes, size_t size);
+
+/* Replaces `key` with a hash of it, `purpose` and the bytes. */
+void secret_mix(uint8_t key[SECRET_SIZE], const char *purpose, const void *bytes, size_t size);
+
+void secret_sign(const uint8_t key[SECRET_SIZE], const void *bytes, size_t size,
+                 uint8_t signature[SIGNATURE_SIZE]);
+bool secret_verify(const uint8_t key[SECRET_SIZE], const void *bytes, size_t size,
+                   const uint8_t signature[SIGNATURE_SIZE]);
+
+/* Writes 2 * size digits and a NUL. */
+void secret_hex(char *text, const void *bytes, size_t size);
+
+#endif

@@ -1,0 +1,560 @@
+/* Every setting, defined once. */
+#include "util/settings.h"
+
+#include "util/address.h"
+#include "util/clock.h"
+#include "util/error.h"
+#include "util/interfaces.h"
+#include "util/secret.h"
+#include "util/text.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define PREFIX "WIREUP_"
+
+enum { LONGEST_SECONDS = 100000000 };
+
+const char *const transport_names[] = {[TRANSPORT_SHM] = "shm",
+                                       [TRANSPORT_TCP] = "tcp",
+                                       [TRANSPORT_VERBS] = "verbs",
+                                       [TRANSPORT_FABRIC] = "fabric"};
+const char *const cm_names[] = {[CM_XRC] = "xrc", [CM_OOB] = "oob", [CM_RDMACM] = "rdmacm"};
+
+static int index_of(const char *value, const char *const *names, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(value, names[i]) == 0)
+            return (int)i;
+    return -EINVAL;
+}
+
+static int number(const char *value, long min, long max, int *out)
+{
+    long parsed;
+
+    if (!text_to_int(value, min, max, &parsed))
+        return -EINVAL;
+    *out = (int)parsed;
+    return 0;
+}
+
+static int either(const char *value, const char *no, const char *yes, bool *out)
+{
+    *out = strcmp(value, yes) == 0;
+    return *out || strcmp(value, no) == 0 ? 0 : -EINVAL;
+}
+
+static int words(const char *value, char *out, size_t capacity)
+{
+    text_copy(out, capacity, value);
+    return strlen(value) < capacity ? 0 : -EINVAL;
+}
+
+/* Not strtod, which reads the decimal point of the program's locale. */
+static int seconds(const char *value, int64_t *out)
+{
+    int64_t whole = 0, part = 0;
+
+    for (; isdigit((unsigned char)*value) && whole <= LONGEST_SECONDS; value++)
+        whole = whole * 10 + (*value - '0');
+    if (*value == '.')
+        for (int64_t unit = SECOND / 10; isdigit((unsigned char)*++value); unit /= 10)
+            part += (*value - '0') * unit;
+    *out = whole * SECOND + part;
+    return *value || *out == 0 || whole > LONGEST_SECONDS ? -EINVAL : 0;
+}
+
+static int parse_rank(struct settings *settings, const char *value)
+{
+    settings->rank = RANK_AUTO;
+    return strcmp(value, "auto") == 0 ? 0 : number(value, 0, RANKS_MAX - 1, &settings->rank);
+}
+
+static int parse_size(struct settings *settings, const char *value)
+{
+    return number(value, 1, RANKS_MAX, &settings->size);
+}
+
+static int parse_root(struct settings *settings, const char *value)
+{
+    struct endpoint endpoint;
+
+    if (!endpoint_parse(value, &endpoint))
+        return -EINVAL;
+    return words(value, settings->root, sizeof settings->root);
+}
+
+static int parse_job(struct settings *settings, const char *value)
+{
+    return words(value, settings->job, sizeof settings->job);
+}
+
+static int parse_min_size(struct settings *settings, const char *value)
+{
+    return number(value, 1, RANKS_MAX, &settings->min_size);
+}
+
+static int parse_connect(struct settings *settings, const char *value)
+{
+    return either(value, "lazy", "all", &settings->connect_all);
+}
+
+static void set_key(struct settings *settings, const char *key, size_t size)
+{
+    memset(settings->key, 0, sizeof settings->key);
+    secret_mix(settings->key, "key", key, size);
+    settings->has_key = true;
+    settings->key_is_none = false;
+}
+
+static int parse_key(struct settings *settings, const char *value)
+{
+    set_key(settings, value, strlen(value));
+    if (strcmp(value, "none") == 0) {
+        memset(settings->key, 0, sizeof settings->key);
+        settings->key_is_none = true;
+    }
+    return strlen(value) <= KEY_MAX ? 0 : -EINVAL;
+}
+
+int settings_read_key(struct settings *settings, const char *path)
+{
+    char key[KEY_MAX + 1];
+    int size = text_read_file(path, key, sizeof key);
+
+    if (size <= 0)
+        return size ? size : -ENODATA;
+    /* An editor's byte order mark is no more part of the key than its final newline. */
+    size_t mark = size > 3 && memcmp(key, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    set_key(settings, key + mark, (size_t)size - mark);
+    explicit_bzero(key, sizeof key);
+    return 0;
+}
+
+static int parse_key_file(struct settings *settings, const char *value)
+{
+    int rc = settings_read_key(settings, value);
+
+    return rc < 0 ? fail(EINVAL, "%s", rc == -ENODATA ? "the file is empty" : strerror(-rc)) : 0;
+}
+
+static int parse_boot(struct settings *settings, const char *value)
+{
+    static const char *const names[] = {"single", "launcher", "tcp", "pmi1", "pmix"};
+
+    if (index_of(value, names, COUNT_OF(names)) < 0)
+        return -EINVAL;
+    return words(value, settings->boot, sizeof settings->boot);
+}
+
+static int parse_transports(struct settings *settings, const char *value)
+{
+    char item[16];
+
+    settings->transport_count = 0;
+    settings->transports_given = true;
+    while (text_next_item(&value, item, sizeof item)) {
+        int id = index_of(item, transport_names, COUNT_OF(transport_names));
+        if (id < 0)
+            return id;
+        if (!memchr(settings->transports, id, (size_t)settings->transport_count))
+            settings->transports[settings->transport_count++] = (uint8_t)id;
+    }
+    return 0;
+}
+
+static int parse_interfaces(struct settings *settings, const char *value)
+{
+    if (!interfaces_filter_valid(value))
+        return -EINVAL;
+    return words(value, settings->interfaces, sizeof settings->interfaces);
+}
+
+static int parse_advertise(struct settings *settings, const char *value)
+{
+    struct endpoint endpoint = {0};
+    char zone[IF_NAMESIZE];
+    struct address address;
+
+    if (address_split_zone(value, &address, zone) || !strpbrk(value, ":/[], \t"))
+        text_copy(endpoint.host, sizeof endpoint.host, value);
+    else if (!endpoint_parse(value, &endpoint) || !endpoint.port)
+        return -EINVAL;
+    settings->advertise_port = endpoint.port;
+    text_copy(settings->advertise, sizeof settings->advertise, endpoint.host);
+    return *endpoint.host && strlen(value) < sizeof endpoint.host ? 0 : -EINVAL;
+}
+
+static int parse_ports(struct settings *settings, const char *value)
+{
+    char first[16];
+    int rc = words(value, first, sizeof first);
+    char *last = strchr(first, '-');
+
+    if (last)
+        *last++ = '\0';
+    if (rc < 0 || number(first, 1, 65535, &settings->first_port) < 0)
+        return -EINVAL;
+    return number(last ? last : first, settings->first_port, 65535, &settings->last_port);
+}
+
+static int parse_run_dir(struct settings *settings, const char *value)
+{
+    char here[RUN_DIR_MAX + 1] = "", whole[2 * RUN_DIR_MAX + 4];
+
+    /* Absolute, because the program may change directory after the join. */
+    if (*value != '/' && !getcwd(here, sizeof here))
+        return -EINVAL;
+    snprintf(whole, sizeof whole, "%s%s%s", here, *here ? "/" : "", value);
+    return words(whole, settings->run_dir, sizeof settings->run_dir);
+}
+
+static int parse_single_copy(struct settings *settings, const char *value)
+{
+    settings->always_single_copy = strcmp(value, "on") == 0;
+    return either(settings->always_single_copy ? "auto" : value, "off", "auto",
+                  &settings->single_copy);
+}
+
+static int parse_device(struct settings *settings, const char *value)
+{
+    char whole[DEVICE_NAME_MAX + 8];
+    int rc = words(value, whole, sizeof whole);
+    char *port = strrchr(whole, ':');
+
+    settings->device_port = 0;
+    if (port)
+        *port++ = '\0';
+    if (rc < 0 || !*whole || (port && number(port, 1, 255, &settings->device_port) < 0))
+        return -EINVAL;
+    return words(whole, settings->device, sizeof settings->device);
+}
+
+static int parse_gid_index(struct settings *settings, const char *value)
+{
+    return number(value, 0, 255, &settings->gid_index);
+}
+
+static int parse_cm(struct settings *settings, const char *value)
+{
+    int index = index_of(value, cm_names, CM_METHODS);
+
+    settings->cm = index < 0 ? CM_ANY : (enum cm_method)index;
+    return index < 0 ? index : 0;
+}
+
+static int parse_traffic_class(struct settings *settings, const char *value)
+{
+    return number(value, 0, 255, &settings->traffic_class);
+}
+
+static int parse_service_level(struct settings *settings, const char *value)
+{
+    return number(value, 0, 15, &settings->service_level);
+}
+
+static int parse_provider(struct settings *settings, const char *value)
+{
+    return words(value, settings->provider, sizeof settings->provider);
+}
+
+static int parse_endpoint(struct settings *settings, const char *value)
+{
+    settings->endpoint_given = true;
+    return either(value, "rdm", "msg", &settings->endpoint_is_msg);
+}
+
+static int parse_max_transfer(struct settings *settings, const char *value)
+{
+    int bytes = 0, rc = number(value, KIB, 1024L * MIB, &bytes);
+
+    settings->max_transfer = (size_t)bytes;
+    return rc;
+}
+
+static int parse_broadcast(struct settings *settings, const char *value)
+{
+    return either(value, "tree", "multicast", &settings->broadcast_multicast);
+}
+
+static int parse_multicast_interface(struct settings *settings, const char *value)
+{
+    if (!interfaces_filter_valid(value))
+        return -EINVAL;
+    return words(value, settings->multicast_interface, sizeof settings->multicast_interface);
+}
+
+static int parse_multicast_hops(struct settings *settings, const char *value)
+{
+    return number(value, 1, 255, &settings->multicast_hops);
+}
+
+static int parse_multicast_buffer(struct settings *settings, const char *value)
+{
+    return number(value, 4L * KIB, 512L * MIB, &settings->multicast_buffer);
+}
+
+static int parse_multicast_offload(struct settings *settings, const char *value)
+{
+    static const char *const names[] = {"off", "send", "both"};
+    int index = index_of(value, names, COUNT_OF(names));
+
+    settings->multicast_gso = index >= 1;
+    settings->multicast_gro = index >= 2;
+    return index < 0 ? index : 0;
+}
+
+static int parse_probe_timeout(struct settings *settings, const char *value)
+{
+    return seconds(value, &settings->probe_timeout);
+}
+
+static int parse_join_timeout(struct settings *settings, const char *value)
+{
+    return seconds(value, &settings->join_timeout);
+}
+
+static int parse_peer_timeout(struct settings *settings, const char *value)
+{
+    return seconds(value, &settings->peer_timeout);
+}
+
+static int parse_spin(struct settings *settings, const char *value)
+{
+    return strcmp(value, "auto") == 0 ? 0 : seconds(value, &settings->spin);
+}
+
+static int parse_timeout(struct settings *settings, const char *value)
+{
+    settings->timeout = NEVER;
+    return strcmp(value, "none") == 0 ? 0 : seconds(value, &settings->timeout);
+}
+
+static int parse_log(struct settings *settings, const char *value)
+{
+    static const char *const names[] = {"off", "error", "warn", "info", "debug"};
+    static const int levels[] = {LOG_OFF, LOG_ERR, LOG_WARNING, LOG_INFO, LOG_DEBUG};
+    int index = index_of(value, names, COUNT_OF(names));
+
+    if (index < 0)
+        return index;
+    settings->log_level = levels[index];
+    return 0;
+}
+
+const struct setting setting_table[] = {
+    {"rank", "0 to size - 1, or auto", "from the launcher",
+     "this process's rank; with auto the root gives one out", false, parse_rank},
+    {"size", "1 to 1048576", "from the launcher, or from the root", "the number of ranks", false,
+     parse_size},
+    {"root", "host:port, [v6]:port or a socket path", "from the launcher",
+     "join by hand: rank 0 listens here", false, parse_root},
+    {"job", "up to 511 bytes", "from the launcher; by hand, none",
+     "a name that keeps this job apart from others that use the same root", false, parse_job},
+    {"min_size", "1 to size", "size",
+     "at join_timeout, go on if this many came; the rest are absent", false, parse_min_size},
+    {"connect", "lazy or all", "lazy",
+     "all: both ends dial during the join, which gets through a one-way firewall", false,
+     parse_connect},
+    {"key", "up to 4096 bytes, or none", "made by the launcher, or else ~/.config/wireup/key",
+     "a secret that every rank must hold; none lets anyone join", true, parse_key},
+    {"key_file", "a readable file of up to 4096 bytes", "none", "a file that holds the key", false,
+     parse_key_file},
+    {"boot", "single, launcher, tcp, pmi1 or pmix", "detected", "how the ranks meet", false,
+     parse_boot},
+    {"transports", "a list of shm, verbs, fabric and tcp", "shm,verbs,fabric,tcp",
+     "the transports allowed, best first", false, parse_transports},
+    {"interfaces", "a list of names or subnets, such as eth0,10.1.0.0/16 or ^docker*",
+     "all; loopback alone in a local job", "the networks that TCP may use; ^ excludes", false,
+     parse_interfaces},
+    {"advertise", "host, host:port or [v6]:port", "the address that the join saw",
+     "the address at which the other ranks should dial this one, as behind NAT", false,
+     parse_advertise},
+    {"ports", "a port, or a range such as 40000-40099", "any", "the TCP ports to listen on", false,
+     parse_ports},
+    {"run_dir", "a directory whose full path has up to 75 bytes", "none",
+     "a shared directory for local sockets, for ranks in different network namespaces", false,
+     parse_run_dir},
+    {"single_copy", "auto, on or off", "auto",
+     "whether large messages on one host use process_vm_readv; auto: if it is faster", false,
+     parse_single_copy},
+    {"device", "a name, or name:port, such as mlx5_0:1", "chosen", "the RDMA device to use", false,
+     parse_device},
+    {"gid_index", "0 to 255", "chosen", "the entry of the RDMA port's GID table to send from",
+     false, parse_gid_index},
+    {"cm", "oob, xrc or rdmacm", "chosen", "how verbs connections are made", false, parse_cm},
+    {"traffic_class", "0 to 255", "0", "the traffic class of RDMA packets: DSCP times 4, plus ECN",
+     false, parse_traffic_class},
+    {"service_level", "0 to 15", "0", "the service level of RDMA packets", false,
+     parse_service_level},
+    {"provider", "a name, such as psm2 or tcp;ofi_rxm", "chosen", "the libfabric provider to use",
+     false, parse_provider},
+    {"endpoint", "rdm or msg", "rdm", "the type of libfabric endpoint", false, parse_endpoint},
+    {"max_transfer", "1024 to 1073741824 bytes", "the transport's own",
+     "the largest piece handed to a transport at once", false, parse_max_transfer},
+    {"broadcast", "tree or multicast", "tree",
+     "how wu_broadcast travels; every rank must have the same", false, parse_broadcast},
+    {"multicast_interface", "a name or a subnet", "the one that the other members are on",
+     "the interface for groups over UDP", false, parse_multicast_interface},
+    {"multicast_hops", "1 to 255", "1; 16 if a member is on another subnet",
+     "the hop limit (TTL) of a group's datagrams", false, parse_multicast_hops},
+    {"multicast_buffer", "4096 to 536870912 bytes", "4194304",
+     "the receive buffer that a group asks for", false, parse_multicast_buffer},
+    {"multicast_offload", "both, send or off", "both",
+     "whether groups use UDP_SEGMENT to send and UDP_GRO to receive", false,
+     parse_multicast_offload},
+    {"probe_timeout", "seconds above 0", "3",
+     "how long a group probes before it calls a receiver deaf", false, parse_probe_timeout},
+    {"join_timeout", "seconds above 0", "60", "how long the join waits for the other ranks", false,
+     parse_join_timeout},
+    {"peer_timeout", "seconds above 0", "30", "how long a host may be unreachable", false,
+     parse_peer_timeout},
+    {"timeout", "seconds above 0, or none", "none", "the limit for any blocking call", false,
+     parse_timeout},
+    {"spin", "seconds above 0, or auto", "auto",
+     "how long a wait polls before it sleeps; auto: 0.0003 at most", false, parse_spin},
+    {"log", "off, error, warn, info or debug", "warn", "what to log", false, parse_log},
+};
+
+const size_t setting_count = COUNT_OF(setting_table);
+
+void setting_variable(const char *name, char *variable, size_t capacity)
+{
+    snprintf(variable, capacity, PREFIX "%s", name);
+    for (char *letter = variable; *letter; letter++)
+        if (*letter >= 'a' && *letter <= 'z')
+            *letter = (char)(*letter - 'a' + 'A');
+}
+
+static bool assigns(const char *assignment, const char *name)
+{
+    return strncmp(assignment, name, strlen(name)) == 0 && assignment[strlen(name)] == '=';
+}
+
+static int check_name(const char *assignment)
+{
+    char names[ERROR_MAX] = "";
+    int length = (int)strcspn(assignment, "= ");
+
+    for (size_t i = 0; i < setting_count; i++) {
+        if (assigns(assignment, setting_table[i].name))
+            return 0;
+        text_append(names, sizeof names, "%s%s", i ? ", " : "", setting_table[i].name);
+    }
+    return fail(EINVAL, "%s setting \"%.*s\": write name=value, with one of the names %s",
+                assignment[length] == '=' ? "unknown" : "malformed", length, assignment, names);
+}
+
+static const char *listed_value(const char *const *list, const char *name)
+{
+    const char *value = NULL;
+
+    for (; list && *list; list++)
+        if (assigns(*list, name))
+            value = *list + strlen(name) + 1;
+    return value;
+}
+
+static int apply(struct settings *settings, const struct setting *setting, const char *const *list)
+{
+    const char *listed = listed_value(list, setting->name);
+    char variable[48], shown[160] = "...";
+
+    setting_variable(setting->name, variable, sizeof variable);
+    /* The two ways of giving a key are one setting: either in the list overrides both variables. */
+    bool overridden = strncmp(setting->name, "key", 3) == 0 &&
+                      (listed_value(list, "key") || listed_value(list, "key_file"));
+    const char *value = listed || overridden ? listed : getenv(variable);
+    if (!value || !*value)
+        return 0;
+    error_set("%s", "");
+    if (setting->parse(settings, value) == 0)
+        return 0;
+    if (!setting->secret)
+        text_from_bytes(shown, sizeof shown, value, strlen(value));
+    return fail(EINVAL, "bad setting %s=%s%s%s%s%s%s: it takes %s", setting->name, shown,
+                listed ? "" : " (from ", listed ? "" : variable, listed ? "" : ")",
+                *error_text() ? ": " : "", error_text(), setting->choices);
+}
+
+int settings_load(struct settings *settings, const char *const *list)
+{
+    int rc = secret_init();
+
+    *settings = (struct settings){
+        .rank = RANK_UNSET,
+        .transports = {TRANSPORT_SHM, TRANSPORT_VERBS, TRANSPORT_FABRIC, TRANSPORT_TCP},
+        .transport_count = 4,
+        .gid_index = -1,
+        .cm = CM_ANY,
+        .single_copy = true,
+        .multicast_gso = true,
+        .multicast_gro = true,
+        .multicast_buffer = 4 * MIB,
+        .probe_timeout = 3 * SECOND,
+        .join_timeout = 60 * SECOND,
+        .peer_timeout = 30 * SECOND,
+        .timeout = NEVER,
+        .log_level = LOG_WARNING,
+    };
+    for (const char *const *each = list; rc == 0 && each && *each; each++)
+        rc = check_name(*each);
+    for (size_t i = 0; rc == 0 && i < setting_count; i++)
+        rc = apply(settings, &setting_table[i], list);
+    if (rc < 0 || !settings->size)
+        return rc;
+    if (settings->rank >= settings->size)
+        return fail(EINVAL, "bad setting rank=%d: with size=%d it takes 0 to %d, or auto",
+                    settings->rank, settings->size, settings->size - 1);
+    if (settings->min_size > settings->size)
+        return fail(EINVAL, "bad setting min_size=%d: it takes 1 to size, which is %d",
+                    settings->min_size, settings->size);
+    return 0;
+}
+
+static bool is_allowed(const char *assignment, const char *allowed)
+{
+    char name[32];
+
+    while (text_next_item(&allowed, name, sizeof name))
+        if (assigns(assignment, name))
+            return true;
+    return false;
+}
+
+int settings_override(struct settings *settings, const char *const *list, const char *allowed)
+{
+    int rc = 0;
+
+    for (const char *const *each = list; each && *each; each++)
+        if (!is_allowed(*each, allowed))
+            return fail(EINVAL, "bad setting \"%.60s\": write name=value, with one of the names %s",
+                        *each, allowed);
+    for (size_t i = 0; rc == 0 && i < setting_count; i++)
+        if (listed_value(list, setting_table[i].name))
+            rc = apply(settings, &setting_table[i], list);
+    return rc;
+}
+
+static bool is_known(const char *assignment)
+{
+    char variable[48];
+
+    for (size_t i = 0; i < setting_count; i++) {
+        setting_variable(setting_table[i].name, variable, sizeof variable);
+        if (assigns(assignment, variable))
+            return true;
+    }
+    return assigns(assignment, PREFIX "LAUNCHER");
+}
+
+void settings_warn_unknown(const struct log *log)
+{
+    for (char **each = environ; each && *each; each++)
+        if (strncmp(*each, PREFIX, strlen(PREFIX)) == 0 && !is_known(*each))
+            log_say(log, LOG_WARNING, "%.*s is not a setting and has no effect: see wireup --help",
+                    (int)strcspn(*each, "="), *each);
+}
