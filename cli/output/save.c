@@ -55,7 +55,7 @@ bool save_is_key(const char *path)
 {
     char default_key[PATH_MAX];
 
-    return save_is_same(path, site_variable("WIREUP_KEY_FILE")) ||
+    return save_is_same(path, env_value("WIREUP_KEY_FILE")) ||
            (key_default_path(default_key, sizeof default_key) == 0 &&
             save_is_same(path, default_key));
 }

@@ -6,13 +6,13 @@ static struct wu_job *job_of_group(const struct wu_group *group)
     return container_of(group->groups, struct wu_job, groups);
 }
 
-static int check_group(const struct wu_group *group, enum role needed, const char *call)
+static int check_group(const struct wu_group *group, enum group_role needed, const char *call)
 {
     int rc;
 
     if ((rc = check_given(group, "group", call)) || (rc = check_job(job_of_group(group), call)))
         return rc;
-    if (UNLIKELY(needed & ~group->wish.role))
+    if (UNLIKELY(needed & ~group->options.role))
         return refuse(EINVAL, "%s: rank %d must open the group with role=%s or role=both", call,
                       group->peers->rank, needed == ROLE_SEND ? "send" : "receive");
     return 0;
@@ -20,13 +20,13 @@ static int check_group(const struct wu_group *group, enum role needed, const cha
 
 int wu_group_open(wu_job *job, const char *const *settings, wu_group **group)
 {
-    struct wish wish;
+    struct group_options options;
     int rc;
 
     if ((rc = check_job(job, __func__)) || (rc = check_given(group, "group", __func__)))
         return rc;
-    rc = wish_parse(&wish, settings);
-    rc = group_open(&job->groups, &wish, rc, default_deadline(job), group);
+    rc = group_options_parse(&options, settings);
+    rc = group_open(&job->groups, &options, rc, default_deadline(job), group);
     return rc < 0 ? refuse(-rc, "cannot open a multicast group: %s", error_text()) : 0;
 }
 
@@ -55,12 +55,12 @@ const char *wu_group_info(const wu_group *group, const char *name)
     if (!group || !name)
         return NULL;
     if (strcmp(name, "transport") == 0)
-        return medium_names[group->wish.medium];
+        return mcast_transport_names[group->options.transport];
     if (strcmp(name, "reason") == 0)
         return group->reason;
     if (strcmp(name, "address") == 0)
         return group->address;
-    return strcmp(name, "device") == 0 && group->medium ? group->medium->device : NULL;
+    return strcmp(name, "device") == 0 && group->endpoint ? group->endpoint->device : NULL;
 }
 
 size_t wu_group_max_size(const wu_group *group)

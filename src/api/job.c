@@ -119,7 +119,7 @@ static int refuse_join(const struct wu_job *job, int rc)
 }
 
 /* Frees the job on failure. */
-static int join(struct wu_job *job, const struct boot_caller *caller)
+static int join(struct wu_job *job, const struct boot_allgather *caller)
 {
     int rc = peers_join(&job->peers, &job->engine, &job->settings, &job->log, caller);
 
@@ -167,7 +167,7 @@ static int make_job(const char *const *settings, struct wu_job **out)
     return 0;
 }
 
-static int make_and_join(const char *const *settings, const struct boot_caller *caller,
+static int make_and_join(const char *const *settings, const struct boot_allgather *caller,
                          wu_job **job)
 {
     struct wu_job *made = NULL;
@@ -204,7 +204,7 @@ int wu_join_with(const char *const *settings, int rank, int size,
                       "wu_join_with: the rank is %d and the size %d, but it takes a size of 1 to "
                       "%d, and a rank of 0 to size - 1",
                       rank, size, RANKS_MAX);
-    return make_and_join(settings, &(struct boot_caller){rank, size, allgather, arg}, job);
+    return make_and_join(settings, &(struct boot_allgather){rank, size, allgather, arg}, job);
 }
 
 int wu_leave(wu_job *job)
@@ -272,6 +272,6 @@ const char *wu_peer_info(wu_job *job, int rank, const char *name)
     if (!job || job->epoch != fd_epoch || rank < 0 || rank >= job->peers.size || !name)
         return NULL;
     if (strcmp(name, "broadcast") == 0)
-        return groups_broadcast_means(&job->groups);
+        return groups_broadcast_method(&job->groups);
     return peers_info(&job->peers, rank, name);
 }

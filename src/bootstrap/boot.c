@@ -1,9 +1,9 @@
 /* Chooses a boot method and runs it. */
 #include "bootstrap/boot.h"
 
+#include "bootstrap/allgather.h"
 #include "bootstrap/key.h"
-#include "bootstrap/launch.h"
-#include "bootstrap/share.h"
+#include "bootstrap/run_server.h"
 
 int boot_make_card(struct boot *boot, enum reach reach)
 {
@@ -30,7 +30,7 @@ int boot_take_table(struct boot *boot, uint8_t *bytes, size_t length, bool mappe
     return 0;
 }
 
-int boot_take_place(struct boot *boot, const char *source, int rank, int size)
+int boot_set_rank_and_size(struct boot *boot, const char *source, int rank, int size)
 {
     struct settings *settings = boot->settings;
 
@@ -53,23 +53,23 @@ int boot_take_place(struct boot *boot, const char *source, int rank, int size)
     return 0;
 }
 
-static struct reader only_share(const void *share, int rank)
+static struct reader only_record(const void *record, int rank)
 {
     (void)rank;
-    return *(const struct reader *)share;
+    return *(const struct reader *)record;
 }
 
 static int boot_alone(struct boot *boot)
 {
-    uint8_t bytes[SHARE_MAX];
+    uint8_t bytes[RECORD_MAX];
     struct writer writer = writer_on(bytes, sizeof bytes);
     int rc = boot_make_card(boot, REACH_NOBODY);
 
     if (rc < 0)
         return rc;
-    share_write(boot, &writer);
-    struct reader share = reader_of(&writer);
-    return shares_take(boot, 0, 1, only_share, &share);
+    record_write(boot, &writer);
+    struct reader record = reader_of(&writer);
+    return records_make_table(boot, 0, 1, only_record, &record);
 }
 
 /* Every other method makes a secret for the job, and has a private way to pass it on. */
@@ -82,7 +82,7 @@ static int boot_by_tcp_with_key(struct boot *boot)
     return rc;
 }
 
-static const struct method {
+static const struct boot_method {
     const char *name;
     int (*join)(struct boot *boot);
 } methods[] = {
@@ -90,36 +90,38 @@ static const struct method {
     {"pmi1", boot_by_pmi1}, {"pmix", boot_by_pmix},
 };
 
-static const char *choose(const struct settings *settings, const struct site *site)
+static const char *choose(const struct settings *settings, const struct launcher_env *env)
 {
     if (*settings->boot)
         return settings->boot;
     if (*settings->root)
         return "tcp";
-    if (site->launcher)
-        return site->method;
+    if (env->launcher)
+        return env->method;
     return settings->size == 1 || (!settings->size && settings->rank == RANK_UNSET) ? "single" : "";
 }
 
 static int join_by_environment(struct boot *boot)
 {
     struct settings *settings = boot->settings;
-    struct site *site = &boot->site;
-    int rc = site_detect(site, settings);
+    struct launcher_env *env = &boot->env;
+    int rc = launcher_env_detect(env, settings);
 
     if (rc < 0)
         return rc;
     /* These came from a wireup run further out. */
-    if (site->rank >= 0 && site_variable(LAUNCH_VARIABLE)) {
+    if (env->rank >= 0 && env_value(RUN_CONTACT_VARIABLE)) {
         settings->rank = RANK_UNSET;
         settings->size = 0;
     }
-    if (*settings->root && !site->size) /* then no server is asked */
-        site->size = site->likely_size;
-    if (site->launcher && (rc = boot_take_place(boot, site->launcher, site->rank, site->size)) < 0)
+    if (*settings->root && !env->size) /* then no server is asked */
+        env->size = env->likely_size;
+    if (env->launcher &&
+        (rc = boot_set_rank_and_size(boot, env->launcher, env->rank, env->size)) < 0)
         return rc;
-    for (const struct method *method = methods; method < methods + COUNT_OF(methods); method++) {
-        if (strcmp(method->name, choose(settings, site)) == 0) {
+    for (const struct boot_method *method = methods; method < methods + COUNT_OF(methods);
+         method++) {
+        if (strcmp(method->name, choose(settings, env)) == 0) {
             log_say(boot->log, LOG_INFO, "joining with boot=%s", method->name);
             return method->join(boot);
         }
@@ -133,12 +135,12 @@ int boot_join(struct boot *boot)
     const struct settings *settings = boot->settings;
 
     boot->deadline = clock_after(settings->join_timeout);
-    boot->desk_id = NO_RANK;
-    int rc = boot->caller ? boot_by_caller(boot) : join_by_environment(boot);
+    boot->handshake_id = NO_RANK;
+    int rc = boot->allgather ? boot_by_allgather(boot) : join_by_environment(boot);
     if (rc < 0)
         return rc;
     if (!boot->launcher && boot->table.size > 1)
-        boot->launcher = site_launcher_pid();
+        boot->launcher = launcher_pid();
     secret_mix(boot->secret, "key", settings->key, sizeof settings->key);
     secret_mix(boot->secret, "job", boot->table.bytes, JOB_ID_SIZE);
     return 0;

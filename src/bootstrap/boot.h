@@ -2,7 +2,7 @@
 #ifndef WIREUP_BOOTSTRAP_BOOT_H
 #define WIREUP_BOOTSTRAP_BOOT_H
 
-#include "bootstrap/site.h"
+#include "bootstrap/launcher_env.h"
 #include "bootstrap/table.h"
 #include "net/dialer.h"
 #include "net/listener.h"
@@ -24,14 +24,14 @@ struct boot_cards {
     /* Opens this rank's listeners, and describes them. */
     int (*write)(void *arg, enum reach reach, struct writer *card);
     /* The same for other sockets, which serve only the join and go to `listener`. */
-    int (*write_for_desk)(void *arg, enum reach reach, struct writer *card,
-                          struct listener *listener);
+    int (*write_for_server)(void *arg, enum reach reach, struct writer *card,
+                            struct listener *listener);
     /* Where to dial a card's sockets, once our own is written. Returns how many, or an error. */
     int (*targets)(void *arg, struct reader card, struct dial_target targets[DIAL_TARGETS_MAX]);
 };
 
 /* What wu_join_with was given. */
-struct boot_caller {
+struct boot_allgather {
     int rank, size;
     int (*allgather)(void *arg, const void *mine, size_t size, void *all);
     void *arg;
@@ -44,7 +44,7 @@ struct boot {
     struct poller *poller;
     const struct boot_cards *cards;
     void *arg;
-    const struct boot_caller *caller; /* or NULL */
+    const struct boot_allgather *allgather; /* or NULL */
 
     /* Found. The caller frees the table, also after a failure. */
     int rank;
@@ -54,11 +54,12 @@ struct boot {
     pid_t launcher; /* the process from which all local ranks descend, or 0 */
 
     /* For the methods. */
-    struct site site;
+    struct launcher_env env;
     int64_t deadline;
     bool has_default_key;
-    int desk_id; /* stands for a rank in the join's handshakes; negative, and differs between jobs
-                  */
+    int handshake_id; /* stands for a rank in the join's handshakes; negative, and differs between
+                       * jobs
+                       */
     uint8_t card[CARD_MAX];
     size_t card_size;
 };
@@ -67,7 +68,7 @@ int boot_join(struct boot *boot);
 
 /* For a process that cannot even begin: takes part in the caller's allgathers, so that the other
  * ranks fail too, with the present error text. */
-void boot_decline(const struct boot_caller *caller, int error);
+void boot_decline(const struct boot_allgather *given, int error);
 
 /* ---- The methods. Each sets `rank` and `table`, and mixes what it knows into `secret`. ---- */
 
@@ -75,14 +76,14 @@ int boot_by_launcher(struct boot *boot);
 int boot_by_tcp(struct boot *boot);
 int boot_by_pmi1(struct boot *boot);
 int boot_by_pmix(struct boot *boot);
-int boot_by_caller(struct boot *boot);
+int boot_by_allgather(struct boot *boot);
 
-/* As boot_by_tcp, for ranks that have met before: they have a secret, a name in `site`, their
+/* As boot_by_tcp, for ranks that have met before: they have a secret, a name in `env`, their
  * ranks, and rank 0's card of that time. */
 int boot_again(struct boot *boot, enum reach reach, struct reader root_card);
 
 /* Takes the rank and size that `source` gives, unless the settings say otherwise. */
-int boot_take_place(struct boot *boot, const char *source, int rank, int size);
+int boot_set_rank_and_size(struct boot *boot, const char *source, int rank, int size);
 
 /* Opens this rank's listeners and fills in `card`, unless that has been done. */
 int boot_make_card(struct boot *boot, enum reach reach);

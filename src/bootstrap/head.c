@@ -1,122 +1,123 @@
 /* The head of a launcher whose ranks are on several hosts. */
 #include "bootstrap/head.h"
 
-#include "bootstrap/roster.h"
+#include "bootstrap/registry.h"
 #include "util/text.h"
 
 #include <stdlib.h>
 
-struct head {
+struct run_aggregator {
     struct poller *poller;
-    struct launch_link link;
-    struct roster roster;
+    struct run_link link;
+    struct rank_registry registry;
     struct timer timer;
     uint32_t outcomes;
-    char token[LAUNCH_TOKEN_SIZE];
+    char token[RUN_TOKEN_SIZE];
 };
 
-int head_open(struct poller *poller, int size, struct launch_link link, struct head **out)
+int run_aggregator_open(struct poller *poller, int size, struct run_link link,
+                        struct run_aggregator **out)
 {
-    struct head *head = calloc(1, sizeof *head);
-    int rc = head ? launch_make_token(head->token) : fail_memory("the launcher");
+    struct run_aggregator *aggregator = calloc(1, sizeof *aggregator);
+    int rc = aggregator ? make_token(aggregator->token) : fail_memory("the launcher");
 
-    if (rc < 0 || (rc = roster_open(&head->roster, size)) < 0) {
-        free(head);
+    if (rc < 0 || (rc = registry_open(&aggregator->registry, size)) < 0) {
+        free(aggregator);
         return rc;
     }
-    head->poller = poller;
-    head->link = link;
-    *out = head;
+    aggregator->poller = poller;
+    aggregator->link = link;
+    *out = aggregator;
     return 0;
 }
 
-void head_close(struct head *head)
+void run_aggregator_close(struct run_aggregator *aggregator)
 {
-    if (!head)
+    if (!aggregator)
         return;
-    timer_stop(&head->timer);
-    roster_close(&head->roster);
-    free(head);
+    timer_stop(&aggregator->timer);
+    registry_close(&aggregator->registry);
+    free(aggregator);
 }
 
-const char *head_token(const struct head *head)
+const char *run_aggregator_token(const struct run_aggregator *aggregator)
 {
-    return head->token;
+    return aggregator->token;
 }
 
-static void announce(struct head *head)
+static void announce(struct run_aggregator *aggregator)
 {
-    const struct roster *roster = &head->roster;
-    struct reader body = roster->error ? reader_on_text(roster->why)
-                                       : reader_on(roster->table.bytes, roster->table.length);
+    const struct rank_registry *registry = &aggregator->registry;
+    struct reader body = registry->error ? reader_on_text(registry->why)
+                                         : reader_on(registry->table.bytes, registry->table.length);
     struct writer writer = writer_on(malloc(4 + body.left), 4 + body.left);
     uint8_t no_memory[4] = {ENOMEM};
 
     if (!writer.start) {
-        head->link.send(head->link.arg, no_memory, sizeof no_memory);
+        aggregator->link.send(aggregator->link.arg, no_memory, sizeof no_memory);
         return;
     }
-    put_number(&writer, (uint64_t)roster->error, 4);
+    put_number(&writer, (uint64_t)registry->error, 4);
     put_bytes(&writer, body.at, body.left);
-    head->link.send(head->link.arg, writer.start, writer.size);
+    aggregator->link.send(aggregator->link.arg, writer.start, writer.size);
     free(writer.start);
 }
 
 static void update(struct timer *timer)
 {
-    struct head *head = container_of(timer, struct head, timer);
-    struct roster *roster = &head->roster;
+    struct run_aggregator *aggregator = container_of(timer, struct run_aggregator, timer);
+    struct rank_registry *registry = &aggregator->registry;
 
     timer_stop(timer);
-    if (roster_decide(roster, clock_now())) {
-        head->outcomes++;
-        announce(head);
-        roster_reset(roster);
-    } else if (roster->seated) {
-        timer_start(head->poller, timer, roster->deadline - clock_now(), update);
+    if (registry_decide(registry, clock_now())) {
+        aggregator->outcomes++;
+        announce(aggregator);
+        registry_reset(registry);
+    } else if (registry->joined) {
+        timer_start(aggregator->poller, timer, registry->deadline - clock_now(), update);
     }
 }
 
-void head_rank_ended(struct head *head, int rank, const char *how)
+void run_aggregator_rank_ended(struct run_aggregator *aggregator, int rank, const char *how)
 {
-    roster_note_ended(&head->roster, rank, how);
-    update(&head->timer);
+    registry_note_ended(&aggregator->registry, rank, how);
+    update(&aggregator->timer);
 }
 
-static void take_ended(struct roster *roster, struct reader *reader)
+static void take_ended(struct rank_registry *registry, struct reader *reader)
 {
     int rank = get_int(reader);
     char how[ERROR_MAX];
 
     text_from_bytes(how, sizeof how, reader->at, reader->left);
-    reader->bad |= rank < 0 || rank >= roster->size;
+    reader->bad |= rank < 0 || rank >= registry->size;
     if (!reader->bad)
-        roster_note_ended(roster, rank, how);
+        registry_note_ended(registry, rank, how);
 }
 
-int head_receive(struct head *head, const void *bytes, size_t size)
+int run_aggregator_receive(struct run_aggregator *aggregator, const void *bytes, size_t size)
 {
     struct reader reader = reader_on(bytes, size);
-    enum report report = (enum report)get_number(&reader, 1);
+    enum run_report report = (enum run_report)get_number(&reader, 1);
     /* One that crossed an outcome is for a join that is over, as its branch has since learnt. */
-    bool current = get_number(&reader, 4) == head->outcomes;
-    struct roster *roster = &head->roster;
-    uint8_t ticket[TICKET_SIZE];
+    bool current = get_number(&reader, 4) == aggregator->outcomes;
+    struct rank_registry *registry = &aggregator->registry;
+    uint8_t client_id[CLIENT_ID_SIZE];
 
-    if (report == REPORT_CHECK_IN) {
-        struct check_in check_in = get_check_in(&reader);
+    if (report == REPORT_JOINED) {
+        struct join_request request = get_join_request(&reader);
         if (current && !reader.bad)
-            roster_seat(roster, &check_in, clock_now());
+            registry_add(registry, &request, clock_now());
     } else if (report == REPORT_HUNG_UP) {
-        get_bytes(&reader, ticket, sizeof ticket);
-        int seat = current ? roster_find(roster, ticket, -1) : -1;
-        if (seat >= 0)
-            roster_release(roster, seat);
+        get_bytes(&reader, client_id, sizeof client_id);
+        int slot = current ? registry_find(registry, client_id, -1) : -1;
+        if (slot >= 0)
+            registry_release(registry, slot);
     } else if (report == REPORT_ENDED) {
-        take_ended(roster, &reader);
+        take_ended(registry, &reader);
     } else {
         reader.bad = true;
     }
-    update(&head->timer);
+    update(&aggregator->timer);
     return reader.bad ? fail(EPROTO, "a host's report on the join is malformed") : 0;
 }

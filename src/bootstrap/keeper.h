@@ -3,13 +3,13 @@
 #define WIREUP_BOOTSTRAP_KEEPER_H
 
 #include "bootstrap/boot.h"
-#include "bootstrap/desk.h"
+#include "bootstrap/server.h"
 
 /* Its key is boot->secret. Add sockets to its listener, serve, and then close it. */
-int keeper_open(struct desk *desk, struct boot *boot, enum reach reach);
-void keeper_close(struct desk *desk);
+int rank0_server_open(struct boot_server *server, struct boot *boot, enum reach reach);
+void rank0_server_close(struct boot_server *server);
 
 /* Returns when every rank has the outcome. */
-int keeper_serve(struct desk *desk, struct boot *boot);
+int rank0_server_run(struct boot_server *server, struct boot *boot);
 
 #endif

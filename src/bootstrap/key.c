@@ -23,7 +23,7 @@ struct key_path {
  * says the XDG Base Directory Specification. */
 static int find_path(struct key_path *path)
 {
-    const char *config = site_variable("XDG_CONFIG_HOME"), *home = site_variable("HOME");
+    const char *config = env_value("XDG_CONFIG_HOME"), *home = env_value("HOME");
     struct passwd entry, *user = NULL;
     char strings[PASSWD_BYTES];
     int length;

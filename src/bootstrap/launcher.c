@@ -1,6 +1,6 @@
 /* The `launcher` boot method: a rank visits the desk that `wireup run` keeps. */
-#include "bootstrap/launch.h"
-#include "bootstrap/visitor.h"
+#include "bootstrap/client.h"
+#include "bootstrap/run_server.h"
 #include "net/socket.h"
 #include "util/text.h"
 
@@ -9,36 +9,36 @@
 #include <sys/stat.h>
 
 /* The ticket is "socket name,door,door's inode,secret". */
-struct launcher {
+struct run_contact {
     char name[64];
-    int door; /* -1 if a wrapper has closed it */
+    int inherited_fd; /* -1 if a wrapper has closed it */
 };
 
-static bool read_ticket(const char *ticket, struct launcher *launcher, uint8_t secret[SECRET_SIZE])
+static bool read_contact(const char *text, struct run_contact *contact, uint8_t secret[SECRET_SIZE])
 {
-    char door[16], inode[24];
+    char fd_text[16], inode[24];
     long fd, expected;
     struct stat file;
 
-    if (!text_next_item(&ticket, launcher->name, sizeof launcher->name) ||
-        !text_next_item(&ticket, door, sizeof door) ||
-        !text_next_item(&ticket, inode, sizeof inode) || !ticket ||
-        !text_to_int(door, 0, INT_MAX, &fd) || !text_to_int(inode, 0, LONG_MAX, &expected))
+    if (!text_next_item(&text, contact->name, sizeof contact->name) ||
+        !text_next_item(&text, fd_text, sizeof fd_text) ||
+        !text_next_item(&text, inode, sizeof inode) || !text ||
+        !text_to_int(fd_text, 0, INT_MAX, &fd) || !text_to_int(inode, 0, LONG_MAX, &expected))
         return false;
     bool intact =
         fstat((int)fd, &file) == 0 && S_ISSOCK(file.st_mode) && file.st_ino == (ino_t)expected;
-    launcher->door = intact ? (int)fd : -1;
-    launch_key(ticket, secret);
+    contact->inherited_fd = intact ? (int)fd : -1;
+    key_of_token(text, secret);
     return true;
 }
 
 static int locate(const void *arg, struct dial_target targets[DIAL_TARGETS_MAX])
 {
-    const struct launcher *launcher = arg;
+    const struct run_contact *contact = arg;
 
-    targets[0] = (struct dial_target){.address = address_abstract(launcher->name)};
-    targets[1] = (struct dial_target){.address = address_of_door(launcher->door)};
-    return launcher->door < 0 ? 1 : 2;
+    targets[0] = (struct dial_target){.address = address_abstract(contact->name)};
+    targets[1] = (struct dial_target){.address = address_of_inherited(contact->inherited_fd)};
+    return contact->inherited_fd < 0 ? 1 : 2;
 }
 
 /* A rank that had to use the door is in a network namespace of its own, where loopback leads to
@@ -53,25 +53,27 @@ static bool is_local(const void *arg, int fd)
 
 int boot_by_launcher(struct boot *boot)
 {
-    const char *ticket = site_variable(LAUNCH_VARIABLE);
-    struct launcher launcher;
+    const char *text = env_value(RUN_CONTACT_VARIABLE);
+    struct run_contact contact;
 
-    if (!read_ticket(ticket, &launcher, boot->secret))
-        return fail(EINVAL, "boot=launcher needs " LAUNCH_VARIABLE " as wireup run sets it: start "
-                            "the ranks with wireup run, or unset it");
+    if (!read_contact(text, &contact, boot->secret))
+        return fail(EINVAL,
+                    "boot=launcher needs " RUN_CONTACT_VARIABLE " as wireup run sets it: start "
+                    "the ranks with wireup run, or unset it");
     if (boot->settings->rank == RANK_UNSET)
-        return fail(EINVAL, LAUNCH_VARIABLE " is set, but WIREUP_RANK is not: a wrapper must pass "
-                                            "on every WIREUP_* variable");
-    if (launcher.door >= 0) {
-        fcntl(launcher.door, F_SETFD, FD_CLOEXEC); /* it stays open for later joins */
-        boot->launcher = socket_peer_pid(launcher.door);
+        return fail(EINVAL,
+                    RUN_CONTACT_VARIABLE " is set, but WIREUP_RANK is not: a wrapper must pass "
+                                         "on every WIREUP_* variable");
+    if (contact.inherited_fd >= 0) {
+        fcntl(contact.inherited_fd, F_SETFD, FD_CLOEXEC); /* it stays open for later joins */
+        boot->launcher = socket_peer_pid(contact.inherited_fd);
     }
-    return visit_root(
+    return boot_client_join(
         boot,
-        &(struct root){
+        &(struct server_locator){
             .name = "the launcher",
             .locate = locate,
-            .arg = &launcher,
+            .arg = &contact,
             .is_local = is_local,
             .advice =
                 "It has ended, or a wrapper has both changed the network namespace and closed "

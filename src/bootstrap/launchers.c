@@ -1,7 +1,7 @@
 /* What each launcher's variables mean. */
 #include "bootstrap/launchers.h"
 
-#include "bootstrap/launch.h"
+#include "bootstrap/run_server.h"
 #include "util/text.h"
 
 #include <netdb.h>
@@ -10,21 +10,21 @@
 
 #define SLURM_SPECIAL_STEPS 0xfffffff0LL /* the batch script, salloc's shell and the like */
 
-const char *or_blank(const char *name)
+const char *env_text(const char *name)
 {
-    const char *value = site_variable(name);
+    const char *value = env_value(name);
 
     return value ? value : "";
 }
 
 static bool confirm_torch(const struct settings *settings)
 {
-    return site_variable("WORLD_SIZE") && (site_variable("MASTER_ADDR") || *settings->root);
+    return env_value("WORLD_SIZE") && (env_value("MASTER_ADDR") || *settings->root);
 }
 
 static bool confirm_slurm(const struct settings *settings)
 {
-    long long step = strtoll(or_blank("SLURM_STEP_ID"), NULL, 10);
+    long long step = strtoll(env_text("SLURM_STEP_ID"), NULL, 10);
 
     (void)settings;
     return step >= 0 && step < SLURM_SPECIAL_STEPS;
@@ -41,50 +41,50 @@ static void first_host(const char *list, char host[HOST_TEXT_MAX])
     }
 }
 
-static void name_slurm_step(struct site *site)
+static void name_slurm_step(struct launcher_env *env)
 {
-    text_append(site->job, sizeof site->job, "slurm %s %s %s %s", or_blank("SLURM_CLUSTER_NAME"),
-                or_blank("SLURM_JOB_ID"), or_blank("SLURM_STEP_ID"),
-                or_blank("SLURM_RESTART_COUNT"));
+    text_append(env->job, sizeof env->job, "slurm %s %s %s %s", env_text("SLURM_CLUSTER_NAME"),
+                env_text("SLURM_JOB_ID"), env_text("SLURM_STEP_ID"),
+                env_text("SLURM_RESTART_COUNT"));
 }
 
-static void locate_slurm(struct site *site)
+static void locate_slurm(struct launcher_env *env)
 {
-    bool one_node = strcmp(or_blank("SLURM_STEP_NUM_NODES"), "1") == 0;
+    bool one_node = strcmp(env_text("SLURM_STEP_NUM_NODES"), "1") == 0;
 
-    name_slurm_step(site);
+    name_slurm_step(env);
     /* Under --distribution=arbitrary, only rank 0 knows that it is not on the first node. */
-    if (site->rank > 0 || strtol(or_blank("SLURM_NODEID"), NULL, 10) == 0)
-        first_host(one_node ? "localhost" : or_blank("SLURM_STEP_NODELIST"), site->host);
+    if (env->rank > 0 || strtol(env_text("SLURM_NODEID"), NULL, 10) == 0)
+        first_host(one_node ? "localhost" : env_text("SLURM_STEP_NODELIST"), env->host);
 }
 
 /* The run id may be the word "none", but two live jobs cannot share PyTorch's port. The restart
  * count is no part of the name, since each host's torchrun counts only its own workers' failures.
  */
-static void locate_torch(struct site *site)
+static void locate_torch(struct launcher_env *env)
 {
-    const char *host = or_blank("MASTER_ADDR");
+    const char *host = env_text("MASTER_ADDR");
     long port = 0, local_size;
 
     host += *host == '[';
-    text_append(site->host, sizeof site->host, "%.*s", (int)strcspn(host, "]"), host);
-    site->host_is_named = true;
-    if (text_to_int(or_blank("LOCAL_WORLD_SIZE"), 1, RANKS_MAX, &local_size))
-        site->local_size = (int)local_size;
-    text_append(site->job, sizeof site->job, "torch %s %s", or_blank("MASTER_PORT"),
-                or_blank("TORCHELASTIC_RUN_ID"));
+    text_append(env->host, sizeof env->host, "%.*s", (int)strcspn(host, "]"), host);
+    env->host_is_named = true;
+    if (text_to_int(env_text("LOCAL_WORLD_SIZE"), 1, RANKS_MAX, &local_size))
+        env->local_size = (int)local_size;
+    text_append(env->job, sizeof env->job, "torch %s %s", env_text("MASTER_PORT"),
+                env_text("TORCHELASTIC_RUN_ID"));
     /* A wrapper that copies srun's variables may give every job one port, which nobody binds. */
-    if (!site_variable("TORCHELASTIC_RUN_ID") &&
-        strcmp(or_blank("WORLD_SIZE"), or_blank("SLURM_STEP_NUM_TASKS")) == 0)
-        name_slurm_step(site);
-    if (text_to_int(or_blank("MASTER_PORT"), 1, 65535, &port))
-        site->avoid_port = (int)port;
+    if (!env_value("TORCHELASTIC_RUN_ID") &&
+        strcmp(env_text("WORLD_SIZE"), env_text("SLURM_STEP_NUM_TASKS")) == 0)
+        name_slurm_step(env);
+    if (text_to_int(env_text("MASTER_PORT"), 1, 65535, &port))
+        env->avoid_port = (int)port;
 }
 
 /* Whether `id`, which is "JOB.STEP", names an earlier step, from which this one was started. */
 static bool is_outer_step(const char *id)
 {
-    const char *job = site_variable("SLURM_JOB_ID"), *step = site_variable("SLURM_STEP_ID");
+    const char *job = env_value("SLURM_JOB_ID"), *step = env_value("SLURM_STEP_ID");
 
     return id && job && step && strncmp(id, job, strlen(job)) == 0 && id[strlen(job)] == '.' &&
            strtoll(id + strlen(job) + 1, NULL, 10) != strtoll(step, NULL, 10);
@@ -94,7 +94,7 @@ static bool is_outer_step(const char *id)
 static const char *step_of_pmix(void)
 {
     static const char prefix[] = "slurm.pmix.";
-    const char *name = or_blank("PMIX_NAMESPACE");
+    const char *name = env_text("PMIX_NAMESPACE");
 
     return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
 }
@@ -106,35 +106,35 @@ static bool confirm_pmix(const struct settings *settings)
 }
 
 /* Slurm's PMIx gives the size only to those who join, but the step's variables have it. */
-static void locate_pmix(struct site *site)
+static void locate_pmix(struct launcher_env *env)
 {
     long size;
 
-    text_append(site->job, sizeof site->job, "pmix %s", or_blank("PMIX_NAMESPACE"));
-    if (step_of_pmix() && text_to_int(or_blank("SLURM_STEP_NUM_TASKS"), 1, RANKS_MAX, &size))
-        site->likely_size = (int)size;
+    text_append(env->job, sizeof env->job, "pmix %s", env_text("PMIX_NAMESPACE"));
+    if (step_of_pmix() && text_to_int(env_text("SLURM_STEP_NUM_TASKS"), 1, RANKS_MAX, &size))
+        env->likely_size = (int)size;
 }
 
 /* Hydra sets MPI_LOCALNRANKS, and leaves an outer step's PMI_JOBID as it is. */
 static bool confirm_pmi(const struct settings *settings)
 {
     (void)settings;
-    return site_variable("MPI_LOCALNRANKS") || !is_outer_step(site_variable("PMI_JOBID"));
+    return env_value("MPI_LOCALNRANKS") || !is_outer_step(env_value("PMI_JOBID"));
 }
 
-static void locate_pmi(struct site *site)
+static void locate_pmi(struct launcher_env *env)
 {
-    text_append(site->job, sizeof site->job, "pmi %s", or_blank("PMI_JOBID"));
+    text_append(env->job, sizeof env->job, "pmi %s", env_text("PMI_JOBID"));
 }
 
 /* A pod is called JOB-INDEX, and has the headless Service as its domain. */
-static void locate_pod(struct site *site)
+static void locate_pod(struct launcher_env *env)
 {
     struct addrinfo wanted = {.ai_flags = AI_CANONNAME}, *own;
     char name[HOST_TEXT_MAX] = "";
 
-    if (site_variable("MASTER_ADDR")) {
-        locate_torch(site);
+    if (env_value("MASTER_ADDR")) {
+        locate_torch(env);
         return;
     }
     gethostname(name, sizeof name - 1);
@@ -144,46 +144,47 @@ static void locate_pod(struct site *site)
     }
     size_t end = strcspn(name, ".");
     const char *dash = memrchr(name, '-', end);
-    if (!dash || strtol(dash + 1, NULL, 10) != site->rank)
+    if (!dash || strtol(dash + 1, NULL, 10) != env->rank)
         return;
-    text_append(site->host, sizeof site->host, "%.*s-0%s", (int)(dash - name), name, name + end);
-    text_append(site->job, sizeof site->job, "pod %.*s", (int)(dash - name), name);
+    text_append(env->host, sizeof env->host, "%.*s-0%s", (int)(dash - name), name, name + end);
+    text_append(env->job, sizeof env->job, "pod %.*s", (int)(dash - name), name);
 }
 
 /* Each group of a LeaderWorkerSet has a leader of its own, whose index is 0. */
-static void locate_leader(struct site *site)
+static void locate_leader(struct launcher_env *env)
 {
-    text_copy(site->host, sizeof site->host, or_blank("LWS_LEADER_ADDRESS"));
-    text_append(site->job, sizeof site->job, "lws %s", site->host);
+    text_copy(env->host, sizeof env->host, env_text("LWS_LEADER_ADDRESS"));
+    text_append(env->job, sizeof env->job, "lws %s", env->host);
 }
 
 /* For launchers that can also serve PMI or PMIx, which is the better way to join. */
 static bool serves_no_pmi(const struct settings *settings)
 {
-    return !(site_variable("PMIX_NAMESPACE") && confirm_pmix(settings)) &&
-           !(site_variable("PMI_FD") && confirm_pmi(settings)) && !site_variable("PMI_PORT");
+    return !(env_value("PMIX_NAMESPACE") && confirm_pmix(settings)) &&
+           !(env_value("PMI_FD") && confirm_pmi(settings)) && !env_value("PMI_PORT");
 }
 
 /* A job's id is unique only within one Flux instance. The path has those of the outer ones. */
-static void locate_flux(struct site *site)
+static void locate_flux(struct launcher_env *env)
 {
-    text_append(site->job, sizeof site->job, "flux %s %s", or_blank("FLUX_JOB_ID"),
-                or_blank("FLUX_JOB_ID_PATH"));
-    if (strcmp(or_blank("FLUX_JOB_NNODES"), "1") == 0)
-        text_copy(site->host, sizeof site->host, "localhost");
+    text_append(env->job, sizeof env->job, "flux %s %s", env_text("FLUX_JOB_ID"),
+                env_text("FLUX_JOB_ID_PATH"));
+    if (strcmp(env_text("FLUX_JOB_NNODES"), "1") == 0)
+        text_copy(env->host, sizeof env->host, "localhost");
 }
 
-static void locate_pals(struct site *site)
+static void locate_pals(struct launcher_env *env)
 {
-    text_append(site->job, sizeof site->job, "pals %s", or_blank("PALS_APID"));
-    if (site->size && strtol(or_blank("PALS_LOCAL_SIZE"), NULL, 10) == site->size)
-        text_copy(site->host, sizeof site->host, "localhost");
+    text_append(env->job, sizeof env->job, "pals %s", env_text("PALS_APID"));
+    if (env->size && strtol(env_text("PALS_LOCAL_SIZE"), NULL, 10) == env->size)
+        text_copy(env->host, sizeof env->host, "localhost");
 }
 
 /* Of two that are equally near, the earlier wins: it is the richer way into the same launcher, or
  * the one that is usually started from the other. */
-const struct launcher launcher_table[] = {
-    {"wireup run", "launcher", LAUNCH_VARIABLE, LAUNCH_VARIABLE, NULL, NULL, NULL, NULL, NULL},
+const struct launcher_kind launcher_kinds[] = {
+    {"wireup run", "launcher", RUN_CONTACT_VARIABLE, RUN_CONTACT_VARIABLE, NULL, NULL, NULL, NULL,
+     NULL},
     {"the PMIx launcher", "pmix", "PMIX_NAMESPACE", "PMIX_NAMESPACE", "PMIX_RANK",
      "OMPI_COMM_WORLD_SIZE", confirm_pmix, locate_pmix, NULL},
     {"the PMI launcher", "pmi1", "PMI_FD", "PMI_FD", "PMI_RANK", "PMI_SIZE", confirm_pmi,
@@ -203,4 +204,4 @@ const struct launcher launcher_table[] = {
      locate_leader, NULL},
 };
 
-const size_t launcher_count = COUNT_OF(launcher_table);
+const size_t launcher_kind_count = COUNT_OF(launcher_kinds);

@@ -1,7 +1,7 @@
 /* A client of the PMI-1 wire protocol. */
 #include "bootstrap/pmi.h"
 
-#include "bootstrap/site.h"
+#include "bootstrap/launcher_env.h"
 #include "net/socket.h"
 #include "util/clock.h"
 #include "util/error.h"
@@ -168,7 +168,7 @@ static int dial_launcher(struct pmi *pmi, const char *where)
                           : "it takes host:port");
 }
 
-static int greet(struct pmi *pmi)
+static int exchange_initack(struct pmi *pmi)
 {
     int rc = ask(pmi, "initack", "cmd=initack pmiid=%d\n", pmi->rank);
 
@@ -182,13 +182,13 @@ static int greet(struct pmi *pmi)
 
 int pmi_open(struct pmi *pmi, const char *variable)
 {
-    const char *where = site_variable(variable);
+    const char *where = env_value(variable);
     bool inherited = strcmp(variable, "PMI_FD") == 0;
     int value_max = 0, rc;
 
     pmi->fd = -1;
     if ((rc = inherited ? take_socket(pmi, where) : dial_launcher(pmi, where)) ||
-        (!inherited && (rc = greet(pmi))) ||
+        (!inherited && (rc = exchange_initack(pmi))) ||
         (rc = ask(pmi, "response_to_init", "cmd=init pmi_version=1 pmi_subversion=1\n")) ||
         (rc = ask(pmi, "maxes", "cmd=get_maxes\n")))
         return rc;

@@ -5,11 +5,11 @@
 #include "progress/poller.h"
 
 enum letter_type {
-    LETTER_CHECK_IN = 1, /* see roster.h */
-    LETTER_COME_BACK,    /* the seat (4 bytes, or -1), and milliseconds to wait (4) */
-    LETTER_REFUSAL,      /* an errno (4 bytes), then text */
-    LETTER_TABLE,
-    LETTER_SHARED_TABLE, /* its length (4 bytes), beside a memfd */
+    JOIN_REQUEST = 1, /* see roster.h */
+    JOIN_RETRY,       /* the seat (4 bytes, or -1), and milliseconds to wait (4) */
+    JOIN_REFUSED,     /* an errno (4 bytes), then text */
+    JOIN_TABLE,
+    JOIN_SHARED_TABLE, /* its length (4 bytes), beside a memfd */
 };
 
 struct letter {

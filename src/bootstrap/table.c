@@ -7,43 +7,43 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { ABSENT_LISTING_SIZE = 6 };
+enum { ABSENT_ENTRY_SIZE = 6 };
 
-void put_listing(struct writer *writer, const struct listing *listing)
+void put_table_entry(struct writer *writer, const struct table_entry *entry)
 {
-    put_sized(writer, listing->card.at, listing->card.left, 2);
-    put_number(writer, listing->has_relay ? (uint64_t)address_port(&listing->relay) : 0, 2);
-    if (listing->has_relay)
-        put_address(writer, &listing->relay);
-    put_optional_address(writer, &listing->rank_address);
-    put_optional_address(writer, &listing->root_address);
-    if (listing->root_address.size)
-        put_number(writer, listing->root_translated, 1);
+    put_sized(writer, entry->card.at, entry->card.left, 2);
+    put_number(writer, entry->in_tree ? (uint64_t)address_port(&entry->tree) : 0, 2);
+    if (entry->in_tree)
+        put_address(writer, &entry->tree);
+    put_optional_address(writer, &entry->rank_address);
+    put_optional_address(writer, &entry->root_address);
+    if (entry->root_address.size)
+        put_number(writer, entry->root_translated, 1);
 }
 
-struct listing get_listing(struct reader *reader)
+struct table_entry get_table_entry(struct reader *reader)
 {
-    struct listing listing = {.card = get_sized(reader, 2)};
+    struct table_entry entry = {.card = get_sized(reader, 2)};
     int port = (int)get_number(reader, 2);
 
-    listing.has_relay = port != 0;
-    if (listing.has_relay)
-        listing.relay = get_address(reader, port);
-    listing.rank_address = get_optional_address(reader);
-    listing.root_address = get_optional_address(reader);
-    listing.root_translated = listing.root_address.size && get_number(reader, 1);
-    reader->bad |= listing.card.left > CARD_MAX;
-    return listing;
+    entry.in_tree = port != 0;
+    if (entry.in_tree)
+        entry.tree = get_address(reader, port);
+    entry.rank_address = get_optional_address(reader);
+    entry.root_address = get_optional_address(reader);
+    entry.root_translated = entry.root_address.size && get_number(reader, 1);
+    reader->bad |= entry.card.left > CARD_MAX;
+    return entry;
 }
 
 int table_build(struct table *table, const uint8_t job_id[JOB_ID_SIZE], int size,
-                struct reader (*listing_of)(const void *, int), const void *arg)
+                struct reader (*entry_of)(const void *, int), const void *arg)
 {
     size_t length = TABLE_HEADER_SIZE;
 
     for (int rank = 0; rank < size; rank++) {
-        size_t bytes = listing_of(arg, rank).left;
-        length += bytes ? bytes : ABSENT_LISTING_SIZE;
+        size_t bytes = entry_of(arg, rank).left;
+        length += bytes ? bytes : ABSENT_ENTRY_SIZE;
     }
     struct writer writer = writer_on(malloc(length), length);
     if (!writer.start)
@@ -51,30 +51,30 @@ int table_build(struct table *table, const uint8_t job_id[JOB_ID_SIZE], int size
     put_bytes(&writer, job_id, JOB_ID_SIZE);
     put_number(&writer, (uint64_t)size, 4);
     for (int rank = 0; rank < size; rank++) {
-        struct reader listing = listing_of(arg, rank);
-        if (listing.left)
-            put_bytes(&writer, listing.at, listing.left);
+        struct reader entry = entry_of(arg, rank);
+        if (entry.left)
+            put_bytes(&writer, entry.at, entry.left);
         else
-            put_listing(&writer, &(struct listing){0});
+            put_table_entry(&writer, &(struct table_entry){0});
     }
     return table_parse(table, writer.start, length, false);
 }
 
-static int index_listings(struct table *table)
+static int index_entries(struct table *table)
 {
     struct reader reader = reader_on(table->bytes, table->length);
 
     get_part(&reader, JOB_ID_SIZE);
     table->size = get_int(&reader);
     if (table->size < 1 || table->size > RANKS_MAX ||
-        (size_t)table->size > reader.left / ABSENT_LISTING_SIZE)
+        (size_t)table->size > reader.left / ABSENT_ENTRY_SIZE)
         return fail(EPROTO, "the table of ranks is malformed");
     table->offsets = calloc((size_t)table->size, sizeof *table->offsets);
     if (!table->offsets)
         return fail_memory("the table of ranks");
     for (int rank = 0; rank < table->size; rank++) {
         table->offsets[rank] = (uint32_t)(table->length - reader.left);
-        get_listing(&reader);
+        get_table_entry(&reader);
     }
     return reader.bad ? fail(EPROTO, "the table of ranks is malformed") : 0;
 }
@@ -84,7 +84,7 @@ int table_parse(struct table *table, uint8_t *bytes, size_t length, bool mapped)
     *table = (struct table){.length = length, .mapped = mapped};
     table->bytes = bytes;
 
-    int rc = index_listings(table);
+    int rc = index_entries(table);
     if (rc < 0)
         table_free(table);
     return rc;
@@ -100,19 +100,19 @@ void table_free(struct table *table)
     *table = (struct table){0};
 }
 
-struct listing table_listing(const struct table *table, int rank)
+struct table_entry table_entry(const struct table *table, int rank)
 {
     size_t offset = table->offsets[rank];
     struct reader reader = reader_on(table->bytes + offset, table->length - offset);
 
-    return get_listing(&reader);
+    return get_table_entry(&reader);
 }
 
 int table_find(const struct table *table, struct reader card, int guess)
 {
     for (int i = 0; i < table->size; i++) {
         int rank = ((guess > 0 ? guess : 0) % table->size + i) % table->size;
-        struct reader theirs = table_listing(table, rank).card;
+        struct reader theirs = table_entry(table, rank).card;
         if (theirs.left == card.left && memcmp(theirs.at, card.at, card.left) == 0)
             return rank;
     }

@@ -6,7 +6,7 @@
 
 enum {
     CARD_MAX = 832,
-    LISTING_MAX = CARD_MAX + 64,
+    TABLE_ENTRY_MAX = CARD_MAX + 64,
     JOB_ID_SIZE = 16,
     TABLE_HEADER_SIZE = JOB_ID_SIZE + 4,
 };
@@ -20,10 +20,10 @@ struct table {
     uint32_t *offsets; /* of the listings */
 };
 
-struct listing {
+struct table_entry {
     struct reader card; /* empty for an absent rank */
-    bool has_relay;
-    struct address relay; /* where this rank takes the table from its parent */
+    bool in_tree;
+    struct address tree; /* where this rank takes the table from its parent */
     /* The ends of its TCP connection to the root, without ports, as the rank sees them; or all
      * zeros. The root keeps `rank_address` only if NAT has changed it, and then as it sees it
      * itself. */
@@ -31,18 +31,18 @@ struct listing {
     bool root_translated; /* NAT has changed `root_address` */
 };
 
-void put_listing(struct writer *writer, const struct listing *listing);
-struct listing get_listing(struct reader *reader);
+void put_table_entry(struct writer *writer, const struct table_entry *entry);
+struct table_entry get_table_entry(struct reader *reader);
 
 /* Builds a table from encoded listings; an empty one stands for an absent rank. */
 int table_build(struct table *table, const uint8_t job_id[JOB_ID_SIZE], int size,
-                struct reader (*listing_of)(const void *, int), const void *arg);
+                struct reader (*entry_of)(const void *, int), const void *arg);
 
 /* Takes over `bytes`, from malloc or mmap, also on failure. */
 int table_parse(struct table *table, uint8_t *bytes, size_t length, bool mapped);
 void table_free(struct table *table);
 
-struct listing table_listing(const struct table *table, int rank);
+struct table_entry table_entry(const struct table *table, int rank);
 
 /* The rank with this card, looking at `guess` first; or a negative errno. */
 int table_find(const struct table *table, struct reader card, int guess);

@@ -10,8 +10,8 @@
 
 #include <stdlib.h>
 
-struct standing {
-    uint32_t prods_to, prods_from;
+struct rank_history {
+    uint32_t polls_to, polls_from;
     bool deaf_to; /* we do not hear that rank */
     bool warned;
 };
@@ -20,24 +20,24 @@ struct standing {
 struct broadcaster {
     struct wu_group *group; /* NULL if it could not be opened */
     uint64_t first_number;  /* of the next broadcast */
-    struct standing standings[];
+    struct rank_history histories[];
 };
 
-struct call {
+struct broadcast {
     struct operation operation;
     struct broadcaster *broadcaster;
     struct wu_group *group;
-    struct terms terms;
+    struct repair_params params;
     uint8_t *buffer;
 };
 
-static void wait_until(struct call *call, enum role awaited, int64_t due, int rank)
+static void wait_until(struct broadcast *bcast, enum group_role awaited, int64_t due, int rank)
 {
-    struct operation *operation = &call->operation;
-    const struct peers *peers = call->group->peers;
+    struct operation *operation = &bcast->operation;
+    const struct peers *peers = bcast->group->peers;
     char name[PEER_NAME_MAX];
 
-    if (!group_wait(call->group, awaited, earlier(due, operation->deadline)) &&
+    if (!group_wait(bcast->group, awaited, earlier(due, operation->deadline)) &&
         clock_now() >= operation->deadline)
         operation_fail(
             operation,
@@ -46,159 +46,159 @@ static void wait_until(struct call *call, enum role awaited, int64_t due, int ra
             rank);
 }
 
-static int peek(struct call *call)
+static int peek(struct broadcast *bcast)
 {
-    int rc = group_peek(call->group);
+    int rc = group_peek(bcast->group);
 
     if (rc < 0)
-        operation_fail(&call->operation, rc, call->group->peers->rank);
+        operation_fail(&bcast->operation, rc, bcast->group->peers->rank);
     return rc;
 }
 
 /* ---- A receiver ---- */
 
 /* It stops at the last chunk, since what follows may be the next broadcast's. */
-static void take_chunks(struct call *call, struct intake *intake, int root)
+static void take_chunks(struct broadcast *bcast, struct repair_receiver *receiver, int root)
 {
-    struct wu_group *group = call->group;
+    struct wu_group *group = bcast->group;
     const struct datagram *datagram = &group->next;
-    uint64_t count = chunk_count(&call->terms), first = call->broadcaster->first_number;
+    uint64_t count = chunk_count(&bcast->params), first = bcast->broadcaster->first_number;
 
-    for (int i = 0; i < 2 * WINDOW_MAX && intake->have < count && peek(call) > 0; i++) {
+    for (int i = 0; i < 2 * WINDOW_MAX && receiver->have < count && peek(bcast) > 0; i++) {
         uint64_t index = datagram->number - first;
-        if (intake->deaf && datagram->number >= first + count)
+        if (receiver->deaf && datagram->number >= first + count)
             break;
         group->has_next = false;
-        call->broadcaster->standings[datagram->rank].deaf_to = false;
-        if (datagram->rank == root && intake_chunk(intake, index, datagram->size) && datagram->size)
-            memcpy(call->buffer + index * call->terms.chunk_size, datagram->bytes, datagram->size);
+        bcast->broadcaster->histories[datagram->rank].deaf_to = false;
+        if (datagram->rank == root && repair_take_chunk(receiver, index, datagram->size) &&
+            datagram->size)
+            memcpy(bcast->buffer + index * bcast->params.chunk_size, datagram->bytes,
+                   datagram->size);
     }
 }
 
-static void receive(struct call *call, int root)
+static void receive(struct broadcast *bcast, int root)
 {
-    enum { PROD, RECEIPT, REST, LEGS };
-    struct standing *standing = &call->broadcaster->standings[root];
-    struct operation *operation = &call->operation;
+    enum { POLL, ACK, REST, LEGS };
+    struct rank_history *history = &bcast->broadcaster->histories[root];
+    struct operation *operation = &bcast->operation;
     struct leg legs[LEGS] = {0};
-    uint8_t receipt[RECEIPT_MAX];
-    struct intake intake;
+    uint8_t ack[REPAIR_ACK_MAX];
+    struct repair_receiver receiver;
 
-    intake_start(&intake, call->terms, standing->prods_from, standing->deaf_to);
+    repair_receiver_start(&receiver, bcast->params, history->polls_from, history->deaf_to);
     while (operation_stands(operation)) {
-        if (!legs[PROD].request)
-            operation_receive(operation, &legs[PROD], root, LASTING_TAG, NULL, 0);
-        bool prodded = operation_collect(operation, &legs[PROD]), was_deaf = intake.deaf;
-        take_chunks(call, &intake, root);
-        if (prodded)
-            intake_prod(&intake);
-        standing->deaf_to |= intake.deaf && !was_deaf;
-        operation_collect(operation, &legs[RECEIPT]);
-        size_t size = legs[RECEIPT].request ? 0 : intake_receipt(&intake, receipt);
+        if (!legs[POLL].request)
+            operation_receive(operation, &legs[POLL], root, LASTING_TAG, NULL, 0);
+        bool polled = operation_collect(operation, &legs[POLL]), was_deaf = receiver.deaf;
+        take_chunks(bcast, &receiver, root);
+        if (polled)
+            repair_take_poll(&receiver);
+        history->deaf_to |= receiver.deaf && !was_deaf;
+        operation_collect(operation, &legs[ACK]);
+        size_t size = legs[ACK].request ? 0 : repair_write_ack(&receiver, ack);
         if (size)
-            operation_send(operation, &legs[RECEIPT], root, operation->tag, receipt, size);
-        if (intake.ended)
+            operation_send(operation, &legs[ACK], root, operation->tag, ack, size);
+        if (receiver.ended)
             break;
-        bool complete = intake.deaf || intake.have == chunk_count(&call->terms);
-        if (!prodded && !size && !operation->error)
-            wait_until(call, complete ? ROLE_NONE : ROLE_RECEIVE, NEVER, root);
+        bool complete = receiver.deaf || receiver.have == chunk_count(&bcast->params);
+        if (!polled && !size && !operation->error)
+            wait_until(bcast, complete ? ROLE_NONE : ROLE_RECEIVE, NEVER, root);
     }
-    if (legs[PROD].request) { /* it is empty, so it has ended or can be cancelled */
-        request_cancel(legs[PROD].request);
-        intake.prods += request_collect(legs[PROD].request, NULL) == 0;
-        legs[PROD].request = NULL;
+    if (legs[POLL].request) { /* it is empty, so it has ended or can be cancelled */
+        request_cancel(legs[POLL].request);
+        receiver.polls += request_collect(legs[POLL].request, NULL) == 0;
+        legs[POLL].request = NULL;
     }
-    standing->prods_from = intake.prods;
-    size_t held = intake.have * call->terms.chunk_size;
-    if (intake.deaf)
+    history->polls_from = receiver.polls;
+    size_t held = receiver.have * bcast->params.chunk_size;
+    if (receiver.deaf)
         operation_receive(operation, &legs[REST], root, operation->tag,
-                          call->buffer ? call->buffer + held : NULL, call->terms.size - held);
+                          bcast->buffer ? bcast->buffer + held : NULL, bcast->params.size - held);
     operation_await(operation, legs, LEGS);
-    if (intake.deaf)
-        take_chunks(call, &intake, root); /* only to learn whether it hears again */
+    if (receiver.deaf)
+        take_chunks(bcast, &receiver, root); /* only to learn whether it hears again */
 }
 
 /* ---- The root ---- */
 
-enum { RECEIPT_LEG, PROD_LEG, REST_LEG, LEGS_EACH };
+enum { ACK_LEG, POLL_LEG, REST_LEG, LEGS_EACH };
 
-struct audience {
-    struct outflow outflow;
-    struct follower *followers;
+struct root_state {
+    struct repair_sender sender;
+    struct repair_member *members;
     struct leg *legs;
-    uint8_t (*receipts)[RECEIPT_MAX];
+    uint8_t (*acks)[REPAIR_ACK_MAX];
     int count;
 };
 
-static int rank_of(const struct call *call, int follower)
+static int rank_of(const struct broadcast *bcast, int member)
 {
-    const struct collectives *collectives = call->operation.collectives;
+    const struct collectives *collectives = bcast->operation.collectives;
 
-    return member_rank(collectives, collectives->index + 1 + follower);
+    return member_rank(collectives, collectives->index + 1 + member);
 }
 
-static struct leg *leg_of(const struct audience *audience, int follower, int which)
+static struct leg *leg_of(const struct root_state *root, int member, int which)
 {
-    return &audience->legs[(size_t)follower * LEGS_EACH + (size_t)which];
+    return &root->legs[(size_t)member * LEGS_EACH + (size_t)which];
 }
 
-static void serve_the_deaf(struct call *call, struct audience *audience, int i)
+static void send_rest_by_unicast(struct broadcast *bcast, struct root_state *root, int i)
 {
-    const struct peers *peers = call->group->peers;
-    size_t held = audience->followers[i].have * call->terms.chunk_size;
-    int rank = rank_of(call, i);
-    struct standing *standing = &call->broadcaster->standings[rank];
+    const struct peers *peers = bcast->group->peers;
+    size_t held = root->members[i].have * bcast->params.chunk_size;
+    int rank = rank_of(bcast, i);
+    struct rank_history *history = &bcast->broadcaster->histories[rank];
     char name[PEER_NAME_MAX];
 
-    if (!standing->warned)
+    if (!history->warned)
         log_say(peers->log, LOG_WARNING,
                 "%s is deaf to rank %d's multicast to %s, and gets its broadcasts by unicast: "
                 "`wireup perf mcast` looks for the cause",
-                peer_name(peers, rank, name), peers->rank, call->group->address);
-    standing->warned = true;
-    operation_send(&call->operation, leg_of(audience, i, REST_LEG), rank, call->operation.tag,
-                   call->buffer ? call->buffer + held : NULL, call->terms.size - held);
+                peer_name(peers, rank, name), peers->rank, bcast->group->address);
+    history->warned = true;
+    operation_send(&bcast->operation, leg_of(root, i, REST_LEG), rank, bcast->operation.tag,
+                   bcast->buffer ? bcast->buffer + held : NULL, bcast->params.size - held);
 }
 
-static void take_receipts(struct call *call, struct audience *audience, int i, int64_t now)
+static void take_acks(struct broadcast *bcast, struct root_state *root, int i, int64_t now)
 {
-    struct operation *operation = &call->operation;
-    struct follower *follower = &audience->followers[i];
-    struct leg *leg = leg_of(audience, i, RECEIPT_LEG);
-    int rank = rank_of(call, i);
+    struct operation *operation = &bcast->operation;
+    struct repair_member *member = &root->members[i];
+    struct leg *leg = leg_of(root, i, ACK_LEG);
+    int rank = rank_of(bcast, i);
 
-    operation_collect(operation, leg_of(audience, i, PROD_LEG));
-    operation_collect(operation, leg_of(audience, i, REST_LEG));
-    while (!follower->ended && !operation->error) {
+    operation_collect(operation, leg_of(root, i, POLL_LEG));
+    operation_collect(operation, leg_of(root, i, REST_LEG));
+    while (!member->ended && !operation->error) {
         if (!leg->request) {
-            operation_receive(operation, leg, rank, operation->tag, audience->receipts[i],
-                              RECEIPT_MAX);
+            operation_receive(operation, leg, rank, operation->tag, root->acks[i], REPAIR_ACK_MAX);
             leg->any_size = true;
         }
         if (!operation_collect(operation, leg))
             return;
-        int rc = outflow_receipt(&audience->outflow, follower,
-                                 reader_on(audience->receipts[i], leg->size), now);
+        int rc = repair_take_ack(&root->sender, member, reader_on(root->acks[i], leg->size), now);
         if (rc < 0)
             operation_fail(operation, fail(-rc, "rank %d: %s", rank, error_text()), rank);
-        else if (follower->deaf)
-            serve_the_deaf(call, audience, i);
+        else if (member->deaf)
+            send_rest_by_unicast(bcast, root, i);
     }
 }
 
 /* Returns when the next prod is due. */
-static int64_t prod(struct call *call, struct audience *audience, int64_t now)
+static int64_t send_polls(struct broadcast *bcast, struct root_state *root, int64_t now)
 {
     int64_t next = NEVER;
 
-    for (int i = 0; i < audience->count; i++) {
-        struct leg *leg = leg_of(audience, i, PROD_LEG);
-        int64_t due = outflow_prod_due(&audience->outflow, &audience->followers[i]);
+    for (int i = 0; i < root->count; i++) {
+        struct leg *leg = leg_of(root, i, POLL_LEG);
+        int64_t due = repair_poll_due(&root->sender, &root->members[i]);
         if (due > now) {
             next = earlier(next, due);
         } else if (!leg->request) {
-            outflow_prodded(&audience->outflow, &audience->followers[i]);
-            operation_send(&call->operation, leg, rank_of(call, i), LASTING_TAG, NULL, 0);
+            repair_poll_sent(&root->sender, &root->members[i]);
+            operation_send(&bcast->operation, leg, rank_of(bcast, i), LASTING_TAG, NULL, 0);
         }
     }
     return next;
@@ -206,88 +206,89 @@ static int64_t prod(struct call *call, struct audience *audience, int64_t now)
 
 /* Returns whether there was room. What cannot be sent counts as lost, so that the receivers find
  * themselves deaf, and the broadcast goes on. */
-static bool send_chunks(struct call *call, struct outflow *outflow, struct run run, int64_t now)
+static bool send_chunks(struct broadcast *bcast, struct repair_sender *sender,
+                        struct chunk_range range, int64_t now)
 {
-    size_t each = call->terms.chunk_size, at = run.first * each;
-    int sent = group_put(call->group, call->broadcaster->first_number + run.first,
-                         call->buffer ? call->buffer + at : NULL,
-                         min_size(run.count * each, call->terms.size - at), each);
+    size_t each = bcast->params.chunk_size, at = range.first * each;
+    int sent = group_put(bcast->group, bcast->broadcaster->first_number + range.first,
+                         bcast->buffer ? bcast->buffer + at : NULL,
+                         min_size(range.count * each, bcast->params.size - at), each);
 
     if (sent < 0)
-        log_say(call->group->peers->log, LOG_INFO, "%s", error_text());
+        log_say(bcast->group->peers->log, LOG_INFO, "%s", error_text());
     else
-        run.count = (uint64_t)sent;
-    outflow_sent(outflow, run, now);
+        range.count = (uint64_t)sent;
+    repair_chunks_sent(sender, range, now);
     return sent;
 }
 
 /* Our own datagrams may come back, and would fill the buffer that the next root counts on. */
-static void discard_echoes(struct call *call)
+static void discard_echoes(struct broadcast *bcast)
 {
-    struct wu_group *group = call->group;
+    struct wu_group *group = bcast->group;
 
-    while (peek(call) > 0 && group->next.number < call->broadcaster->first_number)
+    while (peek(bcast) > 0 && group->next.number < bcast->broadcaster->first_number)
         group->has_next = false;
 }
 
-static int slowest(const struct call *call, const struct audience *audience)
+static int slowest(const struct broadcast *bcast, const struct root_state *root)
 {
     int i = 0;
 
-    while (i < audience->count - 1 &&
-           (audience->followers[i].ended || audience->followers[i].have > audience->outflow.floor))
+    while (i < root->count - 1 &&
+           (root->members[i].ended || root->members[i].have > root->sender.floor))
         i++;
-    return rank_of(call, i);
+    return rank_of(bcast, i);
 }
 
-static void lead(struct call *call, struct audience *audience)
+static void run_root(struct broadcast *bcast, struct root_state *root)
 {
-    struct outflow *outflow = &audience->outflow;
-    struct engine *engine = call->group->peers->engine;
+    struct repair_sender *sender = &root->sender;
+    struct engine *engine = bcast->group->peers->engine;
 
-    while (outflow->remaining && operation_stands(&call->operation)) {
-        struct run run = outflow_next(outflow);
+    while (sender->remaining && operation_stands(&bcast->operation)) {
+        struct chunk_range range = repair_next_chunks(sender);
         int64_t now = clock_now();
-        bool full = run.count && !send_chunks(call, outflow, run, now);
-        if (run.count && !full) {
-            discard_echoes(call);
+        bool full = range.count && !send_chunks(bcast, sender, range, now);
+        if (range.count && !full) {
+            discard_echoes(bcast);
             engine_keep_up(engine);
         }
-        for (int i = 0; i < audience->count; i++)
-            take_receipts(call, audience, i, now);
-        if (!outflow->remaining || call->operation.error)
+        for (int i = 0; i < root->count; i++)
+            take_acks(bcast, root, i, now);
+        if (!sender->remaining || bcast->operation.error)
             break;
         if (full)
-            wait_until(call, ROLE_SEND, NEVER, call->group->peers->rank);
-        else if (!outflow_next(outflow).count)
-            wait_until(call, ROLE_NONE, prod(call, audience, now), slowest(call, audience));
+            wait_until(bcast, ROLE_SEND, NEVER, bcast->group->peers->rank);
+        else if (!repair_next_chunks(sender).count)
+            wait_until(bcast, ROLE_NONE, send_polls(bcast, root, now), slowest(bcast, root));
     }
 }
 
-static void send_to_all(struct call *call)
+static void send_to_all(struct broadcast *bcast)
 {
-    struct standing *standings = call->broadcaster->standings;
-    size_t count = (size_t)call->operation.collectives->count - 1;
-    struct audience audience;
+    struct rank_history *histories = bcast->broadcaster->histories;
+    size_t count = (size_t)bcast->operation.collectives->count - 1;
+    struct root_state root;
 
-    audience.count = (int)count;
-    audience.followers = calloc(count, sizeof *audience.followers);
-    audience.legs = calloc(count * LEGS_EACH, sizeof *audience.legs);
-    audience.receipts = malloc(count * sizeof *audience.receipts);
-    if (audience.followers && audience.legs && audience.receipts) {
-        for (int i = 0; i < audience.count; i++)
-            audience.followers[i].prods = standings[rank_of(call, i)].prods_to;
-        outflow_start(&audience.outflow, call->terms, audience.followers, audience.count);
-        lead(call, &audience);
-        operation_await(&call->operation, audience.legs, count * LEGS_EACH);
-        for (int i = 0; i < audience.count; i++)
-            standings[rank_of(call, i)].prods_to = audience.followers[i].prods;
+    root.count = (int)count;
+    root.members = calloc(count, sizeof *root.members);
+    root.legs = calloc(count * LEGS_EACH, sizeof *root.legs);
+    root.acks = malloc(count * sizeof *root.acks);
+    if (root.members && root.legs && root.acks) {
+        for (int i = 0; i < root.count; i++)
+            root.members[i].polls = histories[rank_of(bcast, i)].polls_to;
+        repair_sender_start(&root.sender, bcast->params, root.members, root.count);
+        run_root(bcast, &root);
+        operation_await(&bcast->operation, root.legs, count * LEGS_EACH);
+        for (int i = 0; i < root.count; i++)
+            histories[rank_of(bcast, i)].polls_to = root.members[i].polls;
     } else {
-        operation_fail(&call->operation, fail_memory("a broadcast"), call->group->peers->rank);
+        operation_fail(&bcast->operation, fail_memory("a broadcast"), bcast->group->peers->rank);
     }
-    free(audience.followers);
-    free(audience.legs);
-    free(audience.receipts);
+    free(root.members);
+    free(root.legs);
+    free(root.acks);
 }
 
 /* ---- Both ---- */
@@ -297,17 +298,18 @@ static int prepare(struct groups *groups, int root, int64_t deadline)
 {
     struct collectives *collectives = groups->collectives;
     const struct peers *peers = collectives->messenger->peers;
-    struct wish wish = {.role = ROLE_BOTH, .medium = MEDIA, .allows_deaf = true, .prober = root};
+    struct group_options options = {
+        .role = ROLE_BOTH, .transport = MCAST_TRANSPORTS, .allows_deaf = true, .prober = root};
     struct broadcaster *broadcaster =
-        calloc(1, sizeof *broadcaster + (size_t)peers->size * sizeof(struct standing));
+        calloc(1, sizeof *broadcaster + (size_t)peers->size * sizeof(struct rank_history));
 
     if (!broadcaster)
         return collective_abort(collectives, "wu_broadcast", fail_memory("a broadcast"));
     groups->broadcaster = broadcaster;
-    int rc = group_open(groups, &wish, 0, deadline, &broadcaster->group);
+    int rc = group_open(groups, &options, 0, deadline, &broadcaster->group);
     if (rc == 0) {
         broadcaster->group->internal = true;
-        broadcaster->standings[root].deaf_to = !broadcaster->group->sources[root].heard;
+        broadcaster->histories[root].deaf_to = !broadcaster->group->sources[root].heard;
     } else if (collectives->error) {
         return fail(-rc, "wu_broadcast failed: %s", collectives->why ? collectives->why : "");
     } else if (peers->rank == root) {
@@ -321,30 +323,30 @@ int groups_broadcast(struct groups *groups, int root, void *buffer, size_t size,
 {
     struct collectives *collectives = groups->collectives;
     int rc = groups->broadcaster || collectives->count == 1 ? 0 : prepare(groups, root, deadline);
-    struct call call;
+    struct broadcast bcast;
 
     if (rc < 0)
         return rc;
     if (!groups->broadcaster || !groups->broadcaster->group)
         return collective_broadcast(collectives, root, buffer, size, deadline);
-    call.broadcaster = groups->broadcaster;
-    call.group = call.broadcaster->group;
-    call.buffer = buffer;
+    bcast.broadcaster = groups->broadcaster;
+    bcast.group = bcast.broadcaster->group;
+    bcast.buffer = buffer;
     /* The other half of a receiver's buffer is for repairs that it did not need. */
-    size_t window = min_size(call.group->backlog / 2, WINDOW_MAX);
-    call.terms = (struct terms){size, call.group->max_size, window < 2 ? 2 : window};
-    operation_begin(&call.operation, collectives, deadline);
-    if (root == call.group->peers->rank)
-        send_to_all(&call);
+    size_t window = min_size(bcast.group->backlog / 2, WINDOW_MAX);
+    bcast.params = (struct repair_params){size, bcast.group->max_size, window < 2 ? 2 : window};
+    operation_begin(&bcast.operation, collectives, deadline);
+    if (root == bcast.group->peers->rank)
+        send_to_all(&bcast);
     else
-        receive(&call, root);
-    call.broadcaster->first_number += chunk_count(&call.terms);
-    return operation_finish(&call.operation, "wu_broadcast");
+        receive(&bcast, root);
+    bcast.broadcaster->first_number += chunk_count(&bcast.params);
+    return operation_finish(&bcast.operation, "wu_broadcast");
 }
 
-const char *groups_broadcast_means(const struct groups *groups)
+const char *groups_broadcast_method(const struct groups *groups)
 {
     const struct wu_group *group = groups->broadcaster ? groups->broadcaster->group : NULL;
 
-    return group ? medium_names[group->wish.medium] : "tree";
+    return group ? mcast_transport_names[group->options.transport] : "tree";
 }

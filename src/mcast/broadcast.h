@@ -8,6 +8,6 @@
 int groups_broadcast(struct groups *groups, int root, void *buffer, size_t size, int64_t deadline);
 
 /* "tree", or the name of the medium that broadcasts have been using. */
-const char *groups_broadcast_means(const struct groups *groups);
+const char *groups_broadcast_method(const struct groups *groups);
 
 #endif

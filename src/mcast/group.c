@@ -4,10 +4,10 @@
 #include <endian.h>
 #include <stdlib.h>
 
-enum { STANDALONE_SENDERS_MAX = 4096, SIFTED_MAX = 4096 };
+enum { STANDALONE_SENDERS_MAX = 4096, PEEK_DATAGRAMS_MAX = 4096 };
 
 /* For datagrams that are still on their way when their sender is seen to have gone. */
-#define STRAGGLER_TIME (100 * MILLISECOND)
+#define LATE_DATAGRAM_TIME (100 * MILLISECOND)
 
 void groups_open(struct groups *groups, struct collectives *collectives)
 {
@@ -34,9 +34,9 @@ static void on_ready(struct watch *watch, uint32_t events)
         poller_change(&group->peers->engine->poller, watch, 0);
 }
 
-static bool arm(struct wu_group *group, enum role awaited)
+static bool arm(struct wu_group *group, enum group_role awaited)
 {
-    uint32_t events = group->medium->kind->arm(group->medium, awaited);
+    uint32_t events = group->endpoint->transport->arm(group->endpoint, awaited);
 
     if (events)
         poller_change(&group->peers->engine->poller, &group->watch, events);
@@ -63,11 +63,11 @@ static bool pump_arm(struct pump *pump)
     return false;
 }
 
-bool group_wait(struct wu_group *group, enum role awaited, int64_t deadline)
+bool group_wait(struct wu_group *group, enum group_role awaited, int64_t deadline)
 {
     struct engine *engine = group->peers->engine;
 
-    if (!group->medium || !awaited)
+    if (!group->endpoint || !awaited)
         return engine_wait(engine, deadline);
     /* Input is polled for, but room is only ever announced. */
     if (awaited & ROLE_SEND && !arm(group, awaited))
@@ -84,27 +84,27 @@ bool groups_arm(struct groups *groups)
 {
     list_each(node, &groups->all) {
         struct wu_group *group = container_of(node, struct wu_group, link);
-        if (!group->internal && group->wish.role & ROLE_RECEIVE &&
+        if (!group->internal && group->options.role & ROLE_RECEIVE &&
             (group_peek(group) || !arm(group, ROLE_RECEIVE)))
             return false;
     }
     return true;
 }
 
-int group_attach(struct wu_group *group, struct medium *medium)
+int group_attach(struct wu_group *group, struct mcast_endpoint *endpoint)
 {
-    group->medium = medium;
+    group->endpoint = endpoint;
     group->pump = (struct pump){.poll = pump_poll, .arm = pump_arm};
-    return poller_add(&group->peers->engine->poller, &group->watch, medium->fd, 0, on_ready);
+    return poller_add(&group->peers->engine->poller, &group->watch, endpoint->fd, 0, on_ready);
 }
 
 void group_detach(struct wu_group *group)
 {
-    if (!group->medium)
+    if (!group->endpoint)
         return;
     poller_remove(&group->peers->engine->poller, &group->watch);
-    group->medium->kind->close(group->medium);
-    group->medium = NULL;
+    group->endpoint->transport->close(group->endpoint);
+    group->endpoint = NULL;
     group->packet_count = group->packet_index = 0;
     group->has_next = false;
 }
@@ -133,7 +133,7 @@ int group_put(struct wu_group *group, uint64_t number, const uint8_t *data, size
         memcpy(headers[i] + 8, &(uint32_t){htole32(group->name)}, 4);
         memcpy(headers[i] + 12, &(uint64_t){htole64(number + (uint64_t)i)}, 8);
     }
-    return group->medium->kind->send(group->medium, &burst);
+    return group->endpoint->transport->send(group->endpoint, &burst);
 }
 
 int group_send(struct wu_group *group, const void *data, size_t size, size_t each, int64_t deadline)
@@ -154,7 +154,7 @@ int group_send(struct wu_group *group, const void *data, size_t size, size_t eac
             return fail(ETIMEDOUT,
                         "rank %d timed out (the timeout setting) with %zu bytes left to send to "
                         "%s: %s takes no more",
-                        group->peers->rank, size, group->address, group->medium->device);
+                        group->peers->rank, size, group->address, group->endpoint->device);
         }
     }
     engine_keep_up(group->peers->engine);
@@ -162,7 +162,8 @@ int group_send(struct wu_group *group, const void *data, size_t size, size_t eac
 }
 
 /* Standalone senders get their numbers as they are first heard. */
-static int find_stranger(struct wu_group *group, uint32_t name, uint64_t number, uint32_t drops)
+static int find_standalone_sender(struct wu_group *group, uint32_t name, uint64_t number,
+                                  uint32_t drops)
 {
     int count = group->source_count;
 
@@ -171,19 +172,22 @@ static int find_stranger(struct wu_group *group, uint32_t name, uint64_t number,
     for (int i = 0; i < count; i++)
         if (group->sources[i].name == name)
             return group->last_source = i;
-    struct source *sources = count < STANDALONE_SENDERS_MAX
-                                 ? realloc(group->sources, ((size_t)count + 1) * sizeof *sources)
-                                 : NULL;
+    struct group_source *sources =
+        count < STANDALONE_SENDERS_MAX
+            ? realloc(group->sources, ((size_t)count + 1) * sizeof *sources)
+            : NULL;
     if (!sources)
         return -1;
-    sources[count] = (struct source){.name = name, .next = number, .drops = drops, .heard = 1};
+    sources[count] =
+        (struct group_source){.name = name, .next = number, .drops = drops, .heard = 1};
     group->sources = sources;
     return group->last_source = group->source_count++;
 }
 
 /* The kernel counts the packets that it drops, and one may hold many datagrams. So the count tells
  * only where a gap is this host's doing, and the numbers tell how large it is. */
-static void account(struct wu_group *group, struct source *source, uint64_t number, uint32_t drops)
+static void account(struct wu_group *group, struct group_source *source, uint64_t number,
+                    uint32_t drops)
 {
     source->received++;
     if (UNLIKELY(drops != group->drops)) {
@@ -193,7 +197,7 @@ static void account(struct wu_group *group, struct source *source, uint64_t numb
     if (number < source->next)
         return;
     if (UNLIKELY(drops != source->drops)) {
-        int64_t most = (int64_t)(uint32_t)(drops - source->drops) * group->medium->per_drop;
+        int64_t most = (int64_t)(uint32_t)(drops - source->drops) * group->endpoint->per_drop;
         source->host_drops += earlier((int64_t)(number - source->next), most);
         source->drops = drops;
     }
@@ -201,7 +205,7 @@ static void account(struct wu_group *group, struct source *source, uint64_t numb
 }
 
 /* Makes it group->next, unless it is foreign, our own, or a probe. */
-static void sift(struct wu_group *group, const uint8_t *bytes, size_t size, uint32_t drops)
+static void classify(struct wu_group *group, const uint8_t *bytes, size_t size, uint32_t drops)
 {
     uint64_t id = 0, number = 0;
     uint32_t name = 0;
@@ -217,8 +221,8 @@ static void sift(struct wu_group *group, const uint8_t *bytes, size_t size, uint
     if (size >= DATAGRAM_HEADER && le64toh(id) == group->id) {
         if (name == group->name)
             return;
-        if (group->wish.standalone)
-            rank = number <= INT64_MAX ? find_stranger(group, name, number, drops) : -1;
+        if (group->options.standalone)
+            rank = number <= INT64_MAX ? find_standalone_sender(group, name, number, drops) : -1;
         else if (name < (uint32_t)group->source_count && group->roles[name] & ROLE_SEND)
             rank = (int)name;
     }
@@ -239,19 +243,19 @@ static void sift(struct wu_group *group, const uint8_t *bytes, size_t size, uint
 int group_peek(struct wu_group *group)
 {
     /* The bound keeps a flood of foreign datagrams from holding up the caller. */
-    for (int sifted = 0; !group->has_next; sifted++) {
+    for (int seen = 0; !group->has_next; seen++) {
         if (group->packet_index == group->packet_count) {
-            int count = sifted < SIFTED_MAX
-                            ? group->medium->kind->receive(group->medium, group->packets)
+            int count = seen < PEEK_DATAGRAMS_MAX
+                            ? group->endpoint->transport->receive(group->endpoint, group->packets)
                             : 0;
             if (count <= 0)
                 return count;
             group->packet_index = 0;
             group->packet_count = count;
         }
-        struct packet *packet = &group->packets[group->packet_index];
+        struct mcast_packet *packet = &group->packets[group->packet_index];
         uint32_t size = packet->each && packet->each < packet->size ? packet->each : packet->size;
-        sift(group, packet->bytes, size, packet->drops);
+        classify(group, packet->bytes, size, packet->drops);
         packet->bytes += size;
         packet->size -= size;
         group->packet_index += !packet->size;
@@ -260,7 +264,7 @@ int group_peek(struct wu_group *group)
 }
 
 /* One living sender is reason enough to wait, so only one is watched at a time. */
-static bool a_sender_lives(struct wu_group *group)
+static bool has_living_sender(struct wu_group *group)
 {
     struct peers *peers = group->peers;
 
@@ -279,13 +283,13 @@ static bool a_sender_lives(struct wu_group *group)
 
 static int await_datagram(struct wu_group *group, int64_t deadline)
 {
-    bool orphaned = false;
+    bool no_sender = false;
     int rc = 0;
 
     for (bool more = true; !rc && more; rc = group_peek(group)) {
-        if (deadline == NEVER && !group->wish.standalone && !a_sender_lives(group)) {
-            orphaned = true;
-            deadline = clock_after(STRAGGLER_TIME);
+        if (deadline == NEVER && !group->options.standalone && !has_living_sender(group)) {
+            no_sender = true;
+            deadline = clock_after(LATE_DATAGRAM_TIME);
         }
         more = group_wait(group, deadline ? ROLE_RECEIVE : ROLE_NONE, deadline);
         if (!deadline)
@@ -293,11 +297,11 @@ static int await_datagram(struct wu_group *group, int64_t deadline)
     }
     if (rc)
         return rc;
-    return orphaned ? fail(ECONNRESET,
-                           "rank %d would wait for ever on the group %s: no other rank that sends "
-                           "to it is left",
-                           group->peers->rank, group->address)
-                    : fail(ETIMEDOUT, "the time limit passed, and no datagram has come");
+    return no_sender ? fail(ECONNRESET,
+                            "rank %d would wait for ever on the group %s: no other rank that sends "
+                            "to it is left",
+                            group->peers->rank, group->address)
+                     : fail(ETIMEDOUT, "the time limit passed, and no datagram has come");
 }
 
 int group_receive(struct wu_group *group, struct datagram *datagram, int timeout_ms)

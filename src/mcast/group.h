@@ -7,7 +7,7 @@
 #define WIREUP_MCAST_GROUP_H
 
 #include "coll/collective.h"
-#include "mcast/wish.h"
+#include "mcast/options.h"
 
 #define PROBE_NUMBER UINT64_MAX
 
@@ -20,7 +20,7 @@ struct groups {
 };
 
 /* What has come from one rank, or from one standalone sender. */
-struct source {
+struct group_source {
     uint64_t next; /* one above the highest number so far */
     int64_t received, host_drops;
     uint32_t drops; /* the medium's count at its last datagram */
@@ -40,25 +40,25 @@ struct wu_group {
     struct groups *groups;
     struct peers *peers;
     struct list link;
-    struct wish wish;      /* with the address and the medium as agreed */
-    struct medium *medium; /* NULL in the role of none */
+    struct group_options options;    /* with the address and the medium as agreed */
+    struct mcast_endpoint *endpoint; /* NULL in the role of none */
     uint64_t id, next_number;
     uint32_t name;
     size_t max_size, backlog; /* the least among the members */
     uint8_t *roles;
-    struct source *sources;
+    struct group_source *sources;
     int source_count, last_source;
     int64_t foreign, all_drops;
     uint32_t drops;
 
-    struct packet packets[BURST_MAX];
+    struct mcast_packet packets[BURST_MAX];
     int packet_count, packet_index;
     struct datagram next; /* if `has_next` */
     bool has_next;
 
     struct pump pump; /* linked only during a wait */
     struct watch watch;
-    enum role awaited;
+    enum group_role awaited;
     int watched_sender;
     bool internal; /* not the caller's, so it is nothing to wu_arm */
     char address[ADDRESS_TEXT_MAX], reason[ERROR_MAX];
@@ -71,8 +71,8 @@ void groups_close(struct groups *groups);
 bool groups_arm(struct groups *groups);
 
 /* Collective, also for a rank whose `error` (with the present text) already rules it out. */
-int group_open(struct groups *groups, const struct wish *wish, int error, int64_t deadline,
-               struct wu_group **out);
+int group_open(struct groups *groups, const struct group_options *options, int error,
+               int64_t deadline, struct wu_group **out);
 void group_close(struct wu_group *group);
 
 /* As their public namesakes. A datagram's bytes stay until the next call on the job. */
@@ -84,7 +84,7 @@ int64_t group_count(struct wu_group *group, int rank, const char *name);
 /* ---- Between the files of this folder. ---- */
 
 /* Takes over the medium, also on failure. */
-int group_attach(struct wu_group *group, struct medium *medium);
+int group_attach(struct wu_group *group, struct mcast_endpoint *endpoint);
 void group_detach(struct wu_group *group);
 
 /* Sends the first datagrams of `data`, numbered from `number`. Returns how many it had room for. */
@@ -95,6 +95,6 @@ int group_put(struct wu_group *group, uint64_t number, const uint8_t *data, size
 int group_peek(struct wu_group *group);
 
 /* Waits as engine_wait does, with room or input as news too. */
-bool group_wait(struct wu_group *group, enum role awaited, int64_t deadline);
+bool group_wait(struct wu_group *group, enum group_role awaited, int64_t deadline);
 
 #endif

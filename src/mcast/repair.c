@@ -9,12 +9,12 @@
 
 #include <inttypes.h>
 
-#define FIRST_PATIENCE (2 * MILLISECOND)
+#define FIRST_POLL_DELAY (2 * MILLISECOND)
 
 enum {
-    RECEIPT_EVERY = 64, /* chunks */
-    LEAST_ALLOWANCE = 2 * RECEIPT_EVERY,
-    VAIN_REPAIRS = 8, /* for a receiver that may be deaf, more would only burden the others */
+    ACK_EVERY = 64, /* chunks */
+    CONGESTION_WINDOW_MIN = 2 * ACK_EVERY,
+    DOUBTFUL_REPAIRS = 8, /* for a receiver that may be deaf, more would only burden the others */
 };
 
 static uint64_t least(uint64_t a, uint64_t b)
@@ -34,159 +34,161 @@ static void flip(uint8_t *ring, uint64_t index)
 
 /* ---- A receiver ---- */
 
-void intake_start(struct intake *intake, struct terms terms, uint32_t prods, bool deaf)
+void repair_receiver_start(struct repair_receiver *receiver, struct repair_params params,
+                           uint32_t polls, bool deaf)
 {
-    *intake = (struct intake){.terms = terms, .prods = prods, .deaf = deaf};
+    *receiver = (struct repair_receiver){.params = params, .polls = polls, .deaf = deaf};
 }
 
-bool intake_chunk(struct intake *intake, uint64_t index, size_t size)
+bool repair_take_chunk(struct repair_receiver *receiver, uint64_t index, size_t size)
 {
-    const struct terms *terms = &intake->terms;
+    const struct repair_params *params = &receiver->params;
 
-    if (intake->deaf || index < intake->have || index >= chunk_count(terms) ||
-        index - intake->have >= terms->window || bit_at(intake->present, index) ||
-        size != least(terms->chunk_size, terms->size - index * terms->chunk_size))
+    if (receiver->deaf || index < receiver->have || index >= chunk_count(params) ||
+        index - receiver->have >= params->window || bit_at(receiver->present, index) ||
+        size != least(params->chunk_size, params->size - index * params->chunk_size))
         return false;
-    intake->owes_receipt |= index > intake->horizon;
-    if (index >= intake->horizon)
-        intake->horizon = index + 1;
-    intake->taken++;
-    intake->vain_prods = 0;
-    flip(intake->present, index);
-    for (; bit_at(intake->present, intake->have); intake->have++)
-        flip(intake->present, intake->have);
+    receiver->owes_ack |= index > receiver->seen_end;
+    if (index >= receiver->seen_end)
+        receiver->seen_end = index + 1;
+    receiver->taken++;
+    receiver->fruitless_polls = 0;
+    flip(receiver->present, index);
+    for (; bit_at(receiver->present, receiver->have); receiver->have++)
+        flip(receiver->present, receiver->have);
     return true;
 }
 
-void intake_prod(struct intake *intake)
+void repair_take_poll(struct repair_receiver *receiver)
 {
-    intake->prods++;
-    intake->owes_receipt = true;
-    if (++intake->vain_prods >= PRODS_UNTIL_DEAF && intake->have < chunk_count(&intake->terms))
-        intake->deaf = true;
+    receiver->polls++;
+    receiver->owes_ack = true;
+    if (++receiver->fruitless_polls >= POLLS_UNTIL_DEAF &&
+        receiver->have < chunk_count(&receiver->params))
+        receiver->deaf = true;
 }
 
-size_t intake_receipt(struct intake *intake, uint8_t receipt[RECEIPT_MAX])
+size_t repair_write_ack(struct repair_receiver *receiver, uint8_t ack[REPAIR_ACK_MAX])
 {
-    struct writer writer = writer_on(receipt, RECEIPT_MAX);
-    uint64_t span = intake->horizon - intake->have;
-    bool last = intake->deaf || intake->have == chunk_count(&intake->terms);
+    struct writer writer = writer_on(ack, REPAIR_ACK_MAX);
+    uint64_t span = receiver->seen_end - receiver->have;
+    bool last = receiver->deaf || receiver->have == chunk_count(&receiver->params);
 
-    if (intake->ended ||
-        !(last || intake->owes_receipt ||
-          intake->have - intake->told_have >= least(RECEIPT_EVERY, intake->terms.window / 2)))
+    if (receiver->ended ||
+        !(last || receiver->owes_ack ||
+          receiver->have - receiver->acked >= least(ACK_EVERY, receiver->params.window / 2)))
         return 0;
-    intake->ended = last;
-    intake->owes_receipt = false;
-    intake->told_have = intake->have;
-    put_number(&writer, intake->terms.size, 8);
-    put_number(&writer, intake->have, 8);
-    put_number(&writer, intake->taken, 8);
-    put_number(&writer, intake->prods, 4);
+    receiver->ended = last;
+    receiver->owes_ack = false;
+    receiver->acked = receiver->have;
+    put_number(&writer, receiver->params.size, 8);
+    put_number(&writer, receiver->have, 8);
+    put_number(&writer, receiver->taken, 8);
+    put_number(&writer, receiver->polls, 4);
     put_number(&writer, span, 4);
-    put_number(&writer, intake->deaf, 1);
-    memset(receipt + writer.size, 0, (span + 7) / 8);
+    put_number(&writer, receiver->deaf, 1);
+    memset(ack + writer.size, 0, (span + 7) / 8);
     for (uint64_t i = 0; i < span; i++)
-        if (bit_at(intake->present, intake->have + i))
-            flip(receipt + writer.size, i);
+        if (bit_at(receiver->present, receiver->have + i))
+            flip(ack + writer.size, i);
     return writer.size + (span + 7) / 8;
 }
 
 /* ---- The root ---- */
 
-struct receipt {
-    uint64_t size, have, taken, horizon;
-    uint32_t prods;
+struct repair_ack {
+    uint64_t size, have, taken, seen_end;
+    uint32_t polls;
     bool deaf;
     const uint8_t *present;
 };
 
-void outflow_start(struct outflow *outflow, struct terms terms, struct follower *followers,
-                   int count)
+void repair_sender_start(struct repair_sender *sender, struct repair_params params,
+                         struct repair_member *members, int count)
 {
     /* A chunk's `repaired` is cleared as it is first sent. */
-    memset(outflow, 0, offsetof(struct outflow, repaired));
-    outflow->terms = terms;
-    outflow->followers = followers;
-    outflow->remaining = outflow->follower_count = count;
-    outflow->allowance = least(terms.window, (uint64_t)2 * LEAST_ALLOWANCE);
+    memset(sender, 0, offsetof(struct repair_sender, repaired));
+    sender->params = params;
+    sender->members = members;
+    sender->remaining = sender->member_count = count;
+    sender->congestion_window = least(params.window, (uint64_t)2 * CONGESTION_WINDOW_MIN);
 }
 
-struct run outflow_next(const struct outflow *outflow)
+struct chunk_range repair_next_chunks(const struct repair_sender *sender)
 {
-    uint64_t end = least(chunk_count(&outflow->terms), outflow->floor + outflow->allowance);
-    struct run run = {outflow->floor, 0};
+    uint64_t end = least(chunk_count(&sender->params), sender->floor + sender->congestion_window);
+    struct chunk_range range = {sender->floor, 0};
 
-    if (!outflow->remaining)
-        return run;
-    if (!outflow->wanted_count)
-        return (struct run){outflow->sent, end > outflow->sent ? end - outflow->sent : 0};
-    while (!bit_at(outflow->wanted, run.first))
-        run.first++;
-    while (run.first + run.count < outflow->sent && bit_at(outflow->wanted, run.first + run.count))
-        run.count++;
-    return run;
+    if (!sender->remaining)
+        return range;
+    if (!sender->wanted_count)
+        return (struct chunk_range){sender->sent, end > sender->sent ? end - sender->sent : 0};
+    while (!bit_at(sender->wanted, range.first))
+        range.first++;
+    while (range.first + range.count < sender->sent &&
+           bit_at(sender->wanted, range.first + range.count))
+        range.count++;
+    return range;
 }
 
-static void unwant(struct outflow *outflow, uint64_t index)
+static void cancel_repair(struct repair_sender *sender, uint64_t index)
 {
-    if (bit_at(outflow->wanted, index)) {
-        flip(outflow->wanted, index);
-        outflow->wanted_count--;
+    if (bit_at(sender->wanted, index)) {
+        flip(sender->wanted, index);
+        sender->wanted_count--;
     }
 }
 
-void outflow_sent(struct outflow *outflow, struct run run, int64_t now)
+void repair_chunks_sent(struct repair_sender *sender, struct chunk_range range, int64_t now)
 {
-    for (uint64_t index = run.first; index < run.first + run.count; index++) {
-        bool is_new = index == outflow->sent;
-        outflow->sent += is_new;
-        outflow->repaired[index % WINDOW_MAX] = is_new ? 0 : ++outflow->serial;
-        unwant(outflow, index);
+    for (uint64_t index = range.first; index < range.first + range.count; index++) {
+        bool is_new = index == sender->sent;
+        sender->sent += is_new;
+        sender->repaired[index % WINDOW_MAX] = is_new ? 0 : ++sender->serial;
+        cancel_repair(sender, index);
         if (is_new)
-            outflow->sent_at = now;
+            sender->sent_at = now;
     }
 }
 
-static int read_receipt(const struct outflow *outflow, const struct follower *follower,
-                        struct reader reader, struct receipt *receipt)
+static int read_ack(const struct repair_sender *sender, const struct repair_member *member,
+                    struct reader reader, struct repair_ack *ack)
 {
-    receipt->size = get_number(&reader, 8);
-    receipt->have = get_number(&reader, 8);
-    receipt->taken = get_number(&reader, 8);
-    receipt->prods = (uint32_t)get_number(&reader, 4);
+    ack->size = get_number(&reader, 8);
+    ack->have = get_number(&reader, 8);
+    ack->taken = get_number(&reader, 8);
+    ack->polls = (uint32_t)get_number(&reader, 4);
     uint64_t span = get_number(&reader, 4);
-    receipt->horizon = receipt->have + span;
-    receipt->deaf = get_number(&reader, 1);
-    receipt->present = get_part(&reader, (span + 7) / 8).at;
+    ack->seen_end = ack->have + span;
+    ack->deaf = get_number(&reader, 1);
+    ack->present = get_part(&reader, (span + 7) / 8).at;
 
-    if (!reader.bad && receipt->size != outflow->terms.size)
+    if (!reader.bad && ack->size != sender->params.size)
         return fail(EINVAL,
                     "it expects %" PRIu64 " bytes where the root has %" PRIu64
                     ": every rank must make the same collective calls, with the same sizes",
-                    receipt->size, outflow->terms.size);
-    if (reader.bad || reader.left || span > WINDOW_MAX || receipt->have < follower->have ||
-        !range_fits(receipt->have, span, outflow->sent))
+                    ack->size, sender->params.size);
+    if (reader.bad || reader.left || span > WINDOW_MAX || ack->have < member->have ||
+        !range_fits(ack->have, span, sender->sent))
         return fail(EINVAL, "its receipt makes no sense: every rank must make the same collective "
                             "calls, with the same broadcast setting");
     return 0;
 }
 
-/* Wants what the receipt lacks in `run`, except where a repair later than `serial` may be on its
+/* Wants what the receipt lacks in `range`, except where a repair later than `serial` may be on its
  * way. Returns how many it lacks. */
-static uint64_t want(struct outflow *outflow, const struct receipt *receipt, struct run run,
-                     uint64_t serial)
+static uint64_t queue_repairs(struct repair_sender *sender, const struct repair_ack *ack,
+                              struct chunk_range range, uint64_t serial)
 {
     uint64_t lacking = 0;
 
-    for (uint64_t index = run.first; index < run.first + run.count; index++) {
-        if (index < receipt->have ||
-            (index < receipt->horizon && bit_at(receipt->present, index - receipt->have)))
+    for (uint64_t index = range.first; index < range.first + range.count; index++) {
+        if (index < ack->have || (index < ack->seen_end && bit_at(ack->present, index - ack->have)))
             continue;
         lacking++;
-        if (outflow->repaired[index % WINDOW_MAX] <= serial && !bit_at(outflow->wanted, index)) {
-            flip(outflow->wanted, index);
-            outflow->wanted_count++;
+        if (sender->repaired[index % WINDOW_MAX] <= serial && !bit_at(sender->wanted, index)) {
+            flip(sender->wanted, index);
+            sender->wanted_count++;
         }
     }
     return lacking;
@@ -194,92 +196,93 @@ static uint64_t want(struct outflow *outflow, const struct receipt *receipt, str
 
 /* A queue that overflows loses much at once, and sending less cures that. It would not cure the odd
  * loss. */
-static void adapt(struct outflow *outflow, struct run run, uint64_t lacking)
+static void adapt(struct repair_sender *sender, struct chunk_range range, uint64_t lacking)
 {
-    uint64_t lowest = least(LEAST_ALLOWANCE, outflow->terms.window);
+    uint64_t lowest = least(CONGESTION_WINDOW_MIN, sender->params.window);
 
-    if (lacking >= RECEIPT_EVERY / 4 && lacking > run.count / 3 && run.first >= outflow->cut_at) {
-        outflow->allowance = outflow->allowance / 2 > lowest ? outflow->allowance / 2 : lowest;
-        outflow->cut_at = outflow->sent;
+    if (lacking >= ACK_EVERY / 4 && lacking > range.count / 3 && range.first >= sender->cut_at) {
+        sender->congestion_window =
+            sender->congestion_window / 2 > lowest ? sender->congestion_window / 2 : lowest;
+        sender->cut_at = sender->sent;
     }
 }
 
-static void raise_floor(struct outflow *outflow)
+static void raise_floor(struct repair_sender *sender)
 {
-    uint64_t floor = outflow->sent, before = outflow->floor;
+    uint64_t floor = sender->sent, before = sender->floor;
 
-    for (int i = 0; i < outflow->follower_count && floor > before; i++)
-        if (!outflow->followers[i].ended)
-            floor = least(floor, outflow->followers[i].have);
-    for (; outflow->floor < floor; outflow->floor++)
-        unwant(outflow, outflow->floor);
-    if (before >= outflow->cut_at)
-        outflow->allowance =
-            least(outflow->terms.window, outflow->allowance + (floor - before) / 4);
+    for (int i = 0; i < sender->member_count && floor > before; i++)
+        if (!sender->members[i].ended)
+            floor = least(floor, sender->members[i].have);
+    for (; sender->floor < floor; sender->floor++)
+        cancel_repair(sender, sender->floor);
+    if (before >= sender->cut_at)
+        sender->congestion_window =
+            least(sender->params.window, sender->congestion_window + (floor - before) / 4);
 }
 
-static void take_answer(struct outflow *outflow, struct follower *follower,
-                        const struct receipt *receipt)
+static void take_poll_answer(struct repair_sender *sender, struct repair_member *member,
+                             const struct repair_ack *ack)
 {
-    struct run run = {receipt->have, 0};
+    struct chunk_range range = {ack->have, 0};
 
-    if (follower->sent_at_prod > receipt->have)
-        run.count = follower->sent_at_prod - receipt->have;
-    if (follower->vain_prods > 1)
-        run.count = least(run.count, VAIN_REPAIRS);
-    adapt(outflow, run, want(outflow, receipt, run, follower->serial_at_prod));
-    follower->prodded = false;
+    if (member->sent_at_poll > ack->have)
+        range.count = member->sent_at_poll - ack->have;
+    if (member->fruitless_polls > 1)
+        range.count = least(range.count, DOUBTFUL_REPAIRS);
+    adapt(sender, range, queue_repairs(sender, ack, range, member->serial_at_poll));
+    member->polled = false;
 }
 
-int outflow_receipt(struct outflow *outflow, struct follower *follower, struct reader bytes,
+int repair_take_ack(struct repair_sender *sender, struct repair_member *member, struct reader bytes,
                     int64_t now)
 {
-    struct receipt receipt;
-    int rc = read_receipt(outflow, follower, bytes, &receipt);
+    struct repair_ack ack;
+    int rc = read_ack(sender, member, bytes, &ack);
 
     if (rc < 0)
         return rc;
-    if (receipt.taken != follower->taken)
-        follower->vain_prods = 0;
-    if (receipt.deaf || receipt.have == chunk_count(&outflow->terms)) {
-        follower->ended = true;
-        follower->deaf = receipt.deaf;
-        outflow->remaining--;
+    if (ack.taken != member->taken)
+        member->fruitless_polls = 0;
+    if (ack.deaf || ack.have == chunk_count(&sender->params)) {
+        member->ended = true;
+        member->deaf = ack.deaf;
+        sender->remaining--;
     } else {
-        if (receipt.horizon > follower->horizon) {
-            struct run news = {follower->horizon, receipt.horizon - follower->horizon};
-            adapt(outflow, news, want(outflow, &receipt, news, 0));
-            follower->horizon = receipt.horizon;
+        if (ack.seen_end > member->seen_end) {
+            struct chunk_range news = {member->seen_end, ack.seen_end - member->seen_end};
+            adapt(sender, news, queue_repairs(sender, &ack, news, 0));
+            member->seen_end = ack.seen_end;
         }
-        if (follower->prodded && receipt.prods == follower->prods)
-            take_answer(outflow, follower, &receipt);
+        if (member->polled && ack.polls == member->polls)
+            take_poll_answer(sender, member, &ack);
     }
-    bool was_slowest = follower->have == outflow->floor;
-    follower->have = receipt.have;
-    follower->taken = receipt.taken;
-    follower->quiet_since = now;
+    bool was_slowest = member->have == sender->floor;
+    member->have = ack.have;
+    member->taken = ack.taken;
+    member->quiet_since = now;
     if (was_slowest)
-        raise_floor(outflow);
+        raise_floor(sender);
     return 0;
 }
 
 /* A prod is never lost, so one is enough however long a receiver takes to answer. */
-int64_t outflow_prod_due(const struct outflow *outflow, const struct follower *follower)
+int64_t repair_poll_due(const struct repair_sender *sender, const struct repair_member *member)
 {
-    int64_t patience = FIRST_PATIENCE;
+    int64_t delay = FIRST_POLL_DELAY;
 
-    if (follower->ended || follower->prodded || follower->have == outflow->sent)
+    if (member->ended || member->polled || member->have == sender->sent)
         return NEVER;
-    for (int i = 0; i < follower->vain_prods && i < PRODS_UNTIL_DEAF; i++)
-        patience += patience / 2;
-    return later(follower->quiet_since, outflow->sent_at) + patience;
+    for (int i = 0; i < member->fruitless_polls && i < POLLS_UNTIL_DEAF; i++)
+        delay += delay / 2;
+    return later(member->quiet_since, sender->sent_at) + delay;
 }
 
-void outflow_prodded(struct outflow *outflow, struct follower *follower)
+void repair_poll_sent(struct repair_sender *sender, struct repair_member *member)
 {
-    follower->prods++;
-    follower->vain_prods++;
-    follower->prodded = true;
-    follower->sent_at_prod = outflow->sent;
-    follower->serial_at_prod = outflow->serial;
+    member->polls++;
+    member->fruitless_polls++;
+    member->polled = true;
+    member->sent_at_poll = sender->sent;
+    member->serial_at_poll = sender->serial;
 }

@@ -13,90 +13,91 @@
 
 enum {
     WINDOW_MAX = 2048, /* chunks */
-    RECEIPT_MAX = 33 + WINDOW_MAX / 8,
-    PRODS_UNTIL_DEAF = 10,
+    REPAIR_ACK_MAX = 33 + WINDOW_MAX / 8,
+    POLLS_UNTIL_DEAF = 10,
 };
 
 /* What both sides know beforehand. The last chunk is always short, and may be empty, so that no
  * receiver can complete a broadcast of another size than its own. */
-struct terms {
+struct repair_params {
     uint64_t size, chunk_size;
     uint64_t window; /* 2 to WINDOW_MAX */
 };
 
-static inline uint64_t chunk_count(const struct terms *terms)
+static inline uint64_t chunk_count(const struct repair_params *params)
 {
-    return terms->size / terms->chunk_size + 1;
+    return params->size / params->chunk_size + 1;
 }
 
-struct run {
+struct chunk_range {
     uint64_t first, count;
 };
 
 /* ---- A receiver ---- */
 
-struct intake {
-    struct terms terms;
-    uint64_t have;    /* all chunks below this one */
-    uint64_t horizon; /* one above the highest */
-    uint64_t taken, told_have;
-    uint32_t prods; /* that have ever come from this root */
-    int vain_prods; /* since the last new chunk */
-    bool owes_receipt, deaf, ended;
+struct repair_receiver {
+    struct repair_params params;
+    uint64_t have;     /* all chunks below this one */
+    uint64_t seen_end; /* one above the highest */
+    uint64_t taken, acked;
+    uint32_t polls;      /* that have ever come from this root */
+    int fruitless_polls; /* since the last new chunk */
+    bool owes_ack, deaf, ended;
     uint8_t present[WINDOW_MAX / 8]; /* a ring of bits, from `have` on */
 };
 
-void intake_start(struct intake *intake, struct terms terms, uint32_t prods, bool deaf);
+void repair_receiver_start(struct repair_receiver *receiver, struct repair_params params,
+                           uint32_t polls, bool deaf);
 
 /* Returns whether this chunk is new, and so is to be stored. */
-bool intake_chunk(struct intake *intake, uint64_t index, size_t size);
+bool repair_take_chunk(struct repair_receiver *receiver, uint64_t index, size_t size);
 
 /* Call it only after passing on the chunks that had come by then. */
-void intake_prod(struct intake *intake);
+void repair_take_poll(struct repair_receiver *receiver);
 
 /* Writes a receipt if one is due, and returns its size, or 0. After the last one `ended` is set,
  * and a deaf receiver gets chunks from `have` on as one message. */
-size_t intake_receipt(struct intake *intake, uint8_t receipt[RECEIPT_MAX]);
+size_t repair_write_ack(struct repair_receiver *receiver, uint8_t ack[REPAIR_ACK_MAX]);
 
 /* ---- The root ---- */
 
-/* What the root knows of one receiver. Set `prods`, and zero the rest. */
-struct follower {
-    uint64_t have, horizon, taken;
-    uint64_t sent_at_prod, serial_at_prod;
+/* What the root knows of one receiver. Set `polls`, and zero the rest. */
+struct repair_member {
+    uint64_t have, seen_end, taken;
+    uint64_t sent_at_poll, serial_at_poll;
     int64_t quiet_since;
-    uint32_t prods; /* that it has ever been sent */
-    int vain_prods;
-    bool prodded, deaf, ended;
+    uint32_t polls; /* that it has ever been sent */
+    int fruitless_polls;
+    bool polled, deaf, ended;
 };
 
-struct outflow {
-    struct terms terms;
-    struct follower *followers;
-    int follower_count, remaining;
-    uint64_t floor, sent; /* every follower has what is below the first */
-    uint64_t allowance;   /* the part of the window in use */
-    uint64_t cut_at;      /* losses below this chunk have been paid for */
-    uint64_t serial;      /* counts repairs */
+struct repair_sender {
+    struct repair_params params;
+    struct repair_member *members;
+    int member_count, remaining;
+    uint64_t floor, sent;       /* every follower has what is below the first */
+    uint64_t congestion_window; /* the part of the window in use */
+    uint64_t cut_at;            /* losses below this chunk have been paid for */
+    uint64_t serial;            /* counts repairs */
     uint64_t wanted_count;
     int64_t sent_at;
     uint8_t wanted[WINDOW_MAX / 8]; /* rings, from `floor` on */
     uint64_t repaired[WINDOW_MAX];  /* the serial of each chunk's last repair, or 0 */
 };
 
-void outflow_start(struct outflow *outflow, struct terms terms, struct follower *followers,
-                   int count);
+void repair_sender_start(struct repair_sender *sender, struct repair_params params,
+                         struct repair_member *members, int count);
 
-/* The chunks to multicast next, if any. Tell outflow_sent how many of them went. */
-struct run outflow_next(const struct outflow *outflow);
-void outflow_sent(struct outflow *outflow, struct run run, int64_t now);
+/* The chunks to multicast next, if any. Tell repair_chunks_sent how many of them went. */
+struct chunk_range repair_next_chunks(const struct repair_sender *sender);
+void repair_chunks_sent(struct repair_sender *sender, struct chunk_range range, int64_t now);
 
 /* Returns 0, or -EINVAL with a text. A follower that has `ended` sends no more. */
-int outflow_receipt(struct outflow *outflow, struct follower *follower, struct reader bytes,
+int repair_take_ack(struct repair_sender *sender, struct repair_member *member, struct reader bytes,
                     int64_t now);
 
 /* When the follower is to be prodded, or NEVER. Ask only while there is nothing to multicast. */
-int64_t outflow_prod_due(const struct outflow *outflow, const struct follower *follower);
-void outflow_prodded(struct outflow *outflow, struct follower *follower);
+int64_t repair_poll_due(const struct repair_sender *sender, const struct repair_member *member);
+void repair_poll_sent(struct repair_sender *sender, struct repair_member *member);
 
 #endif

@@ -2,15 +2,15 @@
 #ifndef WIREUP_MCAST_ROUTE_H
 #define WIREUP_MCAST_ROUTE_H
 
-#include "mcast/medium.h"
+#include "mcast/transport.h"
 
-struct route {
+struct mcast_route {
     struct interface interface;
     int index, mtu, hops;
     bool loops; /* another receiver may be on this host */
 };
 
 /* The members' subnets count first, and then the routing table. -ENETUNREACH if nothing will do. */
-int route_choose(const struct medium_request *request, struct route *route);
+int mcast_route_choose(const struct mcast_request *request, struct mcast_route *route);
 
 #endif

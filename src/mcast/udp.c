@@ -11,16 +11,16 @@
 
 enum {
     UDP_MAX = 65507,
-    JOINED_SLOTS = 8,     /* each takes 64 KiB, and more would leave the cache */
+    GRO_SLOTS = 8,        /* each takes 64 KiB, and more would leave the cache */
     KERNEL_OVERHEAD = 900 /* roughly what a datagram costs a socket's buffer beyond its bytes */
 };
 
-struct control {
+struct control_buffer {
     _Alignas(struct cmsghdr) char bytes[2 * CMSG_SPACE(sizeof(uint32_t))];
 };
 
 struct udp {
-    struct medium medium;
+    struct mcast_endpoint endpoint;
     struct address group;
     int max_segments; /* how many datagrams the kernel takes as one packet */
     int slot_count, slots_used;
@@ -28,32 +28,33 @@ struct udp {
     uint8_t *slots;
     struct mmsghdr messages[BURST_MAX];
     struct iovec pieces[BURST_MAX];
-    struct control controls[BURST_MAX];
+    struct control_buffer controls[BURST_MAX];
 };
 
-static struct udp *udp_of(struct medium *medium)
+static struct udp *udp_of(struct mcast_endpoint *endpoint)
 {
-    return container_of(medium, struct udp, medium);
+    return container_of(endpoint, struct udp, endpoint);
 }
 
 static bool set(const struct udp *udp, int level, int name, int value)
 {
-    return setsockopt(udp->medium.fd, level, name, &value, sizeof value) == 0;
+    return setsockopt(udp->endpoint.fd, level, name, &value, sizeof value) == 0;
 }
 
-static int prepare_to_send(struct udp *udp, const struct route *route, bool offload)
+static int prepare_to_send(struct udp *udp, const struct mcast_route *route, bool offload)
 {
     struct ip_mreqn via = {.imr_address = route->interface.address.v4.sin_addr,
                            .imr_ifindex = route->index};
-    bool done = udp->group.any.sa_family == AF_INET
-                    ? setsockopt(udp->medium.fd, SOL_IP, IP_MULTICAST_IF, &via, sizeof via) == 0 &&
-                          set(udp, SOL_IP, IP_MULTICAST_TTL, route->hops) &&
-                          set(udp, SOL_IP, IP_MULTICAST_LOOP, route->loops) &&
-                          set(udp, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO)
-                    : set(udp, SOL_IPV6, IPV6_MULTICAST_IF, route->index) &&
-                          set(udp, SOL_IPV6, IPV6_MULTICAST_HOPS, route->hops) &&
-                          set(udp, SOL_IPV6, IPV6_MULTICAST_LOOP, route->loops) &&
-                          set(udp, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
+    bool done =
+        udp->group.any.sa_family == AF_INET
+            ? setsockopt(udp->endpoint.fd, SOL_IP, IP_MULTICAST_IF, &via, sizeof via) == 0 &&
+                  set(udp, SOL_IP, IP_MULTICAST_TTL, route->hops) &&
+                  set(udp, SOL_IP, IP_MULTICAST_LOOP, route->loops) &&
+                  set(udp, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO)
+            : set(udp, SOL_IPV6, IPV6_MULTICAST_IF, route->index) &&
+                  set(udp, SOL_IPV6, IPV6_MULTICAST_HOPS, route->hops) &&
+                  set(udp, SOL_IPV6, IPV6_MULTICAST_LOOP, route->loops) &&
+                  set(udp, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
 
     if (!done)
         return fail_errno("cannot send multicast through %s", route->interface.name);
@@ -70,12 +71,12 @@ static int add_membership(const struct udp *udp, int interface)
                            .ipv6mr_interface = (unsigned)interface};
 
     return udp->group.any.sa_family == AF_INET
-               ? setsockopt(udp->medium.fd, SOL_IP, IP_ADD_MEMBERSHIP, &v4, sizeof v4)
-               : setsockopt(udp->medium.fd, SOL_IPV6, IPV6_JOIN_GROUP, &v6, sizeof v6);
+               ? setsockopt(udp->endpoint.fd, SOL_IP, IP_ADD_MEMBERSHIP, &v4, sizeof v4)
+               : setsockopt(udp->endpoint.fd, SOL_IPV6, IPV6_JOIN_GROUP, &v6, sizeof v6);
 }
 
 /* Bound to the group's own address, the socket gets no other group's datagrams, and no unicast. */
-static int join(struct udp *udp, const struct route *route)
+static int join(struct udp *udp, const struct mcast_route *route)
 {
     char text[ADDRESS_TEXT_MAX];
 
@@ -83,7 +84,7 @@ static int join(struct udp *udp, const struct route *route)
     if (udp->group.any.sa_family == AF_INET)
         set(udp, SOL_IP, IP_MULTICAST_ALL, 0); /* or it hears the group on every interface */
     if (!set(udp, SOL_SOCKET, SO_REUSEADDR, 1) ||
-        bind(udp->medium.fd, &udp->group.any, udp->group.size) < 0)
+        bind(udp->endpoint.fd, &udp->group.any, udp->group.size) < 0)
         return fail_errno("cannot listen at %s (another port can follow the group's address)",
                           text);
     if (add_membership(udp, route->index) < 0)
@@ -97,20 +98,19 @@ static void size_buffer(struct udp *udp, int wanted)
 
     if (!set(udp, SOL_SOCKET, SO_RCVBUFFORCE, wanted))
         set(udp, SOL_SOCKET, SO_RCVBUF, wanted);
-    getsockopt(udp->medium.fd, SOL_SOCKET, SO_RCVBUF, &granted, &(socklen_t){sizeof granted});
-    udp->medium.backlog = 1 + (size_t)granted / (udp->medium.max_size + KERNEL_OVERHEAD);
+    getsockopt(udp->endpoint.fd, SOL_SOCKET, SO_RCVBUF, &granted, &(socklen_t){sizeof granted});
+    udp->endpoint.backlog = 1 + (size_t)granted / (udp->endpoint.max_size + KERNEL_OVERHEAD);
 }
 
 static int prepare_to_receive(struct udp *udp, const struct settings *settings)
 {
-    bool joins = settings->multicast_gro && set(udp, SOL_UDP, UDP_GRO, 1);
+    bool gro = settings->multicast_gro && set(udp, SOL_UDP, UDP_GRO, 1);
 
     size_buffer(udp, settings->multicast_buffer);
     if (set(udp, SOL_SOCKET, SO_RXQ_OVFL, 1))
-        udp->medium.per_drop = joins ? BURST_MAX : 1;
-    udp->slot_size = round_up(joins ? UDP_MAX : udp->medium.max_size, 64);
-    udp->slots_used = udp->slot_count =
-        udp->slot_size > (size_t)16 * KIB ? JOINED_SLOTS : BURST_MAX;
+        udp->endpoint.per_drop = gro ? BURST_MAX : 1;
+    udp->slot_size = round_up(gro ? UDP_MAX : udp->endpoint.max_size, 64);
+    udp->slots_used = udp->slot_count = udp->slot_size > (size_t)16 * KIB ? GRO_SLOTS : BURST_MAX;
     udp->slots = malloc(udp->slot_size * (size_t)udp->slot_count);
     if (!udp->slots)
         return fail_memory("datagrams");
@@ -122,19 +122,19 @@ static int prepare_to_receive(struct udp *udp, const struct settings *settings)
     return 0;
 }
 
-static void udp_close(struct medium *medium)
+static void udp_close(struct mcast_endpoint *endpoint)
 {
-    fd_close(&medium->fd);
-    free(udp_of(medium)->slots);
-    free(udp_of(medium));
+    fd_close(&endpoint->fd);
+    free(udp_of(endpoint)->slots);
+    free(udp_of(endpoint));
 }
 
-static int udp_open(const struct medium_request *request, struct medium **medium)
+static int udp_open(const struct mcast_request *request, struct mcast_endpoint **endpoint)
 {
     const struct settings *settings = request->peers->settings;
     bool ipv4 = group_address_is_ipv4(&request->address);
-    struct route route;
-    int rc = route_choose(request, &route);
+    struct mcast_route route;
+    int rc = mcast_route_choose(request, &route);
 
     if (rc < 0)
         return rc;
@@ -144,28 +144,28 @@ static int udp_open(const struct medium_request *request, struct medium **medium
     udp->group = group_address_ip(&request->address);
     if (!ipv4)
         udp->group.v6.sin6_scope_id = (uint32_t)route.index;
-    udp->medium.kind = &udp_medium;
-    udp->medium.max_size = min_size((size_t)route.mtu - (ipv4 ? 20 : 40) - 8, UDP_MAX);
-    text_copy(udp->medium.device, sizeof udp->medium.device, route.interface.name);
-    udp->medium.fd =
+    udp->endpoint.transport = &mcast_udp;
+    udp->endpoint.max_size = min_size((size_t)route.mtu - (ipv4 ? 20 : 40) - 8, UDP_MAX);
+    text_copy(udp->endpoint.device, sizeof udp->endpoint.device, route.interface.name);
+    udp->endpoint.fd =
         FD_OPEN(socket(udp->group.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    if (udp->medium.fd < 0)
+    if (udp->endpoint.fd < 0)
         rc = fail_errno("cannot open a UDP socket");
     if (rc == 0 && request->role & ROLE_SEND)
         rc = prepare_to_send(udp, &route, settings->multicast_gso);
     if (rc == 0 && request->role & ROLE_RECEIVE && (rc = prepare_to_receive(udp, settings)) == 0)
         rc = join(udp, &route);
     if (rc < 0)
-        udp_close(&udp->medium);
+        udp_close(&udp->endpoint);
     else
-        *medium = &udp->medium;
+        *endpoint = &udp->endpoint;
     return rc;
 }
 
 /* These three return how many datagrams went, or -1 with errno set. */
 static int send_as_one(struct udp *udp, struct iovec *pieces, int count, size_t each)
 {
-    struct control control = {0};
+    struct control_buffer control = {0};
     struct msghdr message = {.msg_name = &udp->group.any,
                              .msg_namelen = udp->group.size,
                              .msg_iov = pieces,
@@ -177,7 +177,7 @@ static int send_as_one(struct udp *udp, struct iovec *pieces, int count, size_t 
     *header = (struct cmsghdr){
         .cmsg_len = CMSG_LEN(sizeof(uint16_t)), .cmsg_level = SOL_UDP, .cmsg_type = UDP_SEGMENT};
     memcpy(CMSG_DATA(header), &(uint16_t){(uint16_t)each}, sizeof(uint16_t));
-    return sendmsg(udp->medium.fd, &message, 0) < 0 ? -1 : count;
+    return sendmsg(udp->endpoint.fd, &message, 0) < 0 ? -1 : count;
 }
 
 static int send_apart(struct udp *udp, struct iovec *pieces, int count)
@@ -189,7 +189,7 @@ static int send_apart(struct udp *udp, struct iovec *pieces, int count)
                                               .msg_namelen = udp->group.size,
                                               .msg_iov = pieces,
                                               .msg_iovlen = 2};
-    return sendmmsg(udp->medium.fd, messages, (unsigned)count, 0);
+    return sendmmsg(udp->endpoint.fd, messages, (unsigned)count, 0);
 }
 
 static int send_pieces(struct udp *udp, struct iovec *pieces, int count, size_t each)
@@ -208,9 +208,9 @@ static int send_pieces(struct udp *udp, struct iovec *pieces, int count, size_t 
     }
 }
 
-static int udp_send(struct medium *medium, const struct burst *burst)
+static int udp_send(struct mcast_endpoint *endpoint, const struct burst *burst)
 {
-    struct udp *udp = udp_of(medium);
+    struct udp *udp = udp_of(endpoint);
     struct iovec pieces[2 * BURST_MAX], *piece = pieces;
     char text[ADDRESS_TEXT_MAX];
 
@@ -224,14 +224,14 @@ static int udp_send(struct medium *medium, const struct burst *burst)
         return sent < 0 ? 0 : sent;
     return fail_errno("%scannot send to %s through %s",
                       errno == EPERM ? "this host's firewall is in the way: " : "",
-                      address_text(&udp->group, text), medium->device);
+                      address_text(&udp->group, text), endpoint->device);
 }
 
-static struct packet describe(struct mmsghdr *message)
+static struct mcast_packet describe(struct mmsghdr *message)
 {
     struct msghdr *header = &message->msg_hdr;
     uint32_t size = header->msg_flags & MSG_TRUNC ? 0 : message->msg_len;
-    struct packet packet = {.bytes = header->msg_iov->iov_base, .size = size, .each = size};
+    struct mcast_packet packet = {.bytes = header->msg_iov->iov_base, .size = size, .each = size};
 
     for (struct cmsghdr *each = CMSG_FIRSTHDR(header); each; each = CMSG_NXTHDR(header, each)) {
         if (each->cmsg_level == SOL_UDP && each->cmsg_type == UDP_GRO)
@@ -242,34 +242,34 @@ static struct packet describe(struct mmsghdr *message)
     return packet;
 }
 
-static int udp_receive(struct medium *medium, struct packet packets[BURST_MAX])
+static int udp_receive(struct mcast_endpoint *endpoint, struct mcast_packet packets[BURST_MAX])
 {
-    struct udp *udp = udp_of(medium);
+    struct udp *udp = udp_of(endpoint);
 
     for (int i = 0; i < udp->slots_used; i++)
         udp->messages[i].msg_hdr.msg_controllen = sizeof udp->controls[i];
-    int count = recvmmsg(medium->fd, udp->messages, (unsigned)udp->slot_count, 0, NULL);
+    int count = recvmmsg(endpoint->fd, udp->messages, (unsigned)udp->slot_count, 0, NULL);
     udp->slots_used = count < 0 ? 0 : count;
     if (count < 0 && errno != EAGAIN && errno != EINTR)
-        return fail_errno("cannot receive multicast on %s", medium->device);
+        return fail_errno("cannot receive multicast on %s", endpoint->device);
     for (int i = 0; i < count; i++)
         packets[i] = describe(&udp->messages[i]);
     return udp->slots_used;
 }
 
-static uint32_t udp_arm(struct medium *medium, enum role awaited)
+static uint32_t udp_arm(struct mcast_endpoint *endpoint, enum group_role awaited)
 {
-    (void)medium;
+    (void)endpoint;
     return (awaited & ROLE_SEND ? EPOLLOUT : 0) | (awaited & ROLE_RECEIVE ? EPOLLIN : 0);
 }
 
-static uint32_t udp_drops(struct medium *medium)
+static uint32_t udp_drops(struct mcast_endpoint *endpoint)
 {
     uint32_t figures[SK_MEMINFO_VARS] = {0};
 
-    getsockopt(medium->fd, SOL_SOCKET, SO_MEMINFO, figures, &(socklen_t){sizeof figures});
+    getsockopt(endpoint->fd, SOL_SOCKET, SO_MEMINFO, figures, &(socklen_t){sizeof figures});
     return figures[SK_MEMINFO_DROPS];
 }
 
-const struct medium_kind udp_medium = {udp_open,    udp_close, udp_send,
-                                       udp_receive, udp_arm,   udp_drops};
+const struct mcast_transport mcast_udp = {udp_open,    udp_close, udp_send,
+                                          udp_receive, udp_arm,   udp_drops};

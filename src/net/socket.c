@@ -109,13 +109,13 @@ int socket_accept(int listener)
     return fd < 0 ? error_negate(errno) : fd;
 }
 
-static int knock(int door)
+static int connect_through(int inherited)
 {
     int ends[2] = {-1, -1};
 
     if (FD_OPEN(socketpair(AF_UNIX, SOCK_STREAM | FLAGS, 0, ends) < 0 ? -1 : ends[0]) < 0)
         return give_up(&ends[1]);
-    ssize_t rc = socket_write(door, &(struct iovec){"", 1}, 1, ends[1]);
+    ssize_t rc = socket_write(inherited, &(struct iovec){"", 1}, 1, ends[1]);
     close(ends[1]);
     if (rc >= 0)
         return ends[0];
@@ -131,7 +131,7 @@ int socket_connect(const struct address *address)
 int socket_connect_from(const struct address *address, const struct address *source)
 {
     if (address->any.sa_family == AF_UNSPEC)
-        return knock(address->door.fd);
+        return connect_through(address->inherited.fd);
 
     int fd = FD_OPEN(socket(address->any.sa_family, SOCK_STREAM | FLAGS, 0));
     if (fd >= 0 && source) /* or each connection would use up a port of its own */

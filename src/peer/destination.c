@@ -18,10 +18,10 @@ static bool is_remote(const struct address *address)
 /* `witness` is the listing of a rank that dialled the root. That address stands for the ranks
  * beside rank 0 too: those in its network namespace or, behind NAT, in other containers on its
  * host. */
-static bool find(const struct peers *peers, int rank, const struct listing *witness,
+static bool find(const struct peers *peers, int rank, const struct table_entry *witness,
                  struct destination *destination)
 {
-    struct listing listing = table_listing(&peers->table, rank);
+    struct table_entry listing = table_entry(&peers->table, rank);
     const struct place *place = &destination->card.place;
     struct card root;
 
@@ -42,18 +42,18 @@ static bool find(const struct peers *peers, int rank, const struct listing *witn
 
 bool destination_find(const struct peers *peers, int rank, struct destination *destination)
 {
-    struct listing own = table_listing(&peers->table, peers->rank);
+    struct table_entry own = table_entry(&peers->table, peers->rank);
 
     return find(peers, rank, &own, destination);
 }
 
 /* A rank that came from the far side of NAT knows the most. */
-static struct listing best_witness(const struct table *table)
+static struct table_entry best_witness(const struct table *table)
 {
-    struct listing best = {0};
+    struct table_entry best = {0};
 
     for (int rank = 0; rank < table->size && !best.root_translated; rank++) {
-        struct listing each = table_listing(table, rank);
+        struct table_entry each = table_entry(table, rank);
         if (is_remote(&each.root_address) && (!best.root_address.size || each.root_translated))
             best = each;
     }
@@ -63,7 +63,7 @@ static struct listing best_witness(const struct table *table)
 void destination_share_own(const struct peers *peers)
 {
     struct join_addresses addresses = peers->presence.join;
-    struct listing witness = best_witness(&peers->table);
+    struct table_entry witness = best_witness(&peers->table);
     struct destination own;
 
     if (!witness.root_address.size || !find(peers, peers->rank, &witness, &own))

@@ -67,7 +67,7 @@ static int start_listening(struct peers *peers)
 }
 
 int peers_join(struct peers *peers, struct engine *engine, struct settings *settings,
-               struct log *log, const struct boot_caller *caller)
+               struct log *log, const struct boot_allgather *caller)
 {
     static const struct boot_cards cards = {write_card, write_desk_card, find_targets};
     struct joining joining = {.own = &peers->presence, .desk.settings = settings};
@@ -76,7 +76,7 @@ int peers_join(struct peers *peers, struct engine *engine, struct settings *sett
                         .poller = &engine->poller,
                         .cards = &cards,
                         .arg = &joining,
-                        .caller = caller};
+                        .allgather = caller};
 
     *peers = (struct peers){
         .engine = engine, .settings = settings, .log = log, .presence.settings = settings};
@@ -139,12 +139,12 @@ void peers_close(struct peers *peers)
 
 bool peers_is_absent(const struct peers *peers, int rank)
 {
-    return !table_listing(&peers->table, rank).card.left;
+    return !table_entry(&peers->table, rank).card.left;
 }
 
 bool peers_card(const struct peers *peers, int rank, struct card *card)
 {
-    return card_read(card, table_listing(&peers->table, rank).card);
+    return card_read(card, table_entry(&peers->table, rank).card);
 }
 
 const char *peer_name(const struct peers *peers, int rank, char text[PEER_NAME_MAX])

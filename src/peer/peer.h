@@ -87,7 +87,7 @@ struct peers {
 
 /* Runs the join, and starts accepting links. Call peers_close also after a failure. */
 int peers_join(struct peers *peers, struct engine *engine, struct settings *settings,
-               struct log *log, const struct boot_caller *caller);
+               struct log *log, const struct boot_allgather *caller);
 
 /* Without a goodbye the other ranks see a death. That is for a process that is exiting, whose
  * buffers may be gone, so no frame is finished either. */

@@ -159,9 +159,9 @@ struct address address_abstract(const char *name)
     return address;
 }
 
-struct address address_of_door(int fd)
+struct address address_of_inherited(int fd)
 {
-    return (struct address){.door = {.family = AF_UNSPEC, .fd = fd}};
+    return (struct address){.inherited = {.family = AF_UNSPEC, .fd = fd}};
 }
 
 static struct reader bytes_of(const struct address *address)
@@ -241,7 +241,7 @@ const char *address_text(const struct address *address, char text[ADDRESS_TEXT_M
     char ip[ADDRESS_TEXT_MAX], zone[IF_NAMESIZE];
 
     if (family == AF_UNSPEC) {
-        snprintf(text, ADDRESS_TEXT_MAX, "descriptor %d", address->door.fd);
+        snprintf(text, ADDRESS_TEXT_MAX, "descriptor %d", address->inherited.fd);
     } else if (family == AF_UNIX) {
         snprintf(text, ADDRESS_TEXT_MAX, "%s%s", *path ? "" : "@", *path ? path : path + 1);
     } else {

@@ -11,7 +11,7 @@
 
 enum { ADDRESS_TEXT_MAX = 128, HOST_TEXT_MAX = 256 };
 
-/* AF_UNSPEC stands for a door: an inherited socket to which a dialler sends one end of a pair. */
+/* AF_UNSPEC stands for an inherited socket, to which a dialler sends one end of a socket pair. */
 struct address {
     socklen_t size;
     union {
@@ -22,7 +22,7 @@ struct address {
         struct {
             sa_family_t family;
             int fd;
-        } door;
+        } inherited;
     };
 };
 
@@ -45,7 +45,7 @@ int endpoint_resolve(const struct endpoint *endpoint, struct address *found, int
 /* The path or name must fit sun_path. */
 struct address address_of_path(const char *path);
 struct address address_abstract(const char *name);
-struct address address_of_door(int fd);
+struct address address_of_inherited(int fd);
 
 /* Accepts numeric IPv4 and IPv6. The latter may end in "%zone", an interface of this host. */
 bool address_from_text(const char *text, int port, struct address *address);

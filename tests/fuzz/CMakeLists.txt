@@ -12,20 +12,20 @@ foreach(module verbs fabric)
     list(FILTER targets EXCLUDE REGEX "/${module}_[a-z]*[.]c$")
   endif()
 endforeach()
-add_library(fuzz_targets OBJECT ${targets} fuzz.c medium.c stage.c)
+add_library(fuzz_targets OBJECT ${targets} fuzz.c fake_mcast.c stage.c)
 target_include_directories(fuzz_targets PUBLIC .)
 target_link_libraries(fuzz_targets PUBLIC wireup_command_public wireup_inner PkgConfig::HWLOC
   Threads::Threads m)
 target_sources(fuzz_targets INTERFACE $<TARGET_OBJECTS:wireup_command_inner>
   $<TARGET_OBJECTS:wireup_command_public>)
-target_link_options(fuzz_targets PUBLIC LINKER:--wrap=medium_open)
+target_link_options(fuzz_targets PUBLIC LINKER:--wrap=mcast_endpoint_open)
 
-# perftest's peers.c calls its target in place of the library, which also has a peers_leave.
-set(perftest_peers ${PROJECT_SOURCE_DIR}/tools/perftest/peers.c)
-set(renamed wu_join wu_leave wu_peer_info wu_probe wu_recv wu_send exit peers_leave)
+# perftest's remotes.c calls its target in place of the library.
+set(perftest_remotes ${PROJECT_SOURCE_DIR}/tools/perftest/remotes.c)
+set(renamed wu_join wu_leave wu_peer_info wu_probe wu_recv wu_send  exit)
 list(TRANSFORM renamed REPLACE ".+" "\\0=perftest_\\0")
-target_sources(fuzz_targets PRIVATE ${perftest_peers})
-set_source_files_properties(${perftest_peers} targets/perftest.c PROPERTIES
+target_sources(fuzz_targets PRIVATE ${perftest_remotes})
+set_source_files_properties(${perftest_remotes} targets/perftest.c PROPERTIES
   COMPILE_DEFINITIONS "${renamed}")
 
 if(TARGET wireup_verbs)

@@ -1,5 +1,5 @@
 /* The handshake, against a wrong key, rank or version, and against tampering and replay. */
-#include "bootstrap/share.h"
+#include "bootstrap/allgather.h"
 #include "net/handshake.h"
 #include "unit.h"
 
@@ -106,7 +106,8 @@ TEST(a_join_by_allgather_names_both_releases)
 {
     struct boot boot = {0};
 
-    assert_int_equal(shares_take(&boot, 1, 2, share_of_release_1_2_3, NULL), -EPROTONOSUPPORT);
+    assert_int_equal(records_make_table(&boot, 1, 2, share_of_release_1_2_3, NULL),
+                     -EPROTONOSUPPORT);
     assert_non_null(strstr(error_text(), "rank 0 runs wireup 1.2.3"));
     assert_non_null(strstr(error_text(), release_name(release_number()).text));
 }

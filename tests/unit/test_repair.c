@@ -6,25 +6,25 @@
 enum { RECEIVERS_MAX = 6, CHUNK = 10, CHUNKS_MAX = 5000, QUEUE_MAX = 4 * WINDOW_MAX, MAIL_MAX = 8 };
 
 struct receiver {
-    struct intake intake;
+    struct repair_receiver receiver;
     uint8_t stored[CHUNKS_MAX + 1];
     uint64_t queue[QUEUE_MAX]; /* its socket */
     size_t head, tail, room;
     struct {
-        uint8_t bytes[RECEIPT_MAX];
+        uint8_t bytes[REPAIR_ACK_MAX];
         size_t size;
     } mail[MAIL_MAX];
     size_t posted, delivered;
-    int prods;
+    int polls;
     size_t loss;         /* percent */
     uint64_t deaf_after; /* this many datagrams */
     long paused;         /* steps */
 };
 
 static struct world {
-    struct terms terms;
-    struct outflow outflow;
-    struct follower followers[RECEIVERS_MAX];
+    struct repair_params params;
+    struct repair_sender sender;
+    struct repair_member members[RECEIVERS_MAX];
     struct receiver receivers[RECEIVERS_MAX];
     int count;
     bool shuffles, timely; /* timely: time passes only when nothing else can happen */
@@ -34,23 +34,23 @@ static struct world {
 
 static size_t size_of(uint64_t index)
 {
-    return min_size(CHUNK, world.terms.size - index * CHUNK);
+    return min_size(CHUNK, world.params.size - index * CHUNK);
 }
 
 static void set_up(int count, uint64_t size, uint64_t window)
 {
     memset(&world, 0, sizeof world);
     world.count = count;
-    world.terms = (struct terms){size, CHUNK, window};
+    world.params = (struct repair_params){size, CHUNK, window};
     for (int i = 0; i < count; i++) {
         struct receiver *receiver = &world.receivers[i];
-        receiver->prods = (int)below(2); /* left over from the last broadcast */
-        world.followers[i].prods = (uint32_t)receiver->prods - 1;
-        intake_start(&receiver->intake, world.terms, UINT32_MAX, false);
+        receiver->polls = (int)below(2); /* left over from the last broadcast */
+        world.members[i].polls = (uint32_t)receiver->polls - 1;
+        repair_receiver_start(&receiver->receiver, world.params, UINT32_MAX, false);
         receiver->room = QUEUE_MAX;
         receiver->deaf_after = UINT64_MAX;
     }
-    outflow_start(&world.outflow, world.terms, world.followers, count);
+    repair_sender_start(&world.sender, world.params, world.members, count);
 }
 
 static void enqueue(struct receiver *receiver, uint64_t index)
@@ -67,36 +67,36 @@ static void enqueue(struct receiver *receiver, uint64_t index)
     *other = index;
 }
 
-static void multicast(struct run run)
+static void multicast(struct chunk_range range)
 {
-    run.count = 1 + below(min_size(run.count, 64));
-    for (uint64_t index = run.first; index < run.first + run.count; index++) {
+    range.count = 1 + below(min_size(range.count, 64));
+    for (uint64_t index = range.first; index < range.first + range.count; index++) {
         world.datagrams++;
         for (int i = 0; i < world.count; i++) {
             struct receiver *receiver = &world.receivers[i];
-            EXPECT(world.followers[i].ended || index < receiver->intake.have + world.terms.window);
+            EXPECT(world.members[i].ended || index < receiver->receiver.have + world.params.window);
             enqueue(receiver, index);
             if (world.shuffles && !below(20))
                 enqueue(receiver, index);
         }
     }
-    outflow_sent(&world.outflow, run, world.now);
+    repair_chunks_sent(&world.sender, range, world.now);
 }
 
 /* These return whether anything happened. */
 static bool step_root(void)
 {
-    struct run run = outflow_next(&world.outflow);
-    bool moved = run.count;
+    struct chunk_range range = repair_next_chunks(&world.sender);
+    bool moved = range.count;
 
-    if (run.count)
-        multicast(run);
+    if (range.count)
+        multicast(range);
     for (int i = 0; i < world.count; i++) {
         struct receiver *receiver = &world.receivers[i];
-        if (!run.count && outflow_prod_due(&world.outflow, &world.followers[i]) <= world.now) {
-            outflow_prodded(&world.outflow, &world.followers[i]);
-            moved = ++receiver->prods;
-            EXPECT(receiver->prods <= 2);
+        if (!range.count && repair_poll_due(&world.sender, &world.members[i]) <= world.now) {
+            repair_poll_sent(&world.sender, &world.members[i]);
+            moved = ++receiver->polls;
+            EXPECT(receiver->polls <= 2);
         }
     }
     return moved;
@@ -109,8 +109,8 @@ static bool deliver_receipt(int i)
     if (receiver->delivered == receiver->posted)
         return false;
     size_t slot = receiver->delivered++ % MAIL_MAX;
-    EXPECT(!world.followers[i].ended);
-    EXPECT(outflow_receipt(&world.outflow, &world.followers[i],
+    EXPECT(!world.members[i].ended);
+    EXPECT(repair_take_ack(&world.sender, &world.members[i],
                            reader_on(receiver->mail[slot].bytes, receiver->mail[slot].size),
                            world.now) == 0);
     return true;
@@ -118,27 +118,27 @@ static bool deliver_receipt(int i)
 
 static bool step_receiver(struct receiver *receiver)
 {
-    bool prodded = receiver->prods, moved = prodded || receiver->head < receiver->tail;
+    bool polled = receiver->polls, moved = polled || receiver->head < receiver->tail;
 
-    if (receiver->intake.ended)
+    if (receiver->receiver.ended)
         return false;
     if (receiver->paused)
         return receiver->paused--;
     /* A prod may overtake datagrams on a network that reorders. */
-    size_t batch = prodded && !world.shuffles ? QUEUE_MAX : 1 + below(100);
+    size_t batch = polled && !world.shuffles ? QUEUE_MAX : 1 + below(100);
     for (; batch && receiver->head < receiver->tail; batch--) {
         uint64_t index = receiver->queue[receiver->head++ % QUEUE_MAX];
-        if (intake_chunk(&receiver->intake, index, size_of(index)))
+        if (repair_take_chunk(&receiver->receiver, index, size_of(index)))
             EXPECT(receiver->stored[index]++ == 0);
     }
-    if (prodded) {
-        receiver->prods--;
-        intake_prod(&receiver->intake);
+    if (polled) {
+        receiver->polls--;
+        repair_take_poll(&receiver->receiver);
     }
     if (receiver->posted - receiver->delivered == MAIL_MAX)
         return true;
     size_t slot = receiver->posted % MAIL_MAX;
-    receiver->mail[slot].size = intake_receipt(&receiver->intake, receiver->mail[slot].bytes);
+    receiver->mail[slot].size = repair_write_ack(&receiver->receiver, receiver->mail[slot].bytes);
     receiver->posted += receiver->mail[slot].size > 0;
     return moved || receiver->mail[slot].size;
 }
@@ -148,14 +148,14 @@ static void skip_to_the_next_prod(void)
     int64_t due = NEVER;
 
     for (int i = 0; i < world.count; i++)
-        due = earlier(due, outflow_prod_due(&world.outflow, &world.followers[i]));
+        due = earlier(due, repair_poll_due(&world.sender, &world.members[i]));
     EXPECT(due != NEVER); /* or all would wait for ever */
     world.now = later(world.now, due);
 }
 
 static void run_to_the_end(void)
 {
-    for (long steps = 0; world.outflow.remaining; steps++) {
+    for (long steps = 0; world.sender.remaining; steps++) {
         int i = (int)below((size_t)world.count);
         size_t choice = below(3);
         bool moved = choice == 0   ? step_root()
@@ -170,12 +170,12 @@ static void run_to_the_end(void)
         EXPECT(steps < 2000000);
     }
     for (int i = 0; i < world.count; i++) {
-        const struct intake *intake = &world.receivers[i].intake;
-        EXPECT(intake->ended && intake->deaf == world.followers[i].deaf);
-        EXPECT(intake->have == world.followers[i].have);
-        EXPECT(intake->deaf ? intake->have * CHUNK <= world.terms.size
-                            : intake->have == chunk_count(&world.terms));
-        for (uint64_t index = 0; index < intake->have; index++)
+        const struct repair_receiver *receiver = &world.receivers[i].receiver;
+        EXPECT(receiver->ended && receiver->deaf == world.members[i].deaf);
+        EXPECT(receiver->have == world.members[i].have);
+        EXPECT(receiver->deaf ? receiver->have * CHUNK <= world.params.size
+                              : receiver->have == chunk_count(&world.params));
+        for (uint64_t index = 0; index < receiver->have; index++)
             EXPECT(world.receivers[i].stored[index]);
     }
 }
@@ -208,7 +208,7 @@ static void with_only_pauses(void)
     world.timely = below(2);
     world.receivers[0].paused = (long)below(3000);
     run_to_the_end();
-    EXPECT(world.datagrams == chunk_count(&world.terms));
+    EXPECT(world.datagrams == chunk_count(&world.params));
 }
 
 /* With six receivers that each lose a fifth, a chunk takes 2.02 sends on average at best. */
@@ -221,7 +221,7 @@ static void with_a_fifth_lost(void)
     run_to_the_end();
     EXPECT(world.datagrams < 2.3 * CHUNKS_MAX);
     for (int i = 0; i < world.count; i++)
-        EXPECT(!world.followers[i].deaf);
+        EXPECT(!world.members[i].deaf);
 }
 
 static void with_one_deaf(void)
@@ -230,7 +230,7 @@ static void with_one_deaf(void)
     world.timely = true;
     world.receivers[1].deaf_after = 0;
     run_to_the_end();
-    EXPECT(!world.followers[0].deaf && world.followers[1].deaf && !world.followers[2].deaf);
+    EXPECT(!world.members[0].deaf && world.members[1].deaf && !world.members[2].deaf);
     EXPECT(world.datagrams < 1.1 * CHUNKS_MAX);
 }
 
@@ -256,34 +256,34 @@ TEST(a_deaf_receiver_costs_the_others_little)
 
 TEST(a_chunk_of_another_broadcast_is_refused)
 {
-    struct intake intake;
+    struct repair_receiver receiver;
 
-    intake_start(&intake, (struct terms){20, CHUNK, 2}, 0, false);
-    assert_false(intake_chunk(&intake, UINT64_MAX, CHUNK));
-    assert_false(intake_chunk(&intake, 2, 0)); /* beyond the window */
-    assert_false(intake_chunk(&intake, 0, CHUNK - 1));
-    assert_true(intake_chunk(&intake, 0, CHUNK));
-    assert_true(intake_chunk(&intake, 1, CHUNK));
-    assert_false(intake_chunk(&intake, 2, CHUNK)); /* the root has more */
-    assert_false(intake_chunk(&intake, 3, 0));
-    assert_true(intake_chunk(&intake, 2, 0));
+    repair_receiver_start(&receiver, (struct repair_params){20, CHUNK, 2}, 0, false);
+    assert_false(repair_take_chunk(&receiver, UINT64_MAX, CHUNK));
+    assert_false(repair_take_chunk(&receiver, 2, 0)); /* beyond the window */
+    assert_false(repair_take_chunk(&receiver, 0, CHUNK - 1));
+    assert_true(repair_take_chunk(&receiver, 0, CHUNK));
+    assert_true(repair_take_chunk(&receiver, 1, CHUNK));
+    assert_false(repair_take_chunk(&receiver, 2, CHUNK)); /* the root has more */
+    assert_false(repair_take_chunk(&receiver, 3, 0));
+    assert_true(repair_take_chunk(&receiver, 2, 0));
 }
 
 static void with_a_damaged_receipt(void)
 {
-    uint8_t bytes[RECEIPT_MAX] = {0};
+    uint8_t bytes[REPAIR_ACK_MAX] = {0};
     struct receiver *receiver = &world.receivers[0];
 
     set_up(1, (uint64_t)CHUNKS_MAX * CHUNK, WINDOW_MAX);
-    outflow_sent(&world.outflow, outflow_next(&world.outflow), 0);
-    intake_chunk(&receiver->intake, 1 + below(200), CHUNK);
-    size_t size = intake_receipt(&receiver->intake, bytes);
+    repair_chunks_sent(&world.sender, repair_next_chunks(&world.sender), 0);
+    repair_take_chunk(&receiver->receiver, 1 + below(200), CHUNK);
+    size_t size = repair_write_ack(&receiver->receiver, bytes);
     bytes[below(size)] = (uint8_t)below(256);
-    if (outflow_receipt(&world.outflow, world.followers, reader_on(bytes, size - below(2)), 0) < 0)
+    if (repair_take_ack(&world.sender, world.members, reader_on(bytes, size - below(2)), 0) < 0)
         EXPECT_TEXT("same collective calls");
-    struct run run = outflow_next(&world.outflow);
-    EXPECT(run.first + run.count <= chunk_count(&world.terms));
-    EXPECT(world.followers[0].have <= world.outflow.sent);
+    struct chunk_range range = repair_next_chunks(&world.sender);
+    EXPECT(range.first + range.count <= chunk_count(&world.params));
+    EXPECT(world.members[0].have <= world.sender.sent);
 }
 
 TEST(a_damaged_receipt_leads_to_no_chunk_outside_the_data)

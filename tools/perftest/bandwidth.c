@@ -11,26 +11,26 @@
 enum { MOST_FOR_A_PEAK = 20000 };
 
 /* After the sender has finished, datagrams that have not come within this are lost. */
-#define STRAGGLER_SECONDS 0.1
+#define LATE_DATAGRAM_SECONDS 0.1
 
 /* Counts what completes between the margins, and times it from the completion before. */
-struct meter {
+struct rate_meter {
     double from, to;
     double base, last;
     uint64_t counted, all;
 };
 
-struct stream {
-    struct link *link;
-    struct pass pass;
+struct bandwidth_run {
+    struct perftest_context *ctx;
+    struct perftest_pass pass;
     double start, stop, first_arrival;
     unsigned first_count;
-    struct meter out, in;
+    struct rate_meter out, in;
     uint64_t posted;
     struct marks posts, completions; /* only for a peak */
 };
 
-static void meter_add(struct meter *meter, unsigned count, double time)
+static void meter_add(struct rate_meter *meter, unsigned count, double time)
 {
     meter->all += count;
     if (time < meter->from) {
@@ -41,11 +41,11 @@ static void meter_add(struct meter *meter, unsigned count, double time)
     }
 }
 
-static struct figures meter_read(const struct meter *meter)
+static struct pass_result meter_read(const struct rate_meter *meter)
 {
     double counted = (double)meter->counted;
 
-    return (struct figures){
+    return (struct pass_result){
         .messages = counted,
         .rate = meter->last > meter->base ? counted / (meter->last - meter->base) : 0};
 }
@@ -56,151 +56,151 @@ static void mark(struct marks *marks, double time, uint64_t count)
         marks->each[marks->count++] = (struct mark){time, (double)count};
 }
 
-static bool reap(struct stream *stream)
+static bool reap(struct bandwidth_run *run)
 {
-    struct reaped reaped = traffic_reap(stream->link);
+    struct reaped reaped = traffic_reap(run->ctx);
 
     if (!reaped.sent && !reaped.received)
         return false;
     double time = now();
     if (reaped.sent) {
-        meter_add(&stream->out, reaped.sent, time);
-        mark(&stream->completions, time, stream->out.all);
+        meter_add(&run->out, reaped.sent, time);
+        mark(&run->completions, time, run->out.all);
     }
     if (reaped.received) {
-        if (!stream->in.all) {
-            stream->first_arrival = time;
-            stream->first_count = reaped.received;
+        if (!run->in.all) {
+            run->first_arrival = time;
+            run->first_count = reaped.received;
         }
-        meter_add(&stream->in, reaped.received, time);
+        meter_add(&run->in, reaped.received, time);
     }
     return true;
 }
 
 /* Returns whether the lane has more to post. Without an `end`, it stops after a signalled send. */
-static bool fill(struct stream *stream, struct lane *lane, uint64_t end, bool time_is_up)
+static bool fill(struct bandwidth_run *run, struct perftest_lane *lane, uint64_t end,
+                 bool time_is_up)
 {
-    struct link *link = stream->link;
+    struct perftest_context *ctx = run->ctx;
 
     while (lane->posted < end && !(time_is_up && !lane->unsignalled)) {
-        long count = (long)min_size((size_t)link->plan->post_list, end - lane->posted);
-        if (!traffic_has_room(link, lane, count))
+        long count = (long)min_size((size_t)ctx->params->post_list, end - lane->posted);
+        if (!traffic_has_room(ctx, lane, count))
             return true;
-        if (stream->posts.each && !lane->unsignalled)
-            mark(&stream->posts, now(), stream->posted);
-        traffic_post(link, lane, count, time_is_up || lane->posted + (uint64_t)count == end);
-        stream->posted += (uint64_t)count;
+        if (run->posts.each && !lane->unsignalled)
+            mark(&run->posts, now(), run->posted);
+        traffic_post(ctx, lane, count, time_is_up || lane->posted + (uint64_t)count == end);
+        run->posted += (uint64_t)count;
     }
     return false;
 }
 
-static void send_all(struct stream *stream)
+static void send_all(struct bandwidth_run *run)
 {
-    struct link *link = stream->link;
-    size_t count = (size_t)link->plan->qps;
-    bool timed = stream->pass.count == UNSET, more = true;
-    uint64_t end = timed ? UINT64_MAX : link->lanes[0].posted + (uint64_t)stream->pass.count;
+    struct perftest_context *ctx = run->ctx;
+    size_t count = (size_t)ctx->params->qps;
+    bool timed = run->pass.count == UNSET, more = true;
+    uint64_t end = timed ? UINT64_MAX : ctx->lanes[0].posted + (uint64_t)run->pass.count;
 
-    while (more || stream->out.all < stream->posted) {
-        bool time_is_up = timed && now() >= stream->stop;
+    while (more || run->out.all < run->posted) {
+        bool time_is_up = timed && now() >= run->stop;
         more = false;
         for (size_t i = 0; i < count; i++)
-            more |= fill(stream, &link->lanes[i], end, time_is_up);
-        if (!reap(stream))
-            traffic_wait(link);
+            more |= fill(run, &ctx->lanes[i], end, time_is_up);
+        if (!reap(run))
+            traffic_wait(ctx);
     }
 }
 
 /* Ends with the sender's figures in its note. */
-static void receive_all(struct stream *stream)
+static void receive_all(struct bandwidth_run *run)
 {
-    struct link *link = stream->link;
-    bool may_lose = link->plan->connection == CONNECTION_UD;
+    struct perftest_context *ctx = run->ctx;
+    bool may_lose = ctx->params->connection == CONNECTION_UD;
 
     for (bool heard = false; !heard;) {
-        if (!reap(stream) && traffic_idle(link)) {
-            heard = peer_heard(&peers[0], 0);
-            traffic_check(link);
+        if (!reap(run) && traffic_idle(ctx)) {
+            heard = remote_receive(&remotes[0], 0);
+            traffic_check(ctx);
         }
     }
-    for (double quiet_since = now(); (double)stream->in.all < peers[0].note.figures.posted;) {
-        if (reap(stream))
+    for (double quiet_since = now(); (double)run->in.all < remotes[0].message.result.posted;) {
+        if (reap(run))
             quiet_since = now();
-        else if (may_lose && now() > quiet_since + STRAGGLER_SECONDS)
+        else if (may_lose && now() > quiet_since + LATE_DATAGRAM_SECONDS)
             return;
         else
-            traffic_wait(link);
+            traffic_wait(ctx);
     }
 }
 
-static void begin(struct stream *stream)
+static void begin(struct bandwidth_run *run)
 {
-    const struct plan *plan = stream->link->plan;
-    bool timed = stream->pass.count == UNSET;
-    double margin = timed ? (double)plan->margin : 0;
+    const struct perftest_params *params = run->ctx->params;
+    bool timed = run->pass.count == UNSET;
+    double margin = timed ? (double)params->margin : 0;
 
-    if (!timed && !plan->no_peak && stream->pass.count <= MOST_FOR_A_PEAK && stream->link->sends) {
-        size_t most = (size_t)(plan->qps * (stream->pass.count / plan->moderation + 1));
-        stream->posts.each = allocate(2 * most, sizeof(struct mark));
-        stream->completions.each = stream->posts.each + most;
-        memset(stream->posts.each, 1, 2 * most * sizeof(struct mark)); /* no faults while timing */
+    if (!timed && !params->no_peak && run->pass.count <= MOST_FOR_A_PEAK && run->ctx->sends) {
+        size_t most = (size_t)(params->qps * (run->pass.count / params->moderation + 1));
+        run->posts.each = allocate(2 * most, sizeof(struct mark));
+        run->completions.each = run->posts.each + most;
+        memset(run->posts.each, 1, 2 * most * sizeof(struct mark)); /* no faults while timing */
     }
-    traffic_set_size(stream->link, stream->pass.size);
-    peers_start_together(plan);
-    traffic_check(stream->link);
-    stream->start = now();
-    stream->stop = stream->start + (double)plan->duration;
-    stream->out = stream->in = (struct meter){.from = stream->start + margin,
-                                              .to = margin ? stream->stop - margin : INFINITY,
-                                              .base = stream->start};
+    traffic_set_size(run->ctx, run->pass.size);
+    remotes_barrier(params);
+    traffic_check(run->ctx);
+    run->start = now();
+    run->stop = run->start + (double)params->duration;
+    run->out = run->in = (struct rate_meter){.from = run->start + margin,
+                                             .to = margin ? run->stop - margin : INFINITY,
+                                             .base = run->start};
 }
 
-static struct figures sender_figures(const struct stream *stream)
+static struct pass_result sender_result(const struct bandwidth_run *run)
 {
-    struct figures figures = meter_read(&stream->out);
+    struct pass_result result = meter_read(&run->out);
 
-    figures.posted = (double)stream->posted;
-    if (stream->posts.each)
-        figures.peak = fmax(figures.rate, peak_rate(&stream->posts, &stream->completions));
-    return figures;
+    result.posted = (double)run->posted;
+    if (run->posts.each)
+        result.peak = fmax(result.rate, peak_rate(&run->posts, &run->completions));
+    return result;
 }
 
 /* When the sender began is not known here, so the clock starts with the first to arrive. */
-static struct figures receiver_figures(const struct stream *stream)
+static struct pass_result receiver_result(const struct bandwidth_run *run)
 {
-    const struct meter *in = &stream->in;
-    struct figures figures = meter_read(in);
+    const struct rate_meter *in = &run->in;
+    struct pass_result result = meter_read(in);
 
-    if (in->base < stream->first_arrival && in->last > stream->first_arrival)
-        figures.rate =
-            (figures.messages - stream->first_count) / (in->last - stream->first_arrival);
-    figures.arrived = (double)in->all;
-    return figures;
+    if (in->base < run->first_arrival && in->last > run->first_arrival)
+        result.rate = (result.messages - run->first_count) / (in->last - run->first_arrival);
+    result.arrived = (double)in->all;
+    return result;
 }
 
-struct figures bandwidth_measure(struct link *link, struct pass pass)
+struct pass_result bandwidth_measure(struct perftest_context *ctx, struct perftest_pass pass)
 {
-    struct stream stream = {.link = link, .pass = pass};
-    union note own = {0};
+    struct bandwidth_run run = {.ctx = ctx, .pass = pass};
+    union control_message own = {0};
 
-    begin(&stream);
-    if (link->sends) {
-        send_all(&stream);
-        own.figures = sender_figures(&stream);
-        peers_tell(&own);
+    begin(&run);
+    if (ctx->sends) {
+        send_all(&run);
+        own.result = sender_result(&run);
+        remotes_send(&own);
     }
-    if (link->receives)
-        receive_all(&stream);
+    if (ctx->receives)
+        receive_all(&run);
     else
-        peers_hear();
-    free(stream.posts.each);
-    if (!link->sends) {
-        own.figures = link->receives ? receiver_figures(&stream) : peers[0].note.figures;
-        peers_tell(&own);
-    } else if (link->plan->both_ways) {
-        own.figures.arrived = (double)stream.in.all;
-        own.figures.rate += peers[0].note.figures.rate;
-        own.figures.peak += peers[0].note.figures.peak;
+        remotes_receive();
+    free(run.posts.each);
+    if (!ctx->sends) {
+        own.result = ctx->receives ? receiver_result(&run) : remotes[0].message.result;
+        remotes_send(&own);
+    } else if (ctx->params->both_ways) {
+        own.result.arrived = (double)run.in.all;
+        own.result.rate += remotes[0].message.result.rate;
+        own.result.peak += remotes[0].message.result.peak;
     }
-    return own.figures;
+    return own.result;
 }

@@ -1,5 +1,5 @@
 /* The table of flags: reading them, and --help. */
-#include "perftest/plan.h"
+#include "perftest/params.h"
 
 #include "util/text.h"
 
@@ -10,29 +10,29 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum form { SWITCH, NUMBER, SIZE, REAL, TEXT, CHOICE };
+enum flag_form { SWITCH, NUMBER, SIZE, REAL, TEXT, CHOICE };
 
 /* The tests that take a flag: a bit for each kind, and one for each verb. */
 enum { SEND = 1 << VERB_SEND, WRITE = 1 << VERB_WRITE, READ = 1 << VERB_READ, BW = 8, LAT = 16 };
 enum { VERBS = SEND | WRITE | READ, ALL = VERBS | BW | LAT, FIRST_LONG = 256 };
 
-struct flag {
+struct perftest_flag {
     const char *name;
     char letter;
     int tests;
-    enum form form;
+    enum flag_form form;
     size_t offset;
     const char *value; /* as shown; for a CHOICE, those that there are */
     const char *help;
     long least, most;
 };
 
-#define AT(field) offsetof(struct plan, field)
+#define AT(field) offsetof(struct perftest_params, field)
 #define IS(field, help) SWITCH, AT(field), NULL, help, 0, 0
 #define COUNTS(field, least, most, help) NUMBER, AT(field), "N", help, least, most
 #define TAKES(form, field, value, help) form, AT(field), value, help, 1, INT_MAX
 
-static const struct flag flags[] = {
+static const struct perftest_flag flags[] = {
     {"ib-dev", 'd', ALL, TAKES(TEXT, device, "NAME", "RDMA device (the first)")},
     {"ib-port", 'i', ALL, COUNTS(ib_port, 1, 255, "its port (1)")},
     {"port", 'p', ALL, COUNTS(port, 1, 65535, "the server's TCP port (18515)")},
@@ -89,7 +89,7 @@ static const struct flag flags[] = {
     {"help", 'h', ALL, IS(help, "show this")},
 };
 
-void plan_refuse(const struct plan *plan, const char *format, ...)
+void params_refuse(const struct perftest_params *params, const char *format, ...)
 {
     char text[1024];
     va_list arguments;
@@ -97,16 +97,16 @@ void plan_refuse(const struct plan *plan, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    say("%s: %s", plan->name, text);
+    say("%s: %s", params->name, text);
     exit(STATUS_USAGE);
 }
 
-static bool applies(const struct flag *flag, const struct plan *plan)
+static bool applies(const struct perftest_flag *flag, const struct perftest_params *params)
 {
-    return flag->tests & 1 << plan->verb && flag->tests & (plan->latency ? LAT : BW);
+    return flag->tests & 1 << params->verb && flag->tests & (params->latency ? LAT : BW);
 }
 
-static struct words spelling(const struct flag *flag)
+static struct words spelling(const struct perftest_flag *flag)
 {
     struct words words = {""};
 
@@ -116,7 +116,7 @@ static struct words spelling(const struct flag *flag)
     return words;
 }
 
-static bool read_number(const struct flag *flag, const char *text, long *value)
+static bool read_number(const struct perftest_flag *flag, const char *text, long *value)
 {
     char digits[32];
     size_t length = strlen(text);
@@ -145,13 +145,13 @@ static long read_choice(const char *choices, const char *text)
     return UNSET;
 }
 
-static void take(struct plan *plan, const struct flag *flag, const char *text)
+static void take(struct perftest_params *params, const struct perftest_flag *flag, const char *text)
 {
-    void *field = (char *)plan + flag->offset;
+    void *field = (char *)params + flag->offset;
     char *end;
 
-    if (!applies(flag, plan))
-        plan_refuse(plan, "%s is not for this test: see --help", spelling(flag).text);
+    if (!applies(flag, params))
+        params_refuse(params, "%s is not for this test: see --help", spelling(flag).text);
     switch (flag->form) {
     case SWITCH:
         *(bool *)field = true;
@@ -162,21 +162,22 @@ static void take(struct plan *plan, const struct flag *flag, const char *text)
     case REAL:
         *(double *)field = strtod(text, &end);
         if (end == text || *end || !isfinite(*(double *)field) || *(double *)field < 0)
-            plan_refuse(plan, "%s takes a number, not \"%s\"", spelling(flag).text, text);
+            params_refuse(params, "%s takes a number, not \"%s\"", spelling(flag).text, text);
         break;
     case CHOICE:
         if ((*(long *)field = read_choice(flag->value, text)) == UNSET)
-            plan_refuse(plan, "%s %s is not supported: it takes one of %s", spelling(flag).text,
-                        text, flag->value);
+            params_refuse(params, "%s %s is not supported: it takes one of %s", spelling(flag).text,
+                          text, flag->value);
         break;
     default:
         if (!read_number(flag, text, field))
-            plan_refuse(plan, "%s takes %ld to %ld%s, not \"%s\"", spelling(flag).text, flag->least,
-                        flag->most, flag->form == SIZE ? ", with K or M if you like" : "", text);
+            params_refuse(params, "%s takes %ld to %ld%s, not \"%s\"", spelling(flag).text,
+                          flag->least, flag->most,
+                          flag->form == SIZE ? ", with K or M if you like" : "", text);
     }
 }
 
-static const struct flag *flag_with(int code)
+static const struct perftest_flag *flag_with(int code)
 {
     if (code >= FIRST_LONG)
         return &flags[code - FIRST_LONG];
@@ -186,26 +187,26 @@ static const struct flag *flag_with(int code)
     return NULL;
 }
 
-static _Noreturn void refuse_flag(const struct plan *plan, const char *word)
+static _Noreturn void refuse_flag(const struct perftest_params *params, const char *word)
 {
     static const char *const gpus[] = {"cuda", "rocm", "gpu", "neuron", "use_hl", "mlu", "opencl"};
-    const struct flag *known = flag_with(optopt);
+    const struct perftest_flag *known = flag_with(optopt);
 
     if (known)
-        plan_refuse(plan, "%s %s", spelling(known).text,
-                    known->form == SWITCH ? "takes no value" : "needs a value");
+        params_refuse(params, "%s %s", spelling(known).text,
+                      known->form == SWITCH ? "takes no value" : "needs a value");
     if (optopt)
-        plan_refuse(plan, "-%c is not supported: --help lists what is", optopt);
+        params_refuse(params, "-%c is not supported: --help lists what is", optopt);
     int length = (int)strcspn(word, "=");
     for (size_t i = 0; i < COUNT_OF(gpus); i++)
         if (memmem(word, (size_t)length, gpus[i], strlen(gpus[i])))
-            plan_refuse(plan, "%.*s is not supported: wireup tests host memory, not a GPU's",
-                        length, word);
-    plan_refuse(plan, "%.*s is not supported, or is short for several flags: --help lists them",
-                length, word);
+            params_refuse(params, "%.*s is not supported: wireup tests host memory, not a GPU's",
+                          length, word);
+    params_refuse(params, "%.*s is not supported, or is short for several flags: --help lists them",
+                  length, word);
 }
 
-void plan_parse(struct plan *plan, char **words)
+void params_parse(struct perftest_params *params, char **words)
 {
     struct option options[COUNT_OF(flags) + 1] = {0};
     char letters[2 * COUNT_OF(flags) + 1] = "";
@@ -219,30 +220,30 @@ void plan_parse(struct plan *plan, char **words)
     }
     opterr = 0;
     for (int code; (code = getopt_long(count, words, letters, options, NULL)) != -1;) {
-        const struct flag *flag = flag_with(code);
+        const struct perftest_flag *flag = flag_with(code);
         if (!flag)
-            refuse_flag(plan, words[optind - 1]);
-        take(plan, flag, optarg);
+            refuse_flag(params, words[optind - 1]);
+        take(params, flag, optarg);
     }
-    plan->servers = words + optind;
-    plan->server_count = count - optind;
+    params->servers = words + optind;
+    params->server_count = count - optind;
 }
 
-void plan_print_help(const struct plan *plan)
+void params_print_help(const struct perftest_params *params)
 {
     printf("Usage: wireup %s [OPTIONS]              the server\n"
            "       wireup %s [OPTIONS] HOST[:PORT]  the client\n",
-           plan->name, plan->name);
-    if (plan->verb == VERB_SEND && !plan->latency)
+           params->name, params->name);
+    if (params->verb == VERB_SEND && !params->latency)
         printf("       wireup %s -g [OPTIONS] HOST...   multicast to several servers\n",
-               plan->name);
+               params->name);
     puts("\nTakes perftest's flags and prints its table. Both sides must run wireup.\n\n"
          "Options, with their defaults:");
-    for (const struct flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
+    for (const struct perftest_flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
         struct words shown = spelling(flag);
         if (flag->value)
             text_append(shown.text, sizeof shown.text, "=%s", flag->value);
-        if (applies(flag, plan))
+        if (applies(flag, params))
             printf("  %-27s %s\n", shown.text, flag->help);
     }
 }

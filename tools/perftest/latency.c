@@ -9,81 +9,81 @@
 #define DATAGRAM_SECONDS 5.0
 
 /* A write is noticed by its last byte, which changes every time. */
-struct rally {
-    struct link *link;
+struct pingpong {
+    struct perftest_context *ctx;
     size_t last_byte;
     uint8_t turn;
     unsigned arrived;
 };
 
-static void reap(struct rally *rally)
+static void reap(struct pingpong *pingpong)
 {
-    rally->arrived += traffic_reap(rally->link).received;
+    pingpong->arrived += traffic_reap(pingpong->ctx).received;
 }
 
-static void hit(struct rally *rally)
+static void post_one(struct pingpong *pingpong)
 {
-    struct link *link = rally->link;
+    struct perftest_context *ctx = pingpong->ctx;
 
-    while (!traffic_has_room(link, link->lanes, 1)) {
-        reap(rally);
-        traffic_wait(link);
+    while (!traffic_has_room(ctx, ctx->lanes, 1)) {
+        reap(pingpong);
+        traffic_wait(ctx);
     }
-    link->out[rally->last_byte] = rally->turn;
-    traffic_post(link, link->lanes, 1, true);
+    ctx->out[pingpong->last_byte] = pingpong->turn;
+    traffic_post(ctx, ctx->lanes, 1, true);
 }
 
-static bool has_come(struct rally *rally)
+static bool has_come(struct pingpong *pingpong)
 {
-    struct link *link = rally->link;
-    const struct lane *lane = link->lanes;
-    enum verb verb = link->plan->verb;
+    struct perftest_context *ctx = pingpong->ctx;
+    const struct perftest_lane *lane = ctx->lanes;
+    enum verb verb = ctx->params->verb;
 
     if (verb != VERB_WRITE || lane->completed < lane->posted)
-        reap(rally);
+        reap(pingpong);
     if (verb == VERB_READ)
         return lane->completed == lane->posted;
     if (verb == VERB_WRITE)
-        return __atomic_load_n(&link->in[rally->last_byte], __ATOMIC_ACQUIRE) == rally->turn;
-    if (!rally->arrived)
+        return __atomic_load_n(&ctx->in[pingpong->last_byte], __ATOMIC_ACQUIRE) == pingpong->turn;
+    if (!pingpong->arrived)
         return false;
-    rally->arrived--;
+    pingpong->arrived--;
     return true;
 }
 
 /* Returns the time at which the answer came. */
-static double round_trip(struct rally *rally, double start)
+static double round_trip(struct pingpong *pingpong, double start)
 {
-    struct link *link = rally->link;
+    struct perftest_context *ctx = pingpong->ctx;
 
-    rally->turn++;
-    hit(rally);
-    while (!has_come(rally))
-        if (traffic_wait(link) && link->plan->connection == CONNECTION_UD &&
+    pingpong->turn++;
+    post_one(pingpong);
+    while (!has_come(pingpong))
+        if (traffic_wait(ctx) && ctx->params->connection == CONNECTION_UD &&
             now() > start + DATAGRAM_SECONDS)
             give_up(STATUS_FAULT, "a datagram to or from %s was lost: no answer came in %.0f s",
-                    peers[0].name, DATAGRAM_SECONDS);
+                    remotes[0].name, DATAGRAM_SECONDS);
     return now();
 }
 
 /* Until the client's figures come. */
-static void answer(struct rally *rally)
+static void answer(struct pingpong *pingpong)
 {
     for (;;) {
-        rally->turn++;
-        while (!has_come(rally)) {
-            if (traffic_idle(rally->link) && peer_heard(&peers[0], 0))
+        pingpong->turn++;
+        while (!has_come(pingpong)) {
+            if (traffic_idle(pingpong->ctx) && remote_receive(&remotes[0], 0))
                 return;
-            traffic_check(rally->link);
+            traffic_check(pingpong->ctx);
         }
-        hit(rally);
+        post_one(pingpong);
     }
 }
 
 /* A read is shown as the whole round trip, and the others as half. */
-static double microseconds(const struct rally *rally, double seconds)
+static double microseconds(const struct pingpong *pingpong, double seconds)
 {
-    return seconds * (rally->link->plan->verb == VERB_READ ? 1e6 : 0.5e6);
+    return seconds * (pingpong->ctx->params->verb == VERB_READ ? 1e6 : 0.5e6);
 }
 
 static int compare(const void *a, const void *b)
@@ -103,7 +103,7 @@ static double quantile(const double *sorted, long count, long thousandths)
     return sorted[(count * thousandths + 999) / 1000 - 1];
 }
 
-static struct figures summarise(const double *samples, long count)
+static struct pass_result summarise(const double *samples, long count)
 {
     double *sorted = allocate((size_t)count, sizeof *sorted), sum = 0, squares = 0;
 
@@ -113,71 +113,72 @@ static struct figures summarise(const double *samples, long count)
     double mean = sum / (double)count;
     for (long i = 0; i < count; i++)
         squares += (sorted[i] - mean) * (sorted[i] - mean);
-    struct figures figures = {.messages = (double)count,
-                              .least = sorted[0],
-                              .most = sorted[count - 1],
-                              .median = quantile(sorted, count, 500),
-                              .mean = mean,
-                              .deviation = sqrt(squares / (double)count),
-                              .p99 = quantile(sorted, count, 990),
-                              .p999 = quantile(sorted, count, 999)};
+    struct pass_result result = {.messages = (double)count,
+                                 .least = sorted[0],
+                                 .most = sorted[count - 1],
+                                 .median = quantile(sorted, count, 500),
+                                 .mean = mean,
+                                 .deviation = sqrt(squares / (double)count),
+                                 .p99 = quantile(sorted, count, 990),
+                                 .p999 = quantile(sorted, count, 999)};
     free(sorted);
-    return figures;
+    return result;
 }
 
-static struct figures play_counted(struct rally *rally, long count, double *samples)
+static struct pass_result run_counted(struct pingpong *pingpong, long count, double *samples)
 {
     double time = now();
 
     for (long i = 0; i < count; i++) {
         double start = time;
-        time = round_trip(rally, start);
-        samples[i] = microseconds(rally, time - start);
+        time = round_trip(pingpong, start);
+        samples[i] = microseconds(pingpong, time - start);
     }
     return summarise(samples, count);
 }
 
-static struct figures play_timed(struct rally *rally)
+static struct pass_result run_timed(struct pingpong *pingpong)
 {
-    const struct plan *plan = rally->link->plan;
+    const struct perftest_params *params = pingpong->ctx->params;
     double start = now(), time = start, trips = 0;
 
-    while (time < start + (double)plan->margin)
-        time = round_trip(rally, time);
+    while (time < start + (double)params->margin)
+        time = round_trip(pingpong, time);
     double from = time;
     do {
-        time = round_trip(rally, time);
+        time = round_trip(pingpong, time);
         trips++;
-    } while (time < start + (double)(plan->duration - plan->margin));
-    struct figures figures = {.messages = trips,
-                              .rate = trips / (time - from),
-                              .mean = microseconds(rally, (time - from) / trips)};
-    while (time < start + (double)plan->duration)
-        time = round_trip(rally, time);
-    return figures;
+    } while (time < start + (double)(params->duration - params->margin));
+    struct pass_result result = {.messages = trips,
+                                 .rate = trips / (time - from),
+                                 .mean = microseconds(pingpong, (time - from) / trips)};
+    while (time < start + (double)params->duration)
+        time = round_trip(pingpong, time);
+    return result;
 }
 
-struct figures latency_measure(struct link *link, struct pass pass, double *samples)
+struct pass_result latency_measure(struct perftest_context *ctx, struct perftest_pass pass,
+                                   double *samples)
 {
-    struct rally rally = {.link = link, .last_byte = (size_t)pass.size - 1};
-    union note note;
+    struct pingpong pingpong = {.ctx = ctx, .last_byte = (size_t)pass.size - 1};
+    union control_message message;
 
-    link->in[rally.last_byte] = 0;
-    traffic_set_size(link, pass.size);
-    peers_start_together(link->plan);
-    traffic_check(link);
-    if (plan_is_client(link->plan)) {
-        note.figures =
-            pass.count == UNSET ? play_timed(&rally) : play_counted(&rally, pass.count, samples);
-        traffic_drain(link);
-        peers_tell(&note);
-        return note.figures;
+    ctx->in[pingpong.last_byte] = 0;
+    traffic_set_size(ctx, pass.size);
+    remotes_barrier(ctx->params);
+    traffic_check(ctx);
+    if (runs_as_client(ctx->params)) {
+        message.result = pass.count == UNSET ? run_timed(&pingpong)
+                                             : run_counted(&pingpong, pass.count, samples);
+        traffic_drain(ctx);
+        remotes_send(&message);
+        return message.result;
     }
-    if (link->sends)
-        answer(&rally);
+    if (ctx->sends)
+        answer(&pingpong);
     else
-        peers_hear();
-    traffic_check(link);
-    traffic_drain(link);
-    return peers[0].note.figures;
+        remotes_receive();
+    traffic_check(ctx);
+    traffic_drain(ctx);
+    return remotes[0].message.result;
 }

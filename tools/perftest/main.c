@@ -16,53 +16,58 @@
 enum { WARM_UP_COUNT = 128 };
 
 /* The lowest MTU and number of reads hold, and one side's warm-up needs the other. */
-static void share_wishes(struct link *link, struct plan *plan)
+static void negotiate(struct perftest_context *ctx, struct perftest_params *params)
 {
-    peers_tell(&(union note){.wishes = {(double)link->mtu, (double)link->reads, plan->warm_up}});
-    peers_hear();
-    each_peer(peer) {
-        if (peer->note.wishes.mtu >= 256 && peer->note.wishes.mtu < (double)link->mtu)
-            link->mtu = (long)peer->note.wishes.mtu;
-        if (peer->note.wishes.reads >= 1 && peer->note.wishes.reads < (double)link->reads)
-            link->reads = (long)peer->note.wishes.reads;
-        plan->warm_up |= peer->note.wishes.warm_up != 0;
+    remotes_send(&(union control_message){
+        .proposal = {(double)ctx->mtu, (double)ctx->reads, params->warm_up}});
+    remotes_receive();
+    each_remote(remote)
+    {
+        if (remote->message.proposal.mtu >= 256 && remote->message.proposal.mtu < (double)ctx->mtu)
+            ctx->mtu = (long)remote->message.proposal.mtu;
+        if (remote->message.proposal.reads >= 1 &&
+            remote->message.proposal.reads < (double)ctx->reads)
+            ctx->reads = (long)remote->message.proposal.reads;
+        params->warm_up |= remote->message.proposal.warm_up != 0;
     }
 }
 
-static struct figures measure(struct link *link, struct pass pass, bool shown)
+static struct pass_result measure(struct perftest_context *ctx, struct perftest_pass pass,
+                                  bool shown)
 {
-    const struct plan *plan = link->plan;
+    const struct perftest_params *params = ctx->params;
 
-    if (!plan->latency)
-        return bandwidth_measure(link, pass);
-    bool samples_here = plan_is_client(plan) && pass.count != UNSET;
+    if (!params->latency)
+        return bandwidth_measure(ctx, pass);
+    bool samples_here = runs_as_client(params) && pass.count != UNSET;
     double *samples = samples_here ? allocate((size_t)pass.count, sizeof *samples) : NULL;
     for (long i = 0; samples && i < pass.count; i++)
         samples[i] = 1; /* no page faults while timing */
-    struct figures figures = latency_measure(link, pass, samples);
-    if (samples && shown && (plan->sorted_samples || plan->unsorted_samples)) {
-        if (plan->sorted_samples)
+    struct pass_result result = latency_measure(ctx, pass, samples);
+    if (samples && shown && (params->sorted_samples || params->unsorted_samples)) {
+        if (params->sorted_samples)
             latency_sort(samples, pass.count);
         output_samples(samples, pass.count);
-        output_header(plan);
+        output_header(params);
     }
     free(samples);
-    return figures;
+    return result;
 }
 
 /* Loss alone is no fault, but a receiver that got nothing is. */
-static bool all_heard(const struct row *row)
+static bool all_heard(const struct result_row *row)
 {
-    const struct plan *plan = row->link->plan;
+    const struct perftest_params *params = row->ctx->params;
     bool heard = true;
 
-    if (plan->connection != CONNECTION_UD || plan->latency)
+    if (params->connection != CONNECTION_UD || params->latency)
         return true;
-    each_peer(peer) {
-        if ((row->link->receives ? row->figures.arrived : peer->note.figures.arrived) > 0)
+    each_remote(remote)
+    {
+        if ((row->ctx->receives ? row->result.arrived : remote->message.result.arrived) > 0)
             continue;
         say("%s received no datagram: check the switches, the firewall and the MTU between us",
-            row->link->receives ? "this side" : peer->name);
+            row->ctx->receives ? "this side" : remote->name);
         heard = false;
     }
     return heard;
@@ -75,49 +80,52 @@ static bool reaches(const char *flag, double value, double least)
     return value >= least;
 }
 
-static bool meets_limits(const struct plan *plan, long size, const struct figures *figures)
+static bool meets_limits(const struct perftest_params *params, long size,
+                         const struct pass_result *result)
 {
-    bool fast =
-        reaches("--limit_bw", output_bandwidth(plan, size, figures->rate), plan->least_bandwidth);
+    bool fast = reaches("--limit_bw", output_bandwidth(params, size, result->rate),
+                        params->least_bandwidth);
 
-    return reaches("--limit_msgrate", figures->rate / 1e6, plan->least_rate) && fast;
+    return reaches("--limit_msgrate", result->rate / 1e6, params->least_rate) && fast;
 }
 
 /* Complaints come before the row, so that it stays the last line but one. */
-static bool run_size(struct link *link, long size)
+static bool run_size(struct perftest_context *ctx, long size)
 {
-    const struct plan *plan = link->plan;
-    struct row row = {link, size, measure(link, (struct pass){size, plan->iterations}, true)};
-    bool well = all_heard(&row);
+    const struct perftest_params *params = ctx->params;
+    struct result_row row = {ctx, size,
+                             measure(ctx, (struct perftest_pass){size, params->iterations}, true)};
+    bool ok = all_heard(&row);
 
-    each_peer(peer)
-        well &= meets_limits(plan, size, peer_count > 1 ? &peer->note.figures : &row.figures);
+    each_remote(remote) ok &=
+        meets_limits(params, size, remote_count > 1 ? &remote->message.result : &row.result);
     output_row(&row);
-    return well;
+    return ok;
 }
 
-static bool run(struct link *link)
+static bool run(struct perftest_context *ctx)
 {
-    const struct plan *plan = link->plan;
-    bool well = true;
+    const struct perftest_params *params = ctx->params;
+    bool ok = true;
 
-    output_banner(link);
-    if (!plan_is_client(plan) || !(plan->sorted_samples || plan->unsorted_samples))
-        output_header(plan);
-    for (long size = plan->all_sizes ? 2 : link->largest; size <= link->largest; size *= 2) {
-        if (plan->warm_up)
-            measure(link,
-                    (struct pass){size, (long)min_size(WARM_UP_COUNT, (size_t)plan->iterations)},
+    output_banner(ctx);
+    if (!runs_as_client(params) || !(params->sorted_samples || params->unsorted_samples))
+        output_header(params);
+    for (long size = params->all_sizes ? 2 : ctx->largest; size <= ctx->largest; size *= 2) {
+        if (params->warm_up)
+            measure(ctx,
+                    (struct perftest_pass){
+                        size, (long)min_size(WARM_UP_COUNT, (size_t)params->iterations)},
                     false);
         do
-            well &= run_size(link, size);
-        while (plan->endless);
+            ok &= run_size(ctx, size);
+        while (params->endless);
     }
-    output_end(plan);
-    peers_start_together(plan); /* neither side's QPs go while the other still uses its own */
-    for (int i = 0; i < peer_count; i++)
-        well &= !peers[i].gone;
-    return well;
+    output_end(params);
+    remotes_barrier(params); /* neither side's QPs go while the other still uses its own */
+    for (int i = 0; i < remote_count; i++)
+        ok &= !remotes[i].gone;
+    return ok;
 }
 
 /* Soft-iWARP raises it in a send to a side that has just died, which we live to name. A standard
@@ -145,8 +153,8 @@ static void catch_sigpipe(void)
 int main(int argc, char **argv)
 {
     char **words = perftest_arguments(argv);
-    static struct plan plan;
-    static struct link link;
+    static struct perftest_params params;
+    static struct perftest_context ctx;
 
     (void)argc;
     if (!words) {
@@ -156,20 +164,20 @@ int main(int argc, char **argv)
     catch_sigpipe();
     setvbuf(stdout, NULL, _IOLBF, 0);
     setenv("WIREUP_LOG", "error", false); /* scripts read standard error too */
-    plan_read(&plan, words);
-    connect_try_port(&plan);
-    if (!plan_is_client(&plan))
-        output_waiting(&plan);
-    peers_meet(&plan);
-    link_open(&link, &plan);
-    share_wishes(&link, &plan);
-    link_connect(&link);
-    bool well = run(&link);
-    link_close(&link);
-    peers_leave();
+    params_read(&params, words);
+    context_check_port(&params);
+    if (!runs_as_client(&params))
+        output_waiting(&params);
+    remotes_join(&params);
+    context_open(&ctx, &params);
+    negotiate(&ctx, &params);
+    context_connect(&ctx);
+    bool ok = run(&ctx);
+    context_close(&ctx);
+    remotes_leave();
     if (ferror(stdout)) {
         say("cannot write the results to standard output");
         return STATUS_CANNOT_RUN;
     }
-    return well ? STATUS_OK : STATUS_FAULT;
+    return ok ? STATUS_OK : STATUS_FAULT;
 }

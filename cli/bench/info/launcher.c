@@ -1,7 +1,7 @@
 /* The launcher that a rank started here would join through, and whether PMIx is at hand. */
 #include "bench/info/info.h"
 
-#include "bootstrap/site.h"
+#include "bootstrap/launcher_env.h"
 #include "util/error.h"
 #include "util/module.h"
 
@@ -21,18 +21,18 @@ static bool pmix_loads(struct report *report)
 json_t *info_launcher(struct report *report)
 {
     struct settings settings;
-    struct site site;
+    struct launcher_env env;
 
-    if (settings_load(&settings, NULL) < 0 || site_detect(&site, &settings) < 0) {
+    if (settings_load(&settings, NULL) < 0 || launcher_env_detect(&env, &settings) < 0) {
         report_finding(report, (struct finding){"launcher", .harmless = true},
                        "a join would fail here: %s", error_text());
-        site = (struct site){.rank = RANK_UNSET};
-    } else if (site.launcher && site.rank == RANK_UNSET) {
-        site.rank = settings.rank;
-        site.size = settings.size;
+        env = (struct launcher_env){.rank = RANK_UNSET};
+    } else if (env.launcher && env.rank == RANK_UNSET) {
+        env.rank = settings.rank;
+        env.size = settings.size;
     }
-    return json_pack("{ss? ss? so so sb}", "detected", site.launcher, "boot", site.method, "rank",
-                     site.rank >= 0 ? json_integer(site.rank) : json_null(), "size",
-                     site.size ? json_integer(site.size) : json_null(), "pmix_module",
+    return json_pack("{ss? ss? so so sb}", "detected", env.launcher, "boot", env.method, "rank",
+                     env.rank >= 0 ? json_integer(env.rank) : json_null(), "size",
+                     env.size ? json_integer(env.size) : json_null(), "pmix_module",
                      pmix_loads(report));
 }

@@ -1,10 +1,10 @@
 /* Where a test's ranks come from, and joining them. */
 #include "bench/team/origin.h"
 
-#include "launch/local/launcher.h"
+#include "launch/launcher.h"
 #include "output/terminal.h"
 
-#include "bootstrap/site.h"
+#include "bootstrap/launcher_env.h"
 #include "util/clock.h"
 #include "util/error.h"
 #include "util/place.h"
@@ -41,18 +41,18 @@ struct standing {
 static struct standing find_standing(void)
 {
     struct settings settings;
-    struct site site;
+    struct launcher_env env;
 
     settings_load(&settings, NULL);
     /* The join will fail and say why. To start ranks instead would make a job of each process. */
-    if (site_detect(&site, &settings) < 0)
+    if (launcher_env_detect(&env, &settings) < 0)
         return (struct standing){.is_rank = true, .rank = RANK_UNSET};
-    if (site.rank >= 0) {
-        int size = site.size ? site.size : site.likely_size;
-        return (struct standing){true, true, site.rank, size};
+    if (env.rank >= 0) {
+        int size = env.size ? env.size : env.likely_size;
+        return (struct standing){true, true, env.rank, size};
     }
-    bool is_rank = site.launcher || settings.rank != RANK_UNSET || *settings.root;
-    return (struct standing){is_rank, site.launcher != NULL, settings.rank, settings.size};
+    bool is_rank = env.launcher || settings.rank != RANK_UNSET || *settings.root;
+    return (struct standing){is_rank, env.launcher != NULL, settings.rank, settings.size};
 }
 
 bool origin_is_rank(const struct options *options)
@@ -80,7 +80,7 @@ bool origin_saves(const struct options *options)
 
 static void set_default(const char *variable, const char *value)
 {
-    setenv(variable, value, !site_variable(variable));
+    setenv(variable, value, !env_value(variable));
 }
 
 static void meet_by_hand(struct options *options)

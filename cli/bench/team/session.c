@@ -2,7 +2,7 @@
 #include "bench/team/session.h"
 
 #include "bench/team/origin.h"
-#include "launch/local/launcher.h"
+#include "launch/launcher.h"
 #include "output/formats.h"
 #include "output/load.h"
 

@@ -5,7 +5,7 @@
 #include "bench/team/afar.h"
 #include "bench/team/origin.h"
 #include "bench/team/session.h"
-#include "launch/local/launcher.h"
+#include "launch/launcher.h"
 #include "output/load.h"
 
 #include "util/error.h"

@@ -16,14 +16,15 @@
 
 enum { NOBODY = -1, LAUNCHER = -2 };
 
-struct chunk {
+struct console_chunk {
     struct list link;
     int fd;
     size_t size, written;
     char bytes[];
 };
 
-static void console_write(struct sink *sink, int fd, int rank, const char *bytes, size_t size);
+static void console_write(struct output_sink *sink, int fd, int rank, const char *bytes,
+                          size_t size);
 
 void console_open(struct console *console, struct poller *poller, bool label)
 {
@@ -39,8 +40,8 @@ void console_open(struct console *console, struct poller *poller, bool label)
         fstat(fd, &files[fd]);
         bool same = files[fd].st_dev == files[1].st_dev && files[fd].st_ino == files[1].st_ino;
         console->mid_line[fd] = NOBODY;
-        console->outlets[fd] = (struct outlet){.is_file = S_ISREG(files[fd].st_mode),
-                                               .mid_line = &console->mid_line[same ? 1 : fd]};
+        console->streams[fd] = (struct console_stream){
+            .is_file = S_ISREG(files[fd].st_mode), .mid_line = &console->mid_line[same ? 1 : fd]};
     }
 }
 
@@ -48,23 +49,23 @@ void console_close(struct console *console)
 {
     poller_remove(console->sink.poller, &console->watch);
     for (struct list *node; (node = list_pop(&console->chunks));)
-        free(container_of(node, struct chunk, link));
+        free(container_of(node, struct console_chunk, link));
 }
 
 /* Returns false if the rest must wait. The descriptor is shared with other processes, so it cannot
  * be made non-blocking; but once it polls as writable, PIPE_BUF bytes fit. */
-static bool write_chunk(struct outlet *outlet, struct chunk *chunk)
+static bool write_chunk(struct console_stream *stream, struct console_chunk *chunk)
 {
-    while (chunk->written < chunk->size && !outlet->error) {
+    while (chunk->written < chunk->size && !stream->error) {
         size_t size = chunk->size - chunk->written;
-        if (!outlet->is_file && poll(&(struct pollfd){chunk->fd, POLLOUT, 0}, 1, 0) == 0)
+        if (!stream->is_file && poll(&(struct pollfd){chunk->fd, POLLOUT, 0}, 1, 0) == 0)
             return false;
         ssize_t written = write(chunk->fd, chunk->bytes + chunk->written,
-                                outlet->is_file ? size : min_size(size, PIPE_BUF));
+                                stream->is_file ? size : min_size(size, PIPE_BUF));
         if (written >= 0)
             chunk->written += (size_t)written;
         else if (errno != EINTR && errno != EAGAIN)
-            outlet->error = errno;
+            stream->error = errno;
     }
     return true;
 }
@@ -74,9 +75,9 @@ static void on_writable(struct watch *watch, uint32_t events);
 static void flush(struct console *console)
 {
     for (struct list *node; (node = list_pop(&console->chunks));) {
-        struct chunk *chunk = container_of(node, struct chunk, link);
-        struct outlet *outlet = &console->outlets[chunk->fd];
-        if (!write_chunk(outlet, chunk)) {
+        struct console_chunk *chunk = container_of(node, struct console_chunk, link);
+        struct console_stream *stream = &console->streams[chunk->fd];
+        if (!write_chunk(stream, chunk)) {
             int rc =
                 poller_add(console->sink.poller, &console->watch, chunk->fd, EPOLLOUT, on_writable);
             if (rc == 0) {
@@ -84,9 +85,9 @@ static void flush(struct console *console)
                 console->sink.busy = true;
                 return;
             }
-            outlet->error = -rc;
+            stream->error = -rc;
         }
-        console->sink.unread[chunk->fd] = outlet->error == EPIPE;
+        console->sink.reader_gone[chunk->fd] = stream->error == EPIPE;
         free(chunk);
     }
     console->sink.busy = false;
@@ -102,7 +103,7 @@ static void on_writable(struct watch *watch, uint32_t events)
     sink_resume(&console->sink);
 }
 
-static void put(struct chunk *chunk, const char *bytes, size_t size)
+static void put(struct console_chunk *chunk, const char *bytes, size_t size)
 {
     memcpy(chunk->bytes + chunk->size, bytes, size);
     chunk->size += size;
@@ -115,10 +116,11 @@ static const char *next_line(const char *line, const char *end)
     return newline ? newline + 1 : end;
 }
 
-static void console_write(struct sink *sink, int fd, int rank, const char *bytes, size_t size)
+static void console_write(struct output_sink *sink, int fd, int rank, const char *bytes,
+                          size_t size)
 {
     struct console *console = container_of(sink, struct console, sink);
-    int *mid_line = console->outlets[fd].mid_line;
+    int *mid_line = console->streams[fd].mid_line;
     const char *end = bytes + size;
     char label[16] = "";
     size_t room = size + 1, label_size = 0;
@@ -128,7 +130,7 @@ static void console_write(struct sink *sink, int fd, int rank, const char *bytes
     for (const char *line = bytes; label_size && line < end; line = next_line(line, end))
         room += label_size;
 
-    struct chunk *chunk = allocate(1, sizeof *chunk + room);
+    struct console_chunk *chunk = allocate(1, sizeof *chunk + room);
     chunk->fd = fd;
     if (*mid_line != NOBODY && *mid_line != rank)
         put(chunk, "\n", 1);

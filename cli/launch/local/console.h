@@ -5,16 +5,16 @@
 
 #include "launch/local/sink.h"
 
-struct outlet {
+struct console_stream {
     bool is_file;  /* writing never blocks */
     int error;     /* why it takes no more, or 0 */
     int *mid_line; /* the rank whose line is unfinished there, or -1 */
 };
 
 struct console {
-    struct sink sink;
+    struct output_sink sink;
     bool label;
-    struct outlet outlets[3]; /* by descriptor */
+    struct console_stream streams[3]; /* by descriptor */
     int mid_line[3];
     struct list chunks; /* not yet written */
     struct watch watch; /* while the first of them must wait */

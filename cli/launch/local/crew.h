@@ -4,17 +4,17 @@
 
 #include <stdbool.h>
 
-struct crew {
-    void (*signal)(struct crew *crew, int number);
+struct rank_set {
+    void (*signal)(struct rank_set *set, int number);
     int unstarted, running;
     bool any_left; /* ranks, or processes that they left behind */
     bool remote;   /* out of the terminal's reach */
 };
 
 /* Reaches the programs behind wrappers too. */
-static inline void crew_signal(struct crew *crew, int number)
+static inline void rank_set_signal(struct rank_set *set, int number)
 {
-    crew->signal(crew, number);
+    set->signal(set, number);
 }
 
 #endif

@@ -2,7 +2,7 @@
 #include "launch/local/guard.h"
 
 #include "common.h"
-#include "launch/local/family.h"
+#include "launch/local/descendants.h"
 
 #include "util/error.h"
 
@@ -23,50 +23,51 @@ static void choose_signals(sigset_t *set)
         sigaddset(set, SIGHUP);
 }
 
-static int relay_until_end(pid_t keeper, int relay, const sigset_t *signals)
+static int forward_signals(pid_t supervisor, int signal_pipe, const sigset_t *signals)
 {
     siginfo_t info;
     int status;
 
-    while (waitpid(keeper, &status, WNOHANG) != keeper) {
+    while (waitpid(supervisor, &status, WNOHANG) != supervisor) {
         int number = sigwaitinfo(signals, &info);
         if (number < 0 || number == SIGCHLD || number == SIGPIPE)
             continue;
-        struct relayed_signal message = {0};
+        struct forwarded_signal message = {0};
         message.number = number;
         /* A hangup may reach the session's leader alone. */
         message.from_terminal = info.si_code == SI_KERNEL && number != SIGHUP;
-        if (write(relay, &message, sizeof message) < 0)
+        if (write(signal_pipe, &message, sizeof message) < 0)
             continue; /* the keeper is ending */
     }
     if (WIFEXITED(status))
         return WEXITSTATUS(status);
-    family_kill();
+    descendants_kill();
     return STATUS_SIGNAL + WTERMSIG(status);
 }
 
-int guard_run(int (*keep)(void *arg, int relay, const sigset_t *mask), void *arg)
+int run_under_watchdog(int (*supervise)(void *arg, int signal_pipe, const sigset_t *mask),
+                       void *arg)
 {
     sigset_t signals, before;
-    int relay[2];
+    int signal_pipe[2];
 
-    if (pipe2(relay, O_CLOEXEC | O_NONBLOCK) < 0)
+    if (pipe2(signal_pipe, O_CLOEXEC | O_NONBLOCK) < 0)
         return fail_errno("cannot create a pipe");
     signal(SIGCHLD, SIG_DFL); /* if it came ignored, no status could be collected */
     choose_signals(&signals);
     sigprocmask(SIG_BLOCK, &signals, &before);
-    family_adopt_orphans();
+    adopt_orphans();
 
-    pid_t keeper = fork();
-    if (keeper == 0) {
-        close(relay[1]);
-        family_adopt_orphans();
-        exit(keep(arg, relay[0], &before));
+    pid_t supervisor = fork();
+    if (supervisor == 0) {
+        close(signal_pipe[1]);
+        adopt_orphans();
+        exit(supervise(arg, signal_pipe[0], &before));
     }
-    int rc = keeper < 0 ? fail_errno("cannot start a process") : 0;
-    close(relay[0]);
+    int rc = supervisor < 0 ? fail_errno("cannot start a process") : 0;
+    close(signal_pipe[0]);
     if (rc == 0)
-        rc = relay_until_end(keeper, relay[1], &signals);
-    close(relay[1]);
+        rc = forward_signals(supervisor, signal_pipe[1], &signals);
+    close(signal_pipe[1]);
     return rc;
 }

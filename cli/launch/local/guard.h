@@ -8,13 +8,14 @@
 #include <signal.h>
 #include <stdbool.h>
 
-struct relayed_signal {
+struct forwarded_signal {
     int number;
     bool from_terminal; /* so the ranks have had it too */
 };
 
-/* Runs `keep` in the keeper, with the relayed signals, SIGCHLD and SIGPIPE blocked. `mask` is the
- * signal mask from before. Returns the exit status, or a negative errno, in the guard alone. */
-int guard_run(int (*keep)(void *arg, int relay, const sigset_t *mask), void *arg);
+/* Runs `supervise` in the keeper, with the relayed signals, SIGCHLD and SIGPIPE blocked. `mask` is
+ * the signal mask from before. Returns the exit status, or a negative errno, in the guard alone. */
+int run_under_watchdog(int (*supervise)(void *arg, int signal_pipe, const sigset_t *mask),
+                       void *arg);
 
 #endif

@@ -14,30 +14,30 @@
 enum { READ_SIZE = 64 * KIB, LONGEST_LINE = 4 * MIB, STDIO_BUFFER = 4 * KIB, READS_TO_DRAIN = 32 };
 
 /* How long an unfinished line is held. Someone typing to rank 0 wants its prompts at once. */
-#define PATIENCE (500 * MILLISECOND)
-#define PATIENCE_WHILE_TYPING (20 * MILLISECOND)
+#define HOLD_TIME (500 * MILLISECOND)
+#define HOLD_TIME_WHILE_TYPING (20 * MILLISECOND)
 /* How long a rank must have been idle, after one full buffer and after several in a row. */
 #define IDLE_AFTER_ONE SECOND
 #define IDLE_AFTER_SEVERAL (60 * SECOND)
 
-static void forward(struct output *output, const char *bytes, size_t size)
+static void forward(struct rank_output *output, const char *bytes, size_t size)
 {
     if (size)
         output->sink->write(output->sink, output->target, output->rank, bytes, size);
 }
 
-static void release(struct output *output)
+static void release(struct rank_output *output)
 {
-    timer_stop(&output->patience);
+    timer_stop(&output->flush_timer);
     forward(output, output->held, output->held_size);
     free(output->held);
     output->held = NULL;
     output->held_size = 0;
 }
 
-static void on_patience(struct timer *timer)
+static void on_hold_over(struct timer *timer)
 {
-    struct output *output = container_of(timer, struct output, patience);
+    struct rank_output *output = container_of(timer, struct rank_output, flush_timer);
 
     /* While the sink holds us back, the rest of the line may be waiting in the pipe. */
     if (output->watch.fd >= 0)
@@ -57,12 +57,12 @@ static int64_t cpu_time(pid_t pid)
 
 static void on_idle_check(struct timer *timer)
 {
-    struct output *output = container_of(timer, struct output, patience);
+    struct rank_output *output = container_of(timer, struct rank_output, flush_timer);
     int64_t before = output->cpu_time;
 
     output->cpu_time = cpu_time(output->pid);
     if (output->cpu_time == before)
-        on_patience(timer);
+        on_hold_over(timer);
     else
         timer_start(output->sink->poller, timer,
                     output->full_buffers > 1 ? IDLE_AFTER_SEVERAL : IDLE_AFTER_ONE, on_idle_check);
@@ -71,32 +71,32 @@ static void on_idle_check(struct timer *timer)
 /* On a pipe, stdio writes when its buffer is full, which is anywhere in a line. To show that part
  * would let other ranks' lines split it, so it waits for the next buffer while the rank runs. What
  * looks like a full buffer may also be text and a prompt, so it shows once the rank is idle. */
-static void await_rest_of_line(struct output *output)
+static void await_rest_of_line(struct rank_output *output)
 {
     struct poller *poller = output->sink->poller;
     bool typing = output->rank == 0 && output->sink->typing;
 
-    if (!output->held || timer_running(&output->patience))
+    if (!output->held || timer_running(&output->flush_timer))
         return;
     output->cpu_time = -1;
     if (output->full_buffers)
-        timer_start(poller, &output->patience, PATIENCE, on_idle_check);
+        timer_start(poller, &output->flush_timer, HOLD_TIME, on_idle_check);
     else
-        timer_start(poller, &output->patience, typing ? PATIENCE_WHILE_TYPING : PATIENCE,
-                    on_patience);
+        timer_start(poller, &output->flush_timer, typing ? HOLD_TIME_WHILE_TYPING : HOLD_TIME,
+                    on_hold_over);
 }
 
-static void count_full_buffers(struct output *output, size_t size, bool has_newline)
+static void count_full_buffers(struct rank_output *output, size_t size, bool has_newline)
 {
     bool full = size % STDIO_BUFFER == 0 && has_newline && !output->terminal;
 
     if (full || output->full_buffers)
-        timer_stop(&output->patience);
+        timer_stop(&output->flush_timer);
     /* Several in one read may as well be one large write. */
     output->full_buffers = !full ? 0 : size > STDIO_BUFFER ? 1 : output->full_buffers + 1;
 }
 
-static void hold(struct output *output, const char *bytes, size_t size)
+static void hold(struct rank_output *output, const char *bytes, size_t size)
 {
     size_t total = output->held_size + size;
     char *grown = total <= LONGEST_LINE ? realloc(output->held, total) : NULL;
@@ -111,7 +111,7 @@ static void hold(struct output *output, const char *bytes, size_t size)
     output->held_size = total;
 }
 
-static void take(struct output *output, const char *bytes, size_t size)
+static void take(struct rank_output *output, const char *bytes, size_t size)
 {
     const char *newline = memrchr(bytes, '\n', size);
     size_t whole = newline ? (size_t)(newline + 1 - bytes) : 0;
@@ -130,25 +130,25 @@ static void take(struct output *output, const char *bytes, size_t size)
 }
 
 /* Returns whether there may be more. */
-static bool read_once(struct output *output)
+static bool read_once(struct rank_output *output)
 {
     static char bytes[READ_SIZE];
 
     if (!output->sink)
         return false;
     /* Closing passes `| head` on to the rank, as the SIGPIPE that it would get by itself. */
-    bool unread = output->sink->unread[output->target];
-    ssize_t size = unread ? 0 : read(output->fd, bytes, sizeof bytes);
+    bool reader_gone = output->sink->reader_gone[output->target];
+    ssize_t size = reader_gone ? 0 : read(output->fd, bytes, sizeof bytes);
     if (size > 0)
         take(output, bytes, (size_t)size);
     else if (size == 0 || (errno != EAGAIN && errno != EINTR))
-        output_close(output);
+        rank_output_close(output);
     return size > 0;
 }
 
 static void on_readable(struct watch *watch, uint32_t events)
 {
-    struct output *output = container_of(watch, struct output, watch);
+    struct rank_output *output = container_of(watch, struct rank_output, watch);
 
     (void)events;
     if (output->sink->busy) {
@@ -159,18 +159,18 @@ static void on_readable(struct watch *watch, uint32_t events)
     }
 }
 
-static int listen_to(struct output *output)
+static int listen_to(struct rank_output *output)
 {
     return poller_add(output->sink->poller, &output->watch, output->fd, EPOLLIN, on_readable);
 }
 
 static void on_resume(struct sink_waiter *waiter)
 {
-    struct output *output = container_of(waiter, struct output, waiter);
+    struct rank_output *output = container_of(waiter, struct rank_output, waiter);
 
     /* Reading now gives each waiting rank its turn, however much another has to say. */
     if (listen_to(output) < 0)
-        output_close(output);
+        rank_output_close(output);
     else
         read_once(output);
 }
@@ -197,7 +197,8 @@ static bool open_terminal(int ends[2], int like)
     return true;
 }
 
-int output_open(struct output *output, struct sink *sink, int rank, int target, bool terminal)
+int rank_output_open(struct rank_output *output, struct output_sink *sink, int rank, int target,
+                     bool terminal)
 {
     int ends[2];
 
@@ -205,30 +206,30 @@ int output_open(struct output *output, struct sink *sink, int rank, int target, 
     if (!terminal && pipe2(ends, O_CLOEXEC) < 0)
         return fail_errno("cannot create a pipe for the output of rank %d", rank);
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    *output = (struct output){.sink = sink,
-                              .rank = rank,
-                              .target = target,
-                              .fd = ends[0],
-                              .terminal = terminal,
-                              .waiter.resume = on_resume};
+    *output = (struct rank_output){.sink = sink,
+                                   .rank = rank,
+                                   .target = target,
+                                   .fd = ends[0],
+                                   .terminal = terminal,
+                                   .waiter.resume = on_resume};
     list_init(&output->waiter.link);
 
     int rc = listen_to(output);
     if (rc == 0)
         return ends[1];
-    output_close(output);
+    rank_output_close(output);
     close(ends[1]);
     return rc;
 }
 
-void output_drain(struct output *output)
+void rank_output_drain(struct rank_output *output)
 {
     /* Bounded, since a child of the rank may go on writing. */
     for (int i = 0; i < READS_TO_DRAIN && read_once(output); i++)
         continue;
 }
 
-void output_close(struct output *output)
+void rank_output_close(struct rank_output *output)
 {
     if (!output->sink)
         return;

@@ -7,8 +7,8 @@
 #include <sys/types.h>
 
 /* All zeros is a closed output. */
-struct output {
-    struct sink *sink;
+struct rank_output {
+    struct output_sink *sink;
     int rank;
     int target; /* the sink's descriptor */
     int fd;
@@ -18,18 +18,19 @@ struct output {
     struct sink_waiter waiter;
     char *held; /* the start of a line */
     size_t held_size;
-    struct timer patience;
+    struct timer flush_timer;
     uint64_t full_buffers; /* reads in a row that looked like a full buffer of stdio */
     int64_t cpu_time;      /* of the rank, when last checked */
 };
 
 /* Returns the end that the rank writes to, which the caller closes, or a negative errno. With
  * `terminal` that is a pseudo-terminal if one is free, so that stdio there does not hold lines. */
-int output_open(struct output *output, struct sink *sink, int rank, int target, bool terminal);
+int rank_output_open(struct rank_output *output, struct output_sink *sink, int rank, int target,
+                     bool terminal);
 
 /* Forwards what has been written so far, without waiting for more. */
-void output_drain(struct output *output);
+void rank_output_drain(struct rank_output *output);
 
-void output_close(struct output *output);
+void rank_output_close(struct rank_output *output);
 
 #endif

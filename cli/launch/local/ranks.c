@@ -1,7 +1,7 @@
 /* The ranks on this host. */
 #include "launch/local/ranks.h"
 
-#include "launch/local/family.h"
+#include "launch/local/descendants.h"
 
 #include "util/error.h"
 
@@ -14,21 +14,21 @@
 /* Pseudo-terminals are few, and shared by the whole host. */
 enum { MOST_TERMINALS = 64 };
 
-struct rank {
+struct local_rank {
     pid_t pid; /* 0 once it has ended */
-    struct output outputs[2];
+    struct rank_output outputs[2];
 };
 
-static int number_of(const struct ranks *ranks, int index)
+static int number_of(const struct local_ranks *ranks, int index)
 {
-    return ranks->plan.numbers ? ranks->plan.numbers[index] : index;
+    return ranks->spec.numbers ? ranks->spec.numbers[index] : index;
 }
 
-static void signal_ranks(struct crew *crew, int number)
+static void signal_ranks(struct rank_set *set, int number)
 {
-    const struct ranks *ranks = container_of(crew, struct ranks, crew);
+    const struct local_ranks *ranks = container_of(set, struct local_ranks, set);
 
-    if (!crew->any_left || family_signal(number))
+    if (!set->any_left || descendants_signal(number))
         return;
     for (int i = 0; i < ranks->started; i++)
         if (ranks->each[i].pid)
@@ -37,31 +37,31 @@ static void signal_ranks(struct crew *crew, int number)
 
 static void on_child_ended(struct children *children, pid_t pid, int status)
 {
-    struct ranks *ranks = container_of(children, struct ranks, children);
+    struct local_ranks *ranks = container_of(children, struct local_ranks, children);
 
-    ranks->crew.any_left = children_remain();
+    ranks->set.any_left = children_remain();
     for (int i = 0; i < ranks->started; i++) {
-        struct rank *rank = &ranks->each[i];
+        struct local_rank *rank = &ranks->each[i];
         if (rank->pid != pid)
             continue;
         rank->pid = 0;
-        ranks->crew.running--;
+        ranks->set.running--;
         /* Its last words belong before whatever is said about its end. */
-        output_drain(&rank->outputs[0]);
-        output_drain(&rank->outputs[1]);
-        ranks->plan.ended(ranks->plan.arg, number_of(ranks, i), status);
-        launch_rank_ended(ranks->launch, number_of(ranks, i), spawn_describe_end(status).text);
+        rank_output_drain(&rank->outputs[0]);
+        rank_output_drain(&rank->outputs[1]);
+        ranks->spec.ended(ranks->spec.arg, number_of(ranks, i), status);
+        run_server_rank_ended(ranks->server, number_of(ranks, i), spawn_describe_end(status).text);
         return;
     }
 }
 
-static void build_environment(struct ranks *ranks)
+static void build_environment(struct local_ranks *ranks)
 {
     char size[16];
 
-    snprintf(size, sizeof size, "%d", ranks->plan.job_size);
+    snprintf(size, sizeof size, "%d", ranks->spec.job_size);
     setenv("WIREUP_SIZE", size, 1);
-    setenv(LAUNCH_VARIABLE, launch_ticket(ranks->launch), 1);
+    setenv(RUN_CONTACT_VARIABLE, run_server_contact(ranks->server), 1);
     unsetenv("WIREUP_RANK");
     size_t count = count_words(environ);
     ranks->environment = allocate(count + 2, sizeof *environ);
@@ -69,83 +69,85 @@ static void build_environment(struct ranks *ranks)
     ranks->environment[count] = ranks->rank_variable;
 }
 
-static int open_launch(struct ranks *ranks)
+static int open_server(struct local_ranks *ranks)
 {
-    const struct ranks_plan *plan = &ranks->plan;
+    const struct local_spec *spec = &ranks->spec;
     /* A rank costs a socket while it joins, and two pipes. */
-    int rc = spawn_make_room(plan->count, "rank", plan->sink ? 3 : 1, &ranks->descriptors);
+    int rc = spawn_make_room(spec->count, "rank", spec->sink ? 3 : 1, &ranks->descriptors);
 
     if (rc < 0)
         return rc;
-    return plan->numbers ? launch_open_branch(ranks->poller, plan->log, plan->job_size, plan->token,
-                                              plan->head, &ranks->launch)
-                         : launch_open(ranks->poller, plan->log, plan->job_size, &ranks->launch);
+    return spec->numbers
+               ? run_server_open(ranks->poller, spec->log, spec->job_size, spec->token,
+                                 spec->aggregator, &ranks->server)
+               : run_server_open_alone(ranks->poller, spec->log, spec->job_size, &ranks->server);
 }
 
-int ranks_open(struct ranks *ranks, struct poller *poller, const struct ranks_plan *plan)
+int local_ranks_open(struct local_ranks *ranks, struct poller *poller,
+                     const struct local_spec *spec)
 {
-    *ranks = (struct ranks){.crew = {signal_ranks, .unstarted = plan->count},
-                            .plan = *plan,
-                            .poller = poller,
-                            .children.watch.fd = -1};
-    ranks->each = allocate((size_t)plan->count, sizeof *ranks->each);
-    ranks->nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (ranks->nothing < 0)
+    *ranks = (struct local_ranks){.set = {signal_ranks, .unstarted = spec->count},
+                                  .spec = *spec,
+                                  .poller = poller,
+                                  .children.watch.fd = -1};
+    ranks->each = allocate((size_t)spec->count, sizeof *ranks->each);
+    ranks->dev_null = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (ranks->dev_null < 0)
         return fail_errno("cannot open /dev/null");
 
-    int rc = open_launch(ranks);
-    if (rc < 0 || (rc = cores_choose(&ranks->cores, plan->binding, plan->count)) < 0)
+    int rc = open_server(ranks);
+    if (rc < 0 || (rc = cores_choose(&ranks->cores, spec->binding, spec->count)) < 0)
         return rc;
     build_environment(ranks);
     return children_watch(&ranks->children, poller, on_child_ended);
 }
 
-void ranks_close(struct ranks *ranks)
+void local_ranks_close(struct local_ranks *ranks)
 {
-    if (ranks->crew.any_left) {
-        signal_ranks(&ranks->crew, SIGKILL);
-        family_kill();
+    if (ranks->set.any_left) {
+        signal_ranks(&ranks->set, SIGKILL);
+        descendants_kill();
     }
-    for (int i = 0; i < ranks->plan.count; i++) {
+    for (int i = 0; i < ranks->spec.count; i++) {
         for (int which = 0; which < 2; which++) {
-            output_drain(&ranks->each[i].outputs[which]);
-            output_close(&ranks->each[i].outputs[which]);
+            rank_output_drain(&ranks->each[i].outputs[which]);
+            rank_output_close(&ranks->each[i].outputs[which]);
         }
     }
     poller_discard(ranks->poller, &ranks->children.watch);
-    launch_close(ranks->launch);
-    if (ranks->nothing >= 0)
-        close(ranks->nothing);
+    run_server_close(ranks->server);
+    if (ranks->dev_null >= 0)
+        close(ranks->dev_null);
     cores_free(&ranks->cores);
     free(ranks->environment);
     free(ranks->each);
 }
 
-static int open_outputs(struct ranks *ranks, int index, int standard[3])
+static int open_outputs(struct local_ranks *ranks, int index, int standard[3])
 {
-    const struct ranks_plan *plan = &ranks->plan;
+    const struct local_spec *spec = &ranks->spec;
 
-    for (int fd = STDOUT_FILENO; plan->sink && fd <= STDERR_FILENO; fd++) {
-        bool terminal = fd == STDOUT_FILENO && index < MOST_TERMINALS && plan->sink->terminal;
-        standard[fd] = output_open(&ranks->each[index].outputs[fd - 1], plan->sink,
-                                   number_of(ranks, index), fd, terminal);
+    for (int fd = STDOUT_FILENO; spec->sink && fd <= STDERR_FILENO; fd++) {
+        bool terminal = fd == STDOUT_FILENO && index < MOST_TERMINALS && spec->sink->terminal;
+        standard[fd] = rank_output_open(&ranks->each[index].outputs[fd - 1], spec->sink,
+                                        number_of(ranks, index), fd, terminal);
         if (standard[fd] < 0)
             return standard[fd];
     }
     return 0;
 }
 
-int ranks_start_next(struct ranks *ranks)
+int local_ranks_start_next(struct local_ranks *ranks)
 {
-    const struct ranks_plan *plan = &ranks->plan;
+    const struct local_spec *spec = &ranks->spec;
     int index = ranks->started, number = number_of(ranks, index);
-    struct spawn spawn = {.program = plan->program,
+    struct spawn spawn = {.program = spec->program,
                           .environment = ranks->environment,
-                          .standard = {number == 0 ? plan->input : ranks->nothing, -1, -1},
-                          .inherited = launch_door(ranks->launch),
+                          .standard = {number == 0 ? spec->input : ranks->dev_null, -1, -1},
+                          .inherited = run_server_inherited_fd(ranks->server),
                           .cpus = cores_for(&ranks->cores, index),
                           .cpus_size = ranks->cores.set_size,
-                          .mask = plan->mask,
+                          .mask = spec->mask,
                           .descriptors = ranks->descriptors};
 
     snprintf(ranks->rank_variable, sizeof ranks->rank_variable, "WIREUP_RANK=%d", number);
@@ -156,11 +158,11 @@ int ranks_start_next(struct ranks *ranks)
             close(spawn.standard[fd]);
     if (pid < 0)
         return pid;
-    struct rank *rank = &ranks->each[index];
+    struct local_rank *rank = &ranks->each[index];
     rank->pid = rank->outputs[0].pid = rank->outputs[1].pid = pid;
     ranks->started++;
-    ranks->crew.unstarted--;
-    ranks->crew.running++;
-    ranks->crew.any_left = true;
+    ranks->set.unstarted--;
+    ranks->set.running++;
+    ranks->set.any_left = true;
     return 0;
 }

@@ -9,44 +9,45 @@
 #include "launch/local/output.h"
 #include "launch/local/spawn.h"
 
-#include "bootstrap/launch.h"
+#include "bootstrap/run_server.h"
 
-struct ranks_plan {
+struct local_spec {
     char **program;
     const int *numbers; /* this host's part of the job; NULL if that is all of it */
     int count, job_size;
     const struct log *log;
-    const char *token; /* with `numbers`, as for launch_open_branch; likewise the next */
-    struct launch_link head;
+    const char *token; /* with `numbers`, as for run_server_open; likewise the next */
+    struct run_link aggregator;
     enum binding binding;
-    int input;         /* for rank 0; -1 to share ours */
-    struct sink *sink; /* NULL: the ranks write to our output themselves */
+    int input;                /* for rank 0; -1 to share ours */
+    struct output_sink *sink; /* NULL: the ranks write to our output themselves */
     sigset_t mask;
     void (*ended)(void *arg, int rank, int wait_status);
     void *arg;
 };
 
-struct ranks {
-    struct crew crew;
-    struct ranks_plan plan;
+struct local_ranks {
+    struct rank_set set;
+    struct local_spec spec;
     struct poller *poller;
-    struct rank *each;
+    struct local_rank *each;
     int started;
-    struct launch *launch;
+    struct run_server *server;
     struct children children;
     struct rlimit descriptors;
     struct cores cores;
     char **environment;
     char rank_variable[32];
-    int nothing; /* /dev/null */
+    int dev_null; /* /dev/null */
 };
 
-/* SIGCHLD must be blocked. Call ranks_close even if this fails. */
-int ranks_open(struct ranks *ranks, struct poller *poller, const struct ranks_plan *plan);
+/* SIGCHLD must be blocked. Call local_ranks_close even if this fails. */
+int local_ranks_open(struct local_ranks *ranks, struct poller *poller,
+                     const struct local_spec *spec);
 
 /* Kills whatever is left, and hands the last output to the sink. */
-void ranks_close(struct ranks *ranks);
+void local_ranks_close(struct local_ranks *ranks);
 
-int ranks_start_next(struct ranks *ranks);
+int local_ranks_start_next(struct local_ranks *ranks);
 
 #endif

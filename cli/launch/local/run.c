@@ -1,6 +1,6 @@
 /* wireup run: starts ranks of the user's program. */
 #include "commands.h"
-#include "launch/local/launcher.h"
+#include "launch/launcher.h"
 
 #include "util/error.h"
 

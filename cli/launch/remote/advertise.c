@@ -1,7 +1,7 @@
 /* Finds the address that this host's name in the host list stands for. */
 #include "launch/remote/advertise.h"
 
-#include "bootstrap/site.h"
+#include "bootstrap/launcher_env.h"
 #include "util/interfaces.h"
 
 #include <stdio.h>
@@ -21,12 +21,12 @@ static bool from_number(const char *text, struct address *address)
 /* This covers an alias in ssh's configuration, which no resolver knows. The variable reads
  * "CLIENT PORT SERVER PORT". Under another remote shell it may be left from the user's own login.
  */
-static bool from_ssh(const struct plan *plan, struct address *address)
+static bool from_ssh(const struct agent_spec *spec, struct address *address)
 {
-    const char *connection = site_variable("SSH_CONNECTION");
+    const char *connection = env_value("SSH_CONNECTION");
     char server[ADDRESS_TEXT_MAX];
 
-    return connection && strcmp(connection, plan->launcher_ssh_connection) != 0 &&
+    return connection && strcmp(connection, spec->launcher_ssh_connection) != 0 &&
            sscanf(connection, "%*s %*s %127s", server) == 1 && from_number(server, address);
 }
 
@@ -46,14 +46,14 @@ static bool from_name(const char *name, struct address *address)
     return found;
 }
 
-void advertise_named_address(const struct plan *plan)
+void advertise_named_address(const struct agent_spec *spec)
 {
     char text[ADDRESS_TEXT_MAX];
     struct address address;
 
-    if (plan->count == plan->job_size || site_variable(VARIABLE))
+    if (spec->count == spec->job_size || env_value(VARIABLE))
         return;
-    if (from_number(plan->host, &address) || from_ssh(plan, &address) ||
-        from_name(plan->host, &address))
+    if (from_number(spec->host, &address) || from_ssh(spec, &address) ||
+        from_name(spec->host, &address))
         setenv(VARIABLE, address_ip_text(&address, text), 1);
 }

@@ -3,9 +3,9 @@
 #ifndef WIREUP_CLI_LAUNCH_REMOTE_ADVERTISE_H
 #define WIREUP_CLI_LAUNCH_REMOTE_ADVERTISE_H
 
-#include "launch/remote/plan.h"
+#include "launch/remote/protocol.h"
 
 /* Sets WIREUP_ADVERTISE, unless it is set already or the name does not tell. May wait for DNS. */
-void advertise_named_address(const struct plan *plan);
+void advertise_named_address(const struct agent_spec *spec);
 
 #endif

@@ -1,12 +1,12 @@
 /* The launcher's deputy on one host. */
 #include "launch/remote/agent.h"
 
+#include "launch/launcher.h"
 #include "launch/local/guard.h"
-#include "launch/local/launcher.h"
 #include "launch/local/ranks.h"
 #include "launch/remote/advertise.h"
-#include "launch/remote/input.h"
-#include "launch/remote/plan.h"
+#include "launch/remote/protocol.h"
+#include "launch/remote/stdin.h"
 
 #include "util/error.h"
 #include "util/fd.h"
@@ -21,41 +21,41 @@
 /* Bytes of output on their way to the launcher's reader, above which the ranks must wait. */
 enum { WINDOW = 256 * KIB };
 
-#define LAST_WORDS_TIME SECOND
+#define FLUSH_TIME SECOND
 
 struct agent {
     struct poller poller;
     struct wire wire;
-    struct watch relay;
-    struct sink sink;
-    long unshown;
-    struct intake intake;
+    struct watch signals;
+    struct output_sink sink;
+    long unacked;
+    struct stdin_receiver input;
     sigset_t mask;
 
-    uint8_t *plan_bytes;
-    struct plan plan;
+    uint8_t *spec_bytes;
+    struct agent_spec spec;
     struct log log;
-    struct ranks ranks;
+    struct local_ranks ranks;
     bool started;
     int64_t end_by; /* NEVER until the job is to be killed */
 };
 
-static void end(struct agent *agent)
+static void begin_exit(struct agent *agent)
 {
-    agent->end_by = earlier(agent->end_by, clock_after(LAST_WORDS_TIME));
+    agent->end_by = earlier(agent->end_by, clock_after(FLUSH_TIME));
 }
 
 static void give_up(struct agent *agent, const char *why)
 {
-    wire_send(&agent->wire, MESSAGE_FAILED, 0, why, strlen(why));
-    end(agent);
+    wire_send(&agent->wire, AGENT_FAILED, 0, why, strlen(why));
+    begin_exit(agent);
 }
 
 /* ---- To the launcher ---- */
 
 static void send_hello(struct wire *wire)
 {
-    struct words version = wire_version();
+    struct words version = agent_version();
     struct place place = place_here();
     uint8_t bytes[sizeof version + sizeof place];
     struct writer writer = writer_on(bytes, sizeof bytes);
@@ -63,17 +63,16 @@ static void send_hello(struct wire *wire)
     put_bytes(&writer, version.text, strlen(version.text) + 1);
     put_number(&writer, place.kernel, sizeof place.kernel);
     put_number(&writer, place.net_ns, sizeof place.net_ns);
-    wire_send(wire, MESSAGE_HELLO, WIRE_MAGIC, bytes, writer.size);
+    wire_send(wire, AGENT_HELLO, AGENT_MAGIC, bytes, writer.size);
 }
 
-static void send_output(struct sink *sink, int fd, int rank, const char *bytes, size_t size)
+static void send_output(struct output_sink *sink, int fd, int rank, const char *bytes, size_t size)
 {
     struct agent *agent = container_of(sink, struct agent, sink);
 
-    wire_send(&agent->wire, fd == STDOUT_FILENO ? MESSAGE_STDOUT : MESSAGE_STDERR, rank, bytes,
-              size);
-    agent->unshown += (long)size;
-    sink->busy = agent->unshown >= WINDOW;
+    wire_send(&agent->wire, fd == STDOUT_FILENO ? AGENT_STDOUT : AGENT_STDERR, rank, bytes, size);
+    agent->unacked += (long)size;
+    sink->busy = agent->unacked >= WINDOW;
 }
 
 static void send_end(void *arg, int rank, int wait_status)
@@ -83,94 +82,94 @@ static void send_end(void *arg, int rank, int wait_status)
     struct writer writer = writer_on(bytes, sizeof bytes);
 
     put_number(&writer, (uint32_t)wait_status, sizeof bytes);
-    intake_report(&agent->intake); /* the launcher may not listen for long after this */
-    wire_send(&agent->wire, MESSAGE_ENDED, rank, bytes, sizeof bytes);
+    stdin_report_read(&agent->input); /* the launcher may not listen for long after this */
+    wire_send(&agent->wire, AGENT_RANK_ENDED, rank, bytes, sizeof bytes);
 }
 
 static void send_join(void *wire, const void *bytes, size_t size)
 {
-    wire_send(wire, MESSAGE_JOIN, 0, bytes, size);
+    wire_send(wire, AGENT_JOIN, 0, bytes, size);
 }
 
 static void send_log(void *wire, int level, const char *text)
 {
     (void)level;
-    wire_send(wire, MESSAGE_NOTE, 0, text, strlen(text));
+    wire_send(wire, AGENT_LOG, 0, text, strlen(text));
 }
 
 /* ---- From the launcher ---- */
 
-static int take_surroundings(const struct plan *plan)
+static int apply_environment(const struct agent_spec *spec)
 {
     launcher_forget_outer_job();
     unsetenv("WIREUP_KEY");
     /* A test needs no files, and should work on hosts that share none. */
-    if (chdir(plan->directory) == 0)
-        setenv("PWD", plan->directory, 1);
-    else if (!plan->own_test)
+    if (chdir(spec->directory) == 0)
+        setenv("PWD", spec->directory, 1);
+    else if (!spec->own_test)
         return fail(errno,
                     "cannot enter the working directory %s: %s. Start the job from a directory "
                     "that every host has",
-                    plan->directory, strerror(errno));
-    for (char **variable = plan->variables; *variable; variable++) {
+                    spec->directory, strerror(errno));
+    for (char **variable = spec->variables; *variable; variable++) {
         char *value = *variable;
         const char *name = strsep(&value, "=");
         setenv(name, value ? value : "", 1);
     }
     unsetenv("WIREUP_KEY_FILE");
-    advertise_named_address(plan);
+    advertise_named_address(spec);
     return 0;
 }
 
 static int open_ranks(struct agent *agent, int input)
 {
-    const struct plan *plan = &agent->plan;
+    const struct agent_spec *spec = &agent->spec;
     struct settings settings;
 
     settings_load(&settings, NULL); /* a bad one is for the ranks to report */
     agent->log = (struct log){settings.log_level, -1, send_log, &agent->wire};
-    agent->sink.terminal = plan->terminal;
-    agent->sink.typing = plan->typing;
+    agent->sink.terminal = spec->terminal;
+    agent->sink.typing = spec->typing;
     agent->started = true;
-    if (plan->own_test)
-        plan->program[0] = own_path();
-    return ranks_open(&agent->ranks, &agent->poller,
-                      &(struct ranks_plan){.program = plan->program,
-                                           .numbers = plan->ranks,
-                                           .count = plan->count,
-                                           .job_size = plan->job_size,
-                                           .log = &agent->log,
-                                           .token = plan->token,
-                                           .head = {send_join, &agent->wire},
-                                           .binding = plan->binding,
-                                           .input = input,
-                                           .sink = &agent->sink,
-                                           .mask = agent->mask,
-                                           .ended = send_end,
-                                           .arg = agent});
+    if (spec->own_test)
+        spec->program[0] = own_path();
+    return local_ranks_open(&agent->ranks, &agent->poller,
+                            &(struct local_spec){.program = spec->program,
+                                                 .numbers = spec->ranks,
+                                                 .count = spec->count,
+                                                 .job_size = spec->job_size,
+                                                 .log = &agent->log,
+                                                 .token = spec->token,
+                                                 .aggregator = {send_join, &agent->wire},
+                                                 .binding = spec->binding,
+                                                 .input = input,
+                                                 .sink = &agent->sink,
+                                                 .mask = agent->mask,
+                                                 .ended = send_end,
+                                                 .arg = agent});
 }
 
 static int start_ranks(struct agent *agent)
 {
-    int input = -1, rc = take_surroundings(&agent->plan);
+    int input = -1, rc = apply_environment(&agent->spec);
 
-    if (rc == 0 && agent->plan.ranks[0] == 0 && !agent->plan.own_test)
-        rc = input = intake_open(&agent->intake, &agent->wire);
+    if (rc == 0 && agent->spec.ranks[0] == 0 && !agent->spec.own_test)
+        rc = input = stdin_receiver_open(&agent->input, &agent->wire);
     if (rc >= 0)
         rc = open_ranks(agent, input);
-    while (rc == 0 && agent->ranks.crew.unstarted)
-        rc = ranks_start_next(&agent->ranks);
+    while (rc == 0 && agent->ranks.set.unstarted)
+        rc = local_ranks_start_next(&agent->ranks);
     fd_close(&input);
     return rc;
 }
 
-static bool take_plan(struct agent *agent, struct reader body)
+static bool take_spec(struct agent *agent, struct reader body)
 {
     size_t size = body.left;
 
-    agent->plan_bytes = allocate(size, 1);
-    get_bytes(&body, agent->plan_bytes, size);
-    if (!plan_read(&agent->plan, reader_on(agent->plan_bytes, size)))
+    agent->spec_bytes = allocate(size, 1);
+    get_bytes(&body, agent->spec_bytes, size);
+    if (!agent_spec_read(&agent->spec, reader_on(agent->spec_bytes, size)))
         return false;
     if (start_ranks(agent) < 0)
         give_up(agent, error_text());
@@ -184,25 +183,26 @@ static bool on_message(struct wire *wire, struct message *message)
 
     if (agent->end_by != NEVER)
         return true;
-    if (!agent->plan_bytes)
-        return message->type == MESSAGE_PLAN && take_plan(agent, body);
+    if (!agent->spec_bytes)
+        return message->type == AGENT_SPEC && take_spec(agent, body);
     if (!agent->started) /* any more */
         return true;
     switch (message->type) {
-    case MESSAGE_JOIN:
-        return launch_receive(agent->ranks.launch, body.at, body.left) == 0;
-    case MESSAGE_SIGNAL:
-        crew_signal(&agent->ranks.crew, message->number);
+    case AGENT_JOIN:
+        return run_server_receive(agent->ranks.server, body.at, body.left) == 0;
+    case AGENT_SIGNAL:
+        rank_set_signal(&agent->ranks.set, message->number);
         return true;
-    case MESSAGE_INPUT:
-        return intake_take(&agent->intake, body);
-    case MESSAGE_SHOWN:
-        agent->unshown -= message->number;
-        agent->sink.busy = agent->unshown >= WINDOW;
+    case AGENT_STDIN:
+        return stdin_receive(&agent->input, body);
+    case AGENT_OUTPUT_ACK:
+        agent->unacked -= message->number;
+        agent->sink.busy = agent->unacked >= WINDOW;
         sink_resume(&agent->sink);
         return true;
-    case MESSAGE_UNREAD:
-        agent->sink.unread[message->number == STDOUT_FILENO ? STDOUT_FILENO : STDERR_FILENO] = true;
+    case AGENT_READER_GONE:
+        agent->sink.reader_gone[message->number == STDOUT_FILENO ? STDOUT_FILENO : STDERR_FILENO] =
+            true;
         return true;
     default:
         return false;
@@ -215,13 +215,13 @@ static void on_wire_ended(struct wire *wire, bool garbled)
 
     if (garbled)
         give_up(agent, "the launcher's messages arrive damaged: --rsh must pass bytes unchanged");
-    end(agent);
+    begin_exit(agent);
 }
 
-static void on_relay(struct watch *watch, uint32_t events)
+static void on_forwarded_signal(struct watch *watch, uint32_t events)
 {
-    struct agent *agent = container_of(watch, struct agent, relay);
-    struct relayed_signal signal = {.number = SIGKILL};
+    struct agent *agent = container_of(watch, struct agent, signals);
+    struct forwarded_signal signal = {.number = SIGKILL};
     char why[80];
 
     (void)events;
@@ -250,17 +250,17 @@ static int open_wire(struct agent *agent)
 
 static void serve(struct agent *agent)
 {
-    while (agent->end_by == NEVER && (!agent->started || agent->ranks.crew.any_left))
+    while (agent->end_by == NEVER && (!agent->started || agent->ranks.set.any_left))
         poller_run(&agent->poller, NEVER);
     if (agent->started)
-        ranks_close(&agent->ranks);
+        local_ranks_close(&agent->ranks);
     agent->started = false;
-    intake_close(&agent->intake);
+    stdin_receiver_close(&agent->input);
     while (wire_busy(&agent->wire) && clock_now() < agent->end_by)
         poller_run(&agent->poller, agent->end_by);
 }
 
-static int keep(void *arg, int relay, const sigset_t *mask)
+static int supervisor_main(void *arg, int signals, const sigset_t *mask)
 {
     struct agent *agent = arg;
 
@@ -268,7 +268,7 @@ static int keep(void *arg, int relay, const sigset_t *mask)
         .sink = {.poller = &agent->poller, .write = send_output}, .mask = *mask, .end_by = NEVER};
     list_init(&agent->sink.waiters);
     if (poller_open(&agent->poller) < 0 ||
-        poller_add(&agent->poller, &agent->relay, relay, EPOLLIN, on_relay) < 0 ||
+        poller_add(&agent->poller, &agent->signals, signals, EPOLLIN, on_forwarded_signal) < 0 ||
         open_wire(agent) < 0) {
         say("%s", error_text());
         return STATUS_CANNOT_RUN;
@@ -276,8 +276,8 @@ static int keep(void *arg, int relay, const sigset_t *mask)
     serve(agent);
     wire_close(&agent->wire);
     poller_close(&agent->poller);
-    plan_free(&agent->plan);
-    free(agent->plan_bytes);
+    agent_spec_free(&agent->spec);
+    free(agent->spec_bytes);
     return agent->end_by == NEVER ? STATUS_OK : STATUS_CANNOT_RUN;
 }
 
@@ -290,7 +290,7 @@ int agent_main(void)
             "leave -t out of --rsh");
         return STATUS_USAGE;
     }
-    int status = guard_run(keep, &agent);
+    int status = run_under_watchdog(supervisor_main, &agent);
     if (status < 0)
         say("%s", error_text());
     return status < 0 ? STATUS_CANNOT_RUN : status;

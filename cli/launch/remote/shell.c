@@ -26,17 +26,17 @@ static char *agent_line(void)
 }
 
 /* No prompt, no terminal to garble the messages, and no endless wait for a silent host. */
-static char **add_ssh(char **end, double patience)
+static char **add_ssh(char **end, double timeout)
 {
-    double interval = ceil(patience / PROBES_PER_TIMEOUT);
-    /* Every outage shorter than `patience` must be survived. ssh's probes are TCP data, whose
+    double interval = ceil(timeout / PROBES_PER_TIMEOUT);
+    /* Every outage shorter than `timeout` must be survived. ssh's probes are TCP data, whose
      * retransmissions back off, so the silence can last twice as long as the outage. */
-    double probes = ceil(2 * patience / interval) + 1;
+    double probes = ceil(2 * timeout / interval) + 1;
 
     *end++ = new_text("ssh");
     *end++ = new_text("-T");
     *end++ = new_text("-oBatchMode=yes");
-    *end++ = new_text("-oConnectTimeout=%.0f", ceil(patience));
+    *end++ = new_text("-oConnectTimeout=%.0f", ceil(timeout));
     *end++ = new_text("-oServerAliveInterval=%.0f", interval);
     *end++ = new_text("-oServerAliveCountMax=%.0f", probes);
     return end;
@@ -55,7 +55,7 @@ const char *shell_name(const struct options *options, const struct entry *host)
     return options->rsh.we_wordc ? options->rsh.we_wordv[0] : "ssh";
 }
 
-char **shell_command(const struct options *options, const struct entry *host, double patience)
+char **shell_command(const struct options *options, const struct entry *host, double timeout)
 {
     size_t given = options->rsh.we_wordc;
     char **words = allocate(given + OWN_WORDS_MAX, sizeof *words);
@@ -65,7 +65,7 @@ char **shell_command(const struct options *options, const struct entry *host, do
         words[1] = new_text(AGENT_COMMAND);
         return words;
     }
-    char **end = given ? words : add_ssh(words, patience);
+    char **end = given ? words : add_ssh(words, timeout);
     for (size_t i = 0; i < given; i++)
         *end++ = new_text("%s", options->rsh.we_wordv[i]);
     if (host->user) {

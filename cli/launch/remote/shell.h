@@ -8,8 +8,8 @@
 /* The word after "wireup" that makes it an agent. */
 #define AGENT_COMMAND "agent"
 
-/* Free it with free_words. `patience` is the seconds for which a host may be unreachable. */
-char **shell_command(const struct options *options, const struct entry *host, double patience);
+/* Free it with free_words. `timeout` is the seconds for which a host may be unreachable. */
+char **shell_command(const struct options *options, const struct entry *host, double timeout);
 
 /* What to call that command in a message. */
 const char *shell_name(const struct options *options, const struct entry *host);

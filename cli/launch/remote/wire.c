@@ -17,7 +17,7 @@ enum { PROTOCOL = 2 };
 enum { MARK_SIZE = 5, HEADER_SIZE = 9, BODY_MAX = 1024 * MIB };
 enum { READ_SIZE = 64 * KIB, READS_TO_DRAIN = 64 };
 
-struct words wire_version(void)
+struct words agent_version(void)
 {
     struct words version;
 
@@ -65,8 +65,8 @@ static void seek_hello(struct wire *wire)
     uint8_t mark[MARK_SIZE];
     struct writer writer = writer_on(mark, sizeof mark);
 
-    put_number(&writer, MESSAGE_HELLO, 1);
-    put_number(&writer, WIRE_MAGIC, 4);
+    put_number(&writer, AGENT_HELLO, 1);
+    put_number(&writer, AGENT_MAGIC, 4);
     const uint8_t *found = seen.left ? memmem(seen.at, seen.left, mark, sizeof mark) : NULL;
     wire->seeking = !found;
     backlog_drop(&wire->received,
@@ -80,11 +80,11 @@ static bool take_messages(struct wire *wire)
         uint64_t type = get_number(&rest, 1);
         int number = get_int(&rest);
         size_t size = get_number(&rest, 4);
-        if (type < MESSAGE_HELLO || type >= MESSAGE_TYPES || size > BODY_MAX)
+        if (type < AGENT_HELLO || type >= AGENT_TYPES || size > BODY_MAX)
             return false;
         if (size > rest.left)
             break;
-        struct message message = {(enum message_type)type, number, get_part(&rest, size)};
+        struct message message = {(enum agent_message)type, number, get_part(&rest, size)};
         if (!wire->take(wire, &message))
             return false;
         backlog_drop(&wire->received, HEADER_SIZE + size);
@@ -149,7 +149,8 @@ static void on_writable(struct watch *watch, uint32_t events)
     flush(container_of(watch, struct wire, blocked));
 }
 
-void wire_send(struct wire *wire, enum message_type type, int number, const void *body, size_t size)
+void wire_send(struct wire *wire, enum agent_message type, int number, const void *body,
+               size_t size)
 {
     uint8_t header[HEADER_SIZE];
     struct writer writer = writer_on(header, sizeof header);

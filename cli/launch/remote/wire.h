@@ -12,32 +12,32 @@
 #include "util/codec.h"
 
 /* Each has a number and a body. */
-enum message_type {
+enum agent_message {
     /* To the launcher. */
-    MESSAGE_HELLO = 1, /* the same in every release: WIRE_MAGIC; wire_version(), and
- a NUL. Then the ids of the host's kernel and network namespace */
-    MESSAGE_STDOUT,    /* a rank; what it wrote */
-    MESSAGE_STDERR,    /* likewise */
-    MESSAGE_ENDED,     /* a rank; its wait status */
-    MESSAGE_CONSUMED,  /* rank 0 has read so many more bytes of its input */
-    MESSAGE_HUNGRY,    /* rank 0 has room for one more MESSAGE_INPUT */
-    MESSAGE_NOTE,      /* a line for the user */
-    MESSAGE_FAILED,    /* why the agent is ending early */
+    AGENT_HELLO = 1,    /* the same in every release: AGENT_MAGIC; agent_version(), and
+    a NUL. Then the ids of the host's kernel and network namespace */
+    AGENT_STDOUT,       /* a rank; what it wrote */
+    AGENT_STDERR,       /* likewise */
+    AGENT_RANK_ENDED,   /* a rank; its wait status */
+    AGENT_STDIN_READ,   /* rank 0 has read so many more bytes of its input */
+    AGENT_STDIN_WANTED, /* rank 0 has room for one more AGENT_STDIN */
+    AGENT_LOG,          /* a line for the user */
+    AGENT_FAILED,       /* why the agent is ending early */
     /* Both ways. */
-    MESSAGE_JOIN, /* see bootstrap/head.h */
+    AGENT_JOIN, /* see bootstrap/head.h */
     /* To the agent. The end of its input tells it to kill everything. */
-    MESSAGE_PLAN,   /* see plan.h */
-    MESSAGE_SIGNAL, /* its number */
-    MESSAGE_INPUT,  /* for rank 0; empty at the end */
-    MESSAGE_SHOWN,  /* so many bytes of output have left the launcher */
-    MESSAGE_UNREAD, /* a descriptor of the launcher whose reader has gone */
-    MESSAGE_TYPES
+    AGENT_SPEC,        /* see plan.h */
+    AGENT_SIGNAL,      /* its number */
+    AGENT_STDIN,       /* for rank 0; empty at the end */
+    AGENT_OUTPUT_ACK,  /* so many bytes of output have left the launcher */
+    AGENT_READER_GONE, /* a descriptor of the launcher whose reader has gone */
+    AGENT_TYPES
 };
 
-enum { WIRE_MAGIC = 0x70755777 };
+enum { AGENT_MAGIC = 0x70755777 };
 
 struct message {
-    enum message_type type;
+    enum agent_message type;
     int number;
     struct reader body;
 };
@@ -52,21 +52,21 @@ struct wire {
     struct poller *poller;
     bool (*take)(struct wire *wire, struct message *message);
     void (*ended)(struct wire *wire, bool garbled);
-    bool seeking; /* skips whatever comes before MESSAGE_HELLO */
+    bool seeking; /* skips whatever comes before AGENT_HELLO */
 
     struct watch in, blocked;
     int out;
     struct backlog received, unsent;
 };
 
-struct words wire_version(void);
+struct words agent_version(void);
 
 /* Takes over the descriptors. Call wire_close even if this fails. */
 int wire_open(struct wire *wire, int in, int out);
 void wire_close(struct wire *wire);
 
 /* Does nothing once the other end has gone. */
-void wire_send(struct wire *wire, enum message_type type, int number, const void *body,
+void wire_send(struct wire *wire, enum agent_message type, int number, const void *body,
                size_t size);
 
 /* Whether some of what was sent is still here. */

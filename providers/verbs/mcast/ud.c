@@ -23,7 +23,7 @@ static void note_failure(struct ud *ud, int error, const char *failure)
 static int tell_failure(const struct ud *ud)
 {
     return fail(ud->error, "multicast on %s has failed (%s): check the device and its port",
-                ud->medium.device, ud->failure);
+                ud->endpoint.device, ud->failure);
 }
 
 /* Returns how many succeeded. */
@@ -70,9 +70,9 @@ static size_t room_to_send(struct ud *ud)
     return ud->out.depth - (size_t)(ud->out.posted - ud->out.completed);
 }
 
-static int ud_send(struct medium *medium, const struct burst *burst)
+static int ud_send(struct mcast_endpoint *endpoint, const struct burst *burst)
 {
-    struct ud *ud = ud_of(medium);
+    struct ud *ud = ud_of(endpoint);
     const wu_lane *lane = &ud->membership->lane;
     struct ibv_send_wr works[BURST_MAX], *bad;
     struct ibv_sge pieces[BURST_MAX];
@@ -116,9 +116,10 @@ static void gather(struct ud *ud, uint64_t posted_before)
     for (int count = BURST_MAX; count == BURST_MAX;) {
         count = poll_slots(ud, in, done);
         for (int i = 0; i < count; i++) {
-            ud->arrived[done[i].wr_id] = (struct packet){.bytes = slot_of(ud, in, done[i].wr_id),
-                                                         .size = done[i].byte_len - GRH_SIZE,
-                                                         .drops = ud->shortages};
+            ud->arrived[done[i].wr_id] =
+                (struct mcast_packet){.bytes = slot_of(ud, in, done[i].wr_id),
+                                      .size = done[i].byte_len - GRH_SIZE,
+                                      .drops = ud->shortages};
             in->completed++;
             ud->shortages += in->completed == posted_before || in->completed == in->posted;
         }
@@ -146,9 +147,9 @@ void ud_replenish(struct ud *ud)
     }
 }
 
-static int ud_receive(struct medium *medium, struct packet packets[BURST_MAX])
+static int ud_receive(struct mcast_endpoint *endpoint, struct mcast_packet packets[BURST_MAX])
 {
-    struct ud *ud = ud_of(medium);
+    struct ud *ud = ud_of(endpoint);
     uint64_t posted_before = ud->in.posted;
     int count = 0;
 
@@ -162,9 +163,9 @@ static int ud_receive(struct medium *medium, struct packet packets[BURST_MAX])
     return ud->error ? tell_failure(ud) : 0;
 }
 
-static uint32_t ud_drops(struct medium *medium)
+static uint32_t ud_drops(struct mcast_endpoint *endpoint)
 {
-    return ud_of(medium)->shortages;
+    return ud_of(endpoint)->shortages;
 }
 
 /* ---- Sleeping ---- */
@@ -177,9 +178,9 @@ static void ask_for_event(struct ud *ud, struct slots *slots)
 }
 
 /* What completed before the asking brings no event, so each queue is looked at again. */
-static uint32_t ud_arm(struct medium *medium, enum role awaited)
+static uint32_t ud_arm(struct mcast_endpoint *endpoint, enum group_role awaited)
 {
-    struct ud *ud = ud_of(medium);
+    struct ud *ud = ud_of(endpoint);
 
     read_events(ud);
     if (awaited & ROLE_SEND) {
@@ -205,4 +206,4 @@ void ud_linger(struct ud *ud)
         poll(NULL, 0, 1);
 }
 
-const struct medium_kind wu_medium = {ud_open, ud_close, ud_send, ud_receive, ud_arm, ud_drops};
+const struct mcast_transport wu_medium = {ud_open, ud_close, ud_send, ud_receive, ud_arm, ud_drops};

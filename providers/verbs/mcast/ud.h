@@ -2,7 +2,7 @@
 #ifndef WIREUP_PROVIDERS_VERBS_MCAST_UD_H
 #define WIREUP_PROVIDERS_VERBS_MCAST_UD_H
 
-#include "mcast/medium.h"
+#include "mcast/transport.h"
 #include "verbs/cm/membership.h"
 
 /* A slot's datagram starts on a cache line, and a received one has its GRH just before that. */
@@ -18,7 +18,7 @@ struct slots {
 };
 
 struct ud {
-    struct medium medium;
+    struct mcast_endpoint endpoint;
     struct ibv_pd *pd;
     struct ibv_comp_channel *channel;
     struct ibv_qp *qp;
@@ -27,23 +27,23 @@ struct ud {
     uint8_t *memory;
     size_t memory_size, stride;
     struct slots out, in;
-    struct packet *arrived; /* for each slot of `in` */
-    uint64_t taken;         /* of those, by the group */
-    uint32_t shortages;     /* how often `in` has run out */
+    struct mcast_packet *arrived; /* for each slot of `in` */
+    uint64_t taken;               /* of those, by the group */
+    uint32_t shortages;           /* how often `in` has run out */
     int error;
     const char *failure;
 };
 
 /* Exported for the core, which finds it by name. */
-extern const struct medium_kind wu_medium;
+extern const struct mcast_transport wu_medium;
 
-static inline struct ud *ud_of(struct medium *medium)
+static inline struct ud *ud_of(struct mcast_endpoint *endpoint)
 {
-    return container_of(medium, struct ud, medium);
+    return container_of(endpoint, struct ud, endpoint);
 }
 
-int ud_open(const struct medium_request *request, struct medium **medium);
-void ud_close(struct medium *medium);
+int ud_open(const struct mcast_request *request, struct mcast_endpoint **endpoint);
+void ud_close(struct mcast_endpoint *endpoint);
 
 /* Posts every buffer that the group has finished with. */
 void ud_replenish(struct ud *ud);

@@ -82,18 +82,18 @@ static int create_queues(struct ud *ud, struct ibv_context *context, int rank)
         !(create_qp(ud, INLINE_WANTED) || create_qp(ud, 0)) ||
         !(ud->mr = ibv_reg_mr(ud->pd, ud->memory, ud->memory_size, IBV_ACCESS_LOCAL_WRITE)))
         return fail_locking(rank, ud->memory_size, "make the queues of a group");
-    ud->medium.fd = ud->channel->fd;
+    ud->endpoint.fd = ud->channel->fd;
     make_non_blocking(ud->channel->fd);
     return 0;
 }
 
 static int start(struct ud *ud, struct ibv_context *context, struct membership_request *join,
-                 enum role role)
+                 enum group_role role)
 {
     char address[ADDRESS_TEXT_MAX];
 
-    ud->medium.kind = &wu_medium;
-    text_copy(ud->medium.device, sizeof ud->medium.device, join->port->facts.name);
+    ud->endpoint.transport = &wu_medium;
+    text_copy(ud->endpoint.device, sizeof ud->endpoint.device, join->port->facts.name);
     /* Not the group's MTU: a stranger's datagram that overran a buffer would break the QP. */
     ud->stride = SLOT_LEAD + ((size_t)128 << join->port->attr.max_mtu);
     ud->out.depth = role & ROLE_SEND ? DEPTH_MIN : 0;
@@ -104,17 +104,17 @@ static int start(struct ud *ud, struct ibv_context *context, struct membership_r
     join->qp = ud->qp;
     if ((rc = membership_open(join, &ud->membership)) < 0)
         return fail(-rc, "cannot join %s on %s: %s", group_address_text(&join->address, address),
-                    ud->medium.device, error_text());
+                    ud->endpoint.device, error_text());
     ud_replenish(ud);
-    ud->medium.max_size = (size_t)128 << ud->membership->lane.mtu;
+    ud->endpoint.max_size = (size_t)128 << ud->membership->lane.mtu;
     if (role & ROLE_RECEIVE) {
-        ud->medium.backlog = ud->in.depth - min_size(BURST_MAX, ud->in.depth / 2);
-        ud->medium.per_drop = INT32_MAX;
+        ud->endpoint.backlog = ud->in.depth - min_size(BURST_MAX, ud->in.depth / 2);
+        ud->endpoint.per_drop = INT32_MAX;
     }
     return 0;
 }
 
-int ud_open(const struct medium_request *request, struct medium **medium)
+int ud_open(const struct mcast_request *request, struct mcast_endpoint **endpoint)
 {
     const struct settings *settings = request->peers->settings;
     struct membership_request join = {.broker = &request->peers->broker,
@@ -135,15 +135,15 @@ int ud_open(const struct medium_request *request, struct medium **medium)
     if (!ud)
         return fail_memory("a group");
     if ((rc = start(ud, adapter->context, &join, request->role)) < 0)
-        ud_close(&ud->medium);
+        ud_close(&ud->endpoint);
     else
-        *medium = &ud->medium;
+        *endpoint = &ud->endpoint;
     return rc;
 }
 
-void ud_close(struct medium *medium)
+void ud_close(struct mcast_endpoint *endpoint)
 {
-    struct ud *ud = ud_of(medium);
+    struct ud *ud = ud_of(endpoint);
 
     ud_linger(ud);
     if (ud->membership)

@@ -1,26 +1,27 @@
 /* What a launcher and its agents say over ssh, with whatever a login shell prints before it. */
 #include "fuzz.h"
 
-#include "launch/remote/plan.h"
+#include "launch/remote/protocol.h"
 
 #include <unistd.h>
 
 static bool take(struct wire *wire, struct message *message)
 {
     uint8_t *body = copy_of(message->body);
-    struct plan plan = {0};
+    struct agent_spec spec = {0};
 
     (void)wire;
-    REQUIRE(message->type >= MESSAGE_HELLO && message->type < MESSAGE_TYPES);
-    if (message->type == MESSAGE_PLAN && plan_read(&plan, reader_on(body, message->body.left))) {
-        size_t length = strlen(plan.token) + strlen(plan.directory);
-        for (char **word = plan.program; *word; word++)
+    REQUIRE(message->type >= AGENT_HELLO && message->type < AGENT_TYPES);
+    if (message->type == AGENT_SPEC &&
+        agent_spec_read(&spec, reader_on(body, message->body.left))) {
+        size_t length = strlen(spec.token) + strlen(spec.directory);
+        for (char **word = spec.program; *word; word++)
             length += strlen(*word);
-        for (char **word = plan.variables; *word; word++)
+        for (char **word = spec.variables; *word; word++)
             length += strlen(*word);
-        REQUIRE(length < message->body.left && plan.count > 0 && plan.job_size > 0);
+        REQUIRE(length < message->body.left && spec.count > 0 && spec.job_size > 0);
     }
-    plan_free(&plan);
+    agent_spec_free(&spec);
     free(body);
     return true;
 }

@@ -45,7 +45,7 @@ TARGET(card)
     if (table_parse(&table, copy_of(input), input.left, false) < 0)
         return;
     for (int rank = 0; rank < table.size; rank++) {
-        struct reader card = table_listing(&table, rank).card;
+        struct reader card = table_entry(&table, rank).card;
         try_card(card);
         REQUIRE(table_find(&table, card, rank) == rank);
     }

@@ -1,9 +1,9 @@
 /* What the other rank says in a collective: published values, the votes that open a group, and a
  * broadcast's receipts and chunks. It says one thing each time that the job polls. */
-#include "medium.h"
+#include "fake_mcast.h"
 #include "stage.h"
 
-enum { BROADCAST_SIZE = 20 * MEDIUM_PAYLOAD_MAX + 5 };
+enum { BROADCAST_SIZE = 20 * FAKE_PAYLOAD_MAX + 5 };
 enum { FENCE, GROUP, BROADCAST_TO, BROADCAST_FROM, CALLS };
 
 struct actor {
@@ -40,13 +40,13 @@ static bool stay_awake(struct pump *pump)
 
 static void use_group(wu_job *job)
 {
-    uint8_t bytes[MEDIUM_PAYLOAD_MAX];
+    uint8_t bytes[FAKE_PAYLOAD_MAX];
     wu_status status;
     wu_group *group;
 
     if (wu_group_open(job, NULL, &group) < 0)
         return;
-    REQUIRE(wu_group_max_size(group) > 0 && wu_group_max_size(group) <= MEDIUM_PAYLOAD_MAX);
+    REQUIRE(wu_group_max_size(group) > 0 && wu_group_max_size(group) <= FAKE_PAYLOAD_MAX);
     wu_group_send(group, "some", 4, 1);
     while (wu_group_recv(group, bytes, sizeof bytes, &status, 0) == 0)
         REQUIRE(status.rank == 1 && status.tag >= 0);
@@ -60,7 +60,7 @@ TARGET(collective)
     unsigned call = get_byte(&input) % CALLS;
     uint8_t *buffer = calloc(1, BROADCAST_SIZE);
 
-    medium_script(get_piece(&input), false);
+    fake_mcast_script(get_piece(&input), false);
     actor.script = input;
     stage_open(&actor.stage, 0, "transports=tcp", "broadcast=multicast");
     stage_connect(&actor.stage, TRANSPORT_TCP);

@@ -1,5 +1,5 @@
 /* What anybody may send to a group: a standalone receiver of `perf mcast` hears it, and reports. */
-#include "medium.h"
+#include "fake_mcast.h"
 
 #include "multicast.h"
 #include "output/formats.h"
@@ -19,7 +19,7 @@ TARGET(datagram)
     const json_t *row;
     size_t index;
 
-    medium_script(input, true);
+    fake_mcast_script(input, true);
     report_open(&report, "perf mcast", &mcast_layout);
     standalone_run(&options, &report);
     json_array_foreach(report.results, index, row)

@@ -4,7 +4,7 @@
 
 #include "bootstrap/head.h"
 #include "bootstrap/post.h"
-#include "bootstrap/roster.h"
+#include "bootstrap/registry.h"
 
 #include <unistd.h>
 
@@ -15,8 +15,8 @@ static void take_letter(struct post *post, enum post_event event)
     struct reader body = reader_on(post->in.body, post->in.size);
 
     if (event == POST_RECEIVED) {
-        REQUIRE(body.left <= CHECK_IN_MAX);
-        get_check_in(&body);
+        REQUIRE(body.left <= JOIN_REQUEST_MAX);
+        get_join_request(&body);
     } else {
         post_close(post);
     }
@@ -27,7 +27,7 @@ static void read_letter(struct poller *poller, struct reader input)
     struct post post;
     int far;
 
-    REQUIRE(post_open(&post, poller, socket_of(input, &far), CHECK_IN_MAX, take_letter) == 0);
+    REQUIRE(post_open(&post, poller, socket_of(input, &far), JOIN_REQUEST_MAX, take_letter) == 0);
     while (post.poller)
         poller_run(poller, NEVER);
     close(far);
@@ -37,30 +37,31 @@ static void read_letter(struct poller *poller, struct reader input)
 static void take_outcome(void *arg, const void *bytes, size_t size)
 {
     struct reader outcome = reader_on(bytes, size);
-    struct roster roster;
+    struct rank_registry registry;
     int error = get_int(&outcome);
 
     (void)arg;
-    REQUIRE(roster_open(&roster, RANKS) == 0);
-    roster_adopt(&roster, error, outcome);
-    REQUIRE(error ? roster.state == ROSTER_FAILED : roster.table.size == RANKS);
-    roster_close(&roster);
+    REQUIRE(registry_open(&registry, RANKS) == 0);
+    registry_adopt(&registry, error, outcome);
+    REQUIRE(error ? registry.state == REGISTRY_FAILED : registry.table.size == RANKS);
+    registry_close(&registry);
 }
 
 TARGET(join)
 {
     struct poller poller;
-    struct head *head;
+    struct run_aggregator *aggregator;
 
     REQUIRE(poller_open(&poller) == 0);
     read_letter(&poller, input);
-    REQUIRE(head_open(&poller, RANKS, (struct launch_link){take_outcome, NULL}, &head) == 0);
+    REQUIRE(run_aggregator_open(&poller, RANKS, (struct run_link){take_outcome, NULL},
+                                &aggregator) == 0);
     while (input.left) {
         struct reader report = get_piece(&input);
         uint8_t *bytes = copy_of(report);
-        head_receive(head, bytes, report.left);
+        run_aggregator_receive(aggregator, bytes, report.left);
         free(bytes);
     }
-    head_close(head);
+    run_aggregator_close(aggregator);
     poller_close(&poller);
 }

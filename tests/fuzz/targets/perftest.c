@@ -1,8 +1,8 @@
-/* What a perftest command hears from the other side: its options, its notes, and why it gave up.
- * The build has peers.c call these stand-ins for the library and for exit. */
+/* What a perftest command hears from the other side: its options, its control messages, and why it
+ * gave up. The build has remotes.c call these stand-ins for the library and for exit. */
 #include "fuzz.h"
 
-#include "perftest/peers.h"
+#include "perftest/remotes.h"
 
 #include <setjmp.h>
 #include <stdio.h>
@@ -16,15 +16,15 @@ void exit(int status)
     longjmp(ended, 1);
 }
 
-void plan_refuse(const struct plan *plan, const char *format, ...)
+void params_refuse(const struct perftest_params *params, const char *format, ...)
 {
-    (void)plan;
+    (void)params;
     broken(format, __FILE__, __LINE__);
 }
 
-void plan_terms(const struct plan *plan, char *text, size_t capacity)
+void params_to_compare(const struct perftest_params *params, char *text, size_t capacity)
 {
-    (void)plan;
+    (void)params;
     snprintf(text, capacity, "the test=ib_send_bw\n-s=2\n-M=unset\n");
 }
 
@@ -82,18 +82,18 @@ int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, w
 TARGET(perftest)
 {
     static char *servers[] = {"a", "b"};
-    const struct plan plan = {
+    const struct perftest_params params = {
         .servers = servers, .server_count = (int)(get_byte(&input) % 3), .port = 1};
 
     script = input;
-    peer_count = 0;
+    remote_count = 0;
     if (setjmp(ended) == 0) {
-        peers_meet(&plan);
+        remotes_join(&params);
         for (;;) { /* until the last peer has gone */
-            peers_start_together(&plan);
-            each_peer(peer) peers_tell(&peer->note);
-            each_peer(peer) peer_check(peer, 0);
+            remotes_barrier(&params);
+            each_remote(remote) remotes_send(&remote->message);
+            each_remote(remote) remote_check(remote, 0);
         }
     }
-    peers_leave();
+    remotes_leave();
 }

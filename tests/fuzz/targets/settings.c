@@ -2,7 +2,7 @@
 #include "fuzz.h"
 
 #include "bootstrap/launchers.h"
-#include "mcast/wish.h"
+#include "mcast/options.h"
 #include "util/interfaces.h"
 
 #include <unistd.h>
@@ -26,24 +26,24 @@ static void load_for_group(const char *const *list)
 {
     char text[ADDRESS_TEXT_MAX];
     struct group_address again;
-    struct wish wish;
+    struct group_options options;
 
-    if (wish_parse(&wish, list) < 0 || !wish.has_address)
+    if (group_options_parse(&options, list) < 0 || !options.has_address)
         return;
-    REQUIRE(group_address_parse(group_address_text(&wish.address, text), &again) == 0);
-    REQUIRE(memcmp(again.bytes, wish.address.bytes, sizeof again.bytes) == 0);
-    REQUIRE(again.port == wish.address.port);
+    REQUIRE(group_address_parse(group_address_text(&options.address, text), &again) == 0);
+    REQUIRE(memcmp(again.bytes, options.address.bytes, sizeof again.bytes) == 0);
+    REQUIRE(again.port == options.address.port);
 }
 
 static void locate_root(char **variables)
 {
     environ = variables;
-    for (size_t i = 0; i < launcher_count; i++) {
-        const struct launcher *launcher = &launcher_table[i];
+    for (size_t i = 0; i < launcher_kind_count; i++) {
+        const struct launcher_kind *launcher = &launcher_kinds[i];
         /* Kubernetes has no variable to parse, and would ask a name server. */
         if (launcher->locate && strcmp(launcher->name, "Kubernetes") != 0 &&
             (!launcher->confirm || launcher->confirm(&(struct settings){0})))
-            launcher->locate(&(struct site){0});
+            launcher->locate(&(struct launcher_env){0});
     }
     environ = NULL;
 }

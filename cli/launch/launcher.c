@@ -1,0 +1,397 @@
+/* Runs a job to its end. */
+#include "launch/launcher.h"
+
+#include "launch/local/guard.h"
+#include "launch/local/ranks.h"
+#include "launch/remote/ranks.h"
+#include "output/terminal.h"
+
+#include "util/error.h"
+#include "util/settings.h"
+#include "util/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { STARTS_BETWEEN_POLLS = 32 };
+
+#define DEFAULT_GRACE (2 * SECOND)
+#define REPORT_GRACE (10 * SECOND) /* a test ends by itself after a signal, with its results */
+#define DOUBLE_PRESS (2 * SECOND)
+/* For what the ranks leave behind, such as a `tee` that is still writing. */
+#define LINGER (500 * MILLISECOND)
+
+struct launcher {
+    struct options *options;
+    const struct reporter *reporter;
+    int size;
+
+    struct poller poller;
+    struct console console;
+    struct log log;
+    struct rank_set *ranks; /* NULL once the ranks are gone */
+    struct watch signals;
+    struct timer timer;
+
+    int status;
+    int stop_signal;    /* the one that asked the job to end, or 0 */
+    int64_t pressed_at; /* the last Ctrl-C */
+    bool stopping;      /* SIGKILL is on its way */
+    bool kill_now;      /* its time has come */
+    bool rank_0_ended, hosts_refused;
+    char lost_report[2 * ERROR_MAX];
+    char *report; /* the JSON of a rank 0 on another host */
+};
+
+static void on_grace_over(struct timer *timer)
+{
+    container_of(timer, struct launcher, timer)->kill_now = true;
+}
+
+static void start_grace(struct launcher *launcher)
+{
+    double asked = launcher->options->grace;
+    bool awaits_report =
+        launcher->reporter && launcher->stop_signal && launcher->ranks && !launcher->rank_0_ended;
+    int64_t usual = awaits_report ? REPORT_GRACE : DEFAULT_GRACE;
+
+    if (!launcher->stopping)
+        timer_start(&launcher->poller, &launcher->timer,
+                    asked > 0 ? (int64_t)(asked * SECOND) : usual, on_grace_over);
+    launcher->stopping = true;
+}
+
+static void signal_ranks(const struct launcher *launcher, int number)
+{
+    if (launcher->ranks)
+        rank_set_signal(launcher->ranks, number);
+}
+
+static void stop(struct launcher *launcher, int number)
+{
+    signal_ranks(launcher, number);
+    signal_ranks(launcher, SIGCONT); /* a stopped rank could not act on it */
+    start_grace(launcher);
+}
+
+static void on_linger_over(struct timer *timer)
+{
+    stop(container_of(timer, struct launcher, timer), SIGTERM);
+}
+
+static void on_user_signal(struct launcher *launcher, const struct forwarded_signal *signal)
+{
+    if (signal->number == SIGUSR1 || signal->number == SIGUSR2) {
+        signal_ranks(launcher, signal->number);
+        return;
+    }
+    launcher->stop_signal = signal->number;
+    if (!signal->from_terminal) {
+        stop(launcher, signal->number);
+        return;
+    }
+    /* One Ctrl-C is the ranks' business: to a debugger it does not mean the end. */
+    if (launcher->pressed_at && clock_now() - launcher->pressed_at < DOUBLE_PRESS)
+        launcher->kill_now = true;
+    launcher->pressed_at = clock_now();
+    if (launcher->ranks && launcher->ranks->unstarted)
+        stop(launcher, signal->number);
+    else if (launcher->ranks && launcher->ranks->remote)
+        signal_ranks(launcher, signal->number);
+}
+
+static void on_forwarded_signal(struct watch *watch, uint32_t events)
+{
+    struct launcher *launcher = container_of(watch, struct launcher, signals);
+    struct forwarded_signal signal;
+    ssize_t size = read(watch->fd, &signal, sizeof signal);
+
+    (void)events;
+    if (size == sizeof signal) {
+        on_user_signal(launcher, &signal);
+    } else if (size == 0) {
+        poller_discard(&launcher->poller, watch);
+        launcher->stop_signal = SIGKILL;
+        launcher->kill_now = true;
+    }
+}
+
+static int exit_status(int wait_status)
+{
+    return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status)
+                                  : STATUS_SIGNAL + WTERMSIG(wait_status);
+}
+
+/* Such as "rank 3 (n2) exited with status 1". */
+static struct words describe_end(const struct launcher *launcher, int rank, int wait_status)
+{
+    const struct host *host = placement_find(&launcher->options->placement, rank);
+    struct words end = {""};
+
+    text_append(end.text, sizeof end, "rank %d ", rank);
+    if (host)
+        text_append(end.text, sizeof end, "(%.128s) ", host->entry->name);
+    text_append(end.text, sizeof end, "%s", spawn_describe_end(wait_status).text);
+    return end;
+}
+
+/* The first reason stands. */
+static void lose_report(struct launcher *launcher, const char *why, const char *more)
+{
+    if (!*launcher->lost_report)
+        text_append(launcher->lost_report, sizeof launcher->lost_report, "%s%s", why, more);
+}
+
+static void on_program_rank_ended(struct launcher *launcher, int rank, int wait_status)
+{
+    int status = exit_status(wait_status);
+    bool stops_others = !launcher->options->keep_going && launcher->ranks->running > 0;
+
+    if (status == 0)
+        return;
+    if (launcher->status == 0)
+        launcher->status = status;
+    if (launcher->stopping)
+        return;
+    /* Ctrl-C and `| head` end ranks in ways that need no comment. */
+    if (!(launcher->stop_signal && status == STATUS_SIGNAL + launcher->stop_signal) &&
+        !(status == STATUS_SIGNAL + SIGPIPE && launcher->console.streams[STDOUT_FILENO].error))
+        console_say(&launcher->console, "%s%s", describe_end(launcher, rank, wait_status).text,
+                    stops_others ? "; stopping the other ranks" : "");
+    if (!launcher->options->keep_going)
+        stop(launcher, SIGTERM);
+}
+
+static void on_test_rank_ended(struct launcher *launcher, int rank, int wait_status)
+{
+    if (rank != 0)
+        return;
+    launcher->status = exit_status(wait_status);
+    if (launcher->status > STATUS_CANNOT_RUN)
+        lose_report(launcher, describe_end(launcher, 0, wait_status).text,
+                    " before it could report");
+    launcher->rank_0_ended = true;
+    if (launcher->stopping)
+        timer_start(&launcher->poller, &launcher->timer, DEFAULT_GRACE, on_grace_over);
+    else
+        timer_start(&launcher->poller, &launcher->timer, LINGER, on_linger_over);
+}
+
+static void on_rank_ended(void *arg, int rank, int wait_status)
+{
+    struct launcher *launcher = arg;
+
+    if (launcher->reporter)
+        on_test_rank_ended(launcher, rank, wait_status);
+    else
+        on_program_rank_ended(launcher, rank, wait_status);
+}
+
+/* Once a test runs, the loss of any host but rank 0's is for rank 0 to report. */
+static void on_host_lost(void *arg, const struct host *host)
+{
+    struct launcher *launcher = arg;
+    const struct rank_set *set = launcher->ranks;
+    bool fatal = launcher->reporter && !set->unstarted ? host->ranks[0] == 0
+                                                       : !launcher->options->keep_going;
+    char *text = new_text("%s %s: %s", set->unstarted ? "cannot start ranks on" : "host",
+                          host->entry->name, host->trouble);
+
+    terminal_defuse(text);
+    if (launcher->reporter && fatal)
+        lose_report(launcher, text, "");
+    else
+        console_say(&launcher->console, "%s", text);
+    free(text);
+    if (!launcher->reporter && launcher->status == 0)
+        launcher->status = STATUS_CANNOT_RUN;
+    if (fatal)
+        stop(launcher, SIGTERM);
+}
+
+static void on_hosts_refused(void *arg, const char *why)
+{
+    struct launcher *launcher = arg;
+
+    lose_report(launcher, why, "");
+    launcher->hosts_refused = true;
+    stop(launcher, SIGTERM);
+}
+
+/* Takes error_text() as the reason why the job cannot run. */
+static void give_up(struct launcher *launcher)
+{
+    launcher->status = STATUS_CANNOT_RUN;
+    if (launcher->reporter)
+        lose_report(launcher, error_text(), "");
+    else
+        console_say(&launcher->console, "%s", error_text());
+    launcher->kill_now = true;
+}
+
+static void supervise(struct launcher *launcher)
+{
+    const struct rank_set *set = launcher->ranks;
+
+    while (set->any_left && !launcher->kill_now) {
+        if (!set->running && !set->unstarted && !timer_running(&launcher->timer))
+            timer_start(&launcher->poller, &launcher->timer, LINGER, on_linger_over);
+        poller_run(&launcher->poller, NEVER);
+    }
+    if (!launcher->stop_signal || (!set->running && !set->unstarted))
+        return;
+    if (launcher->status == 0)
+        launcher->status = STATUS_SIGNAL + launcher->stop_signal;
+    if (launcher->reporter && launcher->status > STATUS_CANNOT_RUN)
+        lose_report(launcher, "stopped by a signal", " before rank 0 could report");
+}
+
+/* A slow reader may take its time, unless the user has asked for the end. */
+static void finish_output(struct launcher *launcher)
+{
+    struct console *console = &launcher->console;
+
+    timer_stop(&launcher->timer);
+    launcher->stopping = false;
+    launcher->kill_now = launcher->stop_signal == SIGKILL;
+    while (console->sink.busy && !launcher->kill_now) {
+        if (launcher->stop_signal)
+            start_grace(launcher);
+        poller_run(&launcher->poller, NEVER);
+    }
+    int error = console->streams[STDOUT_FILENO].error;
+    if (error && error != EPIPE) {
+        console_say(console, "cannot write the ranks' output: %s", strerror(error));
+        launcher->status = launcher->status ? launcher->status : STATUS_CANNOT_RUN;
+    }
+}
+
+static void log_to_console(void *arg, int level, const char *text)
+{
+    console_say(arg, "%s%s", level == LOG_WARNING ? "warning: " : "", text);
+}
+
+static void run_locally(struct launcher *launcher, const sigset_t *mask)
+{
+    const struct options *options = launcher->options;
+    /* With one writer there are no lines to keep apart, and it may as well have the terminal. */
+    bool forwards = !launcher->reporter && (launcher->size > 1 || options->label);
+    struct settings settings;
+    struct local_ranks ranks;
+
+    settings_load(&settings, NULL);
+    launcher->log = (struct log){settings.log_level, -1, log_to_console, &launcher->console};
+    launcher->ranks = &ranks.set;
+    int rc =
+        local_ranks_open(&ranks, &launcher->poller,
+                         &(struct local_spec){.program = options->program,
+                                              .count = launcher->size,
+                                              .job_size = launcher->size,
+                                              .log = &launcher->log,
+                                              .binding = options->binding,
+                                              .input = -1,
+                                              .sink = forwards ? &launcher->console.sink : NULL,
+                                              .mask = *mask,
+                                              .ended = on_rank_ended,
+                                              .arg = launcher});
+    while (rc == 0 && ranks.set.unstarted && !launcher->stopping && !launcher->kill_now)
+        if ((rc = local_ranks_start_next(&ranks)) == 0 && ranks.started % STARTS_BETWEEN_POLLS == 0)
+            poller_run(&launcher->poller, 0);
+    if (rc < 0)
+        give_up(launcher);
+    supervise(launcher);
+    local_ranks_close(&ranks);
+    launcher->ranks = NULL;
+}
+
+static void run_on_hosts(struct launcher *launcher, const sigset_t *mask)
+{
+    char *report = NULL;
+    size_t size = 0;
+    struct remote_spec spec = {.options = launcher->options,
+                               .console = &launcher->console,
+                               .mask = *mask,
+                               .ended = on_rank_ended,
+                               .lost = on_host_lost,
+                               .refused = on_hosts_refused,
+                               .arg = launcher};
+    int rc = launcher->reporter && !(spec.report = open_memstream(&report, &size))
+                 ? fail_memory("the report")
+                 : remote_ranks_open(&spec, &launcher->ranks);
+
+    if (rc < 0) {
+        give_up(launcher);
+    } else {
+        supervise(launcher);
+        remote_ranks_close(launcher->ranks);
+        launcher->ranks = NULL;
+    }
+    if (spec.report && fclose(spec.report) == 0 && size)
+        launcher->report = report;
+    else
+        free(report);
+    bool all_lost = placement_find(&launcher->options->placement, 0)->trouble != NULL;
+    if (launcher->reporter && !launcher->report)
+        lose_report(launcher, all_lost ? "no host could start its ranks" : "rank 0 gave no report",
+                    "");
+}
+
+static int final_status(const struct launcher *launcher)
+{
+    const struct reporter *reporter = launcher->reporter;
+
+    if (launcher->stop_signal == SIGKILL)
+        return launcher->status;
+    if (*launcher->lost_report)
+        return reporter->no_report(reporter->arg, launcher->lost_report,
+                                   launcher->hosts_refused ? STATUS_USAGE : STATUS_CANNOT_RUN);
+    if (launcher->report)
+        return reporter->from_afar(reporter->arg, launcher->report, launcher->status);
+    return launcher->status;
+}
+
+static int supervisor_main(void *arg, int signals, const sigset_t *mask)
+{
+    struct launcher *launcher = arg;
+
+    if (poller_open(&launcher->poller) < 0) {
+        say("%s", error_text());
+        return STATUS_CANNOT_RUN;
+    }
+    console_open(&launcher->console, &launcher->poller, launcher->options->label);
+    if (poller_add(&launcher->poller, &launcher->signals, signals, EPOLLIN, on_forwarded_signal) <
+        0)
+        give_up(launcher);
+    else if (launcher->options->hosts.count)
+        run_on_hosts(launcher, mask);
+    else
+        run_locally(launcher, mask);
+    finish_output(launcher);
+    console_close(&launcher->console);
+    poller_close(&launcher->poller);
+
+    int status = final_status(launcher);
+    free(launcher->report);
+    return status;
+}
+
+int launcher_run(struct options *options, const struct reporter *reporter)
+{
+    struct launcher launcher = {.options = options,
+                                .reporter = reporter,
+                                .size = options->ranks ? options->ranks : DEFAULT_RANKS};
+
+    return run_under_watchdog(supervisor_main, &launcher);
+}
+
+void launcher_forget_outer_job(void)
+{
+    static const char *const stale[] = {"WIREUP_RANK", "WIREUP_SIZE", "WIREUP_ROOT", "WIREUP_BOOT",
+                                        RUN_CONTACT_VARIABLE};
+
+    for (size_t i = 0; i < COUNT_OF(stale); i++)
+        unsetenv(stale[i]);
+}

@@ -1,0 +1,35 @@
+/* The ranks on other hosts, as the launcher sees them. Like launch/local/ranks.h, it decides
+ * nothing.
+ *
+ * No rank starts until every host has answered or is lost. So a slow login uses up none of the
+ * ranks' join_timeout, and a job that lacks a host can end before it has done anything. */
+#ifndef WIREUP_CLI_LAUNCH_REMOTE_RANKS_H
+#define WIREUP_CLI_LAUNCH_REMOTE_RANKS_H
+
+#include "launch/local/console.h"
+#include "launch/local/crew.h"
+#include "options.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+struct remote_spec {
+    struct options *options; /* a lost host gets its `trouble` */
+    struct console *console;
+    FILE *report; /* for one of our own tests: takes rank 0's standard output */
+    sigset_t mask;
+    void (*ended)(void *arg, int rank, int wait_status);
+    /* Those of its ranks that had not ended will not be heard of again. */
+    void (*lost)(void *arg, const struct host *host);
+    /* The hosts are unfit for a test, so no rank will start. */
+    void (*refused)(void *arg, const char *why);
+    void *arg;
+};
+
+/* Works inside poller_run. SIGCHLD must be blocked. */
+int remote_ranks_open(const struct remote_spec *spec, struct rank_set **set);
+
+/* Has the agents kill whatever is left, and waits a little for them. */
+void remote_ranks_close(struct rank_set *set);
+
+#endif

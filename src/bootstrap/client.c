@@ -1,0 +1,323 @@
+/* A rank's side of a join at a desk. */
+#include "bootstrap/client.h"
+
+#include "bootstrap/server.h"
+#include "bootstrap/tree.h"
+#include "net/socket.h"
+#include "util/fd.h"
+#include "util/memfd.h"
+#include "util/text.h"
+
+#define FIRST_PAUSE MILLISECOND
+#define CONNECT_TIMEOUT (3 * SECOND)
+#define GRACE (2 * SECOND) /* for the root's verdict, which comes at the deadline, to get here */
+
+struct boot_client {
+    struct boot *boot;
+    const struct server_locator *server;
+    struct identity identity;
+    struct join_request request;
+    uint8_t entry[TABLE_ENTRY_MAX], letter[JOIN_REQUEST_MAX];
+    bool in_tree;
+    struct tree_node tree;
+    struct dialer *dialer;
+    struct post post;
+    struct timer limit;
+    int64_t pause, dial_timeout;
+    int requests_sent;
+    bool gone;  /* at the last dial, nobody of this job was there */
+    int result; /* of this visit: -EINPROGRESS, -EAGAIN, or the join's */
+    char why[ERROR_MAX];
+};
+
+struct join_request join_request_of(const struct boot *boot)
+{
+    const struct settings *settings = boot->settings;
+    struct join_request request = {.rank = settings->rank,
+                                   .size = settings->size,
+                                   .min_size = settings->min_size,
+                                   .slot = -1,
+                                   .time_left = boot->deadline - clock_now()};
+
+    secret_random(request.client_id, CLIENT_ID_SIZE);
+    secret_sign(settings->key, boot->secret, SECRET_SIZE, request.key_fingerprint);
+    return request;
+}
+
+/* Ends this visit. Other callbacks may run before the loop looks, so keep the error's text. */
+static void end_attempt(struct boot_client *client, int result)
+{
+    client->result = result;
+    if (result < 0)
+        text_copy(client->why, sizeof client->why, error_text());
+    post_close(&client->post);
+}
+
+static void on_limit(struct timer *timer)
+{
+    (void)timer;
+}
+
+static void extend_limit(struct boot_client *client, int64_t grace)
+{
+    struct boot *boot = client->boot;
+
+    timer_start(boot->poller, &client->limit, boot->deadline + grace - clock_now(), on_limit);
+}
+
+/* A rank that the tree will serve comes back only in case it does not, and so ever more rarely. */
+static void schedule_retry(struct boot_client *client, int64_t interval)
+{
+    int64_t intervals =
+        client->in_tree ? earlier(2L * client->requests_sent, RETRY_INTERVALS_MAX) : 1;
+    int64_t left = client->boot->deadline - clock_now();
+
+    client->pause = later(interval, earlier(intervals * interval, left));
+    extend_limit(client, GRACE + 4 * interval);
+}
+
+static int take_answer(struct boot_client *client, struct letter *message)
+{
+    struct reader reader = reader_on(message->body, message->size);
+    int number = get_int(&reader);
+    char text[ERROR_MAX];
+    void *bytes = message->body;
+
+    switch (message->type) {
+    case JOIN_TABLE:
+        message->body = NULL;
+        return boot_take_table(client->boot, bytes, message->size, false);
+    case JOIN_SHARED_TABLE:
+        if (message->fd < 0 || number < 1)
+            return fail(EMFILE, "no descriptor is left for the table of ranks: raise ulimit -n");
+        int rc = memfd_attach(message->fd, (size_t)number, false, &bytes);
+        return rc < 0 ? rc : boot_take_table(client->boot, bytes, (size_t)number, true);
+    case JOIN_RETRY:
+        client->request.slot = number;
+        schedule_retry(client, (int64_t)get_number(&reader, 4) * MILLISECOND);
+        return fail(EAGAIN, "it %s", number < 0 ? "has closed the join" : "gave no outcome");
+    case JOIN_REFUSED:
+        text_from_bytes(text, sizeof text, reader.at, reader.left);
+        return fail(number > 0 && number < 4096 && number != EAGAIN && number != EINPROGRESS
+                        ? number
+                        : EPROTO,
+                    "%s", text);
+    default:
+        return fail(EPROTO, "%s sent something unknown", client->server->name);
+    }
+}
+
+static void on_post(struct post *post, enum post_event event)
+{
+    struct boot_client *client = container_of(post, struct boot_client, post);
+
+    if (event == POST_SENT) {
+        if (client->request.has_table)
+            end_attempt(client, 0);
+    } else if (post->lacked_memory) {
+        /* The desk counts this rank as served, so coming back would only wait for the deadline. */
+        end_attempt(client, fail_memory("the table of ranks"));
+    } else if (event != POST_RECEIVED) {
+        end_attempt(client, fail(EAGAIN, "it hung up"));
+    } else if (client->boot->table.size && post->in.type != JOIN_RETRY) {
+        end_attempt(client, 0); /* the tree was quicker */
+    } else {
+        end_attempt(client, take_answer(client, &post->in));
+    }
+}
+
+/* Waits for the first contact, since only the desk knows whether the job is local. */
+static int make_entry(struct boot_client *client, int fd, uint32_t features)
+{
+    struct boot *boot = client->boot;
+    const struct server_locator *server = client->server;
+    struct writer writer = writer_on(client->entry, sizeof client->entry);
+    bool local =
+        features & SERVER_ALL_LOCAL && (!server->is_local || server->is_local(server->arg, fd));
+
+    socket_local_address(fd, &boot->join.own);
+    int rc = boot_make_card(boot, local ? REACH_LOCAL : REACH_ANYWHERE);
+    if (rc < 0)
+        return rc;
+    struct table_entry entry = {.card = reader_on(boot->card, boot->card_size),
+                                .rank_address = boot->join.own};
+    socket_remote_address(fd, &entry.root_address);
+    entry.in_tree = features & SERVER_USES_TREE && socket_local_address(fd, &entry.tree) &&
+                    (local || !address_is_loopback(&entry.tree)) &&
+                    !address_is_link_local(&entry.tree) &&
+                    tree_listen(&client->tree, boot, &client->identity, &entry.tree) == 0;
+    client->in_tree = entry.in_tree;
+    put_table_entry(&writer, &entry);
+    client->request.entry = reader_of(&writer);
+    return 0;
+}
+
+static int send_request(struct boot_client *client, int fd, uint32_t features)
+{
+    struct boot *boot = client->boot;
+    struct writer writer = writer_on(client->letter, sizeof client->letter);
+    int rc = client->request.entry.left ? 0 : make_entry(client, fd, features);
+
+    if (rc < 0) {
+        fd_close(&fd);
+        return rc;
+    }
+    if ((rc = post_open(&client->post, boot->poller, fd, LETTER_MAX, on_post)) < 0)
+        return rc;
+    client->request.time_left = boot->deadline - clock_now();
+    client->requests_sent++;
+    put_join_request(&writer, &client->request);
+    post_send(&client->post, (struct letter){JOIN_REQUEST, writer.start, writer.size, -1});
+    text_copy(client->why, sizeof client->why, "it gave no outcome, so it may be stopped");
+    if (!client->request.has_table)
+        extend_limit(client, GRACE + 4 * boot_retry_interval(client->request.size));
+    return 0;
+}
+
+static int explain(const struct server_locator *server, const struct dial_result *result)
+{
+    if (result->outcome == DIAL_WRONG_KEY)
+        return fail(EACCES, "%s refused this process: %s. Give every rank the same key",
+                    server->name, result->why);
+    if (result->outcome == DIAL_WRONG_VERSION)
+        return fail(EPROTONOSUPPORT, "%s refused this process: %s. Use one release of wireup",
+                    server->name, result->why);
+    if (result->outcome < DIAL_DROPPED && !server->may_be_late)
+        return fail(EHOSTUNREACH, "cannot reach %s: %s. %s", server->name, result->why,
+                    server->advice);
+    return fail(EAGAIN, "%s", result->why);
+}
+
+static void on_dialled(void *arg, const struct dial_result *result)
+{
+    struct boot_client *client = arg;
+
+    client->dialer = NULL;
+    client->gone = result->outcome < DIAL_DROPPED && result->outcome != DIAL_TIMED_OUT;
+    int rc = result->outcome == DIAL_CONNECTED ? send_request(client, result->fd, result->features)
+                                               : explain(client->server, result);
+    if (rc < 0)
+        end_attempt(client, rc);
+}
+
+static int dial_server(struct boot_client *client)
+{
+    struct boot *boot = client->boot;
+    struct dial_target targets[DIAL_TARGETS_MAX];
+    int count = client->server->locate(client->server->arg, targets);
+    struct dial dial = {.poller = boot->poller,
+                        .self = &client->identity,
+                        .rank = boot->handshake_id,
+                        .connect_timeout =
+                            earlier(CONNECT_TIMEOUT, boot->settings->join_timeout / 2),
+                        .peer_timeout = boot->settings->peer_timeout,
+                        .done = on_dialled,
+                        .arg = client};
+
+    if (count < 0) /* a name may resolve later, but an unknown zone is a mistake */
+        return count == -ENODEV ? -EINVAL : -EAGAIN;
+
+    client->dialer = dialer_start(&dial, targets, count);
+    return client->dialer ? -EINPROGRESS : fail_memory("dialling the root");
+}
+
+static bool still_waiting(const struct boot_client *client)
+{
+    return timer_running(&client->limit) &&
+           (client->request.has_table || !client->boot->table.size);
+}
+
+static void try_once(struct boot_client *client)
+{
+    int64_t dial_deadline = clock_after(client->dial_timeout);
+
+    client->result = dial_server(client);
+    if (client->result != -EINPROGRESS)
+        end_attempt(client, client->result);
+    while (client->result == -EINPROGRESS && still_waiting(client)) {
+        /* A silent stranger at one address must not keep us from trying the others again. */
+        if (client->dialer && clock_now() >= dial_deadline) {
+            client->dial_timeout *= 2;
+            client->result = -EAGAIN;
+        } else {
+            poller_run(client->boot->poller, client->dialer ? dial_deadline : NEVER);
+        }
+    }
+    dialer_cancel(&client->dialer);
+}
+
+static void back_off(struct boot_client *client, int64_t span)
+{
+    for (int64_t end = clock_after(span); still_waiting(client) && clock_now() < end;)
+        poller_run(client->boot->poller, end);
+}
+
+static int await_table(struct boot_client *client)
+{
+    struct boot *boot = client->boot;
+    int64_t backoff = FIRST_PAUSE;
+
+    extend_limit(client, 0);
+    while (still_waiting(client)) {
+        client->pause = backoff;
+        backoff = earlier(2 * backoff, boot_retry_interval(client->request.size));
+        try_once(client);
+        if (client->result != -EAGAIN && client->result != -EINPROGRESS)
+            break;
+        back_off(client, client->pause);
+    }
+    if (boot->table.size)
+        return 0;
+    if (client->result != -EAGAIN && client->result != -EINPROGRESS)
+        return fail(-client->result, "%s", client->why);
+    return fail(ETIMEDOUT, "missing %s after join_timeout (%g s): %s. %s", client->server->name,
+                in_seconds(boot->settings->join_timeout), client->why, client->server->advice);
+}
+
+/* The desk waits to hear that every rank has the table. It knows if it sent it, or when a
+ * connection that it holds closes. Only a first check-in is sure to have been read by now. */
+static bool closing_acknowledges(struct boot_client *client)
+{
+    if (client->post.poller)
+        poller_run(client->boot->poller, 0); /* the desk may have said to come back */
+    return client->result == 0 || (client->post.poller && client->requests_sent == 1);
+}
+
+/* All ranks do this at once, so the desk may be slow. It would wait for us until the deadline. */
+static void acknowledge_table(struct boot_client *client)
+{
+    int64_t overdue = later(clock_now() - client->boot->deadline, 0);
+
+    client->request.has_table = true;
+    extend_limit(client, overdue + CONNECT_TIMEOUT + GRACE);
+    for (int64_t pause = FIRST_PAUSE; still_waiting(client);) {
+        try_once(client);
+        if (client->result != -EAGAIN || client->gone)
+            break;
+        pause = earlier(2 * pause, boot_retry_interval(client->boot->table.size));
+        back_off(client, pause);
+    }
+    post_close(&client->post);
+}
+
+int boot_client_join(struct boot *boot, const struct server_locator *server)
+{
+    struct boot_client client = {.boot = boot,
+                                 .server = server,
+                                 .identity.rank = boot->handshake_id,
+                                 .request = join_request_of(boot),
+                                 .dial_timeout = CONNECT_TIMEOUT + SECOND,
+                                 .why = "it does not answer"};
+
+    memcpy(client.identity.key, boot->secret, SECRET_SIZE);
+    int rc = await_table(&client);
+    tree_close(&client.tree);
+    bool must_acknowledge = rc == 0 && !closing_acknowledges(&client);
+    post_close(&client.post);
+    if (rc == 0 && client.in_tree)
+        tree_send_table(boot, &client.identity);
+    if (must_acknowledge)
+        acknowledge_table(&client);
+    timer_stop(&client.limit);
+    return rc;
+}

@@ -1,0 +1,292 @@
+/* The `tcp` boot method: rank 0 keeps the desk, and the others visit it. It is at `root`, or, under
+ * a launcher that only names rank 0's host, at one of a few ports that follow from the job's name.
+ */
+#include "bootstrap/client.h"
+#include "bootstrap/keeper.h"
+#include "net/socket.h"
+#include "util/fd.h"
+#include "util/interfaces.h"
+#include "util/text.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    FIRST_PORT = 18601,
+    PORT_COUNT = 199,
+    PORT_CHOICES = 5,
+    HOST_ADDRESSES_MAX = DIAL_TARGETS_MAX / PORT_CHOICES
+};
+
+struct server_endpoint {
+    struct boot *boot;
+    struct reader card; /* if not empty, an earlier card of rank 0, which stands for its host */
+    struct endpoint endpoint;
+    int ports[PORT_CHOICES],
+        port_count;               /* rank 0 takes the first that is free; the others try all */
+    char where[SETTING_TEXT_MAX]; /* for messages */
+};
+
+/* A root that was killed leaves its socket behind. */
+static int listen_at_path(const char *path)
+{
+    struct address address = address_of_path(path);
+    struct stat file;
+
+    if (lstat(path, &file) == 0 && S_ISSOCK(file.st_mode)) {
+        int probe = socket_connect(&address);
+        if (probe == -ECONNREFUSED)
+            unlink(path);
+        fd_close(&probe);
+    }
+    return socket_listen(&address);
+}
+
+static bool lacks_zone(const struct address *address)
+{
+    return address_is_link_local(address) && !address->v6.sin6_scope_id;
+}
+
+/* A name may resolve to one thing here and another elsewhere, and an address may be translated on
+ * the way. Unless it is an address of ours, listen everywhere. */
+static int listen_at(const struct endpoint *endpoint)
+{
+    bool localhost = strcmp(endpoint->host, "localhost") == 0;
+    struct address address;
+    int fd = -EADDRNOTAVAIL;
+
+    if (!endpoint->port)
+        return listen_at_path(endpoint->host);
+    if (address_from_text(localhost ? "127.0.0.1" : endpoint->host, endpoint->port, &address) &&
+        !lacks_zone(&address))
+        fd = socket_listen(&address);
+    if (fd != -EADDRNOTAVAIL || (endpoint_is_local(endpoint) && !localhost))
+        return fd;
+    address_from_text(localhost ? "::1" : "::", endpoint->port, &address);
+    return socket_listen(&address);
+}
+
+static int listen_at_any(struct server_endpoint *root)
+{
+    int fd = -EADDRINUSE;
+
+    for (int i = 0; i < root->port_count && fd == -EADDRINUSE; i++) {
+        root->endpoint.port = root->ports[i];
+        fd = listen_at(&root->endpoint);
+    }
+    errno = -fd;
+    if (fd == -EADDRINUSE)
+        return fail(
+            EADDRINUSE,
+            "%s is in use: rank 0 is already taken by another process, or another program has that "
+            "address. Set root to a free one",
+            root->where);
+    return fd < 0 ? fail_errno("cannot listen at %s", root->where) : fd;
+}
+
+/* Some launchers give MASTER_ADDR=localhost to rank 0 alone, and its real name to the others. */
+static bool may_have_remote_ranks(const struct boot *boot, const struct endpoint *endpoint)
+{
+    return endpoint_is_local(endpoint) && !*boot->settings->root && boot->env.host_is_named &&
+           boot->settings->size > 1 && boot->env.local_size != boot->settings->size;
+}
+
+static int run_as_server(struct boot *boot, struct server_endpoint *root)
+{
+    struct endpoint *endpoint = &root->endpoint;
+    bool may_be_remote = may_have_remote_ranks(boot, endpoint);
+    struct boot_server server;
+
+    if (may_be_remote && !boot->settings->key_is_none)
+        *endpoint->host = '\0';
+    int rc = rank0_server_open(&server, boot,
+                               endpoint_is_local(endpoint) ? REACH_LOCAL : REACH_ANYWHERE);
+
+    if (rc < 0)
+        return rc;
+    int fd = listen_at_any(root);
+    if ((rc = fd < 0 ? fd : listener_add(&server.listener, fd)) == 0)
+        rc = rank0_server_run(&server, boot);
+    if (fd >= 0 && !endpoint->port)
+        unlink(endpoint->host); /* while we listen, so that it cannot be a later root's */
+    rank0_server_close(&server);
+    if (rc == -ETIMEDOUT && may_be_remote && boot->settings->key_is_none)
+        error_set("%s. With key=none and MASTER_ADDR=%s, rank 0 listens only on loopback: if ranks "
+                  "are on other hosts, give it its real name",
+                  error_text(), boot->env.host);
+    return rc;
+}
+
+static int add_zones(struct address addresses[HOST_ADDRESSES_MAX])
+{
+    struct address link_local = addresses[0];
+    struct interfaces interfaces;
+    char text[ADDRESS_TEXT_MAX];
+    int rc = interfaces_load(&interfaces);
+
+    if (rc < 0)
+        return rc;
+    int count = interfaces_add_zones(&interfaces, "", &link_local, addresses, HOST_ADDRESSES_MAX);
+    interfaces_free(&interfaces);
+    return count ? count
+                 : fail(EHOSTUNREACH, "no interface has a link-local address, so none leads to %s",
+                        address_ip_text(&link_local, text));
+}
+
+static int find_host(const struct server_endpoint *root, struct dial_target hosts[DIAL_TARGETS_MAX])
+{
+    struct address addresses[HOST_ADDRESSES_MAX];
+    struct boot *boot = root->boot;
+
+    if (root->card.left)
+        return boot->cards->targets(boot->arg, root->card, hosts);
+    int found = endpoint_resolve(&root->endpoint, addresses, HOST_ADDRESSES_MAX);
+    if (found == 1 && lacks_zone(addresses))
+        found = add_zones(addresses);
+    for (int i = 0; i < found; i++)
+        hosts[i] = (struct dial_target){.address = addresses[i]};
+    return found;
+}
+
+static int locate(const void *arg, struct dial_target targets[DIAL_TARGETS_MAX])
+{
+    const struct server_endpoint *root = arg;
+    struct dial_target hosts[DIAL_TARGETS_MAX];
+    int found = find_host(root, hosts), count = 0;
+
+    for (int i = 0; i < found; i++) {
+        bool is_ip = address_is_ip(&hosts[i].address);
+        if (root->endpoint.port && !is_ip)
+            continue;
+        for (int port = 0; port < root->port_count && count < DIAL_TARGETS_MAX; port++) {
+            targets[count] =
+                (struct dial_target){.address = hosts[i].address, .source = hosts[i].source};
+            if (is_ip)
+                address_set_port(&targets[count].address, root->ports[port]);
+            count++;
+        }
+    }
+    return found < 0 ? found : count;
+}
+
+static int run_as_client(struct boot *boot, const struct server_endpoint *root)
+{
+    char name[SETTING_TEXT_MAX + 16] = "";
+
+    text_append(name, sizeof name, "rank 0 at %s", root->where);
+    return boot_client_join(
+        boot, &(struct server_locator){
+                  .name = name,
+                  .may_be_late = true,
+                  .locate = locate,
+                  .arg = root,
+                  .advice = *boot->settings->root
+                                ? "Check that rank 0 runs with the same root, that its join has "
+                                  "not ended, and that no firewall blocks that port"
+                                : "Check that rank 0 has started, with the same ports and job "
+                                  "settings, and that no firewall blocks those "
+                                  "ports, or set WIREUP_ROOT to an address and port that work"});
+}
+
+/* Mixes the job's name into the secret and the desk's id, and returns a hash of it. */
+static uint32_t mix_job_name(struct boot *boot)
+{
+    const char *job = *boot->settings->job ? boot->settings->job : boot->env.job;
+    uint8_t hash[SECRET_SIZE] = {0};
+    struct reader reader = reader_on(hash, sizeof hash);
+
+    secret_mix(boot->secret, "by hand", boot->settings->key, sizeof boot->settings->key);
+    secret_mix(boot->secret, "name", job, strlen(job));
+    secret_mix(hash, "name", job, strlen(job));
+    boot->handshake_id = NO_RANK - (int)(get_number(&reader, 4) >> 2);
+    return (uint32_t)get_number(&reader, 4);
+}
+
+/* The launcher's port may be free now, and bound later. Of a range that holds it, keep the larger
+ * side. */
+static int exclude_port(struct settings *settings, int port)
+{
+    if (!port || port < settings->first_port || port > settings->last_port)
+        return 0;
+    if (settings->first_port == settings->last_port)
+        return fail(EINVAL, "bad setting ports=%d: that is MASTER_PORT, so give others", port);
+    if (port - settings->first_port > settings->last_port - port)
+        settings->last_port = port - 1;
+    else
+        settings->first_port = port + 1;
+    return 0;
+}
+
+static void choose_ports(struct server_endpoint *root, const struct boot *boot, uint32_t hash)
+{
+    const struct settings *settings = boot->settings;
+    int first = settings->first_port ? settings->first_port : FIRST_PORT;
+    uint32_t count =
+        settings->first_port ? (uint32_t)(settings->last_port - first + 1) : PORT_COUNT;
+
+    text_append(root->where, sizeof root->where, "%s, port ", boot->env.host);
+    for (uint32_t i = 0; i < count && root->port_count < PORT_CHOICES; i++) {
+        int port = first + (int)((hash % count + i) % count);
+        if (port == boot->env.avoid_port)
+            continue;
+        text_append(root->where, sizeof root->where, "%s%d", root->port_count ? " or " : "", port);
+        root->ports[root->port_count++] = port;
+    }
+    text_copy(root->endpoint.host, sizeof root->endpoint.host, boot->env.host);
+    root->endpoint.port = first;
+}
+
+static int find_endpoint(struct server_endpoint *root, struct boot *boot)
+{
+    const struct settings *settings = boot->settings;
+    uint32_t hash = mix_job_name(boot);
+
+    if (endpoint_parse(settings->root, &root->endpoint)) {
+        root->ports[root->port_count++] = root->endpoint.port;
+        text_append(root->where, sizeof root->where, "root=%s", settings->root);
+    } else if (*boot->env.host) {
+        choose_ports(root, boot, hash);
+    } else {
+        return fail(
+            EINVAL,
+            "%s needs the setting root (WIREUP_ROOT): host:port, [v6]:port or a socket path",
+            boot->env.launcher ? "the launcher does not name rank 0's host, so the join"
+                               : "boot=tcp");
+    }
+    if (settings->rank == RANK_UNSET)
+        return fail(EINVAL, "root is set, but rank is not: it takes 0 to size - 1, or auto");
+    if (!settings->size && (settings->rank == 0 || boot->env.launcher))
+        return fail(EINVAL, "it needs the setting size (WIREUP_SIZE): the number of ranks, 1 to %d",
+                    RANKS_MAX);
+    return 0;
+}
+
+int boot_by_tcp(struct boot *boot)
+{
+    const struct settings *settings = boot->settings;
+    struct server_endpoint root = {.boot = boot};
+    int rc;
+
+    if ((rc = exclude_port(boot->settings, boot->env.avoid_port)) ||
+        (rc = find_endpoint(&root, boot)))
+        return rc;
+    boot->join.named = *settings->root || boot->env.host_is_named;
+    return settings->rank == 0 ? run_as_server(boot, &root) : run_as_client(boot, &root);
+}
+
+int boot_again(struct boot *boot, enum reach reach, struct reader root_card)
+{
+    struct server_endpoint root = {.boot = boot, .card = root_card};
+    int rc = boot_make_card(boot, reach);
+
+    if (rc < 0)
+        return rc;
+    text_copy(boot->env.host, sizeof boot->env.host, "its host");
+    choose_ports(&root, boot, mix_job_name(boot));
+    text_copy(root.endpoint.host, sizeof root.endpoint.host, "");
+    if (reach == REACH_LOCAL) {
+        text_copy(root.endpoint.host, sizeof root.endpoint.host, "localhost");
+        root.card.left = 0;
+    }
+    return boot->settings->rank == 0 ? run_as_server(boot, &root) : run_as_client(boot, &root);
+}

@@ -1,0 +1,71 @@
+/* Who has come to a join, and whether it is over. It does no I/O. */
+#ifndef WIREUP_BOOTSTRAP_REGISTRY_H
+#define WIREUP_BOOTSTRAP_REGISTRY_H
+
+#include "bootstrap/table.h"
+#include "util/error.h"
+#include "util/secret.h"
+
+enum { CLIENT_ID_SIZE = 16, JOIN_REQUEST_MAX = TABLE_ENTRY_MAX + 128 };
+
+/* What a rank says at each visit to the root. */
+struct join_request {
+    int rank;           /* or RANK_AUTO */
+    int size, min_size; /* 0: unset */
+    int slot;           /* from an earlier visit, or -1 */
+    int64_t time_left;  /* until its join_timeout */
+    bool has_table;
+    uint8_t client_id[CLIENT_ID_SIZE]; /* random: tells a second visit from a second process */
+    uint8_t key_fingerprint[SIGNATURE_SIZE];
+    struct reader entry;
+};
+
+void put_join_request(struct writer *writer, const struct join_request *request);
+struct join_request get_join_request(struct reader *reader);
+
+struct rank_slot {
+    uint8_t *entry; /* NULL while empty */
+    size_t entry_size;
+    uint8_t client_id[CLIENT_ID_SIZE], key_fingerprint[SIGNATURE_SIZE];
+    bool automatic; /* gives way to a rank that asks for this number */
+    bool answered;  /* it has the outcome */
+    char *ended;    /* how its process ended, if the launcher has seen that */
+};
+
+enum registry_state { REGISTRY_GATHERING, REGISTRY_COMPLETE, REGISTRY_FAILED };
+
+struct rank_registry {
+    enum registry_state state;
+    int size, min_size;
+    struct rank_slot *slots;
+    int joined, answered, ended, first_ended, first_free;
+    int64_t deadline;   /* the earliest of all ranks', so that all get one outcome */
+    struct table table; /* when complete */
+    int error;          /* when failed, with `why` */
+    char why[ERROR_MAX];
+};
+
+int registry_open(struct rank_registry *registry, int size);
+void registry_close(struct rank_registry *registry);
+
+/* Empties it for another join of the same processes. */
+void registry_reset(struct rank_registry *registry);
+
+/* The seat that holds this ticket, or -1. */
+int registry_find(const struct rank_registry *registry, const uint8_t client_id[CLIENT_ID_SIZE],
+                  int guess);
+
+/* Returns the seat; -EAGAIN if it is too late for this join; or a refusal, with text. */
+int registry_add(struct rank_registry *registry, const struct join_request *request, int64_t now);
+
+/* The rank hung up or ended. While gathering, that frees its seat. */
+void registry_release(struct rank_registry *registry, int rank);
+void registry_note_ended(struct rank_registry *registry, int rank, const char *how);
+
+/* Leaves REGISTRY_GATHERING if the outcome is settled, and returns whether it did. */
+bool registry_decide(struct rank_registry *registry, int64_t now);
+
+/* Takes an outcome that was decided elsewhere: an errno and its text, or 0 and the table. */
+void registry_adopt(struct rank_registry *registry, int error, struct reader body);
+
+#endif

@@ -1,0 +1,205 @@
+/* Opens a group: the ranks agree on an address, and on the best medium that passes the probes. */
+#include "mcast/setup.h"
+#include "util/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define STANDALONE_ID UINT64_C(0x3173707565726977) /* "wireups1" */
+
+static bool has_ipv4(const struct card *card)
+{
+    for (int i = 0; i < card->address_count; i++)
+        if (card->addresses[i].any.sa_family == AF_INET &&
+            !address_is_loopback(&card->addresses[i]))
+            return true;
+    return false;
+}
+
+/* Ranks on one host have IPv4 on its loopback. */
+static bool all_have_ipv4(const struct wu_group *group)
+{
+    struct card first, card;
+    bool all = true, apart = false, seen = false;
+
+    for (int rank = 0; rank < group->peers->size; rank++) {
+        if (!group->roles[rank] || !peers_card(group->peers, rank, &card))
+            continue;
+        if (!seen)
+            first = card;
+        seen = true;
+        all &= has_ipv4(&card);
+        apart |= !card_same_host(&first, &card);
+    }
+    return all || !apart;
+}
+
+/* A rank that leaves a setting out takes it from those that give it. */
+static int merge_options(struct wu_group *group, int rank, struct reader record,
+                         struct group_options *merged)
+{
+    struct group_address address = merged->address; /* for its zone, which is this host's own */
+
+    group->roles[rank] = get_number(&record, 1) & ROLE_BOTH;
+    uint64_t transport = get_number(&record, 1), requires_all = get_number(&record, 1);
+    address.port = (int)get_number(&record, 2);
+    get_bytes(&record, address.bytes, sizeof address.bytes);
+
+    bool clash =
+        (transport && (transport > MCAST_TRANSPORTS || (merged->transport != MCAST_TRANSPORTS &&
+                                                        merged->transport != transport - 1))) ||
+        (address.port && merged->has_address &&
+         memcmp(&address, &merged->address, sizeof address) != 0);
+    if (clash)
+        return fail(EINVAL,
+                    "rank %d asks for another address or transport than a rank before it: give "
+                    "every rank the same",
+                    rank);
+    if (transport)
+        merged->transport = (enum mcast_transport_id)(transport - 1);
+    if (address.port)
+        merged->address = address;
+    merged->has_address |= address.port != 0;
+    merged->allows_deaf &= !requires_all;
+    return 0;
+}
+
+static int agree_on_options(struct group_setup *setup, int error)
+{
+    struct wu_group *group = setup->group;
+    struct group_options *options = &group->options;
+    struct writer record = own_record(setup);
+
+    put_number(&record, options->role, 1);
+    put_number(&record, options->transport == MCAST_TRANSPORTS ? 0 : options->transport + 1, 1);
+    put_number(&record, !options->allows_deaf, 1);
+    put_number(&record, options->has_address ? (uint64_t)options->address.port : 0, 2);
+    put_bytes(&record, options->address.bytes, sizeof options->address.bytes);
+
+    int rc = gather_records(setup, error);
+    options->transport = MCAST_TRANSPORTS;
+    options->has_address = false;
+    for (int rank = 0; rc == 0 && rank < group->peers->size; rank++)
+        rc = merge_options(group, rank, record_of(setup, rank), options);
+    if (rc == 0 && !options->has_address)
+        options->address = group_address_derive(setup->seed, all_have_ipv4(group));
+    if (rc == 0)
+        group_address_text(&options->address, group->address);
+    return rc;
+}
+
+static int open_endpoints(struct group_setup *setup, enum mcast_transport_id id, bool forced)
+{
+    struct wu_group *group = setup->group;
+    const struct group_options *options = &group->options;
+    struct mcast_request request = {.peers = group->peers,
+                                    .address = options->address,
+                                    .role = options->role,
+                                    .roles = options->standalone ? NULL : group->roles,
+                                    .forced = forced};
+    struct writer record = own_record(setup);
+    struct mcast_endpoint *endpoint = NULL;
+    int rc = options->role ? mcast_endpoint_open(id, &request, &endpoint) : 0;
+
+    if (rc == 0 && endpoint)
+        rc = group_attach(group, endpoint);
+    put_number(&record, rc == 0 && endpoint ? endpoint->max_size - DATAGRAM_HEADER : 0, 4);
+    put_number(&record, rc == 0 && endpoint ? endpoint->backlog : 0, 4);
+    if ((rc = gather_records(setup, rc)) < 0)
+        return rc;
+    group->max_size = PROBE_MAX;
+    group->backlog = UINT32_MAX;
+    for (int rank = 0; rank < group->peers->size; rank++) {
+        struct reader theirs = record_of(setup, rank);
+        size_t max_size = get_number(&theirs, 4), backlog = get_number(&theirs, 4);
+        if (max_size)
+            group->max_size = min_size(group->max_size, max_size);
+        if (backlog)
+            group->backlog = min_size(group->backlog, backlog);
+    }
+    return 0;
+}
+
+static int choose_transport(struct group_setup *setup)
+{
+    struct wu_group *group = setup->group;
+    enum mcast_transport_id first =
+        group->options.transport == MCAST_TRANSPORTS ? 0 : group->options.transport;
+    enum mcast_transport_id last =
+        group->options.transport == MCAST_TRANSPORTS ? MCAST_TRANSPORTS - 1 : first;
+
+    text_copy(group->reason, sizeof group->reason,
+              first == last ? "it was asked for" : "every member has it");
+    for (enum mcast_transport_id id = first;; id++) {
+        group->options.transport = id;
+        int rc = open_endpoints(setup, id, first == last);
+        if (rc == 0 && !group->options.standalone)
+            rc = probe_members(setup);
+        if (rc == 0 || id == last || setup->broken)
+            return rc;
+        snprintf(group->reason, sizeof group->reason, "not %s: %.900s", mcast_transport_names[id],
+                 error_text());
+        if (rc != -ENODEV && group->peers->rank == 0)
+            log_say(group->peers->log, LOG_WARNING, "the group %s falls back to %s; %s",
+                    group->address, mcast_transport_names[id + 1], group->reason);
+        group_detach(group);
+        memset(group->sources, 0, (size_t)group->source_count * sizeof *group->sources);
+    }
+}
+
+static void identify(struct group_setup *setup)
+{
+    struct wu_group *group = setup->group;
+    uint8_t key[SECRET_SIZE], count[8];
+    struct writer writer = writer_on(count, sizeof count);
+    struct reader reader = reader_on(key, sizeof key);
+
+    put_number(&writer, group->groups->opened++, sizeof count);
+    memcpy(key, group->peers->identity.key, sizeof key);
+    secret_mix(key, "group", count, sizeof count);
+    group->id = get_number(&reader, 8);
+    setup->seed = get_number(&reader, 8);
+    group->name = (uint32_t)group->peers->rank;
+    group->source_count = group->peers->size;
+    if (group->options.standalone) {
+        group->id = STANDALONE_ID;
+        group->source_count = 0;
+        secret_random(&group->name, sizeof group->name);
+    }
+}
+
+int group_open(struct groups *groups, const struct group_options *options, int error,
+               int64_t deadline, struct wu_group **out)
+{
+    struct peers *peers = groups->collectives->messenger->peers;
+    struct wu_group *group = calloc(1, sizeof *group);
+    struct group_setup setup = {.group = group,
+                                .collectives = groups->collectives,
+                                .records = calloc((size_t)peers->size, SETUP_RECORD_SIZE),
+                                .deadline = deadline};
+    int rc;
+
+    if (!error && options->standalone && peers->size > 1)
+        error = fail(EINVAL,
+                     "standalone=yes is for a job of one rank, and this has %d: leave it "
+                     "out, or start each process on its own",
+                     peers->size);
+    if (group) {
+        *group = (struct wu_group){.groups = groups, .peers = peers, .options = *options};
+        group->roles = calloc((size_t)peers->size, sizeof *group->roles);
+        group->sources = calloc((size_t)peers->size, sizeof *group->sources);
+        list_append(&groups->all, &group->link);
+    }
+    if (!group || !group->roles || !group->sources || !setup.records) {
+        rc = collective_abort(groups->collectives, "wu_group_open", fail_memory("a group"));
+    } else {
+        identify(&setup);
+        if ((rc = agree_on_options(&setup, error)) == 0)
+            rc = choose_transport(&setup);
+    }
+    free(setup.records);
+    if (rc < 0 && group)
+        group_close(group);
+    *out = rc < 0 ? NULL : group;
+    return rc;
+}

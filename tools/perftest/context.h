@@ -1,0 +1,64 @@
+/* This side's verbs objects, connected by the manager or joined to a multicast group. */
+#ifndef WIREUP_TOOLS_PERFTEST_CONTEXT_H
+#define WIREUP_TOOLS_PERFTEST_CONTEXT_H
+
+#include "perftest/remotes.h"
+
+#include <wireup/verbs.h>
+
+enum { GRH_BYTES = 40 };
+
+/* One QP. Its counts run on from pass to pass. */
+struct perftest_lane {
+    struct ibv_qp *qp;
+    struct ibv_srq *xrc_srq;
+    struct ibv_send_wr address; /* only the fields that name the other side */
+    uint64_t posted, completed, unsignalled;
+    uint64_t allowed; /* how far `posted` may go before the other side posts more receives */
+    uint64_t received;
+    uint8_t credits_seen;
+    bool credit_in_flight; /* a grant is in flight */
+};
+
+struct perftest_context {
+    const struct perftest_params *params;
+    struct lane_group *lane_groups; /* for connect.c */
+    wu_cm *cm;                      /* the first bundle's; all share a context */
+    struct ibv_device_attr device;
+    struct ibv_port_attr port;
+    struct ibv_pd *pd;
+    struct ibv_cq *cq;
+    struct ibv_mr *mr;
+    struct perftest_lane *lanes;
+    long mtu, inline_size, reads, largest, gid_index;
+    bool by_rdma_cm;
+    bool sends, receives; /* whether this side posts work, and receives */
+
+    /* One registered block: what arrives, what leaves, and each lane's two bytes of grants. */
+    uint8_t *memory, *in, *out, *credits_in, *credits_out;
+    size_t memory_size;
+    struct {
+        uint64_t in, credits_in;
+        uint32_t rkey, rx_depth;
+    } remote;
+    char lost[1024]; /* why the manager took the QPs away */
+
+    /* For traffic.c. */
+    struct ibv_send_wr *list;
+    struct ibv_sge piece;
+    uint64_t probes_heard;
+    unsigned empty_polls;
+    double next_look;
+};
+
+/* Leaves `link->mtu` at this port's, for the caller to lower before context_connect. */
+void context_open(struct perftest_context *ctx, const struct perftest_params *params);
+void context_connect(struct perftest_context *ctx);
+void context_close(struct perftest_context *ctx);
+
+static inline bool context_is_iwarp(const struct perftest_context *ctx)
+{
+    return wu_cm_context(ctx->cm)->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
+#endif
