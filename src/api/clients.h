@@ -5,37 +5,37 @@
 
 #include "api/job.h"
 
-static inline int check_client(const struct client *client, const char *call)
+static inline int check_client(const struct cm_client *client, const char *call)
 {
     if (!client)
         return refuse(EINVAL, "%s: its first argument is NULL", call);
-    return job_check(container_of(client->broker, struct wu_job, peers.broker), call);
+    return job_check(container_of(client->manager, struct wu_job, peers.manager), call);
 }
 
-static inline int check_client_rank(const struct client *client, int rank, const char *call)
+static inline int check_client_rank(const struct cm_client *client, int rank, const char *call)
 {
     int rc = check_client(client, call);
 
-    if (rc == 0 && (rank < 0 || rank >= client->broker->size))
+    if (rc == 0 && (rank < 0 || rank >= client->manager->size))
         return refuse(EINVAL, "%s: there is no rank %d: this job has ranks 0 to %d", call, rank,
-                      client->broker->size - 1);
+                      client->manager->size - 1);
     return rc;
 }
 
-static inline int connect_client(struct client *client, int rank, wu_request **request,
+static inline int connect_client(struct cm_client *client, int rank, wu_request **request,
                                  const char *call)
 {
     int rc = check_client_rank(client, rank, call);
 
     if (request)
         *request = NULL;
-    return rc < 0 ? rc : result(client_connect(client, rank, request));
+    return rc < 0 ? rc : result(cm_client_connect(client, rank, request));
 }
 
-static inline void disconnect_client(struct client *client, int rank, const char *call)
+static inline void disconnect_client(struct cm_client *client, int rank, const char *call)
 {
     if (check_client_rank(client, rank, call) == 0)
-        client_disconnect(client, rank);
+        cm_client_disconnect(client, rank);
 }
 
 /* Copies a struct that opens with its own size. One of a later release may be longer, if the fields

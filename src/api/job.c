@@ -94,7 +94,7 @@ int job_stop(struct wu_job *job, enum leave_manner manner)
 {
     job->is_stopping = true;
     groups_close(&job->groups);
-    broker_stop(&job->peers.broker);
+    cm_close_user_clients(&job->peers.manager);
     messenger_stop(&job->messenger);
     return peers_leave(&job->peers, manner);
 }

@@ -1,24 +1,25 @@
 /* A client: its ties, and its turn in every wait. */
-#include "cm/broker.h"
+#include "cm/cm.h"
 #include "util/fd.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 
-#define NAP MILLISECOND
+#define POLL_INTERVAL MILLISECOND
 
 /* ---- Progress ---- */
 
-static bool run_progress(struct client *client, int *fd)
+static bool run_progress(struct cm_client *client, int *fd)
 {
-    struct engine *engine = client->broker->engine;
+    struct engine *engine = client->manager->engine;
     bool passing = engine->passing;
 
-    client->broker->depth++;
+    client->manager->callback_depth++;
     engine->passing = true;
-    bool worked = client->calls.progress && client->calls.progress(client->calls.arg, fd) > 0;
+    bool worked =
+        client->callbacks.progress && client->callbacks.progress(client->callbacks.arg, fd) > 0;
     engine->passing = passing;
-    client->broker->depth--;
+    client->manager->callback_depth--;
     if (worked)
         engine_notice(engine);
     return worked;
@@ -28,16 +29,16 @@ static bool on_poll(struct pump *pump)
 {
     int fd = -1;
 
-    return run_progress(container_of(pump, struct client, pump), &fd);
+    return run_progress(container_of(pump, struct cm_client, pump), &fd);
 }
 
 static void on_readable(struct watch *watch, uint32_t events)
 {
     (void)events;
-    poller_discard(&container_of(watch, struct client, watch)->broker->engine->poller, watch);
+    poller_discard(&container_of(watch, struct cm_client, watch)->manager->engine->poller, watch);
 }
 
-static void on_nap_over(struct timer *timer)
+static void on_poll_timer(struct timer *timer)
 {
     (void)timer;
 }
@@ -45,8 +46,8 @@ static void on_nap_over(struct timer *timer)
 /* The client may close its descriptor at any time, so each sleep watches a copy. */
 static bool on_arm(struct pump *pump)
 {
-    struct client *client = container_of(pump, struct client, pump);
-    struct poller *poller = &client->broker->engine->poller;
+    struct cm_client *client = container_of(pump, struct cm_client, pump);
+    struct poller *poller = &client->manager->engine->poller;
     int fd = -1;
 
     poller_discard(poller, &client->watch);
@@ -55,176 +56,179 @@ static bool on_arm(struct pump *pump)
     if (fd < 0 || (fd = FD_OPEN(fcntl(fd, F_DUPFD_CLOEXEC, 0))) < 0 ||
         poller_add(poller, &client->watch, fd, EPOLLIN, on_readable) < 0) {
         fd_close(&fd);
-        timer_start(poller, &client->nap, NAP, on_nap_over);
+        timer_start(poller, &client->poll_timer, POLL_INTERVAL, on_poll_timer);
     }
     return true;
 }
 
 /* ---- Life ---- */
 
-static int check_name(const struct broker *broker, const char *name, const char *whole)
+static int check_name(const struct conn_manager *manager, const char *name, const char *whole)
 {
-    if (!*name || strlen(name) > CLIENT_NAME_MAX)
+    if (!*name || strlen(name) > CM_CLIENT_NAME_MAX)
         return fail(EINVAL, "a client's name has 1 to %d bytes, but \"%.70s\" has %zu",
-                    CLIENT_NAME_MAX, name, strlen(name));
-    list_each(node, &broker->clients)
-        if (strcmp(container_of(node, struct client, link)->name, whole) == 0)
+                    CM_CLIENT_NAME_MAX, name, strlen(name));
+    list_each(node, &manager->clients)
+        if (strcmp(container_of(node, struct cm_client, link)->name, whole) == 0)
             return fail(EEXIST,
                         "rank %d already has a client \"%s\": close it, or use another name",
-                        broker->rank, name);
+                        manager->rank, name);
     return 0;
 }
 
-int client_open(struct client *client, struct broker *broker, const struct driver *driver,
-                const char *name, void (*free)(struct client *))
+int cm_client_open(struct cm_client *client, struct conn_manager *manager,
+                   const struct cm_driver *driver, const char *name,
+                   void (*free)(struct cm_client *))
 {
-    *client = (struct client){.broker = broker,
-                              .driver = driver,
-                              .free = free,
-                              .is_own = !name,
-                              .pump = {.poll = on_poll, .arm = on_arm},
-                              .watch.fd = -1};
+    *client = (struct cm_client){.manager = manager,
+                                 .driver = driver,
+                                 .free = free,
+                                 .is_internal = !name,
+                                 .pump = {.poll = on_poll, .arm = on_arm},
+                                 .watch.fd = -1};
     snprintf(client->name, sizeof client->name, "%s:%s", driver->name, name ? name : "");
-    int rc = name ? check_name(broker, name, client->name) : 0;
+    int rc = name ? check_name(manager, name, client->name) : 0;
     if (rc < 0)
         return rc;
-    list_init(&client->ties);
+    list_init(&client->conns);
     list_init(&client->pump.link);
-    list_append(&broker->clients, &client->link);
+    list_append(&manager->clients, &client->link);
     return 0;
 }
 
-static void adopt(struct client *client, struct tie *tie)
+static void attach_conn(struct cm_client *client, struct cm_conn *conn)
 {
-    tie->client = client;
-    list_remove(&tie->in_client);
-    list_append(&client->ties, &tie->in_client);
+    conn->client = client;
+    list_remove(&conn->in_client);
+    list_append(&client->conns, &conn->in_client);
 }
 
-void client_start(struct client *client, const struct client_calls *calls)
+void cm_client_start(struct cm_client *client, const struct cm_callbacks *callbacks)
 {
-    struct broker *broker = client->broker;
+    struct conn_manager *manager = client->manager;
 
-    client->calls = *calls;
+    client->callbacks = *callbacks;
     client->started = true;
-    if (calls->progress)
-        list_append(&broker->engine->pumps, &client->pump.link);
-    for (int rank = 0; !client->is_own && broker->ties && rank < broker->size; rank++) {
-        struct tie *tie = tie_find(broker, rank, client->name);
-        if (tie) {
-            adopt(client, tie);
-            tie_run_soon(tie);
+    if (callbacks->progress)
+        list_append(&manager->engine->pumps, &client->pump.link);
+    for (int rank = 0; !client->is_internal && manager->conns && rank < manager->size; rank++) {
+        struct cm_conn *conn = cm_conn_find(manager, rank, client->name);
+        if (conn) {
+            attach_conn(client, conn);
+            cm_conn_run_soon(conn);
         }
     }
 }
 
-struct tie *client_tie(const struct client *client, int rank)
+struct cm_conn *cm_client_conn(const struct cm_client *client, int rank)
 {
-    bool exists = rank >= 0 && rank < client->broker->size;
-    struct tie *tie = exists ? tie_find(client->broker, rank, client->name) : NULL;
+    bool exists = rank >= 0 && rank < client->manager->size;
+    struct cm_conn *conn = exists ? cm_conn_find(client->manager, rank, client->name) : NULL;
 
-    return tie && tie->client == client ? tie : NULL;
+    return conn && conn->client == client ? conn : NULL;
 }
 
-int client_connect(struct client *client, int rank, wu_request **request)
+int cm_client_connect(struct cm_client *client, int rank, wu_request **request)
 {
-    struct broker *broker = client->broker;
+    struct conn_manager *manager = client->manager;
 
     if (!client->started)
         return fail(
             EINVAL,
             "client \"%s\" on rank %d cannot connect: it is closing, or has not been started",
-            strchr(client->name, ':') + 1, broker->rank);
-    struct tie *tie = tie_get(broker, rank, client->name);
-    if (!tie)
+            strchr(client->name, ':') + 1, manager->rank);
+    struct cm_conn *conn = cm_conn_get(manager, rank, client->name);
+    if (!conn)
         return fail_memory("a connection");
-    adopt(client, tie);
-    struct list *waiters = tie->error ? &tie->next_waiters : &tie->waiters;
-    int rc = request ? broker->requests->add(broker->requests_arg, rank, waiters, request) : 0;
+    attach_conn(client, conn);
+    struct list *waiters = conn->error ? &conn->next_waiters : &conn->waiters;
+    int rc = request ? manager->requests->add(manager->requests_arg, rank, waiters, request) : 0;
     if (rc < 0)
         return rc;
-    if (!tie->error && tie->dialogue.step == STEP_CONNECTED)
-        broker->requests->end(waiters, 0, NULL);
-    tie_want(tie);
+    if (!conn->error && conn->handshake.step == CM_STEP_CONNECTED)
+        manager->requests->end(waiters, 0, NULL);
+    cm_conn_request(conn);
     return 0;
 }
 
-static void part(struct tie *tie, const char *verb)
+static void disconnect(struct cm_conn *conn, const char *verb)
 {
-    struct broker *broker = tie->broker;
+    struct conn_manager *manager = conn->manager;
     char why[64];
 
-    tie->wanted_next = false;
-    for (struct list *node; (node = list_pop(&tie->next_waiters));)
-        list_append(&tie->waiters, node);
-    snprintf(why, sizeof why, "rank %d %s", broker->rank, verb);
-    if (tie->dialogue.step || tie->dialogue.wanted || tie->dialogue.heard)
-        tie_doom(tie, -ECONNRESET, -ECONNRESET, why);
-    if (!broker->depth)
-        tie_run(tie);
+    conn->wanted_next = false;
+    for (struct list *node; (node = list_pop(&conn->next_waiters));)
+        list_append(&conn->waiters, node);
+    snprintf(why, sizeof why, "rank %d %s", manager->rank, verb);
+    if (conn->handshake.step || conn->handshake.wanted || conn->handshake.received)
+        cm_conn_abort(conn, -ECONNRESET, -ECONNRESET, why);
+    if (!manager->callback_depth)
+        cm_conn_run(conn);
 }
 
-void client_disconnect(struct client *client, int rank)
+void cm_client_disconnect(struct cm_client *client, int rank)
 {
-    struct tie *tie = client_tie(client, rank);
+    struct cm_conn *conn = cm_client_conn(client, rank);
 
-    if (tie)
-        part(tie, "disconnected");
+    if (conn)
+        disconnect(conn, "disconnected");
 }
 
 static void on_close_due(struct timer *timer)
 {
-    client_close(container_of(timer, struct client, closer));
+    cm_client_close(container_of(timer, struct cm_client, close_timer));
 }
 
-void client_close(struct client *client)
+void cm_client_close(struct cm_client *client)
 {
-    struct broker *broker = client->broker;
+    struct conn_manager *manager = client->manager;
 
     client->started = false;
-    if (broker->depth) { /* the caller may free what the callbacks use as soon as this returns */
-        client->calls = (struct client_calls){0};
-        list_each(node, &client->ties)
-            part(container_of(node, struct tie, in_client), "closed its client");
-        engine_soon(broker->engine, &client->closer, on_close_due);
+    if (manager->callback_depth) { /* the caller may free what the callbacks use as soon as this
+                                      returns */
+        client->callbacks = (struct cm_callbacks){0};
+        list_each(node, &client->conns)
+            disconnect(container_of(node, struct cm_conn, in_client), "closed its client");
+        engine_soon(manager->engine, &client->close_timer, on_close_due);
         return;
     }
-    for (struct list *node; (node = list_pop(&client->ties));) {
-        struct tie *tie = container_of(node, struct tie, in_client);
-        part(tie, "closed its client");
-        tie->client = NULL;
-        tie->was_used = false;
-        tie->method = tie->device = tie->reason = NULL;
+    for (struct list *node; (node = list_pop(&client->conns));) {
+        struct cm_conn *conn = container_of(node, struct cm_conn, in_client);
+        disconnect(conn, "closed its client");
+        conn->client = NULL;
+        conn->was_used = false;
+        conn->method = conn->device = conn->reason = NULL;
     }
-    poller_discard(&broker->engine->poller, &client->watch);
-    timer_stop(&client->nap);
-    timer_stop(&client->closer);
+    poller_discard(&manager->engine->poller, &client->watch);
+    timer_stop(&client->poll_timer);
+    timer_stop(&client->close_timer);
     list_remove(&client->pump.link);
     list_remove(&client->link);
     client->free(client);
 }
 
-static const char *state_of(const struct tie *tie)
+static const char *state_of(const struct cm_conn *conn)
 {
-    if (!tie || !tie->was_used)
+    if (!conn || !conn->was_used)
         return "idle";
-    if (tie->dialogue.step == STEP_CONNECTED && !tie->error)
+    if (conn->handshake.step == CM_STEP_CONNECTED && !conn->error)
         return "connected";
-    return (tie->dialogue.step || tie->dialogue.wanted) && !tie->error ? "connecting" : "failed";
+    return (conn->handshake.step || conn->handshake.wanted) && !conn->error ? "connecting"
+                                                                            : "failed";
 }
 
-const char *client_info(const struct client *client, int rank, const char *name)
+const char *cm_client_info(const struct cm_client *client, int rank, const char *name)
 {
-    const struct tie *tie = client_tie(client, rank);
+    const struct cm_conn *conn = cm_client_conn(client, rank);
 
-    if (rank < 0 || rank >= client->broker->size)
+    if (rank < 0 || rank >= client->manager->size)
         return NULL;
     if (strcmp(name, "state") == 0)
-        return state_of(tie);
-    if (!tie)
+        return state_of(conn);
+    if (!conn)
         return NULL;
-    return strcmp(name, "method") == 0   ? tie->method
-           : strcmp(name, "reason") == 0 ? tie->reason
-           : strcmp(name, "device") == 0 ? tie->device
+    return strcmp(name, "method") == 0   ? conn->method
+           : strcmp(name, "reason") == 0 ? conn->reason
+           : strcmp(name, "device") == 0 ? conn->device
                                          : NULL;
 }

@@ -4,16 +4,16 @@
 #include "util/fd.h"
 #include "util/text.h"
 
-_Static_assert(1 + TIE_NAME_SIZE + LETTER_MAX <= CONTROL_PAYLOAD_MAX, "a letter fits a frame");
+_Static_assert(1 + CM_NAME_SIZE + CM_MESSAGE_MAX <= CONTROL_PAYLOAD_MAX, "a letter fits a frame");
 
-static struct peers *peers_of(struct broker *broker)
+static struct peers *peers_of(struct conn_manager *manager)
 {
-    return container_of(broker, struct peers, broker);
+    return container_of(manager, struct peers, manager);
 }
 
-static int want(struct broker *broker, int rank)
+static int want(struct conn_manager *manager, int rank)
 {
-    struct peer *peer = peers_get(peers_of(broker), rank);
+    struct peer *peer = peers_get(peers_of(manager), rank);
 
     if (!peer)
         return fail_memory("a peer");
@@ -21,49 +21,50 @@ static int want(struct broker *broker, int rank)
     return peer_is_gone(peer) ? peer_failure(peer) : peer->state == PEER_CONNECTED;
 }
 
-static void send_word(struct broker *broker, int rank, enum word word, struct reader bytes)
+static void send_message(struct conn_manager *manager, int rank, enum cm_message_type type,
+                         struct reader bytes)
 {
-    struct peer *peer = peers_of(broker)->all[rank];
+    struct peer *peer = peers_of(manager)->all[rank];
 
     if (peer->link && !peer_is_gone(peer))
-        stream_post(peer->link, (struct frame){.type = FRAME_TIE, .id = word}, bytes, -1);
+        stream_post(peer->link, (struct frame){.type = FRAME_CM, .id = type}, bytes, -1);
 }
 
-static void locate(struct broker *broker, int rank, struct whereabouts *whereabouts)
+static void locate(struct conn_manager *manager, int rank, struct cm_location *location)
 {
-    struct peers *peers = peers_of(broker);
+    struct peers *peers = peers_of(manager);
     struct peer *peer = peers->all[rank];
     char name[PEER_NAME_MAX];
     struct card card;
 
-    *whereabouts = (struct whereabouts){0};
-    text_copy(whereabouts->name, sizeof whereabouts->name, peer_name(peers, rank, name));
+    *location = (struct cm_location){0};
+    text_copy(location->name, sizeof location->name, peer_name(peers, rank, name));
     if (peer && peer->link && peer->link->is_tcp)
-        socket_local_address(peer->link->watch.fd, &whereabouts->link);
+        socket_local_address(peer->link->watch.fd, &location->link);
     if (!peers_card(peers, rank, &card))
         return;
-    whereabouts->is_here = ids_agree(card.place.kernel, peers->presence.card.place.kernel);
-    whereabouts->address_count = (int)earlier(card.address_count, BROKER_ADDRESSES_MAX);
-    memcpy(whereabouts->addresses, card.addresses,
-           (size_t)whereabouts->address_count * sizeof *card.addresses);
+    location->same_host = ids_agree(card.place.kernel, peers->presence.card.place.kernel);
+    location->address_count = (int)earlier(card.address_count, CM_ADDRESSES_MAX);
+    memcpy(location->addresses, card.addresses,
+           (size_t)location->address_count * sizeof *card.addresses);
 }
 
-static const char *keep(struct broker *broker, const char *text)
+static const char *keep(struct conn_manager *manager, const char *text)
 {
-    return peers_keep(peers_of(broker), text);
+    return peers_keep(peers_of(manager), text);
 }
 
-void peers_open_broker(struct peers *peers)
+void peers_open_cm(struct peers *peers)
 {
-    static const struct broker_host host = {want, send_word, locate, keep};
-    struct broker *broker = &peers->broker;
+    static const struct cm_peer_ops host = {want, send_message, locate, keep};
+    struct conn_manager *manager = &peers->manager;
 
-    broker->engine = peers->engine;
-    broker->settings = peers->settings;
-    broker->log = peers->log;
-    broker->rank = peers->rank;
-    broker->size = peers->size;
-    broker->host = &host;
-    memcpy(broker->job_secret, peers->identity.key, SECRET_SIZE);
-    secret_mix(broker->job_secret, "broker", "", 0);
+    manager->engine = peers->engine;
+    manager->settings = peers->settings;
+    manager->log = peers->log;
+    manager->rank = peers->rank;
+    manager->size = peers->size;
+    manager->peer_ops = &host;
+    memcpy(manager->job_secret, peers->identity.key, SECRET_SIZE);
+    secret_mix(manager->job_secret, "broker", "", 0);
 }

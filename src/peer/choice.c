@@ -57,7 +57,7 @@ static struct pairing pairing_of(struct peer *peer, struct writer *say, struct r
                             .other_rank = peer->rank,
                             .place = peers->presence.card.place,
                             .other_place = card.place,
-                            .broker = &peers->broker,
+                            .manager = &peers->manager,
                             .say = say,
                             .heard = heard,
                             .tries = peer->choice.tries};

@@ -71,8 +71,8 @@ static int route(struct peer *peer, const struct frame *frame, struct reader pay
         text_from_bytes(text, sizeof text, payload.at, payload.left);
         return fail(frame->offset == EHOSTUNREACH ? EHOSTUNREACH : ECONNRESET, "%s", text);
     }
-    if (frame->type == FRAME_TIE)
-        return broker_input(&peer->peers->broker, peer->rank, frame->id, payload);
+    if (frame->type == FRAME_CM)
+        return cm_receive(&peer->peers->manager, peer->rank, frame->id, payload);
     if (frame->type < FRAME_WAKE)
         return choice_input(peer, frame, payload, fd);
     if (peer->state != PEER_CONNECTED || !peer->path->transport->control)

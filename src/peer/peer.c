@@ -82,7 +82,7 @@ int peers_join(struct peers *peers, struct engine *engine, struct settings *sett
         .engine = engine, .settings = settings, .log = log, .presence.settings = settings};
     list_init(&peers->in_use);
     list_init(&peers->lingering);
-    broker_open(&peers->broker);
+    cm_open(&peers->manager);
     joining.join = &boot.join;
     if (caller)
         boot.join = destination_shared_own();
@@ -96,7 +96,7 @@ int peers_join(struct peers *peers, struct engine *engine, struct settings *sett
     peers->size = boot.table.size;
     memcpy(peers->identity.key, boot.secret, SECRET_SIZE);
     destination_share_own(peers);
-    peers_open_broker(peers);
+    peers_open_cm(peers);
     peers->all = calloc((size_t)peers->size, sizeof(struct peer *));
     if (!peers->all)
         return fail_memory("the table of peers");
@@ -117,7 +117,7 @@ void peers_close(struct peers *peers)
     presence_close(&peers->presence);
     list_each(node, &peers->in_use)
         peer_close_path(container_of(node, struct peer, in_use));
-    broker_close(&peers->broker);
+    cm_close(&peers->manager);
     for (struct list *node; (node = list_pop(&peers->in_use));) {
         struct peer *peer = container_of(node, struct peer, in_use);
         dial_stop(peer);
@@ -214,7 +214,7 @@ void peer_connected(struct peer *peer)
         return;
     }
     engine_heat(peer->path);
-    broker_rank_up(&peers->broker, peer->rank);
+    cm_peer_connected(&peers->manager, peer->rank);
     if (peers->log->level >= LOG_INFO) {
         char method[ERROR_MAX] = "", reason[ERROR_MAX] = "";
         peer->path->transport->describe(peer->path, method, reason);
@@ -278,7 +278,7 @@ void peer_end(struct peer *peer, enum peer_state state, int error)
     link_close_all(peer);
     peers->engine->news = true;
     peers->events->ended(peers->arg, peer);
-    broker_rank_gone(&peers->broker, peer->rank, error, peer->why ? peer->why : "the rank is gone");
+    cm_peer_lost(&peers->manager, peer->rank, error, peer->why ? peer->why : "the rank is gone");
 }
 
 int peer_failure(const struct peer *peer)

@@ -2,7 +2,7 @@
 #ifndef WIREUP_PEER_PEER_H
 #define WIREUP_PEER_PEER_H
 
-#include "cm/broker.h"
+#include "cm/cm.h"
 #include "peer/crossing.h"
 #include "peer/presence.h"
 #include "transport/engine.h"
@@ -72,7 +72,7 @@ struct peers {
     struct presence presence;
     struct identity identity;
     struct listener listener;
-    struct broker broker;
+    struct conn_manager manager;
     struct list in_use;
     struct list lingering; /* streams of ranks that we have given up on */
     int gone;              /* ranks that are absent, or have left or failed */
@@ -162,7 +162,7 @@ void dial_schedule(struct peer *peer);
 void dial_stop(struct peer *peer);
 void link_up(struct peer *peer, int fd);
 
-void peers_open_broker(struct peers *peers);
+void peers_open_cm(struct peers *peers);
 
 /* Loads the transport's module if need be. An error's text is the reason. */
 int peers_transport(struct peers *peers, int id, const struct transport **transport);

@@ -266,8 +266,8 @@ void messenger_open(struct messenger *messenger, struct engine *engine, struct p
     list_init(&messenger->ended);
     peers->events = &events;
     peers->arg = messenger;
-    peers->broker.requests = &tie_requests;
-    peers->broker.requests_arg = messenger;
+    peers->manager.requests = &tie_requests;
+    peers->manager.requests_arg = messenger;
 }
 
 void messenger_stop(struct messenger *messenger)

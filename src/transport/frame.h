@@ -38,7 +38,7 @@ enum frame_type {
     FRAME_PROVEN,
     FRAME_DECLINE,
     FRAME_CONFIRM,
-    FRAME_TIE, /* word `id` of a connection manager's handshake */
+    FRAME_CM, /* word `id` of a connection manager's handshake */
     FRAME_LEAVE,
     FRAME_HANG_UP, /* with the reason as text; `offset` is an errno */
     FRAME_SKIPPED, /* as text: why the link is not on the best network */

@@ -5,7 +5,7 @@
 #include "transport/transport.h"
 
 /* One provider with one type of endpoint. */
-struct provider_facts {
+struct provider_summary {
     const char *name, *endpoint, *domains;
     const char *why_not; /* NULL if the transport can use it */
     bool is_software;
@@ -14,9 +14,11 @@ struct provider_facts {
 struct fabric_module {
     struct transport_module base;
     /* Shows each provider to `visit`. Returns libfabric's version, as major << 16 | minor. */
-    uint32_t (*survey)(void (*visit)(void *arg, const struct provider_facts *facts), void *arg);
+    uint32_t (*list_providers)(void (*visit)(void *arg, const struct provider_summary *summary),
+                               void *arg);
 };
 
-uint32_t fabric_survey(void (*visit)(void *arg, const struct provider_facts *facts), void *arg);
+uint32_t ofi_list_providers(void (*visit)(void *arg, const struct provider_summary *summary),
+                            void *arg);
 
 #endif

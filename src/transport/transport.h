@@ -14,7 +14,7 @@
 
 #include <wireup/wireup.h>
 
-struct broker;
+struct conn_manager;
 struct engine;
 struct path;
 struct stream;
@@ -115,7 +115,7 @@ struct pairing {
     const struct settings *settings;
     int rank, other_rank;
     struct place place, other_place;
-    struct broker *broker;
+    struct conn_manager *manager;
     /* These two hold only during the call. The proposal and the acceptance each carry some bytes.
      */
     struct writer *say;
@@ -182,14 +182,14 @@ struct transport {
     void (*share)(struct path *path, const struct frame *answer, int fd);
 };
 
-struct port_summary; /* cm/survey.h */
+struct port_summary; /* transport/port_summary.h */
 
 /* What a transport's module exports. See util/module.h. */
 struct transport_module {
     struct module_header header;
     const struct transport *transport;
     /* Optional, for `wireup info`. Shows each port, and returns NULL or why some may be missing. */
-    const char *(*survey)(void (*show)(void *arg, const struct port_summary *port), void *arg);
+    const char *(*list_ports)(void (*show)(void *arg, const struct port_summary *port), void *arg);
 };
 
 extern const struct transport shm_transport, tcp_transport;

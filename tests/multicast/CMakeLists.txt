@@ -5,7 +5,7 @@ if(TARGET wireup::verbs)
 
   # ibsim has no verbs, so this one has the subnet administrator's client alone.
   file(GLOB client ${PROJECT_SOURCE_DIR}/providers/verbs/cm/sa*.c)
-  add_executable(sa-member sa_member.c ${client} ${PROJECT_SOURCE_DIR}/providers/verbs/cm/sharers.c)
+  add_executable(sa-member sa_member.c ${client} ${PROJECT_SOURCE_DIR}/providers/verbs/cm/host_refcount.c)
   target_link_libraries(sa-member PRIVATE wireup_inner PkgConfig::IBUMAD)
 
   add_preload(as-ibsim as_ibsim.c)

@@ -13,7 +13,7 @@
 static int join_as_a_stranger(const struct group_address *address)
 {
     struct umad_sa_mcmember_record record = {.scope_state = UMAD_SA_MCM_JOIN_STATE_FULL_MEMBER};
-    struct sa_line line;
+    struct sa_channel line;
     int rc = sa_open(&line, DEVICE, 1);
 
     if (rc < 0)
@@ -27,7 +27,7 @@ static int join_as_a_stranger(const struct group_address *address)
 static int be_a_member(const struct group_address *address, bool send_only)
 {
     struct sa_member *member;
-    struct group_terms terms;
+    struct group_attr terms;
     char mgid[INET6_ADDRSTRLEN];
     int rc = sa_join(DEVICE, 1, address, send_only, &terms, &member);
 

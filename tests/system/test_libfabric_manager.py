@@ -74,7 +74,7 @@ def test_a_refusal_has_its_cause_at_both_ends(fabric, callback, refuser):
                transport="tcp")
 
 
-# libfabric sends no reject for a request that has an endpoint. The fabric_tie replay covers that.
+# libfabric sends no reject for a request that has an endpoint. The fabric_cm replay covers that.
 @on(Provider("verbs", "msg", "siw"))
 def test_no_sigpipe_reaches_a_program_that_refuses_and_then_accepts(fabric):
     ranks = fabric.run(2, *client("a_refusal_has_its_cause_at_both_ends", "bind", 1),

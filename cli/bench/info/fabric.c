@@ -4,7 +4,7 @@
 #include "transport/ofi_module.h"
 #include "util/module.h"
 
-static void add_provider(void *arg, const struct provider_facts *facts)
+static void add_provider(void *arg, const struct provider_summary *facts)
 {
     json_array_append_new(
         arg, json_pack("{so ss? so sb sb ss?}", "name", report_string(facts->name), "endpoint",
@@ -39,7 +39,7 @@ json_t *info_libfabric(struct report *report)
     if (!module)
         return absent(error_text());
     json_t *providers = json_array();
-    uint32_t version = module->survey(add_provider, providers);
+    uint32_t version = module->list_providers(add_provider, providers);
     return json_pack("{so sn so}", "version",
                      json_sprintf("%u.%u", version >> 16, version & 0xffff), "reason", "providers",
                      providers);

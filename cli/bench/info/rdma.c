@@ -1,7 +1,7 @@
 /* What `info` says of the RDMA ports. The verbs module reads them. */
 #include "bench/info/info.h"
 
-#include "cm/survey.h"
+#include "transport/port_summary.h"
 #include "transport/transport.h"
 #include "util/error.h"
 #include "util/module.h"
@@ -104,7 +104,7 @@ json_t *info_rdma(struct report *report)
                  "this host has an RDMA device, but wireup cannot use it: %s", error_text());
         return survey.ports;
     }
-    const char *trouble = module->survey(add_port, &survey);
+    const char *trouble = module->list_ports(add_port, &survey);
     if (trouble && kernel_has_a_device())
         NOTE(report, NULL, "%s", trouble);
     if (json_array_size(survey.ports))

@@ -2,12 +2,12 @@
 #include "api/clients.h"
 #include "ofi/cm/manager.h"
 
-static struct client *client_of(wu_fabric *fabric)
+static struct cm_client *client_of(wu_fabric *fabric)
 {
     return fabric ? &fabric->client : NULL;
 }
 
-static int check_wishes(const wu_fabric_client *client)
+static int check_callbacks_and_hints(const wu_fabric_client *client)
 {
     const struct fi_ep_attr *endpoint = client->hints ? client->hints->ep_attr : NULL;
 
@@ -22,20 +22,21 @@ static int check_wishes(const wu_fabric_client *client)
 int wu_fabric_open(wu_job *job, const char *name, const char *const *settings,
                    const wu_fabric_client *client, wu_fabric **fabric)
 {
-    wu_fabric_client wishes;
+    wu_fabric_client copy;
     int rc;
 
     if (fabric)
         *fabric = NULL;
     if ((rc = job_check(job, __func__)) || (rc = check_given(name, "name", __func__)) ||
         (rc = check_given(fabric, "fabric", __func__)) ||
-        (rc = copy_sized(&wishes, sizeof wishes, client, __func__)) || (rc = check_wishes(&wishes)))
+        (rc = copy_sized(&copy, sizeof copy, client, __func__)) ||
+        (rc = check_callbacks_and_hints(&copy)))
         return rc;
-    if (!wishes.version)
-        wishes.version = FABRIC_API;
+    if (!copy.version)
+        copy.version = FABRIC_API;
     struct settings chosen = job->settings;
     if ((rc = settings_override(&chosen, settings, "provider, device, interfaces")) < 0 ||
-        (rc = fabric_open(&job->peers.broker, name, &chosen, &wishes, fabric)) < 0)
+        (rc = ofi_cm_open(&job->peers.manager, name, &chosen, &copy, fabric)) < 0)
         rc = refuse(-rc, "rank %d cannot open the libfabric client \"%.70s\": %s", job->peers.rank,
                     name, error_text());
     explicit_bzero(chosen.key, sizeof chosen.key);
@@ -54,7 +55,7 @@ void wu_fabric_disconnect(wu_fabric *fabric, int rank)
 
 const wu_route *wu_fabric_route(const wu_fabric *fabric, int rank)
 {
-    return fabric ? fabric_route(fabric, rank) : NULL;
+    return fabric ? ofi_cm_route(fabric, rank) : NULL;
 }
 
 int wu_fabric_rank(const wu_fabric *fabric, fi_addr_t address)
@@ -64,7 +65,7 @@ int wu_fabric_rank(const wu_fabric *fabric, fi_addr_t address)
         return -ENOENT;
     }
     int rank = rdm_rank_at(fabric, address);
-    if (rank >= 0 && fabric_route(fabric, rank))
+    if (rank >= 0 && ofi_cm_route(fabric, rank))
         return rank;
     return refuse(ENOENT, "wu_fabric_rank: no connected rank has the RDM address %#llx",
                   (unsigned long long)address);
@@ -72,11 +73,11 @@ int wu_fabric_rank(const wu_fabric *fabric, fi_addr_t address)
 
 const char *wu_fabric_info(wu_fabric *fabric, int rank, const char *name)
 {
-    return fabric && name ? client_info(&fabric->client, rank, name) : NULL;
+    return fabric && name ? cm_client_info(&fabric->client, rank, name) : NULL;
 }
 
 void wu_fabric_close(wu_fabric *fabric)
 {
     if (fabric && check_client(&fabric->client, __func__) == 0)
-        client_close(&fabric->client);
+        cm_client_close(&fabric->client);
 }

@@ -18,18 +18,18 @@ static bool has_started(void)
     return fi_param_get_size_t(NULL, "universe_size", &size) != -FI_ENOENT;
 }
 
-static struct tuning read_tuning(void)
+static struct ofi_env read_env(void)
 {
     size_t cached = 1;
     int cleans = 0;
 
     fi_param_get_bool(NULL, "av_remove_cleanup", &cleans);
     fi_param_get_size_t(NULL, "mr_cache_max_count", &cached);
-    return (struct tuning){.drops_peers = cleans, .uncached = !cached};
+    return (struct ofi_env){.drops_peers = cleans, .uncached = !cached};
 }
 
 /* The variables go again afterwards, so that the program's children do not inherit them. */
-static struct tuning start(int ranks, const uint8_t uuid[UUID_SIZE], bool for_transport)
+static struct ofi_env start(int ranks, const uint8_t uuid[UUID_SIZE], bool for_transport)
 {
     char universe[16], hex[2 * UUID_SIZE + 1], dashed[sizeof hex + 4];
     struct {
@@ -59,32 +59,32 @@ static struct tuning start(int ranks, const uint8_t uuid[UUID_SIZE], bool for_tr
             defaults[i].name = NULL;
     fi_getinfo(FABRIC_API, NULL, NULL, FI_PROV_ATTR_ONLY, NULL, &providers);
     fi_freeinfo(providers);
-    struct tuning tuning = read_tuning();
+    struct ofi_env env = read_env();
     for (size_t i = 0; i < COUNT_OF(defaults); i++)
         if (defaults[i].name)
             unsetenv(defaults[i].name);
-    return tuning;
+    return env;
 }
 
-struct tuning library_start(int ranks, const uint8_t uuid[UUID_SIZE], bool for_transport)
+struct ofi_env ofi_start(int ranks, const uint8_t uuid[UUID_SIZE], bool for_transport)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static struct tuning tuning;
+    static struct ofi_env env;
     static bool known;
     struct handlers handlers;
 
     pthread_mutex_lock(&lock);
     if (!known) {
         handlers_save(&handlers);
-        tuning = has_started() ? read_tuning() : start(ranks, uuid, for_transport);
+        env = has_started() ? read_env() : start(ranks, uuid, for_transport);
         handlers_restore(&handlers);
     }
     known = true;
     pthread_mutex_unlock(&lock);
-    return tuning;
+    return env;
 }
 
-int library_error(ssize_t result, const char *format, ...)
+int ofi_error(ssize_t result, const char *format, ...)
 {
     char text[ERROR_MAX];
     va_list arguments;
@@ -102,7 +102,7 @@ const char *endpoint_type_name(enum fi_ep_type type)
     return type == FI_EP_MSG ? "msg" : type == FI_EP_RDM ? "rdm" : "dgram";
 }
 
-void library_append_providers(char *text, size_t capacity)
+void ofi_append_providers(char *text, size_t capacity)
 {
     struct fi_info *all = NULL;
     char list[ERROR_MAX] = "", item[80];
@@ -118,7 +118,7 @@ void library_append_providers(char *text, size_t capacity)
     text_append(text, capacity, "%s", *list ? list + 2 : "no provider");
 }
 
-bool library_ip(const struct fi_info *info, const void *bytes, struct address *address)
+bool ofi_ip(const struct fi_info *info, const void *bytes, struct address *address)
 {
     bool is_socket = info->addr_format == FI_SOCKADDR || info->addr_format == FI_SOCKADDR_IN ||
                      info->addr_format == FI_SOCKADDR_IN6;

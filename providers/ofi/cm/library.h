@@ -17,17 +17,17 @@
 enum { UUID_SIZE = 16, FABRIC_ADDRESSES_MAX = 16 };
 
 /* What libfabric reads from the environment when it is first used, and so holds for the process. */
-struct tuning {
+struct ofi_env {
     bool drops_peers; /* fi_av_remove closes hidden connections */
     bool uncached;    /* closing a registration does deregister */
 };
 
 /* Starts libfabric, unless it has started. Variables that are set are left as they are. */
-struct tuning library_start(int ranks, const uint8_t uuid[UUID_SIZE], bool for_transport);
+struct ofi_env ofi_start(int ranks, const uint8_t uuid[UUID_SIZE], bool for_transport);
 
 /* Sets the error text, ending with what libfabric's negative `result` means. Gives an errno. */
-int library_error(ssize_t result, const char *format, ...) PRINTF_LIKE(2, 3);
-#define fail_fabric(...) error_negate(library_error(__VA_ARGS__))
+int ofi_error(ssize_t result, const char *format, ...) PRINTF_LIKE(2, 3);
+#define fail_fabric(...) error_negate(ofi_error(__VA_ARGS__))
 
 /* Closes an object unless it is NULL, and makes it so. */
 #define CLOSE_FID(object) ((object) ? (void)fi_close(&(object)->fid) : (void)0, (object) = NULL)
@@ -35,12 +35,12 @@ int library_error(ssize_t result, const char *format, ...) PRINTF_LIKE(2, 3);
 const char *endpoint_type_name(enum fi_ep_type type);
 
 /* Appends the providers that this host has: "tcp (msg), tcp;ofi_rxm (rdm)". */
-void library_append_providers(char *text, size_t capacity);
+void ofi_append_providers(char *text, size_t capacity);
 
 /* False unless the bytes are an IP socket address. */
-bool library_ip(const struct fi_info *info, const void *bytes, struct address *address);
+bool ofi_ip(const struct fi_info *info, const void *bytes, struct address *address);
 
-struct demand {
+struct ofi_query {
     uint32_t version;
     const struct fi_info *hints; /* with the provider's name, if one is asked for */
     const char *device, *interfaces;
@@ -49,7 +49,7 @@ struct demand {
     int rank;
 };
 
-struct pick {
+struct ofi_selection {
     struct fi_info *info; /* the caller's to free */
     /* Every IP address that the provider has and the demand allows, best first. */
     struct address addresses[FABRIC_ADDRESSES_MAX];
@@ -57,6 +57,6 @@ struct pick {
 };
 
 /* -EINVAL if what was named is not there, and -ENODEV if nothing was named and nothing fits. */
-int library_pick(const struct demand *demand, struct pick *pick);
+int ofi_select(const struct ofi_query *query, struct ofi_selection *selection);
 
 #endif

@@ -3,7 +3,7 @@
 #ifndef WIREUP_PROVIDERS_OFI_CM_MANAGER_H
 #define WIREUP_PROVIDERS_OFI_CM_MANAGER_H
 
-#include "cm/broker.h"
+#include "cm/cm.h"
 #include "ofi/cm/library.h"
 
 #include <wireup/fabric.h>
@@ -11,7 +11,7 @@
 enum { ENDPOINT_NAME_MAX = 1024 };
 
 /* An open fabric, with what has been needed of it. All but the event queue outlive the client. */
-struct ground {
+struct ofi_domain {
     struct list link;
     struct wu_fabric *owner;
     struct fi_info *info;
@@ -23,7 +23,7 @@ struct ground {
 };
 
 struct endpoint_kind {
-    struct driver driver;
+    struct cm_driver driver;
     int (*open)(struct wu_fabric *fabric);
     void (*close)(struct wu_fabric *fabric); /* also after `open` has failed */
 };
@@ -31,22 +31,22 @@ struct endpoint_kind {
 extern const struct endpoint_kind rdm_kind, msg_kind;
 
 struct wu_fabric {
-    struct client client;
+    struct cm_client client;
     wu_fabric_client user;
     const struct endpoint_kind *kind;
-    const struct quirks *quirks;
-    struct tuning tuning;
+    const struct ofi_quirks *quirks;
+    struct ofi_env env;
     struct fi_info *hints;
-    struct pick pick;
+    struct ofi_selection selection;
     uint8_t uuid[UUID_SIZE];
-    struct list grounds;
+    struct list domains;
     uint8_t name[ENDPOINT_NAME_MAX]; /* of the RDM or the passive endpoint */
     size_t name_size;
 
     wu_route shared; /* RDM */
-    struct fid_av *vector;
-    struct resident **residents; /* by rank */
-    int *rank_at;                /* by address, for those below the job's size */
+    struct fid_av *av;
+    struct av_entry **av_entries; /* by rank */
+    int *rank_at;                 /* by address, for those below the job's size */
 
     struct fid_pep *listener; /* MSG */
     struct fi_info *listener_info;
@@ -54,20 +54,20 @@ struct wu_fabric {
 };
 
 /* Times something that both ranks must work on. Only the time in which the other answers counts. */
-struct vigil {
+struct progress_timeout {
     struct timer timer;
-    bool (*goes_on)(void *arg);
+    bool (*is_pending)(void *arg);
     void *arg;
     const char *failure;
     int64_t waited, limit;
-    bool asked;
+    bool awaits_pong;
 };
 
 /* A tie's state. */
-struct bond {
-    struct tie *tie;
+struct ofi_conn {
+    struct cm_conn *base;
     wu_route route;
-    struct vigil vigil;
+    struct progress_timeout timeout;
 
     uint64_t token; /* MSG: a request must show the acceptor's */
     struct fi_info *info;
@@ -76,57 +76,57 @@ struct bond {
     char target[ADDRESS_TEXT_MAX];
 };
 
-static inline struct wu_fabric *fabric_of(const struct tie *tie)
+static inline struct wu_fabric *fabric_of(const struct cm_conn *base)
 {
-    return container_of(tie->client, struct wu_fabric, client);
+    return container_of(base->client, struct wu_fabric, client);
 }
 
-static inline const char *fabric_provider(const struct wu_fabric *fabric)
+static inline const char *ofi_provider(const struct wu_fabric *fabric)
 {
-    return fabric->pick.info->fabric_attr->prov_name;
+    return fabric->selection.info->fabric_attr->prov_name;
 }
 
 /* `name` is NULL for the transport's own client. */
-int fabric_open(struct broker *broker, const char *name, const struct settings *settings,
+int ofi_cm_open(struct conn_manager *manager, const char *name, const struct settings *settings,
                 const wu_fabric_client *user, struct wu_fabric **out);
 
 /* NULL unless the client may see it. */
-const wu_route *fabric_route(const struct wu_fabric *fabric, int rank);
+const wu_route *ofi_cm_route(const struct wu_fabric *fabric, int rank);
 
 /* Whether disconnecting one rank stops every transfer with it. */
-bool fabric_drops_peers(const struct wu_fabric *fabric);
+bool ofi_drops_peers(const struct wu_fabric *fabric);
 
 int rdm_rank_at(const struct wu_fabric *fabric, fi_addr_t address);
 
 /* Closes the endpoint, which stops every transfer. The client is of no more use. */
 void rdm_halt(struct wu_fabric *fabric);
 
-/* Fails the tie with `failure` if `goes_on` holds for `limit`. Replaces any earlier start. */
-void vigil_start(struct tie *tie, int64_t limit, const char *failure, bool (*goes_on)(void *arg),
-                 void *arg);
-void vigil_renew(struct tie *tie); /* counts from 0 again */
-int64_t vigil_handshake_limit(const struct tie *tie);
+/* Fails the tie with `failure` if `is_pending` holds for `limit`. Replaces any earlier start. */
+void progress_timeout_start(struct cm_conn *base, int64_t limit, const char *failure,
+                            bool (*is_pending)(void *arg), void *arg);
+void progress_timeout_reset(struct cm_conn *base); /* counts from 0 again */
+int64_t ofi_handshake_timeout(const struct cm_conn *base);
 
 /* ---- Between the files of this folder. ---- */
 
-int vigil_note(struct tie *tie, struct reader note);
+int progress_timeout_note(struct cm_conn *base, struct reader note);
 
 /* Finds or opens the fabric of `info`, and with `needs_domain` its domain. */
-int ground_get(struct wu_fabric *fabric, const struct fi_info *info, bool needs_domain,
-               struct ground **out);
+int ofi_domain_get(struct wu_fabric *fabric, const struct fi_info *info, bool needs_domain,
+                   struct ofi_domain **out);
 
 /* Leaves the client's grounds to the job, which closes them last. */
-void grounds_retire(struct wu_fabric *fabric);
-int grounds_prepare(struct broker *broker);
+void ofi_domains_keep(struct wu_fabric *fabric);
+int ofi_domains_init(struct conn_manager *manager);
 
-int fabric_read_name(struct wu_fabric *fabric, struct fid *endpoint);
+int ofi_read_name(struct wu_fabric *fabric, struct fid *endpoint);
 
-/* Runs the client's `bind`, and enables the endpoint. `tie` is NULL for the RDM one. */
-int fabric_enable(struct wu_fabric *fabric, struct tie *tie, const wu_route *route);
+/* Runs the client's `bind`, and enables the endpoint. `base` is NULL for the RDM one. */
+int ofi_enable_endpoint(struct wu_fabric *fabric, struct cm_conn *base, const wu_route *route);
 
 /* Makes the tie's state, and writes what both ends must agree on; and checks the other's. */
-int bond_offer(struct tie *tie, struct writer *offer);
-int bond_agree(struct tie *tie, struct reader *offer, struct whereabouts *other);
-void bond_free(struct tie *tie);
+int ofi_conn_offer(struct cm_conn *base, struct writer *offer);
+int ofi_conn_agree(struct cm_conn *base, struct reader *offer, struct cm_location *other);
+void ofi_conn_free(struct cm_conn *base);
 
 #endif

@@ -5,26 +5,26 @@
 #include "ofi/cm/manager.h"
 
 /* A connection request carries the connector's rank, and the token from the acceptor's offer. */
-enum { KNOCK_SIZE = 4 + 8 };
+enum { CONNECT_DATA_SIZE = 4 + 8 };
 
 /* events.c */
-int events_open(struct ground *ground);
-void events_close(struct ground *ground);
+int events_open(struct ofi_domain *domain);
+void events_close(struct ofi_domain *domain);
 
 /* Has the queue read soon. Call it after anything that may change what the queue waits for. */
-void events_expect(struct ground *ground);
+void events_poll_soon(struct ofi_domain *domain);
 
 /* reach.c: the listener's part of an offer; and the connector's use of it. */
-int reach_listener_info(struct wu_fabric *fabric, struct fi_info **info);
-void reach_offer(struct tie *tie, struct writer *offer);
-int reach_listener(struct tie *tie, struct reader *offer, const struct whereabouts *other);
+int get_listener_info(struct wu_fabric *fabric, struct fi_info **info);
+void write_addresses(struct cm_conn *base, struct writer *offer);
+int resolve_listener(struct cm_conn *base, struct reader *offer, const struct cm_location *other);
 
 /* Sets the bond's `info` for the rank from which `request` has come. */
-int reach_back(struct tie *tie, const struct fi_info *request);
+int resolve_connector(struct cm_conn *base, const struct fi_info *request);
 
 /* msg.c. The first takes `request`. */
-void msg_on_request(struct wu_fabric *fabric, struct fi_info *request, struct reader knock);
-void msg_on_connected(struct bond *bond);
-void msg_on_failure(struct bond *bond, const char *cause);
+void msg_on_request(struct wu_fabric *fabric, struct fi_info *request, struct reader data);
+void msg_on_connected(struct ofi_conn *conn);
+void msg_on_failure(struct ofi_conn *conn, const char *cause);
 
 #endif

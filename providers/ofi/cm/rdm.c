@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 /* A name in the vector. It stays between rounds, since inserting one twice is undefined. */
-struct resident {
+struct av_entry {
     fi_addr_t address;
     size_t size;
     uint8_t name[]; /* and a NUL, for providers that read it as a string */
@@ -14,34 +14,34 @@ struct resident {
 
 static int open_rdm(struct wu_fabric *fabric)
 {
-    struct fi_info *info = fabric->pick.info;
-    size_t ranks = (size_t)fabric->client.broker->size;
-    struct fi_av_attr vector = {.type = FI_AV_TABLE, .count = ranks};
+    struct fi_info *info = fabric->selection.info;
+    size_t ranks = (size_t)fabric->client.manager->size;
+    struct fi_av_attr av = {.type = FI_AV_TABLE, .count = ranks};
     struct fid_av *opened;
     struct fid_ep *endpoint;
-    struct ground *ground;
+    struct ofi_domain *domain;
     int rc;
 
-    fabric->residents = calloc(ranks, sizeof(struct resident *));
+    fabric->av_entries = calloc(ranks, sizeof(struct av_entry *));
     fabric->rank_at = calloc(ranks, sizeof *fabric->rank_at);
-    if (!fabric->residents || !fabric->rank_at)
+    if (!fabric->av_entries || !fabric->rank_at)
         return fail_memory("an address vector");
-    if ((rc = ground_get(fabric, info, true, &ground)) < 0)
+    if ((rc = ofi_domain_get(fabric, info, true, &domain)) < 0)
         return rc;
-    if ((rc = fi_av_open(ground->domain, &vector, &opened, NULL)) < 0)
+    if ((rc = fi_av_open(domain->domain, &av, &opened, NULL)) < 0)
         return fail_fabric(rc, "rank %d cannot open an address vector of %s for %zu ranks",
-                           fabric->client.broker->rank, fabric_provider(fabric), ranks);
-    fabric->vector = opened;
-    if ((rc = fi_endpoint(ground->domain, info, &endpoint, NULL)) == 0) {
-        fabric->shared = (wu_route){info, ground->fabric, ground->domain, endpoint, FI_ADDR_UNSPEC};
+                           fabric->client.manager->rank, ofi_provider(fabric), ranks);
+    fabric->av = opened;
+    if ((rc = fi_endpoint(domain->domain, info, &endpoint, NULL)) == 0) {
+        fabric->shared = (wu_route){info, domain->fabric, domain->domain, endpoint, FI_ADDR_UNSPEC};
         rc = fi_ep_bind(endpoint, &opened->fid, 0);
     }
     if (rc < 0)
         return fail_fabric(rc, "rank %d cannot open an endpoint of %s on %s",
-                           fabric->client.broker->rank, fabric_provider(fabric),
+                           fabric->client.manager->rank, ofi_provider(fabric),
                            info->domain_attr->name);
-    rc = fabric_enable(fabric, NULL, &fabric->shared);
-    return rc < 0 ? rc : fabric_read_name(fabric, &endpoint->fid);
+    rc = ofi_enable_endpoint(fabric, NULL, &fabric->shared);
+    return rc < 0 ? rc : ofi_read_name(fabric, &endpoint->fid);
 }
 
 void rdm_halt(struct wu_fabric *fabric)
@@ -54,125 +54,128 @@ void rdm_halt(struct wu_fabric *fabric)
 static void close_rdm(struct wu_fabric *fabric)
 {
     rdm_halt(fabric);
-    CLOSE_FID(fabric->vector);
-    for (int rank = 0; fabric->residents && rank < fabric->client.broker->size; rank++)
-        free(fabric->residents[rank]);
-    free(fabric->residents);
+    CLOSE_FID(fabric->av);
+    for (int rank = 0; fabric->av_entries && rank < fabric->client.manager->size; rank++)
+        free(fabric->av_entries[rank]);
+    free(fabric->av_entries);
     free(fabric->rank_at);
 }
 
-static bool lives_at(const struct wu_fabric *fabric, int rank, fi_addr_t address)
+static bool has_address(const struct wu_fabric *fabric, int rank, fi_addr_t address)
 {
-    return fabric->residents[rank] && fabric->residents[rank]->address == address;
+    return fabric->av_entries[rank] && fabric->av_entries[rank]->address == address;
 }
 
 /* A table gives small numbers, but nothing promises that. */
 int rdm_rank_at(const struct wu_fabric *fabric, fi_addr_t address)
 {
-    int size = fabric->residents ? fabric->client.broker->size : 0;
+    int size = fabric->av_entries ? fabric->client.manager->size : 0;
 
     if (address < (fi_addr_t)size)
-        return lives_at(fabric, fabric->rank_at[address], address) ? fabric->rank_at[address]
-                                                                   : -ENOENT;
+        return has_address(fabric, fabric->rank_at[address], address) ? fabric->rank_at[address]
+                                                                      : -ENOENT;
     for (int rank = 0; rank < size; rank++)
-        if (lives_at(fabric, rank, address))
+        if (has_address(fabric, rank, address))
             return rank;
     return -ENOENT;
 }
 
-static void evict(struct wu_fabric *fabric, int rank)
+static void av_remove(struct wu_fabric *fabric, int rank)
 {
-    if (!fabric->residents[rank])
+    if (!fabric->av_entries[rank])
         return;
     NO_SIGPIPE; /* ofi_rxm closes its hidden connection */
-    fi_av_remove(fabric->vector, &fabric->residents[rank]->address, 1, 0);
-    free(fabric->residents[rank]);
-    fabric->residents[rank] = NULL;
+    fi_av_remove(fabric->av, &fabric->av_entries[rank]->address, 1, 0);
+    free(fabric->av_entries[rank]);
+    fabric->av_entries[rank] = NULL;
 }
 
-static int admit(struct wu_fabric *fabric, int rank, struct reader name, fi_addr_t *address)
+static int av_insert(struct wu_fabric *fabric, int rank, struct reader name, fi_addr_t *address)
 {
-    struct resident *resident = fabric->residents[rank];
+    struct av_entry *entry = fabric->av_entries[rank];
 
-    if (resident && resident->size == name.left &&
-        memcmp(resident->name, name.at, name.left) == 0) {
-        *address = resident->address;
+    if (entry && entry->size == name.left && memcmp(entry->name, name.at, name.left) == 0) {
+        *address = entry->address;
         return 0;
     }
-    evict(fabric, rank);
+    av_remove(fabric, rank);
     /* The provider takes the size from the format, so a short name must not end the memory. */
-    if (!(resident = calloc(1, sizeof *resident + (name.left | fabric->name_size) + 1)))
+    if (!(entry = calloc(1, sizeof *entry + (name.left | fabric->name_size) + 1)))
         return fail_memory("an address");
-    resident->size = name.left;
-    get_bytes(&name, resident->name, resident->size);
-    int count = fi_av_insert(fabric->vector, resident->name, 1, &resident->address, 0, NULL);
-    if (count != 1 || resident->address == FI_ADDR_NOTAVAIL) {
-        free(resident);
+    entry->size = name.left;
+    get_bytes(&name, entry->name, entry->size);
+    int count = fi_av_insert(fabric->av, entry->name, 1, &entry->address, 0, NULL);
+    if (count != 1 || entry->address == FI_ADDR_NOTAVAIL) {
+        free(entry);
         return fail_fabric(count < 0 ? count : -FI_EADDRNOTAVAIL,
                            "%s on rank %d does not take the address of rank %d",
-                           fabric_provider(fabric), fabric->client.broker->rank, rank);
+                           ofi_provider(fabric), fabric->client.manager->rank, rank);
     }
-    fabric->residents[rank] = resident;
-    *address = resident->address;
-    if (resident->address < (fi_addr_t)fabric->client.broker->size)
-        fabric->rank_at[resident->address] = rank;
+    fabric->av_entries[rank] = entry;
+    *address = entry->address;
+    if (entry->address < (fi_addr_t)fabric->client.manager->size)
+        fabric->rank_at[entry->address] = rank;
     return 0;
 }
 
-static int offer(struct tie *tie, struct writer *writer)
+static int offer(struct cm_conn *base, struct writer *writer)
 {
-    struct wu_fabric *fabric = fabric_of(tie);
-    int rc = bond_offer(tie, writer);
+    struct wu_fabric *fabric = fabric_of(base);
+    int rc = ofi_conn_offer(base, writer);
 
     put_sized(writer, fabric->name, fabric->name_size, 2);
     return rc;
 }
 
-static int check_name(const struct tie *tie, struct reader name, const struct whereabouts *other)
+static int check_name(const struct cm_conn *base, struct reader name,
+                      const struct cm_location *other)
 {
-    const struct wu_fabric *fabric = fabric_of(tie);
+    const struct wu_fabric *fabric = fabric_of(base);
 
     if (name.bad || !name.left)
         return fail(EPROTO, "%s sent a malformed offer", other->name);
-    if (tie->rank != tie->broker->rank && name.left == fabric->name_size &&
+    if (base->rank != base->manager->rank && name.left == fabric->name_size &&
         memcmp(name.at, fabric->name, name.left) == 0)
         return fail(EHOSTUNREACH,
                     "%s gave the endpoints of rank %d and %s the same name, as it may in separate "
                     "pid or network namespaces: choose another provider, or set interfaces",
-                    fabric_provider(fabric), tie->broker->rank, other->name);
+                    ofi_provider(fabric), base->manager->rank, other->name);
     return 0;
 }
 
-static int build(struct tie *tie, struct reader theirs)
+static int build(struct cm_conn *base, struct reader theirs)
 {
-    struct wu_fabric *fabric = fabric_of(tie);
-    struct bond *bond = tie->state;
-    struct whereabouts other;
-    int rc = bond_agree(tie, &theirs, &other);
+    struct wu_fabric *fabric = fabric_of(base);
+    struct ofi_conn *conn = base->state;
+    struct cm_location other;
+    int rc = ofi_conn_agree(base, &theirs, &other);
 
     if (rc < 0)
         return rc;
     struct reader name = get_sized(&theirs, 2);
-    bond->route = fabric->shared;
-    if ((rc = check_name(tie, name, &other)) < 0 ||
-        (rc = admit(fabric, tie->rank, name, &bond->route.address)) < 0)
+    conn->route = fabric->shared;
+    if ((rc = check_name(base, name, &other)) < 0 ||
+        (rc = av_insert(fabric, base->rank, name, &conn->route.address)) < 0)
         return rc;
-    tie->device = tie_keep(tie, fabric->pick.info->domain_attr->name);
-    tie_built(tie);
-    tie_linked(tie);
+    base->device = cm_conn_keep_text(base, fabric->selection.info->domain_attr->name);
+    cm_conn_created(base);
+    cm_conn_activated(base);
     return 0;
 }
 
-static void release(struct tie *tie)
+static void release(struct cm_conn *base)
 {
-    struct wu_fabric *fabric = fabric_of(tie);
+    struct wu_fabric *fabric = fabric_of(base);
 
-    if (fabric->client.is_own && fabric_drops_peers(fabric))
-        evict(fabric, tie->rank);
-    bond_free(tie);
+    if (fabric->client.is_internal && ofi_drops_peers(fabric))
+        av_remove(fabric, base->rank);
+    ofi_conn_free(base);
 }
 
-const struct endpoint_kind rdm_kind = {
-    {.name = "fabric", .offer = offer, .build = build, .note = vigil_note, .release = release},
-    open_rdm,
-    close_rdm};
+const struct endpoint_kind rdm_kind = {{.name = "fabric",
+                                        .offer = offer,
+                                        .build = build,
+                                        .note = progress_timeout_note,
+                                        .release = release},
+                                       open_rdm,
+                                       close_rdm};

@@ -1,266 +1,266 @@
 /* The data path: posting, and completions. */
-#include "ofi/transport/station.h"
+#include "ofi/transport/iface.h"
 #include "util/sigpipe.h"
 
 #include <rdma/fi_rma.h>
 
-#define LEAST_PATIENCE (5 * SECOND) /* one part of a transfer may be large */
+#define OP_TIMEOUT_MIN (5 * SECOND) /* one part of a transfer may be large */
 
-_Static_assert(sizeof(struct fi_context2) <= sizeof((struct work){0}.scratch), "room for context");
+_Static_assert(sizeof(struct fi_context2) <= sizeof((struct rdma_op){0}.scratch),
+               "room for context");
 
 /* ---- Posting ---- */
 
 /* A rank that has had to sleep since it last sent suggests that the other one sleeps now. */
-static inline void ring_for_sending(struct fabric_path *path)
+static inline void wake_peer_after_send(struct ofi_path *path)
 {
-    if (UNLIKELY(path->station->has_slept)) {
-        path->station->has_slept = false;
-        path->rang_at = 0;
+    if (UNLIKELY(path->iface->has_slept)) {
+        path->iface->has_slept = false;
+        path->woke_peer_at = 0;
     }
-    ring_bell(path);
+    wake_peer(path);
 }
 
 /* Whether nothing large can be between us and the other rank. */
-static inline bool is_clear(const struct fabric_path *path)
+static inline bool is_clear(const struct ofi_path *path)
 {
-    const struct ledger *ledger = &path->packets.ledger;
+    const struct flow_control *flow = &path->rdma.flow;
 
-    return !path->transfers && ledger->sent - path->bulk_until >= ledger_outstanding(ledger);
+    return !path->transfers && flow->sent - path->bulk_until >= flow_outstanding(flow);
 }
 
-bool queue_inject(struct packet_path *base, const void *bytes, size_t size)
+bool queue_inject(struct rdma_path *base, const void *bytes, size_t size)
 {
-    struct fabric_path *path = fabric_path_of(base);
-    NO_SIGPIPE_IF(path->station->is_soft_iwarp);
+    struct ofi_path *path = ofi_path_of(base);
+    NO_SIGPIPE_IF(path->iface->is_soft_iwarp);
 
-    if (path->reads_out || (base->hub->repeats && base->works_out) ||
-        (path->station->quirks->queues && !is_clear(path)) ||
+    if (path->reads_out || (base->iface->needs_resend && base->ops_out) ||
+        (path->iface->quirks->inject_may_queue && !is_clear(path)) ||
         fi_inject(path->endpoint, bytes, size, path->address) != 0)
         return false;
-    ring_for_sending(path);
+    wake_peer_after_send(path);
     return true;
 }
 
-static ssize_t post_work(struct fabric_path *path, struct work *work)
+static ssize_t post_op(struct ofi_path *path, struct rdma_op *op)
 {
-    NO_SIGPIPE_IF(path->station->is_soft_iwarp);
-    struct iovec local = {work->local, work->size};
-    struct fi_rma_iov remote = {work->address, work->size, work->key};
-    void **descriptor = &fabric_pin_of(work->pin)->descriptor;
+    NO_SIGPIPE_IF(path->iface->is_soft_iwarp);
+    struct iovec local = {op->local, op->size};
+    struct fi_rma_iov remote = {op->address, op->size, op->key};
+    void **descriptor = &ofi_mr_of(op->pin)->descriptor;
 
-    if (work->kind == WORK_SEND) {
-        if (work->size > path->station->hub.inject_max)
-            path->bulk_until = path->packets.ledger.sent;
+    if (op->kind == OP_SEND) {
+        if (op->size > path->iface->rdma.inject_max)
+            path->bulk_until = path->rdma.flow.sent;
         return fi_sendmsg(path->endpoint,
-                          &(struct fi_msg){&local, descriptor, 1, path->address, work, 0},
-                          path->station->send_flags);
+                          &(struct fi_msg){&local, descriptor, 1, path->address, op, 0},
+                          path->iface->send_flags);
     }
-    if (work->kind == WORK_READ && work->access && work->access->is_write) { /* confirm_write */
-        local = (struct iovec){work->buffer, 1};
-        remote = (struct fi_rma_iov){path->packets.probe_address, 1, path->packets.probe_key};
-        descriptor = &fabric_pin_of(path->station->hub.buffers)->descriptor;
+    if (op->kind == OP_READ && op->access && op->access->is_write) { /* confirm_write */
+        local = (struct iovec){op->buffer, 1};
+        remote = (struct fi_rma_iov){path->rdma.probe_address, 1, path->rdma.probe_key};
+        descriptor = &ofi_mr_of(path->iface->rdma.buffers)->descriptor;
     }
-    struct fi_msg_rma access = {&local, descriptor, 1, path->address, &remote, 1, work, 0};
-    return work->kind == WORK_WRITE
+    struct fi_msg_rma access = {&local, descriptor, 1, path->address, &remote, 1, op, 0};
+    return op->kind == OP_WRITE
                ? fi_writemsg(path->endpoint, &access, FI_COMPLETION | FI_DELIVERY_COMPLETE)
                : fi_readmsg(path->endpoint, &access, FI_COMPLETION);
 }
 
-static const char *name_of(const struct work *work)
+static const char *name_of(const struct rdma_op *op)
 {
-    return work->kind == WORK_SEND ? "send" : work->kind == WORK_WRITE ? "write" : "read";
+    return op->kind == OP_SEND ? "send" : op->kind == OP_WRITE ? "write" : "read";
 }
 
-static void fail_path(struct packet_path *path, const char *what, int error)
+static void fail_path(struct rdma_path *path, const char *what, int error)
 {
-    packet_path_fail(path, fail(path->proved ? ECONNRESET : EHOSTUNREACH,
-                                "a %s of %s on rank %d failed: %s", what,
-                                fabric_provider(station_of(path->hub)->client), path->hub->rank,
-                                fi_strerror(error)));
+    rdma_path_fail(path, fail(path->proved ? ECONNRESET : EHOSTUNREACH,
+                              "a %s of %s on rank %d failed: %s", what,
+                              ofi_provider(ofi_iface_of(path->iface)->client), path->iface->rank,
+                              fi_strerror(error)));
 }
 
-static bool has_work(void *arg)
+static bool has_pending_ops(void *arg)
 {
-    struct fabric_path *path = arg;
+    struct ofi_path *path = arg;
 
     if (path->has_moved)
-        vigil_renew(client_tie(&path->station->client->client, path->packets.rank));
+        progress_timeout_reset(cm_client_conn(&path->iface->client->client, path->rdma.rank));
     path->has_moved = false;
-    return path->is_watched = !list_empty(&path->packets.ready) || path->packets.parts_out;
+    return path->is_watched = !list_empty(&path->rdma.ready) || path->rdma.parts_out;
 }
 
 /* Once a connection has failed, some providers give -FI_EAGAIN for ever, or never end an access. */
-static void watch_work(struct fabric_path *path)
+static void start_op_timeout(struct ofi_path *path)
 {
-    if (path->is_watched || !path->packets.proved)
+    if (path->is_watched || !path->rdma.proved)
         return;
-    struct tie *tie = client_tie(&path->station->client->client, path->packets.rank);
+    struct cm_conn *conn = cm_client_conn(&path->iface->client->client, path->rdma.rank);
     path->is_watched = true;
-    vigil_start(tie, later(tie->broker->settings->peer_timeout, LEAST_PATIENCE),
-                "has completed no work", has_work, path);
+    progress_timeout_start(conn, later(conn->manager->settings->peer_timeout, OP_TIMEOUT_MIN),
+                           "has completed no work", has_pending_ops, path);
 }
 
-void queue_post(struct packet_path *base)
+void queue_post(struct rdma_path *base)
 {
-    struct fabric_path *path = fabric_path_of(base);
+    struct ofi_path *path = ofi_path_of(base);
 
     list_each(node, &base->ready) {
-        struct work *work = container_of(node, struct work, link);
-        ssize_t rc =
-            path->reads_out && work->kind != WORK_READ ? -FI_EAGAIN : post_work(path, work);
-        if (rc == -FI_EAGAIN || work->kind != WORK_SEND)
-            watch_work(path);
+        struct rdma_op *op = container_of(node, struct rdma_op, link);
+        ssize_t rc = path->reads_out && op->kind != OP_READ ? -FI_EAGAIN : post_op(path, op);
+        if (rc == -FI_EAGAIN || op->kind != OP_SEND)
+            start_op_timeout(path);
         if (rc < 0 && rc != -FI_EAGAIN)
-            fail_path(base, name_of(work), (int)-rc);
+            fail_path(base, name_of(op), (int)-rc);
         if (rc < 0)
             break;
-        path->station->works_out++;
-        path->reads_out += path->station->is_soft_iwarp && work->kind == WORK_READ;
+        path->iface->ops_out++;
+        path->reads_out += path->iface->is_soft_iwarp && op->kind == OP_READ;
         list_remove(node);
         list_append(&path->posted, node);
     }
     if (list_empty(&base->ready))
-        ring_for_sending(path);
+        wake_peer_after_send(path);
     else
-        ring_bell(path);
+        wake_peer(path);
 }
 
 /* ---- Completions ---- */
 
-static inline struct work *work_at(struct hub *hub, void *context)
+static inline struct rdma_op *op_at(struct rdma_iface *rdma, void *context)
 {
-    return (uintptr_t)context - (uintptr_t)hub->works < (size_t)hub->work_count * sizeof *hub->works
+    return (uintptr_t)context - (uintptr_t)rdma->ops < (size_t)rdma->op_count * sizeof *rdma->ops
                ? context
                : NULL;
 }
 
 /* iWARP completes a write as it leaves. A read that follows it is answered once it has landed. The
  * read is of the peer's probe, since the memory that was written may not be readable. */
-static void confirm_write(struct work *work)
+static void confirm_write(struct rdma_op *op)
 {
-    work->kind = WORK_READ;
-    list_append(&work->path->ready, &work->link);
-    engine_defer(&work->path->path);
+    op->kind = OP_READ;
+    list_append(&op->path->ready, &op->link);
+    engine_defer(&op->path->path);
 }
 
-static inline void finish_work(struct station *station, struct work *work, bool succeeded)
+static inline void finish_op(struct ofi_iface *iface, struct rdma_op *op, bool succeeded)
 {
-    bool is_wanted = work->path && fabric_path_of(work->path)->endpoint;
+    bool is_wanted = op->path && ofi_path_of(op->path)->endpoint;
 
-    station->works_out -= is_wanted;
+    iface->ops_out -= is_wanted;
     if (is_wanted) {
-        struct fabric_path *path = fabric_path_of(work->path);
+        struct ofi_path *path = ofi_path_of(op->path);
         path->has_moved = true;
-        path->reads_out -= station->is_soft_iwarp && work->kind == WORK_READ;
+        path->reads_out -= iface->is_soft_iwarp && op->kind == OP_READ;
     }
-    list_remove(&work->link);
-    if (work->kind == WORK_WRITE && station->is_iwarp && succeeded && is_wanted)
-        confirm_write(work);
+    list_remove(&op->link);
+    if (op->kind == OP_WRITE && iface->is_iwarp && succeeded && is_wanted)
+        confirm_write(op);
     else
-        work_done(&station->hub, work, succeeded && is_wanted);
+        rdma_op_done(&iface->rdma, op, succeeded && is_wanted);
 }
 
 /* It is posted again in the next poll, when the answer to its packet is on its way. */
-static inline void reuse(struct station *station, struct slot *slot)
+static inline void reuse(struct ofi_iface *iface, struct rx_buffer *buffer)
 {
-    if (slot->bank->endpoint)
-        list_append(&station->unposted, &slot->link);
+    if (buffer->pool->endpoint)
+        list_append(&iface->unposted, &buffer->link);
 }
 
-static bool take_error(struct station *station)
+static bool take_error(struct ofi_iface *iface)
 {
     struct fi_cq_err_entry entry = {0};
 
-    if (fi_cq_readerr(station->queue, &entry, 0) != 1)
+    if (fi_cq_readerr(iface->cq, &entry, 0) != 1)
         return false;
-    struct work *work = work_at(&station->hub, entry.op_context);
-    struct slot *slot = work ? NULL : banks_find(station, entry.op_context);
+    struct rdma_op *op = op_at(&iface->rdma, entry.op_context);
+    struct rx_buffer *buffer = op ? NULL : rx_buffer_find(iface, entry.op_context);
     int error = entry.err < 0 ? -entry.err : entry.err;
-    if (work && work->path)
-        fail_path(work->path, name_of(work), error);
-    if (work)
-        finish_work(station, work, false);
-    else if (slot && slot->bank->path)
-        fail_path(&slot->bank->path->packets, "receive", error);
-    else if (slot)
-        reuse(station, slot);
+    if (op && op->path)
+        fail_path(op->path, name_of(op), error);
+    if (op)
+        finish_op(iface, op, false);
+    else if (buffer && buffer->pool->path)
+        fail_path(&buffer->pool->path->rdma, "receive", error);
+    else if (buffer)
+        reuse(iface, buffer);
     return true;
 }
 
-static void reclaim(struct station *station)
+static void reclaim(struct ofi_iface *iface)
 {
-    for (struct list *node; (node = list_pop(&station->retired_works));)
-        work_done(&station->hub, container_of(node, struct work, link), false);
-    banks_free_retired(station);
-    station->has_retired = false;
+    for (struct list *node; (node = list_pop(&iface->retired_ops));)
+        rdma_op_done(&iface->rdma, container_of(node, struct rdma_op, link), false);
+    rx_pools_free_retired(iface);
+    iface->has_retired = false;
 }
 
 /* A buffer that is refused stays listed, and is tried again. */
-static inline void post_receives(struct station *station)
+static inline void post_receives(struct ofi_iface *iface)
 {
-    struct bank *bank;
-    int rc = banks_post(station, &bank);
+    struct rx_pool *pool;
+    int rc = rx_pools_post(iface, &pool);
 
     if (LIKELY(rc == 0))
         return;
-    if (bank->path) {
-        fail_path(&bank->path->packets, "receive", -rc);
-    } else if (!station->has_warned) {
-        station->has_warned = true;
-        log_say(station->hub.log, LOG_WARNING, "%s refuses a receive buffer: %s",
-                fabric_provider(station->client), fi_strerror(-rc));
+    if (pool->path) {
+        fail_path(&pool->path->rdma, "receive", -rc);
+    } else if (!iface->has_warned) {
+        iface->has_warned = true;
+        log_say(iface->rdma.log, LOG_WARNING, "%s refuses a receive buffer: %s",
+                ofi_provider(iface->client), fi_strerror(-rc));
     }
 }
 
-static inline ssize_t read_queue(struct station *station, struct fi_cq_msg_entry *entries)
+static inline ssize_t read_cq(struct ofi_iface *iface, struct fi_cq_msg_entry *entries)
 {
-    NO_SIGPIPE_IF(station->is_soft_iwarp && station->endpoint); /* ofi_rxm sends as it progresses */
+    NO_SIGPIPE_IF(iface->is_soft_iwarp && iface->endpoint); /* ofi_rxm sends as it progresses */
 
-    return fi_cq_read(station->queue, entries, COMPLETIONS_AT_ONCE);
+    return fi_cq_read(iface->cq, entries, COMPLETIONS_AT_ONCE);
 }
 
-bool queue_poll(struct hub *hub)
+bool queue_poll(struct rdma_iface *rdma)
 {
-    struct station *station = station_of(hub);
+    struct ofi_iface *iface = ofi_iface_of(rdma);
     struct fi_cq_msg_entry entries[COMPLETIONS_AT_ONCE];
 
-    if (!list_empty(&station->unposted))
-        post_receives(station);
-    ssize_t count = read_queue(station, entries);
+    if (!list_empty(&iface->unposted))
+        post_receives(iface);
+    ssize_t count = read_cq(iface, entries);
     if (count <= 0) {
         if (UNLIKELY(count == -FI_EAVAIL))
-            return take_error(station);
-        if (UNLIKELY(station->has_retired))
-            reclaim(station);
+            return take_error(iface);
+        if (UNLIKELY(iface->has_retired))
+            reclaim(iface);
         return false;
     }
     for (ssize_t i = 0; i < count; i++) {
-        struct work *work = work_at(hub, entries[i].op_context);
-        struct slot *slot = entries[i].op_context;
-        if (work) {
-            finish_work(station, work, true);
-        } else if (slot) {
-            hub_receive(hub, slot->buffer, min_size(entries[i].len, hub->packet_size));
-            reuse(station, slot);
+        struct rdma_op *op = op_at(rdma, entries[i].op_context);
+        struct rx_buffer *buffer = entries[i].op_context;
+        if (op) {
+            finish_op(iface, op, true);
+        } else if (buffer) {
+            rdma_iface_receive(rdma, buffer->bytes, min_size(entries[i].len, rdma->packet_size));
+            reuse(iface, buffer);
         }
     }
-    station->nap_span = 0;
+    iface->poll_interval = 0;
     return true;
 }
 
-void queue_detach(struct fabric_path *path)
+void queue_detach(struct ofi_path *path)
 {
-    struct station *station = path->station;
-    bool are_dropped = fabric_drops_peers(station->client);
+    struct ofi_iface *iface = path->iface;
+    bool are_dropped = ofi_drops_peers(iface->client);
 
     for (struct list *node; (node = list_pop(&path->posted));) {
-        station->works_out--;
+        iface->ops_out--;
         if (are_dropped)
-            list_append(&station->retired_works, node);
+            list_append(&iface->retired_ops, node);
     }
-    station->has_retired = true;
-    if (path->bank)
-        bank_retire(station, path->bank);
-    path->bank = NULL;
+    iface->has_retired = true;
+    if (path->pool)
+        rx_pool_retire(iface, path->pool);
+    path->pool = NULL;
     path->endpoint = NULL;
 }

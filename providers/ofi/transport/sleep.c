@@ -1,44 +1,44 @@
 /* How a rank sleeps on a station's queue, and is woken. */
-#include "ofi/transport/station.h"
+#include "ofi/transport/iface.h"
 #include "util/fd.h"
 
 #include <poll.h>
 
 /* Without a descriptor, naps double in length from the first. They outlast a tick of the coarse
  * clock before they get long. */
-#define FIRST_NAP (250 * MICROSECOND)
-#define BUSY_NAP MILLISECOND
-#define LAST_SHORT_NAP (8 * MILLISECOND)
-#define LONG_NAP (100 * MILLISECOND)
+#define FIRST_INTERVAL (250 * MICROSECOND)
+#define BUSY_INTERVAL MILLISECOND
+#define LAST_SHORT_INTERVAL (8 * MILLISECOND)
+#define IDLE_INTERVAL (100 * MILLISECOND)
 #define TRANSFER_SPIN (2 * MILLISECOND)
 
-enum { LISTED_MAX = 2 * LISTING_RANKS_MAX + 8 };
+enum { POLLFDS_MAX = 2 * POLLFD_RANKS_MAX + 8 };
 
-void sleep_unwatch(struct station *station)
+void sleep_unwatch(struct ofi_iface *iface)
 {
-    int fd = poller_remove(&station->hub.engine->poller, &station->watch);
+    int fd = poller_remove(&iface->rdma.engine->poller, &iface->watch);
 
-    if (station->waking == BY_LIST)
+    if (iface->wait_mode == WAIT_ON_POLLFDS)
         fd_close(&fd);
 }
 
 /* It stays readable until the next fi_trywait, so it is watched only during a sleep. */
 static void on_readable(struct watch *watch, uint32_t events)
 {
-    struct station *station = container_of(watch, struct station, watch);
+    struct ofi_iface *iface = container_of(watch, struct ofi_iface, watch);
 
     (void)events;
-    sleep_unwatch(station);
-    hub_wake(&station->hub);
+    sleep_unwatch(iface);
+    rdma_iface_wake(&iface->rdma);
 }
 
 /* An epoll set of the descriptors that the provider polls now, or a negative errno. The first that
  * it lists only interrupts its own waits, and stays readable until it makes one. */
-static int gather_listed(struct station *station)
+static int epoll_of_pollfds(struct ofi_iface *iface)
 {
-    struct pollfd fds[LISTED_MAX];
-    struct fi_wait_pollfd list = {.nfds = LISTED_MAX, .fd = fds};
-    int rc = fi_control(&station->queue->fid, FI_GETWAIT, &list);
+    struct pollfd fds[POLLFDS_MAX];
+    struct fi_wait_pollfd list = {.nfds = POLLFDS_MAX, .fd = fds};
+    int rc = fi_control(&iface->cq->fid, FI_GETWAIT, &list);
     int set = rc < 0 ? -1 : FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
 
     for (const struct pollfd *each = fds + 1; set >= 0 && each < fds + list.nfds; each++) {
@@ -50,84 +50,85 @@ static int gather_listed(struct station *station)
     return set < 0 ? -EIO : set;
 }
 
-static int watch_queue(struct station *station)
+static int watch_queue(struct ofi_iface *iface)
 {
-    struct poller *poller = &station->hub.engine->poller;
+    struct poller *poller = &iface->rdma.engine->poller;
 
-    if (station->waking == BY_DESCRIPTOR)
-        return station->watch.fd >= 0
+    if (iface->wait_mode == WAIT_ON_FD)
+        return iface->watch.fd >= 0
                    ? 0
-                   : poller_add(poller, &station->watch, station->wait_fd, EPOLLIN, on_readable);
-    sleep_unwatch(station);
-    int set = gather_listed(station);
-    int rc = set < 0 ? set : poller_add(poller, &station->watch, set, EPOLLIN, on_readable);
+                   : poller_add(poller, &iface->watch, iface->wait_fd, EPOLLIN, on_readable);
+    sleep_unwatch(iface);
+    int set = epoll_of_pollfds(iface);
+    int rc = set < 0 ? set : poller_add(poller, &iface->watch, set, EPOLLIN, on_readable);
     if (rc < 0)
         fd_close(&set);
     return rc;
 }
 
-static void on_nap_over(struct timer *timer)
+static void on_poll_timer(struct timer *timer)
 {
-    struct station *station = container_of(timer, struct station, nap);
+    struct ofi_iface *iface = container_of(timer, struct ofi_iface, poll_timer);
 
-    station->nap_span = later(2 * station->nap_span, 2 * FIRST_NAP);
-    if (station->nap_span > LAST_SHORT_NAP)
-        station->nap_span = LONG_NAP;
-    hub_wake(&station->hub);
+    iface->poll_interval = later(2 * iface->poll_interval, 2 * FIRST_INTERVAL);
+    if (iface->poll_interval > LAST_SHORT_INTERVAL)
+        iface->poll_interval = IDLE_INTERVAL;
+    rdma_iface_wake(&iface->rdma);
 }
 
-void sleep_hear_bell(struct station *station)
+void sleep_on_wake_frame(struct ofi_iface *iface)
 {
-    station->nap_span = 0;
-    hub_wake(&station->hub);
+    iface->poll_interval = 0;
+    rdma_iface_wake(&iface->rdma);
 }
 
 /* The other rank may have to poll many times for one of our works, and sees no completion. */
-static void ring_for_works(struct station *station)
+static void wake_peers_with_ops(struct ofi_iface *iface)
 {
-    list_each(node, &station->hub.paths) {
-        struct fabric_path *path = fabric_path_of(container_of(node, struct packet_path, in_hub));
+    list_each(node, &iface->rdma.paths) {
+        struct ofi_path *path = ofi_path_of(container_of(node, struct rdma_path, in_iface));
         if (!list_empty(&path->posted))
-            ring_bell(path);
+            wake_peer(path);
     }
 }
 
-void sleep_expect_transfer(struct station *station)
+void sleep_expect_transfer(struct ofi_iface *iface)
 {
-    if (station->waking == BY_BELL)
-        station->awake_until = clock_after(TRANSFER_SPIN);
+    if (iface->wait_mode == WAIT_BY_POLLING)
+        iface->awake_until = clock_after(TRANSFER_SPIN);
 }
 
-static bool is_proving(const struct hub *hub)
+static bool has_trial_running(const struct rdma_iface *rdma)
 {
-    list_each(node, &hub->paths)
-        if (!container_of(node, struct packet_path, in_hub)->path.events)
+    list_each(node, &rdma->paths)
+        if (!container_of(node, struct rdma_path, in_iface)->path.events)
             return true;
     return false;
 }
 
-bool sleep_arm(struct hub *hub)
+bool sleep_arm(struct rdma_iface *rdma)
 {
-    struct station *station = station_of(hub);
-    struct poller *poller = &hub->engine->poller;
-    struct fid *queue = &station->queue->fid;
+    struct ofi_iface *iface = ofi_iface_of(rdma);
+    struct poller *poller = &rdma->engine->poller;
+    struct fid *queue = &iface->cq->fid;
 
-    if (queue_poll(hub) || (!hub->engine->crowded && clock_now() < station->awake_until))
+    if (queue_poll(rdma) || (!rdma->engine->crowded && clock_now() < iface->awake_until))
         return false;
-    int rc = station->waking == BY_BELL ? -FI_ENOSYS : fi_trywait(station->fabric, &queue, 1);
+    int rc =
+        iface->wait_mode == WAIT_BY_POLLING ? -FI_ENOSYS : fi_trywait(iface->fabric, &queue, 1);
     if (rc == -FI_EAGAIN)
         return false;
     if (rc == 0)
-        rc = watch_queue(station);
-    if (station->waking == BY_BELL && station->works_out)
-        ring_for_works(station);
-    station->has_slept = true;
-    int64_t span = rc == 0 ? NEVER : later(station->nap_span, FIRST_NAP);
+        rc = watch_queue(iface);
+    if (iface->wait_mode == WAIT_BY_POLLING && iface->ops_out)
+        wake_peers_with_ops(iface);
+    iface->has_slept = true;
+    int64_t span = rc == 0 ? NEVER : later(iface->poll_interval, FIRST_INTERVAL);
     /* Retransmissions and hidden connections run on the provider's own clock. */
-    if (station->works_out || !list_empty(&hub->starved) || !list_empty(&station->unposted) ||
-        is_proving(hub) || (rc < 0 && station->waking != BY_BELL))
-        span = earlier(span, BUSY_NAP);
+    if (iface->ops_out || !list_empty(&rdma->blocked) || !list_empty(&iface->unposted) ||
+        has_trial_running(rdma) || (rc < 0 && iface->wait_mode != WAIT_BY_POLLING))
+        span = earlier(span, BUSY_INTERVAL);
     if (span != NEVER)
-        timer_start(poller, &station->nap, span, on_nap_over);
+        timer_start(poller, &iface->poll_timer, span, on_poll_timer);
     return true;
 }

@@ -2,15 +2,15 @@
 #include "api/clients.h"
 #include "verbs/cm/membership.h"
 
-static struct client *client_of(wu_cm *cm)
+static struct cm_client *client_of(wu_cm *cm)
 {
     return cm ? &cm->client : NULL;
 }
 
 int wu_cm_open(wu_job *job, const char *name, const char *const *settings, wu_cm **cm)
 {
-    struct port *port = NULL;
-    struct rdma *rdma = NULL;
+    struct verbs_port *port = NULL;
+    struct verbs_devices *devices = NULL;
     int rc;
 
     if (cm)
@@ -21,9 +21,9 @@ int wu_cm_open(wu_job *job, const char *name, const char *const *settings, wu_cm
     struct settings own = job->settings;
     if ((rc = settings_override(&own, settings,
                                 "device, gid_index, cm, traffic_class, service_level")) < 0 ||
-        (rc = rdma_of_job(&job->peers.broker, own.gid_index, &rdma)) < 0 ||
-        (rc = rdma_choose_port(rdma, &own, &port)) < 0 ||
-        (rc = manager_open(rdma, name, &own, port, cm)) < 0)
+        (rc = verbs_devices_get(&job->peers.manager, own.gid_index, &devices)) < 0 ||
+        (rc = verbs_choose_port(devices, &own, &port)) < 0 ||
+        (rc = verbs_cm_open(devices, name, &own, port, cm)) < 0)
         rc = refuse(-rc, "rank %d cannot open the verbs client \"%.70s\": %s", job->peers.rank,
                     name, error_text());
     explicit_bzero(own.key, sizeof own.key);
@@ -59,7 +59,7 @@ int wu_cm_start(wu_cm *cm, const wu_cm_client *client)
         return refuse(EINVAL,
                       "wu_cm_start: a client needs `describe`, and 1 to %d `lanes`; it has %u",
                       LANES_MAX, copy.lanes);
-    manager_start(cm, &copy);
+    verbs_cm_start(cm, &copy);
     return 0;
 }
 
@@ -75,12 +75,12 @@ void wu_cm_disconnect(wu_cm *cm, int rank)
 
 const wu_lane *wu_cm_lane(const wu_cm *cm, int rank, unsigned lane)
 {
-    return cm ? manager_lane(cm, rank, lane) : NULL;
+    return cm ? verbs_cm_lane(cm, rank, lane) : NULL;
 }
 
 const char *wu_cm_info(wu_cm *cm, int rank, const char *name)
 {
-    return cm && name ? manager_info(cm, rank, name) : NULL;
+    return cm && name ? verbs_cm_info(cm, rank, name) : NULL;
 }
 
 void wu_cm_close(wu_cm *cm)
@@ -89,5 +89,5 @@ void wu_cm_close(wu_cm *cm)
         return;
     /* At once, even in a callback: the caller may destroy its QPs next. */
     memberships_close(&cm->memberships);
-    client_close(&cm->client);
+    cm_client_close(&cm->client);
 }

@@ -24,7 +24,7 @@ static const uint32_t *qkey_in_use(const wu_cm *cm, const struct ibv_qp *qp)
     list_each(node, &cm->memberships) {
         const struct membership *old = container_of(node, struct membership, link);
         if (old->request.qp == qp)
-            return &old->terms.qkey;
+            return &old->group_attr.qkey;
     }
     return NULL;
 }
@@ -43,7 +43,7 @@ int wu_cm_join(wu_cm *cm, const char *group, struct ibv_qp *qp, unsigned flags,
         return rc;
     if (flags & ~(unsigned)WU_SEND_ONLY)
         return refuse(EINVAL, "wu_cm_join: `flags` is 0x%x; give 0 or WU_SEND_ONLY", flags);
-    struct membership_request request = {.broker = cm->client.broker,
+    struct membership_request request = {.manager = cm->client.manager,
                                          .settings = &cm->settings,
                                          .port = cm->port,
                                          .qp = qp,
@@ -54,7 +54,7 @@ int wu_cm_join(wu_cm *cm, const char *group, struct ibv_qp *qp, unsigned flags,
         return refuse(-rc, "wu_cm_join: %s", error_text());
     if ((rc = membership_check_port(cm->port)) < 0 || (rc = check_qp(cm, &request)) < 0 ||
         (rc = membership_open(&request, &membership)) < 0)
-        return refuse(-rc, "rank %d cannot join the group %s: %s", request.broker->rank,
+        return refuse(-rc, "rank %d cannot join the group %s: %s", request.manager->rank,
                       group_address_text(&request.address, shown), error_text());
     list_append(&cm->memberships, &membership->link);
     if (lane)

@@ -14,7 +14,7 @@ static bool is_ipoib(const struct interface *interface)
 }
 
 /* Binding without listening takes no traffic. */
-static bool leads_to(const struct interface *interface, const struct port *port)
+static bool leads_to(const struct interface *interface, const struct verbs_port *port)
 {
     struct address address = interface->address;
     struct rdma_cm_id *id;
@@ -31,21 +31,21 @@ static bool leads_to(const struct interface *interface, const struct port *port)
     return leads;
 }
 
-void port_find_addresses(struct port *port, const struct interfaces *interfaces)
+void port_find_addresses(struct verbs_port *port, const struct interfaces *interfaces)
 {
-    struct port_facts *facts = &port->facts;
-    bool is_iwarp = facts->kind == LINK_IWARP;
+    struct port_info *info = &port->info;
+    bool is_iwarp = info->kind == LINK_IWARP;
 
-    for (int i = 0; i < interfaces->count && facts->source_count < SOURCES_MAX; i++) {
+    for (int i = 0; i < interfaces->count && info->source_count < SOURCES_MAX; i++) {
         const struct interface *interface = &interfaces->all[i];
-        if (!(is_iwarp || (facts->source_count && is_ipoib(interface))) ||
+        if (!(is_iwarp || (info->source_count && is_ipoib(interface))) ||
             !leads_to(interface, port))
             continue;
         struct port_source source =
-            is_iwarp ? (struct port_source){.gid_index = -1} : facts->sources[0];
+            is_iwarp ? (struct port_source){.gid_index = -1} : info->sources[0];
         source.ip = interface->address;
         source.prefix = interface->prefix;
         source.interface = if_nametoindex(interface->name);
-        facts->sources[facts->source_count++] = source;
+        info->sources[info->source_count++] = source;
     }
 }

@@ -12,28 +12,28 @@
 #include <stdlib.h>
 
 enum { USUAL_HOPS = 16, DEFAULT_PKEY = 0xffff };
-#define JOIN_PATIENCE (15 * SECOND)
+#define JOIN_TIMEOUT (15 * SECOND)
 #define REJOIN_PAUSE SECOND
 
 static bool is_roce(const struct membership_request *request)
 {
-    return request->port->facts.kind == LINK_ROCE;
+    return request->port->info.kind == LINK_ROCE;
 }
 
-int membership_check_port(const struct port *port)
+int membership_check_port(const struct verbs_port *port)
 {
-    if (port->facts.kind != LINK_IWARP && port->device->limits.max_mcast_grp)
+    if (port->info.kind != LINK_IWARP && port->device->limits.max_mcast_grp)
         return 0;
     return fail(ENODEV, "%s has no %s: use UDP (transport=udp), or a RoCE or InfiniBand device",
-                port->facts.name,
-                port->facts.kind == LINK_IWARP ? "UD, and so no multicast, since it is iWARP"
-                                               : "multicast");
+                port->info.name,
+                port->info.kind == LINK_IWARP ? "UD, and so no multicast, since it is iWARP"
+                                              : "multicast");
 }
 
 /* ---- The source address ---- */
 
 /* Higher is better, and 0 will not do. */
-static int merit(const struct membership_request *request, const struct interfaces *interfaces,
+static int score(const struct membership_request *request, const struct interfaces *interfaces,
                  const struct port_source *source)
 {
     char zone[IF_NAMESIZE];
@@ -53,24 +53,24 @@ static int merit(const struct membership_request *request, const struct interfac
 
 int membership_source(const struct membership_request *request, struct port_source *source)
 {
-    struct port_facts facts = port_offer(request->port, request->settings);
+    struct port_info info = port_allowed_info(request->port, request->settings);
     struct interfaces interfaces;
     char has[ERROR_MAX / 2] = "";
     int best = 0, rc = interfaces_load(&interfaces);
 
     if (rc < 0)
         return rc;
-    for (int i = 0; i < facts.source_count; i++) {
-        int value = merit(request, &interfaces, &facts.sources[i]);
+    for (int i = 0; i < info.source_count; i++) {
+        int value = score(request, &interfaces, &info.sources[i]);
         if (value > best) {
             best = value;
-            *source = facts.sources[i];
+            *source = info.sources[i];
         }
     }
     interfaces_free(&interfaces);
     if (best)
         return 0;
-    facts_describe(&facts, has, sizeof has);
+    port_info_describe(&info, has, sizeof has);
     return fail(EADDRNOTAVAIL,
                 "this group needs an %s address, and `gid_index` and `multicast_interface` leave "
                 "none of %s: change them, or take a group of the other family",
@@ -95,12 +95,12 @@ static int make_ready(const struct membership *membership)
     const struct membership_request *request = &membership->request;
     struct ibv_qp *qp = request->qp;
     struct ibv_qp_attr now,
-        attr = {.port_num = request->port->number, .qkey = membership->terms.qkey};
-    int index = port_pkey_index(request->port, membership->terms.pkey), rc = 0;
+        attr = {.port_num = request->port->number, .qkey = membership->group_attr.qkey};
+    int index = port_pkey_index(request->port, membership->group_attr.pkey), rc = 0;
 
     if (index < 0)
         return fail(EACCES, "the group is in the partition 0x%04x, and %s is not: have it added",
-                    membership->terms.pkey, request->port->facts.name);
+                    membership->group_attr.pkey, request->port->info.name);
     if (request->qkey && *request->qkey != attr.qkey)
         return fail(EINVAL, "its Q_Key is 0x%x, and the QP is in a group with 0x%x: use another QP",
                     attr.qkey, *request->qkey);
@@ -123,7 +123,7 @@ static int make_ready(const struct membership *membership)
 
 static void detach(struct membership *membership)
 {
-    const struct ibv_ah_attr *path = &membership->terms.path;
+    const struct ibv_ah_attr *path = &membership->group_attr.path;
 
     if (membership->attached)
         ibv_detach_mcast(membership->request.qp, &path->grh.dgid, path->dlid);
@@ -133,7 +133,7 @@ static void detach(struct membership *membership)
 static int attach(struct membership *membership)
 {
     const struct membership_request *request = &membership->request;
-    const struct ibv_ah_attr *path = &membership->terms.path;
+    const struct ibv_ah_attr *path = &membership->group_attr.path;
     const struct ibv_device_attr *limits = &request->port->device->limits;
 
     if (request->send_only)
@@ -143,39 +143,39 @@ static int attach(struct membership *membership)
     return code ? fail(code,
                        "%s does not attach the QP (%s): it holds %d groups of %d QPs at most, so "
                        "leave others",
-                       request->port->facts.name, strerror(code), limits->max_mcast_grp,
+                       request->port->info.name, strerror(code), limits->max_mcast_grp,
                        limits->max_mcast_qp_attach)
                 : 0;
 }
 
 /* Makes the QP and the lane fit the terms: at first, and after each later join. */
-static int adopt(struct membership *membership, struct group_terms terms)
+static int apply_group_attr(struct membership *membership, struct group_attr group_attr)
 {
     const struct membership_request *request = &membership->request;
     wu_lane *lane = &membership->lane;
 
-    terms.path.is_global = 1;
-    terms.path.port_num = request->port->number;
-    terms.path.grh.sgid_index = (uint8_t)membership->source.gid_index;
+    group_attr.path.is_global = 1;
+    group_attr.path.port_num = request->port->number;
+    group_attr.path.grh.sgid_index = (uint8_t)membership->source.gid_index;
     if (is_roce(request)) { /* elsewhere these are the group's own */
-        terms.path.grh.hop_limit = (uint8_t)(request->hops ? request->hops : USUAL_HOPS);
-        terms.path.grh.traffic_class = (uint8_t)request->settings->traffic_class;
-        terms.path.sl = (uint8_t)request->settings->service_level;
+        group_attr.path.grh.hop_limit = (uint8_t)(request->hops ? request->hops : USUAL_HOPS);
+        group_attr.path.grh.traffic_class = (uint8_t)request->settings->traffic_class;
+        group_attr.path.sl = (uint8_t)request->settings->service_level;
     }
     detach(membership);
-    membership->terms = terms;
+    membership->group_attr = group_attr;
     int rc = make_ready(membership);
     if (rc < 0)
         return rc;
-    struct ibv_ah *ah = ibv_create_ah(request->qp->pd, &terms.path);
+    struct ibv_ah *ah = ibv_create_ah(request->qp->pd, &group_attr.path);
     if (!ah)
         return fail_errno("cannot make an address handle");
     if (membership->former_ah)
         ibv_destroy_ah(membership->former_ah);
     membership->former_ah = lane->ah;
     lane->ah = ah;
-    lane->mtu = terms.mtu < request->port->facts.mtu ? terms.mtu : request->port->facts.mtu;
-    lane->remote_qkey = terms.qkey;
+    lane->mtu = group_attr.mtu < request->port->info.mtu ? group_attr.mtu : request->port->info.mtu;
+    lane->remote_qkey = group_attr.qkey;
     return attach(membership);
 }
 
@@ -209,10 +209,10 @@ static int join_by_socket(struct membership *membership)
                        MCAST_JOIN_GROUP, &group, sizeof group) < 0)
             return fail_errno("cannot join the IP group");
     }
-    return adopt(membership, (struct group_terms){.path.grh.dgid = roce_mgid(membership),
-                                                  .qkey = RDMA_UDP_QKEY,
-                                                  .pkey = DEFAULT_PKEY,
-                                                  .mtu = IBV_MTU_4096});
+    return apply_group_attr(membership, (struct group_attr){.path.grh.dgid = roce_mgid(membership),
+                                                            .qkey = RDMA_UDP_QKEY,
+                                                            .pkey = DEFAULT_PKEY,
+                                                            .mtu = IBV_MTU_4096});
 }
 
 /* ---- RDMA CM ---- */
@@ -224,7 +224,7 @@ static void drop_id(struct membership *membership)
     membership->id = NULL;
 }
 
-static int ask_cm(struct membership *membership)
+static int request_cm_join(struct membership *membership)
 {
     const struct membership_request *request = &membership->request;
     struct address own = membership->source.ip, ip = group_address_ip(&request->address);
@@ -250,16 +250,17 @@ static int ask_cm(struct membership *membership)
 }
 
 /* Returns 1 with the terms, or 0 if there is no news. */
-static int hear_cm(struct membership *membership, struct group_terms *terms)
+static int read_cm_events(struct membership *membership, struct group_attr *group_attr)
 {
     int rc = 0;
 
     for (struct rdma_cm_event *event; !rc && rdma_get_cm_event(membership->channel, &event) == 0;) {
         if (event->event == RDMA_CM_EVENT_MULTICAST_JOIN) {
-            *terms = (struct group_terms){.path = event->param.ud.ah_attr,
-                                          .qkey = event->param.ud.qkey,
-                                          .pkey = be16toh(event->id->route.addr.addr.ibaddr.pkey),
-                                          .mtu = IBV_MTU_4096};
+            *group_attr =
+                (struct group_attr){.path = event->param.ud.ah_attr,
+                                    .qkey = event->param.ud.qkey,
+                                    .pkey = be16toh(event->id->route.addr.addr.ibaddr.pkey),
+                                    .mtu = IBV_MTU_4096};
             rc = 1;
         } else if (event->event != RDMA_CM_EVENT_ADDR_CHANGE) {
             rc = fail(ENETRESET, "RDMA CM reports %s (%s)", rdma_event_str(event->event),
@@ -269,8 +270,8 @@ static int hear_cm(struct membership *membership, struct group_terms *terms)
     }
     if (rc > 0 && is_roce(&membership->request)) {
         union ibv_gid mgid = roce_mgid(membership);
-        terms->pkey = DEFAULT_PKEY;
-        if (memcmp(&mgid, &terms->path.grh.dgid, sizeof mgid) != 0)
+        group_attr->pkey = DEFAULT_PKEY;
+        if (memcmp(&mgid, &group_attr->path.grh.dgid, sizeof mgid) != 0)
             return fail(EPROTONOSUPPORT, "RDMA CM uses the other version of RoCE");
     }
     return rc;
@@ -280,42 +281,43 @@ static void on_retry_due(struct timer *timer)
 {
     struct membership *membership = container_of(timer, struct membership, retry);
 
-    if (ask_cm(membership) < 0)
-        timer_start(&membership->request.broker->engine->poller, timer, REJOIN_PAUSE, on_retry_due);
+    if (request_cm_join(membership) < 0)
+        timer_start(&membership->request.manager->engine->poller, timer, REJOIN_PAUSE,
+                    on_retry_due);
 }
 
 /* A subnet manager that restarts forgets its groups, and may give them other MLIDs. */
 static void on_cm_event(struct watch *watch, uint32_t events)
 {
     struct membership *membership = container_of(watch, struct membership, events);
-    struct broker *broker = membership->request.broker;
+    struct conn_manager *manager = membership->request.manager;
     char text[ADDRESS_TEXT_MAX];
-    struct group_terms terms;
-    int rc = hear_cm(membership, &terms);
+    struct group_attr group_attr;
+    int rc = read_cm_events(membership, &group_attr);
 
     (void)events;
     if (rc == 0)
         return;
-    if (rc > 0 && adopt(membership, terms) == 0) {
+    if (rc > 0 && apply_group_attr(membership, group_attr) == 0) {
         membership->lost = false;
         return;
     }
     if (!membership->lost)
-        log_say(broker->log, LOG_WARNING, "%s has lost the group %s, and will join again: %s",
-                membership->request.port->facts.name,
+        log_say(manager->log, LOG_WARNING, "%s has lost the group %s, and will join again: %s",
+                membership->request.port->info.name,
                 group_address_text(&membership->request.address, text), error_text());
     membership->lost = true;
     drop_id(membership);
-    timer_start(&broker->engine->poller, &membership->retry, REJOIN_PAUSE, on_retry_due);
+    timer_start(&manager->engine->poller, &membership->retry, REJOIN_PAUSE, on_retry_due);
 }
 
-static int await_cm(struct membership *membership, struct group_terms *terms)
+static int await_cm(struct membership *membership, struct group_attr *group_attr)
 {
     struct pollfd channel = {.fd = membership->channel->fd, .events = POLLIN};
-    int64_t deadline = clock_after(JOIN_PATIENCE);
-    int rc = ask_cm(membership);
+    int64_t deadline = clock_after(JOIN_TIMEOUT);
+    int rc = request_cm_join(membership);
 
-    while (rc == 0 && (rc = hear_cm(membership, terms)) == 0) {
+    while (rc == 0 && (rc = read_cm_events(membership, group_attr)) == 0) {
         int64_t left = deadline - clock_now();
         if (left <= 0)
             return fail(ETIMEDOUT, "RDMA CM has no answer from the subnet manager");
@@ -326,14 +328,14 @@ static int await_cm(struct membership *membership, struct group_terms *terms)
 
 static void close_channel(struct membership *membership)
 {
-    poller_remove(&membership->request.broker->engine->poller, &membership->events);
+    poller_remove(&membership->request.manager->engine->poller, &membership->events);
     drop_id(membership);
     if (membership->channel)
         rdma_destroy_event_channel(membership->channel);
     membership->channel = NULL;
 }
 
-static int join_by_cm(struct membership *membership, struct group_terms *terms)
+static int join_by_cm(struct membership *membership, struct group_attr *group_attr)
 {
     const char *why_not = port_rules_out(membership->request.port, CM_RDMACM);
 
@@ -343,14 +345,14 @@ static int join_by_cm(struct membership *membership, struct group_terms *terms)
         return fail_errno("cannot open RDMA CM");
     make_non_blocking(membership->channel->fd);
     membership->as_sender = membership->request.send_only;
-    int rc = await_cm(membership, terms);
+    int rc = await_cm(membership, group_attr);
     /* Not every subnet manager has send-only joins. A member that is not attached does as well. */
     if (rc < 0 && rc != -ETIMEDOUT && membership->as_sender && !is_roce(&membership->request)) {
         membership->as_sender = false;
-        rc = await_cm(membership, terms);
+        rc = await_cm(membership, group_attr);
     }
     if (rc == 0)
-        rc = poller_add(&membership->request.broker->engine->poller, &membership->events,
+        rc = poller_add(&membership->request.manager->engine->poller, &membership->events,
                         membership->channel->fd, EPOLLIN, on_cm_event);
     if (rc < 0)
         close_channel(membership);
@@ -364,12 +366,13 @@ static int join_by_sa(struct membership *membership)
 {
     const struct membership_request *request = &membership->request;
     char first[ERROR_MAX / 4];
-    struct group_terms terms;
+    struct group_attr group_attr;
 
     text_copy(first, sizeof first, error_text());
     int rc = sa_join(ibv_get_device_name(request->port->device->verbs), request->port->number,
-                     &request->address, request->send_only, &terms, &membership->at_sa);
-    return rc < 0 ? fail(-rc, "%s; and %s", first, error_text()) : adopt(membership, terms);
+                     &request->address, request->send_only, &group_attr, &membership->at_sa);
+    return rc < 0 ? fail(-rc, "%s; and %s", first, error_text())
+                  : apply_group_attr(membership, group_attr);
 }
 
 static void leave_sa(struct membership *membership)
@@ -379,8 +382,8 @@ static void leave_sa(struct membership *membership)
 
     text_copy(kept, sizeof kept, error_text()); /* this may be why we are leaving */
     if (sa_leave(membership->at_sa) < 0)
-        log_say(request->broker->log, LOG_WARNING, "%s stays in the group %s: %s",
-                request->port->facts.name, group_address_text(&request->address, text),
+        log_say(request->manager->log, LOG_WARNING, "%s stays in the group %s: %s",
+                request->port->info.name, group_address_text(&request->address, text),
                 error_text());
     error_set("%s", kept);
 }
@@ -389,13 +392,13 @@ static void leave_sa(struct membership *membership)
 
 static int join(struct membership *membership)
 {
-    struct group_terms terms;
+    struct group_attr group_attr;
     int rc = membership_source(&membership->request, &membership->source);
 
     if (rc < 0)
         return rc;
-    if (join_by_cm(membership, &terms) == 0)
-        return adopt(membership, terms);
+    if (join_by_cm(membership, &group_attr) == 0)
+        return apply_group_attr(membership, group_attr);
     return is_roce(&membership->request) ? join_by_socket(membership) : join_by_sa(membership);
 }
 

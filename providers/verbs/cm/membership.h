@@ -8,9 +8,9 @@
 enum { MULTICAST_QPN = 0xffffff };
 
 struct membership_request {
-    struct broker *broker;
+    struct conn_manager *manager;
     const struct settings *settings; /* must outlive the membership */
-    const struct port *port;
+    const struct verbs_port *port;
     struct group_address address;
     struct ibv_qp *qp;
     const uint32_t *qkey; /* that the QP must keep, or NULL. Any value is a Q_Key, even 0 */
@@ -25,7 +25,7 @@ struct membership {
 
     struct membership_request request;
     struct port_source source;
-    struct group_terms terms;
+    struct group_attr group_attr;
     bool attached;
     struct ibv_ah *former_ah; /* posted sends may still use it */
 
@@ -42,7 +42,7 @@ struct membership {
 };
 
 /* -ENODEV for a port that has no multicast, with the remedy. */
-int membership_check_port(const struct port *port);
+int membership_check_port(const struct verbs_port *port);
 
 /* The port's best address for sending to this group, or -EADDRNOTAVAIL. */
 int membership_source(const struct membership_request *request, struct port_source *source);

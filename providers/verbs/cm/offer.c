@@ -42,7 +42,7 @@ static wu_lane_attr default_attr(const struct wu_cm *cm)
     return (wu_lane_attr){
         .cap = {DEFAULT_DEPTH, DEFAULT_DEPTH, .max_send_sge = 1, .max_recv_sge = 1},
         .type = IBV_QPT_RC,
-        .mtu = cm->port->facts.mtu,
+        .mtu = cm->port->info.mtu,
         .access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
         .service_level = (uint8_t)cm->settings.service_level,
         .traffic_class = (uint8_t)cm->settings.traffic_class,
@@ -53,9 +53,9 @@ static wu_lane_attr default_attr(const struct wu_cm *cm)
 }
 
 /* TCP cuts the packets and repeats them, and all lanes come from one listening socket. */
-static int check_for_iwarp(const struct joint *joint, const wu_lane_attr *attr)
+static int check_for_iwarp(const struct verbs_conn *conn, const wu_lane_attr *attr)
 {
-    wu_lane_attr usual = default_attr(joint->cm);
+    wu_lane_attr usual = default_attr(conn->cm);
     const char *changed = attr->mtu < usual.mtu                    ? "mtu"
                           : attr->timeout != usual.timeout         ? "timeout"
                           : attr->retry_count != usual.retry_count ? "retry_count"
@@ -64,11 +64,11 @@ static int check_for_iwarp(const struct joint *joint, const wu_lane_attr *attr)
 
     if (changed)
         return fail(EINVAL, "%s is iWARP, which cannot apply `%s`: leave it as it arrives",
-                    joint->cm->port->facts.name, changed);
-    if (attr->traffic_class != joint->lanes[0].attr.traffic_class)
+                    conn->cm->port->info.name, changed);
+    if (attr->traffic_class != conn->lanes[0].attr.traffic_class)
         return fail(EINVAL, "`traffic_class` is %d, but on iWARP every lane needs lane 0's, %d",
-                    attr->traffic_class, joint->lanes[0].attr.traffic_class);
-    return port_check_traffic_class(joint->cm->port, attr->traffic_class);
+                    attr->traffic_class, conn->lanes[0].attr.traffic_class);
+    return port_check_traffic_class(conn->cm->port, attr->traffic_class);
 }
 
 static int check_ranges(const struct wu_cm *cm, const wu_lane_attr *attr)
@@ -85,13 +85,13 @@ static int check_ranges(const struct wu_cm *cm, const wu_lane_attr *attr)
     for (size_t i = 0; i < COUNT_OF(ranges); i++)
         if (ranges[i].value > ranges[i].most)
             return fail(EINVAL, "`%s` is %d, but %s takes at most %d", ranges[i].name,
-                        ranges[i].value, cm->port->facts.name, ranges[i].most);
+                        ranges[i].value, cm->port->info.name, ranges[i].most);
     return 0;
 }
 
-static int check_attr(const struct joint *joint, const wu_lane_attr *attr)
+static int check_attr(const struct verbs_conn *conn, const wu_lane_attr *attr)
 {
-    const struct wu_cm *cm = joint->cm;
+    const struct wu_cm *cm = conn->cm;
     struct ibv_context *context = cm->adapter->context;
     int rc;
 
@@ -110,62 +110,62 @@ static int check_attr(const struct joint *joint, const wu_lane_attr *attr)
                     attr->access);
     if ((rc = check_ranges(cm, attr)) < 0)
         return rc;
-    return cm->port->facts.kind == LINK_IWARP ? check_for_iwarp(joint, attr) : 0;
+    return cm->port->info.kind == LINK_IWARP ? check_for_iwarp(conn, attr) : 0;
 }
 
-static int describe_lane(struct joint *joint, unsigned index)
+static int describe_lane(struct verbs_conn *conn, unsigned index)
 {
-    struct wu_cm *cm = joint->cm;
-    struct broker *broker = cm->client.broker;
-    wu_lane_attr *attr = &joint->lanes[index].attr;
+    struct wu_cm *cm = conn->cm;
+    struct conn_manager *manager = cm->client.manager;
+    wu_lane_attr *attr = &conn->lanes[index].attr;
 
     *attr = default_attr(cm);
-    bool token = broker_call_begin(broker);
-    int rc = cm->describe(cm->client.calls.arg, joint->tie->rank, index, attr);
-    broker_call_end(broker, token);
+    bool token = cm_callback_begin(manager);
+    int rc = cm->describe(cm->client.callbacks.arg, conn->base->rank, index, attr);
+    cm_callback_end(manager, token);
     if (rc < 0)
-        return tie_refused(joint->tie, "describe", rc);
-    if (joint->tie->error)
-        return joint->tie->error;
-    if ((rc = check_attr(joint, attr)) < 0)
-        return fail(-rc, "`describe` on rank %d gave a bad lane %u: %s", broker->rank, index,
+        return cm_conn_refused(conn->base, "describe", rc);
+    if (conn->base->error)
+        return conn->base->error;
+    if ((rc = check_attr(conn, attr)) < 0)
+        return fail(-rc, "`describe` on rank %d gave a bad lane %u: %s", manager->rank, index,
                     error_text());
-    joint->own->lanes[index].type = (uint8_t)attr->type;
-    joint->own->lanes[index].mtu = (uint8_t)min_int(attr->mtu, cm->port->facts.mtu);
-    joint->own->lanes[index].rd_atomic = attr->rd_atomic;
+    conn->own->lanes[index].type = (uint8_t)attr->type;
+    conn->own->lanes[index].mtu = (uint8_t)min_int(attr->mtu, cm->port->info.mtu);
+    conn->own->lanes[index].rd_atomic = attr->rd_atomic;
     return 0;
 }
 
-static const char *lanes_rule_out(const struct joint *joint, enum cm_method method)
+static const char *lanes_rule_out(const struct verbs_conn *conn, enum cm_method method)
 {
-    for (unsigned i = 0; method != CM_OOB && i < joint->cm->lanes; i++) {
-        const wu_lane_attr *attr = &joint->lanes[i].attr;
+    for (unsigned i = 0; method != CM_OOB && i < conn->cm->lanes; i++) {
+        const wu_lane_attr *attr = &conn->lanes[i].attr;
         if (attr->type == IBV_QPT_UD)
             return "it cannot connect a UD lane";
-        if (method == CM_XRC && !(attr->xrc_srq && joint->cm->adapter->xrcd))
+        if (method == CM_XRC && !(attr->xrc_srq && conn->cm->adapter->xrcd))
             return "a lane has no xrc_srq";
         if (method == CM_RDMACM && attr->service_level)
             return "it cannot carry a service_level";
     }
-    if (method == CM_RDMACM && joint->tie->rank == joint->tie->broker->rank)
+    if (method == CM_RDMACM && conn->base->rank == conn->base->manager->rank)
         return "it cannot connect a rank to itself";
     return NULL;
 }
 
-int offer_make(struct joint *joint)
+int offer_make(struct verbs_conn *conn)
 {
-    struct wu_cm *cm = joint->cm;
-    struct offer *offer = joint->own;
-    struct whereabouts other;
+    struct wu_cm *cm = conn->cm;
+    struct verbs_offer *offer = conn->own;
+    struct cm_location other;
 
     offer->lane_count = cm->lanes;
     for (unsigned i = 0; i < cm->lanes; i++) {
-        int rc = describe_lane(joint, i);
+        int rc = describe_lane(conn, i);
         if (rc < 0)
             return rc;
     }
-    cm->client.broker->host->locate(cm->client.broker, joint->tie->rank, &other);
-    offer->port = port_offer(cm->port, &cm->settings);
+    cm->client.manager->peer_ops->locate(cm->client.manager, conn->base->rank, &other);
+    offer->port = port_allowed_info(cm->port, &cm->settings);
     for (int i = 0; address_is_ip(&other.link) && i < offer->port.source_count; i++)
         offer->port.sources[i].carries_link =
             address_in_subnet(&offer->port.sources[i].ip, &other.link, 128);
@@ -176,15 +176,15 @@ int offer_make(struct joint *joint)
         if (cm->settings.cm != CM_ANY && cm->settings.cm != method)
             snprintf(offer->why_not[method], WHY_NOT_MAX, "cm=%s is set",
                      cm_names[cm->settings.cm]);
-        else if (why || (why = lanes_rule_out(joint, method)))
+        else if (why || (why = lanes_rule_out(conn, method)))
             text_copy(offer->why_not[method], WHY_NOT_MAX, why);
     }
     return 0;
 }
 
-void offer_write(const struct offer *offer, struct writer *writer)
+void offer_write(const struct verbs_offer *offer, struct writer *writer)
 {
-    facts_write(&offer->port, writer);
+    port_info_write(&offer->port, writer);
     for (int method = 0; method < CM_METHODS; method++)
         put_sized(writer, offer->why_not[method], strlen(offer->why_not[method]), 1);
     put_number(writer, offer->is_constrained, 1);
@@ -192,9 +192,9 @@ void offer_write(const struct offer *offer, struct writer *writer)
     put_sized(writer, offer->lanes, offer->lane_count * sizeof *offer->lanes, 2);
 }
 
-bool offer_read(struct offer *offer, struct reader reader)
+bool offer_read(struct verbs_offer *offer, struct reader reader)
 {
-    facts_read(&offer->port, &reader);
+    port_info_read(&offer->port, &reader);
     for (int method = 0; method < CM_METHODS; method++) {
         struct reader why = get_sized(&reader, 1);
         text_from_bytes(offer->why_not[method], WHY_NOT_MAX, why.at, why.left);
@@ -212,8 +212,8 @@ bool offer_read(struct offer *offer, struct reader reader)
 
 /* ---- Agreement. The lower rank comes first, so that both ends say the same. ---- */
 
-struct side {
-    const struct offer *offer;
+struct offer_side {
+    const struct verbs_offer *offer;
     int rank;
 };
 
@@ -222,7 +222,7 @@ static const char *type_name(uint8_t type)
     return type == IBV_QPT_UD ? "UD" : "RC";
 }
 
-static int compare_clients(struct side a, struct side b)
+static int compare_clients(struct offer_side a, struct offer_side b)
 {
     if (a.offer->lane_count != b.offer->lane_count)
         return fail(
@@ -243,7 +243,7 @@ static int compare_clients(struct side a, struct side b)
     return 0;
 }
 
-static int choose_method(struct side a, struct side b)
+static int choose_method(struct offer_side a, struct offer_side b)
 {
     char why[ERROR_MAX] = "";
 
@@ -258,12 +258,12 @@ static int choose_method(struct side a, struct side b)
                 "the ranks have no method in common: %s", why);
 }
 
-static int choose_pkey(struct joint *joint, struct side a, struct side b)
+static int choose_pkey(struct verbs_conn *conn, struct offer_side a, struct offer_side b)
 {
-    const struct port *port = joint->cm->port;
-    uint16_t pkey = facts_common_pkey(&a.offer->port, &b.offer->port);
+    const struct verbs_port *port = conn->cm->port;
+    uint16_t pkey = port_info_common_pkey(&a.offer->port, &b.offer->port);
 
-    if (port->facts.kind == LINK_IWARP)
+    if (port->info.kind == LINK_IWARP)
         return 0;
     if (!pkey)
         return fail(
@@ -272,24 +272,25 @@ static int choose_pkey(struct joint *joint, struct side a, struct side b)
             "with a full member: see the subnet manager's partitions",
             a.offer->port.name, a.rank, a.offer->port.pkeys[0], b.offer->port.name, b.rank,
             b.offer->port.pkeys[0]);
-    joint->pkey_index = port_pkey_index(port, pkey);
+    conn->pkey_index = port_pkey_index(port, pkey);
     return 0;
 }
 
-int offers_agree(struct joint *joint)
+int offers_agree(struct verbs_conn *conn)
 {
-    struct side own = {joint->own, joint->tie->broker->rank},
-                other = {joint->their, joint->tie->rank};
-    struct side a = tie_leads(joint->tie) ? own : other, b = tie_leads(joint->tie) ? other : own;
+    struct offer_side own = {conn->own, conn->base->manager->rank},
+                      other = {conn->their, conn->base->rank};
+    struct offer_side a = cm_conn_is_lower(conn->base) ? own : other,
+                      b = cm_conn_is_lower(conn->base) ? other : own;
     int rc;
 
-    if ((rc = compare_clients(a, b)) < 0 || (rc = choose_pkey(joint, a, b)) < 0 ||
+    if ((rc = compare_clients(a, b)) < 0 || (rc = choose_pkey(conn, a, b)) < 0 ||
         (rc = choose_method(a, b)) < 0)
         return rc;
-    joint->chosen = (enum cm_method)rc;
-    for (unsigned i = 0; i < joint->cm->lanes; i++) {
-        struct lane *lane = &joint->lanes[i];
-        lane->shown.mtu = lane->attr.mtu =
+    conn->chosen = (enum cm_method)rc;
+    for (unsigned i = 0; i < conn->cm->lanes; i++) {
+        struct verbs_lane *lane = &conn->lanes[i];
+        lane->view.mtu = lane->attr.mtu =
             (enum ibv_mtu)min_int(a.offer->lanes[i].mtu, b.offer->lanes[i].mtu);
         lane->attr.rd_atomic =
             (uint8_t)min_int(a.offer->lanes[i].rd_atomic, b.offer->lanes[i].rd_atomic);

@@ -29,23 +29,23 @@ static int rank_of(const struct port_source *source)
            (address_is_link_local(&source->ip) ? 2 : source->ip.any.sa_family == AF_INET6);
 }
 
-static void add_source(struct port_facts *facts, const struct port_source *source, int wanted)
+static void add_source(struct port_info *info, const struct port_source *source, int wanted)
 {
-    int at = facts->source_count;
+    int at = info->source_count;
 
     if (at == SOURCES_MAX) {
-        int victim = at - 1 - (facts->sources[at - 1].gid_index == wanted);
-        if (source->gid_index != wanted && rank_of(source) >= rank_of(&facts->sources[victim]))
+        int victim = at - 1 - (info->sources[at - 1].gid_index == wanted);
+        if (source->gid_index != wanted && rank_of(source) >= rank_of(&info->sources[victim]))
             return;
-        facts->sources[victim] = facts->sources[--at];
+        info->sources[victim] = info->sources[--at];
     }
-    facts->source_count = at + 1;
-    for (; at > 0 && rank_of(&facts->sources[at - 1]) > rank_of(source); at--)
-        facts->sources[at] = facts->sources[at - 1];
-    facts->sources[at] = *source;
+    info->source_count = at + 1;
+    for (; at > 0 && rank_of(&info->sources[at - 1]) > rank_of(source); at--)
+        info->sources[at] = info->sources[at - 1];
+    info->sources[at] = *source;
 }
 
-static void read_gids(struct port *port, struct ibv_context *context,
+static void read_gids(struct verbs_port *port, struct ibv_context *context,
                       const struct interfaces *interfaces, int wanted)
 {
     for (int index = 0; index < port->attr.gid_tbl_len && index <= UINT8_MAX; index++) {
@@ -58,38 +58,38 @@ static void read_gids(struct port *port, struct ibv_context *context,
                                      .gid_index = index,
                                      .type = entry.gid_type,
                                      .interface = entry.ndev_ifindex};
-        if (port->facts.kind == LINK_ROCE) {
+        if (port->info.kind == LINK_ROCE) {
             source.ip = address_of_gid(&entry.gid);
             const struct interface *interface = interfaces_find(interfaces, &source.ip);
             source.prefix = interface ? interface->prefix : 128;
         }
-        add_source(&port->facts, &source, wanted);
+        add_source(&port->info, &source, wanted);
     }
 }
 
-static void read_pkeys(struct port *port, struct ibv_context *context)
+static void read_pkeys(struct verbs_port *port, struct ibv_context *context)
 {
-    struct port_facts *facts = &port->facts;
+    struct port_info *info = &port->info;
 
-    for (int index = 0; index < port->attr.pkey_tbl_len && facts->pkey_count < PKEYS_MAX; index++) {
+    for (int index = 0; index < port->attr.pkey_tbl_len && info->pkey_count < PKEYS_MAX; index++) {
         __be16 pkey;
         if (ibv_query_pkey(context, port->number, index, &pkey) ||
             !(be16toh(pkey) & PKEY_PARTITION))
             continue;
-        port->pkey_indexes[facts->pkey_count] = index;
-        facts->pkeys[facts->pkey_count++] = be16toh(pkey);
+        port->pkey_indexes[info->pkey_count] = index;
+        info->pkeys[info->pkey_count++] = be16toh(pkey);
     }
 }
 
 /* A port may have both kinds of key for a partition, and limited members do not hear each other. */
-int port_pkey_index(const struct port *port, uint16_t pkey)
+int port_pkey_index(const struct verbs_port *port, uint16_t pkey)
 {
     uint16_t best = 0; /* a full membership is the larger number */
     int index = -1;
 
-    for (int i = 0; i < port->facts.pkey_count; i++) {
-        if (!((port->facts.pkeys[i] ^ pkey) & PKEY_PARTITION) && port->facts.pkeys[i] > best) {
-            best = port->facts.pkeys[i];
+    for (int i = 0; i < port->info.pkey_count; i++) {
+        if (!((port->info.pkeys[i] ^ pkey) & PKEY_PARTITION) && port->info.pkeys[i] > best) {
+            best = port->info.pkeys[i];
             index = port->pkey_indexes[i];
         }
     }
@@ -120,46 +120,46 @@ static int numa_node_of(const struct ibv_device *device)
                : -1;
 }
 
-static void read_port(struct port *port, struct ibv_context *context,
+static void read_port(struct verbs_port *port, struct ibv_context *context,
                       const struct interfaces *interfaces, int gid_index)
 {
-    struct port_facts *facts = &port->facts;
+    struct port_info *info = &port->info;
     struct ibv_device *device = port->device->verbs;
     unsigned cpu, node;
 
-    snprintf(facts->name, sizeof facts->name, "%s:%d", ibv_get_device_name(device), port->number);
-    facts->kind = device->transport_type == IBV_TRANSPORT_IWARP      ? LINK_IWARP
-                  : port->attr.link_layer == IBV_LINK_LAYER_ETHERNET ? LINK_ROCE
-                                                                     : LINK_INFINIBAND;
-    facts->mtu = port->attr.active_mtu;
-    facts->lid = port->attr.lid;
-    facts->gigabits = gigabits_of(&port->attr);
-    facts->is_near =
+    snprintf(info->name, sizeof info->name, "%s:%d", ibv_get_device_name(device), port->number);
+    info->kind = device->transport_type == IBV_TRANSPORT_IWARP      ? LINK_IWARP
+                 : port->attr.link_layer == IBV_LINK_LAYER_ETHERNET ? LINK_ROCE
+                                                                    : LINK_INFINIBAND;
+    info->mtu = port->attr.active_mtu;
+    info->lid = port->attr.lid;
+    info->gigabits = gigabits_of(&port->attr);
+    info->is_near =
         syscall(SYS_getcpu, &cpu, &node, NULL) == 0 && (int)node == port->device->numa_node;
-    facts->needs_grh = facts->kind == LINK_ROCE || port->attr.flags & IBV_QPF_GRH_REQUIRED;
-    if (facts->kind != LINK_IWARP) {
+    info->needs_grh = info->kind == LINK_ROCE || port->attr.flags & IBV_QPF_GRH_REQUIRED;
+    if (info->kind != LINK_IWARP) {
         read_pkeys(port, context);
         read_gids(port, context, interfaces, gid_index);
     }
-    if (facts->kind != LINK_ROCE)
+    if (info->kind != LINK_ROCE)
         port_find_addresses(port, interfaces);
 }
 
-static int read_device(struct ports *ports, struct device *device,
+static int read_device(struct verbs_ports *ports, struct verbs_device *device,
                        const struct interfaces *interfaces, int gid_index)
 {
     struct ibv_context *context = ibv_open_device(device->verbs);
     int rc = context ? ibv_query_device(context, &device->limits) : errno ? errno : EIO;
     size_t count = (size_t)ports->count + device->limits.phys_port_cnt;
-    struct port *all = rc ? NULL : realloc(ports->all, (count + 1) * sizeof *all);
+    struct verbs_port *all = rc ? NULL : realloc(ports->all, (count + 1) * sizeof *all);
 
     if (rc && !*ports->unopened)
         snprintf(ports->unopened, sizeof ports->unopened, "%s cannot be opened: %s",
                  ibv_get_device_name(device->verbs), strerror(rc));
     device->numa_node = numa_node_of(device->verbs);
     for (int number = 1; all && number <= device->limits.phys_port_cnt; number++) {
-        struct port *port = &all[ports->count];
-        *port = (struct port){.device = device, .number = (uint8_t)number};
+        struct verbs_port *port = &all[ports->count];
+        *port = (struct verbs_port){.device = device, .number = (uint8_t)number};
         if (ibv_query_port(context, port->number, &port->attr))
             continue;
         read_port(port, context, interfaces, gid_index);
@@ -172,11 +172,11 @@ static int read_device(struct ports *ports, struct device *device,
     return rc || all ? 0 : fail_memory("the RDMA ports");
 }
 
-int ports_load(struct ports *ports, int gid_index)
+int ports_load(struct verbs_ports *ports, int gid_index)
 {
     struct interfaces interfaces;
 
-    *ports = (struct ports){0};
+    *ports = (struct verbs_ports){0};
     /* Without this, an old kernel could give a forked child the pages that a device is using. */
     if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
         ibv_fork_init();
@@ -198,11 +198,11 @@ int ports_load(struct ports *ports, int gid_index)
     return rc;
 }
 
-void ports_free(struct ports *ports)
+void ports_free(struct verbs_ports *ports)
 {
     if (ports->list)
         ibv_free_device_list(ports->list);
     free(ports->devices);
     free(ports->all);
-    *ports = (struct ports){0};
+    *ports = (struct verbs_ports){0};
 }

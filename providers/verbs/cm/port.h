@@ -2,30 +2,30 @@
 #ifndef WIREUP_PROVIDERS_VERBS_CM_PORT_H
 #define WIREUP_PROVIDERS_VERBS_CM_PORT_H
 
-#include "cm/survey.h"
+#include "transport/port_summary.h"
 #include "util/interfaces.h"
-#include "verbs/cm/facts.h"
+#include "verbs/cm/port_info.h"
 
 enum { SOFT_IWARP_VENDOR = 0x626d74 };
 
-struct device {
+struct verbs_device {
     struct ibv_device *verbs;
     struct ibv_device_attr limits;
     int numa_node; /* -1: unknown */
 };
 
-struct port {
-    struct device *device;
+struct verbs_port {
+    struct verbs_device *device;
     uint8_t number;
     struct ibv_port_attr attr;
-    struct port_facts facts;
+    struct port_info info;
     int pkey_indexes[PKEYS_MAX];
 };
 
-struct ports {
+struct verbs_ports {
     struct ibv_device **list;
-    struct device *devices;
-    struct port *all;
+    struct verbs_device *devices;
+    struct verbs_port *all;
     int device_count, count;
     char unopened[200]; /* why the first device that could not be opened was not */
 };
@@ -33,35 +33,35 @@ struct ports {
 /* Opens each device for a moment, and reads its ports, active or not. `gid_index`, unless it is
  * negative, is sure to be among a port's sources if its table has it. -ENODEV if there is no
  * device. Call ports_free also after a failure. */
-int ports_load(struct ports *ports, int gid_index);
-void ports_free(struct ports *ports);
+int ports_load(struct verbs_ports *ports, int gid_index);
+void ports_free(struct verbs_ports *ports);
 
 /* Stores the ports that work and that the settings allow, and returns how many, at least 1. Else
  * -EINVAL for a setting that fits none, naming what would; or another error. */
-int ports_usable(const struct ports *ports, const struct settings *settings, struct port **usable,
-                 int capacity);
+int ports_usable(const struct verbs_ports *ports, const struct settings *settings,
+                 struct verbs_port **usable, int capacity);
 
 /* The port's facts, less the sources that the settings rule out. */
-struct port_facts port_offer(const struct port *port, const struct settings *settings);
+struct port_info port_allowed_info(const struct verbs_port *port, const struct settings *settings);
 
 /* Where the port's table has its best key for the partition of `pkey`, or -1. */
-int port_pkey_index(const struct port *port, uint16_t pkey);
+int port_pkey_index(const struct verbs_port *port, uint16_t pkey);
 /* NULL if the method can work on the port; otherwise why not. */
-const char *port_rules_out(const struct port *port, enum cm_method method);
+const char *port_rules_out(const struct verbs_port *port, enum cm_method method);
 
 /* Fails if the port would take this traffic class and not apply it. */
-int port_check_traffic_class(const struct port *port, int traffic_class);
+int port_check_traffic_class(const struct verbs_port *port, int traffic_class);
 
 /* As `survey` of struct transport_module. */
-const char *ports_survey(void (*show)(void *arg, const struct port_summary *port), void *arg);
+const char *verbs_list_ports(void (*show)(void *arg, const struct port_summary *port), void *arg);
 
-static inline bool port_is_soft_iwarp(const struct port *port)
+static inline bool port_is_soft_iwarp(const struct verbs_port *port)
 {
     return port->device->limits.vendor_id == SOFT_IWARP_VENDOR;
 }
 
 /* Adds the IP addresses that RDMA CM maps to an iWARP or InfiniBand port. */
-void port_find_addresses(struct port *port, const struct interfaces *interfaces);
+void port_find_addresses(struct verbs_port *port, const struct interfaces *interfaces);
 
 /* As fail_errno, with the limit on locked memory where that may be the cause. `need` is in bytes,
  * or 0 if unknown. */

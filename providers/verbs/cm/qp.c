@@ -16,7 +16,8 @@ uint32_t random_psn(void)
     return psn & NUMBER_BITS;
 }
 
-static int modify(const struct joint *joint, struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
+static int modify(const struct verbs_conn *conn, struct ibv_qp *qp, struct ibv_qp_attr *attr,
+                  int mask)
 {
     static const char *const states[] = {
         [IBV_QPS_INIT] = "INIT", [IBV_QPS_RTR] = "RTR", [IBV_QPS_RTS] = "RTS"};
@@ -27,35 +28,35 @@ static int modify(const struct joint *joint, struct ibv_qp *qp, struct ibv_qp_at
     code = code > 0 ? code : errno;
     /* On RoCE, the kernel looks up the other port's MAC address here. */
     bool is_silent = code == ETIMEDOUT || code == ENETUNREACH || code == EHOSTUNREACH;
-    return fail(EHOSTUNREACH, "rank %d cannot take a QP to %s (%s): %s%s", joint->tie->broker->rank,
-                states[attr->qp_state], joint->tie->reason ? joint->tie->reason : "",
-                strerror(code),
+    return fail(EHOSTUNREACH, "rank %d cannot take a QP to %s (%s): %s%s",
+                conn->base->manager->rank, states[attr->qp_state],
+                conn->base->reason ? conn->base->reason : "", strerror(code),
                 is_silent ? ": the other address does not answer on that interface" : "");
 }
 
-int qp_to_init(const struct joint *joint, const struct lane *lane, struct ibv_qp *qp)
+int qp_to_init(const struct verbs_conn *conn, const struct verbs_lane *lane, struct ibv_qp *qp)
 {
-    const struct port *port = joint->cm->port;
+    const struct verbs_port *port = conn->cm->port;
     struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,
-                               .pkey_index = (uint16_t)joint->pkey_index,
+                               .pkey_index = (uint16_t)conn->pkey_index,
                                .port_num = port->number,
                                .qkey = lane->qkey,
                                .qp_access_flags = lane->attr.access};
 
-    if (port->facts.kind == LINK_IWARP) {
+    if (port->info.kind == LINK_IWARP) {
         attr.qp_access_flags |= IBV_ACCESS_REMOTE_WRITE; /* for the first message */
-        return modify(joint, qp, &attr, IBV_QP_ACCESS_FLAGS | IBV_QP_PORT);
+        return modify(conn, qp, &attr, IBV_QP_ACCESS_FLAGS | IBV_QP_PORT);
     }
-    return modify(joint, qp, &attr,
+    return modify(conn, qp, &attr,
                   IBV_QP_PKEY_INDEX | IBV_QP_PORT |
                       (lane->attr.type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
 }
 
-int qp_creation_failed(const struct joint *joint, const struct lane *lane)
+int qp_creation_failed(const struct verbs_conn *conn, const struct verbs_lane *lane)
 {
-    const struct port *port = joint->cm->port;
+    const struct verbs_port *port = conn->cm->port;
     const struct ibv_qp_cap *cap = &lane->attr.cap;
-    int rank = joint->tie->broker->rank;
+    int rank = conn->base->manager->rank;
 
     if (errno != EINVAL)
         return fail_locking(rank, 0, "create a QP");
@@ -63,12 +64,12 @@ int qp_creation_failed(const struct joint *joint, const struct lane *lane)
         EINVAL,
         "%s of rank %d refuses a QP with %u sends and %u receives of %u and %u pieces, and "
         "%u bytes inline: it takes at most %d of each, of %d pieces, and may take less inline",
-        port->facts.name, rank, cap->max_send_wr, cap->max_recv_wr, cap->max_send_sge,
+        port->info.name, rank, cap->max_send_wr, cap->max_recv_wr, cap->max_send_sge,
         cap->max_recv_sge, cap->max_inline_data, port->device->limits.max_qp_wr,
         port->device->limits.max_sge);
 }
 
-int qp_create(struct joint *joint, struct lane *lane, unsigned extra_sends)
+int qp_create(struct verbs_conn *conn, struct verbs_lane *lane, unsigned extra_sends)
 {
     struct ibv_qp_init_attr attr = {.send_cq = lane->attr.send_cq,
                                     .recv_cq = lane->attr.recv_cq,
@@ -79,34 +80,34 @@ int qp_create(struct joint *joint, struct lane *lane, unsigned extra_sends)
     attr.cap.max_send_wr += extra_sends;
     if (attr.srq)
         attr.cap.max_recv_wr = attr.cap.max_recv_sge = 0;
-    if (!(lane->shown.qp = ibv_create_qp(lane->attr.pd, &attr)))
-        return qp_creation_failed(joint, lane);
-    lane->shown.cap = attr.cap;
-    lane->shown.cap.max_send_wr -= extra_sends;
+    if (!(lane->view.qp = ibv_create_qp(lane->attr.pd, &attr)))
+        return qp_creation_failed(conn, lane);
+    lane->view.cap = attr.cap;
+    lane->view.cap.max_send_wr -= extra_sends;
     lane->psn = random_psn();
     secret_random(&lane->qkey, sizeof lane->qkey);
     lane->qkey &= UNPRIVILEGED_QKEY;
-    return qp_to_init(joint, lane, lane->shown.qp);
+    return qp_to_init(conn, lane, lane->view.qp);
 }
 
-struct ibv_ah_attr qp_address(const struct joint *joint, const struct lane *lane)
+struct ibv_ah_attr qp_address(const struct verbs_conn *conn, const struct verbs_lane *lane)
 {
-    const struct port_facts *own = &joint->own->port, *their = &joint->their->port;
+    const struct port_info *own = &conn->own->port, *their = &conn->their->port;
 
     /* InfiniBand needs no GRH within a subnet, but only that can carry a GID or a traffic class. */
-    return (struct ibv_ah_attr){.grh = {.dgid = joint->to.gid,
-                                        .sgid_index = (uint8_t)joint->from.gid_index,
+    return (struct ibv_ah_attr){.grh = {.dgid = conn->to.gid,
+                                        .sgid_index = (uint8_t)conn->from.gid_index,
                                         .hop_limit = HOP_LIMIT,
                                         .traffic_class = lane->attr.traffic_class},
                                 .dlid = their->lid,
                                 .sl = lane->attr.service_level,
                                 .is_global = own->needs_grh || their->needs_grh ||
-                                             lane->attr.traffic_class || joint->from.gid_index ||
-                                             joint->to.gid_index,
-                                .port_num = joint->cm->port->number};
+                                             lane->attr.traffic_class || conn->from.gid_index ||
+                                             conn->to.gid_index,
+                                .port_num = conn->cm->port->number};
 }
 
-int qp_connect(const struct joint *joint, const struct lane *lane, struct ibv_qp *qp,
+int qp_connect(const struct verbs_conn *conn, const struct verbs_lane *lane, struct ibv_qp *qp,
                const struct ibv_ah_attr *address)
 {
     bool sends = qp->qp_type != IBV_QPT_XRC_RECV, receives = qp->qp_type != IBV_QPT_XRC_SEND;
@@ -122,31 +123,31 @@ int qp_connect(const struct joint *joint, const struct lane *lane, struct ibv_qp
                                .timeout = lane->attr.timeout,
                                .retry_cnt = lane->attr.retry_count,
                                .rnr_retry = lane->attr.rnr_retry};
-    int rc = modify(joint, qp, &attr,
+    int rc = modify(conn, qp, &attr,
                     IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                         (receives ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0));
 
     attr.qp_state = IBV_QPS_RTS;
     return rc < 0
                ? rc
-               : modify(joint, qp, &attr,
+               : modify(conn, qp, &attr,
                         IBV_QP_SQ_PSN | IBV_QP_TIMEOUT |
                             (sends ? IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC
                                    : 0));
 }
 
-int qp_connect_datagrams(const struct joint *joint, struct lane *lane)
+int qp_connect_datagrams(const struct verbs_conn *conn, struct verbs_lane *lane)
 {
-    struct ibv_ah_attr address = qp_address(joint, lane);
+    struct ibv_ah_attr address = qp_address(conn, lane);
     struct ibv_qp_attr attr = {.qp_state = IBV_QPS_RTR, .sq_psn = lane->psn};
-    int rc = modify(joint, lane->shown.qp, &attr, 0);
+    int rc = modify(conn, lane->view.qp, &attr, 0);
 
     attr.qp_state = IBV_QPS_RTS;
-    if (rc < 0 || (rc = modify(joint, lane->shown.qp, &attr, IBV_QP_SQ_PSN)) < 0)
+    if (rc < 0 || (rc = modify(conn, lane->view.qp, &attr, IBV_QP_SQ_PSN)) < 0)
         return rc;
-    if (!(lane->shown.ah = ibv_create_ah(lane->attr.pd, &address)))
-        return fail_errno("rank %d cannot make an address handle", joint->tie->broker->rank);
-    lane->shown.remote_qpn = lane->their_qpn;
+    if (!(lane->view.ah = ibv_create_ah(lane->attr.pd, &address)))
+        return fail_errno("rank %d cannot make an address handle", conn->base->manager->rank);
+    lane->view.remote_qpn = lane->their_qpn;
     return 0;
 }
 
@@ -155,23 +156,23 @@ void qp_halt(struct ibv_qp *qp)
     ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
 }
 
-int lanes_write(struct joint *joint, struct writer *details)
+int lanes_write(struct verbs_conn *conn, struct writer *details)
 {
-    each_lane(lane, joint) {
-        put_number(details, lane->shown.qp->qp_num, 3);
+    each_lane(lane, conn) {
+        put_number(details, lane->view.qp->qp_num, 3);
         put_number(details, lane->psn, 3);
         put_number(details, lane->qkey, 4);
     }
     return 0;
 }
 
-int lanes_read(struct joint *joint, struct reader *details)
+int lanes_read(struct verbs_conn *conn, struct reader *details)
 {
-    each_lane(lane, joint) {
+    each_lane(lane, conn) {
         lane->their_qpn = (uint32_t)get_number(details, 3);
         lane->their_psn = (uint32_t)get_number(details, 3);
         uint32_t qkey = (uint32_t)get_number(details, 4);
-        lane->shown.remote_qkey = lane->attr.type == IBV_QPT_UD ? qkey : 0;
+        lane->view.remote_qkey = lane->attr.type == IBV_QPT_UD ? qkey : 0;
     }
-    return details->bad ? fail(EPROTO, "rank %d sent malformed details", joint->tie->rank) : 0;
+    return details->bad ? fail(EPROTO, "rank %d sent malformed details", conn->base->rank) : 0;
 }

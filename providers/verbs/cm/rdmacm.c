@@ -14,13 +14,13 @@
 #include <stdlib.h>
 
 enum { LISTENING, DIALLED, ACCEPTED };
-enum { RESOLVE_MS = 4000, QUICK_FAILURES_MAX = 8, PORT_TRIES = 16, GREETING_SIZE = 13 };
-#define QUICK (3 * SECOND)
+enum { RESOLVE_MS = 4000, QUICK_FAILURES_MAX = 8, PORT_TRIES = 16, PRIVATE_DATA_SIZE = 13 };
+#define QUICK_FAILURE (3 * SECOND)
 #define REDIAL_PAUSE (20 * MILLISECOND)
-#define LONGEST_SILENCE (10 * SECOND) /* RDMA CM repeats a lost message after about 4 s */
+#define REPLY_TIMEOUT_MAX (10 * SECOND) /* RDMA CM repeats a lost message after about 4 s */
 
-struct rendezvous {
-    struct joint *joint;
+struct rdmacm_conn {
+    struct verbs_conn *conn;
     struct rdma_cm_id *listener;
     uint64_t token; /* the listener's: a stranger cannot take a lane */
     int port;
@@ -28,33 +28,33 @@ struct rendezvous {
     unsigned lane; /* the lanes connect in turn; this is the next */
     int quick_failures;
     int64_t dialled_at;
-    struct timer silence, redial;
+    struct timer reply_timer, redial;
 };
 
-static bool is_iwarp(const struct joint *joint)
+static bool is_iwarp(const struct verbs_conn *conn)
 {
-    return joint->cm->port->facts.kind == LINK_IWARP;
+    return conn->cm->port->info.kind == LINK_IWARP;
 }
 
-static struct address socket_address(const struct joint *joint, const struct port_source *source,
-                                     int port)
+static struct address socket_address(const struct verbs_conn *conn,
+                                     const struct port_source *source, int port)
 {
     struct address address = source->ip;
 
     address_set_port(&address, port);
     if (address.any.sa_family == AF_INET6 && address_is_link_local(&address))
-        address.v6.sin6_scope_id = joint->from.interface;
+        address.v6.sin6_scope_id = conn->from.interface;
     return address;
 }
 
-static void say(struct joint *joint, int kind, uint32_t dial)
+static void send_note(struct verbs_conn *conn, int kind, uint32_t dial)
 {
     uint8_t bytes[5];
     struct writer note = writer_on(bytes, sizeof bytes);
 
     put_number(&note, (uint64_t)kind, 1);
     put_number(&note, dial, 4);
-    tie_note(joint->tie, &note);
+    cm_conn_send_note(conn->base, &note);
 }
 
 static void drop_id(struct rdma_cm_id **id)
@@ -66,109 +66,108 @@ static void drop_id(struct rdma_cm_id **id)
     *id = NULL;
 }
 
-static int fail_call(const struct joint *joint, const char *call)
+static int fail_call(const struct verbs_conn *conn, const char *call)
 {
-    return fail(EHOSTUNREACH, "%s failed on rank %d (%s): %s", call, joint->tie->broker->rank,
-                joint->tie->reason ? joint->tie->reason : "", strerror(errno));
+    return fail(EHOSTUNREACH, "%s failed on rank %d (%s): %s", call, conn->base->manager->rank,
+                conn->base->reason ? conn->base->reason : "", strerror(errno));
 }
 
-static int make_id(struct joint *joint, const struct lane *lane, struct rdma_cm_id **id)
+static int make_id(struct verbs_conn *conn, const struct verbs_lane *lane, struct rdma_cm_id **id)
 {
     uint8_t tos = lane->attr.traffic_class;
 
-    if (rdma_create_id(joint->cm->rdma->channel, id, joint, RDMA_PS_TCP) < 0) {
+    if (rdma_create_id(conn->cm->devices->channel, id, conn, RDMA_PS_TCP) < 0) {
         *id = NULL;
-        return fail_call(joint, "rdma_create_id");
+        return fail_call(conn, "rdma_create_id");
     }
     if (tos && rdma_set_option(*id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof tos) < 0)
         return fail(EINVAL, "RDMA CM on rank %d refuses traffic_class=%d: %s",
-                    joint->tie->broker->rank, tos, strerror(errno));
+                    conn->base->manager->rank, tos, strerror(errno));
     return 0;
 }
 
-static struct rdma_conn_param parameters(const struct lane *lane)
+static struct rdma_conn_param parameters(const struct verbs_lane *lane)
 {
     return (struct rdma_conn_param){.responder_resources = lane->attr.rd_atomic,
                                     .initiator_depth = lane->attr.rd_atomic,
                                     .retry_count = lane->attr.retry_count,
                                     .rnr_retry_count = lane->attr.rnr_retry,
                                     .srq = lane->attr.srq != NULL,
-                                    .qp_num = lane->shown.qp->qp_num};
+                                    .qp_num = lane->view.qp->qp_num};
 }
 
 /* On iWARP the kernel moves the QP. Elsewhere RDMA CM gives the path, and the rest is as for oob.
  */
-static int connect_qp(struct joint *joint, struct lane *lane)
+static int connect_qp(struct verbs_conn *conn, struct verbs_lane *lane)
 {
     struct ibv_qp_attr attr = {.qp_state = IBV_QPS_RTR};
     int mask;
 
-    if (is_iwarp(joint) || lane->settled)
+    if (is_iwarp(conn) || lane->is_connected)
         return 0;
     if (rdma_init_qp_attr(lane->id, &attr, &mask) < 0)
-        return fail_call(joint, "rdma_init_qp_attr");
-    if (joint->cm->port->facts.kind == LINK_ROCE) {
-        attr.ah_attr.grh.dgid = joint->to.gid;
-        attr.ah_attr.grh.sgid_index = (uint8_t)joint->from.gid_index;
+        return fail_call(conn, "rdma_init_qp_attr");
+    if (conn->cm->port->info.kind == LINK_ROCE) {
+        attr.ah_attr.grh.dgid = conn->to.gid;
+        attr.ah_attr.grh.sgid_index = (uint8_t)conn->from.gid_index;
         attr.ah_attr.grh.traffic_class = lane->attr.traffic_class;
     }
-    lane->settled = true;
-    return qp_connect(joint, lane, lane->shown.qp, &attr.ah_attr);
+    lane->is_connected = true;
+    return qp_connect(conn, lane, lane->view.qp, &attr.ah_attr);
 }
 
-static void on_silence(struct timer *timer)
+static void on_reply_timeout(struct timer *timer)
 {
-    struct joint *joint = container_of(timer, struct rendezvous, silence)->joint;
+    struct verbs_conn *conn = container_of(timer, struct rdmacm_conn, reply_timer)->conn;
 
-    tie_fail(joint->tie,
-             fail(EHOSTUNREACH, "RDMA CM's messages from rank %d do not reach rank %d (%s): %s",
-                  joint->tie->rank, joint->tie->broker->rank,
-                  joint->tie->reason ? joint->tie->reason : "",
-                  manager_advice(joint->cm->port->facts.kind)));
+    cm_conn_fail(conn->base,
+                 fail(EHOSTUNREACH, "RDMA CM's messages from rank %d do not reach rank %d (%s): %s",
+                      conn->base->rank, conn->base->manager->rank,
+                      conn->base->reason ? conn->base->reason : "",
+                      link_kind_advice(conn->cm->port->info.kind)));
 }
 
 /* ---- The connector ---- */
 
-static int dial(struct joint *joint)
+static int dial(struct verbs_conn *conn)
 {
-    struct rendezvous *rendezvous = joint->rendezvous;
-    struct lane *lane = &joint->lanes[rendezvous->lane];
-    struct address from = socket_address(joint, &joint->from, 0);
-    struct address to = socket_address(joint, &joint->to, rendezvous->port);
-    int rc = make_id(joint, lane, &lane->id);
+    struct rdmacm_conn *rdmacm = conn->rdmacm;
+    struct verbs_lane *lane = &conn->lanes[rdmacm->lane];
+    struct address from = socket_address(conn, &conn->from, 0);
+    struct address to = socket_address(conn, &conn->to, rdmacm->port);
+    int rc = make_id(conn, lane, &lane->id);
 
-    rendezvous->dial++;
-    rendezvous->dialled_at = clock_now();
+    rdmacm->dial++;
+    rdmacm->dialled_at = clock_now();
     if (rc == 0 && rdma_resolve_addr(lane->id, &from.any, &to.any, RESOLVE_MS) < 0)
-        rc = fail_call(joint, "rdma_resolve_addr");
+        rc = fail_call(conn, "rdma_resolve_addr");
     return rc;
 }
 
 static void on_redial(struct timer *timer)
 {
-    struct joint *joint = container_of(timer, struct rendezvous, redial)->joint;
-    int rc = dial(joint);
+    struct verbs_conn *conn = container_of(timer, struct rdmacm_conn, redial)->conn;
+    int rc = dial(conn);
 
     if (rc < 0)
-        tie_fail(joint->tie, rc);
+        cm_conn_fail(conn->base, rc);
 }
 
 /* The error text says how this dial failed. */
-static void redial(struct joint *joint, bool was_unanswered)
+static void redial(struct verbs_conn *conn, bool was_unanswered)
 {
-    struct rendezvous *rendezvous = joint->rendezvous;
+    struct rdmacm_conn *rdmacm = conn->rdmacm;
 
-    drop_id(&joint->lanes[rendezvous->lane].id);
-    timer_stop(&rendezvous->silence);
-    if (clock_now() - rendezvous->dialled_at < QUICK)
-        rendezvous->quick_failures++;
+    drop_id(&conn->lanes[rdmacm->lane].id);
+    timer_stop(&rdmacm->reply_timer);
+    if (clock_now() - rdmacm->dialled_at < QUICK_FAILURE)
+        rdmacm->quick_failures++;
     else if (!was_unanswered)
-        rendezvous->quick_failures += QUICK_FAILURES_MAX / 2;
-    if (rendezvous->quick_failures >= QUICK_FAILURES_MAX)
-        tie_suspect(joint->tie);
+        rdmacm->quick_failures += QUICK_FAILURES_MAX / 2;
+    if (rdmacm->quick_failures >= QUICK_FAILURES_MAX)
+        cm_conn_fail_after_grace(conn->base);
     else
-        timer_start(&joint->tie->broker->engine->poller, &rendezvous->redial, REDIAL_PAUSE,
-                    on_redial);
+        timer_start(&conn->base->manager->engine->poller, &rdmacm->redial, REDIAL_PAUSE, on_redial);
 }
 
 /* Soft-iWARP opens its TCP connection inside the call, and gives up at any signal, so a fast timer
@@ -188,52 +187,53 @@ static int connect_undisturbed(struct rdma_cm_id *id, struct rdma_conn_param *as
     return -code;
 }
 
-static int ask_to_connect(struct joint *joint, struct lane *lane)
+static int ask_to_connect(struct verbs_conn *conn, struct verbs_lane *lane)
 {
-    struct rendezvous *rendezvous = joint->rendezvous;
+    struct rdmacm_conn *rdmacm = conn->rdmacm;
     struct rdma_conn_param asked = parameters(lane);
-    uint8_t greeting[GREETING_SIZE];
-    struct writer writer = writer_on(greeting, sizeof greeting);
+    uint8_t private_data[PRIVATE_DATA_SIZE];
+    struct writer writer = writer_on(private_data, sizeof private_data);
 
-    put_number(&writer, rendezvous->token, 8);
-    put_number(&writer, rendezvous->dial, 4);
-    put_number(&writer, rendezvous->lane, 1);
-    asked.private_data = greeting;
-    asked.private_data_len = sizeof greeting;
+    put_number(&writer, rdmacm->token, 8);
+    put_number(&writer, rdmacm->dial, 4);
+    put_number(&writer, rdmacm->lane, 1);
+    asked.private_data = private_data;
+    asked.private_data_len = sizeof private_data;
     if (connect_undisturbed(lane->id, &asked) < 0)
-        return fail_call(joint, "rdma_connect");
-    say(joint, DIALLED, rendezvous->dial);
+        return fail_call(conn, "rdma_connect");
+    send_note(conn, DIALLED, rdmacm->dial);
     return 0;
 }
 
 /* iWARP lets the acceptor send only after the connector has. A write of nothing takes no receive
  * and leaves no completion. The acceptor learns of it from the READY that follows. */
-static int send_first_message(struct joint *joint, struct lane *lane)
+static int send_first_message(struct verbs_conn *conn, struct verbs_lane *lane)
 {
     NO_SIGPIPE;
     struct ibv_send_wr first = {.opcode = IBV_WR_RDMA_WRITE, .wr.rdma.rkey = 1}, *bad;
 
-    errno = abs(ibv_post_send(lane->shown.qp, &first, &bad));
-    return errno ? fail_call(joint, "the first message") : 0;
+    errno = abs(ibv_post_send(lane->view.qp, &first, &bad));
+    return errno ? fail_call(conn, "the first message") : 0;
 }
 
-static int finish_dial(struct joint *joint, struct lane *lane)
+static int finish_dial(struct verbs_conn *conn, struct verbs_lane *lane)
 {
-    struct rendezvous *rendezvous = joint->rendezvous;
-    int rc = is_iwarp(joint) ? send_first_message(joint, lane) : connect_qp(joint, lane);
+    struct rdmacm_conn *rdmacm = conn->rdmacm;
+    int rc = is_iwarp(conn) ? send_first_message(conn, lane) : connect_qp(conn, lane);
 
-    timer_stop(&rendezvous->silence);
-    if (rc == 0 && !is_iwarp(joint) && rdma_establish(lane->id) < 0)
-        rc = fail_call(joint, "rdma_establish");
+    timer_stop(&rdmacm->reply_timer);
+    if (rc == 0 && !is_iwarp(conn) && rdma_establish(lane->id) < 0)
+        rc = fail_call(conn, "rdma_establish");
     if (rc < 0)
         return rc;
-    if (++rendezvous->lane < joint->cm->lanes)
-        return dial(joint);
-    tie_linked(joint->tie);
+    if (++rdmacm->lane < conn->cm->lanes)
+        return dial(conn);
+    cm_conn_activated(conn->base);
     return 0;
 }
 
-static int on_dial_event(struct joint *joint, struct lane *lane, enum rdma_cm_event_type type)
+static int on_dial_event(struct verbs_conn *conn, struct verbs_lane *lane,
+                         enum rdma_cm_event_type type)
 {
     bool was_unanswered = false;
 
@@ -241,243 +241,245 @@ static int on_dial_event(struct joint *joint, struct lane *lane, enum rdma_cm_ev
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         if (rdma_resolve_route(lane->id, RESOLVE_MS) == 0)
             return 0;
-        return fail_call(joint, "rdma_resolve_route");
+        return fail_call(conn, "rdma_resolve_route");
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        if (ask_to_connect(joint, lane) == 0)
+        if (ask_to_connect(conn, lane) == 0)
             return 0;
         break;
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
     case RDMA_CM_EVENT_ESTABLISHED:
-        return finish_dial(joint, lane);
+        return finish_dial(conn, lane);
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_ERROR:
         break;
     default:
         was_unanswered = true;
     }
-    redial(joint, was_unanswered);
+    redial(conn, was_unanswered);
     return 0;
 }
 
 /* ---- The acceptor ---- */
 
-static int listen_at(struct joint *joint, int port)
+static int listen_at(struct verbs_conn *conn, int port)
 {
-    struct rendezvous *rendezvous = joint->rendezvous;
-    struct address address = socket_address(joint, &joint->from, port);
-    int rc = make_id(joint, joint->lanes, &rendezvous->listener);
+    struct rdmacm_conn *rdmacm = conn->rdmacm;
+    struct address address = socket_address(conn, &conn->from, port);
+    int rc = make_id(conn, conn->lanes, &rdmacm->listener);
 
-    if (rc == 0 && (rdma_bind_addr(rendezvous->listener, &address.any) < 0 ||
-                    rdma_listen(rendezvous->listener, LANES_MAX) < 0))
-        rc = errno == EADDRINUSE ? -EADDRINUSE : fail_call(joint, "rdma_listen");
+    if (rc == 0 && (rdma_bind_addr(rdmacm->listener, &address.any) < 0 ||
+                    rdma_listen(rdmacm->listener, LANES_MAX) < 0))
+        rc = errno == EADDRINUSE ? -EADDRINUSE : fail_call(conn, "rdma_listen");
     if (rc < 0)
-        drop_id(&rendezvous->listener);
+        drop_id(&rdmacm->listener);
     else
-        rendezvous->port = ntohs(rdma_get_src_port(rendezvous->listener));
+        rdmacm->port = ntohs(rdma_get_src_port(rdmacm->listener));
     return rc;
 }
 
 /* iWARP's ports are TCP's, so they follow the setting, and RDMA CM may pick one that a socket has.
  */
-static int start_listening(struct joint *joint)
+static int start_listening(struct verbs_conn *conn)
 {
-    const struct settings *settings = &joint->cm->settings;
-    int first = is_iwarp(joint) ? settings->first_port : 0, rc = -EADDRINUSE;
+    const struct settings *settings = &conn->cm->settings;
+    int first = is_iwarp(conn) ? settings->first_port : 0, rc = -EADDRINUSE;
     int tries = first ? settings->last_port - first + 1 : PORT_TRIES;
 
     for (int i = 0; i < tries && rc == -EADDRINUSE; i++)
-        rc = listen_at(joint, first ? first + i : 0);
+        rc = listen_at(conn, first ? first + i : 0);
     return rc != -EADDRINUSE
                ? rc
                : fail(EHOSTUNREACH, "RDMA CM on rank %d finds no free port: widen WIREUP_PORTS",
-                      joint->tie->broker->rank);
+                      conn->base->manager->rank);
 }
 
-static int on_request(struct joint *joint, struct rdma_cm_id *id, struct reader greeting)
+static int on_request(struct verbs_conn *conn, struct rdma_cm_id *id, struct reader private_data)
 {
     NO_SIGPIPE;
-    struct rendezvous *rendezvous = joint->rendezvous;
-    uint64_t token = get_number(&greeting, 8);
-    uint32_t dial = (uint32_t)get_number(&greeting, 4);
-    uint64_t index = get_number(&greeting, 1);
+    struct rdmacm_conn *rdmacm = conn->rdmacm;
+    uint64_t token = get_number(&private_data, 8);
+    uint32_t dial = (uint32_t)get_number(&private_data, 4);
+    uint64_t index = get_number(&private_data, 1);
 
-    if (token != rendezvous->token || dial <= rendezvous->dial || index >= joint->cm->lanes ||
-        joint->tie->error) {
+    if (token != rdmacm->token || dial <= rdmacm->dial || index >= conn->cm->lanes ||
+        conn->base->error) {
         rdma_reject(id, NULL, 0);
         rdma_destroy_id(id);
         return 0;
     }
-    struct lane *lane = &joint->lanes[index];
+    struct verbs_lane *lane = &conn->lanes[index];
     struct rdma_conn_param granted = parameters(lane);
     drop_id(&lane->id);
     lane->id = id;
-    rendezvous->dial = dial;
-    timer_stop(&rendezvous->silence);
-    int rc = connect_qp(joint, lane);
+    rdmacm->dial = dial;
+    timer_stop(&rdmacm->reply_timer);
+    int rc = connect_qp(conn, lane);
     if (rc < 0)
         return rc;
     if (rdma_accept(id, &granted) < 0) { /* the connector has given this dial up */
         drop_id(&lane->id);
         return 0;
     }
-    say(joint, ACCEPTED, dial);
-    if (index + 1 == joint->cm->lanes)
-        tie_linked(joint->tie);
+    send_note(conn, ACCEPTED, dial);
+    if (index + 1 == conn->cm->lanes)
+        cm_conn_activated(conn->base);
     return 0;
 }
 
 /* ---- Events ---- */
 
-static int on_lane_event(struct joint *joint, struct rdma_cm_id *id, enum rdma_cm_event_type type)
+static int on_lane_event(struct verbs_conn *conn, struct rdma_cm_id *id,
+                         enum rdma_cm_event_type type)
 {
-    struct tie *tie = joint->tie;
-    struct lane *lane = joint->lanes;
+    struct cm_conn *base = conn->base;
+    struct verbs_lane *lane = conn->lanes;
 
-    while (lane < joint->lanes + joint->cm->lanes && lane->id != id)
+    while (lane < conn->lanes + conn->cm->lanes && lane->id != id)
         lane++;
-    if (tie->error || type == RDMA_CM_EVENT_TIMEWAIT_EXIT || type == RDMA_CM_EVENT_ADDR_CHANGE)
+    if (base->error || type == RDMA_CM_EVENT_TIMEWAIT_EXIT || type == RDMA_CM_EVENT_ADDR_CHANGE)
         return 0;
     if (type == RDMA_CM_EVENT_DEVICE_REMOVAL)
         return -ECONNRESET;
-    if (tie_leads(tie) && lane == &joint->lanes[joint->rendezvous->lane] &&
-        joint->rendezvous->lane < joint->cm->lanes)
-        return on_dial_event(joint, lane, type);
+    if (cm_conn_is_lower(base) && lane == &conn->lanes[conn->rdmacm->lane] &&
+        conn->rdmacm->lane < conn->cm->lanes)
+        return on_dial_event(conn, lane, type);
     /* Until it is connected, the acceptor leaves a failed dial to the connector. */
     if (type != RDMA_CM_EVENT_ESTABLISHED &&
-        (tie_leads(tie) || tie->dialogue.step == STEP_CONNECTED ||
+        (cm_conn_is_lower(base) || base->handshake.step == CM_STEP_CONNECTED ||
          type == RDMA_CM_EVENT_DISCONNECTED))
-        tie_suspect(tie);
+        cm_conn_fail_after_grace(base);
     return 0;
 }
 
 static void on_channel_ready(struct watch *watch, uint32_t events)
 {
-    struct rdma *rdma = container_of(watch, struct rdma, channel_watch);
+    struct verbs_devices *devices = container_of(watch, struct verbs_devices, channel_watch);
 
     (void)events;
-    for (struct rdma_cm_event *event; rdma_get_cm_event(rdma->channel, &event) == 0;) {
+    for (struct rdma_cm_event *event; rdma_get_cm_event(devices->channel, &event) == 0;) {
         struct rdma_cm_id *id = event->id;
-        struct joint *joint = id->context;
+        struct verbs_conn *conn = id->context;
         enum rdma_cm_event_type type = event->event;
-        uint8_t greeting[GREETING_SIZE] = {0};
+        uint8_t private_data[PRIVATE_DATA_SIZE] = {0};
 
         if (type == RDMA_CM_EVENT_CONNECT_REQUEST &&
-            event->param.conn.private_data_len >= GREETING_SIZE)
-            memcpy(greeting, event->param.conn.private_data, GREETING_SIZE);
-        error_set("RDMA CM on rank %d reports %s, status %d (%s): %s", rdma->broker->rank,
-                  rdma_event_str(type), event->status, joint->tie->reason ? joint->tie->reason : "",
-                  manager_advice(joint->cm->port->facts.kind));
+            event->param.conn.private_data_len >= PRIVATE_DATA_SIZE)
+            memcpy(private_data, event->param.conn.private_data, PRIVATE_DATA_SIZE);
+        error_set("RDMA CM on rank %d reports %s, status %d (%s): %s", devices->manager->rank,
+                  rdma_event_str(type), event->status, conn->base->reason ? conn->base->reason : "",
+                  link_kind_advice(conn->cm->port->info.kind));
         rdma_ack_cm_event(event); /* first, since destroying an id waits for this */
         int rc = type == RDMA_CM_EVENT_CONNECT_REQUEST
-                     ? on_request(joint, id, reader_on(greeting, sizeof greeting))
-                     : on_lane_event(joint, id, type);
+                     ? on_request(conn, id, reader_on(private_data, sizeof private_data))
+                     : on_lane_event(conn, id, type);
         if (rc < 0)
-            tie_fail(joint->tie, rc);
+            cm_conn_fail(conn->base, rc);
     }
 }
 
-static int open_channel(struct joint *joint)
+static int open_channel(struct verbs_conn *conn)
 {
-    struct rdma *rdma = joint->cm->rdma;
+    struct verbs_devices *devices = conn->cm->devices;
 
-    if (rdma->channel)
+    if (devices->channel)
         return 0;
-    if (!(rdma->channel = rdma_create_event_channel()))
-        return fail_call(joint, "rdma_create_event_channel");
-    make_non_blocking(rdma->channel->fd);
-    int rc = poller_add(&rdma->broker->engine->poller, &rdma->channel_watch, rdma->channel->fd,
-                        EPOLLIN, on_channel_ready);
+    if (!(devices->channel = rdma_create_event_channel()))
+        return fail_call(conn, "rdma_create_event_channel");
+    make_non_blocking(devices->channel->fd);
+    int rc = poller_add(&devices->manager->engine->poller, &devices->channel_watch,
+                        devices->channel->fd, EPOLLIN, on_channel_ready);
     if (rc < 0) {
-        rdma_destroy_event_channel(rdma->channel);
-        rdma->channel = NULL;
+        rdma_destroy_event_channel(devices->channel);
+        devices->channel = NULL;
     }
     return rc;
 }
 
 /* ---- The method ---- */
 
-static int build(struct joint *joint)
+static int build(struct verbs_conn *conn)
 {
-    int rc = open_channel(joint);
+    int rc = open_channel(conn);
 
-    if (rc == 0 && !(joint->rendezvous = calloc(1, sizeof *joint->rendezvous)))
+    if (rc == 0 && !(conn->rdmacm = calloc(1, sizeof *conn->rdmacm)))
         return fail_memory("a connection");
     if (rc < 0)
         return rc;
-    joint->rendezvous->joint = joint;
-    each_lane(lane, joint)
-        rc = rc < 0 ? rc : qp_create(joint, lane, is_iwarp(joint) && tie_leads(joint->tie));
+    conn->rdmacm->conn = conn;
+    each_lane(lane, conn)
+        rc = rc < 0 ? rc : qp_create(conn, lane, is_iwarp(conn) && cm_conn_is_lower(conn->base));
     if (rc == 0)
-        tie_built(joint->tie);
+        cm_conn_created(conn->base);
     return rc;
 }
 
 /* The acceptor listens only once it knows the other QPs, so no dial can come too soon. */
-static int link_lanes(struct joint *joint, struct reader details)
+static int activate_lanes(struct verbs_conn *conn, struct reader details)
 {
-    struct rendezvous *rendezvous = joint->rendezvous;
+    struct rdmacm_conn *rdmacm = conn->rdmacm;
     uint8_t bytes[11];
     struct writer note = writer_on(bytes, sizeof bytes);
-    int rc = lanes_read(joint, &details);
+    int rc = lanes_read(conn, &details);
 
-    if (rc < 0 || tie_leads(joint->tie) || (rc = start_listening(joint)) < 0)
+    if (rc < 0 || cm_conn_is_lower(conn->base) || (rc = start_listening(conn)) < 0)
         return rc;
-    secret_random(&rendezvous->token, sizeof rendezvous->token);
+    secret_random(&rdmacm->token, sizeof rdmacm->token);
     put_number(&note, LISTENING, 1);
-    put_number(&note, rendezvous->token, 8);
-    put_number(&note, (uint64_t)rendezvous->port, 2);
-    tie_note(joint->tie, &note);
+    put_number(&note, rdmacm->token, 8);
+    put_number(&note, (uint64_t)rdmacm->port, 2);
+    cm_conn_send_note(conn->base, &note);
     return 0;
 }
 
-static int take_note(struct joint *joint, struct reader note)
+static int handle_note(struct verbs_conn *conn, struct reader note)
 {
-    struct rendezvous *rendezvous = joint->rendezvous;
-    struct tie *tie = joint->tie;
+    struct rdmacm_conn *rdmacm = conn->rdmacm;
+    struct cm_conn *base = conn->base;
     uint64_t kind = get_number(&note, 1);
 
-    if (kind == LISTENING && tie_leads(tie) && tie->dialogue.step == STEP_LINK &&
-        !rendezvous->dial) {
-        rendezvous->token = get_number(&note, 8);
-        rendezvous->port = (int)get_number(&note, 2);
-        return dial(joint);
+    if (kind == LISTENING && cm_conn_is_lower(base) && base->handshake.step == CM_STEP_ACTIVATE &&
+        !rdmacm->dial) {
+        rdmacm->token = get_number(&note, 8);
+        rdmacm->port = (int)get_number(&note, 2);
+        return dial(conn);
     }
     uint32_t number = (uint32_t)get_number(&note, 4);
-    if (note.bad || !rendezvous || kind != (tie_leads(tie) ? ACCEPTED : DIALLED))
-        return fail(EPROTO, "rank %d sent a malformed note", tie->rank);
-    bool is_awaited = tie_leads(tie) ? number == rendezvous->dial && !tie->dialogue.linked &&
-                                           !timer_running(&rendezvous->redial)
-                                     : number > rendezvous->dial;
-    if (is_awaited && !timer_running(&rendezvous->silence))
-        timer_start(&tie->broker->engine->poller, &rendezvous->silence,
-                    earlier(later(joint->cm->settings.peer_timeout, SECOND), LONGEST_SILENCE),
-                    on_silence);
+    if (note.bad || !rdmacm || kind != (cm_conn_is_lower(base) ? ACCEPTED : DIALLED))
+        return fail(EPROTO, "rank %d sent a malformed note", base->rank);
+    bool is_awaited = cm_conn_is_lower(base)
+                          ? number == rdmacm->dial && !base->handshake.activated &&
+                                !timer_running(&rdmacm->redial)
+                          : number > rdmacm->dial;
+    if (is_awaited && !timer_running(&rdmacm->reply_timer))
+        timer_start(&base->manager->engine->poller, &rdmacm->reply_timer,
+                    earlier(later(conn->cm->settings.peer_timeout, SECOND), REPLY_TIMEOUT_MAX),
+                    on_reply_timeout);
     return 0;
 }
 
-static void stop_waiting(struct joint *joint)
+static void stop_waiting(struct verbs_conn *conn)
 {
-    timer_stop(&joint->rendezvous->silence);
-    timer_stop(&joint->rendezvous->redial);
-    drop_id(&joint->rendezvous->listener);
+    timer_stop(&conn->rdmacm->reply_timer);
+    timer_stop(&conn->rdmacm->redial);
+    drop_id(&conn->rdmacm->listener);
 }
 
-static void release(struct joint *joint)
+static void release(struct verbs_conn *conn)
 {
-    if (!joint->rendezvous)
+    if (!conn->rdmacm)
         return;
-    stop_waiting(joint);
-    each_lane(lane, joint) {
+    stop_waiting(conn);
+    each_lane(lane, conn) {
         if (lane->id)
             rdma_disconnect(lane->id);
         drop_id(&lane->id);
     }
-    free(joint->rendezvous);
+    free(conn->rdmacm);
 }
 
 const struct method rdmacm_method = {.build = build,
-                                     .note = take_note,
+                                     .note = handle_note,
                                      .details = lanes_write,
-                                     .link = link_lanes,
+                                     .link = activate_lanes,
                                      .connected = stop_waiting,
                                      .release = release};

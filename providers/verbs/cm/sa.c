@@ -8,19 +8,19 @@
 
 #include "util/error.h"
 #include "util/secret.h"
+#include "verbs/cm/host_refcount.h"
 #include "verbs/cm/sa_mad.h"
-#include "verbs/cm/sharers.h"
 
 #include <rdma/rdma_cma.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 enum {
-    HEARS = UMAD_SA_MCM_JOIN_STATE_NON_MEMBER,
+    RECEIVES = UMAD_SA_MCM_JOIN_STATE_NON_MEMBER,
     SENDS = UMAD_SA_MCM_JOIN_STATE_SEND_ONLY_NON_MEMBER,
-    KEEPS = UMAD_SA_MCM_JOIN_STATE_SEND_ONLY_FULL_MEMBER,
+    KEEPS_GROUP = UMAD_SA_MCM_JOIN_STATE_SEND_ONLY_FULL_MEMBER,
     FULL = UMAD_SA_MCM_JOIN_STATE_FULL_MEMBER,
-    ANY_STATE = HEARS | SENDS | KEEPS | FULL,
+    ANY_STATE = RECEIVES | SENDS | KEEPS_GROUP | FULL,
     TO_CREATE = UMAD_SA_MCM_COMP_MASK_QKEY | UMAD_SA_MCM_COMP_MASK_PKEY | UMAD_SA_MCM_COMP_MASK_SL |
                 UMAD_SA_MCM_COMP_MASK_FLOW_LABEL | UMAD_SA_MCM_COMP_MASK_TCLASS,
     FULL_PKEY = 0x8000,
@@ -30,7 +30,7 @@ struct sa_member {
     const char *device;
     int port;
     struct umad_sa_mcmember_record record;
-    struct sharers sharers; /* their note is the bits that they have added */
+    struct host_refcount refcount; /* their note is the bits that they have added */
 };
 
 /* The group as RDMA CM would make it, so that ranks meet whichever way they join. */
@@ -50,115 +50,117 @@ static struct umad_sa_mcmember_record new_group(const umad_port_t *port,
     return record;
 }
 
-static int enter(struct sa_member *member, const umad_port_t *port)
+static int acquire_refcount(struct sa_member *member, const umad_port_t *port)
 {
     char mgid[2 * sizeof member->record.mgid + 1], name[64];
 
     secret_hex(mgid, member->record.mgid, sizeof member->record.mgid);
     snprintf(name, sizeof name, "group-%016llx-%s", (unsigned long long)be64toh(port->port_guid),
              mgid);
-    return sharers_enter(&member->sharers, name);
+    return refcount_acquire(&member->refcount, name);
 }
 
 /* An answer has the port's whole state, so what is in `had` was there before. */
-static int add_state(struct sa_member *member, struct sa_line *line, uint8_t state, uint64_t mask,
-                     uint8_t had)
+static int add_state(struct sa_member *member, struct sa_channel *channel, uint8_t state,
+                     uint64_t mask, uint8_t had)
 {
     umad_sa_mcm_set_join_state(&member->record, state);
-    int rc = sa_ask(line, UMAD_METHOD_SET, mask, &member->record);
+    int rc = sa_ask(channel, UMAD_METHOD_SET, mask, &member->record);
     if (rc == 0)
-        sharers_write_note(&member->sharers, (member->sharers.note | (state & ~had)) &
-                                                 member->record.scope_state & ANY_STATE);
+        refcount_store(&member->refcount, (member->refcount.value | (state & ~had)) &
+                                              member->record.scope_state & ANY_STATE);
     return rc;
 }
 
 /* The first request cannot create a group, and so finds an existing one's own keys. */
-static int enrol(struct sa_member *member, struct sa_line *line, uint8_t role)
+static int join_group(struct sa_member *member, struct sa_channel *channel, uint8_t role)
 {
-    int rc = add_state(member, line, role, 0, 0);
+    int rc = add_state(member, channel, role, 0, 0);
     uint8_t had = rc == 0 ? member->record.scope_state : 0;
 
     if (rc == 0 || rc == -ECONNREFUSED)
-        rc = add_state(member, line, role | KEEPS, TO_CREATE, had);
+        rc = add_state(member, channel, role | KEEPS_GROUP, TO_CREATE, had);
     if (rc == -ECONNREFUSED) /* not every subnet manager has that state */
-        rc = add_state(member, line, role | FULL, TO_CREATE, had);
+        rc = add_state(member, channel, role | FULL, TO_CREATE, had);
     return rc;
 }
 
-static struct group_terms terms_of(const struct umad_sa_mcmember_record *record)
+static struct group_attr attr_of(const struct umad_sa_mcmember_record *record)
 {
-    struct group_terms terms = {.path = {.grh.traffic_class = record->tclass,
-                                         .dlid = be16toh(record->mlid),
-                                         .static_rate = umad_sa_get_rate_mtu_or_life(record->rate)},
-                                .qkey = be32toh(record->qkey),
-                                .pkey = be16toh(record->pkey),
-                                .mtu = umad_sa_get_rate_mtu_or_life(record->mtu)};
+    struct group_attr group_attr = {
+        .path = {.grh.traffic_class = record->tclass,
+                 .dlid = be16toh(record->mlid),
+                 .static_rate = umad_sa_get_rate_mtu_or_life(record->rate)},
+        .qkey = be32toh(record->qkey),
+        .pkey = be16toh(record->pkey),
+        .mtu = umad_sa_get_rate_mtu_or_life(record->mtu)};
 
-    memcpy(terms.path.grh.dgid.raw, record->mgid, sizeof record->mgid);
-    umad_sa_mcm_get_sl_flow_hop(record->sl_flow_hop, &terms.path.sl, &terms.path.grh.flow_label,
-                                &terms.path.grh.hop_limit);
-    return terms;
+    memcpy(group_attr.path.grh.dgid.raw, record->mgid, sizeof record->mgid);
+    umad_sa_mcm_get_sl_flow_hop(record->sl_flow_hop, &group_attr.path.sl,
+                                &group_attr.path.grh.flow_label, &group_attr.path.grh.hop_limit);
+    return group_attr;
 }
 
 /* Needs the turn. If the SA cannot be reached, the note stays for the next sharer to act on. */
-static int withdraw(struct sa_member *member)
+static int release_membership(struct sa_member *member)
 {
-    struct sharers *sharers = &member->sharers;
-    bool last = sharers_alone(sharers);
-    struct sa_line line;
+    struct host_refcount *refcount = &member->refcount;
+    bool last = refcount_is_last(refcount);
+    struct sa_channel channel;
     int rc = 0;
 
-    if (last && sharers->note && (rc = sa_open(&line, member->device, member->port)) == 0) {
-        umad_sa_mcm_set_join_state(&member->record, sharers->note & ANY_STATE);
-        rc = sa_ask(&line, UMAD_SA_METHOD_DELETE, 0, &member->record);
-        sa_close(&line);
+    if (last && refcount->value && (rc = sa_open(&channel, member->device, member->port)) == 0) {
+        umad_sa_mcm_set_join_state(&member->record, refcount->value & ANY_STATE);
+        rc = sa_ask(&channel, UMAD_SA_METHOD_DELETE, 0, &member->record);
+        sa_close(&channel);
         if (rc == -ECONNREFUSED) /* it has forgotten the port already */
             rc = 0;
         if (rc == 0)
-            sharers_write_note(sharers, 0);
+            refcount_store(refcount, 0);
     }
-    sharers_exit(sharers, last && rc == 0);
+    refcount_release(refcount, last && rc == 0);
     return rc;
 }
 
 int sa_join(const char *device, int port, const struct group_address *address, bool send_only,
-            struct group_terms *terms, struct sa_member **out)
+            struct group_attr *group_attr, struct sa_member **out)
 {
     char why[ERROR_MAX];
-    struct sa_line line;
-    int rc = sa_open(&line, device, port);
+    struct sa_channel channel;
+    int rc = sa_open(&channel, device, port);
 
     if (rc < 0)
         return rc;
     struct sa_member *member = malloc(sizeof *member);
     if (member)
         *member = (struct sa_member){
-            .device = device, .port = port, .record = new_group(&line.port, address)};
-    bool entered = (rc = member ? enter(member, &line.port) : fail_memory("a group")) == 0;
+            .device = device, .port = port, .record = new_group(&channel.port, address)};
+    bool entered =
+        (rc = member ? acquire_refcount(member, &channel.port) : fail_memory("a group")) == 0;
     if (entered)
-        rc = enrol(member, &line, send_only ? SENDS : HEARS);
-    sa_close(&line);
+        rc = join_group(member, &channel, send_only ? SENDS : RECEIVES);
+    sa_close(&channel);
     if (rc == 0) {
-        sharers_end_turn(&member->sharers);
-        *terms = terms_of(&member->record);
+        refcount_unlock(&member->refcount);
+        *group_attr = attr_of(&member->record);
         *out = member;
         return 0;
     }
     snprintf(why, sizeof why, "%s", error_text());
     if (entered)
-        withdraw(member);
+        release_membership(member);
     free(member);
     return fail(-rc, "%s", why);
 }
 
 int sa_leave(struct sa_member *member)
 {
-    int rc = sharers_take_turn(&member->sharers);
+    int rc = refcount_lock(&member->refcount);
 
     if (rc == 0)
-        rc = withdraw(member);
+        rc = release_membership(member);
     else
-        sharers_exit(&member->sharers, false);
+        refcount_release(&member->refcount, false);
     free(member);
     return rc;
 }

@@ -7,7 +7,7 @@
 #include <infiniband/verbs.h>
 
 /* What the fabric says of a group. */
-struct group_terms {
+struct group_attr {
     struct ibv_ah_attr path; /* with the MGID and the MLID */
     uint32_t qkey;
     uint16_t pkey;
@@ -18,7 +18,7 @@ struct sa_member;
 
 /* Makes the group if there is none, and waits for the answers. `device` must outlive the member. */
 int sa_join(const char *device, int port, const struct group_address *address, bool send_only,
-            struct group_terms *terms, struct sa_member **out);
+            struct group_attr *group_attr, struct sa_member **out);
 
 /* The port stays in the group for as long as another process needs it to. Frees the member, also
  * on failure. */

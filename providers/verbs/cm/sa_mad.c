@@ -9,35 +9,35 @@
 
 enum { TRIES = 5, TRY_MS = 2000, BUSY_PAUSE_MS = 200, DEFAULT_PARTITION = 0x7fff, SA_QP = 1 };
 
-int sa_open(struct sa_line *line, const char *device, int port)
+int sa_open(struct sa_channel *channel, const char *device, int port)
 {
     int rc;
 
-    *line = (struct sa_line){.id = -1};
-    if (umad_init() < 0 || umad_get_port(device, port, &line->port) < 0)
+    *channel = (struct sa_channel){.id = -1};
+    if (umad_init() < 0 || umad_get_port(device, port, &channel->port) < 0)
         return fail(ENODEV, "libibumad does not find %s:%d: load ib_umad", device, port);
-    if (!line->port.sm_lid)
+    if (!channel->port.sm_lid)
         rc = fail(ENETDOWN, "%s:%d knows of no subnet manager: start one, such as opensm", device,
                   port);
-    else if ((line->id = umad_open_port(device, port)) < 0)
+    else if ((channel->id = umad_open_port(device, port)) < 0)
         rc = fail(EACCES,
                   "the umad device of %s:%d cannot be opened: load ib_umad, and run as root or get "
                   "the right to /dev/infiniband/umad*",
                   device, port);
-    else if ((line->agent =
-                  umad_register(line->id, UMAD_CLASS_SUBN_ADM, UMAD_SA_CLASS_VERSION, 0, NULL)) < 0)
+    else if ((channel->agent = umad_register(channel->id, UMAD_CLASS_SUBN_ADM,
+                                             UMAD_SA_CLASS_VERSION, 0, NULL)) < 0)
         rc = fail(EIO, "the umad device of %s:%d takes no more clients", device, port);
     else
         return 0;
-    sa_close(line);
+    sa_close(channel);
     return rc;
 }
 
-void sa_close(struct sa_line *line)
+void sa_close(struct sa_channel *channel)
 {
-    if (line->id >= 0)
-        umad_close_port(line->id); /* this ends the agent too */
-    umad_release_port(&line->port);
+    if (channel->id >= 0)
+        umad_close_port(channel->id); /* this ends the agent too */
+    umad_release_port(&channel->port);
 }
 
 static int default_pkey_index(const umad_port_t *port)
@@ -49,24 +49,24 @@ static int default_pkey_index(const umad_port_t *port)
 }
 
 /* Returns 1 with the answer in `umad`, or 0 if this try has none. */
-static int try_once(struct sa_line *line, const struct umad_sa_packet *request, void *umad)
+static int try_once(struct sa_channel *channel, const struct umad_sa_packet *request, void *umad)
 {
     struct umad_sa_packet *packet = umad_get_mad(umad);
     int64_t deadline = clock_after(TRY_MS * MILLISECOND);
 
     memset(umad, 0, umad_size());
     *packet = *request;
-    packet->mad_hdr.tid = htobe64(++line->requests);
-    umad_set_addr(umad, (int)line->port.sm_lid, SA_QP, (int)line->port.sm_sl, (int)UMAD_QKEY);
-    umad_set_pkey(umad, default_pkey_index(&line->port));
-    if (umad_send(line->id, line->agent, umad, sizeof *packet, TRY_MS, 0) < 0)
+    packet->mad_hdr.tid = htobe64(++channel->requests);
+    umad_set_addr(umad, (int)channel->port.sm_lid, SA_QP, (int)channel->port.sm_sl, (int)UMAD_QKEY);
+    umad_set_pkey(umad, default_pkey_index(&channel->port));
+    if (umad_send(channel->id, channel->agent, umad, sizeof *packet, TRY_MS, 0) < 0)
         return fail_errno("cannot send to the subnet administrator");
     for (int64_t left; (left = deadline - clock_now()) > 0;) {
         int size = sizeof *packet;
         /* The upper half of a transaction's id is the kernel's. */
-        if (umad_recv(line->id, umad, &size, (int)(left / MILLISECOND) + 1) < 0)
+        if (umad_recv(channel->id, umad, &size, (int)(left / MILLISECOND) + 1) < 0)
             poll(NULL, 0, 1); /* libibumad gives one error for a signal and for a broken device */
-        else if ((uint32_t)be64toh(packet->mad_hdr.tid) == line->requests)
+        else if ((uint32_t)be64toh(packet->mad_hdr.tid) == channel->requests)
             return umad_status(umad) == 0;
     }
     return 0;
@@ -87,7 +87,7 @@ static const char *explain(int status)
     }
 }
 
-int sa_ask(struct sa_line *line, uint8_t method, uint64_t mask,
+int sa_ask(struct sa_channel *channel, uint8_t method, uint64_t mask,
            struct umad_sa_mcmember_record *record)
 {
     struct umad_sa_packet request = {.mad_hdr = {.base_version = UMAD_BASE_VERSION,
@@ -101,11 +101,11 @@ int sa_ask(struct sa_line *line, uint8_t method, uint64_t mask,
     _Alignas(uint64_t) uint8_t umad[sizeof(ib_user_mad_t) + sizeof request];
     const struct umad_sa_packet *answer = umad_get_mad(umad);
 
-    memcpy(record->portgid, &line->port.gid_prefix, 8);
-    memcpy(record->portgid + 8, &line->port.port_guid, 8);
+    memcpy(record->portgid, &channel->port.gid_prefix, 8);
+    memcpy(record->portgid + 8, &channel->port.port_guid, 8);
     memcpy(request.data, record, sizeof *record);
     for (int tries = 0; tries < TRIES; tries++) {
-        int rc = try_once(line, &request, umad);
+        int rc = try_once(channel, &request, umad);
         if (rc < 0)
             return rc;
         int status = rc ? be16toh(answer->mad_hdr.status) : 0;
@@ -124,5 +124,5 @@ int sa_ask(struct sa_line *line, uint8_t method, uint64_t mask,
     return fail(ETIMEDOUT,
                 "the subnet administrator at LID %u does not answer: check with `sminfo` that a "
                 "subnet manager runs",
-                line->port.sm_lid);
+                channel->port.sm_lid);
 }

@@ -5,18 +5,18 @@
 #include <infiniband/umad.h>
 #include <infiniband/umad_sa_mcm.h>
 
-struct sa_line {
+struct sa_channel {
     umad_port_t port;
     int id, agent;
     uint32_t requests;
 };
 
-int sa_open(struct sa_line *line, const char *device, int port);
-void sa_close(struct sa_line *line);
+int sa_open(struct sa_channel *channel, const char *device, int port);
+void sa_close(struct sa_channel *channel);
 
 /* Sends the record, as from this port, and replaces it with the answer. `mask` need not have the
  * MGID, the port or the join state. A refusal is -ECONNREFUSED, and leaves the record alone. */
-int sa_ask(struct sa_line *line, uint8_t method, uint64_t mask,
+int sa_ask(struct sa_channel *channel, uint8_t method, uint64_t mask,
            struct umad_sa_mcmember_record *record);
 
 #endif

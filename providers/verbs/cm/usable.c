@@ -6,24 +6,24 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-struct port_facts port_offer(const struct port *port, const struct settings *settings)
+struct port_info port_allowed_info(const struct verbs_port *port, const struct settings *settings)
 {
-    struct port_facts facts = port->facts;
+    struct port_info info = port->info;
 
-    facts.source_count = 0;
-    for (int i = 0; i < port->facts.source_count; i++)
-        if (settings->gid_index < 0 || port->facts.sources[i].gid_index == settings->gid_index)
-            facts.sources[facts.source_count++] = port->facts.sources[i];
-    return facts;
+    info.source_count = 0;
+    for (int i = 0; i < port->info.source_count; i++)
+        if (settings->gid_index < 0 || port->info.sources[i].gid_index == settings->gid_index)
+            info.sources[info.source_count++] = port->info.sources[i];
+    return info;
 }
 
-const char *port_rules_out(const struct port *port, enum cm_method method)
+const char *port_rules_out(const struct verbs_port *port, enum cm_method method)
 {
     bool has_ip = false;
 
-    for (int i = 0; i < port->facts.source_count; i++)
-        has_ip |= address_is_ip(&port->facts.sources[i].ip);
-    if (method != CM_RDMACM && port->facts.kind == LINK_IWARP)
+    for (int i = 0; i < port->info.source_count; i++)
+        has_ip |= address_is_ip(&port->info.sources[i].ip);
+    if (method != CM_RDMACM && port->info.kind == LINK_IWARP)
         return "iWARP connects only through RDMA CM";
     if (method == CM_XRC && !(port->device->limits.device_cap_flags & IBV_DEVICE_XRC))
         return "the device has no XRC";
@@ -34,41 +34,41 @@ const char *port_rules_out(const struct port *port, enum cm_method method)
     return NULL;
 }
 
-int port_check_traffic_class(const struct port *port, int traffic_class)
+int port_check_traffic_class(const struct verbs_port *port, int traffic_class)
 {
     if (traffic_class && port_is_soft_iwarp(port))
         return fail(EINVAL,
                     "bad setting traffic_class=%d: %s is soft-iWARP, which marks no packet: leave "
                     "it at 0, and set the DSCP with a firewall rule",
-                    traffic_class, port->facts.name);
+                    traffic_class, port->info.name);
     return 0;
 }
 
-static bool is_named(const struct port *port, const struct settings *settings)
+static bool is_named(const struct verbs_port *port, const struct settings *settings)
 {
     return !*settings->device ||
            (strcmp(ibv_get_device_name(port->device->verbs), settings->device) == 0 &&
             (!settings->device_port || settings->device_port == port->number));
 }
 
-static int check_state(const struct port *port)
+static int check_state(const struct verbs_port *port)
 {
     enum ibv_transport_type type = port->device->verbs->transport_type;
 
     if (type != IBV_TRANSPORT_IB && type != IBV_TRANSPORT_IWARP)
         return fail(ENODEV, "%s has no reliable connections; only libfabric drives it",
-                    port->facts.name);
+                    port->info.name);
     if (port->attr.state != IBV_PORT_ACTIVE)
-        return fail(ENETDOWN, "%s is not active but %s: check %s", port->facts.name,
+        return fail(ENETDOWN, "%s is not active but %s: check %s", port->info.name,
                     ibv_port_state_str(port->attr.state),
                     port->attr.state == IBV_PORT_DOWN ? "its cable and its interface"
                                                       : "that a subnet manager runs");
-    if (!port->facts.source_count)
-        return fail(ENETDOWN, "%s has no address: give its interface one", port->facts.name);
+    if (!port->info.source_count)
+        return fail(ENETDOWN, "%s has no address: give its interface one", port->info.name);
     return 0;
 }
 
-static int refuse_method(const struct port *port, enum cm_method method)
+static int refuse_method(const struct verbs_port *port, enum cm_method method)
 {
     char valid[32] = "";
 
@@ -76,20 +76,20 @@ static int refuse_method(const struct port *port, enum cm_method method)
         if (!port_rules_out(port, each))
             text_append(valid, sizeof valid, "%s%s", *valid ? ", " : "", cm_names[each]);
     return fail(EINVAL, "bad setting cm=%s: %s; %s offers %s", cm_names[method],
-                port_rules_out(port, method), port->facts.name, *valid ? valid : "no method");
+                port_rules_out(port, method), port->info.name, *valid ? valid : "no method");
 }
 
-static int check_settings(const struct port *port, const struct settings *settings)
+static int check_settings(const struct verbs_port *port, const struct settings *settings)
 {
-    bool is_iwarp = port->facts.kind == LINK_IWARP;
+    bool is_iwarp = port->info.kind == LINK_IWARP;
     char valid[ERROR_MAX / 2] = "";
 
     if (settings->gid_index >= 0 && is_iwarp)
         return fail(EINVAL,
                     "bad setting gid_index=%d: %s is iWARP, which has no GIDs: leave it unset",
-                    settings->gid_index, port->facts.name);
-    if (!port_offer(port, settings).source_count) {
-        facts_describe(&port->facts, valid, sizeof valid);
+                    settings->gid_index, port->info.name);
+    if (!port_allowed_info(port, settings).source_count) {
+        port_info_describe(&port->info, valid, sizeof valid);
         return fail(EINVAL, "bad setting gid_index=%d: there is no such entry in %s",
                     settings->gid_index, valid);
     }
@@ -103,26 +103,26 @@ static int check_settings(const struct port *port, const struct settings *settin
     return port_check_traffic_class(port, settings->traffic_class);
 }
 
-static int refuse_device(const struct ports *ports, const struct settings *settings)
+static int refuse_device(const struct verbs_ports *ports, const struct settings *settings)
 {
     char valid[ERROR_MAX / 2] = "", port[8] = "";
 
     for (int i = 0; i < ports->count; i++)
-        text_append(valid, sizeof valid, "%s%s", i ? ", " : "", ports->all[i].facts.name);
+        text_append(valid, sizeof valid, "%s%s", i ? ", " : "", ports->all[i].info.name);
     if (settings->device_port)
         text_append(port, sizeof port, ":%d", settings->device_port);
     return fail(EINVAL, "bad setting device=%s%s: the RDMA ports here are %s%s%s", settings->device,
                 port, *valid ? valid : "none", *ports->unopened ? ", and " : "", ports->unopened);
 }
 
-int ports_usable(const struct ports *ports, const struct settings *settings, struct port **usable,
-                 int capacity)
+int ports_usable(const struct verbs_ports *ports, const struct settings *settings,
+                 struct verbs_port **usable, int capacity)
 {
     char why[ERROR_MAX] = "";
     int count = 0, error = 0;
 
     for (int i = 0; i < ports->count && count < capacity; i++) {
-        struct port *port = &ports->all[i];
+        struct verbs_port *port = &ports->all[i];
         if (!is_named(port, settings))
             continue;
         int rc = check_state(port);

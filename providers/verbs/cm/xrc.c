@@ -8,11 +8,11 @@
 
 #include <stdlib.h>
 
-enum { ASK, ANSWER };
+enum { REQUEST, REPLY };
 /* A send QP that fails tells only its CQ, which is the client's. */
-#define LOOK_EVERY (100 * MILLISECOND)
+#define CHECK_INTERVAL (100 * MILLISECOND)
 
-struct trunk {
+struct xrc_send_qp {
     struct list link; /* in the client's, until it fails */
     union ibv_gid gid;
     uint16_t lid;
@@ -22,23 +22,23 @@ struct trunk {
     struct ibv_qp_cap cap;
     enum ibv_mtu mtu;
     uint8_t rd_atomic;
-    uint32_t psn, receiver; /* 0 until it is bound */
+    uint32_t psn, recv_qp; /* 0 until it is bound */
     int users;
 };
 
-static void say(struct joint *joint, int kind, const struct lane *lane, const uint32_t numbers[3],
-                const struct trunk *trunk)
+static void send_note(struct verbs_conn *conn, int kind, const struct verbs_lane *lane,
+                      const uint32_t numbers[3], const struct xrc_send_qp *send_qp)
 {
     uint8_t bytes[16];
     struct writer note = writer_on(bytes, sizeof bytes);
 
     put_number(&note, (uint64_t)kind, 1);
-    put_number(&note, (uint64_t)(lane - joint->lanes), 1);
+    put_number(&note, (uint64_t)(lane - conn->lanes), 1);
     for (int i = 0; i < 3; i++)
         put_number(&note, numbers[i], 3);
-    put_number(&note, trunk ? trunk->mtu : 0, 1);
-    put_number(&note, trunk ? trunk->rd_atomic : 0, 1);
-    tie_note(joint->tie, &note);
+    put_number(&note, send_qp ? send_qp->mtu : 0, 1);
+    put_number(&note, send_qp ? send_qp->rd_atomic : 0, 1);
+    cm_conn_send_note(conn->base, &note);
 }
 
 /* ---- Trunks ---- */
@@ -53,161 +53,164 @@ static bool has_failed(struct ibv_qp *qp)
 }
 
 /* Ends every tie that uses the trunk, but for the lane `spared`. */
-static void retire(struct wu_cm *cm, struct trunk *trunk, const struct lane *spared)
+static void fail_send_qp(struct wu_cm *cm, struct xrc_send_qp *send_qp,
+                         const struct verbs_lane *spared)
 {
-    list_remove(&trunk->link);
-    qp_halt(trunk->qp);
-    list_each(node, &cm->client.ties) {
-        struct joint *joint = container_of(node, struct tie, in_client)->state;
-        struct lane *lane =
-            joint && joint->method == &xrc_method ? &joint->lanes[trunk->lane] : NULL;
-        if (!lane || lane == spared || lane->trunk != trunk || !lane->settled)
+    list_remove(&send_qp->link);
+    qp_halt(send_qp->qp);
+    list_each(node, &cm->client.conns) {
+        struct verbs_conn *conn = container_of(node, struct cm_conn, in_client)->state;
+        struct verbs_lane *lane =
+            conn && conn->method == &xrc_method ? &conn->lanes[send_qp->lane] : NULL;
+        if (!lane || lane == spared || lane->send_qp != send_qp || !lane->is_connected)
             continue;
-        tie_fail(joint->tie,
-                 fail(ECONNRESET,
-                      "the XRC QP that rank %d shares among the ranks behind that port has "
-                      "failed, as it does after a send to one that has died: connect again",
-                      cm->client.broker->rank));
+        cm_conn_fail(conn->base,
+                     fail(ECONNRESET,
+                          "the XRC QP that rank %d shares among the ranks behind that port has "
+                          "failed, as it does after a send to one that has died: connect again",
+                          cm->client.manager->rank));
     }
 }
 
-static void on_look_due(struct timer *timer)
+static void check_send_qps(struct timer *timer)
 {
-    struct wu_cm *cm = container_of(timer, struct wu_cm, trunk_watch);
+    struct wu_cm *cm = container_of(timer, struct wu_cm, send_qp_timer);
 
-    list_each(node, &cm->trunks) {
-        struct trunk *trunk = container_of(node, struct trunk, link);
-        if (has_failed(trunk->qp))
-            retire(cm, trunk, NULL);
+    list_each(node, &cm->send_qps) {
+        struct xrc_send_qp *send_qp = container_of(node, struct xrc_send_qp, link);
+        if (has_failed(send_qp->qp))
+            fail_send_qp(cm, send_qp, NULL);
     }
-    if (!list_empty(&cm->trunks))
-        timer_start(&cm->client.broker->engine->poller, timer, LOOK_EVERY, on_look_due);
+    if (!list_empty(&cm->send_qps))
+        timer_start(&cm->client.manager->engine->poller, timer, CHECK_INTERVAL, check_send_qps);
 }
 
-static struct trunk *find_trunk(struct joint *joint, size_t index)
+static struct xrc_send_qp *find_send_qp(struct verbs_conn *conn, size_t index)
 {
-    list_each(node, &joint->cm->trunks) {
-        struct trunk *trunk = container_of(node, struct trunk, link);
-        if (trunk->lane != index || trunk->domain != joint->their->xrc_domain ||
-            trunk->lid != joint->their->port.lid ||
-            memcmp(trunk->gid.raw, joint->to.gid.raw, sizeof trunk->gid.raw) != 0)
+    list_each(node, &conn->cm->send_qps) {
+        struct xrc_send_qp *send_qp = container_of(node, struct xrc_send_qp, link);
+        if (send_qp->lane != index || send_qp->domain != conn->their->xrc_domain ||
+            send_qp->lid != conn->their->port.lid ||
+            memcmp(send_qp->gid.raw, conn->to.gid.raw, sizeof send_qp->gid.raw) != 0)
             continue;
-        if (!has_failed(trunk->qp))
-            return trunk;
-        retire(joint->cm, trunk, NULL);
+        if (!has_failed(send_qp->qp))
+            return send_qp;
+        fail_send_qp(conn->cm, send_qp, NULL);
     }
     return NULL;
 }
 
-static int make_trunk(struct joint *joint, struct lane *lane)
+static int make_send_qp(struct verbs_conn *conn, struct verbs_lane *lane)
 {
-    struct wu_cm *cm = joint->cm;
+    struct wu_cm *cm = conn->cm;
     struct ibv_qp_init_attr_ex attr = {.qp_type = IBV_QPT_XRC_SEND,
                                        .send_cq = lane->attr.send_cq,
                                        .cap = lane->attr.cap,
                                        .comp_mask = IBV_QP_INIT_ATTR_PD,
                                        .pd = lane->attr.pd};
-    struct trunk *trunk = malloc(sizeof *trunk);
+    struct xrc_send_qp *send_qp = malloc(sizeof *send_qp);
 
     attr.cap.max_recv_wr = attr.cap.max_recv_sge = 0;
-    struct ibv_qp *qp = trunk ? ibv_create_qp_ex(cm->adapter->context, &attr) : NULL;
-    int rc = qp ? qp_to_init(joint, lane, qp) : qp_creation_failed(joint, lane);
+    struct ibv_qp *qp = send_qp ? ibv_create_qp_ex(cm->adapter->context, &attr) : NULL;
+    int rc = qp ? qp_to_init(conn, lane, qp) : qp_creation_failed(conn, lane);
     if (!qp || rc < 0) {
         if (qp)
             ibv_destroy_qp(qp);
-        free(trunk);
+        free(send_qp);
         return rc < 0 ? rc : -EIO;
     }
-    *trunk = (struct trunk){.gid = joint->to.gid,
-                            .lid = joint->their->port.lid,
-                            .domain = joint->their->xrc_domain,
-                            .lane = (size_t)(lane - joint->lanes),
-                            .qp = qp,
-                            .cap = attr.cap,
-                            .mtu = lane->attr.mtu,
-                            .rd_atomic = lane->attr.rd_atomic,
-                            .psn = random_psn()};
-    list_append(&cm->trunks, &trunk->link);
-    if (!timer_running(&cm->trunk_watch))
-        timer_start(&cm->client.broker->engine->poller, &cm->trunk_watch, LOOK_EVERY, on_look_due);
-    lane->trunk = trunk;
+    *send_qp = (struct xrc_send_qp){.gid = conn->to.gid,
+                                    .lid = conn->their->port.lid,
+                                    .domain = conn->their->xrc_domain,
+                                    .lane = (size_t)(lane - conn->lanes),
+                                    .qp = qp,
+                                    .cap = attr.cap,
+                                    .mtu = lane->attr.mtu,
+                                    .rd_atomic = lane->attr.rd_atomic,
+                                    .psn = random_psn()};
+    list_append(&cm->send_qps, &send_qp->link);
+    if (!timer_running(&cm->send_qp_timer))
+        timer_start(&cm->client.manager->engine->poller, &cm->send_qp_timer, CHECK_INTERVAL,
+                    check_send_qps);
+    lane->send_qp = send_qp;
     return 0;
 }
 
-static void drop_trunk(struct lane *lane)
+static void drop_send_qp(struct verbs_lane *lane)
 {
-    struct trunk *trunk = lane->trunk;
+    struct xrc_send_qp *send_qp = lane->send_qp;
 
-    lane->trunk = NULL;
-    lane->shown.qp = NULL;
-    if (!trunk || --trunk->users)
+    lane->send_qp = NULL;
+    lane->view.qp = NULL;
+    if (!send_qp || --send_qp->users)
         return;
-    list_remove(&trunk->link);
-    ibv_destroy_qp(trunk->qp);
-    free(trunk);
+    list_remove(&send_qp->link);
+    ibv_destroy_qp(send_qp->qp);
+    free(send_qp);
 }
 
 /* ---- As sender ---- */
 
-static int ask(struct joint *joint, struct lane *lane)
+static int request_recv_qp(struct verbs_conn *conn, struct verbs_lane *lane)
 {
-    if (lane->trunk && !list_linked(&lane->trunk->link))
-        drop_trunk(lane);
-    if (!lane->trunk) {
-        lane->trunk = find_trunk(joint, (size_t)(lane - joint->lanes));
-        int rc = lane->trunk ? 0 : make_trunk(joint, lane);
+    if (lane->send_qp && !list_linked(&lane->send_qp->link))
+        drop_send_qp(lane);
+    if (!lane->send_qp) {
+        lane->send_qp = find_send_qp(conn, (size_t)(lane - conn->lanes));
+        int rc = lane->send_qp ? 0 : make_send_qp(conn, lane);
         if (rc < 0)
             return rc;
-        lane->trunk->users++;
+        lane->send_qp->users++;
     }
-    struct trunk *trunk = lane->trunk;
-    say(joint, ASK, lane, (uint32_t[]){trunk->qp->qp_num, trunk->psn, trunk->receiver}, trunk);
+    struct xrc_send_qp *send_qp = lane->send_qp;
+    send_note(conn, REQUEST, lane,
+              (uint32_t[]){send_qp->qp->qp_num, send_qp->psn, send_qp->recv_qp}, send_qp);
     return 0;
 }
 
-static int bind_trunk(struct joint *joint, const struct lane *lane, uint32_t receiver)
+static int bind_send_qp(struct verbs_conn *conn, const struct verbs_lane *lane, uint32_t recv_qp)
 {
-    struct trunk *trunk = lane->trunk;
-    struct lane terms = {.attr = lane->attr, .psn = trunk->psn, .their_qpn = receiver};
-    struct ibv_ah_attr address = qp_address(joint, lane);
+    struct xrc_send_qp *send_qp = lane->send_qp;
+    struct verbs_lane params = {.attr = lane->attr, .psn = send_qp->psn, .their_qpn = recv_qp};
+    struct ibv_ah_attr address = qp_address(conn, lane);
 
-    terms.attr.mtu = trunk->mtu;
-    terms.attr.rd_atomic = trunk->rd_atomic;
-    trunk->receiver = receiver;
-    int rc = qp_connect(joint, &terms, trunk->qp, &address);
+    params.attr.mtu = send_qp->mtu;
+    params.attr.rd_atomic = send_qp->rd_atomic;
+    send_qp->recv_qp = recv_qp;
+    int rc = qp_connect(conn, &params, send_qp->qp, &address);
     if (rc < 0)
-        list_remove(&trunk->link);
+        list_remove(&send_qp->link);
     return rc;
 }
 
-/* `receiver` is 0 if the one that was asked for has gone, with all who held it. */
-static int take_answer(struct joint *joint, struct lane *lane, uint32_t receiver)
+/* `recv_qp` is 0 if the one that was asked for has gone, with all who held it. */
+static int handle_reply(struct verbs_conn *conn, struct verbs_lane *lane, uint32_t recv_qp)
 {
-    struct trunk *trunk = lane->trunk;
+    struct xrc_send_qp *send_qp = lane->send_qp;
     int rc = 0;
 
-    if (!receiver && list_linked(&trunk->link))
-        retire(joint->cm, trunk, lane);
-    if (!trunk->receiver && list_linked(&trunk->link) &&
-        (rc = bind_trunk(joint, lane, receiver)) < 0)
+    if (!recv_qp && list_linked(&send_qp->link))
+        fail_send_qp(conn->cm, send_qp, lane);
+    if (!send_qp->recv_qp && list_linked(&send_qp->link) &&
+        (rc = bind_send_qp(conn, lane, recv_qp)) < 0)
         return rc;
-    if (receiver != trunk->receiver || !list_linked(&trunk->link))
-        return ask(joint, lane);
-    lane->settled = true;
-    lane->shown.qp = trunk->qp;
-    lane->shown.cap = trunk->cap;
-    lane->shown.mtu = trunk->mtu;
-    each_lane(each, joint)
-        if (!each->settled)
+    if (recv_qp != send_qp->recv_qp || !list_linked(&send_qp->link))
+        return request_recv_qp(conn, lane);
+    lane->is_connected = true;
+    lane->view.qp = send_qp->qp;
+    lane->view.cap = send_qp->cap;
+    lane->view.mtu = send_qp->mtu;
+    each_lane(each, conn)
+        if (!each->is_connected)
             return 0;
-    tie_built(joint->tie);
+    cm_conn_created(conn->base);
     return 0;
 }
 
 /* ---- As receiver ---- */
 
 /* A number may have been given out again since the sender learnt it. */
-static struct ibv_qp *open_receiver(struct ibv_xrcd *xrcd, uint32_t number, uint32_t sender)
+static struct ibv_qp *open_recv_qp(struct ibv_xrcd *xrcd, uint32_t number, uint32_t sender)
 {
     struct ibv_qp_open_attr open = {.comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD |
                                                  IBV_QP_OPEN_ATTR_TYPE,
@@ -226,96 +229,100 @@ static struct ibv_qp *open_receiver(struct ibv_xrcd *xrcd, uint32_t number, uint
     return qp;
 }
 
-static int make_receiver(struct joint *joint, struct lane *lane, const struct lane *terms)
+static int make_recv_qp(struct verbs_conn *conn, struct verbs_lane *lane,
+                        const struct verbs_lane *params)
 {
-    struct adapter *adapter = joint->cm->adapter;
+    struct verbs_adapter *adapter = conn->cm->adapter;
     struct ibv_qp_init_attr_ex attr = {
         .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = adapter->xrcd};
-    struct ibv_ah_attr address = qp_address(joint, lane);
+    struct ibv_ah_attr address = qp_address(conn, lane);
 
-    if (!(lane->receiver = ibv_create_qp_ex(adapter->context, &attr)))
-        return qp_creation_failed(joint, lane);
-    int rc = qp_to_init(joint, lane, lane->receiver);
-    return rc < 0 ? rc : qp_connect(joint, terms, lane->receiver, &address);
+    if (!(lane->recv_qp = ibv_create_qp_ex(adapter->context, &attr)))
+        return qp_creation_failed(conn, lane);
+    int rc = qp_to_init(conn, lane, lane->recv_qp);
+    return rc < 0 ? rc : qp_connect(conn, params, lane->recv_qp, &address);
 }
 
-static int answer(struct joint *joint, struct lane *lane, const struct lane *terms, uint32_t wanted)
+static int reply(struct verbs_conn *conn, struct verbs_lane *lane, const struct verbs_lane *params,
+                 uint32_t wanted)
 {
     int rc = 0;
 
-    if (lane->receiver)
-        ibv_destroy_qp(lane->receiver);
-    lane->receiver = NULL;
+    if (lane->recv_qp)
+        ibv_destroy_qp(lane->recv_qp);
+    lane->recv_qp = NULL;
     if (wanted)
-        lane->receiver = open_receiver(joint->cm->adapter->xrcd, wanted, terms->their_qpn);
+        lane->recv_qp = open_recv_qp(conn->cm->adapter->xrcd, wanted, params->their_qpn);
     else
-        rc = make_receiver(joint, lane, terms);
+        rc = make_recv_qp(conn, lane, params);
     if (rc == 0)
-        say(joint, ANSWER, lane, (uint32_t[]){0, 0, lane->receiver ? lane->receiver->qp_num : 0},
-            NULL);
+        send_note(conn, REPLY, lane, (uint32_t[]){0, 0, lane->recv_qp ? lane->recv_qp->qp_num : 0},
+                  NULL);
     return rc;
 }
 
 /* ---- The method ---- */
 
-static int build(struct joint *joint)
+static int build(struct verbs_conn *conn)
 {
     int rc = 0;
 
-    each_lane(lane, joint)
-        rc = rc < 0 ? rc : ask(joint, lane);
+    each_lane(lane, conn)
+        rc = rc < 0 ? rc : request_recv_qp(conn, lane);
     return rc;
 }
 
-static int take_note(struct joint *joint, struct reader note)
+static int handle_note(struct verbs_conn *conn, struct reader note)
 {
     uint64_t kind = get_number(&note, 1), index = get_number(&note, 1);
-    struct lane *lane = &joint->lanes[index < joint->cm->lanes ? index : 0];
-    struct lane terms = {.attr = lane->attr};
+    struct verbs_lane *lane = &conn->lanes[index < conn->cm->lanes ? index : 0];
+    struct verbs_lane params = {.attr = lane->attr};
 
-    terms.their_qpn = (uint32_t)get_number(&note, 3);
-    terms.their_psn = (uint32_t)get_number(&note, 3);
-    uint32_t receiver = (uint32_t)get_number(&note, 3);
-    terms.attr.mtu = (enum ibv_mtu)get_number(&note, 1);
-    terms.attr.rd_atomic = (uint8_t)get_number(&note, 1);
-    if (note.bad || index >= joint->cm->lanes || !joint->their || (kind != ASK && lane->settled))
-        return fail(EPROTO, "rank %d sent a malformed note", joint->tie->rank);
-    return kind == ASK ? answer(joint, lane, &terms, receiver) : take_answer(joint, lane, receiver);
+    params.their_qpn = (uint32_t)get_number(&note, 3);
+    params.their_psn = (uint32_t)get_number(&note, 3);
+    uint32_t recv_qp = (uint32_t)get_number(&note, 3);
+    params.attr.mtu = (enum ibv_mtu)get_number(&note, 1);
+    params.attr.rd_atomic = (uint8_t)get_number(&note, 1);
+    if (note.bad || index >= conn->cm->lanes || !conn->their ||
+        (kind != REQUEST && lane->is_connected))
+        return fail(EPROTO, "rank %d sent a malformed note", conn->base->rank);
+    return kind == REQUEST ? reply(conn, lane, &params, recv_qp)
+                           : handle_reply(conn, lane, recv_qp);
 }
 
-static int write_details(struct joint *joint, struct writer *details)
+static int write_details(struct verbs_conn *conn, struct writer *details)
 {
-    each_lane(lane, joint) {
+    each_lane(lane, conn) {
         uint32_t number;
         if (ibv_get_srq_num(lane->attr.xrc_srq, &number))
             return fail(EINVAL, "an `xrc_srq` of rank %d is not of the type IBV_SRQT_XRC",
-                        joint->tie->broker->rank);
+                        conn->base->manager->rank);
         put_number(details, number, 4);
     }
     return 0;
 }
 
-static int link_lanes(struct joint *joint, struct reader details)
+static int activate_lanes(struct verbs_conn *conn, struct reader details)
 {
-    each_lane(lane, joint)
-        lane->shown.remote_srq = (uint32_t)get_number(&details, 4);
+    each_lane(lane, conn)
+        lane->view.remote_srq = (uint32_t)get_number(&details, 4);
     if (details.bad)
-        return fail(EPROTO, "rank %d sent malformed details", joint->tie->rank);
-    tie_linked(joint->tie);
+        return fail(EPROTO, "rank %d sent malformed details", conn->base->rank);
+    cm_conn_activated(conn->base);
     return 0;
 }
 
-static void release(struct joint *joint)
+static void release(struct verbs_conn *conn)
 {
-    each_lane(lane, joint) {
-        drop_trunk(lane);
-        if (lane->receiver)
-            ibv_destroy_qp(lane->receiver);
+    each_lane(lane, conn) {
+        drop_send_qp(lane);
+        if (lane->recv_qp)
+            ibv_destroy_qp(lane->recv_qp);
     }
 }
 
 const struct method xrc_method = {.build = build,
-                                  .note = take_note,
+                                  .note = handle_note,
                                   .details = write_details,
-                                  .link = link_lanes,
+                                  .link = activate_lanes,
                                   .release = release};

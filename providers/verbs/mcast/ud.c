@@ -6,7 +6,7 @@
 
 #define LINGER SECOND
 
-static uint8_t *slot_of(const struct ud *ud, const struct slots *slots, uint64_t count)
+static uint8_t *slot_of(const struct ud *ud, const struct ud_queue *slots, uint64_t count)
 {
     return slots->memory + count % slots->depth * ud->stride + SLOT_LEAD;
 }
@@ -27,7 +27,7 @@ static int tell_failure(const struct ud *ud)
 }
 
 /* Returns how many succeeded. */
-static int poll_slots(struct ud *ud, const struct slots *slots, struct ibv_wc done[BURST_MAX])
+static int poll_slots(struct ud *ud, const struct ud_queue *slots, struct ibv_wc done[BURST_MAX])
 {
     int count = ibv_poll_cq(slots->cq, BURST_MAX, done), good = 0;
 
@@ -53,7 +53,7 @@ static void read_events(struct ud *ud)
             return;
         }
         ibv_ack_cq_events(cq, 1);
-        ((struct slots *)slots)->armed = false;
+        ((struct ud_queue *)slots)->armed = false;
     }
 }
 
@@ -111,7 +111,7 @@ static int ud_send(struct mcast_endpoint *endpoint, const struct burst *burst)
 static void gather(struct ud *ud, uint64_t posted_before)
 {
     struct ibv_wc done[BURST_MAX];
-    struct slots *in = &ud->in;
+    struct ud_queue *in = &ud->in;
 
     for (int count = BURST_MAX; count == BURST_MAX;) {
         count = poll_slots(ud, in, done);
@@ -130,7 +130,7 @@ void ud_replenish(struct ud *ud)
 {
     struct ibv_recv_wr works[BURST_MAX], *bad;
     struct ibv_sge pieces[BURST_MAX];
-    struct slots *in = &ud->in;
+    struct ud_queue *in = &ud->in;
 
     for (size_t count; (count = min_size(ud->taken + in->depth - in->posted, BURST_MAX));) {
         for (size_t i = 0; i < count; i++, in->posted++) {
@@ -170,7 +170,7 @@ static uint32_t ud_drops(struct mcast_endpoint *endpoint)
 
 /* ---- Sleeping ---- */
 
-static void ask_for_event(struct ud *ud, struct slots *slots)
+static void ask_for_event(struct ud *ud, struct ud_queue *slots)
 {
     if (!slots->armed && ibv_req_notify_cq(slots->cq, 0))
         note_failure(ud, EIO, "it gives no completion events");

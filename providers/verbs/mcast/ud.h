@@ -9,7 +9,7 @@
 enum { GRH_SIZE = 40, SLOT_LEAD = 64 };
 
 /* A work queue and its buffers, which are used in turn. The counts only grow. */
-struct slots {
+struct ud_queue {
     struct ibv_cq *cq;
     uint8_t *memory;
     uint32_t depth;
@@ -26,7 +26,7 @@ struct ud {
     struct membership *membership;
     uint8_t *memory;
     size_t memory_size, stride;
-    struct slots out, in;
+    struct ud_queue out, in;
     struct mcast_packet *arrived; /* for each slot of `in` */
     uint64_t taken;               /* of those, by the group */
     uint32_t shortages;           /* how often `in` has run out */

@@ -9,7 +9,7 @@
 
 enum { DEPTH_MIN = 2 * BURST_MAX, INLINE_WANTED = 128, SHARE_OF_LOCKABLE = 4 };
 
-static int check_port(struct membership_request *join, const struct port *port)
+static int check_port(struct membership_request *join, const struct verbs_port *port)
 {
     int rc = membership_check_port(port);
 
@@ -18,16 +18,16 @@ static int check_port(struct membership_request *join, const struct port *port)
 }
 
 /* The job's best port, or failing that any which can carry this group. */
-static int choose_port(struct rdma *rdma, struct membership_request *join)
+static int choose_port(struct verbs_devices *devices, struct membership_request *join)
 {
-    struct port *best, *usable[USABLE_PORTS_MAX];
-    int rc = rdma_choose_port(rdma, join->settings, &best);
+    struct verbs_port *best, *usable[USABLE_PORTS_MAX];
+    int rc = verbs_choose_port(devices, join->settings, &best);
 
     if (rc < 0)
         return rc == -ENETDOWN ? -ENODEV : rc; /* an idle adapter is worth no warning */
     if (check_port(join, best) == 0)
         return 0;
-    int count = ports_usable(&rdma->ports, join->settings, usable, USABLE_PORTS_MAX);
+    int count = ports_usable(&devices->ports, join->settings, usable, USABLE_PORTS_MAX);
     for (int i = 0; i < count; i++)
         if (check_port(join, usable[i]) == 0)
             return 0;
@@ -47,7 +47,7 @@ static uint32_t receive_depth(const struct ud *ud, const struct membership_reque
     return (uint32_t)min_size(depth, min_size((size_t)limits->max_qp_wr, (size_t)limits->max_cqe));
 }
 
-static bool create_cq(const struct ud *ud, struct slots *slots)
+static bool create_cq(const struct ud *ud, struct ud_queue *slots)
 {
     slots->cq =
         ibv_create_cq(ud->pd->context, (int)slots->depth + !slots->depth, slots, ud->channel, 0);
@@ -93,12 +93,12 @@ static int start(struct ud *ud, struct ibv_context *context, struct membership_r
     char address[ADDRESS_TEXT_MAX];
 
     ud->endpoint.transport = &wu_medium;
-    text_copy(ud->endpoint.device, sizeof ud->endpoint.device, join->port->facts.name);
+    text_copy(ud->endpoint.device, sizeof ud->endpoint.device, join->port->info.name);
     /* Not the group's MTU: a stranger's datagram that overran a buffer would break the QP. */
     ud->stride = SLOT_LEAD + ((size_t)128 << join->port->attr.max_mtu);
     ud->out.depth = role & ROLE_SEND ? DEPTH_MIN : 0;
     ud->in.depth = role & ROLE_RECEIVE ? receive_depth(ud, join) : 0;
-    int rc = create_queues(ud, context, join->broker->rank);
+    int rc = create_queues(ud, context, join->manager->rank);
     if (rc < 0)
         return rc;
     join->qp = ud->qp;
@@ -117,19 +117,20 @@ static int start(struct ud *ud, struct ibv_context *context, struct membership_r
 int ud_open(const struct mcast_request *request, struct mcast_endpoint **endpoint)
 {
     const struct settings *settings = request->peers->settings;
-    struct membership_request join = {.broker = &request->peers->broker,
+    struct membership_request join = {.manager = &request->peers->manager,
                                       .settings = settings,
                                       .address = request->address,
                                       .send_only = request->role == ROLE_SEND,
                                       .interface = request->interface,
                                       .hops = settings->multicast_hops ? settings->multicast_hops
                                                                        : !request->roles};
-    struct adapter *adapter;
-    struct rdma *rdma;
+    struct verbs_adapter *adapter;
+    struct verbs_devices *devices;
     int rc;
 
-    if ((rc = rdma_of_job(join.broker, settings->gid_index, &rdma)) < 0 ||
-        (rc = choose_port(rdma, &join)) < 0 || (rc = rdma_adapter(rdma, join.port, &adapter)) < 0)
+    if ((rc = verbs_devices_get(join.manager, settings->gid_index, &devices)) < 0 ||
+        (rc = choose_port(devices, &join)) < 0 ||
+        (rc = verbs_adapter_get(devices, join.port, &adapter)) < 0)
         return rc;
     struct ud *ud = calloc(1, sizeof *ud);
     if (!ud)

@@ -1,38 +1,38 @@
 /* A packet path's life: its hello, its trial, its turn in the engine, and its end. */
-#include "transport/rdma/packet.h"
+#include "transport/rdma/rdma.h"
 #include "util/secret.h"
 
 #include <stdlib.h>
 #include <wireup/wireup.h>
 
-#define LONGEST_TRIAL (5 * SECOND)
+#define TRIAL_TIMEOUT_MAX (5 * SECOND)
 
-void packet_path_init(struct packet_path *path, const struct transport *transport,
-                      const struct pairing *pairing)
+void rdma_path_init(struct rdma_path *path, const struct transport *transport,
+                    const struct pairing *pairing)
 {
-    *path = (struct packet_path){
+    *path = (struct rdma_path){
         .rank = pairing->other_rank,
         .link = pairing->link,
-        .trial_limit = earlier(later(pairing->settings->peer_timeout, SECOND), LONGEST_TRIAL)};
+        .trial_limit = earlier(later(pairing->settings->peer_timeout, SECOND), TRIAL_TIMEOUT_MAX)};
     path_init(&path->path, transport, pairing->link->path.engine);
     list_init(&path->ready);
     list_init(&path->accesses);
     list_init(&path->accessing);
     list_init(&path->early);
-    list_init(&path->repeats.copies);
-    list_init(&path->in_hub);
-    list_init(&path->starved);
-    secret_random(&path->secret, sizeof path->secret);
+    list_init(&path->resend.copies);
+    list_init(&path->in_iface);
+    list_init(&path->blocked);
+    secret_random(&path->token, sizeof path->token);
 }
 
-void packet_path_attach(struct packet_path *path, struct hub *hub)
+void rdma_path_attach(struct rdma_path *path, struct rdma_iface *iface)
 {
-    path->hub = hub;
-    path->path.domain = hub->has_rma ? hub : NULL;
-    path->path.unpinned_max = hub->packet_size;
+    path->iface = iface;
+    path->path.domain = iface->has_rma ? iface : NULL;
+    path->path.unpinned_max = iface->packet_size;
     path->path.fences = path->path.revokes = true;
-    hub->by_rank[path->rank] = path;
-    list_append(&hub->paths, &path->in_hub);
+    iface->by_rank[path->rank] = path;
+    list_append(&iface->paths, &path->in_iface);
     engine_heat(&path->path);
 }
 
@@ -45,25 +45,25 @@ static uint64_t value_of_probe(const uint8_t *page)
     return get_number(&end, 8);
 }
 
-int packet_path_hello(struct packet_path *path, void *hello)
+int rdma_path_hello(struct rdma_path *path, void *hello)
 {
     struct writer writer = writer_on(hello, WU_HELLO_MAX);
-    struct hub *hub = path->hub;
+    struct rdma_iface *iface = path->iface;
 
-    if (hub->free_seats) {
-        hub->free_seats--;
-        path->ledger.seat = SEAT_TAKEN;
+    if (iface->free_credits) {
+        iface->free_credits--;
+        path->flow.granted = RX_CREDIT_GRANTED;
         path->quiet_since = clock_now();
     }
-    put_number(&writer, path->secret, 4);
-    put_number(&writer, path->ledger.seat == SEAT_TAKEN, 1);
-    put_number(&writer, hub->probe->address, 8);
-    put_number(&writer, hub->probe->key, 8);
-    put_number(&writer, value_of_probe(hub->memory), 8);
+    put_number(&writer, path->token, 4);
+    put_number(&writer, path->flow.granted == RX_CREDIT_GRANTED, 1);
+    put_number(&writer, iface->probe->address, 8);
+    put_number(&writer, iface->probe->key, 8);
+    put_number(&writer, value_of_probe(iface->memory), 8);
     return (int)writer.size;
 }
 
-static void pass_trial(struct packet_path *path)
+static void pass_trial(struct rdma_path *path)
 {
     timer_stop(&path->timer);
     path->proved = true;
@@ -72,91 +72,92 @@ static void pass_trial(struct packet_path *path)
 
 static void on_trial_over(struct timer *timer)
 {
-    struct packet_path *path = container_of(timer, struct packet_path, timer);
+    struct rdma_path *path = container_of(timer, struct rdma_path, timer);
 
-    path->hub->carrier->poll(path->hub);
+    path->iface->provider->poll(path->iface);
     if (!path->proved)
-        packet_path_fail(path, fail(EHOSTUNREACH, "a trial read got no answer in %g s",
-                                    in_seconds(path->trial_limit)));
+        rdma_path_fail(path, fail(EHOSTUNREACH, "a trial read got no answer in %g s",
+                                  in_seconds(path->trial_limit)));
 }
 
-void packet_path_start(struct packet_path *path, struct reader hello)
+void rdma_path_start(struct rdma_path *path, struct reader hello)
 {
-    path->their_secret = (uint32_t)get_number(&hello, 4);
-    path->ledger.has_seat = get_number(&hello, 1);
+    path->their_token = (uint32_t)get_number(&hello, 4);
+    path->flow.has_credit = get_number(&hello, 1);
     path->probe_address = get_number(&hello, 8);
     path->probe_key = get_number(&hello, 8);
     path->probe_value = get_number(&hello, 8);
     if (hello.bad) {
-        packet_path_fail(path, fail(EPROTO, "rank %d sent a malformed hello", path->rank));
-    } else if (!path->hub->has_rma) {
+        rdma_path_fail(path, fail(EPROTO, "rank %d sent a malformed hello", path->rank));
+    } else if (!path->iface->has_rma) {
         pass_trial(path);
     } else {
-        if (path->hub->acts_alone)
-            timer_start(&path->hub->engine->poller, &path->timer, path->trial_limit, on_trial_over);
+        if (path->iface->auto_progress)
+            timer_start(&path->iface->engine->poller, &path->timer, path->trial_limit,
+                        on_trial_over);
         path->wants_probe = true;
         engine_heat(&path->path);
         engine_defer(&path->path);
     }
 }
 
-void packet_path_probed(struct packet_path *path, const uint8_t *bytes)
+void rdma_path_probed(struct rdma_path *path, const uint8_t *bytes)
 {
     if (path->stopped)
         return;
     if (value_of_probe(bytes) != path->probe_value)
-        packet_path_fail(path, fail(EIO, "a trial read brought the wrong bytes"));
+        rdma_path_fail(path, fail(EIO, "a trial read brought the wrong bytes"));
     else if (!path->proved)
         pass_trial(path);
     else
-        path->fenced = path->hub->engine->news = true;
+        path->fenced = path->iface->engine->news = true;
 }
 
 /* ---- In the engine ---- */
 
-bool packet_poll(struct path *base)
+bool rdma_path_poll(struct path *base)
 {
-    struct packet_path *path = packet_path_of(base);
-    struct hub *hub = path->hub;
-    bool moved = UNLIKELY(path->early_count) && packets_take_early(path);
+    struct rdma_path *path = rdma_path_of(base);
+    struct rdma_iface *iface = path->iface;
+    bool moved = UNLIKELY(path->early_count) && packets_deliver_early(path);
 
-    if (hub->polled_in == hub->engine->passes)
+    if (iface->polled_in == iface->engine->passes)
         return moved;
-    hub->polled_in = hub->engine->passes;
-    moved |= hub->carrier->poll(hub);
-    for (struct list *node; (node = list_pop(&hub->starved));)
-        engine_defer(&container_of(node, struct packet_path, starved)->path);
+    iface->polled_in = iface->engine->passes;
+    moved |= iface->provider->poll(iface);
+    for (struct list *node; (node = list_pop(&iface->blocked));)
+        engine_defer(&container_of(node, struct rdma_path, blocked)->path);
     return moved;
 }
 
-bool packet_arm(struct path *base)
+bool rdma_path_arm(struct path *base)
 {
-    struct packet_path *path = packet_path_of(base);
+    struct rdma_path *path = rdma_path_of(base);
 
-    if (path->early_count && packets_take_early(path))
+    if (path->early_count && packets_deliver_early(path))
         return false;
-    if (list_linked(&path->starved) && may_have_gone(path))
+    if (list_linked(&path->blocked) && may_have_gone(path))
         return false;
-    return !list_linked(&base->dirty) && path->hub->carrier->arm(path->hub);
+    return !list_linked(&base->dirty) && path->iface->provider->arm(path->iface);
 }
 
 /* ---- The end ---- */
 
 /* A read is answered after the sends before it have arrived. */
-bool packet_drain(struct path *base)
+bool rdma_path_drain(struct path *base)
 {
-    struct packet_path *path = packet_path_of(base);
-    struct hub *hub = path->hub;
-    bool fences = hub->has_rma && hub->acts_alone;
+    struct rdma_path *path = rdma_path_of(base);
+    struct rdma_iface *iface = path->iface;
+    bool fences = iface->has_rma && iface->auto_progress;
 
-    if (hub->repeats) {
-        repeat_promised(path);
-        if (!path->draining && path->ledger.taken)
-            packets_send_receipt(path);
+    if (iface->needs_resend) {
+        resend_ended(path);
+        if (!path->draining && path->flow.received)
+            packets_send_final_ack(path);
         path->draining = true;
         return !path->tunnel;
     }
-    if (path->stopped || !ledger_outstanding(&path->ledger))
+    if (path->stopped || !flow_outstanding(&path->flow))
         return true;
     if (!path->draining) {
         path->draining = true;
@@ -164,24 +165,24 @@ bool packet_drain(struct path *base)
         engine_heat(base);
         engine_defer(base);
     }
-    return !path->tunnel && (fences ? path->fenced : !path->works_out);
+    return !path->tunnel && (fences ? path->fenced : !path->ops_out);
 }
 
 static void on_grace_over(struct timer *timer)
 {
-    struct packet_path *path = container_of(timer, struct packet_path, timer);
+    struct rdma_path *path = container_of(timer, struct rdma_path, timer);
 
     path_break(&path->path, fail(ECONNRESET, "%s", path->why ? path->why : "its path broke"));
 }
 
-void packet_path_fail(struct packet_path *path, int error)
+void rdma_path_fail(struct rdma_path *path, int error)
 {
     if (path->stopped)
         return;
     path->stopped = path->path.engine->news = true;
     timer_stop(&path->timer);
     if (path->route && path->advice && !path->proved)
-        error_set("RDMA from rank %d to rank %d fails: %s (%s). %s", path->hub->rank, path->rank,
+        error_set("RDMA from rank %d to rank %d fails: %s (%s). %s", path->iface->rank, path->rank,
                   error_text(), path->route, path->advice);
     else if (path->route)
         error_set("%s (%s)", error_text(), path->route);
@@ -193,37 +194,37 @@ void packet_path_fail(struct packet_path *path, int error)
     timer_start(&path->path.engine->poller, &path->timer, EXPLANATION_GRACE, on_grace_over);
 }
 
-static void leave_hub(struct packet_path *path, struct hub *hub)
+static void detach_from_iface(struct rdma_path *path, struct rdma_iface *iface)
 {
     for (struct list *node; (node = list_pop(&path->ready));)
-        work_done(hub, container_of(node, struct work, link), false);
-    for (int i = 0; i < hub->work_count; i++) {
-        if (hub->works[i].path != path)
+        rdma_op_done(iface, container_of(node, struct rdma_op, link), false);
+    for (int i = 0; i < iface->op_count; i++) {
+        if (iface->ops[i].path != path)
             continue;
-        for (struct list *node; (node = list_pop(&hub->works[i].riders));)
+        for (struct list *node; (node = list_pop(&iface->ops[i].frames));)
             list_append(&path->path.queue, node);
-        hub->works[i].path = NULL;
+        iface->ops[i].path = NULL;
     }
-    hub->by_rank[path->rank] = NULL;
-    hub->free_seats += path->ledger.seat != SEAT_NONE;
-    list_remove(&path->in_hub);
-    list_remove(&path->starved);
-    hub_wake(hub); /* this may have been the one that polled it */
+    iface->by_rank[path->rank] = NULL;
+    iface->free_credits += path->flow.granted != RX_CREDIT_NONE;
+    list_remove(&path->in_iface);
+    list_remove(&path->blocked);
+    rdma_iface_wake(iface); /* this may have been the one that polled it */
 }
 
-void packet_path_stop(struct packet_path *path)
+void rdma_path_stop(struct rdma_path *path)
 {
     path->stopped = true;
     path->path.events = NULL;
 }
 
-void packet_path_finish(struct packet_path *path)
+void rdma_path_finish(struct rdma_path *path)
 {
-    if (path->hub)
-        leave_hub(path, path->hub);
+    if (path->iface)
+        detach_from_iface(path, path->iface);
     packets_drop_tunnel(path);
     packets_drop_early(path);
-    repeat_finish(path);
+    resend_finish(path);
     accesses_drop(path);
     path_finish(&path->path);
     timer_stop(&path->timer);

@@ -1,12 +1,12 @@
 /* Takes packets in order, from the device and from the control link, and hands their frames up. */
-#include "transport/rdma/packet.h"
+#include "transport/rdma/rdma.h"
 
 #include <stdlib.h>
 
-enum { EARLY_MAX = 4 * SEAT_PACKETS };
+enum { EARLY_MAX = 4 * RX_CREDIT_PACKETS };
 
 /* A copy of a packet that overtook one on the other route, or the path's confirmation. */
-struct early {
+struct early_packet {
     struct list link;
     uint32_t number;
     size_t size;
@@ -19,13 +19,13 @@ static inline struct packet_header header_of(const uint8_t *bytes)
 
     memcpy(&header, bytes, sizeof header);
     header.rank = le32toh(header.rank);
-    header.secret = le32toh(header.secret);
+    header.token = le32toh(header.token);
     header.number = le32toh(header.number);
-    header.taken = le16toh(header.taken);
+    header.received = le16toh(header.received);
     return header;
 }
 
-static inline int take_frame(struct path *base, struct reader *input)
+static inline int deliver_frame(struct path *base, struct reader *input)
 {
     struct frame frame;
 
@@ -45,80 +45,81 @@ static inline int take_frame(struct path *base, struct reader *input)
     return base->sink.left ? 0 : base->events->end(base->owner);
 }
 
-static inline void take(struct packet_path *path, const uint8_t *bytes, size_t size)
+static inline void deliver(struct rdma_path *path, const uint8_t *bytes, size_t size)
 {
     struct packet_header header = header_of(bytes);
     struct reader input = reader_on(bytes + PACKET_HEADER_SIZE, size - PACKET_HEADER_SIZE);
     struct path *base = &path->path;
-    enum seat seat = path->ledger.seat;
+    enum rx_credit granted = path->flow.granted;
     int rc = 0;
 
-    if (!ledger_take(&path->ledger, (struct stamp){header.number, header.taken, header.news}))
+    if (!flow_receive(&path->flow,
+                      (struct flow_header){header.number, header.received, header.flags}))
         rc = fail(EPROTO, "it sent junk (a packet that breaks the flow control)");
-    path->hub->free_seats += seat != path->ledger.seat;
+    path->iface->free_credits += granted != path->flow.granted;
     while (rc >= 0 && input.left && !base->error)
-        rc = take_frame(base, &input);
+        rc = deliver_frame(base, &input);
     if (UNLIKELY(rc < 0))
         path_break(base, rc);
-    if (!list_empty(&base->queue) || ledger_owes(&path->ledger))
+    if (!list_empty(&base->queue) || flow_owes_ack(&path->flow))
         engine_defer(base);
 }
 
-static bool can_take(const struct packet_path *path, uint32_t number)
+static bool is_deliverable(const struct rdma_path *path, uint32_t number)
 {
-    return number == path->ledger.taken && path->path.events && !path->path.error;
+    return number == path->flow.received && path->path.events && !path->path.error;
 }
 
-bool packets_take_early(struct packet_path *path)
+bool packets_deliver_early(struct rdma_path *path)
 {
     int before = path->early_count;
 
     while (!list_empty(&path->early)) {
-        struct early *early = container_of(path->early.next, struct early, link);
-        if (!can_take(path, early->number))
+        struct early_packet *early = container_of(path->early.next, struct early_packet, link);
+        if (!is_deliverable(path, early->number))
             break;
         list_pop(&path->early);
         path->early_count--;
-        take(path, early->bytes, early->size);
+        deliver(path, early->bytes, early->size);
         free(early);
     }
     return path->early_count < before;
 }
 
-void packets_drop_early(struct packet_path *path)
+void packets_drop_early(struct rdma_path *path)
 {
     for (struct list *node; (node = list_pop(&path->early));)
-        free(container_of(node, struct early, link));
+        free(container_of(node, struct early_packet, link));
 }
 
-static uint32_t distance(const struct packet_path *path, uint32_t number)
+static uint32_t distance(const struct rdma_path *path, uint32_t number)
 {
-    return number - path->ledger.taken;
+    return number - path->flow.received;
 }
 
-static bool is_repeat(const struct packet_path *path, uint32_t number)
+static bool is_duplicate(const struct rdma_path *path, uint32_t number)
 {
     list_each(node, &path->early)
-        if (container_of(node, struct early, link)->number == number)
+        if (container_of(node, struct early_packet, link)->number == number)
             return true;
     return distance(path, number) > INT32_MAX;
 }
 
-static int keep_early(struct packet_path *path, uint32_t number, const uint8_t *bytes, size_t size)
+static int keep_early(struct rdma_path *path, uint32_t number, const uint8_t *bytes, size_t size)
 {
     struct list *next = &path->early;
 
-    if (is_repeat(path, number))
+    if (is_duplicate(path, number))
         return 0;
     if (distance(path, number) >= EARLY_MAX || path->early_count == EARLY_MAX)
         return fail(EPROTO, "it sent junk (a packet outside its window)");
-    struct early *early = malloc(sizeof *early + size);
+    struct early_packet *early = malloc(sizeof *early + size);
     if (!early)
         return fail_memory("a packet");
-    *early = (struct early){.number = number, .size = size};
+    *early = (struct early_packet){.number = number, .size = size};
     memcpy(early->bytes, bytes, size);
     while (next->prev != &path->early &&
-           distance(path, container_of(next->prev, struct early, link)->number) >
+           distance(path, container_of(next->prev, struct early_packet, link)->number) >
                distance(path, number))
         next = next->prev;
     list_append(next, &early->link);
@@ -126,35 +127,36 @@ static int keep_early(struct packet_path *path, uint32_t number, const uint8_t *
     return 0;
 }
 
-static inline void receive(struct packet_path *path, const uint8_t *bytes, size_t size)
+static inline void receive(struct rdma_path *path, const uint8_t *bytes, size_t size)
 {
     uint32_t number = header_of(bytes).number;
     int rc;
 
     engine_heat(&path->path);
-    if (LIKELY(can_take(path, number)))
-        take(path, bytes, size);
+    if (LIKELY(is_deliverable(path, number)))
+        deliver(path, bytes, size);
     else if (!path->path.error && (rc = keep_early(path, number, bytes, size)) < 0)
         path_break(&path->path, rc);
     if (UNLIKELY(path->early_count))
-        packets_take_early(path);
+        packets_deliver_early(path);
 }
 
-void hub_receive(struct hub *hub, const uint8_t *bytes, size_t size)
+void rdma_iface_receive(struct rdma_iface *iface, const uint8_t *bytes, size_t size)
 {
     if (UNLIKELY(size < PACKET_HEADER_SIZE))
         return;
     struct packet_header header = header_of(bytes);
-    struct packet_path *path = header.rank < (uint32_t)hub->size ? hub->by_rank[header.rank] : NULL;
+    struct rdma_path *path =
+        header.rank < (uint32_t)iface->size ? iface->by_rank[header.rank] : NULL;
 
     /* Otherwise it is a stranger's, or was on its way when the path closed. */
-    if (LIKELY(path && path->secret == header.secret))
+    if (LIKELY(path && path->token == header.token))
         receive(path, bytes, size);
 }
 
-void packet_control(struct path *base, const struct frame *frame, struct reader payload, int fd)
+void rdma_path_control(struct path *base, const struct frame *frame, struct reader payload, int fd)
 {
-    struct packet_path *path = packet_path_of(base);
+    struct rdma_path *path = rdma_path_of(base);
 
     (void)fd;
     if (frame->type != FRAME_PACKET || payload.left < PACKET_HEADER_SIZE) {
@@ -162,8 +164,8 @@ void packet_control(struct path *base, const struct frame *frame, struct reader 
         return;
     }
     if (payload.left > PACKET_HEADER_SIZE)
-        seats_ask(path);
-    else if (path->hub->repeats) /* out of turn, since an earlier packet may never come */
-        repeat_confirm(path, header_of(payload.at).taken);
+        rdma_path_offer_credit(path);
+    else if (path->iface->needs_resend) /* out of turn, since an earlier packet may never come */
+        resend_confirm(path, header_of(payload.at).received);
     receive(path, payload.at, payload.left);
 }

@@ -2,14 +2,14 @@
  * The device here only touches the memory that it is given, and reports success. */
 #include "stage.h"
 
-#include "transport/rdma/packet.h"
+#include "transport/rdma/rdma.h"
 
 enum { CALL, FROM_DEVICE, FROM_LINK, STEPS };
 
-static struct hub hub;
+static struct rdma_iface iface;
 static struct list posted;
 
-static int add_receives(struct hub *own, int count)
+static int add_receives(struct rdma_iface *own, int count)
 {
     (void)own, (void)count;
     return 0;
@@ -20,7 +20,7 @@ static void release(struct pin *pin)
     free(pin);
 }
 
-static struct pin *pin_memory(struct hub *own, void *memory, size_t size, unsigned rights)
+static struct pin *pin_memory(struct rdma_iface *own, void *memory, size_t size, unsigned rights)
 {
     struct pin *pin = malloc(sizeof *pin);
 
@@ -30,34 +30,34 @@ static struct pin *pin_memory(struct hub *own, void *memory, size_t size, unsign
     return pin;
 }
 
-static void post(struct packet_path *path)
+static void post(struct rdma_path *path)
 {
     for (struct list *node; (node = list_pop(&path->ready));)
         list_append(&posted, node);
 }
 
-static bool complete(struct hub *own)
+static bool complete(struct rdma_iface *own)
 {
     bool moved = !list_empty(&posted);
 
     for (struct list *node; (node = list_pop(&posted));) {
-        struct work *work = container_of(node, struct work, link);
-        if (work->kind == WORK_READ)
-            memset(work->local, 0, work->size);
+        struct rdma_op *op = container_of(node, struct rdma_op, link);
+        if (op->kind == OP_READ)
+            memset(op->local, 0, op->size);
         else
-            free(copy_of(reader_on(work->local, work->size)));
-        work_done(own, work, true);
+            free(copy_of(reader_on(op->local, op->size)));
+        rdma_op_done(own, op, true);
     }
     return moved;
 }
 
-static bool inject(struct packet_path *path, const void *bytes, size_t size)
+static bool inject(struct rdma_path *path, const void *bytes, size_t size)
 {
     (void)path, (void)bytes;
     return size % 2;
 }
 
-static bool arm(struct hub *own)
+static bool arm(struct rdma_iface *own)
 {
     return !complete(own);
 }
@@ -68,10 +68,10 @@ static int accept_path(const struct pairing *pairing, struct path **out, int fd)
 static int attempt(struct pairing *pairing, struct path *base)
 {
     uint8_t hello[WU_HELLO_MAX] = {0}, own[WU_HELLO_MAX];
-    int size = packet_path_hello(packet_path_of(base), own);
+    int size = rdma_path_hello(rdma_path_of(base), own);
 
     (void)pairing;
-    packet_path_start(packet_path_of(base), reader_on(hello, (size_t)size));
+    rdma_path_start(rdma_path_of(base), reader_on(hello, (size_t)size));
     return 0;
 }
 
@@ -83,11 +83,11 @@ static void describe(struct path *base, char *method, char *reason)
 
 static void close_path(struct path *base)
 {
-    packet_path_stop(packet_path_of(base));
+    rdma_path_stop(rdma_path_of(base));
     for (struct list *node; (node = list_pop(&posted));)
-        work_done(&hub, container_of(node, struct work, link), false);
-    packet_path_finish(packet_path_of(base));
-    free(packet_path_of(base));
+        rdma_op_done(&iface, container_of(node, struct rdma_op, link), false);
+    rdma_path_finish(rdma_path_of(base));
+    free(rdma_path_of(base));
 }
 
 static const struct transport transport = {.name = "verbs",
@@ -95,28 +95,28 @@ static const struct transport transport = {.name = "verbs",
                                            .attempt = attempt,
                                            .describe = describe,
                                            .close = close_path,
-                                           PACKET_OPERATIONS};
+                                           RDMA_OPERATIONS};
 
 static int accept_path(const struct pairing *pairing, struct path **out, int fd)
 {
-    struct packet_path *path = malloc(sizeof *path);
+    struct rdma_path *path = malloc(sizeof *path);
 
     (void)fd;
     REQUIRE(path);
-    packet_path_init(path, &transport, pairing);
-    packet_path_attach(path, &hub);
+    rdma_path_init(path, &transport, pairing);
+    rdma_path_attach(path, &iface);
     *out = &path->path;
     return 0;
 }
 
 /* Its numbers are relative to those that are due. Then come a frame, and zeros. */
-static size_t make_packet(const struct packet_path *path, struct reader *input, uint8_t *bytes)
+static size_t make_packet(const struct rdma_path *path, struct reader *input, uint8_t *bytes)
 {
-    struct packet_header header = {.secret = htole32(path->secret)};
+    struct packet_header header = {.token = htole32(path->token)};
 
-    header.number = path->ledger.taken + get_byte(input);
-    header.taken = (uint16_t)(path->ledger.sent - get_byte(input));
-    header.news = (uint8_t)get_byte(input);
+    header.number = path->flow.received + get_byte(input);
+    header.received = (uint16_t)(path->flow.sent - get_byte(input));
+    header.flags = (uint8_t)get_byte(input);
     memcpy(bytes, &header, sizeof header);
 
     struct frame frame = get_frame(input);
@@ -128,13 +128,13 @@ static size_t make_packet(const struct packet_path *path, struct reader *input, 
 static void play(struct stage *stage, unsigned step, struct reader *input)
 {
     uint8_t bytes[PROBE_SIZE] = {0};
-    size_t size = step == CALL ? 0 : make_packet(packet_path_of(stage->other->path), input, bytes);
+    size_t size = step == CALL ? 0 : make_packet(rdma_path_of(stage->other->path), input, bytes);
     uint8_t *packet = copy_of(reader_on(bytes, size));
 
     if (step == CALL)
         stage_call(stage, input);
     else if (step == FROM_DEVICE)
-        hub_receive(&hub, packet, size);
+        rdma_iface_receive(&iface, packet, size);
     else
         stage_say(stage, (struct frame){.type = FRAME_PACKET, .length = (uint32_t)size}, packet,
                   size);
@@ -143,35 +143,35 @@ static void play(struct stage *stage, unsigned step, struct reader *input)
 
 TARGET(packet)
 {
-    static const struct carrier carrier = {.add_receives = add_receives,
-                                           .pin = pin_memory,
-                                           .inject = inject,
-                                           .post = post,
-                                           .poll = complete,
-                                           .arm = arm};
+    static const struct rdma_iface_ops provider = {.add_receives = add_receives,
+                                                   .pin = pin_memory,
+                                                   .inject = inject,
+                                                   .post = post,
+                                                   .poll = complete,
+                                                   .arm = arm};
     unsigned flags = get_byte(&input);
     struct stage stage;
 
     stage_open(&stage, 1, "transports=verbs", NULL);
-    hub = (struct hub){.carrier = &carrier,
-                       .engine = &stage.job->engine,
-                       .log = &stage.job->log,
-                       .rank = 1,
-                       .size = 2,
-                       .packet_size = PROBE_SIZE,
-                       .inject_max = 64,
-                       .access_max = (size_t)64 * KIB,
-                       .work_count = 4,
-                       .first_seats = (int)(flags & 1),
-                       .seats_max = 8,
-                       .has_rma = flags & 2};
+    iface = (struct rdma_iface){.provider = &provider,
+                                .engine = &stage.job->engine,
+                                .log = &stage.job->log,
+                                .rank = 1,
+                                .size = 2,
+                                .packet_size = PROBE_SIZE,
+                                .inject_max = 64,
+                                .access_max = (size_t)64 * KIB,
+                                .op_count = 4,
+                                .first_credits = (int)(flags & 1),
+                                .credits_max = 8,
+                                .has_rma = flags & 2};
     list_init(&posted);
-    REQUIRE(hub_open(&hub) == 0);
+    REQUIRE(rdma_iface_open(&iface) == 0);
     stage.job->peers.loaded[TRANSPORT_VERBS].transport = &transport;
     stage_connect(&stage, TRANSPORT_VERBS);
     stage_open_regions(&stage);
     while (input.left && stage.other->path)
         play(&stage, get_byte(&input) % STEPS, &input);
     stage_close(&stage);
-    hub_close(&hub);
+    rdma_iface_close(&iface);
 }

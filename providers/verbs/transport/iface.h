@@ -1,8 +1,8 @@
 /* The verbs transport's state for one port: a hub, with one CQ and one SRQ for all its peers. */
-#ifndef WIREUP_PROVIDERS_VERBS_TRANSPORT_STATION_H
-#define WIREUP_PROVIDERS_VERBS_TRANSPORT_STATION_H
+#ifndef WIREUP_PROVIDERS_VERBS_TRANSPORT_IFACE_H
+#define WIREUP_PROVIDERS_VERBS_TRANSPORT_IFACE_H
 
-#include "transport/rdma/packet.h"
+#include "transport/rdma/rdma.h"
 #include "util/handles.h"
 #include "verbs/cm/manager.h"
 
@@ -13,9 +13,9 @@ struct receive_buffer {
     uint32_t lkey;
 };
 
-struct station {
-    struct hub hub;
-    struct tenant tenant;
+struct verbs_iface {
+    struct rdma_iface rdma;
+    struct cm_resource resource;
     struct wu_cm *cm;
     struct ibv_pd *pd;
     struct ibv_comp_channel *channel;
@@ -31,52 +31,53 @@ struct station {
 };
 
 /* The sending half of a QP. Under XRC several paths share one. */
-struct send_queue {
+struct verbs_send_queue {
     struct ibv_qp *qp;
     uint32_t handle, depth;
     uint32_t posted, retired, signalled; /* counts of work requests */
     uint32_t completed;                  /* the highest; on iWARP it may be ahead of `retired` */
     uint32_t reads_out;                  /* counted only on iWARP */
-    struct list works;                   /* posted, oldest first */
+    struct list ops;                     /* posted, oldest first */
     int users;
 };
 
 struct verbs_path {
-    struct packet_path packets;
-    struct station *station;
-    struct send_queue *queue; /* while the manager has the lane */
+    struct rdma_path rdma;
+    struct verbs_iface *iface;
+    struct verbs_send_queue *queue; /* while the manager has the lane */
     uint32_t remote_srq;
     const char *method;
 };
 
-struct verbs_pin {
+struct verbs_mr {
     struct pin pin;
     struct ibv_mr *mr;
-    struct station *station;
+    struct verbs_iface *iface;
 };
 
-static inline struct station *station_of(struct hub *hub)
+static inline struct verbs_iface *verbs_iface_of(struct rdma_iface *rdma)
 {
-    return container_of(hub, struct station, hub);
+    return container_of(rdma, struct verbs_iface, rdma);
 }
 
-static inline struct verbs_path *verbs_path_of(struct packet_path *path)
+static inline struct verbs_path *verbs_path_of(struct rdma_path *path)
 {
-    return container_of(path, struct verbs_path, packets);
+    return container_of(path, struct verbs_path, rdma);
 }
 
 /* ---- station.c ---- */
 
 /* Opens it on first use, and starts its client with these callbacks and itself as `arg`. */
-int station_get(struct rdma *rdma, struct port *port, wu_cm_client client, struct station **out);
+int verbs_iface_get(struct verbs_devices *devices, struct verbs_port *port, wu_cm_client client,
+                    struct verbs_iface **out);
 
 /* ---- queue.c ---- */
 
 int queue_attach(struct verbs_path *path, const wu_lane *lane);
 void queue_detach(struct verbs_path *path);
-bool queue_inject(struct packet_path *base, const void *bytes, size_t size);
-void queue_post(struct packet_path *base);
-void queue_complete(struct station *station, const struct ibv_wc *completion);
+bool queue_inject(struct rdma_path *base, const void *bytes, size_t size);
+void queue_post(struct rdma_path *base);
+void queue_complete(struct verbs_iface *iface, const struct ibv_wc *completion);
 
 /* A send's wr_id is odd. A receive's is its receive_buffer, and the manager's own is 0. */
 static inline bool is_send_id(uint64_t wr_id)

@@ -14,61 +14,61 @@ static const char *provider_of(const struct fi_info *info)
 }
 
 /* Lower is better. A job on one host stays off the network, as its control links do. */
-static int address_cost(const struct demand *demand, const struct interfaces *interfaces,
+static int address_cost(const struct ofi_query *query, const struct interfaces *interfaces,
                         const struct fi_info *info)
 {
     struct address address;
 
     /* verbs offers each GID too, but only InfiniBand can connect by one. */
     if (info->addr_format == FI_SOCKADDR_IB)
-        return *demand->interfaces ? UNFIT : INT_MAX;
-    if (!library_ip(info, info->src_addr, &address))
+        return *query->interfaces ? UNFIT : INT_MAX;
+    if (!ofi_ip(info, info->src_addr, &address))
         return 0;
     const struct interface *interface = interfaces_find(interfaces, &address);
-    if (!interface || !interfaces_filter_accepts(demand->interfaces, interface))
+    if (!interface || !interfaces_filter_accepts(query->interfaces, interface))
         return UNFIT;
-    int class = address_is_loopback(&address)     ? (demand->is_local ? 0 : 3)
+    int class = address_is_loopback(&address)     ? (query->is_local ? 0 : 3)
                 : address_is_link_local(&address) ? 2
                                                   : 1;
     return (2 * class + (address.any.sa_family != AF_INET)) * INTERFACES_MAX +
            (int)(interface - interfaces->all);
 }
 
-static int cost_of(const struct demand *demand, const struct interfaces *interfaces,
+static int cost_of(const struct ofi_query *query, const struct interfaces *interfaces,
                    const struct fi_info *info)
 {
-    const struct quirks *quirks = quirks_of(provider_of(info));
+    const struct ofi_quirks *quirks = quirks_of(provider_of(info));
     const char *domain = info->domain_attr->name;
 
-    if ((demand->needs_hardware && quirks->is_software) ||
-        (quirks->is_local && !demand->is_local && !provider_of(demand->hints)) ||
-        (*demand->device && (!domain || strcmp(domain, demand->device) != 0)))
+    if ((query->needs_hardware && quirks->is_software) ||
+        (quirks->is_local && !query->is_local && !provider_of(query->hints)) ||
+        (*query->device && (!domain || strcmp(domain, query->device) != 0)))
         return UNFIT;
-    return address_cost(demand, interfaces, info);
+    return address_cost(query, interfaces, info);
 }
 
 /* libfabric answers "tcp" with "tcp;ofi_rxm" too. */
-static bool is_named(const struct demand *demand, const struct fi_info *info)
+static bool is_named(const struct ofi_query *query, const struct fi_info *info)
 {
-    const char *name = provider_of(demand->hints);
+    const char *name = provider_of(query->hints);
 
     return name && strcasecmp(name, provider_of(info)) == 0;
 }
 
-static struct fi_info *best_of(const struct demand *demand, const struct interfaces *interfaces,
+static struct fi_info *best_of(const struct ofi_query *query, const struct interfaces *interfaces,
                                struct fi_info *all)
 {
-    const struct quirks *best_quirks = NULL;
+    const struct ofi_quirks *best_quirks = NULL;
     struct fi_info *best = NULL;
     int best_cost = 0;
     bool has_named = false;
 
     for (struct fi_info *info = all; info; info = info->next)
-        has_named |= is_named(demand, info);
+        has_named |= is_named(query, info);
     for (struct fi_info *info = all; info; info = info->next) {
-        const struct quirks *quirks = quirks_of(provider_of(info));
-        int cost = cost_of(demand, interfaces, info);
-        if (cost == UNFIT || (has_named && !is_named(demand, info)) ||
+        const struct ofi_quirks *quirks = quirks_of(provider_of(info));
+        int cost = cost_of(query, interfaces, info);
+        if (cost == UNFIT || (has_named && !is_named(query, info)) ||
             (best && (quirks > best_quirks || (quirks == best_quirks && cost >= best_cost))))
             continue;
         best = info;
@@ -79,25 +79,25 @@ static struct fi_info *best_of(const struct demand *demand, const struct interfa
 }
 
 /* Of the chosen family. Loopback and link-local addresses count only if they are the best. */
-static void list_addresses(const struct demand *demand, const struct interfaces *interfaces,
-                           const struct fi_info *all, struct pick *pick)
+static void list_addresses(const struct ofi_query *query, const struct interfaces *interfaces,
+                           const struct fi_info *all, struct ofi_selection *selection)
 {
-    struct address *best = &pick->addresses[0], address;
+    struct address *best = &selection->addresses[0], address;
 
-    pick->address_count = library_ip(pick->info, pick->info->src_addr, best);
-    if (!pick->address_count || address_is_loopback(best))
+    selection->address_count = ofi_ip(selection->info, selection->info->src_addr, best);
+    if (!selection->address_count || address_is_loopback(best))
         return;
     for (const struct fi_info *info = all; info; info = info->next) {
-        if (strcmp(provider_of(info), provider_of(pick->info)) != 0 ||
-            !library_ip(info, info->src_addr, &address) ||
+        if (strcmp(provider_of(info), provider_of(selection->info)) != 0 ||
+            !ofi_ip(info, info->src_addr, &address) ||
             address.any.sa_family != best->any.sa_family || address_is_loopback(&address) ||
-            address_is_link_local(&address) || cost_of(demand, interfaces, info) == UNFIT)
+            address_is_link_local(&address) || cost_of(query, interfaces, info) == UNFIT)
             continue;
-        bool is_new = pick->address_count < FABRIC_ADDRESSES_MAX;
-        for (int i = 0; i < pick->address_count; i++)
-            is_new &= !address_in_subnet(&address, &pick->addresses[i], 128);
+        bool is_new = selection->address_count < FABRIC_ADDRESSES_MAX;
+        for (int i = 0; i < selection->address_count; i++)
+            is_new &= !address_in_subnet(&address, &selection->addresses[i], 128);
         if (is_new)
-            pick->addresses[pick->address_count++] = address;
+            selection->addresses[selection->address_count++] = address;
     }
 }
 
@@ -115,48 +115,48 @@ static void append_domains(char *text, size_t capacity, const struct fi_info *al
 }
 
 /* `fitting` is what the hints alone allow. */
-static int explain(const struct demand *demand, const struct fi_info *fitting)
+static int explain(const struct ofi_query *query, const struct fi_info *fitting)
 {
-    const char *provider = provider_of(demand->hints);
+    const char *provider = provider_of(query->hints);
     char text[ERROR_MAX] = "";
 
-    text_append(text, sizeof text, "libfabric on rank %d has no %s", demand->rank,
-                demand->needs_hardware ? "hardware provider" : "provider");
+    text_append(text, sizeof text, "libfabric on rank %d has no %s", query->rank,
+                query->needs_hardware ? "hardware provider" : "provider");
     if (provider)
         text_append(text, sizeof text, " \"%s\"", provider);
     text_append(text, sizeof text, " with %s endpoints",
-                endpoint_type_name(demand->hints->ep_attr->type));
-    if (fitting && *demand->device)
-        text_append(text, sizeof text, " on device=%s", demand->device);
-    if (fitting && *demand->interfaces)
-        text_append(text, sizeof text, " within interfaces=%s", demand->interfaces);
+                endpoint_type_name(query->hints->ep_attr->type));
+    if (fitting && *query->device)
+        text_append(text, sizeof text, " on device=%s", query->device);
+    if (fitting && *query->interfaces)
+        text_append(text, sizeof text, " within interfaces=%s", query->interfaces);
     text_append(text, sizeof text, "%s; it offers ", fitting ? "" : " and the features asked for");
     if (fitting)
         append_domains(text, sizeof text, fitting);
     else
-        library_append_providers(text, sizeof text);
+        ofi_append_providers(text, sizeof text);
     return fail(provider ? EINVAL : ENODEV, "%s (see wireup info)", text);
 }
 
-int library_pick(const struct demand *demand, struct pick *pick)
+int ofi_select(const struct ofi_query *query, struct ofi_selection *selection)
 {
     struct interfaces interfaces;
     struct fi_info *all = NULL;
-    int rc = fi_getinfo(demand->version, NULL, NULL, 0, demand->hints, &all);
+    int rc = fi_getinfo(query->version, NULL, NULL, 0, query->hints, &all);
 
     if (rc < 0 && rc != -FI_ENODATA)
         return fail_fabric(rc,
                            "fi_getinfo for version %u.%u failed on rank %d, with libfabric %u.%u",
-                           FI_MAJOR(demand->version), FI_MINOR(demand->version), demand->rank,
+                           FI_MAJOR(query->version), FI_MINOR(query->version), query->rank,
                            FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
     if ((rc = interfaces_load(&interfaces)) == 0) {
-        struct fi_info *best = best_of(demand, &interfaces, all);
+        struct fi_info *best = best_of(query, &interfaces, all);
         if (!best)
-            rc = explain(demand, all);
-        else if (!(pick->info = fi_dupinfo(best)))
+            rc = explain(query, all);
+        else if (!(selection->info = fi_dupinfo(best)))
             rc = fail_memory("a provider's description");
         else
-            list_addresses(demand, &interfaces, all, pick);
+            list_addresses(query, &interfaces, all, selection);
     }
     interfaces_free(&interfaces);
     fi_freeinfo(all);

@@ -1,7 +1,7 @@
 /* What one rank tells another about an RDMA port, and which of two ports' addresses reach each
  * other. */
-#ifndef WIREUP_PROVIDERS_VERBS_CM_FACTS_H
-#define WIREUP_PROVIDERS_VERBS_CM_FACTS_H
+#ifndef WIREUP_PROVIDERS_VERBS_CM_PORT_INFO_H
+#define WIREUP_PROVIDERS_VERBS_CM_PORT_INFO_H
 
 #include "util/address.h"
 #include "util/settings.h"
@@ -25,7 +25,7 @@ struct port_source {
     unsigned interface; /* does not travel */
 };
 
-struct port_facts {
+struct port_info {
     char name[PORT_NAME_SIZE]; /* "mlx5_0:1" */
     enum link_kind kind;
     enum ibv_mtu mtu;
@@ -40,35 +40,35 @@ struct port_facts {
 
 const char *link_kind_name(enum link_kind kind);
 
-void facts_write(const struct port_facts *facts, struct writer *writer);
-void facts_read(struct port_facts *facts, struct reader *reader);
+void port_info_write(const struct port_info *info, struct writer *writer);
+void port_info_read(struct port_info *info, struct reader *reader);
 
-enum reach_kind {
+enum reachability {
     UNREACHED,
     REACHED_ON_LINK,
     REACHED_BY_ROUTER,
     REACHED_IN_SUBNET,
-    REACHED_BEFORE
+    REACHED_BY_CONTROL_LINK
 };
 
 struct source_pair {
-    enum reach_kind reach;
+    enum reachability reach;
     int own, other; /* indexes into the sources */
 };
 
-/* The best pair, as this host's routes see it. `is_here`: both ports are under one kernel. */
-struct source_pair facts_best_pair(const struct port_facts *own, const struct port_facts *other,
-                                   bool is_here, bool needs_ip);
+/* The best pair, as this host's routes see it. `same_host`: both ports are under one kernel. */
+struct source_pair port_info_best_pair(const struct port_info *own, const struct port_info *other,
+                                       bool same_host, bool needs_ip);
 
 /* A partition that both ports are in, and at least one as a full member; else 0. Give the lower
  * rank's first, so that both ends agree. */
-uint16_t facts_common_pkey(const struct port_facts *first, const struct port_facts *second);
+uint16_t port_info_common_pkey(const struct port_info *first, const struct port_info *second);
 
 /* "GID 3 (10.0.0.1, RoCE v2)". Returns `text`. */
 enum { SOURCE_TEXT_MAX = ADDRESS_TEXT_MAX + 32 };
 const char *source_text(const struct port_source *source, char text[SOURCE_TEXT_MAX]);
 
 /* Appends the port's name, kind and addresses. */
-void facts_describe(const struct port_facts *facts, char *text, size_t capacity);
+void port_info_describe(const struct port_info *info, char *text, size_t capacity);
 
 #endif

@@ -9,7 +9,7 @@
 enum { IS_HIGHER = 1, IS_MSG = 2, IS_TRANSPORT = 4 };
 
 /* Each step is one of these or a word of the dialogue, and then a piece. */
-enum { CONNECT = WORD_CLOSE + 1, DISCONNECT, REQUEST, ESTABLISH, SHUT_DOWN, REJECT, STEPS };
+enum { CONNECT = CM_MSG_CLOSE + 1, DISCONNECT, REQUEST, ESTABLISH, SHUT_DOWN, REJECT, STEPS };
 
 static int bind_nothing(void *arg, int rank, const wu_route *route)
 {
@@ -26,39 +26,39 @@ static struct wu_fabric *open_client(wu_job *job, unsigned flags)
 
     hints->ep_attr->type = flags & IS_MSG ? FI_EP_MSG : FI_EP_RDM;
     const char *name = flags & IS_TRANSPORT ? NULL : "fuzz";
-    REQUIRE(fabric_open(&job->peers.broker, name, &settings, &user, &fabric) == 0);
+    REQUIRE(ofi_cm_open(&job->peers.manager, name, &settings, &user, &fabric) == 0);
     fi_freeinfo(hints);
     return fabric;
 }
 
 /* False if that broke the rules, for which a job drops the rank. */
-static bool say(struct client *client, int rank, unsigned word, struct reader body)
+static bool send_note(struct cm_client *client, int rank, unsigned word, struct reader body)
 {
     size_t size = 1 + strlen(client->name) + body.left;
-    struct writer letter = writer_on(malloc(size), size);
+    struct writer message = writer_on(malloc(size), size);
 
-    REQUIRE(letter.start);
-    put_sized(&letter, client->name, strlen(client->name), 1);
-    put_bytes(&letter, body.at, body.left);
-    int rc = broker_input(client->broker, rank, word, reader_of(&letter));
-    free(letter.start);
+    REQUIRE(message.start);
+    put_sized(&message, client->name, strlen(client->name), 1);
+    put_bytes(&message, body.at, body.left);
+    int rc = cm_receive(client->manager, rank, word, reader_of(&message));
+    free(message.start);
     return rc == 0;
 }
 
 static void report(struct wu_fabric *fabric, int rank, unsigned step, struct reader data)
 {
     static const uint32_t events[] = {FI_CONNREQ, FI_CONNECTED, FI_SHUTDOWN, PROVIDER_ERROR};
-    struct tie *tie = client_tie(&fabric->client, rank);
-    struct bond *bond = tie ? tie->state : NULL;
+    struct cm_conn *base = cm_client_conn(&fabric->client, rank);
+    struct ofi_conn *conn = base ? base->state : NULL;
 
-    if (bond)
-        bond->token = 0; /* which the input can know */
+    if (conn)
+        conn->token = 0; /* which the input can know */
     provider_post(events[step - REQUEST],
-                  bond && bond->route.endpoint ? &bond->route.endpoint->fid : NULL, data);
-    events_expect(container_of(fabric->grounds.next, struct ground, link));
+                  conn && conn->route.endpoint ? &conn->route.endpoint->fid : NULL, data);
+    events_poll_soon(container_of(fabric->domains.next, struct ofi_domain, link));
 }
 
-TARGET(fabric_tie)
+TARGET(fabric_cm)
 {
     unsigned flags = get_byte(&input);
     struct stage stage;
@@ -71,22 +71,22 @@ TARGET(fabric_tie)
         unsigned step = get_byte(&input) % STEPS;
         struct reader piece = get_piece(&input);
         if (step == CONNECT)
-            client_connect(&fabric->client, rank, NULL);
+            cm_client_connect(&fabric->client, rank, NULL);
         else if (step == DISCONNECT)
-            client_disconnect(&fabric->client, rank);
+            cm_client_disconnect(&fabric->client, rank);
         else if (step >= REQUEST && flags & IS_MSG)
             report(fabric, rank, step, piece);
-        else if (!say(&fabric->client, rank, step, piece))
+        else if (!send_note(&fabric->client, rank, step, piece))
             break;
         stage_poll(&stage);
         stage_discard_output(&stage);
-        const wu_route *route = fabric_route(fabric, rank);
-        const char *reason = client_info(&fabric->client, rank, "reason");
+        const wu_route *route = ofi_cm_route(fabric, rank);
+        const char *reason = cm_client_info(&fabric->client, rank, "reason");
         REQUIRE(!route || flags & IS_MSG || rdm_rank_at(fabric, route->address) == rank);
         REQUIRE(!reason || is_printable(reason));
     }
     if (flags & IS_TRANSPORT) /* the job closes only the user's */
-        client_close(&fabric->client);
+        cm_client_close(&fabric->client);
     stage_close(&stage);
     provider_finish();
 }

@@ -1,12 +1,12 @@
 /* The providers of this host, and whether the transport can use each. */
-#include "ofi/transport/station.h"
+#include "ofi/transport/iface.h"
 #include "transport/ofi_module.h"
 #include "util/text.h"
 
 enum { ITEM_MAX = 96 };
 
-struct surveyor {
-    void (*visit)(void *arg, const struct provider_facts *facts);
+struct provider_listing {
+    void (*visit)(void *arg, const struct provider_summary *summary);
     void *arg;
     struct fi_info *all;
 };
@@ -38,7 +38,7 @@ static bool meets(const struct fi_info *hints, const char *name)
 /* Gives up one demand after another, to find the one that is too much. */
 static const char *why_not(char *name, enum fi_ep_type type)
 {
-    struct fi_info *hints = station_hints(type);
+    struct fi_info *hints = ofi_transport_hints(type);
     const char *why = NULL;
 
     if (!hints)
@@ -58,7 +58,7 @@ static const char *why_not(char *name, enum fi_ep_type type)
     return why;
 }
 
-static void show(const struct surveyor *surveyor, const struct fi_info *first)
+static void show(const struct provider_listing *listing, const struct fi_info *first)
 {
     char *name = first->fabric_attr->prov_name, domains[ERROR_MAX] = "", item[ITEM_MAX];
     enum fi_ep_type type = first->ep_attr->type;
@@ -70,15 +70,15 @@ static void show(const struct surveyor *surveyor, const struct fi_info *first)
             text_append(domains, sizeof domains, "%s", item + (*domains != '\0'));
     }
     domains[strlen(domains) - 1] = '\0';
-    surveyor->visit(surveyor->arg,
-                    &(struct provider_facts){name, endpoint_type_name(type), domains + 1,
-                                             type == FI_EP_DGRAM ? "its endpoints are unreliable"
-                                                                 : why_not(name, type),
-                                             quirks_of(name)->is_software});
+    listing->visit(listing->arg,
+                   &(struct provider_summary){name, endpoint_type_name(type), domains + 1,
+                                              type == FI_EP_DGRAM ? "its endpoints are unreliable"
+                                                                  : why_not(name, type),
+                                              quirks_of(name)->is_software});
 }
 
 /* Layers such as ofi_rxm are no providers by themselves. */
-static void show_idle(const struct surveyor *surveyor)
+static void show_idle(const struct provider_listing *listing)
 {
     struct fi_info *built_in = NULL;
 
@@ -86,25 +86,26 @@ static void show_idle(const struct surveyor *surveyor)
     for (const struct fi_info *each = built_in; each; each = each->next) {
         const char *name = each->fabric_attr->prov_name;
         if (strncmp(name, "ofi_", 4) != 0 && strncmp(name, "off_", 4) != 0 &&
-            !first_of(surveyor->all, name, FI_EP_UNSPEC))
-            surveyor->visit(surveyor->arg,
-                            &(struct provider_facts){name, NULL, NULL,
-                                                     "it finds no device, or FI_PROVIDER hides it",
-                                                     quirks_of(name)->is_software});
+            !first_of(listing->all, name, FI_EP_UNSPEC))
+            listing->visit(listing->arg,
+                           &(struct provider_summary){name, NULL, NULL,
+                                                      "it finds no device, or FI_PROVIDER hides it",
+                                                      quirks_of(name)->is_software});
     }
     fi_freeinfo(built_in);
 }
 
-uint32_t fabric_survey(void (*visit)(void *arg, const struct provider_facts *facts), void *arg)
+uint32_t ofi_list_providers(void (*visit)(void *arg, const struct provider_summary *summary),
+                            void *arg)
 {
-    struct surveyor surveyor = {visit, arg, NULL};
+    struct provider_listing listing = {visit, arg, NULL};
 
-    library_start(1, (uint8_t[UUID_SIZE]){0}, true);
-    fi_getinfo(FABRIC_API, NULL, NULL, 0, NULL, &surveyor.all);
-    for (const struct fi_info *info = surveyor.all; info; info = info->next)
-        if (first_of(surveyor.all, info->fabric_attr->prov_name, info->ep_attr->type) == info)
-            show(&surveyor, info);
-    show_idle(&surveyor);
-    fi_freeinfo(surveyor.all);
+    ofi_start(1, (uint8_t[UUID_SIZE]){0}, true);
+    fi_getinfo(FABRIC_API, NULL, NULL, 0, NULL, &listing.all);
+    for (const struct fi_info *info = listing.all; info; info = info->next)
+        if (first_of(listing.all, info->fabric_attr->prov_name, info->ep_attr->type) == info)
+            show(&listing, info);
+    show_idle(&listing);
+    fi_freeinfo(listing.all);
     return fi_version();
 }

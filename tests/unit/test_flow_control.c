@@ -1,14 +1,14 @@
 /* The packet layer's flow control between two ranks, under random schedules. */
-#include "transport/rdma/ledger.h"
+#include "transport/rdma/flow_control.h"
 #include "unit.h"
 
 enum { RING = 1024 };
 
 /* Packets are taken in order, so one queue stands for both routes. */
 struct end {
-    struct ledger ledger;
+    struct flow_control flow;
     struct flight {
-        struct stamp stamp;
+        struct flow_header header;
         bool by_device, is_data;
     } inbox[RING];
     unsigned first, last;
@@ -21,17 +21,17 @@ static struct end ends[2];
 static bool send_one(int me)
 {
     struct end *end = &ends[me], *other = &ends[!me];
-    enum route route = end->to_send ? ledger_route_data(&end->ledger) : ROUTE_NONE;
+    enum packet_route route = end->to_send ? flow_route_data(&end->flow) : ROUTE_NONE;
     bool is_data = route != ROUTE_NONE;
 
-    if (!is_data && (route = ledger_route_stamp(&end->ledger)) == ROUTE_NONE)
+    if (!is_data && (route = flow_route_ack(&end->flow)) == ROUTE_NONE)
         return false;
     other->inbox[other->last++ % RING] =
-        (struct flight){ledger_next_stamp(&end->ledger), route == ROUTE_DEVICE, is_data};
-    ledger_sent(&end->ledger);
+        (struct flight){flow_next_header(&end->flow), route == ROUTE_DEVICE, is_data};
+    flow_sent(&end->flow);
     end->to_send -= is_data;
     other->buffers_in_use += route == ROUTE_DEVICE;
-    EXPECT(other->last - other->first < 4 * SEAT_PACKETS);
+    EXPECT(other->last - other->first < 4 * RX_CREDIT_PACKETS);
     return true;
 }
 
@@ -42,8 +42,8 @@ static bool take_one(int me)
     if (end->first == end->last)
         return false;
     struct flight flight = end->inbox[end->first++ % RING];
-    EXPECT(flight.stamp.number == end->ledger.taken);
-    EXPECT(ledger_take(&end->ledger, flight.stamp));
+    EXPECT(flight.header.number == end->flow.received);
+    EXPECT(flow_receive(&end->flow, flight.header));
     end->buffers_in_use -= flight.by_device;
     end->received += flight.is_data;
     return true;
@@ -52,15 +52,16 @@ static bool take_one(int me)
 static void check_buffers(void)
 {
     for (int me = 0; me < 2; me++)
-        EXPECT(ends[me].buffers_in_use <= (ends[me].ledger.seat == SEAT_NONE ? 0 : SEAT_PACKETS));
+        EXPECT(ends[me].buffers_in_use <=
+               (ends[me].flow.granted == RX_CREDIT_NONE ? 0 : RX_CREDIT_PACKETS));
 }
 
-static void move_seat(struct ledger *ledger)
+static void move_credit(struct flow_control *flow)
 {
-    if (ledger->seat == SEAT_NONE)
-        ledger_give_seat(ledger);
-    else if (ledger->seat == SEAT_TAKEN && !ledger->news)
-        ledger_recall_seat(ledger);
+    if (flow->granted == RX_CREDIT_NONE)
+        flow_grant_credit(flow);
+    else if (flow->granted == RX_CREDIT_GRANTED && !flow->flags)
+        flow_recall_credit(flow);
 }
 
 static void run_until_quiet(void)
@@ -78,14 +79,14 @@ static void traffic(void)
 
     memset(ends, 0, sizeof ends);
     for (int me = 0; me < 2; me++) {
-        ends[me].ledger = (struct ledger){start, start, .taken = start, .told = start};
+        ends[me].flow = (struct flow_control){start, start, .received = start, .reported = start};
         ends[me].to_send = totals[me];
     }
     for (int turn = 0; turn < 200; turn++) {
         int me = (int)below(2);
         bool sends = below(2);
         if (below(10) == 0)
-            move_seat(&ends[me].ledger);
+            move_credit(&ends[me].flow);
         for (size_t i = below(60); i > 0 && (sends ? send_one(me) : take_one(me)); i--)
             check_buffers();
     }
@@ -109,10 +110,10 @@ TEST(no_buffer_is_missing_nothing_stalls_and_sixteen_sends_always_go)
 
 TEST(a_peer_that_breaks_the_rules_is_noticed)
 {
-    struct ledger ledger = {.sent = 3};
+    struct flow_control flow = {.sent = 3};
 
-    assert_false(ledger_take(&ledger, (struct stamp){.taken = 4}));
-    assert_false(ledger_take(&ledger, (struct stamp){.taken = 3, .news = NEWS_VACATED}));
+    assert_false(flow_receive(&flow, (struct flow_header){.received = 4}));
+    assert_false(flow_receive(&flow, (struct flow_header){.received = 3, .flags = FLOW_RETURN}));
 }
 
 int main(void)

@@ -2,7 +2,7 @@
  * lists the lower rank's ports, and the higher rank picks the pair. */
 #include "transport/tcp/stream.h"
 #include "util/text.h"
-#include "verbs/transport/station.h"
+#include "verbs/transport/iface.h"
 
 #include <stdlib.h>
 
@@ -12,49 +12,49 @@ static const struct transport verbs_transport;
 
 static struct verbs_path *path_of(struct path *path)
 {
-    return verbs_path_of(packet_path_of(path));
+    return verbs_path_of(rdma_path_of(path));
 }
 
 /* ---- As the manager's client ---- */
 
-static struct verbs_path *path_to(struct station *station, int rank)
+static struct verbs_path *path_to(struct verbs_iface *iface, int rank)
 {
-    return verbs_path_of(station->hub.by_rank[rank]);
+    return verbs_path_of(iface->rdma.by_rank[rank]);
 }
 
 static int on_describe(void *arg, int rank, unsigned lane, wu_lane_attr *attr)
 {
-    struct station *station = arg;
+    struct verbs_iface *iface = arg;
 
     (void)rank;
     (void)lane;
-    attr->pd = station->pd;
-    attr->send_cq = attr->recv_cq = station->cq;
-    *(station->is_xrc ? &attr->xrc_srq : &attr->srq) = station->srq;
+    attr->pd = iface->pd;
+    attr->send_cq = attr->recv_cq = iface->cq;
+    *(iface->is_xrc ? &attr->xrc_srq : &attr->srq) = iface->srq;
     attr->cap.max_send_wr = SEND_DEPTH;
-    attr->cap.max_inline_data = (uint32_t)station->hub.inject_max;
+    attr->cap.max_inline_data = (uint32_t)iface->rdma.inject_max;
     return 0;
 }
 
 static int on_prepare(void *arg, int rank, void *hello)
 {
-    struct station *station = arg;
-    struct verbs_path *path = path_to(station, rank);
-    int rc = queue_attach(path, manager_lane(station->cm, rank, 0));
+    struct verbs_iface *iface = arg;
+    struct verbs_path *path = path_to(iface, rank);
+    int rc = queue_attach(path, verbs_cm_lane(iface->cm, rank, 0));
 
-    return rc < 0 ? rc : packet_path_hello(&path->packets, hello);
+    return rc < 0 ? rc : rdma_path_hello(&path->rdma, hello);
 }
 
 static void on_connected(void *arg, int rank, const void *hello, size_t size)
 {
-    struct station *station = arg;
-    struct verbs_path *path = path_to(station, rank);
+    struct verbs_iface *iface = arg;
+    struct verbs_path *path = path_to(iface, rank);
 
-    path->remote_srq = manager_lane(station->cm, rank, 0)->remote_srq;
-    path->method = manager_info(station->cm, rank, "method");
-    path->packets.route = manager_info(station->cm, rank, "reason");
-    path->packets.advice = manager_advice(station->cm->port->facts.kind);
-    packet_path_start(&path->packets, reader_on(hello, size));
+    path->remote_srq = verbs_cm_lane(iface->cm, rank, 0)->remote_srq;
+    path->method = verbs_cm_info(iface->cm, rank, "method");
+    path->rdma.route = verbs_cm_info(iface->cm, rank, "reason");
+    path->rdma.advice = link_kind_advice(iface->cm->port->info.kind);
+    rdma_path_start(&path->rdma, reader_on(hello, size));
 }
 
 static void on_disconnected(void *arg, int rank, int error, const char *why)
@@ -62,18 +62,19 @@ static void on_disconnected(void *arg, int rank, int error, const char *why)
     struct verbs_path *path = path_to(arg, rank);
 
     error_set("%s", why);
-    packet_path_fail(&path->packets, error);
+    rdma_path_fail(&path->rdma, error);
     if (path->queue)
         queue_detach(path);
 }
 
 /* ---- Choosing the ports ---- */
 
-static int find_ports(const struct pairing *pairing, struct rdma **rdma, struct port **ports)
+static int find_ports(const struct pairing *pairing, struct verbs_devices **devices,
+                      struct verbs_port **ports)
 {
-    int rc = rdma_of_job(pairing->broker, pairing->settings->gid_index, rdma);
+    int rc = verbs_devices_get(pairing->manager, pairing->settings->gid_index, devices);
     if (rc >= 0)
-        rc = ports_usable(&(*rdma)->ports, pairing->settings, ports, PORTS_OFFERED_MAX);
+        rc = ports_usable(&(*devices)->ports, pairing->settings, ports, PORTS_OFFERED_MAX);
     if (rc < 0)
         error_set("on rank %d %s", pairing->rank, error_text());
     return rc;
@@ -85,22 +86,22 @@ static int make_path(const struct pairing *pairing, struct path **out)
 
     if (!path)
         return fail_memory("an RDMA path");
-    packet_path_init(&path->packets, &verbs_transport, pairing);
-    *out = &path->packets.path;
+    rdma_path_init(&path->rdma, &verbs_transport, pairing);
+    *out = &path->rdma.path;
     return 0;
 }
 
 static int verbs_propose(const struct pairing *pairing, struct path **path, int *fd)
 {
-    struct port *ports[PORTS_OFFERED_MAX];
-    struct rdma *rdma;
-    int count = find_ports(pairing, &rdma, ports);
+    struct verbs_port *ports[PORTS_OFFERED_MAX];
+    struct verbs_devices *devices;
+    int count = find_ports(pairing, &devices, ports);
 
     *fd = -1;
     for (int i = 0; i < count; i++) {
-        struct port_facts facts = port_offer(ports[i], pairing->settings);
+        struct port_info info = port_allowed_info(ports[i], pairing->settings);
         struct writer more = *pairing->say;
-        facts_write(&facts, &more);
+        port_info_write(&info, &more);
         if (more.bad)
             break;
         *pairing->say = more;
@@ -109,16 +110,16 @@ static int verbs_propose(const struct pairing *pairing, struct path **path, int 
 }
 
 struct candidate {
-    uint64_t merit;
+    uint64_t score;
     int own, other;
 };
 
 /* A route before a mere link, then speed, one subnet, nearness to the CPUs, and like places in the
  * lists, which on rail-wired fabrics share a switch. */
-static uint64_t merit_of(const struct port_facts *own, const struct port_facts *other, bool is_here,
+static uint64_t score_of(const struct port_info *own, const struct port_info *other, bool same_host,
                          bool alike)
 {
-    enum reach_kind reach = facts_best_pair(own, other, is_here, false).reach;
+    enum reachability reach = port_info_best_pair(own, other, same_host, false).reach;
     uint64_t gigabits = own->gigabits < other->gigabits ? own->gigabits : other->gigabits;
 
     if (reach == UNREACHED)
@@ -132,34 +133,34 @@ static int by_merit(const void *first, const void *second)
 {
     const struct candidate *a = first, *b = second;
 
-    if (a->merit != b->merit)
-        return a->merit > b->merit ? -1 : 1;
+    if (a->score != b->score)
+        return a->score > b->score ? -1 : 1;
     return a->other != b->other ? a->other - b->other : a->own - b->own;
 }
 
 /* Returns how many pairs reach each other, best first. */
-static int rank_pairs(const struct pairing *pairing, struct port **ports, int count,
+static int rank_pairs(const struct pairing *pairing, struct verbs_port **ports, int count,
                       struct candidate *candidates)
 {
     char own_text[ERROR_MAX / 3] = "", other_text[ERROR_MAX / 3] = "";
-    bool is_here = ids_agree(pairing->place.kernel, pairing->other_place.kernel);
+    bool same_host = ids_agree(pairing->place.kernel, pairing->other_place.kernel);
     struct reader heard = pairing->heard;
-    struct port_facts other;
+    struct port_info other;
     int found = 0;
 
     for (int j = 0; heard.left && j < PORTS_OFFERED_MAX; j++) {
-        facts_read(&other, &heard);
+        port_info_read(&other, &heard);
         if (heard.bad)
             return fail(EPROTO, "rank %d sent a malformed list of ports", pairing->other_rank);
         text_append(other_text, sizeof other_text, "%s", j ? "; " : "");
-        facts_describe(&other, other_text, sizeof other_text);
+        port_info_describe(&other, other_text, sizeof other_text);
         for (int i = 0; i < count; i++) {
-            struct port_facts own = port_offer(ports[i], pairing->settings);
-            candidates[found] = (struct candidate){merit_of(&own, &other, is_here, i == j), i, j};
-            found += candidates[found].merit > 0;
+            struct port_info own = port_allowed_info(ports[i], pairing->settings);
+            candidates[found] = (struct candidate){score_of(&own, &other, same_host, i == j), i, j};
+            found += candidates[found].score > 0;
             if (j == 0) {
                 text_append(own_text, sizeof own_text, "%s", i ? "; " : "");
-                facts_describe(&own, own_text, sizeof own_text);
+                port_info_describe(&own, own_text, sizeof own_text);
             }
         }
     }
@@ -170,58 +171,58 @@ static int rank_pairs(const struct pairing *pairing, struct port **ports, int co
                       pairing->rank, own_text, pairing->other_rank, other_text);
 }
 
-static int attach(struct verbs_path *path, struct rdma *rdma, struct port *port)
+static int attach(struct verbs_path *path, struct verbs_devices *devices, struct verbs_port *port)
 {
     static const wu_cm_client client = {.lanes = 1,
                                         .describe = on_describe,
                                         .prepare = on_prepare,
                                         .connected = on_connected,
                                         .disconnected = on_disconnected};
-    struct station *station;
-    int rc = station_get(rdma, port, client, &station);
+    struct verbs_iface *iface;
+    int rc = verbs_iface_get(devices, port, client, &iface);
 
     if (rc < 0)
         return rc;
-    path->station = station;
-    packet_path_attach(&path->packets, &station->hub);
-    path->packets.path.fences = !station->is_xrc; /* the other ranks keep a shared QP alive */
-    path->packets.path.shared = station->is_xrc;
+    path->iface = iface;
+    rdma_path_attach(&path->rdma, &iface->rdma);
+    path->rdma.path.fences = !iface->is_xrc; /* the other ranks keep a shared QP alive */
+    path->rdma.path.shared = iface->is_xrc;
     return 0;
 }
 
 static int verbs_accept(const struct pairing *pairing, struct path **path, int fd)
 {
     struct candidate candidates[PORTS_OFFERED_MAX * PORTS_OFFERED_MAX];
-    struct port *ports[PORTS_OFFERED_MAX];
-    struct rdma *rdma;
+    struct verbs_port *ports[PORTS_OFFERED_MAX];
+    struct verbs_devices *devices;
     int count, rc;
 
     (void)fd;
-    if ((count = find_ports(pairing, &rdma, ports)) < 0 ||
+    if ((count = find_ports(pairing, &devices, ports)) < 0 ||
         (count = rank_pairs(pairing, ports, count, candidates)) < 0)
         return count;
     const struct candidate *pair = &candidates[pairing->tries];
     put_number(pairing->say, (uint64_t)pair->other, 1);
     put_number(pairing->say, count > pairing->tries + 1, 1);
     return (rc = make_path(pairing, path)) < 0 ? rc
-                                               : attach(path_of(*path), rdma, ports[pair->own]);
+                                               : attach(path_of(*path), devices, ports[pair->own]);
 }
 
 static int verbs_attempt(struct pairing *pairing, struct path *base)
 {
     struct verbs_path *path = path_of(base);
-    struct port *ports[PORTS_OFFERED_MAX];
-    struct rdma *rdma;
+    struct verbs_port *ports[PORTS_OFFERED_MAX];
+    struct verbs_devices *devices;
 
-    if (!path->station) {
-        int index = (int)get_number(&pairing->heard, 1), rc = find_ports(pairing, &rdma, ports);
+    if (!path->iface) {
+        int index = (int)get_number(&pairing->heard, 1), rc = find_ports(pairing, &devices, ports);
         pairing->has_more = get_number(&pairing->heard, 1);
         if (index >= rc)
             return fail(EPROTO, "rank %d chose a port that was not on offer", pairing->other_rank);
-        if ((rc = attach(path, rdma, ports[index])) < 0)
+        if ((rc = attach(path, devices, ports[index])) < 0)
             return rc;
     }
-    return client_connect(&path->station->cm->client, pairing->other_rank, NULL);
+    return cm_client_connect(&path->iface->cm->client, pairing->other_rank, NULL);
 }
 
 /* ---- The path ---- */
@@ -231,34 +232,34 @@ static void verbs_describe(struct path *base, char *method, char *reason)
     struct verbs_path *path = path_of(base);
 
     text_copy(method, ERROR_MAX, path->method ? path->method : "");
-    text_copy(reason, ERROR_MAX, path->packets.route ? path->packets.route : "");
+    text_copy(reason, ERROR_MAX, path->rdma.route ? path->rdma.route : "");
 }
 
 static const char *verbs_device(struct path *base)
 {
-    return path_of(base)->station->cm->port->facts.name;
+    return path_of(base)->iface->cm->port->info.name;
 }
 
 /* The other end may still be in its own trial, and would learn only that this one disconnected. */
 static void report_failed_trial(struct verbs_path *path)
 {
-    struct tie *tie = client_tie(&path->station->cm->client, path->packets.rank);
+    struct cm_conn *conn = cm_client_conn(&path->iface->cm->client, path->rdma.rank);
     char why[64] = "";
 
-    text_append(why, sizeof why, "the trial read of rank %d failed", path->station->hub.rank);
-    tie_doom(tie, -ECONNRESET, -ECONNRESET, why);
+    text_append(why, sizeof why, "the trial read of rank %d failed", path->iface->rdma.rank);
+    cm_conn_abort(conn, -ECONNRESET, -ECONNRESET, why);
 }
 
 static void verbs_close(struct path *base)
 {
     struct verbs_path *path = path_of(base);
 
-    if (path->queue && path->packets.stopped && !path->packets.proved)
+    if (path->queue && path->rdma.stopped && !path->rdma.proved)
         report_failed_trial(path);
-    packet_path_stop(&path->packets);
-    if (path->station)
-        client_disconnect(&path->station->cm->client, path->packets.rank);
-    packet_path_finish(&path->packets);
+    rdma_path_stop(&path->rdma);
+    if (path->iface)
+        cm_client_disconnect(&path->iface->cm->client, path->rdma.rank);
+    rdma_path_finish(&path->rdma);
     free(path);
 }
 
@@ -269,7 +270,7 @@ static const struct transport verbs_transport = {.name = "verbs",
                                                  .describe = verbs_describe,
                                                  .device = verbs_device,
                                                  .close = verbs_close,
-                                                 PACKET_OPERATIONS};
+                                                 RDMA_OPERATIONS};
 
 const struct transport_module wu_module = {
-    {build_name, error_text}, &verbs_transport, ports_survey};
+    {build_name, error_text}, &verbs_transport, verbs_list_ports};

@@ -1,5 +1,5 @@
 /* What one rank tells another about an RDMA port. */
-#include "verbs/cm/facts.h"
+#include "verbs/cm/port_info.h"
 
 #include "net/route.h"
 #include "util/text.h"
@@ -11,21 +11,21 @@ const char *link_kind_name(enum link_kind kind)
     return kind == LINK_INFINIBAND ? "InfiniBand" : kind == LINK_ROCE ? "RoCE" : "iWARP";
 }
 
-void facts_write(const struct port_facts *facts, struct writer *writer)
+void port_info_write(const struct port_info *info, struct writer *writer)
 {
-    put_sized(writer, facts->name, strlen(facts->name), 1);
-    put_number(writer, facts->kind, 1);
-    put_number(writer, facts->mtu, 1);
-    put_number(writer, facts->lid, 2);
-    put_number(writer, facts->gigabits, 2);
-    put_number(writer, facts->is_near, 1);
-    put_number(writer, facts->needs_grh, 1);
-    put_number(writer, (uint64_t)facts->pkey_count, 1);
-    for (int i = 0; i < facts->pkey_count; i++)
-        put_number(writer, facts->pkeys[i], 2);
-    put_number(writer, (uint64_t)facts->source_count, 1);
-    for (int i = 0; i < facts->source_count; i++) {
-        const struct port_source *source = &facts->sources[i];
+    put_sized(writer, info->name, strlen(info->name), 1);
+    put_number(writer, info->kind, 1);
+    put_number(writer, info->mtu, 1);
+    put_number(writer, info->lid, 2);
+    put_number(writer, info->gigabits, 2);
+    put_number(writer, info->is_near, 1);
+    put_number(writer, info->needs_grh, 1);
+    put_number(writer, (uint64_t)info->pkey_count, 1);
+    for (int i = 0; i < info->pkey_count; i++)
+        put_number(writer, info->pkeys[i], 2);
+    put_number(writer, (uint64_t)info->source_count, 1);
+    for (int i = 0; i < info->source_count; i++) {
+        const struct port_source *source = &info->sources[i];
         put_bytes(writer, source->gid.raw, sizeof source->gid.raw);
         put_number(writer, (uint32_t)source->gid_index, 4);
         put_number(writer, source->type, 1);
@@ -45,24 +45,24 @@ static int get_at_most(struct reader *reader, int limit)
     return value > limit ? 0 : value;
 }
 
-void facts_read(struct port_facts *facts, struct reader *reader)
+void port_info_read(struct port_info *info, struct reader *reader)
 {
     struct reader name = get_sized(reader, 1);
 
-    *facts = (struct port_facts){0};
-    text_from_bytes(facts->name, sizeof facts->name, name.at, name.left);
-    facts->kind = (enum link_kind)get_at_most(reader, LINK_IWARP);
-    facts->mtu = (enum ibv_mtu)get_at_most(reader, IBV_MTU_4096);
-    facts->lid = (uint16_t)get_number(reader, 2);
-    facts->gigabits = (unsigned)get_number(reader, 2);
-    facts->is_near = get_number(reader, 1);
-    facts->needs_grh = get_number(reader, 1);
-    facts->pkey_count = get_at_most(reader, PKEYS_MAX);
-    for (int i = 0; i < facts->pkey_count; i++)
-        facts->pkeys[i] = (uint16_t)get_number(reader, 2);
-    facts->source_count = get_at_most(reader, SOURCES_MAX);
-    for (int i = 0; i < facts->source_count; i++) {
-        struct port_source *source = &facts->sources[i];
+    *info = (struct port_info){0};
+    text_from_bytes(info->name, sizeof info->name, name.at, name.left);
+    info->kind = (enum link_kind)get_at_most(reader, LINK_IWARP);
+    info->mtu = (enum ibv_mtu)get_at_most(reader, IBV_MTU_4096);
+    info->lid = (uint16_t)get_number(reader, 2);
+    info->gigabits = (unsigned)get_number(reader, 2);
+    info->is_near = get_number(reader, 1);
+    info->needs_grh = get_number(reader, 1);
+    info->pkey_count = get_at_most(reader, PKEYS_MAX);
+    for (int i = 0; i < info->pkey_count; i++)
+        info->pkeys[i] = (uint16_t)get_number(reader, 2);
+    info->source_count = get_at_most(reader, SOURCES_MAX);
+    for (int i = 0; i < info->source_count; i++) {
+        struct port_source *source = &info->sources[i];
         get_bytes(reader, source->gid.raw, sizeof source->gid.raw);
         source->gid_index = get_int(reader);
         source->type = (enum ibv_gid_type)get_at_most(reader, IBV_GID_TYPE_ROCE_V2);
@@ -73,30 +73,30 @@ void facts_read(struct port_facts *facts, struct reader *reader)
     }
 }
 
-static enum reach_kind reach_by_ip(const struct port_source *own, const struct port_source *other,
-                                   bool is_here)
+static enum reachability reach_by_ip(const struct port_source *own, const struct port_source *other,
+                                     bool same_host)
 {
     const struct address *from = &own->ip, *to = &other->ip;
 
     if (!address_is_ip(from) || from->any.sa_family != to->any.sa_family ||
         address_is_link_local(from) != address_is_link_local(to))
         return UNREACHED;
-    if (address_in_subnet(from, to, 128) && !is_here) /* each host's own, such as a bridge's */
+    if (address_in_subnet(from, to, 128) && !same_host) /* each host's own, such as a bridge's */
         return UNREACHED;
     if (address_is_link_local(from))
         return REACHED_ON_LINK;
     bool is_routable = own->type != IBV_GID_TYPE_ROCE_V1;
     bool shares_subnet = address_in_subnet(to, from, own->prefix);
     if (own->carries_link && other->carries_link && (is_routable || shares_subnet))
-        return REACHED_BEFORE;
+        return REACHED_BY_CONTROL_LINK;
     if (shares_subnet)
         return REACHED_IN_SUBNET;
     return is_routable && route_interface(from, to) == own->interface ? REACHED_BY_ROUTER
                                                                       : UNREACHED;
 }
 
-struct source_pair facts_best_pair(const struct port_facts *own, const struct port_facts *other,
-                                   bool is_here, bool needs_ip)
+struct source_pair port_info_best_pair(const struct port_info *own, const struct port_info *other,
+                                       bool same_host, bool needs_ip)
 {
     struct source_pair best = {UNREACHED, 0, 0};
 
@@ -104,9 +104,9 @@ struct source_pair facts_best_pair(const struct port_facts *own, const struct po
     for (int i = 0; own->kind == other->kind && i < own->source_count; i++) {
         for (int j = 0; j < other->source_count; j++) {
             const struct port_source *from = &own->sources[i], *to = &other->sources[j];
-            enum reach_kind reach = UNREACHED;
+            enum reachability reach = UNREACHED;
             if (from->type == to->type && (own->kind != LINK_INFINIBAND || needs_ip))
-                reach = reach_by_ip(from, to, is_here);
+                reach = reach_by_ip(from, to, same_host);
             else if (own->kind == LINK_INFINIBAND &&
                      from->gid.global.subnet_prefix == to->gid.global.subnet_prefix)
                 reach = REACHED_IN_SUBNET;
@@ -117,7 +117,7 @@ struct source_pair facts_best_pair(const struct port_facts *own, const struct po
     return best;
 }
 
-uint16_t facts_common_pkey(const struct port_facts *first, const struct port_facts *second)
+uint16_t port_info_common_pkey(const struct port_info *first, const struct port_info *second)
 {
     for (int i = 0; i < first->pkey_count; i++)
         for (int j = 0; j < second->pkey_count; j++)
@@ -146,13 +146,13 @@ const char *source_text(const struct port_source *source, char text[SOURCE_TEXT_
     return text;
 }
 
-void facts_describe(const struct port_facts *facts, char *text, size_t capacity)
+void port_info_describe(const struct port_info *info, char *text, size_t capacity)
 {
     char source[SOURCE_TEXT_MAX];
 
-    text_append(text, capacity, "%s, %s with ", facts->name, link_kind_name(facts->kind));
-    for (int i = 0; i < facts->source_count; i++)
-        text_append(text, capacity, "%s%s", i ? ", " : "", source_text(&facts->sources[i], source));
-    if (!facts->source_count)
+    text_append(text, capacity, "%s, %s with ", info->name, link_kind_name(info->kind));
+    for (int i = 0; i < info->source_count; i++)
+        text_append(text, capacity, "%s%s", i ? ", " : "", source_text(&info->sources[i], source));
+    if (!info->source_count)
         text_append(text, capacity, "no address");
 }

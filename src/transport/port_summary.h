@@ -1,6 +1,6 @@
 /* An RDMA port in plain terms, for the command, which does not link rdma-core. */
-#ifndef WIREUP_CM_SURVEY_H
-#define WIREUP_CM_SURVEY_H
+#ifndef WIREUP_TRANSPORT_PORT_SUMMARY_H
+#define WIREUP_TRANSPORT_PORT_SUMMARY_H
 
 #include "util/settings.h"
 

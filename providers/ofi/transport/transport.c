@@ -1,0 +1,371 @@
+/* The fabric transport: a client of the libfabric connection manager, with a station for each
+ * domain that it is given. */
+#include "ofi/transport/iface.h"
+#include "transport/ofi_module.h"
+#include "util/text.h"
+
+#include <stdlib.h>
+
+#define SETTLING (20 * MILLISECOND)
+
+/* What the transport has in one job. */
+struct ofi_transport {
+    struct cm_resource resource;
+    struct conn_manager *manager;
+    struct wu_fabric *client;
+    struct list ifaces;
+    struct ofi_path **paths; /* by rank */
+    int error;               /* once set, no more paths open */
+    const char *why_not;
+};
+
+static const struct transport fabric_transport;
+
+static struct ofi_path *path_of(struct path *path)
+{
+    return ofi_path_of(rdma_path_of(path));
+}
+
+/* ---- As the manager's client ---- */
+
+static struct ofi_iface *find_iface(struct ofi_transport *transport,
+                                    const struct fid_domain *domain)
+{
+    list_each(node, &transport->ifaces)
+        if (container_of(node, struct ofi_iface, link)->domain == domain)
+            return container_of(node, struct ofi_iface, link);
+    return NULL;
+}
+
+static int add_iface(struct ofi_transport *transport, const wu_route *route,
+                     struct ofi_iface **iface)
+{
+    int rc = ofi_iface_open(transport->client, route, iface);
+
+    if (rc == 0 && !(*iface)->endpoint && (rc = ofi_iface_start(*iface)) < 0)
+        ofi_iface_close(*iface);
+    if (rc == 0)
+        list_append(&transport->ifaces, &(*iface)->link);
+    return rc;
+}
+
+static int on_bind(void *arg, int rank, const wu_route *route)
+{
+    struct ofi_iface *iface = find_iface(arg, route->domain);
+    int rc = iface ? 0 : add_iface(arg, route, &iface), paths = 0;
+
+    if (rc < 0)
+        return rc;
+    if (rank != WU_ANY_RANK)
+        list_each(node, &iface->rdma.paths)
+            paths++;
+    if (paths >= iface->paths_max)
+        return fail(ENOSPC,
+                    "rank %d has MSG endpoints to %d ranks, and its queue has room for no "
+                    "more: set endpoint=rdm",
+                    iface->rdma.rank, paths);
+    if ((rc = fi_ep_bind(route->endpoint, &iface->cq->fid, FI_TRANSMIT | FI_RECV)) < 0)
+        return fail_fabric(rc, "rank %d cannot bind a completion queue", iface->rdma.rank);
+    return 0;
+}
+
+static int on_prepare(void *arg, int rank, void *hello)
+{
+    struct ofi_transport *transport = arg;
+    const wu_route *route = ofi_cm_route(transport->client, rank);
+    struct ofi_iface *iface = find_iface(transport, route->domain);
+    struct ofi_path *path = transport->paths[rank];
+    int rc;
+
+    path->iface = iface;
+    path->endpoint = route->endpoint;
+    path->address = route->address;
+    path->device = cm_client_info(&transport->client->client, rank, "device");
+    rdma_path_attach(&path->rdma, &iface->rdma);
+    if (iface->quirks->loses_writes)
+        path->rdma.path.domain = NULL;
+    path->rdma.path.fences = ofi_drops_peers(transport->client);
+    path->rdma.path.revokes = iface->quirks->revokes && transport->client->env.uncached;
+    if (!iface->endpoint) {
+        rc = rx_pool_open(iface, route->endpoint, RECEIVES_EACH, &path->pool);
+        if (path->pool)
+            path->pool->path = path;
+        if (rc < 0) {
+            cm_conn_fail(cm_client_conn(&transport->client->client, rank), rc);
+            return rc;
+        }
+    }
+    return rdma_path_hello(&path->rdma, hello);
+}
+
+static bool is_on_trial(void *arg)
+{
+    return !((struct ofi_path *)arg)->rdma.proved;
+}
+
+static void on_connected(void *arg, int rank, const void *hello, size_t size)
+{
+    struct ofi_transport *transport = arg;
+    struct ofi_path *path = transport->paths[rank];
+    struct cm_conn *conn = cm_client_conn(&transport->client->client, rank);
+
+    rdma_path_start(&path->rdma, reader_on(hello, size));
+    progress_timeout_start(conn, ofi_handshake_timeout(conn), "has not completed a trial read",
+                           is_on_trial, path);
+}
+
+static void on_disconnected(void *arg, int rank, int error, const char *why)
+{
+    struct ofi_path *path = ((struct ofi_transport *)arg)->paths[rank];
+
+    /* What has come is taken while the endpoint is still there. */
+    for (int i = 0; path->endpoint && i < 4 * RX_CREDIT_PACKETS && queue_poll(&path->iface->rdma);
+         i++)
+        continue;
+    error_set("%s", why);
+    rdma_path_fail(&path->rdma, error);
+    if (path->endpoint)
+        queue_detach(path);
+}
+
+/* ---- The plant ---- */
+
+static void close_client(struct ofi_transport *transport)
+{
+    list_each(node, &transport->ifaces)
+        ofi_iface_unbind(container_of(node, struct ofi_iface, link));
+    if (transport->client)
+        cm_client_close(&transport->client->client);
+    transport->client = NULL;
+    for (struct list *node; (node = list_pop(&transport->ifaces));)
+        ofi_iface_close(container_of(node, struct ofi_iface, link));
+}
+
+static void close_transport(struct cm_resource *resource)
+{
+    struct ofi_transport *transport = container_of(resource, struct ofi_transport, resource);
+
+    close_client(transport);
+    free(transport->paths);
+    free(transport);
+}
+
+static void disable_transport(struct ofi_transport *transport, int error)
+{
+    transport->error = error;
+    transport->why_not = transport->manager->peer_ops->keep(transport->manager, error_text());
+}
+
+static int open_client(struct ofi_transport *transport, const struct settings *settings)
+{
+    struct fi_info *hints = ofi_transport_hints(settings->endpoint_is_msg ? FI_EP_MSG : FI_EP_RDM);
+    wu_fabric_client client = {.arg = transport,
+                               .version = FABRIC_API,
+                               .hints = hints,
+                               .bind = on_bind,
+                               .prepare = on_prepare,
+                               .connected = on_connected,
+                               .disconnected = on_disconnected};
+    int rc = hints ? ofi_cm_open(transport->manager, NULL, settings, &client, &transport->client)
+                   : fail_memory("hints");
+
+    fi_freeinfo(hints);
+    if (rc == 0 && !settings->endpoint_is_msg)
+        rc = ofi_iface_start(container_of(transport->ifaces.next, struct ofi_iface, link));
+    return rc;
+}
+
+static int get_transport(const struct pairing *pairing, struct ofi_transport **out)
+{
+    struct cm_resource *resource = cm_find_resource(pairing->manager, &fabric_transport);
+    struct ofi_transport *transport =
+        resource ? container_of(resource, struct ofi_transport, resource) : NULL;
+    int rc;
+
+    if (!transport) {
+        if (!(transport = calloc(1, sizeof *transport)))
+            return fail_memory("the fabric transport");
+        transport->resource =
+            (struct cm_resource){.key = &fabric_transport, .close = close_transport};
+        transport->manager = pairing->manager;
+        list_init(&transport->ifaces);
+        list_append(&pairing->manager->resources, &transport->resource.link);
+        transport->paths = calloc((size_t)transport->manager->size, sizeof(struct ofi_path *));
+        rc = transport->paths ? open_client(transport, pairing->settings)
+                              : fail_memory("a table of paths");
+        if (rc < 0) {
+            disable_transport(transport, rc);
+            close_client(transport);
+        }
+    }
+    *out = transport;
+    return transport->error
+               ? fail(-transport->error, "%s", transport->why_not ? transport->why_not : "")
+               : 0;
+}
+
+/* ---- Opening a path. The manager's handshake does all the work. ---- */
+
+static int make_path(const struct pairing *pairing, struct path **out)
+{
+    struct ofi_transport *transport = NULL;
+
+    int rc = get_transport(pairing, &transport);
+    if (rc < 0)
+        return rc;
+    struct ofi_path *path = calloc(1, sizeof *path);
+    if (!path)
+        return fail_memory("a libfabric path");
+    rdma_path_init(&path->rdma, &fabric_transport, pairing);
+    list_init(&path->posted);
+    path->transport = transport;
+    transport->paths[pairing->other_rank] = path;
+    *out = &path->rdma.path;
+    return 0;
+}
+
+static int fabric_propose(const struct pairing *pairing, struct path **path, int *fd)
+{
+    *fd = -1;
+    return make_path(pairing, path);
+}
+
+static int fabric_accept(const struct pairing *pairing, struct path **path, int fd)
+{
+    (void)fd;
+    return make_path(pairing, path);
+}
+
+static int fabric_attempt(struct pairing *pairing, struct path *path)
+{
+    return cm_client_connect(&path_of(path)->transport->client->client, pairing->other_rank, NULL);
+}
+
+static void fabric_describe(struct path *base, char *method, char *reason)
+{
+    struct ofi_path *path = path_of(base);
+    const struct wu_fabric *client = path->transport->client;
+
+    text_copy(method, ERROR_MAX, ofi_provider(client));
+    text_append(reason, ERROR_MAX, "%s endpoint on %s, with libfabric %u.%u",
+                client->kind == &msg_kind ? "a MSG" : "the RDM", path->device,
+                FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
+}
+
+static const char *fabric_device(struct path *path)
+{
+    return path_of(path)->device;
+}
+
+static void fabric_control(struct path *base, const struct frame *frame, struct reader payload,
+                           int fd)
+{
+    if (frame->type == FRAME_WAKE)
+        sleep_on_wake_frame(path_of(base)->iface);
+    else
+        rdma_path_control(base, frame, payload, fd);
+}
+
+/* ---- Transfers, and their end ---- */
+
+static struct pin *fabric_pin(struct path *base, void *memory, size_t size, unsigned rights)
+{
+    struct ofi_path *path = path_of(base);
+    struct pin *pin = path->rdma.draining || path->rdma.stopped
+                          ? NULL
+                          : rdma_path_register(base, memory, size, rights);
+
+    sleep_expect_transfer(path->iface);
+    if (pin && !base->revokes) {
+        ofi_mr_of(pin)->path = path;
+        path->transfers++;
+    }
+    return pin;
+}
+
+/* Whether the provider may touch the program's memory even after the path has closed. */
+static bool is_unstoppable(const struct ofi_path *path)
+{
+    return path->iface && path->iface->endpoint && !path->rdma.path.fences &&
+           (path->transfers || path->rdma.parts_out);
+}
+
+static bool fabric_drain(struct path *base)
+{
+    struct ofi_path *path = path_of(base);
+
+    if (!path->rdma.draining)
+        rdma_path_flush(base);
+    /* A rank that leaves has no events, and waits for no transfer. */
+    return rdma_path_drain(base) && !(base->events && !path->rdma.stopped && is_unstoppable(path));
+}
+
+/* The last resort: only closing the endpoint makes the buffers the program's again. */
+static void close_endpoint(struct ofi_path *stuck, bool is_leaving)
+{
+    struct ofi_transport *transport = stuck->transport;
+    struct ofi_iface *iface = stuck->iface;
+
+    disable_transport(
+        transport, fail(ECONNRESET,
+                        "rank %d closed its %s endpoint, since nothing else stops its unfinished "
+                        "transfer with rank %d",
+                        iface->rdma.rank, ofi_provider(transport->client), stuck->rdma.rank));
+    list_each(node, &iface->rdma.paths) {
+        struct rdma_path *path = container_of(node, struct rdma_path, in_iface);
+        rdma_path_drain(&path->path);
+        error_set("%s", transport->why_not ? transport->why_not : "its endpoint has closed");
+        if (is_leaving)
+            rdma_path_stop(path);
+        else
+            rdma_path_fail(path, -ECONNRESET);
+    }
+    ofi_iface_unbind(iface);
+    rdm_halt(transport->client);
+}
+
+/* The other rank has died, or has stopped its end itself. What it had sent may still trickle in. */
+static void settle(struct ofi_path *path)
+{
+    for (int64_t end = clock_after(SETTLING); clock_now() < end;)
+        if (!queue_poll(&path->iface->rdma))
+            nanosleep(&(struct timespec){.tv_nsec = 100 * MICROSECOND}, NULL);
+}
+
+static void fabric_close(struct path *base)
+{
+    struct ofi_path *path = path_of(base);
+    bool is_leaving = !base->events;
+    char cause[ERROR_MAX];
+
+    text_copy(cause, sizeof cause, error_text());
+    rdma_path_stop(&path->rdma);
+    if (is_unstoppable(path) && path->rdma.draining)
+        close_endpoint(path, is_leaving);
+    else if (is_unstoppable(path))
+        settle(path);
+    cm_client_disconnect(&path->transport->client->client, path->rdma.rank);
+    rdma_path_finish(&path->rdma);
+    if (path->transfers)
+        list_each(node, &path->iface->pins)
+            if (container_of(node, struct ofi_mr, link)->path == path)
+                container_of(node, struct ofi_mr, link)->path = NULL;
+    path->transport->paths[path->rdma.rank] = NULL;
+    free(path);
+    error_set("%s", cause);
+}
+
+static const struct transport fabric_transport = {.name = "fabric",
+                                                  .propose = fabric_propose,
+                                                  .accept = fabric_accept,
+                                                  .attempt = fabric_attempt,
+                                                  .control = fabric_control,
+                                                  .describe = fabric_describe,
+                                                  .device = fabric_device,
+                                                  .drain = fabric_drain,
+                                                  .close = fabric_close,
+                                                  .pin = fabric_pin,
+                                                  RDMA_DATA_OPERATIONS};
+
+const struct fabric_module wu_module = {{{build_name, error_text}, &fabric_transport, NULL},
+                                        ofi_list_providers};

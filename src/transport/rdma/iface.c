@@ -1,0 +1,195 @@
+/* What the paths of one device share: works with their send buffers, and the seats. */
+#include "transport/rdma/rdma.h"
+#include "util/secret.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum { RECALL_EVERY = 8, GROW_AFTER = 64 /* tunnelled packets */, CREDITS_AT_ONCE = 4 };
+#define IDLE_BEFORE_RECALL (20 * MILLISECOND)
+
+static size_t own_memory(const struct rdma_iface *iface)
+{
+    return PROBE_SIZE + (size_t)iface->op_count * iface->packet_size;
+}
+
+size_t rdma_iface_memory(const struct rdma_iface *iface)
+{
+    return own_memory(iface) +
+           (size_t)(iface->first_credits * RX_CREDIT_PACKETS + SPARE_RECEIVES) * iface->packet_size;
+}
+
+static int add_credits(struct rdma_iface *iface, int count, int spare)
+{
+    int rc = iface->provider->add_receives(iface, count * RX_CREDIT_PACKETS + spare);
+
+    if (rc == 0) {
+        iface->credits += count;
+        iface->free_credits += count;
+    }
+    return rc;
+}
+
+int rdma_iface_open(struct rdma_iface *iface)
+{
+    list_init(&iface->paths);
+    list_init(&iface->blocked);
+    list_init(&iface->free_ops);
+    iface->by_rank = calloc((size_t)iface->size, sizeof(struct rdma_path *));
+    iface->ops = calloc((size_t)iface->op_count, sizeof *iface->ops);
+    void *memory =
+        mmap(NULL, own_memory(iface), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    iface->memory = memory == MAP_FAILED ? NULL : memory;
+    if (!iface->by_rank || !iface->ops || !iface->memory)
+        return fail_memory("send buffers");
+    secret_random(iface->memory + PROBE_SIZE - 8, 8);
+    for (int i = 0; i < iface->op_count; i++) {
+        iface->ops[i].buffer = iface->memory + PROBE_SIZE + (size_t)i * iface->packet_size;
+        list_init(&iface->ops[i].frames);
+        list_append(&iface->free_ops, &iface->ops[i].link);
+    }
+    if (!(iface->probe = iface->provider->pin(iface, iface->memory, PROBE_SIZE, PIN_REMOTE_READ)) ||
+        !(iface->buffers = iface->provider->pin(iface, iface->memory + PROBE_SIZE,
+                                                own_memory(iface) - PROBE_SIZE, PIN_LOCAL_WRITE)))
+        return -ENOMEM;
+    return add_credits(iface, iface->first_credits, SPARE_RECEIVES);
+}
+
+void rdma_iface_close(struct rdma_iface *iface)
+{
+    if (iface->probe)
+        iface->probe->release(iface->probe);
+    if (iface->buffers)
+        iface->buffers->release(iface->buffers);
+    if (iface->memory)
+        munmap(iface->memory, own_memory(iface));
+    free(iface->ops);
+    free(iface->by_rank);
+}
+
+void rdma_iface_wake(struct rdma_iface *iface)
+{
+    if (!list_empty(&iface->paths))
+        engine_heat(&container_of(iface->paths.next, struct rdma_path, in_iface)->path);
+}
+
+struct pin *rdma_path_register(struct path *base, void *memory, size_t size, unsigned rights)
+{
+    struct rdma_iface *iface = rdma_path_of(base)->iface;
+    struct pin *pin = iface->provider->pin(iface, memory, size, rights);
+
+    if (pin) {
+        pin->domain = iface;
+        pin->next = NULL;
+    } else if (errno != EFAULT && !iface->warned) { /* EFAULT: it is read-only, or device memory */
+        iface->warned = true;
+        log_say(iface->log, LOG_WARNING, "%s. Until then, what does not fit is copied",
+                error_text());
+    }
+    return pin;
+}
+
+/* ---- Works ---- */
+
+void rdma_path_block(struct rdma_path *path)
+{
+    if (!list_linked(&path->blocked))
+        list_append(&path->iface->blocked, &path->blocked);
+}
+
+struct rdma_op *rdma_op_new(struct rdma_path *path, enum rdma_op_kind kind)
+{
+    struct list *node = list_pop(&path->iface->free_ops);
+
+    if (!node) {
+        rdma_path_block(path);
+        return NULL;
+    }
+    struct rdma_op *op = container_of(node, struct rdma_op, link);
+    op->kind = kind;
+    op->local = op->buffer;
+    op->pin = path->iface->buffers;
+    op->path = path;
+    op->access = NULL;
+    path->ops_out++;
+    path->resend.sends_out += kind == OP_SEND;
+    list_append(&path->ready, node);
+    return op;
+}
+
+void rdma_op_end_sends(struct rdma_op *op)
+{
+    end_sends(&op->frames, 0);
+}
+
+void rdma_op_done(struct rdma_iface *iface, struct rdma_op *op, bool succeeded)
+{
+    struct rdma_path *path = op->path;
+
+    if (path && succeeded) {
+        path->ops_out--;
+        if (op->kind == OP_SEND) {
+            path->resend.sends_done++;
+            path->resend.stalled &= --path->resend.sends_out > 0;
+            rdma_op_end_sends(op);
+        } else {
+            accesses_part_done(op);
+        }
+    } else if (path) { /* closing the path fails them */
+        for (struct list *node; (node = list_pop(&op->frames));)
+            list_append(&path->path.queue, node);
+    }
+    op->path = NULL;
+    list_append(iface->free_ops.next, &op->link); /* first, while it is in the cache */
+}
+
+/* ---- Seats ---- */
+
+static struct rdma_path *find_quiet_holder(struct rdma_iface *iface)
+{
+    struct rdma_path *found = NULL;
+    int64_t now = clock_now();
+
+    list_each(node, &iface->paths) {
+        struct rdma_path *path = container_of(node, struct rdma_path, in_iface);
+        if (path->flow.granted != RX_CREDIT_GRANTED || path->flow.flags || !path->path.events)
+            continue;
+        if (path->received_then != path->flow.received) {
+            path->received_then = path->flow.received;
+            path->quiet_since = now;
+        } else if (now - path->quiet_since > IDLE_BEFORE_RECALL &&
+                   (!found || path->quiet_since < found->quiet_since)) {
+            found = path;
+        }
+    }
+    return found;
+}
+
+/* A quiet peer gives its seat up first. The pool grows only for a sender that stays busy. */
+void rdma_path_offer_credit(struct rdma_path *path)
+{
+    struct rdma_iface *iface = path->iface;
+    struct rdma_path *quiet;
+
+    if (path->flow.granted != RX_CREDIT_NONE)
+        return;
+    if (!iface->free_credits && path->tunnelled % RECALL_EVERY == 0 &&
+        (quiet = find_quiet_holder(iface))) {
+        flow_recall_credit(&quiet->flow);
+        engine_defer(&quiet->path);
+    }
+    if (!iface->free_credits && ++path->tunnelled % GROW_AFTER == 0 &&
+        iface->credits + CREDITS_AT_ONCE <= iface->credits_max &&
+        add_credits(iface, CREDITS_AT_ONCE, 0) < 0) {
+        iface->credits_max = iface->credits;
+        log_say(iface->log, LOG_WARNING,
+                "%s. Until then, only %d ranks at a time send small messages to this one over RDMA",
+                error_text(), iface->credits);
+    }
+    if (iface->free_credits) {
+        iface->free_credits--;
+        path->tunnelled = 0;
+        path->quiet_since = clock_now();
+        flow_grant_credit(&path->flow);
+    }
+}

@@ -1,0 +1,162 @@
+/* Where a device needs both ranks to make progress, a packet that it has taken is not yet safe. So
+ * each is kept until the other rank acknowledges it, and is repeated on the control link, whose
+ * kernel needs neither rank, if its completion is late or the path is about to close. The receiver
+ * takes whichever comes first. */
+#include "transport/rdma/rdma.h"
+
+#include <stdlib.h>
+
+#define COMPLETION_TIMEOUT (2 * MILLISECOND)
+#define KEEP_FOR SECOND /* after that, an idle peer costs no memory again */
+
+static struct tunnel_packet *copy_at(struct list *node)
+{
+    return container_of(node, struct tunnel_packet, out.link);
+}
+
+static void forget_acknowledged(struct rdma_path *path)
+{
+    while (!list_empty(&path->resend.copies) &&
+           (uint16_t)(path->flow.sent - copy_at(path->resend.copies.next)->number) >
+               flow_outstanding(&path->flow))
+        free(copy_at(list_pop(&path->resend.copies)));
+}
+
+static bool is_own_send(const struct rdma_path *path, const struct rdma_op *op)
+{
+    return op->path == path && op->kind == OP_SEND;
+}
+
+static void collect_frames(struct rdma_path *path, struct list *frames)
+{
+    struct rdma_iface *iface = path->iface;
+
+    for (int i = 0; path->resend.sends_out && i < iface->op_count; i++)
+        if (is_own_send(path, &iface->ops[i]))
+            for (struct list *node; (node = list_pop(&iface->ops[i].frames));)
+                list_append(frames, node);
+    list_each(node, &path->ready) {
+        if (is_own_send(path, container_of(node, struct rdma_op, link))) {
+            list_remove(node);
+            rdma_op_done(iface, container_of(node, struct rdma_op, link), true);
+        }
+    }
+}
+
+void resend_all(struct rdma_path *path)
+{
+    struct list *copies = &path->resend.copies, frames;
+
+    forget_acknowledged(path);
+    list_init(&frames);
+    collect_frames(path, &frames);
+    path->resend.stalled = path->resend.sends_out;
+    for (struct list *node; (node = list_pop(copies));)
+        tunnel_send(path, copy_at(node));
+    for (struct list *node; path->tunnel && (node = list_pop(&frames));)
+        list_append(&path->tunnel->frames, node);
+    end_sends(&frames, 0);
+}
+
+void resend_ended(struct rdma_path *path)
+{
+    struct list *copies = &path->resend.copies;
+    int count = 0, needed = 0;
+
+    forget_acknowledged(path);
+    list_each(node, copies) {
+        count++;
+        if (copy_at(node)->out.ends_one)
+            needed = count;
+    }
+    for (struct list *node; (node = list_pop(copies)); needed--) {
+        if (needed > 0)
+            tunnel_send(path, copy_at(node));
+        else
+            free(copy_at(node));
+    }
+}
+
+static void take_arrived(struct list *frames, uint16_t received, struct list *arrived)
+{
+    list_each(node, frames) {
+        if ((int16_t)(received - container_of(node, struct outgoing, link)->done) > 0) {
+            list_remove(node);
+            list_append(arrived, node);
+        }
+    }
+}
+
+void resend_confirm(struct rdma_path *path, uint16_t received)
+{
+    struct rdma_iface *iface = path->iface;
+    struct list arrived;
+
+    list_init(&arrived);
+    if (path->tunnel)
+        take_arrived(&path->tunnel->frames, received, &arrived);
+    for (int i = 0; path->resend.sends_out && i < iface->op_count; i++)
+        if (is_own_send(path, &iface->ops[i]))
+            take_arrived(&iface->ops[i].frames, received, &arrived);
+    end_sends(&arrived, 0);
+}
+
+static void on_completion_late(struct timer *timer)
+{
+    struct rdma_path *path = container_of(timer, struct rdma_path, resend.late);
+    struct resend_state *resend = &path->resend;
+
+    if (resend->sends_done == resend->done_then) /* this rank may be the one that was away */
+        path->iface->provider->poll(path->iface);
+    if (!resend->sends_out || resend->stalled || path->stopped || path->draining)
+        return;
+    if (resend->sends_done == resend->done_then) {
+        resend_all(path);
+        return;
+    }
+    resend->done_then = resend->sends_done;
+    timer_start(&path->iface->engine->poller, timer, COMPLETION_TIMEOUT, on_completion_late);
+}
+
+static void on_idle(struct timer *timer)
+{
+    struct rdma_path *path = container_of(timer, struct rdma_path, resend.idle);
+
+    if (path->stopped || path->draining)
+        return;
+    if (path->resend.sent_then == path->flow.sent) {
+        resend_all(path);
+        return;
+    }
+    path->resend.sent_then = path->flow.sent;
+    timer_start(&path->iface->engine->poller, timer, KEEP_FOR, on_idle);
+}
+
+void resend_keep(struct rdma_path *path, const uint8_t *bytes, size_t size, bool ends_one)
+{
+    struct poller *poller = &path->iface->engine->poller;
+    struct resend_state *resend = &path->resend;
+
+    forget_acknowledged(path);
+    struct tunnel_packet *copy = tunnel_new(path, size);
+    if (!copy)
+        return;
+    copy_bytes(copy->bytes, bytes, size);
+    copy->number = (uint16_t)(path->flow.sent - 1);
+    copy->out.ends_one = ends_one;
+    list_append(&resend->copies, &copy->out.link);
+    if (!timer_running(&resend->idle))
+        timer_start(poller, &resend->idle, KEEP_FOR, on_idle);
+    if (resend->sends_out && !timer_running(&resend->late)) {
+        resend->done_then = resend->sends_done;
+        timer_start(poller, &resend->late, COMPLETION_TIMEOUT, on_completion_late);
+    }
+}
+
+void resend_finish(struct rdma_path *path)
+{
+    timer_stop(&path->resend.late);
+    timer_stop(&path->resend.idle);
+    for (struct list *node; (node = list_pop(&path->resend.copies));)
+        free(copy_at(node));
+}
