@@ -1,4 +1,4 @@
-# A thin front for CMake. docs/testing.md describes the targets and their variables.
+# A thin front for CMake. docs/dev/testing.md describes the targets and their variables.
 BUILD ?= build
 PREFIX ?= /usr/local
 LONG ?= no

@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Measures what large jobs cost, and fails if a cost grows faster than docs/scale.md says.
+"""Measures what large jobs cost, and fails if a cost grows faster than docs/performance.md says.
 
 Real ranks join, pass a token round a ring, run a barrier and leave, under a soft limit of 1,024
 descriptors: under `wireup run` (run), by hand over TCP (tcp), and on a test host each (hosts).

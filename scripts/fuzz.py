@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Runs the fuzz targets under libFuzzer, and says what each did. See docs/fuzzing.md."""
+"""Runs the fuzz targets under libFuzzer, and says what each did. See docs/dev/testing.md."""
 import argparse
 import hashlib
 import os

@@ -1,4 +1,4 @@
-/* What travels between two ranks: a header, then `length` bytes. docs/architecture.md explains the
+/* What travels between two ranks: a header, then `length` bytes. docs/dev/architecture.md explains the
  * exchanges. The header is little-endian, and only its first 16 bytes go for the short types. */
 #ifndef WIREUP_TRANSPORT_FRAME_H
 #define WIREUP_TRANSPORT_FRAME_H

@@ -1,4 +1,4 @@
-"""Plans the faults of one job from a seed, and carries them out. docs/faults.md has the method."""
+"""Plans the faults of one job from a seed, and carries them out. docs/dev/testing.md has the method."""
 import collections
 import itertools
 import random

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 from harness import SOURCE
 
-PAGES = [SOURCE / "README.md", *sorted(SOURCE.glob("docs/*.md"))]
+PAGES = [SOURCE / "README.md", *sorted(SOURCE.glob("docs/**/*.md"))]
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.M | re.S)
 
 Block = collections.namedtuple("Block", "name language text")

@@ -40,5 +40,5 @@ def test_chaos_on_verbs(lab, seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_chaos_on_libfabric(request, fabric, seed):
     if fabric.provider.id == "siw-verbs_rxm-rdm":
-        request.applymarker(pytest.mark.xfail(reason="libfabric fails there: docs/libfabric.md"))
+        request.applymarker(pytest.mark.xfail(reason="libfabric fails there: docs/limits.md"))
     run_on_rdma(seed, fabric.hosts(3), "fabric", fabric.provider.in_lab, fabric.settings)

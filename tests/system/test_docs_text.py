@@ -37,12 +37,13 @@ def text_of(pattern):
 
 
 def test_the_readme_leads_to_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in text_of("*.md")] == []
+    readme = text_of("README.md")
+    assert [page for page in PAGES[1:] if f"({page.relative_to(SOURCE)})" not in readme] == []
 
 
 def test_every_call_and_constant_exists():
     public = set(re.findall(r"\w+", text_of("include/wireup/*.h")))
-    assert set(re.findall(r"\b(?:wu|WU)_\w*[a-zA-Z]\b", text_of("docs/*.md"))) - public == set()
+    assert set(re.findall(r"\b(?:wu|WU)_\w*[a-zA-Z]\b", text_of("docs/**/*.md"))) - public == set()
 
 
 def test_every_quoted_error_is_in_the_source():

@@ -1,4 +1,4 @@
-"""The source keeps to the layers of docs/architecture.md."""
+"""The source keeps to the layers of docs/dev/architecture.md."""
 import os
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ from harness import SOURCE
 
 pytestmark = [pytest.mark.quick, pytest.mark.unsanitized]
 
-TABLE = (SOURCE / "docs/architecture.md").read_text().partition("## Layers")[2].partition("\n## ")
+TABLE = (SOURCE / "docs/dev/architecture.md").read_text().partition("## Layers")[2].partition("\n## ")
 LAYERS = [Path(folder) for folder in re.findall(r"^\| `([\w/]+)/` \|", TABLE[0], re.M)]
 ROOTS = ["src", "providers", "cli", "tools"]
 

@@ -1,4 +1,4 @@
-"""Runs real processes for the system tests. docs/testing.md shows how to use it."""
+"""Runs real processes for the system tests. docs/dev/testing.md shows how to use it."""
 from .build import BUILD, LONG, SANITIZED, SOURCE, WIREUP, example, preloading, program
 from .cluster import PEERS, Cluster, installed
 from .lab import Lab, Machines, ordinary_user

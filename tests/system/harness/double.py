@@ -1,4 +1,4 @@
-"""InfiniBand hosts on the strict double of libibverbs: see docs/verbs-double.md."""
+"""InfiniBand hosts on the strict double of libibverbs: see docs/dev/rdma-testing.md."""
 import json
 
 import pytest

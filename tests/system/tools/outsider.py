@@ -4,7 +4,7 @@ usage: outsider.py UID forge COUNT PATTERN      signs at random for the listener
        outsider.py UID replay FILE PATTERN      sends them a recorded hello and proof
        outsider.py UID welcome PORT             poses as rank 0 on loopback
        outsider.py UID peek PID...              opens what /proc shows of these processes
-Each prints what it got. docs/architecture.md has the layout of the handshake.
+Each prints what it got. docs/dev/architecture.md has the layout of the handshake.
 """
 import contextlib
 import os
