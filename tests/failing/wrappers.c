@@ -93,6 +93,8 @@ FAILS(poll, ENOMEM, SIGNALS, int, -1, (struct pollfd *a, nfds_t b, int c), (a, b
 FAILS(timerfd_create, EMFILE, NO_SIGNALS, int, -1, (int a, int b), (a, b))
 
 FAILS(getifaddrs, ENOMEM, NO_SIGNALS, int, -1, (struct ifaddrs **a), (a))
+FAILS(if_nametoindex, EMFILE, NO_SIGNALS, unsigned, 0, (const char *a), (a))
+FAILS(if_indextoname, EMFILE, NO_SIGNALS, char *, NULL, (unsigned a, char *b), (a, b))
 FAILS(getaddrinfo, ENOMEM, NO_SIGNALS, int, EAI_MEMORY,
       (const char *a, const char *b, const struct addrinfo *c, struct addrinfo **d), (a, b, c, d))
 FAILS(socket, EMFILE, NO_SIGNALS, int, -1, (int a, int b, int c), (a, b, c))

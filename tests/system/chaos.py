@@ -1,4 +1,4 @@
-"""Plans the faults of one job from a seed, and carries them out. docs/dev/testing.md has the method."""
+"""Plans the faults of one job from a seed, and carries them out. See docs/dev/testing.md."""
 import collections
 import itertools
 import random

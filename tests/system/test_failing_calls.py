@@ -79,7 +79,8 @@ def test_a_connect_ends_though_every_link_breaks_after_its_handshake(network, sc
 CANNOT_FAIL = """
     clock_gettime close closedir fclose free freeaddrinfo freeifaddrs getpid getppid malloc_trim
     munmap sched_yield tdestroy tfind time timerfd_settime explicit_bzero fnmatch gai_strerror
-    getenv globfree environ dl_iterate_phdr dladdr dlclose dlerror geteuid"""
+    getenv globfree environ dl_iterate_phdr dladdr dlclose dlerror geteuid fileno getpagesize
+    htonl htons ntohl ntohs"""
 NOT_TRIED = "dlopen dlsym getdelim getpwuid_r glob prctl readdir syscall"
 PURE = r"_|MPI_|mem(?!fd)|str(?!dup)|v?snprintf|inet_|pthread_|sig|crypto_|sodium_|random|qsort"
 

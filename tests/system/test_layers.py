@@ -8,7 +8,8 @@ from harness import SOURCE
 
 pytestmark = [pytest.mark.quick, pytest.mark.unsanitized]
 
-TABLE = (SOURCE / "docs/dev/architecture.md").read_text().partition("## Layers")[2].partition("\n## ")
+PAGE = (SOURCE / "docs/dev/architecture.md").read_text()
+TABLE = PAGE.partition("## Layers")[2].partition("\n## ")
 LAYERS = [Path(folder) for folder in re.findall(r"^\| `([\w/]+)/` \|", TABLE[0], re.M)]
 ROOTS = ["src", "providers", "cli", "tools"]
 
