@@ -27,14 +27,14 @@ int wu_publish(wu_job *job, enum wu_scope scope, const char *key, const void *va
                       "wu_publish: the scope is %d, but it takes WU_SCOPE_ALL, WU_SCOPE_HOST or "
                       "WU_SCOPE_OTHER_HOSTS",
                       (int)scope);
-    return result(exchange_publish(&job->exchange, scope, key, value, size));
+    return result(kvs_publish(&job->kvs, scope, key, value, size));
 }
 
 int wu_fence(wu_job *job)
 {
     int rc = check_job(job, __func__);
 
-    return rc < 0 ? rc : result(exchange_fence(&job->exchange, default_deadline(job)));
+    return rc < 0 ? rc : result(kvs_fence(&job->kvs, default_deadline(job)));
 }
 
 ssize_t wu_lookup(wu_job *job, int rank, const char *key, void *buffer, size_t capacity)
@@ -43,7 +43,7 @@ ssize_t wu_lookup(wu_job *job, int rank, const char *key, void *buffer, size_t c
     int rc;
 
     if ((rc = check_rank(job, rank, 0, __func__)) || (rc = check_given(key, "key", __func__)) ||
-        (rc = result(exchange_lookup(&job->exchange, rank, key, &value))))
+        (rc = result(kvs_lookup(&job->kvs, rank, key, &value))))
         return rc;
     return copy_out(value, buffer, capacity, __func__);
 }
@@ -53,8 +53,8 @@ int wu_barrier(wu_job *job)
     int rc = check_job(job, __func__);
 
     return rc < 0 ? rc
-                  : result(collective_gather(&job->collectives, __func__, NULL, 0, NULL,
-                                             default_deadline(job)));
+                  : result(collective_allgather(&job->collectives, __func__, NULL, 0, NULL,
+                                                default_deadline(job)));
 }
 
 int wu_allgather(wu_job *job, const void *mine, size_t size, void *all)
@@ -74,7 +74,7 @@ int wu_allgather(wu_job *job, const void *mine, size_t size, void *all)
         if (peers_is_absent(peers, rank))
             memset((char *)all + (size_t)rank * size, 0, size);
     return result(
-        collective_gather(&job->collectives, __func__, all, size, NULL, default_deadline(job)));
+        collective_allgather(&job->collectives, __func__, all, size, NULL, default_deadline(job)));
 }
 
 int wu_broadcast(wu_job *job, int root, void *buffer, size_t size)

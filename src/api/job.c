@@ -95,7 +95,7 @@ int job_stop(struct wu_job *job, enum leave_manner manner)
     job->is_stopping = true;
     groups_close(&job->groups);
     cm_close_user_clients(&job->peers.manager);
-    messenger_stop(&job->messenger);
+    proto_stop(&job->proto);
     return peers_leave(&job->peers, manner);
 }
 
@@ -104,9 +104,9 @@ static int leave(struct wu_job *job)
     int rc = result(job_stop(job, LEAVE_WITH_GOODBYE));
 
     exit_remove_job(job);
-    exchange_close(&job->exchange);
+    kvs_close(&job->kvs);
     collectives_close(&job->collectives);
-    messenger_close(&job->messenger);
+    proto_close(&job->proto);
     job_free(job);
     return rc;
 }
@@ -128,10 +128,10 @@ static int join(struct wu_job *job, const struct boot_allgather *caller)
         job_free(job);
         return rc;
     }
-    messenger_open(&job->messenger, &job->engine, &job->peers);
-    job->exchange.collectives = &job->collectives;
+    proto_open(&job->proto, &job->engine, &job->peers);
+    job->kvs.collectives = &job->collectives;
     groups_open(&job->groups, &job->collectives);
-    rc = collectives_open(&job->collectives, &job->messenger);
+    rc = collectives_open(&job->collectives, &job->proto);
     if (rc == 0 && job->settings.connect_all)
         rc = connect_all(job);
     if (rc < 0) {
@@ -264,7 +264,7 @@ int wu_watch(wu_job *job, int rank, wu_request **request)
     if ((rc = check_rank(job, rank, 0, __func__)) ||
         (rc = check_given(request, "request", __func__)))
         return rc;
-    return result(message_watch(&job->messenger, rank, request));
+    return result(proto_watch(&job->proto, rank, request));
 }
 
 const char *wu_peer_info(wu_job *job, int rank, const char *name)

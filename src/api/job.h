@@ -3,16 +3,16 @@
 #ifndef WIREUP_API_JOB_H
 #define WIREUP_API_JOB_H
 
-#include "coll/exchange.h"
+#include "coll/kvs.h"
 #include "mcast/group.h"
 #include "util/fd.h"
 
 struct wu_job {
     unsigned epoch; /* see fd_epoch */
     struct engine engine;
-    struct messenger messenger;
+    struct proto proto;
     struct collectives collectives;
-    struct exchange exchange;
+    struct kvs kvs;
     struct groups groups;
     struct log log;
     struct peers peers;
@@ -28,9 +28,9 @@ int job_stop(struct wu_job *job, enum leave_manner manner);
 void exit_add_job(struct wu_job *job);
 void exit_remove_job(struct wu_job *job);
 
-static inline struct wu_job *job_of(struct messenger *messenger)
+static inline struct wu_job *job_of(struct proto *proto)
 {
-    return container_of(messenger, struct wu_job, messenger);
+    return container_of(proto, struct wu_job, proto);
 }
 
 /* Every public call returns through this. A failure that the library handles by itself thus leaves

@@ -1,6 +1,6 @@
 /* The public calls that send and receive. */
 #include "api/job.h"
-#include "proto/fast.h"
+#include "proto/eager.h"
 
 /* `lowest` is -1 where the wildcards are allowed. */
 static inline int check_message(const struct wu_job *job, int rank, int64_t tag, int lowest,
@@ -24,7 +24,8 @@ static ALWAYS_INLINE struct channel *plain_channel(const struct wu_job *job, int
 }
 
 /* A wait for a message with no time limit must be for one that can still come. */
-static int check_hope(const struct wu_job *job, int rank, int64_t deadline, wu_status *status)
+static int fail_if_no_sender_left(const struct wu_job *job, int rank, int64_t deadline,
+                                  wu_status *status)
 {
     const struct peers *peers = &job->peers;
     int rc = 0;
@@ -49,9 +50,9 @@ static int check_hope(const struct wu_job *job, int rank, int64_t deadline, wu_s
 static int check_receive(struct wu_job *job, struct wu_request *request, int rank, int64_t deadline,
                          wu_status *status)
 {
-    int rc = rank == WU_ANY_RANK ? message_report_death(&job->messenger, status) : 0;
+    int rc = rank == WU_ANY_RANK ? proto_report_death(&job->proto, status) : 0;
 
-    if (result(rc < 0 ? rc : (rc = check_hope(job, rank, deadline, status))) < 0) {
+    if (result(rc < 0 ? rc : (rc = fail_if_no_sender_left(job, rank, deadline, status))) < 0) {
         request_cancel(request);
         request_collect(request, NULL);
     }
@@ -66,8 +67,8 @@ int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, w
 
     if (UNLIKELY(!request) &&
         ((rc = check_message(job, rank, tag, -1, buffer, capacity, __func__)) < 0 ||
-         (rc = result(message_receive(&job->messenger, rank, SPACE_USER, tag, buffer, capacity,
-                                      &request))) < 0))
+         (rc = result(proto_receive(&job->proto, rank, CONTEXT_USER, tag, buffer, capacity,
+                                    &request))) < 0))
         return rc;
     int64_t deadline = default_deadline(job);
     if (request->phase == PHASE_ENDED || !list_empty(&job->engine.dirty))
@@ -86,7 +87,7 @@ int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, w
 /* Nobody else can post the receive, so a message to this rank must not wait for one. */
 static int check_own_send(struct wu_job *job, int64_t tag, size_t size)
 {
-    if (message_would_wait(&job->messenger, tag, size))
+    if (proto_self_send_would_block(&job->proto, tag, size))
         return refuse(EDEADLK,
                       "rank %d would wait for ever to send %zu bytes to itself: post the receive "
                       "first, or use wu_isend",
@@ -103,14 +104,13 @@ int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
         return rc;
     engine_keep_up(&job->engine); /* first, so that a send to a rank long dead fails */
     struct channel *channel = channel_if_open(&job->peers, rank);
-    if (LIKELY(channel && channel_inject(channel, SPACE_USER, tag, data, size))) {
+    if (LIKELY(channel && channel_inject(channel, CONTEXT_USER, tag, data, size))) {
         engine_flush(&job->engine);
         return 0;
     }
     if (UNLIKELY(rank == job->peers.rank) && (rc = check_own_send(job, tag, size)) < 0)
         return rc;
-    if ((rc = result(message_send(&job->messenger, rank, SPACE_USER, tag, data, size, &request))) <
-        0)
+    if ((rc = result(proto_send(&job->proto, rank, CONTEXT_USER, tag, data, size, &request))) < 0)
         return rc;
     engine_flush(&job->engine);
     for (int64_t deadline = default_deadline(job); request->phase != PHASE_ENDED;)
@@ -127,23 +127,23 @@ int wu_probe(wu_job *job, int rank, int64_t tag, wu_status *status, int timeout_
     if (rc < 0)
         return rc;
     engine_keep_up(&job->engine);
-    job->messenger.probing = true;
-    for (bool more = true; (rc = message_probe(&job->messenger, rank, tag, status)) == 0;
+    job->proto.probing = true;
+    for (bool more = true; (rc = proto_probe(&job->proto, rank, tag, status)) == 0;
          more = engine_wait(&job->engine, deadline))
-        if ((rc = more ? check_hope(job, rank, deadline, status)
+        if ((rc = more ? fail_if_no_sender_left(job, rank, deadline, status)
                        : fail(ETIMEDOUT, "no matching message has come yet")) < 0)
             break;
-    job->messenger.probing = false;
+    job->proto.probing = false;
     return result(rc < 0 ? rc : 0);
 }
 
 static ALWAYS_INLINE bool send_at_once(struct channel *channel, int64_t tag, const void *data,
                                        size_t size, wu_request **request)
 {
-    if (UNLIKELY(!request || !channel->messenger->requests.free ||
-                 !channel_inject(channel, SPACE_USER, tag, data, size)))
+    if (UNLIKELY(!request || !channel->proto->requests.free ||
+                 !channel_inject(channel, CONTEXT_USER, tag, data, size)))
         return false;
-    request_sent(*request = pool_take(&channel->messenger->requests), channel, tag, size);
+    request_sent(*request = pool_take(&channel->proto->requests), channel, tag, size);
     return true;
 }
 
@@ -161,7 +161,7 @@ static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const voi
     struct channel *channel = channel_if_open(&job->peers, rank);
     if (channel && send_at_once(channel, tag, data, size, request))
         return 0;
-    return result(message_send(&job->messenger, rank, SPACE_USER, tag, data, size, request));
+    return result(proto_send(&job->proto, rank, CONTEXT_USER, tag, data, size, request));
 }
 
 int wu_isend(wu_job *job, int rank, int64_t tag, const void *data, size_t size,
@@ -183,8 +183,7 @@ static NEVER_INLINE int start_receive(wu_job *job, int rank, int64_t tag, void *
     if ((rc = check_message(job, rank, tag, -1, buffer, capacity, "wu_irecv")) ||
         (rc = check_given(request, "request", "wu_irecv")))
         return rc;
-    return result(
-        message_receive(&job->messenger, rank, SPACE_USER, tag, buffer, capacity, request));
+    return result(proto_receive(&job->proto, rank, CONTEXT_USER, tag, buffer, capacity, request));
 }
 
 int wu_irecv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity,

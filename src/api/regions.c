@@ -21,7 +21,7 @@ static int open_region(wu_job *job, bool allocate, void *memory, size_t size, un
         return refuse(-rc, "%s cannot give %s: %s", call,
                       access & WU_REMOTE_WRITE ? "WU_REMOTE_WRITE" : "WU_REMOTE_READ",
                       error_text());
-    return result(region_open(&job->messenger, allocate, memory, size, access, region));
+    return result(region_open(&job->proto, allocate, memory, size, access, region));
 }
 
 int wu_region_register(wu_job *job, void *memory, size_t size, unsigned access, wu_region **region)
@@ -52,7 +52,7 @@ ssize_t wu_region_key(const wu_region *region, void *buffer, size_t capacity)
 
 int wu_region_close(wu_region *region)
 {
-    int rc = region ? check_job(job_of(region->messenger), __func__) : 0;
+    int rc = region ? check_job(job_of(region->proto), __func__) : 0;
 
     return rc < 0 || !region ? rc : result(region_close(region));
 }
@@ -64,7 +64,7 @@ int wu_remote_open(wu_job *job, const void *key, size_t size, wu_remote **remote
     if ((rc = check_job(job, __func__)) || (rc = check_buffer(key, size, __func__)) ||
         (rc = check_given(remote, "remote", __func__)))
         return rc;
-    return result(remote_open(&job->messenger, key, size, remote));
+    return result(remote_open(&job->proto, key, size, remote));
 }
 
 void wu_remote_close(wu_remote *remote)
@@ -79,7 +79,7 @@ static int check_access(wu_remote *remote, const void *buffer, size_t size, wu_r
     int rc;
 
     if ((rc = check_given(remote, "remote", call)) ||
-        (rc = check_job(job_of(remote->messenger), call)) ||
+        (rc = check_job(job_of(remote->proto), call)) ||
         (rc = check_given(request, "request", call)))
         return rc;
     *request = NULL;

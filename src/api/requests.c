@@ -1,6 +1,6 @@
 /* The public calls that wait for requests, and those for event loops. */
 #include "api/job.h"
-#include "proto/fast.h"
+#include "proto/eager.h"
 
 static int still_running(void)
 {
@@ -17,7 +17,7 @@ static NEVER_INLINE int await(wu_request **request, wu_status *status, int timeo
         return rc;
     }
     struct wu_request *awaited = *request;
-    struct wu_job *job = job_of(awaited->messenger);
+    struct wu_job *job = job_of(awaited->proto);
     if ((rc = check_job(job, "wu_wait")) < 0)
         return rc;
     if (awaited->phase == PHASE_ENDED) {
@@ -39,9 +39,9 @@ int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
     struct wu_request *awaited = LIKELY(request) ? *request : NULL;
 
     if (UNLIKELY(!awaited || awaited->phase != PHASE_ENDED || awaited->error ||
-                 job_of(awaited->messenger)->epoch != fd_epoch ||
-                 !engine_can_coast(&job_of(awaited->messenger)->engine) ||
-                 !engine_rushes(&job_of(awaited->messenger)->engine)))
+                 job_of(awaited->proto)->epoch != fd_epoch ||
+                 !engine_can_coast(&job_of(awaited->proto)->engine) ||
+                 !engine_rushes(&job_of(awaited->proto)->engine)))
         return await(request, status, timeout_ms);
     *request = NULL;
     request_report(awaited, status);
@@ -64,12 +64,12 @@ static int find_job(wu_request **requests, size_t count, struct wu_job **job)
     if (count > INT32_MAX || (count && !requests))
         return refuse(EINVAL, "wu_wait_any: `requests` is NULL, or there are more than INT_MAX");
     for (size_t i = 0; i < count; i++) {
-        if (requests[i] && *job && job_of(requests[i]->messenger) != *job)
+        if (requests[i] && *job && job_of(requests[i]->proto) != *job)
             return refuse(
                 EINVAL,
                 "wu_wait_any: the requests belong to different jobs: wait on each job's wu_fd");
         if (requests[i])
-            *job = job_of(requests[i]->messenger);
+            *job = job_of(requests[i]->proto);
     }
     return *job ? check_job(*job, "wu_wait_any")
                 : refuse(ENOENT, "wu_wait_any: every request is NULL");
@@ -98,7 +98,7 @@ int wu_cancel(wu_request *request)
     int rc;
 
     if ((rc = check_given(request, "request", __func__)) ||
-        (rc = check_job(job_of(request->messenger), __func__)))
+        (rc = check_job(job_of(request->proto), __func__)))
         return rc;
     if (request->phase == PHASE_POSTED && request_cancel(request))
         return 0;
@@ -115,7 +115,7 @@ void wu_detach(wu_request *request, void *context)
 
 static uint64_t events_so_far(const struct wu_job *job)
 {
-    return job->messenger.ended_count + job->engine.notices;
+    return job->proto.ended_count + job->engine.notices;
 }
 
 int wu_poll(wu_job *job, wu_status *ended, size_t capacity, int timeout_ms)
@@ -124,8 +124,8 @@ int wu_poll(wu_job *job, wu_status *ended, size_t capacity, int timeout_ms)
 
     if ((rc = check_job(job, __func__)) || (rc = check_buffer(ended, capacity, __func__)))
         return rc;
-    struct messenger *messenger = &job->messenger;
-    if (capacity && !list_empty(&messenger->ended)) {
+    struct proto *proto = &job->proto;
+    if (capacity && !list_empty(&proto->ended)) {
         engine_keep_up(&job->engine);
     } else {
         int64_t deadline = deadline_of(timeout_ms);
@@ -134,7 +134,7 @@ int wu_poll(wu_job *job, wu_status *ended, size_t capacity, int timeout_ms)
             continue;
     }
     for (struct list *node;
-         (size_t)count < capacity && count < INT32_MAX && (node = list_pop(&messenger->ended));)
+         (size_t)count < capacity && count < INT32_MAX && (node = list_pop(&proto->ended));)
         result(request_collect(container_of(node, struct wu_request, node.link), &ended[count++]));
     return count;
 }
@@ -156,10 +156,10 @@ int wu_arm(wu_job *job)
         return refuse(EAGAIN, "a group has a datagram now");
     uint64_t before = events_so_far(job);
     bool is_quiet = engine_arm(&job->engine);
-    if (message_take_changes(&job->messenger))
+    if (proto_take_changes(&job->proto))
         return refuse(EAGAIN, "a message has come, a request has ended, or a rank's state has "
                               "changed since the last wu_arm: look again before sleeping");
-    if (!is_quiet || !list_empty(&job->messenger.ended) || events_so_far(job) != before)
+    if (!is_quiet || !list_empty(&job->proto.ended) || events_so_far(job) != before)
         return refuse(EAGAIN, "the job needs wu_poll now");
     return 0;
 }

@@ -3,12 +3,12 @@
 
 #include <stdlib.h>
 
-int collectives_open(struct collectives *collectives, struct messenger *messenger)
+int collectives_open(struct collectives *collectives, struct proto *proto)
 {
-    const struct peers *peers = messenger->peers;
+    const struct peers *peers = proto->peers;
 
-    *collectives = (struct collectives){.messenger = messenger,
-                                        .sequence = LASTING_TAG + 1,
+    *collectives = (struct collectives){.proto = proto,
+                                        .sequence = UNSEQUENCED_TAG + 1,
                                         .count = peers->size,
                                         .index = peers->rank};
     if (peers->gone == 0)
@@ -42,63 +42,63 @@ struct blocks {
 static size_t offset_at(const struct collectives *collectives, const struct blocks *blocks,
                         int index)
 {
-    int rank = index == collectives->count ? collectives->messenger->peers->size
+    int rank = index == collectives->count ? collectives->proto->peers->size
                                            : member_rank(collectives, index);
 
     return blocks->offsets ? blocks->offsets[rank] : (size_t)rank * blocks->size;
 }
 
-static void start(struct operation *operation, struct leg *leg, bool sends, int index, void *buffer,
-                  size_t size)
+static void start(struct coll_op *op, struct coll_message *message, bool sends, int index,
+                  void *buffer, size_t size)
 {
-    int rank = member_rank(operation->collectives, index);
+    int rank = member_rank(op->collectives, index);
 
     if (sends)
-        operation_send(operation, leg, rank, operation->tag, buffer, size);
+        coll_op_send(op, message, rank, op->tag, buffer, size);
     else
-        operation_receive(operation, leg, rank, operation->tag, buffer, size);
+        coll_op_receive(op, message, rank, op->tag, buffer, size);
 }
 
 /* Moves `count` blocks from `first` on: one message, and a second if they wrap round. */
-static void start_blocks(struct operation *operation, struct leg legs[2],
+static void start_blocks(struct coll_op *op, struct coll_message messages[2],
                          const struct blocks *blocks, bool sends, int partner, int first, int count)
 {
-    const struct collectives *collectives = operation->collectives;
+    const struct collectives *collectives = op->collectives;
     int end = first % collectives->count + count, members = collectives->count;
     size_t from = offset_at(collectives, blocks, first % members);
     size_t to = offset_at(collectives, blocks, end < members ? end : members);
 
-    start(operation, &legs[0], sends, partner, to > from ? blocks->all + from : NULL, to - from);
+    start(op, &messages[0], sends, partner, to > from ? blocks->all + from : NULL, to - from);
     from = offset_at(collectives, blocks, 0);
     to = end > members ? offset_at(collectives, blocks, end - members) : from;
     if (to > from)
-        start(operation, &legs[1], sends, partner, blocks->all + from, to - from);
+        start(op, &messages[1], sends, partner, blocks->all + from, to - from);
 }
 
 /* Bruck's algorithm, in place: after each round a rank holds twice as many blocks, from its own on.
  */
-int collective_gather(struct collectives *collectives, const char *name, void *all, size_t size,
-                      const size_t *offsets, int64_t deadline)
+int collective_allgather(struct collectives *collectives, const char *name, void *all, size_t size,
+                         const size_t *offsets, int64_t deadline)
 {
     struct blocks blocks = {all, size, offsets};
     int me = collectives->index, members = collectives->count;
-    struct operation operation;
+    struct coll_op op;
 
-    operation_begin(&operation, collectives, deadline);
-    for (int held = 1; held < members && !operation.error; held *= 2) {
+    coll_op_begin(&op, collectives, deadline);
+    for (int held = 1; held < members && !op.error; held *= 2) {
         int count = held < members - held ? held : members - held;
-        struct leg legs[4] = {0};
-        start_blocks(&operation, legs, &blocks, false, me + held, me + held, count);
-        start_blocks(&operation, legs + 2, &blocks, true, me + members - held, me, count);
-        operation_await(&operation, legs, COUNT_OF(legs));
+        struct coll_message messages[4] = {0};
+        start_blocks(&op, messages, &blocks, false, me + held, me + held, count);
+        start_blocks(&op, messages + 2, &blocks, true, me + members - held, me, count);
+        coll_op_wait(&op, messages, COUNT_OF(messages));
     }
-    return operation_finish(&operation, name);
+    return coll_op_finish(&op, name);
 }
 
 int collective_abort(struct collectives *collectives, const char *name, int error)
 {
-    struct operation operation = {.collectives = collectives, .tag = collectives->sequence++};
+    struct coll_op op = {.collectives = collectives, .tag = collectives->sequence++};
 
-    operation_fail(&operation, error, collectives->messenger->peers->rank);
-    return operation_finish(&operation, name);
+    coll_op_fail(&op, error, collectives->proto->peers->rank);
+    return coll_op_finish(&op, name);
 }

@@ -3,119 +3,121 @@
 
 #include "util/text.h"
 
-void operation_fail(struct operation *operation, int error, int culprit)
+void coll_op_fail(struct coll_op *op, int error, int culprit)
 {
-    if (operation->error)
+    if (op->error)
         return;
-    operation->error = error;
-    text_copy(operation->why, sizeof operation->why, error_text());
-    message_revoke(operation->collectives->messenger, operation->tag, culprit);
+    op->error = error;
+    text_copy(op->why, sizeof op->why, error_text());
+    message_revoke(op->collectives->proto, op->tag, culprit);
 }
 
-bool operation_stands(struct operation *operation)
+bool coll_op_is_ok(struct coll_op *op)
 {
-    const struct messenger *messenger = operation->collectives->messenger;
+    const struct proto *proto = op->collectives->proto;
     char name[PEER_NAME_MAX];
 
-    if (UNLIKELY(operation->tag >= messenger->revoked_from))
-        operation_fail(
-            operation,
+    if (UNLIKELY(op->tag >= proto->revoked_from))
+        coll_op_fail(
+            op,
             fail(ECONNRESET,
                  "another rank reports that %s has died, left, timed out or made a different call",
-                 peer_name(messenger->peers, messenger->culprit, name)),
-            messenger->culprit);
-    return !operation->error;
+                 peer_name(proto->peers, proto->culprit, name)),
+            proto->culprit);
+    return !op->error;
 }
 
-void operation_begin(struct operation *operation, struct collectives *collectives, int64_t deadline)
+void coll_op_begin(struct coll_op *op, struct collectives *collectives, int64_t deadline)
 {
-    operation->collectives = collectives;
-    operation->tag = collectives->sequence++;
-    operation->deadline = deadline;
-    operation->error = 0;
-    engine_keep_up(collectives->messenger->engine);
-    operation_stands(operation);
+    op->collectives = collectives;
+    op->tag = collectives->sequence++;
+    op->deadline = deadline;
+    op->error = 0;
+    engine_keep_up(collectives->proto->engine);
+    coll_op_is_ok(op);
 }
 
-int operation_finish(struct operation *operation, const char *name)
+int coll_op_finish(struct coll_op *op, const char *name)
 {
-    struct collectives *collectives = operation->collectives;
+    struct collectives *collectives = op->collectives;
 
-    engine_flush(collectives->messenger->engine);
-    if (!operation->error)
+    engine_flush(collectives->proto->engine);
+    if (!op->error)
         return 0;
     if (collectives->error)
         return fail(-collectives->error, "%s failed because an earlier collective did: %s", name,
                     collectives->why ? collectives->why : "");
-    collectives->error = operation->error;
-    collectives->why = strdup(operation->why);
-    return fail(-operation->error, "%s failed: %s", name, operation->why);
+    collectives->error = op->error;
+    collectives->why = strdup(op->why);
+    return fail(-op->error, "%s failed: %s", name, op->why);
 }
 
-static void note_start(struct operation *operation, int rc)
+static void note_start(struct coll_op *op, int rc)
 {
     if (rc < 0)
-        operation_fail(operation, rc, operation->collectives->messenger->peers->rank);
+        coll_op_fail(op, rc, op->collectives->proto->peers->rank);
 }
 
-void operation_send(struct operation *operation, struct leg *leg, int rank, int64_t tag,
-                    const void *data, size_t size)
+void coll_op_send(struct coll_op *op, struct coll_message *message, int rank, int64_t tag,
+                  const void *data, size_t size)
 {
-    *leg = (struct leg){.size = size};
-    if (!operation->error)
-        note_start(operation, message_send(operation->collectives->messenger, rank,
-                                           SPACE_COLLECTIVE, tag, data, size, &leg->request));
+    *message = (struct coll_message){.size = size};
+    if (!op->error)
+        note_start(op, proto_send(op->collectives->proto, rank, CONTEXT_COLLECTIVE, tag, data, size,
+                                  &message->request));
 }
 
-void operation_receive(struct operation *operation, struct leg *leg, int rank, int64_t tag,
-                       void *buffer, size_t size)
+void coll_op_receive(struct coll_op *op, struct coll_message *message, int rank, int64_t tag,
+                     void *buffer, size_t size)
 {
-    *leg = (struct leg){.size = size};
-    if (!operation->error)
-        note_start(operation, message_receive(operation->collectives->messenger, rank,
-                                              SPACE_COLLECTIVE, tag, buffer, size, &leg->request));
+    *message = (struct coll_message){.size = size};
+    if (!op->error)
+        note_start(op, proto_receive(op->collectives->proto, rank, CONTEXT_COLLECTIVE, tag, buffer,
+                                     size, &message->request));
 }
 
-static bool collect(struct operation *operation, struct leg *leg, bool late)
+static bool collect(struct coll_op *op, struct coll_message *message, bool late)
 {
     wu_status status;
-    int rc = late ? request_give_up(leg->request, &status) : request_collect(leg->request, &status);
+    int rc = late ? request_give_up(message->request, &status)
+                  : request_collect(message->request, &status);
 
-    if (rc == -EMSGSIZE || (rc == 0 && status.size != leg->size && !leg->any_size))
+    if (rc == -EMSGSIZE || (rc == 0 && status.size != message->size && !message->any_size))
         rc = fail(
             rc ? EMSGSIZE : EINVAL,
             "rank %d sent %zu bytes where %zu were due: every rank must make the same collective "
             "calls, with the same sizes",
-            status.rank, status.size, leg->size);
+            status.rank, status.size, message->size);
     if (rc < 0)
-        operation_fail(operation, rc, status.rank);
-    *leg = (struct leg){.size = status.size};
+        coll_op_fail(op, rc, status.rank);
+    *message = (struct coll_message){.size = status.size};
     return rc == 0;
 }
 
-bool operation_collect(struct operation *operation, struct leg *leg)
+bool coll_op_test(struct coll_op *op, struct coll_message *message)
 {
-    return leg->request && leg->request->phase == PHASE_ENDED && collect(operation, leg, false);
+    return message->request && message->request->phase == PHASE_ENDED &&
+           collect(op, message, false);
 }
 
 /* After a failure it still waits for transfers that have begun, since they hold the caller's
  * buffer. Their other ends have been told, and finish or discard them. */
-void operation_await(struct operation *operation, struct leg *legs, size_t count)
+void coll_op_wait(struct coll_op *op, struct coll_message *messages, size_t count)
 {
-    struct engine *engine = operation->collectives->messenger->engine;
+    struct engine *engine = op->collectives->proto->engine;
 
-    for (bool late = false;; late = !engine_wait(engine, operation->deadline)) {
+    for (bool late = false;; late = !engine_wait(engine, op->deadline)) {
         bool busy = false, had_any = false;
-        for (struct leg *leg = legs; leg < legs + count; leg++) {
-            had_any |= leg->request != NULL;
-            operation_collect(operation, leg);
+        for (struct coll_message *message = messages; message < messages + count; message++) {
+            had_any |= message->request != NULL;
+            coll_op_test(op, message);
         }
         if (had_any)
-            operation_stands(operation);
-        for (struct leg *leg = legs; leg < legs + count; leg++) {
-            if (leg->request && (late || (operation->error && request_cancel(leg->request))))
-                collect(operation, leg, late);
-            busy |= leg->request != NULL;
+            coll_op_is_ok(op);
+        for (struct coll_message *message = messages; message < messages + count; message++) {
+            if (message->request && (late || (op->error && request_cancel(message->request))))
+                collect(op, message, late);
+            busy |= message->request != NULL;
         }
         if (!busy)
             return;

@@ -17,7 +17,7 @@ enum {
 
 /* Places count from the root. */
 struct tree {
-    struct operation operation;
+    struct coll_op op;
     int top, place, members;
 };
 
@@ -28,7 +28,7 @@ struct shape {
 
 static int rank_at(const struct tree *tree, int place)
 {
-    return member_rank(tree->operation.collectives, tree->top + place);
+    return member_rank(tree->op.collectives, tree->top + place);
 }
 
 /* Costs are in KiB, which no size overflows. */
@@ -57,22 +57,22 @@ static struct shape choose_shape(size_t size, int members)
 /* A rank's parent differs from it in its lowest set bit. */
 static void pass_whole(struct tree *tree, void *buffer, size_t size)
 {
-    struct operation *operation = &tree->operation;
+    struct coll_op *op = &tree->op;
     int me = tree->place, bit = 1;
-    struct leg leg;
+    struct coll_message message;
 
     while (bit < tree->members && !(me & bit))
         bit *= 2;
     if (me) {
-        operation_receive(operation, &leg, rank_at(tree, me - bit), operation->tag, buffer, size);
-        operation_await(operation, &leg, 1);
+        coll_op_receive(op, &message, rank_at(tree, me - bit), op->tag, buffer, size);
+        coll_op_wait(op, &message, 1);
     }
     /* One child at a time, the largest subtree first, so that each has the whole link. */
     for (bit /= 2; bit > 0; bit /= 2) {
         if (me + bit >= tree->members)
             continue;
-        operation_send(operation, &leg, rank_at(tree, me + bit), operation->tag, buffer, size);
-        operation_await(operation, &leg, 1);
+        coll_op_send(op, &message, rank_at(tree, me + bit), op->tag, buffer, size);
+        coll_op_wait(op, &message, 1);
     }
 }
 
@@ -89,37 +89,38 @@ static void pass_notice(struct tree *tree, size_t size)
     pass_whole(tree, notice, sizeof notice);
     uint64_t due = get_number(&reader, 8);
     if (due != size)
-        operation_fail(&tree->operation,
-                       fail(due > size ? EMSGSIZE : EINVAL,
-                            "rank %d sends %" PRIu64 " bytes where %zu were due: every rank must "
-                            "make the same collective calls, with the same sizes",
-                            rank_at(tree, 0), due, size),
-                       rank_at(tree, tree->place));
+        coll_op_fail(&tree->op,
+                     fail(due > size ? EMSGSIZE : EINVAL,
+                          "rank %d sends %" PRIu64 " bytes where %zu were due: every rank must "
+                          "make the same collective calls, with the same sizes",
+                          rank_at(tree, 0), due, size),
+                     rank_at(tree, tree->place));
 }
 
 static void pass_segments(struct tree *tree, struct shape shape, uint8_t *buffer, size_t size)
 {
-    struct operation *operation = &tree->operation;
-    struct leg legs[(1 + FANOUT_MAX) * AHEAD] = {0}; /* the parent's, and then each child's */
+    struct coll_op *op = &tree->op;
+    struct coll_message messages[(1 + FANOUT_MAX) * AHEAD] = {
+        0}; /* the parent's, and then each child's */
     size_t segment = shape.segment, asked = tree->place ? 0 : size;
     int first_child = tree->place * shape.fanout + 1;
 
-    for (size_t at = 0; at < size && !operation->error; at += segment) {
-        struct leg *leg = &legs[at / segment % AHEAD];
+    for (size_t at = 0; at < size && !op->error; at += segment) {
+        struct coll_message *message = &messages[at / segment % AHEAD];
         for (; asked < size && asked < at + AHEAD * segment; asked += segment)
-            operation_receive(operation, &legs[asked / segment % AHEAD],
-                              rank_at(tree, (tree->place - 1) / shape.fanout), operation->tag,
-                              buffer + asked, min_size(segment, size - asked));
-        operation_await(operation, leg, 1);
+            coll_op_receive(op, &messages[asked / segment % AHEAD],
+                            rank_at(tree, (tree->place - 1) / shape.fanout), op->tag,
+                            buffer + asked, min_size(segment, size - asked));
+        coll_op_wait(op, message, 1);
         for (int i = 0; i < shape.fanout && first_child + i < tree->members; i++) {
-            leg += AHEAD;
-            operation_await(operation, leg, 1);
-            operation_send(operation, leg, rank_at(tree, first_child + i), operation->tag,
-                           buffer + at, min_size(segment, size - at));
+            message += AHEAD;
+            coll_op_wait(op, message, 1);
+            coll_op_send(op, message, rank_at(tree, first_child + i), op->tag, buffer + at,
+                         min_size(segment, size - at));
         }
-        engine_flush(operation->collectives->messenger->engine);
+        engine_flush(op->collectives->proto->engine);
     }
-    operation_await(operation, legs, COUNT_OF(legs));
+    coll_op_wait(op, messages, COUNT_OF(messages));
 }
 
 int collective_broadcast(struct collectives *collectives, int root, void *buffer, size_t size,
@@ -133,12 +134,12 @@ int collective_broadcast(struct collectives *collectives, int root, void *buffer
     while (member_rank(collectives, tree.top) != root)
         tree.top++;
     tree.place = (collectives->index - tree.top + tree.members) % tree.members;
-    operation_begin(&tree.operation, collectives, deadline);
+    coll_op_begin(&tree.op, collectives, deadline);
     if (shape.fanout || size == NOTICE_SIZE)
         pass_notice(&tree, size);
     if (shape.fanout)
         pass_segments(&tree, shape, buffer, size);
     else
         pass_whole(&tree, buffer, size);
-    return operation_finish(&tree.operation, "wu_broadcast");
+    return coll_op_finish(&tree.op, "wu_broadcast");
 }

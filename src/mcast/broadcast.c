@@ -24,7 +24,7 @@ struct broadcaster {
 };
 
 struct broadcast {
-    struct operation operation;
+    struct coll_op operation;
     struct broadcaster *broadcaster;
     struct wu_group *group;
     struct repair_params params;
@@ -33,13 +33,13 @@ struct broadcast {
 
 static void wait_until(struct broadcast *bcast, enum group_role awaited, int64_t due, int rank)
 {
-    struct operation *operation = &bcast->operation;
+    struct coll_op *operation = &bcast->operation;
     const struct peers *peers = bcast->group->peers;
     char name[PEER_NAME_MAX];
 
     if (!group_wait(bcast->group, awaited, earlier(due, operation->deadline)) &&
         clock_now() >= operation->deadline)
-        operation_fail(
+        coll_op_fail(
             operation,
             fail(ETIMEDOUT, "rank %d timed out waiting for %s after %g s (the timeout setting)",
                  peers->rank, peer_name(peers, rank, name), in_seconds(peers->settings->timeout)),
@@ -51,7 +51,7 @@ static int peek(struct broadcast *bcast)
     int rc = group_peek(bcast->group);
 
     if (rc < 0)
-        operation_fail(&bcast->operation, rc, bcast->group->peers->rank);
+        coll_op_fail(&bcast->operation, rc, bcast->group->peers->rank);
     return rc;
 }
 
@@ -81,24 +81,24 @@ static void receive(struct broadcast *bcast, int root)
 {
     enum { POLL, ACK, REST, LEGS };
     struct rank_history *history = &bcast->broadcaster->histories[root];
-    struct operation *operation = &bcast->operation;
-    struct leg legs[LEGS] = {0};
+    struct coll_op *operation = &bcast->operation;
+    struct coll_message legs[LEGS] = {0};
     uint8_t ack[REPAIR_ACK_MAX];
     struct repair_receiver receiver;
 
     repair_receiver_start(&receiver, bcast->params, history->polls_from, history->deaf_to);
-    while (operation_stands(operation)) {
+    while (coll_op_is_ok(operation)) {
         if (!legs[POLL].request)
-            operation_receive(operation, &legs[POLL], root, LASTING_TAG, NULL, 0);
-        bool polled = operation_collect(operation, &legs[POLL]), was_deaf = receiver.deaf;
+            coll_op_receive(operation, &legs[POLL], root, UNSEQUENCED_TAG, NULL, 0);
+        bool polled = coll_op_test(operation, &legs[POLL]), was_deaf = receiver.deaf;
         take_chunks(bcast, &receiver, root);
         if (polled)
             repair_take_poll(&receiver);
         history->deaf_to |= receiver.deaf && !was_deaf;
-        operation_collect(operation, &legs[ACK]);
+        coll_op_test(operation, &legs[ACK]);
         size_t size = legs[ACK].request ? 0 : repair_write_ack(&receiver, ack);
         if (size)
-            operation_send(operation, &legs[ACK], root, operation->tag, ack, size);
+            coll_op_send(operation, &legs[ACK], root, operation->tag, ack, size);
         if (receiver.ended)
             break;
         bool complete = receiver.deaf || receiver.have == chunk_count(&bcast->params);
@@ -113,9 +113,9 @@ static void receive(struct broadcast *bcast, int root)
     history->polls_from = receiver.polls;
     size_t held = receiver.have * bcast->params.chunk_size;
     if (receiver.deaf)
-        operation_receive(operation, &legs[REST], root, operation->tag,
-                          bcast->buffer ? bcast->buffer + held : NULL, bcast->params.size - held);
-    operation_await(operation, legs, LEGS);
+        coll_op_receive(operation, &legs[REST], root, operation->tag,
+                        bcast->buffer ? bcast->buffer + held : NULL, bcast->params.size - held);
+    coll_op_wait(operation, legs, LEGS);
     if (receiver.deaf)
         take_chunks(bcast, &receiver, root); /* only to learn whether it hears again */
 }
@@ -127,7 +127,7 @@ enum { ACK_LEG, POLL_LEG, REST_LEG, LEGS_EACH };
 struct root_state {
     struct repair_sender sender;
     struct repair_member *members;
-    struct leg *legs;
+    struct coll_message *legs;
     uint8_t (*acks)[REPAIR_ACK_MAX];
     int count;
 };
@@ -139,7 +139,7 @@ static int rank_of(const struct broadcast *bcast, int member)
     return member_rank(collectives, collectives->index + 1 + member);
 }
 
-static struct leg *leg_of(const struct root_state *root, int member, int which)
+static struct coll_message *leg_of(const struct root_state *root, int member, int which)
 {
     return &root->legs[(size_t)member * LEGS_EACH + (size_t)which];
 }
@@ -158,29 +158,29 @@ static void send_rest_by_unicast(struct broadcast *bcast, struct root_state *roo
                 "`wireup perf mcast` looks for the cause",
                 peer_name(peers, rank, name), peers->rank, bcast->group->address);
     history->warned = true;
-    operation_send(&bcast->operation, leg_of(root, i, REST_LEG), rank, bcast->operation.tag,
-                   bcast->buffer ? bcast->buffer + held : NULL, bcast->params.size - held);
+    coll_op_send(&bcast->operation, leg_of(root, i, REST_LEG), rank, bcast->operation.tag,
+                 bcast->buffer ? bcast->buffer + held : NULL, bcast->params.size - held);
 }
 
 static void take_acks(struct broadcast *bcast, struct root_state *root, int i, int64_t now)
 {
-    struct operation *operation = &bcast->operation;
+    struct coll_op *operation = &bcast->operation;
     struct repair_member *member = &root->members[i];
-    struct leg *leg = leg_of(root, i, ACK_LEG);
+    struct coll_message *leg = leg_of(root, i, ACK_LEG);
     int rank = rank_of(bcast, i);
 
-    operation_collect(operation, leg_of(root, i, POLL_LEG));
-    operation_collect(operation, leg_of(root, i, REST_LEG));
+    coll_op_test(operation, leg_of(root, i, POLL_LEG));
+    coll_op_test(operation, leg_of(root, i, REST_LEG));
     while (!member->ended && !operation->error) {
         if (!leg->request) {
-            operation_receive(operation, leg, rank, operation->tag, root->acks[i], REPAIR_ACK_MAX);
+            coll_op_receive(operation, leg, rank, operation->tag, root->acks[i], REPAIR_ACK_MAX);
             leg->any_size = true;
         }
-        if (!operation_collect(operation, leg))
+        if (!coll_op_test(operation, leg))
             return;
         int rc = repair_take_ack(&root->sender, member, reader_on(root->acks[i], leg->size), now);
         if (rc < 0)
-            operation_fail(operation, fail(-rc, "rank %d: %s", rank, error_text()), rank);
+            coll_op_fail(operation, fail(-rc, "rank %d: %s", rank, error_text()), rank);
         else if (member->deaf)
             send_rest_by_unicast(bcast, root, i);
     }
@@ -192,13 +192,13 @@ static int64_t send_polls(struct broadcast *bcast, struct root_state *root, int6
     int64_t next = NEVER;
 
     for (int i = 0; i < root->count; i++) {
-        struct leg *leg = leg_of(root, i, POLL_LEG);
+        struct coll_message *leg = leg_of(root, i, POLL_LEG);
         int64_t due = repair_poll_due(&root->sender, &root->members[i]);
         if (due > now) {
             next = earlier(next, due);
         } else if (!leg->request) {
             repair_poll_sent(&root->sender, &root->members[i]);
-            operation_send(&bcast->operation, leg, rank_of(bcast, i), LASTING_TAG, NULL, 0);
+            coll_op_send(&bcast->operation, leg, rank_of(bcast, i), UNSEQUENCED_TAG, NULL, 0);
         }
     }
     return next;
@@ -246,7 +246,7 @@ static void run_root(struct broadcast *bcast, struct root_state *root)
     struct repair_sender *sender = &root->sender;
     struct engine *engine = bcast->group->peers->engine;
 
-    while (sender->remaining && operation_stands(&bcast->operation)) {
+    while (sender->remaining && coll_op_is_ok(&bcast->operation)) {
         struct chunk_range range = repair_next_chunks(sender);
         int64_t now = clock_now();
         bool full = range.count && !send_chunks(bcast, sender, range, now);
@@ -280,11 +280,11 @@ static void send_to_all(struct broadcast *bcast)
             root.members[i].polls = histories[rank_of(bcast, i)].polls_to;
         repair_sender_start(&root.sender, bcast->params, root.members, root.count);
         run_root(bcast, &root);
-        operation_await(&bcast->operation, root.legs, count * LEGS_EACH);
+        coll_op_wait(&bcast->operation, root.legs, count * LEGS_EACH);
         for (int i = 0; i < root.count; i++)
             histories[rank_of(bcast, i)].polls_to = root.members[i].polls;
     } else {
-        operation_fail(&bcast->operation, fail_memory("a broadcast"), bcast->group->peers->rank);
+        coll_op_fail(&bcast->operation, fail_memory("a broadcast"), bcast->group->peers->rank);
     }
     free(root.members);
     free(root.legs);
@@ -297,7 +297,7 @@ static void send_to_all(struct broadcast *bcast)
 static int prepare(struct groups *groups, int root, int64_t deadline)
 {
     struct collectives *collectives = groups->collectives;
-    const struct peers *peers = collectives->messenger->peers;
+    const struct peers *peers = collectives->proto->peers;
     struct group_options options = {
         .role = ROLE_BOTH, .transport = MCAST_TRANSPORTS, .allows_deaf = true, .prober = root};
     struct broadcaster *broadcaster =
@@ -335,13 +335,13 @@ int groups_broadcast(struct groups *groups, int root, void *buffer, size_t size,
     /* The other half of a receiver's buffer is for repairs that it did not need. */
     size_t window = min_size(bcast.group->backlog / 2, WINDOW_MAX);
     bcast.params = (struct repair_params){size, bcast.group->max_size, window < 2 ? 2 : window};
-    operation_begin(&bcast.operation, collectives, deadline);
+    coll_op_begin(&bcast.operation, collectives, deadline);
     if (root == bcast.group->peers->rank)
         send_to_all(&bcast);
     else
         receive(&bcast, root);
     bcast.broadcaster->first_number += chunk_count(&bcast.params);
-    return operation_finish(&bcast.operation, "wu_broadcast");
+    return coll_op_finish(&bcast.operation, "wu_broadcast");
 }
 
 const char *groups_broadcast_method(const struct groups *groups)

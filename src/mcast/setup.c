@@ -171,7 +171,7 @@ static void identify(struct group_setup *setup)
 int group_open(struct groups *groups, const struct group_options *options, int error,
                int64_t deadline, struct wu_group **out)
 {
-    struct peers *peers = groups->collectives->messenger->peers;
+    struct peers *peers = groups->collectives->proto->peers;
     struct wu_group *group = calloc(1, sizeof *group);
     struct group_setup setup = {.group = group,
                                 .collectives = groups->collectives,

@@ -28,8 +28,8 @@ int gather_records(struct group_setup *setup, int error)
     put_number(&own, (uint64_t)-error, ERRNO_SIZE);
     if (error)
         text_copy(text, sizeof text, error_text());
-    int rc = collective_gather(setup->collectives, "wu_group_open", setup->records,
-                               SETUP_RECORD_SIZE, NULL, setup->deadline);
+    int rc = collective_allgather(setup->collectives, "wu_group_open", setup->records,
+                                  SETUP_RECORD_SIZE, NULL, setup->deadline);
     for (; rc == 0 && rank < peers->size; rank++) {
         struct reader record =
             reader_on(setup->records + (size_t)rank * SETUP_RECORD_SIZE, ERRNO_SIZE);

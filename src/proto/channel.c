@@ -1,42 +1,42 @@
 /* A channel's life, and the frames that come in on it. */
-#include "proto/arrival.h"
+#include "proto/unexpected.h"
 
 #include <stdlib.h>
 
 /* A receive may be cancelled wherever it stands in its queue. */
 static void init_posted(struct tag_queue *queue)
 {
-    tags_init_removable(queue,
-                        offsetof(struct wu_request, back_link) - offsetof(struct wu_request, node));
+    tag_queue_init_removable(queue, offsetof(struct wu_request, back_link) -
+                                        offsetof(struct wu_request, node));
 }
 
-static struct channel *channel_of(struct messenger *messenger, struct peer *peer)
+static struct channel *channel_of(struct proto *proto, struct peer *peer)
 {
     struct channel *channel = peer->channel;
 
     if (channel || !(channel = calloc(1, sizeof *channel)))
         return channel;
     channel->peer = peer;
-    channel->messenger = messenger;
+    channel->proto = proto;
     list_init(&channel->waiting);
     list_init(&channel->requests);
     list_init(&channel->has_queued);
     list_init(&channel->unreported);
     list_init(&channel->pulls.requests);
     list_init(&channel->pulls.link);
-    tags_init(&channel->lost);
+    tag_queue_init(&channel->lost);
     for (int space = 0; space < SPACES; space++) {
         init_posted(&channel->posted[space]);
-        tags_init(&channel->queued[space]);
+        tag_queue_init(&channel->queued[space]);
     }
-    list_append(&messenger->channels, &channel->link);
+    list_append(&proto->channels, &channel->link);
     return peer->channel = channel;
 }
 
-struct channel *channel_open(struct messenger *messenger, int rank)
+struct channel *channel_open(struct proto *proto, int rank)
 {
-    struct peer *peer = peers_get(messenger->peers, rank);
-    struct channel *channel = peer ? channel_of(messenger, peer) : NULL;
+    struct peer *peer = peers_get(proto->peers, rank);
+    struct channel *channel = peer ? channel_of(proto, peer) : NULL;
 
     if (channel)
         peer_want(peer);
@@ -56,7 +56,7 @@ bool channel_withdraw(struct channel *channel, struct outgoing *outgoing)
 {
     if (!path_withdraw(outgoing))
         return false;
-    if (outgoing->frame.type == FRAME_MESSAGE)
+    if (outgoing->frame.type == FRAME_EAGER)
         credit_undo_spend(&channel->credit, outgoing->frame.length);
     credit_undo_repay(&channel->credit, outgoing->frame.credit);
     return true;
@@ -64,28 +64,28 @@ bool channel_withdraw(struct channel *channel, struct outgoing *outgoing)
 
 static void send_revocation(struct channel *channel)
 {
-    const struct messenger *messenger = channel->messenger;
+    const struct proto *proto = channel->proto;
 
     transfer_reply(channel,
                    (struct frame){.type = FRAME_REVOKE,
-                                  .tag = (uint64_t)messenger->revoked_from,
-                                  .id = (uint32_t)messenger->culprit},
+                                  .tag = (uint64_t)proto->revoked_from,
+                                  .id = (uint32_t)proto->culprit},
                    NULL);
 }
 
 /* Whoever waits for us in a collective is connected to us, or soon will be; and it tells those who
  * wait for it. */
-void message_revoke(struct messenger *messenger, int64_t first, int culprit)
+void message_revoke(struct proto *proto, int64_t first, int culprit)
 {
-    if (first >= messenger->revoked_from)
+    if (first >= proto->revoked_from)
         return;
-    messenger->revoked_from = first;
-    messenger->culprit = culprit;
-    messenger->engine->news = true;
-    list_each(node, &messenger->channels) {
+    proto->revoked_from = first;
+    proto->culprit = culprit;
+    proto->engine->news = true;
+    list_each(node, &proto->channels) {
         struct channel *channel = container_of(node, struct channel, link);
         send_revocation(channel);
-        arrivals_discard(channel, SPACE_COLLECTIVE, first);
+        arrivals_discard(channel, CONTEXT_COLLECTIVE, first);
     }
 }
 
@@ -94,28 +94,28 @@ static int begin_other(struct channel *channel, const struct frame *frame)
     switch (frame->type) {
     case FRAME_CREDIT:
         return 0;
-    case FRAME_OFFER:
+    case FRAME_RTS:
         return receive_offer(channel, frame);
-    case FRAME_PULL:
-    case FRAME_PULL_INTO:
+    case FRAME_CTS:
+    case FRAME_CTS_RDMA:
         return transfer_on_pull(channel, frame);
     case FRAME_DATA:
-    case FRAME_WROTE:
+    case FRAME_WRITTEN:
         return transfer_on_data(channel, frame);
-    case FRAME_DONE:
+    case FRAME_FIN:
         return transfer_on_done(channel, frame);
     case FRAME_PUT:
-    case FRAME_PUT_OFFER:
+    case FRAME_PUT_RTS:
     case FRAME_GET:
-    case FRAME_MAP:
+    case FRAME_REGION_QUERY:
         return region_on_frame(channel, frame);
-    case FRAME_WINDOW:
-    case FRAME_UNMAP:
+    case FRAME_REGION_RKEY:
+    case FRAME_REGION_CLOSED:
         return direct_on_window(channel, frame);
     case FRAME_REVOKE:
-        if (frame->tag > INT64_MAX || frame->id >= (uint32_t)channel->messenger->peers->size)
+        if (frame->tag > INT64_MAX || frame->id >= (uint32_t)channel->proto->peers->size)
             return junk("a malformed revocation");
-        message_revoke(channel->messenger, (int64_t)frame->tag, (int)frame->id);
+        message_revoke(channel->proto, (int64_t)frame->tag, (int)frame->id);
         return 0;
     default:
         return junk("an unknown kind of frame");
@@ -130,8 +130,8 @@ static int on_begin(void *owner, const struct frame *frame)
         (struct inflow){.length = frame->length, .type = frame->type, .space = frame->space};
     if (UNLIKELY(frame->space >= SPACES || !credit_returned(&channel->credit, frame->credit)))
         return junk("a malformed header");
-    return LIKELY(frame->type == FRAME_MESSAGE) ? receive_begin(channel, frame)
-                                                : begin_other(channel, frame);
+    return LIKELY(frame->type == FRAME_EAGER) ? receive_begin(channel, frame)
+                                              : begin_other(channel, frame);
 }
 
 static int on_end(void *owner)
@@ -139,10 +139,10 @@ static int on_end(void *owner)
     struct channel *channel = owner;
     struct wu_request *request = channel->inflow.request;
 
-    if (LIKELY(channel->inflow.type == FRAME_MESSAGE))
+    if (LIKELY(channel->inflow.type == FRAME_EAGER))
         return receive_end(channel);
     channel->inflow.request = NULL;
-    if (request && channel->inflow.type == FRAME_OFFER)
+    if (request && channel->inflow.type == FRAME_RTS)
         receive_offer_end(request);
     else if (request)
         transfer_arrived(request, channel->inflow.length);
@@ -160,11 +160,11 @@ NEVER_INLINE int channel_take_whole(struct channel *channel, const struct frame 
     return on_end(channel);
 }
 
-static int on_connected(void *messenger, struct peer *peer)
+static int on_connected(void *proto, struct peer *peer)
 {
     static const struct path_events events = {on_begin, on_end, receive_whole, receive_run,
                                               remote_on_memory};
-    struct channel *channel = channel_of(messenger, peer);
+    struct channel *channel = channel_of(proto, peer);
     const struct transport *transport = peer->path->transport;
     size_t limit = peer->peers->settings->max_transfer;
 
@@ -177,16 +177,16 @@ static int on_connected(void *messenger, struct peer *peer)
         limit ? min_size(limit, transport->max_transfer) : transport->max_transfer;
     channel->eager_max = min_size(transport->eager_max, channel->max_transfer);
     channel->inject_max = min_size(transport->inject_max, channel->eager_max);
-    channel->messenger->changes.peer_changed = true;
-    if (channel->messenger->revoked_from != INT64_MAX)
+    channel->proto->changes.peer_changed = true;
+    if (channel->proto->revoked_from != INT64_MAX)
         send_revocation(channel);
     send_resume(channel);
     return 0;
 }
 
-static void on_ending(void *messenger, struct peer *peer)
+static void on_ending(void *proto, struct peer *peer)
 {
-    (void)messenger;
+    (void)proto;
     if (peer->channel)
         ((struct channel *)peer->channel)->path = NULL;
 }
@@ -196,7 +196,7 @@ static void end_requests(struct channel *channel, int error)
     channel->path = NULL;
     receive_abort(channel);
     for (int space = 0; space < SPACES; space++)
-        for (struct tagged *node; (node = tags_head(&channel->posted[space]));)
+        for (struct tag_entry *node; (node = tag_queue_head(&channel->posted[space]));)
             request_end(container_of(node, struct wu_request, node), error);
     while (!list_empty(&channel->requests)) {
         struct wu_request *request =
@@ -209,34 +209,34 @@ static void end_requests(struct channel *channel, int error)
 
 static void on_ended(void *arg, struct peer *peer)
 {
-    struct messenger *messenger = arg;
+    struct proto *proto = arg;
     struct channel *channel = peer->channel;
 
-    messenger->changes.peer_changed = true;
+    proto->changes.peer_changed = true;
     if (!channel)
         return;
     end_requests(channel, peer->error);
     arrivals_mark_lost(channel);
-    receive_repost(messenger);
+    receive_repost(proto);
     if (peer->died)
-        list_append(&messenger->deaths, &channel->unreported);
+        list_append(&proto->deaths, &channel->unreported);
 }
 
-bool message_take_changes(struct messenger *messenger)
+bool proto_take_changes(struct proto *proto)
 {
-    bool queued = messenger->changes.queued && !list_empty(&messenger->has_queued);
-    bool ended = messenger->changes.ended_count != messenger->ended_count &&
-                 messenger->collected_count != messenger->ended_count;
-    bool peer_changed = messenger->changes.peer_changed;
+    bool queued = proto->changes.queued && !list_empty(&proto->has_queued);
+    bool ended = proto->changes.ended_count != proto->ended_count &&
+                 proto->collected_count != proto->ended_count;
+    bool peer_changed = proto->changes.peer_changed;
 
-    messenger->changes.ended_count = messenger->ended_count;
-    messenger->changes.queued = messenger->changes.peer_changed = false;
+    proto->changes.ended_count = proto->ended_count;
+    proto->changes.queued = proto->changes.peer_changed = false;
     return queued || ended || peer_changed;
 }
 
-int message_report_death(struct messenger *messenger, wu_status *status)
+int proto_report_death(struct proto *proto, wu_status *status)
 {
-    struct list *node = list_pop(&messenger->deaths);
+    struct list *node = list_pop(&proto->deaths);
 
     if (!node)
         return 0;
@@ -246,60 +246,60 @@ int message_report_death(struct messenger *messenger, wu_status *status)
     return peer_failure(peer);
 }
 
-void messenger_open(struct messenger *messenger, struct engine *engine, struct peers *peers)
+void proto_open(struct proto *proto, struct engine *engine, struct peers *peers)
 {
     static const struct peer_events events = {on_connected, on_ending, on_ended};
 
-    *messenger = (struct messenger){.engine = engine,
-                                    .peers = peers,
-                                    .revoked_from = INT64_MAX,
-                                    .requests.size = sizeof(struct wu_request)};
-    arrivals_init(messenger);
-    transfer_init(messenger);
-    direct_init(messenger);
-    init_posted(&messenger->posted);
-    list_init(&messenger->any_rank);
-    list_init(&messenger->channels);
-    list_init(&messenger->has_queued);
-    list_init(&messenger->deaths);
-    list_init(&messenger->pulling);
-    list_init(&messenger->ended);
+    *proto = (struct proto){.engine = engine,
+                            .peers = peers,
+                            .revoked_from = INT64_MAX,
+                            .requests.size = sizeof(struct wu_request)};
+    arrivals_init(proto);
+    transfer_init(proto);
+    direct_init(proto);
+    init_posted(&proto->posted);
+    list_init(&proto->any_rank);
+    list_init(&proto->channels);
+    list_init(&proto->has_queued);
+    list_init(&proto->deaths);
+    list_init(&proto->pulling);
+    list_init(&proto->ended);
     peers->events = &events;
-    peers->arg = messenger;
+    peers->arg = proto;
     peers->manager.requests = &tie_requests;
-    peers->manager.requests_arg = messenger;
+    peers->manager.requests_arg = proto;
 }
 
-void messenger_stop(struct messenger *messenger)
+void proto_stop(struct proto *proto)
 {
-    list_each(node, &messenger->channels)
+    list_each(node, &proto->channels)
         container_of(node, struct channel, link)->path = NULL;
 }
 
-void messenger_close(struct messenger *messenger)
+void proto_close(struct proto *proto)
 {
-    while (messenger->posted.count)
-        request_cancel(container_of(tags_head(&messenger->posted), struct wu_request, node));
-    list_each(node, &messenger->channels) {
+    while (proto->posted.count)
+        request_cancel(container_of(tag_queue_head(&proto->posted), struct wu_request, node));
+    list_each(node, &proto->channels) {
         struct channel *channel = container_of(node, struct channel, link);
         end_requests(channel, -ECANCELED);
         for (int space = 0; space < SPACES; space++) {
             arrivals_discard(channel, (enum space)space, 0);
-            tags_drop_index(&channel->queued[space]);
-            tags_drop_index(&channel->posted[space]);
+            tag_queue_drop_index(&channel->queued[space]);
+            tag_queue_drop_index(&channel->posted[space]);
         }
-        tags_drop_index(&channel->lost);
+        tag_queue_drop_index(&channel->lost);
     }
-    tags_drop_index(&messenger->posted);
-    remotes_close(messenger);
-    regions_close(messenger);
-    for (struct list *node; (node = list_pop(&messenger->channels));)
+    tag_queue_drop_index(&proto->posted);
+    remotes_close(proto);
+    regions_close(proto);
+    for (struct list *node; (node = list_pop(&proto->channels));)
         free(container_of(node, struct channel, link));
-    handles_free(&messenger->ids);
-    pool_clear(&messenger->requests);
-    pool_clear(&messenger->arrivals);
-    pool_clear(&messenger->parcels);
-    pool_clear(&messenger->errands);
+    handles_free(&proto->ids);
+    pool_clear(&proto->requests);
+    pool_clear(&proto->arrivals);
+    pool_clear(&proto->parcels);
+    pool_clear(&proto->errands);
     for (int i = 0; i < PAYLOAD_POOLS; i++)
-        pool_clear(&messenger->payloads[i]);
+        pool_clear(&proto->payloads[i]);
 }

@@ -2,19 +2,19 @@
 #ifndef WIREUP_PROTO_CHANNEL_H
 #define WIREUP_PROTO_CHANNEL_H
 
-#include "proto/message.h"
+#include "proto/proto.h"
 
 /* ---- channel.c ---- */
 
 /* NULL when out of memory. Both start connecting. */
-struct channel *channel_open(struct messenger *messenger, int rank);
+struct channel *channel_open(struct proto *proto, int rank);
 
-static inline struct channel *channel_get(struct messenger *messenger, int rank)
+static inline struct channel *channel_get(struct proto *proto, int rank)
 {
-    struct peer *peer = messenger->peers->all[rank];
+    struct peer *peer = proto->peers->all[rank];
     struct channel *channel = peer ? peer->channel : NULL;
 
-    return LIKELY(channel && channel->path) ? channel : channel_open(messenger, rank);
+    return LIKELY(channel && channel->path) ? channel : channel_open(proto, rank);
 }
 
 static inline bool channel_sends_whole(const struct channel *channel, size_t size)
@@ -65,15 +65,15 @@ int channel_out_of_memory(struct channel *channel);
 /* ---- request.c ---- */
 
 /* Sets all that a posted receive has, but for its tag and its order. */
-static inline void request_init(struct wu_request *request, struct messenger *messenger,
+static inline void request_init(struct wu_request *request, struct proto *proto,
                                 struct channel *channel, enum request_kind kind, const void *buffer,
                                 size_t capacity)
 {
-    request->messenger = messenger;
+    request->proto = proto;
     request->channel = channel;
     request->kind = (uint8_t)kind;
     request->phase = PHASE_POSTED;
-    request->space = SPACE_USER;
+    request->space = CONTEXT_USER;
     request->detached = request->from_any = request->buffer_is_indexed = false;
     request->has_numbered_pull = request->awaits_confirmation = false;
     request->error = 0;
@@ -98,15 +98,15 @@ static inline void request_set_moving(struct wu_request *request, size_t size)
 }
 
 /* NULL when out of memory. */
-static inline struct wu_request *request_new(struct messenger *messenger, struct channel *channel,
+static inline struct wu_request *request_new(struct proto *proto, struct channel *channel,
                                              enum request_kind kind, const void *buffer,
                                              size_t capacity)
 {
-    struct wu_request *request = pool_get(&messenger->requests);
+    struct wu_request *request = pool_get(&proto->requests);
 
     if (UNLIKELY(!request))
         return NULL;
-    request_init(request, messenger, channel, kind, buffer, capacity);
+    request_init(request, proto, channel, kind, buffer, capacity);
     request_set_moving(request, capacity);
     request->node.tag = 0;
     return request;
@@ -118,11 +118,11 @@ static inline void request_unindex_buffer(struct wu_request *request)
     if (LIKELY(!request->buffer_is_indexed))
         return;
     request->buffer_is_indexed = false;
-    ranges_remove(&request->messenger->buffers, &request->buffer_range);
+    ranges_remove(&request->proto->buffers, &request->buffer_range);
 }
 
 /* Whether a request of the caller's that has not ended has its buffer in this memory. */
-bool requests_use_memory(struct messenger *messenger, const void *memory, size_t size);
+bool requests_use_memory(struct proto *proto, const void *memory, size_t size);
 
 /* Takes it out of whatever it waits in. The path must hold no frame of it. */
 void request_end(struct wu_request *request, int error);
@@ -130,13 +130,13 @@ void request_end(struct wu_request *request, int error);
 /* The last step of request_end, and all that a caller's plain send or receive needs. */
 static inline void request_finish(struct wu_request *request)
 {
-    struct messenger *messenger = request->messenger;
+    struct proto *proto = request->proto;
 
     request->phase = PHASE_ENDED;
-    messenger->engine->news = true;
-    request->ended_at = messenger->ended_count++;
+    proto->engine->news = true;
+    request->ended_at = proto->ended_count++;
     if (UNLIKELY(request->detached))
-        list_append(&messenger->ended, &request->node.link);
+        list_append(&proto->ended, &request->node.link);
 }
 
 static inline void request_release(struct wu_request *request)
@@ -175,14 +175,14 @@ void receive_unmatch(struct wu_request *request);
 
 /* Posts those receives again, each in its old place. Call it once the sender's unfinished messages
  * have been marked as lost, so that none of them can match. */
-void receive_repost(struct messenger *messenger);
+void receive_repost(struct proto *proto);
 
 /* Frees a message that had only begun to arrive. */
 void receive_abort(struct channel *channel);
 
 /* ---- transfer.c: payloads that move after their envelope. ---- */
 
-void transfer_init(struct messenger *messenger);
+void transfer_init(struct proto *proto);
 
 /* A frame that answers one of the other rank's. `holder`, if any, does not end before it has gone.
  */
@@ -197,7 +197,7 @@ static inline void channel_free_credit(struct channel *channel, size_t size)
 /* Gets the first `capacity` bytes of an offer of `size`. Releases the request's first hold. */
 void transfer_take(struct wu_request *request, uint32_t their_id, uint64_t address);
 
-/* Answers a FRAME_PULL or FRAME_GET with part of the request's buffer: straight to `address`, if it
+/* Answers a FRAME_CTS or FRAME_GET with part of the request's buffer: straight to `address`, if it
  * can. `pull` is the pull's number, or 0. */
 void transfer_push(struct wu_request *request, uint32_t their_id, uint64_t pull, size_t offset,
                    size_t size, uint64_t address);
@@ -226,12 +226,12 @@ static inline bool send_is_confirmed(const struct wu_request *request)
 
 /* ---- direct.c. After false, nothing has been done, and frames must do. ---- */
 
-void direct_init(struct messenger *messenger);
+void direct_init(struct proto *proto);
 
-/* If it can pin a receive's buffer, turns the FRAME_PULL for all of it into a FRAME_PULL_INTO. */
+/* If it can pin a receive's buffer, turns the FRAME_CTS for all of it into a FRAME_CTS_RDMA. */
 void direct_expose(struct wu_request *request, struct frame *pull);
 
-/* Answers a FRAME_PULL_INTO. */
+/* Answers a FRAME_CTS_RDMA. */
 bool direct_push(struct wu_request *request, const struct frame *pull);
 
 /* Starts a put or a get through its remote's window. */
@@ -246,13 +246,13 @@ void direct_drop_window(struct wu_remote *remote);
 
 int region_on_frame(struct channel *channel, const struct frame *frame);
 void region_served(struct wu_request *request);
-void regions_close(struct messenger *messenger);
+void regions_close(struct proto *proto);
 
 /* Whether a notify may go: 1 now, 0 later, or the error of a put before it. */
 int remote_clears(const struct wu_request *notify);
 void remote_request_ended(struct wu_request *request);
 void remote_ask_for_memory(struct wu_remote *remote, struct channel *channel);
 void remote_on_memory(void *owner, const struct frame *frame, int fd);
-void remotes_close(struct messenger *messenger);
+void remotes_close(struct proto *proto);
 
 #endif

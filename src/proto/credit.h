@@ -31,9 +31,9 @@ struct credit {
 /* What storing a payload takes: a queue entry, and the pool's size for a small one. */
 static inline uint32_t credit_cost(size_t size)
 {
-    if (LIKELY(size <= STORED_INLINE_MAX))
+    if (LIKELY(size <= UNEXPECTED_INLINE_MAX))
         return 1;
-    if (size > PROMPT_MAX)
+    if (size > BUFFERED_MAX)
         return (uint32_t)(size / CREDIT_UNIT + 2);
     return 1 + (size <= CREDIT_UNIT ? 1 : 1U << (64 - __builtin_clzll((size - 1) / CREDIT_UNIT)));
 }

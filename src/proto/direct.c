@@ -13,11 +13,11 @@ struct errand {
     struct frame report; /* to send when it is done, unless its type is 0 */
 };
 
-void direct_init(struct messenger *messenger)
+void direct_init(struct proto *proto)
 {
-    messenger->errands.size = sizeof(struct errand);
-    tags_init_removable(&messenger->windows, offsetof(struct wu_remote, back_link) -
-                                                 offsetof(struct wu_remote, by_secret));
+    proto->errands.size = sizeof(struct errand);
+    tag_queue_init_removable(&proto->windows, offsetof(struct wu_remote, back_link) -
+                                                  offsetof(struct wu_remote, by_secret));
 }
 
 /* ---- Pins ---- */
@@ -49,7 +49,7 @@ static struct pin *pin_region(struct wu_region *region, struct path *path)
 static struct pin *region_pin_of(struct channel *channel, const uint8_t *buffer, size_t size,
                                  unsigned rights)
 {
-    struct range *range = ranges_find_containing(&channel->messenger->region_ranges, buffer, size);
+    struct range *range = ranges_find_containing(&channel->proto->region_ranges, buffer, size);
     struct wu_region *region = range ? container_of(range, struct wu_region, range) : NULL;
 
     return region && (rights_of(region) & rights) == rights ? pin_region(region, channel->path)
@@ -73,7 +73,7 @@ void direct_expose(struct wu_request *request, struct frame *pull)
         pin = request->pin = path->transport->pin(path, request->buffer, request->capacity, rights);
     if (!pin)
         return;
-    pull->type = FRAME_PULL_INTO;
+    pull->type = FRAME_CTS_RDMA;
     pull->address = address_in(pin, request->buffer);
     pull->tag = pin->key;
 }
@@ -89,7 +89,7 @@ static void on_done(struct access *access, int error)
         errand->own_pin->release(errand->own_pin);
     if (!error && errand->report.type)
         transfer_reply(request->channel, errand->report, request);
-    pool_put(&request->messenger->errands, errand);
+    pool_put(&request->proto->errands, errand);
     if (!error) /* otherwise the channel is about to end all its requests */
         request_release(request);
 }
@@ -98,7 +98,7 @@ static bool start_errand(struct wu_request *request, struct access access, struc
 {
     struct channel *channel = request->channel;
     struct path *path = channel->path;
-    struct errand *errand = pool_get(&request->messenger->errands);
+    struct errand *errand = pool_get(&request->proto->errands);
     unsigned rights = access.is_write ? 0 : PIN_LOCAL_WRITE;
 
     if (!errand)
@@ -110,7 +110,7 @@ static bool start_errand(struct wu_request *request, struct access access, struc
     if (!errand->access.pin && access.size > path->unpinned_max &&
         !(errand->access.pin = errand->own_pin =
               path->transport->pin(path, access.buffer, access.size, rights))) {
-        pool_put(&request->messenger->errands, errand);
+        pool_put(&request->proto->errands, errand);
         return false;
     }
     request->holds++;
@@ -130,7 +130,7 @@ bool direct_push(struct wu_request *request, const struct frame *pull)
                                         .size = pull->size,
                                         .address = pull->address,
                                         .key = pull->tag},
-                        (struct frame){.type = FRAME_WROTE,
+                        (struct frame){.type = FRAME_WRITTEN,
                                        .their_id = pull->id,
                                        .offset = pull->offset,
                                        .size = pull->size});
@@ -174,7 +174,7 @@ static bool note_viewer(struct wu_region *region, struct channel *channel)
 
 void direct_answer_map(struct channel *channel, struct wu_region *region, const struct frame *map)
 {
-    struct frame answer = {.type = FRAME_WINDOW, .their_id = map->id, .tag = map->tag};
+    struct frame answer = {.type = FRAME_REGION_RKEY, .their_id = map->id, .tag = map->tag};
     struct pin *pin = region && region->key.access ? pin_region(region, channel->path) : NULL;
 
     if (pin && note_viewer(region, channel)) {
@@ -193,7 +193,7 @@ void direct_close_region(struct wu_region *region)
     for (size_t i = 0; i < region->viewer_count; i++)
         if (region->viewers[i]->path)
             transfer_reply(region->viewers[i],
-                           (struct frame){.type = FRAME_UNMAP,
+                           (struct frame){.type = FRAME_REGION_CLOSED,
                                           .their_id = region->key.id,
                                           .tag = region->key.secret},
                            NULL);
@@ -213,13 +213,13 @@ static int64_t window_tag(int rank, uint64_t secret)
 void direct_drop_window(struct wu_remote *remote)
 {
     if (remote->window.rights)
-        tags_remove(&remote->messenger->windows, &remote->by_secret);
+        tag_queue_remove(&remote->proto->windows, &remote->by_secret);
     remote->window.rights = 0;
 }
 
 static void on_window(struct channel *channel, const struct frame *frame)
 {
-    struct wu_remote *remote = handles_find(&channel->messenger->remotes, frame->their_id);
+    struct wu_remote *remote = handles_find(&channel->proto->remotes, frame->their_id);
 
     if (!remote || remote->key.rank != channel->peer->rank || remote->key.secret != frame->tag)
         return;
@@ -228,21 +228,21 @@ static void on_window(struct channel *channel, const struct frame *frame)
     remote->window = (struct window){frame->address, frame->offset, frame->size, frame->id};
     remote->by_secret.tag = window_tag(remote->key.rank, remote->key.secret);
     if (remote->window.rights)
-        tags_push(&channel->messenger->windows, &remote->by_secret);
+        tag_queue_push(&channel->proto->windows, &remote->by_secret);
 }
 
 int direct_on_window(struct channel *channel, const struct frame *frame)
 {
-    struct tag_queue *windows = &channel->messenger->windows;
+    struct tag_queue *windows = &channel->proto->windows;
 
     if (!channel->peer->path->domain)
         return junk("a window on a path without any");
-    if (frame->type == FRAME_WINDOW) {
+    if (frame->type == FRAME_REGION_RKEY) {
         on_window(channel, frame);
         return 0;
     }
     int64_t tag = window_tag(channel->peer->rank, frame->tag);
-    for (struct tagged *node; (node = tags_find(windows, tag));)
+    for (struct tag_entry *node; (node = tag_queue_find(windows, tag));)
         direct_drop_window(container_of(node, struct wu_remote, by_secret));
     return 0;
 }

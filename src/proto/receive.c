@@ -1,9 +1,9 @@
 /* Matches messages with receives, whichever comes first. */
-#include "proto/arrival.h"
+#include "proto/unexpected.h"
 
 /* ---- Finding a receive for a message ---- */
 
-static struct wu_request *older(struct wu_request *request, struct tagged *node)
+static struct wu_request *older(struct wu_request *request, struct tag_entry *node)
 {
     struct wu_request *other = node ? container_of(node, struct wu_request, node) : NULL;
 
@@ -12,12 +12,12 @@ static struct wu_request *older(struct wu_request *request, struct tagged *node)
 
 static inline struct wu_request *oldest_for(struct tag_queue *queue, int64_t tag)
 {
-    struct tagged *head = tags_head(queue);
+    struct tag_entry *head = tag_queue_head(queue);
 
     if (LIKELY(!head || head->tag == tag || head->tag == ANY_TAG))
         return older(NULL, head);
-    return older(older(NULL, tags_search(queue, tag)),
-                 queue->wild ? tags_search(queue, ANY_TAG) : NULL);
+    return older(older(NULL, tag_queue_search(queue, tag)),
+                 queue->wild ? tag_queue_search(queue, ANY_TAG) : NULL);
 }
 
 static inline void pair_up(struct wu_request *request, struct channel *channel, int64_t tag,
@@ -37,28 +37,28 @@ static inline void pair_up(struct wu_request *request, struct channel *channel, 
 static inline struct wu_request *match(struct channel *channel, enum space space, int64_t tag,
                                        size_t size, bool lost)
 {
-    struct tag_queue *any = &channel->messenger->posted;
+    struct tag_queue *any = &channel->proto->posted;
     struct wu_request *request = oldest_for(&channel->posted[space], tag);
 
-    if (any->count && space == SPACE_USER && !lost) {
+    if (any->count && space == CONTEXT_USER && !lost) {
         struct wu_request *other = oldest_for(any, tag);
         request = older(request, other ? &other->node : NULL);
     }
     if (!request)
         return NULL;
-    tags_remove(request->channel ? &channel->posted[space] : any, &request->node);
+    tag_queue_remove(request->channel ? &channel->posted[space] : any, &request->node);
     pair_up(request, channel, tag, size);
     return request;
 }
 
 static void deliver(struct channel *channel, enum space space, struct arrival *arrival)
 {
-    struct messenger *messenger = channel->messenger;
+    struct proto *proto = channel->proto;
     bool offered = arrival->kind == ARRIVAL_OFFERED;
     struct wu_request *request =
         match(channel, space, arrival->node.tag, arrival->size, offered && !channel->path);
 
-    if (request || (space == SPACE_COLLECTIVE && arrival->node.tag >= messenger->revoked_from)) {
+    if (request || (space == CONTEXT_COLLECTIVE && arrival->node.tag >= proto->revoked_from)) {
         arrival_consume(channel, arrival, request);
     } else {
         arrival_queue(channel, space, arrival);
@@ -86,7 +86,7 @@ static int begin_storing(struct channel *channel, const struct frame *frame)
 {
     struct sink *sink = &channel->peer->path->sink;
     struct arrival *arrival =
-        arrival_new(channel->messenger, (int64_t)frame->tag, ARRIVAL_STORED, frame->length);
+        arrival_new(channel->proto, (int64_t)frame->tag, ARRIVAL_STORED, frame->length);
 
     if (!arrival)
         return channel_out_of_memory(channel);
@@ -112,20 +112,19 @@ int receive_end(struct channel *channel)
     if (!inflow.request) { /* a receive may have been posted while it was coming in */
         deliver(channel, inflow.space, inflow.arrival);
         /* The last frames of a rank that is gone must be taken in a few passes. */
-        return channel->messenger->probing && !peer_is_gone(channel->peer) ? PATH_ENOUGH : 0;
+        return channel->proto->probing && !peer_is_gone(channel->peer) ? PATH_ENOUGH : 0;
     }
     channel_free_credit(channel, inflow.length);
     request_release(inflow.request);
     /* What follows is better left where it is than copied into the queue. */
-    return channel->posted[inflow.space].count || channel->messenger->posted.count ? 0
-                                                                                   : PATH_ENOUGH;
+    return channel->posted[inflow.space].count || channel->proto->posted.count ? 0 : PATH_ENOUGH;
 }
 
 /* `size` bytes for `request` are at `payload`, and paid for with `cost`. */
 static ALWAYS_INLINE int fill_expected(struct channel *channel, struct wu_request *request,
                                        const void *payload, size_t size, uint32_t cost)
 {
-    struct tag_queue *posted = &channel->posted[SPACE_USER];
+    struct tag_queue *posted = &channel->posted[CONTEXT_USER];
 
     credit_pass(&channel->credit, cost);
     list_remove(&request->node.link);
@@ -145,14 +144,14 @@ static NEVER_INLINE int fill_expected_larger(struct channel *channel, struct wu_
 int receive_whole(void *owner, const struct frame *frame, const void *payload)
 {
     struct channel *channel = owner;
-    struct tag_queue *posted = &channel->posted[SPACE_USER];
+    struct tag_queue *posted = &channel->posted[CONTEXT_USER];
     struct credit *credit = &channel->credit;
     struct wu_request *request = container_of(posted->entries.next, struct wu_request, node.link);
     size_t size = frame->length;
     uint32_t cost = credit_cost(size);
 
-    if (UNLIKELY(frame->type != FRAME_MESSAGE || frame->space != SPACE_USER || !posted->count ||
-                 posted->indexed || channel->messenger->posted.count ||
+    if (UNLIKELY(frame->type != FRAME_EAGER || frame->space != CONTEXT_USER || !posted->count ||
+                 posted->indexed || channel->proto->posted.count ||
                  request->node.tag != (int64_t)frame->tag || request->node.tag < 0 ||
                  size > request->capacity || request->buffer_is_indexed ||
                  frame->credit > credit->spent || !credit_is_ample(credit, cost)))
@@ -166,21 +165,21 @@ int receive_whole(void *owner, const struct frame *frame, const void *payload)
 int receive_run(void *owner, struct reader *packed)
 {
     struct channel *channel = owner;
-    struct messenger *messenger = channel->messenger;
-    struct tag_queue *posted = &channel->posted[SPACE_USER];
+    struct proto *proto = channel->proto;
+    struct tag_queue *posted = &channel->posted[CONTEXT_USER];
     struct list *node = posted->entries.next;
     const uint8_t *at = packed->at, *end = at + packed->left;
     uint32_t cost = 0, most = (uint32_t)(packed->left / FRAME_SHORT_SIZE) * credit_cost(TINY_MAX);
-    uint64_t ended = messenger->ended_count;
+    uint64_t ended = proto->ended_count;
 
-    if (!posted->count || posted->indexed || messenger->posted.count ||
+    if (!posted->count || posted->indexed || proto->posted.count ||
         !credit_is_ample(&channel->credit, most))
         return 0;
     while (end - at >= FRAME_SHORT_SIZE && node != &posted->entries) {
         struct wu_request *request = container_of(node, struct wu_request, node.link);
         struct envelope envelope = envelope_load(at);
         size_t size = envelope_length(envelope);
-        if (UNLIKELY((uint32_t)envelope.head != envelope_of(SPACE_USER, 0, 0, 0).head ||
+        if (UNLIKELY((uint32_t)envelope.head != envelope_of(CONTEXT_USER, 0, 0, 0).head ||
                      size > TINY_MAX || packed_size(size) > (size_t)(end - at) ||
                      size > request->capacity || request->detached || request->buffer_is_indexed ||
                      request->node.tag != (int64_t)envelope.tag || request->node.tag < 0))
@@ -195,17 +194,17 @@ int receive_run(void *owner, struct reader *packed)
     }
     *packed = reader_on(at, (size_t)(end - at));
     list_drop_before(&posted->entries, node);
-    posted->count -= (uint32_t)(ended - messenger->ended_count);
+    posted->count -= (uint32_t)(ended - proto->ended_count);
     credit_pass(&channel->credit, cost);
-    messenger->engine->news |= ended != messenger->ended_count;
-    messenger->ended_count = ended;
+    proto->engine->news |= ended != proto->ended_count;
+    proto->ended_count = ended;
     return posted->count ? 0 : PATH_ENOUGH;
 }
 
 void receive_abort(struct channel *channel)
 {
     if (channel->inflow.arrival)
-        arrival_free(channel->messenger, channel->inflow.arrival);
+        arrival_free(channel->proto, channel->inflow.arrival);
     channel->inflow = (struct inflow){0};
 }
 
@@ -219,7 +218,7 @@ int receive_offer(struct channel *channel, const struct frame *frame)
         return 0;
     }
     struct arrival *arrival =
-        arrival_new(channel->messenger, (int64_t)frame->tag, ARRIVAL_OFFERED, frame->size);
+        arrival_new(channel->proto, (int64_t)frame->tag, ARRIVAL_OFFERED, frame->size);
     if (!arrival)
         return channel_out_of_memory(channel);
     arrival->address = frame->address;
@@ -232,7 +231,7 @@ void receive_offer_end(struct wu_request *request)
 {
     transfer_reply(
         request->channel,
-        (struct frame){.type = FRAME_DONE, .their_id = request->their_id, .size = request->size},
+        (struct frame){.type = FRAME_FIN, .their_id = request->their_id, .size = request->size},
         request);
     request_release(request);
 }
@@ -245,7 +244,7 @@ static inline bool take_queued(struct wu_request *request)
     struct channel *channel = request->channel;
     struct arrival *arrival =
         channel ? arrivals_find(channel, request->space, request->node.tag)
-                : arrivals_find_from_any(request->messenger, request->node.tag, &channel);
+                : arrivals_find_from_any(request->proto, request->node.tag, &channel);
 
     if (!arrival)
         return false;
@@ -263,51 +262,50 @@ void receive_unmatch(struct wu_request *request)
     request->node.tag = request->asked_tag;
     request->capacity = request->asked_capacity;
     request->error = 0;
-    request->messenger->must_repost = true;
+    request->proto->must_repost = true;
 }
 
 /* Builds the queue again from the list of all receives from any rank, which has their order. */
-void receive_repost(struct messenger *messenger)
+void receive_repost(struct proto *proto)
 {
     struct list rest; /* a match may end any receive, which then takes itself off this list */
 
-    if (!messenger->must_repost)
+    if (!proto->must_repost)
         return;
-    messenger->must_repost = false;
+    proto->must_repost = false;
     list_init(&rest);
-    for (struct list *node; (node = list_pop(&messenger->any_rank));)
+    for (struct list *node; (node = list_pop(&proto->any_rank));)
         list_append(&rest, node);
     for (struct list *node; (node = list_pop(&rest));) {
         struct wu_request *request = container_of(node, struct wu_request, in_any_rank);
-        list_append(&messenger->any_rank, node);
+        list_append(&proto->any_rank, node);
         if (request->phase == PHASE_POSTED)
-            tags_remove(&messenger->posted, &request->node);
+            tag_queue_remove(&proto->posted, &request->node);
         else if (request->channel || take_queued(request))
             continue;
         request_unindex_buffer(request);
         request->phase = PHASE_POSTED;
-        tags_push(&messenger->posted, &request->node);
+        tag_queue_push(&proto->posted, &request->node);
     }
 }
 
-int message_receive(struct messenger *messenger, int rank, enum space space, int64_t tag,
-                    void *buffer, size_t capacity, struct wu_request **out)
+int proto_receive(struct proto *proto, int rank, enum space space, int64_t tag, void *buffer,
+                  size_t capacity, struct wu_request **out)
 {
-    struct channel *channel = rank == WU_ANY_RANK ? NULL : channel_get(messenger, rank);
-    struct wu_request *request =
-        channel || rank == WU_ANY_RANK ? pool_get(&messenger->requests) : NULL;
+    struct channel *channel = rank == WU_ANY_RANK ? NULL : channel_get(proto, rank);
+    struct wu_request *request = channel || rank == WU_ANY_RANK ? pool_get(&proto->requests) : NULL;
 
     if (UNLIKELY(!request))
         return fail_memory("a request");
-    request_init(request, messenger, channel, REQUEST_RECEIVE, buffer, capacity);
+    request_init(request, proto, channel, REQUEST_RECEIVE, buffer, capacity);
     request->space = (uint8_t)space;
     request->node.tag = tag;
-    request->order = messenger->order++;
+    request->order = proto->order++;
     if (!channel) {
         request->from_any = true;
         request->asked_tag = tag;
         request->asked_capacity = capacity;
-        list_append(&messenger->any_rank, &request->in_any_rank);
+        list_append(&proto->any_rank, &request->in_any_rank);
     }
     *out = request;
     if (take_queued(request))
@@ -317,22 +315,22 @@ int message_receive(struct messenger *messenger, int rank, enum space space, int
         request_end(request, channel->peer->error);
         return 0;
     }
-    tags_push(channel ? &channel->posted[space] : &messenger->posted, &request->node);
+    tag_queue_push(channel ? &channel->posted[space] : &proto->posted, &request->node);
     if (channel && channel->path)
         engine_heat(channel->path);
     return 0;
 }
 
-int message_probe(struct messenger *messenger, int rank, int64_t tag, wu_status *status)
+int proto_probe(struct proto *proto, int rank, int64_t tag, wu_status *status)
 {
-    struct channel *channel = rank == WU_ANY_RANK ? NULL : channel_get(messenger, rank);
+    struct channel *channel = rank == WU_ANY_RANK ? NULL : channel_get(proto, rank);
 
     if (!channel && rank != WU_ANY_RANK)
         return fail_memory("a peer");
-    struct arrival *arrival = channel ? arrivals_find(channel, SPACE_USER, tag)
-                                      : arrivals_find_from_any(messenger, tag, &channel);
+    struct arrival *arrival = channel ? arrivals_find(channel, CONTEXT_USER, tag)
+                                      : arrivals_find_from_any(proto, tag, &channel);
     if (!channel)
-        return message_report_death(messenger, status);
+        return proto_report_death(proto, status);
     bool failed = arrival ? arrival->kind == ARRIVAL_LOST : peer_is_gone(channel->peer);
     if (status && (arrival || failed))
         *status = (wu_status){.rank = channel->peer->rank,
@@ -342,11 +340,11 @@ int message_probe(struct messenger *messenger, int rank, int64_t tag, wu_status 
     return failed ? peer_failure(channel->peer) : arrival != NULL;
 }
 
-bool message_would_wait(struct messenger *messenger, int64_t tag, size_t size)
+bool proto_self_send_would_block(struct proto *proto, int64_t tag, size_t size)
 {
-    struct channel *channel = channel_get(messenger, messenger->peers->rank);
+    struct channel *channel = channel_get(proto, proto->peers->rank);
 
     return channel && channel->path && !channel_sends_whole(channel, size) &&
-           (size > PROMPT_MAX || channel->queued[SPACE_USER].count >= PROMPT_COUNT) &&
-           !oldest_for(&channel->posted[SPACE_USER], tag) && !oldest_for(&messenger->posted, tag);
+           (size > BUFFERED_MAX || channel->queued[CONTEXT_USER].count >= BUFFERED_COUNT) &&
+           !oldest_for(&channel->posted[CONTEXT_USER], tag) && !oldest_for(&proto->posted, tag);
 }

@@ -21,9 +21,9 @@ struct region_tail *region_tail_of(uint8_t *memory, size_t size)
     return (struct region_tail *)(memory + round_up(size, TAIL_ALIGNMENT));
 }
 
-uint64_t region_job_of(const struct messenger *messenger)
+uint64_t region_job_of(const struct proto *proto)
 {
-    struct reader job_id = reader_on(messenger->peers->table.bytes, JOB_ID_SIZE);
+    struct reader job_id = reader_on(proto->peers->table.bytes, JOB_ID_SIZE);
 
     return get_number(&job_id, 8);
 }
@@ -61,7 +61,7 @@ bool region_key_read(struct region_key *key, const void *bytes, size_t size)
 static void region_free(struct wu_region *region)
 {
     direct_close_region(region);
-    ranges_remove(&region->messenger->region_ranges, &region->range);
+    ranges_remove(&region->proto->region_ranges, &region->range);
     if (region->fd >= 0) {
         /* Sequentially consistent: pairs with the fence in remote.c, so an access that ends later
          * fails. */
@@ -69,7 +69,7 @@ static void region_free(struct wu_region *region)
         munmap(region->memory, region_file_size(region->key.size));
     }
     fd_close(&region->fd);
-    handles_remove(&region->messenger->regions, &region->key.id);
+    handles_remove(&region->proto->regions, &region->key.id);
     free(region);
 }
 
@@ -83,8 +83,8 @@ static int allocate_memory(size_t size, unsigned access, void **memory, bool *ma
     return fd == -ENOTSUP ? memfd_make("wireup-region", region_file_size(size), true, memory) : fd;
 }
 
-int region_open(struct messenger *messenger, bool allocate, void *memory, size_t size,
-                unsigned access, struct wu_region **out)
+int region_open(struct proto *proto, bool allocate, void *memory, size_t size, unsigned access,
+                struct wu_region **out)
 {
     struct wu_region *region = malloc(sizeof *region);
     bool mappable = false;
@@ -96,18 +96,18 @@ int region_open(struct messenger *messenger, bool allocate, void *memory, size_t
         free(region);
         return fd;
     }
-    *region = (struct wu_region){.messenger = messenger,
+    *region = (struct wu_region){.proto = proto,
                                  .memory = memory,
                                  .fd = fd,
-                                 .key = {.job = region_job_of(messenger),
-                                         .rank = messenger->peers->rank,
-                                         .id = handles_add(&messenger->regions, region),
+                                 .key = {.job = region_job_of(proto),
+                                         .rank = proto->peers->rank,
+                                         .id = handles_add(&proto->regions, region),
                                          .size = size,
                                          .access = access,
                                          .mappable = mappable}};
     secret_random(&region->key.secret, sizeof region->key.secret);
     list_init(&region->serving);
-    ranges_add(&messenger->region_ranges, &region->range, memory, size);
+    ranges_add(&proto->region_ranges, &region->range, memory, size);
     if (!region->key.id) {
         region_free(region);
         return fail_memory("a region");
@@ -128,7 +128,7 @@ static void stop_absorbing(struct wu_request *request)
 
 int region_close(struct wu_region *region)
 {
-    if (requests_use_memory(region->messenger, region->memory, region->key.size))
+    if (requests_use_memory(region->proto, region->memory, region->key.size))
         return fail(EBUSY,
                     "a request of rank %d still uses this region's memory: wait for it, or cancel "
                     "it, before wu_region_close",
@@ -144,18 +144,18 @@ int region_close(struct wu_region *region)
     return 0;
 }
 
-void regions_close(struct messenger *messenger)
+void regions_close(struct proto *proto)
 {
-    while (messenger->region_ranges.root)
-        region_free(container_of(messenger->region_ranges.root, struct wu_region, range));
-    handles_free(&messenger->regions);
+    while (proto->region_ranges.root)
+        region_free(container_of(proto->region_ranges.root, struct wu_region, range));
+    handles_free(&proto->regions);
 }
 
 static void answer(struct channel *channel, uint32_t their_id, int error)
 {
     transfer_reply(
         channel,
-        (struct frame){.type = FRAME_DONE, .their_id = their_id, .offset = (uint64_t)-error}, NULL);
+        (struct frame){.type = FRAME_FIN, .their_id = their_id, .offset = (uint64_t)-error}, NULL);
 }
 
 void region_served(struct wu_request *request)
@@ -173,7 +173,8 @@ static void share(struct channel *channel, struct wu_region *region, const struc
         direct_answer_map(channel, region, frame);
     else if (region && region->key.mappable && path && path->transport->share)
         path->transport->share(
-            path, &(struct frame){.type = FRAME_MEMORY, .their_id = frame->id, .tag = frame->tag},
+            path,
+            &(struct frame){.type = FRAME_REGION_FD, .their_id = frame->id, .tag = frame->tag},
             region->fd);
 }
 
@@ -185,7 +186,7 @@ static void serve(struct wu_request *request, const struct frame *frame)
         request->parcel = NULL;
         transfer_push(request, frame->id, 0, 0, frame->size, frame->address);
         request_release(request);
-    } else if (frame->type == FRAME_PUT_OFFER) {
+    } else if (frame->type == FRAME_PUT_RTS) {
         transfer_take(request, frame->id, frame->address);
     } else {
         request->left = frame->length;
@@ -197,13 +198,13 @@ static void serve(struct wu_request *request, const struct frame *frame)
 
 int region_on_frame(struct channel *channel, const struct frame *frame)
 {
-    struct messenger *messenger = channel->messenger;
-    struct wu_region *region = handles_find(&messenger->regions, frame->their_id);
+    struct proto *proto = channel->proto;
+    struct wu_region *region = handles_find(&proto->regions, frame->their_id);
     bool is_get = frame->type == FRAME_GET;
 
     if (region && region->key.secret != frame->tag)
         region = NULL;
-    if (frame->type == FRAME_MAP) {
+    if (frame->type == FRAME_REGION_QUERY) {
         share(channel, region, frame);
         return 0;
     }
@@ -215,7 +216,7 @@ int region_on_frame(struct channel *channel, const struct frame *frame)
         return 0;
     }
     struct wu_request *request =
-        request_new(messenger, channel, is_get ? REQUEST_SERVE : REQUEST_ABSORB,
+        request_new(proto, channel, is_get ? REQUEST_SERVE : REQUEST_ABSORB,
                     frame->size ? region->memory + frame->offset : NULL, frame->size);
     if (!request)
         return channel_out_of_memory(channel);

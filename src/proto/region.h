@@ -2,7 +2,7 @@
 #ifndef WIREUP_PROTO_REGION_H
 #define WIREUP_PROTO_REGION_H
 
-#include "proto/message.h"
+#include "proto/proto.h"
 
 #include <stdatomic.h>
 
@@ -23,7 +23,7 @@ struct region_tail {
 };
 
 struct wu_region {
-    struct messenger *messenger;
+    struct proto *proto;
     struct region_key key;
     uint8_t *memory;
     int fd;              /* of allocated memory; otherwise -1 */
@@ -36,7 +36,7 @@ struct wu_region {
 };
 
 struct wu_remote {
-    struct messenger *messenger;
+    struct proto *proto;
     struct region_key key;
     uint32_t id;
     int users; /* the caller, and each request */
@@ -49,8 +49,8 @@ struct wu_remote {
         uint64_t address, key, size;
         unsigned rights; /* 0: there is none */
     } window;
-    struct tagged by_secret; /* in the messenger's `windows`, while it has one */
-    struct tagged *back_link;
+    struct tag_entry by_secret; /* in the messenger's `windows`, while it has one */
+    struct tag_entry *back_link;
 };
 
 /* The memfd of a region of `size` bytes, and where its tail is. */
@@ -59,15 +59,14 @@ struct region_tail *region_tail_of(uint8_t *memory, size_t size);
 
 void region_key_write(const struct region_key *key, uint8_t bytes[REGION_KEY_SIZE]);
 bool region_key_read(struct region_key *key, const void *bytes, size_t size);
-uint64_t region_job_of(const struct messenger *messenger);
+uint64_t region_job_of(const struct proto *proto);
 
 /* With `allocate`, `memory` is ignored. */
-int region_open(struct messenger *messenger, bool allocate, void *memory, size_t size,
-                unsigned access, struct wu_region **out);
+int region_open(struct proto *proto, bool allocate, void *memory, size_t size, unsigned access,
+                struct wu_region **out);
 int region_close(struct wu_region *region);
 
-int remote_open(struct messenger *messenger, const void *bytes, size_t size,
-                struct wu_remote **out);
+int remote_open(struct proto *proto, const void *bytes, size_t size, struct wu_remote **out);
 void remote_close(struct wu_remote *remote);
 
 /* `kind` is REQUEST_PUT or REQUEST_GET. */

@@ -17,7 +17,7 @@ void remote_ask_for_memory(struct wu_remote *remote, struct channel *channel)
         channel->path->domain || (remote->key.mappable && channel->path->transport->share);
     if (remote->awaits_memory)
         transfer_reply(channel,
-                       (struct frame){.type = FRAME_MAP,
+                       (struct frame){.type = FRAME_REGION_QUERY,
                                       .id = remote->id,
                                       .their_id = remote->key.id,
                                       .tag = remote->key.secret},
@@ -27,7 +27,7 @@ void remote_ask_for_memory(struct wu_remote *remote, struct channel *channel)
 void remote_on_memory(void *owner, const struct frame *frame, int fd)
 {
     struct channel *channel = owner;
-    struct wu_remote *remote = handles_find(&channel->messenger->remotes, frame->their_id);
+    struct wu_remote *remote = handles_find(&channel->proto->remotes, frame->their_id);
     void *memory;
 
     /* The secret tells this remote from an earlier one with the same number. */
@@ -40,7 +40,7 @@ void remote_on_memory(void *owner, const struct frame *frame, int fd)
         remote->mapped = memory;
 }
 
-int remote_open(struct messenger *messenger, const void *bytes, size_t size, struct wu_remote **out)
+int remote_open(struct proto *proto, const void *bytes, size_t size, struct wu_remote **out)
 {
     struct region_key key;
 
@@ -48,16 +48,16 @@ int remote_open(struct messenger *messenger, const void *bytes, size_t size, str
         return fail(EINVAL,
                     "these %zu bytes are not a region's key: pass exactly what wu_region_key gave",
                     size);
-    if (key.job != region_job_of(messenger) || key.rank >= messenger->peers->size)
+    if (key.job != region_job_of(proto) || key.rank >= proto->peers->size)
         return fail(EACCES, "this key is for a region of another job");
-    struct channel *channel = channel_get(messenger, key.rank);
+    struct channel *channel = channel_get(proto, key.rank);
     struct wu_remote *remote = channel ? malloc(sizeof *remote) : NULL;
-    uint32_t id = remote ? handles_add(&messenger->remotes, remote) : 0;
+    uint32_t id = remote ? handles_add(&proto->remotes, remote) : 0;
     if (!id) {
         free(remote);
         return fail_memory("a remote region");
     }
-    *remote = (struct wu_remote){.messenger = messenger, .key = key, .id = id, .users = 1};
+    *remote = (struct wu_remote){.proto = proto, .key = key, .id = id, .users = 1};
     list_init(&remote->puts);
     remote_ask_for_memory(remote, channel);
     *out = remote;
@@ -77,25 +77,25 @@ void remote_close(struct wu_remote *remote)
         return;
     unmap(remote);
     direct_drop_window(remote);
-    handles_remove(&remote->messenger->remotes, &remote->id);
+    handles_remove(&remote->proto->remotes, &remote->id);
     free(remote);
 }
 
-void remotes_close(struct messenger *messenger)
+void remotes_close(struct proto *proto)
 {
-    for (uint32_t id = 0; id < messenger->remotes.capacity; id++)
-        if (handles_find(&messenger->remotes, id))
-            remote_close(handles_find(&messenger->remotes, id));
-    handles_free(&messenger->remotes);
-    tags_drop_index(&messenger->windows);
+    for (uint32_t id = 0; id < proto->remotes.capacity; id++)
+        if (handles_find(&proto->remotes, id))
+            remote_close(handles_find(&proto->remotes, id));
+    handles_free(&proto->remotes);
+    tag_queue_drop_index(&proto->windows);
 }
 
 static struct wu_request *request_on(struct wu_remote *remote, enum request_kind kind,
                                      const void *buffer, size_t size)
 {
-    struct channel *channel = channel_get(remote->messenger, remote->key.rank);
+    struct channel *channel = channel_get(remote->proto, remote->key.rank);
     struct wu_request *request =
-        channel ? request_new(remote->messenger, channel, kind, buffer, size) : NULL;
+        channel ? request_new(remote->proto, channel, kind, buffer, size) : NULL;
 
     if (!request)
         return NULL;
@@ -175,7 +175,7 @@ static int check_access(const struct region_key *key, enum request_kind kind, si
 int remote_access(struct wu_remote *remote, enum request_kind kind, size_t offset,
                   const void *buffer, size_t size, struct wu_request **out)
 {
-    struct engine *engine = remote->messenger->engine;
+    struct engine *engine = remote->proto->engine;
     int rc = check_access(&remote->key, kind, offset, size);
 
     if (rc < 0)

@@ -1,6 +1,6 @@
 /* How a request ends, and what its owner then learns. */
-#include "proto/arrival.h"
-#include "proto/fast.h"
+#include "proto/eager.h"
+#include "proto/unexpected.h"
 
 #include <inttypes.h>
 
@@ -11,8 +11,8 @@ static void leave_queue(struct wu_request *request)
     if (request->phase == PHASE_WAITING) {
         list_remove(&request->node.link);
     } else if (request->kind == REQUEST_RECEIVE) {
-        tags_remove(channel ? &channel->posted[request->space] : &request->messenger->posted,
-                    &request->node);
+        tag_queue_remove(channel ? &channel->posted[request->space] : &request->proto->posted,
+                         &request->node);
         request_set_moving(request, 0);
     }
 }
@@ -23,7 +23,7 @@ static void end_own(struct wu_request *request)
         arrival_fetched(request);
     else
         region_served(request);
-    pool_put(&request->messenger->requests, request);
+    pool_put(&request->proto->requests, request);
 }
 
 void request_end(struct wu_request *request, int error)
@@ -32,7 +32,7 @@ void request_end(struct wu_request *request, int error)
         leave_queue(request);
     request_unindex_buffer(request);
     if (UNLIKELY(request->id))
-        handles_remove(&request->messenger->ids, &request->id);
+        handles_remove(&request->proto->ids, &request->id);
     if (UNLIKELY(request->has_numbered_pull))
         takeover_forget(request);
     if (UNLIKELY(request->pin)) {
@@ -68,31 +68,31 @@ static void index_buffers(const struct list *requests, size_t link_offset)
         if (request->buffer_is_indexed)
             return;
         request->buffer_is_indexed = true;
-        ranges_add(&request->messenger->buffers, &request->buffer_range,
+        ranges_add(&request->proto->buffers, &request->buffer_range,
                    counts ? request->buffer : NULL, counts ? request->capacity : 0);
     }
 }
 
 /* The index is brought up to date only here, so that a job that closes no region pays nothing. */
-bool requests_use_memory(struct messenger *messenger, const void *memory, size_t size)
+bool requests_use_memory(struct proto *proto, const void *memory, size_t size)
 {
     const size_t in_tag_queue = offsetof(struct wu_request, node.link);
 
-    index_buffers(&messenger->posted.entries, in_tag_queue);
-    list_each(node, &messenger->channels) {
+    index_buffers(&proto->posted.entries, in_tag_queue);
+    list_each(node, &proto->channels) {
         const struct channel *channel = container_of(node, struct channel, link);
         for (int space = 0; space < SPACES; space++)
             index_buffers(&channel->posted[space].entries, in_tag_queue);
         index_buffers(&channel->requests, offsetof(struct wu_request, in_channel));
     }
-    return size && ranges_find_overlapping(&messenger->buffers, memory, size);
+    return size && ranges_find_overlapping(&proto->buffers, memory, size);
 }
 
 void request_detach(struct wu_request *request, void *context)
 {
     request->context = context;
     if (!request->detached && request->phase == PHASE_ENDED)
-        list_append(&request->messenger->ended, &request->node.link);
+        list_append(&request->proto->ended, &request->node.link);
     request->detached = true;
 }
 
@@ -104,7 +104,7 @@ static int rank_of(const struct wu_request *request)
 __attribute__((cold, noinline)) static int explain(const struct wu_request *request)
 {
     const struct peer *peer = request->channel ? request->channel->peer : NULL;
-    int rank = request->messenger->peers->rank, other = rank_of(request);
+    int rank = request->proto->peers->rank, other = rank_of(request);
 
     if (request->kind == REQUEST_TIE)
         return fail(-request->error, "%s", (const char *)request->buffer);
@@ -149,7 +149,7 @@ bool request_cancel(struct wu_request *request)
 
 int request_give_up(struct wu_request *request, wu_status *status)
 {
-    const struct peers *peers = request->messenger->peers;
+    const struct peers *peers = request->proto->peers;
     const char *verb = request->kind == REQUEST_SEND ? "sending to" : "receiving from";
     char name[PEER_NAME_MAX] = "any rank";
 
@@ -157,7 +157,7 @@ int request_give_up(struct wu_request *request, wu_status *status)
         return request_collect(request, status);
     if (request->channel)
         peer_name(peers, rank_of(request), name);
-    bool is_collective = request->space == SPACE_COLLECTIVE;
+    bool is_collective = request->space == CONTEXT_COLLECTIVE;
     bool had_begun = !request_cancel(request);
     if (had_begun && request->channel)
         peer_hang_up(request->channel->peer,
@@ -174,11 +174,11 @@ int request_give_up(struct wu_request *request, wu_status *status)
                                 : "the call had no effect");
 }
 
-int message_watch(struct messenger *messenger, int rank, struct wu_request **out)
+int proto_watch(struct proto *proto, int rank, struct wu_request **out)
 {
-    struct channel *channel = channel_get(messenger, rank);
+    struct channel *channel = channel_get(proto, rank);
     struct wu_request *request =
-        channel ? request_new(messenger, channel, REQUEST_WATCH, NULL, 0) : NULL;
+        channel ? request_new(proto, channel, REQUEST_WATCH, NULL, 0) : NULL;
 
     if (!request)
         return fail_memory("a request");
@@ -189,11 +189,10 @@ int message_watch(struct messenger *messenger, int rank, struct wu_request **out
     return 0;
 }
 
-static int add_tie_request(void *messenger, int rank, struct list *waiters, wu_request **out)
+static int add_tie_request(void *proto, int rank, struct list *waiters, wu_request **out)
 {
-    struct channel *channel = channel_get(messenger, rank);
-    struct wu_request *request =
-        channel ? request_new(messenger, NULL, REQUEST_TIE, NULL, 0) : NULL;
+    struct channel *channel = channel_get(proto, rank);
+    struct wu_request *request = channel ? request_new(proto, NULL, REQUEST_TIE, NULL, 0) : NULL;
 
     if (!request)
         return fail_memory("a request");

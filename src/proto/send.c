@@ -1,7 +1,7 @@
 /* Starts sends, puts and gets. A small message goes whole, under credit; otherwise only its
  * envelope goes, so a receive can always match, and the payload follows when it has (transfer.c).
  */
-#include "proto/fast.h"
+#include "proto/eager.h"
 
 static void on_sent(struct outgoing *outgoing, int error)
 {
@@ -17,20 +17,20 @@ static bool describe_transfer(struct wu_request *request)
     struct frame *frame = &request->out.frame;
     size_t size = request->size;
 
-    if (!(request->id = handles_add(&request->messenger->ids, request)))
+    if (!(request->id = handles_add(&request->proto->ids, request)))
         return false;
     if (request->kind == REQUEST_SEND)
         *frame = (struct frame){
-            .type = FRAME_OFFER, .space = request->space, .tag = (uint64_t)request->node.tag};
+            .type = FRAME_RTS, .space = request->space, .tag = (uint64_t)request->node.tag};
     else if (request->kind == REQUEST_PUT)
-        frame->type = size <= channel->eager_max ? FRAME_PUT : FRAME_PUT_OFFER;
+        frame->type = size <= channel->eager_max ? FRAME_PUT : FRAME_PUT_RTS;
     if (request->remote)
         remote_ask_for_memory(request->remote, channel);
     request->parcel = NULL;
     frame->id = request->id;
     frame->size = request->left = size;
     /* A small message without credit brings its payload on the chance that a receive is posted. */
-    bool hopeful = frame->type == FRAME_OFFER && size <= min_size(PROMPT_MAX, channel->eager_max);
+    bool hopeful = frame->type == FRAME_RTS && size <= min_size(BUFFERED_MAX, channel->eager_max);
     frame->length = frame->type == FRAME_PUT || hopeful ? (uint32_t)size : 0;
     frame->address = frame->type != FRAME_GET ||
                              (channel->path->is_written && is_worth_direct(channel->path, size))
@@ -50,7 +50,7 @@ static inline void launch(struct wu_request *request)
     out->ends_one = request->kind == REQUEST_SEND && channel_sends_whole(channel, request->size);
     if (LIKELY(out->ends_one)) {
         credit_spend(&channel->credit, request->size);
-        out->frame.type = FRAME_MESSAGE;
+        out->frame.type = FRAME_EAGER;
         out->frame.space = request->space;
         out->frame.length = (uint32_t)request->size;
         out->frame.tag = (uint64_t)request->node.tag;
@@ -108,12 +108,12 @@ void send_start(struct wu_request *request)
     }
 }
 
-int message_send(struct messenger *messenger, int rank, enum space space, int64_t tag,
-                 const void *data, size_t size, struct wu_request **out)
+int proto_send(struct proto *proto, int rank, enum space space, int64_t tag, const void *data,
+               size_t size, struct wu_request **out)
 {
-    struct channel *channel = channel_get(messenger, rank);
+    struct channel *channel = channel_get(proto, rank);
     struct wu_request *request =
-        channel ? request_new(messenger, NULL, REQUEST_SEND, data, size) : NULL;
+        channel ? request_new(proto, NULL, REQUEST_SEND, data, size) : NULL;
 
     if (UNLIKELY(!request))
         return fail_memory("a request");
@@ -128,7 +128,7 @@ int message_send(struct messenger *messenger, int rank, enum space space, int64_
     /* Credit may have come back unseen. And a large send can afford to advance those before it,
      * while their buffers are still in the cache. */
     if (channel->path && !channel_sends_whole(channel, size))
-        engine_pass(messenger->engine);
+        engine_pass(proto->engine);
     list_append(&channel->requests, &request->in_channel);
     send_start(request);
     return 0;

@@ -1,12 +1,12 @@
 /* Lets a receiver finish a rendezvous alone, on a path where it can read its sender's memory.
  *
  * A large message moves fastest when both ranks copy, so the receiver first asks for the sender's
- * help with a FRAME_PULL. But the sender may be computing, outside any call. If no answer comes for
+ * help with a FRAME_CTS. But the sender may be computing, outside any call. If no answer comes for
  * a moment, the receiver reads the rest itself. Two rules make that safe:
  *
  * - The pull has a number, which its answers repeat. The receiver drops the answers to a pull that
  *   it has taken over, and the transport refuses the writes for it.
- * - The send ends only at the receiver's FRAME_DONE, so its buffer stays valid for the read. */
+ * - The send ends only at the receiver's FRAME_FIN, so its buffer stays valid for the read. */
 #include "proto/channel.h"
 
 /* Longer than a sleeping sender usually takes to wake. */
@@ -43,22 +43,22 @@ static bool take_over_oldest(struct channel *channel)
 
 static void look_for_stalls(struct timer *timer)
 {
-    struct messenger *messenger = container_of(timer, struct messenger, stall_timer);
+    struct proto *proto = container_of(timer, struct proto, stall_timer);
 
-    list_each(node, &messenger->pulling) {
+    list_each(node, &proto->pulling) {
         struct channel *channel = container_of(node, struct channel, pulls.link);
         while (!channel->pulls.advanced && take_over_oldest(channel))
             continue;
         channel->pulls.advanced = false;
     }
-    if (!list_empty(&messenger->pulling))
-        timer_start(&messenger->engine->poller, timer, STALL_AFTER, look_for_stalls);
+    if (!list_empty(&proto->pulling))
+        timer_start(&proto->engine->poller, timer, STALL_AFTER, look_for_stalls);
 }
 
 void takeover_watch(struct wu_request *request, uint64_t their_address)
 {
     struct channel *channel = request->channel;
-    struct messenger *messenger = request->messenger;
+    struct proto *proto = request->proto;
 
     request->has_numbered_pull = true;
     request->pull = ++channel->pulls.count;
@@ -66,12 +66,11 @@ void takeover_watch(struct wu_request *request, uint64_t their_address)
     list_append(&channel->pulls.requests, &request->in_pulls);
     if (list_linked(&channel->pulls.link))
         return;
-    list_append(&messenger->pulling, &channel->pulls.link);
+    list_append(&proto->pulling, &channel->pulls.link);
     /* A timer that runs already may fire too soon to judge this channel. */
-    channel->pulls.advanced = timer_running(&messenger->stall_timer);
+    channel->pulls.advanced = timer_running(&proto->stall_timer);
     if (!channel->pulls.advanced)
-        timer_start(&messenger->engine->poller, &messenger->stall_timer, STALL_AFTER,
-                    look_for_stalls);
+        timer_start(&proto->engine->poller, &proto->stall_timer, STALL_AFTER, look_for_stalls);
 }
 
 void takeover_forget(struct wu_request *request)
@@ -82,6 +81,6 @@ void takeover_forget(struct wu_request *request)
     list_remove(&request->in_pulls);
     if (list_empty(&channel->pulls.requests))
         list_remove(&channel->pulls.link);
-    if (list_empty(&request->messenger->pulling))
-        timer_stop(&request->messenger->stall_timer);
+    if (list_empty(&request->proto->pulling))
+        timer_stop(&request->proto->stall_timer);
 }

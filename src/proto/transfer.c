@@ -16,9 +16,9 @@ struct parcel {
     void *copy; /* of a piece whose region has closed */
 };
 
-void transfer_init(struct messenger *messenger)
+void transfer_init(struct proto *proto)
 {
-    messenger->parcels.size = sizeof(struct parcel);
+    proto->parcels.size = sizeof(struct parcel);
 }
 
 /* One piece at a time, so that other frames can go between them. */
@@ -47,7 +47,7 @@ static void on_parcel_sent(struct outgoing *outgoing, int error)
     free(parcel->copy);
     if (outgoing->frame.type == FRAME_DATA && holder->parcel == parcel)
         holder->parcel = NULL;
-    pool_put(&parcel->channel->messenger->parcels, parcel);
+    pool_put(&parcel->channel->proto->parcels, parcel);
     /* Otherwise the channel is about to end all its requests. */
     if (holder && !error && !more)
         request_release(holder);
@@ -57,7 +57,7 @@ static void on_parcel_sent(struct outgoing *outgoing, int error)
 static struct parcel *parcel_new(struct channel *channel, struct frame frame,
                                  struct wu_request *holder)
 {
-    struct parcel *parcel = channel->path ? pool_get(&channel->messenger->parcels) : NULL;
+    struct parcel *parcel = channel->path ? pool_get(&channel->proto->parcels) : NULL;
 
     if (holder)
         holder->holds++;
@@ -66,7 +66,7 @@ static struct parcel *parcel_new(struct channel *channel, struct frame frame,
         return NULL;
     }
     *parcel = (struct parcel){
-        .out = {.frame = frame, .sent = on_parcel_sent, .ends_one = frame.type == FRAME_DONE},
+        .out = {.frame = frame, .sent = on_parcel_sent, .ends_one = frame.type == FRAME_FIN},
         .channel = channel,
         .holder = holder};
     return parcel;
@@ -101,7 +101,7 @@ void transfer_push(struct wu_request *request, uint32_t their_id, uint64_t pull,
 {
     struct path *path = request->channel->path;
     struct frame wrote = {
-        .type = FRAME_WROTE, .their_id = their_id, .tag = pull, .offset = offset, .size = size};
+        .type = FRAME_WRITTEN, .their_id = their_id, .tag = pull, .offset = offset, .size = size};
 
     if (address && path && path->writes &&
         path->transport->write(path, pull, address, request->buffer + offset, size) == 0)
@@ -146,14 +146,14 @@ void transfer_stop(struct wu_request *request)
 
 static void pull(struct wu_request *request, size_t offset, size_t size, bool direct)
 {
-    if (!request->id && !(request->id = handles_add(&request->messenger->ids, request))) {
+    if (!request->id && !(request->id = handles_add(&request->proto->ids, request))) {
         request->holds++;
         channel_out_of_memory(request->channel);
         return;
     }
     request->holds += request->left == 0;
     request->left += size;
-    struct frame frame = {.type = FRAME_PULL,
+    struct frame frame = {.type = FRAME_CTS,
                           .id = request->id,
                           .their_id = request->their_id,
                           .tag = request->has_numbered_pull ? request->pull : 0,
@@ -184,7 +184,7 @@ static size_t own_share(const struct wu_request *request)
 static void report_done(struct wu_request *request, size_t size)
 {
     transfer_reply(request->channel,
-                   (struct frame){.type = FRAME_DONE, .their_id = request->their_id, .size = size},
+                   (struct frame){.type = FRAME_FIN, .their_id = request->their_id, .size = size},
                    request);
 }
 
@@ -221,7 +221,7 @@ void transfer_arrived(struct wu_request *request, size_t size)
     request->left -= size;
     if (request->left)
         return;
-    handles_remove(&request->messenger->ids, &request->id);
+    handles_remove(&request->proto->ids, &request->id);
     if (request->has_numbered_pull) {
         takeover_forget(request);
         report_done(request, 0);
@@ -231,7 +231,7 @@ void transfer_arrived(struct wu_request *request, size_t size)
 
 static struct wu_request *request_named(struct channel *channel, const struct frame *frame)
 {
-    struct wu_request *request = handles_find(&channel->messenger->ids, frame->their_id);
+    struct wu_request *request = handles_find(&channel->proto->ids, frame->their_id);
 
     return request && request->channel == channel ? request : NULL;
 }
@@ -243,7 +243,7 @@ static bool is_source(const struct wu_request *request)
 
 static void send_answered(struct wu_request *request, size_t size)
 {
-    if (request->size <= PROMPT_MAX)
+    if (request->size <= BUFFERED_MAX)
         credit_open_reserve(&request->channel->credit);
     transfer_arrived(request, size);
 }
@@ -256,8 +256,8 @@ int transfer_on_pull(struct channel *channel, const struct frame *frame)
         !range_fits(frame->offset, frame->size, request->size))
         return junk("a request for bytes that were not offered");
     request->awaits_confirmation |=
-        frame->type == FRAME_PULL && frame->tag && request->kind == REQUEST_SEND;
-    if (frame->type == FRAME_PULL)
+        frame->type == FRAME_CTS && frame->tag && request->kind == REQUEST_SEND;
+    if (frame->type == FRAME_CTS)
         transfer_push(request, frame->id, frame->tag, frame->offset, frame->size, frame->address);
     else if (!direct_push(request, frame))
         push_frames(request, frame->id, 0, frame->offset, frame->size);

@@ -1,5 +1,6 @@
-/* What travels between two ranks: a header, then `length` bytes. docs/dev/architecture.md explains the
- * exchanges. The header is little-endian, and only its first 16 bytes go for the short types. */
+/* What travels between two ranks: a header, then `length` bytes. docs/dev/architecture.md explains
+ * the exchanges. The header is little-endian, and only its first 16 bytes go for the short types.
+ */
 #ifndef WIREUP_TRANSPORT_FRAME_H
 #define WIREUP_TRANSPORT_FRAME_H
 
@@ -10,26 +11,27 @@
 
 enum frame_type {
     /* Short. */
-    FRAME_MESSAGE = 1, /* a whole message */
+    FRAME_EAGER = 1, /* a whole message */
     FRAME_CREDIT,
 
-    FRAME_OFFER, /* a message of `size` bytes waits at `address`; a small one comes along */
+    FRAME_RTS, /* a message of `size` bytes waits at `address`; a small one comes along */
     /* Send `size` bytes from `offset`, or write them to `address` if not 0. If `tag` is not 0, it
-     * numbers the pull, and the send ends only at FRAME_DONE (proto/takeover.c). */
-    FRAME_PULL,
-    FRAME_DATA,  /* the bytes at `offset`, for the pull numbered `tag` */
-    FRAME_WROTE, /* `size` bytes are in place, likewise */
-    FRAME_DONE,  /* `size` bytes need no sending; `offset` is an errno, or 0 */
-    FRAME_PUT,   /* these name a region: `their_id` is its number and `tag` its secret */
-    FRAME_PUT_OFFER,
+     * numbers the pull, and the send ends only at FRAME_FIN (proto/takeover.c). */
+    FRAME_CTS,
+    FRAME_DATA,    /* the bytes at `offset`, for the pull numbered `tag` */
+    FRAME_WRITTEN, /* `size` bytes are in place, likewise */
+    FRAME_FIN,     /* `size` bytes need no sending; `offset` is an errno, or 0 */
+    FRAME_PUT,     /* these name a region: `their_id` is its number and `tag` its secret */
+    FRAME_PUT_RTS,
     FRAME_GET,
-    FRAME_MAP,       /* asks for the region's memory */
-    FRAME_REVOKE,    /* collectives from number `tag` have failed, because of rank `id` */
-    FRAME_PULL_INTO, /* as FRAME_PULL: `address` and the key in `tag` name pinned memory */
-    FRAME_WINDOW, /* answers FRAME_MAP: `address`, key `offset`, `size`, and rights `id` (0: none)
-                   */
-    FRAME_UNMAP,  /* the region `their_id` with secret `tag` has closed */
-    FRAME_BATCH,  /* only in a segment: see shm/batch.h */
+    FRAME_REGION_QUERY,  /* asks for the region's memory */
+    FRAME_REVOKE,        /* collectives from number `tag` have failed, because of rank `id` */
+    FRAME_CTS_RDMA,      /* as FRAME_CTS: `address` and the key in `tag` name pinned memory */
+    FRAME_REGION_RKEY,   /* answers FRAME_REGION_QUERY: `address`, key `offset`, `size`, and rights
+                          * `id` (0: none)
+                          */
+    FRAME_REGION_CLOSED, /* the region `their_id` with secret `tag` has closed */
+    FRAME_BATCH,         /* only in a segment: see shm/batch.h */
 
     /* Only on the control link. */
     FRAME_FIRST_CONTROL = 64,
@@ -40,11 +42,11 @@ enum frame_type {
     FRAME_CONFIRM,
     FRAME_CM, /* word `id` of a connection manager's handshake */
     FRAME_LEAVE,
-    FRAME_HANG_UP, /* with the reason as text; `offset` is an errno */
-    FRAME_SKIPPED, /* as text: why the link is not on the best network */
-    FRAME_WAKE,    /* from here on, for the chosen transport */
-    FRAME_MEMORY,  /* answers FRAME_MAP, beside a memfd */
-    FRAME_PACKET,  /* one of the packet layer's */
+    FRAME_HANG_UP,   /* with the reason as text; `offset` is an errno */
+    FRAME_SKIPPED,   /* as text: why the link is not on the best network */
+    FRAME_WAKE,      /* from here on, for the chosen transport */
+    FRAME_REGION_FD, /* answers FRAME_REGION_QUERY, beside a memfd */
+    FRAME_PACKET,    /* one of the packet layer's */
 };
 
 struct frame {
@@ -90,7 +92,7 @@ static inline void frame_copy(void *to, const void *from, size_t size)
         memcpy(to, from, FRAME_LONG_SIZE);
 }
 
-/* The header of a FRAME_MESSAGE, in two registers. Built in memory and then copied, it would make
+/* The header of a FRAME_EAGER, in two registers. Built in memory and then copied, it would make
  * each send wait until the stores of the one before had reached the cache. */
 struct envelope {
     uint64_t head, tag;
@@ -99,7 +101,7 @@ struct envelope {
 static inline struct envelope envelope_of(unsigned space, uint32_t credit, size_t length,
                                           int64_t tag)
 {
-    return (struct envelope){FRAME_MESSAGE | space << 8 | credit << 16 | (uint64_t)length << 32,
+    return (struct envelope){FRAME_EAGER | space << 8 | credit << 16 | (uint64_t)length << 32,
                              (uint64_t)tag};
 }
 

@@ -5,11 +5,11 @@
 #include <stddef.h>
 
 enum {
-    STORED_INLINE_MAX = 8,        /* an unreceived payload fits in its queue entry */
+    UNEXPECTED_INLINE_MAX = 8,    /* an unreceived payload fits in its queue entry */
     TINY_MAX = 16,                /* in a burst, such messages share cache lines */
     SHM_INLINE_MAX = 40,          /* a payload shares the cache line that announces it */
-    STORED_POOLED_MIN = 64,       /* unreceived payloads come from pools of 64, 128, ... bytes */
-    PROMPT_MAX = 1024,            /* a send waits for no receive; also the largest pooled payload */
+    UNEXPECTED_POOLED_MIN = 64,   /* unreceived payloads come from pools of 64, 128, ... bytes */
+    BUFFERED_MAX = 1024,          /* a send waits for no receive; also the largest pooled payload */
     TCP_GATHER_MAX = 2048,        /* copied beside its header, so that a write has few pieces */
     COPY_STEP = 2048,             /* see copy.c */
     VERBS_PACKET = 4096,          /* with its headers */
@@ -26,14 +26,14 @@ enum {
 };
 
 static const size_t transport_thresholds[] __attribute__((unused)) = {
-    STORED_INLINE_MAX,
+    UNEXPECTED_INLINE_MAX,
     TINY_MAX,
     SHM_INLINE_MAX,
-    STORED_POOLED_MIN,
+    UNEXPECTED_POOLED_MIN,
     128,
     256,
     512,
-    PROMPT_MAX,
+    BUFFERED_MAX,
     TCP_GATHER_MAX,
     COPY_STEP,
     VERBS_PACKET - 32,

@@ -73,8 +73,8 @@ struct path_events {
     /* A short cut for messages that lie packed_size apart. Takes the first of them, as many as it
      * likes, and returns 0 or PATH_ENOUGH. */
     int (*run)(void *owner, struct reader *packed);
-    /* The answer to FRAME_MAP. The descriptor stays the transport's, and is negative if it was
-     * lost. */
+    /* The answer to FRAME_REGION_QUERY. The descriptor stays the transport's, and is negative if it
+     * was lost. */
     void (*memory)(void *owner, const struct frame *frame, int fd);
 };
 
@@ -153,7 +153,7 @@ struct transport {
 
     /* Returns true if the frame went at once; `sent` then does not run. */
     bool (*send)(struct path *path, struct outgoing *outgoing);
-    /* Optional: a short cut for a FRAME_MESSAGE of up to `inject_max`. False, having done nothing,
+    /* Optional: a short cut for a FRAME_EAGER of up to `inject_max`. False, having done nothing,
      * if it cannot go now. */
     bool (*inject)(struct path *path, struct envelope envelope, const void *payload);
     /* Finishes what `send` put off by calling engine_defer. */
@@ -166,7 +166,7 @@ struct transport {
     void (*disarm)(struct path *path);
 
     /* One copy from or to the other rank's memory, under `reads` and `writes`. After an error the
-     * caller sends the same bytes as frames. `pull` is the number of the FRAME_PULL that asked for
+     * caller sends the same bytes as frames. `pull` is the number of the FRAME_CTS that asked for
      * the write, or 0. */
     int (*read)(struct path *path, void *to, uint64_t address, size_t size);
     int (*write)(struct path *path, uint64_t pull, uint64_t address, const void *from, size_t size);
@@ -178,7 +178,7 @@ struct transport {
     /* Where the path has a `domain`. The first gives NULL if the memory cannot be pinned. */
     struct pin *(*pin)(struct path *path, void *memory, size_t size, unsigned rights);
     void (*access)(struct path *path, struct access *access);
-    /* Optional: answers FRAME_MAP. */
+    /* Optional: answers FRAME_REGION_QUERY. */
     void (*share)(struct path *path, const struct frame *answer, int fd);
 };
 

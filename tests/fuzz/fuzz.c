@@ -41,8 +41,8 @@ void broken(const char *promise, const char *file, int line)
 
 uint64_t get_value(struct reader *input)
 {
-    static const uint64_t limits[] = {PROMPT_MAX, SHM_CHUNK,  TCP_EAGER_MAX, DIRECT_MIN,
-                                      INT32_MAX,  UINT32_MAX, INT64_MAX,     UINT64_MAX};
+    static const uint64_t limits[] = {BUFFERED_MAX, SHM_CHUNK,  TCP_EAGER_MAX, DIRECT_MIN,
+                                      INT32_MAX,    UINT32_MAX, INT64_MAX,     UINT64_MAX};
     enum { FIRST_LIMIT = 240, FIRST_LONG = FIRST_LIMIT + COUNT_OF(limits) };
     unsigned first = get_byte(input);
 

@@ -61,7 +61,7 @@ void stage_open_regions(struct stage *stage)
     enum { BOTH = WU_REMOTE_READ | WU_REMOTE_WRITE };
     wu_job *job = stage->job;
     wu_region **regions = stage->regions;
-    struct region_key key = {.job = region_job_of(&job->messenger),
+    struct region_key key = {.job = region_job_of(&job->proto),
                              .rank = stage->other->rank,
                              .size = BUFFER_MAX,
                              .access = BOTH,

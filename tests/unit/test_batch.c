@@ -13,13 +13,13 @@ static bool tiny_only;
 
 static size_t length_of(uint64_t number)
 {
-    return tiny_only || number % 61 ? number * 7 % (TINY_MAX + 1) : number % PROMPT_MAX;
+    return tiny_only || number % 61 ? number * 7 % (TINY_MAX + 1) : number % BUFFERED_MAX;
 }
 
 static int on_whole(void *owner, const struct frame *frame, const void *payload)
 {
     (void)owner;
-    EXPECT(frame->type == FRAME_MESSAGE && frame->tag == received);
+    EXPECT(frame->type == FRAME_EAGER && frame->tag == received);
     EXPECT(frame->length == length_of(received));
     for (size_t i = 0; i < frame->length; i++)
         EXPECT(((const uint8_t *)payload)[i] == (uint8_t)(received + i));
@@ -70,7 +70,7 @@ static void finish(void)
 /* As many as the ring takes. */
 static void send_some(size_t count)
 {
-    uint8_t payload[PROMPT_MAX];
+    uint8_t payload[BUFFERED_MAX];
 
     for (; count; count--, sent++) {
         for (size_t i = 0; i < length_of(sent); i++)

@@ -24,7 +24,7 @@ static size_t refusals, caught;
 
 static size_t some_size(void)
 {
-    static const size_t limits[] = {16, 200, 2 * PROMPT_MAX, TCP_EAGER_MAX};
+    static const size_t limits[] = {16, 200, 2 * BUFFERED_MAX, TCP_EAGER_MAX};
 
     return below(limits[below(COUNT_OF(limits))] + 1);
 }
@@ -165,13 +165,13 @@ TEST(duplicates_are_caught_before_the_cap_is_passed)
 
 TEST(a_message_costs_what_storing_it_takes)
 {
-    for (size_t size = 0; size <= STORED_INLINE_MAX; size++)
+    for (size_t size = 0; size <= UNEXPECTED_INLINE_MAX; size++)
         assert_int_equal(credit_cost(size), 1);
-    for (size_t size = STORED_INLINE_MAX + 1, pooled = STORED_POOLED_MIN; size <= TCP_EAGER_MAX;
-         size++) {
+    for (size_t size = UNEXPECTED_INLINE_MAX + 1, pooled = UNEXPECTED_POOLED_MIN;
+         size <= TCP_EAGER_MAX; size++) {
         pooled *= size > pooled ? 2 : 1;
         assert_true((size_t)credit_cost(size) * CREDIT_UNIT >=
-                    64 + (size <= PROMPT_MAX ? pooled : size));
+                    64 + (size <= BUFFERED_MAX ? pooled : size));
     }
     assert_true(credit_cost(TCP_EAGER_MAX) <= CREDIT_UNITS / 2);
 }
@@ -186,9 +186,9 @@ TEST(a_backlog_leaves_a_reserve_for_messages_that_overtake_it)
             credit_spend(&credit, 8);
         credit_open_reserve(&credit);
         for (int i = 0; i < CREDIT_UNITS; i++) {
-            assert_true(credit_covers(&credit, PROMPT_MAX));
-            credit_spend(&credit, PROMPT_MAX);
-            assert_true(credit_returned(&credit, credit_cost(PROMPT_MAX)));
+            assert_true(credit_covers(&credit, BUFFERED_MAX));
+            credit_spend(&credit, BUFFERED_MAX);
+            assert_true(credit_returned(&credit, credit_cost(BUFFERED_MAX)));
         }
         assert_true(credit_returned(&credit, credit.spent));
     }

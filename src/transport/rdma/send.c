@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 /* Small, so that a whole window fits the socket's buffer while the other rank computes. */
-enum { TUNNEL_MAX = PACKET_HEADER_SIZE + FRAME_LONG_SIZE + PROMPT_MAX };
+enum { TUNNEL_MAX = PACKET_HEADER_SIZE + FRAME_LONG_SIZE + BUFFERED_MAX };
 
 static inline void write_header(const struct rdma_path *path, uint8_t *bytes)
 {

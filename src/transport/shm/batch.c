@@ -40,7 +40,7 @@ static int take_one(struct path *path, struct reader *rest)
     if (rest->left < FRAME_SHORT_SIZE)
         return shm_junk();
     struct frame frame = envelope_frame(envelope_load(rest->at));
-    if (frame.type != FRAME_MESSAGE || frame.length > TINY_MAX ||
+    if (frame.type != FRAME_EAGER || frame.length > TINY_MAX ||
         packed_size(frame.length) > rest->left)
         return shm_junk();
     return path->events->whole(path->owner, &frame,

@@ -84,7 +84,7 @@ static void shm_settle(struct path *path)
 static void shm_control(struct path *path, const struct frame *frame, struct reader payload, int fd)
 {
     (void)payload;
-    if (frame->type == FRAME_MEMORY)
+    if (frame->type == FRAME_REGION_FD)
         path->events->memory(path->owner, frame, fd);
     engine_heat(path);
 }

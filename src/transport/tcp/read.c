@@ -34,7 +34,7 @@ static int end_frame(struct stream *stream)
     if (!is_control(stream))
         return stream->path.events->end(stream->path.owner);
 
-    bool has_fd = stream->frame.type == FRAME_PROPOSE || stream->frame.type == FRAME_MEMORY;
+    bool has_fd = stream->frame.type == FRAME_PROPOSE || stream->frame.type == FRAME_REGION_FD;
     stream->control(stream, &stream->frame, reader_on(stream->payload, stream->frame.length),
                     has_fd ? stream->passed : -1);
     free(stream->payload);

@@ -1,10 +1,10 @@
 /* Tagged messages and requests, the same over every transport. */
-#ifndef WIREUP_PROTO_MESSAGE_H
-#define WIREUP_PROTO_MESSAGE_H
+#ifndef WIREUP_PROTO_PROTO_H
+#define WIREUP_PROTO_PROTO_H
 
 #include "peer/peer.h"
 #include "proto/credit.h"
-#include "proto/tags.h"
+#include "proto/tag_queue.h"
 #include "util/handles.h"
 #include "util/pool.h"
 #include "util/ranges.h"
@@ -12,7 +12,7 @@
 #include <wireup/wireup.h>
 
 /* Tags in different spaces never match. A collective's tag is its sequence number. */
-enum space { SPACE_USER, SPACE_COLLECTIVE, SPACES };
+enum space { CONTEXT_USER, CONTEXT_COLLECTIVE, SPACES };
 
 enum request_kind {
     REQUEST_SEND,
@@ -35,10 +35,10 @@ enum request_phase {
 };
 
 struct wu_request {
-    struct tagged node;       /* its link also serves `waiting`, and the list of ended ones */
-    struct tagged *back_link; /* belongs to the tag queue */
-    struct list in_channel;   /* until it ends, unless it is in a tag queue */
-    struct messenger *messenger;
+    struct tag_entry node;       /* its link also serves `waiting`, and the list of ended ones */
+    struct tag_entry *back_link; /* belongs to the tag queue */
+    struct list in_channel;      /* until it ends, unless it is in a tag queue */
+    struct proto *proto;
     struct channel *channel; /* NULL for a receive from any rank that has not matched */
     uint8_t kind, phase, space;
     bool detached, from_any;
@@ -83,7 +83,7 @@ struct wu_request {
 struct channel {
     struct path *path; /* while it is connected */
     struct peer *peer;
-    struct messenger *messenger;
+    struct proto *proto;
     struct credit credit;
     size_t inject_max, eager_max, max_transfer;
     struct list waiting, requests;
@@ -111,7 +111,7 @@ struct channel {
 
 enum { PAYLOAD_POOLS = 5 };
 
-struct messenger {
+struct proto {
     struct engine *engine;
     struct peers *peers;
     struct pool requests, arrivals, parcels, errands, payloads[PAYLOAD_POOLS];
@@ -124,7 +124,7 @@ struct messenger {
     struct list channels, has_queued, deaths;
     struct list ended;                     /* detached requests that wu_poll has yet to report */
     uint64_t ended_count, collected_count; /* of the caller's requests, ever */
-    struct {                               /* since the last message_take_changes */
+    struct {                               /* since the last proto_take_changes */
         uint64_t ended_count;              /* as it was then */
         bool queued, peer_changed;
     } changes;
@@ -138,34 +138,34 @@ struct messenger {
     int culprit;
 };
 
-void messenger_open(struct messenger *messenger, struct engine *engine, struct peers *peers);
+void proto_open(struct proto *proto, struct engine *engine, struct peers *peers);
 
 /* Stop it before peers_leave, so that it sends no more, and close it before peers_close. */
-void messenger_stop(struct messenger *messenger);
-void messenger_close(struct messenger *messenger);
+void proto_stop(struct proto *proto);
+void proto_close(struct proto *proto);
 
 /* These start an operation. They fail only for lack of memory: any other error ends the request. */
-int message_send(struct messenger *messenger, int rank, enum space space, int64_t tag,
-                 const void *data, size_t size, struct wu_request **out);
-int message_receive(struct messenger *messenger, int rank, enum space space, int64_t tag,
-                    void *buffer, size_t capacity, struct wu_request **out);
-int message_watch(struct messenger *messenger, int rank, struct wu_request **out);
+int proto_send(struct proto *proto, int rank, enum space space, int64_t tag, const void *data,
+               size_t size, struct wu_request **out);
+int proto_receive(struct proto *proto, int rank, enum space space, int64_t tag, void *buffer,
+                  size_t capacity, struct wu_request **out);
+int proto_watch(struct proto *proto, int rank, struct wu_request **out);
 
 /* Returns 1 and fills in `status` if a receive would match now, 0 if not, or an error. */
-int message_probe(struct messenger *messenger, int rank, int64_t tag, wu_status *status);
+int proto_probe(struct proto *proto, int rank, int64_t tag, wu_status *status);
 
 /* Whether a send from this rank to itself would have to wait for a receive that is not posted. */
-bool message_would_wait(struct messenger *messenger, int64_t tag, size_t size);
+bool proto_self_send_would_block(struct proto *proto, int64_t tag, size_t size);
 
 /* For a receive from any rank: -ECONNRESET once for each death, else 0. */
-int message_report_death(struct messenger *messenger, wu_status *status);
+int proto_report_death(struct proto *proto, wu_status *status);
 
 /* Whether, since the last call of this, something has happened that the caller can learn only by
  * asking again: a message was queued, a request ended, or a rank connected or went. */
-bool message_take_changes(struct messenger *messenger);
+bool proto_take_changes(struct proto *proto);
 
 /* Fails every collective from number `first` on, here and at every rank that could wait for us. */
-void message_revoke(struct messenger *messenger, int64_t first, int culprit);
+void message_revoke(struct proto *proto, int64_t first, int culprit);
 
 /* Frees a request that has ended, and returns its result, with a text. `status` may be NULL. */
 int request_collect(struct wu_request *request, wu_status *status);

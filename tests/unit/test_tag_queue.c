@@ -1,15 +1,15 @@
 /* The tag queue, against a plain search. */
-#include "proto/tags.h"
+#include "proto/tag_queue.h"
 #include "unit.h"
 
 enum { ENTRIES = 2000 };
 
 static struct entry {
-    struct tagged node, *back_link;
+    struct tag_entry node, *back_link;
 } entries[ENTRIES];
 static bool queued[ENTRIES];
 
-static struct tagged *oldest(size_t count, int64_t tag)
+static struct tag_entry *oldest(size_t count, int64_t tag)
 {
     for (size_t i = 0; i < count; i++)
         if (queued[i] && (tag == ANY_TAG || entries[i].node.tag == tag))
@@ -24,27 +24,27 @@ static void schedule(void)
     struct tag_queue queue;
 
     if (below(2))
-        tags_init(&queue);
+        tag_queue_init(&queue);
     else
-        tags_init_removable(&queue, offsetof(struct entry, back_link));
+        tag_queue_init_removable(&queue, offsetof(struct entry, back_link));
     while (count < ENTRIES || queue.count) {
         int64_t tag = below(20) ? (int64_t)below(spread) * stride : ANY_TAG;
-        struct tagged *found = tags_find(&queue, tag);
+        struct tag_entry *found = tag_queue_find(&queue, tag);
         size_t any = below(ENTRIES);
         EXPECT(found == oldest(count, tag));
         if (count < ENTRIES && below(5) < 3) {
             entries[count].node.tag = (int64_t)below(spread) * stride;
             queued[count] = true;
-            tags_push(&queue, &entries[count++].node);
+            tag_queue_push(&queue, &entries[count++].node);
         } else if (found || (any < count && queued[any])) {
             found =
                 found && (below(2) || any >= count || !queued[any]) ? found : &entries[any].node;
             queued[container_of(found, struct entry, node) - entries] = false;
-            tags_remove(&queue, found);
+            tag_queue_remove(&queue, found);
         }
     }
     EXPECT(!queue.indexed);
-    tags_drop_index(&queue);
+    tag_queue_drop_index(&queue);
 }
 
 TEST(it_finds_the_oldest_entry_with_a_tag)

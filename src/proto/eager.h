@@ -1,8 +1,8 @@
 /* Short cuts for a user's small messages on an open path. Each does all the work of the general
  * call, or nothing. They are inline and leave the rest to a tail call, so that the usual case saves
  * no registers. */
-#ifndef WIREUP_PROTO_FAST_H
-#define WIREUP_PROTO_FAST_H
+#ifndef WIREUP_PROTO_EAGER_H
+#define WIREUP_PROTO_EAGER_H
 
 #include "proto/channel.h"
 
@@ -45,18 +45,18 @@ static ALWAYS_INLINE bool channel_inject(struct channel *channel, enum space spa
 static inline void request_sent(struct wu_request *request, struct channel *channel, int64_t tag,
                                 size_t size)
 {
-    struct messenger *messenger = channel->messenger;
+    struct proto *proto = channel->proto;
 
     request->node.tag = tag;
-    request->messenger = messenger;
+    request->proto = proto;
     request->channel = channel;
     request->kind = REQUEST_SEND;
     request->phase = PHASE_ENDED;
-    request->space = SPACE_USER;
+    request->space = CONTEXT_USER;
     request->detached = false;
     request->error = 0;
     request->size = size;
-    request->ended_at = messenger->ended_count++;
+    request->ended_at = proto->ended_count++;
     request->context = NULL;
 }
 
@@ -64,17 +64,17 @@ static inline void request_sent(struct wu_request *request, struct channel *chan
 static ALWAYS_INLINE struct wu_request *channel_expect(struct channel *channel, int64_t tag,
                                                        void *buffer, size_t capacity)
 {
-    struct messenger *messenger = channel->messenger;
-    struct tag_queue *posted = &channel->posted[SPACE_USER];
+    struct proto *proto = channel->proto;
+    struct tag_queue *posted = &channel->posted[CONTEXT_USER];
 
-    if (UNLIKELY(channel->queued[SPACE_USER].count || posted->indexed ||
-                 !messenger->requests.free || !list_linked(&channel->path->hot)))
+    if (UNLIKELY(channel->queued[CONTEXT_USER].count || posted->indexed || !proto->requests.free ||
+                 !list_linked(&channel->path->hot)))
         return NULL;
-    struct wu_request *request = pool_take(&messenger->requests);
-    request_init(request, messenger, channel, REQUEST_RECEIVE, buffer, capacity);
+    struct wu_request *request = pool_take(&proto->requests);
+    request_init(request, proto, channel, REQUEST_RECEIVE, buffer, capacity);
     request->node.tag = tag;
-    request->order = messenger->order++;
-    tags_append(posted, &request->node);
+    request->order = proto->order++;
+    tag_queue_append(posted, &request->node);
     channel->path->active = true;
     return request;
 }
@@ -88,8 +88,8 @@ static inline void request_report(struct wu_request *request, wu_status *status)
                               .tag = request->node.tag,
                               .size = request->size,
                               .context = request->context};
-    request->messenger->collected_count++;
-    pool_put(&request->messenger->requests, request);
+    request->proto->collected_count++;
+    pool_put(&request->proto->requests, request);
 }
 
 #endif

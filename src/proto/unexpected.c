@@ -1,40 +1,40 @@
 /* Messages that wait for their receive. */
-#include "proto/arrival.h"
+#include "proto/unexpected.h"
 
 #include <stdlib.h>
 
-void arrivals_init(struct messenger *messenger)
+void arrivals_init(struct proto *proto)
 {
-    messenger->arrivals.size = sizeof(struct arrival);
+    proto->arrivals.size = sizeof(struct arrival);
     for (int i = 0; i < PAYLOAD_POOLS; i++)
-        messenger->payloads[i].size = (size_t)STORED_POOLED_MIN << i;
+        proto->payloads[i].size = (size_t)UNEXPECTED_POOLED_MIN << i;
 }
 
-static struct pool *payload_pool(struct messenger *messenger, size_t size)
+static struct pool *payload_pool(struct proto *proto, size_t size)
 {
-    struct pool *pool = messenger->payloads;
+    struct pool *pool = proto->payloads;
 
     while (pool->size < size)
         pool++;
     return pool;
 }
 
-static uint8_t *payload_new(struct messenger *messenger, size_t size)
+static uint8_t *payload_new(struct proto *proto, size_t size)
 {
-    return size <= PROMPT_MAX ? pool_get(payload_pool(messenger, size)) : malloc(size);
+    return size <= BUFFERED_MAX ? pool_get(payload_pool(proto, size)) : malloc(size);
 }
 
-static void payload_free(struct messenger *messenger, uint8_t *payload, size_t size)
+static void payload_free(struct proto *proto, uint8_t *payload, size_t size)
 {
-    if (size <= PROMPT_MAX)
-        pool_put(payload_pool(messenger, size), payload);
+    if (size <= BUFFERED_MAX)
+        pool_put(payload_pool(proto, size), payload);
     else
         free(payload);
 }
 
 static bool is_inline(const struct arrival *arrival)
 {
-    return arrival->kind == ARRIVAL_STORED && arrival->size <= STORED_INLINE_MAX;
+    return arrival->kind == ARRIVAL_STORED && arrival->size <= UNEXPECTED_INLINE_MAX;
 }
 
 uint8_t *arrival_payload(struct arrival *arrival)
@@ -42,26 +42,25 @@ uint8_t *arrival_payload(struct arrival *arrival)
     return is_inline(arrival) ? arrival->bytes : arrival->payload;
 }
 
-void arrival_free(struct messenger *messenger, struct arrival *arrival)
+void arrival_free(struct proto *proto, struct arrival *arrival)
 {
     if ((arrival->kind == ARRIVAL_STORED || arrival->kind == ARRIVAL_FETCHED) &&
         !is_inline(arrival))
-        payload_free(messenger, arrival->payload, arrival->size);
-    pool_put(&messenger->arrivals, arrival);
+        payload_free(proto, arrival->payload, arrival->size);
+    pool_put(&proto->arrivals, arrival);
 }
 
-struct arrival *arrival_new(struct messenger *messenger, int64_t tag, enum arrival_kind kind,
-                            size_t size)
+struct arrival *arrival_new(struct proto *proto, int64_t tag, enum arrival_kind kind, size_t size)
 {
-    struct arrival *arrival = pool_get(&messenger->arrivals);
+    struct arrival *arrival = pool_get(&proto->arrivals);
 
     if (!arrival)
         return NULL;
     *arrival = (struct arrival){.node.tag = tag, .size = size, .kind = kind};
     if (kind == ARRIVAL_OFFERED || is_inline(arrival) ||
-        (arrival->payload = payload_new(messenger, size)))
+        (arrival->payload = payload_new(proto, size)))
         return arrival;
-    pool_put(&messenger->arrivals, arrival);
+    pool_put(&proto->arrivals, arrival);
     return NULL;
 }
 
@@ -81,14 +80,14 @@ void arrival_fetched(struct wu_request *fetch)
         copy_bytes(heir->buffer, fetch->buffer, heir->capacity);
     if (heir)
         request_end(heir, fetch->error ? fetch->error : heir->error);
-    payload_free(fetch->messenger, fetch->buffer, fetch->size);
+    payload_free(fetch->proto, fetch->buffer, fetch->size);
 }
 
 static void fetch_payload(struct channel *channel, struct arrival *arrival)
 {
-    uint8_t *payload = payload_new(channel->messenger, arrival->size);
+    uint8_t *payload = payload_new(channel->proto, arrival->size);
     struct wu_request *fetch =
-        payload ? request_new(channel->messenger, channel, REQUEST_FETCH, payload, arrival->size)
+        payload ? request_new(channel->proto, channel, REQUEST_FETCH, payload, arrival->size)
                 : NULL;
     uint64_t address = arrival->address;
 
@@ -105,23 +104,23 @@ static void fetch_payload(struct channel *channel, struct arrival *arrival)
 
 void arrivals_keep_promise(struct channel *channel)
 {
-    struct tag_queue *queue = &channel->queued[SPACE_USER];
+    struct tag_queue *queue = &channel->queued[CONTEXT_USER];
 
-    if (!channel->offered || queue->count > PROMPT_COUNT || !channel->path)
+    if (!channel->offered || queue->count > BUFFERED_COUNT || !channel->path)
         return;
     channel->offered = false;
     list_each(node, &queue->entries) {
         struct arrival *arrival = container_of(node, struct arrival, node.link);
-        if (arrival->kind == ARRIVAL_OFFERED && arrival->size <= PROMPT_MAX)
+        if (arrival->kind == ARRIVAL_OFFERED && arrival->size <= BUFFERED_MAX)
             fetch_payload(channel, arrival);
     }
 }
 
 void arrival_dequeue(struct channel *channel, enum space space, struct arrival *arrival)
 {
-    tags_remove(arrival->kind == ARRIVAL_LOST ? &channel->lost : &channel->queued[space],
-                &arrival->node);
-    if (space == SPACE_USER && channel->queued[space].count == 0)
+    tag_queue_remove(arrival->kind == ARRIVAL_LOST ? &channel->lost : &channel->queued[space],
+                     &arrival->node);
+    if (space == CONTEXT_USER && channel->queued[space].count == 0)
         list_remove(&channel->has_queued);
 }
 
@@ -136,11 +135,10 @@ void arrival_consume(struct channel *channel, struct arrival *arrival, struct wu
     } else if (arrival->kind == ARRIVAL_OFFERED && request) {
         transfer_take(request, arrival->their_id, arrival->address);
     } else if (arrival->kind == ARRIVAL_OFFERED) {
-        transfer_reply(channel,
-                       (struct frame){.type = FRAME_DONE,
-                                      .their_id = arrival->their_id,
-                                      .size = arrival->size},
-                       NULL);
+        transfer_reply(
+            channel,
+            (struct frame){.type = FRAME_FIN, .their_id = arrival->their_id, .size = arrival->size},
+            NULL);
     } else {
         if (arrival->kind == ARRIVAL_STORED)
             channel_free_credit(channel, arrival->size);
@@ -149,22 +147,22 @@ void arrival_consume(struct channel *channel, struct arrival *arrival, struct wu
             request_release(request);
         }
     }
-    arrival_free(channel->messenger, arrival);
+    arrival_free(channel->proto, arrival);
 }
 
 void arrival_queue(struct channel *channel, enum space space, struct arrival *arrival)
 {
-    struct messenger *messenger = channel->messenger;
+    struct proto *proto = channel->proto;
 
-    arrival->order = messenger->arrival_order++ % (1U << ORDER_BITS);
-    tags_push(&channel->queued[space], &arrival->node);
-    if (space != SPACE_USER)
+    arrival->order = proto->arrival_order++ % (1U << ORDER_BITS);
+    tag_queue_push(&channel->queued[space], &arrival->node);
+    if (space != CONTEXT_USER)
         return;
     if (!list_linked(&channel->has_queued))
-        list_append(&messenger->has_queued, &channel->has_queued);
-    messenger->engine->news |= messenger->probing;
-    messenger->changes.queued = true;
-    channel->offered |= arrival->kind == ARRIVAL_OFFERED && arrival->size <= PROMPT_MAX;
+        list_append(&proto->has_queued, &channel->has_queued);
+    proto->engine->news |= proto->probing;
+    proto->changes.queued = true;
+    channel->offered |= arrival->kind == ARRIVAL_OFFERED && arrival->size <= BUFFERED_MAX;
     arrivals_keep_promise(channel);
 }
 
@@ -186,35 +184,35 @@ static bool came_before(const struct arrival *a, const struct arrival *b)
 
 void arrivals_mark_lost(struct channel *channel)
 {
-    tags_drop_index(&channel->queued[SPACE_USER]); /* these are not the oldest with their tags */
-    list_each(node, &channel->queued[SPACE_USER].entries) {
+    tag_queue_drop_index(
+        &channel->queued[CONTEXT_USER]); /* these are not the oldest with their tags */
+    list_each(node, &channel->queued[CONTEXT_USER].entries) {
         struct arrival *arrival = container_of(node, struct arrival, node.link);
         if (arrival->kind != ARRIVAL_OFFERED)
             continue;
-        arrival_dequeue(channel, SPACE_USER, arrival);
+        arrival_dequeue(channel, CONTEXT_USER, arrival);
         arrival->kind = ARRIVAL_LOST;
-        tags_push(&channel->lost, &arrival->node);
+        tag_queue_push(&channel->lost, &arrival->node);
     }
 }
 
 struct arrival *arrivals_find(struct channel *channel, enum space space, int64_t tag)
 {
-    struct arrival *arrival = arrival_of(tags_find(&channel->queued[space], tag));
+    struct arrival *arrival = arrival_of(tag_queue_find(&channel->queued[space], tag));
 
-    if (LIKELY(!channel->lost.count) || space != SPACE_USER)
+    if (LIKELY(!channel->lost.count) || space != CONTEXT_USER)
         return arrival;
-    struct arrival *lost = arrival_of(tags_find(&channel->lost, tag));
+    struct arrival *lost = arrival_of(tag_queue_find(&channel->lost, tag));
     return lost && (!arrival || came_before(lost, arrival)) ? lost : arrival;
 }
 
-struct arrival *arrivals_find_from_any(struct messenger *messenger, int64_t tag,
-                                       struct channel **from)
+struct arrival *arrivals_find_from_any(struct proto *proto, int64_t tag, struct channel **from)
 {
     struct arrival *oldest = NULL;
 
-    list_each(node, &messenger->has_queued) {
+    list_each(node, &proto->has_queued) {
         struct channel *channel = container_of(node, struct channel, has_queued);
-        struct arrival *arrival = arrival_of(tags_find(&channel->queued[SPACE_USER], tag));
+        struct arrival *arrival = arrival_of(tag_queue_find(&channel->queued[CONTEXT_USER], tag));
         if (arrival && (!oldest || came_before(arrival, oldest))) {
             oldest = arrival;
             *from = channel;

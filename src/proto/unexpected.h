@@ -1,10 +1,10 @@
 /* Messages that wait for their receive. */
-#ifndef WIREUP_PROTO_ARRIVAL_H
-#define WIREUP_PROTO_ARRIVAL_H
+#ifndef WIREUP_PROTO_UNEXPECTED_H
+#define WIREUP_PROTO_UNEXPECTED_H
 
 #include "proto/channel.h"
 
-enum { PROMPT_COUNT = 16, ORDER_BITS = 29 };
+enum { BUFFERED_COUNT = 16, ORDER_BITS = 29 };
 
 enum arrival_kind {
     ARRIVAL_STORED,   /* whole, and paid for with credit */
@@ -16,10 +16,10 @@ enum arrival_kind {
 
 /* A message that no receive has matched. */
 struct arrival {
-    struct tagged node;
+    struct tag_entry node;
     size_t size;
     union {
-        uint8_t bytes[STORED_INLINE_MAX];
+        uint8_t bytes[UNEXPECTED_INLINE_MAX];
         uint8_t *payload;
         uint64_t address;
         struct wu_request *fetch;
@@ -31,18 +31,17 @@ struct arrival {
 
 _Static_assert(sizeof(struct arrival) <= 56, "with its share of an index, it takes under 64 bytes");
 
-static inline struct arrival *arrival_of(struct tagged *node)
+static inline struct arrival *arrival_of(struct tag_entry *node)
 {
     return node ? container_of(node, struct arrival, node) : NULL;
 }
 
-void arrivals_init(struct messenger *messenger);
+void arrivals_init(struct proto *proto);
 
 /* A stored one has room for its payload. NULL when out of memory. */
-struct arrival *arrival_new(struct messenger *messenger, int64_t tag, enum arrival_kind kind,
-                            size_t size);
+struct arrival *arrival_new(struct proto *proto, int64_t tag, enum arrival_kind kind, size_t size);
 uint8_t *arrival_payload(struct arrival *arrival);
-void arrival_free(struct messenger *messenger, struct arrival *arrival);
+void arrival_free(struct proto *proto, struct arrival *arrival);
 
 void arrival_queue(struct channel *channel, enum space space, struct arrival *arrival);
 void arrival_dequeue(struct channel *channel, enum space space, struct arrival *arrival);
@@ -55,8 +54,7 @@ void arrivals_mark_lost(struct channel *channel);
 
 /* The oldest message with this tag. */
 struct arrival *arrivals_find(struct channel *channel, enum space space, int64_t tag);
-struct arrival *arrivals_find_from_any(struct messenger *messenger, int64_t tag,
-                                       struct channel **from);
+struct arrival *arrivals_find_from_any(struct proto *proto, int64_t tag, struct channel **from);
 
 /* Throws away the queued messages of a space whose tag is `first` or more. */
 void arrivals_discard(struct channel *channel, enum space space, int64_t first);
