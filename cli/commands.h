@@ -2,19 +2,20 @@
 #ifndef WIREUP_CLI_COMMANDS_H
 #define WIREUP_CLI_COMMANDS_H
 
-#include "options.h"
+#include "options/options.h"
 #include "output/report.h"
 
-struct team;
+struct coordinator;
 
 /* Work for a team of ranks. Rank 0 leads and reports; the others carry out its orders. */
 struct test {
-    void (*lead)(struct team *team, const struct test_options *options, struct report *report);
-    void (*follow)(struct team *team, const struct test_options *options);
+    void (*lead)(struct coordinator *coordinator, const struct test_options *options,
+                 struct report *report);
+    void (*follow)(struct coordinator *coordinator, const struct test_options *options);
     /* Returns what is wrong with the options, or NULL. May be NULL. */
-    const char *(*objection)(const struct test_options *options);
+    const char *(*check_options)(const struct test_options *options);
     int fewest_ranks;
-    bool spares_absent; /* goes on without ranks that never join */
+    bool allows_absent; /* goes on without ranks that never join */
     bool takes_turns;   /* only rank 0 and one other are busy at a time */
 };
 
@@ -37,7 +38,7 @@ const struct command *command_find(const char *name);
 int run_main(const struct command *command, struct options *options);
 int info_main(const struct command *command, struct options *options);
 int report_main(const struct command *command, struct options *options);
-int team_main(const struct command *command, struct options *options);
+int test_main(const struct command *command, struct options *options);
 
 extern const struct test check_test, latency_test, bandwidth_test;
 extern const struct test matrix_test, incast_test, alltoall_test;

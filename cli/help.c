@@ -1,6 +1,6 @@
 /* --help, made from the tables of commands, options and settings. */
 #include "commands.h"
-#include "perftest_names.h"
+#include "common/perftest_names.h"
 
 #include "util/settings.h"
 

@@ -1,9 +1,9 @@
 /* The wireup command: finds the subcommand, reads its options and runs it. */
-#include "bench/team/origin.h"
+#include "bench/coordinator/startup.h"
 #include "commands.h"
+#include "common/perftest_names.h"
 #include "launch/remote/agent.h"
 #include "launch/remote/shell.h"
-#include "perftest_names.h"
 
 #include "util/text.h"
 
@@ -45,7 +45,7 @@ static void refuse_command(struct options *options, char **words)
     bool two_words = command_find(words[0]) && words[1] && *words[1] != '-';
 
     for (const struct command *command = commands; command->name; command++)
-        if (command->test || command->main != team_main)
+        if (command->test || command->main != test_main)
             text_append(names, sizeof names, "%s%s", *names ? ", " : "", command->name);
     options_refuse(options, "\"%s%s%s\" %s; the commands are %s", words[0], two_words ? " " : "",
                    two_words ? words[1] : "",
@@ -59,7 +59,7 @@ static int report_bad_usage(const struct command *command, struct options *optio
     struct report report;
 
     /* Every rank of a launcher has the same command line, and once is enough. */
-    if (command && (command->test || command->main == team_main) && !origin_speaks())
+    if (command && (command->test || command->main == test_main) && !startup_prints())
         return STATUS_OK;
     options_check_files(options); /* so that this report replaces no input */
     report_open(&report, command ? command->name : NULL, NULL);
@@ -73,7 +73,7 @@ static int dispatch(struct options *options, char **words)
 {
     char **rest = words;
     const struct command *command = take_command(&rest);
-    bool lacks_test = command && command->main == team_main && !command->test;
+    bool lacks_test = command && command->main == test_main && !command->test;
 
     if (!command || (lacks_test && *rest && **rest != '-'))
         refuse_command(options, words);

@@ -1,7 +1,7 @@
 /* Tests pairs again until the verdict is sure. */
 #include "analyze/inquiry.h"
 
-#include "samples.h"
+#include "common/samples.h"
 
 #include <math.h>
 #include <stdlib.h>

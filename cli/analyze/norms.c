@@ -1,7 +1,7 @@
 /* What is usual for each kind of path. */
 #include "analyze/norms.h"
 
-#include "samples.h"
+#include "common/samples.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* The verdict as findings: who, which way, the evidence, and what to do. */
 #include "analyze/words.h"
 
+#include "common/units.h"
 #include "output/digest.h"
-#include "units.h"
 
 #include "util/text.h"
 

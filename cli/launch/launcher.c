@@ -1,10 +1,10 @@
 /* Runs a job to its end. */
 #include "launch/launcher.h"
 
+#include "common/terminal.h"
 #include "launch/local/guard.h"
 #include "launch/local/ranks.h"
 #include "launch/remote/ranks.h"
-#include "output/terminal.h"
 
 #include "util/error.h"
 #include "util/settings.h"
@@ -200,7 +200,7 @@ static void on_host_lost(void *arg, const struct host *host)
     char *text = new_text("%s %s: %s", set->unstarted ? "cannot start ranks on" : "host",
                           host->entry->name, host->trouble);
 
-    terminal_defuse(text);
+    terminal_sanitize(text);
     if (launcher->reporter && fatal)
         lose_report(launcher, text, "");
     else

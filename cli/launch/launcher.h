@@ -2,7 +2,7 @@
 #ifndef WIREUP_CLI_LAUNCH_LAUNCHER_H
 #define WIREUP_CLI_LAUNCH_LAUNCHER_H
 
-#include "options.h"
+#include "options/options.h"
 
 enum { DEFAULT_RANKS = 2 };
 

@@ -1,7 +1,7 @@
 /* What has got worse since an earlier result: its ranks, and its rows. */
 #include "output/baseline.h"
 
-#include "units.h"
+#include "common/units.h"
 
 #include "util/error.h"
 

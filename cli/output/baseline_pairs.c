@@ -2,7 +2,7 @@
  * by, so it compares the medians of each kind of path and of each port, and which pairs are bad. */
 #include "output/baseline.h"
 
-#include "samples.h"
+#include "common/samples.h"
 
 #include <stdlib.h>
 #include <string.h>

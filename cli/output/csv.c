@@ -1,8 +1,8 @@
 /* A result's rows as CSV. */
 #include "output/formats.h"
 
+#include "common/terminal.h"
 #include "output/entry.h"
-#include "output/terminal.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +11,7 @@ static void write_text(FILE *file, const char *raw)
 {
     char *text = new_text("%s", raw);
 
-    terminal_defuse(text);
+    terminal_sanitize(text);
     /* A spreadsheet would run these as formulas. */
     char first = text[strspn(text, " ")];
     bool formula = first && strchr("=+-@", first);

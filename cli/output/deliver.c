@@ -1,11 +1,11 @@
 /* Prints a finished result, and saves it in the forms that were asked for. */
 #include "output/report.h"
 
+#include "common/save.h"
+#include "common/terminal.h"
 #include "output/formats.h"
 #include "output/load.h"
-#include "output/save.h"
 #include "output/show.h"
-#include "output/terminal.h"
 
 #include "util/util.h"
 

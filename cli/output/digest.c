@@ -1,8 +1,8 @@
 /* What a result says of its pairs as a whole. */
 #include "output/digest.h"
 
+#include "common/samples.h"
 #include "output/entry.h"
-#include "samples.h"
 
 #include <ctype.h>
 #include <stdlib.h>

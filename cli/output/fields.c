@@ -1,7 +1,7 @@
 /* Makes, reads and checks the fields of a result. */
 #include "output/report.h"
 
-#include "output/terminal.h"
+#include "common/terminal.h"
 
 #include "util/text.h"
 
@@ -15,7 +15,7 @@ json_t *report_string(const char *text)
 
     if (!string) { /* it is not UTF-8 */
         char *copy = new_text("%s", text);
-        terminal_defuse(copy);
+        terminal_sanitize(copy);
         string = json_string(copy);
         free(copy);
     }

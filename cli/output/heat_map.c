@@ -1,7 +1,7 @@
 /* The pairs as a map for the terminal. Each mark has its own character, so colour only helps. */
 #include "output/show.h"
 
-#include "output/terminal.h"
+#include "common/terminal.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,8 +2,8 @@
  * from the result, which the page carries as JSON. */
 #include "output/formats.h"
 
+#include "common/terminal.h"
 #include "output/entry.h"
-#include "output/terminal.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -18,7 +18,7 @@ static void write_text(FILE *file, const char *raw)
 {
     char *text = new_text("%s", raw);
 
-    terminal_defuse(text);
+    terminal_sanitize(text);
     for (const char *each = text; *each; each++) {
         if (*each == '<' || *each == '>')
             fputs(*each == '<' ? "&lt;" : "&gt;", file);

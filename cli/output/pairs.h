@@ -3,7 +3,7 @@
 #ifndef WIREUP_CLI_OUTPUT_PAIRS_H
 #define WIREUP_CLI_OUTPUT_PAIRS_H
 
-#include "common.h"
+#include "common/common.h"
 
 #include <jansson.h>
 

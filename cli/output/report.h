@@ -2,7 +2,7 @@
 #ifndef WIREUP_CLI_OUTPUT_REPORT_H
 #define WIREUP_CLI_OUTPUT_REPORT_H
 
-#include "common.h"
+#include "common/common.h"
 #include "output/outputs.h"
 #include "output/pairs.h"
 

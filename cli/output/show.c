@@ -1,7 +1,7 @@
 /* The pieces of text that several commands share. */
 #include "output/show.h"
 
-#include "output/terminal.h"
+#include "common/terminal.h"
 
 #include <string.h>
 

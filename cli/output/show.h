@@ -2,8 +2,8 @@
 #ifndef WIREUP_CLI_OUTPUT_SHOW_H
 #define WIREUP_CLI_OUTPUT_SHOW_H
 
+#include "common/terminal.h"
 #include "output/report.h"
-#include "output/terminal.h"
 
 /* Of a table of figures. A list of these ends with one that has no title. */
 struct column {

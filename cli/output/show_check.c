@@ -1,8 +1,8 @@
 /* The text of `check`: the ranks, then the paths by kind with their reasons. */
 #include "output/show.h"
 
-#include "output/terminal.h"
-#include "units.h"
+#include "common/terminal.h"
+#include "common/units.h"
 
 static void print_reasons(const json_t *path)
 {

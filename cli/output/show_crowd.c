@@ -1,9 +1,9 @@
 /* The text of `perf incast` and `perf alltoall`: for each size, the senders and their total. */
 #include "output/show.h"
 
-#include "output/terminal.h"
-#include "samples.h"
-#include "units.h"
+#include "common/samples.h"
+#include "common/terminal.h"
+#include "common/units.h"
 
 enum { SENDERS_LISTED = 32, SLOWEST_LISTED = 8 };
 

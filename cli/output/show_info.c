@@ -1,7 +1,7 @@
 /* The text of `info`: its sections, a line for each fact. */
 #include "output/report.h"
 
-#include "output/terminal.h"
+#include "common/terminal.h"
 
 static void print_value(const json_t *value)
 {

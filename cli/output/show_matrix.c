@@ -1,8 +1,8 @@
 /* The text of `perf matrix`: the usual figures of each kind of path, and the heat maps. */
 #include "output/show.h"
 
-#include "output/terminal.h"
-#include "units.h"
+#include "common/terminal.h"
+#include "common/units.h"
 
 static void print_path(const json_t *root, const json_t *path)
 {

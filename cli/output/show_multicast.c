@@ -1,8 +1,8 @@
 /* The text of `perf mcast` and `perf bcast`. */
 #include "multicast.h"
 
+#include "common/units.h"
 #include "output/show.h"
-#include "units.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The text of `perf lat` and `perf bw`: a table for each pair. */
 #include "output/show.h"
 
-#include "units.h"
+#include "common/units.h"
 
 #include <string.h>
 

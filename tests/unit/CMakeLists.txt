@@ -18,7 +18,7 @@ target_include_directories(test_tally PRIVATE ${PROJECT_SOURCE_DIR}/cli)
 target_link_libraries(test_tally PRIVATE m)
 
 # The verdict is part of the command, not of the library.
-set(verdict_sources common.c samples.c output/pairs.c output/terminal.c analyze/cover.c
+set(verdict_sources common/common.c common/samples.c output/pairs.c common/terminal.c analyze/cover.c
   analyze/inquiry.c analyze/norms.c analyze/scope.c analyze/verdict.c)
 list(TRANSFORM verdict_sources PREPEND ${PROJECT_SOURCE_DIR}/cli/)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)

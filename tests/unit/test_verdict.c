@@ -2,7 +2,7 @@
  * states. A verdict is right only if it names exactly what was broken, direction included. */
 #include "synthetic.h"
 
-#include "samples.h"
+#include "common/samples.h"
 
 #include <stdio.h>
 

@@ -1,8 +1,8 @@
 /* wireup-perftest: one side of one of perftest's six tests. */
+#include "common/perftest_names.h"
 #include "perftest/connect.h"
 #include "perftest/output.h"
 #include "perftest/traffic.h"
-#include "perftest_names.h"
 
 #include "util/util.h"
 

@@ -2,8 +2,8 @@
  * size, or the last but one: so the banner leaves the size out, and a rule ends the output. */
 #include "perftest/output.h"
 
-#include "output/save.h"
-#include "output/terminal.h"
+#include "common/save.h"
+#include "common/terminal.h"
 
 #include "util/text.h"
 

@@ -1,8 +1,8 @@
 /* Fills in perftest's defaults, and refuses flags that do not go together. */
 #include "perftest/params.h"
 
-#include "output/save.h"
-#include "perftest_names.h"
+#include "common/perftest_names.h"
+#include "common/save.h"
 
 #include "util/text.h"
 

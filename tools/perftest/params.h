@@ -2,7 +2,7 @@
 #ifndef WIREUP_TOOLS_PERFTEST_PARAMS_H
 #define WIREUP_TOOLS_PERFTEST_PARAMS_H
 
-#include "common.h"
+#include "common/common.h"
 
 #include <netinet/in.h>
 

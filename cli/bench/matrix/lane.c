@@ -59,12 +59,12 @@ static char **lane_settings(const struct trial *trial)
 
 int lane_open(struct trial *trial)
 {
-    struct team *team = trial->relay->team;
+    struct coordinator *coordinator = trial->relay->coordinator;
     char **settings = lane_settings(trial);
     wu_job *job;
 
     /* The lower rank chooses the transport, as in the whole job. */
-    trial->peer = trial->partner > team->rank;
+    trial->peer = trial->partner > coordinator->rank;
     int rc = wu_join_with((const char *const *)settings, !trial->peer, 2, gather, trial, &job);
     free_words(settings);
     /* The ports setting may leave no room for a second job. */
@@ -73,7 +73,8 @@ int lane_open(struct trial *trial)
         trial->peer = trial->partner;
     else if (rc < 0)
         return rc;
-    trial->lane = (struct team){.job = trial->borrowed ? team->job : job, .limit = trial->seconds};
+    trial->lane = (struct coordinator){.job = trial->borrowed ? coordinator->job : job,
+                                       .limit = trial->seconds};
     return 0;
 }
 

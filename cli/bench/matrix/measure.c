@@ -19,16 +19,16 @@ enum { WARM_PINGS = 4, FEWEST_PINGS = 12, MOST_PINGS = 200, BATCHES = 4, MESSAGE
 /* The leader tells the other rank the length of each batch. 0 is the end. */
 static int share_count(struct bench *bench, long *count)
 {
-    wu_job *job = bench->team->job;
+    wu_job *job = bench->coordinator->job;
     uint64_t word = htole64((uint64_t)*count);
     int rc = bench->leads
                  ? wu_isend(job, bench->partner, TAG_COUNT, &word, sizeof word, bench->requests)
                  : wu_irecv(job, bench->partner, TAG_COUNT, &word, sizeof word, bench->requests);
 
     if (rc == 0)
-        rc = team_wait(bench->team, bench->requests, NULL, bench->seconds);
+        rc = coordinator_wait(bench->coordinator, bench->requests, NULL, bench->seconds);
     if (bench->requests[0])
-        team_abandon(bench->team, bench->partner, bench->requests, 1);
+        coordinator_abandon(bench->coordinator, bench->partner, bench->requests, 1);
     *count = (long)le64toh(word);
     return rc;
 }
@@ -77,10 +77,11 @@ static int lead_pings(struct trial *trial, struct bench *bench)
 }
 
 /* A long --duration must not outlast rank 0. */
-static bool is_wanted(const struct team *team)
+static bool is_wanted(const struct coordinator *coordinator)
 {
-    wu_poll(team->job, NULL, 0, 0);
-    return !interrupt_signal() && strcmp(wu_peer_info(team->job, 0, "state"), "connected") == 0;
+    wu_poll(coordinator->job, NULL, 0, 0);
+    return !interrupt_signal() &&
+           strcmp(wu_peer_info(coordinator->job, 0, "state"), "connected") == 0;
 }
 
 /* Unlike those of `perf bw`, its limits and its rate go by the clock, with the gaps between
@@ -96,7 +97,7 @@ static int lead_stream(struct trial *trial, struct bench *bench)
     double counted = 0, most = options->count ? (double)options->count : INFINITY;
 
     while (counted < most && (!counted || time < warm_at + duration) &&
-           is_wanted(trial->relay->team)) {
+           is_wanted(trial->relay->coordinator)) {
         int rc = lead_batch(bench, (long)count, &seconds, NULL);
         if (rc < 0)
             return rc;

@@ -2,7 +2,7 @@
 #ifndef WIREUP_CLI_BENCH_MATRIX_RAILS_H
 #define WIREUP_CLI_BENCH_MATRIX_RAILS_H
 
-#include "bench/team/team.h"
+#include "bench/coordinator/coordinator.h"
 
 struct rails {
     bool rdma;
@@ -11,13 +11,13 @@ struct rails {
 };
 
 /* Asks every rank for its ports, and notes in the report those that it cannot test. */
-struct rails rails_gather(struct team *team, struct report *report);
+struct rails rails_gather(struct coordinator *coordinator, struct report *report);
 void rails_free(struct rails *rails);
 
 /* The name of a rank's port on a rail, or NULL. */
 json_t *rails_port(const struct rails *rails, int rail, int rank);
 
 /* Whether most hosts have a port on it, so that to lack one is a fault. */
-bool rails_is_expected(const struct rails *rails, const struct team *team, int rail);
+bool rails_is_expected(const struct rails *rails, const struct coordinator *coordinator, int rail);
 
 #endif

@@ -4,10 +4,10 @@
 #ifndef WIREUP_CLI_BENCH_MATRIX_RELAY_H
 #define WIREUP_CLI_BENCH_MATRIX_RELAY_H
 
-#include "bench/team/team.h"
+#include "bench/coordinator/coordinator.h"
 
 struct relay {
-    struct team *team;
+    struct coordinator *coordinator;
 
     /* On rank 0, for each rank: */
     int *partners;     /* or -1 if it has no part, or has finished it */

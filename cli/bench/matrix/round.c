@@ -18,8 +18,8 @@ static double seconds_for(const struct survey *survey, const struct pair *pair, 
                     survey->failures[pair->to][false] >= FAILURES_FOR_HASTE;
 
     if (patient)
-        return survey->team->limit;
-    return hopeless ? HASTIEST_SECONDS : fmin(HASTY_SECONDS, survey->team->limit / 4);
+        return survey->coordinator->limit;
+    return hopeless ? HASTIEST_SECONDS : fmin(HASTY_SECONDS, survey->coordinator->limit / 4);
 }
 
 static json_t *order_for(const struct survey *survey, const struct pair *pair, int rank,
@@ -105,13 +105,14 @@ static void write_off(struct survey *survey, int rank, const char *fate)
 
 void round_write_off_lost(struct survey *survey)
 {
-    static const char *const fates[] = {
-        [ABSENT] = "is absent", [UNREACHED] = "has no path to rank 0", [DIED] = "died"};
+    static const char *const fates[] = {[RANK_ABSENT] = "is absent",
+                                        [RANK_UNREACHED] = "has no path to rank 0",
+                                        [RANK_DIED] = "died"};
 
-    team_count_heads(survey->team);
-    for (int rank = 0; rank < survey->team->size; rank++) {
-        enum presence presence = survey->team->members[rank].presence;
-        if (presence > CUT_OFF && !survey->written_off[rank])
+    coordinator_poll_deaths(survey->coordinator);
+    for (int rank = 0; rank < survey->coordinator->size; rank++) {
+        enum presence presence = survey->coordinator->members[rank].presence;
+        if (presence > RANK_CUT_OFF && !survey->written_off[rank])
             write_off(survey, rank, fates[presence]);
     }
 }
@@ -123,7 +124,7 @@ static json_t *give_orders(struct survey *survey, const struct probe *probes, in
     struct relay *relay = &survey->relay;
     json_t *own = NULL;
 
-    for (int rank = 0; rank < survey->team->size; rank++)
+    for (int rank = 0; rank < survey->coordinator->size; rank++)
         relay->partners[rank] = -1;
     for (int i = 0; i < 2 * count; i++) {
         const struct pair *pair = probes[i / 2].pair;
@@ -132,7 +133,7 @@ static json_t *give_orders(struct survey *survey, const struct probe *probes, in
         if (rank == 0)
             own = order_for(survey, pair, rank, patient);
         else
-            team_order(survey->team, rank, order_for(survey, pair, rank, patient));
+            coordinator_order(survey->coordinator, rank, order_for(survey, pair, rank, patient));
     }
     return own;
 }
@@ -149,7 +150,7 @@ bool round_run(struct survey *survey, struct probe *probes, int count, bool pati
         relay->accounts[0] = trial_run(&survey->routine, relay, own);
     json_decref(own);
     relay_drain(relay);
-    for (int rank = 0; rank < survey->team->size && report->complete; rank++)
+    for (int rank = 0; rank < survey->coordinator->size && report->complete; rank++)
         if (json_object_get(relay->accounts[rank], "error"))
             report_failure(report, STATUS_CANNOT_RUN, "Choose a smaller -s", "rank %d: %s", rank,
                            field_text(relay->accounts[rank], "error"));
@@ -157,7 +158,7 @@ bool round_run(struct survey *survey, struct probe *probes, int count, bool pati
     bool whole = !interrupt_signal() && report->complete;
     for (int i = 0; i < count && whole; i++)
         file_accounts(survey, &probes[i]);
-    for (int rank = 0; rank < survey->team->size; rank++) {
+    for (int rank = 0; rank < survey->coordinator->size; rank++) {
         json_decref(relay->accounts[rank]);
         relay->accounts[rank] = NULL;
     }

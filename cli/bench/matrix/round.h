@@ -7,7 +7,7 @@
 #include "bench/matrix/trial.h"
 
 struct survey {
-    struct team *team;
+    struct coordinator *coordinator;
     struct report *report;
     struct routine routine;
     struct rails rails;

@@ -2,10 +2,10 @@
 #include "bench/matrix/round.h"
 
 #include "analyze/words.h"
-#include "bench/team/ports.h"
-#include "bench/team/rounds.h"
+#include "bench/coordinator/ports.h"
+#include "bench/coordinator/rounds.h"
 #include "commands.h"
-#include "output/terminal.h"
+#include "common/terminal.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -46,8 +46,9 @@ static void fail_missing_port(struct survey *survey, int rail, int rank)
 {
     struct pairs *pairs = survey->pairs;
     json_t *name = json_array_get(survey->rails.names, (size_t)rail);
-    char *text = new_text("%s has no working port like %s, which most hosts have",
-                          wu_peer_info(survey->team->job, rank, "host"), json_string_value(name));
+    char *text =
+        new_text("%s has no working port like %s, which most hosts have",
+                 wu_peer_info(survey->coordinator->job, rank, "host"), json_string_value(name));
     json_t *reason = report_string(text);
 
     for (int i = 0; i < 2 * pairs->ranks; i++) {
@@ -66,7 +67,7 @@ static void fail_missing_port(struct survey *survey, int rail, int rank)
 /* Each round of the tournament is played twice, once in each direction. */
 static bool run_rail(struct survey *survey, int rail, struct probe *probes)
 {
-    int ranks = survey->team->size, rounds = 2 * rounds_count(ranks);
+    int ranks = survey->coordinator->size, rounds = 2 * rounds_count(ranks);
     bool going = true;
 
     memset(survey->failures, 0, (size_t)ranks * sizeof *survey->failures);
@@ -90,14 +91,16 @@ static bool run_rail(struct survey *survey, int rail, struct probe *probes)
 
 static bool run_rails(struct survey *survey)
 {
-    struct probe *probes = allocate((size_t)survey->team->size, sizeof *probes);
+    struct probe *probes = allocate((size_t)survey->coordinator->size, sizeof *probes);
     bool going = true;
 
     round_write_off_lost(survey);
     for (int rail = 0; rail < survey->pairs->rails && going; rail++) {
-        bool expected = has_rails(survey) && rails_is_expected(&survey->rails, survey->team, rail);
-        for (int rank = 0; expected && rank < survey->team->size; rank++)
-            if (team_has(survey->team, rank) && !rails_port(&survey->rails, rail, rank))
+        bool expected =
+            has_rails(survey) && rails_is_expected(&survey->rails, survey->coordinator, rail);
+        for (int rank = 0; expected && rank < survey->coordinator->size; rank++)
+            if (coordinator_has(survey->coordinator, rank) &&
+                !rails_port(&survey->rails, rail, rank))
                 fail_missing_port(survey, rail, rank);
         going = run_rail(survey, rail, probes);
     }
@@ -114,7 +117,7 @@ static bool probe_again(void *arg, struct probe *probes, int count)
 
 static bool fell_from_shm(const struct survey *survey, const struct pair *pair)
 {
-    const struct member *members = survey->team->members;
+    const struct member *members = survey->coordinator->members;
     const json_t *root = survey->report->root;
 
     return pair->from < pair->to && pair_works(pair) && members[pair->from].prefers_shm &&
@@ -162,7 +165,7 @@ static bool most_hosts_use_rdma(const struct survey *survey)
     for (const struct pair *pair = pairs->all; pair < pairs->all + pairs->count; pair++)
         uses[pairs->nodes[pair->from]] |= crosses_by_tcp(pairs, pair, false);
     for (int rank = 0; rank < pairs->ranks; rank++)
-        if (team_speaks_for_host(survey->team, rank))
+        if (coordinator_is_first_on_host(survey->coordinator, rank))
             lead += uses[pairs->nodes[rank]] ? 1 : -1;
     free(uses);
     return lead > 0;
@@ -183,39 +186,39 @@ static void mark_missing_rdma(const struct survey *survey)
 
 static void open_survey(struct survey *survey)
 {
-    struct team *team = survey->team;
-    size_t ranks = (size_t)team->size;
+    struct coordinator *coordinator = survey->coordinator;
+    size_t ranks = (size_t)coordinator->size;
     json_t *sizes = json_array();
 
     for (int i = 0; i < survey->routine.count; i++)
         json_array_append_new(sizes, json_integer((json_int_t)survey->routine.sizes[i]));
     json_object_set_new(survey->report->root, "sizes", sizes);
     if (survey->routine.options->each_port)
-        survey->rails = rails_gather(team, survey->report);
+        survey->rails = rails_gather(coordinator, survey->report);
     if (has_rails(survey))
         json_object_set(survey->report->root, "rails", survey->rails.names);
-    survey->pairs = survey->report->pairs =
-        pairs_new(team->size, has_rails(survey) ? (int)json_array_size(survey->rails.ports) : 1);
+    survey->pairs = survey->report->pairs = pairs_new(
+        coordinator->size, has_rails(survey) ? (int)json_array_size(survey->rails.ports) : 1);
     pairs_spread(survey->pairs);
-    for (int rank = 0; rank < team->size; rank++)
-        survey->pairs->nodes[rank] = team->members[rank].node;
-    survey->relay = (struct relay){.team = team,
+    for (int rank = 0; rank < coordinator->size; rank++)
+        survey->pairs->nodes[rank] = coordinator->members[rank].node;
+    survey->relay = (struct relay){.coordinator = coordinator,
                                    .partners = allocate(ranks, sizeof(int)),
                                    .accounts = allocate(ranks, sizeof(json_t *))};
     survey->failures = allocate(ranks, sizeof *survey->failures);
     survey->written_off = allocate(ranks, sizeof *survey->written_off);
 }
 
-static void lead(struct team *team, struct routine routine, struct report *report)
+static void lead(struct coordinator *coordinator, struct routine routine, struct report *report)
 {
     struct standards standards = {routine.options->min_bandwidth, routine.options->max_latency};
-    struct survey survey = {.team = team, .report = report, .routine = routine};
+    struct survey survey = {.coordinator = coordinator, .report = report, .routine = routine};
 
     open_survey(&survey);
     if (run_rails(&survey))
         inquire(survey.pairs, standards, &(struct prober){probe_again, &survey});
     round_write_off_lost(&survey);
-    team_describe(team, report);
+    coordinator_add_ranks(coordinator, report);
     mark_missing_rdma(&survey);
     verdict_report(report, standards);
     if (!has_rails(&survey))
@@ -229,41 +232,43 @@ static void lead(struct team *team, struct routine routine, struct report *repor
 
 /* ---- The other ranks ---- */
 
-static void follow(struct team *team, struct routine routine)
+static void follow(struct coordinator *coordinator, struct routine routine)
 {
-    struct relay relay = {.team = team};
+    struct relay relay = {.coordinator = coordinator};
 
-    for (json_t *order; !relay.cut_off && (order = team_next_order(team, INFINITY));) {
+    for (json_t *order;
+         !relay.cut_off && (order = coordinator_next_order(coordinator, INFINITY));) {
         json_t *reply =
             json_object_get(order, "ports") ? ports_list() : trial_run(&routine, &relay, order);
         if (relay.cut_off)
             json_decref(reply);
         else
-            team_reply(team, reply);
+            coordinator_reply(coordinator, reply);
         json_decref(order);
     }
 }
 
-static void lead_check(struct team *team, const struct test_options *options, struct report *report)
+static void lead_check(struct coordinator *coordinator, const struct test_options *options,
+                       struct report *report)
 {
-    lead(team, routine_for(options, false), report);
+    lead(coordinator, routine_for(options, false), report);
 }
 
-static void follow_check(struct team *team, const struct test_options *options)
+static void follow_check(struct coordinator *coordinator, const struct test_options *options)
 {
-    follow(team, routine_for(options, false));
+    follow(coordinator, routine_for(options, false));
 }
 
-static void lead_matrix(struct team *team, const struct test_options *options,
+static void lead_matrix(struct coordinator *coordinator, const struct test_options *options,
                         struct report *report)
 {
     json_object_set_new(report->root, "op", json_string(operation_names[options->operation]));
-    lead(team, routine_for(options, true), report);
+    lead(coordinator, routine_for(options, true), report);
 }
 
-static void follow_matrix(struct team *team, const struct test_options *options)
+static void follow_matrix(struct coordinator *coordinator, const struct test_options *options)
 {
-    follow(team, routine_for(options, true));
+    follow(coordinator, routine_for(options, true));
 }
 
 static const char *matrix_objection(const struct test_options *options)
@@ -274,6 +279,6 @@ static const char *matrix_objection(const struct test_options *options)
     return NULL;
 }
 
-const struct test check_test = {lead_check, follow_check, .fewest_ranks = 1, .spares_absent = true};
-const struct test matrix_test = {lead_matrix, follow_matrix, .objection = matrix_objection,
-                                 .fewest_ranks = 2, .spares_absent = true};
+const struct test check_test = {lead_check, follow_check, .fewest_ranks = 1, .allows_absent = true};
+const struct test matrix_test = {lead_matrix, follow_matrix, .check_options = matrix_objection,
+                                 .fewest_ranks = 2, .allows_absent = true};

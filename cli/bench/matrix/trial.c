@@ -1,8 +1,8 @@
 /* One rank's part in the trial of one ordered pair: verified messages, each within a time limit. */
 #include "bench/matrix/trial.h"
 
-#include "bench/team/echo.h"
-#include "bench/team/pattern.h"
+#include "bench/coordinator/echo.h"
+#include "bench/coordinator/pattern.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -29,7 +29,8 @@ static void renumber(const struct trial *trial, const char *text, FILE *out)
         text = at;
         if ((*at == '0' || *at == '1') && !isdigit((unsigned char)at[1]))
             fprintf(out, "%d",
-                    *text++ - '0' == trial->peer ? trial->partner : trial->relay->team->rank);
+                    *text++ - '0' == trial->peer ? trial->partner
+                                                 : trial->relay->coordinator->rank);
     }
     fputs(text, out);
 }
@@ -97,7 +98,7 @@ static int await(struct trial *trial, wu_request **request, wu_status *status, d
     int rc;
 
     do
-        rc = team_wait(&trial->lane, request, status, 0);
+        rc = coordinator_wait(&trial->lane, request, status, 0);
     while (rc == -ETIMEDOUT && now() < deadline && !has_failed(trial));
     return rc;
 }
@@ -142,7 +143,7 @@ static void note_path(struct trial *trial)
 /* Leaves *request running if the message is stuck. */
 static void pass_message(struct trial *trial, int index, char *buffer, wu_request **request)
 {
-    int own = trial->relay->team->rank, from = trial->sends ? own : trial->partner;
+    int own = trial->relay->coordinator->rank, from = trial->sends ? own : trial->partner;
     size_t size = trial->routine->sizes[index], good;
     uint64_t seed = ((uint64_t)from << 40 | (uint64_t)(own + trial->partner) << 20) + size;
     int64_t tag = TAG_FIRST_SENDER + from;
@@ -188,7 +189,7 @@ static void verify(struct trial *trial, int index, char **buffer)
     if (request && wu_cancel(request) == 0)
         wu_wait(&request, NULL, WU_FOREVER);
     if (request)
-        team_abandon(&trial->lane, trial->peer, &request, 1);
+        coordinator_abandon(&trial->lane, trial->peer, &request, 1);
 }
 
 static void try_datagrams(struct trial *trial)

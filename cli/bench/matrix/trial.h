@@ -7,13 +7,13 @@
 #define WIREUP_CLI_BENCH_MATRIX_TRIAL_H
 
 #include "bench/matrix/relay.h"
-#include "options.h"
+#include "options/options.h"
 
 /* The first message, which also opens the path. */
 enum { SMALL_SIZE = 8 };
 
 /* After those of the benches. */
-enum { TAG_COUNT = TEAM_FIRST_TAG + 2, TAG_FIRST_SENDER };
+enum { TAG_COUNT = COORDINATOR_FIRST_TAG + 2, TAG_FIRST_SENDER };
 
 /* A message gets a second more for each of this many bytes. */
 #define SLOWEST_RATE 1e6
@@ -35,7 +35,7 @@ struct trial {
     const char *port; /* or NULL for any */
     bool rdma;
 
-    struct team lane;
+    struct coordinator lane;
     int peer;      /* the partner's rank there */
     bool borrowed; /* the lane is the team's own job */
 

@@ -1,10 +1,10 @@
 /* wireup perf bcast: rank 0 broadcasts each size to all the others, as the `broadcast` setting has
  * it done. */
+#include "bench/coordinator/coordinator.h"
+#include "bench/coordinator/pattern.h"
 #include "bench/perf/pace.h"
-#include "bench/team/pattern.h"
-#include "bench/team/team.h"
+#include "common/terminal.h"
 #include "multicast.h"
-#include "output/terminal.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -13,7 +13,7 @@
 #define BUDGET 0.75 /* seconds for a figure, if the options set no limit */
 
 struct bcast {
-    struct team *team;
+    struct coordinator *coordinator;
     const struct test_options *options;
     void *buffer;
     size_t size;
@@ -35,21 +35,21 @@ static json_t *set_up(struct bcast *bcast, size_t size)
 /* The barrier makes the time that of the last rank to have the data. */
 static int run_batch(struct bcast *bcast, long count)
 {
-    bool verify = bcast->options->verify, is_root = bcast->team->rank == 0;
+    bool verify = bcast->options->verify, is_root = bcast->coordinator->rank == 0;
 
     for (; count > 0; count--, bcast->sequence++) {
-        if (team_must_stop(bcast->team))
+        if (coordinator_must_stop(bcast->coordinator))
             return -EINTR;
         if (verify && is_root)
             pattern_fill(bcast->buffer, bcast->size, bcast->sequence);
-        int rc = wu_broadcast(bcast->team->job, 0, bcast->buffer, bcast->size);
+        int rc = wu_broadcast(bcast->coordinator->job, 0, bcast->buffer, bcast->size);
         if (rc < 0)
             return rc;
         if (verify && !is_root)
             bcast->corrupt +=
                 pattern_check(bcast->buffer, bcast->size, bcast->sequence) < bcast->size;
     }
-    return wu_barrier(bcast->team->job);
+    return wu_barrier(bcast->coordinator->job);
 }
 
 /* ---- Rank 0 ---- */
@@ -57,14 +57,15 @@ static int run_batch(struct bcast *bcast, long count)
 /* Has every rank make a buffer of `size`, and reports on its last. Returns whether all could. */
 static bool change_size(struct bcast *bcast, size_t size, struct report *report)
 {
-    struct team *team = bcast->team;
+    struct coordinator *coordinator = bcast->coordinator;
     struct words last = show_size(bcast->size);
-    double deadline = now() + team->limit + (double)size / 1e8;
+    double deadline = now() + coordinator->limit + (double)size / 1e8;
     bool all = true;
 
-    team_order_all(team, json_pack("{sI}", "size", (json_int_t)size));
-    for (int rank = 0; rank < team->size; rank++) {
-        json_t *reply = rank ? team_collect(team, rank, deadline, DIED) : set_up(bcast, size);
+    coordinator_order_all(coordinator, json_pack("{sI}", "size", (json_int_t)size));
+    for (int rank = 0; rank < coordinator->size; rank++) {
+        json_t *reply = rank ? coordinator_collect(coordinator, rank, deadline, RANK_DIED)
+                             : set_up(bcast, size);
         long corrupt = (long)field_number(reply, "corrupt");
         if (corrupt)
             report_finding(report,
@@ -85,7 +86,7 @@ static bool change_size(struct bcast *bcast, size_t size, struct report *report)
 
 static void add_row(struct bcast *bcast, const struct pace *pace, struct report *report)
 {
-    wu_job *job = bcast->team->job;
+    wu_job *job = bcast->coordinator->job;
     const char *means = wu_peer_info(job, 0, "broadcast");
     bool is_tree = strcmp(means, "tree") == 0;
     double rate = (double)pace->messages / pace->seconds, bytes = rate * (double)bcast->size;
@@ -93,11 +94,12 @@ static void add_row(struct bcast *bcast, const struct pace *pace, struct report 
 
     json_array_append_new(
         report->results,
-        json_pack(
-            "{sI so ss sf sf sI}", "size", (json_int_t)bcast->size, "transport",
-            report_string(is_tree ? wu_peer_info(job, bcast->team->size - 1, "transport") : means),
-            "method", is_tree ? "tree" : "multicast", "bytes_per_s", bytes, "messages_per_s", rate,
-            "messages", (json_int_t)pace->messages));
+        json_pack("{sI so ss sf sf sI}", "size", (json_int_t)bcast->size, "transport",
+                  report_string(is_tree
+                                    ? wu_peer_info(job, bcast->coordinator->size - 1, "transport")
+                                    : means),
+                  "method", is_tree ? "tree" : "multicast", "bytes_per_s", bytes, "messages_per_s",
+                  rate, "messages", (json_int_t)pace->messages));
     if (bytes < wanted)
         report_finding(report,
                        (struct finding){"slow", .advice = "A broadcast goes at the pace of the "
@@ -108,14 +110,14 @@ static void add_row(struct bcast *bcast, const struct pace *pace, struct report 
 }
 
 /* A failure that no lost rank explains is reported as it is. */
-static void explain(struct team *team, struct report *report)
+static void explain(struct coordinator *coordinator, struct report *report)
 {
     char *why = new_text("%s", wu_error());
     bool interrupted = interrupt_signal();
 
-    wu_poll(team->job, NULL, 0, TEAM_SLICE_MS);
-    team_count_heads(team);
-    if (!interrupted && team_has_all(team))
+    wu_poll(coordinator->job, NULL, 0, COORDINATOR_SLICE_MS);
+    coordinator_poll_deaths(coordinator);
+    if (!interrupted && coordinator_has_all(coordinator))
         report_failure(report, STATUS_CANNOT_RUN, NULL, "%s", why);
     free(why);
 }
@@ -128,22 +130,23 @@ static bool measure(struct bcast *bcast, struct report *report, int done, int du
     for (long count; rc == 0 && (count = pace_next(&pace)) && !interrupt_signal();) {
         progress_show((done + pace_fraction(&pace)) / due, "broadcasting %s",
                       show_size(bcast->size).text);
-        team_order_all(bcast->team, json_pack("{sI}", "count", (json_int_t)count));
+        coordinator_order_all(bcast->coordinator, json_pack("{sI}", "count", (json_int_t)count));
         double began = now();
         if ((rc = run_batch(bcast, count)) == 0)
             pace_record(&pace, count, now() - began);
         else
-            explain(bcast->team, report);
+            explain(bcast->coordinator, report);
     }
     if (pace.messages)
         add_row(bcast, &pace, report);
     return rc == 0;
 }
 
-static void lead(struct team *team, const struct test_options *options, struct report *report)
+static void lead(struct coordinator *coordinator, const struct test_options *options,
+                 struct report *report)
 {
     const struct sizes *sizes = options_sizes(options);
-    struct bcast bcast = {.team = team, .options = options};
+    struct bcast bcast = {.coordinator = coordinator, .options = options};
     bool going = true;
 
     json_object_set_new(report->root, "verify", json_boolean(options->verify));
@@ -157,11 +160,12 @@ static void lead(struct team *team, const struct test_options *options, struct r
 
 /* ---- The other ranks ---- */
 
-static void follow(struct team *team, const struct test_options *options)
+static void follow(struct coordinator *coordinator, const struct test_options *options)
 {
-    struct bcast bcast = {.team = team, .options = options};
+    struct bcast bcast = {.coordinator = coordinator, .options = options};
 
-    for (json_t *order; (order = team_next_order(team, INFINITY)); json_decref(order)) {
+    for (json_t *order; (order = coordinator_next_order(coordinator, INFINITY));
+         json_decref(order)) {
         json_int_t corrupt = bcast.corrupt;
         if (!json_object_get(order, "size")) {
             run_batch(&bcast, (long)field_number(order, "count")); /* a failure is rank 0's too */
@@ -169,7 +173,7 @@ static void follow(struct team *team, const struct test_options *options)
         }
         json_t *reply = set_up(&bcast, (size_t)field_number(order, "size"));
         json_object_set_new(reply, "corrupt", json_integer(corrupt));
-        team_reply(team, reply);
+        coordinator_reply(coordinator, reply);
     }
     free(bcast.buffer);
 }

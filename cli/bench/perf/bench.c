@@ -1,12 +1,12 @@
 /* The transfers of `perf`. */
 #include "bench/perf/bench.h"
 
-#include "bench/team/pattern.h"
+#include "bench/coordinator/pattern.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { TAG_DATA = TEAM_FIRST_TAG, TAG_SIGNAL };
+enum { TAG_DATA = COORDINATOR_FIRST_TAG, TAG_SIGNAL };
 enum { PAGE = 4096, CACHE_LINE = 64, KEY_CAPACITY = 256, BYTES_IN_FLIGHT = 8 << 20 };
 
 #define SLOWEST_BYTES_PER_S 1e5
@@ -31,18 +31,18 @@ static int choose_window(size_t size)
     return fit > WINDOW_MAX ? WINDOW_MAX : fit < 2 ? 2 : (int)fit;
 }
 
-int bench_open(struct bench *bench, struct team *team, int partner, size_t size,
+int bench_open(struct bench *bench, struct coordinator *coordinator, int partner, size_t size,
                const struct test_options *options, bool streams)
 {
-    *bench = (struct bench){.team = team,
+    *bench = (struct bench){.coordinator = coordinator,
                             .partner = partner,
-                            .leads = team->rank == 0,
+                            .leads = coordinator->rank == 0,
                             .size = size,
                             .operation = options->operation,
                             .verify = options->verify,
                             .window = streams ? choose_window(size) : 1,
                             .stride = options->verify ? rounded_up(size, CACHE_LINE) : 0};
-    bench->seconds = team->limit + (double)size / SLOWEST_BYTES_PER_S;
+    bench->seconds = coordinator->limit + (double)size / SLOWEST_BYTES_PER_S;
 
     size_t half = rounded_up(slot_offset(bench, bench->window - 1) + size + 1, PAGE);
     if (bench->operation == OP_SEND) {
@@ -50,8 +50,8 @@ int bench_open(struct bench *bench, struct team *team, int partner, size_t size,
         if (!bench->memory)
             return -ENOMEM;
     } else {
-        int rc =
-            wu_region_alloc(team->job, 2 * half, WU_REMOTE_READ | WU_REMOTE_WRITE, &bench->region);
+        int rc = wu_region_alloc(coordinator->job, 2 * half, WU_REMOTE_READ | WU_REMOTE_WRITE,
+                                 &bench->region);
         if (rc < 0)
             return rc;
         bench->out = wu_region_memory(bench->region);
@@ -73,7 +73,7 @@ void bench_close(struct bench *bench)
 {
     for (int slot = 0; slot < WINDOW_MAX; slot++)
         if (bench->requests[slot])
-            team_abandon(bench->team, bench->partner, bench->requests, WINDOW_MAX);
+            coordinator_abandon(bench->coordinator, bench->partner, bench->requests, WINDOW_MAX);
     if (bench->remote)
         wu_remote_close(bench->remote);
     if (bench->region)
@@ -100,7 +100,7 @@ int bench_take_key(struct bench *bench, const json_t *key)
 
     for (; size < json_array_size(key) && size < sizeof bytes; size++)
         bytes[size] = (unsigned char)json_integer_value(json_array_get(key, size));
-    return bench->region ? wu_remote_open(bench->team->job, bytes, size, &bench->remote) : 0;
+    return bench->region ? wu_remote_open(bench->coordinator->job, bytes, size, &bench->remote) : 0;
 }
 
 /* ---- One message ---- */
@@ -116,14 +116,14 @@ static char *outgoing(struct bench *bench, int slot, uint64_t sequence)
 
 static int start_send(struct bench *bench, int slot, uint64_t sequence)
 {
-    return wu_isend(bench->team->job, bench->partner, TAG_DATA, outgoing(bench, slot, sequence),
-                    bench->size, &bench->requests[slot]);
+    return wu_isend(bench->coordinator->job, bench->partner, TAG_DATA,
+                    outgoing(bench, slot, sequence), bench->size, &bench->requests[slot]);
 }
 
 static int start_receive(struct bench *bench, int slot, uint64_t sequence)
 {
     (void)sequence;
-    return wu_irecv(bench->team->job, bench->partner, TAG_DATA,
+    return wu_irecv(bench->coordinator->job, bench->partner, TAG_DATA,
                     bench->in + slot_offset(bench, slot), bench->size, &bench->requests[slot]);
 }
 
@@ -147,9 +147,9 @@ static int start_get(struct bench *bench, int slot, uint64_t sequence)
 
 static int finish(struct bench *bench, int slot)
 {
-    int rc = team_wait(bench->team, &bench->requests[slot], NULL, bench->seconds);
+    int rc = coordinator_wait(bench->coordinator, &bench->requests[slot], NULL, bench->seconds);
 
-    return rc == 0 && team_must_stop(bench->team) ? -EINTR : rc;
+    return rc == 0 && coordinator_must_stop(bench->coordinator) ? -EINTR : rc;
 }
 
 static void inspect(struct bench *bench, int slot, uint64_t sequence)
@@ -167,14 +167,15 @@ static int signal_partner(struct bench *bench, int slot)
     wu_request **request = &bench->requests[slot];
     int rc = bench->operation == OP_WRITE
                  ? wu_notify(bench->remote, TAG_SIGNAL, "", 0, request)
-                 : wu_isend(bench->team->job, bench->partner, TAG_SIGNAL, "", 0, request);
+                 : wu_isend(bench->coordinator->job, bench->partner, TAG_SIGNAL, "", 0, request);
 
     return rc < 0 ? rc : finish(bench, slot);
 }
 
 static int await_signal(struct bench *bench)
 {
-    int rc = wu_irecv(bench->team->job, bench->partner, TAG_SIGNAL, bench->in, 0, bench->requests);
+    int rc = wu_irecv(bench->coordinator->job, bench->partner, TAG_SIGNAL, bench->in, 0,
+                      bench->requests);
 
     return rc < 0 ? rc : finish(bench, 0);
 }

@@ -2,14 +2,14 @@
 #ifndef WIREUP_CLI_BENCH_PERF_BENCH_H
 #define WIREUP_CLI_BENCH_PERF_BENCH_H
 
+#include "bench/coordinator/coordinator.h"
 #include "bench/perf/histogram.h"
-#include "bench/team/team.h"
-#include "options.h"
+#include "options/options.h"
 
 enum { WINDOW_MAX = 64 };
 
 struct bench {
-    struct team *team;
+    struct coordinator *coordinator;
     int partner;
     bool leads; /* at first, if this is rank 0 */
     size_t size;
@@ -31,7 +31,7 @@ struct bench {
 };
 
 /* These return 0 or a negative errno. Call bench_close even if bench_open fails. */
-int bench_open(struct bench *bench, struct team *team, int partner, size_t size,
+int bench_open(struct bench *bench, struct coordinator *coordinator, int partner, size_t size,
                const struct test_options *options, bool streams);
 
 /* Why bench_open or bench_take_key failed. */

@@ -1,12 +1,12 @@
 /* wireup perf incast and alltoall: all senders at once, from a common start. */
 #include "bench/perf/flood.h"
 #include "commands.h"
-#include "output/terminal.h"
+#include "common/terminal.h"
 
 #include <math.h>
 
 struct crowd {
-    struct team *team;
+    struct coordinator *coordinator;
     const struct test_options *options;
     struct report *report;
     bool incast;
@@ -18,12 +18,12 @@ struct crowd {
 
 /* ---- Rank 0 ---- */
 
-static json_t *lost_ranks(const struct team *team)
+static json_t *lost_ranks(const struct coordinator *coordinator)
 {
     json_t *lost = json_array();
 
-    for (int rank = 1; rank < team->size; rank++)
-        if (!team_has(team, rank))
+    for (int rank = 1; rank < coordinator->size; rank++)
+        if (!coordinator_has(coordinator, rank))
             json_array_append_new(lost, json_integer(rank));
     return lost;
 }
@@ -39,16 +39,17 @@ static void report_no_memory(struct crowd *crowd, int rank)
 /* Returns when every rank has its paths open, so that none starts late. */
 static struct flood *set_up(struct crowd *crowd)
 {
-    struct team *team = crowd->team;
-    json_t *lost = lost_ranks(team);
+    struct coordinator *coordinator = crowd->coordinator;
+    json_t *lost = lost_ranks(coordinator);
 
-    team_order_all(team, json_pack("{sI sO}", "size", (json_int_t)crowd->size, "lost", lost));
-    struct flood *flood = flood_open(team, crowd->options, crowd->size, lost, crowd->incast);
-    double deadline = now() + 2 * team->limit;
+    coordinator_order_all(coordinator,
+                          json_pack("{sI sO}", "size", (json_int_t)crowd->size, "lost", lost));
+    struct flood *flood = flood_open(coordinator, crowd->options, crowd->size, lost, crowd->incast);
+    double deadline = now() + 2 * coordinator->limit;
     if (!flood)
         report_no_memory(crowd, 0);
-    for (int rank = 1; rank < team->size; rank++) {
-        json_t *reply = team_collect(team, rank, deadline, DIED);
+    for (int rank = 1; rank < coordinator->size; rank++) {
+        json_t *reply = coordinator_collect(coordinator, rank, deadline, RANK_DIED);
         if (json_is_false(json_object_get(reply, "ready")))
             report_no_memory(crowd, rank);
         json_decref(reply);
@@ -71,7 +72,7 @@ static void add_sender(struct crowd *crowd, int rank, const json_t *account)
     json_array_append_new(
         crowd->report->results,
         json_pack("{si sI so sf sf sI}", "from", rank, "size", (json_int_t)crowd->size, "transport",
-                  report_string(wu_peer_info(crowd->team->job, rank + partner, "transport")),
+                  report_string(wu_peer_info(crowd->coordinator->job, rank + partner, "transport")),
                   "bytes_per_s", bytes_per_s, "messages_per_s", rate, "messages",
                   (json_int_t)messages));
     if (bytes_per_s < crowd->options->min_bandwidth)
@@ -103,8 +104,8 @@ static void file_account(struct crowd *crowd, int rank, const json_t *accounts)
                        (struct finding){"corrupt", json_pack("[i]", rank), .advice = advice},
                        "%ld message%s of %s arrived corrupt at rank %d", corrupt, plural(corrupt),
                        show_size(crowd->size).text, rank);
-    if (failed && !told && is_count(failed, crowd->team->size) && team_has(crowd->team, other) &&
-        !interrupt_signal())
+    if (failed && !told && is_count(failed, crowd->coordinator->size) &&
+        coordinator_has(crowd->coordinator, other) && !interrupt_signal())
         report_finding(crowd->report,
                        (struct finding){"unreachable",
                                         json_pack("[ii]", rank < other ? rank : other,
@@ -148,23 +149,23 @@ static void note_uncounted(const struct crowd *crowd, const json_t *accounts)
 
 static void measure(struct crowd crowd)
 {
-    struct team *team = crowd.team;
+    struct coordinator *coordinator = crowd.coordinator;
     struct flood *flood = set_up(&crowd);
 
     if (!crowd.report->complete || interrupt_signal()) {
         flood_close(flood);
         return;
     }
-    team_order_all(team, json_object());
-    double deadline =
-        now() + flood_seconds(crowd.options, crowd.size, team->size) + 2 * team->limit;
+    coordinator_order_all(coordinator, json_object());
+    double deadline = now() + flood_seconds(crowd.options, crowd.size, coordinator->size) +
+                      2 * coordinator->limit;
     json_t *accounts = json_pack("[o]", flood_run(flood));
-    for (int rank = 1; rank < team->size; rank++) {
-        json_t *account = team_collect(team, rank, deadline, DIED);
+    for (int rank = 1; rank < coordinator->size; rank++) {
+        json_t *account = coordinator_collect(coordinator, rank, deadline, RANK_DIED);
         json_array_append_new(accounts, account ? account : json_object());
     }
-    team_count_heads(team);
-    for (int rank = 0; rank < team->size; rank++)
+    coordinator_poll_deaths(coordinator);
+    for (int rank = 0; rank < coordinator->size; rank++)
         file_account(&crowd, rank, accounts);
     if (crowd.senders)
         add_total(&crowd);
@@ -184,48 +185,49 @@ static void lead(struct crowd crowd)
         progress_show((double)i / sizes->count, "measuring %s", show_size(crowd.size).text);
         measure(crowd);
     }
-    crowd.report->complete &= team_has_all(crowd.team);
+    crowd.report->complete &= coordinator_has_all(crowd.coordinator);
 }
 
 /* ---- The other ranks ---- */
 
-static void follow(struct team *team, const struct test_options *options, bool incast)
+static void follow(struct coordinator *coordinator, const struct test_options *options, bool incast)
 {
     struct flood *flood = NULL;
 
-    for (json_t *order; (order = team_next_order(team, INFINITY)); json_decref(order)) {
+    for (json_t *order; (order = coordinator_next_order(coordinator, INFINITY));
+         json_decref(order)) {
         if (flood) {
-            team_reply(team, flood_run(flood));
+            coordinator_reply(coordinator, flood_run(flood));
             flood = NULL;
         } else {
-            flood = flood_open(team, options, (size_t)field_number(order, "size"),
+            flood = flood_open(coordinator, options, (size_t)field_number(order, "size"),
                                json_object_get(order, "lost"), incast);
-            team_reply(team, json_pack("{sb}", "ready", flood != NULL));
+            coordinator_reply(coordinator, json_pack("{sb}", "ready", flood != NULL));
         }
     }
     flood_close(flood);
 }
 
-static void lead_incast(struct team *team, const struct test_options *options,
+static void lead_incast(struct coordinator *coordinator, const struct test_options *options,
                         struct report *report)
 {
-    lead((struct crowd){team, options, report, .incast = true});
+    lead((struct crowd){coordinator, options, report, .incast = true});
 }
 
-static void follow_incast(struct team *team, const struct test_options *options)
+static void follow_incast(struct coordinator *coordinator, const struct test_options *options)
 {
-    follow(team, options, true);
+    follow(coordinator, options, true);
 }
 
-static void lead_alltoall(struct team *team, const struct test_options *options,
+static void lead_alltoall(struct coordinator *coordinator, const struct test_options *options,
                           struct report *report)
 {
-    lead((struct crowd){team, options, report, .incast = false});
+    lead((struct crowd){coordinator, options, report, .incast = false});
 }
 
-static void follow_alltoall(struct team *team, const struct test_options *options)
+static void follow_alltoall(struct coordinator *coordinator, const struct test_options *options)
 {
-    follow(team, options, false);
+    follow(coordinator, options, false);
 }
 
 const struct test incast_test = {lead_incast, follow_incast, .fewest_ranks = 2};

@@ -1,7 +1,7 @@
 /* The sender of `perf mcast`. */
 #include "bench/perf/emitter.h"
 
-#include "bench/team/pattern.h"
+#include "bench/coordinator/pattern.h"
 
 #include <endian.h>
 #include <math.h>

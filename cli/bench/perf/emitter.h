@@ -2,7 +2,7 @@
 #ifndef WIREUP_CLI_BENCH_PERF_EMITTER_H
 #define WIREUP_CLI_BENCH_PERF_EMITTER_H
 
-#include "common.h"
+#include "common/common.h"
 
 #include <wireup/wireup.h>
 

@@ -6,7 +6,7 @@
  * tally. A tally that comes before that asks the sender to stop. */
 #include "bench/perf/flood.h"
 
-#include "bench/team/pattern.h"
+#include "bench/coordinator/pattern.h"
 
 #include <endian.h>
 #include <math.h>
@@ -19,7 +19,7 @@
 #define SIGNAL_SECONDS 2.0  /* to wind up after one */
 #define SLOWEST_BYTES_PER_S 1e6
 
-enum { TAG_DATA = TEAM_FIRST_TAG, TAG_TALLY };
+enum { TAG_DATA = COORDINATOR_FIRST_TAG, TAG_TALLY };
 enum { BYTES_IN_FLIGHT = 256 << 10, FEWEST_SLOTS = 4, MOST_SLOTS = 32, EVENTS = 64 };
 
 enum role { SEND, SEND_END, RECEIVE, SEND_TALLY, RECEIVE_TALLY };
@@ -43,7 +43,7 @@ struct peer {
 };
 
 struct flood {
-    struct team *team;
+    struct coordinator *coordinator;
     const struct test_options *options;
     size_t size;
     bool sends, receives;
@@ -82,7 +82,7 @@ double flood_seconds(const struct test_options *options, size_t size, int ranks)
 static int post(struct flood *flood, struct slot *slot, wu_request **request)
 {
     struct peer *peer = slot->peer;
-    wu_job *job = flood->team->job;
+    wu_job *job = flood->coordinator->job;
 
     switch (slot->role) {
     case SEND:
@@ -164,7 +164,7 @@ static void stop_early(struct flood *flood, double time)
 static bool advance(struct flood *flood)
 {
     wu_status ended[EVENTS];
-    int count = wu_poll(flood->team->job, ended, EVENTS, TEAM_SLICE_MS);
+    int count = wu_poll(flood->coordinator->job, ended, EVENTS, COORDINATOR_SLICE_MS);
     double time = now();
 
     for (int i = 0; i < count; i++) {
@@ -209,25 +209,26 @@ static bool is_among(const json_t *ranks, int rank)
 
 static void await_paths(struct flood *flood)
 {
-    double deadline = now() + flood->team->limit;
+    double deadline = now() + flood->coordinator->limit;
 
     for (int i = 0; i < flood->count; i++)
-        while (wu_connect(flood->team->job, flood->peers[i].rank, TEAM_SLICE_MS) == -ETIMEDOUT)
+        while (wu_connect(flood->coordinator->job, flood->peers[i].rank, COORDINATOR_SLICE_MS) ==
+               -ETIMEDOUT)
             if (interrupt_signal() || now() > deadline)
                 return;
 }
 
-struct flood *flood_open(struct team *team, const struct test_options *options, size_t size,
-                         const json_t *lost, bool incast)
+struct flood *flood_open(struct coordinator *coordinator, const struct test_options *options,
+                         size_t size, const json_t *lost, bool incast)
 {
     struct flood *flood = allocate(1, sizeof *flood);
-    int end = incast && team->rank > 0 ? 1 : team->size;
+    int end = incast && coordinator->rank > 0 ? 1 : coordinator->size;
 
-    *flood = (struct flood){.team = team,
+    *flood = (struct flood){.coordinator = coordinator,
                             .options = options,
                             .size = size,
-                            .sends = !incast || team->rank > 0,
-                            .receives = !incast || team->rank == 0,
+                            .sends = !incast || coordinator->rank > 0,
+                            .receives = !incast || coordinator->rank == 0,
                             .window = window_for(size),
                             .peers = allocate((size_t)end, sizeof *flood->peers)};
     char *next = flood->memory =
@@ -238,7 +239,7 @@ struct flood *flood_open(struct team *team, const struct test_options *options, 
     }
     pattern_fill(next, size, 0);
     for (int rank = 0; rank < end; rank++) {
-        if (rank == team->rank || is_among(lost, rank))
+        if (rank == coordinator->rank || is_among(lost, rank))
             continue;
         flood->peers[flood->count].rank = rank;
         set_up_peer(flood, &flood->peers[flood->count++], &next);
@@ -250,14 +251,14 @@ struct flood *flood_open(struct team *team, const struct test_options *options, 
 /* Ends every path that still has an operation, so that the buffers are free. */
 static void give_up(struct flood *flood)
 {
-    struct team *team = flood->team;
+    struct coordinator *coordinator = flood->coordinator;
 
     for (struct peer *peer = flood->peers; peer < flood->peers + flood->count; peer++) {
-        if (peer->busy && !peer->failed && team->rank == 0)
-            team_lose(team, peer->rank,
-                      flood->stop_at > 0 && !interrupt_signal() ? -ETIMEDOUT : -EINTR);
+        if (peer->busy && !peer->failed && coordinator->rank == 0)
+            coordinator_lose(coordinator, peer->rank,
+                             flood->stop_at > 0 && !interrupt_signal() ? -ETIMEDOUT : -EINTR);
         if (peer->busy)
-            wu_disconnect(team->job, peer->rank);
+            wu_disconnect(coordinator->job, peer->rank);
         peer->failed |= peer->busy > 0;
     }
     while (flood->busy)
@@ -293,7 +294,7 @@ static json_t *account_of(const struct flood *flood)
 
 json_t *flood_run(struct flood *flood)
 {
-    double patience = flood->team->limit + seconds_for_each(flood->size, flood->count);
+    double patience = flood->coordinator->limit + seconds_for_each(flood->size, flood->count);
     double time = now(), heard_at = time, end_at = INFINITY;
 
     flood->count_from = time + (flood->options->count ? 0 : WARM_UP_SECONDS);

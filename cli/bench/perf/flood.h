@@ -2,15 +2,15 @@
 #ifndef WIREUP_CLI_BENCH_PERF_FLOOD_H
 #define WIREUP_CLI_BENCH_PERF_FLOOD_H
 
-#include "bench/team/team.h"
-#include "options.h"
+#include "bench/coordinator/coordinator.h"
+#include "options/options.h"
 
 struct flood;
 
 /* Opens the paths to all ranks but those in the array `lost`, and posts its receives. With
  * `incast`, only rank 0 receives. NULL if there is too little memory. */
-struct flood *flood_open(struct team *team, const struct test_options *options, size_t size,
-                         const json_t *lost, bool incast);
+struct flood *flood_open(struct coordinator *coordinator, const struct test_options *options,
+                         size_t size, const json_t *lost, bool incast);
 
 /* Seconds that a run may take, beyond the team's limit. */
 double flood_seconds(const struct test_options *options, size_t size, int ranks);

@@ -2,7 +2,7 @@
 #ifndef WIREUP_CLI_BENCH_PERF_HISTOGRAM_H
 #define WIREUP_CLI_BENCH_PERF_HISTOGRAM_H
 
-#include "common.h"
+#include "common/common.h"
 
 enum { HISTOGRAM_STEP_BITS = 8, HISTOGRAM_BINS = 57 << HISTOGRAM_STEP_BITS };
 

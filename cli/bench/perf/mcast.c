@@ -2,8 +2,8 @@
 #include "bench/perf/mcast_rows.h"
 #include "bench/perf/search.h"
 #include "bench/perf/station.h"
+#include "common/terminal.h"
 #include "multicast.h"
-#include "output/terminal.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -17,7 +17,7 @@
 #define NEWS_DELAY 0.1
 
 struct mcast {
-    struct team *team;
+    struct coordinator *coordinator;
     const struct test_options *options;
     struct report *report;
     struct station station;
@@ -31,16 +31,18 @@ static int sender_count(const struct test_options *options)
     return options->multicast.senders ? options->multicast.senders : 1;
 }
 
-static int open_station(struct station *station, struct team *team,
+static int open_station(struct station *station, struct coordinator *coordinator,
                         const struct test_options *options)
 {
     int senders = sender_count(options);
-    const char *role = senders == team->size ? "both" : team->rank < senders ? "send" : "receive";
+    const char *role = senders == coordinator->size  ? "both"
+                       : coordinator->rank < senders ? "send"
+                                                     : "receive";
     wu_group *group;
-    int rc = mcast_open(team->job, options, role, &group);
+    int rc = mcast_open(coordinator->job, options, role, &group);
 
     if (rc == 0)
-        station_open(station, team, group, senders);
+        station_open(station, coordinator, group, senders);
     return rc;
 }
 
@@ -67,15 +69,15 @@ static json_t *obey(struct station *station, const json_t *order)
  * with null for the rest. Consumes `order`. */
 static json_t *ask(struct mcast *mcast, int first, int end, json_t *order)
 {
-    struct team *team = mcast->team;
+    struct coordinator *coordinator = mcast->coordinator;
     json_t *replies = json_array();
 
     for (int rank = first ? first : 1; rank < end; rank++)
-        team_order(team, rank, json_incref(order));
-    double deadline = now() + team->limit;
+        coordinator_order(coordinator, rank, json_incref(order));
+    double deadline = now() + coordinator->limit;
     for (int rank = 0; rank < end; rank++) {
         json_t *reply = rank < first ? NULL
-                        : rank       ? team_collect(team, rank, deadline, DIED)
+                        : rank       ? coordinator_collect(coordinator, rank, deadline, RANK_DIED)
                                      : obey(&mcast->station, order);
         if (json_object_get(reply, "error") && !mcast->failed) {
             report_failure(mcast->report, STATUS_CANNOT_RUN, NULL, "rank %d: %s", rank,
@@ -90,8 +92,8 @@ static json_t *ask(struct mcast *mcast, int first, int end, json_t *order)
 
 static bool has_receivers(const struct mcast *mcast)
 {
-    for (int rank = mcast->station.first_receiver; rank < mcast->team->size; rank++)
-        if (rank && team_has(mcast->team, rank))
+    for (int rank = mcast->station.first_receiver; rank < mcast->coordinator->size; rank++)
+        if (rank && coordinator_has(mcast->coordinator, rank))
             return true;
     return false;
 }
@@ -99,13 +101,13 @@ static bool has_receivers(const struct mcast *mcast)
 static bool is_sending(struct mcast *mcast, double time)
 {
     const struct station *station = &mcast->station;
-    struct team *team = mcast->team;
+    struct coordinator *coordinator = mcast->coordinator;
 
     if (interrupt_signal() || !has_receivers(mcast))
         return false;
     for (int rank = 1; rank < station->senders; rank++)
-        if (team_has(team, rank) && !station->contacts[rank].done &&
-            time < station->contacts[rank].heard_at + team->limit)
+        if (coordinator_has(coordinator, rank) && !station->contacts[rank].done &&
+            time < station->contacts[rank].heard_at + coordinator->limit)
             return true;
     return !station->emitter.done;
 }
@@ -116,7 +118,7 @@ static void show_second(struct mcast *mcast, long second, uint64_t sent)
     unsigned long long least = UINT64_MAX, most = 0, lost = 0;
     int worst = 0;
 
-    for (int rank = station->first_receiver; rank < mcast->team->size; rank++) {
+    for (int rank = station->first_receiver; rank < mcast->coordinator->size; rank++) {
         struct contact *contact = &station->contacts[rank];
         if (contact->received < least) {
             least = contact->received;
@@ -150,7 +152,7 @@ static void work_until_sent(struct mcast *mcast)
         }
         if (time > checked_at + 0.2) {
             checked_at = time;
-            team_count_heads(mcast->team);
+            coordinator_poll_deaths(mcast->coordinator);
             progress_show(load->duration > 0
                               ? fmin(1, age / load->duration)
                               : (double)(counted - station->emitter.first) / (double)load->count,
@@ -210,21 +212,21 @@ static json_t *gather_rows(struct mcast *mcast, const json_t *replies, const jso
 static json_t *run(struct mcast *mcast, struct load load)
 {
     struct station *station = &mcast->station;
-    struct team *team = mcast->team;
+    struct coordinator *coordinator = mcast->coordinator;
 
     json_decref(
-        ask(mcast, 0, team->size,
+        ask(mcast, 0, coordinator->size,
             json_pack("{ss sI sf sI sf sO}", "step", "prepare", "size", (json_int_t)load.size,
                       "rate", load.rate, "count", (json_int_t)load.count, "duration", load.duration,
                       "firsts", mcast->firsts)));
-    for (int rank = team->size - 1; rank > 0; rank--) /* the receivers first */
-        team_order(team, rank, json_pack("{ss}", "step", "start"));
+    for (int rank = coordinator->size - 1; rank > 0; rank--) /* the receivers first */
+        coordinator_order(coordinator, rank, json_pack("{ss}", "step", "start"));
     station_start(station);
     work_until_sent(mcast);
 
     json_t *halts = ask(mcast, 0, station->senders, json_pack("{ss}", "step", "halt"));
     json_t *medians = take_halts(mcast, halts);
-    json_t *replies = ask(mcast, station->first_receiver, team->size,
+    json_t *replies = ask(mcast, station->first_receiver, coordinator->size,
                           json_pack("{ss sO}", "step", "finish", "halts", halts));
     json_t *rows = gather_rows(mcast, replies, halts, medians);
     json_decref(halts);
@@ -324,30 +326,32 @@ static void measure(struct mcast *mcast)
     mcast_note_foreign(report, mcast->foreign);
 }
 
-static void lead(struct team *team, const struct test_options *options, struct report *report)
+static void lead(struct coordinator *coordinator, const struct test_options *options,
+                 struct report *report)
 {
     struct mcast *mcast = allocate(1, sizeof *mcast);
     int rc;
 
-    *mcast = (struct mcast){team, options, report, .firsts = json_array(), .foreign = json_array()};
-    for (int rank = 0; rank < team->size; rank++) {
+    *mcast = (struct mcast){coordinator, options, report, .firsts = json_array(),
+                            .foreign = json_array()};
+    for (int rank = 0; rank < coordinator->size; rank++) {
         json_array_append_new(mcast->foreign, json_null());
         if (rank < sender_count(options))
             json_array_append_new(mcast->firsts, json_integer(0));
     }
-    if (sender_count(options) > team->size) {
+    if (sender_count(options) > coordinator->size) {
         report_failure(report, STATUS_USAGE, NULL, "--senders is %d, but there are only %d ranks",
-                       sender_count(options), team->size);
+                       sender_count(options), coordinator->size);
     } else {
-        team_order_all(team, json_pack("{ss}", "step", "open"));
+        coordinator_order_all(coordinator, json_pack("{ss}", "step", "open"));
         progress_show(0, "probing the group");
-        if ((rc = open_station(&mcast->station, team, options)) < 0)
+        if ((rc = open_station(&mcast->station, coordinator, options)) < 0)
             mcast_refuse(report, rc);
         else
             measure(mcast);
     }
-    team_count_heads(team);
-    report->complete &= team_has_all(team);
+    coordinator_poll_deaths(coordinator);
+    report->complete &= coordinator_has_all(coordinator);
     station_close(&mcast->station);
     json_decref(mcast->firsts);
     json_decref(mcast->foreign);
@@ -357,35 +361,37 @@ static void lead(struct team *team, const struct test_options *options, struct r
 /* ---- The other ranks ---- */
 
 /* Or rank 0 is gone, which the wait for the order will show. */
-static bool has_order(struct team *team, double *stop_at)
+static bool has_order(struct coordinator *coordinator, double *stop_at)
 {
     wu_status status;
-    int rc = wu_probe(team->job, 0, WU_ANY_TAG, &status, 0);
+    int rc = wu_probe(coordinator->job, 0, WU_ANY_TAG, &status, 0);
 
     if (interrupt_signal() && *stop_at == 0)
         *stop_at = now() + 0.2;
-    return rc == 0 ? status.tag < TEAM_FIRST_TAG
+    return rc == 0 ? status.tag < COORDINATOR_FIRST_TAG
                    : rc != -ETIMEDOUT || (*stop_at > 0 && now() > *stop_at);
 }
 
-static void follow(struct team *team, const struct test_options *options)
+static void follow(struct coordinator *coordinator, const struct test_options *options)
 {
     struct station *station = allocate(1, sizeof *station);
     double stop_at = 0;
 
-    for (json_t *order; (order = team_next_order(team, INFINITY)); json_decref(order)) {
+    for (json_t *order; (order = coordinator_next_order(coordinator, INFINITY));
+         json_decref(order)) {
         const char *step = field_text(order, "step");
         bool starts = strcmp(step, "start") == 0;
         if (strcmp(step, "open") == 0)
-            open_station(station, team, options); /* a failure is rank 0's too */
+            open_station(station, coordinator, options); /* a failure is rank 0's too */
         else if (!station->group)
-            team_reply(team, json_pack("{ss}", "error", "it could not open the group"));
+            coordinator_reply(coordinator,
+                              json_pack("{ss}", "error", "it could not open the group"));
         else if (starts)
             station_start(station);
         else
-            team_reply(team, obey(station, order));
+            coordinator_reply(coordinator, obey(station, order));
         bool listens = starts || (strcmp(step, "halt") == 0 && station->receives);
-        while (listens && station->group && !has_order(team, &stop_at))
+        while (listens && station->group && !has_order(coordinator, &stop_at))
             station_work(station);
     }
     station_close(station);

@@ -4,7 +4,7 @@
 
 #include "bench/perf/emitter.h"
 #include "bench/perf/tally.h"
-#include "options.h"
+#include "options/options.h"
 #include "output/report.h"
 
 /* A silence this long, with this many datagrams lost in it, is no accident. */

@@ -3,7 +3,7 @@
 #ifndef WIREUP_CLI_BENCH_PERF_PACE_H
 #define WIREUP_CLI_BENCH_PERF_PACE_H
 
-#include "common.h"
+#include "common/common.h"
 
 struct pace {
     long count; /* the limits: messages and seconds, or 0 */

@@ -3,7 +3,7 @@
 #include "bench/perf/pace.h"
 #include "bench/perf/summary.h"
 #include "commands.h"
-#include "output/terminal.h"
+#include "common/terminal.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -15,7 +15,7 @@
 #define MOST_BUDGET 1.0
 
 struct perf {
-    struct team *team;
+    struct coordinator *coordinator;
     const struct test_options *options;
     struct report *report;
     bool streams; /* bandwidth, not latency */
@@ -29,14 +29,14 @@ struct perf {
 /* Has both sides make their buffers and exchange keys. */
 static bool set_up(struct perf *perf, struct bench *bench, int partner, size_t size)
 {
-    struct team *team = perf->team;
-    int rc = bench_open(bench, team, partner, size, perf->options, perf->streams);
+    struct coordinator *coordinator = perf->coordinator;
+    int rc = bench_open(bench, coordinator, partner, size, perf->options, perf->streams);
     json_t *reply = NULL;
 
     if (rc == 0 &&
-        team_order(team, partner,
-                   json_pack("{sI so}", "size", (json_int_t)size, "key", bench_key(bench))))
-        reply = team_collect(team, partner, now() + bench->seconds, DIED);
+        coordinator_order(coordinator, partner,
+                          json_pack("{sI so}", "size", (json_int_t)size, "key", bench_key(bench))))
+        reply = coordinator_collect(coordinator, partner, now() + bench->seconds, RANK_DIED);
     bool refused = json_object_get(reply, "error");
     if (reply && !refused)
         rc = bench_take_key(bench, json_object_get(reply, "key"));
@@ -53,15 +53,16 @@ static bool set_up(struct perf *perf, struct bench *bench, int partner, size_t s
 /* Sets how many messages the partner has found corrupt so far. */
 static bool lead_batch(struct perf *perf, struct bench *bench, struct pace *pace, long *corrupt)
 {
-    struct team *team = perf->team;
+    struct coordinator *coordinator = perf->coordinator;
     long count = pace_next(pace);
     double seconds = 0;
 
-    if (!team_order(team, bench->partner, json_pack("{sI}", "count", (json_int_t)count)))
+    if (!coordinator_order(coordinator, bench->partner,
+                           json_pack("{sI}", "count", (json_int_t)count)))
         return false;
     int rc = bench_run(bench, perf->streams, count, &seconds, perf->latencies);
     if (rc < 0) {
-        team_lose(team, bench->partner, rc);
+        coordinator_lose(coordinator, bench->partner, rc);
         return false;
     }
     bool was_warm = pace->warm;
@@ -69,7 +70,8 @@ static bool lead_batch(struct perf *perf, struct bench *bench, struct pace *pace
     if (pace->warm && !was_warm)
         memset(perf->latencies, 0, sizeof *perf->latencies);
 
-    json_t *reply = team_collect(team, bench->partner, now() + team->limit, DIED);
+    json_t *reply =
+        coordinator_collect(coordinator, bench->partner, now() + coordinator->limit, RANK_DIED);
     bool answered = reply;
     if (answered)
         *corrupt = (long)field_number(reply, "corrupt");
@@ -100,7 +102,7 @@ static json_t *figures(const struct perf *perf, const struct pace *pace, size_t 
 
 static void add_row(struct perf *perf, const struct bench *bench, const struct pace *pace)
 {
-    wu_job *job = perf->team->job;
+    wu_job *job = perf->coordinator->job;
     int partner = bench->partner, from = bench->operation == OP_READ ? partner : 0;
     json_t *row = json_pack("{sI so so si si}", "size", (json_int_t)bench->size, "transport",
                             report_string(wu_peer_info(job, partner, "transport")), "method",
@@ -137,82 +139,86 @@ static void measure(struct perf *perf, int partner, size_t size)
     perf->figures_done++;
 }
 
-static void lead(struct team *team, const struct test_options *options, struct report *report,
-                 bool streams)
+static void lead(struct coordinator *coordinator, const struct test_options *options,
+                 struct report *report, bool streams)
 {
     const struct sizes *sizes = options_sizes(options);
-    struct perf perf = {.team = team,
+    struct perf perf = {.coordinator = coordinator,
                         .options = options,
                         .report = report,
                         .streams = streams,
                         .latencies = allocate(1, sizeof(struct histogram)),
                         .rows = json_array(),
-                        .figures_due = sizes->count * (team->size - 1)};
+                        .figures_due = sizes->count * (coordinator->size - 1)};
 
     json_object_update_new(report->root,
                            json_pack("{ss sb so}", "op", operation_names[options->operation],
                                      "verify", options->verify, "pairs", perf.rows));
-    for (int partner = 1; partner < team->size; partner++)
+    for (int partner = 1; partner < coordinator->size; partner++)
         for (int i = 0; i < sizes->count && report->complete && !interrupt_signal(); i++)
-            if (team_has(team, partner))
+            if (coordinator_has(coordinator, partner))
                 measure(&perf, partner, sizes->bytes[i]);
-    report->complete &= team_has_all(team);
+    report->complete &= coordinator_has_all(coordinator);
     summary_report(perf.rows, options, report);
     free(perf.latencies);
 }
 
 /* ---- The other ranks ---- */
 
-static json_t *follow_set_up(struct team *team, struct bench *bench, const json_t *order,
-                             const struct test_options *options, bool streams)
+static json_t *follow_set_up(struct coordinator *coordinator, struct bench *bench,
+                             const json_t *order, const struct test_options *options, bool streams)
 {
     bench_close(bench);
-    int rc = bench_open(bench, team, 0, (size_t)field_number(order, "size"), options, streams);
+    int rc =
+        bench_open(bench, coordinator, 0, (size_t)field_number(order, "size"), options, streams);
     if (rc == 0)
         rc = bench_take_key(bench, json_object_get(order, "key"));
     return rc < 0 ? json_pack("{so}", "error", report_string(bench_error(rc)))
                   : json_pack("{so}", "key", bench_key(bench));
 }
 
-static void follow(struct team *team, const struct test_options *options, bool streams)
+static void follow(struct coordinator *coordinator, const struct test_options *options,
+                   bool streams)
 {
     struct bench bench = {0};
     double seconds;
     int rc = 0;
 
-    for (json_t *order; rc == 0 && (order = team_next_order(team, INFINITY)); json_decref(order)) {
+    for (json_t *order; rc == 0 && (order = coordinator_next_order(coordinator, INFINITY));
+         json_decref(order)) {
         long count = (long)field_number(order, "count");
         if (!count || !bench.in)
-            team_reply(team, follow_set_up(team, &bench, order, options, streams));
+            coordinator_reply(coordinator,
+                              follow_set_up(coordinator, &bench, order, options, streams));
         else if ((rc = bench_run(&bench, streams, count, &seconds, NULL)) == 0)
-            team_reply(team, json_pack("{sI}", "corrupt", (json_int_t)bench.corrupt));
+            coordinator_reply(coordinator, json_pack("{sI}", "corrupt", (json_int_t)bench.corrupt));
     }
     bench_close(&bench);
 }
 
-static void lead_latency(struct team *team, const struct test_options *options,
+static void lead_latency(struct coordinator *coordinator, const struct test_options *options,
                          struct report *report)
 {
     if (options->max_latency >= 1)
         say("warning: --max-latency is %g seconds; for microseconds write %gus",
             options->max_latency, options->max_latency);
-    lead(team, options, report, false);
+    lead(coordinator, options, report, false);
 }
 
-static void follow_latency(struct team *team, const struct test_options *options)
+static void follow_latency(struct coordinator *coordinator, const struct test_options *options)
 {
-    follow(team, options, false);
+    follow(coordinator, options, false);
 }
 
-static void lead_bandwidth(struct team *team, const struct test_options *options,
+static void lead_bandwidth(struct coordinator *coordinator, const struct test_options *options,
                            struct report *report)
 {
-    lead(team, options, report, true);
+    lead(coordinator, options, report, true);
 }
 
-static void follow_bandwidth(struct team *team, const struct test_options *options)
+static void follow_bandwidth(struct coordinator *coordinator, const struct test_options *options)
 {
-    follow(team, options, true);
+    follow(coordinator, options, true);
 }
 
 const struct test latency_test = {lead_latency, follow_latency, .fewest_ranks = 2,

@@ -2,7 +2,7 @@
 #ifndef WIREUP_CLI_BENCH_PERF_SEARCH_H
 #define WIREUP_CLI_BENCH_PERF_SEARCH_H
 
-#include "common.h"
+#include "common/common.h"
 
 /* Set `rate` to the most to try, or 0 for flat out, and zero the rest. Rates are in datagrams a
  * second. */

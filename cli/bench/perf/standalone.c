@@ -3,8 +3,8 @@
  * All that a receiver learns is in the datagrams. Their bodies begin with the sender's host name,
  * and marks before and after each run give its numbers, so that loss at either end is counted. */
 #include "bench/perf/mcast_rows.h"
+#include "common/terminal.h"
 #include "multicast.h"
-#include "output/terminal.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -200,7 +200,7 @@ static void learn_name(struct listener *listener, int index, const uint8_t *byte
 
     memcpy(speaker->model + STAMP_SIZE, bytes + STAMP_SIZE, NAME_SIZE);
     memcpy(name, bytes + STAMP_SIZE, NAME_SIZE);
-    terminal_defuse(name);
+    terminal_sanitize(name);
     json_object_set_new(json_array_get(listener->report->ranks, (size_t)index + 1), "host",
                         report_string(name));
     speaker->named = true;

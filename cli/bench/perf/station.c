@@ -1,9 +1,9 @@
 /* One rank's part in a run of `perf mcast`. */
 #include "bench/perf/station.h"
 
+#include "bench/coordinator/startup.h"
 #include "bench/perf/mcast_rows.h"
-#include "bench/team/origin.h"
-#include "samples.h"
+#include "common/samples.h"
 
 #include <endian.h>
 #include <math.h>
@@ -26,32 +26,35 @@
 #define NAP_BYTES 100e3
 #define DATAGRAM_OVERHEAD 900
 
-enum { TAG_NOTE = TEAM_FIRST_TAG, PINGS_EACH = 25, RECEIVED_AT_ONCE = 1024, SLICE_MS = 5 };
+enum { TAG_NOTE = COORDINATOR_FIRST_TAG, PINGS_EACH = 25, RECEIVED_AT_ONCE = 1024, SLICE_MS = 5 };
 enum { NOTE_ECHO, NOTE_PROGRESS, NOTE_DONE };
 
-void station_open(struct station *station, struct team *team, wu_group *group, int senders)
+void station_open(struct station *station, struct coordinator *coordinator, wu_group *group,
+                  int senders)
 {
-    *station = (struct station){.team = team,
-                                .nap_bytes = fmin(NAP_BYTES, origin_multicast_buffer() / 2.0),
+    *station = (struct station){.coordinator = coordinator,
+                                .nap_bytes = fmin(NAP_BYTES, startup_multicast_buffer() / 2.0),
                                 .group = group,
                                 .senders = senders,
-                                .first_receiver = senders < team->size ? senders : 0,
-                                .sends = team->rank < senders,
+                                .first_receiver = senders < coordinator->size ? senders : 0,
+                                .sends = coordinator->rank < senders,
                                 .emitter.group = group};
-    station->receives = team->rank >= station->first_receiver;
-    station->contacts = allocate(station->sends ? (size_t)team->size : 1, sizeof(struct contact));
+    station->receives = coordinator->rank >= station->first_receiver;
+    station->contacts =
+        allocate(station->sends ? (size_t)coordinator->size : 1, sizeof(struct contact));
     station->inflows = allocate(station->receives ? (size_t)senders : 1, sizeof(struct inflow));
     station->buffer = allocate(wu_group_max_size(group), 1);
     for (int rank = 0; station->receives && rank < senders; rank++)
-        wu_connect(team->job, rank, 0); /* so that the first echo need not wait for it */
+        wu_connect(coordinator->job, rank, 0); /* so that the first echo need not wait for it */
 }
 
 /* A note that has not gone by now is to a rank that is stuck, and its buffer is about to go. */
 static void settle(struct station *station, wu_request **request, const struct note *note)
 {
-    if (team_wait(station->team, request, NULL, station->team->limit) < 0 && *request)
-        team_abandon(station->team, note == &station->news ? 0 : (int)le64toh(note->second),
-                     request, 1);
+    if (coordinator_wait(station->coordinator, request, NULL, station->coordinator->limit) < 0 &&
+        *request)
+        coordinator_abandon(station->coordinator,
+                            note == &station->news ? 0 : (int)le64toh(note->second), request, 1);
 }
 
 void station_close(struct station *station)
@@ -63,7 +66,7 @@ void station_close(struct station *station)
     wu_wait(&station->listening, NULL, WU_FOREVER);
     settle(station, &station->echoing, &station->echo);
     settle(station, &station->telling, &station->news);
-    for (int rank = 0; station->sends && rank < station->team->size; rank++)
+    for (int rank = 0; station->sends && rank < station->coordinator->size; rank++)
         free(station->contacts[rank].samples);
     emitter_close(&station->emitter);
     wu_group_close(station->group);
@@ -76,7 +79,7 @@ void station_close(struct station *station)
 
 static uint64_t receiver_count(const struct station *station)
 {
-    return (uint64_t)(station->team->size - station->first_receiver);
+    return (uint64_t)(station->coordinator->size - station->first_receiver);
 }
 
 void station_prepare(struct station *station, struct load load, const json_t *firsts)
@@ -105,7 +108,7 @@ void station_start(struct station *station)
     station->told_received = station->told_lost = 0;
     station->ping_until = 0;
     station->told_done = false;
-    for (int rank = 0; station->sends && rank < station->team->size; rank++)
+    for (int rank = 0; station->sends && rank < station->coordinator->size; rank++)
         station->contacts[rank] =
             (struct contact){station->contacts[rank].samples, .heard_at = station->began};
     if (station->sends)
@@ -121,7 +124,7 @@ static bool post(struct station *station, int rank, wu_request **request, struct
     if (wu_wait(request, NULL, 0) == -ETIMEDOUT)
         return false;
     *slot = (struct note){htole64(note.kind), htole64(note.first), htole64(note.second)};
-    if (wu_isend(station->team->job, rank, TAG_NOTE, slot, sizeof *slot, request) == 0)
+    if (wu_isend(station->coordinator->job, rank, TAG_NOTE, slot, sizeof *slot, request) == 0)
         wu_wait(request, NULL, 0);
     return true;
 }
@@ -166,8 +169,8 @@ static void take_notes(struct station *station, int timeout_ms)
 
     for (;; timeout_ms = 0) {
         if ((!station->listening &&
-             wu_irecv(station->team->job, WU_ANY_RANK, TAG_NOTE, &station->incoming, sizeof *note,
-                      &station->listening) < 0) ||
+             wu_irecv(station->coordinator->job, WU_ANY_RANK, TAG_NOTE, &station->incoming,
+                      sizeof *note, &station->listening) < 0) ||
             wu_wait(&station->listening, &status, timeout_ms) < 0)
             return;
         struct contact *contact = &station->contacts[status.rank];
@@ -234,7 +237,7 @@ static bool receive(struct station *station, int timeout_ms, double *time)
     if (index >= station->pings && !inflow->timed++)
         inflow->timed_from = *time - station->began;
     if (is_sampled(station, index) &&
-        echoer_of(station, index / station->stride) == station->team->rank)
+        echoer_of(station, index / station->stride) == station->coordinator->rank)
         post(station, status.rank, &station->echoing, &station->echo,
              (struct note){NOTE_ECHO, number, (uint64_t)status.rank});
     return true;
@@ -250,7 +253,8 @@ static void send_next(struct station *station, double time)
         emitter_restart_clock(emitter);
     if (pinging && in_time) {
         int echoer = echoer_of(station, index);
-        if (echoer != station->team->rank && wu_group_count(station->group, echoer, "reachable"))
+        if (echoer != station->coordinator->rank &&
+            wu_group_count(station->group, echoer, "reachable"))
             station->ping_until = time + PING_PATIENCE;
     }
     uint64_t sample = (index + stride - 1) / stride;
@@ -276,7 +280,7 @@ static void work_as_sender(struct station *station, double time, double until)
         return;
     }
     if (!busy)
-        rest_until(station->team->job, fmin(due, until));
+        rest_until(station->coordinator->job, fmin(due, until));
     if (!busy || time > station->looked_at + 100e-6) {
         take_notes(station, 0);
         station->looked_at = time;
@@ -343,7 +347,7 @@ json_t *station_halt(struct station *station)
 
     emitter->done = station->told_done = true;
     take_notes(station, 0);
-    for (int rank = 0; rank < station->team->size; rank++)
+    for (int rank = 0; rank < station->coordinator->size; rank++)
         json_array_append_new(medians, median_us(&station->contacts[rank]));
     return json_pack(
         "{sI sI sI sf sf so so*}", "first", (json_int_t)emitter->first, "end",
@@ -362,7 +366,8 @@ static bool has_all(const struct station *station, const json_t *halts)
 {
     for (int rank = 0; rank < station->senders; rank++) {
         const struct tally *tally = &station->inflows[rank].tally;
-        if (rank != station->team->rank && tally->first + tally->received < end_of(halts, rank))
+        if (rank != station->coordinator->rank &&
+            tally->first + tally->received < end_of(halts, rank))
             return false;
     }
     return true;
@@ -371,7 +376,7 @@ static bool has_all(const struct station *station, const json_t *halts)
 /* What follows the last datagram is for the duplicates. */
 static void drain(struct station *station, const json_t *halts)
 {
-    double time = now(), heard_at = time, limit = time + station->team->limit / 2;
+    double time = now(), heard_at = time, limit = time + station->coordinator->limit / 2;
 
     while (time < limit && time < heard_at + (interrupt_signal() ? HURRIED_QUIET : QUIET)) {
         if (receive(station, SLICE_MS, &time))
@@ -389,7 +394,7 @@ static json_t *row_of(struct station *station, int rank, const json_t *halt)
 
     tally_end(tally, (uint64_t)json_integer_value(json_object_get(halt, "end")),
               field_number(halt, "ended_s"));
-    json_t *row = mcast_row(station->group, rank, station->team->rank, station->load.size);
+    json_t *row = mcast_row(station->group, rank, station->coordinator->rank, station->load.size);
     mcast_row_add_tally(row, tally,
                         mcast_host_drops(station->group, rank, tally, &inflow->drops_before));
     mcast_row_add_rate(row, inflow->timed, inflow->timed ? seconds : 1);
@@ -404,7 +409,7 @@ json_t *station_finish(struct station *station, const json_t *halts)
 
     drain(station, halts);
     for (int rank = 0; rank < station->senders; rank++)
-        if (rank != station->team->rank)
+        if (rank != station->coordinator->rank)
             json_array_append_new(rows, row_of(station, rank, json_array_get(halts, (size_t)rank)));
     return json_pack("{so sI so*}", "rows", rows, "foreign",
                      (json_int_t)wu_group_count(station->group, WU_ANY_RANK, "foreign"), "error",

@@ -7,9 +7,9 @@
 #ifndef WIREUP_CLI_BENCH_PERF_STATION_H
 #define WIREUP_CLI_BENCH_PERF_STATION_H
 
+#include "bench/coordinator/coordinator.h"
 #include "bench/perf/emitter.h"
 #include "bench/perf/tally.h"
-#include "bench/team/team.h"
 
 enum { TIMED_MAX = 4096, SAMPLES_MAX = 1024 };
 
@@ -36,7 +36,7 @@ struct inflow {
 };
 
 struct station {
-    struct team *team;
+    struct coordinator *coordinator;
     wu_group *group;
     int senders, first_receiver;
     bool sends, receives;
@@ -59,7 +59,8 @@ struct station {
 };
 
 /* The group is the station's to close. If all ranks send, all receive too. */
-void station_open(struct station *station, struct team *team, wu_group *group, int senders);
+void station_open(struct station *station, struct coordinator *coordinator, wu_group *group,
+                  int senders);
 void station_close(struct station *station);
 
 /* `firsts` has each sender's next number. */

@@ -2,7 +2,7 @@
 #ifndef WIREUP_CLI_BENCH_PERF_SUMMARY_H
 #define WIREUP_CLI_BENCH_PERF_SUMMARY_H
 
-#include "options.h"
+#include "options/options.h"
 #include "output/report.h"
 
 /* From a row for each pair and size, adds a result for each size, which is its slowest pair's, and

@@ -3,7 +3,7 @@
 #ifndef WIREUP_CLI_BENCH_PERF_TALLY_H
 #define WIREUP_CLI_BENCH_PERF_TALLY_H
 
-#include "common.h"
+#include "common/common.h"
 
 enum { TALLY_WINDOW = 1 << 16, INTERVALS_MAX = 120 };
 

@@ -1,7 +1,7 @@
 /* Adds entries to a host list. */
 #include "launch/hosts/entries.h"
 
-#include "common.h"
+#include "common/common.h"
 #include "launch/hosts/names.h"
 
 #include "util/error.h"

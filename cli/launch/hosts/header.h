@@ -2,7 +2,7 @@
 #ifndef WIREUP_CLI_LAUNCH_HOSTS_HEADER_H
 #define WIREUP_CLI_LAUNCH_HOSTS_HEADER_H
 
-#include "common.h"
+#include "common/common.h"
 #include "launch/hosts/lines.h"
 
 /* The columns that matter. All others are ignored. */

@@ -3,7 +3,7 @@
 #ifndef WIREUP_CLI_LAUNCH_HOSTS_NAMES_H
 #define WIREUP_CLI_LAUNCH_HOSTS_NAMES_H
 
-#include "common.h"
+#include "common/common.h"
 
 enum { NAMES_MAX = 1000000 };
 

@@ -1,7 +1,7 @@
 /* Which ranks run on which host. */
 #include "launch/hosts/placement.h"
 
-#include "common.h"
+#include "common/common.h"
 #include "launch/hosts/entries.h"
 #include "launch/hosts/names.h"
 

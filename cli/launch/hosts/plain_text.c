@@ -1,7 +1,7 @@
 /* Undoes what editors and other systems do to a text. */
 #include "launch/hosts/plain_text.h"
 
-#include "common.h"
+#include "common/common.h"
 
 #include "util/error.h"
 

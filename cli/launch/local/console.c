@@ -1,7 +1,7 @@
 /* The launcher's standard output and error. */
 #include "launch/local/console.h"
 
-#include "common.h"
+#include "common/common.h"
 
 #include "util/error.h"
 

@@ -2,7 +2,7 @@
 #ifndef WIREUP_CLI_LAUNCH_LOCAL_CORES_H
 #define WIREUP_CLI_LAUNCH_LOCAL_CORES_H
 
-#include "options.h"
+#include "options/options.h"
 
 #include <sched.h>
 

@@ -1,7 +1,7 @@
 /* All of this process's descendants. */
 #include "launch/local/descendants.h"
 
-#include "common.h"
+#include "common/common.h"
 
 #include "util/text.h"
 

@@ -1,7 +1,7 @@
 /* Splits the launcher in two. */
 #include "launch/local/guard.h"
 
-#include "common.h"
+#include "common/common.h"
 #include "launch/local/descendants.h"
 
 #include "util/error.h"

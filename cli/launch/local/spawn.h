@@ -2,7 +2,7 @@
 #ifndef WIREUP_CLI_LAUNCH_LOCAL_SPAWN_H
 #define WIREUP_CLI_LAUNCH_LOCAL_SPAWN_H
 
-#include "common.h"
+#include "common/common.h"
 
 #include <sched.h>
 #include <signal.h>

@@ -3,7 +3,7 @@
 #define WIREUP_CLI_LAUNCH_REMOTE_PROTOCOL_H
 
 #include "launch/remote/wire.h"
-#include "options.h"
+#include "options/options.h"
 
 struct agent_spec {
     int job_size;

@@ -8,7 +8,7 @@
 
 #include "launch/local/console.h"
 #include "launch/local/crew.h"
-#include "options.h"
+#include "options/options.h"
 
 #include <signal.h>
 #include <stdio.h>

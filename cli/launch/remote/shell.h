@@ -3,7 +3,7 @@
 #ifndef WIREUP_CLI_LAUNCH_REMOTE_SHELL_H
 #define WIREUP_CLI_LAUNCH_REMOTE_SHELL_H
 
-#include "options.h"
+#include "options/options.h"
 
 /* The word after "wireup" that makes it an agent. */
 #define AGENT_COMMAND "agent"

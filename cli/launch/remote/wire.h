@@ -6,7 +6,7 @@
 #ifndef WIREUP_CLI_LAUNCH_REMOTE_WIRE_H
 #define WIREUP_CLI_LAUNCH_REMOTE_WIRE_H
 
-#include "common.h"
+#include "common/common.h"
 
 #include "progress/poller.h"
 #include "util/codec.h"

@@ -1,0 +1,35 @@
+/* Where a test's ranks come from, and joining them. */
+#ifndef WIREUP_CLI_BENCH_COORDINATOR_STARTUP_H
+#define WIREUP_CLI_BENCH_COORDINATOR_STARTUP_H
+
+#include "bench/coordinator/coordinator.h"
+#include "commands.h"
+
+/* Whether a launcher, or a user with variables, started this process as a rank of the test. */
+bool startup_is_rank(const struct options *options);
+
+/* Whether this process is known to be one that writes --json and --csv. */
+bool startup_saves(const struct options *options);
+
+/* False for all but rank 0 of a launcher. Those share its command line, output and exit status, so
+ * they leave all three to it. */
+bool startup_prints(void);
+
+/* Checks the options that say where the ranks come from, and turns them into settings. `test` is
+ * NULL if it will come from rank 0. Notes any mistake in the options. */
+bool startup_prepare(struct options *options, const struct test *test);
+
+/* Joins the job. `settings` is as for wu_join. On failure, the report says why. */
+bool startup_join(struct coordinator *coordinator, const char *const *settings,
+                  struct report *report);
+
+/* What ranks have in common if they are on one host, as the network sees hosts. */
+struct words startup_host_id(void);
+
+/* Whether this rank's settings rank shared memory above TCP. */
+bool startup_prefers_shm(void);
+
+/* That setting, in bytes. */
+int startup_multicast_buffer(void);
+
+#endif

@@ -1,0 +1,306 @@
+/* The command line. */
+#include "options/options.h"
+
+#include "options/flags.h"
+
+#include "util/error.h"
+#include "util/settings.h"
+#include "util/text.h"
+
+#include <assert.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The groups that describe a test, and so travel from rank 0 to the others. */
+enum {
+    PLAN_GROUPS = TAKES_MESSAGES | TAKES_TIMING | TAKES_MAX_LATENCY | TAKES_MIN_BANDWIDTH |
+                  TAKES_OPERATION | TAKES_EACH_PORT | TAKES_MULTICAST
+};
+
+/* getopt_long's code for a word that is no option, and ours for the first long option. */
+enum { OPERAND = 1, FIRST_LONG = 256, FLAGS_MAX = 64 };
+
+/* A command's flags, in the form that getopt_long takes. */
+struct syntax {
+    char letters[2 * FLAGS_MAX];
+    struct option names[FLAGS_MAX + 1];
+    const struct flag *by_code[FIRST_LONG + FLAGS_MAX];
+};
+
+static const struct flag *const tables[] = {rank_flags, test_flags, multicast_flags, report_flags};
+
+/* The flag of these groups that follows `after`, or with NULL the first. NULL at the end. */
+static const struct flag *next_flag(const struct flag *after, unsigned groups)
+{
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        for (const struct flag *flag = tables[i]; flag->name; flag++) {
+            if (!after && flag->group & groups)
+                return flag;
+            if (flag == after)
+                after = NULL;
+        }
+    }
+    return NULL;
+}
+
+int find_word(const char *const *names, const char *word)
+{
+    for (int i = 0; names[i]; i++)
+        if (strcmp(names[i], word) == 0)
+            return i;
+    return -1;
+}
+
+void options_init(struct options *options, char **command_line)
+{
+    *options = (struct options){.command_line = command_line,
+                                .settings = json_object(),
+                                .variables = json_object(),
+                                .hostfiles = json_array(),
+                                .plan = json_array()};
+}
+
+void options_free(struct options *options)
+{
+    json_decref(options->settings);
+    json_decref(options->variables);
+    json_decref(options->hostfiles);
+    json_decref(options->plan);
+    placement_free(&options->placement);
+    host_list_free(&options->hosts);
+    wordfree(&options->rsh);
+    free(options->error);
+}
+
+bool options_refuse(struct options *options, const char *format, ...)
+{
+    char text[ERROR_MAX];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (!options->error)
+        options->error = new_text("%s", text);
+    return false;
+}
+
+static int value_kind(const struct flag *flag)
+{
+    return !flag->value ? no_argument : *flag->value == '[' ? optional_argument : required_argument;
+}
+
+static void describe_syntax(struct syntax *syntax, unsigned groups)
+{
+    int count = 0;
+
+    /* Neither "+" nor "-" reorders the words, and "+" stops at the program's name. */
+    *syntax = (struct syntax){.letters = {groups & TAKES_PROGRAM ? '+' : '-'}};
+    for (const struct flag *flag = NULL; (flag = next_flag(flag, groups));) {
+        bool is_long = flag->name[1] == '-';
+        int code = is_long ? FIRST_LONG + count : flag->name[1];
+        assert(count < FLAGS_MAX);
+        syntax->by_code[code] = flag;
+        if (is_long)
+            syntax->names[count++] = (struct option){flag->name + 2, value_kind(flag), NULL, code};
+        else
+            text_append(syntax->letters, sizeof syntax->letters, "%c%s", code,
+                        flag->value ? ":" : "");
+    }
+}
+
+static void refuse_word(struct options *options, unsigned groups, const char *word)
+{
+    char names[512] = "";
+
+    for (const struct flag *option = NULL; (option = next_flag(option, groups));)
+        text_append(names, sizeof names, "%s, ", option->name);
+    options_refuse(options, "\"%.*s\" is not an option of this command, which takes %s--help",
+                   (int)strcspn(word, "="), word, names);
+}
+
+static void apply(struct options *options, const struct flag *option, const char *value)
+{
+    if (!option->value && value)
+        options_refuse(options, "%s takes no value", option->name);
+    else if (value_kind(option) == required_argument && !value)
+        options_refuse(options, "%s needs a value: %s", option->name, option->choices);
+    else if (!option->set(options, value ? value : ""))
+        options_refuse(options, "%s cannot be \"%s\": give %s", option->name, value,
+                       option->choices);
+    else if (option->group & PLAN_GROUPS)
+        json_array_append_new(options->plan, value ? json_sprintf("%s=%s", option->name, value)
+                                                   : json_string(option->name));
+}
+
+static bool gives_key(const struct flag *option, const char *value)
+{
+    const char *start = strcmp(option->name, "--set") == 0 ? "key="
+                        : strcmp(option->name, "-x") == 0  ? "WIREUP_KEY="
+                                                           : NULL;
+
+    return start && value && strncmp(value, start, strlen(start)) == 0;
+}
+
+/* Every user can read a command line. So this blanks the key in ours, and drops the words from
+ * `first` to before `rest`, since the ranks of a test run the same ones. They get it as a variable.
+ */
+static void hide_key(char **first, char **rest, const char *value)
+{
+    char *key = strchr(value, '=') + 1;
+
+    explicit_bzero(key, strlen(key));
+    memmove(first, rest, (count_words(rest) + 1) * sizeof *rest);
+}
+
+static void take_other_word(struct options *options, unsigned groups, const char *word,
+                            bool is_operand)
+{
+    if (!is_operand && (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)) {
+        options->help = true;
+    } else if (is_operand && groups & TAKES_SAVED) {
+        if (options->saved)
+            options_refuse(options, "give one file, and another to compare with as --baseline");
+        options->saved = word;
+    } else {
+        refuse_word(options, groups, word);
+    }
+}
+
+/* The flag that getopt_long has found in `word`, also if its value is wrong, or NULL. A flag must
+ * be spelt out, since an abbreviation would change its meaning when another flag is added. */
+static const struct flag *found_flag(const struct syntax *syntax, int code, const char *word)
+{
+    int wanted = code == '?' ? optopt : code;
+    const struct flag *flag =
+        wanted > 0 && wanted < (int)COUNT_OF(syntax->by_code) ? syntax->by_code[wanted] : NULL;
+
+    return flag && strncmp(word, flag->name, strlen(flag->name)) == 0 ? flag : NULL;
+}
+
+/* Adds two forms to those of getopt_long: "-n=4", and an optional value as a word of its own. */
+static const char *found_value(const struct flag *flag, const char *word, const char *next)
+{
+    const char *rest = word + strlen(flag->name);
+
+    if (*rest == '=')
+        return rest + 1;
+    if (value_kind(flag) == optional_argument && next && *next != '-') {
+        optind++;
+        return next;
+    }
+    return optarg;
+}
+
+bool options_parse(struct options *options, unsigned groups, char **words)
+{
+    int count = (int)count_words(words) + 1;
+    /* A copy, which starts with a program's name, and from which hide_key drops nothing. */
+    char **argv = allocate((size_t)count + 1, sizeof *argv);
+    struct syntax syntax;
+
+    argv[0] = "wireup";
+    memcpy(argv + 1, words, (size_t)count * sizeof *argv);
+    describe_syntax(&syntax, groups);
+    opterr = optind = 0; /* which makes it start afresh */
+    for (int at = 1;; at = optind) {
+        optarg = NULL;
+        int code = getopt_long(count, argv, syntax.letters, syntax.names, NULL);
+        optind = optind < count ? optind : count; /* musl goes further if a value is missing */
+        if (code == -1) {
+            words += optind - at; /* past a "--" */
+            break;
+        }
+        const struct flag *flag = found_flag(&syntax, code, argv[at]);
+        const char *value = flag ? found_value(flag, argv[at], argv[optind]) : NULL;
+        if (flag)
+            apply(options, flag, value);
+        else
+            take_other_word(options, groups, argv[at], code == OPERAND);
+        if (flag && gives_key(flag, value))
+            hide_key(words, words + optind - at, value);
+        else
+            words += optind - at;
+    }
+    free(argv);
+    if (groups & TAKES_PROGRAM)
+        options->program = words;
+    else
+        for (; *words; words++)
+            take_other_word(options, groups, *words, true);
+    return !options->error;
+}
+
+void options_place_ranks(struct options *options)
+{
+    if (!options->hosts.count || options->error)
+        return;
+    int size = placement_make(&options->placement, &options->hosts, options->ranks);
+    if (size < 0)
+        options_refuse(options, "%s", error_text());
+    else
+        options->ranks = size;
+}
+
+bool options_adopt(struct options *options, unsigned groups, const json_t *plan)
+{
+    size_t index;
+    const json_t *word;
+
+    options->test = (struct test_options){0};
+    json_array_clear(options->plan);
+    json_array_foreach(plan, index, word) {
+        char *words[] = {(char *)json_string_value(word), NULL};
+        options_parse(options, groups & PLAN_GROUPS, words);
+    }
+    return !options->error;
+}
+
+/* As a list, so that an error does not blame a variable that the user never set. */
+static bool check_settings(struct options *options)
+{
+    char **list = allocate(json_object_size(options->settings) + 1, sizeof *list);
+    struct settings settings;
+    size_t count = 0;
+    const char *name;
+    json_t *value;
+
+    json_object_foreach(options->settings, name, value) {
+        list[count++] = new_text("%s=%s", name, json_string_value(value));
+    }
+    int rc = settings_load(&settings, (const char *const *)list);
+    free_words(list);
+    return rc == 0 || options_refuse(options, "%s", error_text());
+}
+
+bool options_export_settings(struct options *options)
+{
+    const char *name;
+    json_t *value;
+    char variable[64];
+
+    json_object_foreach(options->variables, name, value) {
+        if (json_is_string(value))
+            setenv(name, json_string_value(value), 1);
+        else if (!getenv(name) && options->hosts.count)
+            say("warning: -x %s has no effect, since that variable is not set here", name);
+    }
+    json_object_foreach(options->settings, name, value) {
+        setting_variable(name, variable, sizeof variable);
+        setenv(variable, json_string_value(value), 1);
+    }
+    return check_settings(options);
+}
+
+void options_print_help(unsigned groups)
+{
+    for (const struct flag *option = NULL; (option = next_flag(option, groups));) {
+        char usage[32];
+        snprintf(usage, sizeof usage, "%s %s", option->name, option->value ? option->value : "");
+        printf("  %-19s %s\n", usage, option->meaning);
+        if (option->choices)
+            printf("  %-19s   %s\n", "", option->choices);
+    }
+}

@@ -1,0 +1,122 @@
+/* The command line: what it says, and its parser. The flags are in flags_*.c. */
+#ifndef WIREUP_CLI_OPTIONS_OPTIONS_H
+#define WIREUP_CLI_OPTIONS_OPTIONS_H
+
+#include "common/units.h"
+#include "launch/hosts/placement.h"
+#include "output/outputs.h"
+
+#include <jansson.h>
+#include <wordexp.h>
+
+#define DEFAULT_PORT "18600"
+
+/* Each option is in one group, and each command takes some groups. */
+enum option_group {
+    TAKES_RANKS = 1 << 0,
+    TAKES_PROGRAM = 1 << 1,
+    TAKES_MEETING = 1 << 2,
+    TAKES_MESSAGES = 1 << 3,
+    TAKES_TIMING = 1 << 4,
+    TAKES_MAX_LATENCY = 1 << 5,
+    TAKES_MIN_BANDWIDTH = 1 << 6,
+    TAKES_JSON = 1 << 7,
+    TAKES_CSV = 1 << 8,
+    TAKES_OPERATION = 1 << 9,
+    TAKES_EACH_PORT = 1 << 10,
+    TAKES_ABRIDGE = 1 << 11,
+    TAKES_SAVED = 1 << 12,
+    TAKES_MULTICAST = 1 << 16,
+};
+
+enum binding {
+    BIND_AUTO, /* the ranks divide all the cores among them, if there are enough */
+    BIND_CORE, /* one core each */
+    BIND_NONE,
+    BIND_APART, /* for ranks that take turns: half the cores for rank 0, and half for the others */
+};
+
+enum operation { OP_SEND, OP_WRITE, OP_READ };
+
+extern const char *const operation_names[];
+
+struct multicast_options {
+    struct words group;
+    const char *transport, *standalone;
+    int senders;
+    double rate; /* a second: datagrams, or bytes */
+    double max_loss;
+    bool rate_in_bytes, has_max_loss, find_rate;
+};
+
+/* What to test: the same on every rank. Here and below, zero or NULL means not given. */
+struct test_options {
+    struct sizes sizes;
+    bool verify, each_port;
+    long count;
+    double duration;
+    enum operation operation;
+    double max_latency, min_bandwidth;
+    struct multicast_options multicast;
+};
+
+/* Those of -s, or else the default of perf lat, bw and bcast. */
+const struct sizes *options_sizes(const struct test_options *options);
+
+struct options {
+    char **command_line; /* all of it, from the command's own name on */
+    char *error;         /* the first mistake */
+    bool help;
+
+    bool keep_going, label;
+    int ranks;
+    enum binding binding;
+    json_t *settings;  /* an object: name to value */
+    json_t *variables; /* likewise, from -x; null for the value that it has here */
+
+    struct host_list hosts;
+    json_t *hostfiles; /* an array of the paths that `hosts` came from */
+    struct placement placement;
+    wordexp_t rsh;
+
+    char **program;
+    double grace;
+
+    bool listen, join;
+    struct words root; /* for either, as the `root` setting */
+
+    struct test_options test;
+    json_t *plan; /* an array of the words that set `test` */
+
+    struct outputs outputs;
+    const char *saved, *baseline; /* results to read */
+    bool rejudge;
+};
+
+void options_init(struct options *options, char **command_line);
+void options_free(struct options *options);
+
+/* Reads NULL-terminated `words`, which must outlive the options. It goes on after a mistake, so
+ * that --json is known even then. Returns whether there was none. */
+bool options_parse(struct options *options, unsigned groups, char **words);
+
+/* If there are hosts, puts the ranks on them, and sets `ranks`. */
+void options_place_ranks(struct options *options);
+
+/* Notes a mistake, unless there is one already. Returns false. */
+bool options_refuse(struct options *options, const char *format, ...) FORMATS(2, 3);
+
+/* Replaces the options that describe the test with those in another rank's `plan`. */
+bool options_adopt(struct options *options, unsigned groups, const json_t *plan);
+
+/* Puts the variables and settings in the environment, for this process and any ranks that it
+ * starts, and checks the settings along with those that were there. */
+bool options_export_settings(struct options *options);
+
+/* Refuses, and then forgets, each output that is also an input or could not be saved. Call it
+ * before there is a result to lose. */
+bool options_check_files(struct options *options);
+
+void options_print_help(unsigned groups);
+
+#endif
