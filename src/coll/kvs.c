@@ -97,12 +97,13 @@ int kvs_fence(struct kvs *kvs, int64_t deadline)
 
 static bool in_scope(const struct peers *peers, const struct record *record)
 {
-    struct card card;
+    struct peer_address peer_address;
 
     if (record->scope == WU_SCOPE_ALL)
         return true;
-    bool same_host = record->rank == peers->rank || (peers_card(peers, record->rank, &card) &&
-                                                     card_same_host(&peers->presence.card, &card));
+    bool same_host = record->rank == peers->rank ||
+                     (peers_address(peers, record->rank, &peer_address) &&
+                      peer_address_same_host(&peers->local.published, &peer_address));
     return same_host == (record->scope == WU_SCOPE_HOST);
 }
 

@@ -19,31 +19,33 @@ struct route_search {
     bool local_receiver;
 };
 
-static bool is_local(const struct peers *peers, const struct card *card)
+static bool is_local(const struct peers *peers, const struct peer_address *peer_address)
 {
-    const struct card *own = &peers->presence.card;
+    const struct peer_address *own = &peers->local.published;
 
-    return card_same_host(own, card) && !ids_differ(own->place.net_ns, card->place.net_ns);
+    return peer_address_same_host(own, peer_address) &&
+           !ids_differ(own->place.net_ns, peer_address->place.net_ns);
 }
 
-static bool other_member(const struct route_search *search, int rank, struct card *card)
+static bool other_member(const struct route_search *search, int rank,
+                         struct peer_address *peer_address)
 {
     const struct mcast_request *request = search->request;
 
     return request->roles && request->roles[rank] && rank != request->peers->rank &&
-           peers_card(request->peers, rank, card);
+           peers_address(request->peers, rank, peer_address);
 }
 
 static void count_members(struct route_search *search)
 {
     const struct mcast_request *request = search->request;
-    struct card card;
+    struct peer_address peer_address;
 
     search->local_receiver = !request->roles;
     for (int rank = 0; rank < request->peers->size; rank++) {
-        if (!other_member(search, rank, &card))
+        if (!other_member(search, rank, &peer_address))
             continue;
-        if (!is_local(request->peers, &card))
+        if (!is_local(request->peers, &peer_address))
             search->remote_count++;
         else if (request->roles[rank] & ROLE_RECEIVE)
             search->local_receiver = true;
@@ -51,14 +53,15 @@ static void count_members(struct route_search *search)
 }
 
 /* An address that we have too, such as docker0's, says nothing of a shared network. */
-static bool on_link(const struct route_search *search, const char *name, const struct card *card)
+static bool on_link(const struct route_search *search, const char *name,
+                    const struct peer_address *peer_address)
 {
     for (int i = 0; i < search->interfaces.count; i++) {
         const struct interface *own = &search->interfaces.all[i];
-        for (int j = 0; strcmp(own->name, name) == 0 && j < card->address_count; j++)
-            if (address_in_subnet(&card->addresses[j], &own->address, own->prefix) &&
+        for (int j = 0; strcmp(own->name, name) == 0 && j < peer_address->address_count; j++)
+            if (address_in_subnet(&peer_address->addresses[j], &own->address, own->prefix) &&
                 !address_is_link_local(&own->address) &&
-                !interfaces_find(&search->interfaces, &card->addresses[j]))
+                !interfaces_find(&search->interfaces, &peer_address->addresses[j]))
                 return true;
     }
     return false;
@@ -68,13 +71,13 @@ static bool on_link(const struct route_search *search, const char *name, const s
 static int count_off_link(const struct route_search *search, const char *name, int limit)
 {
     const struct peers *peers = search->request->peers;
-    struct card card;
+    struct peer_address peer_address;
     int count = 0;
 
     for (int rank = 0; rank < peers->size && limit; rank++) {
-        if (!other_member(search, rank, &card) || is_local(peers, &card))
+        if (!other_member(search, rank, &peer_address) || is_local(peers, &peer_address))
             continue;
-        count += !on_link(search, name, &card);
+        count += !on_link(search, name, &peer_address);
         limit--;
     }
     return count;

@@ -7,11 +7,11 @@
 
 #define STANDALONE_ID UINT64_C(0x3173707565726977) /* "wireups1" */
 
-static bool has_ipv4(const struct card *card)
+static bool has_ipv4(const struct peer_address *peer_address)
 {
-    for (int i = 0; i < card->address_count; i++)
-        if (card->addresses[i].any.sa_family == AF_INET &&
-            !address_is_loopback(&card->addresses[i]))
+    for (int i = 0; i < peer_address->address_count; i++)
+        if (peer_address->addresses[i].any.sa_family == AF_INET &&
+            !address_is_loopback(&peer_address->addresses[i]))
             return true;
     return false;
 }
@@ -19,17 +19,17 @@ static bool has_ipv4(const struct card *card)
 /* Ranks on one host have IPv4 on its loopback. */
 static bool all_have_ipv4(const struct wu_group *group)
 {
-    struct card first, card;
+    struct peer_address first, peer_address;
     bool all = true, apart = false, seen = false;
 
     for (int rank = 0; rank < group->peers->size; rank++) {
-        if (!group->roles[rank] || !peers_card(group->peers, rank, &card))
+        if (!group->roles[rank] || !peers_address(group->peers, rank, &peer_address))
             continue;
         if (!seen)
-            first = card;
+            first = peer_address;
         seen = true;
-        all &= has_ipv4(&card);
-        apart |= !card_same_host(&first, &card);
+        all &= has_ipv4(&peer_address);
+        apart |= !peer_address_same_host(&first, &peer_address);
     }
     return all || !apart;
 }

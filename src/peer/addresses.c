@@ -1,7 +1,7 @@
 /* Which of this host's addresses go on its card. A host may have hundreds, so those that are known
  * or likely to lead to other hosts go first. */
 #include "net/route.h"
-#include "peer/presence.h"
+#include "peer/local_address.h"
 #include "util/text.h"
 
 #include <stdlib.h>
@@ -42,17 +42,17 @@ static bool is_alias(const struct interfaces *interfaces, const struct interface
            address_in_subnet(&interface->address, &interface[-1].address, interface->prefix);
 }
 
-static unsigned evidence_for(const struct presence *presence, const struct interface *interface,
+static unsigned evidence_for(const struct local_address *local, const struct interface *interface,
                              const struct address *advertised, int count)
 {
-    bool joined = address_same_ip(&interface->address, &presence->join.own);
-    bool named = joined && presence->join.named && !count;
+    bool joined = address_same_ip(&interface->address, &local->join.own);
+    bool named = joined && local->join.named && !count;
 
     for (int i = 0; i < count; i++)
         named |= address_same_ip(&interface->address, &advertised[i]);
     return (interface->address.any.sa_family == AF_INET ? IS_IPV4 : 0) |
            (interface->has_default_route ? HAS_DEFAULT_ROUTE : 0) |
-           (is_alias(&presence->interfaces, interface) ? 0 : FIRST_IN_SUBNET) |
+           (is_alias(&local->interfaces, interface) ? 0 : FIRST_IN_SUBNET) |
            (interface->speed ? LEADS_OUT : 0) | (joined ? USED_BY_JOIN : 0) | (named ? NAMED : 0);
 }
 
@@ -96,31 +96,33 @@ static void drop_spare_link_local(struct candidates *candidates)
     candidates->count = kept;
 }
 
-static void add_to_card(struct card *card, const struct interface *interface, bool named)
+static void add_to_card(struct peer_address *peer_address, const struct interface *interface,
+                        bool named)
 {
-    card->networks[card->address_count] = (struct card_network){interface->speed, named};
-    card->addresses[card->address_count++] = interface->address;
+    peer_address->networks[peer_address->address_count] =
+        (struct network_info){interface->speed, named};
+    peer_address->addresses[peer_address->address_count++] = interface->address;
 }
 
-static int refuse_interfaces(const struct presence *presence)
+static int refuse_interfaces(const struct local_address *local)
 {
     char known[ERROR_MAX / 2] = "", text[ADDRESS_TEXT_MAX];
 
-    for (int i = 0; i < presence->interfaces.count; i++) {
-        const struct interface *each = &presence->interfaces.all[i];
+    for (int i = 0; i < local->interfaces.count; i++) {
+        const struct interface *each = &local->interfaces.all[i];
         text_append(known, sizeof known, "%s%s (%s/%d)", i ? ", " : "", each->name,
                     address_ip_text(&each->address, text), each->prefix);
     }
     return fail(EINVAL, "bad setting interfaces=%s: it selects no address of %s, which has %s",
-                presence->settings->interfaces, presence->card.host, *known ? known : "none");
+                local->settings->interfaces, local->published.host, *known ? known : "none");
 }
 
-int addresses_choose(struct presence *presence, const struct address *advertised, int count)
+int addresses_choose(struct local_address *local, const struct address *advertised, int count)
 {
-    enum { ROOM = CARD_ADDRESSES_MAX - 1 }; /* the last place is for loopback */
-    struct interfaces *interfaces = &presence->interfaces;
+    enum { ROOM = PEER_IPS_MAX - 1 }; /* the last place is for loopback */
+    struct interfaces *interfaces = &local->interfaces;
     const struct interface *loopback = NULL;
-    struct card *card = &presence->card;
+    struct peer_address *peer_address = &local->published;
     int rc = interfaces_load(interfaces);
 
     if (rc < 0)
@@ -132,11 +134,11 @@ int addresses_choose(struct presence *presence, const struct address *advertised
     link_speed_measure(interfaces);
     for (int i = 0; i < interfaces->count; i++) {
         const struct interface *each = &interfaces->all[i];
-        if (!interfaces_filter_accepts(presence->settings->interfaces, each))
+        if (!interfaces_filter_accepts(local->settings->interfaces, each))
             continue;
         if (!address_is_loopback(&each->address))
             candidates.all[candidates.count++] =
-                (struct candidate){each, evidence_for(presence, each, advertised, count)};
+                (struct candidate){each, evidence_for(local, each, advertised, count)};
         else if (!loopback)
             loopback = each;
     }
@@ -145,10 +147,10 @@ int addresses_choose(struct presence *presence, const struct address *advertised
         route_each_neighbour(note_neighbour, &candidates);
     qsort(candidates.all, (size_t)candidates.count, sizeof *candidates.all, likeliest_first);
     for (int i = 0; i < candidates.count && i < ROOM; i++)
-        add_to_card(card, candidates.all[i].interface, candidates.all[i].evidence & NAMED);
+        add_to_card(peer_address, candidates.all[i].interface, candidates.all[i].evidence & NAMED);
     if (loopback)
-        add_to_card(card, loopback, false);
+        add_to_card(peer_address, loopback, false);
     free(candidates.all);
-    return card->address_count || !*presence->settings->interfaces ? 0
-                                                                   : refuse_interfaces(presence);
+    return peer_address->address_count || !*local->settings->interfaces ? 0
+                                                                        : refuse_interfaces(local);
 }

@@ -27,7 +27,7 @@ static void send_message(struct conn_manager *manager, int rank, enum cm_message
     struct peer *peer = peers_of(manager)->all[rank];
 
     if (peer->link && !peer_is_gone(peer))
-        stream_post(peer->link, (struct frame){.type = FRAME_CM, .id = type}, bytes, -1);
+        control_link_post(peer->link, (struct frame){.type = FRAME_CM, .id = type}, bytes, -1);
 }
 
 static void locate(struct conn_manager *manager, int rank, struct cm_location *location)
@@ -35,18 +35,18 @@ static void locate(struct conn_manager *manager, int rank, struct cm_location *l
     struct peers *peers = peers_of(manager);
     struct peer *peer = peers->all[rank];
     char name[PEER_NAME_MAX];
-    struct card card;
+    struct peer_address peer_address;
 
     *location = (struct cm_location){0};
     text_copy(location->name, sizeof location->name, peer_name(peers, rank, name));
     if (peer && peer->link && peer->link->is_tcp)
         socket_local_address(peer->link->watch.fd, &location->link);
-    if (!peers_card(peers, rank, &card))
+    if (!peers_address(peers, rank, &peer_address))
         return;
-    location->same_host = ids_agree(card.place.kernel, peers->presence.card.place.kernel);
-    location->address_count = (int)earlier(card.address_count, CM_ADDRESSES_MAX);
-    memcpy(location->addresses, card.addresses,
-           (size_t)location->address_count * sizeof *card.addresses);
+    location->same_host = ids_agree(peer_address.place.kernel, peers->local.published.place.kernel);
+    location->address_count = (int)earlier(peer_address.address_count, CM_ADDRESSES_MAX);
+    memcpy(location->addresses, peer_address.addresses,
+           (size_t)location->address_count * sizeof *peer_address.addresses);
 }
 
 static const char *keep(struct conn_manager *manager, const char *text)

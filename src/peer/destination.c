@@ -22,14 +22,14 @@ static bool find(const struct peers *peers, int rank, const struct table_entry *
                  struct destination *destination)
 {
     struct table_entry listing = table_entry(&peers->table, rank);
-    const struct place *place = &destination->card.place;
-    struct card root;
+    const struct place *place = &destination->published.place;
+    struct peer_address root;
 
-    if (!card_read(&destination->card, listing.card))
+    if (!peer_address_read(&destination->published, listing.card))
         return false;
     destination->translated = is_remote(&listing.rank_address);
     destination->joined = destination->translated ? listing.rank_address : (struct address){0};
-    if (!is_remote(&witness->root_address) || !peers_card(peers, 0, &root))
+    if (!is_remote(&witness->root_address) || !peers_address(peers, 0, &root))
         return true;
     bool same_kernel = ids_agree(place->kernel, root.place.kernel);
     if (rank == 0 || (same_kernel && ids_agree(place->net_ns, root.place.net_ns)) ||
@@ -62,7 +62,7 @@ static struct table_entry best_witness(const struct table *table)
 
 void destination_share_own(const struct peers *peers)
 {
-    struct join_addresses addresses = peers->presence.join;
+    struct join_addresses addresses = peers->local.join;
     struct table_entry witness = best_witness(&peers->table);
     struct destination own;
 

@@ -24,7 +24,7 @@ static int64_t patience(const struct peer *peer, const struct dial_result *resul
 {
     enum dial_outcome outcome = result->outcome;
     int64_t peer_timeout = peer->peers->settings->peer_timeout;
-    const struct card *own = &peer->peers->presence.card;
+    const struct peer_address *own = &peer->peers->local.published;
     bool secluded = own->address_count == 0 || address_is_loopback(own->addresses);
 
     /* With nowhere to dial it, and nowhere for it to dial us, waiting cannot help. */
@@ -36,11 +36,11 @@ static int64_t patience(const struct peer *peer, const struct dial_result *resul
     return outcome == DIAL_NO_RESOURCES ? earlier(AWAIT_DESCRIPTORS, peer_timeout) : peer_timeout;
 }
 
-static int blame_network(const struct peers *peers, const struct card *card,
+static int blame_network(const struct peers *peers, const struct peer_address *peer_address,
                          const struct dial_result *result, const char *notes)
 {
-    const struct card *own = &peers->presence.card;
-    bool crowded = card->address_count == CARD_ADDRESSES_MAX;
+    const struct peer_address *own = &peers->local.published;
+    bool crowded = peer_address->address_count == PEER_IPS_MAX;
 
     /* The addresses are cut short if need be, so that the advice is not. */
     return fail(
@@ -49,12 +49,12 @@ static int blame_network(const struct peers *peers, const struct card *card,
         "from %s: open a range and set WIREUP_PORTS%s%s%s",
         result->why, notes, in_seconds(peers->settings->peer_timeout),
         result->outcome == DIAL_TIMED_OUT ? "that host is down" : "the rank has died or left",
-        card->host, own->host,
+        peer_address->host, own->host,
         peers->settings->connect_all ? ", since dialling fails both ways"
                                      : ", or set WIREUP_CONNECT=all so that both ends dial",
         crowded ? ". It may have more addresses than it can offer: choose with WIREUP_INTERFACES"
                 : "",
-        ids_agree(card->place.kernel, own->place.kernel)
+        ids_agree(peer_address->place.kernel, own->place.kernel)
             ? ". Containers on one host can instead share a WIREUP_RUN_DIR"
             : "");
 }
@@ -62,12 +62,12 @@ static int blame_network(const struct peers *peers, const struct card *card,
 static int blame_nat(const struct peers *peers, const struct destination *other,
                      const struct dial_result *result, const char *notes)
 {
-    const struct card *card = &other->card;
+    const struct peer_address *peer_address = &other->published;
     char evidence[2 * ADDRESS_TEXT_MAX] = "", text[ADDRESS_TEXT_MAX];
 
-    if (card->advertised.size)
+    if (peer_address->advertised.size)
         text_append(evidence, sizeof evidence, "it advertises %s, which is not its own address",
-                    address_text(&card->advertised, text));
+                    address_text(&peer_address->advertised, text));
     else if (other->translated)
         text_append(evidence, sizeof evidence,
                     "the join saw it at %s, which is not its own address",
@@ -79,7 +79,7 @@ static int blame_nat(const struct peers *peers, const struct destination *other,
                 "range, and set WIREUP_ADVERTISE there to the address at which it is published.%s "
                 "Tried for %g s: %.300s%.150s",
                 evidence,
-                ids_agree(card->place.kernel, peers->presence.card.place.kernel)
+                ids_agree(peer_address->place.kernel, peers->local.published.place.kernel)
                     ? " Containers on one host can instead share a WIREUP_RUN_DIR."
                     : "",
                 in_seconds(peers->settings->peer_timeout),
@@ -105,9 +105,9 @@ static int explain(struct peer *peer, const struct dial_result *result)
             "%s. Each peer in use costs a descriptor, so talking to all %d ranks needs about %d",
             result->why, peers->size, peers->size + DESCRIPTORS_BESIDES);
     destination_find(peers, peer->rank, &other);
-    int count = presence_targets(&peers->presence, &other, targets, notes);
-    if (other.translated || other.card.advertised.size ||
-        presence_shares_addresses(&peers->presence, &other.card))
+    int count = dial_targets_list(&peers->local, &other, targets, notes);
+    if (other.translated || other.published.advertised.size ||
+        dial_targets_are_all_local(&peers->local, &other.published))
         return blame_nat(peers, &other, result, notes);
     if (count == 0)
         return fail(EHOSTUNREACH,
@@ -115,7 +115,7 @@ static int explain(struct peer *peer, const struct dial_result *result)
                     "WIREUP_RUN_DIR to a directory that they share; otherwise set "
                     "WIREUP_INTERFACES to a network that joins them",
                     notes);
-    return blame_network(peers, &other.card, result, notes);
+    return blame_network(peers, &other.published, result, notes);
 }
 
 static void report_skipped_network(struct peer *peer, const struct dial_result *result)
@@ -148,7 +148,7 @@ static void on_dialled(void *arg, const struct dial_result *result)
      * rarely may see its result much later. */
     bool for_good =
         peer->dial_since && peer->dialled_at - peer->dial_since >= patience(peer, result);
-    if (crossing_dial_failed(&peer->crossing, for_good) & CROSSING_FAIL)
+    if (simul_connect_dial_failed(&peer->connect, for_good) & SIMUL_FAIL)
         peer_end(peer, PEER_FAILED, explain(peer, result));
     else
         dial_schedule(peer);
@@ -187,7 +187,7 @@ static void on_dial_due(struct timer *timer)
                         .done = on_dialled,
                         .arg = peer};
     peer->dialer =
-        dialer_start(&dial, targets, presence_targets(&peers->presence, &other, targets, notes));
+        dialer_start(&dial, targets, dial_targets_list(&peers->local, &other, targets, notes));
     peers->engine->urgent = true;
     if (!peer->dialer)
         peer_end(peer, PEER_FAILED, fail(EHOSTUNREACH, "out of memory"));

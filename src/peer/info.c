@@ -29,17 +29,17 @@ const char *peers_keep(struct peers *peers, const char *text)
 static const char *from_card(struct peers *peers, int rank, const char *name)
 {
     char number[24] = "";
-    struct card card;
+    struct peer_address peer_address;
     uint64_t id = 0;
 
-    if (!peers_card(peers, rank, &card))
+    if (!peers_address(peers, rank, &peer_address))
         return NULL;
     if (strcmp(name, "host") == 0)
-        return peers_keep(peers, card.host);
+        return peers_keep(peers, peer_address.host);
     if (strcmp(name, "user_namespace") == 0)
-        id = card.place.user_ns;
+        id = peer_address.place.user_ns;
     if (strcmp(name, "pid_namespace") == 0)
-        id = card.place.pid_ns;
+        id = peer_address.place.pid_ns;
     if (id)
         text_append(number, sizeof number, "%" PRIu64, id);
     return peers_keep(peers, number);

@@ -21,7 +21,7 @@ static void break_off(struct peer *peer, const char *why)
 {
     if (peer_is_gone(peer))
         return;
-    crossing_end(&peer->crossing); /* first, so that this does not count as a death */
+    simul_connect_end(&peer->connect); /* first, so that this does not count as a death */
     error_set("%s", why);
     link_say_why(peer, "it gave up on this rank because ", ECONNRESET);
     peer_end(peer, PEER_FAILED, fail(ECONNRESET, "this rank gave up on it because %s", why));
@@ -62,13 +62,13 @@ static void say_goodbye(struct peer *peer, enum leave_manner manner)
     peer_close_path(peer);
     peer->said_goodbye = true;
     list_each(node, &peer->links) {
-        struct stream *link = container_of(node, struct stream, link);
+        struct control_link *link = container_of(node, struct control_link, link);
         if (manner == LEAVE_SILENTLY) {
             stream_stop(link);
             continue;
         }
         stream_abandon(link);
-        stream_post(link, (struct frame){.type = FRAME_LEAVE}, reader_on(NULL, 0), -1);
+        control_link_post(link, (struct frame){.type = FRAME_LEAVE}, reader_on(NULL, 0), -1);
     }
 }
 
@@ -130,7 +130,7 @@ int peers_leave(struct peers *peers, enum leave_manner manner)
             path->events = NULL;
     }
     listener_close(&peers->listener);
-    presence_close(&peers->presence);
+    local_address_close(&peers->local);
     /* No event tells of an acknowledgement, so look again and again. */
     for (int64_t pause = FIRST_LOOK;; pause = earlier(2 * pause, LONGEST_LOOK)) {
         int64_t now = clock_now();

@@ -7,9 +7,9 @@
 enum { SAID_GOODBYE = -ESHUTDOWN, DROPPED = -ECANCELED };
 enum { FREE_LOSSES = 8 };
 
-static struct stream *link_of(struct list *node)
+static struct control_link *link_of(struct list *node)
 {
-    return container_of(node, struct stream, link);
+    return container_of(node, struct control_link, link);
 }
 
 void link_close_all(struct peer *peer)
@@ -26,20 +26,21 @@ void link_say_why(struct peer *peer, const char *lead, int error)
     text_copy(cause, sizeof cause, error_text());
     text_append(text, sizeof text, "%s%s", lead, cause);
     list_each(node, &peer->links)
-        stream_post(link_of(node), (struct frame){.type = FRAME_HANG_UP, .offset = (uint64_t)error},
-                    reader_on_text(text), -1);
+        control_link_post(link_of(node),
+                          (struct frame){.type = FRAME_HANG_UP, .offset = (uint64_t)error},
+                          reader_on_text(text), -1);
     error_set("%s", cause);
 }
 
 static void on_lingering_over(struct path *path, void *keeper)
 {
     (void)keeper;
-    stream_close(container_of(path, struct stream, path));
+    stream_close(container_of(path, struct control_link, path));
 }
 
 void link_linger(struct peer *peer)
 {
-    struct stream *link = peer->link;
+    struct control_link *link = peer->link;
 
     if (!link || link->path.error || stream_delivery(link) != DELIVERY_OWED)
         return;
@@ -50,7 +51,7 @@ void link_linger(struct peer *peer)
 }
 
 /* The others close later, since one of them may be in the middle of a callback. */
-static void choose(struct peer *peer, struct stream *link)
+static void choose(struct peer *peer, struct control_link *link)
 {
     peer->link = link;
     list_each(node, &peer->links) {
@@ -81,14 +82,14 @@ static int route(struct peer *peer, const struct frame *frame, struct reader pay
     return 0;
 }
 
-static void on_control(struct stream *link, const struct frame *frame, struct reader payload,
+static void on_control(struct control_link *link, const struct frame *frame, struct reader payload,
                        int fd)
 {
     struct peer *peer = link->path.keeper;
 
     if (peer_is_gone(peer))
         return;
-    if (crossing_link_spoke(&peer->crossing) & CROSSING_CHOOSE)
+    if (simul_connect_link_spoke(&peer->connect) & SIMUL_CHOOSE)
         choose(peer, link);
     int rc = route(peer, frame, payload, fd);
     if (rc < 0)
@@ -114,7 +115,7 @@ static bool keeps_losing_links(struct peer *peer)
 void link_on_broken(struct path *path, void *keeper)
 {
     struct peer *peer = keeper;
-    struct stream *link = container_of(path, struct stream, path);
+    struct control_link *link = container_of(path, struct control_link, path);
     int error = path->error;
 
     if (peer->peers->leaving) {
@@ -126,14 +127,14 @@ void link_on_broken(struct path *path, void *keeper)
         stream_close(link);
         return;
     }
-    if (peer->state != PEER_CONNECTED && !peer->crossing.heard && keeps_losing_links(peer))
+    if (peer->state != PEER_CONNECTED && !peer->connect.heard && keeps_losing_links(peer))
         error =
             fail(EHOSTUNREACH, "each of %d connections broke after its handshake, and the last: %s",
                  peer->losses, error_text());
     unsigned actions = peer->state == PEER_CONNECTED || error == -EHOSTUNREACH
-                           ? CROSSING_FAIL
-                           : crossing_link_down(&peer->crossing);
-    if (actions & CROSSING_FAIL) {
+                           ? SIMUL_FAIL
+                           : simul_connect_link_down(&peer->connect);
+    if (actions & SIMUL_FAIL) {
         if (peer->link &&
             path != &peer->link->path) /* or the rank would take our hanging up for a death */
             link_say_why(peer, "it broke off, saying of this rank: ", ECONNRESET);
@@ -145,21 +146,21 @@ void link_on_broken(struct path *path, void *keeper)
         peer->link = NULL;
     }
     stream_close(link);
-    if (actions & CROSSING_DIAL)
+    if (actions & SIMUL_DIAL)
         dial_schedule(peer);
-    else if (!peer->crossing.wanted && list_empty(&peer->links))
+    else if (!peer->connect.wanted && list_empty(&peer->links))
         peer->state = PEER_IDLE;
 }
 
 void link_up(struct peer *peer, int fd)
 {
     struct peers *peers = peer->peers;
-    unsigned actions = crossing_link_up(&peer->crossing);
-    struct stream *link;
+    unsigned actions = simul_connect_link_up(&peer->connect);
+    struct control_link *link;
 
-    if (actions & CROSSING_STOP_DIAL)
+    if (actions & SIMUL_STOP_DIAL)
         dial_stop(peer);
-    if (actions & CROSSING_DROP) {
+    if (actions & SIMUL_DROP) {
         fd_close(&fd);
         return;
     }
@@ -172,9 +173,9 @@ void link_up(struct peer *peer, int fd)
     link->path.broken = link_on_broken;
     link->path.keeper = peer;
     list_append(&peer->links, &link->link);
-    if (actions & CROSSING_CHOOSE)
+    if (actions & SIMUL_CHOOSE)
         choose(peer, link);
-    if (actions & CROSSING_SPEAK)
+    if (actions & SIMUL_SPEAK)
         choice_start(peer);
 }
 

@@ -12,30 +12,30 @@
 enum { DRAIN_PASSES = 1024 };
 
 struct joining {
-    struct presence *own, desk;
+    struct local_address *own, desk;
     const struct join_addresses *join;
 };
 
-static int write_card(void *arg, enum reach reach, struct writer *card)
+static int write_card(void *arg, enum reach reach, struct writer *peer_address)
 {
     struct joining *joining = arg;
-    struct presence *own = joining->own;
+    struct local_address *own = joining->own;
 
     own->join = *joining->join;
-    int rc = presence_open(own, reach);
+    int rc = local_address_open(own, reach);
     if (rc == 0)
-        card_write(&own->card, card);
+        peer_address_write(&own->published, peer_address);
     return rc;
 }
 
-static int write_desk_card(void *arg, enum reach reach, struct writer *card,
+static int write_desk_card(void *arg, enum reach reach, struct writer *peer_address,
                            struct listener *listener)
 {
     struct joining *joining = arg;
-    struct presence *desk = &joining->desk;
-    int rc = write_card(&(struct joining){.own = desk, .join = joining->join}, reach, card);
+    struct local_address *desk = &joining->desk;
+    int rc = write_card(&(struct joining){.own = desk, .join = joining->join}, reach, peer_address);
 
-    return rc < 0 ? rc : presence_hand_over(desk, listener);
+    return rc < 0 ? rc : local_address_hand_over(desk, listener);
 }
 
 static int find_targets(void *arg, struct reader bytes,
@@ -44,18 +44,19 @@ static int find_targets(void *arg, struct reader bytes,
     char notes[ERROR_MAX] = "";
     struct destination root = {0};
 
-    if (!card_read(&root.card, bytes))
+    if (!peer_address_read(&root.published, bytes))
         return fail(EPROTO, "its card is malformed");
-    int count = presence_targets(((struct joining *)arg)->own, &root, targets, notes);
+    int count = dial_targets_list(((struct joining *)arg)->own, &root, targets, notes);
     return count ? count
-                 : fail(EHOSTUNREACH, "no address leads to %s from here%s", root.card.host, notes);
+                 : fail(EHOSTUNREACH, "no address leads to %s from here%s", root.published.host,
+                        notes);
 }
 
 static int start_listening(struct peers *peers)
 {
-    struct presence *presence = &peers->presence;
+    struct local_address *local = &peers->local;
 
-    if (presence->socket_count == 0)
+    if (local->socket_count == 0)
         return 0;
     peers->listener = (struct listener){.poller = &peers->engine->poller,
                                         .log = peers->log,
@@ -63,14 +64,14 @@ static int start_listening(struct peers *peers)
                                         .events = &link_listener_events,
                                         .peer_timeout = peers->settings->peer_timeout};
     int rc = listener_open(&peers->listener);
-    return rc < 0 ? rc : presence_hand_over(presence, &peers->listener);
+    return rc < 0 ? rc : local_address_hand_over(local, &peers->listener);
 }
 
 int peers_join(struct peers *peers, struct engine *engine, struct settings *settings,
                struct log *log, const struct boot_allgather *caller)
 {
     static const struct boot_cards cards = {write_card, write_desk_card, find_targets};
-    struct joining joining = {.own = &peers->presence, .desk.settings = settings};
+    struct joining joining = {.own = &peers->local, .desk.settings = settings};
     struct boot boot = {.settings = settings,
                         .log = log,
                         .poller = &engine->poller,
@@ -79,7 +80,7 @@ int peers_join(struct peers *peers, struct engine *engine, struct settings *sett
                         .allgather = caller};
 
     *peers = (struct peers){
-        .engine = engine, .settings = settings, .log = log, .presence.settings = settings};
+        .engine = engine, .settings = settings, .log = log, .local.settings = settings};
     list_init(&peers->in_use);
     list_init(&peers->lingering);
     cm_open(&peers->manager);
@@ -87,8 +88,8 @@ int peers_join(struct peers *peers, struct engine *engine, struct settings *sett
     if (caller)
         boot.join = destination_shared_own();
     int rc = boot_join(&boot);
-    peers->presence.join = boot.join;
-    presence_close(&joining.desk);
+    peers->local.join = boot.join;
+    local_address_close(&joining.desk);
     peers->table = boot.table;
     if (rc < 0)
         return rc;
@@ -106,7 +107,7 @@ int peers_join(struct peers *peers, struct engine *engine, struct settings *sett
     if (boot.launcher > 0 && settings->single_copy)
         prctl(PR_SET_PTRACER, (unsigned long)boot.launcher, 0UL, 0UL, 0UL);
     if (peers->rank == 0)
-        presence_sweep(&peers->presence);
+        local_address_sweep(&peers->local);
     return start_listening(peers);
 }
 
@@ -114,7 +115,7 @@ void peers_close(struct peers *peers)
 {
     destination_unshare_own(peers);
     listener_close(&peers->listener);
-    presence_close(&peers->presence);
+    local_address_close(&peers->local);
     list_each(node, &peers->in_use)
         peer_close_path(container_of(node, struct peer, in_use));
     cm_close(&peers->manager);
@@ -130,7 +131,7 @@ void peers_close(struct peers *peers)
         free(peer);
     }
     for (struct list *node; (node = list_pop(&peers->lingering));)
-        stream_close(container_of(node, struct stream, link));
+        stream_close(container_of(node, struct control_link, link));
     tdestroy(peers->texts, free);
     free(peers->all);
     table_free(&peers->table);
@@ -142,18 +143,18 @@ bool peers_is_absent(const struct peers *peers, int rank)
     return !table_entry(&peers->table, rank).card.left;
 }
 
-bool peers_card(const struct peers *peers, int rank, struct card *card)
+bool peers_address(const struct peers *peers, int rank, struct peer_address *peer_address)
 {
-    return card_read(card, table_entry(&peers->table, rank).card);
+    return peer_address_read(peer_address, table_entry(&peers->table, rank).card);
 }
 
 const char *peer_name(const struct peers *peers, int rank, char text[PEER_NAME_MAX])
 {
-    struct card card;
+    struct peer_address peer_address;
 
     snprintf(text, PEER_NAME_MAX, "rank %d", rank);
-    if (peers_card(peers, rank, &card))
-        text_append(text, PEER_NAME_MAX, " (%s)", card.host);
+    if (peers_address(peers, rank, &peer_address))
+        text_append(text, PEER_NAME_MAX, " (%s)", peer_address.host);
     return text;
 }
 
@@ -165,7 +166,7 @@ struct peer *peers_get(struct peers *peers, int rank)
         return peer;
     peer->rank = rank;
     peer->peers = peers;
-    peer->crossing.is_lower = peers->rank < rank;
+    peer->connect.is_lower = peers->rank < rank;
     list_init(&peer->links);
     list_append(&peers->in_use, &peer->in_use);
     if (peers_is_absent(peers, rank)) {
@@ -175,7 +176,7 @@ struct peer *peers_get(struct peers *peers, int rank)
                            "went on without it under min_size",
                            rank);
         peer->why = strdup(error_text());
-        crossing_end(&peer->crossing);
+        simul_connect_end(&peer->connect);
     }
     return peers->all[rank] = peer;
 }
@@ -191,7 +192,7 @@ static void connect_self(struct peer *peer)
 
 void peer_want(struct peer *peer)
 {
-    if (peer->state > PEER_CONNECTING || !crossing_want(&peer->crossing))
+    if (peer->state > PEER_CONNECTING || !simul_connect_want(&peer->connect))
         return;
     peer->state = PEER_CONNECTING;
     if (peer->rank == peer->peers->rank)
@@ -266,10 +267,10 @@ void peer_end(struct peer *peer, enum peer_state state, int error)
     peer->why = strdup(error_text());
     log_say(peers->log, state == PEER_LEFT ? LOG_DEBUG : LOG_INFO, "%s", error_text());
     peer->error = error;
-    peer->died = was_connected && state == PEER_FAILED && !peer->crossing.over;
+    peer->died = was_connected && state == PEER_FAILED && !peer->connect.over;
     peer->state = state;
     peers->gone++;
-    crossing_end(&peer->crossing);
+    simul_connect_end(&peer->connect);
     if (was_connected)
         take_last_frames(peer);
     dial_stop(peer);

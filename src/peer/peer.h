@@ -3,10 +3,10 @@
 #define WIREUP_PEER_PEER_H
 
 #include "cm/cm.h"
-#include "peer/crossing.h"
-#include "peer/presence.h"
+#include "peer/local_address.h"
+#include "peer/simul_connect.h"
+#include "transport/control_link.h"
 #include "transport/engine.h"
-#include "transport/tcp/stream.h"
 
 enum peer_state { PEER_IDLE, PEER_CONNECTING, PEER_CONNECTED, PEER_LEFT, PEER_FAILED, PEER_ABSENT };
 
@@ -18,9 +18,9 @@ struct peer {
     struct peers *peers;
     struct list in_use;
 
-    struct crossing crossing;
-    struct list links;   /* of streams */
-    struct stream *link; /* the chosen one */
+    struct simul_connect connect;
+    struct list links;         /* of streams */
+    struct control_link *link; /* the chosen one */
     struct dialer *dialer;
     struct timer timer;
     struct timer hang_up; /* after wu_disconnect in a callback */
@@ -69,7 +69,7 @@ struct peers {
     void *arg;
 
     struct table table;
-    struct presence presence;
+    struct local_address local;
     struct identity identity;
     struct listener listener;
     struct conn_manager manager;
@@ -98,10 +98,10 @@ int peers_leave(struct peers *peers, enum leave_manner manner);
 void peers_close(struct peers *peers);
 
 bool peers_is_absent(const struct peers *peers, int rank);
-bool peers_card(const struct peers *peers, int rank, struct card *card);
+bool peers_address(const struct peers *peers, int rank, struct peer_address *peer_address);
 
 /* "rank 3 (n07)". Returns `text`. */
-enum { PEER_NAME_MAX = CARD_HOST_MAX + 24 };
+enum { PEER_NAME_MAX = PEER_HOST_MAX + 24 };
 const char *peer_name(const struct peers *peers, int rank, char text[PEER_NAME_MAX]);
 
 /* Makes the peer on first use. NULL when out of memory. */

@@ -7,9 +7,9 @@
 
 /* An access on behalf of a request, which it holds. */
 struct errand {
-    struct access access;
+    struct rma_transfer access;
     struct wu_request *request;
-    struct pin *own_pin;
+    struct mem_reg *own_pin;
     struct frame report; /* to send when it is done, unless its type is 0 */
 };
 
@@ -26,12 +26,12 @@ void direct_init(struct proto *proto)
  * region without WU_REMOTE_WRITE: on iWARP the target of a read is open to remote writes. */
 static unsigned rights_of(const struct wu_region *region)
 {
-    return region->key.access | (region->key.access & WU_REMOTE_WRITE ? PIN_LOCAL_WRITE : 0);
+    return region->key.access | (region->key.access & WU_REMOTE_WRITE ? MEM_LOCAL_WRITE : 0);
 }
 
-static struct pin *pin_region(struct wu_region *region, struct path *path)
+static struct mem_reg *pin_region(struct wu_region *region, struct path *path)
 {
-    struct pin *pin = region->pins;
+    struct mem_reg *pin = region->pins;
 
     while (pin && pin->domain != path->domain)
         pin = pin->next;
@@ -46,8 +46,8 @@ static struct pin *pin_region(struct wu_region *region, struct path *path)
 }
 
 /* The pin of a region that holds this buffer, if it has these rights. */
-static struct pin *region_pin_of(struct channel *channel, const uint8_t *buffer, size_t size,
-                                 unsigned rights)
+static struct mem_reg *region_pin_of(struct channel *channel, const uint8_t *buffer, size_t size,
+                                     unsigned rights)
 {
     struct range *range = ranges_find_containing(&channel->proto->region_ranges, buffer, size);
     struct wu_region *region = range ? container_of(range, struct wu_region, range) : NULL;
@@ -56,7 +56,7 @@ static struct pin *region_pin_of(struct channel *channel, const uint8_t *buffer,
                                                             : NULL;
 }
 
-static uint64_t address_in(const struct pin *pin, const uint8_t *buffer)
+static uint64_t address_in(const struct mem_reg *pin, const uint8_t *buffer)
 {
     return pin->address + (uint64_t)(buffer - pin->memory);
 }
@@ -64,8 +64,8 @@ static uint64_t address_in(const struct pin *pin, const uint8_t *buffer)
 void direct_expose(struct wu_request *request, struct frame *pull)
 {
     struct path *path = request->channel->path;
-    unsigned rights = PIN_LOCAL_WRITE | PIN_REMOTE_WRITE;
-    struct pin *pin =
+    unsigned rights = MEM_LOCAL_WRITE | MEM_REMOTE_WRITE;
+    struct mem_reg *pin =
         path->fences ? region_pin_of(request->channel, request->buffer, request->capacity, rights)
                      : NULL;
 
@@ -80,7 +80,7 @@ void direct_expose(struct wu_request *request, struct frame *pull)
 
 /* ---- Errands ---- */
 
-static void on_done(struct access *access, int error)
+static void on_done(struct rma_transfer *access, int error)
 {
     struct errand *errand = container_of(access, struct errand, access);
     struct wu_request *request = errand->request;
@@ -94,12 +94,13 @@ static void on_done(struct access *access, int error)
         request_release(request);
 }
 
-static bool start_errand(struct wu_request *request, struct access access, struct frame report)
+static bool start_errand(struct wu_request *request, struct rma_transfer access,
+                         struct frame report)
 {
     struct channel *channel = request->channel;
     struct path *path = channel->path;
     struct errand *errand = pool_get(&request->proto->errands);
-    unsigned rights = access.is_write ? 0 : PIN_LOCAL_WRITE;
+    unsigned rights = access.is_write ? 0 : MEM_LOCAL_WRITE;
 
     if (!errand)
         return false;
@@ -125,11 +126,11 @@ bool direct_push(struct wu_request *request, const struct frame *pull)
 
     return path && path->domain &&
            start_errand(request,
-                        (struct access){.is_write = true,
-                                        .buffer = request->buffer + pull->offset,
-                                        .size = pull->size,
-                                        .address = pull->address,
-                                        .key = pull->tag},
+                        (struct rma_transfer){.is_write = true,
+                                              .buffer = request->buffer + pull->offset,
+                                              .size = pull->size,
+                                              .address = pull->address,
+                                              .key = pull->tag},
                         (struct frame){.type = FRAME_WRITTEN,
                                        .their_id = pull->id,
                                        .offset = pull->offset,
@@ -147,11 +148,11 @@ bool direct_access(struct wu_request *request)
     if (!(window->rights & (is_put ? WU_REMOTE_WRITE : WU_REMOTE_READ)) || !request->size ||
         !range_fits(offset, request->size, window->size) ||
         !start_errand(request,
-                      (struct access){.is_write = is_put,
-                                      .buffer = request->buffer,
-                                      .size = request->size,
-                                      .address = window->address + offset,
-                                      .key = window->key},
+                      (struct rma_transfer){.is_write = is_put,
+                                            .buffer = request->buffer,
+                                            .size = request->size,
+                                            .address = window->address + offset,
+                                            .key = window->key},
                       (struct frame){0}))
         return false;
     request_release(request);
@@ -175,7 +176,7 @@ static bool note_viewer(struct wu_region *region, struct channel *channel)
 void direct_answer_map(struct channel *channel, struct wu_region *region, const struct frame *map)
 {
     struct frame answer = {.type = FRAME_REGION_RKEY, .their_id = map->id, .tag = map->tag};
-    struct pin *pin = region && region->key.access ? pin_region(region, channel->path) : NULL;
+    struct mem_reg *pin = region && region->key.access ? pin_region(region, channel->path) : NULL;
 
     if (pin && note_viewer(region, channel)) {
         answer.id = region->key.access;
@@ -198,7 +199,7 @@ void direct_close_region(struct wu_region *region)
                                           .tag = region->key.secret},
                            NULL);
     free(region->viewers);
-    for (struct pin *pin; (pin = region->pins);) {
+    for (struct mem_reg *pin; (pin = region->pins);) {
         region->pins = pin->next;
         pin->release(pin);
     }

@@ -55,7 +55,7 @@ struct wu_request {
     uint64_t ended_at; /* among all that have ended */
     void *context;
     struct wu_remote *remote;
-    struct pin *pin;     /* of the buffer, while another rank may write it */
+    struct mem_reg *pin; /* of the buffer, while another rank may write it */
     struct outgoing out; /* its first frame */
 
     /* For a receive from any rank. */

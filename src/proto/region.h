@@ -26,10 +26,10 @@ struct wu_region {
     struct proto *proto;
     struct region_key key;
     uint8_t *memory;
-    int fd;              /* of allocated memory; otherwise -1 */
-    struct list serving; /* requests at work for other ranks */
-    struct range range;  /* in the messenger's */
-    struct pin *pins;    /* one for each device that has used it */
+    int fd;               /* of allocated memory; otherwise -1 */
+    struct list serving;  /* requests at work for other ranks */
+    struct range range;   /* in the messenger's */
+    struct mem_reg *pins; /* one for each device that has used it */
     bool unpinnable;
     struct channel **viewers; /* that have been given a window */
     size_t viewer_count;

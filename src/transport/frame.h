@@ -35,7 +35,7 @@ enum frame_type {
 
     /* Only on the control link. */
     FRAME_FIRST_CONTROL = 64,
-    FRAME_PROPOSE = FRAME_FIRST_CONTROL, /* peer/choice.c has the fields of these five */
+    FRAME_PROPOSE = FRAME_FIRST_CONTROL, /* peer/path_setup.c has the fields of these five */
     FRAME_ACCEPT,
     FRAME_PROVEN,
     FRAME_DECLINE,

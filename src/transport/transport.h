@@ -17,7 +17,7 @@
 struct conn_manager;
 struct engine;
 struct path;
-struct stream;
+struct control_link;
 
 /* A frame on its way out. It and its payload belong to the path until `sent` runs. */
 struct outgoing {
@@ -35,31 +35,31 @@ struct outgoing {
 
 /* What a registration allows, beside sending from it. */
 enum {
-    PIN_REMOTE_READ = WU_REMOTE_READ,
-    PIN_REMOTE_WRITE = WU_REMOTE_WRITE,
-    PIN_LOCAL_WRITE = 4, /* by this rank's own receives and reads */
+    MEM_REMOTE_READ = WU_REMOTE_READ,
+    MEM_REMOTE_WRITE = WU_REMOTE_WRITE,
+    MEM_LOCAL_WRITE = 4, /* by this rank's own receives and reads */
 };
 
 /* Memory that is registered with a device. */
-struct pin {
+struct mem_reg {
     const void *domain; /* it serves the paths of this domain */
     uint8_t *memory;
-    uint64_t address, key;            /* of memory[0], as other ranks name it */
-    void (*release)(struct pin *pin); /* on return no rank can reach the memory */
-    struct pin *next;                 /* the owner's */
+    uint64_t address, key;                /* of memory[0], as other ranks name it */
+    void (*release)(struct mem_reg *pin); /* on return no rank can reach the memory */
+    struct mem_reg *next;                 /* the owner's */
 };
 
 /* A read or write of another rank's pinned memory. It belongs to the path until `done` runs. */
-struct access {
+struct rma_transfer {
     struct list link;
     bool is_write;
     uint8_t *buffer;
-    size_t size, piece; /* in all; and at most at once */
-    struct pin *pin;    /* of the buffer; may be NULL up to the path's `unpinned_max` */
+    size_t size, piece;  /* in all; and at most at once */
+    struct mem_reg *pin; /* of the buffer; may be NULL up to the path's `unpinned_max` */
     uint64_t address, key;
     size_t started, finished;
     /* With 0, a write is visible at the target. After an error the path is closing. */
-    void (*done)(struct access *access, int error);
+    void (*done)(struct rma_transfer *access, int error);
 };
 
 /* The layer above. A negative errno, with a text, breaks the path. */
@@ -110,8 +110,8 @@ struct path {
 };
 
 /* What a transport knows of a pair when it opens a path. */
-struct pairing {
-    struct stream *link; /* the authenticated control link */
+struct path_params {
+    struct control_link *link; /* the authenticated control link */
     const struct settings *settings;
     int rank, other_rank;
     struct place place, other_place;
@@ -133,11 +133,11 @@ struct transport {
      * proposal may carry a descriptor, which the caller closes. An error's text is the reason.
      * From an RDMA transport, -ENODEV says that the host has none, and -EINVAL that a setting is
      * bad. */
-    int (*propose)(const struct pairing *pairing, struct path **path, int *fd);
-    int (*accept)(const struct pairing *pairing, struct path **path, int fd);
+    int (*propose)(const struct path_params *params, struct path **path, int *fd);
+    int (*accept)(const struct path_params *params, struct path **path, int fd);
     /* Optional: starts a trial at each end, after the acceptance. It ends with the path's `proved`,
      * or by breaking it. */
-    int (*attempt)(struct pairing *pairing, struct path *path);
+    int (*attempt)(struct path_params *params, struct path *path);
     void (*settle)(struct path *path);
     /* A frame from FRAME_WAKE on has come on the link. Optional, as is `settle`. */
     void (*control)(struct path *path, const struct frame *frame, struct reader payload, int fd);
@@ -176,8 +176,8 @@ struct transport {
     /* Optional: whether those are faster than frames, for DIRECT_MIN bytes or more. */
     bool (*direct_pays)(struct path *path);
     /* Where the path has a `domain`. The first gives NULL if the memory cannot be pinned. */
-    struct pin *(*pin)(struct path *path, void *memory, size_t size, unsigned rights);
-    void (*access)(struct path *path, struct access *access);
+    struct mem_reg *(*pin)(struct path *path, void *memory, size_t size, unsigned rights);
+    void (*access)(struct path *path, struct rma_transfer *access);
     /* Optional: answers FRAME_REGION_QUERY. */
     void (*share)(struct path *path, const struct frame *answer, int fd);
 };

@@ -190,7 +190,7 @@ void stage_call(struct stage *stage, struct reader *input)
 void stage_close(struct stage *stage)
 {
     stage_poll(stage);
-    bool was_heard = stage->other->crossing.heard;
+    bool was_heard = stage->other->connect.heard;
 
     close(stage->link);
     for (int i = 0; was_heard && !peer_is_gone(stage->other); i++) {

@@ -35,7 +35,7 @@ struct fi_info *ofi_transport_hints(enum fi_ep_type type)
 
 /* ---- Pins ---- */
 
-static void release_pin(struct pin *base)
+static void release_pin(struct mem_reg *base)
 {
     struct ofi_mr *pin = ofi_mr_of(base);
 
@@ -58,9 +58,9 @@ static uint64_t new_key(struct ofi_iface *iface)
 static int register_memory(struct ofi_mr *pin, size_t size, unsigned rights)
 {
     struct ofi_iface *iface = pin->iface;
-    uint64_t access = FI_SEND | FI_WRITE | (rights & PIN_LOCAL_WRITE ? FI_RECV | FI_READ : 0) |
-                      (rights & PIN_REMOTE_READ ? FI_REMOTE_READ : 0) |
-                      (rights & PIN_REMOTE_WRITE ? FI_REMOTE_WRITE : 0);
+    uint64_t access = FI_SEND | FI_WRITE | (rights & MEM_LOCAL_WRITE ? FI_RECV | FI_READ : 0) |
+                      (rights & MEM_REMOTE_READ ? FI_REMOTE_READ : 0) |
+                      (rights & MEM_REMOTE_WRITE ? FI_REMOTE_WRITE : 0);
     struct fid_mr *region;
     int rc = fi_mr_reg(iface->domain, pin->pin.memory, size, access, 0, new_key(iface), 0, &region,
                        NULL);
@@ -74,14 +74,15 @@ static int register_memory(struct ofi_mr *pin, size_t size, unsigned rights)
     return rc < 0 ? rc : fi_mr_enable(region);
 }
 
-static struct pin *pin_memory(struct rdma_iface *rdma, void *memory, size_t size, unsigned rights)
+static struct mem_reg *pin_memory(struct rdma_iface *rdma, void *memory, size_t size,
+                                  unsigned rights)
 {
     struct ofi_iface *iface = ofi_iface_of(rdma);
     struct ofi_mr *pin = calloc(1, sizeof *pin);
     int rc = -FI_ENOMEM;
 
     if (pin) {
-        pin->pin = (struct pin){.memory = memory, .release = release_pin};
+        pin->pin = (struct mem_reg){.memory = memory, .release = release_pin};
         pin->iface = iface;
         list_append(&iface->pins, &pin->link);
         if ((rc = register_memory(pin, size, rights)) == 0) {

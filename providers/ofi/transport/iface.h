@@ -19,7 +19,7 @@ enum ofi_wait_mode {
 };
 
 struct ofi_mr {
-    struct pin pin;
+    struct mem_reg pin;
     struct list link;
     struct ofi_iface *iface;
     struct fid_mr *region;
@@ -39,7 +39,7 @@ struct rx_pool {
     struct list link;
     struct fid_ep *endpoint; /* NULL once that has closed */
     struct ofi_path *path;   /* MSG */
-    struct pin *pin;
+    struct mem_reg *pin;
     uint8_t *memory;
     int count;
     struct rx_buffer buffers[];
@@ -101,7 +101,7 @@ static inline struct ofi_path *ofi_path_of(struct rdma_path *path)
     return container_of(path, struct ofi_path, rdma);
 }
 
-static inline struct ofi_mr *ofi_mr_of(struct pin *pin)
+static inline struct ofi_mr *ofi_mr_of(struct mem_reg *pin)
 {
     return container_of(pin, struct ofi_mr, pin);
 }
@@ -161,7 +161,7 @@ static inline void wake_peer(struct ofi_path *path)
         path->woke_peer_at == clock_tick())
         return;
     path->woke_peer_at = clock_tick();
-    stream_wake(path->rdma.link);
+    control_link_wake(path->rdma.link);
 }
 
 #endif

@@ -34,7 +34,7 @@ int rx_pool_open(struct ofi_iface *iface, struct fid_ep *endpoint, int count, st
     if (pool->memory == MAP_FAILED)
         error_set("out of memory for receive buffers");
     else
-        pool->pin = rdma->provider->pin(rdma, pool->memory, size, PIN_LOCAL_WRITE);
+        pool->pin = rdma->provider->pin(rdma, pool->memory, size, MEM_LOCAL_WRITE);
     if (!pool->pin) {
         free_pool(iface, pool);
         return -ENOMEM;

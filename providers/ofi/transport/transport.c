@@ -175,9 +175,9 @@ static int open_client(struct ofi_transport *transport, const struct settings *s
     return rc;
 }
 
-static int get_transport(const struct pairing *pairing, struct ofi_transport **out)
+static int get_transport(const struct path_params *params, struct ofi_transport **out)
 {
-    struct cm_resource *resource = cm_find_resource(pairing->manager, &fabric_transport);
+    struct cm_resource *resource = cm_find_resource(params->manager, &fabric_transport);
     struct ofi_transport *transport =
         resource ? container_of(resource, struct ofi_transport, resource) : NULL;
     int rc;
@@ -187,11 +187,11 @@ static int get_transport(const struct pairing *pairing, struct ofi_transport **o
             return fail_memory("the fabric transport");
         transport->resource =
             (struct cm_resource){.key = &fabric_transport, .close = close_transport};
-        transport->manager = pairing->manager;
+        transport->manager = params->manager;
         list_init(&transport->ifaces);
-        list_append(&pairing->manager->resources, &transport->resource.link);
+        list_append(&params->manager->resources, &transport->resource.link);
         transport->paths = calloc((size_t)transport->manager->size, sizeof(struct ofi_path *));
-        rc = transport->paths ? open_client(transport, pairing->settings)
+        rc = transport->paths ? open_client(transport, params->settings)
                               : fail_memory("a table of paths");
         if (rc < 0) {
             disable_transport(transport, rc);
@@ -206,39 +206,39 @@ static int get_transport(const struct pairing *pairing, struct ofi_transport **o
 
 /* ---- Opening a path. The manager's handshake does all the work. ---- */
 
-static int make_path(const struct pairing *pairing, struct path **out)
+static int make_path(const struct path_params *params, struct path **out)
 {
     struct ofi_transport *transport = NULL;
 
-    int rc = get_transport(pairing, &transport);
+    int rc = get_transport(params, &transport);
     if (rc < 0)
         return rc;
     struct ofi_path *path = calloc(1, sizeof *path);
     if (!path)
         return fail_memory("a libfabric path");
-    rdma_path_init(&path->rdma, &fabric_transport, pairing);
+    rdma_path_init(&path->rdma, &fabric_transport, params);
     list_init(&path->posted);
     path->transport = transport;
-    transport->paths[pairing->other_rank] = path;
+    transport->paths[params->other_rank] = path;
     *out = &path->rdma.path;
     return 0;
 }
 
-static int fabric_propose(const struct pairing *pairing, struct path **path, int *fd)
+static int fabric_propose(const struct path_params *params, struct path **path, int *fd)
 {
     *fd = -1;
-    return make_path(pairing, path);
+    return make_path(params, path);
 }
 
-static int fabric_accept(const struct pairing *pairing, struct path **path, int fd)
+static int fabric_accept(const struct path_params *params, struct path **path, int fd)
 {
     (void)fd;
-    return make_path(pairing, path);
+    return make_path(params, path);
 }
 
-static int fabric_attempt(struct pairing *pairing, struct path *path)
+static int fabric_attempt(struct path_params *params, struct path *path)
 {
-    return cm_client_connect(&path_of(path)->transport->client->client, pairing->other_rank, NULL);
+    return cm_client_connect(&path_of(path)->transport->client->client, params->other_rank, NULL);
 }
 
 static void fabric_describe(struct path *base, char *method, char *reason)
@@ -268,12 +268,12 @@ static void fabric_control(struct path *base, const struct frame *frame, struct 
 
 /* ---- Transfers, and their end ---- */
 
-static struct pin *fabric_pin(struct path *base, void *memory, size_t size, unsigned rights)
+static struct mem_reg *fabric_pin(struct path *base, void *memory, size_t size, unsigned rights)
 {
     struct ofi_path *path = path_of(base);
-    struct pin *pin = path->rdma.draining || path->rdma.stopped
-                          ? NULL
-                          : rdma_path_register(base, memory, size, rights);
+    struct mem_reg *pin = path->rdma.draining || path->rdma.stopped
+                              ? NULL
+                              : rdma_path_register(base, memory, size, rights);
 
     sleep_expect_transfer(path->iface);
     if (pin && !base->revokes) {

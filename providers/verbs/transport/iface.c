@@ -14,14 +14,14 @@ enum {
 
 struct receive_slab {
     struct receive_slab *next;
-    struct pin *pin;
+    struct mem_reg *pin;
     size_t size;
     struct receive_buffer buffers[];
 };
 
 /* ---- Memory ---- */
 
-static void release_pin(struct pin *base)
+static void release_pin(struct mem_reg *base)
 {
     struct verbs_mr *pin = container_of(base, struct verbs_mr, pin);
 
@@ -30,7 +30,8 @@ static void release_pin(struct pin *base)
     free(pin);
 }
 
-static struct pin *pin_with(struct verbs_iface *iface, void *memory, size_t size, unsigned access)
+static struct mem_reg *pin_with(struct verbs_iface *iface, void *memory, size_t size,
+                                unsigned access)
 {
     struct verbs_mr *pin = malloc(sizeof *pin);
     struct ibv_mr *mr = pin ? ibv_reg_mr(iface->pd, memory, size, access) : NULL;
@@ -52,16 +53,17 @@ static struct pin *pin_with(struct verbs_iface *iface, void *memory, size_t size
     return &pin->pin;
 }
 
-static struct pin *pin_memory(struct rdma_iface *rdma, void *memory, size_t size, unsigned rights)
+static struct mem_reg *pin_memory(struct rdma_iface *rdma, void *memory, size_t size,
+                                  unsigned rights)
 {
     struct verbs_iface *iface = verbs_iface_of(rdma);
     /* On iWARP, the answer to a read arrives as a remote write. */
     unsigned local_write = IBV_ACCESS_LOCAL_WRITE | (iface->is_iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
 
     return pin_with(iface, memory, size,
-                    (rights & PIN_LOCAL_WRITE ? local_write : 0) |
-                        (rights & PIN_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
-                        (rights & PIN_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0));
+                    (rights & MEM_LOCAL_WRITE ? local_write : 0) |
+                        (rights & MEM_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+                        (rights & MEM_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0));
 }
 
 /* ---- Receives ---- */

@@ -50,7 +50,7 @@ struct verbs_path {
 };
 
 struct verbs_mr {
-    struct pin pin;
+    struct mem_reg pin;
     struct ibv_mr *mr;
     struct verbs_iface *iface;
 };

@@ -1,6 +1,6 @@
 /* The verbs transport: a client of the connection manager, with one lane to each rank. The proposal
  * lists the lower rank's ports, and the higher rank picks the pair. */
-#include "transport/tcp/stream.h"
+#include "transport/control_link.h"
 #include "util/text.h"
 #include "verbs/transport/iface.h"
 
@@ -69,44 +69,44 @@ static void on_disconnected(void *arg, int rank, int error, const char *why)
 
 /* ---- Choosing the ports ---- */
 
-static int find_ports(const struct pairing *pairing, struct verbs_devices **devices,
+static int find_ports(const struct path_params *params, struct verbs_devices **devices,
                       struct verbs_port **ports)
 {
-    int rc = verbs_devices_get(pairing->manager, pairing->settings->gid_index, devices);
+    int rc = verbs_devices_get(params->manager, params->settings->gid_index, devices);
     if (rc >= 0)
-        rc = ports_usable(&(*devices)->ports, pairing->settings, ports, PORTS_OFFERED_MAX);
+        rc = ports_usable(&(*devices)->ports, params->settings, ports, PORTS_OFFERED_MAX);
     if (rc < 0)
-        error_set("on rank %d %s", pairing->rank, error_text());
+        error_set("on rank %d %s", params->rank, error_text());
     return rc;
 }
 
-static int make_path(const struct pairing *pairing, struct path **out)
+static int make_path(const struct path_params *params, struct path **out)
 {
     struct verbs_path *path = calloc(1, sizeof *path);
 
     if (!path)
         return fail_memory("an RDMA path");
-    rdma_path_init(&path->rdma, &verbs_transport, pairing);
+    rdma_path_init(&path->rdma, &verbs_transport, params);
     *out = &path->rdma.path;
     return 0;
 }
 
-static int verbs_propose(const struct pairing *pairing, struct path **path, int *fd)
+static int verbs_propose(const struct path_params *params, struct path **path, int *fd)
 {
     struct verbs_port *ports[PORTS_OFFERED_MAX];
     struct verbs_devices *devices;
-    int count = find_ports(pairing, &devices, ports);
+    int count = find_ports(params, &devices, ports);
 
     *fd = -1;
     for (int i = 0; i < count; i++) {
-        struct port_info info = port_allowed_info(ports[i], pairing->settings);
-        struct writer more = *pairing->say;
+        struct port_info info = port_allowed_info(ports[i], params->settings);
+        struct writer more = *params->say;
         port_info_write(&info, &more);
         if (more.bad)
             break;
-        *pairing->say = more;
+        *params->say = more;
     }
-    return count < 0 ? count : make_path(pairing, path);
+    return count < 0 ? count : make_path(params, path);
 }
 
 struct candidate {
@@ -139,23 +139,23 @@ static int by_merit(const void *first, const void *second)
 }
 
 /* Returns how many pairs reach each other, best first. */
-static int rank_pairs(const struct pairing *pairing, struct verbs_port **ports, int count,
+static int rank_pairs(const struct path_params *params, struct verbs_port **ports, int count,
                       struct candidate *candidates)
 {
     char own_text[ERROR_MAX / 3] = "", other_text[ERROR_MAX / 3] = "";
-    bool same_host = ids_agree(pairing->place.kernel, pairing->other_place.kernel);
-    struct reader heard = pairing->heard;
+    bool same_host = ids_agree(params->place.kernel, params->other_place.kernel);
+    struct reader heard = params->heard;
     struct port_info other;
     int found = 0;
 
     for (int j = 0; heard.left && j < PORTS_OFFERED_MAX; j++) {
         port_info_read(&other, &heard);
         if (heard.bad)
-            return fail(EPROTO, "rank %d sent a malformed list of ports", pairing->other_rank);
+            return fail(EPROTO, "rank %d sent a malformed list of ports", params->other_rank);
         text_append(other_text, sizeof other_text, "%s", j ? "; " : "");
         port_info_describe(&other, other_text, sizeof other_text);
         for (int i = 0; i < count; i++) {
-            struct port_info own = port_allowed_info(ports[i], pairing->settings);
+            struct port_info own = port_allowed_info(ports[i], params->settings);
             candidates[found] = (struct candidate){score_of(&own, &other, same_host, i == j), i, j};
             found += candidates[found].score > 0;
             if (j == 0) {
@@ -165,10 +165,10 @@ static int rank_pairs(const struct pairing *pairing, struct verbs_port **ports, 
         }
     }
     qsort(candidates, (size_t)found, sizeof *candidates, by_merit);
-    return found > pairing->tries
+    return found > params->tries
                ? found
                : fail(EHOSTUNREACH, "no RDMA port of rank %d (%s) reaches one of rank %d (%s)",
-                      pairing->rank, own_text, pairing->other_rank, other_text);
+                      params->rank, own_text, params->other_rank, other_text);
 }
 
 static int attach(struct verbs_path *path, struct verbs_devices *devices, struct verbs_port *port)
@@ -190,7 +190,7 @@ static int attach(struct verbs_path *path, struct verbs_devices *devices, struct
     return 0;
 }
 
-static int verbs_accept(const struct pairing *pairing, struct path **path, int fd)
+static int verbs_accept(const struct path_params *params, struct path **path, int fd)
 {
     struct candidate candidates[PORTS_OFFERED_MAX * PORTS_OFFERED_MAX];
     struct verbs_port *ports[PORTS_OFFERED_MAX];
@@ -198,31 +198,31 @@ static int verbs_accept(const struct pairing *pairing, struct path **path, int f
     int count, rc;
 
     (void)fd;
-    if ((count = find_ports(pairing, &devices, ports)) < 0 ||
-        (count = rank_pairs(pairing, ports, count, candidates)) < 0)
+    if ((count = find_ports(params, &devices, ports)) < 0 ||
+        (count = rank_pairs(params, ports, count, candidates)) < 0)
         return count;
-    const struct candidate *pair = &candidates[pairing->tries];
-    put_number(pairing->say, (uint64_t)pair->other, 1);
-    put_number(pairing->say, count > pairing->tries + 1, 1);
-    return (rc = make_path(pairing, path)) < 0 ? rc
-                                               : attach(path_of(*path), devices, ports[pair->own]);
+    const struct candidate *pair = &candidates[params->tries];
+    put_number(params->say, (uint64_t)pair->other, 1);
+    put_number(params->say, count > params->tries + 1, 1);
+    return (rc = make_path(params, path)) < 0 ? rc
+                                              : attach(path_of(*path), devices, ports[pair->own]);
 }
 
-static int verbs_attempt(struct pairing *pairing, struct path *base)
+static int verbs_attempt(struct path_params *params, struct path *base)
 {
     struct verbs_path *path = path_of(base);
     struct verbs_port *ports[PORTS_OFFERED_MAX];
     struct verbs_devices *devices;
 
     if (!path->iface) {
-        int index = (int)get_number(&pairing->heard, 1), rc = find_ports(pairing, &devices, ports);
-        pairing->has_more = get_number(&pairing->heard, 1);
+        int index = (int)get_number(&params->heard, 1), rc = find_ports(params, &devices, ports);
+        params->has_more = get_number(&params->heard, 1);
         if (index >= rc)
-            return fail(EPROTO, "rank %d chose a port that was not on offer", pairing->other_rank);
+            return fail(EPROTO, "rank %d chose a port that was not on offer", params->other_rank);
         if ((rc = attach(path, devices, ports[index])) < 0)
             return rc;
     }
-    return cm_client_connect(&path->iface->cm->client, pairing->other_rank, NULL);
+    return cm_client_connect(&path->iface->cm->client, params->other_rank, NULL);
 }
 
 /* ---- The path ---- */

@@ -5,7 +5,7 @@
 /* Packets queue behind these, so only enough is in flight to keep a link busy. */
 enum { PARTS_OUT_MAX = 24, BYTES_OUT_MAX = 4 * MIB };
 
-void rdma_path_access(struct path *base, struct access *access)
+void rdma_path_access(struct path *base, struct rma_transfer *access)
 {
     struct rdma_path *path = rdma_path_of(base);
     bool follows = list_linked(&base->dirty);
@@ -38,7 +38,7 @@ bool accesses_start_part(struct rdma_path *path)
         return start_probe(path);
     if (path->draining || path->parts_out == PARTS_OUT_MAX || path->bytes_out >= BYTES_OUT_MAX)
         return false;
-    struct access *access = container_of(path->accesses.next, struct access, link);
+    struct rma_transfer *access = container_of(path->accesses.next, struct rma_transfer, link);
     struct rdma_op *op = rdma_op_new(path, access->is_write ? OP_WRITE : OP_READ);
     if (!op)
         return false;
@@ -66,7 +66,7 @@ bool accesses_start_part(struct rdma_path *path)
 void accesses_part_done(struct rdma_op *op)
 {
     struct rdma_path *path = op->path;
-    struct access *access = op->access;
+    struct rma_transfer *access = op->access;
 
     if (!access) {
         rdma_path_probed(path, op->buffer);
@@ -88,7 +88,7 @@ void accesses_drop(struct rdma_path *path)
 {
     for (struct list *node;
          (node = list_pop(&path->accessing)) || (node = list_pop(&path->accesses));) {
-        struct access *access = container_of(node, struct access, link);
+        struct rma_transfer *access = container_of(node, struct rma_transfer, link);
         access->done(access, -ECONNRESET);
     }
 }

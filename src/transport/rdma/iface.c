@@ -48,9 +48,9 @@ int rdma_iface_open(struct rdma_iface *iface)
         list_init(&iface->ops[i].frames);
         list_append(&iface->free_ops, &iface->ops[i].link);
     }
-    if (!(iface->probe = iface->provider->pin(iface, iface->memory, PROBE_SIZE, PIN_REMOTE_READ)) ||
+    if (!(iface->probe = iface->provider->pin(iface, iface->memory, PROBE_SIZE, MEM_REMOTE_READ)) ||
         !(iface->buffers = iface->provider->pin(iface, iface->memory + PROBE_SIZE,
-                                                own_memory(iface) - PROBE_SIZE, PIN_LOCAL_WRITE)))
+                                                own_memory(iface) - PROBE_SIZE, MEM_LOCAL_WRITE)))
         return -ENOMEM;
     return add_credits(iface, iface->first_credits, SPARE_RECEIVES);
 }
@@ -73,10 +73,10 @@ void rdma_iface_wake(struct rdma_iface *iface)
         engine_heat(&container_of(iface->paths.next, struct rdma_path, in_iface)->path);
 }
 
-struct pin *rdma_path_register(struct path *base, void *memory, size_t size, unsigned rights)
+struct mem_reg *rdma_path_register(struct path *base, void *memory, size_t size, unsigned rights)
 {
     struct rdma_iface *iface = rdma_path_of(base)->iface;
-    struct pin *pin = iface->provider->pin(iface, memory, size, rights);
+    struct mem_reg *pin = iface->provider->pin(iface, memory, size, rights);
 
     if (pin) {
         pin->domain = iface;

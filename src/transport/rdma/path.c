@@ -8,13 +8,13 @@
 #define TRIAL_TIMEOUT_MAX (5 * SECOND)
 
 void rdma_path_init(struct rdma_path *path, const struct transport *transport,
-                    const struct pairing *pairing)
+                    const struct path_params *params)
 {
     *path = (struct rdma_path){
-        .rank = pairing->other_rank,
-        .link = pairing->link,
-        .trial_limit = earlier(later(pairing->settings->peer_timeout, SECOND), TRIAL_TIMEOUT_MAX)};
-    path_init(&path->path, transport, pairing->link->path.engine);
+        .rank = params->other_rank,
+        .link = params->link,
+        .trial_limit = earlier(later(params->settings->peer_timeout, SECOND), TRIAL_TIMEOUT_MAX)};
+    path_init(&path->path, transport, params->link->path.engine);
     list_init(&path->ready);
     list_init(&path->accesses);
     list_init(&path->accessing);

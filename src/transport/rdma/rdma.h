@@ -4,9 +4,9 @@
 #ifndef WIREUP_TRANSPORT_RDMA_RDMA_H
 #define WIREUP_TRANSPORT_RDMA_RDMA_H
 
+#include "transport/control_link.h"
 #include "transport/engine.h"
 #include "transport/rdma/flow_control.h"
-#include "transport/tcp/stream.h"
 #include "transport/thresholds.h"
 #include "util/log.h"
 
@@ -26,13 +26,13 @@ struct rdma_op {
     enum rdma_op_kind kind;
     uint8_t *local;
     size_t size;
-    struct pin *pin;        /* of `local` */
+    struct mem_reg *pin;    /* of `local` */
     uint64_t address, key;  /* at the other rank */
     struct rdma_path *path; /* NULL once that has closed */
 
     uint8_t *buffer;
-    struct list frames;    /* the outgoing frames that end in this packet */
-    struct access *access; /* NULL for a packet or a probe */
+    struct list frames;          /* the outgoing frames that end in this packet */
+    struct rma_transfer *access; /* NULL for a packet or a probe */
     size_t offset;
 };
 
@@ -43,7 +43,7 @@ struct rdma_iface_ops {
     /* Posts `count` more receive buffers, for good. An error has a text. */
     int (*add_receives)(struct rdma_iface *iface, int count);
     /* Sets all but `domain` and `next`. NULL, with an error text, on failure. */
-    struct pin *(*pin)(struct rdma_iface *iface, void *memory, size_t size, unsigned rights);
+    struct mem_reg *(*pin)(struct rdma_iface *iface, void *memory, size_t size, unsigned rights);
     /* Sends a copy of up to `inject_max` bytes, whose delivery needs no further call; or returns
      * false, having done nothing. */
     bool (*inject)(struct rdma_path *path, const void *bytes, size_t size);
@@ -73,7 +73,7 @@ struct rdma_iface {
     struct list paths, blocked, free_ops;
     struct rdma_op *ops;
     uint8_t *memory; /* the probe, then a buffer for each work */
-    struct pin *probe, *buffers;
+    struct mem_reg *probe, *buffers;
     int credits, free_credits;
     unsigned polled_in;
     bool warned;
@@ -111,7 +111,7 @@ struct rdma_path {
     int ops_out, parts_out;
     size_t bytes_out;
 
-    struct stream *link;
+    struct control_link *link;
     struct tunnel_packet *tunnel; /* the last packet that the link has yet to take */
     struct list early;            /* packets that cannot be taken yet */
     int early_count;
@@ -161,7 +161,7 @@ void rdma_op_done(struct rdma_iface *iface, struct rdma_op *op, bool succeeded);
 /* ---- For carriers: a path. ---- */
 
 void rdma_path_init(struct rdma_path *path, const struct transport *transport,
-                    const struct pairing *pairing);
+                    const struct path_params *params);
 void rdma_path_attach(struct rdma_path *path, struct rdma_iface *iface);
 
 /* The two ends swap these bytes. Taking the other's starts the trial. */
@@ -184,8 +184,8 @@ bool rdma_path_poll(struct path *base);
 bool rdma_path_arm(struct path *base);
 bool rdma_path_drain(struct path *base);
 void rdma_path_control(struct path *base, const struct frame *frame, struct reader payload, int fd);
-struct pin *rdma_path_register(struct path *base, void *memory, size_t size, unsigned rights);
-void rdma_path_access(struct path *base, struct access *access);
+struct mem_reg *rdma_path_register(struct path *base, void *memory, size_t size, unsigned rights);
+void rdma_path_access(struct path *base, struct rma_transfer *access);
 
 /* All but `drain`, `control` and `pin`, which a carrier may wrap. */
 #define RDMA_DATA_OPERATIONS                                                                      \

@@ -128,8 +128,8 @@ void packets_send_final_ack(struct rdma_path *path)
     uint8_t bytes[PACKET_HEADER_SIZE];
 
     write_header(path, bytes);
-    stream_post(path->link, (struct frame){.type = FRAME_PACKET}, reader_on(bytes, sizeof bytes),
-                -1);
+    control_link_post(path->link, (struct frame){.type = FRAME_PACKET},
+                      reader_on(bytes, sizeof bytes), -1);
 }
 
 static bool ends_one(const struct list *frames)

@@ -10,7 +10,7 @@
 
 bool shm_map_bulk(struct shm *shm)
 {
-    size_t me = (size_t)side_of(&shm->pairing);
+    size_t me = (size_t)side_of(&shm->params);
     uint8_t *bulk = mremap((char *)shm->segment + SEGMENT_BULK_AT, LARGEST_PAGE, SEGMENT_BULK_BYTES,
                            MREMAP_MAYMOVE);
 

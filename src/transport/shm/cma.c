@@ -3,8 +3,8 @@
  * A pid may name a stranger: in another pid namespace, or after the rank has died. So it comes from
  * the kernel, and each transfer also reads a random cookie that only the rank's memory holds. */
 #include "net/socket.h"
+#include "transport/control_link.h"
 #include "transport/shm/segment.h"
-#include "transport/tcp/stream.h"
 #include "util/secret.h"
 #include "util/text.h"
 
@@ -42,20 +42,20 @@ void cma_offer(struct shm *shm)
     secret_random(&shm->cookie, sizeof shm->cookie);
     shm->cookie |= 1; /* 0 stands for revoked */
     shm->mine->cookie = shm->cookie;
-    shm->mine->cookie_address = shm->pairing.settings->single_copy ? (uintptr_t)&shm->cookie : 0;
+    shm->mine->cookie_address = shm->params.settings->single_copy ? (uintptr_t)&shm->cookie : 0;
     shm->mine->segment_address = (uintptr_t)shm->segment;
     atomic_store(&shm->mine->cma, CMA_OFF);
 }
 
 static int trial(struct shm *shm)
 {
-    const struct place *here = &shm->pairing.place, *there = &shm->pairing.other_place;
+    const struct place *here = &shm->params.place, *there = &shm->params.other_place;
 
-    if (!shm->pairing.settings->single_copy || !shm->their_cookie_address)
+    if (!shm->params.settings->single_copy || !shm->their_cookie_address)
         return CMA_OFF;
     if (ids_differ(here->user_ns, there->user_ns) || ids_differ(here->pid_ns, there->pid_ns))
         return CMA_NAMESPACES;
-    shm->pid = socket_peer_pid(shm->pairing.link->watch.fd);
+    shm->pid = socket_peer_pid(shm->params.link->watch.fd);
     return shm->pid > 0 ? read_with_cookie(shm, NULL, 0, 0) : CMA_NO_PID;
 }
 
@@ -145,13 +145,14 @@ bool cma_pays(struct path *path)
 {
     struct shm *shm = shm_of(path);
 
-    return shm->pairing.settings->always_single_copy ||
-           gauge_choose(gauge_machine(), shm->theirs->chunk_time, &shm->gauge_turns);
+    return shm->params.settings->always_single_copy ||
+           copy_select_single(copy_select_measure(), shm->theirs->chunk_time,
+                              &shm->copy_select_turns);
 }
 
 void cma_revoke(struct shm *shm)
 {
-    struct pollfd link = {.fd = shm->pairing.link->watch.fd, .events = POLLRDHUP};
+    struct pollfd link = {.fd = shm->params.link->watch.fd, .events = POLLRDHUP};
 
     *(volatile uint64_t *)&shm->cookie = 0;
     /* Sequentially consistent: pairs with write_piece. */
@@ -163,9 +164,9 @@ void cma_revoke(struct shm *shm)
         continue;
 }
 
-static void name_namespaces(const struct pairing *pairing, char *reason)
+static void name_namespaces(const struct path_params *params, char *reason)
 {
-    const struct place *here = &pairing->place, *there = &pairing->other_place;
+    const struct place *here = &params->place, *there = &params->other_place;
     bool users = ids_differ(here->user_ns, there->user_ns);
 
     text_append(reason, ERROR_MAX, "the ranks are in different ");
@@ -196,7 +197,7 @@ static void explain(const struct shm *shm, int outcome, int reader, char *reason
     if (outcome == CMA_OFF)
         text_append(reason, ERROR_MAX, "single_copy is off");
     else if (outcome == CMA_NAMESPACES)
-        name_namespaces(&shm->pairing, reason);
+        name_namespaces(&shm->params, reason);
     else if (outcome > 0)
         name_refusal(outcome, reader, reason);
     else
@@ -213,14 +214,14 @@ void cma_describe(struct path *path, char *method, char *reason)
     if (outward != CMA_WORKS) {
         text_copy(reason, ERROR_MAX,
                   "same host; large messages are copied through shared memory because ");
-        explain(shm, outward, shm->pairing.other_rank, reason);
+        explain(shm, outward, shm->params.other_rank, reason);
         return;
     }
     text_copy(reason, ERROR_MAX, "same host; large messages take a single copy");
-    if (!shm->pairing.settings->always_single_copy)
+    if (!shm->params.settings->always_single_copy)
         text_append(reason, ERROR_MAX, " where that is faster");
     if (inward != CMA_WORKS) {
         text_append(reason, ERROR_MAX, ", but two on the way back because ");
-        explain(shm, inward, shm->pairing.rank, reason);
+        explain(shm, inward, shm->params.rank, reason);
     }
 }

@@ -6,11 +6,11 @@
  * The payload of a rendezvous (FRAME_DATA) is different: each chunk is a frame of its own, which
  * goes only when no other frame waits. So a sender that stops making calls leaves no frame half
  * written, and no later message stuck behind a large one. */
+#include "transport/control_link.h"
 #include "transport/engine.h"
 #include "transport/shm/batch.h"
-#include "transport/tcp/stream.h"
 
-enum { SLOTS_AT_ONCE = 64, GAUGED_ONE_IN = 7 };
+enum { SLOTS_AT_ONCE = 64, TIMED_ONE_IN = 7 };
 
 /* FRAME_DATA leaves room in the bulk area for all the messages that credit allows. */
 enum { DATA_BACKLOG_MAX = SHM_BULK_BYTES - CREDIT_WINDOW - 4 * SHM_CHUNK };
@@ -21,7 +21,7 @@ static inline void wake_if(struct shm *shm, uint32_t wanted)
 {
     if (UNLIKELY(atomic_load_explicit(&shm->theirs->wake, memory_order_relaxed) & wanted) &&
         atomic_exchange_explicit(&shm->theirs->wake, 0, memory_order_relaxed))
-        stream_wake(shm->pairing.link);
+        control_link_wake(shm->params.link);
 }
 
 static inline void fill_slot(struct shm *shm, struct slot *slot, const struct frame *frame,
@@ -31,9 +31,9 @@ static inline void fill_slot(struct shm *shm, struct slot *slot, const struct fr
     ring_publish(&shm->out, slot, 0);
 }
 
-static bool is_gauged(const struct shm *shm, const struct frame *frame, size_t chunk)
+static bool is_timed(const struct shm *shm, const struct frame *frame, size_t chunk)
 {
-    return frame->type == FRAME_DATA && chunk == SHM_CHUNK && shm->out.written % GAUGED_ONE_IN == 0;
+    return frame->type == FRAME_DATA && chunk == SHM_CHUNK && shm->out.written % TIMED_ONE_IN == 0;
 }
 
 /* Fills and publishes the claimed slot. `header` is NULL for a frame's later chunks. */
@@ -44,10 +44,10 @@ static inline bool push_chunk(struct shm *shm, struct slot *slot, const struct f
 
     if (!room)
         return false;
-    int64_t start = header && is_gauged(shm, header, size) ? clock_now() : 0;
+    int64_t start = header && is_timed(shm, header, size) ? clock_now() : 0;
     copy_large(room, payload, size);
     if (start)
-        gauge_note(&shm->mine->chunk_time, clock_now() - start);
+        copy_select_note(&shm->mine->chunk_time, clock_now() - start);
     if (header)
         frame_store(slot->body, header);
     ring_publish(&shm->out, slot, bulk_pack((size_t)(room - shm->out.bulk), size));

@@ -2,7 +2,7 @@
 #ifndef WIREUP_TRANSPORT_SHM_SEGMENT_H
 #define WIREUP_TRANSPORT_SHM_SEGMENT_H
 
-#include "transport/shm/gauge.h"
+#include "transport/shm/copy_select.h"
 #include "transport/shm/ring.h"
 #include "transport/transport.h"
 
@@ -23,7 +23,7 @@ struct side {
     _Atomic int32_t cma;
     uint64_t cookie, cookie_address; /* the address is 0 under single_copy=off */
     uint64_t segment_address;
-    _Atomic uint32_t chunk_time; /* see gauge_note */
+    _Atomic uint32_t chunk_time; /* see copy_select_note */
     /* 0, or the count of slots written, above the batch's place as bulk_pack gives it. */
     _Alignas(CACHE_LINE) _Atomic uint64_t open_batch;
 };
@@ -58,13 +58,13 @@ struct shm {
     size_t bulk_kept; /* how much of our bulk area may hold pages; 0 while none does */
     struct list data; /* outgoing FRAME_DATA, which every other frame overtakes */
     struct timer trimming;
-    struct pairing pairing;
+    struct path_params params;
 
     /* Cross-memory attach. */
     pid_t pid;
     uint64_t cookie; /* private, so that reading it proves whose memory was read */
     uint64_t their_cookie, their_cookie_address, their_view_of_writing;
-    unsigned gauge_turns;
+    unsigned copy_select_turns;
 
     struct {
         uint8_t *at; /* where the next message goes; NULL unless a batch is open */
@@ -78,9 +78,9 @@ struct shm {
     struct ring_writer out;
 };
 
-static inline int side_of(const struct pairing *pairing)
+static inline int side_of(const struct path_params *params)
 {
-    return pairing->rank > pairing->other_rank;
+    return params->rank > params->other_rank;
 }
 
 static inline struct shm *shm_of(struct path *path)

@@ -1,27 +1,27 @@
 /* The shm transport: a memfd segment for each pair, passed over the local control link. */
+#include "transport/control_link.h"
 #include "transport/engine.h"
 #include "transport/shm/segment.h"
-#include "transport/tcp/stream.h"
 #include "util/memfd.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
 
-static int open_path(const struct pairing *pairing, struct segment *segment, struct path **path)
+static int open_path(const struct path_params *params, struct segment *segment, struct path **path)
 {
     struct shm *shm = calloc(1, sizeof *shm);
     struct slot *slots[] = {segment->slots_of_0, segment->slots_of_1};
     const unsigned first[] = {RING_SLOTS - SLOTS_BESIDE, 0};
-    int me = side_of(pairing), other = !me;
+    int me = side_of(params), other = !me;
 
     if (!shm) {
         munmap(segment, SEGMENT_FIRST_MAPPED);
         return fail_memory("a shared-memory path");
     }
-    path_init(&shm->path, &shm_transport, pairing->link->path.engine);
+    path_init(&shm->path, &shm_transport, params->link->path.engine);
     list_init(&shm->data);
     shm->segment = segment;
-    shm->pairing = *pairing;
+    shm->params = *params;
     shm->mine = &segment->sides[me];
     shm->theirs = &segment->sides[other];
     shm->in = (struct ring_reader){
@@ -34,31 +34,31 @@ static int open_path(const struct pairing *pairing, struct segment *segment, str
     return 0;
 }
 
-static int check_link(const struct pairing *pairing)
+static int check_link(const struct path_params *params)
 {
-    if (!pairing->link->is_tcp)
+    if (!params->link->is_tcp)
         return 0;
-    if (ids_differ(pairing->place.kernel, pairing->other_place.kernel))
+    if (ids_differ(params->place.kernel, params->other_place.kernel))
         return fail(EHOSTUNREACH, "the ranks are on different hosts");
-    if (ids_differ(pairing->place.net_ns, pairing->other_place.net_ns))
+    if (ids_differ(params->place.net_ns, params->other_place.net_ns))
         return fail(EHOSTUNREACH,
                     "the ranks are in different network namespaces and share no run_dir");
     return fail(EHOSTUNREACH, "no local socket connects the ranks");
 }
 
-static int shm_propose(const struct pairing *pairing, struct path **path, int *fd)
+static int shm_propose(const struct path_params *params, struct path **path, int *fd)
 {
     void *segment = NULL;
-    int rc = check_link(pairing);
+    int rc = check_link(params);
 
     if (rc < 0 || (rc = memfd_make_partly("wireup-segment", SEGMENT_FILE_BYTES,
                                           SEGMENT_FIRST_MAPPED, true, &segment)) < 0)
         return rc;
     *fd = rc;
-    return open_path(pairing, segment, path);
+    return open_path(params, segment, path);
 }
 
-static int shm_accept(const struct pairing *pairing, struct path **path, int fd)
+static int shm_accept(const struct path_params *params, struct path **path, int fd)
 {
     void *segment = NULL;
 
@@ -66,7 +66,7 @@ static int shm_accept(const struct pairing *pairing, struct path **path, int fd)
     if (fd < 0)
         return fail_errno("the segment's descriptor could not be passed");
     int rc = memfd_attach_partly(fd, SEGMENT_FILE_BYTES, SEGMENT_FIRST_MAPPED, true, &segment);
-    if (rc == 0 && (rc = open_path(pairing, segment, path)) == 0)
+    if (rc == 0 && (rc = open_path(params, segment, path)) == 0)
         cma_probe(shm_of(*path));
     return rc;
 }
@@ -75,10 +75,10 @@ static void shm_settle(struct path *path)
 {
     struct shm *shm = shm_of(path);
 
-    if (shm->pairing.rank < shm->pairing.other_rank)
+    if (shm->params.rank < shm->params.other_rank)
         cma_probe(shm);
     path->is_written =
-        shm->pairing.settings->single_copy && atomic_load(&shm->theirs->cma) == CMA_WORKS;
+        shm->params.settings->single_copy && atomic_load(&shm->theirs->cma) == CMA_WORKS;
 }
 
 static void shm_control(struct path *path, const struct frame *frame, struct reader payload, int fd)
@@ -91,7 +91,7 @@ static void shm_control(struct path *path, const struct frame *frame, struct rea
 
 static void shm_share(struct path *path, const struct frame *answer, int fd)
 {
-    stream_post(shm_of(path)->pairing.link, *answer, reader_on(NULL, 0), fd);
+    control_link_post(shm_of(path)->params.link, *answer, reader_on(NULL, 0), fd);
 }
 
 static void shm_close(struct path *path)

@@ -15,18 +15,19 @@ static int add_receives(struct rdma_iface *own, int count)
     return 0;
 }
 
-static void release(struct pin *pin)
+static void release(struct mem_reg *pin)
 {
     free(pin);
 }
 
-static struct pin *pin_memory(struct rdma_iface *own, void *memory, size_t size, unsigned rights)
+static struct mem_reg *pin_memory(struct rdma_iface *own, void *memory, size_t size,
+                                  unsigned rights)
 {
-    struct pin *pin = malloc(sizeof *pin);
+    struct mem_reg *pin = malloc(sizeof *pin);
 
     (void)own, (void)size, (void)rights;
     REQUIRE(pin);
-    *pin = (struct pin){.memory = memory, .release = release};
+    *pin = (struct mem_reg){.memory = memory, .release = release};
     return pin;
 }
 
@@ -62,15 +63,15 @@ static bool arm(struct rdma_iface *own)
     return !complete(own);
 }
 
-static int accept_path(const struct pairing *pairing, struct path **out, int fd);
+static int accept_path(const struct path_params *params, struct path **out, int fd);
 
 /* The other rank's hello is zeros, and so is its page for the trial. */
-static int attempt(struct pairing *pairing, struct path *base)
+static int attempt(struct path_params *params, struct path *base)
 {
     uint8_t hello[WU_HELLO_MAX] = {0}, own[WU_HELLO_MAX];
     int size = rdma_path_hello(rdma_path_of(base), own);
 
-    (void)pairing;
+    (void)params;
     rdma_path_start(rdma_path_of(base), reader_on(hello, (size_t)size));
     return 0;
 }
@@ -97,13 +98,13 @@ static const struct transport transport = {.name = "verbs",
                                            .close = close_path,
                                            RDMA_OPERATIONS};
 
-static int accept_path(const struct pairing *pairing, struct path **out, int fd)
+static int accept_path(const struct path_params *params, struct path **out, int fd)
 {
     struct rdma_path *path = malloc(sizeof *path);
 
     (void)fd;
     REQUIRE(path);
-    rdma_path_init(path, &transport, pairing);
+    rdma_path_init(path, &transport, params);
     rdma_path_attach(path, &iface);
     *out = &path->path;
     return 0;

@@ -1,8 +1,8 @@
 /* Writes frames to a stream. The first after a wait goes at once; those that follow it wait for the
  * next, and then go in one write. */
 #include "net/socket.h"
+#include "transport/control_link.h"
 #include "transport/engine.h"
-#include "transport/tcp/stream.h"
 #include "transport/thresholds.h"
 #include "util/fd.h"
 
@@ -92,7 +92,7 @@ static void gather(struct batch *batch, struct path *path)
 }
 
 /* What has reached this host is delivered first. */
-static void fail_after_reading(struct stream *stream, int error)
+static void fail_after_reading(struct control_link *stream, int error)
 {
     stream->write_error = error;
     while (!stream->path.error && stream_read(stream))
@@ -102,7 +102,7 @@ static void fail_after_reading(struct stream *stream, int error)
 
 static void on_watchdog(struct timer *timer)
 {
-    struct stream *stream = container_of(timer, struct stream, watchdog);
+    struct control_link *stream = container_of(timer, struct control_link, watchdog);
     struct liveness_verdict verdict =
         liveness_check(&stream->liveness, stream->watch.fd, stream->peer_timeout);
 
@@ -112,14 +112,14 @@ static void on_watchdog(struct timer *timer)
         timer_start(&stream->path.engine->poller, timer, verdict.check_after, on_watchdog);
 }
 
-void stream_watch_delivery(struct stream *stream)
+void stream_watch_delivery(struct control_link *stream)
 {
     if (stream->is_tcp && !timer_running(&stream->watchdog))
         timer_start(&stream->path.engine->poller, &stream->watchdog,
                     liveness_period(stream->peer_timeout), on_watchdog);
 }
 
-static void account(struct stream *stream, size_t written)
+static void account(struct control_link *stream, size_t written)
 {
     struct path *path = &stream->path;
     struct list finished;
@@ -147,17 +147,17 @@ static void account(struct stream *stream, size_t written)
 
 static void on_retry(struct timer *timer)
 {
-    stream_write(container_of(timer, struct stream, retry));
+    stream_write(container_of(timer, struct control_link, retry));
 }
 
 static void on_write_failed(struct timer *timer)
 {
-    struct stream *stream = container_of(timer, struct stream, retry);
+    struct control_link *stream = container_of(timer, struct control_link, retry);
 
     fail_after_reading(stream, stream->write_error);
 }
 
-static void note_failure(struct stream *stream, int error)
+static void note_failure(struct control_link *stream, int error)
 {
     struct path *path = &stream->path;
 
@@ -173,7 +173,7 @@ static void note_failure(struct stream *stream, int error)
     }
 }
 
-bool stream_write(struct stream *stream)
+bool stream_write(struct control_link *stream)
 {
     struct path *path = &stream->path;
     bool passing = path->engine->passing, moved = false;
@@ -200,7 +200,7 @@ bool stream_write(struct stream *stream)
 
 bool stream_send(struct path *path, struct outgoing *outgoing)
 {
-    struct stream *stream = container_of(path, struct stream, path);
+    struct control_link *stream = container_of(path, struct control_link, path);
     bool follows = list_linked(&path->dirty);
 
     list_append(&path->queue, &outgoing->link);
@@ -211,7 +211,8 @@ bool stream_send(struct path *path, struct outgoing *outgoing)
     return false;
 }
 
-void stream_post(struct stream *stream, struct frame frame, struct reader payload, int fd)
+void control_link_post(struct control_link *stream, struct frame frame, struct reader payload,
+                       int fd)
 {
     size_t length = payload.left;
     struct notice *notice = malloc(sizeof *notice + length);
@@ -236,7 +237,7 @@ static void on_wake_sent(struct outgoing *outgoing, int error)
     outgoing->sent = NULL;
 }
 
-void stream_wake(struct stream *stream)
+void control_link_wake(struct control_link *stream)
 {
     if (stream->wake.sent)
         return;

@@ -2,7 +2,7 @@
  * seeded random schedules: crossing dials, several addresses at once, dropped callers, replayed
  * hellos and deaths. */
 #include "net/handshake.h"
-#include "peer/crossing.h"
+#include "peer/simul_connect.h"
 #include "unit.h"
 #include "util/codec.h"
 
@@ -19,7 +19,7 @@ struct socket {
 
 struct rank {
     struct identity identity;
-    struct crossing crossing;
+    struct simul_connect connect;
     bool dial_due, connected, failed, dead;
     int chosen;
 };
@@ -58,24 +58,24 @@ static void act(int rank, int link, unsigned actions)
     struct rank *self = &ranks[rank];
 
     for (int i = 0; i < socket_count; i++) {
-        bool loses = actions & CROSSING_CHOOSE && sockets[i].rank == rank &&
+        bool loses = actions & SIMUL_CHOOSE && sockets[i].rank == rank &&
                      sockets[i].state == LINKED && i != link;
-        if (loses || (actions & CROSSING_STOP_DIAL && is_dial_of(i, rank)) ||
-            (actions & CROSSING_DROP && i == link))
+        if (loses || (actions & SIMUL_STOP_DIAL && is_dial_of(i, rank)) ||
+            (actions & SIMUL_DROP && i == link))
             sockets[i].state = CLOSED;
     }
-    self->dial_due &= !(actions & CROSSING_STOP_DIAL);
-    if (actions & CROSSING_CHOOSE)
+    self->dial_due &= !(actions & SIMUL_STOP_DIAL);
+    if (actions & SIMUL_CHOOSE)
         self->chosen = link;
-    if (actions & CROSSING_SPEAK)
+    if (actions & SIMUL_SPEAK)
         write_to(link, "P", 1);
-    if (actions & CROSSING_DIAL) {
+    if (actions & SIMUL_DIAL) {
         EXPECT(!self->dial_due);
         self->dial_due = true;
     }
-    if (actions & CROSSING_FAIL) {
+    if (actions & SIMUL_FAIL) {
         self->failed = true;
-        crossing_end(&self->crossing);
+        simul_connect_end(&self->connect);
         close_all(rank);
     }
 }
@@ -102,7 +102,7 @@ static void dial(int rank)
     uint8_t nonce[NONCE_SIZE];
 
     ranks[rank].dial_due = false;
-    seen.crossings += ranks[!rank].crossing.dialing && !ranks[!rank].dial_due;
+    seen.crossings += ranks[!rank].connect.dialing && !ranks[!rank].dial_due;
     for (size_t addresses = 1 + below(3); addresses; addresses--) {
         int i = open_pair(rank);
         fresh_nonce(nonce);
@@ -121,9 +121,9 @@ static void lose(int i)
     for (int j = 0; j < socket_count; j++)
         racing |= is_dial_of(j, rank);
     if (was_link)
-        act(rank, i, crossing_link_down(&ranks[rank].crossing));
+        act(rank, i, simul_connect_link_down(&ranks[rank].connect));
     else if (was_dial && !racing)
-        act(rank, i, crossing_dial_failed(&ranks[rank].crossing, ranks[!rank].dead));
+        act(rank, i, simul_connect_dial_failed(&ranks[rank].connect, ranks[!rank].dead));
 }
 
 static void read_handshake(int i)
@@ -147,7 +147,7 @@ static void read_handshake(int i)
     } else if (handshake->state == HANDSHAKE_DONE) {
         EXPECT(sockets[i ^ 1].state != STRANGER);
         socket->state = LINKED;
-        act(socket->rank, i, crossing_link_up(&ranks[socket->rank].crossing));
+        act(socket->rank, i, simul_connect_link_up(&ranks[socket->rank].connect));
     }
 }
 
@@ -158,7 +158,7 @@ static void read_link(int i)
     struct rank *self = &ranks[socket->rank];
     uint8_t word = socket->input[socket->read++];
 
-    act(socket->rank, i, crossing_link_spoke(&self->crossing));
+    act(socket->rank, i, simul_connect_link_spoke(&self->connect));
     EXPECT(self->chosen == i && !self->connected);
     if (word != 'C')
         write_to(i, word == 'P' ? "A" : "C", 1);
@@ -226,7 +226,7 @@ static bool step(bool wants[2])
         dial(rank);
     } else {
         wants[rank] = below(4) == 0; /* several operations may name the rank */
-        act(rank, -1, crossing_want(&ranks[rank].crossing));
+        act(rank, -1, simul_connect_want(&ranks[rank].connect));
     }
     return true;
 }
@@ -240,7 +240,7 @@ static void check_outcome(void)
     if (ranks[0].dead || ranks[1].dead) {
         const struct rank *survivor = &ranks[ranks[0].dead];
         EXPECT(links == 0);
-        EXPECT(survivor->failed || (!survivor->crossing.wanted && !survivor->connected));
+        EXPECT(survivor->failed || (!survivor->connect.wanted && !survivor->connected));
         seen.failures += survivor->failed;
         return;
     }
@@ -257,7 +257,7 @@ static void schedule(void)
     socket_count = mishaps = 0;
     for (int rank = 0; rank < 2; rank++)
         ranks[rank] =
-            (struct rank){.identity = {.key = {9}, .rank = rank}, .crossing.is_lower = rank == 0};
+            (struct rank){.identity = {.key = {9}, .rank = rank}, .connect.is_lower = rank == 0};
     for (int steps = 0;
          step(wants) || (mishaps < MISHAPS_MAX && socket_count && (mishap(may_die), true));
          steps++) {

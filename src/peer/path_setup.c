@@ -45,28 +45,28 @@ static void note_refusal(struct peer *peer, int id, int error, const char *why)
     }
 }
 
-static struct pairing pairing_of(struct peer *peer, struct writer *say, struct reader heard)
+static struct path_params params_of(struct peer *peer, struct writer *say, struct reader heard)
 {
     struct peers *peers = peer->peers;
-    struct card card;
+    struct peer_address peer_address;
 
-    peers_card(peers, peer->rank, &card);
-    return (struct pairing){.link = peer->link,
-                            .settings = peers->settings,
-                            .rank = peers->rank,
-                            .other_rank = peer->rank,
-                            .place = peers->presence.card.place,
-                            .other_place = card.place,
-                            .manager = &peers->manager,
-                            .say = say,
-                            .heard = heard,
-                            .tries = peer->choice.tries};
+    peers_address(peers, peer->rank, &peer_address);
+    return (struct path_params){.link = peer->link,
+                                .settings = peers->settings,
+                                .rank = peers->rank,
+                                .other_rank = peer->rank,
+                                .place = peers->local.published.place,
+                                .other_place = peer_address.place,
+                                .manager = &peers->manager,
+                                .say = say,
+                                .heard = heard,
+                                .tries = peer->choice.tries};
 }
 
 static void say(struct peer *peer, struct frame frame, struct reader payload, int fd)
 {
     frame.their_id = peer->choice.serial;
-    stream_post(peer->link, frame, payload, fd);
+    control_link_post(peer->link, frame, payload, fd);
 }
 
 static void say_only(struct peer *peer, enum frame_type type)
@@ -88,10 +88,10 @@ void choice_note_skipped_network(struct peer *peer, const char *why)
 {
     if (list_empty(&peer->links))
         return;
-    if (peer->crossing.is_lower)
+    if (peer->connect.is_lower)
         set_skipped_network(peer, why);
-    stream_post(container_of(peer->links.prev, struct stream, link),
-                (struct frame){.type = FRAME_SKIPPED}, reader_on_text(why), -1);
+    control_link_post(container_of(peer->links.prev, struct control_link, link),
+                      (struct frame){.type = FRAME_SKIPPED}, reader_on_text(why), -1);
 }
 
 static void hear_skipped_network(struct peer *peer, struct reader payload)
@@ -99,7 +99,7 @@ static void hear_skipped_network(struct peer *peer, struct reader payload)
     char why[ERROR_MAX];
 
     text_from_bytes(why, sizeof why, payload.at, payload.left);
-    if (!peer->crossing.is_lower)
+    if (!peer->connect.is_lower)
         set_skipped_network(peer, why);
     else if (!peer->skipped_network)
         choice_note_skipped_network(peer, why);
@@ -142,7 +142,7 @@ static void settle(struct peer *peer)
 {
     if (peer->path->transport->settle)
         peer->path->transport->settle(peer->path);
-    if (peer->crossing.is_lower)
+    if (peer->connect.is_lower)
         say_only(peer, FRAME_CONFIRM);
     warn_of_slow_path(peer);
     warn_of_skipped_network(peer);
@@ -157,13 +157,13 @@ static void give_up(struct peer *peer, int error)
 
     text_copy(why, sizeof why, error_text());
     peer_close_path(peer);
-    if (!peer->crossing.is_lower) {
+    if (!peer->connect.is_lower) {
         say(peer, (struct frame){.type = FRAME_DECLINE, .offset = (uint64_t)-error},
             reader_on_text(why), -1);
         return;
     }
     if (!choice->tries)
-        note_refusal(peer, peer->peers->presence.card.transports[choice->proposal], error, why);
+        note_refusal(peer, peer->peers->local.published.transports[choice->proposal], error, why);
     if (!choice->has_more || ++choice->tries == TRIES_MAX) {
         choice->proposal++;
         choice->tries = 0;
@@ -179,7 +179,7 @@ static void on_proved(struct path *path, void *keeper)
 
     (void)path;
     peer->choice.own_proven = true;
-    if (!peer->crossing.is_lower)
+    if (!peer->connect.is_lower)
         say_only(peer, FRAME_PROVEN);
     else if (peer->choice.other_proven)
         settle(peer);
@@ -190,20 +190,20 @@ static void on_trial_broken(struct path *path, void *keeper)
     struct peer *peer = keeper;
 
     /* Once PROVEN has gone, the path may be confirmed, and then it fails as any other. */
-    if (!peer->peers->leaving && (peer->crossing.is_lower || !peer->choice.own_proven))
+    if (!peer->peers->leaving && (peer->connect.is_lower || !peer->choice.own_proven))
         give_up(peer, path->error);
 }
 
 static void start_trial(struct peer *peer, struct reader heard)
 {
-    struct pairing pairing = pairing_of(peer, NULL, heard);
+    struct path_params params = params_of(peer, NULL, heard);
     struct path *path = peer->path;
 
     path->proved = on_proved;
     path->broken = on_trial_broken;
     path->keeper = peer;
-    int rc = path->transport->attempt(&pairing, path);
-    peer->choice.has_more = pairing.has_more;
+    int rc = path->transport->attempt(&params, path);
+    peer->choice.has_more = params.has_more;
     if (rc < 0)
         give_up(peer, rc);
 }
@@ -212,10 +212,10 @@ static void start_trial(struct peer *peer, struct reader heard)
 
 static int check_offered(struct peer *peer, int id)
 {
-    struct card card;
+    struct peer_address peer_address;
 
-    peers_card(peer->peers, peer->rank, &card);
-    if (!card_offers(&card, id))
+    peers_address(peer->peers, peer->rank, &peer_address);
+    if (!peer_address_offers(&peer_address, id))
         return fail(ENODEV, "the transports setting of rank %d leaves it out", peer->rank);
     if (id == TRANSPORT_TCP && peer->choice.misled)
         return fail(EINVAL, "it would hide that bad setting");
@@ -226,7 +226,7 @@ static int try_to_propose(struct peer *peer, int id)
 {
     uint8_t bytes[CONTROL_PAYLOAD_MAX];
     struct writer writer = writer_on(bytes, sizeof bytes);
-    struct pairing pairing = pairing_of(peer, &writer, reader_on(NULL, 0));
+    struct path_params params = params_of(peer, &writer, reader_on(NULL, 0));
     struct choice *choice = &peer->choice;
     const struct transport *transport = NULL;
     int fd = -1, rc;
@@ -237,7 +237,7 @@ static int try_to_propose(struct peer *peer, int id)
         return rc;
     choice->serial++;
     choice->accepted = choice->has_more = choice->own_proven = choice->other_proven = false;
-    if ((rc = transport->propose(&pairing, &peer->path, &fd)) == 0)
+    if ((rc = transport->propose(&params, &peer->path, &fd)) == 0)
         say(peer,
             (struct frame){.type = FRAME_PROPOSE,
                            .id = (uint32_t)id,
@@ -250,7 +250,7 @@ static int try_to_propose(struct peer *peer, int id)
 
 static void propose_next(struct peer *peer)
 {
-    const struct card *own = &peer->peers->presence.card;
+    const struct peer_address *own = &peer->peers->local.published;
     struct choice *choice = &peer->choice;
 
     for (; choice->proposal < own->transport_count; choice->proposal++, choice->tries = 0) {
@@ -277,7 +277,7 @@ void choice_start(struct peer *peer)
     set_skipped_network(peer, NULL);
     text_append(why, sizeof why, "the transports setting of rank %d leaves it out",
                 peer->peers->rank);
-    if (!card_offers(&peer->peers->presence.card, TRANSPORT_SHM))
+    if (!peer_address_offers(&peer->peers->local.published, TRANSPORT_SHM))
         note_refusal(peer, TRANSPORT_SHM, -ENODEV, why);
     propose_next(peer);
 }
@@ -321,11 +321,12 @@ static void consider(struct peer *peer, const struct frame *frame, struct reader
         .serial = frame->their_id, .tries = (int)(frame->offset % TRIES_MAX), .fell = frame->size};
     text_from_bytes(text, sizeof text, refusals.at, refusals.left);
     set_refusals(peer, text);
-    struct pairing pairing = pairing_of(peer, &writer, payload);
-    int rc = frame->id < TRANSPORTS && card_offers(&peer->peers->presence.card, (int)frame->id)
-                 ? peers_transport(peer->peers, (int)frame->id, &transport)
-                 : fail(ENODEV, "rank %d does not have it", peer->peers->rank);
-    if (rc < 0 || (rc = transport->accept(&pairing, &peer->path, fd)) < 0) {
+    struct path_params params = params_of(peer, &writer, payload);
+    int rc =
+        frame->id < TRANSPORTS && peer_address_offers(&peer->peers->local.published, (int)frame->id)
+            ? peers_transport(peer->peers, (int)frame->id, &transport)
+            : fail(ENODEV, "rank %d does not have it", peer->peers->rank);
+    if (rc < 0 || (rc = transport->accept(&params, &peer->path, fd)) < 0) {
         give_up(peer, rc);
         return;
     }
@@ -359,11 +360,11 @@ int choice_input(struct peer *peer, const struct frame *frame, struct reader pay
         hear_skipped_network(peer, payload);
         return 0;
     }
-    if (peer->crossing.is_lower && frame->their_id < peer->choice.serial)
+    if (peer->connect.is_lower && frame->their_id < peer->choice.serial)
         return 0;
     if (peer->state != PEER_CONNECTED &&
-        (peer->crossing.is_lower ? peer->path && hear_answer(peer, frame, payload)
-                                 : hear_proposer(peer, frame, payload, fd)))
+        (peer->connect.is_lower ? peer->path && hear_answer(peer, frame, payload)
+                                : hear_proposer(peer, frame, payload, fd)))
         return 0;
     return fail(EPROTO, "it sent junk on the control link");
 }

@@ -1,13 +1,13 @@
 /* The addresses at which to dial another rank, and their order: the network that the user named,
  * and then the fastest. The interfaces setting, at either end, limits the choice. */
 #include "net/route.h"
-#include "peer/presence.h"
+#include "peer/local_address.h"
 #include "util/text.h"
 
 enum { ZONES_MAX = 16 };
 
 struct targets {
-    struct presence *presence;
+    struct local_address *local;
     const struct destination *other;
     bool elsewhere; /* the rank is known to be in another network namespace */
     char *notes;
@@ -38,10 +38,10 @@ static void add_by_priority(struct targets *targets, const struct dial_target *t
 }
 
 /* The lower rank's order decides the transport, but either rank may be the one to dial. */
-static bool wants_local_link(const struct card *a, const struct card *b)
+static bool wants_local_link(const struct peer_address *a, const struct peer_address *b)
 {
-    bool both_tcp = card_offers(a, TRANSPORT_TCP) && card_offers(b, TRANSPORT_TCP);
-    bool both_shm = card_offers(a, TRANSPORT_SHM) && card_offers(b, TRANSPORT_SHM);
+    bool both_tcp = peer_address_offers(a, TRANSPORT_TCP) && peer_address_offers(b, TRANSPORT_TCP);
+    bool both_shm = peer_address_offers(a, TRANSPORT_SHM) && peer_address_offers(b, TRANSPORT_SHM);
 
     return !ids_differ(a->place.kernel, b->place.kernel) &&
            (!both_tcp ||
@@ -50,15 +50,15 @@ static bool wants_local_link(const struct card *a, const struct card *b)
 
 /* Under the interfaces setting: the one of ours to dial from. That is a chosen one in the address's
  * subnet; or, if the address is in none of our subnets and so is routed, any chosen one. */
-static const struct interface *source_for(const struct presence *presence,
+static const struct interface *source_for(const struct local_address *local,
                                           const struct address *address)
 {
     const struct interface *routed = NULL;
     bool on_link = false;
 
-    for (int i = 0; i < presence->interfaces.count; i++) {
-        const struct interface *each = &presence->interfaces.all[i];
-        bool chosen = interfaces_filter_accepts(presence->settings->interfaces, each);
+    for (int i = 0; i < local->interfaces.count; i++) {
+        const struct interface *each = &local->interfaces.all[i];
+        bool chosen = interfaces_filter_accepts(local->settings->interfaces, each);
         bool near = address_in_subnet(address, &each->address, each->prefix);
         if (chosen && near)
             return each;
@@ -70,7 +70,7 @@ static const struct interface *source_for(const struct presence *presence,
 }
 
 /* The interface by which packets to this address leave, or NULL if no route leads there. */
-static const struct interface *egress_for(const struct presence *presence,
+static const struct interface *egress_for(const struct local_address *local,
                                           const struct dial_target *target)
 {
     const struct address *address = &target->address;
@@ -78,31 +78,31 @@ static const struct interface *egress_for(const struct presence *presence,
                          ? address->v6.sin6_scope_id
                          : route_interface(target->source.size ? &target->source : NULL, address);
 
-    for (int i = 0; index && i < presence->interfaces.count; i++)
-        if (presence->interfaces.all[i].index == index)
-            return &presence->interfaces.all[i];
+    for (int i = 0; index && i < local->interfaces.count; i++)
+        if (local->interfaces.all[i].index == index)
+            return &local->interfaces.all[i];
     return NULL;
 }
 
 /* Our own address on the named network, if that is of the same kind as `like`. */
-static const struct interface *own_named(const struct presence *presence,
+static const struct interface *own_named(const struct local_address *local,
                                          const struct address *like)
 {
-    const struct card *card = &presence->card;
+    const struct peer_address *peer_address = &local->published;
 
-    for (int i = 0; i < card->address_count && card->networks[i].named; i++)
-        if (address_class_of(&card->addresses[i]) == address_class_of(like))
-            return interfaces_find(&presence->interfaces, &card->addresses[i]);
+    for (int i = 0; i < peer_address->address_count && peer_address->networks[i].named; i++)
+        if (address_class_of(&peer_address->addresses[i]) == address_class_of(like))
+            return interfaces_find(&local->interfaces, &peer_address->addresses[i]);
     return NULL;
 }
 
 /* A rank may not know the named network, as when its host's own name resolves to loopback. Then
  * ours stands for it. */
-static int priority_of(const struct presence *presence, const struct dial_target *target,
-                       struct card_network network)
+static int priority_of(const struct local_address *local, const struct dial_target *target,
+                       struct network_info network)
 {
     const struct address *address = &target->address;
-    const struct interface *named = own_named(presence, address);
+    const struct interface *named = own_named(local, address);
     bool in_named_subnet = named && address_in_subnet(address, &named->address, named->prefix);
 
     if (named && address_is_link_local(address) && address->v6.sin6_scope_id != named->index)
@@ -111,7 +111,7 @@ static int priority_of(const struct presence *presence, const struct dial_target
         return PRIORITY_NAMED;
     if (in_named_subnet)
         return PRIORITY_NAMED_SUBNET;
-    const struct interface *egress = egress_for(presence, target);
+    const struct interface *egress = egress_for(local, target);
     return egress ? (int)earlier(egress->speed, network.speed) : 0;
 }
 
@@ -119,15 +119,15 @@ static int priority_of(const struct presence *presence, const struct dial_target
 static int make_targets(struct targets *targets, const struct address *address,
                         struct address zoned[ZONES_MAX], struct address *source)
 {
-    const struct presence *presence = targets->presence;
-    const struct interface *own = interfaces_find(&presence->interfaces, address);
-    const char *filter = presence->settings->interfaces;
+    const struct local_address *local = targets->local;
+    const struct interface *own = interfaces_find(&local->interfaces, address);
+    const char *filter = local->settings->interfaces;
     char text[ADDRESS_TEXT_MAX];
 
     *source = (struct address){0};
     zoned[0] = *address;
     if (targets->elsewhere && address_is_loopback(address)) {
-        if (targets->other->card.address_count == 1)
+        if (targets->other->published.address_count == 1)
             text_append(targets->notes, ERROR_MAX, "; it listens only on its own loopback");
         return 0;
     }
@@ -137,10 +137,10 @@ static int make_targets(struct targets *targets, const struct address *address,
         return 0;
     }
     if (address_is_link_local(address))
-        return interfaces_add_zones(&presence->interfaces, filter, address, zoned, ZONES_MAX);
+        return interfaces_add_zones(&local->interfaces, filter, address, zoned, ZONES_MAX);
     if (!*filter)
         return 1;
-    const struct interface *chosen = source_for(presence, address);
+    const struct interface *chosen = source_for(local, address);
     if (chosen)
         *source = chosen->address;
     else
@@ -150,7 +150,7 @@ static int make_targets(struct targets *targets, const struct address *address,
 }
 
 static void add_address(struct targets *targets, const struct address *address,
-                        struct card_network network)
+                        struct network_info network)
 {
     struct address zoned[ZONES_MAX];
     struct dial_target target = {0};
@@ -158,7 +158,7 @@ static void add_address(struct targets *targets, const struct address *address,
 
     for (int i = 0; i < count; i++) {
         target.address = zoned[i];
-        target.priority = priority_of(targets->presence, &target, network);
+        target.priority = priority_of(targets->local, &target, network);
         add_by_priority(targets, &target);
     }
 }
@@ -182,50 +182,52 @@ static void add_translated(struct targets *targets, const struct address *addres
 static void add_far_targets(struct targets *targets)
 {
     const struct destination *other = targets->other;
-    const struct card *card = &other->card;
-    struct presence *presence = targets->presence;
+    const struct peer_address *peer_address = &other->published;
+    struct local_address *local = targets->local;
     struct address joined = other->joined;
-    bool named = presence->join.named && !other->translated && !card->networks[0].named;
+    bool named = local->join.named && !other->translated && !peer_address->networks[0].named;
 
-    if (!presence->interfaces.all && interfaces_load(&presence->interfaces) == 0)
-        link_speed_measure(&presence->interfaces);
-    address_set_port(&joined, address_port(card->addresses));
-    if (joined.size && !other->translated && !card->restricted && !card_has_address(card, &joined))
-        add_address(targets, &joined, (struct card_network){LINK_SPEED_MAX, named});
-    for (int i = 0; i < card->address_count; i++) {
-        struct card_network network = card->networks[i];
-        network.named |= named && address_same_ip(&card->addresses[i], &joined);
-        add_address(targets, &card->addresses[i], network);
+    if (!local->interfaces.all && interfaces_load(&local->interfaces) == 0)
+        link_speed_measure(&local->interfaces);
+    address_set_port(&joined, address_port(peer_address->addresses));
+    if (joined.size && !other->translated && !peer_address->restricted &&
+        !peer_address_has_ip(peer_address, &joined))
+        add_address(targets, &joined, (struct network_info){LINK_SPEED_MAX, named});
+    for (int i = 0; i < peer_address->address_count; i++) {
+        struct network_info network = peer_address->networks[i];
+        network.named |= named && address_same_ip(&peer_address->addresses[i], &joined);
+        add_address(targets, &peer_address->addresses[i], network);
     }
-    if (card->advertised.size)
-        add_translated(targets, &card->advertised);
+    if (peer_address->advertised.size)
+        add_translated(targets, &peer_address->advertised);
     else if (other->translated)
         add_translated(targets, &joined);
 }
 
-static bool is_elsewhere(const struct card *own, const struct card *other)
+static bool is_elsewhere(const struct peer_address *own, const struct peer_address *other)
 {
     return ids_differ(own->place.kernel, other->place.kernel) ||
            ids_differ(own->place.net_ns, other->place.net_ns);
 }
 
-int presence_targets(struct presence *presence, const struct destination *other,
-                     struct dial_target all[DIAL_TARGETS_MAX], char notes[ERROR_MAX])
+int dial_targets_list(struct local_address *local, const struct destination *other,
+                      struct dial_target all[DIAL_TARGETS_MAX], char notes[ERROR_MAX])
 {
-    const struct card *own = &presence->card, *card = &other->card;
-    bool same_kernel = ids_agree(own->place.kernel, card->place.kernel);
-    bool same_network = same_kernel && ids_agree(own->place.net_ns, card->place.net_ns);
-    struct targets targets = {presence, other, is_elsewhere(own, card), .all = all};
+    const struct peer_address *own = &local->published, *peer_address = &other->published;
+    bool same_kernel = ids_agree(own->place.kernel, peer_address->place.kernel);
+    bool same_network = same_kernel && ids_agree(own->place.net_ns, peer_address->place.net_ns);
+    struct targets targets = {local, other, is_elsewhere(own, peer_address), .all = all};
 
     targets.notes = notes;
-    if (wants_local_link(own, card) && !ids_differ(own->place.net_ns, card->place.net_ns))
-        add_first(&targets, local_abstract(card), same_network);
-    if (wants_local_link(own, card) && own->run_dir_id && card->run_dir_id)
-        add_first(&targets, local_file(presence, card),
-                  same_kernel && own->run_dir_id == card->run_dir_id);
-    if (!card->address_count)
+    if (wants_local_link(own, peer_address) &&
+        !ids_differ(own->place.net_ns, peer_address->place.net_ns))
+        add_first(&targets, local_abstract(peer_address), same_network);
+    if (wants_local_link(own, peer_address) && own->run_dir_id && peer_address->run_dir_id)
+        add_first(&targets, local_file(local, peer_address),
+                  same_kernel && own->run_dir_id == peer_address->run_dir_id);
+    if (!peer_address->address_count)
         return targets.count;
-    const struct address *last = &card->addresses[card->address_count - 1];
+    const struct address *last = &peer_address->addresses[peer_address->address_count - 1];
     if (same_network && !address_is_link_local(last))
         add_first(&targets, *last, true);
     else
@@ -233,16 +235,16 @@ int presence_targets(struct presence *presence, const struct destination *other,
     return targets.count;
 }
 
-bool presence_shares_addresses(const struct presence *presence, const struct card *other)
+bool dial_targets_are_all_local(const struct local_address *local, const struct peer_address *other)
 {
     bool shares = false;
 
     for (int i = 0; i < other->address_count; i++) {
         if (address_is_loopback(&other->addresses[i]))
             continue;
-        if (!interfaces_find(&presence->interfaces, &other->addresses[i]))
+        if (!interfaces_find(&local->interfaces, &other->addresses[i]))
             return false;
         shares = true;
     }
-    return shares && is_elsewhere(&presence->card, other);
+    return shares && is_elsewhere(&local->published, other);
 }

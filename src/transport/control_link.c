@@ -1,5 +1,5 @@
 /* A stream's life, and the tcp transport, which is the control link itself. */
-#include "transport/tcp/stream.h"
+#include "transport/control_link.h"
 
 #include "net/socket.h"
 #include "transport/engine.h"
@@ -15,14 +15,14 @@ enum { BLIND_READS_MAX = 2 };
 
 enum { INPUT_EVENTS = EPOLLIN | EPOLLRDHUP };
 
-static struct stream *stream_of(struct path *path)
+static struct control_link *stream_of(struct path *path)
 {
-    return container_of(path, struct stream, path);
+    return container_of(path, struct control_link, path);
 }
 
 static void on_ready(struct watch *watch, uint32_t events)
 {
-    struct stream *stream = container_of(watch, struct stream, watch);
+    struct control_link *stream = container_of(watch, struct control_link, watch);
     struct path *path = &stream->path;
 
     if (events & EPOLLOUT) {
@@ -36,9 +36,9 @@ static void on_ready(struct watch *watch, uint32_t events)
         engine_heat(path);
 }
 
-int stream_open(struct engine *engine, int fd, int64_t peer_timeout, struct stream **out)
+int stream_open(struct engine *engine, int fd, int64_t peer_timeout, struct control_link **out)
 {
-    struct stream *stream = calloc(1, sizeof *stream);
+    struct control_link *stream = calloc(1, sizeof *stream);
     struct address address;
     int rc = stream ? poller_add(&engine->poller, &stream->watch, fd, INPUT_EVENTS, on_ready)
                     : fail_memory("a connection");
@@ -62,7 +62,7 @@ int stream_open(struct engine *engine, int fd, int64_t peer_timeout, struct stre
     return 0;
 }
 
-void stream_close(struct stream *stream)
+void stream_close(struct control_link *stream)
 {
     path_finish(&stream->path);
     poller_discard(&stream->path.engine->poller, &stream->watch);
@@ -74,7 +74,7 @@ void stream_close(struct stream *stream)
     free(stream);
 }
 
-void stream_abandon(struct stream *stream)
+void stream_abandon(struct control_link *stream)
 {
     stream->discarding = true;
     stream->path.events = NULL;
@@ -86,20 +86,20 @@ void stream_abandon(struct stream *stream)
     }
 }
 
-void stream_stop(struct stream *stream)
+void stream_stop(struct control_link *stream)
 {
     stream_abandon(stream);
     path_drop_queue(&stream->path);
     stream->blocked = false;
 }
 
-void stream_half_close(struct stream *stream)
+void stream_half_close(struct control_link *stream)
 {
     stream_stop(stream);
     shutdown(stream->watch.fd, SHUT_WR);
 }
 
-enum delivery stream_delivery(const struct stream *stream)
+enum delivery stream_delivery(const struct control_link *stream)
 {
     size_t pending = stream->is_tcp ? socket_unacknowledged(stream->watch.fd) : 0;
 
@@ -109,16 +109,16 @@ enum delivery stream_delivery(const struct stream *stream)
     return pending > stream->written - stream->promised ? DELIVERY_OWED : DELIVERY_PROMISES_KEPT;
 }
 
-static int tcp_propose(const struct pairing *pairing, struct path **path, int *fd)
+static int tcp_propose(const struct path_params *params, struct path **path, int *fd)
 {
     *fd = -1;
-    *path = &pairing->link->path;
+    *path = &params->link->path;
     return 0;
 }
 
-static int tcp_accept(const struct pairing *pairing, struct path **path, int fd)
+static int tcp_accept(const struct path_params *params, struct path **path, int fd)
 {
-    return tcp_propose(pairing, path, &fd);
+    return tcp_propose(params, path, &fd);
 }
 
 static void tcp_describe(struct path *path, char *method, char *reason)
@@ -158,7 +158,7 @@ static void tcp_flush(struct path *path)
 
 static bool tcp_poll(struct path *path)
 {
-    struct stream *stream = stream_of(path);
+    struct control_link *stream = stream_of(path);
     bool moved = stream->blocked && stream_write(stream);
 
     if (path->engine->hot_count > BLIND_READS_MAX)
@@ -170,7 +170,7 @@ static bool tcp_poll(struct path *path)
 
 static bool tcp_arm(struct path *path)
 {
-    struct stream *stream = stream_of(path);
+    struct control_link *stream = stream_of(path);
 
     poller_change(&path->engine->poller, &stream->watch,
                   stream->blocked ? INPUT_EVENTS | EPOLLOUT : INPUT_EVENTS);

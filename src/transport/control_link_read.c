@@ -1,7 +1,7 @@
 /* Reads frames from a stream: many small ones in one call, a large payload straight into place. */
 #include "net/socket.h"
+#include "transport/control_link.h"
 #include "transport/engine.h"
-#include "transport/tcp/stream.h"
 #include "transport/thresholds.h"
 #include "util/fd.h"
 
@@ -9,12 +9,12 @@
 
 enum { SHORT_READ_AHEAD = 512, LARGE_PAYLOAD = TCP_READ_AHEAD / 2 };
 
-static bool is_control(const struct stream *stream)
+static bool is_control(const struct control_link *stream)
 {
     return stream->frame.type >= FRAME_FIRST_CONTROL;
 }
 
-static int begin_frame(struct stream *stream)
+static int begin_frame(struct control_link *stream)
 {
     struct path *path = &stream->path;
     size_t length = stream->frame.length;
@@ -29,7 +29,7 @@ static int begin_frame(struct stream *stream)
     return 0;
 }
 
-static int end_frame(struct stream *stream)
+static int end_frame(struct control_link *stream)
 {
     if (!is_control(stream))
         return stream->path.events->end(stream->path.owner);
@@ -45,7 +45,7 @@ static int end_frame(struct stream *stream)
 }
 
 /* Returns whether the header is now whole. */
-static bool take_header(struct stream *stream, struct reader *input)
+static bool take_header(struct control_link *stream, struct reader *input)
 {
     size_t size = frame_header_size(stream->header_size ? stream->header[0] : input->at[0]);
 
@@ -63,7 +63,7 @@ static bool take_header(struct stream *stream, struct reader *input)
     return true;
 }
 
-static int take_frames(struct stream *stream, struct reader input)
+static int take_frames(struct control_link *stream, struct reader input)
 {
     struct sink *sink = &stream->path.sink;
     int rc = 0;
@@ -79,7 +79,7 @@ static int take_frames(struct stream *stream, struct reader input)
     return rc;
 }
 
-int stream_explain_end(const struct stream *stream, int error)
+int stream_explain_end(const struct control_link *stream, int error)
 {
     if (!error)
         error = stream->write_error;
@@ -99,7 +99,7 @@ int stream_explain_end(const struct stream *stream, int error)
     return fail(ECONNRESET, "its connection broke: %s", strerror(-error));
 }
 
-bool stream_read(struct stream *stream)
+bool stream_read(struct control_link *stream)
 {
     struct path *path = &stream->path;
     struct sink *sink = &path->sink;

@@ -1,5 +1,5 @@
 /* The choice between one copy and two. The times are nanoseconds, as measured on an AMD EPYC. */
-#include "transport/shm/gauge.h"
+#include "transport/shm/copy_select.h"
 #include "unit.h"
 #include "util/clock.h"
 
@@ -15,10 +15,10 @@ static int single_copies(struct copy_times times, int messages, int64_t chunk_ti
     int count = 0;
 
     while (messages--) {
-        bool single = gauge_choose(times, usual, &turns);
+        bool single = copy_select_single(times, usual, &turns);
         count += single;
         for (int i = 0; !single && i < CHUNKS_NOTED; i++)
-            gauge_note(&usual, chunk_time);
+            copy_select_note(&usual, chunk_time);
     }
     return count;
 }
@@ -35,23 +35,23 @@ TEST(the_choice_follows_ranks_that_are_parted_and_come_back)
     usual = 0;
     assert_int_equal(single_copies(slow_kernel, 200, NEAR), 0);
     assert_int_equal(single_copies(slow_kernel, 1, FAR), 0);
-    assert_int_equal(single_copies(slow_kernel, 10 * GAUGE_RETRY_EVERY, FAR),
-                     10 * (GAUGE_RETRY_EVERY - 1));
-    single_copies(slow_kernel, GAUGE_RETRY_EVERY, NEAR);
+    assert_int_equal(single_copies(slow_kernel, 10 * COPY_SELECT_RETRY_EVERY, FAR),
+                     10 * (COPY_SELECT_RETRY_EVERY - 1));
+    single_copies(slow_kernel, COPY_SELECT_RETRY_EVERY, NEAR);
     assert_int_equal(single_copies(slow_kernel, 200, NEAR), 0);
 }
 
 TEST(one_interrupted_copy_changes_nothing)
 {
     usual = NEAR;
-    gauge_note(&usual, 60 * SECOND);
+    copy_select_note(&usual, 60 * SECOND);
     assert_int_equal(single_copies(slow_kernel, 200, NEAR), 0);
 }
 
 TEST(junk_in_the_segment_is_forgotten)
 {
     usual = UINT32_MAX;
-    single_copies(slow_kernel, 8 * GAUGE_RETRY_EVERY, NEAR);
+    single_copies(slow_kernel, 8 * COPY_SELECT_RETRY_EVERY, NEAR);
     assert_int_equal(single_copies(slow_kernel, 200, NEAR), 0);
 }
 

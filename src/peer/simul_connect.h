@@ -3,13 +3,13 @@
  * The lower rank keeps the first link that passes the handshake, and says so by speaking on it. The
  * higher rank holds every link until one speaks. A link that closes before the other rank has
  * spoken on it says nothing about that rank, so whoever wants a path dials again. */
-#ifndef WIREUP_PEER_CROSSING_H
-#define WIREUP_PEER_CROSSING_H
+#ifndef WIREUP_PEER_SIMUL_CONNECT_H
+#define WIREUP_PEER_SIMUL_CONNECT_H
 
 #include "util/util.h"
 
 /* Set `is_lower` and zero the rest. */
-struct crossing {
+struct simul_connect {
     bool is_lower;
     bool wanted;  /* an operation needs the path */
     bool dialing; /* a dial is running or due */
@@ -21,23 +21,23 @@ struct crossing {
 
 /* Each event gives a set of these, to be done in this order. */
 enum {
-    CROSSING_STOP_DIAL = 1,
-    CROSSING_DROP = 2,   /* close this link; no event follows for it */
-    CROSSING_CHOOSE = 4, /* this is the link: close the others likewise */
-    CROSSING_SPEAK = 8,
-    CROSSING_DIAL = 16,
-    CROSSING_FAIL = 32,
+    SIMUL_STOP_DIAL = 1,
+    SIMUL_DROP = 2,   /* close this link; no event follows for it */
+    SIMUL_CHOOSE = 4, /* this is the link: close the others likewise */
+    SIMUL_SPEAK = 8,
+    SIMUL_DIAL = 16,
+    SIMUL_FAIL = 32,
 };
 
-unsigned crossing_want(struct crossing *crossing);
-unsigned crossing_dial_failed(struct crossing *crossing, bool for_good);
+unsigned simul_connect_want(struct simul_connect *connect);
+unsigned simul_connect_dial_failed(struct simul_connect *connect, bool for_good);
 
 /* A link has passed the handshake. If we dialled it, that dial is over. */
-unsigned crossing_link_up(struct crossing *crossing);
-unsigned crossing_link_spoke(struct crossing *crossing);
-unsigned crossing_link_down(struct crossing *crossing);
+unsigned simul_connect_link_up(struct simul_connect *connect);
+unsigned simul_connect_link_spoke(struct simul_connect *connect);
+unsigned simul_connect_link_down(struct simul_connect *connect);
 
 /* The rank has failed or left, for whatever cause. The caller closes everything. */
-void crossing_end(struct crossing *crossing);
+void simul_connect_end(struct simul_connect *connect);
 
 #endif

@@ -1,49 +1,50 @@
 /* This rank's card, the sockets at which it can be reached, and the addresses at which to dial
  * another. */
-#ifndef WIREUP_PEER_PRESENCE_H
-#define WIREUP_PEER_PRESENCE_H
+#ifndef WIREUP_PEER_LOCAL_ADDRESS_H
+#define WIREUP_PEER_LOCAL_ADDRESS_H
 
 #include "bootstrap/boot.h"
 #include "net/dialer.h"
 #include "net/link_speed.h"
 #include "net/listener.h"
-#include "peer/card.h"
+#include "peer/peer_address.h"
 
 /* Set `settings` and zero the rest. */
-struct presence {
+struct local_address {
     const struct settings *settings;
     struct join_addresses join;
-    struct card card;
+    struct peer_address published;
     struct interfaces interfaces;      /* loaded when first needed */
     int sockets[LISTENER_SOCKETS_MAX]; /* listening, until the listener takes them */
     int socket_count;
     bool in_run_dir;
 };
 
-int presence_open(struct presence *presence, enum reach reach);
-int presence_hand_over(struct presence *presence, struct listener *listener);
-void presence_close(struct presence *presence);
+int local_address_open(struct local_address *local, enum reach reach);
+int local_address_hand_over(struct local_address *local, struct listener *listener);
+void local_address_close(struct local_address *local);
 
 /* Removes the sockets that killed ranks left in run_dir. */
-void presence_sweep(const struct presence *presence);
+void local_address_sweep(const struct local_address *local);
 
 /* A target's priority is the speed of the slower end's link in Mbit/s, or one of these. */
 enum { PRIORITY_NAMED_SUBNET = LINK_SPEED_MAX + 1, PRIORITY_NAMED };
 
 /* Another rank, and what the join has shown of the way to it. */
 struct destination {
-    struct card card;
+    struct peer_address published;
     struct address joined; /* an address of its host that the join used; or all zeros */
     bool translated;       /* NAT lies between that address and the rank */
 };
 
 /* Lists the addresses to dial, best first, and returns how many there are. Appends to `notes` what
  * it passed over, and why. */
-int presence_targets(struct presence *presence, const struct destination *other,
-                     struct dial_target all[DIAL_TARGETS_MAX], char notes[ERROR_MAX]);
+int dial_targets_list(struct local_address *local, const struct destination *other,
+                      struct dial_target all[DIAL_TARGETS_MAX], char notes[ERROR_MAX]);
 
 /* Whether the rank is elsewhere, and offers only addresses that this host has too. */
-bool presence_shares_addresses(const struct presence *presence, const struct card *other);
+bool dial_targets_are_all_local(const struct local_address *local,
+                                const struct peer_address *other);
 
 /* ---- Between presence.c, addresses.c, local.c and targets.c. ---- */
 
@@ -51,12 +52,13 @@ enum address_class { ROUTED_V4, ROUTED_V6, LINK_LOCAL, LOOPBACK };
 enum address_class address_class_of(const struct address *address);
 
 /* Fills in the card's addresses. `advertised` holds what the setting of that name resolves to. */
-int addresses_choose(struct presence *presence, const struct address *advertised, int count);
+int addresses_choose(struct local_address *local, const struct address *advertised, int count);
 
-int local_listen(struct presence *presence);
+int local_listen(struct local_address *local);
 
 /* The sockets of the rank with this card. The second is in our own run_dir. */
-struct address local_abstract(const struct card *card);
-struct address local_file(const struct presence *presence, const struct card *card);
+struct address local_abstract(const struct peer_address *peer_address);
+struct address local_file(const struct local_address *local,
+                          const struct peer_address *peer_address);
 
 #endif

@@ -1,5 +1,5 @@
 /* Times the ways of copying. */
-#include "transport/shm/gauge.h"
+#include "transport/shm/copy_select.h"
 
 #include "transport/thresholds.h"
 #include "util/clock.h"
@@ -37,7 +37,7 @@ static struct copy_times measure(char *to, char *from)
     return (struct copy_times){later(kernel / CHUNKS, 1), own / CHUNKS};
 }
 
-struct copy_times gauge_machine(void)
+struct copy_times copy_select_measure(void)
 {
     static _Atomic int64_t kernel, own; /* `kernel` is stored last */
 
@@ -53,7 +53,7 @@ struct copy_times gauge_machine(void)
 }
 
 /* A copy that was interrupted, or met a page fault, must not count for much. */
-void gauge_note(_Atomic uint32_t *usual, int64_t time)
+void copy_select_note(_Atomic uint32_t *usual, int64_t time)
 {
     int64_t before = later(atomic_load_explicit(usual, memory_order_relaxed), MICROSECOND / 4);
     int64_t change = earlier(earlier(time, 2 * before), SECOND) - before;
@@ -61,10 +61,10 @@ void gauge_note(_Atomic uint32_t *usual, int64_t time)
     atomic_store_explicit(usual, (uint32_t)(before + change / SMOOTHING), memory_order_relaxed);
 }
 
-bool gauge_choose(struct copy_times times, uint32_t usual, unsigned *turns)
+bool copy_select_single(struct copy_times times, uint32_t usual, unsigned *turns)
 {
     if (times.kernel <= QUICK_KERNEL * times.own)
         return true;
     /* Only a message through the segment shows whether that has become quick again. */
-    return usual > times.kernel && ++*turns % GAUGE_RETRY_EVERY;
+    return usual > times.kernel && ++*turns % COPY_SELECT_RETRY_EVERY;
 }

@@ -3,12 +3,12 @@
  * With one, each rank copies half of a message, in the kernel, which must pin every page. With two,
  * each copies all of it, to or from the segment. That wins where the kernel is slow, but only while
  * the ranks' CPUs share a cache, and the scheduler or a hypervisor may part them at any time. */
-#ifndef WIREUP_TRANSPORT_SHM_GAUGE_H
-#define WIREUP_TRANSPORT_SHM_GAUGE_H
+#ifndef WIREUP_TRANSPORT_SHM_COPY_SELECT_H
+#define WIREUP_TRANSPORT_SHM_COPY_SELECT_H
 
 #include "util/util.h"
 
-enum { GAUGE_RETRY_EVERY = 64 };
+enum { COPY_SELECT_RETRY_EVERY = 64 };
 
 /* Times are for copying SHM_CHUNK bytes within this process. All zeros if they are not known. */
 struct copy_times {
@@ -16,12 +16,12 @@ struct copy_times {
 };
 
 /* Measures them, once for the process. */
-struct copy_times gauge_machine(void);
+struct copy_times copy_select_measure(void);
 
 /* The sender has copied a chunk into the segment in this time. `usual` starts as 0. */
-void gauge_note(_Atomic uint32_t *usual, int64_t time);
+void copy_select_note(_Atomic uint32_t *usual, int64_t time);
 
 /* Whether the receiver should take the next large message in one copy. */
-bool gauge_choose(struct copy_times times, uint32_t usual, unsigned *turns);
+bool copy_select_single(struct copy_times times, uint32_t usual, unsigned *turns);
 
 #endif

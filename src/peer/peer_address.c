@@ -1,0 +1,84 @@
+/* What each rank publishes at the join. */
+#include "peer/peer_address.h"
+
+#include "bootstrap/table.h"
+#include "util/text.h"
+
+enum { SPEED_SIZE = 3, ADDRESS_SIZE_MAX = 17 + SPEED_SIZE + 1, OTHER_FIELDS_MAX = 160 };
+_Static_assert(OTHER_FIELDS_MAX + PEER_IPS_MAX * ADDRESS_SIZE_MAX <= CARD_MAX, "a card fits");
+
+void peer_address_write(const struct peer_address *peer_address, struct writer *writer)
+{
+    put_number(writer, peer_address->socket_id, 8);
+    put_number(writer, peer_address->place.kernel, 8);
+    put_number(writer, peer_address->place.user_ns, 8);
+    put_number(writer, peer_address->place.pid_ns, 8);
+    put_number(writer, peer_address->place.net_ns, 8);
+    put_number(writer, peer_address->run_dir_id, 8);
+    put_sized(writer, peer_address->transports, (size_t)peer_address->transport_count, 1);
+    put_sized(writer, peer_address->host, strlen(peer_address->host), 1);
+    put_number(writer,
+               peer_address->address_count ? (uint64_t)address_port(peer_address->addresses) : 0,
+               2);
+    put_number(writer, (uint64_t)peer_address->address_count, 1);
+    for (int i = 0; i < peer_address->address_count; i++)
+        put_address(writer, &peer_address->addresses[i]);
+    for (int i = 0; i < peer_address->address_count; i++) {
+        put_number(writer, (uint64_t)peer_address->networks[i].speed, SPEED_SIZE);
+        put_number(writer, peer_address->networks[i].named, 1);
+    }
+    put_number(writer, peer_address->restricted, 1);
+    put_optional_address(writer, &peer_address->advertised);
+    if (peer_address->advertised.size)
+        put_number(writer, (uint64_t)address_port(&peer_address->advertised), 2);
+}
+
+bool peer_address_read(struct peer_address *peer_address, struct reader reader)
+{
+    peer_address->socket_id = get_number(&reader, 8);
+    peer_address->place.kernel = get_number(&reader, 8);
+    peer_address->place.user_ns = get_number(&reader, 8);
+    peer_address->place.pid_ns = get_number(&reader, 8);
+    peer_address->place.net_ns = get_number(&reader, 8);
+    peer_address->run_dir_id = get_number(&reader, 8);
+
+    struct reader transports = get_sized(&reader, 1), host = get_sized(&reader, 1);
+    peer_address->transport_count = (int)min_size(transports.left, TRANSPORTS_MAX);
+    get_bytes(&transports, peer_address->transports, (size_t)peer_address->transport_count);
+    text_from_bytes(peer_address->host, sizeof peer_address->host, host.at, host.left);
+
+    int port = (int)get_number(&reader, 2);
+    peer_address->address_count = (int)min_size(get_number(&reader, 1), PEER_IPS_MAX);
+    for (int i = 0; i < peer_address->address_count; i++)
+        peer_address->addresses[i] = get_address(&reader, port);
+    for (int i = 0; i < peer_address->address_count; i++) {
+        peer_address->networks[i].speed = (int)get_number(&reader, SPEED_SIZE);
+        peer_address->networks[i].named = get_number(&reader, 1);
+    }
+    peer_address->restricted = get_number(&reader, 1);
+    peer_address->advertised = get_optional_address(&reader);
+    if (peer_address->advertised.size)
+        address_set_port(&peer_address->advertised, (int)get_number(&reader, 2));
+    return !reader.bad;
+}
+
+bool peer_address_offers(const struct peer_address *peer_address, int transport)
+{
+    return memchr(peer_address->transports, transport, (size_t)peer_address->transport_count);
+}
+
+bool peer_address_has_ip(const struct peer_address *peer_address, const struct address *address)
+{
+    for (int i = 0; i < peer_address->address_count; i++)
+        if (address_same_ip(&peer_address->addresses[i], address))
+            return true;
+    return false;
+}
+
+bool peer_address_same_host(const struct peer_address *a, const struct peer_address *b)
+{
+    return !ids_differ(a->place.kernel, b->place.kernel) &&
+           (ids_agree(a->place.net_ns, b->place.net_ns) ||
+            ids_agree(a->run_dir_id, b->run_dir_id) ||
+            ((!a->place.net_ns || !b->place.net_ns) && strcmp(a->host, b->host) == 0));
+}
