@@ -13,9 +13,9 @@ endforeach()
 
 target_sources(test_quirks PRIVATE ${PROJECT_SOURCE_DIR}/providers/ofi/cm/quirks.c)
 
-target_sources(test_tally PRIVATE ${PROJECT_SOURCE_DIR}/cli/bench/perf/tally.c)
-target_include_directories(test_tally PRIVATE ${PROJECT_SOURCE_DIR}/cli)
-target_link_libraries(test_tally PRIVATE m)
+target_sources(test_sequence_stats PRIVATE ${PROJECT_SOURCE_DIR}/cli/bench/perf/sequence_stats.c)
+target_include_directories(test_sequence_stats PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+target_link_libraries(test_sequence_stats PRIVATE m)
 
 # The verdict is part of the command, not of the library.
 set(verdict_sources common/common.c common/samples.c output/pairs.c common/terminal.c analyze/cover.c

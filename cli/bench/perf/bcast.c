@@ -2,7 +2,7 @@
  * it done. */
 #include "bench/coordinator/coordinator.h"
 #include "bench/coordinator/pattern.h"
-#include "bench/perf/pace.h"
+#include "bench/perf/pacer.h"
 #include "common/terminal.h"
 #include "multicast.h"
 
@@ -84,12 +84,12 @@ static bool change_size(struct bcast *bcast, size_t size, struct report *report)
     return all;
 }
 
-static void add_row(struct bcast *bcast, const struct pace *pace, struct report *report)
+static void add_row(struct bcast *bcast, const struct pacer *pacer, struct report *report)
 {
     wu_job *job = bcast->coordinator->job;
     const char *means = wu_peer_info(job, 0, "broadcast");
     bool is_tree = strcmp(means, "tree") == 0;
-    double rate = (double)pace->messages / pace->seconds, bytes = rate * (double)bcast->size;
+    double rate = (double)pacer->messages / pacer->seconds, bytes = rate * (double)bcast->size;
     double wanted = bcast->options->min_bandwidth;
 
     json_array_append_new(
@@ -99,7 +99,7 @@ static void add_row(struct bcast *bcast, const struct pace *pace, struct report 
                                     ? wu_peer_info(job, bcast->coordinator->size - 1, "transport")
                                     : means),
                   "method", is_tree ? "tree" : "multicast", "bytes_per_s", bytes, "messages_per_s",
-                  rate, "messages", (json_int_t)pace->messages));
+                  rate, "messages", (json_int_t)pacer->messages));
     if (bytes < wanted)
         report_finding(report,
                        (struct finding){"slow", .advice = "A broadcast goes at the pace of the "
@@ -124,21 +124,21 @@ static void explain(struct coordinator *coordinator, struct report *report)
 
 static bool measure(struct bcast *bcast, struct report *report, int done, int due)
 {
-    struct pace pace = pace_start(bcast->options->count, bcast->options->duration, BUDGET);
+    struct pacer pacer = pacer_start(bcast->options->count, bcast->options->duration, BUDGET);
     int rc = 0;
 
-    for (long count; rc == 0 && (count = pace_next(&pace)) && !interrupt_signal();) {
-        progress_show((done + pace_fraction(&pace)) / due, "broadcasting %s",
+    for (long count; rc == 0 && (count = pacer_next(&pacer)) && !interrupt_signal();) {
+        progress_show((done + pacer_fraction(&pacer)) / due, "broadcasting %s",
                       show_size(bcast->size).text);
         coordinator_order_all(bcast->coordinator, json_pack("{sI}", "count", (json_int_t)count));
         double began = now();
         if ((rc = run_batch(bcast, count)) == 0)
-            pace_record(&pace, count, now() - began);
+            pacer_record(&pacer, count, now() - began);
         else
             explain(bcast->coordinator, report);
     }
-    if (pace.messages)
-        add_row(bcast, &pace, report);
+    if (pacer.messages)
+        add_row(bcast, &pacer, report);
     return rc == 0;
 }
 

@@ -1,7 +1,7 @@
 /* wireup perf mcast in a job: rank 0 leads each run, and puts the ranks' figures together. */
+#include "bench/perf/mcast_rank.h"
 #include "bench/perf/mcast_rows.h"
-#include "bench/perf/search.h"
-#include "bench/perf/station.h"
+#include "bench/perf/rate_search.h"
 #include "common/terminal.h"
 #include "multicast.h"
 
@@ -20,7 +20,7 @@ struct mcast {
     struct coordinator *coordinator;
     const struct test_options *options;
     struct report *report;
-    struct station station;
+    struct mcast_rank self;
     json_t *firsts, *foreign; /* by rank */
     double sent_per_s;        /* in the last run, by its slowest sender */
     bool failed;
@@ -31,7 +31,7 @@ static int sender_count(const struct test_options *options)
     return options->multicast.senders ? options->multicast.senders : 1;
 }
 
-static int open_station(struct station *station, struct coordinator *coordinator,
+static int open_station(struct mcast_rank *self, struct coordinator *coordinator,
                         const struct test_options *options)
 {
     int senders = sender_count(options);
@@ -42,24 +42,25 @@ static int open_station(struct station *station, struct coordinator *coordinator
     int rc = mcast_open(coordinator->job, options, role, &group);
 
     if (rc == 0)
-        station_open(station, coordinator, group, senders);
+        mcast_rank_open(self, coordinator, group, senders);
     return rc;
 }
 
 /* Carries out an order that has a reply, on any rank. */
-static json_t *obey(struct station *station, const json_t *order)
+static json_t *obey(struct mcast_rank *self, const json_t *order)
 {
     const char *step = field_text(order, "step");
 
     if (strcmp(step, "halt") == 0)
-        return station_halt(station);
+        return mcast_rank_halt(self);
     if (strcmp(step, "finish") == 0)
-        return station_finish(station, json_object_get(order, "halts"));
-    station_prepare(station,
-                    (struct load){(size_t)field_number(order, "size"), field_number(order, "rate"),
-                                  (uint64_t)json_integer_value(json_object_get(order, "count")),
-                                  field_number(order, "duration")},
-                    json_object_get(order, "firsts"));
+        return mcast_rank_finish(self, json_object_get(order, "halts"));
+    mcast_rank_prepare(
+        self,
+        (struct mcast_load){(size_t)field_number(order, "size"), field_number(order, "rate"),
+                            (uint64_t)json_integer_value(json_object_get(order, "count")),
+                            field_number(order, "duration")},
+        json_object_get(order, "firsts"));
     return json_object();
 }
 
@@ -78,7 +79,7 @@ static json_t *ask(struct mcast *mcast, int first, int end, json_t *order)
     for (int rank = 0; rank < end; rank++) {
         json_t *reply = rank < first ? NULL
                         : rank       ? coordinator_collect(coordinator, rank, deadline, RANK_DIED)
-                                     : obey(&mcast->station, order);
+                                     : obey(&mcast->self, order);
         if (json_object_get(reply, "error") && !mcast->failed) {
             report_failure(mcast->report, STATUS_CANNOT_RUN, NULL, "rank %d: %s", rank,
                            field_text(reply, "error"));
@@ -92,7 +93,7 @@ static json_t *ask(struct mcast *mcast, int first, int end, json_t *order)
 
 static bool has_receivers(const struct mcast *mcast)
 {
-    for (int rank = mcast->station.first_receiver; rank < mcast->coordinator->size; rank++)
+    for (int rank = mcast->self.first_receiver; rank < mcast->coordinator->size; rank++)
         if (rank && coordinator_has(mcast->coordinator, rank))
             return true;
     return false;
@@ -100,26 +101,26 @@ static bool has_receivers(const struct mcast *mcast)
 
 static bool is_sending(struct mcast *mcast, double time)
 {
-    const struct station *station = &mcast->station;
+    const struct mcast_rank *self = &mcast->self;
     struct coordinator *coordinator = mcast->coordinator;
 
     if (interrupt_signal() || !has_receivers(mcast))
         return false;
-    for (int rank = 1; rank < station->senders; rank++)
-        if (coordinator_has(coordinator, rank) && !station->contacts[rank].done &&
-            time < station->contacts[rank].heard_at + coordinator->limit)
+    for (int rank = 1; rank < self->senders; rank++)
+        if (coordinator_has(coordinator, rank) && !self->contacts[rank].done &&
+            time < self->contacts[rank].heard_at + coordinator->limit)
             return true;
-    return !station->emitter.done;
+    return !self->sender.done;
 }
 
 static void show_second(struct mcast *mcast, long second, uint64_t sent)
 {
-    struct station *station = &mcast->station;
+    struct mcast_rank *self = &mcast->self;
     unsigned long long least = UINT64_MAX, most = 0, lost = 0;
     int worst = 0;
 
-    for (int rank = station->first_receiver; rank < mcast->coordinator->size; rank++) {
-        struct contact *contact = &station->contacts[rank];
+    for (int rank = self->first_receiver; rank < mcast->coordinator->size; rank++) {
+        struct contact *contact = &self->contacts[rank];
         if (contact->received < least) {
             least = contact->received;
             worst = rank;
@@ -134,16 +135,16 @@ static void show_second(struct mcast *mcast, long second, uint64_t sent)
 
 static void work_until_sent(struct mcast *mcast)
 {
-    struct station *station = &mcast->station;
-    const struct load *load = &station->load;
-    uint64_t shown = station->emitter.next, counted = shown;
+    struct mcast_rank *self = &mcast->self;
+    const struct mcast_load *load = &self->load;
+    uint64_t shown = self->sender.next, counted = shown;
     double checked_at = 0, time;
 
     for (long second = 1; is_sending(mcast, time = now());) {
-        double age = time - station->began;
-        station_work(station);
+        double age = time - self->began;
+        mcast_rank_work(self);
         if (age < (double)second) {
-            counted = station->emitter.next;
+            counted = self->sender.next;
         } else if (age >= (double)second + NEWS_DELAY) {
             if (load->duration == 0 || load->duration >= LONG_RUN)
                 show_second(mcast, second, counted - shown);
@@ -155,7 +156,7 @@ static void work_until_sent(struct mcast *mcast)
             coordinator_poll_deaths(mcast->coordinator);
             progress_show(load->duration > 0
                               ? fmin(1, age / load->duration)
-                              : (double)(counted - station->emitter.first) / (double)load->count,
+                              : (double)(counted - self->sender.first) / (double)load->count,
                           "sending datagrams of %s", show_size(load->size).text);
         }
     }
@@ -178,7 +179,7 @@ static json_t *take_halts(struct mcast *mcast, json_t *halts)
         double rate = field_number(halt, "timed") / fmax(field_number(halt, "seconds"), 1e-9);
         mcast->sent_per_s = fmin(mcast->sent_per_s, rate);
         if (!mcast->options->multicast.find_rate)
-            mcast_note_pace(mcast->report, (int)rank, &mcast->station.load, rate);
+            mcast_note_pace(mcast->report, (int)rank, &mcast->self.load, rate);
     }
     return medians;
 }
@@ -209,9 +210,9 @@ static json_t *gather_rows(struct mcast *mcast, const json_t *replies, const jso
 }
 
 /* Returns a row for each sender and receiver. */
-static json_t *run(struct mcast *mcast, struct load load)
+static json_t *run(struct mcast *mcast, struct mcast_load load)
 {
-    struct station *station = &mcast->station;
+    struct mcast_rank *self = &mcast->self;
     struct coordinator *coordinator = mcast->coordinator;
 
     json_decref(
@@ -221,12 +222,12 @@ static json_t *run(struct mcast *mcast, struct load load)
                       "firsts", mcast->firsts)));
     for (int rank = coordinator->size - 1; rank > 0; rank--) /* the receivers first */
         coordinator_order(coordinator, rank, json_pack("{ss}", "step", "start"));
-    station_start(station);
+    mcast_rank_start(self);
     work_until_sent(mcast);
 
-    json_t *halts = ask(mcast, 0, station->senders, json_pack("{ss}", "step", "halt"));
+    json_t *halts = ask(mcast, 0, self->senders, json_pack("{ss}", "step", "halt"));
     json_t *medians = take_halts(mcast, halts);
-    json_t *replies = ask(mcast, station->first_receiver, coordinator->size,
+    json_t *replies = ask(mcast, self->first_receiver, coordinator->size,
                           json_pack("{ss sO}", "step", "finish", "halts", halts));
     json_t *rows = gather_rows(mcast, replies, halts, medians);
     json_decref(halts);
@@ -241,7 +242,7 @@ static bool may_go_on(const struct mcast *mcast)
 }
 
 /* A receiver that heard no probe would fail every rate. */
-static json_t *record_trial(struct mcast *mcast, struct search *search, const json_t *rows)
+static json_t *record_trial(struct mcast *mcast, struct rate_search *search, const json_t *rows)
 {
     double loss = 0, delivered = INFINITY;
     const json_t *row;
@@ -254,7 +255,7 @@ static json_t *record_trial(struct mcast *mcast, struct search *search, const js
         delivered = fmin(delivered, field_number(row, "messages_per_s"));
     }
     bool passed = loss <= mcast->options->multicast.max_loss && isfinite(delivered);
-    search_record(search, passed, mcast->sent_per_s, delivered);
+    rate_search_record(search, passed, mcast->sent_per_s, delivered);
     search->over |= !isfinite(delivered);
     return json_pack("{sf sf sb}", "sent_per_s", mcast->sent_per_s, "loss_percent", loss, "passed",
                      passed);
@@ -283,9 +284,9 @@ static void describe_search(struct mcast *mcast, size_t size, double best, json_
 }
 
 /* Returns the rows of the fastest trial that passed, or else of the last. */
-static json_t *find_rate(struct mcast *mcast, struct load load)
+static json_t *find_rate(struct mcast *mcast, struct mcast_load load)
 {
-    struct search search = {.rate = load.rate};
+    struct rate_search search = {.rate = load.rate};
     json_t *kept = NULL, *trials = json_array();
     double best = 0;
 
@@ -310,13 +311,13 @@ static void measure(struct mcast *mcast)
 {
     const struct test_options *options = mcast->options;
     struct report *report = mcast->report;
-    struct sizes sizes = mcast_begin(report, mcast->station.group, options);
+    struct sizes sizes = mcast_begin(report, mcast->self.group, options);
     bool searches = options->multicast.find_rate;
 
     if (searches)
         json_object_set_new(report->root, "searches", json_array());
     for (int i = 0; i < sizes.count && may_go_on(mcast); i++) {
-        struct load load = mcast_load(
+        struct mcast_load load = mcast_load_for(
             options, sizes.bytes[i], sizes.count > 3 || searches ? SHORT_DURATION : USUAL_DURATION);
         json_t *rows = searches ? find_rate(mcast, load) : run(mcast, load);
         json_array_extend(report->results, rows);
@@ -345,14 +346,14 @@ static void lead(struct coordinator *coordinator, const struct test_options *opt
     } else {
         coordinator_order_all(coordinator, json_pack("{ss}", "step", "open"));
         progress_show(0, "probing the group");
-        if ((rc = open_station(&mcast->station, coordinator, options)) < 0)
+        if ((rc = open_station(&mcast->self, coordinator, options)) < 0)
             mcast_refuse(report, rc);
         else
             measure(mcast);
     }
     coordinator_poll_deaths(coordinator);
     report->complete &= coordinator_has_all(coordinator);
-    station_close(&mcast->station);
+    mcast_rank_close(&mcast->self);
     json_decref(mcast->firsts);
     json_decref(mcast->foreign);
     free(mcast);
@@ -374,7 +375,7 @@ static bool has_order(struct coordinator *coordinator, double *stop_at)
 
 static void follow(struct coordinator *coordinator, const struct test_options *options)
 {
-    struct station *station = allocate(1, sizeof *station);
+    struct mcast_rank *self = allocate(1, sizeof *self);
     double stop_at = 0;
 
     for (json_t *order; (order = coordinator_next_order(coordinator, INFINITY));
@@ -382,20 +383,20 @@ static void follow(struct coordinator *coordinator, const struct test_options *o
         const char *step = field_text(order, "step");
         bool starts = strcmp(step, "start") == 0;
         if (strcmp(step, "open") == 0)
-            open_station(station, coordinator, options); /* a failure is rank 0's too */
-        else if (!station->group)
+            open_station(self, coordinator, options); /* a failure is rank 0's too */
+        else if (!self->group)
             coordinator_reply(coordinator,
                               json_pack("{ss}", "error", "it could not open the group"));
         else if (starts)
-            station_start(station);
+            mcast_rank_start(self);
         else
-            coordinator_reply(coordinator, obey(station, order));
-        bool listens = starts || (strcmp(step, "halt") == 0 && station->receives);
-        while (listens && station->group && !has_order(coordinator, &stop_at))
-            station_work(station);
+            coordinator_reply(coordinator, obey(self, order));
+        bool listens = starts || (strcmp(step, "halt") == 0 && self->receives);
+        while (listens && self->group && !has_order(coordinator, &stop_at))
+            mcast_rank_work(self);
     }
-    station_close(station);
-    free(station);
+    mcast_rank_close(self);
+    free(self);
 }
 
 const struct test mcast_test = {lead, follow, .fewest_ranks = 2};

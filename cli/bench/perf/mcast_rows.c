@@ -58,11 +58,11 @@ struct sizes mcast_begin(struct report *report, wu_group *group, const struct te
     return sizes;
 }
 
-struct load mcast_load(const struct test_options *options, size_t size, double usual)
+struct mcast_load mcast_load_for(const struct test_options *options, size_t size, double usual)
 {
     const struct multicast_options *multicast = &options->multicast;
 
-    return (struct load){
+    return (struct mcast_load){
         .size = size,
         .rate = multicast->rate / (multicast->rate_in_bytes ? fmax(1, (double)size) : 1),
         .count = (uint64_t)options->count,
@@ -83,7 +83,7 @@ static json_t *milliseconds(double seconds)
     return json_real(round(seconds * 1e3) / 1e3);
 }
 
-void mcast_row_add_tally(json_t *row, const struct tally *tally, int64_t host_drops)
+void mcast_row_add_tally(json_t *row, const struct sequence_stats *tally, int64_t host_drops)
 {
     json_t *intervals = json_array();
 
@@ -114,7 +114,8 @@ void mcast_row_add_rate(json_t *row, uint64_t datagrams, double seconds)
                                               rate * field_number(row, "size")));
 }
 
-int64_t mcast_host_drops(wu_group *group, int rank, const struct tally *tally, int64_t *counted)
+int64_t mcast_host_drops(wu_group *group, int rank, const struct sequence_stats *tally,
+                         int64_t *counted)
 {
     int64_t total = wu_group_count(group, rank, "host_drops");
 

@@ -278,7 +278,8 @@ void mcast_note_foreign(struct report *report, const json_t *counts)
     json_decref(ranks);
 }
 
-void mcast_note_pace(struct report *report, int rank, const struct load *load, double sent_per_s)
+void mcast_note_pace(struct report *report, int rank, const struct mcast_load *load,
+                     double sent_per_s)
 {
     if (sent_per_s < 0.9 * load->rate && !interrupt_signal())
         report_finding(

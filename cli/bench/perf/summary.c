@@ -47,7 +47,7 @@ static bool clears_rank_0(const json_t *rows, const json_t *row, const struct te
 static void report_miss(const json_t *rows, const json_t *row, const struct test_options *options,
                         struct report *report)
 {
-    int partner = (int)(field_number(row, "from") + field_number(row, "to"));
+    int peer = (int)(field_number(row, "from") + field_number(row, "to"));
     bool latency = options->max_latency > 0;
     struct words got = latency ? show_seconds(field_number(row, "median_us") / 1e6)
                                : show_rate(field_number(row, "bytes_per_s"));
@@ -55,15 +55,14 @@ static void report_miss(const json_t *rows, const json_t *row, const struct test
         latency ? show_seconds(options->max_latency) : show_rate(options->min_bandwidth);
     struct finding finding = {
         "slow",
-        clears_rank_0(rows, row, options) ? json_pack("[i]", partner)
-                                          : json_pack("[ii]", 0, partner),
+        clears_rank_0(rows, row, options) ? json_pack("[i]", peer) : json_pack("[ii]", 0, peer),
         .advice = "wireup check tells why this path was chosen. Look also for other load on the "
                   "hosts and the network."};
 
-    report_finding(report, finding, "ranks 0 and %d over %s, messages of %s: %s is %s of %s",
-                   partner, field_text(row, "transport"),
-                   show_size((size_t)field_number(row, "size")).text, got.text,
-                   latency ? "above the --max-latency" : "below the --min-bandwidth", wanted.text);
+    report_finding(report, finding, "ranks 0 and %d over %s, messages of %s: %s is %s of %s", peer,
+                   field_text(row, "transport"), show_size((size_t)field_number(row, "size")).text,
+                   got.text, latency ? "above the --max-latency" : "below the --min-bandwidth",
+                   wanted.text);
 }
 
 void summary_report(const json_t *rows, const struct test_options *options, struct report *report)

@@ -1,17 +1,17 @@
 /* What became of one sender's numbered datagrams at one receiver, in constant memory however long
  * the run. It does no I/O. Times are seconds from the run's start. */
-#ifndef WIREUP_CLI_BENCH_PERF_TALLY_H
-#define WIREUP_CLI_BENCH_PERF_TALLY_H
+#ifndef WIREUP_CLI_BENCH_PERF_SEQUENCE_STATS_H
+#define WIREUP_CLI_BENCH_PERF_SEQUENCE_STATS_H
 
 #include "common/common.h"
 
-enum { TALLY_WINDOW = 1 << 16, INTERVALS_MAX = 120 };
+enum { SEQUENCE_WINDOW = 1 << 16, INTERVALS_MAX = 120 };
 
-struct interval {
+struct loss_interval {
     uint64_t received, lost;
 };
 
-struct tally {
+struct sequence_stats {
     uint64_t first, next; /* `next` is one above the highest number so far */
     uint64_t received, lost, duplicated, reordered, corrupt;
     double heard_at;    /* of the latest in order */
@@ -20,17 +20,17 @@ struct tally {
     uint64_t tail;      /* lost after the last that came */
     double width;       /* of an interval; it doubles whenever they run out */
     int interval_count;
-    struct interval intervals[INTERVALS_MAX];
-    uint64_t seen[TALLY_WINDOW / 64]; /* a ring of bits, up to `next` */
+    struct loss_interval intervals[INTERVALS_MAX];
+    uint64_t seen[SEQUENCE_WINDOW / 64]; /* a ring of bits, up to `next` */
 };
 
-void tally_start(struct tally *tally, uint64_t first, double time);
+void sequence_stats_start(struct sequence_stats *tally, uint64_t first, double time);
 
 /* Returns whether it counts as received: it is of this run, and no duplicate. One that is more than
- * TALLY_WINDOW behind stays lost. */
-bool tally_add(struct tally *tally, uint64_t number, bool intact, double time);
+ * SEQUENCE_WINDOW behind stays lost. */
+bool sequence_stats_add(struct sequence_stats *tally, uint64_t number, bool intact, double time);
 
 /* The sender stopped before number `end`, at about `time`. */
-void tally_end(struct tally *tally, uint64_t end, double time);
+void sequence_stats_end(struct sequence_stats *tally, uint64_t end, double time);
 
 #endif

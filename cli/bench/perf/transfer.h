@@ -1,6 +1,6 @@
 /* The transfers of `perf`, between a leader and one partner, for one size of message. */
-#ifndef WIREUP_CLI_BENCH_PERF_BENCH_H
-#define WIREUP_CLI_BENCH_PERF_BENCH_H
+#ifndef WIREUP_CLI_BENCH_PERF_TRANSFER_H
+#define WIREUP_CLI_BENCH_PERF_TRANSFER_H
 
 #include "bench/coordinator/coordinator.h"
 #include "bench/perf/histogram.h"
@@ -8,10 +8,10 @@
 
 enum { WINDOW_MAX = 64 };
 
-struct bench {
+struct transfer {
     struct coordinator *coordinator;
-    int partner;
-    bool leads; /* at first, if this is rank 0 */
+    int peer;
+    bool initiates; /* at first, if this is rank 0 */
     size_t size;
     enum operation operation;
     bool verify;
@@ -30,23 +30,23 @@ struct bench {
     long corrupt;      /* messages that arrived here wrong */
 };
 
-/* These return 0 or a negative errno. Call bench_close even if bench_open fails. */
-int bench_open(struct bench *bench, struct coordinator *coordinator, int partner, size_t size,
-               const struct test_options *options, bool streams);
+/* These return 0 or a negative errno. Call transfer_close even if transfer_open fails. */
+int transfer_open(struct transfer *transfer, struct coordinator *coordinator, int peer, size_t size,
+                  const struct test_options *options, bool streams);
 
-/* Why bench_open or bench_take_key failed. */
-const char *bench_error(int rc);
+/* Why transfer_open or transfer_take_key failed. */
+const char *transfer_error(int rc);
 
 /* Breaks the path if an operation is unfinished. Harmless on all zeros. */
-void bench_close(struct bench *bench);
+void transfer_close(struct transfer *transfer);
 
 /* The key to this side's memory, as an array of bytes; and taking the other side's. */
-json_t *bench_key(const struct bench *bench);
-int bench_take_key(struct bench *bench, const json_t *key);
+json_t *transfer_key(const struct transfer *transfer);
+int transfer_take_key(struct transfer *transfer, const json_t *key);
 
 /* Streams messages, or plays ping-pong. Both sides call it with the same count. On the leader, it
  * sets the time taken, and ping-pong adds each message's latency to `latencies`. */
-int bench_run(struct bench *bench, bool streams, long count, double *seconds,
-              struct histogram *latencies);
+int transfer_run(struct transfer *transfer, bool streams, long count, double *seconds,
+                 struct histogram *latencies);
 
 #endif

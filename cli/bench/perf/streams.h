@@ -1,6 +1,6 @@
 /* One rank's part in `perf incast` or `perf alltoall`, for one size of message. */
-#ifndef WIREUP_CLI_BENCH_PERF_FLOOD_H
-#define WIREUP_CLI_BENCH_PERF_FLOOD_H
+#ifndef WIREUP_CLI_BENCH_PERF_STREAMS_H
+#define WIREUP_CLI_BENCH_PERF_STREAMS_H
 
 #include "bench/coordinator/coordinator.h"
 #include "options/options.h"

@@ -1,30 +1,31 @@
 /* What became of one sender's datagrams at one receiver. */
-#include "bench/perf/tally.h"
+#include "bench/perf/sequence_stats.h"
 
 #include <math.h>
 #include <string.h>
 
 #define FIRST_WIDTH 0.1
 
-void tally_start(struct tally *tally, uint64_t first, double time)
+void sequence_stats_start(struct sequence_stats *tally, uint64_t first, double time)
 {
-    *tally = (struct tally){.first = first, .next = first, .heard_at = time, .width = FIRST_WIDTH};
+    *tally = (struct sequence_stats){
+        .first = first, .next = first, .heard_at = time, .width = FIRST_WIDTH};
 }
 
-static void merge_pairs(struct tally *tally)
+static void merge_pairs(struct sequence_stats *tally)
 {
-    struct interval *all = tally->intervals;
+    struct loss_interval *all = tally->intervals;
 
     for (size_t i = 0; i < INTERVALS_MAX / 2; i++)
-        all[i] = (struct interval){all[2 * i].received + all[2 * i + 1].received,
-                                   all[2 * i].lost + all[2 * i + 1].lost};
+        all[i] = (struct loss_interval){all[2 * i].received + all[2 * i + 1].received,
+                                        all[2 * i].lost + all[2 * i + 1].lost};
     memset(all + INTERVALS_MAX / 2, 0, sizeof tally->intervals / 2);
     tally->interval_count = (tally->interval_count + 1) / 2;
     tally->width *= 2;
 }
 
 /* Time never goes back, so this is the last one. */
-static struct interval *interval_at(struct tally *tally, double time)
+static struct loss_interval *interval_at(struct sequence_stats *tally, double time)
 {
     while (time >= tally->width * tally->interval_count || !tally->interval_count) {
         if (tally->interval_count == INTERVALS_MAX)
@@ -36,10 +37,10 @@ static struct interval *interval_at(struct tally *tally, double time)
 }
 
 /* They were lost at some time since the last arrival, so they are spread evenly over that. */
-static void lose(struct tally *tally, uint64_t count, double time)
+static void lose(struct sequence_stats *tally, uint64_t count, double time)
 {
     double from = tally->heard_at, span = time - from;
-    struct interval *last = interval_at(tally, time);
+    struct loss_interval *last = interval_at(tally, time);
     uint64_t placed = 0;
 
     if (!tally->lost)
@@ -55,9 +56,9 @@ static void lose(struct tally *tally, uint64_t count, double time)
     last->lost += count - placed;
 }
 
-static void find_again(struct tally *tally)
+static void find_again(struct sequence_stats *tally)
 {
-    struct interval *interval = &tally->intervals[tally->interval_count - 1];
+    struct loss_interval *interval = &tally->intervals[tally->interval_count - 1];
 
     while (!interval->lost)
         interval--;
@@ -65,9 +66,9 @@ static void find_again(struct tally *tally)
     tally->lost--;
 }
 
-static uint64_t *word_of(struct tally *tally, uint64_t number)
+static uint64_t *word_of(struct sequence_stats *tally, uint64_t number)
 {
-    return &tally->seen[number % TALLY_WINDOW / 64];
+    return &tally->seen[number % SEQUENCE_WINDOW / 64];
 }
 
 static uint64_t bit_of(uint64_t number)
@@ -75,9 +76,9 @@ static uint64_t bit_of(uint64_t number)
     return UINT64_C(1) << number % 64;
 }
 
-static void advance(struct tally *tally, uint64_t number, double time)
+static void advance(struct sequence_stats *tally, uint64_t number, double time)
 {
-    if (number - tally->next >= TALLY_WINDOW)
+    if (number - tally->next >= SEQUENCE_WINDOW)
         memset(tally->seen, 0, sizeof tally->seen);
     else
         for (uint64_t each = tally->next; each < number; each++)
@@ -88,16 +89,16 @@ static void advance(struct tally *tally, uint64_t number, double time)
     tally->heard_at = time;
 }
 
-bool tally_add(struct tally *tally, uint64_t number, bool intact, double time)
+bool sequence_stats_add(struct sequence_stats *tally, uint64_t number, bool intact, double time)
 {
     if (number < tally->first)
         return false;
     tally->corrupt += !intact;
     if (number >= tally->next) {
-        if (!intact && number - tally->next >= TALLY_WINDOW)
+        if (!intact && number - tally->next >= SEQUENCE_WINDOW)
             return false; /* the damage may be in the number */
         advance(tally, number, time);
-    } else if (tally->next - number > TALLY_WINDOW) {
+    } else if (tally->next - number > SEQUENCE_WINDOW) {
         tally->reordered++;
         return false;
     } else if (*word_of(tally, number) & bit_of(number)) {
@@ -113,7 +114,7 @@ bool tally_add(struct tally *tally, uint64_t number, bool intact, double time)
     return true;
 }
 
-void tally_end(struct tally *tally, uint64_t end, double time)
+void sequence_stats_end(struct sequence_stats *tally, uint64_t end, double time)
 {
     if (end <= tally->next)
         return;

@@ -1,5 +1,5 @@
 /* The search for the highest rate without loss. */
-#include "bench/perf/search.h"
+#include "bench/perf/rate_search.h"
 
 #include <math.h>
 
@@ -8,7 +8,7 @@
 
 enum { TRIALS_MAX = 16 };
 
-void search_record(struct search *search, bool passed, double sent, double delivered)
+void rate_search_record(struct rate_search *search, bool passed, double sent, double delivered)
 {
     double tried = search->rate > 0 ? search->rate : sent;
 

@@ -1,5 +1,5 @@
 /* The sender of `perf mcast`. */
-#include "bench/perf/emitter.h"
+#include "bench/perf/mcast_sender.h"
 
 #include "bench/coordinator/pattern.h"
 
@@ -43,74 +43,74 @@ bool datagram_is_intact(const uint8_t *bytes, size_t size, const uint8_t *model,
            memcmp(bytes + STAMP_SIZE, model + STAMP_SIZE, size - STAMP_SIZE) == 0;
 }
 
-void emitter_start(struct emitter *emitter, struct load load, const uint8_t *model)
+void mcast_sender_start(struct mcast_sender *sender, struct mcast_load load, const uint8_t *model)
 {
     double most = load.size ? fmin(BURST_DATAGRAMS, BURST_BYTES / (double)load.size) : 1;
 
-    emitter->load = load;
-    emitter->first = emitter->next;
-    emitter->done = false;
-    emitter->burst_count = (size_t)fmax(1, load.rate > 0 ? fmin(load.rate * GRAIN, most) : most);
-    emitter->burst = reallocate(emitter->burst, emitter->burst_count, load.size + 1);
-    for (size_t i = 0; i < emitter->burst_count; i++)
-        memcpy(emitter->burst + i * load.size, model, load.size);
+    sender->load = load;
+    sender->first = sender->next;
+    sender->done = false;
+    sender->burst_count = (size_t)fmax(1, load.rate > 0 ? fmin(load.rate * GRAIN, most) : most);
+    sender->burst = reallocate(sender->burst, sender->burst_count, load.size + 1);
+    for (size_t i = 0; i < sender->burst_count; i++)
+        memcpy(sender->burst + i * load.size, model, load.size);
     prctl(PR_SET_TIMERSLACK, 1UL); /* or every sleep lasts 50 us more */
-    emitter_restart_clock(emitter);
+    mcast_sender_restart_clock(sender);
 }
 
-void emitter_close(struct emitter *emitter)
+void mcast_sender_close(struct mcast_sender *sender)
 {
-    free(emitter->burst);
+    free(sender->burst);
 }
 
-void emitter_restart_clock(struct emitter *emitter)
+void mcast_sender_restart_clock(struct mcast_sender *sender)
 {
-    emitter->began = emitter->due = emitter->gate = emitter->sent_at = now();
-    emitter->timed_from = emitter->next;
+    sender->began = sender->due = sender->gate = sender->sent_at = now();
+    sender->timed_from = sender->next;
 }
 
-static double end_of(const struct emitter *emitter)
+static double end_of(const struct mcast_sender *sender)
 {
-    return emitter->load.duration > 0 ? emitter->began + emitter->load.duration : INFINITY;
+    return sender->load.duration > 0 ? sender->began + sender->load.duration : INFINITY;
 }
 
-double emitter_due(const struct emitter *emitter)
+double mcast_sender_due(const struct mcast_sender *sender)
 {
-    return fmin(fmax(emitter->due, emitter->gate), end_of(emitter));
+    return fmin(fmax(sender->due, sender->gate), end_of(sender));
 }
 
-int emitter_send(struct emitter *emitter, size_t most, double time)
+int mcast_sender_send(struct mcast_sender *sender, size_t most, double time)
 {
-    const struct load *load = &emitter->load;
-    uint64_t left = load->count ? load->count - (emitter->next - emitter->first) : UINT64_MAX;
-    size_t count = most < emitter->burst_count ? most : emitter->burst_count;
+    const struct mcast_load *load = &sender->load;
+    uint64_t left = load->count ? load->count - (sender->next - sender->first) : UINT64_MAX;
+    size_t count = most < sender->burst_count ? most : sender->burst_count;
 
-    if (time >= end_of(emitter)) {
-        emitter->done = true;
+    if (time >= end_of(sender)) {
+        sender->done = true;
         return 0;
     }
     count = left < count ? (size_t)left : count;
     for (size_t i = 0; i < count; i++)
-        memcpy(emitter->burst + i * load->size, &(uint64_t){stamp_of(emitter->next + i)},
+        memcpy(sender->burst + i * load->size, &(uint64_t){stamp_of(sender->next + i)},
                load->size < STAMP_SIZE ? load->size : STAMP_SIZE);
-    int rc = wu_group_send(emitter->group, emitter->burst, count * load->size, load->size);
-    emitter->done = rc < 0 || count == left;
+    int rc = wu_group_send(sender->group, sender->burst, count * load->size, load->size);
+    sender->done = rc < 0 || count == left;
     if (rc < 0)
         return rc;
-    emitter->next += count;
-    emitter->sent_at = now();
+    sender->next += count;
+    sender->sent_at = now();
     if (load->rate > 0) {
         double span = (double)count / load->rate;
-        emitter->due = fmax(emitter->due, time - MOST_ARREARS) + span;
-        emitter->gate = fmax(emitter->gate, time - fmax(span, WAKING_TIME)) + span / CATCH_UP;
+        sender->due = fmax(sender->due, time - MOST_ARREARS) + span;
+        sender->gate = fmax(sender->gate, time - fmax(span, WAKING_TIME)) + span / CATCH_UP;
     }
     return 0;
 }
 
 /* A paced datagram takes up the time until the next is due. */
-double emitter_seconds(const struct emitter *emitter)
+double mcast_sender_seconds(const struct mcast_sender *sender)
 {
-    return fmax(emitter->sent_at, emitter->due) - emitter->began;
+    return fmax(sender->sent_at, sender->due) - sender->began;
 }
 
 void rest_until(wu_job *job, double time)

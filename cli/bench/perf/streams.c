@@ -4,7 +4,7 @@
  * only while every sender is at full speed: after a warm-up, and before any has stopped. A stream
  * ends with a message of another size for each posted receive, and the receiver answers with its
  * tally. A tally that comes before that asks the sender to stop. */
-#include "bench/perf/flood.h"
+#include "bench/perf/streams.h"
 
 #include "bench/coordinator/pattern.h"
 

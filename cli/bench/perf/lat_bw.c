@@ -1,7 +1,7 @@
 /* wireup perf lat and bw: rank 0 measures each size with each other rank in turn. */
-#include "bench/perf/bench.h"
-#include "bench/perf/pace.h"
+#include "bench/perf/pacer.h"
 #include "bench/perf/summary.h"
+#include "bench/perf/transfer.h"
 #include "commands.h"
 #include "common/terminal.h"
 
@@ -27,51 +27,52 @@ struct perf {
 /* ---- Rank 0 ---- */
 
 /* Has both sides make their buffers and exchange keys. */
-static bool set_up(struct perf *perf, struct bench *bench, int partner, size_t size)
+static bool set_up(struct perf *perf, struct transfer *transfer, int peer, size_t size)
 {
     struct coordinator *coordinator = perf->coordinator;
-    int rc = bench_open(bench, coordinator, partner, size, perf->options, perf->streams);
+    int rc = transfer_open(transfer, coordinator, peer, size, perf->options, perf->streams);
     json_t *reply = NULL;
 
-    if (rc == 0 &&
-        coordinator_order(coordinator, partner,
-                          json_pack("{sI so}", "size", (json_int_t)size, "key", bench_key(bench))))
-        reply = coordinator_collect(coordinator, partner, now() + bench->seconds, RANK_DIED);
+    if (rc == 0 && coordinator_order(coordinator, peer,
+                                     json_pack("{sI so}", "size", (json_int_t)size, "key",
+                                               transfer_key(transfer))))
+        reply = coordinator_collect(coordinator, peer, now() + transfer->seconds, RANK_DIED);
     bool refused = json_object_get(reply, "error");
     if (reply && !refused)
-        rc = bench_take_key(bench, json_object_get(reply, "key"));
+        rc = transfer_take_key(transfer, json_object_get(reply, "key"));
     if (rc < 0 || refused)
         report_failure(perf->report, STATUS_CANNOT_RUN, NULL,
-                       "rank %d cannot set up for messages of %s: %s", refused ? partner : 0,
+                       "rank %d cannot set up for messages of %s: %s", refused ? peer : 0,
                        show_size(size).text,
-                       refused ? field_text(reply, "error") : bench_error(rc));
+                       refused ? field_text(reply, "error") : transfer_error(rc));
     bool ready = reply && rc == 0 && !refused;
     json_decref(reply);
     return ready;
 }
 
 /* Sets how many messages the partner has found corrupt so far. */
-static bool lead_batch(struct perf *perf, struct bench *bench, struct pace *pace, long *corrupt)
+static bool lead_batch(struct perf *perf, struct transfer *transfer, struct pacer *pacer,
+                       long *corrupt)
 {
     struct coordinator *coordinator = perf->coordinator;
-    long count = pace_next(pace);
+    long count = pacer_next(pacer);
     double seconds = 0;
 
-    if (!coordinator_order(coordinator, bench->partner,
+    if (!coordinator_order(coordinator, transfer->peer,
                            json_pack("{sI}", "count", (json_int_t)count)))
         return false;
-    int rc = bench_run(bench, perf->streams, count, &seconds, perf->latencies);
+    int rc = transfer_run(transfer, perf->streams, count, &seconds, perf->latencies);
     if (rc < 0) {
-        coordinator_lose(coordinator, bench->partner, rc);
+        coordinator_lose(coordinator, transfer->peer, rc);
         return false;
     }
-    bool was_warm = pace->warm;
-    pace_record(pace, count, seconds);
-    if (pace->warm && !was_warm)
+    bool was_warm = pacer->warm;
+    pacer_record(pacer, count, seconds);
+    if (pacer->warm && !was_warm)
         memset(perf->latencies, 0, sizeof *perf->latencies);
 
     json_t *reply =
-        coordinator_collect(coordinator, bench->partner, now() + coordinator->limit, RANK_DIED);
+        coordinator_collect(coordinator, transfer->peer, now() + coordinator->limit, RANK_DIED);
     bool answered = reply;
     if (answered)
         *corrupt = (long)field_number(reply, "corrupt");
@@ -84,14 +85,14 @@ static json_t *microseconds(double seconds)
     return json_real(round(seconds * 1e10) / 1e4);
 }
 
-static json_t *figures(const struct perf *perf, const struct pace *pace, size_t size)
+static json_t *figures(const struct perf *perf, const struct pacer *pacer, size_t size)
 {
     const struct histogram *all = perf->latencies;
-    double rate = (double)pace->messages / pace->seconds;
+    double rate = (double)pacer->messages / pacer->seconds;
 
     if (perf->streams)
         return json_pack("{sf sf sI}", "bytes_per_s", rate * (double)size, "messages_per_s", rate,
-                         "messages", (json_int_t)pace->messages);
+                         "messages", (json_int_t)pacer->messages);
     return json_pack("{so so so so so so sI}", "median_us",
                      microseconds(histogram_quantile(all, 0.5)), "mean_us",
                      microseconds(all->sum / (double)all->count), "p99_us",
@@ -100,42 +101,42 @@ static json_t *figures(const struct perf *perf, const struct pace *pace, size_t 
                      "max_us", microseconds(all->max), "messages", (json_int_t)all->count);
 }
 
-static void add_row(struct perf *perf, const struct bench *bench, const struct pace *pace)
+static void add_row(struct perf *perf, const struct transfer *transfer, const struct pacer *pacer)
 {
     wu_job *job = perf->coordinator->job;
-    int partner = bench->partner, from = bench->operation == OP_READ ? partner : 0;
-    json_t *row = json_pack("{sI so so si si}", "size", (json_int_t)bench->size, "transport",
-                            report_string(wu_peer_info(job, partner, "transport")), "method",
-                            report_string(wu_peer_info(job, partner, "method")), "from", from, "to",
-                            partner - from);
+    int peer = transfer->peer, from = transfer->operation == OP_READ ? peer : 0;
+    json_t *row = json_pack("{sI so so si si}", "size", (json_int_t)transfer->size, "transport",
+                            report_string(wu_peer_info(job, peer, "transport")), "method",
+                            report_string(wu_peer_info(job, peer, "method")), "from", from, "to",
+                            peer - from);
 
-    json_object_update_new(row, figures(perf, pace, bench->size));
+    json_object_update_new(row, figures(perf, pacer, transfer->size));
     json_array_append_new(perf->rows, row);
 }
 
-static void measure(struct perf *perf, int partner, size_t size)
+static void measure(struct perf *perf, int peer, size_t size)
 {
     static const char advice[] = "Run wireup check to see which paths are affected.";
     double budget = fmin(fmax(RUN_BUDGET / perf->figures_due, LEAST_BUDGET), MOST_BUDGET);
-    struct pace pace = pace_start(perf->options->count, perf->options->duration, budget);
-    struct bench bench;
+    struct pacer pacer = pacer_start(perf->options->count, perf->options->duration, budget);
+    struct transfer transfer;
     long corrupt = 0;
 
-    for (bool going = set_up(perf, &bench, partner, size);
-         going && pace_next(&pace) && !interrupt_signal();) {
-        progress_show((perf->figures_done + pace_fraction(&pace)) / perf->figures_due,
-                      "measuring %s with rank %d", show_size(size).text, partner);
-        going = lead_batch(perf, &bench, &pace, &corrupt);
+    for (bool going = set_up(perf, &transfer, peer, size);
+         going && pacer_next(&pacer) && !interrupt_signal();) {
+        progress_show((perf->figures_done + pacer_fraction(&pacer)) / perf->figures_due,
+                      "measuring %s with rank %d", show_size(size).text, peer);
+        going = lead_batch(perf, &transfer, &pacer, &corrupt);
     }
-    if (pace.messages)
-        add_row(perf, &bench, &pace);
-    corrupt += bench.corrupt;
+    if (pacer.messages)
+        add_row(perf, &transfer, &pacer);
+    corrupt += transfer.corrupt;
     if (corrupt)
         report_finding(perf->report,
-                       (struct finding){"corrupt", json_pack("[ii]", 0, partner), .advice = advice},
+                       (struct finding){"corrupt", json_pack("[ii]", 0, peer), .advice = advice},
                        "%ld message%s of %s between ranks 0 and %d arrived corrupt", corrupt,
-                       plural(corrupt), show_size(size).text, partner);
-    bench_close(&bench);
+                       plural(corrupt), show_size(size).text, peer);
+    transfer_close(&transfer);
     perf->figures_done++;
 }
 
@@ -154,10 +155,10 @@ static void lead(struct coordinator *coordinator, const struct test_options *opt
     json_object_update_new(report->root,
                            json_pack("{ss sb so}", "op", operation_names[options->operation],
                                      "verify", options->verify, "pairs", perf.rows));
-    for (int partner = 1; partner < coordinator->size; partner++)
+    for (int peer = 1; peer < coordinator->size; peer++)
         for (int i = 0; i < sizes->count && report->complete && !interrupt_signal(); i++)
-            if (coordinator_has(coordinator, partner))
-                measure(&perf, partner, sizes->bytes[i]);
+            if (coordinator_has(coordinator, peer))
+                measure(&perf, peer, sizes->bytes[i]);
     report->complete &= coordinator_has_all(coordinator);
     summary_report(perf.rows, options, report);
     free(perf.latencies);
@@ -165,35 +166,36 @@ static void lead(struct coordinator *coordinator, const struct test_options *opt
 
 /* ---- The other ranks ---- */
 
-static json_t *follow_set_up(struct coordinator *coordinator, struct bench *bench,
+static json_t *follow_set_up(struct coordinator *coordinator, struct transfer *transfer,
                              const json_t *order, const struct test_options *options, bool streams)
 {
-    bench_close(bench);
-    int rc =
-        bench_open(bench, coordinator, 0, (size_t)field_number(order, "size"), options, streams);
+    transfer_close(transfer);
+    int rc = transfer_open(transfer, coordinator, 0, (size_t)field_number(order, "size"), options,
+                           streams);
     if (rc == 0)
-        rc = bench_take_key(bench, json_object_get(order, "key"));
-    return rc < 0 ? json_pack("{so}", "error", report_string(bench_error(rc)))
-                  : json_pack("{so}", "key", bench_key(bench));
+        rc = transfer_take_key(transfer, json_object_get(order, "key"));
+    return rc < 0 ? json_pack("{so}", "error", report_string(transfer_error(rc)))
+                  : json_pack("{so}", "key", transfer_key(transfer));
 }
 
 static void follow(struct coordinator *coordinator, const struct test_options *options,
                    bool streams)
 {
-    struct bench bench = {0};
+    struct transfer transfer = {0};
     double seconds;
     int rc = 0;
 
     for (json_t *order; rc == 0 && (order = coordinator_next_order(coordinator, INFINITY));
          json_decref(order)) {
         long count = (long)field_number(order, "count");
-        if (!count || !bench.in)
+        if (!count || !transfer.in)
             coordinator_reply(coordinator,
-                              follow_set_up(coordinator, &bench, order, options, streams));
-        else if ((rc = bench_run(&bench, streams, count, &seconds, NULL)) == 0)
-            coordinator_reply(coordinator, json_pack("{sI}", "corrupt", (json_int_t)bench.corrupt));
+                              follow_set_up(coordinator, &transfer, order, options, streams));
+        else if ((rc = transfer_run(&transfer, streams, count, &seconds, NULL)) == 0)
+            coordinator_reply(coordinator,
+                              json_pack("{sI}", "corrupt", (json_int_t)transfer.corrupt));
     }
-    bench_close(&bench);
+    transfer_close(&transfer);
 }
 
 static void lead_latency(struct coordinator *coordinator, const struct test_options *options,

@@ -4,12 +4,12 @@
  * over the job's own path, and the sender times the round trip. A paced run is sampled throughout.
  * Flat out that would measure only full queues, so such a run begins with one datagram at a time.
  */
-#ifndef WIREUP_CLI_BENCH_PERF_STATION_H
-#define WIREUP_CLI_BENCH_PERF_STATION_H
+#ifndef WIREUP_CLI_BENCH_PERF_MCAST_RANK_H
+#define WIREUP_CLI_BENCH_PERF_MCAST_RANK_H
 
 #include "bench/coordinator/coordinator.h"
-#include "bench/perf/emitter.h"
-#include "bench/perf/tally.h"
+#include "bench/perf/mcast_sender.h"
+#include "bench/perf/sequence_stats.h"
 
 enum { TIMED_MAX = 4096, SAMPLES_MAX = 1024 };
 
@@ -29,27 +29,27 @@ struct contact {
 
 /* A receiver's view of a sender. */
 struct inflow {
-    struct tally tally;
+    struct sequence_stats tally;
     uint64_t timed; /* received after the opening round trips */
     double timed_from;
     int64_t drops_before;
 };
 
-struct station {
+struct mcast_rank {
     struct coordinator *coordinator;
     wu_group *group;
     int senders, first_receiver;
     bool sends, receives;
     double nap_bytes; /* that may gather while it naps */
 
-    struct load load;
+    struct mcast_load load;
     uint64_t stride, pings; /* every stride-th datagram is echoed, or only the first `pings` */
     double began, looked_at, told_at, ping_until;
     uint64_t told_received, told_lost;
     uint8_t *model, *buffer;
     char *error;
 
-    struct emitter emitter;
+    struct mcast_sender sender;
     double sent_at[TIMED_MAX]; /* a ring, by sample; 0 once it is answered */
     struct contact *contacts;
     struct inflow *inflows;
@@ -59,23 +59,23 @@ struct station {
 };
 
 /* The group is the station's to close. If all ranks send, all receive too. */
-void station_open(struct station *station, struct coordinator *coordinator, wu_group *group,
-                  int senders);
-void station_close(struct station *station);
+void mcast_rank_open(struct mcast_rank *self, struct coordinator *coordinator, wu_group *group,
+                     int senders);
+void mcast_rank_close(struct mcast_rank *self);
 
 /* `firsts` has each sender's next number. */
-void station_prepare(struct station *station, struct load load, const json_t *firsts);
-void station_start(struct station *station);
+void mcast_rank_prepare(struct mcast_rank *self, struct mcast_load load, const json_t *firsts);
+void mcast_rank_start(struct mcast_rank *self);
 
 /* Works for some milliseconds. */
-void station_work(struct station *station);
+void mcast_rank_work(struct mcast_rank *self);
 
 /* Stops sending. Gives "first", "end", "timed", "seconds", "ended_s", "median_us" by rank, and
  * any "error". */
-json_t *station_halt(struct station *station);
+json_t *mcast_rank_halt(struct mcast_rank *self);
 
 /* Receives what is still on its way, and gives a row for each sender. `halts` has the result of
- * each one's station_halt, less its latencies, or null if it was lost. */
-json_t *station_finish(struct station *station, const json_t *halts);
+ * each one's mcast_rank_halt, less its latencies, or null if it was lost. */
+json_t *mcast_rank_finish(struct mcast_rank *self, const json_t *halts);
 
 #endif

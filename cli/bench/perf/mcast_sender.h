@@ -1,6 +1,6 @@
 /* The sender of `perf mcast`: what its datagrams hold, and when they go. */
-#ifndef WIREUP_CLI_BENCH_PERF_EMITTER_H
-#define WIREUP_CLI_BENCH_PERF_EMITTER_H
+#ifndef WIREUP_CLI_BENCH_PERF_MCAST_SENDER_H
+#define WIREUP_CLI_BENCH_PERF_MCAST_SENDER_H
 
 #include "common/common.h"
 
@@ -10,16 +10,16 @@
 enum { STAMP_SIZE = 8 };
 
 /* One run. Zero means flat out, or no limit. */
-struct load {
+struct mcast_load {
     size_t size;
     double rate; /* datagrams a second */
     uint64_t count;
     double duration;
 };
 
-struct emitter {
+struct mcast_sender {
     wu_group *group;
-    struct load load;
+    struct mcast_load load;
     uint64_t first, next; /* numbers; `next` runs on from one run to another */
     uint8_t *burst;
     size_t burst_count;
@@ -33,20 +33,20 @@ uint8_t *datagram_model(size_t size);
 bool datagram_is_intact(const uint8_t *bytes, size_t size, const uint8_t *model, uint64_t number);
 
 /* Set `group` first, and zero the rest. */
-void emitter_start(struct emitter *emitter, struct load load, const uint8_t *model);
-void emitter_close(struct emitter *emitter);
+void mcast_sender_start(struct mcast_sender *sender, struct mcast_load load, const uint8_t *model);
+void mcast_sender_close(struct mcast_sender *sender);
 
 /* Starts the duration and the measured rate again, from now. */
-void emitter_restart_clock(struct emitter *emitter);
+void mcast_sender_restart_clock(struct mcast_sender *sender);
 
-/* When emitter_send should next be called. */
-double emitter_due(const struct emitter *emitter);
+/* When mcast_sender_send should next be called. */
+double mcast_sender_due(const struct mcast_sender *sender);
 
 /* Sends up to `most` datagrams, or sets `done`. Returns 0, or the library's error. */
-int emitter_send(struct emitter *emitter, size_t most, double time);
+int mcast_sender_send(struct mcast_sender *sender, size_t most, double time);
 
 /* The time that it took to send those from `timed_from` on. */
-double emitter_seconds(const struct emitter *emitter);
+double mcast_sender_seconds(const struct mcast_sender *sender);
 
 /* Sleeps until then, to the microsecond, or until the job or a group has something. */
 void rest_until(wu_job *job, double time);

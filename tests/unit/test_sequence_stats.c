@@ -1,10 +1,10 @@
 /* The counting of `perf mcast`, on a clock of the test's own. */
-#include "bench/perf/tally.h"
+#include "bench/perf/sequence_stats.h"
 #include "unit.h"
 
 #include <math.h>
 
-static struct tally tally;
+static struct sequence_stats tally;
 
 static void expect_intervals_to_add_up(void)
 {
@@ -30,17 +30,17 @@ static void with_every_fault(void)
     double time = 0, step = pow(10, (double)below(8) - 7);
 
     memset(came, 0, sizeof came);
-    tally_start(&tally, first, 0);
+    sequence_stats_start(&tally, first, 0);
     for (uint64_t at = 0; at < COUNT; at += below(500) ? 1 : below(300)) {
         uint64_t index = below(20) ? at : at - below(min_size(at + 1, 5000));
-        EXPECT(tally_add(&tally, first + index, true, time += step) == !came[index]);
+        EXPECT(sequence_stats_add(&tally, first + index, true, time += step) == !came[index]);
         duplicated += came[index];
         received += !came[index];
         reordered += !came[index] && index < highest;
         highest = index > highest ? index : highest;
         came[index] = 1;
     }
-    tally_end(&tally, first + COUNT, time + step);
+    sequence_stats_end(&tally, first + COUNT, time + step);
     EXPECT(tally.received == received && tally.lost == COUNT - received);
     EXPECT(tally.duplicated == duplicated && tally.reordered == reordered && !tally.corrupt);
     expect_intervals_to_add_up();
@@ -55,12 +55,12 @@ TEST(a_run_of_a_year_overflows_nothing)
 {
     const uint64_t per_hour = UINT64_C(3600) * 100000000, hours = 365 * UINT64_C(24);
 
-    tally_start(&tally, 0, 0);
+    sequence_stats_start(&tally, 0, 0);
     tally.next = tally.received = tally.intervals[0].received = UINT32_MAX - 5;
     tally.interval_count = 1;
     for (uint64_t hour = 1; hour <= hours; hour++)
-        assert_true(tally_add(&tally, hour * per_hour, true, (double)hour * 3600));
-    tally_end(&tally, (hours + 1) * per_hour, (double)(hours + 1) * 3600);
+        assert_true(sequence_stats_add(&tally, hour * per_hour, true, (double)hour * 3600));
+    sequence_stats_end(&tally, (hours + 1) * per_hour, (double)(hours + 1) * 3600);
     assert_int_equal(tally.received, UINT32_MAX - 5 + hours);
     assert_true(tally.interval_count > INTERVALS_MAX / 2);
     assert_true(tally.width * tally.interval_count >= (double)(hours + 1) * 3600);
@@ -69,10 +69,10 @@ TEST(a_run_of_a_year_overflows_nothing)
 
 TEST(a_silence_to_the_end_is_loss_from_when_it_began)
 {
-    tally_start(&tally, 0, 0);
+    sequence_stats_start(&tally, 0, 0);
     for (uint64_t number = 0; number < 1000; number++)
-        tally_add(&tally, number, true, (double)(number + 1) / 1000);
-    tally_end(&tally, 3000, 2.9999);
+        sequence_stats_add(&tally, number, true, (double)(number + 1) / 1000);
+    sequence_stats_end(&tally, 3000, 2.9999);
     assert_int_equal(tally.tail, 2000);
     assert_true(tally.lost_at == 1);
     assert_int_equal(tally.interval_count, 30);
@@ -83,12 +83,12 @@ TEST(a_silence_to_the_end_is_loss_from_when_it_began)
 
 TEST(what_is_of_no_use_changes_no_other_count)
 {
-    tally_start(&tally, 100, 0);
-    assert_false(tally_add(&tally, 99, true, 0));                 /* of the run before */
-    assert_false(tally_add(&tally, UINT64_C(1) << 40, false, 0)); /* a damaged number */
-    assert_true(tally_add(&tally, 101 + TALLY_WINDOW, true, 0));
-    assert_false(tally_add(&tally, 101, true, 0)); /* too late to tell from a duplicate */
-    assert_true(tally_add(&tally, 102, false, 0));
+    sequence_stats_start(&tally, 100, 0);
+    assert_false(sequence_stats_add(&tally, 99, true, 0));                 /* of the run before */
+    assert_false(sequence_stats_add(&tally, UINT64_C(1) << 40, false, 0)); /* a damaged number */
+    assert_true(sequence_stats_add(&tally, 101 + SEQUENCE_WINDOW, true, 0));
+    assert_false(sequence_stats_add(&tally, 101, true, 0)); /* too late to tell from a duplicate */
+    assert_true(sequence_stats_add(&tally, 102, false, 0));
     assert_int_equal(tally.corrupt, 2);
     assert_int_equal(tally.received, 2);
     expect_intervals_to_add_up();

@@ -1,12 +1,12 @@
 /* The search of --find-rate for the highest rate without loss. It does no I/O. */
-#ifndef WIREUP_CLI_BENCH_PERF_SEARCH_H
-#define WIREUP_CLI_BENCH_PERF_SEARCH_H
+#ifndef WIREUP_CLI_BENCH_PERF_RATE_SEARCH_H
+#define WIREUP_CLI_BENCH_PERF_RATE_SEARCH_H
 
 #include "common/common.h"
 
 /* Set `rate` to the most to try, or 0 for flat out, and zero the rest. Rates are in datagrams a
  * second. */
-struct search {
+struct rate_search {
     double rate;      /* of the next trial */
     double good, bad; /* the highest that passed and the lowest that failed, or 0 */
     int trials;
@@ -14,6 +14,6 @@ struct search {
 };
 
 /* Records a trial: what the senders managed, and what the worst receiver got. */
-void search_record(struct search *search, bool passed, double sent, double delivered);
+void rate_search_record(struct rate_search *search, bool passed, double sent, double delivered);
 
 #endif

@@ -1,11 +1,11 @@
 /* wireup perf incast and alltoall: all senders at once, from a common start. */
-#include "bench/perf/flood.h"
+#include "bench/perf/streams.h"
 #include "commands.h"
 #include "common/terminal.h"
 
 #include <math.h>
 
-struct crowd {
+struct incast {
     struct coordinator *coordinator;
     const struct test_options *options;
     struct report *report;
@@ -28,7 +28,7 @@ static json_t *lost_ranks(const struct coordinator *coordinator)
     return lost;
 }
 
-static void report_no_memory(struct crowd *crowd, int rank)
+static void report_no_memory(struct incast *crowd, int rank)
 {
     if (crowd->report->complete)
         report_failure(crowd->report, STATUS_CANNOT_RUN, "Choose a smaller -s",
@@ -37,7 +37,7 @@ static void report_no_memory(struct crowd *crowd, int rank)
 }
 
 /* Returns when every rank has its paths open, so that none starts late. */
-static struct flood *set_up(struct crowd *crowd)
+static struct flood *set_up(struct incast *crowd)
 {
     struct coordinator *coordinator = crowd->coordinator;
     json_t *lost = lost_ranks(coordinator);
@@ -58,11 +58,11 @@ static struct flood *set_up(struct crowd *crowd)
     return flood;
 }
 
-static void add_sender(struct crowd *crowd, int rank, const json_t *account)
+static void add_sender(struct incast *crowd, int rank, const json_t *account)
 {
     double messages = field_number(account, "messages"), seconds = field_number(account, "seconds");
     double rate = messages / seconds, bytes_per_s = rate * (double)crowd->size;
-    int partner = rank == 0;
+    int peer = rank == 0;
 
     crowd->senders++;
     crowd->messages += messages;
@@ -72,7 +72,7 @@ static void add_sender(struct crowd *crowd, int rank, const json_t *account)
     json_array_append_new(
         crowd->report->results,
         json_pack("{si sI so sf sf sI}", "from", rank, "size", (json_int_t)crowd->size, "transport",
-                  report_string(wu_peer_info(crowd->coordinator->job, rank + partner, "transport")),
+                  report_string(wu_peer_info(crowd->coordinator->job, rank + peer, "transport")),
                   "bytes_per_s", bytes_per_s, "messages_per_s", rate, "messages",
                   (json_int_t)messages));
     if (bytes_per_s < crowd->options->min_bandwidth)
@@ -86,7 +86,7 @@ static void add_sender(struct crowd *crowd, int rank, const json_t *account)
                        show_rate(crowd->options->min_bandwidth).text);
 }
 
-static void file_account(struct crowd *crowd, int rank, const json_t *accounts)
+static void file_account(struct incast *crowd, int rank, const json_t *accounts)
 {
     static const char advice[] = "Run wireup check to see which paths are affected.";
     const json_t *account = json_array_get(accounts, (size_t)rank);
@@ -116,7 +116,7 @@ static void file_account(struct crowd *crowd, int rank, const json_t *accounts)
 }
 
 /* Fairness is Jain's index: 1 if all rates are equal, and 1/N if one sender has it all. */
-static void add_total(const struct crowd *crowd)
+static void add_total(const struct incast *crowd)
 {
     double rate = crowd->messages / crowd->seconds;
 
@@ -130,7 +130,7 @@ static void add_total(const struct crowd *crowd)
 }
 
 /* A rate of 0 may only mean that one message takes longer than the test. */
-static void note_uncounted(const struct crowd *crowd, const json_t *accounts)
+static void note_uncounted(const struct incast *crowd, const json_t *accounts)
 {
     static const char advice[] = "Use a longer --duration or a smaller -s. If it stays so, the "
                                  "other senders or a bad port hold it back.";
@@ -147,7 +147,7 @@ static void note_uncounted(const struct crowd *crowd, const json_t *accounts)
     json_decref(ranks);
 }
 
-static void measure(struct crowd crowd)
+static void measure(struct incast crowd)
 {
     struct coordinator *coordinator = crowd.coordinator;
     struct flood *flood = set_up(&crowd);
@@ -173,7 +173,7 @@ static void measure(struct crowd crowd)
     json_decref(accounts);
 }
 
-static void lead(struct crowd crowd)
+static void lead(struct incast crowd)
 {
     static const struct sizes usual = {1, {64 << 10}};
     const struct sizes *sizes = crowd.options->sizes.count ? &crowd.options->sizes : &usual;
@@ -211,7 +211,7 @@ static void follow(struct coordinator *coordinator, const struct test_options *o
 static void lead_incast(struct coordinator *coordinator, const struct test_options *options,
                         struct report *report)
 {
-    lead((struct crowd){coordinator, options, report, .incast = true});
+    lead((struct incast){coordinator, options, report, .incast = true});
 }
 
 static void follow_incast(struct coordinator *coordinator, const struct test_options *options)
@@ -222,7 +222,7 @@ static void follow_incast(struct coordinator *coordinator, const struct test_opt
 static void lead_alltoall(struct coordinator *coordinator, const struct test_options *options,
                           struct report *report)
 {
-    lead((struct crowd){coordinator, options, report, .incast = false});
+    lead((struct incast){coordinator, options, report, .incast = false});
 }
 
 static void follow_alltoall(struct coordinator *coordinator, const struct test_options *options)

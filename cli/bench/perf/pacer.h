@@ -1,11 +1,11 @@
 /* Cuts a measurement into batches, and decides when it has gone on for long enough. Between batches
  * there is time to show progress and to heed a signal. It does no I/O. */
-#ifndef WIREUP_CLI_BENCH_PERF_PACE_H
-#define WIREUP_CLI_BENCH_PERF_PACE_H
+#ifndef WIREUP_CLI_BENCH_PERF_PACER_H
+#define WIREUP_CLI_BENCH_PERF_PACER_H
 
 #include "common/common.h"
 
-struct pace {
+struct pacer {
     long count; /* the limits: messages and seconds, or 0 */
     double duration;
     bool until_stable; /* may end before `duration` */
@@ -20,14 +20,14 @@ struct pace {
 };
 
 /* With neither `count` nor `duration`, it ends when the rate is stable, or after `budget`. */
-struct pace pace_start(long count, double duration, double budget);
+struct pacer pacer_start(long count, double duration, double budget);
 
 /* The number of messages for the next batch, or 0 at the end. */
-long pace_next(const struct pace *pace);
+long pacer_next(const struct pacer *pacer);
 
-void pace_record(struct pace *pace, long messages, double seconds);
+void pacer_record(struct pacer *pacer, long messages, double seconds);
 
 /* From 0 to 1. */
-double pace_fraction(const struct pace *pace);
+double pacer_fraction(const struct pacer *pacer);
 
 #endif

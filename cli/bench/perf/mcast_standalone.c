@@ -39,39 +39,39 @@ static void add_rank(struct report *report, const char *host)
 /* ---- The sender ---- */
 
 /* The pauses grow, so that a queue which the run has filled does not swallow all of them. */
-static int send_marks(struct emitter *emitter, size_t size, uint64_t first, uint64_t end)
+static int send_marks(struct mcast_sender *sender, size_t size, uint64_t first, uint64_t end)
 {
     struct mark mark = {htole64(MARK_MAGIC), htole64(size), htole64(first), htole64(end)};
     int rc = 0;
 
     for (unsigned i = 0; i < MARKS && rc == 0; i++) {
         usleep(MARK_PAUSE_US << (end ? i + 1 : 0));
-        rc = wu_group_send(emitter->group, &mark, sizeof mark, sizeof mark);
-        emitter->next += rc == 0;
+        rc = wu_group_send(sender->group, &mark, sizeof mark, sizeof mark);
+        sender->next += rc == 0;
     }
     return rc;
 }
 
-static int send_run(wu_job *job, struct emitter *emitter, struct load load)
+static int send_run(wu_job *job, struct mcast_sender *sender, struct mcast_load load)
 {
     uint8_t *model = datagram_model(load.size);
-    int rc = send_marks(emitter, load.size, emitter->next + MARKS, 0);
-    uint64_t shown = emitter->next;
+    int rc = send_marks(sender, load.size, sender->next + MARKS, 0);
+    uint64_t shown = sender->next;
 
     if (name_room(load.size))
         strncpy((char *)model + STAMP_SIZE, wu_peer_info(job, 0, "host"), NAME_SIZE);
-    emitter_start(emitter, load, model);
+    mcast_sender_start(sender, load, model);
     free(model);
-    for (long second = 1; rc == 0 && !emitter->done && !interrupt_signal();) {
+    for (long second = 1; rc == 0 && !sender->done && !interrupt_signal();) {
         double time = now();
-        if (time >= emitter->began + (double)second) {
-            say("%5ld s: sent %llu", second++, (unsigned long long)(emitter->next - shown));
-            shown = emitter->next;
+        if (time >= sender->began + (double)second) {
+            say("%5ld s: sent %llu", second++, (unsigned long long)(sender->next - shown));
+            shown = sender->next;
         }
-        if (time >= emitter_due(emitter))
-            rc = emitter_send(emitter, SIZE_MAX, time);
+        if (time >= mcast_sender_due(sender))
+            rc = mcast_sender_send(sender, SIZE_MAX, time);
         else
-            rest_until(job, fmin(emitter_due(emitter), time + SLICE_MS / 1e3));
+            rest_until(job, fmin(mcast_sender_due(sender), time + SLICE_MS / 1e3));
     }
     return rc;
 }
@@ -80,32 +80,32 @@ static void send_all(wu_job *job, wu_group *group, const struct test_options *op
                      struct report *report)
 {
     struct sizes sizes = mcast_begin(report, group, options);
-    struct emitter emitter = {.group = group};
+    struct mcast_sender sender = {.group = group};
     int rc = 0;
 
     for (int i = 0; i < sizes.count && rc == 0 && !interrupt_signal(); i++) {
         json_t *row = mcast_row(group, 0, -1, sizes.bytes[i]);
-        rc = send_run(job, &emitter, mcast_load(options, sizes.bytes[i], USUAL_DURATION));
-        uint64_t sent = emitter.next - emitter.first;
+        rc = send_run(job, &sender, mcast_load_for(options, sizes.bytes[i], USUAL_DURATION));
+        uint64_t sent = sender.next - sender.first;
         json_object_set_new(row, "sent", json_integer((json_int_t)sent));
-        mcast_row_add_rate(row, sent, emitter_seconds(&emitter));
-        mcast_note_pace(report, 0, &emitter.load, field_number(row, "messages_per_s"));
+        mcast_row_add_rate(row, sent, mcast_sender_seconds(&sender));
+        mcast_note_pace(report, 0, &sender.load, field_number(row, "messages_per_s"));
         json_array_append_new(report->results, row);
         if (rc == 0)
-            rc = send_marks(&emitter, sizes.bytes[i], emitter.first, emitter.next);
+            rc = send_marks(&sender, sizes.bytes[i], sender.first, sender.next);
     }
     if (rc < 0)
         report_failure(report, STATUS_CANNOT_RUN, NULL, "%s", wu_error());
     if (interrupt_signal())
         report_interruption(report);
-    emitter_close(&emitter);
+    mcast_sender_close(&sender);
 }
 
 /* ---- The receiver ---- */
 
 /* A sender, and its present run if `model` is set. */
 struct speaker {
-    struct tally tally;
+    struct sequence_stats tally;
     uint8_t *model;
     size_t size;
     uint64_t end; /* once a mark has told it */
@@ -127,11 +127,11 @@ struct listener {
 static void end_run(struct listener *listener, int index)
 {
     struct speaker *speaker = listener->speakers[index];
-    struct tally *tally = &speaker->tally;
+    struct sequence_stats *tally = &speaker->tally;
 
     if (!speaker->model)
         return;
-    tally_end(tally, speaker->end, speaker->ended_at);
+    sequence_stats_end(tally, speaker->end, speaker->ended_at);
     json_t *row = mcast_row(listener->group, index + 1, 0, speaker->size);
     mcast_row_add_tally(row, tally,
                         mcast_host_drops(listener->group, index, tally, &speaker->drops_before));
@@ -154,7 +154,7 @@ static void begin_run(struct listener *listener, int index, size_t size, uint64_
                                 .size = size,
                                 .began = time,
                                 .drops_before = speaker->drops_before};
-    tally_start(&speaker->tally, first, time);
+    sequence_stats_start(&speaker->tally, first, time);
 }
 
 /* Numbers are given out as senders are first heard, so there is at most one new one. */
@@ -226,14 +226,14 @@ static void take(struct listener *listener, const wu_status *status, const uint8
     if (!speaker->tally.received)
         speaker->began = time;
     intact = intact && datagram_is_intact(bytes, status->size, speaker->model, number);
-    listener->counted += tally_add(&speaker->tally, number, intact, time) && !speaker->end;
+    listener->counted += sequence_stats_add(&speaker->tally, number, intact, time) && !speaker->end;
 }
 
 static void show_second(struct listener *listener, long second)
 {
     for (int i = 0; i < listener->count; i++) {
         struct speaker *speaker = listener->speakers[i];
-        const struct tally *tally = &speaker->tally;
+        const struct sequence_stats *tally = &speaker->tally;
         uint64_t lost = tally->lost > speaker->shown_lost ? tally->lost - speaker->shown_lost : 0;
         if (tally->received > speaker->shown_received)
             say("%5ld s: from sender %d (%s) got %llu, and saw %llu lost", second, i + 1,
@@ -275,7 +275,7 @@ static void listen_to_all(struct listener *listener, const struct test_options *
 static void note_silence(const struct listener *listener, int index)
 {
     const struct speaker *speaker = listener->speakers[index];
-    const struct tally *tally = &speaker->tally;
+    const struct sequence_stats *tally = &speaker->tally;
     double silence = listener->empty_at - tally->heard_at, span = tally->heard_at - speaker->began;
 
     if (speaker->end || tally->received < 2 || silence < OUTAGE ||
