@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <poll.h>
 #include <search.h>
@@ -54,6 +55,7 @@ FAILS(mmap, ENOMEM, NO_SIGNALS, void *, MAP_FAILED,
 /* Its fifth argument is only for MREMAP_FIXED, which the library does not use. */
 FAILS(mremap, ENOMEM, NO_SIGNALS, void *, MAP_FAILED, (void *a, size_t b, size_t c, int d, ...),
       (a, b, c, d))
+FAILS(madvise, EINVAL, NO_SIGNALS, int, -1, (void *a, size_t b, int c), (a, b, c))
 FAILS(memfd_create, EMFILE, NO_SIGNALS, int, -1, (const char *a, unsigned b), (a, b))
 FAILS(ftruncate, ENOSPC, SIGNALS, int, -1, (int a, off_t b), (a, b))
 FAILS(process_vm_readv, EPERM, NO_SIGNALS, ssize_t, -1,
