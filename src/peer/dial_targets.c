@@ -48,8 +48,9 @@ static bool wants_local_link(const struct peer_address *a, const struct peer_add
             (both_shm && (a->transports[0] != TRANSPORT_TCP || b->transports[0] != TRANSPORT_TCP)));
 }
 
-/* Under the interfaces setting: the one of ours to dial from. That is a chosen one in the address's
- * subnet; or, if the address is in none of our subnets and so is routed, any chosen one. */
+/* The interface to dial from, among those that the interfaces setting allows. It is one in the
+ * address's subnet. If the address is in none of this host's subnets, and so is routed, any does.
+ */
 static const struct interface *source_for(const struct local_address *local,
                                           const struct address *address)
 {
@@ -84,20 +85,20 @@ static const struct interface *egress_for(const struct local_address *local,
     return NULL;
 }
 
-/* Our own address on the named network, if that is of the same kind as `like`. */
+/* Our own address on the named network, if it has the same class as `like`. */
 static const struct interface *own_named(const struct local_address *local,
                                          const struct address *like)
 {
-    const struct peer_address *peer_address = &local->published;
+    const struct peer_address *published = &local->published;
 
-    for (int i = 0; i < peer_address->address_count && peer_address->networks[i].named; i++)
-        if (address_class_of(&peer_address->addresses[i]) == address_class_of(like))
-            return interfaces_find(&local->interfaces, &peer_address->addresses[i]);
+    for (int i = 0; i < published->address_count && published->networks[i].named; i++)
+        if (address_class_of(&published->addresses[i]) == address_class_of(like))
+            return interfaces_find(&local->interfaces, &published->addresses[i]);
     return NULL;
 }
 
-/* A rank may not know the named network, as when its host's own name resolves to loopback. Then
- * ours stands for it. */
+/* The other rank may not know which network the user named, as when its host's own name resolves to
+ * loopback. Then an address in our own named subnet counts as named. */
 static int priority_of(const struct local_address *local, const struct dial_target *target,
                        struct network_info network)
 {
@@ -163,8 +164,8 @@ static void add_address(struct targets *targets, const struct address *address,
     }
 }
 
-/* NAT may pass only the root's port, and the rank's own addresses may lead to it all the same. So a
- * translated address races the best of those, and neither waits for the other. */
+/* NAT may forward only the root's port, and the rank's own addresses may be reachable anyway. So a
+ * translated address gets the priority of the best of those, and neither waits for the other. */
 static void add_translated(struct targets *targets, const struct address *address)
 {
     struct address zoned[ZONES_MAX];
@@ -179,27 +180,27 @@ static void add_translated(struct targets *targets, const struct address *addres
     }
 }
 
-static void add_far_targets(struct targets *targets)
+static void add_remote_targets(struct targets *targets)
 {
     const struct destination *other = targets->other;
-    const struct peer_address *peer_address = &other->published;
+    const struct peer_address *published = &other->published;
     struct local_address *local = targets->local;
     struct address joined = other->joined;
-    bool named = local->join.named && !other->translated && !peer_address->networks[0].named;
+    bool named = local->join.named && !other->translated && !published->networks[0].named;
 
     if (!local->interfaces.all && interfaces_load(&local->interfaces) == 0)
         link_speed_measure(&local->interfaces);
-    address_set_port(&joined, address_port(peer_address->addresses));
-    if (joined.size && !other->translated && !peer_address->restricted &&
-        !peer_address_has_ip(peer_address, &joined))
+    address_set_port(&joined, address_port(published->addresses));
+    if (joined.size && !other->translated && !published->restricted &&
+        !peer_address_has_ip(published, &joined))
         add_address(targets, &joined, (struct network_info){LINK_SPEED_MAX, named});
-    for (int i = 0; i < peer_address->address_count; i++) {
-        struct network_info network = peer_address->networks[i];
-        network.named |= named && address_same_ip(&peer_address->addresses[i], &joined);
-        add_address(targets, &peer_address->addresses[i], network);
+    for (int i = 0; i < published->address_count; i++) {
+        struct network_info network = published->networks[i];
+        network.named |= named && address_same_ip(&published->addresses[i], &joined);
+        add_address(targets, &published->addresses[i], network);
     }
-    if (peer_address->advertised.size)
-        add_translated(targets, &peer_address->advertised);
+    if (published->advertised.size)
+        add_translated(targets, &published->advertised);
     else if (other->translated)
         add_translated(targets, &joined);
 }
@@ -213,25 +214,24 @@ static bool is_elsewhere(const struct peer_address *own, const struct peer_addre
 int dial_targets_list(struct local_address *local, const struct destination *other,
                       struct dial_target all[DIAL_TARGETS_MAX], char notes[ERROR_MAX])
 {
-    const struct peer_address *own = &local->published, *peer_address = &other->published;
-    bool same_kernel = ids_agree(own->place.kernel, peer_address->place.kernel);
-    bool same_network = same_kernel && ids_agree(own->place.net_ns, peer_address->place.net_ns);
-    struct targets targets = {local, other, is_elsewhere(own, peer_address), .all = all};
+    const struct peer_address *own = &local->published, *published = &other->published;
+    bool same_kernel = ids_agree(own->place.kernel, published->place.kernel);
+    bool same_network = same_kernel && ids_agree(own->place.net_ns, published->place.net_ns);
+    struct targets targets = {local, other, is_elsewhere(own, published), .all = all};
 
     targets.notes = notes;
-    if (wants_local_link(own, peer_address) &&
-        !ids_differ(own->place.net_ns, peer_address->place.net_ns))
-        add_first(&targets, local_abstract(peer_address), same_network);
-    if (wants_local_link(own, peer_address) && own->run_dir_id && peer_address->run_dir_id)
-        add_first(&targets, local_file(local, peer_address),
-                  same_kernel && own->run_dir_id == peer_address->run_dir_id);
-    if (!peer_address->address_count)
+    if (wants_local_link(own, published) && !ids_differ(own->place.net_ns, published->place.net_ns))
+        add_first(&targets, abstract_socket_of(published), same_network);
+    if (wants_local_link(own, published) && own->run_dir_id && published->run_dir_id)
+        add_first(&targets, run_dir_socket_of(local, published),
+                  same_kernel && own->run_dir_id == published->run_dir_id);
+    if (!published->address_count)
         return targets.count;
-    const struct address *last = &peer_address->addresses[peer_address->address_count - 1];
+    const struct address *last = &published->addresses[published->address_count - 1];
     if (same_network && !address_is_link_local(last))
         add_first(&targets, *last, true);
     else
-        add_far_targets(&targets);
+        add_remote_targets(&targets);
     return targets.count;
 }
 

@@ -1,11 +1,267 @@
-/* This rank's card, and the TCP addresses at which it listens. */
+/* Opens this rank's listening sockets, and makes the address that it publishes. */
 #include "peer/local_address.h"
 
+#include "net/route.h"
 #include "net/socket.h"
 #include "util/fd.h"
 #include "util/text.h"
 
+#include <dirent.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+/* ---- Unix sockets: one in the abstract namespace, and one in run_dir ---- */
+
+enum { NAME_SIZE = 32, KERNEL_PART = 13 /* "wireup-" and 6 digits */, SWEEP_AGE_SECONDS = 2 };
+
+_Static_assert(RUN_DIR_MAX + NAME_SIZE <= sizeof(struct sockaddr_un){0}.sun_path, "names fit");
+
+/* The name starts with the kernel's id, since several hosts may mount one run_dir. */
+static void socket_name(const struct peer_address *published, char name[NAME_SIZE])
+{
+    snprintf(name, NAME_SIZE, "wireup-%06x-%016" PRIx64,
+             (unsigned)(published->place.kernel & 0xffffff), published->socket_id);
+}
+
+static struct address in_run_dir(const struct local_address *local, const char *name)
+{
+    char path[RUN_DIR_MAX + NAME_SIZE + 1];
+
+    snprintf(path, sizeof path, "%s/%s", local->settings->run_dir, name);
+    return address_of_path(path);
+}
+
+struct address abstract_socket_of(const struct peer_address *published)
+{
+    char name[NAME_SIZE];
+
+    socket_name(published, name);
+    return address_abstract(name);
+}
+
+struct address run_dir_socket_of(const struct local_address *local,
+                                 const struct peer_address *published)
+{
+    char name[NAME_SIZE];
+
+    socket_name(published, name);
+    return in_run_dir(local, name);
+}
+
+static int listen_on_unix(struct local_address *local)
+{
+    const char *run_dir = local->settings->run_dir;
+    struct address address = abstract_socket_of(&local->published);
+    int fd = socket_listen(&address);
+    struct stat directory;
+
+    errno = -fd;
+    if (fd < 0)
+        return fail_errno("cannot listen on a local socket");
+    local->sockets[local->socket_count++] = fd;
+    if (!*run_dir)
+        return 0;
+    address = run_dir_socket_of(local, &local->published);
+    fd = stat(run_dir, &directory) < 0 ? error_negate(errno) : socket_listen(&address);
+    if (fd < 0)
+        return fail(EINVAL,
+                    "bad setting run_dir=%s: %s: it takes a directory in which this process "
+                    "may make a socket",
+                    run_dir, strerror(-fd));
+    local->sockets[local->socket_count++] = fd;
+    local->in_run_dir = true;
+    local->published.run_dir_id = (uint64_t)directory.st_dev << 40 ^ directory.st_ino;
+    return 0;
+}
+
+/* A live rank's socket also refuses connections, between its bind and its listen. It gets mode 0666
+ * only after that, so a socket without that mode is stale only once it is old. */
+static bool is_stale(const struct address *address)
+{
+    struct stat file;
+
+    if (lstat(address->local.sun_path, &file) < 0 || !S_ISSOCK(file.st_mode))
+        return false;
+    int fd = socket_connect(address);
+    bool refused = fd == -ECONNREFUSED;
+    fd_close(&fd);
+    return refused &&
+           ((file.st_mode & 0777) == 0666 || time(NULL) - file.st_mtime > SWEEP_AGE_SECONDS);
+}
+
+void local_address_sweep(const struct local_address *local)
+{
+    DIR *directory = local->in_run_dir ? opendir(local->settings->run_dir) : NULL;
+    char own[NAME_SIZE];
+
+    if (!directory)
+        return;
+    socket_name(&local->published, own);
+    for (struct dirent *entry; (entry = readdir(directory));) {
+        if (strlen(entry->d_name) != strlen(own) || strncmp(entry->d_name, own, KERNEL_PART) != 0)
+            continue;
+        struct address address = in_run_dir(local, entry->d_name);
+        if (is_stale(&address))
+            unlink(address.local.sun_path);
+    }
+    closedir(directory);
+}
+
+/* ---- The IP addresses to publish ---- */
+
+/* A host may have hundreds of addresses, so those that are known or likely to lead to other hosts
+ * go first. Each of these signs outweighs all those before it. */
+enum evidence {
+    IS_IPV4 = 1 << 0,
+    HAS_DEFAULT_ROUTE = 1 << 1,
+    HAS_NEIGHBOUR = 1 << 2,   /* another host has answered in its subnet */
+    FIRST_IN_SUBNET = 1 << 3, /* an alias leads nowhere else */
+    LEADS_OUT = 1 << 4,       /* it has a carrier, and is no bridge to containers */
+    USED_BY_JOIN = 1 << 5,
+    NAMED = 1 << 6,
+};
+
+struct candidate {
+    const struct interface *interface;
+    unsigned evidence;
+};
+
+struct candidates {
+    struct candidate *all;
+    int count;
+};
+
+enum address_class address_class_of(const struct address *address)
+{
+    if (address_is_loopback(address))
+        return LOOPBACK;
+    if (address_is_link_local(address))
+        return LINK_LOCAL;
+    return address->any.sa_family == AF_INET ? ROUTED_V4 : ROUTED_V6;
+}
+
+static bool is_alias(const struct interfaces *interfaces, const struct interface *interface)
+{
+    return interface > interfaces->all && interface[-1].index == interface->index &&
+           address_in_subnet(&interface->address, &interface[-1].address, interface->prefix);
+}
+
+static unsigned evidence_for(const struct local_address *local, const struct interface *interface,
+                             const struct address *advertised, int count)
+{
+    bool joined = address_same_ip(&interface->address, &local->join.own);
+    bool named = joined && local->join.named && !count;
+
+    for (int i = 0; i < count; i++)
+        named |= address_same_ip(&interface->address, &advertised[i]);
+    return (interface->address.any.sa_family == AF_INET ? IS_IPV4 : 0) |
+           (interface->has_default_route ? HAS_DEFAULT_ROUTE : 0) |
+           (is_alias(&local->interfaces, interface) ? 0 : FIRST_IN_SUBNET) |
+           (interface->speed ? LEADS_OUT : 0) | (joined ? USED_BY_JOIN : 0) | (named ? NAMED : 0);
+}
+
+static void note_neighbour(void *arg, unsigned index, const struct address *neighbour)
+{
+    struct candidates *candidates = arg;
+
+    for (int i = 0; i < candidates->count; i++) {
+        const struct interface *interface = candidates->all[i].interface;
+        if (interface->index == index &&
+            address_in_subnet(neighbour, &interface->address, interface->prefix))
+            candidates->all[i].evidence |= HAS_NEIGHBOUR;
+    }
+}
+
+static int likeliest_first(const void *left, const void *right)
+{
+    const struct candidate *a = left, *b = right;
+
+    if (a->evidence != b->evidence)
+        return a->evidence > b->evidence ? -1 : 1;
+    if (a->interface->speed != b->interface->speed)
+        return b->interface->speed - a->interface->speed;
+    return a->interface < b->interface ? -1 : 1;
+}
+
+/* Every interface has a link-local address, so they would swell the table. They are left out if a
+ * routed address leads out, unless the job is known to use them. */
+static void drop_spare_link_local(struct candidates *candidates)
+{
+    bool has_routed = false;
+    int kept = 0;
+
+    for (int i = 0; i < candidates->count; i++)
+        has_routed |= candidates->all[i].evidence >= LEADS_OUT &&
+                      !address_is_link_local(&candidates->all[i].interface->address);
+    for (int i = 0; i < candidates->count; i++)
+        if (!has_routed || candidates->all[i].evidence >= USED_BY_JOIN ||
+            !address_is_link_local(&candidates->all[i].interface->address))
+            candidates->all[kept++] = candidates->all[i];
+    candidates->count = kept;
+}
+
+static void publish_ip(struct peer_address *published, const struct interface *interface,
+                       bool named)
+{
+    published->networks[published->address_count] = (struct network_info){interface->speed, named};
+    published->addresses[published->address_count++] = interface->address;
+}
+
+static int refuse_interfaces(const struct local_address *local)
+{
+    char known[ERROR_MAX / 2] = "", text[ADDRESS_TEXT_MAX];
+
+    for (int i = 0; i < local->interfaces.count; i++) {
+        const struct interface *each = &local->interfaces.all[i];
+        text_append(known, sizeof known, "%s%s (%s/%d)", i ? ", " : "", each->name,
+                    address_ip_text(&each->address, text), each->prefix);
+    }
+    return fail(EINVAL, "bad setting interfaces=%s: it selects no address of %s, which has %s",
+                local->settings->interfaces, local->published.host, *known ? known : "none");
+}
+
+/* `advertised` holds what the setting of that name resolves to. */
+static int choose_ips(struct local_address *local, const struct address *advertised, int count)
+{
+    enum { ROOM = PEER_IPS_MAX - 1 }; /* the last place is for loopback */
+    struct interfaces *interfaces = &local->interfaces;
+    const struct interface *loopback = NULL;
+    struct peer_address *published = &local->published;
+    int rc = interfaces_load(interfaces);
+
+    if (rc < 0)
+        return rc;
+    struct candidates candidates = {calloc((size_t)interfaces->count + 1, sizeof *candidates.all),
+                                    0};
+    if (!candidates.all)
+        return fail_memory("the list of network interfaces");
+    link_speed_measure(interfaces);
+    for (int i = 0; i < interfaces->count; i++) {
+        const struct interface *each = &interfaces->all[i];
+        if (!interfaces_filter_accepts(local->settings->interfaces, each))
+            continue;
+        if (!address_is_loopback(&each->address))
+            candidates.all[candidates.count++] =
+                (struct candidate){each, evidence_for(local, each, advertised, count)};
+        else if (!loopback)
+            loopback = each;
+    }
+    drop_spare_link_local(&candidates);
+    if (candidates.count > ROOM)
+        route_each_neighbour(note_neighbour, &candidates);
+    qsort(candidates.all, (size_t)candidates.count, sizeof *candidates.all, likeliest_first);
+    for (int i = 0; i < candidates.count && i < ROOM; i++)
+        publish_ip(published, candidates.all[i].interface, candidates.all[i].evidence & NAMED);
+    if (loopback)
+        publish_ip(published, loopback, false);
+    free(candidates.all);
+    return published->address_count || !*local->settings->interfaces ? 0 : refuse_interfaces(local);
+}
+
+/* ---- TCP sockets ---- */
 
 enum { ADVERTISED_MAX = 8 };
 
@@ -14,15 +270,15 @@ _Static_assert(PEER_IPS_MAX + 2 <= LISTENER_SOCKETS_MAX, "every address can have
 static int listen_at(struct local_address *local, const struct address *addresses, int count)
 {
     const struct settings *settings = local->settings;
-    struct peer_address *peer_address = &local->published;
+    struct peer_address *published = &local->published;
     int fds[PEER_IPS_MAX];
     int port = socket_listen_all(addresses, count, settings->first_port, settings->last_port, fds);
 
     for (int i = 0; port >= 0 && i < count; i++)
         if (fds[i] >= 0)
             local->sockets[local->socket_count++] = fds[i];
-    for (int i = 0; port >= 0 && i < peer_address->address_count; i++)
-        address_set_port(&peer_address->addresses[i], port);
+    for (int i = 0; port >= 0 && i < published->address_count; i++)
+        address_set_port(&published->addresses[i], port);
     return port < 0 ? port : 0;
 }
 
@@ -30,16 +286,16 @@ static int listen_at(struct local_address *local, const struct address *addresse
 static int listen_on_loopback(struct local_address *local)
 {
     static const char *const choices[] = {"127.0.0.1", "::1"};
-    struct peer_address *peer_address = &local->published;
+    struct peer_address *published = &local->published;
 
-    peer_address->address_count = 1;
+    published->address_count = 1;
     for (size_t i = 0; i < COUNT_OF(choices); i++) {
-        address_from_text(choices[i], 0, peer_address->addresses);
-        int rc = listen_at(local, peer_address->addresses, 1);
+        address_from_text(choices[i], 0, published->addresses);
+        int rc = listen_at(local, published->addresses, 1);
         if (rc != -EADDRNOTAVAIL && rc != -EAFNOSUPPORT)
             return rc;
     }
-    peer_address->address_count = 0;
+    published->address_count = 0;
     return 0;
 }
 
@@ -59,42 +315,41 @@ static int resolve_advertised(const struct settings *settings, struct address fo
     return count < 0 ? fail(EINVAL, "bad setting advertise: %s", error_text()) : count;
 }
 
-/* This host's own addresses are on the card already. Any other leads here through NAT. */
+/* This host's own addresses are published already. Any other leads here through NAT. */
 static void advertise_translated(struct local_address *local, const struct address *found,
                                  int count)
 {
     const struct settings *settings = local->settings;
-    struct peer_address *peer_address = &local->published;
-    int port = address_port(peer_address->addresses);
+    struct peer_address *published = &local->published;
+    int port = address_port(published->addresses);
 
     for (int i = 0; i < count; i++)
         if (!settings->advertise_port && interfaces_find(&local->interfaces, &found[i]))
             return;
     for (int i = count - 1; i >= 0; i--)
         if (!address_is_loopback(&found[i]))
-            peer_address->advertised = found[i];
+            published->advertised = found[i];
     if (settings->advertise_port)
         port += settings->advertise_port - settings->first_port;
-    if (peer_address->advertised.size)
-        address_set_port(&peer_address->advertised, port);
+    if (published->advertised.size)
+        address_set_port(&published->advertised, port);
 }
 
-static int listen_for_tcp(struct local_address *local, enum reach reach)
+static int listen_on_tcp(struct local_address *local, enum reach reach)
 {
     struct address everywhere, advertised[ADVERTISED_MAX];
-    struct peer_address *peer_address = &local->published;
+    struct peer_address *published = &local->published;
 
-    peer_address->restricted = *local->settings->interfaces || reach == REACH_LOCAL;
+    published->restricted = *local->settings->interfaces || reach == REACH_LOCAL;
     if (reach == REACH_LOCAL && !*local->settings->interfaces)
         return listen_on_loopback(local);
     int count = resolve_advertised(local->settings, advertised);
-    int rc = count < 0 ? count : addresses_choose(local, advertised, count);
-    if (rc < 0 || peer_address->address_count == 0)
+    int rc = count < 0 ? count : choose_ips(local, advertised, count);
+    if (rc < 0 || published->address_count == 0)
         return rc;
     address_from_text("::", 0, &everywhere);
-    rc = peer_address->restricted
-             ? listen_at(local, peer_address->addresses, peer_address->address_count)
-             : listen_at(local, &everywhere, 1);
+    rc = published->restricted ? listen_at(local, published->addresses, published->address_count)
+                               : listen_at(local, &everywhere, 1);
     if (rc == 0 && count)
         advertise_translated(local, advertised, count);
     else if (rc == 0 && local->join.translated.size)
@@ -102,22 +357,24 @@ static int listen_for_tcp(struct local_address *local, enum reach reach)
     return rc;
 }
 
+/* ---- The whole ---- */
+
 int local_address_open(struct local_address *local, enum reach reach)
 {
     const struct settings *settings = local->settings;
-    struct peer_address *peer_address = &local->published;
+    struct peer_address *published = &local->published;
     char host[PEER_HOST_MAX] = "";
 
     gethostname(host, sizeof host - 1);
-    text_from_bytes(peer_address->host, sizeof peer_address->host, host, strlen(host));
-    peer_address->place = place_here();
-    secret_random(&peer_address->socket_id, sizeof peer_address->socket_id);
-    memcpy(peer_address->transports, settings->transports, sizeof peer_address->transports);
-    peer_address->transport_count = settings->transport_count;
+    text_from_bytes(published->host, sizeof published->host, host, strlen(host));
+    published->place = place_here();
+    secret_random(&published->socket_id, sizeof published->socket_id);
+    memcpy(published->transports, settings->transports, sizeof published->transports);
+    published->transport_count = settings->transport_count;
     if (reach == REACH_NOBODY)
         return 0;
-    int rc = local_listen(local);
-    return rc < 0 ? rc : listen_for_tcp(local, reach);
+    int rc = listen_on_unix(local);
+    return rc < 0 ? rc : listen_on_tcp(local, reach);
 }
 
 int local_address_hand_over(struct local_address *local, struct listener *listener)
@@ -131,7 +388,7 @@ int local_address_hand_over(struct local_address *local, struct listener *listen
 
 void local_address_close(struct local_address *local)
 {
-    struct address file = local_file(local, &local->published);
+    struct address file = run_dir_socket_of(local, &local->published);
 
     if (local->in_run_dir)
         unlink(file.local.sun_path);

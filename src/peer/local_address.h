@@ -1,5 +1,4 @@
-/* This rank's card, the sockets at which it can be reached, and the addresses at which to dial
- * another. */
+/* This rank's own address and listening sockets, and the addresses at which to dial another. */
 #ifndef WIREUP_PEER_LOCAL_ADDRESS_H
 #define WIREUP_PEER_LOCAL_ADDRESS_H
 
@@ -20,6 +19,7 @@ struct local_address {
     bool in_run_dir;
 };
 
+/* Listens as far as `reach` requires, and fills in `published`. */
 int local_address_open(struct local_address *local, enum reach reach);
 int local_address_hand_over(struct local_address *local, struct listener *listener);
 void local_address_close(struct local_address *local);
@@ -46,19 +46,12 @@ int dial_targets_list(struct local_address *local, const struct destination *oth
 bool dial_targets_are_all_local(const struct local_address *local,
                                 const struct peer_address *other);
 
-/* ---- Between presence.c, addresses.c, local.c and targets.c. ---- */
-
 enum address_class { ROUTED_V4, ROUTED_V6, LINK_LOCAL, LOOPBACK };
 enum address_class address_class_of(const struct address *address);
 
-/* Fills in the card's addresses. `advertised` holds what the setting of that name resolves to. */
-int addresses_choose(struct local_address *local, const struct address *advertised, int count);
-
-int local_listen(struct local_address *local);
-
-/* The sockets of the rank with this card. The second is in our own run_dir. */
-struct address local_abstract(const struct peer_address *peer_address);
-struct address local_file(const struct local_address *local,
-                          const struct peer_address *peer_address);
+/* A rank's Unix sockets. The second is looked for in this rank's own run_dir. */
+struct address abstract_socket_of(const struct peer_address *published);
+struct address run_dir_socket_of(const struct local_address *local,
+                                 const struct peer_address *published);
 
 #endif

@@ -180,7 +180,7 @@ static void on_proved(struct path *path, void *keeper)
     (void)path;
     peer->choice.own_proven = true;
     if (!peer->connect.is_lower)
-        say_only(peer, FRAME_PROVEN);
+        say_only(peer, FRAME_PASSED);
     else if (peer->choice.other_proven)
         settle(peer);
 }
@@ -296,7 +296,7 @@ static bool hear_answer(struct peer *peer, const struct frame *frame, struct rea
             start_trial(peer, payload);
         else
             settle(peer);
-    } else if (frame->type == FRAME_PROVEN && choice->accepted) {
+    } else if (frame->type == FRAME_PASSED && choice->accepted) {
         choice->other_proven = true;
         if (choice->own_proven && !peer->path->error)
             settle(peer);

@@ -1,76 +1,74 @@
-/* What each rank publishes at the join. */
+/* Encodes and compares peer addresses. */
 #include "peer/peer_address.h"
 
 #include "bootstrap/table.h"
 #include "util/text.h"
 
 enum { SPEED_SIZE = 3, ADDRESS_SIZE_MAX = 17 + SPEED_SIZE + 1, OTHER_FIELDS_MAX = 160 };
-_Static_assert(OTHER_FIELDS_MAX + PEER_IPS_MAX * ADDRESS_SIZE_MAX <= CARD_MAX, "a card fits");
+_Static_assert(OTHER_FIELDS_MAX + PEER_IPS_MAX * ADDRESS_SIZE_MAX <= CARD_MAX, "an address fits");
 
-void peer_address_write(const struct peer_address *peer_address, struct writer *writer)
+void peer_address_write(const struct peer_address *peer, struct writer *writer)
 {
-    put_number(writer, peer_address->socket_id, 8);
-    put_number(writer, peer_address->place.kernel, 8);
-    put_number(writer, peer_address->place.user_ns, 8);
-    put_number(writer, peer_address->place.pid_ns, 8);
-    put_number(writer, peer_address->place.net_ns, 8);
-    put_number(writer, peer_address->run_dir_id, 8);
-    put_sized(writer, peer_address->transports, (size_t)peer_address->transport_count, 1);
-    put_sized(writer, peer_address->host, strlen(peer_address->host), 1);
-    put_number(writer,
-               peer_address->address_count ? (uint64_t)address_port(peer_address->addresses) : 0,
-               2);
-    put_number(writer, (uint64_t)peer_address->address_count, 1);
-    for (int i = 0; i < peer_address->address_count; i++)
-        put_address(writer, &peer_address->addresses[i]);
-    for (int i = 0; i < peer_address->address_count; i++) {
-        put_number(writer, (uint64_t)peer_address->networks[i].speed, SPEED_SIZE);
-        put_number(writer, peer_address->networks[i].named, 1);
+    put_number(writer, peer->socket_id, 8);
+    put_number(writer, peer->place.kernel, 8);
+    put_number(writer, peer->place.user_ns, 8);
+    put_number(writer, peer->place.pid_ns, 8);
+    put_number(writer, peer->place.net_ns, 8);
+    put_number(writer, peer->run_dir_id, 8);
+    put_sized(writer, peer->transports, (size_t)peer->transport_count, 1);
+    put_sized(writer, peer->host, strlen(peer->host), 1);
+    put_number(writer, peer->address_count ? (uint64_t)address_port(peer->addresses) : 0, 2);
+    put_number(writer, (uint64_t)peer->address_count, 1);
+    for (int i = 0; i < peer->address_count; i++)
+        put_address(writer, &peer->addresses[i]);
+    for (int i = 0; i < peer->address_count; i++) {
+        put_number(writer, (uint64_t)peer->networks[i].speed, SPEED_SIZE);
+        put_number(writer, peer->networks[i].named, 1);
     }
-    put_number(writer, peer_address->restricted, 1);
-    put_optional_address(writer, &peer_address->advertised);
-    if (peer_address->advertised.size)
-        put_number(writer, (uint64_t)address_port(&peer_address->advertised), 2);
+    put_number(writer, peer->restricted, 1);
+    put_optional_address(writer, &peer->advertised);
+    if (peer->advertised.size)
+        put_number(writer, (uint64_t)address_port(&peer->advertised), 2);
 }
 
-bool peer_address_read(struct peer_address *peer_address, struct reader reader)
+bool peer_address_read(struct peer_address *peer, struct reader reader)
 {
-    peer_address->socket_id = get_number(&reader, 8);
-    peer_address->place.kernel = get_number(&reader, 8);
-    peer_address->place.user_ns = get_number(&reader, 8);
-    peer_address->place.pid_ns = get_number(&reader, 8);
-    peer_address->place.net_ns = get_number(&reader, 8);
-    peer_address->run_dir_id = get_number(&reader, 8);
+    peer->socket_id = get_number(&reader, 8);
+    peer->place.kernel = get_number(&reader, 8);
+    peer->place.user_ns = get_number(&reader, 8);
+    peer->place.pid_ns = get_number(&reader, 8);
+    peer->place.net_ns = get_number(&reader, 8);
+    peer->run_dir_id = get_number(&reader, 8);
 
     struct reader transports = get_sized(&reader, 1), host = get_sized(&reader, 1);
-    peer_address->transport_count = (int)min_size(transports.left, TRANSPORTS_MAX);
-    get_bytes(&transports, peer_address->transports, (size_t)peer_address->transport_count);
-    text_from_bytes(peer_address->host, sizeof peer_address->host, host.at, host.left);
+    peer->transport_count = (int)min_size(transports.left, TRANSPORTS_MAX);
+    get_bytes(&transports, peer->transports, (size_t)peer->transport_count);
+    text_from_bytes(peer->host, sizeof peer->host, host.at, host.left);
 
     int port = (int)get_number(&reader, 2);
-    peer_address->address_count = (int)min_size(get_number(&reader, 1), PEER_IPS_MAX);
-    for (int i = 0; i < peer_address->address_count; i++)
-        peer_address->addresses[i] = get_address(&reader, port);
-    for (int i = 0; i < peer_address->address_count; i++) {
-        peer_address->networks[i].speed = (int)get_number(&reader, SPEED_SIZE);
-        peer_address->networks[i].named = get_number(&reader, 1);
+    peer->address_count = (int)min_size(get_number(&reader, 1), PEER_IPS_MAX);
+    for (int i = 0; i < peer->address_count; i++)
+        peer->addresses[i] = get_address(&reader, port);
+    for (int i = 0; i < peer->address_count; i++) {
+        peer->networks[i].speed = (int)get_number(&reader, SPEED_SIZE);
+        peer->networks[i].named = get_number(&reader, 1);
     }
-    peer_address->restricted = get_number(&reader, 1);
-    peer_address->advertised = get_optional_address(&reader);
-    if (peer_address->advertised.size)
-        address_set_port(&peer_address->advertised, (int)get_number(&reader, 2));
+    peer->restricted = get_number(&reader, 1);
+    peer->advertised = get_optional_address(&reader);
+    if (peer->advertised.size)
+        address_set_port(&peer->advertised, (int)get_number(&reader, 2));
     return !reader.bad;
 }
 
-bool peer_address_offers(const struct peer_address *peer_address, int transport)
+bool peer_address_offers(const struct peer_address *peer, int transport)
 {
-    return memchr(peer_address->transports, transport, (size_t)peer_address->transport_count);
+    return memchr(peer->transports, transport, (size_t)peer->transport_count);
 }
 
-bool peer_address_has_ip(const struct peer_address *peer_address, const struct address *address)
+bool peer_address_has_ip(const struct peer_address *peer, const struct address *address)
 {
-    for (int i = 0; i < peer_address->address_count; i++)
-        if (address_same_ip(&peer_address->addresses[i], address))
+    for (int i = 0; i < peer->address_count; i++)
+        if (address_same_ip(&peer->addresses[i], address))
             return true;
     return false;
 }

@@ -37,7 +37,7 @@ enum frame_type {
     FRAME_FIRST_CONTROL = 64,
     FRAME_PROPOSE = FRAME_FIRST_CONTROL, /* peer/path_setup.c has the fields of these five */
     FRAME_ACCEPT,
-    FRAME_PROVEN,
+    FRAME_PASSED,
     FRAME_DECLINE,
     FRAME_CONFIRM,
     FRAME_CM, /* word `id` of a connection manager's handshake */

@@ -1,5 +1,5 @@
-/* Two ranks connect through the real handshake and crossing machines, over a simulated network, in
- * seeded random schedules: crossing dials, several addresses at once, dropped callers, replayed
+/* Two ranks connect through the real handshake and simul_connect, over a simulated network, in
+ * seeded random schedules: simultaneous dials, several addresses at once, dropped callers, replayed
  * hellos and deaths. */
 #include "net/handshake.h"
 #include "peer/simul_connect.h"
@@ -28,7 +28,7 @@ static struct socket sockets[SOCKETS_MAX];
 static struct rank ranks[2];
 static int socket_count, mishaps;
 static struct {
-    int crossings, connections, failures;
+    int simultaneous, connections, failures;
 } seen;
 
 static void write_to(int from, const void *bytes, size_t size)
@@ -102,7 +102,7 @@ static void dial(int rank)
     uint8_t nonce[NONCE_SIZE];
 
     ranks[rank].dial_due = false;
-    seen.crossings += ranks[!rank].connect.dialing && !ranks[!rank].dial_due;
+    seen.simultaneous += ranks[!rank].connect.dialing && !ranks[!rank].dial_due;
     for (size_t addresses = 1 + below(3); addresses; addresses--) {
         int i = open_pair(rank);
         fresh_nonce(nonce);
@@ -272,7 +272,7 @@ TEST(one_link_survives_and_nobody_waits_for_the_dead)
 {
     for_seeds(20000, schedule);
     if (!getenv("SEED"))
-        assert_true(seen.crossings > 1000 && seen.connections > 1000 && seen.failures > 1000);
+        assert_true(seen.simultaneous > 1000 && seen.connections > 1000 && seen.failures > 1000);
 }
 
 int main(void)

@@ -1,4 +1,4 @@
-/* The table of ranks, each card in it, and the addresses that a rank would dial from one. */
+/* The table of ranks, each peer address in it, and the targets that a rank would dial. */
 #include "fuzz.h"
 
 #include "bootstrap/table.h"
@@ -22,7 +22,7 @@ static void choose_targets(const struct peer_address *peer_address)
         address_text(&targets[i].address, text);
 }
 
-static void try_card(struct reader bytes)
+static void try_address(struct reader bytes)
 {
     uint8_t once[CARD_MAX], twice[CARD_MAX];
     struct writer first = writer_on(once, sizeof once), second = writer_on(twice, sizeof twice);
@@ -42,12 +42,12 @@ TARGET(peer_address)
 {
     struct table table;
 
-    try_card(input);
+    try_address(input);
     if (table_parse(&table, copy_of(input), input.left, false) < 0)
         return;
     for (int rank = 0; rank < table.size; rank++) {
         struct reader peer_address = table_entry(&table, rank).card;
-        try_card(peer_address);
+        try_address(peer_address);
         REQUIRE(table_find(&table, peer_address, rank) == rank);
     }
     table_free(&table);
