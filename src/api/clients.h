@@ -29,7 +29,12 @@ static inline int connect_client(struct cm_client *client, int rank, wu_request 
 
     if (request)
         *request = NULL;
-    return rc < 0 ? rc : result(cm_client_connect(client, rank, request));
+    if (rc < 0)
+        return rc;
+    struct wu_job *job = container_of(client->manager, struct wu_job, peers.manager);
+    if ((rc = cm_client_connect(client, rank)) == 0 && request)
+        rc = request_await_conn(&job->proto, cm_client_conn(client, rank), request);
+    return result(rc);
 }
 
 static inline void disconnect_client(struct cm_client *client, int rank, const char *call)

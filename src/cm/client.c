@@ -1,4 +1,4 @@
-/* A client: its ties, and its turn in every wait. */
+/* A client of the manager: opening, connecting and closing, and its `progress` callback. */
 #include "cm/cm.h"
 #include "util/fd.h"
 
@@ -61,7 +61,7 @@ static bool on_arm(struct pump *pump)
     return true;
 }
 
-/* ---- Life ---- */
+/* ---- Opening, connecting and closing ---- */
 
 static int check_name(const struct conn_manager *manager, const char *name, const char *whole)
 {
@@ -128,7 +128,7 @@ struct cm_conn *cm_client_conn(const struct cm_client *client, int rank)
     return conn && conn->client == client ? conn : NULL;
 }
 
-int cm_client_connect(struct cm_client *client, int rank, wu_request **request)
+int cm_client_connect(struct cm_client *client, int rank)
 {
     struct conn_manager *manager = client->manager;
 
@@ -141,14 +141,17 @@ int cm_client_connect(struct cm_client *client, int rank, wu_request **request)
     if (!conn)
         return fail_memory("a connection");
     attach_conn(client, conn);
-    struct list *waiters = conn->error ? &conn->next_waiters : &conn->waiters;
-    int rc = request ? manager->requests->add(manager->requests_arg, rank, waiters, request) : 0;
-    if (rc < 0)
-        return rc;
-    if (!conn->error && conn->handshake.step == CM_STEP_CONNECTED)
-        manager->requests->end(waiters, 0, NULL);
     cm_conn_request(conn);
     return 0;
+}
+
+void cm_conn_await(struct cm_conn *conn, struct list *request,
+                   void (*end)(struct list *requests, int error, const char *why))
+{
+    conn->manager->end_requests = end;
+    list_append(conn->wanted_next ? &conn->next_waiters : &conn->waiters, request);
+    if (!conn->error && conn->handshake.step == CM_STEP_CONNECTED)
+        end(&conn->waiters, 0, NULL);
 }
 
 static void disconnect(struct cm_conn *conn, const char *verb)
@@ -184,8 +187,8 @@ void cm_client_close(struct cm_client *client)
     struct conn_manager *manager = client->manager;
 
     client->started = false;
-    if (manager->callback_depth) { /* the caller may free what the callbacks use as soon as this
-                                      returns */
+    if (manager->callback_depth) {
+        /* The caller may free what the callbacks use as soon as this returns. */
         client->callbacks = (struct cm_callbacks){0};
         list_each(node, &client->conns)
             disconnect(container_of(node, struct cm_conn, in_client), "closed its client");

@@ -1,4 +1,4 @@
-/* A tie's life: carries out what dialogue.h decides. */
+/* One connection of a client: does the I/O for the state machine in handshake.h. */
 #include "cm/cm.h"
 #include "util/text.h"
 
@@ -81,12 +81,17 @@ const char *cm_conn_keep_text(struct cm_conn *conn, const char *text)
     return conn->manager->peer_ops->keep(conn->manager, text);
 }
 
+struct reader cm_conn_their_offer(const struct cm_conn *conn)
+{
+    return message_read(conn->offer);
+}
+
 bool cm_conn_is_prepared(const struct cm_conn *conn)
 {
     return conn && conn->state && conn->handshake.step >= CM_STEP_HELLO;
 }
 
-/* ---- Speaking ---- */
+/* ---- Sending ---- */
 
 static void send_message(struct cm_conn *conn, enum cm_message_type type, const struct writer *body)
 {
@@ -115,6 +120,12 @@ void cm_conn_send_note(struct cm_conn *conn, const struct writer *note)
 
 /* ---- Ending ---- */
 
+static void end_waiters(struct cm_conn *conn, int error, const char *why)
+{
+    if (!list_empty(&conn->waiters))
+        conn->manager->end_requests(&conn->waiters, error, why);
+}
+
 void cm_conn_abort(struct cm_conn *conn, int error, int their_error, const char *why)
 {
     if (conn->error)
@@ -130,7 +141,7 @@ void cm_conn_fail(struct cm_conn *conn, int error)
 {
     bool is_up = conn->handshake.step == CM_STEP_CONNECTED;
 
-    if (error == -ETIMEDOUT) /* no request ends with that */
+    if (error == -ETIMEDOUT) /* to callers, that means only that their own wait has timed out */
         error = is_up ? -ECONNRESET : -EHOSTUNREACH;
     cm_conn_abort(conn, error, error, error_text());
 }
@@ -161,15 +172,15 @@ int cm_conn_refused(struct cm_conn *conn, const char *callback, int result)
     return error;
 }
 
-/* A transport's client adds who it is by itself. */
+/* A transport gets the bare cause, since the peer layer adds who failed to reach whom. */
 static const char *reason_for_client(struct cm_conn *conn, const char *cause)
 {
     struct conn_manager *manager = conn->manager;
-    struct cm_location other;
+
     char text[ERROR_MAX] = "";
 
     if (!conn->client->is_internal && conn->their_error) {
-        manager->peer_ops->locate(manager, conn->rank, &other);
+        struct cm_location other = cm_locate(manager, conn->rank);
         text_append(text, sizeof text,
                     "client \"%s\" on rank %d %s %s: ", strchr(conn->name, ':') + 1, manager->rank,
                     conn->handshake.step == CM_STEP_CONNECTED ? "has parted from"
@@ -187,8 +198,8 @@ static void report_disconnect(struct cm_conn *conn, const char *cause)
     struct conn_manager *manager = conn->manager;
 
     conn->reason = reason_for_client(conn, cause);
-    if (conn->state && client->driver->halt)
-        client->driver->halt(conn);
+    if (conn->state && conn->driver->halt)
+        conn->driver->halt(conn);
     if (client->callbacks.disconnected) {
         bool token = cm_callback_begin(manager);
         client->callbacks.disconnected(client->callbacks.arg, conn->rank, conn->error,
@@ -196,9 +207,9 @@ static void report_disconnect(struct cm_conn *conn, const char *cause)
         cm_callback_end(manager, token);
     }
     if (conn->state)
-        client->driver->release(conn);
+        conn->driver->release(conn);
     conn->state = NULL;
-    manager->requests->end(&conn->waiters, conn->error, conn->reason);
+    end_waiters(conn, conn->error, conn->reason);
 }
 
 static void end_round(struct cm_conn *conn)
@@ -206,7 +217,7 @@ static void end_round(struct cm_conn *conn)
     const char *cause = conn->why ? conn->why : strerror(-conn->error);
     struct cm_handshake next = conn->handshake;
 
-    /* First, so that the cause is there when the other end's device notices. */
+    /* CLOSE goes first, so that the other end has the cause before its device reports an error. */
     if (cm_handshake_end(&next, conn->offer_sent) && conn->their_error) {
         uint8_t bytes[4 + ERROR_MAX];
         struct writer writer = writer_on(bytes, sizeof bytes);
@@ -274,7 +285,7 @@ static int write_hello(struct cm_conn *conn, struct writer *writer)
         return fail(EMSGSIZE, "`prepare` on rank %d returned %d, but a hello has at most %d bytes",
                     conn->manager->rank, size, WU_HELLO_MAX);
     put_sized(writer, hello, (size_t)size, 2);
-    return client->driver->details ? client->driver->details(conn, writer) : 0;
+    return conn->driver->details ? conn->driver->details(conn, writer) : 0;
 }
 
 static int activate(struct cm_conn *conn)
@@ -283,7 +294,7 @@ static int activate(struct cm_conn *conn)
 
     if (get_sized(&details, 2).left > WU_HELLO_MAX || details.bad)
         return fail(EPROTO, "rank %d sent a malformed hello", conn->rank);
-    return conn->client->driver->link ? conn->client->driver->link(conn, details) : 0;
+    return conn->driver->activate ? conn->driver->activate(conn, details) : 0;
 }
 
 static void report_connected(struct cm_conn *conn)
@@ -294,9 +305,9 @@ static void report_connected(struct cm_conn *conn)
     size_t size = sent.left;
 
     get_bytes(&sent, hello, size);
-    if (client->driver->connected)
-        client->driver->connected(conn);
-    conn->manager->requests->end(&conn->waiters, 0, NULL);
+    if (conn->driver->connected)
+        conn->driver->connected(conn);
+    end_waiters(conn, 0, NULL);
     bool token = cm_callback_begin(conn->manager);
     if (client->callbacks.connected)
         client->callbacks.connected(client->callbacks.arg, conn->rank, hello, size);
@@ -324,11 +335,12 @@ static int take_step(struct cm_conn *conn, enum cm_step step)
 {
     switch (step) {
     case CM_STEP_OFFER:
+        conn->driver = conn->client->driver;
         conn->was_used = true;
         conn->method = conn->device = conn->reason = NULL;
-        return write_and_send(conn, CM_MSG_OFFER, conn->client->driver->offer);
+        return write_and_send(conn, CM_MSG_OFFER, conn->driver->offer);
     case CM_STEP_CREATE:
-        return conn->client->driver->build(conn, message_read(conn->offer));
+        return conn->driver->create(conn);
     case CM_STEP_HELLO:
         return write_and_send(conn, CM_MSG_HELLO, write_hello);
     case CM_STEP_ACTIVATE:
@@ -378,7 +390,7 @@ void cm_conn_run_soon(struct cm_conn *conn)
     engine_soon(conn->manager->engine, &conn->step, on_step_due);
 }
 
-/* ---- Hearing ---- */
+/* ---- Receiving ---- */
 
 static int handle_message(struct cm_conn *conn, enum cm_message_type type, struct reader bytes)
 {
@@ -388,8 +400,9 @@ static int handle_message(struct cm_conn *conn, enum cm_message_type type, struc
         struct cm_message **kept = type == CM_MSG_OFFER ? &conn->offer : &conn->hello;
         return (*kept = message_new(type, bytes)) ? 0 : fail_memory("a handshake");
     }
-    if (type == CM_MSG_NOTE && conn->client->driver->note)
-        return conn->client->driver->note(conn, bytes);
+    if (type == CM_MSG_NOTE)
+        return conn->driver->note ? conn->driver->note(conn, bytes)
+                                  : fail(EPROTO, "rank %d sent a note out of turn", conn->rank);
     if (type == CM_MSG_CLOSE) {
         int error = get_int(&bytes);
         text_from_bytes(cause, sizeof cause, bytes.at, bytes.left);

@@ -1,4 +1,4 @@
-/* The broker's table of ties, and what comes to it from the job. */
+/* The manager's table of connections, and the events that come to it from the peer layer. */
 #include "cm/cm.h"
 
 #include "util/text.h"

@@ -1,10 +1,10 @@
-/* What the peers do for the connection managers' broker. */
+/* The peer layer's services to the RDMA connection manager. */
 #include "net/socket.h"
 #include "peer/peer.h"
 #include "util/fd.h"
 #include "util/text.h"
 
-_Static_assert(1 + CM_NAME_SIZE + CM_MESSAGE_MAX <= CONTROL_PAYLOAD_MAX, "a letter fits a frame");
+_Static_assert(1 + CM_NAME_SIZE + CM_MESSAGE_MAX <= CONTROL_PAYLOAD_MAX, "a message fits a frame");
 
 static struct peers *peers_of(struct conn_manager *manager)
 {
@@ -56,7 +56,7 @@ static const char *keep(struct conn_manager *manager, const char *text)
 
 void peers_open_cm(struct peers *peers)
 {
-    static const struct cm_peer_ops host = {want, send_message, locate, keep};
+    static const struct cm_peer_ops ops = {want, send_message, locate, keep};
     struct conn_manager *manager = &peers->manager;
 
     manager->engine = peers->engine;
@@ -64,7 +64,7 @@ void peers_open_cm(struct peers *peers)
     manager->log = peers->log;
     manager->rank = peers->rank;
     manager->size = peers->size;
-    manager->peer_ops = &host;
+    manager->peer_ops = &ops;
     memcpy(manager->job_secret, peers->identity.key, SECRET_SIZE);
-    secret_mix(manager->job_secret, "broker", "", 0);
+    secret_mix(manager->job_secret, "cm", "", 0);
 }

@@ -156,6 +156,7 @@ static void give_up(struct peer *peer, int error)
     char why[ERROR_MAX];
 
     text_copy(why, sizeof why, error_text());
+    choice->has_more = peer->path && peer->path->has_alternative;
     peer_close_path(peer);
     if (!peer->connect.is_lower) {
         say(peer, (struct frame){.type = FRAME_DECLINE, .offset = (uint64_t)-error},
@@ -203,7 +204,6 @@ static void start_trial(struct peer *peer, struct reader heard)
     path->broken = on_trial_broken;
     path->keeper = peer;
     int rc = path->transport->attempt(&params, path);
-    peer->choice.has_more = params.has_more;
     if (rc < 0)
         give_up(peer, rc);
 }

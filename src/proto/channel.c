@@ -266,8 +266,6 @@ void proto_open(struct proto *proto, struct engine *engine, struct peers *peers)
     list_init(&proto->ended);
     peers->events = &events;
     peers->arg = proto;
-    peers->manager.requests = &tie_requests;
-    peers->manager.requests_arg = proto;
 }
 
 void proto_stop(struct proto *proto)

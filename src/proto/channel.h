@@ -145,8 +145,6 @@ static inline void request_release(struct wu_request *request)
         request_end(request, request->error);
 }
 
-extern const struct broker_requests tie_requests;
-
 /* ---- send.c ---- */
 
 /* Sends the request's first frame, or queues it until that is possible. */

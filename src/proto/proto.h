@@ -20,7 +20,7 @@ enum request_kind {
     REQUEST_WATCH,
     REQUEST_PUT,
     REQUEST_GET,
-    REQUEST_TIE, /* a connection manager's; `buffer` is the text of its error */
+    REQUEST_CM_CONNECT, /* a connection manager's; `buffer` is the text of its error */
     /* From here on they are the library's own, and free themselves. */
     REQUEST_FETCH,  /* receives a small message into the queue, so that its sender need not wait */
     REQUEST_ABSORB, /* the target's end of a put */
@@ -178,5 +178,8 @@ bool request_cancel(struct wu_request *request);
 int request_give_up(struct wu_request *request, wu_status *status);
 
 void request_detach(struct wu_request *request, void *context);
+
+/* A request that ends when a client of the connection manager has connected, or has failed to. */
+int request_await_conn(struct messenger *messenger, struct cm_conn *conn, struct wu_request **out);
 
 #endif

@@ -106,7 +106,7 @@ __attribute__((cold, noinline)) static int explain(const struct wu_request *requ
     const struct peer *peer = request->channel ? request->channel->peer : NULL;
     int rank = request->proto->peers->rank, other = rank_of(request);
 
-    if (request->kind == REQUEST_TIE)
+    if (request->kind == REQUEST_CM_CONNECT)
         return fail(-request->error, "%s", (const char *)request->buffer);
     if (request->error == -EMSGSIZE)
         return fail(EMSGSIZE,
@@ -189,20 +189,7 @@ int proto_watch(struct proto *proto, int rank, struct wu_request **out)
     return 0;
 }
 
-static int add_tie_request(void *proto, int rank, struct list *waiters, wu_request **out)
-{
-    struct channel *channel = channel_get(proto, rank);
-    struct wu_request *request = channel ? request_new(proto, NULL, REQUEST_TIE, NULL, 0) : NULL;
-
-    if (!request)
-        return fail_memory("a request");
-    request->channel = channel;
-    list_append(waiters, &request->in_channel);
-    *out = request;
-    return 0;
-}
-
-static void end_tie_requests(struct list *waiters, int error, const char *why)
+static void end_conn_requests(struct list *waiters, int error, const char *why)
 {
     list_each(node, waiters) {
         struct wu_request *request = container_of(node, struct wu_request, in_channel);
@@ -211,4 +198,16 @@ static void end_tie_requests(struct list *waiters, int error, const char *why)
     }
 }
 
-const struct broker_requests tie_requests = {add_tie_request, end_tie_requests};
+int request_await_conn(struct proto *proto, struct cm_conn *conn, struct wu_request **out)
+{
+    struct channel *channel = channel_get(proto, conn->rank);
+    struct wu_request *request =
+        channel ? request_new(proto, NULL, REQUEST_CM_CONNECT, NULL, 0) : NULL;
+
+    if (!request)
+        return fail_memory("a request");
+    request->channel = channel;
+    cm_conn_await(conn, &request->in_channel, end_conn_requests);
+    *out = request;
+    return 0;
+}

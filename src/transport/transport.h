@@ -98,6 +98,8 @@ struct path {
     bool shared;  /* sending on it to a rank that has gone breaks the paths to its neighbours */
     bool revokes; /* releasing a pin stops even an access that has begun: regions may stay pinned */
 
+    bool has_alternative; /* if its trial fails, the transport has another way to try */
+
     struct list hot, dirty; /* the engine's */
     bool active;
 
@@ -120,9 +122,8 @@ struct path_params {
      */
     struct writer *say;
     struct reader heard;
-    /* After a failed trial the transport is proposed again, if `attempt` has set `has_more`. */
+    /* After a failed trial the transport is proposed again, if its path `has_alternative`. */
     int tries;
-    bool has_more;
 };
 
 struct transport {

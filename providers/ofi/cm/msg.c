@@ -192,8 +192,9 @@ static int offer(struct cm_conn *base, struct writer *writer)
     return 0;
 }
 
-static int build(struct cm_conn *base, struct reader theirs)
+static int create(struct cm_conn *base)
 {
+    struct reader theirs = cm_conn_their_offer(base);
     struct ofi_conn *conn = base->state;
     struct cm_location other;
     int rc = ofi_conn_agree(base, &theirs, &other);
@@ -224,7 +225,7 @@ static void release(struct cm_conn *base)
 
 const struct endpoint_kind msg_kind = {{.name = "fabric",
                                         .offer = offer,
-                                        .build = build,
+                                        .create = create,
                                         .note = progress_timeout_note,
                                         .release = release},
                                        open_msg,

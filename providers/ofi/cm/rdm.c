@@ -143,8 +143,9 @@ static int check_name(const struct cm_conn *base, struct reader name,
     return 0;
 }
 
-static int build(struct cm_conn *base, struct reader theirs)
+static int create(struct cm_conn *base)
 {
+    struct reader theirs = cm_conn_their_offer(base);
     struct wu_fabric *fabric = fabric_of(base);
     struct ofi_conn *conn = base->state;
     struct cm_location other;
@@ -174,7 +175,7 @@ static void release(struct cm_conn *base)
 
 const struct endpoint_kind rdm_kind = {{.name = "fabric",
                                         .offer = offer,
-                                        .build = build,
+                                        .create = create,
                                         .note = progress_timeout_note,
                                         .release = release},
                                        open_rdm,

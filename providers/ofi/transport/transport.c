@@ -238,7 +238,7 @@ static int fabric_accept(const struct path_params *params, struct path **path, i
 
 static int fabric_attempt(struct path_params *params, struct path *path)
 {
-    return cm_client_connect(&path_of(path)->transport->client->client, params->other_rank, NULL);
+    return cm_client_connect(&path_of(path)->transport->client->client, params->other_rank);
 }
 
 static void fabric_describe(struct path *base, char *method, char *reason)

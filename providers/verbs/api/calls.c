@@ -23,7 +23,8 @@ int wu_cm_open(wu_job *job, const char *name, const char *const *settings, wu_cm
                                 "device, gid_index, cm, traffic_class, service_level")) < 0 ||
         (rc = verbs_devices_get(&job->peers.manager, own.gid_index, &devices)) < 0 ||
         (rc = verbs_choose_port(devices, &own, &port)) < 0 ||
-        (rc = verbs_cm_open(devices, name, &own, port, cm)) < 0)
+        (rc = verbs_adapter_open(devices, port)) < 0 ||
+        (rc = verbs_cm_open(devices, name, &own, &port, 1, cm)) < 0)
         rc = refuse(-rc, "rank %d cannot open the verbs client \"%.70s\": %s", job->peers.rank,
                     name, error_text());
     explicit_bzero(own.key, sizeof own.key);
@@ -32,17 +33,17 @@ int wu_cm_open(wu_job *job, const char *name, const char *const *settings, wu_cm
 
 struct ibv_context *wu_cm_context(const wu_cm *cm)
 {
-    return cm ? cm->adapter->context : NULL;
+    return cm ? adapter_of(cm->devices, cm->ports[0])->context : NULL;
 }
 
 struct ibv_xrcd *wu_cm_xrcd(const wu_cm *cm)
 {
-    return cm ? adapter_xrcd(cm->adapter) : NULL;
+    return cm ? adapter_xrcd(adapter_of(cm->devices, cm->ports[0])) : NULL;
 }
 
 uint8_t wu_cm_port(const wu_cm *cm)
 {
-    return cm ? cm->port->number : 0;
+    return cm ? cm->ports[0]->number : 0;
 }
 
 int wu_cm_start(wu_cm *cm, const wu_cm_client *client)

@@ -6,7 +6,8 @@ static int check_qp(const wu_cm *cm, const struct membership_request *request)
 {
     const struct ibv_qp *qp = request->qp;
 
-    if (!qp || qp->qp_type != IBV_QPT_UD || qp->context != cm->adapter->context)
+    if (!qp || qp->qp_type != IBV_QPT_UD ||
+        qp->context != adapter_of(cm->devices, cm->ports[0])->context)
         return fail(EINVAL, "`qp` must be of the type IBV_QPT_UD, and made in wu_cm_context");
     list_each(node, &cm->memberships) {
         const struct membership_request *old =
@@ -45,14 +46,14 @@ int wu_cm_join(wu_cm *cm, const char *group, struct ibv_qp *qp, unsigned flags,
         return refuse(EINVAL, "wu_cm_join: `flags` is 0x%x; give 0 or WU_SEND_ONLY", flags);
     struct membership_request request = {.manager = cm->client.manager,
                                          .settings = &cm->settings,
-                                         .port = cm->port,
+                                         .port = cm->ports[0],
                                          .qp = qp,
                                          .qkey = qkey_in_use(cm, qp),
                                          .send_only = flags & WU_SEND_ONLY,
                                          .hops = cm->settings.multicast_hops};
     if ((rc = group_address_parse(group, &request.address)) < 0)
         return refuse(-rc, "wu_cm_join: %s", error_text());
-    if ((rc = membership_check_port(cm->port)) < 0 || (rc = check_qp(cm, &request)) < 0 ||
+    if ((rc = membership_check_port(cm->ports[0])) < 0 || (rc = check_qp(cm, &request)) < 0 ||
         (rc = membership_open(&request, &membership)) < 0)
         return refuse(-rc, "rank %d cannot join the group %s: %s", request.manager->rank,
                       group_address_text(&request.address, shown), error_text());

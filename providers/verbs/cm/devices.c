@@ -97,11 +97,9 @@ static void on_device_event(struct watch *watch, uint32_t events)
         poller_remove(&manager->engine->poller, watch);
 }
 
-int verbs_adapter_get(struct verbs_devices *devices, const struct verbs_port *port,
-                      struct verbs_adapter **out)
+int verbs_adapter_open(struct verbs_devices *devices, const struct verbs_port *port)
 {
-    struct verbs_adapter *adapter = *out =
-        &devices->adapters[port->device - devices->ports.devices];
+    struct verbs_adapter *adapter = adapter_of(devices, port);
 
     if (adapter->context)
         return 0;
@@ -117,8 +115,9 @@ int verbs_adapter_get(struct verbs_devices *devices, const struct verbs_port *po
     return rc;
 }
 
-/* Ranks share a domain by opening one inode. The name is the job's secret, and the first rank to
- * leave removes it; one that comes later then has a domain apart, which costs only QPs. */
+/* Ranks share an XRC domain by opening the same file. Its name comes from the job's secret, and the
+ * first rank to leave removes it. A rank that comes later then gets a separate domain, which only
+ * costs more QPs. */
 static int open_xrc_file(struct verbs_adapter *adapter, struct stat *file)
 {
     const struct conn_manager *manager = adapter->devices->manager;
@@ -167,7 +166,7 @@ struct ibv_xrcd *adapter_xrcd(struct verbs_adapter *adapter)
     return adapter->xrcd;
 }
 
-/* ---- A port for a client that has no one peer ---- */
+/* ---- Choosing one port for all ranks ---- */
 
 static enum reachability reach_of(const struct port_info *own, const struct cm_location *other)
 {
@@ -197,8 +196,7 @@ int verbs_choose_port(struct verbs_devices *devices, const struct settings *sett
         struct port_info info = port_allowed_info(usable[i], settings);
         uint64_t reached = 0;
         for (int rank = 0; rank < manager->size; rank += 1 + manager->size / RANKS_SAMPLED) {
-            struct cm_location other;
-            manager->peer_ops->locate(manager, rank, &other);
+            struct cm_location other = cm_locate(manager, rank);
             reached += reach_of(&info, &other) >= REACHED_BY_ROUTER;
         }
         uint64_t score = reached << 32 | info.gigabits << 1 | info.is_near;

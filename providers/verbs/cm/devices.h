@@ -7,7 +7,7 @@
 
 enum { USABLE_PORTS_MAX = 32 };
 
-/* An open device. */
+/* A device as the job uses it. `context` is NULL until it is opened. */
 struct verbs_adapter {
     struct verbs_devices *devices;
     struct ibv_context *context;
@@ -29,14 +29,19 @@ struct verbs_devices {
 /* Reads the ports on first use. An error's text does not name the rank. */
 int verbs_devices_get(struct conn_manager *manager, int gid_index, struct verbs_devices **out);
 
-/* Opens the port's device on first use. */
-int verbs_adapter_get(struct verbs_devices *devices, const struct verbs_port *port,
-                      struct verbs_adapter **out);
+static inline struct verbs_adapter *adapter_of(const struct verbs_devices *devices,
+                                               const struct verbs_port *port)
+{
+    return &devices->adapters[port->device - devices->ports.devices];
+}
+
+/* Opens the port's adapter, unless it is open. */
+int verbs_adapter_open(struct verbs_devices *devices, const struct verbs_port *port);
 
 /* Opens the XRC domain on first use. NULL if the device has none. */
 struct ibv_xrcd *adapter_xrcd(struct verbs_adapter *adapter);
 
-/* The usable port that is best for the job's other hosts at large. */
+/* Chooses the usable port that reaches most of the job's hosts, and of those the fastest. */
 int verbs_choose_port(struct verbs_devices *devices, const struct settings *settings,
                       struct verbs_port **chosen);
 

@@ -1,4 +1,8 @@
-/* The verbs connection manager: the broker's driver, and the methods by which it connects lanes. */
+/* The verbs connection manager: the driver that connects a client's lanes, each of which is one QP.
+ *
+ * Each end sends one offer for each of its ports. The lower rank chooses a pair of ports and a pair
+ * of addresses (route.c). Both ends then derive the same method from those two offers (offer.c),
+ * and that method's driver makes and connects the QPs (oob.c, xrc.c, rdmacm.c). */
 #ifndef WIREUP_PROVIDERS_VERBS_CM_MANAGER_H
 #define WIREUP_PROVIDERS_VERBS_CM_MANAGER_H
 
@@ -6,26 +10,32 @@
 
 #include <wireup/verbs.h>
 
-enum { LANES_MAX = 64, WHY_NOT_MAX = 128 };
+enum { LANES_MAX = 64, WHY_NOT_MAX = 128, CLIENT_PORTS_MAX = 16 };
 
 struct wu_cm {
     struct cm_client client;
     struct verbs_devices *devices;
-    struct verbs_adapter *adapter;
-    struct verbs_port *port;
+    /* A program's client has one port. The transport's has all that are usable. */
+    struct verbs_port *ports[CLIENT_PORTS_MAX];
+    int port_count;
     struct settings settings;
     unsigned lanes;
+    /* A program's runs before the offer is made. The transport's runs once the port is known, and
+     * may fail with an error text. */
     int (*describe)(void *arg, int rank, unsigned lane, wu_lane_attr *attr);
-    struct list send_qps; /* xrc's */
+    /* The transport's: `count` pairs of ports reach each other. Returns which to use; 0 is the
+     * best. */
+    int (*pick_ports)(void *arg, int rank, int count);
+    struct list send_qps; /* of the xrc method */
     struct timer send_qp_timer;
     struct list memberships;
 };
 
-/* What each end says first. */
+/* What one end offers on one of its ports. */
 struct verbs_offer {
     struct port_info port;
     char why_not[CM_METHODS][WHY_NOT_MAX]; /* empty for a method on offer */
-    bool is_constrained;                   /* by a setting */
+    bool is_constrained; /* a setting limits the methods, so having none in common is its fault */
     uint64_t xrc_domain;
     unsigned lane_count;
     struct {
@@ -34,43 +44,43 @@ struct verbs_offer {
 };
 
 struct verbs_lane {
-    wu_lane view;
+    wu_lane view;      /* what the client sees */
     wu_lane_attr attr; /* `mtu` and `rd_atomic` as agreed */
     uint32_t psn, qkey;
     uint32_t their_qpn, their_psn;
 
-    struct xrc_send_qp *send_qp; /* xrc's */
+    struct xrc_send_qp *send_qp; /* of the xrc method */
     struct ibv_qp *recv_qp;
     bool is_connected;
 
-    struct rdma_cm_id *id; /* rdmacm's */
+    struct rdma_cm_id *id; /* of the rdmacm method */
 };
 
-/* A tie's state for one round. */
+/* The `state` of a cm_conn, for one round. */
 struct verbs_conn {
     struct cm_conn *base;
     struct wu_cm *cm;
-    const struct method *method; /* once the route is known */
-    enum cm_method chosen;
-    struct verbs_offer *own, *their; /* until it is connected */
+    int ports_offered;
+
+    /* The route, which holds once the connection has its method's driver. */
+    struct verbs_port *port;
     struct port_source from, to;
+    uint16_t their_lid;
+    uint64_t their_xrc_domain;
+    bool needs_grh;
     int pkey_index;
-    struct rdmacm_conn *rdmacm; /* rdmacm's */
+
+    struct rdmacm_conn *rdmacm;
     struct verbs_lane lanes[];
 };
 
-struct method {
-    /* Makes the lanes' QPs, and calls cm_conn_created, now or later. */
-    int (*build)(struct verbs_conn *conn);
-    int (*note)(struct verbs_conn *conn, struct reader note);
-    int (*details)(struct verbs_conn *conn, struct writer *details);
-    int (*link)(struct verbs_conn *conn, struct reader details);
-    /* These are optional, as is `note`. The second runs before unshared QPs are destroyed. */
-    void (*connected)(struct verbs_conn *conn);
-    void (*release)(struct verbs_conn *conn);
-};
+/* The methods. They have no `offer`, since they take over after it. */
+extern const struct cm_driver oob_driver, xrc_driver, rdmacm_driver;
 
-extern const struct method oob_method, xrc_method, rdmacm_method;
+static inline struct verbs_adapter *conn_adapter(const struct verbs_conn *conn)
+{
+    return adapter_of(conn->cm->devices, conn->port);
+}
 
 #define each_lane(each, conn)                                                                    \
     for (struct verbs_lane * (each) = (conn)->lanes; (each) < (conn)->lanes + (conn)->cm->lanes; \
@@ -80,30 +90,41 @@ extern const struct method oob_method, xrc_method, rdmacm_method;
 
 /* `name` is NULL for the transport's own client. Close it with cm_client_close. */
 int verbs_cm_open(struct verbs_devices *devices, const char *name, const struct settings *settings,
-                  struct verbs_port *port, struct wu_cm **out);
+                  struct verbs_port *const *ports, int port_count, struct wu_cm **out);
 void verbs_cm_start(struct wu_cm *cm, const wu_cm_client *client);
 const wu_lane *verbs_cm_lane(const struct wu_cm *cm, int rank, unsigned lane);
 const char *verbs_cm_info(const struct wu_cm *cm, int rank, const char *name);
 
-/* The device has reported the error text about this QP; or with NULL, about itself. */
+/* Fails the connections that use this QP, or with NULL this adapter. The error text says why. */
 void verbs_cm_report_error(struct verbs_adapter *adapter, const struct ibv_qp *qp);
 
-/* What to check when packets between two ports of this kind get no answer. */
-const char *link_kind_advice(enum link_kind kind);
+/* A driver's `halt` and `release`. */
+void verbs_conn_halt(struct cm_conn *base);
+void verbs_conn_release(struct cm_conn *base);
+
+/* ---- route.c: the driver until a method takes over. ---- */
+
+extern const struct cm_driver route_driver;
 
 /* ---- offer.c ---- */
 
-/* Asks the client about each lane. */
-int offer_make(struct verbs_conn *conn);
+/* Asks a program's client for the attributes of each lane, and checks them. */
+int lanes_describe(struct verbs_conn *conn);
+
+/* Makes the offer for the connection's `port`. */
+void offer_make(struct verbs_conn *conn, struct verbs_offer *offer);
 void offer_write(const struct verbs_offer *offer, struct writer *writer);
 bool offer_read(struct verbs_offer *offer, struct reader reader);
 
-/* Sets the method, and what the lanes have in common. Both ends reach the same result or error. */
-int offers_agree(struct verbs_conn *conn);
+/* Sets the partition and what the lanes have in common, and returns the method. Both ends reach the
+ * same result. */
+int offers_agree(struct verbs_conn *conn, const struct verbs_offer *own,
+                 const struct verbs_offer *their);
 
 /* ---- qp.c. An error has a text. ---- */
 
-/* Makes the lane's own QP, in the INIT state, with room for `extra_sends` beyond what is shown. */
+/* Makes the lane's own QP, in the INIT state. It has room for `extra_sends` beyond what the client
+ * is told. */
 int qp_create(struct verbs_conn *conn, struct verbs_lane *lane, unsigned extra_sends);
 int qp_to_init(const struct verbs_conn *conn, const struct verbs_lane *lane, struct ibv_qp *qp);
 struct ibv_ah_attr qp_address(const struct verbs_conn *conn, const struct verbs_lane *lane);
@@ -115,8 +136,8 @@ int qp_connect_datagrams(const struct verbs_conn *conn, struct verbs_lane *lane)
 void qp_halt(struct ibv_qp *qp);
 int qp_creation_failed(const struct verbs_conn *conn, const struct verbs_lane *lane);
 
-/* The QP numbers and first sequence numbers of lanes that have their own QPs. */
-int lanes_write(struct verbs_conn *conn, struct writer *details);
+/* Exchange the QP numbers and first PSNs of lanes that have their own QPs. */
+int lanes_write(struct cm_conn *base, struct writer *details);
 int lanes_read(struct verbs_conn *conn, struct reader *details);
 
 uint32_t random_psn(void);

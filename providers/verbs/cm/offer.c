@@ -1,4 +1,4 @@
-/* What each end of a verbs connection offers, and what two offers come to. */
+/* What one end offers on a port, and the method and lane attributes that two offers lead to. */
 #include "util/text.h"
 #include "verbs/cm/manager.h"
 
@@ -20,9 +20,9 @@ static int min_int(int a, int b)
     return a < b ? a : b;
 }
 
-static int reads_max(const struct wu_cm *cm)
+static int reads_max(const struct verbs_conn *conn)
 {
-    const struct ibv_device_attr *limits = &cm->port->device->limits;
+    const struct ibv_device_attr *limits = &conn->port->device->limits;
 
     return min_int(min_int(limits->max_qp_rd_atom, limits->max_qp_init_rd_atom), UINT8_MAX - 1);
 }
@@ -37,25 +37,27 @@ static uint8_t ack_timeout(int64_t peer_timeout)
     return timeout;
 }
 
-static wu_lane_attr default_attr(const struct wu_cm *cm)
+static wu_lane_attr default_attr(const struct verbs_conn *conn)
 {
+    const struct wu_cm *cm = conn->cm;
+
     return (wu_lane_attr){
         .cap = {DEFAULT_DEPTH, DEFAULT_DEPTH, .max_send_sge = 1, .max_recv_sge = 1},
         .type = IBV_QPT_RC,
-        .mtu = cm->port->info.mtu,
+        .mtu = conn->port->info.mtu,
         .access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
         .service_level = (uint8_t)cm->settings.service_level,
         .traffic_class = (uint8_t)cm->settings.traffic_class,
         .timeout = ack_timeout(cm->settings.peer_timeout),
         .retry_count = DEFAULT_RETRIES,
         .rnr_retry = RNR_FOR_EVER,
-        .rd_atomic = (uint8_t)min_int(reads_max(cm), DEFAULT_READS)};
+        .rd_atomic = (uint8_t)min_int(reads_max(conn), DEFAULT_READS)};
 }
 
-/* TCP cuts the packets and repeats them, and all lanes come from one listening socket. */
+/* On iWARP, TCP segments and retransmits, and all lanes come from one listening socket. */
 static int check_for_iwarp(const struct verbs_conn *conn, const wu_lane_attr *attr)
 {
-    wu_lane_attr usual = default_attr(conn->cm);
+    wu_lane_attr usual = default_attr(conn);
     const char *changed = attr->mtu < usual.mtu                    ? "mtu"
                           : attr->timeout != usual.timeout         ? "timeout"
                           : attr->retry_count != usual.retry_count ? "retry_count"
@@ -64,19 +66,19 @@ static int check_for_iwarp(const struct verbs_conn *conn, const wu_lane_attr *at
 
     if (changed)
         return fail(EINVAL, "%s is iWARP, which cannot apply `%s`: leave it as it arrives",
-                    conn->cm->port->info.name, changed);
+                    conn->port->info.name, changed);
     if (attr->traffic_class != conn->lanes[0].attr.traffic_class)
         return fail(EINVAL, "`traffic_class` is %d, but on iWARP every lane needs lane 0's, %d",
                     attr->traffic_class, conn->lanes[0].attr.traffic_class);
-    return port_check_traffic_class(conn->cm->port, attr->traffic_class);
+    return port_check_traffic_class(conn->port, attr->traffic_class);
 }
 
-static int check_ranges(const struct wu_cm *cm, const wu_lane_attr *attr)
+static int check_ranges(const struct verbs_conn *conn, const wu_lane_attr *attr)
 {
     const struct {
         const char *name;
         int value, most;
-    } ranges[] = {{"rd_atomic", attr->rd_atomic, reads_max(cm)},
+    } ranges[] = {{"rd_atomic", attr->rd_atomic, reads_max(conn)},
                   {"service_level", attr->service_level, 15},
                   {"timeout", attr->timeout, 31},
                   {"retry_count", attr->retry_count, 7},
@@ -85,14 +87,13 @@ static int check_ranges(const struct wu_cm *cm, const wu_lane_attr *attr)
     for (size_t i = 0; i < COUNT_OF(ranges); i++)
         if (ranges[i].value > ranges[i].most)
             return fail(EINVAL, "`%s` is %d, but %s takes at most %d", ranges[i].name,
-                        ranges[i].value, cm->port->info.name, ranges[i].most);
+                        ranges[i].value, conn->port->info.name, ranges[i].most);
     return 0;
 }
 
 static int check_attr(const struct verbs_conn *conn, const wu_lane_attr *attr)
 {
-    const struct wu_cm *cm = conn->cm;
-    struct ibv_context *context = cm->adapter->context;
+    struct ibv_context *context = conn_adapter(conn)->context;
     int rc;
 
     if (!attr->pd || !attr->send_cq || !attr->recv_cq)
@@ -108,9 +109,9 @@ static int check_attr(const struct verbs_conn *conn, const wu_lane_attr *attr)
     if (attr->access & ~(unsigned)QP_ACCESS)
         return fail(EINVAL, "`access` is %#x, but it takes the flags IBV_ACCESS_REMOTE_*",
                     attr->access);
-    if ((rc = check_ranges(cm, attr)) < 0)
+    if ((rc = check_ranges(conn, attr)) < 0)
         return rc;
-    return cm->port->info.kind == LINK_IWARP ? check_for_iwarp(conn, attr) : 0;
+    return conn->port->info.kind == LINK_IWARP ? check_for_iwarp(conn, attr) : 0;
 }
 
 static int describe_lane(struct verbs_conn *conn, unsigned index)
@@ -119,7 +120,7 @@ static int describe_lane(struct verbs_conn *conn, unsigned index)
     struct conn_manager *manager = cm->client.manager;
     wu_lane_attr *attr = &conn->lanes[index].attr;
 
-    *attr = default_attr(cm);
+    *attr = default_attr(conn);
     bool token = cm_callback_begin(manager);
     int rc = cm->describe(cm->client.callbacks.arg, conn->base->rank, index, attr);
     cm_callback_end(manager, token);
@@ -130,19 +131,28 @@ static int describe_lane(struct verbs_conn *conn, unsigned index)
     if ((rc = check_attr(conn, attr)) < 0)
         return fail(-rc, "`describe` on rank %d gave a bad lane %u: %s", manager->rank, index,
                     error_text());
-    conn->own->lanes[index].type = (uint8_t)attr->type;
-    conn->own->lanes[index].mtu = (uint8_t)min_int(attr->mtu, cm->port->info.mtu);
-    conn->own->lanes[index].rd_atomic = attr->rd_atomic;
     return 0;
+}
+
+int lanes_describe(struct verbs_conn *conn)
+{
+    int rc = 0;
+
+    for (unsigned i = 0; rc == 0 && i < conn->cm->lanes; i++)
+        rc = describe_lane(conn, i);
+    return rc;
 }
 
 static const char *lanes_rule_out(const struct verbs_conn *conn, enum cm_method method)
 {
+    /* The transport makes its SRQ only once the port is chosen. */
+    bool will_have_xrc_srq = conn->cm->client.is_internal && conn->cm->settings.cm == CM_XRC;
+
     for (unsigned i = 0; method != CM_OOB && i < conn->cm->lanes; i++) {
         const wu_lane_attr *attr = &conn->lanes[i].attr;
         if (attr->type == IBV_QPT_UD)
             return "it cannot connect a UD lane";
-        if (method == CM_XRC && !(attr->xrc_srq && conn->cm->adapter->xrcd))
+        if (method == CM_XRC && !((attr->xrc_srq || will_have_xrc_srq) && conn_adapter(conn)->xrcd))
             return "a lane has no xrc_srq";
         if (method == CM_RDMACM && attr->service_level)
             return "it cannot carry a service_level";
@@ -152,34 +162,34 @@ static const char *lanes_rule_out(const struct verbs_conn *conn, enum cm_method 
     return NULL;
 }
 
-int offer_make(struct verbs_conn *conn)
+void offer_make(struct verbs_conn *conn, struct verbs_offer *offer)
 {
     struct wu_cm *cm = conn->cm;
-    struct verbs_offer *offer = conn->own;
-    struct cm_location other;
+    struct cm_location other = cm_locate(cm->client.manager, conn->base->rank);
 
-    offer->lane_count = cm->lanes;
+    *offer = (struct verbs_offer){.lane_count = cm->lanes};
     for (unsigned i = 0; i < cm->lanes; i++) {
-        int rc = describe_lane(conn, i);
-        if (rc < 0)
-            return rc;
+        wu_lane_attr *attr = &conn->lanes[i].attr;
+        if (cm->client.is_internal)
+            *attr = default_attr(conn);
+        offer->lanes[i].type = (uint8_t)attr->type;
+        offer->lanes[i].mtu = (uint8_t)min_int(attr->mtu, conn->port->info.mtu);
+        offer->lanes[i].rd_atomic = attr->rd_atomic;
     }
-    cm->client.manager->peer_ops->locate(cm->client.manager, conn->base->rank, &other);
-    offer->port = port_allowed_info(cm->port, &cm->settings);
+    offer->port = port_allowed_info(conn->port, &cm->settings);
     for (int i = 0; address_is_ip(&other.link) && i < offer->port.source_count; i++)
         offer->port.sources[i].carries_link =
             address_in_subnet(&offer->port.sources[i].ip, &other.link, 128);
-    offer->xrc_domain = cm->adapter->xrc_domain;
+    offer->xrc_domain = conn_adapter(conn)->xrc_domain;
     offer->is_constrained = cm->settings.cm != CM_ANY || cm->settings.service_level;
     for (enum cm_method method = 0; method < CM_METHODS; method++) {
-        const char *why = port_rules_out(cm->port, method);
+        const char *why = port_rules_out(conn->port, method);
         if (cm->settings.cm != CM_ANY && cm->settings.cm != method)
             snprintf(offer->why_not[method], WHY_NOT_MAX, "cm=%s is set",
                      cm_names[cm->settings.cm]);
         else if (why || (why = lanes_rule_out(conn, method)))
             text_copy(offer->why_not[method], WHY_NOT_MAX, why);
     }
-    return 0;
 }
 
 void offer_write(const struct verbs_offer *offer, struct writer *writer)
@@ -210,7 +220,7 @@ bool offer_read(struct verbs_offer *offer, struct reader reader)
     return !reader.bad && !lanes.left;
 }
 
-/* ---- Agreement. The lower rank comes first, so that both ends say the same. ---- */
+/* ---- Agreement. Side `a` is the lower rank, so that both ends decide alike. ---- */
 
 struct offer_side {
     const struct verbs_offer *offer;
@@ -260,7 +270,7 @@ static int choose_method(struct offer_side a, struct offer_side b)
 
 static int choose_pkey(struct verbs_conn *conn, struct offer_side a, struct offer_side b)
 {
-    const struct verbs_port *port = conn->cm->port;
+    const struct verbs_port *port = conn->port;
     uint16_t pkey = port_info_common_pkey(&a.offer->port, &b.offer->port);
 
     if (port->info.kind == LINK_IWARP)
@@ -276,18 +286,18 @@ static int choose_pkey(struct verbs_conn *conn, struct offer_side a, struct offe
     return 0;
 }
 
-int offers_agree(struct verbs_conn *conn)
+int offers_agree(struct verbs_conn *conn, const struct verbs_offer *own,
+                 const struct verbs_offer *their)
 {
-    struct offer_side own = {conn->own, conn->base->manager->rank},
-                      other = {conn->their, conn->base->rank};
-    struct offer_side a = cm_conn_is_lower(conn->base) ? own : other,
-                      b = cm_conn_is_lower(conn->base) ? other : own;
+    struct offer_side sides[] = {{own, conn->base->manager->rank}, {their, conn->base->rank}};
+    bool is_lower = cm_conn_is_lower(conn->base);
+    struct offer_side a = sides[!is_lower], b = sides[is_lower];
     int rc;
 
     if ((rc = compare_clients(a, b)) < 0 || (rc = choose_pkey(conn, a, b)) < 0 ||
         (rc = choose_method(a, b)) < 0)
         return rc;
-    conn->chosen = (enum cm_method)rc;
+
     for (unsigned i = 0; i < conn->cm->lanes; i++) {
         struct verbs_lane *lane = &conn->lanes[i];
         lane->view.mtu = lane->attr.mtu =
@@ -295,5 +305,5 @@ int offers_agree(struct verbs_conn *conn)
         lane->attr.rd_atomic =
             (uint8_t)min_int(a.offer->lanes[i].rd_atomic, b.offer->lanes[i].rd_atomic);
     }
-    return 0;
+    return rc;
 }

@@ -1,8 +1,10 @@
-/* The oob method: the ends swap their QPs' numbers over the control link. */
+/* The oob (out of band) method: the two ends exchange their QP numbers over the control link. */
 #include "verbs/cm/manager.h"
 
-static int build(struct verbs_conn *conn)
+static int create(struct cm_conn *base)
 {
+    struct verbs_conn *conn = base->state;
+
     each_lane(lane, conn) {
         int rc = qp_create(conn, lane, 0);
         if (rc < 0)
@@ -12,8 +14,9 @@ static int build(struct verbs_conn *conn)
     return 0;
 }
 
-static int activate_lanes(struct verbs_conn *conn, struct reader details)
+static int activate_lanes(struct cm_conn *base, struct reader details)
 {
+    struct verbs_conn *conn = base->state;
     int rc = lanes_read(conn, &details);
 
     each_lane(lane, conn) {
@@ -27,4 +30,8 @@ static int activate_lanes(struct verbs_conn *conn, struct reader details)
     return rc;
 }
 
-const struct method oob_method = {.build = build, .details = lanes_write, .link = activate_lanes};
+const struct cm_driver oob_driver = {.create = create,
+                                     .details = lanes_write,
+                                     .activate = activate_lanes,
+                                     .halt = verbs_conn_halt,
+                                     .release = verbs_conn_release};

@@ -11,6 +11,15 @@ const char *link_kind_name(enum link_kind kind)
     return kind == LINK_INFINIBAND ? "InfiniBand" : kind == LINK_ROCE ? "RoCE" : "iWARP";
 }
 
+const char *link_kind_advice(enum link_kind kind)
+{
+    return kind == LINK_ROCE
+               ? "RoCE needs UDP port 4791 open both ways, and one MTU all along the path"
+           : kind == LINK_IWARP
+               ? "iWARP needs TCP ports open both ways: open a range and set WIREUP_PORTS"
+               : "InfiniBand needs both ports on one fabric: try ibping";
+}
+
 void port_info_write(const struct port_info *info, struct writer *writer)
 {
     put_sized(writer, info->name, strlen(info->name), 1);

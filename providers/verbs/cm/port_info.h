@@ -40,6 +40,9 @@ struct port_info {
 
 const char *link_kind_name(enum link_kind kind);
 
+/* What to check when packets between two ports of this kind get no answer. */
+const char *link_kind_advice(enum link_kind kind);
+
 void port_info_write(const struct port_info *info, struct writer *writer);
 void port_info_read(struct port_info *info, struct reader *reader);
 

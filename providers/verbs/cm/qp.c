@@ -36,7 +36,7 @@ static int modify(const struct verbs_conn *conn, struct ibv_qp *qp, struct ibv_q
 
 int qp_to_init(const struct verbs_conn *conn, const struct verbs_lane *lane, struct ibv_qp *qp)
 {
-    const struct verbs_port *port = conn->cm->port;
+    const struct verbs_port *port = conn->port;
     struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,
                                .pkey_index = (uint16_t)conn->pkey_index,
                                .port_num = port->number,
@@ -54,7 +54,7 @@ int qp_to_init(const struct verbs_conn *conn, const struct verbs_lane *lane, str
 
 int qp_creation_failed(const struct verbs_conn *conn, const struct verbs_lane *lane)
 {
-    const struct verbs_port *port = conn->cm->port;
+    const struct verbs_port *port = conn->port;
     const struct ibv_qp_cap *cap = &lane->attr.cap;
     int rank = conn->base->manager->rank;
 
@@ -92,19 +92,17 @@ int qp_create(struct verbs_conn *conn, struct verbs_lane *lane, unsigned extra_s
 
 struct ibv_ah_attr qp_address(const struct verbs_conn *conn, const struct verbs_lane *lane)
 {
-    const struct port_info *own = &conn->own->port, *their = &conn->their->port;
 
     /* InfiniBand needs no GRH within a subnet, but only that can carry a GID or a traffic class. */
     return (struct ibv_ah_attr){.grh = {.dgid = conn->to.gid,
                                         .sgid_index = (uint8_t)conn->from.gid_index,
                                         .hop_limit = HOP_LIMIT,
                                         .traffic_class = lane->attr.traffic_class},
-                                .dlid = their->lid,
+                                .dlid = conn->their_lid,
                                 .sl = lane->attr.service_level,
-                                .is_global = own->needs_grh || their->needs_grh ||
-                                             lane->attr.traffic_class || conn->from.gid_index ||
-                                             conn->to.gid_index,
-                                .port_num = conn->cm->port->number};
+                                .is_global = conn->needs_grh || lane->attr.traffic_class ||
+                                             conn->from.gid_index || conn->to.gid_index,
+                                .port_num = conn->port->number};
 }
 
 int qp_connect(const struct verbs_conn *conn, const struct verbs_lane *lane, struct ibv_qp *qp,
@@ -156,8 +154,10 @@ void qp_halt(struct ibv_qp *qp)
     ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
 }
 
-int lanes_write(struct verbs_conn *conn, struct writer *details)
+int lanes_write(struct cm_conn *base, struct writer *details)
 {
+    struct verbs_conn *conn = base->state;
+
     each_lane(lane, conn) {
         put_number(details, lane->view.qp->qp_num, 3);
         put_number(details, lane->psn, 3);

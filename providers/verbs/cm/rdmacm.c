@@ -1,10 +1,10 @@
-/* The rdmacm method. The higher rank listens, and the lower dials once for each lane.
+/* The rdmacm method: connects through librdmacm. The higher rank listens, and the lower dials once
+ * for each lane.
  *
- * The QPs are ours and not the ids', so they exist before the dial, and outlive one that fails.
- * That matters because a rank may compute in the middle of this for longer than RDMA CM waits: the
- * dial is then repeated. What is timed is only the network, from each end's note that it has done
- * its part.
- */
+ * We create the QPs ourselves and not through the rdma_cm_id, so they exist before a dial and
+ * outlive one that fails. That matters because a rank may compute in the middle of the handshake
+ * for longer than RDMA CM waits, and the dial is then repeated. Only the network is timed: the
+ * clock starts when the other end reports, in a note, that it has done its part. */
 #include "util/sigpipe.h"
 #include "util/text.h"
 #include "verbs/cm/manager.h"
@@ -13,7 +13,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
-enum { LISTENING, DIALLED, ACCEPTED };
+enum { LISTENING, DIALLED, ACCEPTED }; /* the kinds of note */
 enum { RESOLVE_MS = 4000, QUICK_FAILURES_MAX = 8, PORT_TRIES = 16, PRIVATE_DATA_SIZE = 13 };
 #define QUICK_FAILURE (3 * SECOND)
 #define REDIAL_PAUSE (20 * MILLISECOND)
@@ -22,7 +22,7 @@ enum { RESOLVE_MS = 4000, QUICK_FAILURES_MAX = 8, PORT_TRIES = 16, PRIVATE_DATA_
 struct rdmacm_conn {
     struct verbs_conn *conn;
     struct rdma_cm_id *listener;
-    uint64_t token; /* the listener's: a stranger cannot take a lane */
+    uint64_t token; /* random, from the listener, so that a stranger cannot take a lane */
     int port;
     uint32_t dial; /* counts the dials, all lanes together */
     unsigned lane; /* the lanes connect in turn; this is the next */
@@ -33,7 +33,7 @@ struct rdmacm_conn {
 
 static bool is_iwarp(const struct verbs_conn *conn)
 {
-    return conn->cm->port->info.kind == LINK_IWARP;
+    return conn->port->info.kind == LINK_IWARP;
 }
 
 static struct address socket_address(const struct verbs_conn *conn,
@@ -107,7 +107,7 @@ static int connect_qp(struct verbs_conn *conn, struct verbs_lane *lane)
         return 0;
     if (rdma_init_qp_attr(lane->id, &attr, &mask) < 0)
         return fail_call(conn, "rdma_init_qp_attr");
-    if (conn->cm->port->info.kind == LINK_ROCE) {
+    if (conn->port->info.kind == LINK_ROCE) {
         attr.ah_attr.grh.dgid = conn->to.gid;
         attr.ah_attr.grh.sgid_index = (uint8_t)conn->from.gid_index;
         attr.ah_attr.grh.traffic_class = lane->attr.traffic_class;
@@ -124,7 +124,7 @@ static void on_reply_timeout(struct timer *timer)
                  fail(EHOSTUNREACH, "RDMA CM's messages from rank %d do not reach rank %d (%s): %s",
                       conn->base->rank, conn->base->manager->rank,
                       conn->base->reason ? conn->base->reason : "",
-                      link_kind_advice(conn->cm->port->info.kind)));
+                      link_kind_advice(conn->port->info.kind)));
 }
 
 /* ---- The connector ---- */
@@ -153,7 +153,8 @@ static void on_redial(struct timer *timer)
         cm_conn_fail(conn->base, rc);
 }
 
-/* The error text says how this dial failed. */
+/* The error text says how this dial failed. A slow dial without an answer is not counted, since the
+ * other rank may be computing. */
 static void redial(struct verbs_conn *conn, bool was_unanswered)
 {
     struct rdmacm_conn *rdmacm = conn->rdmacm;
@@ -367,7 +368,7 @@ static void on_channel_ready(struct watch *watch, uint32_t events)
             memcpy(private_data, event->param.conn.private_data, PRIVATE_DATA_SIZE);
         error_set("RDMA CM on rank %d reports %s, status %d (%s): %s", devices->manager->rank,
                   rdma_event_str(type), event->status, conn->base->reason ? conn->base->reason : "",
-                  link_kind_advice(conn->cm->port->info.kind));
+                  link_kind_advice(conn->port->info.kind));
         rdma_ack_cm_event(event); /* first, since destroying an id waits for this */
         int rc = type == RDMA_CM_EVENT_CONNECT_REQUEST
                      ? on_request(conn, id, reader_on(private_data, sizeof private_data))
@@ -397,8 +398,9 @@ static int open_channel(struct verbs_conn *conn)
 
 /* ---- The method ---- */
 
-static int build(struct verbs_conn *conn)
+static int create(struct cm_conn *base)
 {
+    struct verbs_conn *conn = base->state;
     int rc = open_channel(conn);
 
     if (rc == 0 && !(conn->rdmacm = calloc(1, sizeof *conn->rdmacm)))
@@ -414,8 +416,9 @@ static int build(struct verbs_conn *conn)
 }
 
 /* The acceptor listens only once it knows the other QPs, so no dial can come too soon. */
-static int activate_lanes(struct verbs_conn *conn, struct reader details)
+static int activate_lanes(struct cm_conn *base, struct reader details)
 {
+    struct verbs_conn *conn = base->state;
     struct rdmacm_conn *rdmacm = conn->rdmacm;
     uint8_t bytes[11];
     struct writer note = writer_on(bytes, sizeof bytes);
@@ -431,10 +434,10 @@ static int activate_lanes(struct verbs_conn *conn, struct reader details)
     return 0;
 }
 
-static int handle_note(struct verbs_conn *conn, struct reader note)
+static int handle_note(struct cm_conn *base, struct reader note)
 {
+    struct verbs_conn *conn = base->state;
     struct rdmacm_conn *rdmacm = conn->rdmacm;
-    struct cm_conn *base = conn->base;
     uint64_t kind = get_number(&note, 1);
 
     if (kind == LISTENING && cm_conn_is_lower(base) && base->handshake.step == CM_STEP_ACTIVATE &&
@@ -457,29 +460,34 @@ static int handle_note(struct verbs_conn *conn, struct reader note)
     return 0;
 }
 
-static void stop_waiting(struct verbs_conn *conn)
+static void stop_waiting(struct cm_conn *base)
 {
+    struct verbs_conn *conn = base->state;
+
     timer_stop(&conn->rdmacm->reply_timer);
     timer_stop(&conn->rdmacm->redial);
     drop_id(&conn->rdmacm->listener);
 }
 
-static void release(struct verbs_conn *conn)
+static void release(struct cm_conn *base)
 {
-    if (!conn->rdmacm)
-        return;
-    stop_waiting(conn);
+    struct verbs_conn *conn = base->state;
+
+    if (conn->rdmacm)
+        stop_waiting(base);
     each_lane(lane, conn) {
         if (lane->id)
             rdma_disconnect(lane->id);
         drop_id(&lane->id);
     }
     free(conn->rdmacm);
+    verbs_conn_release(base);
 }
 
-const struct method rdmacm_method = {.build = build,
-                                     .note = handle_note,
-                                     .details = lanes_write,
-                                     .link = activate_lanes,
-                                     .connected = stop_waiting,
-                                     .release = release};
+const struct cm_driver rdmacm_driver = {.create = create,
+                                        .note = handle_note,
+                                        .details = lanes_write,
+                                        .activate = activate_lanes,
+                                        .connected = stop_waiting,
+                                        .halt = verbs_conn_halt,
+                                        .release = release};

@@ -1,20 +1,22 @@
-/* The xrc method. For each lane, a client has one send QP, a trunk, to all the ranks that share a
- * port and an XRC domain. Each of those holds a reference to the trunk's one receive QP.
+/* The xrc method. For each lane, a client has one send QP to all the ranks that share a remote port
+ * and an XRC domain. Those ranks each hold a reference to the one receive QP that it is connected
+ * to.
  *
- * A sender ASKs each rank to hold that QP, or to make it if there is none yet. The first ANSWER
- * binds the trunk, and a rank that made another meanwhile is asked again. So no rank waits for a
- * third. */
+ * The sender sends each rank a REQUEST to open that receive QP, or to create it if there is none
+ * yet. The first REPLY binds the send QP, and a rank that created another in the meantime is asked
+ * again. So no rank waits for a third. */
 #include "verbs/cm/manager.h"
 
 #include <stdlib.h>
 
 enum { REQUEST, REPLY };
-/* A send QP that fails tells only its CQ, which is the client's. */
+/* A send QP that fails reports it only on the client's CQ, so we have to poll its state. */
 #define CHECK_INTERVAL (100 * MILLISECOND)
 
 struct xrc_send_qp {
     struct list link; /* in the client's, until it fails */
-    union ibv_gid gid;
+    const struct verbs_port *port;
+    union ibv_gid gid; /* this and the next two are the other end's */
     uint16_t lid;
     uint64_t domain;
     size_t lane;
@@ -41,7 +43,7 @@ static void send_note(struct verbs_conn *conn, int kind, const struct verbs_lane
     cm_conn_send_note(conn->base, &note);
 }
 
-/* ---- Trunks ---- */
+/* ---- Shared send QPs ---- */
 
 static bool has_failed(struct ibv_qp *qp)
 {
@@ -52,7 +54,7 @@ static bool has_failed(struct ibv_qp *qp)
            attr.qp_state == IBV_QPS_SQE;
 }
 
-/* Ends every tie that uses the trunk, but for the lane `spared`. */
+/* Fails every connection that uses the send QP, except that of the lane `spared`. */
 static void fail_send_qp(struct wu_cm *cm, struct xrc_send_qp *send_qp,
                          const struct verbs_lane *spared)
 {
@@ -61,7 +63,7 @@ static void fail_send_qp(struct wu_cm *cm, struct xrc_send_qp *send_qp,
     list_each(node, &cm->client.conns) {
         struct verbs_conn *conn = container_of(node, struct cm_conn, in_client)->state;
         struct verbs_lane *lane =
-            conn && conn->method == &xrc_method ? &conn->lanes[send_qp->lane] : NULL;
+            conn && conn->base->driver == &xrc_driver ? &conn->lanes[send_qp->lane] : NULL;
         if (!lane || lane == spared || lane->send_qp != send_qp || !lane->is_connected)
             continue;
         cm_conn_fail(conn->base,
@@ -89,8 +91,8 @@ static struct xrc_send_qp *find_send_qp(struct verbs_conn *conn, size_t index)
 {
     list_each(node, &conn->cm->send_qps) {
         struct xrc_send_qp *send_qp = container_of(node, struct xrc_send_qp, link);
-        if (send_qp->lane != index || send_qp->domain != conn->their->xrc_domain ||
-            send_qp->lid != conn->their->port.lid ||
+        if (send_qp->port != conn->port || send_qp->lane != index ||
+            send_qp->domain != conn->their_xrc_domain || send_qp->lid != conn->their_lid ||
             memcmp(send_qp->gid.raw, conn->to.gid.raw, sizeof send_qp->gid.raw) != 0)
             continue;
         if (!has_failed(send_qp->qp))
@@ -111,7 +113,7 @@ static int make_send_qp(struct verbs_conn *conn, struct verbs_lane *lane)
     struct xrc_send_qp *send_qp = malloc(sizeof *send_qp);
 
     attr.cap.max_recv_wr = attr.cap.max_recv_sge = 0;
-    struct ibv_qp *qp = send_qp ? ibv_create_qp_ex(cm->adapter->context, &attr) : NULL;
+    struct ibv_qp *qp = send_qp ? ibv_create_qp_ex(conn_adapter(conn)->context, &attr) : NULL;
     int rc = qp ? qp_to_init(conn, lane, qp) : qp_creation_failed(conn, lane);
     if (!qp || rc < 0) {
         if (qp)
@@ -119,9 +121,10 @@ static int make_send_qp(struct verbs_conn *conn, struct verbs_lane *lane)
         free(send_qp);
         return rc < 0 ? rc : -EIO;
     }
-    *send_qp = (struct xrc_send_qp){.gid = conn->to.gid,
-                                    .lid = conn->their->port.lid,
-                                    .domain = conn->their->xrc_domain,
+    *send_qp = (struct xrc_send_qp){.port = conn->port,
+                                    .gid = conn->to.gid,
+                                    .lid = conn->their_lid,
+                                    .domain = conn->their_xrc_domain,
                                     .lane = (size_t)(lane - conn->lanes),
                                     .qp = qp,
                                     .cap = attr.cap,
@@ -232,7 +235,7 @@ static struct ibv_qp *open_recv_qp(struct ibv_xrcd *xrcd, uint32_t number, uint3
 static int make_recv_qp(struct verbs_conn *conn, struct verbs_lane *lane,
                         const struct verbs_lane *params)
 {
-    struct verbs_adapter *adapter = conn->cm->adapter;
+    struct verbs_adapter *adapter = conn_adapter(conn);
     struct ibv_qp_init_attr_ex attr = {
         .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = adapter->xrcd};
     struct ibv_ah_attr address = qp_address(conn, lane);
@@ -252,7 +255,7 @@ static int reply(struct verbs_conn *conn, struct verbs_lane *lane, const struct 
         ibv_destroy_qp(lane->recv_qp);
     lane->recv_qp = NULL;
     if (wanted)
-        lane->recv_qp = open_recv_qp(conn->cm->adapter->xrcd, wanted, params->their_qpn);
+        lane->recv_qp = open_recv_qp(conn_adapter(conn)->xrcd, wanted, params->their_qpn);
     else
         rc = make_recv_qp(conn, lane, params);
     if (rc == 0)
@@ -263,8 +266,9 @@ static int reply(struct verbs_conn *conn, struct verbs_lane *lane, const struct 
 
 /* ---- The method ---- */
 
-static int build(struct verbs_conn *conn)
+static int create(struct cm_conn *base)
 {
+    struct verbs_conn *conn = base->state;
     int rc = 0;
 
     each_lane(lane, conn)
@@ -272,8 +276,9 @@ static int build(struct verbs_conn *conn)
     return rc;
 }
 
-static int handle_note(struct verbs_conn *conn, struct reader note)
+static int handle_note(struct cm_conn *base, struct reader note)
 {
+    struct verbs_conn *conn = base->state;
     uint64_t kind = get_number(&note, 1), index = get_number(&note, 1);
     struct verbs_lane *lane = &conn->lanes[index < conn->cm->lanes ? index : 0];
     struct verbs_lane params = {.attr = lane->attr};
@@ -283,15 +288,17 @@ static int handle_note(struct verbs_conn *conn, struct reader note)
     uint32_t recv_qp = (uint32_t)get_number(&note, 3);
     params.attr.mtu = (enum ibv_mtu)get_number(&note, 1);
     params.attr.rd_atomic = (uint8_t)get_number(&note, 1);
-    if (note.bad || index >= conn->cm->lanes || !conn->their ||
+    if (note.bad || index >= conn->cm->lanes || base->handshake.step == CM_STEP_CONNECTED ||
         (kind != REQUEST && lane->is_connected))
         return fail(EPROTO, "rank %d sent a malformed note", conn->base->rank);
     return kind == REQUEST ? reply(conn, lane, &params, recv_qp)
                            : handle_reply(conn, lane, recv_qp);
 }
 
-static int write_details(struct verbs_conn *conn, struct writer *details)
+static int write_details(struct cm_conn *base, struct writer *details)
 {
+    struct verbs_conn *conn = base->state;
+
     each_lane(lane, conn) {
         uint32_t number;
         if (ibv_get_srq_num(lane->attr.xrc_srq, &number))
@@ -302,8 +309,10 @@ static int write_details(struct verbs_conn *conn, struct writer *details)
     return 0;
 }
 
-static int activate_lanes(struct verbs_conn *conn, struct reader details)
+static int activate_lanes(struct cm_conn *base, struct reader details)
 {
+    struct verbs_conn *conn = base->state;
+
     each_lane(lane, conn)
         lane->view.remote_srq = (uint32_t)get_number(&details, 4);
     if (details.bad)
@@ -312,17 +321,21 @@ static int activate_lanes(struct verbs_conn *conn, struct reader details)
     return 0;
 }
 
-static void release(struct verbs_conn *conn)
+static void release(struct cm_conn *base)
 {
+    struct verbs_conn *conn = base->state;
+
     each_lane(lane, conn) {
         drop_send_qp(lane);
         if (lane->recv_qp)
             ibv_destroy_qp(lane->recv_qp);
     }
+    verbs_conn_release(base);
 }
 
-const struct method xrc_method = {.build = build,
-                                  .note = handle_note,
-                                  .details = write_details,
-                                  .link = activate_lanes,
-                                  .release = release};
+const struct cm_driver xrc_driver = {.create = create,
+                                     .note = handle_note,
+                                     .details = write_details,
+                                     .activate = activate_lanes,
+                                     .halt = verbs_conn_halt,
+                                     .release = release};

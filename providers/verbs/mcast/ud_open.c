@@ -124,18 +124,17 @@ int ud_open(const struct mcast_request *request, struct mcast_endpoint **endpoin
                                       .interface = request->interface,
                                       .hops = settings->multicast_hops ? settings->multicast_hops
                                                                        : !request->roles};
-    struct verbs_adapter *adapter;
+
     struct verbs_devices *devices;
     int rc;
 
     if ((rc = verbs_devices_get(join.manager, settings->gid_index, &devices)) < 0 ||
-        (rc = choose_port(devices, &join)) < 0 ||
-        (rc = verbs_adapter_get(devices, join.port, &adapter)) < 0)
+        (rc = choose_port(devices, &join)) < 0 || (rc = verbs_adapter_open(devices, join.port)) < 0)
         return rc;
     struct ud *ud = calloc(1, sizeof *ud);
     if (!ud)
         return fail_memory("a group");
-    if ((rc = start(ud, adapter->context, &join, request->role)) < 0)
+    if ((rc = start(ud, adapter_of(devices, join.port)->context, &join, request->role)) < 0)
         ud_close(&ud->endpoint);
     else
         *endpoint = &ud->endpoint;

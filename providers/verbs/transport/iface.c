@@ -209,7 +209,7 @@ static struct ibv_srq *create_srq(struct verbs_iface *iface, uint32_t depth)
 
     if (!iface->is_xrc)
         return ibv_create_srq(iface->pd, &(struct ibv_srq_init_attr){.attr = attr});
-    xrc.xrcd = adapter_xrcd(iface->cm->adapter);
+    xrc.xrcd = adapter_xrcd(iface->adapter);
     return xrc.xrcd ? ibv_create_srq_ex(iface->pd->context, &xrc) : NULL;
 }
 
@@ -229,12 +229,12 @@ static int limit_credits(const struct ibv_device_attr *limits, int ranks)
 static int create_queues(struct verbs_iface *iface)
 {
     struct rdma_iface *rdma = &iface->rdma;
-    struct ibv_context *context = iface->cm->adapter->context;
+    struct ibv_context *context = iface->adapter->context;
     int depth = rdma->credits_max * RX_CREDIT_PACKETS + SPARE_RECEIVES;
 
     if (rdma->credits_max < 1)
-        return fail(ENODEV, "%s of rank %d has no shared receive queues",
-                    iface->cm->port->info.name, rdma->rank);
+        return fail(ENODEV, "%s of rank %d has no shared receive queues", iface->port->info.name,
+                    rdma->rank);
     if (!(iface->pd = ibv_alloc_pd(context)) ||
         !(iface->channel = ibv_create_comp_channel(context)) ||
         !(iface->cq =
@@ -247,12 +247,8 @@ static int create_queues(struct verbs_iface *iface)
                       on_channel_ready);
 }
 
-static void close_iface(struct cm_resource *resource)
+void verbs_iface_close(struct verbs_iface *iface)
 {
-    struct verbs_iface *iface = container_of(resource, struct verbs_iface, resource);
-
-    if (iface->cm)
-        cm_client_close(&iface->cm->client);
     poller_remove(&iface->rdma.engine->poller, &iface->watch);
     if (iface->srq)
         ibv_destroy_srq(iface->srq);
@@ -304,33 +300,29 @@ static struct rdma_iface describe_iface(const struct conn_manager *manager,
                                .auto_progress = true};
 }
 
-int verbs_iface_get(struct verbs_devices *devices, struct verbs_port *port, wu_cm_client client,
-                    struct verbs_iface **out)
+int verbs_iface_open(struct verbs_devices *devices, const struct verbs_port *port,
+                     struct verbs_iface **out)
 {
     struct conn_manager *manager = devices->manager;
-    struct cm_resource *resource = cm_find_resource(manager, port);
-    struct verbs_iface *iface =
-        resource ? container_of(resource, struct verbs_iface, resource) : malloc(sizeof *iface);
-    int rc;
+    int rc = verbs_adapter_open(devices, port);
 
-    if (!(*out = iface))
+    if (rc < 0)
+        return rc;
+    struct verbs_iface *iface = malloc(sizeof *iface);
+    if (!iface)
         return fail_memory("an RDMA port");
-    if (resource)
-        return 0;
     *iface = (struct verbs_iface){.rdma = describe_iface(manager, port),
-                                  .resource = {.key = port, .close = close_iface},
+                                  .port = port,
+                                  .adapter = adapter_of(devices, port),
                                   .watch.fd = -1,
                                   .is_xrc = manager->settings->cm == CM_XRC,
                                   .is_iwarp = port->info.kind == LINK_IWARP,
                                   .is_soft_iwarp = port_is_soft_iwarp(port)};
-    if ((rc = verbs_cm_open(devices, NULL, manager->settings, port, &iface->cm)) < 0 ||
-        (rc = create_queues(iface)) < 0 || (rc = rdma_iface_open(&iface->rdma)) < 0) {
-        close_iface(&iface->resource);
+    if ((rc = create_queues(iface)) < 0 || (rc = rdma_iface_open(&iface->rdma)) < 0) {
+        verbs_iface_close(iface);
         return rc;
     }
     iface->opened = true;
-    list_append(&manager->resources, &iface->resource.link);
-    client.arg = iface;
-    verbs_cm_start(iface->cm, &client);
+    *out = iface;
     return 0;
 }

@@ -1,4 +1,4 @@
-/* The verbs transport's state for one port: a hub, with one CQ and one SRQ for all its peers. */
+/* The verbs transport's interface on one port: a PD, a CQ and an SRQ that all its paths share. */
 #ifndef WIREUP_PROVIDERS_VERBS_TRANSPORT_IFACE_H
 #define WIREUP_PROVIDERS_VERBS_TRANSPORT_IFACE_H
 
@@ -15,8 +15,9 @@ struct receive_buffer {
 
 struct verbs_iface {
     struct rdma_iface rdma;
-    struct cm_resource resource;
-    struct wu_cm *cm;
+    struct list link; /* in the transport's list */
+    const struct verbs_port *port;
+    struct verbs_adapter *adapter;
     struct ibv_pd *pd;
     struct ibv_comp_channel *channel;
     struct ibv_cq *cq;
@@ -43,9 +44,11 @@ struct verbs_send_queue {
 
 struct verbs_path {
     struct rdma_path rdma;
-    struct verbs_iface *iface;
+    struct verbs_transport *transport;
+    struct verbs_iface *iface;      /* once the manager has chosen the port */
     struct verbs_send_queue *queue; /* while the manager has the lane */
     uint32_t remote_srq;
+    int tries; /* how many better pairs of ports have failed their trials */
     const char *method;
 };
 
@@ -65,13 +68,13 @@ static inline struct verbs_path *verbs_path_of(struct rdma_path *path)
     return container_of(path, struct verbs_path, rdma);
 }
 
-/* ---- station.c ---- */
+/* ---- iface.c ---- */
 
-/* Opens it on first use, and starts its client with these callbacks and itself as `arg`. */
-int verbs_iface_get(struct verbs_devices *devices, struct verbs_port *port, wu_cm_client client,
-                    struct verbs_iface **out);
+int verbs_iface_open(struct verbs_devices *devices, const struct verbs_port *port,
+                     struct verbs_iface **out);
+void verbs_iface_close(struct verbs_iface *iface);
 
-/* ---- queue.c ---- */
+/* ---- send_queue.c ---- */
 
 int queue_attach(struct verbs_path *path, const wu_lane *lane);
 void queue_detach(struct verbs_path *path);

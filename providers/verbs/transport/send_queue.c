@@ -71,7 +71,7 @@ static inline int post(const struct verbs_path *path, struct ibv_send_wr *reques
 static void fail_posting(struct verbs_path *path, int code)
 {
     rdma_path_fail(&path->rdma, fail(ECONNRESET, "%s refused a work request: %s",
-                                     path->iface->cm->port->info.name, strerror(abs(code))));
+                                     path->iface->port->info.name, strerror(abs(code))));
 }
 
 bool queue_inject(struct rdma_path *base, const void *bytes, size_t size)

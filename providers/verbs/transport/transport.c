@@ -1,12 +1,17 @@
-/* The verbs transport: a client of the connection manager, with one lane to each rank. The proposal
- * lists the lower rank's ports, and the higher rank picks the pair. */
-#include "transport/control_link.h"
+/* The verbs transport: a client of the connection manager, with one lane to each rank. The manager
+ * chooses the ports and connects the QP, and transport/rdma then moves the data. */
 #include "util/text.h"
 #include "verbs/transport/iface.h"
 
 #include <stdlib.h>
 
-enum { PORTS_OFFERED_MAX = 16 };
+/* What the transport has in one job. */
+struct verbs_transport {
+    struct cm_resource resource;
+    struct wu_cm *cm;
+    struct list ifaces;         /* one for each port that has been chosen for a path */
+    struct verbs_path *paths[]; /* by rank */
+};
 
 static const struct transport verbs_transport;
 
@@ -17,17 +22,46 @@ static struct verbs_path *path_of(struct path *path)
 
 /* ---- As the manager's client ---- */
 
-static struct verbs_path *path_to(struct verbs_iface *iface, int rank)
+static struct verbs_path *path_to(struct verbs_transport *transport, int rank)
 {
-    return verbs_path_of(iface->rdma.by_rank[rank]);
+    return transport->paths[rank];
+}
+
+static int on_pick_ports(void *arg, int rank, int count)
+{
+    struct verbs_path *path = path_to(arg, rank);
+
+    path->rdma.path.has_alternative = count > path->tries + 1;
+    return path->tries;
+}
+
+static int get_iface(struct verbs_transport *transport, const struct verbs_port *port,
+                     struct verbs_iface **iface)
+{
+    list_each(node, &transport->ifaces)
+        if ((*iface = container_of(node, struct verbs_iface, link))->port == port)
+            return 0;
+    int rc = verbs_iface_open(transport->cm->devices, port, iface);
+    if (rc == 0)
+        list_append(&transport->ifaces, &(*iface)->link);
+    return rc;
 }
 
 static int on_describe(void *arg, int rank, unsigned lane, wu_lane_attr *attr)
 {
-    struct verbs_iface *iface = arg;
+    struct verbs_transport *transport = arg;
+    struct verbs_path *path = path_to(transport, rank);
+    const struct verbs_conn *conn = cm_client_conn(&transport->cm->client, rank)->state;
+    struct verbs_iface *iface;
+    int rc = get_iface(transport, conn->port, &iface);
 
-    (void)rank;
     (void)lane;
+    if (rc < 0)
+        return rc;
+    path->iface = iface;
+    rdma_path_attach(&path->rdma, &iface->rdma);
+    path->rdma.path.fences = !iface->is_xrc; /* the other ranks keep a shared QP alive */
+    path->rdma.path.shared = iface->is_xrc;
     attr->pd = iface->pd;
     attr->send_cq = attr->recv_cq = iface->cq;
     *(iface->is_xrc ? &attr->xrc_srq : &attr->srq) = iface->srq;
@@ -38,22 +72,21 @@ static int on_describe(void *arg, int rank, unsigned lane, wu_lane_attr *attr)
 
 static int on_prepare(void *arg, int rank, void *hello)
 {
-    struct verbs_iface *iface = arg;
-    struct verbs_path *path = path_to(iface, rank);
-    int rc = queue_attach(path, verbs_cm_lane(iface->cm, rank, 0));
+    struct verbs_path *path = path_to(arg, rank);
+    int rc = queue_attach(path, verbs_cm_lane(path->transport->cm, rank, 0));
 
     return rc < 0 ? rc : rdma_path_hello(&path->rdma, hello);
 }
 
 static void on_connected(void *arg, int rank, const void *hello, size_t size)
 {
-    struct verbs_iface *iface = arg;
-    struct verbs_path *path = path_to(iface, rank);
+    struct verbs_path *path = path_to(arg, rank);
+    const struct wu_cm *cm = path->transport->cm;
 
-    path->remote_srq = verbs_cm_lane(iface->cm, rank, 0)->remote_srq;
-    path->method = verbs_cm_info(iface->cm, rank, "method");
-    path->rdma.route = verbs_cm_info(iface->cm, rank, "reason");
-    path->rdma.advice = link_kind_advice(iface->cm->port->info.kind);
+    path->remote_srq = verbs_cm_lane(cm, rank, 0)->remote_srq;
+    path->method = verbs_cm_info(cm, rank, "method");
+    path->rdma.route = verbs_cm_info(cm, rank, "reason");
+    path->rdma.advice = link_kind_advice(path->iface->port->info.kind);
     rdma_path_start(&path->rdma, reader_on(hello, size));
 }
 
@@ -67,162 +100,103 @@ static void on_disconnected(void *arg, int rank, int error, const char *why)
         queue_detach(path);
 }
 
-/* ---- Choosing the ports ---- */
+/* ---- The job's state ---- */
 
-static int find_ports(const struct path_params *params, struct verbs_devices **devices,
-                      struct verbs_port **ports)
+static void close_transport(struct cm_resource *resource)
 {
-    int rc = verbs_devices_get(params->manager, params->settings->gid_index, devices);
-    if (rc >= 0)
-        rc = ports_usable(&(*devices)->ports, params->settings, ports, PORTS_OFFERED_MAX);
-    if (rc < 0)
-        error_set("on rank %d %s", params->rank, error_text());
-    return rc;
+    struct verbs_transport *transport = container_of(resource, struct verbs_transport, resource);
+
+    cm_client_close(&transport->cm->client);
+    for (struct list *node; (node = list_pop(&transport->ifaces));)
+        verbs_iface_close(container_of(node, struct verbs_iface, link));
+    free(transport);
 }
+
+static int open_client(struct conn_manager *manager, struct wu_cm **cm)
+{
+    const struct settings *settings = manager->settings;
+    struct verbs_port *ports[CLIENT_PORTS_MAX];
+    struct verbs_devices *devices;
+    int count, rc;
+
+    if ((count = verbs_devices_get(manager, settings->gid_index, &devices)) < 0 ||
+        (count = ports_usable(&devices->ports, settings, ports, CLIENT_PORTS_MAX)) < 0)
+        return fail(-count, "on rank %d %s", manager->rank, error_text());
+    /* An offer of XRC names its domain. Otherwise a device is opened only once it is chosen. */
+    for (int i = 0; settings->cm == CM_XRC && i < count; i++) {
+        if ((rc = verbs_adapter_open(devices, ports[i])) < 0)
+            return rc;
+        adapter_xrcd(adapter_of(devices, ports[i]));
+    }
+    return verbs_cm_open(devices, NULL, settings, ports, count, cm);
+}
+
+static int get_transport(struct conn_manager *manager, struct verbs_transport **out)
+{
+    struct cm_resource *resource = cm_find_resource(manager, &verbs_transport);
+
+    if (resource) {
+        *out = container_of(resource, struct verbs_transport, resource);
+        return 0;
+    }
+    struct verbs_transport *transport =
+        calloc(1, sizeof *transport + (size_t)manager->size * sizeof(struct verbs_path *));
+    if (!transport)
+        return fail_memory("the verbs transport");
+    int rc = open_client(manager, &transport->cm);
+    if (rc < 0) {
+        free(transport);
+        return rc;
+    }
+    transport->resource = (struct cm_resource){.key = &verbs_transport, .close = close_transport};
+    list_append(&manager->resources, &transport->resource.link);
+    list_init(&transport->ifaces);
+    transport->cm->pick_ports = on_pick_ports;
+    verbs_cm_start(transport->cm, &(wu_cm_client){.arg = transport,
+                                                  .lanes = 1,
+                                                  .describe = on_describe,
+                                                  .prepare = on_prepare,
+                                                  .connected = on_connected,
+                                                  .disconnected = on_disconnected});
+    *out = transport;
+    return 0;
+}
+
+/* ---- Opening a path. The manager's handshake does all the work. ---- */
 
 static int make_path(const struct path_params *params, struct path **out)
 {
-    struct verbs_path *path = calloc(1, sizeof *path);
+    struct verbs_transport *transport = NULL;
+    int rc = get_transport(params->manager, &transport);
 
+    if (rc < 0)
+        return rc;
+    struct verbs_path *path = calloc(1, sizeof *path);
     if (!path)
         return fail_memory("an RDMA path");
     rdma_path_init(&path->rdma, &verbs_transport, params);
+    path->transport = transport;
+    path->tries = params->tries;
+    transport->paths[path->rdma.rank] = path;
     *out = &path->rdma.path;
     return 0;
 }
 
 static int verbs_propose(const struct path_params *params, struct path **path, int *fd)
 {
-    struct verbs_port *ports[PORTS_OFFERED_MAX];
-    struct verbs_devices *devices;
-    int count = find_ports(params, &devices, ports);
-
     *fd = -1;
-    for (int i = 0; i < count; i++) {
-        struct port_info info = port_allowed_info(ports[i], params->settings);
-        struct writer more = *params->say;
-        port_info_write(&info, &more);
-        if (more.bad)
-            break;
-        *params->say = more;
-    }
-    return count < 0 ? count : make_path(params, path);
-}
-
-struct candidate {
-    uint64_t score;
-    int own, other;
-};
-
-/* A route before a mere link, then speed, one subnet, nearness to the CPUs, and like places in the
- * lists, which on rail-wired fabrics share a switch. */
-static uint64_t score_of(const struct port_info *own, const struct port_info *other, bool same_host,
-                         bool alike)
-{
-    enum reachability reach = port_info_best_pair(own, other, same_host, false).reach;
-    uint64_t gigabits = own->gigabits < other->gigabits ? own->gigabits : other->gigabits;
-
-    if (reach == UNREACHED)
-        return 0;
-    return (uint64_t)(1 + (reach > REACHED_ON_LINK)) << 32 | gigabits << 8 |
-           (uint64_t)(reach >= REACHED_IN_SUBNET) << 4 |
-           (uint64_t)(own->is_near + other->is_near) << 1 | alike;
-}
-
-static int by_merit(const void *first, const void *second)
-{
-    const struct candidate *a = first, *b = second;
-
-    if (a->score != b->score)
-        return a->score > b->score ? -1 : 1;
-    return a->other != b->other ? a->other - b->other : a->own - b->own;
-}
-
-/* Returns how many pairs reach each other, best first. */
-static int rank_pairs(const struct path_params *params, struct verbs_port **ports, int count,
-                      struct candidate *candidates)
-{
-    char own_text[ERROR_MAX / 3] = "", other_text[ERROR_MAX / 3] = "";
-    bool same_host = ids_agree(params->place.kernel, params->other_place.kernel);
-    struct reader heard = params->heard;
-    struct port_info other;
-    int found = 0;
-
-    for (int j = 0; heard.left && j < PORTS_OFFERED_MAX; j++) {
-        port_info_read(&other, &heard);
-        if (heard.bad)
-            return fail(EPROTO, "rank %d sent a malformed list of ports", params->other_rank);
-        text_append(other_text, sizeof other_text, "%s", j ? "; " : "");
-        port_info_describe(&other, other_text, sizeof other_text);
-        for (int i = 0; i < count; i++) {
-            struct port_info own = port_allowed_info(ports[i], params->settings);
-            candidates[found] = (struct candidate){score_of(&own, &other, same_host, i == j), i, j};
-            found += candidates[found].score > 0;
-            if (j == 0) {
-                text_append(own_text, sizeof own_text, "%s", i ? "; " : "");
-                port_info_describe(&own, own_text, sizeof own_text);
-            }
-        }
-    }
-    qsort(candidates, (size_t)found, sizeof *candidates, by_merit);
-    return found > params->tries
-               ? found
-               : fail(EHOSTUNREACH, "no RDMA port of rank %d (%s) reaches one of rank %d (%s)",
-                      params->rank, own_text, params->other_rank, other_text);
-}
-
-static int attach(struct verbs_path *path, struct verbs_devices *devices, struct verbs_port *port)
-{
-    static const wu_cm_client client = {.lanes = 1,
-                                        .describe = on_describe,
-                                        .prepare = on_prepare,
-                                        .connected = on_connected,
-                                        .disconnected = on_disconnected};
-    struct verbs_iface *iface;
-    int rc = verbs_iface_get(devices, port, client, &iface);
-
-    if (rc < 0)
-        return rc;
-    path->iface = iface;
-    rdma_path_attach(&path->rdma, &iface->rdma);
-    path->rdma.path.fences = !iface->is_xrc; /* the other ranks keep a shared QP alive */
-    path->rdma.path.shared = iface->is_xrc;
-    return 0;
+    return make_path(params, path);
 }
 
 static int verbs_accept(const struct path_params *params, struct path **path, int fd)
 {
-    struct candidate candidates[PORTS_OFFERED_MAX * PORTS_OFFERED_MAX];
-    struct verbs_port *ports[PORTS_OFFERED_MAX];
-    struct verbs_devices *devices;
-    int count, rc;
-
     (void)fd;
-    if ((count = find_ports(params, &devices, ports)) < 0 ||
-        (count = rank_pairs(params, ports, count, candidates)) < 0)
-        return count;
-    const struct candidate *pair = &candidates[params->tries];
-    put_number(params->say, (uint64_t)pair->other, 1);
-    put_number(params->say, count > params->tries + 1, 1);
-    return (rc = make_path(params, path)) < 0 ? rc
-                                              : attach(path_of(*path), devices, ports[pair->own]);
+    return make_path(params, path);
 }
 
 static int verbs_attempt(struct path_params *params, struct path *base)
 {
-    struct verbs_path *path = path_of(base);
-    struct verbs_port *ports[PORTS_OFFERED_MAX];
-    struct verbs_devices *devices;
-
-    if (!path->iface) {
-        int index = (int)get_number(&params->heard, 1), rc = find_ports(params, &devices, ports);
-        params->has_more = get_number(&params->heard, 1);
-        if (index >= rc)
-            return fail(EPROTO, "rank %d chose a port that was not on offer", params->other_rank);
-        if ((rc = attach(path, devices, ports[index])) < 0)
-            return rc;
-    }
-    return cm_client_connect(&path->iface->cm->client, params->other_rank, NULL);
+    return cm_client_connect(&path_of(base)->transport->cm->client, params->other_rank);
 }
 
 /* ---- The path ---- */
@@ -237,13 +211,13 @@ static void verbs_describe(struct path *base, char *method, char *reason)
 
 static const char *verbs_device(struct path *base)
 {
-    return path_of(base)->iface->cm->port->info.name;
+    return path_of(base)->iface->port->info.name;
 }
 
 /* The other end may still be in its own trial, and would learn only that this one disconnected. */
 static void report_failed_trial(struct verbs_path *path)
 {
-    struct cm_conn *conn = cm_client_conn(&path->iface->cm->client, path->rdma.rank);
+    struct cm_conn *conn = cm_client_conn(&path->transport->cm->client, path->rdma.rank);
     char why[64] = "";
 
     text_append(why, sizeof why, "the trial read of rank %d failed", path->iface->rdma.rank);
@@ -257,9 +231,9 @@ static void verbs_close(struct path *base)
     if (path->queue && path->rdma.stopped && !path->rdma.proved)
         report_failed_trial(path);
     rdma_path_stop(&path->rdma);
-    if (path->iface)
-        cm_client_disconnect(&path->iface->cm->client, path->rdma.rank);
+    cm_client_disconnect(&path->transport->cm->client, path->rdma.rank);
     rdma_path_finish(&path->rdma);
+    path->transport->paths[path->rdma.rank] = NULL;
     free(path);
 }
 

@@ -71,7 +71,7 @@ TARGET(fabric_cm)
         unsigned step = get_byte(&input) % STEPS;
         struct reader piece = get_piece(&input);
         if (step == CONNECT)
-            cm_client_connect(&fabric->client, rank, NULL);
+            cm_client_connect(&fabric->client, rank);
         else if (step == DISCONNECT)
             cm_client_disconnect(&fabric->client, rank);
         else if (step >= REQUEST && flags & IS_MSG)

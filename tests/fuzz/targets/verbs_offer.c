@@ -28,19 +28,18 @@ static int agree(struct verbs_offer offers[2], int rank, enum ibv_mtu mtus[LANES
     struct conn_manager manager = {.rank = rank};
     struct cm_conn base = {.manager = &manager, .rank = !rank};
     struct verbs_port port = {.info = offers[rank].port};
-    struct wu_cm cm = {.port = &port, .lanes = offers[rank].lane_count};
+    struct wu_cm cm = {.lanes = offers[rank].lane_count};
     struct verbs_conn *conn = calloc(1, sizeof *conn + cm.lanes * sizeof *conn->lanes);
 
     REQUIRE(conn);
-    *conn = (struct verbs_conn){
-        .base = &base, .cm = &cm, .own = &offers[rank], .their = &offers[!rank]};
-    int rc = offers_agree(conn);
-    REQUIRE(rc == 0 ? conn->pkey_index >= 0 : is_printable(error_text()));
-    for (unsigned i = 0; rc == 0 && i < cm.lanes; i++) {
+    *conn = (struct verbs_conn){.base = &base, .cm = &cm, .port = &port};
+    int rc = offers_agree(conn, &offers[rank], &offers[!rank]);
+    REQUIRE(rc >= 0 ? conn->pkey_index >= 0 : is_printable(error_text()));
+    for (unsigned i = 0; rc >= 0 && i < cm.lanes; i++) {
         mtus[i] = conn->lanes[i].view.mtu;
         REQUIRE(mtus[i] >= IBV_MTU_256 && mtus[i] <= IBV_MTU_4096);
     }
-    rc = rc < 0 ? rc : (int)conn->chosen;
+
     free(conn);
     return rc;
 }
