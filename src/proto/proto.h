@@ -180,6 +180,6 @@ int request_give_up(struct wu_request *request, wu_status *status);
 void request_detach(struct wu_request *request, void *context);
 
 /* A request that ends when a client of the connection manager has connected, or has failed to. */
-int request_await_conn(struct messenger *messenger, struct cm_conn *conn, struct wu_request **out);
+int request_await_conn(struct proto *proto, struct cm_conn *conn, struct wu_request **out);
 
 #endif

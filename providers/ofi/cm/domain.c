@@ -4,50 +4,14 @@
 
 #include <stdlib.h>
 
-struct kept_domains {
-    struct cm_resource resource;
-    struct list domains;
-};
-
-static const char kept_key;
-
-static void close_domain(struct ofi_domain *domain)
+static void close_domain(struct cm_resource *resource)
 {
-    list_remove(&domain->link);
+    struct ofi_domain *domain = container_of(resource, struct ofi_domain, resource);
+
     CLOSE_FID(domain->domain);
     CLOSE_FID(domain->fabric);
     fi_freeinfo(domain->info);
     free(domain);
-}
-
-static void close_kept_domains(struct cm_resource *resource)
-{
-    struct kept_domains *kept = container_of(resource, struct kept_domains, resource);
-
-    list_each(node, &kept->domains)
-        close_domain(container_of(node, struct ofi_domain, link));
-    free(kept);
-}
-
-int ofi_domains_init(struct conn_manager *manager)
-{
-    if (cm_find_resource(manager, &kept_key))
-        return 0;
-    struct kept_domains *kept = malloc(sizeof *kept);
-    if (!kept)
-        return fail_memory("libfabric's domains");
-    kept->resource = (struct cm_resource){.key = &kept_key, .close = close_kept_domains};
-    list_init(&kept->domains);
-    list_append(manager->resources.next, &kept->resource.link); /* first, so that it closes last */
-    return 0;
-}
-
-void ofi_domains_keep(struct wu_fabric *fabric)
-{
-    struct cm_resource *resource = cm_find_resource(fabric->client.manager, &kept_key);
-
-    for (struct list *node; (node = list_pop(&fabric->domains));)
-        list_append(&container_of(resource, struct kept_domains, resource)->domains, node);
 }
 
 static bool same_name(const char *a, const char *b)
@@ -75,16 +39,20 @@ static int open_domain(struct wu_fabric *fabric, const struct fi_info *info,
         return fail_memory("a fabric");
     domain->owner = fabric;
     domain->watch.fd = -1;
-    list_append(&fabric->domains, &domain->link);
+
     domain->info = fi_dupinfo(info);
     int rc =
         domain->info ? fi_fabric(domain->info->fabric_attr, &domain->fabric, NULL) : -FI_ENOMEM;
     if (rc < 0) {
         domain->fabric = NULL;
-        close_domain(domain);
+        close_domain(&domain->resource);
         return fail_fabric(rc, "rank %d cannot open fabric %s of %s", fabric->client.manager->rank,
                            info->fabric_attr->name, ofi_provider(fabric));
     }
+    list_append(&fabric->domains, &domain->link);
+    domain->resource.close = close_domain;
+    /* At the head of the list, so that it closes after all that was made in it. */
+    list_append(fabric->client.manager->resources.next, &domain->resource.link);
     *out = domain;
     return 0;
 }

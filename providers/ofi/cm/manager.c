@@ -46,9 +46,8 @@ static int name_provider(struct fi_info *hints, const char *provider)
 
 static bool job_is_local(struct conn_manager *manager)
 {
-    struct cm_location own;
+    struct cm_location own = cm_locate(manager, manager->rank);
 
-    manager->peer_ops->locate(manager, manager->rank, &own);
     return !own.address_count || address_is_loopback(&own.addresses[0]);
 }
 
@@ -85,8 +84,10 @@ static void free_fabric(struct cm_client *client)
 {
     struct wu_fabric *fabric = container_of(client, struct wu_fabric, client);
 
-    fabric->kind->close(fabric);
-    ofi_domains_keep(fabric);
+    if (fabric->is_msg)
+        msg_close(fabric);
+    else
+        rdm_close(fabric);
     fi_freeinfo(fabric->selection.info);
     fi_freeinfo(fabric->hints);
     free(fabric);
@@ -102,18 +103,18 @@ int ofi_cm_open(struct conn_manager *manager, const char *name, const struct set
     if (!fabric)
         return fail_memory("a libfabric client");
     fabric->user = *user;
-    fabric->kind = user->hints->ep_attr->type == FI_EP_MSG ? &msg_kind : &rdm_kind;
+    fabric->is_msg = user->hints->ep_attr->type == FI_EP_MSG;
     list_init(&fabric->domains);
-    if ((rc = ofi_domains_init(manager)) < 0 ||
-        (rc = cm_client_open(&fabric->client, manager, &fabric->kind->driver, name, free_fabric)) <
-            0) {
+    rc = cm_client_open(&fabric->client, manager, fabric->is_msg ? &msg_driver : &rdm_driver, name,
+                        free_fabric);
+    if (rc < 0) {
         free(fabric);
         return rc;
     }
     *out = fabric;            /* `bind` may look */
     handlers_save(&handlers); /* shm takes some with its first endpoint */
     if ((rc = choose(fabric, settings)) == 0)
-        rc = fabric->kind->open(fabric);
+        rc = fabric->is_msg ? msg_open(fabric) : rdm_open(fabric);
     handlers_restore(&handlers);
     if (rc < 0) {
         cm_client_close(&fabric->client);
@@ -165,7 +166,7 @@ const wu_route *ofi_cm_route(const struct wu_fabric *fabric, int rank)
 
 bool ofi_drops_peers(const struct wu_fabric *fabric)
 {
-    return fabric->kind == &msg_kind || (fabric->quirks->drops_peers && fabric->env.drops_peers);
+    return fabric->is_msg || (fabric->quirks->drops_peers && fabric->env.drops_peers);
 }
 
 /* ---- Ties ---- */
@@ -212,7 +213,7 @@ int ofi_conn_agree(struct cm_conn *base, struct reader *offer, struct cm_locatio
     uint64_t protocol = get_number(offer, 4), format = get_number(offer, 4);
     char provider[PROVIDER_TEXT_MAX];
 
-    base->manager->peer_ops->locate(base->manager, base->rank, other);
+    *other = cm_locate(base->manager, base->rank);
     text_from_bytes(provider, sizeof provider, name.at, name.left);
     if (offer->bad)
         return fail(EPROTO, "%s sent a malformed offer", other->name);

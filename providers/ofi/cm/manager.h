@@ -12,7 +12,8 @@ enum { ENDPOINT_NAME_MAX = 1024 };
 
 /* An open fabric, with what has been needed of it. All but the event queue outlive the client. */
 struct ofi_domain {
-    struct list link;
+    struct cm_resource resource;
+    struct list link; /* in the owner's list */
     struct wu_fabric *owner;
     struct fi_info *info;
     struct fid_fabric *fabric;
@@ -22,18 +23,10 @@ struct ofi_domain {
     struct timer timer;
 };
 
-struct endpoint_kind {
-    struct cm_driver driver;
-    int (*open)(struct wu_fabric *fabric);
-    void (*close)(struct wu_fabric *fabric); /* also after `open` has failed */
-};
-
-extern const struct endpoint_kind rdm_kind, msg_kind;
-
 struct wu_fabric {
     struct cm_client client;
     wu_fabric_client user;
-    const struct endpoint_kind *kind;
+    bool is_msg;
     const struct ofi_quirks *quirks;
     struct ofi_env env;
     struct fi_info *hints;
@@ -115,10 +108,6 @@ int progress_timeout_note(struct cm_conn *base, struct reader note);
 int ofi_domain_get(struct wu_fabric *fabric, const struct fi_info *info, bool needs_domain,
                    struct ofi_domain **out);
 
-/* Leaves the client's grounds to the job, which closes them last. */
-void ofi_domains_keep(struct wu_fabric *fabric);
-int ofi_domains_init(struct conn_manager *manager);
-
 int ofi_read_name(struct wu_fabric *fabric, struct fid *endpoint);
 
 /* Runs the client's `bind`, and enables the endpoint. `base` is NULL for the RDM one. */
@@ -128,5 +117,23 @@ int ofi_enable_endpoint(struct wu_fabric *fabric, struct cm_conn *base, const wu
 int ofi_conn_offer(struct cm_conn *base, struct writer *offer);
 int ofi_conn_agree(struct cm_conn *base, struct reader *offer, struct cm_location *other);
 void ofi_conn_free(struct cm_conn *base);
+
+/* rdm.c and msg.c. Each `close` also runs after its `open` has failed. */
+extern const struct cm_driver rdm_driver, msg_driver;
+int rdm_open(struct wu_fabric *fabric);
+void rdm_close(struct wu_fabric *fabric);
+int msg_open(struct wu_fabric *fabric);
+void msg_close(struct wu_fabric *fabric);
+
+/* Has the event queue read soon. Call it after anything that may change what it waits for. */
+void events_poll_soon(struct ofi_domain *domain);
+
+/* msg_address.c: the passive endpoint's address, and its part of an offer. */
+int get_listener_info(struct wu_fabric *fabric, struct fi_info **info);
+void write_addresses(struct cm_conn *base, struct writer *offer);
+
+/* Set the connection's `info`: from the other end's offer, or from its connection request. */
+int resolve_listener(struct cm_conn *base, struct reader *offer, const struct cm_location *other);
+int resolve_connector(struct cm_conn *base, const struct fi_info *request);
 
 #endif

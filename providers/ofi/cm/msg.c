@@ -1,61 +1,16 @@
 /* MSG: an endpoint for each tie. Whoever asked, the lower rank connects and the higher accepts, so
  * connects never cross. */
-#include "ofi/cm/msg.h"
+#include "ofi/cm/manager.h"
 
 #include "util/sigpipe.h"
+#include "util/text.h"
 
-enum { PORT_TRIES = 32 };
+/* A connection request carries the connector's rank, and the token from the acceptor's offer. */
+enum { CONNECT_DATA_SIZE = 4 + 8 };
+enum { PORT_TRIES = 32, EVENT_DATA_MAX = 256, EVENTS_AT_ONCE = 64 };
+#define POLL_INTERVAL (10 * MILLISECOND) /* for an event queue without a descriptor */
 
-static int open_listener(struct wu_fabric *fabric, struct ofi_domain *domain, struct fi_info *info)
-{
-    NO_SIGPIPE;
-    struct fid_pep *listener;
-    int rc = fi_passive_ep(domain->fabric, info, &listener, NULL);
-
-    if (rc < 0)
-        return rc;
-    if ((rc = fi_pep_bind(listener, &domain->events->fid, 0)) == 0 &&
-        (rc = fi_listen(listener)) == 0)
-        fabric->listener = listener;
-    else
-        CLOSE_FID(listener);
-    return rc;
-}
-
-static int listen_with(struct wu_fabric *fabric, struct fi_info *info)
-{
-    struct ofi_domain *domain;
-    int rc;
-
-    if ((rc = ofi_domain_get(fabric, info, false, &domain)) < 0 || (rc = events_open(domain)) < 0)
-        return rc;
-    /* iWARP's ports are TCP's, and RDMA CM may pick one that a socket has. */
-    rc = -FI_EADDRINUSE;
-    for (int i = 0; i < PORT_TRIES && rc == -FI_EADDRINUSE; i++)
-        rc = open_listener(fabric, domain, info);
-    if (rc < 0)
-        return fail_fabric(rc, "rank %d cannot listen with %s", fabric->client.manager->rank,
-                           ofi_provider(fabric));
-    events_poll_soon(domain);
-    return ofi_read_name(fabric, &fabric->listener->fid);
-}
-
-static int open_msg(struct wu_fabric *fabric)
-{
-    int rc = get_listener_info(fabric, &fabric->listener_info);
-
-    return rc < 0 ? rc : listen_with(fabric, fabric->listener_info);
-}
-
-static void close_msg(struct wu_fabric *fabric)
-{
-    NO_SIGPIPE;
-
-    CLOSE_FID(fabric->listener);
-    fi_freeinfo(fabric->listener_info);
-    list_each(node, &fabric->domains)
-        events_close(container_of(node, struct ofi_domain, link));
-}
+static int events_open(struct ofi_domain *domain);
 
 /* In the domain of the bond's `info`. An acceptor's endpoint is made from the request. */
 static int make_endpoint(struct cm_conn *base, struct fi_info *from)
@@ -140,7 +95,7 @@ static void answer(struct cm_conn *base)
 }
 
 /* It may overtake the connector's offer, which comes on the control link. */
-void msg_on_request(struct wu_fabric *fabric, struct fi_info *request, struct reader data)
+static void on_request(struct wu_fabric *fabric, struct fi_info *request, struct reader data)
 {
     struct cm_conn *base = cm_client_conn(&fabric->client, get_int(&data));
     struct ofi_conn *conn = base ? base->state : NULL;
@@ -158,14 +113,14 @@ void msg_on_request(struct wu_fabric *fabric, struct fi_info *request, struct re
 
 /* Only now may `prepare` run: some providers take no receive sooner. Neither end sends until both
  * have been prepared. */
-void msg_on_connected(struct ofi_conn *conn)
+static void on_connected(struct ofi_conn *conn)
 {
     conn->is_up = true;
     cm_conn_created(conn->base);
     cm_conn_activated(conn->base);
 }
 
-void msg_on_failure(struct ofi_conn *conn, const char *cause)
+static void on_failure(struct ofi_conn *conn, const char *cause)
 {
     struct cm_conn *base = conn->base;
 
@@ -223,10 +178,181 @@ static void release(struct cm_conn *base)
     ofi_conn_free(base);
 }
 
-const struct endpoint_kind msg_kind = {{.name = "fabric",
-                                        .offer = offer,
-                                        .create = create,
-                                        .note = progress_timeout_note,
-                                        .release = release},
-                                       open_msg,
-                                       close_msg};
+const struct cm_driver msg_driver = {.name = "fabric",
+                                     .offer = offer,
+                                     .create = create,
+                                     .note = progress_timeout_note,
+                                     .release = release};
+
+/* ---- The event queue ---- */
+
+static struct engine *engine_of(const struct ofi_domain *domain)
+{
+    return domain->owner->client.manager->engine;
+}
+
+/* An event may name an endpoint that has closed, so its context cannot be trusted. */
+static struct ofi_conn *find_conn(const struct wu_fabric *fabric, const struct fid *endpoint)
+{
+    list_each(node, &fabric->client.conns) {
+        struct ofi_conn *conn = container_of(node, struct cm_conn, in_client)->state;
+        if (conn && conn->route.endpoint && &conn->route.endpoint->fid == endpoint)
+            return conn;
+    }
+    return NULL;
+}
+
+static bool take_error(struct ofi_domain *domain)
+{
+    char data[EVENT_DATA_MAX] = "", said[sizeof data], cause[ERROR_MAX] = "";
+    struct fi_eq_err_entry entry = {.err_data = data, .err_data_size = sizeof data - 1};
+
+    if (fi_eq_readerr(domain->events, &entry, 0) < 0)
+        return false;
+    struct ofi_conn *conn = find_conn(domain->owner, entry.fid);
+    text_append(cause, sizeof cause, "%s", fi_strerror(entry.err));
+    text_from_bytes(said, sizeof said, data, strlen(data));
+    if (entry.err == FI_ECONNREFUSED && *said)
+        text_append(cause, sizeof cause, " (%s)", said);
+    if (conn)
+        on_failure(conn, cause);
+    return true;
+}
+
+static ssize_t read_event(struct ofi_domain *domain, uint32_t *type, void *event, size_t size)
+{
+    NO_SIGPIPE; /* the provider may reject a request itself */
+
+    return fi_eq_read(domain->events, type, event, size, 0);
+}
+
+static bool take_event(struct ofi_domain *domain)
+{
+    union {
+        struct fi_eq_cm_entry entry;
+        uint8_t bytes[sizeof(struct fi_eq_cm_entry) + EVENT_DATA_MAX];
+    } event;
+    uint32_t type;
+    ssize_t size = read_event(domain, &type, &event, sizeof event);
+
+    if (size < (ssize_t)sizeof event.entry)
+        return size == -FI_EAVAIL && take_error(domain);
+    struct ofi_conn *conn = find_conn(domain->owner, event.entry.fid);
+    if (type == FI_CONNREQ)
+        on_request(domain->owner, event.entry.info,
+                   reader_on(event.entry.data, (size_t)size - sizeof event.entry));
+    else if (conn && type == FI_CONNECTED)
+        on_connected(conn);
+    else if (conn && type == FI_SHUTDOWN)
+        on_failure(conn, "the other end shut it down");
+    return true;
+}
+
+static void on_due(struct timer *timer);
+
+static void take_events(struct ofi_domain *domain)
+{
+    struct fid *queue = &domain->events->fid;
+    int count = 0;
+
+    while (count < EVENTS_AT_ONCE && take_event(domain))
+        count++;
+    if (count)
+        events_poll_soon(domain);
+    else if (domain->watch.fd < 0 || fi_trywait(domain->fabric, &queue, 1) != 0)
+        timer_start(&engine_of(domain)->poller, &domain->timer, POLL_INTERVAL, on_due);
+}
+
+static void on_due(struct timer *timer)
+{
+    take_events(container_of(timer, struct ofi_domain, timer));
+}
+
+static void on_readable(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    take_events(container_of(watch, struct ofi_domain, watch));
+}
+
+void events_poll_soon(struct ofi_domain *domain)
+{
+    engine_soon(engine_of(domain), &domain->timer, on_due);
+}
+
+static int events_open(struct ofi_domain *domain)
+{
+    struct fi_eq_attr with_fd = {.wait_obj = FI_WAIT_FD}, plain = {.wait_obj = FI_WAIT_NONE};
+    struct fid_eq *queue;
+    int rc, fd;
+
+    if (domain->events)
+        return 0;
+    if (fi_eq_open(domain->fabric, &with_fd, &queue, NULL) < 0 &&
+        (rc = fi_eq_open(domain->fabric, &plain, &queue, NULL)) < 0)
+        return fail_fabric(rc, "rank %d cannot open an event queue of %s",
+                           domain->owner->client.manager->rank, ofi_provider(domain->owner));
+    domain->events = queue;
+    if (fi_control(&queue->fid, FI_GETWAIT, &fd) == 0)
+        poller_add(&engine_of(domain)->poller, &domain->watch, fd, EPOLLIN, on_readable);
+    return 0;
+}
+
+static void events_close(struct ofi_domain *domain)
+{
+    poller_remove(&engine_of(domain)->poller, &domain->watch); /* the descriptor is the queue's */
+    timer_stop(&domain->timer);
+    CLOSE_FID(domain->events);
+}
+
+/* ---- The passive endpoint ---- */
+
+static int open_listener(struct wu_fabric *fabric, struct ofi_domain *domain, struct fi_info *info)
+{
+    NO_SIGPIPE;
+    struct fid_pep *listener;
+    int rc = fi_passive_ep(domain->fabric, info, &listener, NULL);
+
+    if (rc < 0)
+        return rc;
+    if ((rc = fi_pep_bind(listener, &domain->events->fid, 0)) == 0 &&
+        (rc = fi_listen(listener)) == 0)
+        fabric->listener = listener;
+    else
+        CLOSE_FID(listener);
+    return rc;
+}
+
+static int listen_with(struct wu_fabric *fabric, struct fi_info *info)
+{
+    struct ofi_domain *domain;
+    int rc;
+
+    if ((rc = ofi_domain_get(fabric, info, false, &domain)) < 0 || (rc = events_open(domain)) < 0)
+        return rc;
+    /* iWARP's ports are TCP's, and RDMA CM may pick one that a socket has. */
+    rc = -FI_EADDRINUSE;
+    for (int i = 0; i < PORT_TRIES && rc == -FI_EADDRINUSE; i++)
+        rc = open_listener(fabric, domain, info);
+    if (rc < 0)
+        return fail_fabric(rc, "rank %d cannot listen with %s", fabric->client.manager->rank,
+                           ofi_provider(fabric));
+    events_poll_soon(domain);
+    return ofi_read_name(fabric, &fabric->listener->fid);
+}
+
+int msg_open(struct wu_fabric *fabric)
+{
+    int rc = get_listener_info(fabric, &fabric->listener_info);
+
+    return rc < 0 ? rc : listen_with(fabric, fabric->listener_info);
+}
+
+void msg_close(struct wu_fabric *fabric)
+{
+    NO_SIGPIPE;
+
+    CLOSE_FID(fabric->listener);
+    fi_freeinfo(fabric->listener_info);
+    list_each(node, &fabric->domains)
+        events_close(container_of(node, struct ofi_domain, link));
+}

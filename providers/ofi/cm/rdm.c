@@ -12,7 +12,7 @@ struct av_entry {
     uint8_t name[]; /* and a NUL, for providers that read it as a string */
 };
 
-static int open_rdm(struct wu_fabric *fabric)
+int rdm_open(struct wu_fabric *fabric)
 {
     struct fi_info *info = fabric->selection.info;
     size_t ranks = (size_t)fabric->client.manager->size;
@@ -51,7 +51,7 @@ void rdm_halt(struct wu_fabric *fabric)
     CLOSE_FID(fabric->shared.endpoint);
 }
 
-static void close_rdm(struct wu_fabric *fabric)
+void rdm_close(struct wu_fabric *fabric)
 {
     rdm_halt(fabric);
     CLOSE_FID(fabric->av);
@@ -173,10 +173,8 @@ static void release(struct cm_conn *base)
     ofi_conn_free(base);
 }
 
-const struct endpoint_kind rdm_kind = {{.name = "fabric",
-                                        .offer = offer,
-                                        .create = create,
-                                        .note = progress_timeout_note,
-                                        .release = release},
-                                       open_rdm,
-                                       close_rdm};
+const struct cm_driver rdm_driver = {.name = "fabric",
+                                     .offer = offer,
+                                     .create = create,
+                                     .note = progress_timeout_note,
+                                     .release = release};

@@ -1,6 +1,8 @@
 /* A station's life, and its registrations. */
 #include "ofi/transport/iface.h"
 
+#include "util/text.h"
+
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -114,6 +116,15 @@ static int add_receives(struct rdma_iface *rdma, int count)
     return iface->endpoint ? rx_pool_open(iface, iface->endpoint, RDM_RECEIVES, &pool) : 0;
 }
 
+/* Under ofi_rxm the protocol does not say, so ask the kernel. A domain has its device's name. */
+static bool device_says(const struct fi_info *info, const char *attribute, const char *words)
+{
+    char path[PATH_MAX], text[128] = "";
+
+    snprintf(path, sizeof path, "/sys/class/infiniband/%s/%s", info->domain_attr->name, attribute);
+    return text_read_file(path, text, sizeof text) > 0 && strstr(text, words);
+}
+
 static void describe_iface(struct ofi_iface *iface, const struct fi_info *info)
 {
     static const struct rdma_iface_ops provider = {add_receives, pin_memory, queue_inject,
@@ -134,8 +145,9 @@ static void describe_iface(struct ofi_iface *iface, const struct fi_info *info)
         .op_count = iface->memory_mode & FI_MR_LOCAL ? REGISTERED_OP_COUNT : OP_COUNT,
         .first_credits = manager->size,
         .credits_max = manager->size,
-        .has_rma = true,
-        .auto_progress = quirks->auto_progress,
+        .is_iwarp =
+            info->ep_attr->protocol == FI_PROTO_IWARP || device_says(info, "node_type", "RNIC"),
+        .is_soft_iwarp = device_says(info, "node_desc", "Software iWARP"),
         .needs_resend = !quirks->auto_progress};
 }
 
@@ -180,19 +192,6 @@ static int open_cq(struct ofi_iface *iface, bool is_rdm)
     return 0;
 }
 
-/* Under ofi_rxm the protocol does not say, so ask the kernel. A domain has its device's name. */
-static bool device_says(const struct fi_info *info, const char *attribute, const char *words)
-{
-    char path[PATH_MAX], text[128] = "";
-
-    snprintf(path, sizeof path, "/sys/class/infiniband/%s/%s", info->domain_attr->name, attribute);
-    FILE *file = fopen(path, "re");
-    bool says = file && fgets(text, sizeof text, file) && strstr(text, words);
-    if (file)
-        fclose(file);
-    return says;
-}
-
 int ofi_iface_open(struct wu_fabric *client, const wu_route *route, struct ofi_iface **out)
 {
     struct ofi_iface *iface = malloc(sizeof *iface);
@@ -200,19 +199,16 @@ int ofi_iface_open(struct wu_fabric *client, const wu_route *route, struct ofi_i
 
     if (!iface)
         return fail_memory("a libfabric domain");
-    *iface = (struct ofi_iface){
-        .client = client,
-        .quirks = client->quirks,
-        .fabric = route->fabric,
-        .domain = route->domain,
-        .endpoint = is_rdm ? route->endpoint : NULL,
-        .memory_mode = route->info->domain_attr->mr_mode,
-        .is_iwarp = route->info->ep_attr->protocol == FI_PROTO_IWARP ||
-                    device_says(route->info, "node_type", "RNIC"),
-        .is_soft_iwarp = device_says(route->info, "node_desc", "Software iWARP"),
-        .send_flags = FI_COMPLETION | (client->quirks->sends_unattended ? FI_INJECT_COMPLETE
-                                                                        : FI_TRANSMIT_COMPLETE),
-        .watch.fd = -1};
+    *iface = (struct ofi_iface){.client = client,
+                                .quirks = client->quirks,
+                                .fabric = route->fabric,
+                                .domain = route->domain,
+                                .endpoint = is_rdm ? route->endpoint : NULL,
+                                .memory_mode = route->info->domain_attr->mr_mode,
+                                .send_flags = FI_COMPLETION | (client->quirks->sends_unattended
+                                                                   ? FI_INJECT_COMPLETE
+                                                                   : FI_TRANSMIT_COMPLETE),
+                                .watch.fd = -1};
     secret_random(&iface->next_key, sizeof iface->next_key);
     list_init(&iface->pins);
     list_init(&iface->pools);

@@ -55,10 +55,6 @@ struct ofi_iface {
     struct fid_ep *endpoint; /* RDM */
     struct fid_cq *cq;
     int memory_mode, paths_max;
-    bool is_iwarp;
-    /* Soft-iWARP completes a send or a write ahead of a read before it, and the verbs provider then
-     * corrupts its lists. So there only reads may follow a read that is out. */
-    bool is_soft_iwarp;
     uint64_t send_flags, next_key;
     struct list pins, pools, unposted;
 
@@ -83,7 +79,6 @@ struct ofi_path {
     fi_addr_t address;
     struct rx_pool *pool; /* MSG */
     struct list posted;
-    int reads_out;       /* counted only under `is_soft_iwarp` */
     int transfers;       /* its pins */
     uint32_t bulk_until; /* the number after that of the last packet that was not injected */
     int64_t woke_peer_at;

@@ -32,9 +32,9 @@ static inline bool is_clear(const struct ofi_path *path)
 bool queue_inject(struct rdma_path *base, const void *bytes, size_t size)
 {
     struct ofi_path *path = ofi_path_of(base);
-    NO_SIGPIPE_IF(path->iface->is_soft_iwarp);
+    NO_SIGPIPE_IF(path->iface->rdma.is_soft_iwarp);
 
-    if (path->reads_out || (base->iface->needs_resend && base->ops_out) ||
+    if ((base->iface->needs_resend && base->ops_out) ||
         (path->iface->quirks->inject_may_queue && !is_clear(path)) ||
         fi_inject(path->endpoint, bytes, size, path->address) != 0)
         return false;
@@ -44,7 +44,7 @@ bool queue_inject(struct rdma_path *base, const void *bytes, size_t size)
 
 static ssize_t post_op(struct ofi_path *path, struct rdma_op *op)
 {
-    NO_SIGPIPE_IF(path->iface->is_soft_iwarp);
+    NO_SIGPIPE_IF(path->iface->rdma.is_soft_iwarp);
     struct iovec local = {op->local, op->size};
     struct fi_rma_iov remote = {op->address, op->size, op->key};
     void **descriptor = &ofi_mr_of(op->pin)->descriptor;
@@ -55,11 +55,6 @@ static ssize_t post_op(struct ofi_path *path, struct rdma_op *op)
         return fi_sendmsg(path->endpoint,
                           &(struct fi_msg){&local, descriptor, 1, path->address, op, 0},
                           path->iface->send_flags);
-    }
-    if (op->kind == OP_READ && op->access && op->access->is_write) { /* confirm_write */
-        local = (struct iovec){op->buffer, 1};
-        remote = (struct fi_rma_iov){path->rdma.probe_address, 1, path->rdma.probe_key};
-        descriptor = &ofi_mr_of(path->iface->rdma.buffers)->descriptor;
     }
     struct fi_msg_rma access = {&local, descriptor, 1, path->address, &remote, 1, op, 0};
     return op->kind == OP_WRITE
@@ -107,7 +102,7 @@ void queue_post(struct rdma_path *base)
 
     list_each(node, &base->ready) {
         struct rdma_op *op = container_of(node, struct rdma_op, link);
-        ssize_t rc = path->reads_out && op->kind != OP_READ ? -FI_EAGAIN : post_op(path, op);
+        ssize_t rc = post_op(path, op);
         if (rc == -FI_EAGAIN || op->kind != OP_SEND)
             start_op_timeout(path);
         if (rc < 0 && rc != -FI_EAGAIN)
@@ -115,7 +110,7 @@ void queue_post(struct rdma_path *base)
         if (rc < 0)
             break;
         path->iface->ops_out++;
-        path->reads_out += path->iface->is_soft_iwarp && op->kind == OP_READ;
+
         list_remove(node);
         list_append(&path->posted, node);
     }
@@ -134,30 +129,15 @@ static inline struct rdma_op *op_at(struct rdma_iface *rdma, void *context)
                : NULL;
 }
 
-/* iWARP completes a write as it leaves. A read that follows it is answered once it has landed. The
- * read is of the peer's probe, since the memory that was written may not be readable. */
-static void confirm_write(struct rdma_op *op)
-{
-    op->kind = OP_READ;
-    list_append(&op->path->ready, &op->link);
-    engine_defer(&op->path->path);
-}
-
 static inline void finish_op(struct ofi_iface *iface, struct rdma_op *op, bool succeeded)
 {
     bool is_wanted = op->path && ofi_path_of(op->path)->endpoint;
 
     iface->ops_out -= is_wanted;
-    if (is_wanted) {
-        struct ofi_path *path = ofi_path_of(op->path);
-        path->has_moved = true;
-        path->reads_out -= iface->is_soft_iwarp && op->kind == OP_READ;
-    }
+    if (is_wanted)
+        ofi_path_of(op->path)->has_moved = true;
     list_remove(&op->link);
-    if (op->kind == OP_WRITE && iface->is_iwarp && succeeded && is_wanted)
-        confirm_write(op);
-    else
-        rdma_op_done(&iface->rdma, op, succeeded && is_wanted);
+    rdma_op_done(&iface->rdma, op, succeeded && is_wanted);
 }
 
 /* It is posted again in the next poll, when the answer to its packet is on its way. */
@@ -214,7 +194,8 @@ static inline void post_receives(struct ofi_iface *iface)
 
 static inline ssize_t read_cq(struct ofi_iface *iface, struct fi_cq_msg_entry *entries)
 {
-    NO_SIGPIPE_IF(iface->is_soft_iwarp && iface->endpoint); /* ofi_rxm sends as it progresses */
+    NO_SIGPIPE_IF(iface->rdma.is_soft_iwarp &&
+                  iface->endpoint); /* ofi_rxm sends as it progresses */
 
     return fi_cq_read(iface->cq, entries, COMPLETIONS_AT_ONCE);
 }

@@ -55,7 +55,7 @@ int rx_pool_open(struct ofi_iface *iface, struct fid_ep *endpoint, int count, st
 
 int rx_pools_post(struct ofi_iface *iface, struct rx_pool **failed)
 {
-    NO_SIGPIPE_IF(iface->is_soft_iwarp && iface->endpoint); /* ofi_rxm sends credit */
+    NO_SIGPIPE_IF(iface->rdma.is_soft_iwarp && iface->endpoint); /* ofi_rxm sends credit */
     int error = 0;
 
     list_each(node, &iface->unposted) {

@@ -14,9 +14,10 @@ struct ofi_transport {
     struct conn_manager *manager;
     struct wu_fabric *client;
     struct list ifaces;
-    struct ofi_path **paths; /* by rank */
-    int error;               /* once set, no more paths open */
+
+    int error; /* once set, no more paths open */
     const char *why_not;
+    struct ofi_path *paths[]; /* by rank */
 };
 
 static const struct transport fabric_transport;
@@ -146,7 +147,7 @@ static void close_transport(struct cm_resource *resource)
     struct ofi_transport *transport = container_of(resource, struct ofi_transport, resource);
 
     close_client(transport);
-    free(transport->paths);
+
     free(transport);
 }
 
@@ -175,44 +176,39 @@ static int open_client(struct ofi_transport *transport, const struct settings *s
     return rc;
 }
 
-static int get_transport(const struct path_params *params, struct ofi_transport **out)
+/* A failure is remembered, so that libfabric is not searched again for each rank. */
+static struct ofi_transport *get_transport(struct conn_manager *manager)
 {
-    struct cm_resource *resource = cm_find_resource(params->manager, &fabric_transport);
-    struct ofi_transport *transport =
-        resource ? container_of(resource, struct ofi_transport, resource) : NULL;
-    int rc;
+    struct cm_resource *resource = cm_find_resource(manager, &fabric_transport);
 
-    if (!transport) {
-        if (!(transport = calloc(1, sizeof *transport)))
-            return fail_memory("the fabric transport");
-        transport->resource =
-            (struct cm_resource){.key = &fabric_transport, .close = close_transport};
-        transport->manager = params->manager;
-        list_init(&transport->ifaces);
-        list_append(&params->manager->resources, &transport->resource.link);
-        transport->paths = calloc((size_t)transport->manager->size, sizeof(struct ofi_path *));
-        rc = transport->paths ? open_client(transport, params->settings)
-                              : fail_memory("a table of paths");
-        if (rc < 0) {
-            disable_transport(transport, rc);
-            close_client(transport);
-        }
+    if (resource)
+        return container_of(resource, struct ofi_transport, resource);
+    struct ofi_transport *transport =
+        calloc(1, sizeof *transport + (size_t)manager->size * sizeof(struct ofi_path *));
+    if (!transport)
+        return NULL;
+    transport->resource = (struct cm_resource){.key = &fabric_transport, .close = close_transport};
+    transport->manager = manager;
+    list_init(&transport->ifaces);
+    list_append(&manager->resources, &transport->resource.link);
+    int rc = open_client(transport, manager->settings);
+    if (rc < 0) {
+        disable_transport(transport, rc);
+        close_client(transport);
     }
-    *out = transport;
-    return transport->error
-               ? fail(-transport->error, "%s", transport->why_not ? transport->why_not : "")
-               : 0;
+    return transport;
 }
 
 /* ---- Opening a path. The manager's handshake does all the work. ---- */
 
 static int make_path(const struct path_params *params, struct path **out)
 {
-    struct ofi_transport *transport = NULL;
+    struct ofi_transport *transport = get_transport(params->manager);
 
-    int rc = get_transport(params, &transport);
-    if (rc < 0)
-        return rc;
+    if (!transport)
+        return fail_memory("the fabric transport");
+    if (transport->error)
+        return fail(-transport->error, "%s", transport->why_not ? transport->why_not : "");
     struct ofi_path *path = calloc(1, sizeof *path);
     if (!path)
         return fail_memory("a libfabric path");
@@ -248,8 +244,8 @@ static void fabric_describe(struct path *base, char *method, char *reason)
 
     text_copy(method, ERROR_MAX, ofi_provider(client));
     text_append(reason, ERROR_MAX, "%s endpoint on %s, with libfabric %u.%u",
-                client->kind == &msg_kind ? "a MSG" : "the RDM", path->device,
-                FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
+                client->is_msg ? "a MSG" : "the RDM", path->device, FI_MAJOR(fi_version()),
+                FI_MINOR(fi_version()));
 }
 
 static const char *fabric_device(struct path *path)
@@ -260,7 +256,7 @@ static const char *fabric_device(struct path *path)
 static void fabric_control(struct path *base, const struct frame *frame, struct reader payload,
                            int fd)
 {
-    if (frame->type == FRAME_WAKE)
+    if (frame->type == FRAME_WAKE && path_of(base)->iface)
         sleep_on_wake_frame(path_of(base)->iface);
     else
         rdma_path_control(base, frame, payload, fd);

@@ -60,9 +60,6 @@ static inline bool port_is_soft_iwarp(const struct verbs_port *port)
     return port->device->limits.vendor_id == SOFT_IWARP_VENDOR;
 }
 
-/* Adds the IP addresses that RDMA CM maps to an iWARP or InfiniBand port. */
-void port_find_addresses(struct verbs_port *port, const struct interfaces *interfaces);
-
 /* As fail_errno, with the limit on locked memory where that may be the cause. `need` is in bytes,
  * or 0 if unknown. */
 int fail_locking(int rank, size_t need, const char *what);

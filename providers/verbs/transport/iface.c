@@ -58,7 +58,7 @@ static struct mem_reg *pin_memory(struct rdma_iface *rdma, void *memory, size_t 
 {
     struct verbs_iface *iface = verbs_iface_of(rdma);
     /* On iWARP, the answer to a read arrives as a remote write. */
-    unsigned local_write = IBV_ACCESS_LOCAL_WRITE | (iface->is_iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
+    unsigned local_write = IBV_ACCESS_LOCAL_WRITE | (rdma->is_iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
 
     return pin_with(iface, memory, size,
                     (rights & MEM_LOCAL_WRITE ? local_write : 0) |
@@ -296,8 +296,8 @@ static struct rdma_iface describe_iface(const struct conn_manager *manager,
                                .op_count = OP_COUNT,
                                .first_credits = credits < FIRST_CREDITS ? credits : FIRST_CREDITS,
                                .credits_max = credits,
-                               .has_rma = true,
-                               .auto_progress = true};
+                               .is_iwarp = port->info.kind == LINK_IWARP,
+                               .is_soft_iwarp = port_is_soft_iwarp(port)};
 }
 
 int verbs_iface_open(struct verbs_devices *devices, const struct verbs_port *port,
@@ -315,9 +315,7 @@ int verbs_iface_open(struct verbs_devices *devices, const struct verbs_port *por
                                   .port = port,
                                   .adapter = adapter_of(devices, port),
                                   .watch.fd = -1,
-                                  .is_xrc = manager->settings->cm == CM_XRC,
-                                  .is_iwarp = port->info.kind == LINK_IWARP,
-                                  .is_soft_iwarp = port_is_soft_iwarp(port)};
+                                  .is_xrc = manager->settings->cm == CM_XRC};
     if ((rc = create_queues(iface)) < 0 || (rc = rdma_iface_open(&iface->rdma)) < 0) {
         verbs_iface_close(iface);
         return rc;

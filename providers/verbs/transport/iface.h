@@ -23,7 +23,7 @@ struct verbs_iface {
     struct ibv_cq *cq;
     struct ibv_srq *srq;
     struct watch watch;
-    bool is_xrc, is_iwarp, is_soft_iwarp, armed, opened;
+    bool is_xrc, armed, opened;
     size_t pinned;
     struct receive_slab *slabs;
     struct receive_buffer *spent[REPOST_BATCH];
@@ -34,10 +34,8 @@ struct verbs_iface {
 /* The sending half of a QP. Under XRC several paths share one. */
 struct verbs_send_queue {
     struct ibv_qp *qp;
-    uint32_t handle, depth;
+    uint32_t handle;
     uint32_t posted, retired, signalled; /* counts of work requests */
-    uint32_t completed;                  /* the highest; on iWARP it may be ahead of `retired` */
-    uint32_t reads_out;                  /* counted only on iWARP */
     struct list ops;                     /* posted, oldest first */
     int users;
 };

@@ -14,7 +14,7 @@ static uint64_t id_of(const struct verbs_send_queue *queue, uint32_t count)
 
 static uint32_t room_in(const struct verbs_send_queue *queue)
 {
-    return queue->depth - (queue->posted - queue->retired);
+    return SEND_DEPTH - (queue->posted - queue->retired);
 }
 
 int queue_attach(struct verbs_path *path, const wu_lane *lane)
@@ -31,7 +31,7 @@ int queue_attach(struct verbs_path *path, const wu_lane *lane)
             return -ENOMEM;
         }
         queue->qp = lane->qp;
-        queue->depth = SEND_DEPTH;
+
         list_init(&queue->ops);
     }
     queue->users++;
@@ -62,7 +62,7 @@ void queue_detach(struct verbs_path *path)
 
 static inline int post(const struct verbs_path *path, struct ibv_send_wr *requests)
 {
-    NO_SIGPIPE_IF(path->iface->is_soft_iwarp);
+    NO_SIGPIPE_IF(path->iface->rdma.is_soft_iwarp);
     struct ibv_send_wr *bad;
 
     return ibv_post_send(path->queue->qp, requests, &bad);
@@ -101,24 +101,19 @@ bool queue_inject(struct rdma_path *base, const void *bytes, size_t size)
 }
 
 struct wr_batch {
-    struct ibv_send_wr requests[BATCH_MAX + 1];
-    struct ibv_sge pieces[BATCH_MAX + 1];
+    struct ibv_send_wr requests[BATCH_MAX];
+    struct ibv_sge pieces[BATCH_MAX];
     int count;
 };
 
-/* Soft-iWARP lends the buffer of an unsignalled send to TCP, which may read it long after a later
- * request has completed. Its reads complete out of turn, so each is counted. */
-static void signal_for_iwarp(struct verbs_send_queue *queue, struct ibv_send_wr *request)
+/* Returns whether the operation must wait for a completion, as all but an inline send must. */
+static bool add_request(struct wr_batch *batch, struct verbs_path *path, const struct rdma_op *op)
 {
-    if (request->opcode != IBV_WR_RDMA_WRITE && !(request->send_flags & IBV_SEND_INLINE))
-        request->send_flags |= IBV_SEND_SIGNALED;
-    queue->reads_out += request->opcode == IBV_WR_RDMA_READ;
-}
-
-static struct ibv_send_wr *add_request(struct wr_batch *batch, struct verbs_path *path,
-                                       enum ibv_wr_opcode opcode, const struct rdma_op *op)
-{
+    static const enum ibv_wr_opcode opcodes[] = {
+        [OP_SEND] = IBV_WR_SEND, [OP_WRITE] = IBV_WR_RDMA_WRITE, [OP_READ] = IBV_WR_RDMA_READ};
+    const struct rdma_iface *rdma = &path->iface->rdma;
     struct ibv_send_wr *request = &batch->requests[batch->count];
+    bool is_inline = op->kind != OP_READ && op->size <= rdma->inject_max;
 
     batch->pieces[batch->count] =
         (struct ibv_sge){(uintptr_t)op->local, (uint32_t)op->size,
@@ -127,48 +122,27 @@ static struct ibv_send_wr *add_request(struct wr_batch *batch, struct verbs_path
                                     .next = request + 1,
                                     .sg_list = &batch->pieces[batch->count++],
                                     .num_sge = 1,
-                                    .opcode = opcode,
+                                    .opcode = opcodes[op->kind],
+                                    .send_flags = is_inline ? IBV_SEND_INLINE : 0,
                                     .wr.rdma = {op->address, (uint32_t)op->key},
                                     .qp_type.xrc.remote_srqn = path->remote_srq};
-    if (opcode != IBV_WR_RDMA_READ && op->size <= path->iface->rdma.inject_max)
-        request->send_flags = IBV_SEND_INLINE;
-    if (path->iface->is_iwarp)
-        signal_for_iwarp(path->queue, request);
-    return request;
+    /* Soft-iWARP lends the buffer of an unsignalled send to TCP, which may read it long after a
+     * later request has completed. */
+    if (rdma->is_soft_iwarp && op->kind != OP_WRITE && !is_inline)
+        request->send_flags = IBV_SEND_SIGNALED;
+    return op->kind != OP_SEND || !is_inline;
 }
 
-/* iWARP completes a write once it has left. A read that follows it is answered once it is in place.
- */
-static void add_fence(struct wr_batch *batch, struct verbs_path *path, const struct rdma_op *write)
-{
-    struct rdma_iface *rdma = &path->iface->rdma;
-
-    add_request(batch, path, IBV_WR_RDMA_READ,
-                &(struct rdma_op){.local = write->buffer + rdma->packet_size - 1,
-                                  .size = 1,
-                                  .pin = rdma->buffers,
-                                  .address = path->rdma.probe_address,
-                                  .key = path->rdma.probe_key});
-}
-
-/* Moves works from `ready` to `taken`. Returns whether one of them must wait for a completion. */
+/* Moves operations from `ready` to `taken`. Returns whether one must wait for a completion. */
 static bool fill_batch(struct wr_batch *batch, struct verbs_path *path, struct list *taken)
 {
-    static const enum ibv_wr_opcode opcodes[] = {
-        [OP_SEND] = IBV_WR_SEND, [OP_WRITE] = IBV_WR_RDMA_WRITE, [OP_READ] = IBV_WR_RDMA_READ};
-    const struct rdma_op *unfenced = NULL;
     bool waits = false;
 
-    while (!list_empty(&path->rdma.ready) && batch->count < BATCH_MAX && room_in(path->queue) > 1) {
-        struct rdma_op *op = container_of(list_pop(&path->rdma.ready), struct rdma_op, link);
-        unsigned flags = add_request(batch, path, opcodes[op->kind], op)->send_flags;
-        waits |= op->kind != OP_SEND || !(flags & IBV_SEND_INLINE);
-        if (op->kind == OP_WRITE && path->iface->is_iwarp)
-            unfenced = op;
-        list_append(taken, &op->link);
+    while (!list_empty(&path->rdma.ready) && batch->count < BATCH_MAX && room_in(path->queue)) {
+        struct list *node = list_pop(&path->rdma.ready);
+        waits |= add_request(batch, path, container_of(node, struct rdma_op, link));
+        list_append(taken, node);
     }
-    if (unfenced)
-        add_fence(batch, path, unfenced);
     return waits;
 }
 
@@ -230,23 +204,6 @@ static void fail_paths(struct verbs_iface *iface, const struct verbs_send_queue 
     }
 }
 
-/* On soft-iWARP a send completes once it has left, even if a read before it has had no answer yet.
- * So while reads are out, only their own completions retire anything. */
-static void advance(struct verbs_send_queue *queue, const struct ibv_wc *completion)
-{
-    uint32_t count =
-        queue->retired + ((((uint32_t)completion->wr_id >> 1) - queue->retired) & COUNT_BITS);
-
-    if (count - queue->retired > queue->completed - queue->retired)
-        queue->completed = count;
-    if (queue->reads_out && completion->opcode == IBV_WC_RDMA_READ) {
-        queue->reads_out--;
-        queue->retired = count;
-    }
-    if (!queue->reads_out)
-        queue->retired = queue->completed;
-}
-
 void queue_complete(struct verbs_iface *iface, const struct ibv_wc *completion)
 {
     struct verbs_send_queue *queue =
@@ -258,7 +215,7 @@ void queue_complete(struct verbs_iface *iface, const struct ibv_wc *completion)
         fail_paths(iface, queue, completion->status);
         return;
     }
-    advance(queue, completion);
+    queue->retired += (((uint32_t)completion->wr_id >> 1) - queue->retired) & COUNT_BITS;
     while (!list_empty(&queue->ops)) {
         struct rdma_op *op = container_of(queue->ops.next, struct rdma_op, link);
         if ((int32_t)(queue->retired - (uint32_t)op->scratch[0]) < 0)

@@ -48,6 +48,7 @@ bool accesses_start_part(struct rdma_path *path)
         min_size(access->size - access->started, min_size(access->piece, path->iface->access_max));
     if (!access->is_write && path->iface->read_max)
         op->size = min_size(op->size, path->iface->read_max);
+    op->part = op->size;
     op->address = access->address + op->offset;
     op->key = access->key;
     if (access->pin) {
@@ -75,10 +76,10 @@ void accesses_part_done(struct rdma_op *op)
     if (!access->pin && !access->is_write)
         copy_bytes(access->buffer + op->offset, op->buffer, op->size);
     path->parts_out--;
-    path->bytes_out -= op->size;
+    path->bytes_out -= op->part;
     if (!list_empty(&path->accesses))
         engine_defer(&path->path);
-    if ((access->finished += op->size) < access->size)
+    if ((access->finished += op->part) < access->size)
         return;
     list_remove(&access->link);
     access->done(access, 0);

@@ -127,6 +127,8 @@ void rdma_op_done(struct rdma_iface *iface, struct rdma_op *op, bool succeeded)
     struct rdma_path *path = op->path;
 
     if (path && succeeded) {
+        if (op->kind != OP_SEND && iface->is_iwarp && !iwarp_finish_access(op))
+            return;
         path->ops_out--;
         if (op->kind == OP_SEND) {
             path->resend.sends_done++;

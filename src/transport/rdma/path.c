@@ -28,7 +28,8 @@ void rdma_path_init(struct rdma_path *path, const struct transport *transport,
 void rdma_path_attach(struct rdma_path *path, struct rdma_iface *iface)
 {
     path->iface = iface;
-    path->path.domain = iface->has_rma ? iface : NULL;
+    path->path.domain = iface;
+    path->inject_max = iface->inject_max;
     path->path.unpinned_max = iface->packet_size;
     path->path.fences = path->path.revokes = true;
     iface->by_rank[path->rank] = path;
@@ -89,16 +90,13 @@ void rdma_path_start(struct rdma_path *path, struct reader hello)
     path->probe_value = get_number(&hello, 8);
     if (hello.bad) {
         rdma_path_fail(path, fail(EPROTO, "rank %d sent a malformed hello", path->rank));
-    } else if (!path->iface->has_rma) {
-        pass_trial(path);
-    } else {
-        if (path->iface->auto_progress)
-            timer_start(&path->iface->engine->poller, &path->timer, path->trial_limit,
-                        on_trial_over);
-        path->wants_probe = true;
-        engine_heat(&path->path);
-        engine_defer(&path->path);
+        return;
     }
+    if (!path->iface->needs_resend) /* otherwise the other rank may just be computing */
+        timer_start(&path->iface->engine->poller, &path->timer, path->trial_limit, on_trial_over);
+    path->wants_probe = true;
+    engine_heat(&path->path);
+    engine_defer(&path->path);
 }
 
 void rdma_path_probed(struct rdma_path *path, const uint8_t *bytes)
@@ -148,7 +146,6 @@ bool rdma_path_drain(struct path *base)
 {
     struct rdma_path *path = rdma_path_of(base);
     struct rdma_iface *iface = path->iface;
-    bool fences = iface->has_rma && iface->auto_progress;
 
     if (iface->needs_resend) {
         resend_ended(path);
@@ -161,11 +158,11 @@ bool rdma_path_drain(struct path *base)
         return true;
     if (!path->draining) {
         path->draining = true;
-        path->wants_probe = fences;
+        path->wants_probe = true;
         engine_heat(base);
         engine_defer(base);
     }
-    return !path->tunnel && (fences ? path->fenced : !path->ops_out);
+    return !path->tunnel && path->fenced;
 }
 
 static void on_grace_over(struct timer *timer)

@@ -33,7 +33,7 @@ struct rdma_op {
     uint8_t *buffer;
     struct list frames;          /* the outgoing frames that end in this packet */
     struct rma_transfer *access; /* NULL for a packet or a probe */
-    size_t offset;
+    size_t offset, part;         /* where in that it starts, and how much of it this moves */
 };
 
 struct rdma_iface;
@@ -65,9 +65,9 @@ struct rdma_iface {
     size_t inject_max, access_max;
     size_t read_max; /* if not 0, a lower limit for reads */
     int op_count, first_credits, credits_max;
-    bool has_rma;
-    bool auto_progress; /* the other rank's device answers while that rank is outside a call */
-    bool needs_resend;  /* see repeat.c */
+    bool is_iwarp, is_soft_iwarp; /* see iwarp.c */
+    /* The provider moves nothing while either rank is outside a call; see resend.c. */
+    bool needs_resend;
 
     struct rdma_path **by_rank;
     struct list paths, blocked, free_ops;
@@ -104,11 +104,12 @@ struct rdma_path {
     int rank;
     uint32_t token, their_token;
     bool flushing, draining, stopped;
-    size_t batched;
+    size_t batched, inject_max;
 
     struct list accesses; /* with parts yet to start */
     struct list accessing;
     int ops_out, parts_out;
+    int reads_out; /* counted only on soft-iWARP */
     size_t bytes_out;
 
     struct control_link *link;
@@ -154,8 +155,7 @@ void rdma_iface_wake(struct rdma_iface *iface);
 /* Optional, before rdma_op_done: the packet's delivery needs no further call. */
 void rdma_op_end_sends(struct rdma_op *op);
 
-/* The device has finished with it, and a write is visible at its target. After an error, call
- * rdma_path_fail too. */
+/* The device has completed the operation. After an error, call rdma_path_fail too. */
 void rdma_op_done(struct rdma_iface *iface, struct rdma_op *op, bool succeeded);
 
 /* ---- For carriers: a path. ---- */
@@ -257,6 +257,13 @@ bool accesses_start_part(struct rdma_path *path);
 void accesses_part_done(struct rdma_op *op);
 void accesses_drop(struct rdma_path *path);
 void rdma_path_probed(struct rdma_path *path, const uint8_t *bytes);
+
+/* A read or write has completed on iWARP. False if the operation has more to do, and is in `ready`
+ * again. */
+bool iwarp_finish_access(struct rdma_op *op);
+
+/* Posts as much of `ready` as soft-iWARP keeps in order. */
+void soft_iwarp_post(struct rdma_path *path);
 
 /* A data packet has come over the link, so its sender could use a seat. */
 void rdma_path_offer_credit(struct rdma_path *path);

@@ -159,7 +159,7 @@ void rdma_path_control(struct path *base, const struct frame *frame, struct read
     struct rdma_path *path = rdma_path_of(base);
 
     (void)fd;
-    if (frame->type != FRAME_PACKET || payload.left < PACKET_HEADER_SIZE) {
+    if (frame->type != FRAME_PACKET || !path->iface || payload.left < PACKET_HEADER_SIZE) {
         path_break(base, fail(EPROTO, "it sent junk on the control link"));
         return;
     }

@@ -183,7 +183,10 @@ void rdma_path_flush(struct path *base)
     while ((path->wants_probe || !list_empty(&path->accesses)) && accesses_start_part(path))
         continue;
     if (!list_empty(&path->ready)) {
-        path->iface->provider->post(path);
+        if (UNLIKELY(path->iface->is_soft_iwarp))
+            soft_iwarp_post(path);
+        else
+            path->iface->provider->post(path);
         if (!list_empty(&path->ready) || !list_empty(&base->queue) || flow_owes_ack(&path->flow))
             rdma_path_block(path);
     }
@@ -209,7 +212,7 @@ bool rdma_path_inject(struct path *base, struct envelope envelope, const void *p
     size_t size = PACKET_HEADER_SIZE + FRAME_SHORT_SIZE + envelope_length(envelope);
     uint8_t bytes[PACKET_INJECT_MAX];
 
-    if (size > path->iface->inject_max || list_linked(&base->dirty) || !list_empty(&base->queue) ||
+    if (size > path->inject_max || list_linked(&base->dirty) || !list_empty(&base->queue) ||
         !list_empty(&path->ready) || path->tunnel || path->stopped || path->draining ||
         flow_route_data(&path->flow) != ROUTE_DEVICE || may_have_gone(path))
         return false;

@@ -3,7 +3,7 @@
 #include "provider.h"
 #include "stage.h"
 
-#include "ofi/cm/msg.h"
+#include "ofi/cm/manager.h"
 
 /* The flags in the first byte. */
 enum { IS_HIGHER = 1, IS_MSG = 2, IS_TRANSPORT = 4 };

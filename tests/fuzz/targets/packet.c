@@ -165,7 +165,9 @@ TARGET(packet)
                                 .op_count = 4,
                                 .first_credits = (int)(flags & 1),
                                 .credits_max = 8,
-                                .has_rma = flags & 2};
+                                .is_iwarp = flags & 4,
+                                .is_soft_iwarp = flags & 4,
+                                .needs_resend = flags & 8};
     list_init(&posted);
     REQUIRE(rdma_iface_open(&iface) == 0);
     stage.job->peers.loaded[TRANSPORT_VERBS].transport = &transport;

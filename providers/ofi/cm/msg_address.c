@@ -1,6 +1,6 @@
 /* Where a MSG endpoint listens, and how it reaches a rank: by one fi_getinfo for that destination,
  * so that the provider picks the source address and the domain. */
-#include "ofi/cm/msg.h"
+#include "ofi/cm/manager.h"
 #include "util/interfaces.h"
 #include "util/text.h"
 
@@ -45,11 +45,10 @@ void write_addresses(struct cm_conn *base, struct writer *offer)
 {
     struct wu_fabric *fabric = fabric_of(base);
     const struct ofi_selection *selection = &fabric->selection;
-    struct cm_location other;
+    struct cm_location other = cm_locate(base->manager, base->rank);
     struct sockaddr_storage name;
     struct address listener = {0};
 
-    base->manager->peer_ops->locate(base->manager, base->rank, &other);
     memcpy(&name, fabric->name, sizeof name);
     put_sized(offer, fabric->name, fabric->name_size, 2);
     put_number(offer,
