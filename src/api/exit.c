@@ -43,7 +43,7 @@ void exit_remove_job(struct wu_job *job)
  * does within a clock tick of using the job. */
 static bool another_thread_may_use(const struct wu_job *job)
 {
-    pid_t thread = job->engine.poller.thread;
+    pid_t thread = job->worker.poller.thread;
 
     return thread && thread != thread_id() && thread_is_alive(thread);
 }
@@ -51,7 +51,7 @@ static bool another_thread_may_use(const struct wu_job *job)
 /* The program called exit from a callback or a signal handler. */
 static bool is_inside_a_call(const struct wu_job *job)
 {
-    return job->engine.passing || job->is_stopping;
+    return worker_in_callback(&job->worker) || job->is_stopping;
 }
 
 /* A destructor, and the last of them, because the program's own exit handlers may still use the job

@@ -31,14 +31,17 @@ void wu_set_logger(wu_job *job, void (*write)(void *arg, int level, const char *
     log->arg = arg;
 }
 
+static bool has_path_or_is_gone(void *peer)
+{
+    return ((struct peer *)peer)->state >= PEER_CONNECTED;
+}
+
 static int await_path(struct wu_job *job, struct peer *peer, int64_t deadline)
 {
     char name[PEER_NAME_MAX];
 
-    engine_keep_up(&job->engine);
-    while (peer->state < PEER_CONNECTED && engine_wait(&job->engine, deadline))
-        continue;
-    if (peer->state < PEER_CONNECTED)
+    worker_progress_if_due(&job->worker);
+    if (!worker_wait(&job->worker, has_path_or_is_gone, peer, deadline))
         return fail(ETIMEDOUT,
                     "rank %d has no path to %s yet: that rank must be inside a call to answer",
                     job->peers.rank, peer_name(&job->peers, peer->rank, name));
@@ -85,7 +88,7 @@ static int connect_all(struct wu_job *job)
 static void job_free(struct wu_job *job)
 {
     peers_close(&job->peers);
-    engine_close(&job->engine);
+    worker_close(&job->worker);
     explicit_bzero(job->settings.key, sizeof job->settings.key);
     free(job);
 }
@@ -121,14 +124,14 @@ static int refuse_join(const struct wu_job *job, int rc)
 /* Frees the job on failure. */
 static int join(struct wu_job *job, const struct boot_allgather *caller)
 {
-    int rc = peers_join(&job->peers, &job->engine, &job->settings, &job->log, caller);
+    int rc = peers_join(&job->peers, &job->worker, &job->settings, &job->log, caller);
 
     if (rc < 0) {
         rc = refuse_join(job, rc);
         job_free(job);
         return rc;
     }
-    proto_open(&job->proto, &job->engine, &job->peers);
+    proto_open(&job->proto, &job->worker, &job->peers);
     job->kvs.collectives = &job->collectives;
     groups_open(&job->groups, &job->collectives);
     rc = collectives_open(&job->collectives, &job->proto);
@@ -152,14 +155,13 @@ static int make_job(const char *const *settings, struct wu_job **out)
     if (!job)
         return fail_memory("a job");
     if ((rc = settings_load(&job->settings, settings)) < 0 ||
-        (rc = engine_open(&job->engine)) < 0) {
+        (rc = worker_open(&job->worker, job->settings.spin)) < 0) {
         explicit_bzero(job->settings.key, sizeof job->settings.key);
         free(job);
         return rc;
     }
     job->epoch = fd_epoch;
     list_init(&job->in_process);
-    job->engine.spin = job->settings.spin;
     job->log =
         (struct log){job->settings.log_level, job->settings.rank, next_log.write, next_log.arg};
     settings_warn_unknown(&job->log);

@@ -9,7 +9,7 @@
 
 struct wu_job {
     unsigned epoch; /* see fd_epoch */
-    struct engine engine;
+    struct worker worker;
     struct proto proto;
     struct collectives collectives;
     struct kvs kvs;
@@ -92,7 +92,13 @@ static inline int check_given(const void *pointer, const char *name, const char 
     return UNLIKELY(!pointer) ? refuse(EINVAL, "%s: `%s` is NULL", call, name) : 0;
 }
 
-/* A deadline for engine_wait. */
+/* A condition for worker_wait. */
+static inline bool request_has_ended(void *request)
+{
+    return ((struct wu_request *)request)->phase == PHASE_ENDED;
+}
+
+/* A deadline for worker_wait. */
 static inline int64_t deadline_of(int timeout_ms)
 {
     return timeout_ms < 0 ? NEVER : timeout_ms == 0 ? 0 : clock_after(timeout_ms * MILLISECOND);

@@ -46,17 +46,39 @@ static int fail_if_no_sender_left(const struct wu_job *job, int rank, int64_t de
     return rc;
 }
 
-/* Whether to stop waiting for a receive that has not matched. If so, frees it. */
-static int check_receive(struct wu_job *job, struct wu_request *request, int rank, int64_t deadline,
-                         wu_status *status)
-{
-    int rc = rank == WU_ANY_RANK ? proto_report_death(&job->proto, status) : 0;
+/* A wait for a message that may never come. */
+struct message_wait {
+    struct wu_job *job;
+    struct wu_request *request; /* NULL for a probe */
+    int rank;
+    int64_t tag, deadline;
+    wu_status *status;
+    int rc;
+};
 
-    if (result(rc < 0 ? rc : (rc = fail_if_no_sender_left(job, rank, deadline, status))) < 0) {
-        request_cancel(request);
-        request_collect(request, NULL);
-    }
-    return rc;
+static bool receive_ended_or_cannot(void *arg)
+{
+    struct message_wait *wait = arg;
+
+    if (wait->request->phase != PHASE_POSTED)
+        return request_has_ended(wait->request);
+    if (wait->rank == WU_ANY_RANK)
+        wait->rc = proto_report_death(&wait->job->proto, wait->status);
+    if (wait->rc >= 0)
+        wait->rc = fail_if_no_sender_left(wait->job, wait->rank, wait->deadline, wait->status);
+    return wait->rc < 0;
+}
+
+/* Ends a receive from any rank or from this one, where no peer's failure ends the request. */
+static NEVER_INLINE int finish_unbound_receive(struct message_wait wait)
+{
+    if (!worker_wait(&wait.job->worker, receive_ended_or_cannot, &wait, wait.deadline))
+        return result(request_give_up(wait.request, wait.status));
+    if (result(wait.rc) >= 0)
+        return result(request_collect(wait.request, wait.status));
+    request_cancel(wait.request);
+    request_collect(wait.request, NULL);
+    return wait.rc;
 }
 
 int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, wu_status *status)
@@ -71,16 +93,13 @@ int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, w
                                     &request))) < 0))
         return rc;
     int64_t deadline = default_deadline(job);
-    if (request->phase == PHASE_ENDED || !list_empty(&job->engine.dirty))
-        engine_keep_up(&job->engine);
-    while (request->phase != PHASE_ENDED) {
-        if (UNLIKELY(rank == WU_ANY_RANK || rank == job->peers.rank) &&
-            request->phase == PHASE_POSTED &&
-            (rc = check_receive(job, request, rank, deadline, status)) < 0)
-            return rc;
-        if (UNLIKELY(!engine_wait(&job->engine, deadline)))
-            return result(request_give_up(request, status));
-    }
+    if (request->phase == PHASE_ENDED || worker_has_deferred(&job->worker))
+        worker_progress_if_due(&job->worker);
+    if (request->phase != PHASE_ENDED && UNLIKELY(rank == WU_ANY_RANK || rank == job->peers.rank))
+        return finish_unbound_receive(
+            (struct message_wait){job, request, rank, tag, deadline, status, 0});
+    if (!worker_wait(&job->worker, request_has_ended, request, deadline))
+        return result(request_give_up(request, status));
     return result(request_collect(request, status));
 }
 
@@ -102,39 +121,45 @@ int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
 
     if (rc < 0)
         return rc;
-    engine_keep_up(&job->engine); /* first, so that a send to a rank long dead fails */
+    worker_progress_if_due(&job->worker); /* first, so that a send to a rank long dead fails */
     struct channel *channel = channel_if_open(&job->peers, rank);
     if (LIKELY(channel && channel_inject(channel, CONTEXT_USER, tag, data, size))) {
-        engine_flush(&job->engine);
+        worker_flush(&job->worker);
         return 0;
     }
     if (UNLIKELY(rank == job->peers.rank) && (rc = check_own_send(job, tag, size)) < 0)
         return rc;
     if ((rc = result(proto_send(&job->proto, rank, CONTEXT_USER, tag, data, size, &request))) < 0)
         return rc;
-    engine_flush(&job->engine);
-    for (int64_t deadline = default_deadline(job); request->phase != PHASE_ENDED;)
-        if (!engine_wait(&job->engine, deadline))
-            return result(request_give_up(request, NULL));
+    worker_flush(&job->worker);
+    if (!worker_wait(&job->worker, request_has_ended, request, default_deadline(job)))
+        return result(request_give_up(request, NULL));
     return result(request_collect(request, NULL));
+}
+
+static bool probe_matched_or_cannot(void *arg)
+{
+    struct message_wait *wait = arg;
+
+    wait->rc = proto_probe(&wait->job->proto, wait->rank, wait->tag, wait->status);
+    if (wait->rc == 0)
+        wait->rc = fail_if_no_sender_left(wait->job, wait->rank, wait->deadline, wait->status);
+    return wait->rc != 0;
 }
 
 int wu_probe(wu_job *job, int rank, int64_t tag, wu_status *status, int timeout_ms)
 {
+    struct message_wait wait = {job, NULL, rank, tag, deadline_of(timeout_ms), status, 0};
     int rc = check_message(job, rank, tag, -1, NULL, 0, __func__);
-    int64_t deadline = deadline_of(timeout_ms);
 
     if (rc < 0)
         return rc;
-    engine_keep_up(&job->engine);
+    worker_progress_if_due(&job->worker);
     job->proto.probing = true;
-    for (bool more = true; (rc = proto_probe(&job->proto, rank, tag, status)) == 0;
-         more = engine_wait(&job->engine, deadline))
-        if ((rc = more ? fail_if_no_sender_left(job, rank, deadline, status)
-                       : fail(ETIMEDOUT, "no matching message has come yet")) < 0)
-            break;
+    if (!worker_wait(&job->worker, probe_matched_or_cannot, &wait, wait.deadline))
+        wait.rc = fail(ETIMEDOUT, "no matching message has come yet");
     job->proto.probing = false;
-    return result(rc < 0 ? rc : 0);
+    return result(wait.rc < 0 ? wait.rc : 0);
 }
 
 static ALWAYS_INLINE bool send_at_once(struct channel *channel, int64_t tag, const void *data,
@@ -156,8 +181,8 @@ static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const voi
         (rc = check_given(request, "request", "wu_isend")))
         return rc;
     /* As in wu_send, but once for a burst. */
-    if (!engine_in_burst(&job->engine) || !engine_is_fresh(&job->engine))
-        engine_keep_up(&job->engine);
+    if (!worker_has_deferred(&job->worker) || !worker_tick_unchanged(&job->worker))
+        worker_progress_if_due(&job->worker);
     struct channel *channel = channel_if_open(&job->peers, rank);
     if (channel && send_at_once(channel, tag, data, size, request))
         return 0;
@@ -169,7 +194,7 @@ int wu_isend(wu_job *job, int rank, int64_t tag, const void *data, size_t size,
 {
     struct channel *channel = plain_channel(job, rank, tag, data, size);
 
-    if (LIKELY(channel && engine_in_burst(&job->engine) && engine_rushes(&job->engine) &&
+    if (LIKELY(channel && worker_has_deferred(&job->worker) && worker_skip_clock(&job->worker) &&
                send_at_once(channel, tag, data, size, request)))
         return 0;
     return start_send(job, rank, tag, data, size, request);

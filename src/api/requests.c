@@ -21,14 +21,10 @@ static NEVER_INLINE int await(wu_request **request, wu_status *status, int timeo
     if ((rc = check_job(job, "wu_wait")) < 0)
         return rc;
     if (awaited->phase == PHASE_ENDED) {
-        if (!engine_can_coast(&job->engine) || !engine_is_fresh(&job->engine))
-            engine_keep_up(&job->engine);
-    } else {
-        int64_t deadline = deadline_of(timeout_ms);
-        while (engine_wait(&job->engine, deadline) && awaited->phase != PHASE_ENDED)
-            continue;
-        if (awaited->phase != PHASE_ENDED)
-            return still_running();
+        if (!worker_is_caught_up(&job->worker) || !worker_tick_unchanged(&job->worker))
+            worker_progress_if_due(&job->worker);
+    } else if (!worker_wait(&job->worker, request_has_ended, awaited, deadline_of(timeout_ms))) {
+        return still_running();
     }
     *request = NULL;
     return result(request_collect(awaited, status));
@@ -40,23 +36,32 @@ int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
 
     if (UNLIKELY(!awaited || awaited->phase != PHASE_ENDED || awaited->error ||
                  job_of(awaited->proto)->epoch != fd_epoch ||
-                 !engine_can_coast(&job_of(awaited->proto)->engine) ||
-                 !engine_rushes(&job_of(awaited->proto)->engine)))
+                 !worker_is_caught_up(&job_of(awaited->proto)->worker) ||
+                 !worker_skip_clock(&job_of(awaited->proto)->worker)))
         return await(request, status, timeout_ms);
     *request = NULL;
     request_report(awaited, status);
     return 0;
 }
 
-static int first_ended(wu_request **requests, size_t count)
+struct any_wait {
+    wu_request **requests;
+    size_t count;
+    int first; /* the request that ended first, or -1 */
+};
+
+static bool any_has_ended(void *arg)
 {
+    struct any_wait *wait = arg;
+    wu_request **requests = wait->requests;
     int first = -1;
 
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < wait->count; i++)
         if (requests[i] && requests[i]->phase == PHASE_ENDED &&
             (first < 0 || requests[i]->ended_at < requests[first]->ended_at))
             first = (int)i;
-    return first;
+    wait->first = first;
+    return first >= 0;
 }
 
 static int find_job(wu_request **requests, size_t count, struct wu_job **job)
@@ -78,19 +83,18 @@ static int find_job(wu_request **requests, size_t count, struct wu_job **job)
 int wu_wait_any(wu_request **requests, size_t count, wu_status *status, int timeout_ms)
 {
     struct wu_job *job = NULL;
-    int index = find_job(requests, count, &job);
+    struct any_wait wait = {requests, count, -1};
+    int rc = find_job(requests, count, &job);
 
-    if (index < 0)
-        return index;
+    if (rc < 0)
+        return rc;
     int64_t deadline = deadline_of(timeout_ms);
-    engine_keep_up(&job->engine);
-    for (bool more = true; (index = first_ended(requests, count)) < 0;
-         more = engine_wait(&job->engine, deadline))
-        if (!more)
-            return still_running();
-    result(request_collect(requests[index], status));
-    requests[index] = NULL;
-    return index;
+    worker_progress_if_due(&job->worker);
+    if (!worker_wait(&job->worker, any_has_ended, &wait, deadline))
+        return still_running();
+    result(request_collect(requests[wait.first], status));
+    requests[wait.first] = NULL;
+    return wait.first;
 }
 
 int wu_cancel(wu_request *request)
@@ -115,7 +119,19 @@ void wu_detach(wu_request *request, void *context)
 
 static uint64_t events_so_far(const struct wu_job *job)
 {
-    return job->proto.ended_count + job->engine.notices;
+    return job->proto.ended_count + worker_user_events(&job->worker);
+}
+
+struct event_wait {
+    const struct wu_job *job;
+    uint64_t before;
+};
+
+static bool has_new_event(void *arg)
+{
+    const struct event_wait *wait = arg;
+
+    return events_so_far(wait->job) != wait->before;
 }
 
 int wu_poll(wu_job *job, wu_status *ended, size_t capacity, int timeout_ms)
@@ -126,12 +142,10 @@ int wu_poll(wu_job *job, wu_status *ended, size_t capacity, int timeout_ms)
         return rc;
     struct proto *proto = &job->proto;
     if (capacity && !list_empty(&proto->ended)) {
-        engine_keep_up(&job->engine);
+        worker_progress_if_due(&job->worker);
     } else {
-        int64_t deadline = deadline_of(timeout_ms);
-        for (uint64_t before = events_so_far(job);
-             engine_wait(&job->engine, deadline) && events_so_far(job) == before;)
-            continue;
+        struct event_wait wait = {job, events_so_far(job)};
+        worker_wait(&job->worker, has_new_event, &wait, deadline_of(timeout_ms));
     }
     for (struct list *node;
          (size_t)count < capacity && count < INT32_MAX && (node = list_pop(&proto->ended));)
@@ -143,7 +157,7 @@ int wu_fd(const wu_job *job)
 {
     int rc = check_job(job, __func__);
 
-    return rc < 0 ? rc : job->engine.poller.fd;
+    return rc < 0 ? rc : job->worker.poller.fd;
 }
 
 int wu_arm(wu_job *job)
@@ -155,7 +169,7 @@ int wu_arm(wu_job *job)
     if (!groups_arm(&job->groups))
         return refuse(EAGAIN, "a group has a datagram now");
     uint64_t before = events_so_far(job);
-    bool is_quiet = engine_arm(&job->engine);
+    bool is_quiet = worker_arm(&job->worker);
     if (proto_take_changes(&job->proto))
         return refuse(EAGAIN, "a message has come, a request has ended, or a rank's state has "
                               "changed since the last wu_arm: look again before sleeping");

@@ -11,31 +11,30 @@
 
 static bool run_progress(struct cm_client *client, int *fd)
 {
-    struct engine *engine = client->manager->engine;
-    bool passing = engine->passing;
+    struct worker *worker = client->manager->worker;
 
     client->manager->callback_depth++;
-    engine->passing = true;
+    worker_enter_callbacks(worker);
     bool worked =
         client->callbacks.progress && client->callbacks.progress(client->callbacks.arg, fd) > 0;
-    engine->passing = passing;
+    worker_leave_callbacks(worker);
     client->manager->callback_depth--;
     if (worked)
-        engine_notice(engine);
+        worker_signal_user(worker);
     return worked;
 }
 
-static bool on_poll(struct pump *pump)
+static bool on_poll(struct poll_source *hook)
 {
     int fd = -1;
 
-    return run_progress(container_of(pump, struct cm_client, pump), &fd);
+    return run_progress(container_of(hook, struct cm_client, hook), &fd);
 }
 
 static void on_readable(struct watch *watch, uint32_t events)
 {
     (void)events;
-    poller_discard(&container_of(watch, struct cm_client, watch)->manager->engine->poller, watch);
+    poller_discard(&container_of(watch, struct cm_client, watch)->manager->worker->poller, watch);
 }
 
 static void on_poll_timer(struct timer *timer)
@@ -44,10 +43,10 @@ static void on_poll_timer(struct timer *timer)
 }
 
 /* The client may close its descriptor at any time, so each sleep watches a copy. */
-static bool on_arm(struct pump *pump)
+static bool on_arm(struct poll_source *hook)
 {
-    struct cm_client *client = container_of(pump, struct cm_client, pump);
-    struct poller *poller = &client->manager->engine->poller;
+    struct cm_client *client = container_of(hook, struct cm_client, hook);
+    struct poller *poller = &client->manager->worker->poller;
     int fd = -1;
 
     poller_discard(poller, &client->watch);
@@ -60,6 +59,8 @@ static bool on_arm(struct pump *pump)
     }
     return true;
 }
+
+static const struct poll_source_ops hook_ops = {.poll = on_poll, .arm = on_arm};
 
 /* ---- Opening, connecting and closing ---- */
 
@@ -80,18 +81,13 @@ int cm_client_open(struct cm_client *client, struct conn_manager *manager,
                    const struct cm_driver *driver, const char *name,
                    void (*free)(struct cm_client *))
 {
-    *client = (struct cm_client){.manager = manager,
-                                 .driver = driver,
-                                 .free = free,
-                                 .is_internal = !name,
-                                 .pump = {.poll = on_poll, .arm = on_arm},
-                                 .watch.fd = -1};
+    *client = (struct cm_client){
+        .manager = manager, .driver = driver, .free = free, .is_internal = !name, .watch.fd = -1};
     snprintf(client->name, sizeof client->name, "%s:%s", driver->name, name ? name : "");
     int rc = name ? check_name(manager, name, client->name) : 0;
     if (rc < 0)
         return rc;
     list_init(&client->conns);
-    list_init(&client->pump.link);
     list_append(&manager->clients, &client->link);
     return 0;
 }
@@ -110,7 +106,7 @@ void cm_client_start(struct cm_client *client, const struct cm_callbacks *callba
     client->callbacks = *callbacks;
     client->started = true;
     if (callbacks->progress)
-        list_append(&manager->engine->pumps, &client->pump.link);
+        worker_add_hook(manager->worker, &client->hook, &hook_ops);
     for (int rank = 0; !client->is_internal && manager->conns && rank < manager->size; rank++) {
         struct cm_conn *conn = cm_conn_find(manager, rank, client->name);
         if (conn) {
@@ -192,7 +188,7 @@ void cm_client_close(struct cm_client *client)
         client->callbacks = (struct cm_callbacks){0};
         list_each(node, &client->conns)
             disconnect(container_of(node, struct cm_conn, in_client), "closed its client");
-        engine_soon(manager->engine, &client->close_timer, on_close_due);
+        worker_call_soon(manager->worker, &client->close_timer, on_close_due);
         return;
     }
     for (struct list *node; (node = list_pop(&client->conns));) {
@@ -202,10 +198,10 @@ void cm_client_close(struct cm_client *client)
         conn->was_used = false;
         conn->method = conn->device = conn->reason = NULL;
     }
-    poller_discard(&manager->engine->poller, &client->watch);
+    poller_discard(&manager->worker->poller, &client->watch);
     timer_stop(&client->poll_timer);
     timer_stop(&client->close_timer);
-    list_remove(&client->pump.link);
+    worker_remove_hook(&client->hook);
     list_remove(&client->link);
     client->free(client);
 }

@@ -10,7 +10,7 @@
 #define WIREUP_CM_CM_H
 
 #include "cm/handshake.h"
-#include "transport/engine.h"
+#include "transport/transport.h"
 #include "util/address.h"
 #include "util/secret.h"
 
@@ -49,7 +49,7 @@ struct cm_peer_ops {
 };
 
 struct conn_manager {
-    struct engine *engine;
+    struct worker *worker;
     const struct settings *settings;
     const struct log *log;
     int rank, size;
@@ -112,7 +112,7 @@ struct cm_client {
     struct cm_callbacks callbacks;
     struct list link, conns;
 
-    struct pump pump; /* runs `progress` */
+    struct poll_source hook; /* runs `progress` */
     struct watch watch;
     struct timer poll_timer, close_timer;
 };
@@ -184,8 +184,8 @@ struct cm_conn *cm_client_conn(const struct cm_client *client, int rank);
 const char *cm_client_info(const struct cm_client *client, int rank, const char *name);
 
 /* Bracket a callback that the driver runs itself. Pass to the second what the first returned. */
-bool cm_callback_begin(struct conn_manager *manager);
-void cm_callback_end(struct conn_manager *manager, bool token);
+void cm_callback_begin(struct conn_manager *manager);
+void cm_callback_end(struct conn_manager *manager);
 
 /* Turns a callback's negative result into the error that refuses the connection. */
 int cm_conn_refused(struct cm_conn *conn, const char *callback, int result);

@@ -159,7 +159,7 @@ void cm_conn_fail_after_grace(struct cm_conn *conn)
     if (conn->error || timer_running(&conn->grace))
         return;
     conn->why = strdup(error_text());
-    timer_start(&conn->manager->engine->poller, &conn->grace, EXPLANATION_GRACE, on_grace_over);
+    timer_start(&conn->manager->worker->poller, &conn->grace, EXPLANATION_GRACE, on_grace_over);
 }
 
 int cm_conn_refused(struct cm_conn *conn, const char *callback, int result)
@@ -201,10 +201,10 @@ static void report_disconnect(struct cm_conn *conn, const char *cause)
     if (conn->state && conn->driver->halt)
         conn->driver->halt(conn);
     if (client->callbacks.disconnected) {
-        bool token = cm_callback_begin(manager);
+        cm_callback_begin(manager);
         client->callbacks.disconnected(client->callbacks.arg, conn->rank, conn->error,
                                        conn->reason);
-        cm_callback_end(manager, token);
+        cm_callback_end(manager);
     }
     if (conn->state)
         conn->driver->release(conn);
@@ -275,9 +275,9 @@ static int write_hello(struct cm_conn *conn, struct writer *writer)
     int size = 0;
 
     if (client->callbacks.prepare) {
-        bool token = cm_callback_begin(conn->manager);
+        cm_callback_begin(conn->manager);
         size = client->callbacks.prepare(client->callbacks.arg, conn->rank, hello);
-        cm_callback_end(conn->manager, token);
+        cm_callback_end(conn->manager);
     }
     if (size < 0)
         return cm_conn_refused(conn, "prepare", size);
@@ -308,10 +308,10 @@ static void report_connected(struct cm_conn *conn)
     if (conn->driver->connected)
         conn->driver->connected(conn);
     end_waiters(conn, 0, NULL);
-    bool token = cm_callback_begin(conn->manager);
+    cm_callback_begin(conn->manager);
     if (client->callbacks.connected)
         client->callbacks.connected(client->callbacks.arg, conn->rank, hello, size);
-    cm_callback_end(conn->manager, token);
+    cm_callback_end(conn->manager);
 }
 
 static int write_and_send(struct cm_conn *conn, enum cm_message_type type,
@@ -387,7 +387,7 @@ static void on_step_due(struct timer *timer)
 
 void cm_conn_run_soon(struct cm_conn *conn)
 {
-    engine_soon(conn->manager->engine, &conn->step, on_step_due);
+    worker_call_soon(conn->manager->worker, &conn->step, on_step_due);
 }
 
 /* ---- Receiving ---- */

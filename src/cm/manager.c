@@ -50,21 +50,17 @@ struct cm_resource *cm_find_resource(const struct conn_manager *manager, const v
     return NULL;
 }
 
-/* While the engine thinks that it is inside a pass, a call from the callback starts no other. */
-bool cm_callback_begin(struct conn_manager *manager)
+void cm_callback_begin(struct conn_manager *manager)
 {
-    bool passing = manager->engine->passing;
-
     manager->callback_depth++;
-    manager->engine->passing = true;
-    return passing;
+    worker_enter_callbacks(manager->worker);
 }
 
-void cm_callback_end(struct conn_manager *manager, bool token)
+void cm_callback_end(struct conn_manager *manager)
 {
     manager->callback_depth--;
-    manager->engine->passing = token;
-    engine_notice(manager->engine);
+    worker_leave_callbacks(manager->worker);
+    worker_signal_user(manager->worker);
 }
 
 static struct cm_conn *first_conn(const struct conn_manager *manager, int rank)

@@ -33,7 +33,7 @@ void coll_op_begin(struct coll_op *op, struct collectives *collectives, int64_t 
     op->tag = collectives->sequence++;
     op->deadline = deadline;
     op->error = 0;
-    engine_keep_up(collectives->proto->engine);
+    worker_progress_if_due(collectives->proto->worker);
     coll_op_is_ok(op);
 }
 
@@ -41,7 +41,7 @@ int coll_op_finish(struct coll_op *op, const char *name)
 {
     struct collectives *collectives = op->collectives;
 
-    engine_flush(collectives->proto->engine);
+    worker_flush(collectives->proto->worker);
     if (!op->error)
         return 0;
     if (collectives->error)
@@ -100,26 +100,44 @@ bool coll_op_test(struct coll_op *op, struct coll_message *message)
            collect(op, message, false);
 }
 
-/* After a failure it still waits for transfers that have begun, since they hold the caller's
- * buffer. Their other ends have been told, and finish or discard them. */
+struct messages_wait {
+    struct coll_op *op;
+    struct coll_message *messages;
+    size_t count;
+    bool is_late;
+};
+
+/* Collects what has ended, and returns whether that is everything. After a failure it still waits
+ * for transfers that have begun, since they hold the caller's buffer. Their other ends have been
+ * told, and finish or discard them. */
+static bool collect_ended(void *arg)
+{
+    const struct messages_wait *wait = arg;
+    struct coll_op *op = wait->op;
+    bool busy = false, had_any = false;
+
+    for (struct coll_message *message = wait->messages; message < wait->messages + wait->count;
+         message++) {
+        had_any |= message->request != NULL;
+        coll_op_test(op, message);
+    }
+    if (had_any)
+        coll_op_is_ok(op);
+    for (struct coll_message *message = wait->messages; message < wait->messages + wait->count;
+         message++) {
+        if (message->request && (wait->is_late || (op->error && request_cancel(message->request))))
+            collect(op, message, wait->is_late);
+        busy |= message->request != NULL;
+    }
+    return !busy;
+}
+
 void coll_op_wait(struct coll_op *op, struct coll_message *messages, size_t count)
 {
-    struct engine *engine = op->collectives->proto->engine;
+    struct worker *worker = op->collectives->proto->worker;
+    struct messages_wait wait = {op, messages, count, false};
 
-    for (bool late = false;; late = !engine_wait(engine, op->deadline)) {
-        bool busy = false, had_any = false;
-        for (struct coll_message *message = messages; message < messages + count; message++) {
-            had_any |= message->request != NULL;
-            coll_op_test(op, message);
-        }
-        if (had_any)
-            coll_op_is_ok(op);
-        for (struct coll_message *message = messages; message < messages + count; message++) {
-            if (message->request && (late || (op->error && request_cancel(message->request))))
-                collect(op, message, late);
-            busy |= message->request != NULL;
-        }
-        if (!busy)
-            return;
-    }
+    wait.is_late = !worker_wait(worker, collect_ended, &wait, op->deadline);
+    if (wait.is_late)
+        collect_ended(&wait);
 }

@@ -118,7 +118,7 @@ static void pass_segments(struct tree *tree, struct shape shape, uint8_t *buffer
             coll_op_send(op, message, rank_at(tree, first_child + i), op->tag, buffer + at,
                          min_size(segment, size - at));
         }
-        engine_flush(op->collectives->proto->engine);
+        worker_flush(op->collectives->proto->worker);
     }
     coll_op_wait(op, messages, COUNT_OF(messages));
 }

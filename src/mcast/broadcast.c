@@ -244,7 +244,7 @@ static int slowest(const struct broadcast *bcast, const struct root_state *root)
 static void run_root(struct broadcast *bcast, struct root_state *root)
 {
     struct repair_sender *sender = &root->sender;
-    struct engine *engine = bcast->group->peers->engine;
+    struct worker *worker = bcast->group->peers->worker;
 
     while (sender->remaining && coll_op_is_ok(&bcast->operation)) {
         struct chunk_range range = repair_next_chunks(sender);
@@ -252,7 +252,7 @@ static void run_root(struct broadcast *bcast, struct root_state *root)
         bool full = range.count && !send_chunks(bcast, sender, range, now);
         if (range.count && !full) {
             discard_echoes(bcast);
-            engine_keep_up(engine);
+            worker_progress_if_due(worker);
         }
         for (int i = 0; i < root->count; i++)
             take_acks(bcast, root, i, now);

@@ -29,9 +29,9 @@ static void on_ready(struct watch *watch, uint32_t events)
 
     (void)events;
     if (group->awaited)
-        group->peers->engine->news = true;
+        worker_signal(group->peers->worker);
     else
-        poller_change(&group->peers->engine->poller, watch, 0);
+        poller_change(&group->peers->worker->poller, watch, 0);
 }
 
 static bool arm(struct wu_group *group, enum group_role awaited)
@@ -39,43 +39,45 @@ static bool arm(struct wu_group *group, enum group_role awaited)
     uint32_t events = group->endpoint->transport->arm(group->endpoint, awaited);
 
     if (events)
-        poller_change(&group->peers->engine->poller, &group->watch, events);
+        poller_change(&group->peers->worker->poller, &group->watch, events);
     return events;
 }
 
-static bool pump_poll(struct pump *pump)
+static bool hook_poll(struct poll_source *hook)
 {
-    struct wu_group *group = container_of(pump, struct wu_group, pump);
+    struct wu_group *group = container_of(hook, struct wu_group, hook);
 
     if (!(group->awaited & ROLE_RECEIVE) || !group_peek(group))
         return false;
-    group->peers->engine->news = true;
+    worker_signal(group->peers->worker);
     return true;
 }
 
-static bool pump_arm(struct pump *pump)
+static bool hook_arm(struct poll_source *hook)
 {
-    struct wu_group *group = container_of(pump, struct wu_group, pump);
+    struct wu_group *group = container_of(hook, struct wu_group, hook);
 
     if (arm(group, group->awaited))
         return true;
-    group->peers->engine->news = true;
+    worker_signal(group->peers->worker);
     return false;
 }
 
+static const struct poll_source_ops hook_ops = {.poll = hook_poll, .arm = hook_arm};
+
 bool group_wait(struct wu_group *group, enum group_role awaited, int64_t deadline)
 {
-    struct engine *engine = group->peers->engine;
+    struct worker *worker = group->peers->worker;
 
     if (!group->endpoint || !awaited)
-        return engine_wait(engine, deadline);
+        return worker_wait(worker, NULL, NULL, deadline);
     /* Input is polled for, but room is only ever announced. */
     if (awaited & ROLE_SEND && !arm(group, awaited))
-        engine->news = true;
+        worker_signal(worker);
     group->awaited = awaited;
-    list_append(&engine->pumps, &group->pump.link);
-    bool time_left = engine_wait(engine, deadline);
-    list_remove(&group->pump.link);
+    worker_add_hook(worker, &group->hook, &hook_ops);
+    bool time_left = worker_wait(worker, NULL, NULL, deadline);
+    worker_remove_hook(&group->hook);
     group->awaited = ROLE_NONE;
     return time_left;
 }
@@ -94,15 +96,14 @@ bool groups_arm(struct groups *groups)
 int group_attach(struct wu_group *group, struct mcast_endpoint *endpoint)
 {
     group->endpoint = endpoint;
-    group->pump = (struct pump){.poll = pump_poll, .arm = pump_arm};
-    return poller_add(&group->peers->engine->poller, &group->watch, endpoint->fd, 0, on_ready);
+    return poller_add(&group->peers->worker->poller, &group->watch, endpoint->fd, 0, on_ready);
 }
 
 void group_detach(struct wu_group *group)
 {
     if (!group->endpoint)
         return;
-    poller_remove(&group->peers->engine->poller, &group->watch);
+    poller_remove(&group->peers->worker->poller, &group->watch);
     group->endpoint->transport->close(group->endpoint);
     group->endpoint = NULL;
     group->packet_count = group->packet_index = 0;
@@ -157,7 +158,7 @@ int group_send(struct wu_group *group, const void *data, size_t size, size_t eac
                         group->peers->rank, size, group->address, group->endpoint->device);
         }
     }
-    engine_keep_up(group->peers->engine);
+    worker_progress_if_due(group->peers->worker);
     return 0;
 }
 
@@ -232,7 +233,7 @@ static void classify(struct wu_group *group, const uint8_t *bytes, size_t size, 
     } else if (UNLIKELY(number == PROBE_NUMBER)) {
         if (size > group->sources[rank].heard)
             group->sources[rank].heard = (uint32_t)size;
-        group->peers->engine->news = true;
+        worker_signal(group->peers->worker);
     } else {
         account(group, &group->sources[rank], number, drops);
         group->next = (struct datagram){bytes + DATAGRAM_HEADER, size, number, rank};
@@ -307,7 +308,7 @@ static int await_datagram(struct wu_group *group, int64_t deadline)
 int group_receive(struct wu_group *group, struct datagram *datagram, int timeout_ms)
 {
     if (group->packet_index == group->packet_count)
-        engine_keep_up(group->peers->engine);
+        worker_progress_if_due(group->peers->worker);
 
     int rc = group_peek(group);
     if (rc == 0)

@@ -56,7 +56,7 @@ struct wu_group {
     struct datagram next; /* if `has_next` */
     bool has_next;
 
-    struct pump pump; /* linked only during a wait */
+    struct poll_source hook; /* linked only during a wait */
     struct watch watch;
     enum group_role awaited;
     int watched_sender;
@@ -94,7 +94,7 @@ int group_put(struct wu_group *group, uint64_t number, const uint8_t *data, size
 /* Returns 1 if group->next is a datagram, or 0. Clearing `has_next` consumes it. */
 int group_peek(struct wu_group *group);
 
-/* Waits as engine_wait does, with room or input as news too. */
+/* Waits as worker_wait does, with room or input as news too. */
 bool group_wait(struct wu_group *group, enum group_role awaited, int64_t deadline);
 
 #endif

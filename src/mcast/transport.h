@@ -12,7 +12,7 @@ enum { DATAGRAM_HEADER = 20, BURST_MAX = 64, MCAST_DEVICE_MAX = 80 };
 enum group_role { ROLE_NONE, ROLE_SEND, ROLE_RECEIVE, ROLE_BOTH };
 
 struct mcast_request {
-    struct peers *peers; /* for the settings, the log, the engine and the cards */
+    struct peers *peers; /* for the settings, the log, the worker and the cards */
     struct group_address address;
     enum group_role role; /* never ROLE_NONE */
     const uint8_t *roles; /* of every rank; NULL if standalone, when anyone may be listening */

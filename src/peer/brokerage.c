@@ -59,7 +59,7 @@ void peers_open_cm(struct peers *peers)
     static const struct cm_peer_ops ops = {want, send_message, locate, keep};
     struct conn_manager *manager = &peers->manager;
 
-    manager->engine = peers->engine;
+    manager->worker = peers->worker;
     manager->settings = peers->settings;
     manager->log = peers->log;
     manager->rank = peers->rank;

@@ -166,7 +166,7 @@ static void on_dial_due(struct timer *timer)
     /* Its own dial is half done, and a second would only be thrown away. */
     if (peer->greeted_at && now < peer->greeted_at + AWAIT_GREETER) {
         peer->greeted_at = 0;
-        timer_start(&peers->engine->poller, timer, AWAIT_GREETER, on_dial_due);
+        timer_start(&peers->worker->poller, timer, AWAIT_GREETER, on_dial_due);
         return;
     }
     if (!destination_find(peers, peer->rank, &other)) {
@@ -177,7 +177,7 @@ static void on_dial_due(struct timer *timer)
         peer->dial_since = now;
     peer->dialled_at = now;
     int64_t left = peer->dial_since + peer_timeout - now;
-    struct dial dial = {.poller = &peers->engine->poller,
+    struct dial dial = {.poller = &peers->worker->poller,
                         .self = &peers->identity,
                         .rank = peer->rank,
                         .connect_timeout =
@@ -188,7 +188,7 @@ static void on_dial_due(struct timer *timer)
                         .arg = peer};
     peer->dialer =
         dialer_start(&dial, targets, dial_targets_list(&peers->local, &other, targets, notes));
-    peers->engine->urgent = true;
+    worker_poll_soon(peers->worker);
     if (!peer->dialer)
         peer_end(peer, PEER_FAILED, fail(EHOSTUNREACH, "out of memory"));
 }
@@ -196,12 +196,12 @@ static void on_dial_due(struct timer *timer)
 /* Even the first dial waits for the poller, which may have the rank's own call waiting. */
 void dial_schedule(struct peer *peer)
 {
-    struct engine *engine = peer->peers->engine;
+    struct worker *worker = peer->peers->worker;
     int64_t pause = peer->pause, deadline = peer->dial_since + peer->peers->settings->peer_timeout;
 
     if (peer->dial_since && peer->dialled_at < deadline)
         pause = earlier(pause, deadline - clock_now());
     peer->pause = earlier(later(2 * peer->pause, FIRST_PAUSE), LONGEST_PAUSE);
-    timer_start(&engine->poller, &peer->timer, pause, on_dial_due);
-    engine->urgent = true;
+    timer_start(&worker->poller, &peer->timer, pause, on_dial_due);
+    worker_poll_soon(worker);
 }

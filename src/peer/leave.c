@@ -9,8 +9,9 @@
 
 #define DRAIN_PATIENCE SECOND /* for a rank that we give up on */
 
-static bool is_drained(struct peer *peer)
+static bool is_drained(void *arg)
 {
+    struct peer *peer = arg;
     struct path *path = peer->path;
 
     return peer->state != PEER_CONNECTED || !path || !path->transport->drain || path->error ||
@@ -37,21 +38,20 @@ static void on_hang_up_due(struct timer *timer)
     if (is_drained(peer) || clock_now() >= peer->hang_up_by)
         break_off(peer, "the program asked for that in a callback");
     else
-        timer_start(&peer->peers->engine->poller, timer, MILLISECOND, on_hang_up_due);
+        timer_start(&peer->peers->worker->poller, timer, MILLISECOND, on_hang_up_due);
 }
 
 void peer_hang_up(struct peer *peer, const char *why)
 {
-    struct engine *engine = peer->peers->engine;
+    struct worker *worker = peer->peers->worker;
     int64_t deadline = clock_after(DRAIN_PATIENCE);
 
-    if (!engine->passing) {
-        while (!is_drained(peer) && engine_wait(engine, deadline))
-            continue;
+    if (!worker_in_callback(worker)) {
+        worker_wait(worker, is_drained, peer, deadline);
         break_off(peer, why);
     } else if (!peer->hang_up_by) {
         peer->hang_up_by = deadline;
-        engine_soon(engine, &peer->hang_up, on_hang_up_due);
+        worker_call_soon(worker, &peer->hang_up, on_hang_up_due);
     }
 }
 
@@ -146,6 +146,6 @@ int peers_leave(struct peers *peers, enum leave_manner manner)
                         "has not called wireup for peer_timeout (%g s), or its host is cut off",
                         peers->rank, peer_name(peers, waiting->rank, name),
                         in_seconds(peers->settings->peer_timeout));
-        engine_wait(peers->engine, now + pause);
+        worker_wait(peers->worker, NULL, NULL, now + pause);
     }
 }

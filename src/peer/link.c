@@ -58,7 +58,7 @@ static void choose(struct peer *peer, struct control_link *link)
         if (link_of(node) == link)
             continue;
         path_break(&link_of(node)->path, fail(ECANCELED, "another link was chosen"));
-        link_of(node)->path.error = DROPPED;
+        path_stop(&link_of(node)->path, DROPPED);
     }
 }
 
@@ -120,7 +120,7 @@ void link_on_broken(struct path *path, void *keeper)
 
     if (peer->peers->leaving) {
         if (path->transport == &tcp_transport)
-            poller_change(&path->engine->poller, &link->watch, EPOLLONESHOT);
+            poller_change(&path->worker->poller, &link->watch, EPOLLONESHOT);
         return;
     }
     if (error == DROPPED) {
@@ -165,7 +165,7 @@ void link_up(struct peer *peer, int fd)
         return;
     }
     peer->state = PEER_CONNECTING;
-    if (stream_open(peers->engine, fd, peers->settings->peer_timeout, &link) < 0) {
+    if (stream_open(peers->worker, fd, peers->settings->peer_timeout, &link) < 0) {
         peer_end(peer, PEER_FAILED, -EHOSTUNREACH);
         return;
     }

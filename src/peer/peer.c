@@ -58,7 +58,7 @@ static int start_listening(struct peers *peers)
 
     if (local->socket_count == 0)
         return 0;
-    peers->listener = (struct listener){.poller = &peers->engine->poller,
+    peers->listener = (struct listener){.poller = &peers->worker->poller,
                                         .log = peers->log,
                                         .self = &peers->identity,
                                         .events = &link_listener_events,
@@ -67,20 +67,20 @@ static int start_listening(struct peers *peers)
     return rc < 0 ? rc : local_address_hand_over(local, &peers->listener);
 }
 
-int peers_join(struct peers *peers, struct engine *engine, struct settings *settings,
+int peers_join(struct peers *peers, struct worker *worker, struct settings *settings,
                struct log *log, const struct boot_allgather *caller)
 {
     static const struct boot_cards cards = {write_card, write_desk_card, find_targets};
     struct joining joining = {.own = &peers->local, .desk.settings = settings};
     struct boot boot = {.settings = settings,
                         .log = log,
-                        .poller = &engine->poller,
+                        .poller = &worker->poller,
                         .cards = &cards,
                         .arg = &joining,
                         .allgather = caller};
 
     *peers = (struct peers){
-        .engine = engine, .settings = settings, .log = log, .local.settings = settings};
+        .worker = worker, .settings = settings, .log = log, .local.settings = settings};
     list_init(&peers->in_use);
     list_init(&peers->lingering);
     cm_open(&peers->manager);
@@ -183,7 +183,7 @@ struct peer *peers_get(struct peers *peers, int rank)
 
 static void connect_self(struct peer *peer)
 {
-    peer->path = self_open(peer->peers->engine);
+    peer->path = self_open(peer->peers->worker);
     if (peer->path)
         peer_connected(peer);
     else
@@ -208,13 +208,13 @@ void peer_connected(struct peer *peer)
     peer->state = PEER_CONNECTED;
     peer->path->broken = link_on_broken;
     peer->path->keeper = peer;
-    peers->engine->news = true;
+    worker_signal(peers->worker);
     int rc = peers->events->connected(peers->arg, peer);
     if (rc < 0) {
         path_break(peer->path, rc);
         return;
     }
-    engine_heat(peer->path);
+    path_activate(peer->path);
     cm_peer_connected(&peers->manager, peer->rank);
     if (peers->log->level >= LOG_INFO) {
         char method[ERROR_MAX] = "", reason[ERROR_MAX] = "";
@@ -240,11 +240,9 @@ static void take_last_frames(struct peer *peer)
     char method[ERROR_MAX] = "", reason[ERROR_MAX] = "";
 
     peer->peers->events->ending(peer->peers->arg, peer);
-    for (int i = 0; i < DRAIN_PASSES && path->events; i++) {
-        path->engine->passes++; /* a queue that paths share is polled once in each */
-        if (!path->transport->poll(path))
+    for (int i = 0; i < DRAIN_PASSES && path->events; i++)
+        if (!worker_poll_source(path->worker, &path->source))
             break;
-    }
     path->transport->describe(path, method, reason);
     peer->last_transport = path->transport->name;
     peer->last_method = *method ? strdup(method) : NULL;
@@ -277,7 +275,7 @@ void peer_end(struct peer *peer, enum peer_state state, int error)
     peer_close_path(peer);
     link_linger(peer);
     link_close_all(peer);
-    peers->engine->news = true;
+    worker_signal(peers->worker);
     peers->events->ended(peers->arg, peer);
     cm_peer_lost(&peers->manager, peer->rank, error, peer->why ? peer->why : "the rank is gone");
 }

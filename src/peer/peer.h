@@ -6,7 +6,7 @@
 #include "peer/local_address.h"
 #include "peer/simul_connect.h"
 #include "transport/control_link.h"
-#include "transport/engine.h"
+#include "transport/transport.h"
 
 enum peer_state { PEER_IDLE, PEER_CONNECTING, PEER_CONNECTED, PEER_LEFT, PEER_FAILED, PEER_ABSENT };
 
@@ -62,7 +62,7 @@ struct peer_events {
 struct peers {
     struct peer **all;
     int rank, size;
-    struct engine *engine;
+    struct worker *worker;
     const struct settings *settings;
     const struct log *log;
     const struct peer_events *events;
@@ -86,7 +86,7 @@ struct peers {
 };
 
 /* Runs the join, and starts accepting links. Call peers_close also after a failure. */
-int peers_join(struct peers *peers, struct engine *engine, struct settings *settings,
+int peers_join(struct peers *peers, struct worker *worker, struct settings *settings,
                struct log *log, const struct boot_allgather *caller);
 
 /* Without a goodbye the other ranks see a death. That is for a process that is exiting, whose

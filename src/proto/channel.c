@@ -81,7 +81,7 @@ void message_revoke(struct proto *proto, int64_t first, int culprit)
         return;
     proto->revoked_from = first;
     proto->culprit = culprit;
-    proto->engine->news = true;
+    worker_signal(proto->worker);
     list_each(node, &proto->channels) {
         struct channel *channel = container_of(node, struct channel, link);
         send_revocation(channel);
@@ -246,11 +246,11 @@ int proto_report_death(struct proto *proto, wu_status *status)
     return peer_failure(peer);
 }
 
-void proto_open(struct proto *proto, struct engine *engine, struct peers *peers)
+void proto_open(struct proto *proto, struct worker *worker, struct peers *peers)
 {
     static const struct peer_events events = {on_connected, on_ending, on_ended};
 
-    *proto = (struct proto){.engine = engine,
+    *proto = (struct proto){.worker = worker,
                             .peers = peers,
                             .revoked_from = INT64_MAX,
                             .requests.size = sizeof(struct wu_request)};

@@ -47,8 +47,8 @@ static inline void channel_send_later(struct channel *channel, struct outgoing *
     outgoing->frame.credit = credit_repay(&channel->credit);
     outgoing->done = 0;
     list_append(&channel->path->queue, &outgoing->link);
-    engine_heat(channel->path);
-    engine_defer(channel->path);
+    path_activate(channel->path);
+    path_defer_flush(channel->path);
 }
 
 /* Takes back a frame, and its credit, if the path has not begun it. Its `sent` does not run. */
@@ -133,7 +133,7 @@ static inline void request_finish(struct wu_request *request)
     struct proto *proto = request->proto;
 
     request->phase = PHASE_ENDED;
-    proto->engine->news = true;
+    worker_signal(proto->worker);
     request->ended_at = proto->ended_count++;
     if (UNLIKELY(request->detached))
         list_append(&proto->ended, &request->node.link);

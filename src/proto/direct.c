@@ -115,7 +115,7 @@ static bool start_errand(struct wu_request *request, struct rma_transfer access,
         return false;
     }
     request->holds++;
-    path->engine->busy = true;
+    worker_note_traffic(path->worker);
     path->transport->access(path, &errand->access);
     return true;
 }

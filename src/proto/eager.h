@@ -18,8 +18,8 @@ static inline struct channel *channel_if_open(const struct peers *peers, int ran
 /* An answer is likely, and worth spinning for. */
 static inline void expect_answer(struct path *path)
 {
-    path->engine->busy = true;
-    engine_heat(path);
+    worker_note_traffic(path->worker);
+    path_activate(path);
 }
 
 /* Sends a whole message with no request. The path is open. */
@@ -68,14 +68,14 @@ static ALWAYS_INLINE struct wu_request *channel_expect(struct channel *channel, 
     struct tag_queue *posted = &channel->posted[CONTEXT_USER];
 
     if (UNLIKELY(channel->queued[CONTEXT_USER].count || posted->indexed || !proto->requests.free ||
-                 !list_linked(&channel->path->hot)))
+                 !source_is_active(&channel->path->source)))
         return NULL;
     struct wu_request *request = pool_take(&proto->requests);
     request_init(request, proto, channel, REQUEST_RECEIVE, buffer, capacity);
     request->node.tag = tag;
     request->order = proto->order++;
     tag_queue_append(posted, &request->node);
-    channel->path->active = true;
+    source_note_use(&channel->path->source);
     return request;
 }
 

@@ -112,7 +112,7 @@ struct channel {
 enum { PAYLOAD_POOLS = 5 };
 
 struct proto {
-    struct engine *engine;
+    struct worker *worker;
     struct peers *peers;
     struct pool requests, arrivals, parcels, errands, payloads[PAYLOAD_POOLS];
     struct tag_queue posted; /* receives from any rank that have not matched */
@@ -138,7 +138,7 @@ struct proto {
     int culprit;
 };
 
-void proto_open(struct proto *proto, struct engine *engine, struct peers *peers);
+void proto_open(struct proto *proto, struct worker *worker, struct peers *peers);
 
 /* Stop it before peers_leave, so that it sends no more, and close it before peers_close. */
 void proto_stop(struct proto *proto);

@@ -196,7 +196,8 @@ int receive_run(void *owner, struct reader *packed)
     list_drop_before(&posted->entries, node);
     posted->count -= (uint32_t)(ended - proto->ended_count);
     credit_pass(&channel->credit, cost);
-    proto->engine->news |= ended != proto->ended_count;
+    if (ended != proto->ended_count)
+        worker_signal(proto->worker);
     proto->ended_count = ended;
     return posted->count ? 0 : PATH_ENOUGH;
 }
@@ -317,7 +318,7 @@ int proto_receive(struct proto *proto, int rank, enum space space, int64_t tag, 
     }
     tag_queue_push(channel ? &channel->posted[space] : &proto->posted, &request->node);
     if (channel && channel->path)
-        engine_heat(channel->path);
+        path_activate(channel->path);
     return 0;
 }
 

@@ -175,7 +175,7 @@ static int check_access(const struct region_key *key, enum request_kind kind, si
 int remote_access(struct wu_remote *remote, enum request_kind kind, size_t offset,
                   const void *buffer, size_t size, struct wu_request **out)
 {
-    struct engine *engine = remote->proto->engine;
+    struct worker *worker = remote->proto->worker;
     int rc = check_access(&remote->key, kind, offset, size);
 
     if (rc < 0)
@@ -183,10 +183,10 @@ int remote_access(struct wu_remote *remote, enum request_kind kind, size_t offse
     /* The memory, a goodbye and a death all come on the control link, which a busy rank seldom
      * looks at. */
     if (remote->awaits_memory || (remote->mapped && is_closed(remote))) {
-        engine->urgent = true;
-        engine_pass(engine);
-    } else if (remote->mapped || (remote->window.rights && list_empty(&engine->dirty))) {
-        engine_keep_up(engine);
+        worker_poll_soon(worker);
+        worker_progress(worker);
+    } else if (remote->mapped || (remote->window.rights && !worker_has_deferred(worker))) {
+        worker_progress_if_due(worker);
     }
     struct wu_request *request = request_on(remote, kind, buffer, size);
     if (!request)

@@ -128,7 +128,7 @@ int proto_send(struct proto *proto, int rank, enum space space, int64_t tag, con
     /* Credit may have come back unseen. And a large send can afford to advance those before it,
      * while their buffers are still in the cache. */
     if (channel->path && !channel_sends_whole(channel, size))
-        engine_pass(proto->engine);
+        worker_progress(proto->worker);
     list_append(&channel->requests, &request->in_channel);
     send_start(request);
     return 0;

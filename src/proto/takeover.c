@@ -52,7 +52,7 @@ static void look_for_stalls(struct timer *timer)
         channel->pulls.advanced = false;
     }
     if (!list_empty(&proto->pulling))
-        timer_start(&proto->engine->poller, timer, STALL_AFTER, look_for_stalls);
+        timer_start(&proto->worker->poller, timer, STALL_AFTER, look_for_stalls);
 }
 
 void takeover_watch(struct wu_request *request, uint64_t their_address)
@@ -70,7 +70,7 @@ void takeover_watch(struct wu_request *request, uint64_t their_address)
     /* A timer that runs already may fire too soon to judge this channel. */
     channel->pulls.advanced = timer_running(&proto->stall_timer);
     if (!channel->pulls.advanced)
-        timer_start(&proto->engine->poller, &proto->stall_timer, STALL_AFTER, look_for_stalls);
+        timer_start(&proto->worker->poller, &proto->stall_timer, STALL_AFTER, look_for_stalls);
 }
 
 void takeover_forget(struct wu_request *request)

@@ -77,7 +77,7 @@ void transfer_reply(struct channel *channel, struct frame frame, struct wu_reque
     struct parcel *parcel = parcel_new(channel, frame, holder);
 
     if (parcel) {
-        engine_heat(channel->path);
+        path_activate(channel->path);
         channel_send(channel, &parcel->out);
     }
 }

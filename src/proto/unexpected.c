@@ -160,7 +160,8 @@ void arrival_queue(struct channel *channel, enum space space, struct arrival *ar
         return;
     if (!list_linked(&channel->has_queued))
         list_append(&proto->has_queued, &channel->has_queued);
-    proto->engine->news |= proto->probing;
+    if (proto->probing)
+        worker_signal(proto->worker);
     proto->changes.queued = true;
     channel->offered |= arrival->kind == ARRIVAL_OFFERED && arrival->size <= BUFFERED_MAX;
     arrivals_keep_promise(channel);

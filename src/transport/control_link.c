@@ -2,7 +2,7 @@
 #include "transport/control_link.h"
 
 #include "net/socket.h"
-#include "transport/engine.h"
+#include "progress/worker.h"
 #include "transport/thresholds.h"
 #include "util/fd.h"
 #include "util/interfaces.h"
@@ -26,21 +26,21 @@ static void on_ready(struct watch *watch, uint32_t events)
     struct path *path = &stream->path;
 
     if (events & EPOLLOUT) {
-        poller_change(&path->engine->poller, watch, INPUT_EVENTS);
+        poller_change(&path->worker->poller, watch, INPUT_EVENTS);
         stream_write(stream);
     }
     /* After a hang-up, read to the end: its last frames must not hide that the rank is gone. */
     for (bool more = events & ~(uint32_t)EPOLLOUT; more && !path->error;)
         more = stream_read(stream) && events & EPOLLRDHUP;
     if (path->events)
-        engine_heat(path);
+        path_activate(path);
 }
 
-int stream_open(struct engine *engine, int fd, int64_t peer_timeout, struct control_link **out)
+int stream_open(struct worker *worker, int fd, int64_t peer_timeout, struct control_link **out)
 {
     struct control_link *stream = calloc(1, sizeof *stream);
     struct address address;
-    int rc = stream ? poller_add(&engine->poller, &stream->watch, fd, INPUT_EVENTS, on_ready)
+    int rc = stream ? poller_add(&worker->poller, &stream->watch, fd, INPUT_EVENTS, on_ready)
                     : fail_memory("a connection");
 
     if (rc < 0) {
@@ -48,7 +48,7 @@ int stream_open(struct engine *engine, int fd, int64_t peer_timeout, struct cont
         fd_close(&fd);
         return rc;
     }
-    path_init(&stream->path, &tcp_transport, engine);
+    path_init(&stream->path, &tcp_transport, worker);
     list_init(&stream->link);
     stream->is_tcp = socket_local_address(fd, &address);
     stream->peer_timeout = peer_timeout;
@@ -65,7 +65,7 @@ int stream_open(struct engine *engine, int fd, int64_t peer_timeout, struct cont
 void stream_close(struct control_link *stream)
 {
     path_finish(&stream->path);
-    poller_discard(&stream->path.engine->poller, &stream->watch);
+    poller_discard(&stream->path.worker->poller, &stream->watch);
     timer_stop(&stream->retry);
     timer_stop(&stream->watchdog);
     list_remove(&stream->link);
@@ -150,29 +150,33 @@ static void tcp_close(struct path *path)
     stream_abandon(stream_of(path));
 }
 
-static void tcp_flush(struct path *path)
+static void tcp_flush(struct poll_source *source)
 {
+    struct path *path = path_of(source);
+
     if (!stream_of(path)->blocked)
         stream_write(stream_of(path));
 }
 
-static bool tcp_poll(struct path *path)
+static bool tcp_poll(struct poll_source *source)
 {
+    struct path *path = path_of(source);
     struct control_link *stream = stream_of(path);
     bool moved = stream->blocked && stream_write(stream);
 
-    if (path->engine->hot_count > BLIND_READS_MAX)
-        path->engine->urgent = true;
+    if (worker_active_count(path->worker) > BLIND_READS_MAX)
+        worker_poll_soon(path->worker);
     else if (!path->error)
         moved |= stream_read(stream);
     return moved;
 }
 
-static bool tcp_arm(struct path *path)
+static bool tcp_arm(struct poll_source *source)
 {
+    struct path *path = path_of(source);
     struct control_link *stream = stream_of(path);
 
-    poller_change(&path->engine->poller, &stream->watch,
+    poller_change(&path->worker->poller, &stream->watch,
                   stream->blocked ? INPUT_EVENTS | EPOLLOUT : INPUT_EVENTS);
     return true;
 }
@@ -186,7 +190,5 @@ const struct transport tcp_transport = {
     .describe = tcp_describe,
     .close = tcp_close,
     .send = stream_send,
-    .flush = tcp_flush,
-    .poll = tcp_poll,
-    .arm = tcp_arm,
+    .progress = {.flush = tcp_flush, .poll = tcp_poll, .arm = tcp_arm},
 };

@@ -36,7 +36,7 @@ struct control_link {
 };
 
 /* Takes over `fd`, also on failure. Set `control`, and the path's `broken` and `keeper`. */
-int stream_open(struct engine *engine, int fd, int64_t peer_timeout, struct control_link **out);
+int stream_open(struct worker *worker, int fd, int64_t peer_timeout, struct control_link **out);
 void stream_close(struct control_link *stream);
 
 /* Sends a control frame now, or as soon as it can, with copies of `payload` and `fd` (or

@@ -1,7 +1,7 @@
 /* Reads frames from a stream: many small ones in one call, a large payload straight into place. */
 #include "net/socket.h"
+#include "progress/worker.h"
 #include "transport/control_link.h"
-#include "transport/engine.h"
 #include "transport/thresholds.h"
 #include "util/fd.h"
 
@@ -107,7 +107,7 @@ bool stream_read(struct control_link *stream)
     /* One large payload suggests another, which should not land in the buffer. */
     size_t ahead = stream->frame.length >= LARGE_PAYLOAD && direct == sink->left ? SHORT_READ_AHEAD
                                                                                  : TCP_READ_AHEAD;
-    struct iovec pieces[] = {{sink->at, direct}, {path->engine->read_buffer, ahead}};
+    struct iovec pieces[] = {{sink->at, direct}, {worker_read_buffer(path->worker), ahead}};
     ssize_t got = socket_read(stream->watch.fd, pieces + !direct, direct ? 2 : 1,
                               stream->is_tcp ? NULL : &stream->passed);
     int rc = 0;
@@ -125,7 +125,7 @@ bool stream_read(struct control_link *stream)
     if (direct && !sink->left)
         rc = end_frame(stream);
     if (rc >= 0)
-        rc = take_frames(stream, reader_on(path->engine->read_buffer, (size_t)got - direct));
+        rc = take_frames(stream, reader_on(worker_read_buffer(path->worker), (size_t)got - direct));
     if (rc < 0)
         path_break(path, rc);
     return true;

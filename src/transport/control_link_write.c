@@ -1,8 +1,8 @@
 /* Writes frames to a stream. The first after a wait goes at once; those that follow it wait for the
  * next, and then go in one write. */
 #include "net/socket.h"
+#include "progress/worker.h"
 #include "transport/control_link.h"
-#include "transport/engine.h"
 #include "transport/thresholds.h"
 #include "util/fd.h"
 
@@ -78,14 +78,14 @@ static void add_frame(struct batch *batch, const struct outgoing *outgoing)
 static void gather(struct batch *batch, struct path *path)
 {
     batch->count = batch->gathered = 0;
-    batch->buffer = path->engine->write_buffer;
+    batch->buffer = worker_write_buffer(path->worker);
     batch->passed = descriptor_of(path_first(path));
     list_each(node, &path->queue) {
         struct outgoing *outgoing = container_of(node, struct outgoing, link);
         if (batch->count && (batch->passed >= 0 || descriptor_of(outgoing) >= 0))
             break;
         if (batch->count + 2 > PIECES_MAX ||
-            batch->gathered + FRAME_LONG_SIZE + TCP_GATHER_MAX > ENGINE_BUFFER_SIZE)
+            batch->gathered + FRAME_LONG_SIZE + TCP_GATHER_MAX > WORKER_BUFFER_SIZE)
             break;
         add_frame(batch, outgoing);
     }
@@ -109,13 +109,13 @@ static void on_watchdog(struct timer *timer)
     if (verdict.unreachable)
         fail_after_reading(stream, STREAM_UNACKNOWLEDGED);
     else if (socket_unacknowledged(stream->watch.fd) || stream->liveness.deadline)
-        timer_start(&stream->path.engine->poller, timer, verdict.check_after, on_watchdog);
+        timer_start(&stream->path.worker->poller, timer, verdict.check_after, on_watchdog);
 }
 
 void stream_watch_delivery(struct control_link *stream)
 {
     if (stream->is_tcp && !timer_running(&stream->watchdog))
-        timer_start(&stream->path.engine->poller, &stream->watchdog,
+        timer_start(&stream->path.worker->poller, &stream->watchdog,
                     liveness_period(stream->peer_timeout), on_watchdog);
 }
 
@@ -163,25 +163,25 @@ static void note_failure(struct control_link *stream, int error)
 
     if (error == -EAGAIN) {
         stream->blocked = true;
-        engine_heat(path);
+        path_activate(path);
     } else if (error == -ETOOMANYREFS) { /* this user has too many descriptors in flight */
-        timer_start(&path->engine->poller, &stream->retry, RETRY_PAUSE, on_retry);
+        timer_start(&path->worker->poller, &stream->retry, RETRY_PAUSE, on_retry);
     } else {
         /* Not now, because this may be a callback of a read. */
         stream->write_error = error;
-        engine_soon(path->engine, &stream->retry, on_write_failed);
+        worker_call_soon(path->worker, &stream->retry, on_write_failed);
     }
 }
 
 bool stream_write(struct control_link *stream)
 {
     struct path *path = &stream->path;
-    bool passing = path->engine->passing, moved = false;
+    bool moved = false;
     struct batch batch;
 
     stream->blocked = false;
     stream->batched = 0;
-    path->engine->passing = true; /* so that what a callback sends only joins the queue */
+    worker_enter_callbacks(path->worker); /* so that what a callback sends only joins the queue */
     for (int i = 0; !list_empty(&path->queue) && !path->error && !stream->write_error; i++) {
         gather(&batch, path);
         ssize_t written = i == WRITES_AT_ONCE ? -EAGAIN
@@ -194,20 +194,21 @@ bool stream_write(struct control_link *stream)
         account(stream, (size_t)written);
         moved = true;
     }
-    path->engine->passing = passing;
+    worker_leave_callbacks(path->worker);
     return moved;
 }
 
 bool stream_send(struct path *path, struct outgoing *outgoing)
 {
     struct control_link *stream = container_of(path, struct control_link, path);
-    bool follows = list_linked(&path->dirty);
+    bool follows = source_is_deferred(&path->source);
 
     list_append(&path->queue, &outgoing->link);
     stream->batched += size_of(outgoing);
-    if (!path->engine->passing && !stream->blocked && (!follows || stream->batched >= BATCH_BYTES))
+    if (!worker_in_callback(path->worker) && !stream->blocked &&
+        (!follows || stream->batched >= BATCH_BYTES))
         stream_write(stream);
-    engine_defer(path);
+    path_defer_flush(path);
     return false;
 }
 

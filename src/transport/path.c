@@ -1,14 +1,13 @@
 /* What all paths have in common. */
-#include "transport/engine.h"
+#include "transport/transport.h"
 
 #include <stdlib.h>
 
-void path_init(struct path *path, const struct transport *transport, struct engine *engine)
+void path_init(struct path *path, const struct transport *transport, struct worker *worker)
 {
-    *path = (struct path){.transport = transport, .engine = engine};
+    *path = (struct path){.transport = transport, .worker = worker};
     list_init(&path->queue);
-    list_init(&path->hot);
-    list_init(&path->dirty);
+    source_init(&path->source, &transport->progress);
 }
 
 void path_drop_queue(struct path *path)
@@ -22,9 +21,9 @@ void path_drop_queue(struct path *path)
 void path_finish(struct path *path)
 {
     if (!path->error)
-        path->error = -ECONNRESET;
+        path_stop(path, -ECONNRESET);
     path_drop_queue(path);
-    engine_forget(path);
+    worker_remove(path->worker, &path->source);
     timer_stop(&path->breaking);
     free(path->why);
     path->why = NULL;
@@ -42,9 +41,9 @@ void path_break(struct path *path, int error)
 {
     if (path->error)
         return;
-    path->error = error;
+    path_stop(path, error);
     path->why = strdup(error_text());
-    engine_soon(path->engine, &path->breaking, on_breaking);
+    worker_call_soon(path->worker, &path->breaking, on_breaking);
 }
 
 bool path_withdraw(struct outgoing *outgoing)

@@ -1,7 +1,7 @@
 /* The path from a rank to itself: frames wait in the queue until the next flush. */
 #include "transport/self.h"
 
-#include "transport/engine.h"
+#include "progress/worker.h"
 #include "transport/thresholds.h"
 #include "util/text.h"
 
@@ -10,12 +10,14 @@
 static bool self_send(struct path *path, struct outgoing *outgoing)
 {
     list_append(&path->queue, &outgoing->link);
-    engine_defer(path);
+    path_defer_flush(path);
     return false;
 }
 
-static void self_flush(struct path *path)
+static void self_flush(struct poll_source *source)
 {
+    struct path *path = path_of(source);
+
     for (struct outgoing *outgoing; !path->error && (outgoing = path_first(path));) {
         int rc = path_begin(path, &outgoing->frame);
         if (rc == 0) {
@@ -29,15 +31,15 @@ static void self_flush(struct path *path)
     }
 }
 
-static bool self_poll(struct path *path)
+static bool self_poll(struct poll_source *source)
 {
-    (void)path;
+    (void)source;
     return false;
 }
 
-static bool self_arm(struct path *path)
+static bool self_arm(struct poll_source *source)
 {
-    return list_empty(&path->queue);
+    return list_empty(&path_of(source)->queue);
 }
 
 static int self_read(struct path *path, void *to, uint64_t address, size_t size)
@@ -67,18 +69,16 @@ static const struct transport self_transport = {
     .describe = self_describe,
     .close = self_close,
     .send = self_send,
-    .flush = self_flush,
-    .poll = self_poll,
-    .arm = self_arm,
+    .progress = {.flush = self_flush, .poll = self_poll, .arm = self_arm},
     .read = self_read,
 };
 
-struct path *self_open(struct engine *engine)
+struct path *self_open(struct worker *worker)
 {
     struct path *path = malloc(sizeof *path);
 
     if (path) {
-        path_init(path, &self_transport, engine);
+        path_init(path, &self_transport, worker);
         path->reads = true;
     }
     return path;

@@ -5,6 +5,6 @@
 #include "transport/transport.h"
 
 /* NULL when out of memory. */
-struct path *self_open(struct engine *engine);
+struct path *self_open(struct worker *worker);
 
 #endif

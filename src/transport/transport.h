@@ -3,7 +3,7 @@
 #ifndef WIREUP_TRANSPORT_TRANSPORT_H
 #define WIREUP_TRANSPORT_TRANSPORT_H
 
-#include "progress/poller.h"
+#include "progress/worker.h"
 #include "transport/copy.h"
 #include "transport/frame.h"
 #include "util/codec.h"
@@ -15,7 +15,6 @@
 #include <wireup/wireup.h>
 
 struct conn_manager;
-struct engine;
 struct path;
 struct control_link;
 
@@ -81,8 +80,9 @@ struct path_events {
 enum { PATH_ENOUGH = 1 };
 
 struct path {
+    struct poll_source source; /* first, so that path_of costs nothing */
     const struct transport *transport;
-    struct engine *engine;
+    struct worker *worker;
     const struct path_events *events; /* NULL until the path is chosen */
     void *owner;
     struct list queue; /* of outgoing */
@@ -99,9 +99,6 @@ struct path {
     bool revokes; /* releasing a pin stops even an access that has begun: regions may stay pinned */
 
     bool has_alternative; /* if its trial fails, the transport has another way to try */
-
-    struct list hot, dirty; /* the engine's */
-    bool active;
 
     int error; /* once set, nothing moves */
     char *why;
@@ -157,14 +154,8 @@ struct transport {
     /* Optional: a short cut for a FRAME_EAGER of up to `inject_max`. False, having done nothing,
      * if it cannot go now. */
     bool (*inject)(struct path *path, struct envelope envelope, const void *payload);
-    /* Finishes what `send` put off by calling engine_defer. */
-    void (*flush)(struct path *path);
-    /* Moves what it can, both ways, and returns whether anything moved. */
-    bool (*poll)(struct path *path);
-    /* Arranges that the poller will say when there is work. False if there is some now. */
-    bool (*arm)(struct path *path);
-    /* Optional: undoes `arm`. */
-    void (*disarm)(struct path *path);
+    /* How the worker polls a path. `flush` finishes what `send` put off with path_defer_flush. */
+    struct poll_source_ops progress;
 
     /* One copy from or to the other rank's memory, under `reads` and `writes`. After an error the
      * caller sends the same bytes as frames. `pull` is the number of the FRAME_CTS that asked for
@@ -197,7 +188,7 @@ extern const struct transport shm_transport, tcp_transport;
 
 /* ---- For transports. ---- */
 
-void path_init(struct path *path, const struct transport *transport, struct engine *engine);
+void path_init(struct path *path, const struct transport *transport, struct worker *worker);
 
 /* Fails what is queued, begun or not. */
 void path_drop_queue(struct path *path);
@@ -207,6 +198,30 @@ void path_finish(struct path *path);
 
 /* Stops the path, keeping the error text, and has `broken` run soon. Safe anywhere. */
 void path_break(struct path *path, int error);
+
+static inline struct path *path_of(struct poll_source *source)
+{
+    return container_of(source, struct path, source);
+}
+
+/* Has the worker poll the path in every pass, until it falls idle. */
+static inline void path_activate(struct path *path)
+{
+    worker_activate(path->worker, &path->source);
+}
+
+/* Has the path flushed before the worker next polls or waits. */
+static inline void path_defer_flush(struct path *path)
+{
+    worker_defer_flush(path->worker, &path->source);
+}
+
+/* Nothing moves on the path after this. Unlike path_break, it tells nobody. */
+static inline void path_stop(struct path *path, int error)
+{
+    path->error = error;
+    source_stop(&path->source);
+}
 
 /* Takes back a frame that the transport has not begun. */
 bool path_withdraw(struct outgoing *outgoing);

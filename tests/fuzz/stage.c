@@ -38,8 +38,8 @@ void stage_open(struct stage *stage, int rank, const char *transports, const cha
 
 void stage_poll(struct stage *stage)
 {
-    stage->job->engine.urgent = true;
-    engine_pass(&stage->job->engine);
+    worker_poll_soon(&stage->job->worker);
+    worker_progress(&stage->job->worker);
 }
 
 void stage_connect(struct stage *stage, enum transport_id transport)

@@ -1,12 +1,12 @@
 /* Batches in a segment, with sender and reader taking random turns. */
-#include "transport/engine.h"
 #include "transport/shm/batch.h"
+#include "transport/transport.h"
 #include "unit.h"
 
 static struct slot slots[RING_SLOTS], unused_slots[RING_SLOTS];
 static struct side sides[2];
 static uint8_t bulk[SHM_BULK_BYTES];
-static struct engine engine;
+static struct worker worker;
 static struct shm sender, reader;
 static uint64_t sent, received;
 static bool tiny_only;
@@ -50,9 +50,9 @@ static void reset(uint64_t count)
         .slots = slots, .bulk = bulk, .taken = &sides[1].taken, .written = count, .freed = count};
     reader.in =
         (struct ring_reader){.slots = slots, .bulk = bulk, .taken = &sides[1].taken, .read = count};
-    EXPECT(engine_open(&engine) == 0);
-    path_init(&sender.path, &shm_transport, &engine);
-    path_init(&reader.path, &shm_transport, &engine);
+    EXPECT(worker_open(&worker, 0) == 0);
+    path_init(&sender.path, &shm_transport, &worker);
+    path_init(&reader.path, &shm_transport, &worker);
     list_init(&sender.data);
     list_init(&reader.data);
     reader.path.events = &events;
@@ -64,7 +64,7 @@ static void finish(void)
 {
     path_finish(&sender.path);
     path_finish(&reader.path);
-    engine_close(&engine);
+    worker_close(&worker);
 }
 
 /* As many as the ring takes. */
@@ -83,7 +83,7 @@ static void send_some(size_t count)
 
 static void drain(void)
 {
-    while (!reader.path.error && shm_poll(&reader.path))
+    while (!reader.path.error && shm_poll(&reader.path.source))
         continue;
 }
 
@@ -96,12 +96,12 @@ static void take_turns(void)
         if (action < 3) {
             send_some(below(below(20) ? 40 : 8000));
         } else if (action == 3) {
-            engine_flush(&engine);
+            worker_flush(&worker);
         } else if (action < 6) {
-            shm_poll(&reader.path);
+            shm_poll(&reader.path.source);
         } else if (action == 6) {
-            EXPECT(!shm_arm(&reader.path) || received == sent);
-            shm_disarm(&reader.path);
+            EXPECT(!shm_arm(&reader.path.source) || received == sent);
+            shm_disarm(&reader.path.source);
         } else {
             drain();
             EXPECT(received == sent);
@@ -120,7 +120,7 @@ static uint64_t slots_for(size_t messages)
 {
     reset(0);
     send_some(messages);
-    engine_flush(&engine);
+    worker_flush(&worker);
     drain();
     EXPECT(received == messages);
     finish();

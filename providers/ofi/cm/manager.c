@@ -140,10 +140,10 @@ int ofi_read_name(struct wu_fabric *fabric, struct fid *endpoint)
 int ofi_enable_endpoint(struct wu_fabric *fabric, struct cm_conn *base, const wu_route *route)
 {
     struct conn_manager *manager = fabric->client.manager;
-    bool token = cm_callback_begin(manager);
+    cm_callback_begin(manager);
     int rc = fabric->user.bind(fabric->user.arg, base ? base->rank : WU_ANY_RANK, route);
 
-    cm_callback_end(manager, token);
+    cm_callback_end(manager);
     if (rc < 0 && fabric->client.is_internal) /* it has set the text */
         return rc;
     if (rc < 0)

@@ -186,9 +186,9 @@ const struct cm_driver msg_driver = {.name = "fabric",
 
 /* ---- The event queue ---- */
 
-static struct engine *engine_of(const struct ofi_domain *domain)
+static struct worker *worker_of(const struct ofi_domain *domain)
 {
-    return domain->owner->client.manager->engine;
+    return domain->owner->client.manager->worker;
 }
 
 /* An event may name an endpoint that has closed, so its context cannot be trusted. */
@@ -260,7 +260,7 @@ static void take_events(struct ofi_domain *domain)
     if (count)
         events_poll_soon(domain);
     else if (domain->watch.fd < 0 || fi_trywait(domain->fabric, &queue, 1) != 0)
-        timer_start(&engine_of(domain)->poller, &domain->timer, POLL_INTERVAL, on_due);
+        timer_start(&worker_of(domain)->poller, &domain->timer, POLL_INTERVAL, on_due);
 }
 
 static void on_due(struct timer *timer)
@@ -276,7 +276,7 @@ static void on_readable(struct watch *watch, uint32_t events)
 
 void events_poll_soon(struct ofi_domain *domain)
 {
-    engine_soon(engine_of(domain), &domain->timer, on_due);
+    worker_call_soon(worker_of(domain), &domain->timer, on_due);
 }
 
 static int events_open(struct ofi_domain *domain)
@@ -293,13 +293,13 @@ static int events_open(struct ofi_domain *domain)
                            domain->owner->client.manager->rank, ofi_provider(domain->owner));
     domain->events = queue;
     if (fi_control(&queue->fid, FI_GETWAIT, &fd) == 0)
-        poller_add(&engine_of(domain)->poller, &domain->watch, fd, EPOLLIN, on_readable);
+        poller_add(&worker_of(domain)->poller, &domain->watch, fd, EPOLLIN, on_readable);
     return 0;
 }
 
 static void events_close(struct ofi_domain *domain)
 {
-    poller_remove(&engine_of(domain)->poller, &domain->watch); /* the descriptor is the queue's */
+    poller_remove(&worker_of(domain)->poller, &domain->watch); /* the descriptor is the queue's */
     timer_stop(&domain->timer);
     CLOSE_FID(domain->events);
 }

@@ -41,7 +41,7 @@ static void schedule_ping(struct cm_conn *base)
 {
     struct ofi_conn *conn = base->state;
 
-    timer_start(&base->manager->engine->poller, &conn->timeout.timer, PING_INTERVAL, on_ping_due);
+    timer_start(&base->manager->worker->poller, &conn->timeout.timer, PING_INTERVAL, on_ping_due);
 }
 
 void progress_timeout_start(struct cm_conn *base, int64_t limit, const char *failure,

@@ -135,7 +135,7 @@ static void describe_iface(struct ofi_iface *iface, const struct fi_info *info)
 
     iface->rdma = (struct rdma_iface){
         .provider = &provider,
-        .engine = manager->engine,
+        .worker = manager->worker,
         .log = manager->log,
         .rank = manager->rank,
         .size = manager->size,

@@ -16,7 +16,7 @@ enum { POLLFDS_MAX = 2 * POLLFD_RANKS_MAX + 8 };
 
 void sleep_unwatch(struct ofi_iface *iface)
 {
-    int fd = poller_remove(&iface->rdma.engine->poller, &iface->watch);
+    int fd = poller_remove(&iface->rdma.worker->poller, &iface->watch);
 
     if (iface->wait_mode == WAIT_ON_POLLFDS)
         fd_close(&fd);
@@ -52,7 +52,7 @@ static int epoll_of_pollfds(struct ofi_iface *iface)
 
 static int watch_queue(struct ofi_iface *iface)
 {
-    struct poller *poller = &iface->rdma.engine->poller;
+    struct poller *poller = &iface->rdma.worker->poller;
 
     if (iface->wait_mode == WAIT_ON_FD)
         return iface->watch.fd >= 0
@@ -109,10 +109,11 @@ static bool has_trial_running(const struct rdma_iface *rdma)
 bool sleep_arm(struct rdma_iface *rdma)
 {
     struct ofi_iface *iface = ofi_iface_of(rdma);
-    struct poller *poller = &rdma->engine->poller;
+    struct poller *poller = &rdma->worker->poller;
     struct fid *queue = &iface->cq->fid;
 
-    if (queue_poll(rdma) || (!rdma->engine->crowded && clock_now() < iface->awake_until))
+    if (queue_poll(rdma) ||
+        (!worker_cpu_is_shared(rdma->worker) && clock_now() < iface->awake_until))
         return false;
     int rc =
         iface->wait_mode == WAIT_BY_POLLING ? -FI_ENOSYS : fi_trywait(iface->fabric, &queue, 1);

@@ -291,7 +291,7 @@ static bool fabric_drain(struct path *base)
     struct ofi_path *path = path_of(base);
 
     if (!path->rdma.draining)
-        rdma_path_flush(base);
+        rdma_path_flush(&base->source);
     /* A rank that leaves has no events, and waits for no transfer. */
     return rdma_path_drain(base) && !(base->events && !path->rdma.stopped && is_unstoppable(path));
 }

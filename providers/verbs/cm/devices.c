@@ -21,7 +21,7 @@ int make_non_blocking(int fd)
 
 static void close_adapter(struct verbs_adapter *adapter)
 {
-    poller_remove(&adapter->devices->manager->engine->poller, &adapter->events);
+    poller_remove(&adapter->devices->manager->worker->poller, &adapter->events);
     if (adapter->xrcd)
         ibv_close_xrcd(adapter->xrcd);
     if (adapter->xrc_file)
@@ -36,7 +36,7 @@ static void close_devices(struct cm_resource *resource)
     struct verbs_devices *devices = container_of(resource, struct verbs_devices, resource);
 
     if (devices->channel) {
-        poller_remove(&devices->manager->engine->poller, &devices->channel_watch);
+        poller_remove(&devices->manager->worker->poller, &devices->channel_watch);
         rdma_destroy_event_channel(devices->channel);
     }
     for (int i = 0; devices->adapters && i < devices->ports.device_count; i++)
@@ -94,7 +94,7 @@ static void on_device_event(struct watch *watch, uint32_t events)
         ibv_ack_async_event(&event);
     }
     if (events & (EPOLLHUP | EPOLLERR) || errno == EIO) /* the device has been removed */
-        poller_remove(&manager->engine->poller, watch);
+        poller_remove(&manager->worker->poller, watch);
 }
 
 int verbs_adapter_open(struct verbs_devices *devices, const struct verbs_port *port)
@@ -108,7 +108,7 @@ int verbs_adapter_open(struct verbs_devices *devices, const struct verbs_port *p
     if (!adapter->context)
         return fail_errno("cannot open %s", port->info.name);
     make_non_blocking(adapter->context->async_fd);
-    int rc = poller_add(&devices->manager->engine->poller, &adapter->events,
+    int rc = poller_add(&devices->manager->worker->poller, &adapter->events,
                         adapter->context->async_fd, EPOLLIN, on_device_event);
     if (rc < 0)
         close_adapter(adapter);

@@ -282,7 +282,7 @@ static void on_retry_due(struct timer *timer)
     struct membership *membership = container_of(timer, struct membership, retry);
 
     if (request_cm_join(membership) < 0)
-        timer_start(&membership->request.manager->engine->poller, timer, REJOIN_PAUSE,
+        timer_start(&membership->request.manager->worker->poller, timer, REJOIN_PAUSE,
                     on_retry_due);
 }
 
@@ -308,7 +308,7 @@ static void on_cm_event(struct watch *watch, uint32_t events)
                 group_address_text(&membership->request.address, text), error_text());
     membership->lost = true;
     drop_id(membership);
-    timer_start(&manager->engine->poller, &membership->retry, REJOIN_PAUSE, on_retry_due);
+    timer_start(&manager->worker->poller, &membership->retry, REJOIN_PAUSE, on_retry_due);
 }
 
 static int await_cm(struct membership *membership, struct group_attr *group_attr)
@@ -328,7 +328,7 @@ static int await_cm(struct membership *membership, struct group_attr *group_attr
 
 static void close_channel(struct membership *membership)
 {
-    poller_remove(&membership->request.manager->engine->poller, &membership->events);
+    poller_remove(&membership->request.manager->worker->poller, &membership->events);
     drop_id(membership);
     if (membership->channel)
         rdma_destroy_event_channel(membership->channel);
@@ -352,7 +352,7 @@ static int join_by_cm(struct membership *membership, struct group_attr *group_at
         rc = await_cm(membership, group_attr);
     }
     if (rc == 0)
-        rc = poller_add(&membership->request.manager->engine->poller, &membership->events,
+        rc = poller_add(&membership->request.manager->worker->poller, &membership->events,
                         membership->channel->fd, EPOLLIN, on_cm_event);
     if (rc < 0)
         close_channel(membership);

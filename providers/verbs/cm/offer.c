@@ -121,9 +121,9 @@ static int describe_lane(struct verbs_conn *conn, unsigned index)
     wu_lane_attr *attr = &conn->lanes[index].attr;
 
     *attr = default_attr(conn);
-    bool token = cm_callback_begin(manager);
+    cm_callback_begin(manager);
     int rc = cm->describe(cm->client.callbacks.arg, conn->base->rank, index, attr);
-    cm_callback_end(manager, token);
+    cm_callback_end(manager);
     if (rc < 0)
         return cm_conn_refused(conn->base, "describe", rc);
     if (conn->base->error)

@@ -168,7 +168,7 @@ static void redial(struct verbs_conn *conn, bool was_unanswered)
     if (rdmacm->quick_failures >= QUICK_FAILURES_MAX)
         cm_conn_fail_after_grace(conn->base);
     else
-        timer_start(&conn->base->manager->engine->poller, &rdmacm->redial, REDIAL_PAUSE, on_redial);
+        timer_start(&conn->base->manager->worker->poller, &rdmacm->redial, REDIAL_PAUSE, on_redial);
 }
 
 /* Soft-iWARP opens its TCP connection inside the call, and gives up at any signal, so a fast timer
@@ -387,7 +387,7 @@ static int open_channel(struct verbs_conn *conn)
     if (!(devices->channel = rdma_create_event_channel()))
         return fail_call(conn, "rdma_create_event_channel");
     make_non_blocking(devices->channel->fd);
-    int rc = poller_add(&devices->manager->engine->poller, &devices->channel_watch,
+    int rc = poller_add(&devices->manager->worker->poller, &devices->channel_watch,
                         devices->channel->fd, EPOLLIN, on_channel_ready);
     if (rc < 0) {
         rdma_destroy_event_channel(devices->channel);
@@ -454,7 +454,7 @@ static int handle_note(struct cm_conn *base, struct reader note)
                                 !timer_running(&rdmacm->redial)
                           : number > rdmacm->dial;
     if (is_awaited && !timer_running(&rdmacm->reply_timer))
-        timer_start(&base->manager->engine->poller, &rdmacm->reply_timer,
+        timer_start(&base->manager->worker->poller, &rdmacm->reply_timer,
                     earlier(later(conn->cm->settings.peer_timeout, SECOND), REPLY_TIMEOUT_MAX),
                     on_reply_timeout);
     return 0;

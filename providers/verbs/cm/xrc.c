@@ -84,7 +84,7 @@ static void check_send_qps(struct timer *timer)
             fail_send_qp(cm, send_qp, NULL);
     }
     if (!list_empty(&cm->send_qps))
-        timer_start(&cm->client.manager->engine->poller, timer, CHECK_INTERVAL, check_send_qps);
+        timer_start(&cm->client.manager->worker->poller, timer, CHECK_INTERVAL, check_send_qps);
 }
 
 static struct xrc_send_qp *find_send_qp(struct verbs_conn *conn, size_t index)
@@ -133,7 +133,7 @@ static int make_send_qp(struct verbs_conn *conn, struct verbs_lane *lane)
                                     .psn = random_psn()};
     list_append(&cm->send_qps, &send_qp->link);
     if (!timer_running(&cm->send_qp_timer))
-        timer_start(&cm->client.manager->engine->poller, &cm->send_qp_timer, CHECK_INTERVAL,
+        timer_start(&cm->client.manager->worker->poller, &cm->send_qp_timer, CHECK_INTERVAL,
                     check_send_qps);
     lane->send_qp = send_qp;
     return 0;

@@ -170,7 +170,7 @@ static void on_channel_ready(struct watch *watch, uint32_t events)
     if (ibv_get_cq_event(iface->channel, &cq, &context) == 0)
         ibv_ack_cq_events(cq, 1);
     else if (events & (EPOLLHUP | EPOLLERR) || errno == EIO) /* the device has been removed */
-        poller_remove(&iface->rdma.engine->poller, watch);
+        poller_remove(&iface->rdma.worker->poller, watch);
     iface->armed = false;
     rdma_iface_wake(&iface->rdma);
 }
@@ -243,13 +243,13 @@ static int create_queues(struct verbs_iface *iface)
         return fail_locking(rdma->rank, rdma_iface_memory(rdma) + MIB, "create its RDMA queues");
     rdma->inject_max = find_inline_max(iface);
     make_non_blocking(iface->channel->fd);
-    return poller_add(&rdma->engine->poller, &iface->watch, iface->channel->fd, EPOLLIN,
+    return poller_add(&rdma->worker->poller, &iface->watch, iface->channel->fd, EPOLLIN,
                       on_channel_ready);
 }
 
 void verbs_iface_close(struct verbs_iface *iface)
 {
-    poller_remove(&iface->rdma.engine->poller, &iface->watch);
+    poller_remove(&iface->rdma.worker->poller, &iface->watch);
     if (iface->srq)
         ibv_destroy_srq(iface->srq);
     if (iface->cq)
@@ -285,7 +285,7 @@ static struct rdma_iface describe_iface(const struct conn_manager *manager,
     int credits = limit_credits(&port->device->limits, manager->size);
 
     return (struct rdma_iface){.provider = &provider,
-                               .engine = manager->engine,
+                               .worker = manager->worker,
                                .log = manager->log,
                                .rank = manager->rank,
                                .size = manager->size,

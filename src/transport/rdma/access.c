@@ -8,14 +8,14 @@ enum { PARTS_OUT_MAX = 24, BYTES_OUT_MAX = 4 * MIB };
 void rdma_path_access(struct path *base, struct rma_transfer *access)
 {
     struct rdma_path *path = rdma_path_of(base);
-    bool follows = list_linked(&base->dirty);
+    bool follows = source_is_deferred(&base->source);
 
     access->started = access->finished = 0;
     list_append(&path->accesses, &access->link);
-    engine_heat(base);
-    if (!base->engine->passing && (!follows || access->size > path->iface->packet_size))
-        rdma_path_flush(base);
-    engine_defer(base);
+    path_activate(base);
+    if (!worker_in_callback(base->worker) && (!follows || access->size > path->iface->packet_size))
+        rdma_path_flush(&base->source);
+    path_defer_flush(base);
 }
 
 static bool start_probe(struct rdma_path *path)
@@ -78,7 +78,7 @@ void accesses_part_done(struct rdma_op *op)
     path->parts_out--;
     path->bytes_out -= op->part;
     if (!list_empty(&path->accesses))
-        engine_defer(&path->path);
+        path_defer_flush(&path->path);
     if ((access->finished += op->part) < access->size)
         return;
     list_remove(&access->link);

@@ -70,7 +70,7 @@ void rdma_iface_close(struct rdma_iface *iface)
 void rdma_iface_wake(struct rdma_iface *iface)
 {
     if (!list_empty(&iface->paths))
-        engine_heat(&container_of(iface->paths.next, struct rdma_path, in_iface)->path);
+        path_activate(&container_of(iface->paths.next, struct rdma_path, in_iface)->path);
 }
 
 struct mem_reg *rdma_path_register(struct path *base, void *memory, size_t size, unsigned rights)
@@ -178,7 +178,7 @@ void rdma_path_offer_credit(struct rdma_path *path)
     if (!iface->free_credits && path->tunnelled % RECALL_EVERY == 0 &&
         (quiet = find_quiet_holder(iface))) {
         flow_recall_credit(&quiet->flow);
-        engine_defer(&quiet->path);
+        path_defer_flush(&quiet->path);
     }
     if (!iface->free_credits && ++path->tunnelled % GROW_AFTER == 0 &&
         iface->credits + CREDITS_AT_ONCE <= iface->credits_max &&

@@ -15,7 +15,7 @@ static void fence_write(struct rdma_op *op)
     op->address = path->probe_address;
     op->key = path->probe_key;
     list_append(&path->ready, &op->link);
-    engine_defer(&path->path);
+    path_defer_flush(&path->path);
 }
 
 /* An injected packet would pass `ready` by, so there is none while a read is out. */

@@ -1,4 +1,4 @@
-/* A packet path's life: its hello, its trial, its turn in the engine, and its end. */
+/* A packet path's life: its hello, its trial, its turn in the worker, and its end. */
 #include "transport/rdma/rdma.h"
 #include "util/secret.h"
 
@@ -14,7 +14,7 @@ void rdma_path_init(struct rdma_path *path, const struct transport *transport,
         .rank = params->other_rank,
         .link = params->link,
         .trial_limit = earlier(later(params->settings->peer_timeout, SECOND), TRIAL_TIMEOUT_MAX)};
-    path_init(&path->path, transport, params->link->path.engine);
+    path_init(&path->path, transport, params->link->path.worker);
     list_init(&path->ready);
     list_init(&path->accesses);
     list_init(&path->accessing);
@@ -34,7 +34,7 @@ void rdma_path_attach(struct rdma_path *path, struct rdma_iface *iface)
     path->path.fences = path->path.revokes = true;
     iface->by_rank[path->rank] = path;
     list_append(&iface->paths, &path->in_iface);
-    engine_heat(&path->path);
+    path_activate(&path->path);
 }
 
 /* ---- The trial: each end reads a page of the other's. ---- */
@@ -93,10 +93,10 @@ void rdma_path_start(struct rdma_path *path, struct reader hello)
         return;
     }
     if (!path->iface->needs_resend) /* otherwise the other rank may just be computing */
-        timer_start(&path->iface->engine->poller, &path->timer, path->trial_limit, on_trial_over);
+        timer_start(&path->iface->worker->poller, &path->timer, path->trial_limit, on_trial_over);
     path->wants_probe = true;
-    engine_heat(&path->path);
-    engine_defer(&path->path);
+    path_activate(&path->path);
+    path_defer_flush(&path->path);
 }
 
 void rdma_path_probed(struct rdma_path *path, const uint8_t *bytes)
@@ -107,36 +107,39 @@ void rdma_path_probed(struct rdma_path *path, const uint8_t *bytes)
         rdma_path_fail(path, fail(EIO, "a trial read brought the wrong bytes"));
     else if (!path->proved)
         pass_trial(path);
-    else
-        path->fenced = path->iface->engine->news = true;
+    else {
+        path->fenced = true;
+        worker_signal(path->iface->worker);
+    }
 }
 
-/* ---- In the engine ---- */
+/* ---- In the worker ---- */
 
-bool rdma_path_poll(struct path *base)
+bool rdma_path_poll(struct poll_source *source)
 {
-    struct rdma_path *path = rdma_path_of(base);
+    struct rdma_path *path = rdma_path_of(path_of(source));
     struct rdma_iface *iface = path->iface;
     bool moved = UNLIKELY(path->early_count) && packets_deliver_early(path);
 
-    if (iface->polled_in == iface->engine->passes)
+    if (iface->polled_in == worker_pass_number(iface->worker))
         return moved;
-    iface->polled_in = iface->engine->passes;
+    iface->polled_in = worker_pass_number(iface->worker);
     moved |= iface->provider->poll(iface);
     for (struct list *node; (node = list_pop(&iface->blocked));)
-        engine_defer(&container_of(node, struct rdma_path, blocked)->path);
+        path_defer_flush(&container_of(node, struct rdma_path, blocked)->path);
     return moved;
 }
 
-bool rdma_path_arm(struct path *base)
+bool rdma_path_arm(struct poll_source *source)
 {
+    struct path *base = path_of(source);
     struct rdma_path *path = rdma_path_of(base);
 
     if (path->early_count && packets_deliver_early(path))
         return false;
     if (list_linked(&path->blocked) && may_have_gone(path))
         return false;
-    return !list_linked(&base->dirty) && path->iface->provider->arm(path->iface);
+    return !source_is_deferred(&base->source) && path->iface->provider->arm(path->iface);
 }
 
 /* ---- The end ---- */
@@ -159,8 +162,8 @@ bool rdma_path_drain(struct path *base)
     if (!path->draining) {
         path->draining = true;
         path->wants_probe = true;
-        engine_heat(base);
-        engine_defer(base);
+        path_activate(base);
+        path_defer_flush(base);
     }
     return !path->tunnel && path->fenced;
 }
@@ -176,7 +179,8 @@ void rdma_path_fail(struct rdma_path *path, int error)
 {
     if (path->stopped)
         return;
-    path->stopped = path->path.engine->news = true;
+    path->stopped = true;
+    worker_signal(path->path.worker);
     timer_stop(&path->timer);
     if (path->route && path->advice && !path->proved)
         error_set("RDMA from rank %d to rank %d fails: %s (%s). %s", path->iface->rank, path->rank,
@@ -188,7 +192,7 @@ void rdma_path_fail(struct rdma_path *path, int error)
         return;
     }
     path->why = strdup(error_text());
-    timer_start(&path->path.engine->poller, &path->timer, EXPLANATION_GRACE, on_grace_over);
+    timer_start(&path->path.worker->poller, &path->timer, EXPLANATION_GRACE, on_grace_over);
 }
 
 static void detach_from_iface(struct rdma_path *path, struct rdma_iface *iface)

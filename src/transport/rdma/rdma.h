@@ -5,9 +5,9 @@
 #define WIREUP_TRANSPORT_RDMA_RDMA_H
 
 #include "transport/control_link.h"
-#include "transport/engine.h"
 #include "transport/rdma/flow_control.h"
 #include "transport/thresholds.h"
+#include "transport/transport.h"
 #include "util/log.h"
 
 enum {
@@ -58,7 +58,7 @@ struct rdma_iface_ops {
 struct rdma_iface {
     /* The carrier sets these. */
     const struct rdma_iface_ops *provider;
-    struct engine *engine;
+    struct worker *worker;
     const struct log *log;
     int rank, size;
     size_t packet_size; /* at least PROBE_SIZE, and the same at every rank */
@@ -149,7 +149,7 @@ size_t rdma_iface_memory(const struct rdma_iface *iface);
 /* A packet has come. Its buffer is the carrier's again on return. */
 void rdma_iface_receive(struct rdma_iface *iface, const uint8_t *bytes, size_t size);
 
-/* Has the engine poll the hub, and arm it again afterwards. */
+/* Has the worker poll the hub, and arm it again afterwards. */
 void rdma_iface_wake(struct rdma_iface *iface);
 
 /* Optional, before rdma_op_done: the packet's delivery needs no further call. */
@@ -179,9 +179,9 @@ void rdma_path_finish(struct rdma_path *path);
 /* For struct transport. */
 bool rdma_path_send(struct path *base, struct outgoing *outgoing);
 bool rdma_path_inject(struct path *base, struct envelope envelope, const void *payload);
-void rdma_path_flush(struct path *base);
-bool rdma_path_poll(struct path *base);
-bool rdma_path_arm(struct path *base);
+void rdma_path_flush(struct poll_source *source);
+bool rdma_path_poll(struct poll_source *source);
+bool rdma_path_arm(struct poll_source *source);
 bool rdma_path_drain(struct path *base);
 void rdma_path_control(struct path *base, const struct frame *frame, struct reader payload, int fd);
 struct mem_reg *rdma_path_register(struct path *base, void *memory, size_t size, unsigned rights);
@@ -190,8 +190,9 @@ void rdma_path_access(struct path *base, struct rma_transfer *access);
 /* All but `drain`, `control` and `pin`, which a carrier may wrap. */
 #define RDMA_DATA_OPERATIONS                                                                      \
     .inject_max = PACKET_INJECT_MAX, .eager_max = PACKET_EAGER_MAX, .max_transfer = MAX_TRANSFER, \
-    .send = rdma_path_send, .inject = rdma_path_inject, .flush = rdma_path_flush,                 \
-    .poll = rdma_path_poll, .arm = rdma_path_arm, .access = rdma_path_access
+    .send = rdma_path_send, .inject = rdma_path_inject,                                           \
+    .progress = {.poll = rdma_path_poll, .arm = rdma_path_arm, .flush = rdma_path_flush},         \
+    .access = rdma_path_access
 #define RDMA_OPERATIONS                                                           \
     RDMA_DATA_OPERATIONS, .drain = rdma_path_drain, .control = rdma_path_control, \
                           .pin = rdma_path_register
@@ -214,7 +215,8 @@ _Static_assert(sizeof(struct packet_header) == PACKET_HEADER_SIZE, "a header has
 static inline bool may_have_gone(const struct rdma_path *path)
 {
     return UNLIKELY(path->path.shared) &&
-           (path->link->path.error || clock_tick() - path->path.engine->tick > 20 * MILLISECOND);
+           (path->link->path.error ||
+            worker_time_since_poller(path->path.worker) > 20 * MILLISECOND);
 }
 
 static inline void end_sends(struct list *frames, int error)

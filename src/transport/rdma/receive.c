@@ -62,7 +62,7 @@ static inline void deliver(struct rdma_path *path, const uint8_t *bytes, size_t 
     if (UNLIKELY(rc < 0))
         path_break(base, rc);
     if (!list_empty(&base->queue) || flow_owes_ack(&path->flow))
-        engine_defer(base);
+        path_defer_flush(base);
 }
 
 static bool is_deliverable(const struct rdma_path *path, uint32_t number)
@@ -132,7 +132,7 @@ static inline void receive(struct rdma_path *path, const uint8_t *bytes, size_t 
     uint32_t number = header_of(bytes).number;
     int rc;
 
-    engine_heat(&path->path);
+    path_activate(&path->path);
     if (LIKELY(is_deliverable(path, number)))
         deliver(path, bytes, size);
     else if (!path->path.error && (rc = keep_early(path, number, bytes, size)) < 0)

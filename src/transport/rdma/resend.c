@@ -115,7 +115,7 @@ static void on_completion_late(struct timer *timer)
         return;
     }
     resend->done_then = resend->sends_done;
-    timer_start(&path->iface->engine->poller, timer, COMPLETION_TIMEOUT, on_completion_late);
+    timer_start(&path->iface->worker->poller, timer, COMPLETION_TIMEOUT, on_completion_late);
 }
 
 static void on_idle(struct timer *timer)
@@ -129,12 +129,12 @@ static void on_idle(struct timer *timer)
         return;
     }
     path->resend.sent_then = path->flow.sent;
-    timer_start(&path->iface->engine->poller, timer, KEEP_FOR, on_idle);
+    timer_start(&path->iface->worker->poller, timer, KEEP_FOR, on_idle);
 }
 
 void resend_keep(struct rdma_path *path, const uint8_t *bytes, size_t size, bool ends_one)
 {
-    struct poller *poller = &path->iface->engine->poller;
+    struct poller *poller = &path->iface->worker->poller;
     struct resend_state *resend = &path->resend;
 
     forget_acknowledged(path);

@@ -60,7 +60,7 @@ static void on_tunnelled(struct outgoing *outgoing, int error)
 
     if (path) {
         path->tunnel = NULL;
-        engine_defer(&path->path);
+        path_defer_flush(&path->path);
     }
     end_sends(&tunnel->frames, error);
     free(tunnel);
@@ -164,15 +164,16 @@ static bool make_packet(struct rdma_path *path)
     return true;
 }
 
-void rdma_path_flush(struct path *base)
+void rdma_path_flush(struct poll_source *source)
 {
+    struct path *base = path_of(source);
     struct rdma_path *path = rdma_path_of(base);
 
     if (path->flushing || path->stopped || base->error)
         return;
     if (may_have_gone(path)) {
-        base->engine->urgent = true;
-        engine_heat(base);
+        worker_poll_soon(base->worker);
+        path_activate(base);
         rdma_path_block(path);
         return;
     }
@@ -196,13 +197,14 @@ void rdma_path_flush(struct path *base)
 bool rdma_path_send(struct path *base, struct outgoing *outgoing)
 {
     struct rdma_path *path = rdma_path_of(base);
-    bool follows = list_linked(&base->dirty);
+    bool follows = source_is_deferred(&base->source);
 
     list_append(&base->queue, &outgoing->link);
     path->batched += FRAME_SHORT_SIZE + outgoing->frame.length;
-    if (!base->engine->passing && (!follows || path->batched >= 4 * path->iface->packet_size))
-        rdma_path_flush(base);
-    engine_defer(base);
+    if (!worker_in_callback(base->worker) &&
+        (!follows || path->batched >= 4 * path->iface->packet_size))
+        rdma_path_flush(&base->source);
+    path_defer_flush(base);
     return false;
 }
 
@@ -212,7 +214,7 @@ bool rdma_path_inject(struct path *base, struct envelope envelope, const void *p
     size_t size = PACKET_HEADER_SIZE + FRAME_SHORT_SIZE + envelope_length(envelope);
     uint8_t bytes[PACKET_INJECT_MAX];
 
-    if (size > path->inject_max || list_linked(&base->dirty) || !list_empty(&base->queue) ||
+    if (size > path->inject_max || source_is_deferred(&base->source) || !list_empty(&base->queue) ||
         !list_empty(&path->ready) || path->tunnel || path->stopped || path->draining ||
         flow_route_data(&path->flow) != ROUTE_DEVICE || may_have_gone(path))
         return false;
@@ -224,6 +226,6 @@ bool rdma_path_inject(struct path *base, struct envelope envelope, const void *p
     flow_sent(&path->flow);
     if (path->iface->needs_resend)
         resend_keep(path, bytes, size, true);
-    engine_defer(base); /* so that the rest of a burst is batched */
+    path_defer_flush(base); /* so that the rest of a burst is batched */
     return true;
 }

@@ -1,5 +1,5 @@
 /* The memory of a segment's bulk areas: mapped at first use, and given back when out of use. */
-#include "transport/engine.h"
+#include "progress/worker.h"
 #include "transport/shm/segment.h"
 
 #include <sys/mman.h>
@@ -36,7 +36,7 @@ static void trim(struct timer *timer)
         madvise(shm->out.bulk + kept, SHM_BULK_BYTES - kept, MADV_REMOVE);
     shm->bulk_kept = kept;
     if (kept)
-        timer_start(&shm->path.engine->poller, timer, TRIM_EVERY, trim);
+        timer_start(&shm->path.worker->poller, timer, TRIM_EVERY, trim);
 }
 
 bool shm_use_bulk(struct shm *shm)
@@ -44,6 +44,6 @@ bool shm_use_bulk(struct shm *shm)
     if (!shm->bulk && !shm_map_bulk(shm))
         return false;
     shm->bulk_kept = SHM_BULK_BYTES;
-    timer_start(&shm->path.engine->poller, &shm->trimming, TRIM_EVERY, trim);
+    timer_start(&shm->path.worker->poller, &shm->trimming, TRIM_EVERY, trim);
     return true;
 }

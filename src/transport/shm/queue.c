@@ -6,8 +6,8 @@
  * The payload of a rendezvous (FRAME_DATA) is different: each chunk is a frame of its own, which
  * goes only when no other frame waits. So a sender that stops making calls leaves no frame half
  * written, and no later message stuck behind a large one. */
+#include "progress/worker.h"
 #include "transport/control_link.h"
-#include "transport/engine.h"
 #include "transport/shm/batch.h"
 
 enum { SLOTS_AT_ONCE = 64, TIMED_ONE_IN = 7 };
@@ -81,7 +81,7 @@ static inline bool push(struct shm *shm, struct outgoing *outgoing)
             break;
         outgoing->done += size;
         if (outgoing->done == length) {
-            ring_expect_bulk(&shm->out, length, list_linked(&shm->path.dirty));
+            ring_expect_bulk(&shm->out, length, source_is_deferred(&shm->path.source));
             return true;
         }
     }
@@ -107,7 +107,7 @@ static bool push_data(struct shm *shm, struct outgoing *outgoing)
         rest->offset += chunk.length;
         rest->length -= chunk.length;
         if (!rest->length) {
-            ring_expect_bulk(&shm->out, rest->offset, list_linked(&shm->path.dirty));
+            ring_expect_bulk(&shm->out, rest->offset, source_is_deferred(&shm->path.source));
             return true;
         }
     }
@@ -126,11 +126,11 @@ static inline void wake_for_certain(struct shm *shm)
 /* A fence would stall a burst of sends at each, so after the first it waits for the flush. */
 static inline void announce(struct shm *shm)
 {
-    if (list_linked(&shm->path.dirty))
+    if (source_is_deferred(&shm->path.source))
         wake_if(shm, WAKE_FOR_DATA);
     else
         wake_for_certain(shm);
-    engine_defer(&shm->path);
+    path_defer_flush(&shm->path);
 }
 
 bool shm_send(struct path *path, struct outgoing *outgoing)
@@ -157,7 +157,7 @@ static NEVER_INLINE bool inject_larger(struct shm *shm, struct envelope envelope
     copy_bytes(room ? room : slot->body + FRAME_SHORT_SIZE, payload, length);
     envelope_store(slot->body, envelope);
     ring_publish(&shm->out, slot, room ? bulk_pack((size_t)(room - shm->out.bulk), length) : 0);
-    bool in_burst = list_linked(&shm->path.dirty);
+    bool in_burst = source_is_deferred(&shm->path.source);
     announce(shm);
     if (room)
         ring_expect_bulk(&shm->out, length, in_burst);
@@ -209,7 +209,7 @@ bool shm_inject(struct path *path, struct envelope envelope, const void *payload
         copy_bytes(slot->body + FRAME_SHORT_SIZE, payload, length);
         ring_publish(&shm->out, slot, 0);
     }
-    if (LIKELY(list_linked(&path->dirty) &&
+    if (LIKELY(source_is_deferred(&path->source) &&
                !atomic_load_explicit(&shm->theirs->wake, memory_order_relaxed)))
         return true;
     return announce_injected(shm);
@@ -245,9 +245,9 @@ static bool push_queued(struct shm *shm)
     return shm->out.written != before;
 }
 
-void shm_flush(struct path *path)
+void shm_flush(struct poll_source *source)
 {
-    struct shm *shm = shm_of(path);
+    struct shm *shm = shm_of(path_of(source));
 
     batch_end(shm);
     if (UNLIKELY(shm_has_queued(shm)))
@@ -323,14 +323,15 @@ static NEVER_INLINE bool take_open_batch(struct shm *shm)
     return bulk;
 }
 
-bool shm_poll(struct path *path)
+bool shm_poll(struct poll_source *source)
 {
+    struct path *path = path_of(source);
     struct shm *shm = shm_of(path);
     bool moved = UNLIKELY(shm_has_queued(shm)) && push_queued(shm);
     struct slot *slot;
 
     if (moved)
-        engine_defer(path);
+        path_defer_flush(path);
     for (int i = 0, rc = 0; i < SLOTS_AT_ONCE && rc == 0 && !path->error; i++) {
         enum ring_state state = ring_peek(&shm->in, &slot);
         if (state != RING_READY) {
@@ -353,13 +354,14 @@ bool shm_poll(struct path *path)
         ring_consume(&shm->in);
         offer_room(shm, bulk);
     }
-    if (!moved && ring_wants_bulk(&shm->out) && !path->engine->crowded)
+    if (!moved && ring_wants_bulk(&shm->out) && !worker_cpu_is_shared(path->worker))
         ring_own_bulk(&shm->out);
     return moved;
 }
 
-bool shm_arm(struct path *path)
+bool shm_arm(struct poll_source *source)
 {
+    struct path *path = path_of(source);
     struct shm *shm = shm_of(path);
     bool blocked = shm_has_queued(shm);
     struct slot *slot;
@@ -371,11 +373,11 @@ bool shm_arm(struct path *path)
     if (ring_peek(&shm->in, &slot) == RING_EMPTY && !batch_peek(shm) &&
         !(blocked && (ring_refresh(&shm->out) || shm->out.freed == shm->out.written)))
         return true;
-    shm_disarm(path);
+    shm_disarm(&path->source);
     return false;
 }
 
-void shm_disarm(struct path *path)
+void shm_disarm(struct poll_source *source)
 {
-    atomic_store_explicit(&shm_of(path)->mine->wake, 0, memory_order_relaxed);
+    atomic_store_explicit(&shm_of(path_of(source))->mine->wake, 0, memory_order_relaxed);
 }

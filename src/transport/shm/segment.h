@@ -111,10 +111,10 @@ static inline uint8_t *shm_claim_bulk(struct shm *shm, size_t size)
 
 bool shm_send(struct path *path, struct outgoing *outgoing);
 bool shm_inject(struct path *path, struct envelope envelope, const void *payload);
-void shm_flush(struct path *path);
-bool shm_poll(struct path *path);
-bool shm_arm(struct path *path);
-void shm_disarm(struct path *path);
+void shm_flush(struct poll_source *source);
+bool shm_poll(struct poll_source *source);
+bool shm_arm(struct poll_source *source);
+void shm_disarm(struct poll_source *source);
 
 /* ---- cma.c: single copies, with process_vm_readv and process_vm_writev. ---- */
 

@@ -1,6 +1,6 @@
 /* The shm transport: a memfd segment for each pair, passed over the local control link. */
+#include "progress/worker.h"
 #include "transport/control_link.h"
-#include "transport/engine.h"
 #include "transport/shm/segment.h"
 #include "util/memfd.h"
 
@@ -18,7 +18,7 @@ static int open_path(const struct path_params *params, struct segment *segment, 
         munmap(segment, SEGMENT_FIRST_MAPPED);
         return fail_memory("a shared-memory path");
     }
-    path_init(&shm->path, &shm_transport, params->link->path.engine);
+    path_init(&shm->path, &shm_transport, params->link->path.worker);
     list_init(&shm->data);
     shm->segment = segment;
     shm->params = *params;
@@ -86,7 +86,7 @@ static void shm_control(struct path *path, const struct frame *frame, struct rea
     (void)payload;
     if (frame->type == FRAME_REGION_FD)
         path->events->memory(path->owner, frame, fd);
-    engine_heat(path);
+    path_activate(path);
 }
 
 static void shm_share(struct path *path, const struct frame *answer, int fd)
@@ -122,10 +122,7 @@ const struct transport shm_transport = {
     .close = shm_close,
     .send = shm_send,
     .inject = shm_inject,
-    .flush = shm_flush,
-    .poll = shm_poll,
-    .arm = shm_arm,
-    .disarm = shm_disarm,
+    .progress = {.flush = shm_flush, .poll = shm_poll, .arm = shm_arm, .disarm = shm_disarm},
     .read = cma_read,
     .write = cma_write,
     .take_over = cma_take_over,

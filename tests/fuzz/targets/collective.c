@@ -7,15 +7,15 @@ enum { BROADCAST_SIZE = 20 * FAKE_PAYLOAD_MAX + 5 };
 enum { FENCE, GROUP, BROADCAST_TO, BROADCAST_FROM, CALLS };
 
 struct actor {
-    struct pump pump;
+    struct poll_source hook;
     struct stage stage;
     struct reader script;
 };
 
 /* A message is a byte, which is 0 for a prod, and a piece. It is for the collective under way. */
-static bool act(struct pump *pump)
+static bool act(struct poll_source *hook)
 {
-    struct actor *actor = container_of(pump, struct actor, pump);
+    struct actor *actor = container_of(hook, struct actor, hook);
     struct channel *channel = actor->stage.other->channel;
     struct frame frame = {.type = FRAME_EAGER, .space = CONTEXT_COLLECTIVE};
 
@@ -32,9 +32,9 @@ static bool act(struct pump *pump)
     return true;
 }
 
-static bool stay_awake(struct pump *pump)
+static bool stay_awake(struct poll_source *hook)
 {
-    (void)pump;
+    (void)hook;
     return false;
 }
 
@@ -56,7 +56,8 @@ static void use_group(wu_job *job)
 
 TARGET(collective)
 {
-    struct actor actor = {.pump = {.poll = act, .arm = stay_awake}};
+    static const struct poll_source_ops hook_ops = {.poll = act, .arm = stay_awake};
+    struct actor actor = {0};
     unsigned call = get_byte(&input) % CALLS;
     uint8_t *buffer = calloc(1, BROADCAST_SIZE);
 
@@ -66,14 +67,14 @@ TARGET(collective)
     stage_connect(&actor.stage, TRANSPORT_TCP);
     wu_job *job = actor.stage.job;
     job->settings.probe_timeout = 2 * MILLISECOND;
-    list_append(&job->engine.pumps, &actor.pump.link);
+    worker_add_hook(&job->worker, &actor.hook, &hook_ops);
     if (call == FENCE && wu_publish(job, WU_SCOPE_ALL, "a", "b", 1) == 0 && wu_fence(job) == 0)
         wu_lookup(job, 1, "a", buffer, BROADCAST_SIZE);
     else if (call == GROUP)
         use_group(job);
     else if (call != FENCE)
         wu_broadcast(job, call == BROADCAST_FROM, buffer, BROADCAST_SIZE);
-    list_remove(&actor.pump.link);
+    worker_remove_hook(&actor.hook);
     stage_close(&actor.stage);
     free(buffer);
 }

@@ -155,7 +155,7 @@ TARGET(packet)
 
     stage_open(&stage, 1, "transports=verbs", NULL);
     iface = (struct rdma_iface){.provider = &provider,
-                                .engine = &stage.job->engine,
+                                .worker = &stage.job->worker,
                                 .log = &stage.job->log,
                                 .rank = 1,
                                 .size = 2,
