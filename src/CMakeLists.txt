@@ -15,8 +15,21 @@ set_target_properties(wireup_build_name PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_options(wireup_build_name PRIVATE -fno-lto)
 set(build_name $<TARGET_OBJECTS:wireup_build_name>)
 
+# A small message crosses four files, so inline across them.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT have_lto)
+set(use_lto OFF)
+if(WIREUP_LTO AND have_lto AND NOT WIREUP_SANITIZE)
+  set(use_lto ON)
+endif()
+
 list(FILTER sources EXCLUDE REGEX "/modules/[^/]*$")
-add_library(wireup SHARED ${sources} ${build_name})
+if(use_lto OR CMAKE_C_FLAGS MATCHES -flto)
+  add_library(wireup SHARED ${sources} ${build_name})
+else() # the same objects serve both libraries
+  add_library(wireup SHARED $<TARGET_OBJECTS:wireup_inner> ${build_name})
+endif()
+set_target_properties(wireup PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${use_lto})
 add_library(wireup::wireup ALIAS wireup)
 # The inner headers and symbols, for the static library and the unit tests. Not installed.
 add_library(wireup_inner STATIC ${sources} ${build_name})
@@ -66,15 +79,6 @@ set_target_properties(wireup PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
 # nodelete: the fork handlers and callers' error texts must outlive a dlclose.
 target_link_options(wireup PRIVATE LINKER:--version-script=${symbols} LINKER:-z,nodelete
   LINKER:-Bsymbolic-functions)
-
-# A small message crosses four files, so inline across them.
-include(CheckIPOSupported)
-check_ipo_supported(RESULT have_lto)
-set(use_lto OFF)
-if(WIREUP_LTO AND have_lto AND NOT WIREUP_SANITIZE)
-  set(use_lto ON)
-endif()
-set_target_properties(wireup PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${use_lto})
 
 pkg_check_modules(PMIX IMPORTED_TARGET pmix>=4)
 if(PMIX_FOUND)
