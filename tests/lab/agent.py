@@ -103,7 +103,7 @@ def has_program(pid):
 
 def sweep():
     """Ends all that the test started, and says whether the kernel is still sound."""
-    while left := user_processes() - at_boot:
+    while children and (left := user_processes() - at_boot):
         for pid in left:
             try:
                 os.kill(pid, SIGKILL)

@@ -12,7 +12,7 @@ static size_t front_guard(size_t size)
     return GUARD + size % 7;
 }
 
-char *buffer_new(size_t size)
+static char *between_guards(size_t size)
 {
     size_t front = front_guard(size);
     char *memory = malloc(front + size + GUARD);
@@ -20,9 +20,13 @@ char *buffer_new(size_t size)
     if (size >= HUGE_PAGES_FROM) /* or faulting it in takes longer than the test */
         madvise(memory - (uintptr_t)memory % (uintptr_t)getpagesize(), size, MADV_HUGEPAGE);
     memset(memory, GUARD_BYTE, front);
-    memset(memory + front, BLANK, size);
     memset(memory + front + size, GUARD_BYTE, GUARD);
     return memory + front;
+}
+
+char *buffer_new(size_t size)
+{
+    return memset(between_guards(size), BLANK, size);
 }
 
 void buffer_free(char *buffer, size_t size)
@@ -50,7 +54,7 @@ static uint64_t word_at(size_t offset, uint64_t seed)
 
 char *payload_new(size_t size, uint64_t seed)
 {
-    char *buffer = buffer_new(size);
+    char *buffer = between_guards(size);
     payload_fill(buffer, size, seed);
     return buffer;
 }

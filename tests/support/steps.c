@@ -24,8 +24,10 @@ void mark(const char *name)
 
 void await_mark(const char *name)
 {
-    while (access(name, F_OK) != 0)
-        usleep(200);
+    /* Ever less often, because each look costs a lab host a millisecond. */
+    for (unsigned pause_us = 200; access(name, F_OK) != 0; usleep(pause_us))
+        if (pause_us < 10000)
+            pause_us += pause_us / 4;
 }
 
 static void serve(void)

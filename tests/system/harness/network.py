@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 
-from .process import Place
+from .process import Place, wait_until
 
 AS_ROOT = [] if os.geteuid() == 0 else ["--map-root-user"]
 ENTER_AS_ROOT = [] if os.geteuid() == 0 else ["--user", "--preserve-credentials"]
@@ -40,8 +40,8 @@ class Namespace(Configurable):
     """Network, mount and UTS namespaces. They have no name, so they vanish with their holder."""
 
     def __init__(self, parent, name, unshare_flags=()):
-        script = (f"hostname {name} && mount -t sysfs sysfs /sys && ip link set lo up"
-                  " && echo ready && exec cat")
+        script = (f"hostname {name} && mount --no-mtab -t sysfs sysfs /sys && ip link set lo up"
+                  " && echo ready && read -r _")
         holder = parent.start("unshare", *unshare_flags, "--net", "--mount", "--uts",
                               "sh", "-c", script, env=SBIN)
         holder.expect("ready")
@@ -49,6 +49,13 @@ class Namespace(Configurable):
         self.pid = holder.pid
         super().__init__(parent.processes, ["nsenter", "--target", self.pid, *ENTER_AS_ROOT,
                                             "--net", "--mount", "--uts", "--wd=."])
+
+    def ip(self, *commands):
+        """Runs these commands of `ip` in one process, and returns what they print."""
+        batch = self.start("ip", "-batch", "-", env=SBIN)
+        batch.tell("\n".join(commands))
+        batch.popen.stdin.close()
+        return batch.finish().out
 
 
 class Host(Namespace):
@@ -84,38 +91,35 @@ class Network(Namespace):
     def __init__(self, here):
         super().__init__(here, "switch", AS_ROOT)
         self.hosts = []
+        self.bridges = set()
 
     def add_hosts(self, count, **families):
         return [self.add_host(**families) for _ in range(count)]
 
     def add_host(self, ipv4=True, ipv6=False):
-        if not self.hosts:
-            self.configure("ip link add br0 up type bridge mcast_snooping 0")
         host = Host(self, len(self.hosts) + 1, ipv4)
         self.hosts.append(host)
-        self.configure(f"ip link add {host.port} up master br0 type veth"
-                       f" peer name eth0 netns {host.pid}")
-        host.configure("ip link set eth0 addrgenmode none",
-                       f"ip addr add {host.address}/24 dev eth0" if ipv4 else "",
-                       f"ip addr add {host.address6}/64 dev eth0 nodad" if ipv6 else "",
-                       "ip link set eth0 up",
-                       # The kernel passes packets only once it has noticed the carrier.
-                       "until ip link show eth0 | grep -q 'state UP'; do sleep 0.01; done")
-        self.configure(f"until bridge link show dev {host.port} | grep -q forwarding;"
-                       " do sleep 0.01; done")
+        addresses = [f"{host.address}/24"] * ipv4 + [f"{host.address6}/64 nodad"] * ipv6
+        self._connect(host, "eth0", addresses, "br0", host.port, "mcast_snooping 0")
         return host
 
     def add_interface(self, host, name, address, bridge):
         """Gives a host one more interface, on a bridge that is made if need be."""
-        port = f"{host.name}{name}"
-        self.configure(f"ip link show {bridge} || ip link add {bridge} up type bridge",
-                       f"ip link add {port} up master {bridge} type veth"
-                       f" peer name {name} netns {host.pid}")
-        host.configure(f"ip link set {name} addrgenmode none", f"ip addr add {address} dev {name}",
-                       f"ip link set {name} up",
-                       f"until ip link show {name} | grep -q 'state UP'; do sleep 0.01; done")
-        self.configure(f"until bridge link show dev {port} | grep -q forwarding;"
-                       " do sleep 0.01; done")
+        self._connect(host, name, [address], bridge, f"{host.name}{name}")
+
+    def _connect(self, host, name, addresses, bridge, port, bridge_options=""):
+        new_bridge = [f"link add {bridge} up type bridge {bridge_options}"]
+        self.ip(*new_bridge * (bridge not in self.bridges),
+                f"link add {port} up master {bridge} type veth peer name {name} netns {host.pid}")
+        self.bridges.add(bridge)
+        state = host.ip(f"link set {name} addrgenmode none",
+                        *(f"addr add {address} dev {name}" for address in addresses),
+                        f"link set {name} up", f"link show {name}")
+        # The kernel passes packets only once it has noticed the carrier, at both ends.
+        wait_until(lambda: "state UP" in state or "state UP" in host.ip(f"link show {name}"),
+                   f"the carrier of {name}")
+        wait_until(lambda: "forwarding" in self.run("bridge", "link", "show", "dev", port,
+                                                    env=SBIN).out, f"{port} to forward")
 
 
 def start_across(hosts, *command, settings=None, **options):
