@@ -24,21 +24,20 @@ options_fuzz = -DWIREUP_TESTS=ON -DWIREUP_SANITIZE=address,undefined,fuzzer-no-l
 # dash and zsh leave the tilde in PREFIX=~/.local.
 home_prefix = $(if $(filter ~ ~/%,$(firstword $(PREFIX))),$(HOME)$(patsubst ~%,%,$(PREFIX)),$(PREFIX))
 full_prefix = $(if $(filter /%,$(home_prefix)),,$(CURDIR)/)$(home_prefix)
+PYTEST = $(PYTHON) -m pytest -q tests/system
 WIREUP = $(BUILD)/release/bin/wireup
 BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
 SCRIPTED = load sweep mcast rdma fabric perftest instructions matrix scale
 COMPARED = $(filter-out $(SCRIPTED),$(CASES))
 
-# $(call run_tests,KIND,PYTEST_OPTIONS). Many system tests mostly wait, hence the extra worker.
+# $(call run_tests,KIND,MARKERS,WORKERS). A system test waits for more than half of its time.
 define run_tests
 ctest --test-dir $(BUILD)/$(1) --output-on-failure --no-tests=error --parallel $(JOBS)
-BUILD_DIR=$(BUILD)/$(1) $(PYTHON) -m pytest -q -n $$(($(JOBS) < 8 ? $(JOBS) + 1 : 8)) tests/system $(2)
+BUILD_DIR=$(BUILD)/$(1) $(PYTEST) -n $$(($(3) < 8 ? $(3) : 8)) -m "$(2)"
 endef
 
-# One process, so that the virtual machines boot once.
-run_lab_tests = BUILD_DIR=$(BUILD)/$(1) $(PYTHON) -m pytest -q -m lab tests/system
-
 .PHONY: all demo install uninstall package check check-arm64 test lint coverage baseline bench fuzz clean
+.PHONY: fetch-tools fetch-lab test-plain test-sanitize test-lab
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -62,19 +61,33 @@ package: packages-package
 
 check: INSTALL_DEPS = no
 check: packages-check build-test
-	$(call run_tests,test,-m quick)
+	$(call run_tests,test,quick,$(JOBS) + 1)
 
 check-arm64: packages-arm64
 	PYTHON=$(PYTHON) scripts/check-arm64 $(BUILD)/arm64
 
-test: packages-test lint build-test build-sanitize
+test: packages-test
+	@$(PYTHON) scripts/run_stages.py $(BUILD)/logs
+
+# The stages of `make test`, with lint and the two builds.
+fetch-tools: packages-test
 	scripts/unpack-sshd $(SSHD_ROOT)
 	scripts/install-conda sysroot sysroot_linux-$(subst x86_64,64,$(shell uname -m))=2.28
 	$(if $(filter yes,$(LONG)),scripts/install-launchers)
-	$(call run_tests,test,-m "not lab")
-	$(call run_tests,sanitize,-m "not lab")
-	$(call run_lab_tests,test)
-	$(if $(filter yes,$(LONG)),$(call run_lab_tests,sanitize))
+
+fetch-lab: packages-test
+	tests/lab/rdma-lab -p -d siw
+
+test-plain: fetch-tools build-test
+	$(call run_tests,test,not lab,2 * $(JOBS))
+
+test-sanitize: fetch-tools build-sanitize
+	$(call run_tests,sanitize,not lab,$(JOBS))
+
+# One process, so that the virtual machines boot once.
+test-lab: fetch-lab build-test $(if $(filter yes,$(LONG)),build-sanitize)
+	BUILD_DIR=$(BUILD)/test $(PYTEST) -m lab
+	$(if $(filter yes,$(LONG)),BUILD_DIR=$(BUILD)/sanitize $(PYTEST) -m lab)
 
 lint: packages-lint build-test
 	scripts/lint $(BUILD)/test
@@ -105,7 +118,7 @@ fuzz: packages-fuzz
 	$(PYTHON) scripts/fuzz.py $(BUILD)/fuzz --jobs $(JOBS) --seconds $(FUZZ_SECONDS) $(FUZZERS)
 
 clean:
-	rm -rf $(addprefix $(BUILD)/,release test sanitize arm64 coverage package bench fuzz sshd)
+	rm -rf $(addprefix $(BUILD)/,release test sanitize arm64 coverage package bench fuzz sshd logs)
 
 packages-%:
 	@scripts/install-packages $*

@@ -1,4 +1,5 @@
 """The fixtures and markers that every system test shares."""
+import fcntl
 import os
 import shutil
 import tempfile
@@ -23,9 +24,13 @@ def is_unwanted(marks):
 
 def pytest_collection_modifyitems(config, items):
     """Leaves out what this run was not asked for. What it cannot do is a visible skip instead."""
-    left_out = [item for item in items if is_unwanted({m.name for m in item.iter_markers()})]
+    wanted, left_out = [], []
+    for item in items:
+        marks = {mark.name for mark in item.iter_markers()}
+        (left_out if is_unwanted(marks) else wanted).append(item)
     config.hook.pytest_deselected(items=left_out)
-    items[:] = [item for item in items if item not in left_out]
+    # The many short cases of the conformance suite go last, so that the workers end together.
+    items[:] = sorted(wanted, key=lambda item: item.path.name == "test_conformance.py")
 
 
 def pytest_runtest_setup(item):
@@ -45,6 +50,14 @@ def scratch():
     path = Path(tempfile.mkdtemp(prefix="wu-", dir="/tmp"))
     yield path
     shutil.rmtree(path)
+
+
+@pytest.fixture
+def much_memory(tmp_path_factory):
+    """Makes the tests that need gigabytes take turns. The workers' directories share a parent."""
+    with open(tmp_path_factory.getbasetemp().parent / "memory.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 @pytest.fixture

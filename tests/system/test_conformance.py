@@ -94,6 +94,8 @@ def combinations():
 def test_conformance(request, path, case, size):
     if path.method == "cma":
         request.getfixturevalue("cma")
+    if case.startswith("the_largest") and path.max_size == HUGE:
+        request.getfixturevalue("much_memory")
     command = [*SMALL_STACK, program("conformance"), "--transport", path.transport,
                "--method", path.method, "--max-size", path.max_size,
                *(["--brief"] if path.emulated and not LONG else []), case]
