@@ -10,9 +10,13 @@
 #define WIREUP_CM_CM_H
 
 #include "cm/handshake.h"
-#include "transport/transport.h"
+#include "progress/worker.h"
 #include "util/address.h"
+#include "util/codec.h"
+#include "util/error.h"
+#include "util/log.h"
 #include "util/secret.h"
+#include "util/settings.h"
 
 #include <wireup/wireup.h>
 
@@ -23,6 +27,9 @@ enum {
     CM_ADDRESSES_MAX = 16,
     CM_RANK_NAME_MAX = 96,
 };
+
+/* How long a failure of the data path waits for the control link to bring the true cause. */
+#define EXPLANATION_GRACE (250 * MILLISECOND)
 
 struct conn_manager;
 struct cm_conn;

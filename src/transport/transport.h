@@ -29,9 +29,6 @@ struct outgoing {
     void (*sent)(struct outgoing *outgoing, int error);
 };
 
-/* How long a failure of the data path waits for the control link to bring the true cause. */
-#define EXPLANATION_GRACE (250 * MILLISECOND)
-
 /* What a registration allows, beside sending from it. */
 enum {
     MEM_REMOTE_READ = WU_REMOTE_READ,

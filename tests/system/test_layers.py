@@ -56,7 +56,7 @@ def test_nothing_includes_a_later_layer():
     ("src/util/a.c", '#include "api/b.h"', "src/api/b.h"),
     ("src/util/a.h", '#  include <bootstrap/b.h>', "src/bootstrap/b.h"),
     ("src/peer/a.c", '#include "../proto/b.h"', "src/proto/b.h"),
-    ("src/transport/tcp/a.c", '#include "cm/b.h"', "src/cm/b.h"),
+    ("src/cm/a.c", '#include "transport/tcp/b.h"', "src/transport/tcp/b.h"),
     ("src/api/a.c", '#include "../../cli/b.h"', "cli/b.h"),
     ("providers/verbs/cm/a.c", '#include "verbs/transport/b.h"', "providers/verbs/transport/b.h"),
     ("providers/ofi/api/a.c", '#include "verbs/cm/b.h"', "providers/verbs/cm/b.h"),

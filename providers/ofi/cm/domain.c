@@ -1,5 +1,5 @@
-/* Fabrics and domains. A client's queues and registrations may outlive it, so the job keeps these.
- */
+/* Opens fabrics and domains. They stay open until the job ends, because the queues and
+ * registrations that a program made in them may outlive its client. */
 #include "ofi/cm/manager.h"
 
 #include <stdlib.h>

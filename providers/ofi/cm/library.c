@@ -1,4 +1,4 @@
-/* Starts libfabric, and puts what it says into words. */
+/* Starts libfabric with our defaults, and turns its errors and its providers into text. */
 #include "ofi/cm/library.h"
 
 #include "util/secret.h"

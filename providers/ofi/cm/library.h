@@ -1,4 +1,4 @@
-/* libfabric as a whole: its start, its errors, and the choice among what it offers. */
+/* What concerns libfabric as a whole: starting it, its errors, and choosing a provider. */
 #ifndef WIREUP_PROVIDERS_OFI_CM_LIBRARY_H
 #define WIREUP_PROVIDERS_OFI_CM_LIBRARY_H
 
@@ -51,7 +51,7 @@ struct ofi_query {
 
 struct ofi_selection {
     struct fi_info *info; /* the caller's to free */
-    /* Every IP address that the provider has and the demand allows, best first. */
+    /* Every IP address that the provider has and the query allows, best first. */
     struct address addresses[FABRIC_ADDRESSES_MAX];
     int address_count;
 };

@@ -1,4 +1,4 @@
-/* A libfabric client's life, and what its two kinds of endpoint share. */
+/* Opens and closes a libfabric client, and holds what RDM and MSG endpoints share. */
 #include "ofi/cm/manager.h"
 
 #include "util/signals.h"
@@ -169,7 +169,7 @@ bool ofi_drops_peers(const struct wu_fabric *fabric)
     return fabric->is_msg || (fabric->quirks->drops_peers && fabric->env.drops_peers);
 }
 
-/* ---- Ties ---- */
+/* ---- Connections ---- */
 
 int ofi_conn_offer(struct cm_conn *base, struct writer *offer)
 {

@@ -1,5 +1,5 @@
-/* The libfabric connection manager: a client of the broker with one RDM endpoint (rdm.c), or with a
- * passive endpoint and one MSG endpoint for each tie (msg.c). */
+/* The libfabric connection manager. A client has either one RDM endpoint for all ranks (rdm.c), or
+ * a passive endpoint and one MSG endpoint for each connection (msg.c). */
 #ifndef WIREUP_PROVIDERS_OFI_CM_MANAGER_H
 #define WIREUP_PROVIDERS_OFI_CM_MANAGER_H
 
@@ -10,7 +10,8 @@
 
 enum { ENDPOINT_NAME_MAX = 1024 };
 
-/* An open fabric, with what has been needed of it. All but the event queue outlive the client. */
+/* A fabric, with its domain and its event queue once they are needed. All but the event queue
+ * outlive the client. */
 struct ofi_domain {
     struct cm_resource resource;
     struct list link; /* in the owner's list */
@@ -43,10 +44,10 @@ struct wu_fabric {
 
     struct fid_pep *listener; /* MSG */
     struct fi_info *listener_info;
-    bool is_restricted; /* a setting says which addresses to send from */
+    bool is_restricted; /* a setting limits the addresses to send from */
 };
 
-/* Times something that both ranks must work on. Only the time in which the other answers counts. */
+/* A time limit for work that needs both ranks. It runs only while the other rank answers pings. */
 struct progress_timeout {
     struct timer timer;
     bool (*is_pending)(void *arg);
@@ -56,13 +57,13 @@ struct progress_timeout {
     bool awaits_pong;
 };
 
-/* A tie's state. */
+/* The `state` of a cm_conn, for one round. */
 struct ofi_conn {
     struct cm_conn *base;
     wu_route route;
     struct progress_timeout timeout;
 
-    uint64_t token; /* MSG: a request must show the acceptor's */
+    uint64_t token; /* MSG: random; a connection request must bring the acceptor's */
     struct fi_info *info;
     struct fi_info *request; /* once it has come */
     bool expects_request, accepted, is_up;
@@ -94,7 +95,8 @@ int rdm_rank_at(const struct wu_fabric *fabric, fi_addr_t address);
 /* Closes the endpoint, which stops every transfer. The client is of no more use. */
 void rdm_halt(struct wu_fabric *fabric);
 
-/* Fails the tie with `failure` if `is_pending` holds for `limit`. Replaces any earlier start. */
+/* Fails the connection with the text `failure` if `is_pending` stays true for `limit`. Replaces any
+ * earlier start. */
 void progress_timeout_start(struct cm_conn *base, int64_t limit, const char *failure,
                             bool (*is_pending)(void *arg), void *arg);
 void progress_timeout_reset(struct cm_conn *base); /* counts from 0 again */
@@ -113,7 +115,8 @@ int ofi_read_name(struct wu_fabric *fabric, struct fid *endpoint);
 /* Runs the client's `bind`, and enables the endpoint. `base` is NULL for the RDM one. */
 int ofi_enable_endpoint(struct wu_fabric *fabric, struct cm_conn *base, const wu_route *route);
 
-/* Makes the tie's state, and writes what both ends must agree on; and checks the other's. */
+/* The first makes the connection's state, and writes what both ends must agree on. The second
+ * checks that against the other end's offer, and locates that rank. */
 int ofi_conn_offer(struct cm_conn *base, struct writer *offer);
 int ofi_conn_agree(struct cm_conn *base, struct reader *offer, struct cm_location *other);
 void ofi_conn_free(struct cm_conn *base);

@@ -1,5 +1,5 @@
-/* MSG: an endpoint for each tie. Whoever asked, the lower rank connects and the higher accepts, so
- * connects never cross. */
+/* MSG endpoints: one for each connection. Whichever end asked, the lower rank connects and the
+ * higher accepts, so two connects never collide. */
 #include "ofi/cm/manager.h"
 
 #include "util/sigpipe.h"
@@ -12,7 +12,7 @@ enum { PORT_TRIES = 32, EVENT_DATA_MAX = 256, EVENTS_AT_ONCE = 64 };
 
 static int events_open(struct ofi_domain *domain);
 
-/* In the domain of the bond's `info`. An acceptor's endpoint is made from the request. */
+/* In the domain of the connection's `info`. An acceptor's endpoint is made from the request. */
 static int make_endpoint(struct cm_conn *base, struct fi_info *from)
 {
     struct wu_fabric *fabric = fabric_of(base);

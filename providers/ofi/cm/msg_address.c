@@ -55,9 +55,9 @@ void write_addresses(struct cm_conn *base, struct writer *offer)
                ofi_ip(selection->info, &name, &listener) ? (uint64_t)address_port(&listener) : 0,
                2);
     put_number(offer, (uint64_t)selection->address_count, 1);
-    for (int proved = 1; proved >= 0; proved--)
+    for (int is_link = 1; is_link >= 0; is_link--)
         for (int i = 0; i < selection->address_count; i++)
-            if (address_in_subnet(&selection->addresses[i], &other.link, 128) == proved)
+            if (address_in_subnet(&selection->addresses[i], &other.link, 128) == is_link)
                 put_address(offer, &selection->addresses[i]);
 }
 
@@ -80,7 +80,7 @@ static int look_up_address(struct cm_conn *base, const struct address *address)
                    &conn->info);
 }
 
-/* Returns why not, or NULL with the bond's `info` set. */
+/* Returns why not, or NULL with the connection's `info` set. */
 static const char *try_address(struct cm_conn *base, const struct address *address,
                                const struct cm_location *other)
 {
@@ -139,7 +139,8 @@ int resolve_listener(struct cm_conn *base, struct reader *offer, const struct cm
                 ofi_provider(fabric_of(base)), base->manager->rank, other->name, notes);
 }
 
-/* A listener on all addresses gives a request the domain of none, unless it is a device's. */
+/* With a software provider, a request to a listener on all addresses does not tell the domain. So
+ * look up the route back to the connector. */
 int resolve_connector(struct cm_conn *base, const struct fi_info *request)
 {
     struct wu_fabric *fabric = fabric_of(base);

@@ -1,5 +1,6 @@
-/* Most providers move nothing while a rank computes, so a plain timer would blame the network for
- * that. A vigil asks over the control link instead, and counts one beat for each answer. */
+/* A time limit that counts only while the other rank is making progress. Most providers move
+ * nothing while a rank computes, so a plain timer would blame the network for that. This one pings
+ * over the control link instead, and counts one interval for each answer. */
 #include "ofi/cm/manager.h"
 
 #define PING_INTERVAL (100 * MILLISECOND)

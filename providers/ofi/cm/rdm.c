@@ -1,11 +1,11 @@
-/* RDM: one endpoint reaches every rank. A tie swaps the two names, and each goes into the address
- * vector, so nothing listens or accepts. */
+/* RDM endpoints: one reaches every rank. The handshake exchanges the two endpoint names, and each
+ * goes into the address vector, so nothing listens or accepts. */
 #include "ofi/cm/manager.h"
 #include "util/sigpipe.h"
 
 #include <stdlib.h>
 
-/* A name in the vector. It stays between rounds, since inserting one twice is undefined. */
+/* A name in the address vector. It stays between rounds, since inserting one twice is undefined. */
 struct av_entry {
     fi_addr_t address;
     size_t size;
@@ -66,7 +66,7 @@ static bool has_address(const struct wu_fabric *fabric, int rank, fi_addr_t addr
     return fabric->av_entries[rank] && fabric->av_entries[rank]->address == address;
 }
 
-/* A table gives small numbers, but nothing promises that. */
+/* FI_AV_TABLE usually gives small numbers, but nothing promises that. */
 int rdm_rank_at(const struct wu_fabric *fabric, fi_addr_t address)
 {
     int size = fabric->av_entries ? fabric->client.manager->size : 0;

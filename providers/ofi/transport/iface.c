@@ -1,4 +1,4 @@
-/* A station's life, and its registrations. */
+/* Opens and closes an interface, and registers memory in its domain. */
 #include "ofi/transport/iface.h"
 
 #include "util/text.h"
@@ -11,7 +11,7 @@ enum {
     RDM_RECEIVES = 64, /* whatever the number of ranks: the provider holds back the rest */
     OP_COUNT = 1024,   /* 16 ranks that have stopped may each hold a full window */
     REGISTERED_OP_COUNT = 128,
-    QUEUE_MAX = 32767, /* the least that a device allows */
+    QUEUE_MAX = 32767, /* every device allows this many entries */
 };
 
 _Static_assert((int)FABRIC_PACKET <= CONTROL_PAYLOAD_MAX, "a packet can be repeated on the link");
@@ -35,17 +35,17 @@ struct fi_info *ofi_transport_hints(enum fi_ep_type type)
     return hints;
 }
 
-/* ---- Pins ---- */
+/* ---- Registration ---- */
 
-static void release_pin(struct mem_reg *base)
+static void deregister(struct mem_reg *base)
 {
-    struct ofi_mr *pin = ofi_mr_of(base);
+    struct ofi_mr *entry = ofi_mr_of(base);
 
-    if (pin->path)
-        pin->path->transfers--;
-    CLOSE_FID(pin->region);
-    list_remove(&pin->link);
-    free(pin);
+    if (entry->path)
+        entry->path->transfer_regs--;
+    CLOSE_FID(entry->region);
+    list_remove(&entry->link);
+    free(entry);
 }
 
 /* Keys that count up would let a stranger on the fabric guess them. */
@@ -57,43 +57,43 @@ static uint64_t new_key(struct ofi_iface *iface)
     return size && size < 8 ? iface->next_key & ((UINT64_C(1) << 8 * size) - 1) : iface->next_key;
 }
 
-static int register_memory(struct ofi_mr *pin, size_t size, unsigned rights)
+static int open_mr(struct ofi_mr *entry, size_t size, unsigned rights)
 {
-    struct ofi_iface *iface = pin->iface;
+    struct ofi_iface *iface = entry->iface;
     uint64_t access = FI_SEND | FI_WRITE | (rights & MEM_LOCAL_WRITE ? FI_RECV | FI_READ : 0) |
                       (rights & MEM_REMOTE_READ ? FI_REMOTE_READ : 0) |
                       (rights & MEM_REMOTE_WRITE ? FI_REMOTE_WRITE : 0);
     struct fid_mr *region;
-    int rc = fi_mr_reg(iface->domain, pin->pin.memory, size, access, 0, new_key(iface), 0, &region,
-                       NULL);
+    int rc = fi_mr_reg(iface->domain, entry->reg.memory, size, access, 0, new_key(iface), 0,
+                       &region, NULL);
 
     if (rc < 0)
         return rc;
-    pin->region = region;
+    entry->region = region;
     if (!(iface->memory_mode & FI_MR_ENDPOINT))
         return 0;
     rc = iface->endpoint ? fi_mr_bind(region, &iface->endpoint->fid, 0) : -FI_EOPBADSTATE;
     return rc < 0 ? rc : fi_mr_enable(region);
 }
 
-static struct mem_reg *pin_memory(struct rdma_iface *rdma, void *memory, size_t size,
-                                  unsigned rights)
+static struct mem_reg *register_memory(struct rdma_iface *rdma, void *memory, size_t size,
+                                       unsigned rights)
 {
     struct ofi_iface *iface = ofi_iface_of(rdma);
-    struct ofi_mr *pin = calloc(1, sizeof *pin);
+    struct ofi_mr *entry = calloc(1, sizeof *entry);
     int rc = -FI_ENOMEM;
 
-    if (pin) {
-        pin->pin = (struct mem_reg){.memory = memory, .release = release_pin};
-        pin->iface = iface;
-        list_append(&iface->pins, &pin->link);
-        if ((rc = register_memory(pin, size, rights)) == 0) {
-            pin->descriptor = fi_mr_desc(pin->region);
-            pin->pin.key = fi_mr_key(pin->region);
-            pin->pin.address = iface->memory_mode & FI_MR_VIRT_ADDR ? (uintptr_t)memory : 0;
-            return &pin->pin;
+    if (entry) {
+        entry->reg = (struct mem_reg){.memory = memory, .release = deregister};
+        entry->iface = iface;
+        list_append(&iface->mrs, &entry->link);
+        if ((rc = open_mr(entry, size, rights)) == 0) {
+            entry->descriptor = fi_mr_desc(entry->region);
+            entry->reg.key = fi_mr_key(entry->region);
+            entry->reg.address = iface->memory_mode & FI_MR_VIRT_ADDR ? (uintptr_t)memory : 0;
+            return &entry->reg;
         }
-        release_pin(&pin->pin);
+        deregister(&entry->reg);
     }
     errno = ofi_error(rc, "%s on rank %d cannot register %zu bytes", ofi_provider(iface->client),
                       rdma->rank, size);
@@ -103,10 +103,10 @@ static struct mem_reg *pin_memory(struct rdma_iface *rdma, void *memory, size_t 
     return NULL;
 }
 
-/* ---- Life ---- */
+/* ---- Opening and closing ---- */
 
-/* No seat is ever short: an RDM provider holds back what finds no buffer, and a MSG endpoint has a
- * window's worth of its own. */
+/* Every rank has a credit from the start. An RDM provider holds back what finds no buffer, and each
+ * MSG endpoint has a pool of its own. */
 static int add_receives(struct rdma_iface *rdma, int count)
 {
     struct ofi_iface *iface = ofi_iface_of(rdma);
@@ -127,8 +127,8 @@ static bool device_says(const struct fi_info *info, const char *attribute, const
 
 static void describe_iface(struct ofi_iface *iface, const struct fi_info *info)
 {
-    static const struct rdma_iface_ops provider = {add_receives, pin_memory, queue_inject,
-                                                   queue_post,   queue_poll, sleep_arm};
+    static const struct rdma_iface_ops provider = {add_receives, register_memory, queue_inject,
+                                                   queue_post,   queue_poll,      sleep_arm};
     const struct ofi_quirks *quirks = iface->quirks;
     struct conn_manager *manager = iface->client->client.manager;
     size_t inject_max = min_size(info->tx_attr->inject_size, PACKET_INJECT_MAX);
@@ -141,7 +141,7 @@ static void describe_iface(struct ofi_iface *iface, const struct fi_info *info)
         .size = manager->size,
         .packet_size = quirks->packet_size ? quirks->packet_size : FABRIC_PACKET,
         .inject_max = quirks->sends_unattended ? inject_max : 0,
-        .access_max = info->ep_attr->max_msg_size,
+        .rma_max = info->ep_attr->max_msg_size,
         .op_count = iface->memory_mode & FI_MR_LOCAL ? REGISTERED_OP_COUNT : OP_COUNT,
         .first_credits = manager->size,
         .credits_max = manager->size,
@@ -210,7 +210,7 @@ int ofi_iface_open(struct wu_fabric *client, const wu_route *route, struct ofi_i
                                                                    : FI_TRANSMIT_COMPLETE),
                                 .watch.fd = -1};
     secret_random(&iface->next_key, sizeof iface->next_key);
-    list_init(&iface->pins);
+    list_init(&iface->mrs);
     list_init(&iface->pools);
     list_init(&iface->unposted);
     list_init(&iface->retired_ops);
@@ -232,7 +232,7 @@ void ofi_iface_unbind(struct ofi_iface *iface)
 {
     list_each(node, &iface->pools)
         rx_pool_retire(iface, container_of(node, struct rx_pool, link));
-    list_each(node, &iface->pins)
+    list_each(node, &iface->mrs)
         if (iface->memory_mode & FI_MR_ENDPOINT) /* the endpoint cannot close before them */
             CLOSE_FID(container_of(node, struct ofi_mr, link)->region);
     iface->endpoint = NULL;

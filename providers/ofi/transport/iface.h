@@ -1,5 +1,5 @@
-/* The fabric transport's share of one libfabric domain: a completion queue, registrations and
- * receive buffers. It carries the packets of a hub. */
+/* The fabric transport's interface on one libfabric domain: a completion queue, registrations and
+ * receive buffers. */
 #ifndef WIREUP_PROVIDERS_OFI_TRANSPORT_IFACE_H
 #define WIREUP_PROVIDERS_OFI_TRANSPORT_IFACE_H
 
@@ -13,18 +13,18 @@ enum {
 };
 
 enum ofi_wait_mode {
-    WAIT_BY_POLLING, /* the queue has no wait object: a rank naps, and a sender rings */
+    WAIT_BY_POLLING, /* no wait object: a rank polls on a timer, and senders send it WAKE */
     WAIT_ON_FD,      /* FI_WAIT_FD */
     WAIT_ON_POLLFDS, /* FI_WAIT_POLLFD */
 };
 
 struct ofi_mr {
-    struct mem_reg pin;
+    struct mem_reg reg;
     struct list link;
     struct ofi_iface *iface;
     struct fid_mr *region;
     void *descriptor;
-    struct ofi_path *path; /* if it serves one transfer of that path's */
+    struct ofi_path *path; /* set if it serves one transfer on that path */
 };
 
 struct rx_buffer {
@@ -39,7 +39,7 @@ struct rx_pool {
     struct list link;
     struct fid_ep *endpoint; /* NULL once that has closed */
     struct ofi_path *path;   /* MSG */
-    struct mem_reg *pin;
+    struct mem_reg *reg;
     uint8_t *memory;
     int count;
     struct rx_buffer buffers[];
@@ -56,9 +56,10 @@ struct ofi_iface {
     struct fid_cq *cq;
     int memory_mode, paths_max;
     uint64_t send_flags, next_key;
-    struct list pins, pools, unposted;
+    struct list mrs, pools, unposted;
 
-    /* Works and banks of closed endpoints, which the queue may name until it has been empty. */
+    /* Operations and pools of closed endpoints are freed only once the CQ has been empty, since it
+     * may still name them. */
     struct list retired_ops;
     bool has_retired;
 
@@ -79,10 +80,11 @@ struct ofi_path {
     fi_addr_t address;
     struct rx_pool *pool; /* MSG */
     struct list posted;
-    int transfers;       /* its pins */
+    int transfer_regs;   /* registrations that point to this path */
     uint32_t bulk_until; /* the number after that of the last packet that was not injected */
     int64_t woke_peer_at;
-    bool is_watched, has_moved; /* by a vigil; and since that last looked */
+    bool has_timeout,
+        has_moved; /* a progress timeout runs; something has completed since it last looked */
     const char *device;
 };
 
@@ -96,17 +98,18 @@ static inline struct ofi_path *ofi_path_of(struct rdma_path *path)
     return container_of(path, struct ofi_path, rdma);
 }
 
-static inline struct ofi_mr *ofi_mr_of(struct mem_reg *pin)
+static inline struct ofi_mr *ofi_mr_of(struct mem_reg *reg)
 {
-    return container_of(pin, struct ofi_mr, pin);
+    return container_of(reg, struct ofi_mr, reg);
 }
 
-/* ---- station.c ---- */
+/* ---- iface.c ---- */
 
 /* What the transport asks of a provider, and can honour. NULL when out of memory. */
 struct fi_info *ofi_transport_hints(enum fi_ep_type type);
 
-/* Makes the queue. The rest has to wait for ofi_iface_start, until an RDM endpoint is enabled. */
+/* Opens the CQ. The rest is left to ofi_iface_start, since it needs an RDM endpoint to be enabled.
+ */
 int ofi_iface_open(struct wu_fabric *client, const wu_route *route, struct ofi_iface **out);
 int ofi_iface_start(struct ofi_iface *iface);
 
@@ -114,7 +117,7 @@ int ofi_iface_start(struct ofi_iface *iface);
 void ofi_iface_unbind(struct ofi_iface *iface);
 void ofi_iface_close(struct ofi_iface *iface);
 
-/* ---- bank.c ---- */
+/* ---- rx_pool.c ---- */
 
 int rx_pool_open(struct ofi_iface *iface, struct fid_ep *endpoint, int count, struct rx_pool **out);
 
@@ -122,11 +125,11 @@ int rx_pool_open(struct ofi_iface *iface, struct fid_ep *endpoint, int count, st
 void rx_pool_retire(struct ofi_iface *iface, struct rx_pool *pool);
 void rx_pools_free_retired(struct ofi_iface *iface);
 
-/* Posts the slots that are waiting, as far as it can. Returns 0, or libfabric's error with the
- * bank that met it. */
+/* Posts the buffers that are waiting, as far as it can. Returns 0, or libfabric's error and the
+ * pool that met it. */
 int rx_pools_post(struct ofi_iface *iface, struct rx_pool **failed);
 
-/* NULL unless `context` is a slot. */
+/* NULL unless `context` is a receive buffer. */
 struct rx_buffer *rx_buffer_find(const struct ofi_iface *iface, const void *context);
 
 /* ---- queue.c ---- */
@@ -146,10 +149,11 @@ void sleep_unwatch(struct ofi_iface *iface);
 /* The other rank has sent something that no descriptor announces. */
 void sleep_on_wake_frame(struct ofi_iface *iface);
 
-/* A transfer shows no completion until it ends, so the rank would nap through that moment. */
+/* Keeps the rank awake for a moment. A transfer needs polling, but shows no completion until it
+ * ends. */
 void sleep_expect_transfer(struct ofi_iface *iface);
 
-/* One ring on the control link in each tick keeps the other rank's naps short. */
+/* One WAKE on the control link in each clock tick keeps the other rank's polling interval short. */
 static inline void wake_peer(struct ofi_path *path)
 {
     if (path->iface->wait_mode != WAIT_BY_POLLING || !path->rdma.path.events ||

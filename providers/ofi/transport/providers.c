@@ -35,7 +35,7 @@ static bool meets(const struct fi_info *hints, const char *name)
     return does;
 }
 
-/* Gives up one demand after another, to find the one that is too much. */
+/* Drops one requirement after another, to find the one that the provider cannot meet. */
 static const char *why_not(char *name, enum fi_ep_type type)
 {
     struct fi_info *hints = ofi_transport_hints(type);

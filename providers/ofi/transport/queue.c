@@ -1,4 +1,4 @@
-/* The data path: posting, and completions. */
+/* The data path: posts operations, and reads their completions. */
 #include "ofi/transport/iface.h"
 #include "util/sigpipe.h"
 
@@ -22,11 +22,11 @@ static inline void wake_peer_after_send(struct ofi_path *path)
 }
 
 /* Whether nothing large can be between us and the other rank. */
-static inline bool is_clear(const struct ofi_path *path)
+static inline bool has_no_bulk_in_flight(const struct ofi_path *path)
 {
     const struct flow_control *flow = &path->rdma.flow;
 
-    return !path->transfers && flow->sent - path->bulk_until >= flow_outstanding(flow);
+    return !path->transfer_regs && flow->sent - path->bulk_until >= flow_outstanding(flow);
 }
 
 bool queue_inject(struct rdma_path *base, const void *bytes, size_t size)
@@ -35,7 +35,7 @@ bool queue_inject(struct rdma_path *base, const void *bytes, size_t size)
     NO_SIGPIPE_IF(path->iface->rdma.is_soft_iwarp);
 
     if ((base->iface->needs_resend && base->ops_out) ||
-        (path->iface->quirks->inject_may_queue && !is_clear(path)) ||
+        (path->iface->quirks->inject_may_queue && !has_no_bulk_in_flight(path)) ||
         fi_inject(path->endpoint, bytes, size, path->address) != 0)
         return false;
     wake_peer_after_send(path);
@@ -47,7 +47,7 @@ static ssize_t post_op(struct ofi_path *path, struct rdma_op *op)
     NO_SIGPIPE_IF(path->iface->rdma.is_soft_iwarp);
     struct iovec local = {op->local, op->size};
     struct fi_rma_iov remote = {op->address, op->size, op->key};
-    void **descriptor = &ofi_mr_of(op->pin)->descriptor;
+    void **descriptor = &ofi_mr_of(op->reg)->descriptor;
 
     if (op->kind == OP_SEND) {
         if (op->size > path->iface->rdma.inject_max)
@@ -82,16 +82,16 @@ static bool has_pending_ops(void *arg)
     if (path->has_moved)
         progress_timeout_reset(cm_client_conn(&path->iface->client->client, path->rdma.rank));
     path->has_moved = false;
-    return path->is_watched = !list_empty(&path->rdma.ready) || path->rdma.parts_out;
+    return path->has_timeout = !list_empty(&path->rdma.ready) || path->rdma.parts_out;
 }
 
 /* Once a connection has failed, some providers give -FI_EAGAIN for ever, or never end an access. */
 static void start_op_timeout(struct ofi_path *path)
 {
-    if (path->is_watched || !path->rdma.proved)
+    if (path->has_timeout || !path->rdma.proved)
         return;
     struct cm_conn *conn = cm_client_conn(&path->iface->client->client, path->rdma.rank);
-    path->is_watched = true;
+    path->has_timeout = true;
     progress_timeout_start(conn, later(conn->manager->settings->peer_timeout, OP_TIMEOUT_MIN),
                            "has completed no work", has_pending_ops, path);
 }
@@ -147,7 +147,7 @@ static inline void reuse(struct ofi_iface *iface, struct rx_buffer *buffer)
         list_append(&iface->unposted, &buffer->link);
 }
 
-static bool take_error(struct ofi_iface *iface)
+static bool handle_error(struct ofi_iface *iface)
 {
     struct fi_cq_err_entry entry = {0};
 
@@ -210,7 +210,7 @@ bool queue_poll(struct rdma_iface *rdma)
     ssize_t count = read_cq(iface, entries);
     if (count <= 0) {
         if (UNLIKELY(count == -FI_EAVAIL))
-            return take_error(iface);
+            return handle_error(iface);
         if (UNLIKELY(iface->has_retired))
             reclaim(iface);
         return false;

@@ -1,4 +1,4 @@
-/* Receive buffers. */
+/* Pools of receive buffers, one for each endpoint. */
 #include "ofi/transport/iface.h"
 #include "util/sigpipe.h"
 
@@ -13,8 +13,8 @@ static size_t size_of(const struct ofi_iface *iface, const struct rx_pool *pool)
 static void free_pool(struct ofi_iface *iface, struct rx_pool *pool)
 {
     list_remove(&pool->link);
-    if (pool->pin)
-        pool->pin->release(pool->pin);
+    if (pool->reg)
+        pool->reg->release(pool->reg);
     if (pool->memory != MAP_FAILED)
         munmap(pool->memory, size_of(iface, pool));
     free(pool);
@@ -34,8 +34,8 @@ int rx_pool_open(struct ofi_iface *iface, struct fid_ep *endpoint, int count, st
     if (pool->memory == MAP_FAILED)
         error_set("out of memory for receive buffers");
     else
-        pool->pin = rdma->provider->pin(rdma, pool->memory, size, MEM_LOCAL_WRITE);
-    if (!pool->pin) {
+        pool->reg = rdma->provider->register_memory(rdma, pool->memory, size, MEM_LOCAL_WRITE);
+    if (!pool->reg) {
         free_pool(iface, pool);
         return -ENOMEM;
     }
@@ -61,7 +61,7 @@ int rx_pools_post(struct ofi_iface *iface, struct rx_pool **failed)
     list_each(node, &iface->unposted) {
         struct rx_buffer *buffer = container_of(node, struct rx_buffer, link);
         ssize_t rc = fi_recv(buffer->pool->endpoint, buffer->bytes, iface->rdma.packet_size,
-                             ofi_mr_of(buffer->pool->pin)->descriptor, FI_ADDR_UNSPEC, buffer);
+                             ofi_mr_of(buffer->pool->reg)->descriptor, FI_ADDR_UNSPEC, buffer);
         if (rc == 0) {
             list_remove(node);
         } else if (rc != -FI_EAGAIN) {

@@ -1,11 +1,11 @@
-/* How a rank sleeps on a station's queue, and is woken. */
+/* How a rank sleeps on an interface's completion queue, and is woken. */
 #include "ofi/transport/iface.h"
 #include "util/fd.h"
 
 #include <poll.h>
 
-/* Without a descriptor, naps double in length from the first. They outlast a tick of the coarse
- * clock before they get long. */
+/* Without a descriptor, the rank polls at intervals that double. They become long only after a tick
+ * of the coarse clock, since a sender sends at most one WAKE in each tick. */
 #define FIRST_INTERVAL (250 * MICROSECOND)
 #define BUSY_INTERVAL MILLISECOND
 #define LAST_SHORT_INTERVAL (8 * MILLISECOND)
@@ -82,7 +82,7 @@ void sleep_on_wake_frame(struct ofi_iface *iface)
     rdma_iface_wake(&iface->rdma);
 }
 
-/* The other rank may have to poll many times for one of our works, and sees no completion. */
+/* The other rank may have to poll many times for one of our operations, and sees no completion. */
 static void wake_peers_with_ops(struct ofi_iface *iface)
 {
     list_each(node, &iface->rdma.paths) {

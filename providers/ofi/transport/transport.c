@@ -1,5 +1,5 @@
-/* The fabric transport: a client of the libfabric connection manager, with a station for each
- * domain that it is given. */
+/* The fabric transport: a client of the libfabric connection manager, with an interface for each
+ * domain that its endpoints are in. transport/rdma moves the data. */
 #include "ofi/transport/iface.h"
 #include "transport/ofi_module.h"
 #include "util/text.h"
@@ -22,7 +22,7 @@ struct ofi_transport {
 
 static const struct transport fabric_transport;
 
-static struct ofi_path *path_of(struct path *path)
+static struct ofi_path *own_path(struct path *path)
 {
     return ofi_path_of(rdma_path_of(path));
 }
@@ -119,7 +119,7 @@ static void on_disconnected(void *arg, int rank, int error, const char *why)
 {
     struct ofi_path *path = ((struct ofi_transport *)arg)->paths[rank];
 
-    /* What has come is taken while the endpoint is still there. */
+    /* Deliver what has arrived, while the endpoint is still there. */
     for (int i = 0; path->endpoint && i < 4 * RX_CREDIT_PACKETS && queue_poll(&path->iface->rdma);
          i++)
         continue;
@@ -129,7 +129,7 @@ static void on_disconnected(void *arg, int rank, int error, const char *why)
         queue_detach(path);
 }
 
-/* ---- The plant ---- */
+/* ---- The job's state ---- */
 
 static void close_client(struct ofi_transport *transport)
 {
@@ -234,12 +234,12 @@ static int fabric_accept(const struct path_params *params, struct path **path, i
 
 static int fabric_attempt(struct path_params *params, struct path *path)
 {
-    return cm_client_connect(&path_of(path)->transport->client->client, params->other_rank);
+    return cm_client_connect(&own_path(path)->transport->client->client, params->other_rank);
 }
 
 static void fabric_describe(struct path *base, char *method, char *reason)
 {
-    struct ofi_path *path = path_of(base);
+    struct ofi_path *path = own_path(base);
     const struct wu_fabric *client = path->transport->client;
 
     text_copy(method, ERROR_MAX, ofi_provider(client));
@@ -250,45 +250,46 @@ static void fabric_describe(struct path *base, char *method, char *reason)
 
 static const char *fabric_device(struct path *path)
 {
-    return path_of(path)->device;
+    return own_path(path)->device;
 }
 
 static void fabric_control(struct path *base, const struct frame *frame, struct reader payload,
                            int fd)
 {
-    if (frame->type == FRAME_WAKE && path_of(base)->iface)
-        sleep_on_wake_frame(path_of(base)->iface);
+    if (frame->type == FRAME_WAKE && own_path(base)->iface)
+        sleep_on_wake_frame(own_path(base)->iface);
     else
         rdma_path_control(base, frame, payload, fd);
 }
 
 /* ---- Transfers, and their end ---- */
 
-static struct mem_reg *fabric_pin(struct path *base, void *memory, size_t size, unsigned rights)
+static struct mem_reg *fabric_register(struct path *base, void *memory, size_t size,
+                                       unsigned rights)
 {
-    struct ofi_path *path = path_of(base);
-    struct mem_reg *pin = path->rdma.draining || path->rdma.stopped
+    struct ofi_path *path = own_path(base);
+    struct mem_reg *reg = path->rdma.draining || path->rdma.stopped
                               ? NULL
                               : rdma_path_register(base, memory, size, rights);
 
     sleep_expect_transfer(path->iface);
-    if (pin && !base->revokes) {
-        ofi_mr_of(pin)->path = path;
-        path->transfers++;
+    if (reg && !base->revokes) {
+        ofi_mr_of(reg)->path = path;
+        path->transfer_regs++;
     }
-    return pin;
+    return reg;
 }
 
 /* Whether the provider may touch the program's memory even after the path has closed. */
 static bool is_unstoppable(const struct ofi_path *path)
 {
     return path->iface && path->iface->endpoint && !path->rdma.path.fences &&
-           (path->transfers || path->rdma.parts_out);
+           (path->transfer_regs || path->rdma.parts_out);
 }
 
 static bool fabric_drain(struct path *base)
 {
-    struct ofi_path *path = path_of(base);
+    struct ofi_path *path = own_path(base);
 
     if (!path->rdma.draining)
         rdma_path_flush(&base->source);
@@ -330,7 +331,7 @@ static void settle(struct ofi_path *path)
 
 static void fabric_close(struct path *base)
 {
-    struct ofi_path *path = path_of(base);
+    struct ofi_path *path = own_path(base);
     bool is_leaving = !base->events;
     char cause[ERROR_MAX];
 
@@ -342,8 +343,8 @@ static void fabric_close(struct path *base)
         settle(path);
     cm_client_disconnect(&path->transport->client->client, path->rdma.rank);
     rdma_path_finish(&path->rdma);
-    if (path->transfers)
-        list_each(node, &path->iface->pins)
+    if (path->transfer_regs)
+        list_each(node, &path->iface->mrs)
             if (container_of(node, struct ofi_mr, link)->path == path)
                 container_of(node, struct ofi_mr, link)->path = NULL;
     path->transport->paths[path->rdma.rank] = NULL;
@@ -360,7 +361,7 @@ static const struct transport fabric_transport = {.name = "fabric",
                                                   .device = fabric_device,
                                                   .drain = fabric_drain,
                                                   .close = fabric_close,
-                                                  .pin = fabric_pin,
+                                                  .pin = fabric_register,
                                                   RDMA_DATA_OPERATIONS};
 
 const struct fabric_module wu_module = {{{build_name, error_text}, &fabric_transport, NULL},

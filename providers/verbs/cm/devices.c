@@ -1,4 +1,4 @@
-/* What a job holds of this host's RDMA devices. */
+/* Opens this host's RDMA devices for a job, and handles their asynchronous events. */
 #include "verbs/cm/devices.h"
 
 #include "util/fd.h"

@@ -1,4 +1,4 @@
-/* The processes of this host that share something. */
+/* A reference count among this host's processes, made of file locks. */
 #include "verbs/cm/host_refcount.h"
 
 #include "util/clock.h"
@@ -43,7 +43,7 @@ int refcount_acquire(struct host_refcount *refcount, const char *name)
     int rc;
 
     snprintf(refcount->path, sizeof refcount->path, "/dev/shm/wireup-%s", name);
-    /* The last sharer may have removed the file while we waited for the turn. */
+    /* The last holder may have removed the file while we waited for the mutex. */
     while ((rc = open_file(refcount)) == 0 && (rc = refcount_lock(refcount)) == 0 &&
            fstat(refcount->fd, &file) == 0 && !file.st_nlink)
         fd_close(&refcount->fd);

@@ -1,5 +1,5 @@
-/* The processes of this host that share something, counted by their locks on one file, so that one
- * which dies drops out by itself. They take turns, and pass on a note of one byte. */
+/* A count of the processes on this host that share something. Each holds a lock on one file, so one
+ * that dies drops out by itself. The file also has a mutex, and a value of one byte. */
 #ifndef WIREUP_PROVIDERS_VERBS_CM_HOST_REFCOUNT_H
 #define WIREUP_PROVIDERS_VERBS_CM_HOST_REFCOUNT_H
 
@@ -8,21 +8,22 @@
 struct host_refcount {
     char path[96];
     int fd;
-    uint8_t value; /* 0 at first. It outlives a last sharer that died */
+    uint8_t value; /* 0 at first. It survives if the last holder dies */
 };
 
-/* Becomes a sharer, and takes a turn. */
+/* Takes a reference, and the mutex. */
 int refcount_acquire(struct host_refcount *refcount, const char *name);
 
-/* Waits for the turn, and reads the note. */
+/* Waits for the mutex, and reads the value. */
 int refcount_lock(struct host_refcount *refcount);
 void refcount_unlock(struct host_refcount *refcount);
 
-/* These two are for a turn. */
+/* These two need the mutex. */
 void refcount_store(struct host_refcount *refcount, uint8_t value);
 bool refcount_is_last(const struct host_refcount *refcount);
 
-/* Ends any turn. `remove` is for one who has the turn and is alone. */
+/* Drops the reference, and the mutex if it is held. `remove` is for the last holder, under the
+ * mutex. */
 void refcount_release(struct host_refcount *refcount, bool remove);
 
 #endif

@@ -148,7 +148,7 @@ static int attach(struct membership *membership)
                 : 0;
 }
 
-/* Makes the QP and the lane fit the terms: at first, and after each later join. */
+/* Makes the QP and the lane fit the group's attributes: at first, and after each later join. */
 static int apply_group_attr(struct membership *membership, struct group_attr group_attr)
 {
     const struct membership_request *request = &membership->request;
@@ -249,7 +249,7 @@ static int request_cm_join(struct membership *membership)
     return 0;
 }
 
-/* Returns 1 with the terms, or 0 if there is no news. */
+/* Returns 1 with the group's attributes, or 0 if no event has come. */
 static int read_cm_events(struct membership *membership, struct group_attr *group_attr)
 {
     int rc = 0;

@@ -23,8 +23,8 @@ static struct address address_of_gid(const union ibv_gid *gid)
     return address;
 }
 
-/* RoCE v2 before v1, and within each IPv4, then IPv6, then link-local. */
-static int rank_of(const struct port_source *source)
+/* Lower is better: RoCE v2 before v1, and within each IPv4, then IPv6, then link-local. */
+static int preference_of(const struct port_source *source)
 {
     return 4 * (source->type == IBV_GID_TYPE_ROCE_V1) +
            (address_is_link_local(&source->ip) ? 2 : source->ip.any.sa_family == AF_INET6);
@@ -36,12 +36,13 @@ static void add_source(struct port_info *info, const struct port_source *source,
 
     if (at == SOURCES_MAX) {
         int victim = at - 1 - (info->sources[at - 1].gid_index == wanted);
-        if (source->gid_index != wanted && rank_of(source) >= rank_of(&info->sources[victim]))
+        if (source->gid_index != wanted &&
+            preference_of(source) >= preference_of(&info->sources[victim]))
             return;
         info->sources[victim] = info->sources[--at];
     }
     info->source_count = at + 1;
-    for (; at > 0 && rank_of(&info->sources[at - 1]) > rank_of(source); at--)
+    for (; at > 0 && preference_of(&info->sources[at - 1]) > preference_of(source); at--)
         info->sources[at] = info->sources[at - 1];
     info->sources[at] = *source;
 }
@@ -148,7 +149,7 @@ static void find_addresses(struct verbs_port *port, const struct interfaces *int
 
 static unsigned gigabits_of(const struct ibv_port_attr *attr)
 {
-    /* Each is one bit of its field. */
+    /* The width and the speed are each one bit of their field, whose position indexes these. */
     static const unsigned lanes[] = {1, 4, 8, 12, 2}, speeds[] = {2, 4, 8, 10, 14, 25, 50, 100};
     unsigned width = attr->active_width ? (unsigned)__builtin_ctz(attr->active_width) : 0;
 

@@ -30,18 +30,18 @@ struct verbs_ports {
     char unopened[200]; /* why the first device that could not be opened was not */
 };
 
-/* Opens each device for a moment, and reads its ports, active or not. `gid_index`, unless it is
- * negative, is sure to be among a port's sources if its table has it. -ENODEV if there is no
- * device. Call ports_free also after a failure. */
+/* Opens each device for a moment, and reads its ports, active or not. If a port has too many GIDs
+ * to keep, the one at `gid_index` is among those kept. -ENODEV if there is no device. Call
+ * ports_free also after a failure. */
 int ports_load(struct verbs_ports *ports, int gid_index);
 void ports_free(struct verbs_ports *ports);
 
-/* Stores the ports that work and that the settings allow, and returns how many, at least 1. Else
- * -EINVAL for a setting that fits none, naming what would; or another error. */
+/* Stores the ports that work and that the settings allow, and returns how many. If there is none,
+ * the error says why: -EINVAL if a setting is at fault, with the values that would work. */
 int ports_usable(const struct verbs_ports *ports, const struct settings *settings,
                  struct verbs_port **usable, int capacity);
 
-/* The port's facts, less the sources that the settings rule out. */
+/* The port's info, without the sources that the settings rule out. */
 struct port_info port_allowed_info(const struct verbs_port *port, const struct settings *settings);
 
 /* Where the port's table has its best key for the partition of `pkey`, or -1. */
@@ -52,7 +52,7 @@ const char *port_rules_out(const struct verbs_port *port, enum cm_method method)
 /* Fails if the port would take this traffic class and not apply it. */
 int port_check_traffic_class(const struct verbs_port *port, int traffic_class);
 
-/* As `survey` of struct transport_module. */
+/* As `list_ports` of struct transport_module. */
 const char *verbs_list_ports(void (*show)(void *arg, const struct port_summary *port), void *arg);
 
 static inline bool port_is_soft_iwarp(const struct verbs_port *port)

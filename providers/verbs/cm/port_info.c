@@ -1,4 +1,4 @@
-/* What one rank tells another about an RDMA port. */
+/* Encodes and describes a port's info, and matches the addresses of two ports. */
 #include "verbs/cm/port_info.h"
 
 #include "net/route.h"
@@ -90,7 +90,8 @@ static enum reachability reach_by_ip(const struct port_source *own, const struct
     if (!address_is_ip(from) || from->any.sa_family != to->any.sa_family ||
         address_is_link_local(from) != address_is_link_local(to))
         return UNREACHED;
-    if (address_in_subnet(from, to, 128) && !same_host) /* each host's own, such as a bridge's */
+    if (address_in_subnet(from, to, 128) &&
+        !same_host) /* an address that every host has, such as a bridge's */
         return UNREACHED;
     if (address_is_link_local(from))
         return REACHED_ON_LINK;

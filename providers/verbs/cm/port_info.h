@@ -22,7 +22,7 @@ struct port_source {
     struct address ip; /* zeros on InfiniBand without IPoIB */
     int prefix;
     bool carries_link;  /* the pair's control link has this address at its end */
-    unsigned interface; /* does not travel */
+    unsigned interface; /* its index; not sent to other ranks */
 };
 
 struct port_info {
@@ -46,12 +46,14 @@ const char *link_kind_advice(enum link_kind kind);
 void port_info_write(const struct port_info *info, struct writer *writer);
 void port_info_read(struct port_info *info, struct reader *reader);
 
+/* From worst to best. */
 enum reachability {
     UNREACHED,
-    REACHED_ON_LINK,
+    REACHED_ON_LINK, /* both addresses are link-local */
     REACHED_BY_ROUTER,
     REACHED_IN_SUBNET,
-    REACHED_BY_CONTROL_LINK
+    REACHED_BY_CONTROL_LINK /* which joins these two addresses already */
+
 };
 
 struct source_pair {

@@ -1,9 +1,10 @@
-/* Joins a port to a group at the subnet administrator, and leaves it without harming a neighbour.
+/* Joins a port to a group at the subnet administrator (SA), and leaves it without cutting off other
+ * processes on that port.
  *
  * The SA keeps four bits of join state for a whole port, and no count. So wireup's processes count
  * themselves, and the last takes back only the bits that they added. The kernel and other programs
- * receive as full members, and may join at any time, so that bit is the last resort: one bit here
- * brings the traffic, and another keeps the group in being. */
+ * receive as full members, and may join at any time, so we avoid that bit where we can: one other
+ * bit brings the traffic, and another keeps the group alive. */
 #include "verbs/cm/sa.h"
 
 #include "util/error.h"
@@ -30,7 +31,7 @@ struct sa_member {
     const char *device;
     int port;
     struct umad_sa_mcmember_record record;
-    struct host_refcount refcount; /* their note is the bits that they have added */
+    struct host_refcount refcount; /* its value is the join-state bits that we have added */
 };
 
 /* The group as RDMA CM would make it, so that ranks meet whichever way they join. */
@@ -101,7 +102,8 @@ static struct group_attr attr_of(const struct umad_sa_mcmember_record *record)
     return group_attr;
 }
 
-/* Needs the turn. If the SA cannot be reached, the note stays for the next sharer to act on. */
+/* Needs the mutex. If the SA cannot be reached, the stored bits stay for the next holder to remove.
+ */
 static int release_membership(struct sa_member *member)
 {
     struct host_refcount *refcount = &member->refcount;

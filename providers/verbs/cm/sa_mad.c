@@ -1,4 +1,4 @@
-/* Requests to the subnet administrator. */
+/* Sends management datagrams (MADs) to the subnet administrator, and awaits its answers. */
 #include "verbs/cm/sa_mad.h"
 
 #include "util/clock.h"

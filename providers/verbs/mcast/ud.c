@@ -116,7 +116,7 @@ static int ud_send(struct mcast_endpoint *endpoint, const struct burst *burst)
 {
     struct ud *ud = ud_of(endpoint);
     const wu_lane *lane = &ud->membership->lane;
-    struct ibv_send_wr works[BURST_MAX], *bad;
+    struct ibv_send_wr requests[BURST_MAX], *bad;
     struct ibv_sge pieces[BURST_MAX];
     int count = (int)min_size((size_t)burst->count, room_to_send(ud));
 
@@ -130,9 +130,9 @@ static int ud_send(struct mcast_endpoint *endpoint, const struct burst *burst)
         memcpy(slot + DATAGRAM_HEADER, burst->data + (size_t)i * burst->each, size);
         pieces[i] =
             (struct ibv_sge){(uintptr_t)slot, (uint32_t)(DATAGRAM_HEADER + size), ud->mr->lkey};
-        works[i] = (struct ibv_send_wr){
+        requests[i] = (struct ibv_send_wr){
             .wr_id = ud->out.posted,
-            .next = last ? NULL : &works[i + 1],
+            .next = last ? NULL : &requests[i + 1],
             .sg_list = &pieces[i],
             .num_sge = 1,
             .opcode = IBV_WR_SEND,
@@ -140,7 +140,7 @@ static int ud_send(struct mcast_endpoint *endpoint, const struct burst *burst)
                           (pieces[i].length <= lane->cap.max_inline_data ? IBV_SEND_INLINE : 0),
             .wr.ud = {lane->ah, lane->remote_qpn, lane->remote_qkey}};
     }
-    if (ibv_post_send(ud->qp, works, &bad) == 0)
+    if (ibv_post_send(ud->qp, requests, &bad) == 0)
         return count;
     note_failure(ud, EIO, "a send was refused");
     return report_failure(ud);
@@ -171,7 +171,7 @@ static void collect_received(struct ud *ud, uint64_t posted_before)
 /* Posts every buffer that the group has finished with. */
 static void ud_replenish(struct ud *ud)
 {
-    struct ibv_recv_wr works[BURST_MAX], *bad;
+    struct ibv_recv_wr requests[BURST_MAX], *bad;
     struct ibv_sge pieces[BURST_MAX];
     struct ud_queue *in = &ud->in;
 
@@ -180,12 +180,12 @@ static void ud_replenish(struct ud *ud)
             pieces[i] =
                 (struct ibv_sge){(uintptr_t)slot_of(ud, in, in->posted) - GRH_SIZE,
                                  (uint32_t)(ud->stride - SLOT_LEAD + GRH_SIZE), ud->mr->lkey};
-            works[i] = (struct ibv_recv_wr){.wr_id = in->posted % in->depth,
-                                            .next = i + 1 < count ? &works[i + 1] : NULL,
-                                            .sg_list = &pieces[i],
-                                            .num_sge = 1};
+            requests[i] = (struct ibv_recv_wr){.wr_id = in->posted % in->depth,
+                                               .next = i + 1 < count ? &requests[i + 1] : NULL,
+                                               .sg_list = &pieces[i],
+                                               .num_sge = 1};
         }
-        if (ibv_post_recv(ud->qp, works, &bad))
+        if (ibv_post_recv(ud->qp, requests, &bad))
             note_failure(ud, EIO, "a receive was refused");
     }
 }

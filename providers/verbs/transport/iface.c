@@ -14,56 +14,56 @@ enum {
 
 struct receive_slab {
     struct receive_slab *next;
-    struct mem_reg *pin;
+    struct mem_reg *reg;
     size_t size;
     struct receive_buffer buffers[];
 };
 
 /* ---- Memory ---- */
 
-static void release_pin(struct mem_reg *base)
+static void deregister(struct mem_reg *base)
 {
-    struct verbs_mr *pin = container_of(base, struct verbs_mr, pin);
+    struct verbs_mr *entry = container_of(base, struct verbs_mr, reg);
 
-    pin->iface->pinned -= pin->mr->length;
-    ibv_dereg_mr(pin->mr);
-    free(pin);
+    entry->iface->registered -= entry->mr->length;
+    ibv_dereg_mr(entry->mr);
+    free(entry);
 }
 
-static struct mem_reg *pin_with(struct verbs_iface *iface, void *memory, size_t size,
-                                unsigned access)
+static struct mem_reg *register_with(struct verbs_iface *iface, void *memory, size_t size,
+                                     unsigned access)
 {
-    struct verbs_mr *pin = malloc(sizeof *pin);
-    struct ibv_mr *mr = pin ? ibv_reg_mr(iface->pd, memory, size, access) : NULL;
+    struct verbs_mr *entry = malloc(sizeof *entry);
+    struct ibv_mr *mr = entry ? ibv_reg_mr(iface->pd, memory, size, access) : NULL;
 
     if (!mr) {
         fail_locking(iface->rdma.rank,
-                     iface->opened ? iface->pinned + size : rdma_iface_memory(&iface->rdma),
+                     iface->opened ? iface->registered + size : rdma_iface_memory(&iface->rdma),
                      "register memory for RDMA");
-        free(pin);
+        free(entry);
         return NULL;
     }
-    iface->pinned += size;
-    *pin = (struct verbs_mr){.pin = {.memory = memory,
-                                     .address = (uintptr_t)memory,
-                                     .key = mr->rkey,
-                                     .release = release_pin},
-                             .mr = mr,
-                             .iface = iface};
-    return &pin->pin;
+    iface->registered += size;
+    *entry = (struct verbs_mr){.reg = {.memory = memory,
+                                       .address = (uintptr_t)memory,
+                                       .key = mr->rkey,
+                                       .release = deregister},
+                               .mr = mr,
+                               .iface = iface};
+    return &entry->reg;
 }
 
-static struct mem_reg *pin_memory(struct rdma_iface *rdma, void *memory, size_t size,
-                                  unsigned rights)
+static struct mem_reg *register_memory(struct rdma_iface *rdma, void *memory, size_t size,
+                                       unsigned rights)
 {
     struct verbs_iface *iface = verbs_iface_of(rdma);
     /* On iWARP, the answer to a read arrives as a remote write. */
     unsigned local_write = IBV_ACCESS_LOCAL_WRITE | (rdma->is_iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
 
-    return pin_with(iface, memory, size,
-                    (rights & MEM_LOCAL_WRITE ? local_write : 0) |
-                        (rights & MEM_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
-                        (rights & MEM_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0));
+    return register_with(iface, memory, size,
+                         (rights & MEM_LOCAL_WRITE ? local_write : 0) |
+                             (rights & MEM_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+                             (rights & MEM_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0));
 }
 
 /* ---- Receives ---- */
@@ -83,7 +83,8 @@ static void repost(struct verbs_iface *iface)
                                            .num_sge = 1};
     }
     iface->spent_count = 0;
-    /* The SRQ has room for every buffer, so this fails only with the device, and then all does. */
+    /* The SRQ has room for every buffer, so this fails only if the device has, and then the paths
+     * report it. */
     if (count)
         ibv_post_srq_recv(iface->srq, requests, &bad);
 }
@@ -109,8 +110,8 @@ static int add_receives(struct rdma_iface *rdma, int count)
         return fail_memory("receive buffers");
     }
     *slab = (struct receive_slab){iface->slabs,
-                                  pin_with(iface, memory, size, IBV_ACCESS_LOCAL_WRITE), size};
-    if (!slab->pin) {
+                                  register_with(iface, memory, size, IBV_ACCESS_LOCAL_WRITE), size};
+    if (!slab->reg) {
         munmap(memory, size);
         free(slab);
         return -ENOMEM;
@@ -119,7 +120,7 @@ static int add_receives(struct rdma_iface *rdma, int count)
     for (int i = 0; i < count; i++) {
         slab->buffers[i] =
             (struct receive_buffer){memory + (size_t)i * VERBS_PACKET,
-                                    container_of(slab->pin, struct verbs_mr, pin)->mr->lkey};
+                                    container_of(slab->reg, struct verbs_mr, reg)->mr->lkey};
         give_back(iface, &slab->buffers[i]);
     }
     repost(iface);
@@ -155,7 +156,7 @@ static bool arm_cq(struct rdma_iface *rdma)
     if (iface->armed)
         return true;
     iface->armed = ibv_req_notify_cq(iface->cq, 0) == 0;
-    /* What came before that brings no event. */
+    /* A completion that came before the request brings no event. */
     if (poll_cq(rdma))
         iface->armed = false;
     return iface->armed;
@@ -175,9 +176,9 @@ static void on_channel_ready(struct watch *watch, uint32_t events)
     rdma_iface_wake(&iface->rdma);
 }
 
-/* ---- Life ---- */
+/* ---- Opening and closing ---- */
 
-/* No call gives this limit. */
+/* No call reports the limit on inline data, so try until a QP is accepted. */
 static size_t find_inline_max(struct verbs_iface *iface)
 {
     static const uint32_t sizes[] = {220, 128, 80, 64, 48};
@@ -257,9 +258,9 @@ void verbs_iface_close(struct verbs_iface *iface)
     if (iface->channel)
         ibv_destroy_comp_channel(iface->channel);
     for (struct receive_slab *slab; (slab = iface->slabs); free(slab)) {
-        void *memory = slab->pin->memory;
+        void *memory = slab->reg->memory;
         iface->slabs = slab->next;
-        release_pin(slab->pin);
+        deregister(slab->reg);
         munmap(memory, slab->size);
     }
     rdma_iface_close(&iface->rdma);
@@ -280,8 +281,8 @@ static size_t limit_reads(const struct ibv_device_attr *limits)
 static struct rdma_iface describe_iface(const struct conn_manager *manager,
                                         const struct verbs_port *port)
 {
-    static const struct rdma_iface_ops provider = {add_receives, pin_memory, queue_inject,
-                                                   queue_post,   poll_cq,    arm_cq};
+    static const struct rdma_iface_ops provider = {add_receives, register_memory, queue_inject,
+                                                   queue_post,   poll_cq,         arm_cq};
     int credits = limit_credits(&port->device->limits, manager->size);
 
     return (struct rdma_iface){.provider = &provider,
@@ -290,7 +291,7 @@ static struct rdma_iface describe_iface(const struct conn_manager *manager,
                                .rank = manager->rank,
                                .size = manager->size,
                                .packet_size = VERBS_PACKET,
-                               .access_max =
+                               .rma_max =
                                    port->attr.max_msg_sz ? port->attr.max_msg_sz : MAX_TRANSFER,
                                .read_max = limit_reads(&port->device->limits),
                                .op_count = OP_COUNT,

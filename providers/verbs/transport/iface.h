@@ -24,9 +24,9 @@ struct verbs_iface {
     struct ibv_srq *srq;
     struct watch watch;
     bool is_xrc, armed, opened;
-    size_t pinned;
+    size_t registered; /* bytes */
     struct receive_slab *slabs;
-    struct receive_buffer *spent[REPOST_BATCH];
+    struct receive_buffer *spent[REPOST_BATCH]; /* to be posted again */
     int spent_count;
     struct handles queues;
 };
@@ -51,7 +51,7 @@ struct verbs_path {
 };
 
 struct verbs_mr {
-    struct mem_reg pin;
+    struct mem_reg reg;
     struct ibv_mr *mr;
     struct verbs_iface *iface;
 };

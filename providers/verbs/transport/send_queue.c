@@ -1,5 +1,5 @@
-/* Posts works to a QP, and retires them. A completion retires all that was posted before it, so
- * only the last of a batch is signalled, and of inline sends only one in many. */
+/* Posts operations to a QP, and retires them. A completion retires all that was posted before it,
+ * so only the last of a batch is signalled, and of inline sends only one in many. */
 #include "util/sigpipe.h"
 #include "verbs/transport/iface.h"
 
@@ -117,7 +117,7 @@ static bool add_request(struct wr_batch *batch, struct verbs_path *path, const s
 
     batch->pieces[batch->count] =
         (struct ibv_sge){(uintptr_t)op->local, (uint32_t)op->size,
-                         container_of(op->pin, struct verbs_mr, pin)->mr->lkey};
+                         container_of(op->reg, struct verbs_mr, reg)->mr->lkey};
     *request = (struct ibv_send_wr){.wr_id = id_of(path->queue, ++path->queue->posted),
                                     .next = request + 1,
                                     .sg_list = &batch->pieces[batch->count++],

@@ -15,7 +15,7 @@ struct verbs_transport {
 
 static const struct transport verbs_transport;
 
-static struct verbs_path *path_of(struct path *path)
+static struct verbs_path *own_path(struct path *path)
 {
     return verbs_path_of(rdma_path_of(path));
 }
@@ -196,14 +196,14 @@ static int verbs_accept(const struct path_params *params, struct path **path, in
 
 static int verbs_attempt(struct path_params *params, struct path *base)
 {
-    return cm_client_connect(&path_of(base)->transport->cm->client, params->other_rank);
+    return cm_client_connect(&own_path(base)->transport->cm->client, params->other_rank);
 }
 
 /* ---- The path ---- */
 
 static void verbs_describe(struct path *base, char *method, char *reason)
 {
-    struct verbs_path *path = path_of(base);
+    struct verbs_path *path = own_path(base);
 
     text_copy(method, ERROR_MAX, path->method ? path->method : "");
     text_copy(reason, ERROR_MAX, path->rdma.route ? path->rdma.route : "");
@@ -211,7 +211,7 @@ static void verbs_describe(struct path *base, char *method, char *reason)
 
 static const char *verbs_device(struct path *base)
 {
-    return path_of(base)->iface->port->info.name;
+    return own_path(base)->iface->port->info.name;
 }
 
 /* The other end may still be in its own trial, and would learn only that this one disconnected. */
@@ -226,7 +226,7 @@ static void report_failed_trial(struct verbs_path *path)
 
 static void verbs_close(struct path *base)
 {
-    struct verbs_path *path = path_of(base);
+    struct verbs_path *path = own_path(base);
 
     if (path->queue && path->rdma.stopped && !path->rdma.proved)
         report_failed_trial(path);

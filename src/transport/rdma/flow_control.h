@@ -1,10 +1,12 @@
-/* Flow control for packets that land in a pool of receive buffers shared by all peers. It does no
- * I/O.
+/* Flow control for packets that land in a receive pool which all peers share. It does no I/O.
  *
- * The pool is divided into seats of RX_CREDIT_PACKETS buffers. A sender uses the device only while
- * it has a seat, and never has more unacknowledged packets than that, so the pool cannot run dry.
- * Without a seat it sends the same packets over the control link, so an idle peer needs no buffer.
- */
+ * A receive credit is the right to RX_CREDIT_PACKETS buffers of the pool. A sender uses the device
+ * only while it holds one, and never has more unacknowledged packets than that, so the pool cannot
+ * run dry. Without a credit it sends the same packets over the control link, so an idle peer needs
+ * no buffer. The receiver grants credits, and may recall one from an idle sender, who then returns
+ * it.
+ *
+ * This is about the device's buffers only. The credits in proto/ limit unexpected messages. */
 #ifndef WIREUP_TRANSPORT_RDMA_FLOW_CONTROL_H
 #define WIREUP_TRANSPORT_RDMA_FLOW_CONTROL_H
 
@@ -12,8 +14,8 @@
 
 enum {
     ACK_EVERY = 16,
-    /* A receiver that stops calling may owe ACK_EVERY - 1. The rest still lets 16 small sends end,
-     * beside a few acknowledgements. */
+    /* A receiver that stops calling may leave ACK_EVERY - 1 packets unacknowledged. The rest of the
+       window still lets 16 small sends end, beside a few acknowledgements. */
     WINDOW_PACKETS = 38,
     RX_CREDIT_PACKETS = WINDOW_PACKETS + 2, /* two are for acknowledgements alone */
 };
@@ -22,19 +24,20 @@ enum { FLOW_GRANT = 1, FLOW_RECALL = 2, FLOW_RETURN = 4 };
 enum rx_credit { RX_CREDIT_NONE, RX_CREDIT_GRANTED, RX_CREDIT_RECALLED };
 enum packet_route { ROUTE_NONE, ROUTE_DEVICE, ROUTE_LINK };
 
-/* What each packet says. Packets are taken in the order of `number`, whatever their route. */
+/* What each packet carries. Packets are delivered in the order of `number`, whatever their route.
+ */
 struct flow_header {
-    uint32_t number; /* so wide that a late repeat is never taken for a new packet */
+    uint32_t number; /* so wide that a late duplicate is never taken for a new packet */
     uint16_t received;
     uint8_t flags;
 };
 
-/* All zeros is a fresh pair without seats. The counts wrap. */
+/* All zeros is a new pair, without credits. The counts wrap. */
 struct flow_control {
     uint32_t sent, acknowledged; /* as sender */
     bool has_credit;
     uint32_t received, reported; /* as receiver */
-    enum rx_credit granted;      /* the other rank's, here */
+    enum rx_credit granted;      /* the credit that the other rank holds here */
     uint8_t flags;               /* for the next packet */
 };
 
@@ -55,8 +58,7 @@ static inline bool flow_owes_ack(const struct flow_control *flow)
     return flow->flags || (uint16_t)(flow->received - flow->reported) >= ACK_EVERY;
 }
 
-/* For a packet with nothing but its stamp. One can always go, so two full windows cannot deadlock.
- */
+/* The route of a bare acknowledgement. One can always go, so two full windows cannot deadlock. */
 static inline enum packet_route flow_route_ack(const struct flow_control *flow)
 {
     if (!flow_owes_ack(flow))
@@ -70,7 +72,7 @@ static inline struct flow_header flow_next_header(const struct flow_control *flo
     return (struct flow_header){flow->sent, (uint16_t)flow->received, flow->flags};
 }
 
-/* The packet with the next stamp is on its way. */
+/* The packet with flow_next_header is on its way. */
 static inline void flow_sent(struct flow_control *flow)
 {
     flow->sent++;
@@ -78,7 +80,7 @@ static inline void flow_sent(struct flow_control *flow)
     flow->flags = 0;
 }
 
-/* Takes the packet whose number is `received`. False if the other rank breaks the rules. */
+/* Accounts for the next packet in order. False if the other rank breaks the rules. */
 static inline bool flow_receive(struct flow_control *flow, struct flow_header header)
 {
     if ((uint16_t)(header.received - flow->acknowledged) > flow_outstanding(flow))
@@ -106,7 +108,7 @@ static inline void flow_grant_credit(struct flow_control *flow)
     flow->flags |= FLOW_GRANT;
 }
 
-/* The seat is free once `granted` is RX_CREDIT_NONE again. */
+/* The credit has been returned once `granted` is RX_CREDIT_NONE again. */
 static inline void flow_recall_credit(struct flow_control *flow)
 {
     flow->granted = RX_CREDIT_RECALLED;

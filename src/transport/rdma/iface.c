@@ -1,4 +1,5 @@
-/* What the paths of one device share: works with their send buffers, and the seats. */
+/* What the paths of one interface share: operations with their send buffers, and receive credits.
+ */
 #include "transport/rdma/rdma.h"
 #include "util/secret.h"
 
@@ -48,9 +49,10 @@ int rdma_iface_open(struct rdma_iface *iface)
         list_init(&iface->ops[i].frames);
         list_append(&iface->free_ops, &iface->ops[i].link);
     }
-    if (!(iface->probe = iface->provider->pin(iface, iface->memory, PROBE_SIZE, MEM_REMOTE_READ)) ||
-        !(iface->buffers = iface->provider->pin(iface, iface->memory + PROBE_SIZE,
-                                                own_memory(iface) - PROBE_SIZE, MEM_LOCAL_WRITE)))
+    if (!(iface->probe = iface->provider->register_memory(iface, iface->memory, PROBE_SIZE,
+                                                          MEM_REMOTE_READ)) ||
+        !(iface->buffers = iface->provider->register_memory(
+              iface, iface->memory + PROBE_SIZE, own_memory(iface) - PROBE_SIZE, MEM_LOCAL_WRITE)))
         return -ENOMEM;
     return add_credits(iface, iface->first_credits, SPARE_RECEIVES);
 }
@@ -76,20 +78,20 @@ void rdma_iface_wake(struct rdma_iface *iface)
 struct mem_reg *rdma_path_register(struct path *base, void *memory, size_t size, unsigned rights)
 {
     struct rdma_iface *iface = rdma_path_of(base)->iface;
-    struct mem_reg *pin = iface->provider->pin(iface, memory, size, rights);
+    struct mem_reg *reg = iface->provider->register_memory(iface, memory, size, rights);
 
-    if (pin) {
-        pin->domain = iface;
-        pin->next = NULL;
+    if (reg) {
+        reg->domain = iface;
+        reg->next = NULL;
     } else if (errno != EFAULT && !iface->warned) { /* EFAULT: it is read-only, or device memory */
         iface->warned = true;
         log_say(iface->log, LOG_WARNING, "%s. Until then, what does not fit is copied",
                 error_text());
     }
-    return pin;
+    return reg;
 }
 
-/* ---- Works ---- */
+/* ---- Operations ---- */
 
 void rdma_path_block(struct rdma_path *path)
 {
@@ -108,9 +110,9 @@ struct rdma_op *rdma_op_new(struct rdma_path *path, enum rdma_op_kind kind)
     struct rdma_op *op = container_of(node, struct rdma_op, link);
     op->kind = kind;
     op->local = op->buffer;
-    op->pin = path->iface->buffers;
+    op->reg = path->iface->buffers;
     op->path = path;
-    op->access = NULL;
+    op->transfer = NULL;
     path->ops_out++;
     path->resend.sends_out += kind == OP_SEND;
     list_append(&path->ready, node);
@@ -127,7 +129,7 @@ void rdma_op_done(struct rdma_iface *iface, struct rdma_op *op, bool succeeded)
     struct rdma_path *path = op->path;
 
     if (path && succeeded) {
-        if (op->kind != OP_SEND && iface->is_iwarp && !iwarp_finish_access(op))
+        if (op->kind != OP_SEND && iface->is_iwarp && !iwarp_finish_rma(op))
             return;
         path->ops_out--;
         if (op->kind == OP_SEND) {
@@ -135,19 +137,20 @@ void rdma_op_done(struct rdma_iface *iface, struct rdma_op *op, bool succeeded)
             path->resend.stalled &= --path->resend.sends_out > 0;
             rdma_op_end_sends(op);
         } else {
-            accesses_part_done(op);
+            rma_part_done(op);
         }
     } else if (path) { /* closing the path fails them */
         for (struct list *node; (node = list_pop(&op->frames));)
             list_append(&path->path.queue, node);
     }
     op->path = NULL;
-    list_append(iface->free_ops.next, &op->link); /* first, while it is in the cache */
+    list_append(iface->free_ops.next,
+                &op->link); /* at the head, so that it is reused while in the cache */
 }
 
-/* ---- Seats ---- */
+/* ---- Receive credits ---- */
 
-static struct rdma_path *find_quiet_holder(struct rdma_iface *iface)
+static struct rdma_path *find_idle_holder(struct rdma_iface *iface)
 {
     struct rdma_path *found = NULL;
     int64_t now = clock_now();
@@ -158,27 +161,28 @@ static struct rdma_path *find_quiet_holder(struct rdma_iface *iface)
             continue;
         if (path->received_then != path->flow.received) {
             path->received_then = path->flow.received;
-            path->quiet_since = now;
-        } else if (now - path->quiet_since > IDLE_BEFORE_RECALL &&
-                   (!found || path->quiet_since < found->quiet_since)) {
+            path->idle_since = now;
+        } else if (now - path->idle_since > IDLE_BEFORE_RECALL &&
+                   (!found || path->idle_since < found->idle_since)) {
             found = path;
         }
     }
     return found;
 }
 
-/* A quiet peer gives its seat up first. The pool grows only for a sender that stays busy. */
+/* With no credit free, one is first recalled from an idle peer. The pool grows only for a sender
+ * that stays busy. */
 void rdma_path_offer_credit(struct rdma_path *path)
 {
     struct rdma_iface *iface = path->iface;
-    struct rdma_path *quiet;
+    struct rdma_path *idle;
 
     if (path->flow.granted != RX_CREDIT_NONE)
         return;
     if (!iface->free_credits && path->tunnelled % RECALL_EVERY == 0 &&
-        (quiet = find_quiet_holder(iface))) {
-        flow_recall_credit(&quiet->flow);
-        path_defer_flush(&quiet->path);
+        (idle = find_idle_holder(iface))) {
+        flow_recall_credit(&idle->flow);
+        path_defer_flush(&idle->path);
     }
     if (!iface->free_credits && ++path->tunnelled % GROW_AFTER == 0 &&
         iface->credits + CREDITS_AT_ONCE <= iface->credits_max &&
@@ -191,7 +195,7 @@ void rdma_path_offer_credit(struct rdma_path *path)
     if (iface->free_credits) {
         iface->free_credits--;
         path->tunnelled = 0;
-        path->quiet_since = clock_now();
+        path->idle_since = clock_now();
         flow_grant_credit(&path->flow);
     }
 }

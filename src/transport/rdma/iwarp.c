@@ -10,7 +10,7 @@ static void fence_write(struct rdma_op *op)
 
     op->kind = OP_READ;
     op->local = op->buffer;
-    op->pin = path->iface->buffers;
+    op->reg = path->iface->buffers;
     op->size = 1;
     op->address = path->probe_address;
     op->key = path->probe_key;
@@ -25,7 +25,7 @@ static void count_reads(struct rdma_path *path, int change)
     path->inject_max = path->reads_out ? 0 : path->iface->inject_max;
 }
 
-bool iwarp_finish_access(struct rdma_op *op)
+bool iwarp_finish_rma(struct rdma_op *op)
 {
     if (op->kind == OP_WRITE) {
         fence_write(op);

@@ -1,4 +1,4 @@
-/* A packet path's life: its hello, its trial, its turn in the worker, and its end. */
+/* An RDMA path from start to end: its hello, its trial, polling, draining and closing. */
 #include "transport/rdma/rdma.h"
 #include "util/secret.h"
 
@@ -16,8 +16,8 @@ void rdma_path_init(struct rdma_path *path, const struct transport *transport,
         .trial_limit = earlier(later(params->settings->peer_timeout, SECOND), TRIAL_TIMEOUT_MAX)};
     path_init(&path->path, transport, params->link->path.worker);
     list_init(&path->ready);
-    list_init(&path->accesses);
-    list_init(&path->accessing);
+    list_init(&path->rma_waiting);
+    list_init(&path->rma_started);
     list_init(&path->early);
     list_init(&path->resend.copies);
     list_init(&path->in_iface);
@@ -54,7 +54,7 @@ int rdma_path_hello(struct rdma_path *path, void *hello)
     if (iface->free_credits) {
         iface->free_credits--;
         path->flow.granted = RX_CREDIT_GRANTED;
-        path->quiet_since = clock_now();
+        path->idle_since = clock_now();
     }
     put_number(&writer, path->token, 4);
     put_number(&writer, path->flow.granted == RX_CREDIT_GRANTED, 1);
@@ -113,7 +113,7 @@ void rdma_path_probed(struct rdma_path *path, const uint8_t *bytes)
     }
 }
 
-/* ---- In the worker ---- */
+/* ---- Polling ---- */
 
 bool rdma_path_poll(struct poll_source *source)
 {
@@ -137,14 +137,15 @@ bool rdma_path_arm(struct poll_source *source)
 
     if (path->early_count && packets_deliver_early(path))
         return false;
-    if (list_linked(&path->blocked) && may_have_gone(path))
+    if (list_linked(&path->blocked) && peer_may_have_left(path))
         return false;
     return !source_is_deferred(&base->source) && path->iface->provider->arm(path->iface);
 }
 
 /* ---- The end ---- */
 
-/* A read is answered after the sends before it have arrived. */
+/* The probe is read once more as a fence: its answer shows that the sends before it have arrived.
+ */
 bool rdma_path_drain(struct path *base)
 {
     struct rdma_path *path = rdma_path_of(base);
@@ -210,7 +211,7 @@ static void detach_from_iface(struct rdma_path *path, struct rdma_iface *iface)
     iface->free_credits += path->flow.granted != RX_CREDIT_NONE;
     list_remove(&path->in_iface);
     list_remove(&path->blocked);
-    rdma_iface_wake(iface); /* this may have been the one that polled it */
+    rdma_iface_wake(iface); /* the worker may have been polling it only through this path */
 }
 
 void rdma_path_stop(struct rdma_path *path)
@@ -226,7 +227,7 @@ void rdma_path_finish(struct rdma_path *path)
     packets_drop_tunnel(path);
     packets_drop_early(path);
     resend_finish(path);
-    accesses_drop(path);
+    rma_fail_all(path);
     path_finish(&path->path);
     timer_stop(&path->timer);
     free(path->why);

@@ -1,11 +1,12 @@
-/* Takes packets in order, from the device and from the control link, and hands their frames up. */
+/* Puts packets from the device and the control link in order, and delivers their frames. */
 #include "transport/rdma/rdma.h"
 
 #include <stdlib.h>
 
 enum { EARLY_MAX = 4 * RX_CREDIT_PACKETS };
 
-/* A copy of a packet that overtook one on the other route, or the path's confirmation. */
+/* A copy of a packet that overtook one on the other route, or came before the path was confirmed.
+ */
 struct early_packet {
     struct list link;
     uint32_t number;
@@ -165,7 +166,7 @@ void rdma_path_control(struct path *base, const struct frame *frame, struct read
     }
     if (payload.left > PACKET_HEADER_SIZE)
         rdma_path_offer_credit(path);
-    else if (path->iface->needs_resend) /* out of turn, since an earlier packet may never come */
+    else if (path->iface->needs_resend) /* at once, since an earlier packet may never come */
         resend_confirm(path, header_of(payload.at).received);
     receive(path, payload.at, payload.left);
 }

@@ -1,13 +1,17 @@
-/* Where a device needs both ranks to make progress, a packet that it has taken is not yet safe. So
- * each is kept until the other rank acknowledges it, and is repeated on the control link, whose
- * kernel needs neither rank, if its completion is late or the path is about to close. The receiver
- * takes whichever comes first. */
+/* Resends packets over the control link, for providers that move nothing while a rank computes.
+ *
+ * With those, a packet that has been posted is not yet sure to arrive. So a copy is kept until the
+ * other rank acknowledges it. If its completion is late, or the path is about to close, the copy
+ * goes over the control link, which the kernel drives without either rank. The receiver delivers
+ * whichever comes first. */
 #include "transport/rdma/rdma.h"
 
 #include <stdlib.h>
 
 #define COMPLETION_TIMEOUT (2 * MILLISECOND)
-#define KEEP_FOR SECOND /* after that, an idle peer costs no memory again */
+#define KEEP_FOR                                                                     \
+    SECOND /* then copies are resent and freed, so that an idle peer costs no memory \
+            */
 
 static struct tunnel_packet *copy_at(struct list *node)
 {
@@ -106,7 +110,7 @@ static void on_completion_late(struct timer *timer)
     struct rdma_path *path = container_of(timer, struct rdma_path, resend.late);
     struct resend_state *resend = &path->resend;
 
-    if (resend->sends_done == resend->done_then) /* this rank may be the one that was away */
+    if (resend->sends_done == resend->done_then) /* it may be this rank that has not polled */
         path->iface->provider->poll(path->iface);
     if (!resend->sends_out || resend->stalled || path->stopped || path->draining)
         return;

@@ -1,5 +1,5 @@
-/* Cuts frames into packets. The first after a wait goes at once; those that follow it wait for the
- * next, and then share packets. */
+/* Cuts frames into packets. The first send after a wait goes at once. Those that follow it are held
+ * until the next wait, so that they can share packets. */
 #include "transport/rdma/rdma.h"
 #include "transport/thresholds.h"
 
@@ -20,8 +20,9 @@ static inline void write_header(const struct rdma_path *path, uint8_t *bytes)
     memcpy(bytes, &header, sizeof header);
 }
 
-/* Moves frames into the packet while they fit. `done` is 1 for the header, plus the payload's. A
- * rider's is never 0 either, and ends in the 16 low bits of its packet's number. */
+/* Moves frames into the packet while they fit, and those that end in it to `frames`. Until then, a
+ * frame's `done` is 1 for its header plus the bytes of payload so far. From then on, it has bit 16
+ * set, and the low bits are those of its packet's number. */
 static size_t add_frames(struct rdma_path *path, uint8_t *bytes, size_t size, size_t capacity,
                          struct list *frames)
 {
@@ -171,7 +172,7 @@ void rdma_path_flush(struct poll_source *source)
 
     if (path->flushing || path->stopped || base->error)
         return;
-    if (may_have_gone(path)) {
+    if (peer_may_have_left(path)) {
         worker_poll_soon(base->worker);
         path_activate(base);
         rdma_path_block(path);
@@ -181,7 +182,7 @@ void rdma_path_flush(struct poll_source *source)
     path->batched = 0;
     while (base->events && !path->draining && make_packet(path))
         continue;
-    while ((path->wants_probe || !list_empty(&path->accesses)) && accesses_start_part(path))
+    while ((path->wants_probe || !list_empty(&path->rma_waiting)) && rma_start_part(path))
         continue;
     if (!list_empty(&path->ready)) {
         if (UNLIKELY(path->iface->is_soft_iwarp))
@@ -216,7 +217,7 @@ bool rdma_path_inject(struct path *base, struct envelope envelope, const void *p
 
     if (size > path->inject_max || source_is_deferred(&base->source) || !list_empty(&base->queue) ||
         !list_empty(&path->ready) || path->tunnel || path->stopped || path->draining ||
-        flow_route_data(&path->flow) != ROUTE_DEVICE || may_have_gone(path))
+        flow_route_data(&path->flow) != ROUTE_DEVICE || peer_may_have_left(path))
         return false;
     write_header(path, bytes);
     envelope_store(bytes + PACKET_HEADER_SIZE, envelope);

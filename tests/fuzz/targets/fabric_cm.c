@@ -8,7 +8,7 @@
 /* The flags in the first byte. */
 enum { IS_HIGHER = 1, IS_MSG = 2, IS_TRANSPORT = 4 };
 
-/* Each step is one of these or a word of the dialogue, and then a piece. */
+/* Each step is one of these or a message of the handshake, and then a piece. */
 enum { CONNECT = CM_MSG_CLOSE + 1, DISCONNECT, REQUEST, ESTABLISH, SHUT_DOWN, REJECT, STEPS };
 
 static int bind_nothing(void *arg, int rank, const wu_route *route)

@@ -15,20 +15,20 @@ static int add_receives(struct rdma_iface *own, int count)
     return 0;
 }
 
-static void release(struct mem_reg *pin)
+static void release(struct mem_reg *reg)
 {
-    free(pin);
+    free(reg);
 }
 
-static struct mem_reg *pin_memory(struct rdma_iface *own, void *memory, size_t size,
-                                  unsigned rights)
+static struct mem_reg *register_memory(struct rdma_iface *own, void *memory, size_t size,
+                                       unsigned rights)
 {
-    struct mem_reg *pin = malloc(sizeof *pin);
+    struct mem_reg *reg = malloc(sizeof *reg);
 
     (void)own, (void)size, (void)rights;
-    REQUIRE(pin);
-    *pin = (struct mem_reg){.memory = memory, .release = release};
-    return pin;
+    REQUIRE(reg);
+    *reg = (struct mem_reg){.memory = memory, .release = release};
+    return reg;
 }
 
 static void post(struct rdma_path *path)
@@ -145,7 +145,7 @@ static void play(struct stage *stage, unsigned step, struct reader *input)
 TARGET(packet)
 {
     static const struct rdma_iface_ops provider = {.add_receives = add_receives,
-                                                   .pin = pin_memory,
+                                                   .register_memory = register_memory,
                                                    .inject = inject,
                                                    .post = post,
                                                    .poll = complete,
@@ -161,7 +161,7 @@ TARGET(packet)
                                 .size = 2,
                                 .packet_size = PROBE_SIZE,
                                 .inject_max = 64,
-                                .access_max = (size_t)64 * KIB,
+                                .rma_max = (size_t)64 * KIB,
                                 .op_count = 4,
                                 .first_credits = (int)(flags & 1),
                                 .credits_max = 8,
