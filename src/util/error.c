@@ -1,9 +1,10 @@
-/* The words that go with a negative errno. */
+/* Each thread's error text, stored errors, and their wording. */
 #include "util/error.h"
 
 #include "util/text.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -57,4 +58,39 @@ void error_keep(void)
 const char *error_kept(void)
 {
     return kept;
+}
+
+void error_store(struct error *error, int code)
+{
+    free(error->detail);
+    error->code = code;
+    error->detail = strdup(current);
+}
+
+void error_clear(struct error *error)
+{
+    free(error->detail);
+    *error = (struct error){0};
+}
+
+const char *error_detail(const struct error *error)
+{
+    return error->detail ? error->detail : strerror(-error->code);
+}
+
+int error_raise(const struct error *error)
+{
+    return fail(-error->code, "%s", error_detail(error));
+}
+
+int error_raise_for_user(const struct error *error, int own_rank, const char *peer_name)
+{
+    if (error->step == STEP_NONE)
+        return error_raise(error);
+    if (error->step == STEP_LEAVE)
+        return fail(-error->code, "%s has left the job, so rank %d can no longer talk to it",
+                    peer_name, own_rank);
+    return fail(-error->code, "rank %d %s %s: %s", own_rank,
+                error->step == STEP_CONNECT ? "cannot reach" : "lost", peer_name,
+                error_detail(error));
 }

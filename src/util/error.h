@@ -1,4 +1,7 @@
-/* The words that go with a negative errno. Each thread has its own. */
+/* Errors. A function that fails returns a negative errno, and leaves the detail in a text that each
+ * thread has of its own. A failure that outlives the call is stored as a `struct error`.
+ *
+ * Code decides by an error's fields, never by its words. */
 #ifndef WIREUP_UTIL_ERROR_H
 #define WIREUP_UTIL_ERROR_H
 
@@ -30,5 +33,42 @@ static inline int error_negate(int code)
 {
     return code > 0 ? -code : -EIO;
 }
+
+/* What was being done with a peer when it failed. */
+enum error_step {
+    STEP_NONE,        /* the detail says it all */
+    STEP_CONNECT,     /* dialling it, or choosing a path */
+    STEP_COMMUNICATE, /* using a path that had opened */
+    STEP_LEAVE,       /* it called wu_leave */
+};
+
+/* Whose fault it is, where that changes what is done or advised. */
+enum error_cause {
+    CAUSE_OTHER,
+    CAUSE_SETTING,        /* a setting is bad, or the two ranks' settings conflict */
+    CAUSE_NO_DESCRIPTORS, /* either process is at RLIMIT_NOFILE */
+};
+
+/* All zeros means no error. */
+struct error {
+    int code; /* a negative errno */
+    int peer; /* the rank that `step` is about */
+    enum error_step step;
+    enum error_cause cause;
+    char *detail; /* owned; names neither the step nor the peer. Read it with error_detail. */
+};
+
+/* Stores `code` and this thread's text. The other fields stay as the caller has set them. */
+void error_store(struct error *error, int code);
+void error_clear(struct error *error);
+
+/* Never NULL, even if there was no memory to store it. */
+const char *error_detail(const struct error *error);
+
+/* As `fail`, with the stored code and detail. */
+int error_raise(const struct error *error);
+
+/* As error_raise, in the words that a user reads: "rank 0 lost rank 3 (n03): " and the detail. */
+int error_raise_for_user(const struct error *error, int own_rank, const char *peer_name);
 
 #endif
