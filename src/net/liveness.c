@@ -142,5 +142,10 @@ struct liveness_verdict liveness_check(struct liveness *liveness, int fd, int64_
     limit_backoff(liveness, fd, verdict.rto_max);
     /* Or the kernel would give up on retransmitting at a time of its own, which follows rto_max. */
     set_tcp_option(fd, TCP_USER_TIMEOUT, info.tcpi_retransmits ? INT_MAX : 0);
+    /* Closing must now reset the connection. Otherwise the kernel would go on retransmitting, and
+     * where only the way back has failed, the peer would take that for a sign of life. */
+    if (verdict.unreachable)
+        setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+                   sizeof(struct linger));
     return verdict;
 }

@@ -17,8 +17,7 @@ OUTAGES = {
     "input": ("host", "nft 'add table inet t; add chain inet t c "
               "{ type filter hook input priority 0; policy drop; }'", "nft delete table inet t"),
 }
-in_every_outage = pytest.mark.parametrize("how", [
-    pytest.param(how, marks=[] if how == "link" else [pytest.mark.long]) for how in OUTAGES])
+in_every_outage = pytest.mark.parametrize("how", OUTAGES)
 
 
 def cut(network, how, *then):
