@@ -1,4 +1,5 @@
-/* For methods that are given an allgather: what each rank puts in, and the table that comes out. */
+/* A join through an allgather. Each rank contributes a record, and makes the table from all of
+ * them. PMIx and wu_join_with work this way, and so does a job of one rank. */
 #ifndef WIREUP_BOOTSTRAP_ALLGATHER_H
 #define WIREUP_BOOTSTRAP_ALLGATHER_H
 
@@ -6,10 +7,10 @@
 
 enum { RECORD_MAX = TABLE_ENTRY_MAX + 64 };
 
-/* This rank's card, a random seed, and a proof of its key. */
+/* Writes this rank's peer address, a random seed, and a proof of its key. */
 void record_write(const struct boot *boot, struct writer *writer);
 
-/* In place of that: the present error text, so that the others need not wait to learn of it. */
+/* Writes the present error text instead, so that the other ranks fail at once too. */
 void record_write_failure(int error, struct writer *writer);
 
 /* Every rank comes to the same outcome. Rank 0's seed becomes the job's secret. */

@@ -1,7 +1,6 @@
 /* Chooses a boot method and runs it. */
 #include "bootstrap/boot.h"
 
-#include "bootstrap/allgather.h"
 #include "bootstrap/key.h"
 #include "bootstrap/run_server.h"
 
@@ -53,26 +52,8 @@ int boot_set_rank_and_size(struct boot *boot, const char *source, int rank, int 
     return 0;
 }
 
-static struct reader only_record(const void *record, int rank)
-{
-    (void)rank;
-    return *(const struct reader *)record;
-}
-
-static int boot_alone(struct boot *boot)
-{
-    uint8_t bytes[RECORD_MAX];
-    struct writer writer = writer_on(bytes, sizeof bytes);
-    int rc = boot_make_card(boot, REACH_NOBODY);
-
-    if (rc < 0)
-        return rc;
-    record_write(boot, &writer);
-    struct reader record = reader_of(&writer);
-    return records_make_table(boot, 0, 1, only_record, &record);
-}
-
-/* Every other method makes a secret for the job, and has a private way to pass it on. */
+/* Only this method needs the default key. The others make a secret for the job, and have a private
+ * way to pass it on. */
 static int boot_by_tcp_with_key(struct boot *boot)
 {
     int rc = key_take_default(boot);
@@ -109,12 +90,12 @@ static int join_by_environment(struct boot *boot)
 
     if (rc < 0)
         return rc;
-    /* These came from a wireup run further out. */
+    /* The rank and size in the settings came from an outer `wireup run`. */
     if (env->rank >= 0 && env_value(RUN_CONTACT_VARIABLE)) {
         settings->rank = RANK_UNSET;
         settings->size = 0;
     }
-    if (*settings->root && !env->size) /* then no server is asked */
+    if (*settings->root && !env->size) /* no PMIx server will be asked for it */
         env->size = env->likely_size;
     if (env->launcher &&
         (rc = boot_set_rank_and_size(boot, env->launcher, env->rank, env->size)) < 0)

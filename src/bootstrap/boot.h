@@ -1,4 +1,9 @@
-/* How ranks meet. A boot method gives this process its rank, every rank's card, and the secret. */
+/* How ranks meet. A boot method gives this process its rank, the job's secret, and the table of
+ * every rank's peer address.
+ *
+ * Where the launcher or the program provides an allgather, the addresses go through that
+ * (allgather.h). Otherwise each rank is a client (client.h) of a bootstrap server (server.h), which
+ * runs in rank 0 or in `wireup run`. */
 #ifndef WIREUP_BOOTSTRAP_BOOT_H
 #define WIREUP_BOOTSTRAP_BOOT_H
 
@@ -19,14 +24,14 @@ struct join_addresses {
     bool named; /* the user gave the root's name or address, and so chose this network */
 };
 
-/* The layer above, which knows what a card says. */
+/* Calls into the peer layer, since peer addresses are opaque here. */
 struct boot_cards {
-    /* Opens this rank's listeners, and describes them. */
+    /* Opens this rank's listeners, and writes its peer address. */
     int (*write)(void *arg, enum reach reach, struct writer *card);
-    /* The same for other sockets, which serve only the join and go to `listener`. */
+    /* The same for a second set of sockets, which go to the bootstrap server's `listener`. */
     int (*write_for_server)(void *arg, enum reach reach, struct writer *card,
                             struct listener *listener);
-    /* Where to dial a card's sockets, once our own is written. Returns how many, or an error. */
+    /* Where to dial a peer address, once ours is written. Returns how many targets, or an error. */
     int (*targets)(void *arg, struct reader card, struct dial_target targets[DIAL_TARGETS_MAX]);
 };
 
@@ -38,15 +43,15 @@ struct boot_allgather {
 };
 
 struct boot {
-    /* Given. The rank and size in the settings are filled in from the launcher. */
+    /* Input. The rank and size in the settings are filled in from the launcher. */
     struct settings *settings;
     struct log *log;
     struct poller *poller;
     const struct boot_cards *cards;
     void *arg;
-    const struct boot_allgather *allgather; /* or NULL */
+    const struct boot_allgather *allgather; /* NULL except under wu_join_with */
 
-    /* Found. The caller frees the table, also after a failure. */
+    /* Output. The caller frees the table, also after a failure. */
     int rank;
     struct table table;
     uint8_t secret[SECRET_SIZE];
@@ -57,35 +62,34 @@ struct boot {
     struct launcher_env env;
     int64_t deadline;
     bool has_default_key;
-    int handshake_id; /* stands for a rank in the join's handshakes; negative, and differs between
-                       * jobs
-                       */
+    int handshake_id; /* in place of a rank in the join's handshakes: a negative hash of the job */
     uint8_t card[CARD_MAX];
     size_t card_size;
 };
 
 int boot_join(struct boot *boot);
 
-/* For a process that cannot even begin: takes part in the caller's allgathers, so that the other
- * ranks fail too, with the present error text. */
+/* For a process that has failed before its join: takes part in the program's allgathers, so that
+ * the other ranks fail too, with the present error text. */
 void boot_decline(const struct boot_allgather *given, int error);
 
 /* ---- The methods. Each sets `rank` and `table`, and mixes what it knows into `secret`. ---- */
 
+int boot_alone(struct boot *boot);
 int boot_by_launcher(struct boot *boot);
 int boot_by_tcp(struct boot *boot);
 int boot_by_pmi1(struct boot *boot);
 int boot_by_pmix(struct boot *boot);
 int boot_by_allgather(struct boot *boot);
 
-/* As boot_by_tcp, for ranks that have met before: they have a secret, a name in `env`, their
- * ranks, and rank 0's card of that time. */
+/* As boot_by_tcp, for ranks that have joined before. They have a secret, a job name in `env`, their
+ * ranks, and rank 0's peer address of that join. */
 int boot_again(struct boot *boot, enum reach reach, struct reader root_card);
 
 /* Takes the rank and size that `source` gives, unless the settings say otherwise. */
 int boot_set_rank_and_size(struct boot *boot, const char *source, int rank, int size);
 
-/* Opens this rank's listeners and fills in `card`, unless that has been done. */
+/* Opens this rank's listeners and writes its peer address, unless that has been done. */
 int boot_make_card(struct boot *boot, enum reach reach);
 
 /* As table_parse, and finds this rank in it. */

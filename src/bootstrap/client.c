@@ -1,4 +1,5 @@
-/* A rank's side of a join at a desk. */
+/* The bootstrap client. It dials the server and sends its request, again and again if need be,
+ * until it has the table from the server or from the tree. */
 #include "bootstrap/client.h"
 
 #include "bootstrap/server.h"
@@ -10,23 +11,23 @@
 
 #define FIRST_PAUSE MILLISECOND
 #define CONNECT_TIMEOUT (3 * SECOND)
-#define GRACE (2 * SECOND) /* for the root's verdict, which comes at the deadline, to get here */
+#define GRACE (2 * SECOND) /* for the outcome, which is decided at the deadline, to arrive */
 
 struct boot_client {
     struct boot *boot;
     const struct server_locator *server;
     struct identity identity;
     struct join_request request;
-    uint8_t entry[TABLE_ENTRY_MAX], letter[JOIN_REQUEST_MAX];
+    uint8_t entry[TABLE_ENTRY_MAX];
     bool in_tree;
     struct tree_node tree;
     struct dialer *dialer;
-    struct post post;
+    struct framed_conn conn;
     struct timer limit;
     int64_t pause, dial_timeout;
     int requests_sent;
-    bool gone;  /* at the last dial, nobody of this job was there */
-    int result; /* of this visit: -EINPROGRESS, -EAGAIN, or the join's */
+    bool gone;  /* the last dial found no server of this job */
+    int result; /* of this attempt: -EINPROGRESS, -EAGAIN, or the join's result */
     char why[ERROR_MAX];
 };
 
@@ -44,13 +45,13 @@ struct join_request join_request_of(const struct boot *boot)
     return request;
 }
 
-/* Ends this visit. Other callbacks may run before the loop looks, so keep the error's text. */
+/* Keeps a copy of the error text, since other callbacks may run before the loop sees it. */
 static void end_attempt(struct boot_client *client, int result)
 {
     client->result = result;
     if (result < 0)
         text_copy(client->why, sizeof client->why, error_text());
-    post_close(&client->post);
+    framed_close(&client->conn);
 }
 
 static void on_limit(struct timer *timer)
@@ -65,7 +66,7 @@ static void extend_limit(struct boot_client *client, int64_t grace)
     timer_start(boot->poller, &client->limit, boot->deadline + grace - clock_now(), on_limit);
 }
 
-/* A rank that the tree will serve comes back only in case it does not, and so ever more rarely. */
+/* A rank in the tree retries only in case the tree fails, so it waits longer each time. */
 static void schedule_retry(struct boot_client *client, int64_t interval)
 {
     int64_t intervals =
@@ -76,10 +77,10 @@ static void schedule_retry(struct boot_client *client, int64_t interval)
     extend_limit(client, GRACE + 4 * interval);
 }
 
-static int take_answer(struct boot_client *client, struct letter *message)
+static int take_answer(struct boot_client *client, struct framed_message *message)
 {
     struct reader reader = reader_on(message->body, message->size);
-    int number = get_int(&reader);
+    int number = message->number;
     char text[ERROR_MAX];
     void *bytes = message->body;
 
@@ -107,26 +108,24 @@ static int take_answer(struct boot_client *client, struct letter *message)
     }
 }
 
-static void on_post(struct post *post, enum post_event event)
+static bool on_answer(struct framed_conn *conn, struct framed_message *message)
 {
-    struct boot_client *client = container_of(post, struct boot_client, post);
+    struct boot_client *client = container_of(conn, struct boot_client, conn);
+    bool tree_was_quicker = client->boot->table.size && message->type != JOIN_RETRY;
 
-    if (event == POST_SENT) {
-        if (client->request.has_table)
-            end_attempt(client, 0);
-    } else if (post->lacked_memory) {
-        /* The desk counts this rank as served, so coming back would only wait for the deadline. */
-        end_attempt(client, fail_memory("the table of ranks"));
-    } else if (event != POST_RECEIVED) {
-        end_attempt(client, fail(EAGAIN, "it hung up"));
-    } else if (client->boot->table.size && post->in.type != JOIN_RETRY) {
-        end_attempt(client, 0); /* the tree was quicker */
-    } else {
-        end_attempt(client, take_answer(client, &post->in));
-    }
+    end_attempt(client, tree_was_quicker ? 0 : take_answer(client, message));
+    return true;
 }
 
-/* Waits for the first contact, since only the desk knows whether the job is local. */
+/* A rank without memory for the table does not try again: the server counts it as answered. */
+static void on_server_ended(struct framed_conn *conn, enum framed_end why)
+{
+    end_attempt(container_of(conn, struct boot_client, conn),
+                why == FRAMED_NO_MEMORY ? fail_memory("the table of ranks")
+                                        : fail(EAGAIN, "it hung up"));
+}
+
+/* This needs a connection, since only the server knows whether all ranks are on one host. */
 static int make_entry(struct boot_client *client, int fd, uint32_t features)
 {
     struct boot *boot = client->boot;
@@ -154,20 +153,25 @@ static int make_entry(struct boot_client *client, int fd, uint32_t features)
 
 static int send_request(struct boot_client *client, int fd, uint32_t features)
 {
+    static const struct framed_protocol protocol = {.last_type = JOIN_SHARED_TABLE,
+                                                    .body_max = FRAMED_BODY_MAX,
+                                                    .receive = on_answer,
+                                                    .ended = on_server_ended};
     struct boot *boot = client->boot;
-    struct writer writer = writer_on(client->letter, sizeof client->letter);
+    uint8_t bytes[JOIN_REQUEST_MAX];
+    struct writer writer = writer_on(bytes, sizeof bytes);
     int rc = client->request.entry.left ? 0 : make_entry(client, fd, features);
 
     if (rc < 0) {
         fd_close(&fd);
         return rc;
     }
-    if ((rc = post_open(&client->post, boot->poller, fd, LETTER_MAX, on_post)) < 0)
+    if ((rc = framed_open(&client->conn, boot->poller, fd, fd, &protocol)) < 0)
         return rc;
     client->request.time_left = boot->deadline - clock_now();
     client->requests_sent++;
     put_join_request(&writer, &client->request);
-    post_send(&client->post, (struct letter){JOIN_REQUEST, writer.start, writer.size, -1});
+    framed_send(&client->conn, JOIN_REQUEST, 0, bytes, writer.size);
     text_copy(client->why, sizeof client->why, "it gave no outcome, so it may be stopped");
     if (!client->request.has_table)
         extend_limit(client, GRACE + 4 * boot_retry_interval(client->request.size));
@@ -229,16 +233,20 @@ static bool still_waiting(const struct boot_client *client)
 
 static void try_once(struct boot_client *client)
 {
+    const struct framed_conn *conn = &client->conn;
     int64_t dial_deadline = clock_after(client->dial_timeout);
 
     client->result = dial_server(client);
     if (client->result != -EINPROGRESS)
         end_attempt(client, client->result);
     while (client->result == -EINPROGRESS && still_waiting(client)) {
-        /* A silent stranger at one address must not keep us from trying the others again. */
+        /* Another program that never answers at one address must not keep us from the others. */
         if (client->dialer && clock_now() >= dial_deadline) {
             client->dial_timeout *= 2;
             client->result = -EAGAIN;
+        } else if (client->request.has_table && conn->poller && !framed_busy(conn) &&
+                   !conn->send_error) {
+            end_attempt(client, 0); /* an acknowledgement gets no answer */
         } else {
             poller_run(client->boot->poller, client->dialer ? dial_deadline : NEVER);
         }
@@ -274,16 +282,18 @@ static int await_table(struct boot_client *client)
                 in_seconds(boot->settings->join_timeout), client->why, client->server->advice);
 }
 
-/* The desk waits to hear that every rank has the table. It knows if it sent it, or when a
- * connection that it holds closes. Only a first check-in is sure to have been read by now. */
+/* The server waits until it knows that every rank has the table. It knows that if it sent the table
+ * itself, or when a waiting client closes its connection. But only a client's first request is sure
+ * to have been read by now. */
 static bool closing_acknowledges(struct boot_client *client)
 {
-    if (client->post.poller)
-        poller_run(client->boot->poller, 0); /* the desk may have said to come back */
-    return client->result == 0 || (client->post.poller && client->requests_sent == 1);
+    if (client->conn.poller)
+        poller_run(client->boot->poller, 0); /* the server may have asked for a retry */
+    return client->result == 0 || (client->conn.poller && client->requests_sent == 1);
 }
 
-/* All ranks do this at once, so the desk may be slow. It would wait for us until the deadline. */
+/* Dials once more to say that the tree has delivered; otherwise the server would wait for this rank
+ * until the deadline. All ranks do this at once, so the server may be slow. */
 static void acknowledge_table(struct boot_client *client)
 {
     int64_t overdue = later(clock_now() - client->boot->deadline, 0);
@@ -297,7 +307,7 @@ static void acknowledge_table(struct boot_client *client)
         pause = earlier(2 * pause, boot_retry_interval(client->boot->table.size));
         back_off(client, pause);
     }
-    post_close(&client->post);
+    framed_close(&client->conn);
 }
 
 int boot_client_join(struct boot *boot, const struct server_locator *server)
@@ -313,7 +323,7 @@ int boot_client_join(struct boot *boot, const struct server_locator *server)
     int rc = await_table(&client);
     tree_close(&client.tree);
     bool must_acknowledge = rc == 0 && !closing_acknowledges(&client);
-    post_close(&client.post);
+    framed_close(&client.conn);
     if (rc == 0 && client.in_tree)
         tree_send_table(boot, &client.identity);
     if (must_acknowledge)

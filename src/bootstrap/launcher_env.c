@@ -1,19 +1,75 @@
-/* Finds the launcher that started this process, among those whose variables it has. */
+/* Finds the launcher that started this process. A rank inherits the variables of every launcher
+ * above it, so the environments of its ancestors must tell which one is nearest. */
 #include "bootstrap/launcher_env.h"
 
-#include "bootstrap/ancestry.h"
-#include "bootstrap/launchers.h"
 #include "util/error.h"
 #include "util/text.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* ---- The ancestors ---- */
+
+enum { DEPTH_MAX = 32 };
+
+static bool started_with(long pid, const char *name, const char *value)
+{
+    size_t capacity = 0, length = strlen(name);
+    char path[48], *line = NULL;
+    bool found = false;
+
+    snprintf(path, sizeof path, "/proc/%ld/environ", pid);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    while (!found && getdelim(&line, &capacity, '\0', file) > 0)
+        found = strncmp(line, name, length) == 0 && line[length] == '=' &&
+                strcmp(line + length + 1, value) == 0;
+    free(line);
+    fclose(file);
+    return found;
+}
+
+/* The file reads "pid (name) state parent ...", and the name may hold anything. */
+pid_t process_parent(long pid)
+{
+    char path[48], stat[2048];
+
+    snprintf(path, sizeof path, "/proc/%ld/stat", pid);
+    const char *end = text_read_file(path, stat, sizeof stat) > 0 ? strrchr(stat, ')') : NULL;
+    return end && strlen(end) > 4 ? (pid_t)strtol(end + 4, NULL, 10) : 0;
+}
+
+/* How many of this process's ancestors in a row were started with the same value of the variable.
+ * An ancestor that /proc does not show ends the row. */
+static int ancestry_depth(const char *variable)
+{
+    const char *value = getenv(variable);
+    int depth = 0;
+
+    for (long pid = getppid(); value && depth < DEPTH_MAX && started_with(pid, variable, value);
+         pid = process_parent(pid))
+        depth++;
+    return depth;
+}
+
+/* ---- The launcher ---- */
 
 const char *env_value(const char *name)
 {
     const char *value = name ? getenv(name) : NULL;
 
     return value && *value ? value : NULL;
+}
+
+const char *env_text(const char *name)
+{
+    const char *value = env_value(name);
+
+    return value ? value : "";
 }
 
 #define PASS_ON(needs) "that takes " needs " too: pass on all of the launcher's variables"
@@ -54,8 +110,8 @@ static bool differs_in_size(const struct launcher_kind *rival, const struct laun
     return size && env_value(rival->size) && strcmp(size, env_value(rival->size)) != 0;
 }
 
-/* Without its marker, a sign may come from a wrapper that copies the launcher's variables, or from
- * a script that starts ranks of its own. The number of ranks tells these apart. */
+/* Without its marker, a launcher's variable may come from a wrapper that copies such variables, or
+ * from a script that starts ranks of its own. The number of ranks tells these apart. */
 static bool is_nearer(const struct launcher_kind *rival, const struct launcher_kind *best)
 {
     bool marked = env_value(rival->marker);
@@ -192,6 +248,8 @@ pid_t launcher_pid(void)
     }
     if (wrappers == INT_MAX)
         wrappers = ancestry_depth(env_value("WIREUP_RANK") ? "WIREUP_RANK" : "RANK");
-    pid_t pid = ancestry_pid(wrappers);
+    pid_t pid = getppid();
+    for (; wrappers > 0 && pid > 0; wrappers--)
+        pid = process_parent(pid);
     return pid > 1 ? pid : 0; /* every process descends from pid 1 */
 }

@@ -1,8 +1,8 @@
-/* The `pmi1` boot method. Each value costs a round trip, so PMI carries only the way to a desk at
- * rank 0, and the secret; the cards go through the desk. */
+/* The `pmi1` boot method. Each PMI value costs a round trip, so PMI carries only the secret and the
+ * address of a bootstrap server in rank 0. The peer addresses go through that server. */
 #include "bootstrap/client.h"
-#include "bootstrap/keeper.h"
 #include "bootstrap/pmi.h"
+#include "bootstrap/server.h"
 #include "util/fd.h"
 #include "util/linux.h"
 

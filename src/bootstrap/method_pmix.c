@@ -1,4 +1,4 @@
-/* The `pmix` boot method: one fence collects every rank's card. */
+/* The `pmix` boot method: one fence collects every rank's record (allgather.h). */
 #include "bootstrap/allgather.h"
 #include "bootstrap/pmix_module.h"
 #include "util/module.h"
@@ -54,16 +54,17 @@ static int collect(struct boot *boot, const struct pmix_module *pmix, const char
     struct reader *records = calloc((size_t)size, sizeof *records);
 
     if (!records)
-        return fail_memory("the ranks' cards");
+        return fail_memory("the ranks' addresses");
     for (int rank = 0; rc == 0 && rank < size; rank++) {
         void *bytes = NULL;
         const char *why = pmix->get(rank, key, &bytes, &records[rank].left);
         records[rank].at = bytes;
         if (why)
-            rc = fail(EHOSTUNREACH,
-                      "PMIx has no card from rank %d (%s): every rank must call wu_join, as often "
-                      "as the others",
-                      rank, why);
+            rc = fail(
+                EHOSTUNREACH,
+                "PMIx has no address from rank %d (%s): every rank must call wu_join, as often "
+                "as the others",
+                rank, why);
     }
     if (rc == 0)
         rc = records_make_table(boot, boot->settings->rank, size, record_of, records);

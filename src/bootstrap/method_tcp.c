@@ -1,8 +1,8 @@
-/* The `tcp` boot method: rank 0 keeps the desk, and the others visit it. It is at `root`, or, under
- * a launcher that only names rank 0's host, at one of a few ports that follow from the job's name.
- */
+/* The `tcp` boot method: rank 0 runs the bootstrap server, and the other ranks are its clients. The
+ * server is at the `root` setting. Under a launcher that names only rank 0's host, it is at one of
+ * a few ports that follow from the job's name. */
 #include "bootstrap/client.h"
-#include "bootstrap/keeper.h"
+#include "bootstrap/server.h"
 #include "net/socket.h"
 #include "util/fd.h"
 #include "util/interfaces.h"
@@ -20,7 +20,7 @@ enum {
 
 struct server_endpoint {
     struct boot *boot;
-    struct reader card; /* if not empty, an earlier card of rank 0, which stands for its host */
+    struct reader card; /* if not empty, an earlier peer address of rank 0: names its host */
     struct endpoint endpoint;
     int ports[PORT_CHOICES],
         port_count;               /* rank 0 takes the first that is free; the others try all */
@@ -188,7 +188,7 @@ static int run_as_client(struct boot *boot, const struct server_endpoint *root)
                                   "ports, or set WIREUP_ROOT to an address and port that work"});
 }
 
-/* Mixes the job's name into the secret and the desk's id, and returns a hash of it. */
+/* Mixes the job's name into the secret and the handshake id, and returns a hash of it. */
 static uint32_t mix_job_name(struct boot *boot)
 {
     const char *job = *boot->settings->job ? boot->settings->job : boot->env.job;
@@ -202,8 +202,8 @@ static uint32_t mix_job_name(struct boot *boot)
     return (uint32_t)get_number(&reader, 4);
 }
 
-/* The launcher's port may be free now, and bound later. Of a range that holds it, keep the larger
- * side. */
+/* The launcher's own port may be free now, and bound later. If the `ports` range holds it, keep the
+ * larger side of that range. */
 static int exclude_port(struct settings *settings, int port)
 {
     if (!port || port < settings->first_port || port > settings->last_port)

@@ -1,4 +1,4 @@
-/* Who has come to a join. */
+/* Which ranks have joined, and the outcome of the join. */
 #include "bootstrap/registry.h"
 
 #include "util/clock.h"
@@ -140,7 +140,7 @@ int registry_add(struct rank_registry *registry, const struct join_request *requ
     if (registry->state != REGISTRY_GATHERING || request->has_table)
         return -EAGAIN;
     uint8_t *entry = malloc(request->entry.left);
-    rank = entry ? choose_rank(registry, request) : fail_memory("a card at the root");
+    rank = entry ? choose_rank(registry, request) : fail_memory("an address at the root");
     if (rank < 0) {
         free(entry);
         return rank;
@@ -151,7 +151,7 @@ int registry_add(struct rank_registry *registry, const struct join_request *requ
     slot->automatic = request->rank == RANK_AUTO;
     memcpy(slot->client_id, request->client_id, CLIENT_ID_SIZE);
     memcpy(slot->key_fingerprint, request->key_fingerprint, SIGNATURE_SIZE);
-    /* The first to come is rank 0 itself, unless a launcher is the root. */
+    /* The first is rank 0 itself, unless the server is a launcher's. */
     if (registry->joined++ == 0)
         registry->min_size = request->min_size ? request->min_size : registry->size;
     registry->deadline = earlier(registry->deadline, now + request->time_left);
@@ -238,7 +238,7 @@ static int fail_naming_missing(const struct rank_registry *registry)
     if (registry->min_size < registry->size)
         text_append(need, sizeof need, ", and min_size is %d", registry->min_size);
     if (registry->size - registry->ended <
-        registry->min_size) /* later ones may have ended because of it */
+        registry->min_size) /* later ranks may have ended because of the first */
         return fail(ECONNRESET, "rank %d %s without joining: every rank must call wu_join%s",
                     registry->first_ended, registry->slots[registry->first_ended].ended, need);
     return fail(ETIMEDOUT,

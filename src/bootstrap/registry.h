@@ -1,4 +1,4 @@
-/* Who has come to a join, and whether it is over. It does no I/O. */
+/* Which ranks have joined, and the outcome of the join: a state machine that does no I/O. */
 #ifndef WIREUP_BOOTSTRAP_REGISTRY_H
 #define WIREUP_BOOTSTRAP_REGISTRY_H
 
@@ -6,16 +6,25 @@
 #include "util/error.h"
 #include "util/secret.h"
 
+/* A connection of the join (net/framed.h) carries one request, and at most one answer. */
+enum join_message {
+    JOIN_REQUEST = 1,  /* body: a struct join_request */
+    JOIN_RETRY,        /* number: the client's slot, or negative; body: milliseconds to wait (4) */
+    JOIN_REFUSED,      /* number: an errno; body: its text */
+    JOIN_TABLE,        /* body: the table */
+    JOIN_SHARED_TABLE, /* number: the table's length; beside it, a memfd that holds the table */
+};
+
 enum { CLIENT_ID_SIZE = 16, JOIN_REQUEST_MAX = TABLE_ENTRY_MAX + 128 };
 
-/* What a rank says at each visit to the root. */
+/* What a client sends each time it connects. */
 struct join_request {
     int rank;           /* or RANK_AUTO */
     int size, min_size; /* 0: unset */
-    int slot;           /* from an earlier visit, or -1 */
+    int slot;           /* from an earlier JOIN_RETRY, or -1 */
     int64_t time_left;  /* until its join_timeout */
     bool has_table;
-    uint8_t client_id[CLIENT_ID_SIZE]; /* random: tells a second visit from a second process */
+    uint8_t client_id[CLIENT_ID_SIZE]; /* random: tells a retry from a second process */
     uint8_t key_fingerprint[SIGNATURE_SIZE];
     struct reader entry;
 };
@@ -51,14 +60,14 @@ void registry_close(struct rank_registry *registry);
 /* Empties it for another join of the same processes. */
 void registry_reset(struct rank_registry *registry);
 
-/* The seat that holds this ticket, or -1. */
+/* The slot of this client, or -1. It looks at `guess` first. */
 int registry_find(const struct rank_registry *registry, const uint8_t client_id[CLIENT_ID_SIZE],
                   int guess);
 
-/* Returns the seat; -EAGAIN if it is too late for this join; or a refusal, with text. */
+/* Returns the client's slot; -EAGAIN if it is too late for this join; or a refusal, with text. */
 int registry_add(struct rank_registry *registry, const struct join_request *request, int64_t now);
 
-/* The rank hung up or ended. While gathering, that frees its seat. */
+/* The rank hung up or ended. While gathering, that frees its slot; later it counts as answered. */
 void registry_release(struct rank_registry *registry, int rank);
 void registry_note_ended(struct rank_registry *registry, int rank, const char *how);
 

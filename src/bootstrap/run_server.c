@@ -1,27 +1,28 @@
-/* The launcher's half of the `launcher` boot method. */
+/* The bootstrap server of `wireup run`, and the aggregator that unites those of several hosts. */
 #include "bootstrap/run_server.h"
 
-#include "bootstrap/head.h"
+#include "bootstrap/registry.h"
 #include "bootstrap/server.h"
 #include "net/socket.h"
 #include "util/fd.h"
+#include "util/text.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
-enum { NAME_BYTES = 8 };
+enum { NAME_BYTES = 8, RUN_TOKEN_SIZE = 33 };
 
 struct run_server {
     struct boot_server server;
-    struct watch inherited; /* our end */
+    struct watch inherited; /* our end of the socket that the ranks inherit */
     int ranks_end;
     char contact[128];
-    struct run_link link; /* of a branch */
+    struct run_link link; /* to the aggregator, if there is one */
     uint32_t outcomes;
 };
 
-void key_of_token(const char *token, uint8_t key[SECRET_SIZE])
+void run_token_key(const char *token, uint8_t key[SECRET_SIZE])
 {
     memset(key, 0, SECRET_SIZE);
     secret_mix(key, "launcher", token, strlen(token));
@@ -75,7 +76,7 @@ static int open_sockets(struct run_server *run, const char *token)
     return 0;
 }
 
-int make_token(char token[RUN_TOKEN_SIZE])
+static int make_token(char token[RUN_TOKEN_SIZE])
 {
     uint8_t bytes[RUN_TOKEN_SIZE / 2];
     int rc = secret_init();
@@ -110,10 +111,12 @@ int run_server_open(struct poller *poller, const struct log *log, int size, cons
                     struct run_link link, struct run_server **out)
 {
     struct run_server *run = calloc(1, sizeof *run);
-    int rc = run ? secret_init() : fail_memory("the launcher");
+    char own_token[RUN_TOKEN_SIZE] = "";
+    int rc = run ? make_token(own_token) : fail_memory("the launcher");
     uint8_t key[SECRET_SIZE];
 
-    key_of_token(token, key);
+    token = token ? token : own_token;
+    run_token_key(token, key);
     if (rc < 0 || (rc = boot_server_open(&run->server, poller, log, key, size, !link.send)) < 0) {
         free(run);
         return rc;
@@ -129,15 +132,6 @@ int run_server_open(struct poller *poller, const struct log *log, int size, cons
     return rc;
 }
 
-int run_server_open_alone(struct poller *poller, const struct log *log, int size,
-                          struct run_server **out)
-{
-    char token[RUN_TOKEN_SIZE];
-    int rc = make_token(token);
-
-    return rc < 0 ? rc : run_server_open(poller, log, size, token, (struct run_link){0}, out);
-}
-
 int run_server_receive(struct run_server *run, const void *bytes, size_t size)
 {
     struct reader reader = reader_on(bytes, size);
@@ -148,7 +142,7 @@ int run_server_receive(struct run_server *run, const void *bytes, size_t size)
         return fail(EPROTO, "the outcome of the join is malformed");
     run->outcomes++;
     if (registry->state ==
-        REGISTRY_GATHERING) { /* otherwise none of our ranks has had a part in it */
+        REGISTRY_GATHERING) { /* otherwise none of our ranks took part in that join */
         registry_adopt(registry, error, reader);
         boot_server_announce(&run->server);
     }
@@ -185,4 +179,122 @@ void run_server_rank_ended(struct run_server *run, int rank, const char *how)
         report(run, REPORT_ENDED, reader_on(bytes, sizeof bytes), reader_on_text(how));
     registry_note_ended(&run->server.registry, rank, how);
     boot_server_update(&run->server);
+}
+
+/* ---- The aggregator ---- */
+
+struct run_aggregator {
+    struct poller *poller;
+    struct run_link link;
+    struct rank_registry registry;
+    struct timer timer;
+    uint32_t outcomes;
+    char token[RUN_TOKEN_SIZE];
+};
+
+int run_aggregator_open(struct poller *poller, int size, struct run_link link,
+                        struct run_aggregator **out)
+{
+    struct run_aggregator *aggregator = calloc(1, sizeof *aggregator);
+    int rc = aggregator ? make_token(aggregator->token) : fail_memory("the launcher");
+
+    if (rc < 0 || (rc = registry_open(&aggregator->registry, size)) < 0) {
+        free(aggregator);
+        return rc;
+    }
+    aggregator->poller = poller;
+    aggregator->link = link;
+    *out = aggregator;
+    return 0;
+}
+
+void run_aggregator_close(struct run_aggregator *aggregator)
+{
+    if (!aggregator)
+        return;
+    timer_stop(&aggregator->timer);
+    registry_close(&aggregator->registry);
+    free(aggregator);
+}
+
+const char *run_aggregator_token(const struct run_aggregator *aggregator)
+{
+    return aggregator->token;
+}
+
+static void announce(struct run_aggregator *aggregator)
+{
+    const struct rank_registry *registry = &aggregator->registry;
+    struct reader body = registry->error ? reader_on_text(registry->why)
+                                         : reader_on(registry->table.bytes, registry->table.length);
+    struct writer writer = writer_on(malloc(4 + body.left), 4 + body.left);
+    uint8_t no_memory[4] = {ENOMEM};
+
+    if (!writer.start) {
+        aggregator->link.send(aggregator->link.arg, no_memory, sizeof no_memory);
+        return;
+    }
+    put_number(&writer, (uint64_t)registry->error, 4);
+    put_bytes(&writer, body.at, body.left);
+    aggregator->link.send(aggregator->link.arg, writer.start, writer.size);
+    free(writer.start);
+}
+
+static void update(struct timer *timer)
+{
+    struct run_aggregator *aggregator = container_of(timer, struct run_aggregator, timer);
+    struct rank_registry *registry = &aggregator->registry;
+
+    timer_stop(timer);
+    if (registry_decide(registry, clock_now())) {
+        aggregator->outcomes++;
+        announce(aggregator);
+        registry_reset(registry);
+    } else if (registry->joined) {
+        timer_start(aggregator->poller, timer, registry->deadline - clock_now(), update);
+    }
+}
+
+void run_aggregator_rank_ended(struct run_aggregator *aggregator, int rank, const char *how)
+{
+    registry_note_ended(&aggregator->registry, rank, how);
+    update(&aggregator->timer);
+}
+
+static void take_ended(struct rank_registry *registry, struct reader *reader)
+{
+    int rank = get_int(reader);
+    char how[ERROR_MAX];
+
+    text_from_bytes(how, sizeof how, reader->at, reader->left);
+    reader->bad |= rank < 0 || rank >= registry->size;
+    if (!reader->bad)
+        registry_note_ended(registry, rank, how);
+}
+
+int run_aggregator_receive(struct run_aggregator *aggregator, const void *bytes, size_t size)
+{
+    struct reader reader = reader_on(bytes, size);
+    enum run_report report = (enum run_report)get_number(&reader, 1);
+    /* A report that was sent before the last outcome arrived is for a join that is over. */
+    bool current = get_number(&reader, 4) == aggregator->outcomes;
+    struct rank_registry *registry = &aggregator->registry;
+    uint8_t client_id[CLIENT_ID_SIZE];
+
+    if (report == REPORT_JOINED) {
+        struct join_request request = get_join_request(&reader);
+        if (current && !reader.bad)
+            registry_add(registry, &request, clock_now());
+    } else if (report == REPORT_HUNG_UP) {
+        get_bytes(&reader, client_id, sizeof client_id);
+        int slot = current ? registry_find(registry, client_id, -1) : -1;
+        if (slot >= 0)
+            registry_release(registry, slot);
+    } else if (report == REPORT_ENDED) {
+        take_ended(registry, &reader);
+    } else {
+        reader.bad = true;
+    }
+    update(&aggregator->timer);
+    return reader.bad ? fail(EPROTO, "a host's report on the join is malformed") : 0;
 }

@@ -1,12 +1,16 @@
-/* The root of a join. */
+/* The bootstrap server. */
 #include "bootstrap/server.h"
 
-#include "bootstrap/post.h"
+#include "bootstrap/client.h"
+#include "bootstrap/key.h"
+#include "bootstrap/tree.h"
+#include "net/framed.h"
 #include "net/socket.h"
 #include "util/fd.h"
 #include "util/memfd.h"
 #include "util/text.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -18,12 +22,11 @@ enum { TREE_ABOVE = 32, SHARE_ABOVE = 16 * KIB };
 struct accepted_client {
     struct list link;
     struct boot_server *server;
-    struct post post;
+    struct framed_conn conn;
     bool local, in_tree;
     enum { CLIENT_NEW, CLIENT_WAITING, CLIENT_DISMISSED, CLIENT_ANSWERED } state;
     int slot;
-    uint8_t client_id[CLIENT_ID_SIZE];
-    uint8_t *reply;
+    uint8_t id[CLIENT_ID_SIZE];
 };
 
 int64_t boot_retry_interval(int size)
@@ -35,20 +38,8 @@ static void drop_client(struct accepted_client *client)
 {
     list_remove(&client->link);
     client->server->client_count--;
-    post_close(&client->post);
-    free(client->reply);
+    framed_close(&client->conn);
     free(client);
-}
-
-/* A short letter: a number and some bytes. */
-static void reply(struct accepted_client *client, enum letter_type type, uint32_t number,
-                  const void *bytes, size_t size, int fd)
-{
-    struct writer writer = writer_on(client->reply, 4 + size);
-
-    put_number(&writer, number, 4);
-    put_bytes(&writer, bytes, size);
-    post_send(&client->post, (struct letter){type, writer.start, writer.size, fd});
 }
 
 static void ask_to_retry(struct accepted_client *client, int64_t pause)
@@ -57,13 +48,13 @@ static void ask_to_retry(struct accepted_client *client, int64_t pause)
     struct writer writer = writer_on(bytes, sizeof bytes);
 
     put_number(&writer, (uint64_t)(pause / MILLISECOND), sizeof bytes);
-    reply(client, JOIN_RETRY, (uint32_t)client->slot, bytes, sizeof bytes, -1);
+    framed_send(&client->conn, JOIN_RETRY, client->slot, bytes, sizeof bytes);
     client->state = CLIENT_DISMISSED;
 }
 
 static void refuse(struct accepted_client *client, int error, const char *why)
 {
-    reply(client, JOIN_REFUSED, (uint32_t)error, why, strlen(why), -1);
+    framed_send(&client->conn, JOIN_REFUSED, error, why, strlen(why));
 }
 
 static bool share_table(struct boot_server *server)
@@ -79,7 +70,7 @@ static bool share_table(struct boot_server *server)
     return server->shared_table >= 0;
 }
 
-/* Sends the outcome, if there is one and it is ours to send. */
+/* Sends the outcome, unless there is none yet or the tree is expected to deliver it. */
 static bool answer(struct accepted_client *client)
 {
     struct boot_server *server = client->server;
@@ -91,9 +82,10 @@ static bool answer(struct accepted_client *client)
     else if (registry->state == REGISTRY_GATHERING || (client->in_tree && !server->tree_stalled))
         return false;
     else if (client->local && share_table(server))
-        reply(client, JOIN_SHARED_TABLE, (uint32_t)table->length, NULL, 0, server->shared_table);
+        framed_send_borrowed(&client->conn, JOIN_SHARED_TABLE, (int)table->length, NULL, 0,
+                             server->shared_table);
     else
-        post_send(&client->post, (struct letter){JOIN_TABLE, table->bytes, table->length, -1});
+        framed_send_borrowed(&client->conn, JOIN_TABLE, 0, table->bytes, table->length, -1);
     client->state = CLIENT_ANSWERED;
     return true;
 }
@@ -136,7 +128,7 @@ static void on_stall(struct timer *timer)
 {
     struct boot_server *server = container_of(timer, struct boot_server, timer);
     struct rank_registry *registry = &server->registry;
-    /* Those who were sent away come back within this, unless they are stopped or dead. */
+    /* Clients that were told to retry do so within this time, unless they are stopped or dead. */
     int64_t limit = TREE_STALL + (RETRY_INTERVALS_MAX + 2) * boot_retry_interval(registry->size);
 
     if (registry->state == REGISTRY_COMPLETE)
@@ -169,7 +161,8 @@ void boot_server_announce(struct boot_server *server)
     boot_server_update(server);
 }
 
-/* Returns the listing, with what the ends of the connection look like from here. */
+/* Rewrites a client's entry to record any NAT: the client has sent both ends of the connection as
+ * it sees them, and the server compares those with its own view. */
 static struct reader note_translation(const struct accepted_client *client, struct reader given,
                                       uint8_t bytes[TABLE_ENTRY_MAX])
 {
@@ -178,8 +171,8 @@ static struct reader note_translation(const struct accepted_client *client, stru
     struct address rank = {0}, root = {0};
 
     if (!client->local) {
-        socket_remote_address(client->post.watch.fd, &rank);
-        socket_local_address(client->post.watch.fd, &root);
+        socket_remote_address(client->conn.in.fd, &rank);
+        socket_local_address(client->conn.in.fd, &root);
     }
     entry.rank_address = address_same_ip(&rank, &entry.rank_address) ? (struct address){0} : rank;
     entry.root_translated = root.size && !address_same_ip(&root, &entry.root_address);
@@ -187,24 +180,44 @@ static struct reader note_translation(const struct accepted_client *client, stru
     return reader_of(&writer);
 }
 
-static bool take_request(struct accepted_client *client)
+/* Closes a client's connection. With `releases`, the client has either the outcome or has died. */
+static void disconnect(struct accepted_client *client, bool releases)
 {
     struct boot_server *server = client->server;
     struct rank_registry *registry = &server->registry;
-    struct reader reader = reader_on(client->post.in.body, client->post.in.size);
+    bool registered = client->state == CLIENT_WAITING || client->state == CLIENT_ANSWERED;
+    int slot = releases && registered ? registry_find(registry, client->id, client->slot) : -1;
+
+    if (slot >= 0 && server->on_change && registry->state == REGISTRY_GATHERING)
+        server->on_change(server, false, reader_on(client->id, CLIENT_ID_SIZE));
+    drop_client(client);
+    if (slot >= 0) {
+        registry_release(registry, slot);
+        boot_server_update(server);
+    }
+}
+
+static bool on_request(struct framed_conn *conn, struct framed_message *message)
+{
+    struct accepted_client *client = container_of(conn, struct accepted_client, conn);
+    struct boot_server *server = client->server;
+    struct rank_registry *registry = &server->registry;
+    struct reader reader = reader_on(message->body, message->size);
     struct join_request request = get_join_request(&reader);
     uint8_t entry[TABLE_ENTRY_MAX];
     int joined = registry->joined;
 
-    if (reader.bad || client->post.in.type != JOIN_REQUEST)
+    if (reader.bad || client->state != CLIENT_NEW)
         return false;
-    memcpy(client->client_id, request.client_id, CLIENT_ID_SIZE);
+    memcpy(client->id, request.client_id, CLIENT_ID_SIZE);
     request.entry = note_translation(client, request.entry, entry);
     client->slot = registry_add(registry, &request, clock_now());
     client->in_tree = get_table_entry(&request.entry).in_tree;
     client->state = CLIENT_WAITING;
-    if (request.has_table)
-        return false;
+    if (request.has_table) {
+        disconnect(client, true);
+        return true;
+    }
     if (client->slot == -EAGAIN) {
         ask_to_retry(client, NEXT_JOIN_PAUSE);
     } else if (client->slot < 0) {
@@ -216,54 +229,44 @@ static bool take_request(struct accepted_client *client)
         ask_to_retry(client, boot_retry_interval(registry->size));
     }
     if (registry->joined != joined && server->on_change)
-        server->on_change(server, true, reader_on(client->post.in.body, client->post.in.size));
+        server->on_change(server, true, reader_on(message->body, message->size));
     if (registry->joined != joined)
         boot_server_update(server);
     return true;
 }
 
-static void on_post(struct post *post, enum post_event event)
+/* A client hangs up when it has the outcome, or dies. If the server failed to send its answer, the
+ * client will try again, and so keeps its slot. */
+static void on_client_ended(struct framed_conn *conn, enum framed_end why)
 {
-    struct accepted_client *client = container_of(post, struct accepted_client, post);
-    struct boot_server *server = client->server;
+    int error = conn->send_error;
 
-    if (event == POST_RECEIVED && take_request(client))
-        return;
-    /* A held rank hangs up when it dies or the tree has served it. After POST_BROKEN it returns. */
-    bool released = (client->state == CLIENT_WAITING || client->state == CLIENT_ANSWERED) &&
-                    event != POST_BROKEN;
-    int slot = released ? registry_find(&server->registry, client->client_id, client->slot) : -1;
-    if (slot >= 0 && server->on_change && server->registry.state == REGISTRY_GATHERING)
-        server->on_change(server, false, reader_on(client->client_id, CLIENT_ID_SIZE));
-    drop_client(client);
-    if (slot >= 0) {
-        registry_release(&server->registry, slot);
-        boot_server_update(server);
-    }
+    disconnect(container_of(conn, struct accepted_client, conn),
+               why == FRAMED_HUNG_UP && (!error || error == EPIPE || error == ECONNRESET));
 }
 
 static void on_accepted(struct listener *listener, int fd, int rank)
 {
+    static const struct framed_protocol protocol = {.last_type = JOIN_REQUEST,
+                                                    .body_max = JOIN_REQUEST_MAX,
+                                                    .receive = on_request,
+                                                    .ended = on_client_ended};
     struct boot_server *server = container_of(listener, struct boot_server, listener);
     struct accepted_client *client = calloc(1, sizeof *client);
-    uint8_t *reply = malloc(4 + ERROR_MAX);
     struct address address;
     bool local = !socket_local_address(fd, &address);
 
     (void)rank;
     if (!local)
         socket_tune(fd, listener->peer_timeout);
-    if (!client || !reply)
+    if (!client)
         fd_close(&fd);
-    if (!client || !reply ||
-        post_open(&client->post, listener->poller, fd, JOIN_REQUEST_MAX, on_post) < 0) {
+    if (!client || framed_open(&client->conn, listener->poller, fd, fd, &protocol) < 0) {
         free(client);
-        free(reply);
         return;
     }
     client->server = server;
     client->local = local;
-    client->reply = reply;
     list_append(&server->clients, &client->link);
     server->client_count++;
 }
@@ -303,4 +306,84 @@ void boot_server_close(struct boot_server *server)
     timer_stop(&server->timer);
     fd_close(&server->shared_table);
     registry_close(&server->registry);
+}
+
+/* ---- The server inside rank 0 ---- */
+
+enum { TRIM_ABOVE = 32 };
+
+int rank0_server_open(struct boot_server *server, struct boot *boot, enum reach reach)
+{
+    int rc = boot_server_open(server, boot->poller, boot->log, boot->secret, boot->settings->size,
+                              reach == REACH_LOCAL);
+
+    server->identity.rank = boot->handshake_id;
+    return rc;
+}
+
+void rank0_server_close(struct boot_server *server)
+{
+    bool large = server->registry.size > TRIM_ABOVE;
+
+    boot_server_close(server);
+#ifdef __GLIBC__
+    /* The table lies above the server's many small blocks, which would stay resident for good. */
+    if (large)
+        malloc_trim(0);
+#endif
+    (void)large;
+}
+
+static int add_self(struct boot_server *server, struct boot *boot)
+{
+    struct join_request request = join_request_of(boot);
+    uint8_t entry[TABLE_ENTRY_MAX];
+    struct writer writer = writer_on(entry, sizeof entry);
+    int rc = boot_make_card(boot, server->identity.features & SERVER_ALL_LOCAL ? REACH_LOCAL
+                                                                               : REACH_ANYWHERE);
+
+    if (rc < 0)
+        return rc;
+    put_table_entry(&writer, &(struct table_entry){.card = reader_on(boot->card, boot->card_size)});
+    request.entry = reader_of(&writer);
+    return registry_add(&server->registry, &request, clock_now());
+}
+
+static int explain_failure(const struct boot_server *server, const struct boot *boot)
+{
+    const struct listener *listener = &server->listener;
+    char release[ERROR_MAX / 2] = "";
+
+    if (listener->wrong_releases)
+        text_append(release, sizeof release,
+                    ". A process that runs wireup %s was refused, since this one runs %s",
+                    release_name(listener->last_wrong_release).text,
+                    release_name(release_number()).text);
+    int rc = fail(server->registry.error, "%s%s%s", server->registry.why, release,
+                  listener->wrong_keys ? ". A process with another key was refused" : "");
+    if (listener->wrong_keys)
+        key_add_advice(boot);
+    return rc;
+}
+
+int rank0_server_run(struct boot_server *server, struct boot *boot)
+{
+    struct rank_registry *registry = &server->registry;
+    int rc = add_self(server, boot);
+
+    if (rc < 0)
+        return rc;
+    boot_server_update(server);
+    while (registry->state == REGISTRY_GATHERING)
+        poller_run(boot->poller, NEVER);
+    boot->rank = 0;
+    boot->table = registry->table; /* shared with the server until that has finished */
+    registry_release(registry, 0);
+    boot_server_update(server);
+    if (registry->state == REGISTRY_COMPLETE)
+        tree_send_table(boot, &server->identity);
+    while (!server->finished)
+        poller_run(boot->poller, NEVER);
+    registry->table = (struct table){0};
+    return registry->state == REGISTRY_COMPLETE ? 0 : explain_failure(server, boot);
 }

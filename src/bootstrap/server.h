@@ -1,15 +1,17 @@
-/* The root of a join, in rank 0 or in a launcher: ranks check in here and learn the outcome.
+/* The bootstrap server, in rank 0 or in `wireup run`. Each rank sends it a join request, and gets
+ * the outcome: the table of peer addresses, or an error.
  *
- * It holds a rank's connection while descriptors allow, and otherwise tells it to come back. Ranks
- * on this host share one copy of a large table. Others pass it down a tree (relay.h), and the desk
- * serves whoever that does not reach. */
+ * It keeps a rank's connection open while descriptors allow, and otherwise tells the rank to try
+ * again later. Ranks on this host share one copy of a large table. The others pass the table down a
+ * tree (tree.h), and the server answers any rank that the tree misses. */
 #ifndef WIREUP_BOOTSTRAP_SERVER_H
 #define WIREUP_BOOTSTRAP_SERVER_H
 
+#include "bootstrap/boot.h"
 #include "bootstrap/registry.h"
 #include "net/listener.h"
 
-/* The desk's feature bits in the handshake. */
+/* The server's feature bits in the handshake. */
 enum {
     SERVER_ALL_LOCAL = 1,
     /* all ranks are on this host */ SERVER_USES_TREE = 2 /* use the tree */
@@ -24,25 +26,34 @@ struct boot_server {
     struct timer timer;
     int shared_table; /* a memfd, or -1 */
     bool tree_stalled;
-    /* If set, somebody else decides. It gets each new check-in, and the ticket of each that hangs
-     * up. */
+    /* If set, the server does not decide the outcome itself. This gets each new join request
+     * (`taken`), and the id of each client that hangs up. */
     void (*on_change)(struct boot_server *server, bool taken, struct reader bytes);
     bool repeats;  /* serves one join after another */
-    bool finished; /* otherwise: every rank has the outcome, or never will */
+    bool finished; /* without `repeats`: every rank has the outcome, or never will */
 };
 
 int boot_server_open(struct boot_server *server, struct poller *poller, const struct log *log,
                      const uint8_t key[SECRET_SIZE], int size, bool local);
 void boot_server_close(struct boot_server *server);
 
-/* Call after changing the roster. */
+/* Call after changing the registry. */
 void boot_server_update(struct boot_server *server);
 
 /* Call after registry_adopt. */
 void boot_server_announce(struct boot_server *server);
 
-/* How long a rank that is told to come back stays away. One in the tree may take several. */
+/* How long a client waits before it tries again. One in the tree may wait several intervals. */
 int64_t boot_retry_interval(int size);
 enum { RETRY_INTERVALS_MAX = 6 };
+
+/* ---- The server inside rank 0, for launchers that provide none ---- */
+
+/* Its key is boot->secret. Add sockets to its listener, serve, and then close it. */
+int rank0_server_open(struct boot_server *server, struct boot *boot, enum reach reach);
+void rank0_server_close(struct boot_server *server);
+
+/* Returns when every rank has the outcome. */
+int rank0_server_run(struct boot_server *server, struct boot *boot);
 
 #endif

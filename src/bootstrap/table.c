@@ -1,4 +1,4 @@
-/* Every rank's card. */
+/* The table of every rank's peer address. */
 #include "bootstrap/table.h"
 
 #include "util/error.h"

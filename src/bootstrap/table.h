@@ -1,4 +1,5 @@
-/* Every rank's card, in the form in which it travels. Cards are opaque at this layer. */
+/* The table of every rank's peer address, in the form in which it travels. The addresses are opaque
+ * at this layer. */
 #ifndef WIREUP_BOOTSTRAP_TABLE_H
 #define WIREUP_BOOTSTRAP_TABLE_H
 
@@ -11,22 +12,22 @@ enum {
     TABLE_HEADER_SIZE = JOB_ID_SIZE + 4,
 };
 
-/* A random job id, the size, and a listing for each rank. */
+/* A random job id, the number of ranks, and an entry for each. */
 struct table {
     uint8_t *bytes;
     size_t length;
     bool mapped;
     int size;
-    uint32_t *offsets; /* of the listings */
+    uint32_t *offsets; /* of the entries */
 };
 
 struct table_entry {
     struct reader card; /* empty for an absent rank */
     bool in_tree;
     struct address tree; /* where this rank takes the table from its parent */
-    /* The ends of its TCP connection to the root, without ports, as the rank sees them; or all
-     * zeros. The root keeps `rank_address` only if NAT has changed it, and then as it sees it
-     * itself. */
+    /* The ends of its TCP connection to the server, without ports, as the rank sees them; or all
+     * zeros. The server keeps `rank_address` only if NAT has changed it, and then stores the
+     * address that it sees itself. */
     struct address rank_address, root_address;
     bool root_translated; /* NAT has changed `root_address` */
 };
@@ -34,7 +35,7 @@ struct table_entry {
 void put_table_entry(struct writer *writer, const struct table_entry *entry);
 struct table_entry get_table_entry(struct reader *reader);
 
-/* Builds a table from encoded listings; an empty one stands for an absent rank. */
+/* Builds a table from encoded entries; an empty one stands for an absent rank. */
 int table_build(struct table *table, const uint8_t job_id[JOB_ID_SIZE], int size,
                 struct reader (*entry_of)(const void *, int), const void *arg);
 
@@ -44,7 +45,7 @@ void table_free(struct table *table);
 
 struct table_entry table_entry(const struct table *table, int rank);
 
-/* The rank with this card, looking at `guess` first; or a negative errno. */
+/* The rank with this peer address, looking at `guess` first; or a negative errno. */
 int table_find(const struct table *table, struct reader card, int guess);
 
 #endif

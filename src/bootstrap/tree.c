@@ -1,6 +1,7 @@
 /* Passes the table down a tree. */
 #include "bootstrap/tree.h"
 
+#include "bootstrap/registry.h"
 #include "net/dialer.h"
 #include "net/socket.h"
 
@@ -11,27 +12,38 @@ enum { FAN_OUT = 8, CHILDREN_MAX = 32 };
 struct tree_child {
     struct boot *boot;
     struct dialer *dialer;
-    struct post post;
+    struct framed_conn conn;
 };
 
-static void on_parent(struct post *post, enum post_event event)
+static bool on_table(struct framed_conn *conn, struct framed_message *message)
 {
-    struct boot *boot = container_of(post, struct tree_node, from_parent)->boot;
+    struct boot *boot = container_of(conn, struct tree_node, from_parent)->boot;
 
-    if (event == POST_RECEIVED && post->in.type == JOIN_TABLE && !boot->table.size) {
-        boot_take_table(boot, post->in.body, post->in.size, false);
-        post->in.body = NULL;
+    if (message->type == JOIN_TABLE && !boot->table.size) {
+        boot_take_table(boot, message->body, message->size, false);
+        message->body = NULL;
     }
-    post_close(post);
+    framed_close(conn);
+    return true;
 }
+
+static void on_ended(struct framed_conn *conn, enum framed_end why)
+{
+    (void)why;
+    framed_close(conn);
+}
+
+static const struct framed_protocol from_parent = {
+    .last_type = JOIN_TABLE, .body_max = FRAMED_BODY_MAX, .receive = on_table, .ended = on_ended};
+static const struct framed_protocol from_child = {.ended = on_ended}; /* it sends nothing */
 
 static void on_accepted(struct listener *listener, int fd, int rank)
 {
     struct tree_node *tree = container_of(listener, struct tree_node, listener);
 
     (void)rank;
-    post_close(&tree->from_parent);
-    post_open(&tree->from_parent, listener->poller, fd, LETTER_MAX, on_parent);
+    framed_close(&tree->from_parent);
+    framed_open(&tree->from_parent, listener->poller, fd, fd, &from_parent);
 }
 
 int tree_listen(struct tree_node *tree, struct boot *boot, const struct identity *self,
@@ -59,13 +71,7 @@ int tree_listen(struct tree_node *tree, struct boot *boot, const struct identity
 void tree_close(struct tree_node *tree)
 {
     listener_close(&tree->listener);
-    post_close(&tree->from_parent);
-}
-
-static void on_child(struct post *post, enum post_event event)
-{
-    (void)event;
-    post_close(post);
+    framed_close(&tree->from_parent);
 }
 
 static void on_dialled(void *arg, const struct dial_result *result)
@@ -76,9 +82,9 @@ static void on_dialled(void *arg, const struct dial_result *result)
     child->dialer = NULL;
     if (result->outcome != DIAL_CONNECTED)
         log_say(boot->log, LOG_INFO, "leaving a rank's table to the root: %s", result->why);
-    else if (post_open(&child->post, boot->poller, result->fd, 0, on_child) == 0)
-        post_send(&child->post,
-                  (struct letter){JOIN_TABLE, boot->table.bytes, boot->table.length, -1});
+    else if (framed_open(&child->conn, boot->poller, result->fd, result->fd, &from_child) == 0)
+        framed_send_borrowed(&child->conn, JOIN_TABLE, 0, boot->table.bytes, boot->table.length,
+                             -1);
 }
 
 static void dial_child(struct tree_child *child, struct boot *boot, const struct identity *self,
@@ -96,7 +102,8 @@ static void dial_child(struct tree_child *child, struct boot *boot, const struct
     child->dialer = dialer_start(&dial, &(struct dial_target){.address = *address}, 1);
 }
 
-/* Ranks form a heap. We adopt the children of a child that is absent or takes no part. */
+/* The children of rank r are the FAN_OUT ranks from r * FAN_OUT + 1 on. Where a child is absent or
+ * not in the tree, its own children take its place. */
 static int dial_children(struct tree_child *children, struct boot *boot,
                          const struct identity *self)
 {
@@ -122,9 +129,9 @@ void tree_send_table(struct boot *boot, const struct identity *self)
     int count = dial_children(children, boot, self);
 
     for (int i = 0; i < count; i++) {
-        while ((children[i].dialer || children[i].post.poller) && clock_now() < deadline)
+        while ((children[i].dialer || framed_busy(&children[i].conn)) && clock_now() < deadline)
             poller_run(boot->poller, deadline);
         dialer_cancel(&children[i].dialer);
-        post_close(&children[i].post);
+        framed_close(&children[i].conn);
     }
 }

@@ -63,7 +63,7 @@ def test_arguments_variables_and_the_directory_arrive_unchanged(cluster, rsh, sc
         [[words, str(directory), ["a=\n'b", "$x y", None, "error", "all"]]] * 4
 
 
-@pytest.mark.parametrize("victim", ["launcher", "keeper", "ssh"])
+@pytest.mark.parametrize("victim", ["launcher", "supervisor", "ssh"])
 def test_nothing_survives_sigkill(cluster, rsh, scratch, victim):
     # All of a rank's processes hold the lock, are silent, and ignore every polite signal.
     rank = ("trap '' HUP TERM PIPE; exec 9>>lock; flock -s 9;"
@@ -71,7 +71,7 @@ def test_nothing_survives_sigkill(cluster, rsh, scratch, victim):
     job = cluster.start("sh", "-c", 'echo pid $$; exec "$@"', "-", WIREUP, "run", *rsh, *BOTH,
                         "--grace", 0.1, "sh", "-c", rank)
     pid = job.expect(r"pid (\d+)\n(up\n){4}")[1]
-    for _ in range(["launcher", "keeper", "ssh"].index(victim)):
+    for _ in range(["launcher", "supervisor", "ssh"].index(victim)):
         pid = cluster.run("cat", f"/proc/{pid}/task/{pid}/children").out.split()[0]
     assert not is_unlocked(scratch / "lock")
     cluster.run("sh", "-c", f"kill -KILL {pid}")

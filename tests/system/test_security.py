@@ -57,8 +57,8 @@ def test_a_forged_handshake_does_not_join(here, network, launched, uid):
             "-", *JOIN]
     ranks = ([network.launch(2, *late)] if launched
              else network.start_ranks(2, *late, settings=KEYED))
-    desk = r"wireup-\w+'" if launched else AT_ROOT
-    answers = network.run(*outsider(uid, "forge", 1, desk)).out.splitlines()
+    server = r"wireup-\w+'" if launched else AT_ROOT
+    answers = network.run(*outsider(uid, "forge", 1, server)).out.splitlines()
     assert set(answers) == {WRONG_KEY}
     finish_unharmed(here, ranks)
     assert places("".join(rank.out for rank in ranks)) == joined(2)

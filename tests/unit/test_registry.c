@@ -6,7 +6,7 @@
 
 static struct rank_registry registry;
 
-/* `who` is the process's ticket and its whole card. */
+/* `who` is the process's client id and its whole peer address. */
 static int come(uint8_t who, struct join_request request)
 {
     uint8_t entry[TABLE_ENTRY_MAX];

@@ -1,6 +1,6 @@
-/* The head of a launcher on several hosts, and what passes between it and a branch. */
-#include "bootstrap/head.h"
+/* The aggregator of `wireup run`, and what passes between it and one host's server. */
 #include "bootstrap/registry.h"
+#include "bootstrap/run_server.h"
 #include "unit.h"
 
 struct mailbox {
@@ -45,7 +45,7 @@ static int close_all(void **state)
     return 0;
 }
 
-/* `who` is the process's ticket and its whole card. */
+/* `who` is the process's client id and its whole peer address. */
 static void report(enum run_report kind, uint32_t outcomes, uint8_t who, int rank,
                    int64_t time_left)
 {

@@ -3,6 +3,7 @@
 
 #include "common/common.h"
 
+#include "bootstrap/launcher_env.h"
 #include "util/text.h"
 
 #include <dirent.h>
@@ -32,16 +33,6 @@ static bool proc_is_ours(void)
     return readlink("/proc/self", link, sizeof link - 1) > 0 && strtol(link, NULL, 10) == getpid();
 }
 
-static pid_t parent_of(long pid)
-{
-    char path[32], stat[2048];
-
-    snprintf(path, sizeof path, "/proc/%ld/stat", pid);
-    /* "pid (name) S parent ...", where the name may hold anything. */
-    const char *end = text_read_file(path, stat, sizeof stat) > 0 ? strrchr(stat, ')') : NULL;
-    return end && strlen(end) > 4 ? (pid_t)strtol(end + 4, NULL, 10) : 0;
-}
-
 static size_t list_processes(DIR *proc, struct process **list)
 {
     size_t count = 0, capacity = 0;
@@ -57,7 +48,7 @@ static size_t list_processes(DIR *proc, struct process **list)
                 break;
             *list = grown;
         }
-        (*list)[count++] = (struct process){(pid_t)pid, parent_of(pid)};
+        (*list)[count++] = (struct process){(pid_t)pid, process_parent(pid)};
     }
     return count;
 }

@@ -77,10 +77,8 @@ static int open_server(struct local_ranks *ranks)
 
     if (rc < 0)
         return rc;
-    return spec->numbers
-               ? run_server_open(ranks->poller, spec->log, spec->job_size, spec->token,
-                                 spec->aggregator, &ranks->server)
-               : run_server_open_alone(ranks->poller, spec->log, spec->job_size, &ranks->server);
+    return run_server_open(ranks->poller, spec->log, spec->job_size, spec->token, spec->aggregator,
+                           &ranks->server);
 }
 
 int local_ranks_open(struct local_ranks *ranks, struct poller *poller,

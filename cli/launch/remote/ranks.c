@@ -7,7 +7,7 @@
 #include "launch/remote/ssh.h"
 #include "launch/remote/stdin.h"
 
-#include "bootstrap/head.h"
+#include "bootstrap/run_server.h"
 #include "util/error.h"
 #include "util/secret.h"
 #include "util/settings.h"

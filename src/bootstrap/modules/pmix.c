@@ -141,6 +141,7 @@ static pmix_status_t await_all(int64_t deadline)
     pmix_status_t status = PMIx_Fence_nb(NULL, 0, &collect, 1, on_fenced, fence);
     if (status != PMIX_SUCCESS) /* then PMIx does not call back */
         on_fenced(status == PMIX_OPERATION_SUCCEEDED ? PMIX_SUCCESS : status, fence);
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): this thread is still one of its users
     pthread_mutex_lock(&fence->lock);
     while (!fence->has_ended && pthread_cond_timedwait(&fence->ended, &fence->lock, &limit) == 0)
         continue;

@@ -1,39 +1,47 @@
-/* What comes to the root of a join: a letter on a connection, and the reports and check-ins that a
- * launcher's head gets from each host. */
+/* What comes to the bootstrap server: a request on a connection, and the reports that the
+ * aggregator of `wireup run` gets from each host. */
 #include "fuzz.h"
 
-#include "bootstrap/head.h"
-#include "bootstrap/post.h"
 #include "bootstrap/registry.h"
+#include "bootstrap/run_server.h"
+#include "net/framed.h"
 
 #include <unistd.h>
 
 enum { RANKS = 3 };
 
-static void take_letter(struct post *post, enum post_event event)
+static bool on_request(struct framed_conn *conn, struct framed_message *message)
 {
-    struct reader body = reader_on(post->in.body, post->in.size);
+    struct reader body = reader_on(message->body, message->size);
 
-    if (event == POST_RECEIVED) {
-        REQUIRE(body.left <= JOIN_REQUEST_MAX);
-        get_join_request(&body);
-    } else {
-        post_close(post);
-    }
+    (void)conn;
+    REQUIRE(body.left <= JOIN_REQUEST_MAX);
+    get_join_request(&body);
+    return true;
 }
 
-static void read_letter(struct poller *poller, struct reader input)
+static void on_ended(struct framed_conn *conn, enum framed_end why)
 {
-    struct post post;
-    int far;
+    (void)why;
+    framed_close(conn);
+}
 
-    REQUIRE(post_open(&post, poller, socket_of(input, &far), JOIN_REQUEST_MAX, take_letter) == 0);
-    while (post.poller)
+static void read_requests(struct poller *poller, struct reader input)
+{
+    static const struct framed_protocol protocol = {.last_type = JOIN_REQUEST,
+                                                    .body_max = JOIN_REQUEST_MAX,
+                                                    .receive = on_request,
+                                                    .ended = on_ended};
+    struct framed_conn conn;
+    int far, fd = socket_of(input, &far);
+
+    REQUIRE(framed_open(&conn, poller, fd, fd, &protocol) == 0);
+    while (conn.poller)
         poller_run(poller, NEVER);
     close(far);
 }
 
-/* Whatever the head has been told, the hosts must be able to read its outcome. */
+/* Whatever the aggregator has been told, the hosts must be able to read its outcome. */
 static void take_outcome(void *arg, const void *bytes, size_t size)
 {
     struct reader outcome = reader_on(bytes, size);
@@ -53,7 +61,7 @@ TARGET(join)
     struct run_aggregator *aggregator;
 
     REQUIRE(poller_open(&poller) == 0);
-    read_letter(&poller, input);
+    read_requests(&poller, input);
     REQUIRE(run_aggregator_open(&poller, RANKS, (struct run_link){take_outcome, NULL},
                                 &aggregator) == 0);
     while (input.left) {

@@ -1,7 +1,7 @@
 /* Settings, one on each line: a job's, a group's, and a launcher's variables. */
 #include "fuzz.h"
 
-#include "bootstrap/launchers.h"
+#include "bootstrap/launcher_env.h"
 #include "mcast/options.h"
 #include "util/interfaces.h"
 

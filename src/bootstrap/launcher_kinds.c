@@ -1,5 +1,5 @@
-/* What each launcher's variables mean. */
-#include "bootstrap/launchers.h"
+/* The launchers that wireup knows, and what each one's variables mean. */
+#include "bootstrap/launcher_env.h"
 
 #include "bootstrap/run_server.h"
 #include "util/text.h"
@@ -9,13 +9,6 @@
 #include <unistd.h>
 
 #define SLURM_SPECIAL_STEPS 0xfffffff0LL /* the batch script, salloc's shell and the like */
-
-const char *env_text(const char *name)
-{
-    const char *value = env_value(name);
-
-    return value ? value : "";
-}
 
 static bool confirm_torch(const struct settings *settings)
 {
@@ -180,8 +173,8 @@ static void locate_pals(struct launcher_env *env)
         text_copy(env->host, sizeof env->host, "localhost");
 }
 
-/* Of two that are equally near, the earlier wins: it is the richer way into the same launcher, or
- * the one that is usually started from the other. */
+/* Of two launchers that are equally near, the earlier in this table wins. It is either the better
+ * way to join under the same launcher, or the one that is usually started from the other. */
 const struct launcher_kind launcher_kinds[] = {
     {"wireup run", "launcher", RUN_CONTACT_VARIABLE, RUN_CONTACT_VARIABLE, NULL, NULL, NULL, NULL,
      NULL},

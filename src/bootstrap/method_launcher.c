@@ -1,4 +1,4 @@
-/* The `launcher` boot method: a rank visits the desk that `wireup run` keeps. */
+/* The `launcher` boot method: each rank is a client of the server in `wireup run`. */
 #include "bootstrap/client.h"
 #include "bootstrap/run_server.h"
 #include "net/socket.h"
@@ -8,7 +8,7 @@
 #include <limits.h>
 #include <sys/stat.h>
 
-/* The ticket is "socket name,door,door's inode,secret". */
+/* The contact variable is "socket name,inherited descriptor,its inode,token". */
 struct run_contact {
     char name[64];
     int inherited_fd; /* -1 if a wrapper has closed it */
@@ -28,7 +28,7 @@ static bool read_contact(const char *text, struct run_contact *contact, uint8_t 
     bool intact =
         fstat((int)fd, &file) == 0 && S_ISSOCK(file.st_mode) && file.st_ino == (ino_t)expected;
     contact->inherited_fd = intact ? (int)fd : -1;
-    key_of_token(text, secret);
+    run_token_key(text, secret);
     return true;
 }
 
@@ -41,8 +41,8 @@ static int locate(const void *arg, struct dial_target targets[DIAL_TARGETS_MAX])
     return contact->inherited_fd < 0 ? 1 : 2;
 }
 
-/* A rank that had to use the door is in a network namespace of its own, where loopback leads to
- * nobody else. A socket pair has no name. */
+/* A rank that had to use the inherited socket is in a network namespace of its own, where loopback
+ * leads to no other rank. Its connection is a socket pair, which has no name. */
 static bool is_local(const void *arg, int fd)
 {
     struct address peer = {.size = sizeof peer.local};
