@@ -1,7 +1,7 @@
 /* The public collective calls, and the key-value exchange. */
 #include "api/job.h"
 
-#include "mcast/broadcast.h"
+#include "mcast/group.h"
 
 ssize_t copy_out(struct reader bytes, void *buffer, size_t capacity, const char *call)
 {

@@ -1,6 +1,6 @@
 /* The public calls that join and leave, and that concern a rank as a whole. */
 #include "api/job.h"
-#include "mcast/broadcast.h"
+#include "mcast/group.h"
 
 #include <stdlib.h>
 

@@ -1,9 +1,10 @@
-/* Runs the state machines of repair.h over a group and the collectives' messages.
+/* Reliable broadcast: does the I/O for the state machines of repair.h. Chunks go to a multicast
+ * group; acks and polls are messages of the collective.
  *
  * Chunks are numbered on from one broadcast to the next, so a late datagram is never taken for a
- * later one's. A prod is an empty message, which needs no credit. It may cross the last receipt,
- * and is then received in that root's next broadcast. */
-#include "mcast/broadcast.h"
+ * later one's. A poll is an empty message, which needs no credit. It may cross the last ack, and is
+ * then received in that root's next broadcast. */
+#include "mcast/group.h"
 
 #include "coll/operation.h"
 #include "mcast/repair.h"
@@ -186,7 +187,7 @@ static void take_acks(struct broadcast *bcast, struct root_state *root, int i, i
     }
 }
 
-/* Returns when the next prod is due. */
+/* Returns when the next poll is due. */
 static int64_t send_polls(struct broadcast *bcast, struct root_state *root, int64_t now)
 {
     int64_t next = NEVER;

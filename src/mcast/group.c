@@ -1,4 +1,4 @@
-/* A group's datagrams: sending, sifting, counting and waiting. */
+/* A group's datagrams: sending, receiving, waiting and counting. */
 #include "mcast/group.h"
 
 #include <endian.h>
@@ -185,8 +185,8 @@ static int find_standalone_sender(struct wu_group *group, uint32_t name, uint64_
     return group->last_source = group->source_count++;
 }
 
-/* The kernel counts the packets that it drops, and one may hold many datagrams. So the count tells
- * only where a gap is this host's doing, and the numbers tell how large it is. */
+/* The kernel counts the packets that it drops, and one packet may hold many datagrams. So that
+ * count says only whether this host caused a gap. The datagrams' numbers give its size. */
 static void account(struct wu_group *group, struct group_source *source, uint64_t number,
                     uint32_t drops)
 {
@@ -205,7 +205,7 @@ static void account(struct wu_group *group, struct group_source *source, uint64_
     source->next = number + 1;
 }
 
-/* Makes it group->next, unless it is foreign, our own, or a probe. */
+/* Makes a datagram group->next, unless it is foreign, our own, or a probe. */
 static void classify(struct wu_group *group, const uint8_t *bytes, size_t size, uint32_t drops)
 {
     uint64_t id = 0, number = 0;
@@ -320,4 +320,69 @@ int group_receive(struct wu_group *group, struct datagram *datagram, int timeout
     *datagram = group->next;
     group->has_next = false;
     return 0;
+}
+
+/* ---- Counters ---- */
+
+static bool is_reachable(const struct wu_group *group, int rank)
+{
+    const struct group_source *source = &group->sources[rank];
+
+    if (group->options.standalone)
+        return true;
+    if (rank != group->peers->rank && group->roles[rank] & ROLE_SEND &&
+        group->options.role & ROLE_RECEIVE)
+        return source->heard;
+    return group->roles[rank] && !source->deaf;
+}
+
+static int64_t count_reachable(const struct wu_group *group, int rank)
+{
+    if (rank != WU_ANY_RANK)
+        return is_reachable(group, rank);
+    for (rank = 0; rank < group->source_count; rank++)
+        if (group->sources[rank].deaf)
+            return 0;
+    return 1;
+}
+
+static int64_t count_drops(struct wu_group *group, int rank, bool recent)
+{
+    struct mcast_endpoint *endpoint = group->endpoint;
+
+    if (!endpoint || !endpoint->per_drop)
+        return fail(ENOENT, "rank %d has no count of the datagrams that its host dropped",
+                    group->peers->rank);
+    uint32_t now = endpoint->transport->drops(endpoint);
+    int64_t since = (uint32_t)(now - (rank < 0 ? group->drops : group->sources[rank].drops));
+    int64_t placed = 0;
+
+    if (recent)
+        return since;
+    if (rank != WU_ANY_RANK)
+        return group->sources[rank].host_drops;
+    for (int i = 0; i < group->source_count; i++)
+        placed += group->sources[i].host_drops;
+    return later(placed, group->all_drops) + since;
+}
+
+int64_t group_count(struct wu_group *group, int rank, const char *name)
+{
+    int64_t received = 0;
+
+    if (strcmp(name, "reachable") == 0)
+        return count_reachable(group, rank);
+    if (strcmp(name, "host_drops") == 0 || strcmp(name, "recent_drops") == 0)
+        return count_drops(group, rank, *name == 'r');
+    if (strcmp(name, "foreign") == 0)
+        return rank == WU_ANY_RANK ? group->foreign : 0;
+    if (strcmp(name, "received") != 0)
+        return fail(ENOENT,
+                    "a group has no counter \"%.40s\": there are reachable, received, host_drops, "
+                    "recent_drops and foreign",
+                    name);
+    for (int i = 0; i < group->source_count; i++)
+        if (rank == WU_ANY_RANK || rank == i)
+            received += group->sources[i].received - (group->has_next && group->next.rank == i);
+    return received;
 }

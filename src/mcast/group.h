@@ -1,13 +1,26 @@
-/* Multicast groups: numbered datagrams from known senders, over any medium.
+/* Multicast groups: numbered datagrams from known senders, over UDP or verbs.
  *
  * A datagram's header is the group's id (8 bytes), its sender (4) and its number (8). The id is a
- * hash of the job's secret, so what a stranger or an earlier job sends to the address is foreign.
- */
+ * hash of the job's secret, so what another program or an earlier job sends to the address is
+ * counted as foreign. A rank that does not receive some sender's datagrams is called deaf. */
 #ifndef WIREUP_MCAST_GROUP_H
 #define WIREUP_MCAST_GROUP_H
 
 #include "coll/collective.h"
-#include "mcast/options.h"
+#include "mcast/transport.h"
+
+/* The settings of one group, as one rank gives them. */
+
+struct group_options {
+    enum group_role role;
+    enum mcast_transport_id transport; /* MCAST_TRANSPORTS: the best that works */
+    bool has_address, allows_deaf, standalone;
+    struct group_address address;
+    int prober; /* the one sender that has to be heard, or WU_ANY_RANK for all of them */
+};
+
+/* `list` is as for wu_group_open. A bad setting gives -EINVAL, naming it and its choices. */
+int group_options_parse(struct group_options *options, const char *const *list);
 
 #define PROBE_NUMBER UINT64_MAX
 
@@ -23,7 +36,7 @@ struct groups {
 struct group_source {
     uint64_t next; /* one above the highest number so far */
     int64_t received, host_drops;
-    uint32_t drops; /* the medium's count at its last datagram */
+    uint32_t drops; /* the endpoint's count at its last datagram */
     uint32_t name;  /* in the header */
     uint32_t heard; /* the size of its largest probe */
     bool deaf;      /* that rank missed some sender's probes */
@@ -40,7 +53,7 @@ struct wu_group {
     struct groups *groups;
     struct peers *peers;
     struct list link;
-    struct group_options options;    /* with the address and the medium as agreed */
+    struct group_options options;    /* with the address and the transport as agreed */
     struct mcast_endpoint *endpoint; /* NULL in the role of none */
     uint64_t id, next_number;
     uint32_t name;
@@ -60,7 +73,7 @@ struct wu_group {
     struct watch watch;
     enum group_role awaited;
     int watched_sender;
-    bool internal; /* not the caller's, so it is nothing to wu_arm */
+    bool internal; /* opened by the library itself, so wu_arm ignores it */
     char address[ADDRESS_TEXT_MAX], reason[ERROR_MAX];
 };
 
@@ -81,9 +94,16 @@ int group_send(struct wu_group *group, const void *data, size_t size, size_t eac
 int group_receive(struct wu_group *group, struct datagram *datagram, int timeout_ms);
 int64_t group_count(struct wu_group *group, int rank, const char *name);
 
+/* wu_broadcast under broadcast=multicast. Its first call opens a group. If that fails, this and all
+ * later calls are collective_broadcast. */
+int groups_broadcast(struct groups *groups, int root, void *buffer, size_t size, int64_t deadline);
+
+/* "tree", or the name of the transport that broadcasts have been using. */
+const char *groups_broadcast_method(const struct groups *groups);
+
 /* ---- Between the files of this folder. ---- */
 
-/* Takes over the medium, also on failure. */
+/* Takes over the endpoint, also on failure. */
 int group_attach(struct wu_group *group, struct mcast_endpoint *endpoint);
 void group_detach(struct wu_group *group);
 

@@ -1,5 +1,5 @@
-/* The settings of one group. */
-#include "mcast/options.h"
+/* Parses the settings of one group. */
+#include "mcast/group.h"
 
 #include "util/text.h"
 

@@ -1,8 +1,8 @@
 /* Makes one broadcast over lossy multicast reliable.
  *
- * A receipt has the size (8 bytes), `have` (8), the chunks taken (8), the prods seen (4), how far
- * the horizon is beyond `have` (4), whether the receiver is deaf (1), and a bit for each chunk up
- * to the horizon. */
+ * An ack has the size (8 bytes), `have` (8), the chunks taken (8), the polls seen (4), how far
+ * `seen_end` is beyond `have` (4), whether the receiver is deaf (1), and a bit for each chunk in
+ * between. */
 #include "mcast/repair.h"
 
 #include "util/error.h"
@@ -14,7 +14,7 @@
 enum {
     ACK_EVERY = 64, /* chunks */
     CONGESTION_WINDOW_MIN = 2 * ACK_EVERY,
-    DOUBTFUL_REPAIRS = 8, /* for a receiver that may be deaf, more would only burden the others */
+    DOUBTFUL_REPAIRS = 8, /* for a receiver that may be deaf; more would burden the others */
 };
 
 static uint64_t least(uint64_t a, uint64_t b)
@@ -170,13 +170,14 @@ static int read_ack(const struct repair_sender *sender, const struct repair_memb
                     ack->size, sender->params.size);
     if (reader.bad || reader.left || span > WINDOW_MAX || ack->have < member->have ||
         !range_fits(ack->have, span, sender->sent))
-        return fail(EINVAL, "its receipt makes no sense: every rank must make the same collective "
-                            "calls, with the same broadcast setting");
+        return fail(EINVAL,
+                    "its acknowledgement makes no sense: every rank must make the same collective "
+                    "calls, with the same broadcast setting");
     return 0;
 }
 
-/* Wants what the receipt lacks in `range`, except where a repair later than `serial` may be on its
- * way. Returns how many it lacks. */
+/* Queues a repair of each chunk in `range` that the ack lacks, except where a repair later than
+ * `serial` may be on its way. Returns how many it lacks. */
 static uint64_t queue_repairs(struct repair_sender *sender, const struct repair_ack *ack,
                               struct chunk_range range, uint64_t serial)
 {
@@ -194,8 +195,8 @@ static uint64_t queue_repairs(struct repair_sender *sender, const struct repair_
     return lacking;
 }
 
-/* A queue that overflows loses much at once, and sending less cures that. It would not cure the odd
- * loss. */
+/* Halves the congestion window after a burst of losses, which means that a queue has overflowed.
+ * Sending less would not cure an occasional loss. */
 static void adapt(struct repair_sender *sender, struct chunk_range range, uint64_t lacking)
 {
     uint64_t lowest = least(CONGESTION_WINDOW_MIN, sender->params.window);
@@ -266,7 +267,7 @@ int repair_take_ack(struct repair_sender *sender, struct repair_member *member, 
     return 0;
 }
 
-/* A prod is never lost, so one is enough however long a receiver takes to answer. */
+/* A poll is never lost, so one is enough however long a receiver takes to answer. */
 int64_t repair_poll_due(const struct repair_sender *sender, const struct repair_member *member)
 {
     int64_t delay = FIRST_POLL_DELAY;

@@ -1,10 +1,10 @@
 /* Makes one broadcast over lossy multicast reliable, as two state machines that do no I/O.
  *
- * The root's data is a run of chunks. It multicasts them no more than a window ahead of the slowest
- * receiver. Each receiver sends receipts, over a path that loses nothing, and the root multicasts
- * again what they lack. A receiver cannot see a loss that nothing follows, so a root that has been
- * waiting for a while prods it for a receipt. One that is prodded again and again, and hears
- * nothing, declares itself deaf, and the root sends it the rest by unicast. */
+ * The root cuts its data into chunks, and multicasts them no more than a window ahead of the
+ * slowest receiver. Each receiver sends selective acks over a reliable path, and the root
+ * multicasts again what they lack. A receiver cannot see that the last chunks were lost, so a root
+ * that has been waiting for a while polls it for an ack. A receiver that is polled again and again,
+ * and gets no chunk, declares itself deaf, and the root sends it the rest by unicast. */
 #ifndef WIREUP_MCAST_REPAIR_H
 #define WIREUP_MCAST_REPAIR_H
 
@@ -37,8 +37,8 @@ struct chunk_range {
 
 struct repair_receiver {
     struct repair_params params;
-    uint64_t have;     /* all chunks below this one */
-    uint64_t seen_end; /* one above the highest */
+    uint64_t have;     /* it has all chunks below this one */
+    uint64_t seen_end; /* one above the highest chunk that it has */
     uint64_t taken, acked;
     uint32_t polls;      /* that have ever come from this root */
     int fruitless_polls; /* since the last new chunk */
@@ -55,8 +55,8 @@ bool repair_take_chunk(struct repair_receiver *receiver, uint64_t index, size_t 
 /* Call it only after passing on the chunks that had come by then. */
 void repair_take_poll(struct repair_receiver *receiver);
 
-/* Writes a receipt if one is due, and returns its size, or 0. After the last one `ended` is set,
- * and a deaf receiver gets chunks from `have` on as one message. */
+/* Writes an ack if one is due, and returns its size, or 0. After the last ack `ended` is set, and a
+ * deaf receiver gets the chunks from `have` on as one message. */
 size_t repair_write_ack(struct repair_receiver *receiver, uint8_t ack[REPAIR_ACK_MAX]);
 
 /* ---- The root ---- */
@@ -75,9 +75,9 @@ struct repair_sender {
     struct repair_params params;
     struct repair_member *members;
     int member_count, remaining;
-    uint64_t floor, sent;       /* every follower has what is below the first */
+    uint64_t floor, sent;       /* every member has the chunks below `floor` */
     uint64_t congestion_window; /* the part of the window in use */
-    uint64_t cut_at;            /* losses below this chunk have been paid for */
+    uint64_t cut_at;            /* losses below this chunk have already halved that */
     uint64_t serial;            /* counts repairs */
     uint64_t wanted_count;
     int64_t sent_at;
@@ -92,11 +92,11 @@ void repair_sender_start(struct repair_sender *sender, struct repair_params para
 struct chunk_range repair_next_chunks(const struct repair_sender *sender);
 void repair_chunks_sent(struct repair_sender *sender, struct chunk_range range, int64_t now);
 
-/* Returns 0, or -EINVAL with a text. A follower that has `ended` sends no more. */
+/* Returns 0, or -EINVAL with a text. A member that has `ended` sends no more. */
 int repair_take_ack(struct repair_sender *sender, struct repair_member *member, struct reader bytes,
                     int64_t now);
 
-/* When the follower is to be prodded, or NEVER. Ask only while there is nothing to multicast. */
+/* When the member is to be polled, or NEVER. Ask only while there is nothing to multicast. */
 int64_t repair_poll_due(const struct repair_sender *sender, const struct repair_member *member);
 void repair_poll_sent(struct repair_sender *sender, struct repair_member *member);
 

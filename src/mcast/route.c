@@ -1,5 +1,5 @@
 /* Chooses the interface and the hop limit for a group over UDP. */
-#include "mcast/route.h"
+#include "mcast/transport.h"
 
 #include "net/socket.h"
 #include "util/fd.h"

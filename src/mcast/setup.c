@@ -1,9 +1,217 @@
-/* Opens a group: the ranks agree on an address, and on the best medium that passes the probes. */
-#include "mcast/setup.h"
+/* Opens a group: the ranks agree on an address, and on the best transport that passes the
+ * probes. */
+#include "mcast/group.h"
 #include "util/text.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+
+/* A group while it opens. */
+
+enum { SETUP_RECORD_SIZE = 32, PROBE_MAX = 65536 };
+
+struct group_setup {
+    struct wu_group *group;
+    struct collectives *collectives;
+    uint8_t *records; /* every rank's, as last gathered */
+    int64_t deadline;
+    uint64_t seed;
+    bool broken; /* a collective has failed, so nothing more can be agreed */
+};
+
+/* ---- Agreeing ----
+ *
+ * In each step every rank writes a record, and an allgather gives all records to all ranks, so that
+ * they take the same decisions. A record is an errno, and then what its step has to say. */
+
+enum { ERRNO_SIZE = 2 };
+
+static struct writer own_record(const struct group_setup *setup)
+{
+    return writer_on(setup->records + (size_t)setup->group->peers->rank * SETUP_RECORD_SIZE +
+                         ERRNO_SIZE,
+                     SETUP_RECORD_SIZE - ERRNO_SIZE);
+}
+
+static struct reader record_of(const struct group_setup *setup, int rank)
+{
+    return reader_on(setup->records + (size_t)rank * SETUP_RECORD_SIZE + ERRNO_SIZE,
+                     SETUP_RECORD_SIZE - ERRNO_SIZE);
+}
+
+/* Collective. If any rank has an error, all return the first one, with its text. */
+static int gather_records(struct group_setup *setup, int error)
+{
+    const struct peers *peers = setup->group->peers;
+    struct writer own =
+        writer_on(setup->records + (size_t)peers->rank * SETUP_RECORD_SIZE, ERRNO_SIZE);
+    char text[ERROR_MAX] = "", name[PEER_NAME_MAX];
+    int rank = 0, code = 0;
+
+    put_number(&own, (uint64_t)-error, ERRNO_SIZE);
+    if (error)
+        text_copy(text, sizeof text, error_text());
+    int rc = collective_allgather(setup->collectives, "wu_group_open", setup->records,
+                               SETUP_RECORD_SIZE, NULL, setup->deadline);
+    for (; rc == 0 && rank < peers->size; rank++) {
+        struct reader record =
+            reader_on(setup->records + (size_t)rank * SETUP_RECORD_SIZE, ERRNO_SIZE);
+        if ((code = (int)get_number(&record, ERRNO_SIZE)))
+            break;
+    }
+    if (code)
+        rc = collective_broadcast(setup->collectives, rank, text, sizeof text, setup->deadline);
+    setup->broken = rc < 0;
+    if (rc < 0 || !code)
+        return rc;
+    text[sizeof text - 1] = '\0';
+    return fail(code, "%s: %s", peer_name(peers, rank, name), text);
+}
+
+/* ---- Probing, until each receiver has heard each sender ---- */
+
+#define FIRST_ROUND MILLISECOND
+#define LONGEST_ROUND (100 * MILLISECOND)
+
+enum { SMALLER_PROBES_AFTER = 4 };
+
+static bool probes(const struct wu_group *group, int rank)
+{
+    return group->roles[rank] & ROLE_SEND &&
+           (group->options.prober == WU_ANY_RANK || group->options.prober == rank);
+}
+
+/* A switch may carry less than the hosts can, so common smaller sizes are tried too. */
+static int send_probes(struct wu_group *group, int round)
+{
+    const size_t smaller[] = {(group->options.transport == MCAST_VERBS ? 2048 : 1500 - 48) -
+                                  DATAGRAM_HEADER,
+                              1024 - DATAGRAM_HEADER};
+    static uint8_t zeros[PROBE_MAX];
+    int rc = group_put(group, PROBE_NUMBER, zeros, group->max_size, group->max_size);
+
+    for (size_t i = 0; rc >= 0 && round >= SMALLER_PROBES_AFTER && i < COUNT_OF(smaller); i++)
+        if (smaller[i] < group->max_size)
+            rc = group_put(group, PROBE_NUMBER, zeros, smaller[i], smaller[i]);
+    return rc < 0 ? rc : 0;
+}
+
+struct probe_result {
+    size_t size; /* the largest that came from all the senders that were heard */
+    int missed;  /* the first sender that was not, or -1 */
+};
+
+static bool is_perfect(const struct wu_group *group, struct probe_result result)
+{
+    return result.missed < 0 && result.size == group->max_size;
+}
+
+static struct probe_result own_result(const struct wu_group *group)
+{
+    struct probe_result result = {group->max_size, -1};
+
+    for (int rank = group->peers->size - 1; group->options.role & ROLE_RECEIVE && rank >= 0;
+         rank--) {
+        if (rank == group->peers->rank || !probes(group, rank))
+            continue;
+        if (group->sources[rank].heard)
+            result.size = min_size(result.size, group->sources[rank].heard);
+        else
+            result.missed = rank;
+    }
+    return result;
+}
+
+static int listen_for_probes(struct wu_group *group, int64_t span)
+{
+    int64_t deadline = clock_after(span);
+
+    for (bool more = group->options.role & ROLE_RECEIVE; more;) {
+        int rc = group_peek(group);
+        if (rc < 0)
+            return rc;
+        group->has_next = false; /* no member sends data yet */
+        more = !is_perfect(group, own_result(group)) && group_wait(group, ROLE_RECEIVE, deadline);
+    }
+    return 0;
+}
+
+/* Combines the ranks' results into the worst, and marks the deaf ranks. */
+static struct probe_result worst_result(const struct group_setup *setup)
+{
+    struct wu_group *group = setup->group;
+    struct probe_result worst = {group->max_size, -1};
+
+    for (int rank = group->peers->size - 1; rank >= 0; rank--) {
+        struct reader record = record_of(setup, rank);
+        size_t size = get_number(&record, 4);
+        int missed = get_int(&record);
+        if (!(group->roles[rank] & ROLE_RECEIVE))
+            continue;
+        worst.size = min_size(worst.size, size ? size : 1);
+        group->sources[rank].deaf = missed >= 0;
+        if (missed >= 0)
+            worst.missed = missed;
+    }
+    return worst;
+}
+
+static bool is_deaf(const void *group, int rank)
+{
+    return ((const struct wu_group *)group)->sources[rank].deaf;
+}
+
+static int fail_naming_deaf(const struct wu_group *group, int missed)
+{
+    char ranks[200] = "";
+    int count = text_append_ranks(ranks, sizeof ranks, group->peers->size, is_deaf, group);
+
+    return fail(EHOSTUNREACH,
+                "rank%s %s %s deaf: in %g s %s heard no probe from rank %d to %s over %s. Look for "
+                "a firewall, a switch that snoops with no querier, or the wrong interface "
+                "(WIREUP_MULTICAST_INTERFACE); require=none goes on without them",
+                count > 1 ? "s" : "", ranks, count > 1 ? "are" : "is",
+                in_seconds(group->peers->settings->probe_timeout), count > 1 ? "the first" : "it",
+                missed, group->address, mcast_transport_names[group->options.transport]);
+}
+
+/* Collective. Marks the deaf ranks, and lowers the group's `max_size` to what reaches the others.
+ * Time is counted in rounds, so a rank that was stopped for a while is not taken for deaf. */
+static int probe_members(struct group_setup *setup)
+{
+    struct wu_group *group = setup->group;
+    int64_t span = FIRST_ROUND, left = group->peers->settings->probe_timeout;
+    struct probe_result worst;
+
+    for (int round = 0;; round++, span = earlier(span + span / 2, LONGEST_ROUND)) {
+        struct writer record = own_record(setup);
+        int rc = probes(group, group->peers->rank) ? send_probes(group, round) : 0;
+        if (rc == 0)
+            rc = listen_for_probes(group, span);
+        struct probe_result own = own_result(group);
+        put_number(&record, own.size, 4);
+        put_number(&record, (uint32_t)own.missed, 4);
+        put_number(&record, (left -= span) <= 0, 1);
+        if ((rc = gather_records(setup, rc)) < 0)
+            return rc;
+        worst = worst_result(setup);
+        bool time_left = false; /* the ranks' settings may differ */
+        for (int rank = 0; rank < group->peers->size; rank++)
+            time_left |= group->roles[rank] && !record_of(setup, rank).at[8];
+        if (is_perfect(group, worst) || !time_left)
+            break;
+    }
+    if (worst.size < group->max_size && group->peers->rank == 0)
+        log_say(group->peers->log, LOG_WARNING,
+                "datagrams of %zu bytes to %s do not reach every member, though %zu do: a switch "
+                "or router has a smaller MTU than the hosts",
+                group->max_size, group->address, worst.size);
+    group->max_size = worst.size;
+    return worst.missed < 0 || group->options.allows_deaf ? 0
+                                                          : fail_naming_deaf(group, worst.missed);
+}
+
+/* ---- The steps ---- */
 
 #define STANDALONE_ID UINT64_C(0x3173707565726977) /* "wireups1" */
 

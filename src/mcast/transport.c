@@ -1,5 +1,5 @@
-/* The media that a group can use. */
-#include "mcast/route.h"
+/* Opens an endpoint on one of the multicast transports. */
+#include "mcast/transport.h"
 #include "util/module.h"
 
 const char *const mcast_transport_names[MCAST_TRANSPORTS] = {

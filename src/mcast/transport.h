@@ -1,5 +1,6 @@
-/* A medium carries one group's datagrams. It knows nothing of ranks, headers or probes, and apart
- * from `open` and `close` it never waits. A failure is a negative errno, with an error text. */
+/* A multicast transport, UDP or verbs, and its endpoints, each of which carries one group's
+ * datagrams. It knows nothing of ranks, headers or probes, and apart from `open` and `close` it
+ * never waits. A failure is a negative errno, with an error text. */
 #ifndef WIREUP_MCAST_TRANSPORT_H
 #define WIREUP_MCAST_TRANSPORT_H
 
@@ -12,12 +13,12 @@ enum { DATAGRAM_HEADER = 20, BURST_MAX = 64, MCAST_DEVICE_MAX = 80 };
 enum group_role { ROLE_NONE, ROLE_SEND, ROLE_RECEIVE, ROLE_BOTH };
 
 struct mcast_request {
-    struct peers *peers; /* for the settings, the log, the worker and the cards */
+    struct peers *peers; /* for the settings, the log and the peer addresses */
     struct group_address address;
     enum group_role role; /* never ROLE_NONE */
     const uint8_t *roles; /* of every rank; NULL if standalone, when anyone may be listening */
-    bool forced;          /* the caller has named this medium */
-    unsigned interface; /* for verbs, mcast_endpoint_open adds the one that UDP would take, or 0 */
+    bool forced;          /* the caller has named this transport */
+    unsigned interface;   /* for verbs: the one that UDP would take, or 0 */
 };
 
 /* Datagram i is header i, and then the i-th `each` bytes of `data`. Only the last may be short. */
@@ -78,5 +79,17 @@ extern const struct mcast_transport mcast_udp;
 /* -ENODEV says that this host has nothing of the kind, which is worth no warning. */
 int mcast_endpoint_open(enum mcast_transport_id id, const struct mcast_request *request,
                         struct mcast_endpoint **endpoint);
+
+/* The interface and the hop limit for a group over UDP. */
+
+struct mcast_route {
+    struct interface interface;
+    int index, mtu, hops;
+    bool loops; /* another receiver may be on this host */
+};
+
+/* Prefers an interface on the members' subnets, and then the one in the routing table. Returns
+ * -ENETUNREACH if none will do. */
+int mcast_route_choose(const struct mcast_request *request, struct mcast_route *route);
 
 #endif

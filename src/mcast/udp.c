@@ -1,6 +1,6 @@
 /* A group's datagrams over UDP. Where the kernel can, a burst crosses its stack as one packet
  * (UDP_SEGMENT, UDP_GRO); elsewhere it still takes only one system call. */
-#include "mcast/route.h"
+#include "mcast/transport.h"
 #include "util/fd.h"
 #include "util/linux.h"
 #include "util/text.h"

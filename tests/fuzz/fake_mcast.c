@@ -1,4 +1,5 @@
-/* A medium whose datagrams come from the input. The linker puts it in place of the real ones. */
+/* A multicast transport whose datagrams come from the input. The linker puts it in place of the
+ * real ones. */
 #include "fake_mcast.h"
 
 #include "api/job.h"

@@ -102,7 +102,7 @@ static bool step_root(void)
     return moved;
 }
 
-static bool deliver_receipt(int i)
+static bool deliver_ack(int i)
 {
     struct receiver *receiver = &world.receivers[i];
 
@@ -124,7 +124,7 @@ static bool step_receiver(struct receiver *receiver)
         return false;
     if (receiver->paused)
         return receiver->paused--;
-    /* A prod may overtake datagrams on a network that reorders. */
+    /* A poll may overtake datagrams on a network that reorders. */
     size_t batch = polled && !world.shuffles ? QUEUE_MAX : 1 + below(100);
     for (; batch && receiver->head < receiver->tail; batch--) {
         uint64_t index = receiver->queue[receiver->head++ % QUEUE_MAX];
@@ -143,7 +143,7 @@ static bool step_receiver(struct receiver *receiver)
     return moved || receiver->mail[slot].size;
 }
 
-static void skip_to_the_next_prod(void)
+static void skip_to_the_next_poll(void)
 {
     int64_t due = NEVER;
 
@@ -159,12 +159,12 @@ static void run_to_the_end(void)
         int i = (int)below((size_t)world.count);
         size_t choice = below(3);
         bool moved = choice == 0   ? step_root()
-                     : choice == 1 ? deliver_receipt(i)
+                     : choice == 1 ? deliver_ack(i)
                                    : step_receiver(&world.receivers[i]);
         for (i = 0; !moved && i < world.count; i++)
-            moved = deliver_receipt(i) || step_receiver(&world.receivers[i]);
+            moved = deliver_ack(i) || step_receiver(&world.receivers[i]);
         if (!moved && !step_root())
-            skip_to_the_next_prod();
+            skip_to_the_next_poll();
         if (!world.timely)
             world.now += (int64_t)below(MILLISECOND);
         EXPECT(steps < 2000000);
@@ -269,7 +269,7 @@ TEST(a_chunk_of_another_broadcast_is_refused)
     assert_true(repair_take_chunk(&receiver, 2, 0));
 }
 
-static void with_a_damaged_receipt(void)
+static void with_a_damaged_ack(void)
 {
     uint8_t bytes[REPAIR_ACK_MAX] = {0};
     struct receiver *receiver = &world.receivers[0];
@@ -286,9 +286,9 @@ static void with_a_damaged_receipt(void)
     EXPECT(world.members[0].have <= world.sender.sent);
 }
 
-TEST(a_damaged_receipt_leads_to_no_chunk_outside_the_data)
+TEST(a_damaged_ack_leads_to_no_chunk_outside_the_data)
 {
-    for_seeds(1000, with_a_damaged_receipt);
+    for_seeds(1000, with_a_damaged_ack);
 }
 
 int main(void)
@@ -299,7 +299,7 @@ int main(void)
         cmocka_unit_test(one_repair_serves_all_who_lack_it),
         cmocka_unit_test(a_deaf_receiver_costs_the_others_little),
         cmocka_unit_test(a_chunk_of_another_broadcast_is_refused),
-        cmocka_unit_test(a_damaged_receipt_leads_to_no_chunk_outside_the_data),
+        cmocka_unit_test(a_damaged_ack_leads_to_no_chunk_outside_the_data),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

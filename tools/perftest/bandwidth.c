@@ -112,7 +112,7 @@ static void send_all(struct bandwidth_run *run)
     }
 }
 
-/* Ends with the sender's figures in its note. */
+/* Leaves the sender's result in its `message`. */
 static void receive_all(struct bandwidth_run *run)
 {
     struct perftest_context *ctx = run->ctx;
@@ -121,7 +121,7 @@ static void receive_all(struct bandwidth_run *run)
     for (bool heard = false; !heard;) {
         if (!reap(run) && traffic_idle(ctx)) {
             heard = remote_receive(&remotes[0], 0);
-            traffic_check(ctx);
+            traffic_check_qps(ctx);
         }
     }
     for (double quiet_since = now(); (double)run->in.all < remotes[0].message.result.posted;) {
@@ -148,7 +148,7 @@ static void begin(struct bandwidth_run *run)
     }
     traffic_set_size(run->ctx, run->pass.size);
     remotes_barrier(params);
-    traffic_check(run->ctx);
+    traffic_check_qps(run->ctx);
     run->start = now();
     run->stop = run->start + (double)params->duration;
     run->out = run->in = (struct rate_meter){.from = run->start + margin,

@@ -1,4 +1,5 @@
-/* This side's verbs objects, connected by the manager or joined to a multicast group. */
+/* This side's verbs objects, connected by the connection manager or joined to a multicast group. A
+ * call that fails exits, through give_up. */
 #ifndef WIREUP_TOOLS_PERFTEST_CONTEXT_H
 #define WIREUP_TOOLS_PERFTEST_CONTEXT_H
 
@@ -17,13 +18,13 @@ struct perftest_lane {
     uint64_t allowed; /* how far `posted` may go before the other side posts more receives */
     uint64_t received;
     uint8_t credits_seen;
-    bool credit_in_flight; /* a grant is in flight */
+    bool credit_in_flight; /* a write that returns credits has not completed */
 };
 
 struct perftest_context {
     const struct perftest_params *params;
-    struct lane_group *lane_groups; /* for connect.c */
-    wu_cm *cm;                      /* the first bundle's; all share a context */
+    struct lane_group *lane_groups; /* one client of the manager for each */
+    wu_cm *cm;                      /* the first group's; all share a device context */
     struct ibv_device_attr device;
     struct ibv_port_attr port;
     struct ibv_pd *pd;
@@ -34,7 +35,7 @@ struct perftest_context {
     bool by_rdma_cm;
     bool sends, receives; /* whether this side posts work, and receives */
 
-    /* One registered block: what arrives, what leaves, and each lane's two bytes of grants. */
+    /* One registered block: what arrives, what leaves, and each lane's two credit counters. */
     uint8_t *memory, *in, *out, *credits_in, *credits_out;
     size_t memory_size;
     struct {
@@ -51,7 +52,10 @@ struct perftest_context {
     double next_look;
 };
 
-/* Leaves `link->mtu` at this port's, for the caller to lower before context_connect. */
+/* Finds a wrong device, port or GID before anyone waits for us. */
+void context_check_port(const struct perftest_params *params);
+
+/* Leaves `mtu` at this port's, for the caller to lower before context_connect. */
 void context_open(struct perftest_context *ctx, const struct perftest_params *params);
 void context_connect(struct perftest_context *ctx);
 void context_close(struct perftest_context *ctx);

@@ -33,7 +33,7 @@ static void post_one(struct pingpong *pingpong)
     traffic_post(ctx, ctx->lanes, 1, true);
 }
 
-static bool has_come(struct pingpong *pingpong)
+static bool has_arrived(struct pingpong *pingpong)
 {
     struct perftest_context *ctx = pingpong->ctx;
     const struct perftest_lane *lane = ctx->lanes;
@@ -58,7 +58,7 @@ static double round_trip(struct pingpong *pingpong, double start)
 
     pingpong->turn++;
     post_one(pingpong);
-    while (!has_come(pingpong))
+    while (!has_arrived(pingpong))
         if (traffic_wait(ctx) && ctx->params->connection == CONNECTION_UD &&
             now() > start + DATAGRAM_SECONDS)
             give_up(STATUS_FAULT, "a datagram to or from %s was lost: no answer came in %.0f s",
@@ -71,10 +71,10 @@ static void answer(struct pingpong *pingpong)
 {
     for (;;) {
         pingpong->turn++;
-        while (!has_come(pingpong)) {
+        while (!has_arrived(pingpong)) {
             if (traffic_idle(pingpong->ctx) && remote_receive(&remotes[0], 0))
                 return;
-            traffic_check(pingpong->ctx);
+            traffic_check_qps(pingpong->ctx);
         }
         post_one(pingpong);
     }
@@ -166,7 +166,7 @@ struct pass_result latency_measure(struct perftest_context *ctx, struct perftest
     ctx->in[pingpong.last_byte] = 0;
     traffic_set_size(ctx, pass.size);
     remotes_barrier(ctx->params);
-    traffic_check(ctx);
+    traffic_check_qps(ctx);
     if (runs_as_client(ctx->params)) {
         message.result = pass.count == UNSET ? run_timed(&pingpong)
                                              : run_counted(&pingpong, pass.count, samples);
@@ -178,7 +178,7 @@ struct pass_result latency_measure(struct perftest_context *ctx, struct perftest
         answer(&pingpong);
     else
         remotes_receive();
-    traffic_check(ctx);
+    traffic_check_qps(ctx);
     traffic_drain(ctx);
     return remotes[0].message.result;
 }

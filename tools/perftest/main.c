@@ -1,6 +1,6 @@
 /* wireup-perftest: one side of one of perftest's six tests. */
 #include "common/perftest_names.h"
-#include "perftest/connect.h"
+#include "perftest/context.h"
 #include "perftest/output.h"
 #include "perftest/traffic.h"
 
@@ -15,7 +15,7 @@
 
 enum { WARM_UP_COUNT = 128 };
 
-/* The lowest MTU and number of reads hold, and one side's warm-up needs the other. */
+/* Both sides use the lowest MTU and number of reads, and warm up if either asks to. */
 static void negotiate(struct perftest_context *ctx, struct perftest_params *params)
 {
     remotes_send(&(union control_message){
@@ -55,7 +55,7 @@ static struct pass_result measure(struct perftest_context *ctx, struct perftest_
 }
 
 /* Loss alone is no fault, but a receiver that got nothing is. */
-static bool all_heard(const struct result_row *row)
+static bool all_received(const struct result_row *row)
 {
     const struct perftest_params *params = row->ctx->params;
     bool heard = true;
@@ -89,13 +89,13 @@ static bool meets_limits(const struct perftest_params *params, long size,
     return reaches("--limit_msgrate", result->rate / 1e6, params->least_rate) && fast;
 }
 
-/* Complaints come before the row, so that it stays the last line but one. */
+/* Warnings come before the row, so that it stays the last line but one. */
 static bool run_size(struct perftest_context *ctx, long size)
 {
     const struct perftest_params *params = ctx->params;
     struct result_row row = {ctx, size,
                              measure(ctx, (struct perftest_pass){size, params->iterations}, true)};
-    bool ok = all_heard(&row);
+    bool ok = all_received(&row);
 
     each_remote(remote) ok &=
         meets_limits(params, size, remote_count > 1 ? &remote->message.result : &row.result);
@@ -128,8 +128,9 @@ static bool run(struct perftest_context *ctx)
     return ok;
 }
 
-/* Soft-iWARP raises it in a send to a side that has just died, which we live to name. A standard
- * output that nobody reads still ends us, as it does any command before `| head`. */
+/* Soft-iWARP raises SIGPIPE in a send to a side that has just died, and we must live to report
+ * that. A standard output that nobody reads still ends us, as it does any command before `|
+ * head`. */
 static void on_sigpipe(int number)
 {
     struct pollfd output = {.fd = STDOUT_FILENO};

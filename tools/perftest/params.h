@@ -8,7 +8,7 @@
 
 enum verb { VERB_SEND, VERB_WRITE, VERB_READ };
 enum qp_kind { CONNECTION_RC, CONNECTION_UD, CONNECTION_XRC };
-enum bare { BARE_BANDWIDTH, BARE_MESSAGE_RATE, BARE_LATENCY };
+enum bare_output { BARE_BANDWIDTH, BARE_MESSAGE_RATE, BARE_LATENCY };
 enum { UNSET = -1, LARGEST_OF_ALL = 1 << 23 };
 
 extern const char *const connection_names[];
@@ -43,9 +43,7 @@ struct perftest_params {
 /* Exits after --help, --version or bad usage. `words` starts with the test's name. */
 void params_read(struct perftest_params *params, char **words);
 
-/* From flags.c, for params_read. params_refuse says what is wrong, and exits. */
-void params_parse(struct perftest_params *params, char **words);
-void params_print_help(const struct perftest_params *params);
+/* Says what is wrong with the command line, and exits. */
 _Noreturn void params_refuse(const struct perftest_params *params, const char *format, ...)
     FORMATS(2, 3);
 

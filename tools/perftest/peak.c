@@ -2,7 +2,7 @@
  * Each round is one sweep, where trying every run would take the square of that. */
 #include "peak.h"
 
-static double lead(const struct mark *mark, double rate)
+static double ahead_by(const struct mark *mark, double rate)
 {
     return mark->count - rate * mark->time;
 }
@@ -16,10 +16,10 @@ static double improve(const struct marks *posts, const struct marks *completions
     for (size_t i = 0; i < completions->count; i++) {
         const struct mark *end = &completions->each[i];
         for (; next < posts->count && posts->each[next].time < end->time; next++)
-            if (!start || lead(&posts->each[next], rate) < lead(start, rate))
+            if (!start || ahead_by(&posts->each[next], rate) < ahead_by(start, rate))
                 start = &posts->each[next];
-        if (start && lead(end, rate) - lead(start, rate) > furthest) {
-            furthest = lead(end, rate) - lead(start, rate);
+        if (start && ahead_by(end, rate) - ahead_by(start, rate) > furthest) {
+            furthest = ahead_by(end, rate) - ahead_by(start, rate);
             best = (end->count - start->count) / (end->time - start->time);
         }
     }

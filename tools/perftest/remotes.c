@@ -1,4 +1,4 @@
-/* Meets the other sides, compares options, and carries notes. */
+/* Joins the other sides, compares options with them, and carries control messages. */
 #include "perftest/remotes.h"
 
 #include "util/address.h"
@@ -27,7 +27,7 @@ void give_up(enum status status, const char *format, ...)
     exit(status);
 }
 
-static void lose(struct remote_side *remote, const char *why)
+static void lose_remote(struct remote_side *remote, const char *why)
 {
     int left = 0;
 
@@ -46,9 +46,9 @@ static bool has_sent(struct remote_side *remote, int timeout_ms)
     int rc = wu_probe(remote->job, remote->rank, WU_ANY_TAG, &status, timeout_ms);
     if (rc == 0 && status.tag == TAG_FAILURE) {
         wu_recv(remote->job, remote->rank, TAG_FAILURE, text, sizeof text - 1, NULL);
-        lose(remote, text);
+        lose_remote(remote, text);
     } else if (rc < 0 && rc != -ETIMEDOUT) {
-        lose(remote, wu_error());
+        lose_remote(remote, wu_error());
     }
     return rc == 0 && !remote->gone;
 }
@@ -63,7 +63,7 @@ static bool receive(struct remote_side *remote, int tag, void *bytes, size_t siz
     if (!has_sent(remote, timeout_ms))
         return false;
     if (wu_recv(remote->job, remote->rank, tag, bytes, size, NULL) < 0)
-        lose(remote, wu_error());
+        lose_remote(remote, wu_error());
     return !remote->gone;
 }
 

@@ -46,14 +46,15 @@ _Noreturn void give_up(enum status status, const char *format, ...) FORMATS(2, 3
 void remotes_join(const struct perftest_params *params);
 void remotes_leave(void);
 
-/* `message` may be NULL. */
+/* Sends to every remote side, and receives from each. `message` may be NULL. */
 void remotes_send(const union control_message *message);
 void remotes_receive(void);
 
-/* Whether a note has come, which is then in peer->note. The end of the last peer ends us too. */
+/* Whether a message has come, which is then in remote->message. Exits if the last remote side has
+ * ended. */
 bool remote_receive(struct remote_side *remote, int timeout_ms);
 
-/* Notices a peer's end, and leaves its notes for later. */
+/* Notices a remote side's end, and leaves its messages for later. */
 void remote_check(struct remote_side *remote, int timeout_ms);
 
 /* The server comes out first, so it is polling when the client's first message arrives. */

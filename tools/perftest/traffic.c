@@ -1,6 +1,7 @@
-/* Posts and reaps. On iWARP a send that finds no receive ends the connection, so a stream of sends
- * goes by grants: the receiver counts the batches that it has posted again in a byte of the
- * sender's memory, which no device can write by halves. */
+/* Posts work and reaps completions. On iWARP a send that finds no receive ends the connection, so a
+ * stream of sends needs credits. The receiver counts the batches of receives that it has posted
+ * again, and writes that count into the sender's memory. It is one byte, so no write can be
+ * torn. */
 #include "perftest/traffic.h"
 
 #include <sched.h>
@@ -33,7 +34,7 @@ static uint32_t header_size(const struct perftest_context *ctx)
     return ctx->params->connection == CONNECTION_UD ? GRH_BYTES : 0;
 }
 
-void traffic_check(const struct perftest_context *ctx)
+void traffic_check_qps(const struct perftest_context *ctx)
 {
     if (!*ctx->lost)
         return;
@@ -149,7 +150,7 @@ static void take(struct perftest_context *ctx, const struct ibv_wc *wc, struct r
         return;
     }
     if (work == WORK_RECEIVE) {
-        /* A datagram of another size is a probe, is late, or is a stranger's. */
+        /* A datagram of another size is a probe, is late, or comes from another program. */
         uint32_t size = wc->byte_len - header_size(ctx);
         ctx->probes_heard += size == 0;
         reaped->received += size && size == ctx->piece.length;
@@ -194,7 +195,7 @@ bool traffic_wait(struct perftest_context *ctx)
     if (!traffic_idle(ctx))
         return false;
     each_remote(remote) remote_check(remote, 0);
-    traffic_check(ctx);
+    traffic_check_qps(ctx);
     return true;
 }
 
@@ -216,9 +217,9 @@ static void reap_probes(struct perftest_context *ctx)
     } while (ctx->probes_heard > before);
 }
 
-/* A join may end before the switches forward the group. Empty datagrams go out until every side
- * has said that it hears them, or has lost patience: the results then show it as deaf. The client
- * speaks last, so that no server stops taking probes while they still use up its receives. */
+/* A join may end before the switches forward the group. Empty datagrams go out until every side has
+ * said that it receives them, or has timed out: the results then show it as deaf. The client says
+ * so last, so that no server stops taking probes while they still use up its receives. */
 static void probe_groups(struct perftest_context *ctx)
 {
     double deadline = now() + PROBE_SECONDS;

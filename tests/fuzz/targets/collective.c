@@ -1,5 +1,5 @@
-/* What the other rank says in a collective: published values, the votes that open a group, and a
- * broadcast's receipts and chunks. It says one thing each time that the job polls. */
+/* What the other rank says in a collective: published values, the records that open a group, and a
+ * broadcast's acks and chunks. It says one thing each time that the job polls. */
 #include "fake_mcast.h"
 #include "stage.h"
 
@@ -12,7 +12,7 @@ struct actor {
     struct reader script;
 };
 
-/* A message is a byte, which is 0 for a prod, and a piece. It is for the collective under way. */
+/* A message is a byte, which is 0 for a poll, and a piece. It is for the collective under way. */
 static bool act(struct poll_source *hook)
 {
     struct actor *actor = container_of(hook, struct actor, hook);

@@ -2,7 +2,7 @@
 #include "fuzz.h"
 
 #include "bootstrap/launcher_env.h"
-#include "mcast/options.h"
+#include "mcast/group.h"
 #include "util/interfaces.h"
 
 #include <unistd.h>
