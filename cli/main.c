@@ -3,7 +3,6 @@
 #include "commands.h"
 #include "common/perftest_names.h"
 #include "launch/remote/agent.h"
-#include "launch/remote/shell.h"
 
 #include "util/text.h"
 

@@ -17,8 +17,8 @@
      &(array).all[(array).count++])
 
 /* A loop, in which `item` points to each in turn. */
-#define array_each(item, array)                                                                  \
-    for (__typeof__((array).all) item = (array).all; item && item < (array).all + (array).count; \
+#define array_each(item, array)                                                                    \
+    for (__typeof__(*(array).all) *item = (array).all; item && item < (array).all + (array).count; \
          item++)
 
 /* For ARRAY_ADD. The capacity is not stored: it doubles whenever `count` is a power of two. */

@@ -2,8 +2,8 @@
 #include "launch/launcher.h"
 
 #include "common/terminal.h"
-#include "launch/local/guard.h"
 #include "launch/local/ranks.h"
+#include "launch/local/watchdog.h"
 #include "launch/remote/ranks.h"
 
 #include "util/error.h"
@@ -25,9 +25,8 @@ enum { STARTS_BETWEEN_POLLS = 32 };
 #define LINGER (500 * MILLISECOND)
 
 struct launcher {
-    struct options *options;
+    struct launch_options options;
     const struct reporter *reporter;
-    int size;
 
     struct poller poller;
     struct console console;
@@ -40,10 +39,10 @@ struct launcher {
     int stop_signal;    /* the one that asked the job to end, or 0 */
     int64_t pressed_at; /* the last Ctrl-C */
     bool stopping;      /* SIGKILL is on its way */
-    bool kill_now;      /* its time has come */
+    bool kill_now;      /* the grace period is over, or was cut short */
     bool rank_0_ended, hosts_refused;
     char lost_report[2 * ERROR_MAX];
-    char *report; /* the JSON of a rank 0 on another host */
+    char *report; /* the output of a test's rank 0 on another host */
 };
 
 static void on_grace_over(struct timer *timer)
@@ -53,7 +52,7 @@ static void on_grace_over(struct timer *timer)
 
 static void start_grace(struct launcher *launcher)
 {
-    double asked = launcher->options->grace;
+    double asked = launcher->options.grace;
     bool awaits_report =
         launcher->reporter && launcher->stop_signal && launcher->ranks && !launcher->rank_0_ended;
     int64_t usual = awaits_report ? REPORT_GRACE : DEFAULT_GRACE;
@@ -93,7 +92,8 @@ static void on_user_signal(struct launcher *launcher, const struct forwarded_sig
         stop(launcher, signal->number);
         return;
     }
-    /* One Ctrl-C is the ranks' business: to a debugger it does not mean the end. */
+    /* The ranks have had this Ctrl-C too, and may survive it, as a debugger does. Only a second one
+     * soon after kills them. */
     if (launcher->pressed_at && clock_now() - launcher->pressed_at < DOUBLE_PRESS)
         launcher->kill_now = true;
     launcher->pressed_at = clock_now();
@@ -128,7 +128,7 @@ static int exit_status(int wait_status)
 /* Such as "rank 3 (n2) exited with status 1". */
 static struct words describe_end(const struct launcher *launcher, int rank, int wait_status)
 {
-    const struct host *host = placement_find(&launcher->options->placement, rank);
+    const struct host *host = placement_find(launcher->options.placement, rank);
     struct words end = {""};
 
     text_append(end.text, sizeof end, "rank %d ", rank);
@@ -138,7 +138,7 @@ static struct words describe_end(const struct launcher *launcher, int rank, int 
     return end;
 }
 
-/* The first reason stands. */
+/* Records why a test will give no report. Only the first reason is kept. */
 static void lose_report(struct launcher *launcher, const char *why, const char *more)
 {
     if (!*launcher->lost_report)
@@ -148,7 +148,7 @@ static void lose_report(struct launcher *launcher, const char *why, const char *
 static void on_program_rank_ended(struct launcher *launcher, int rank, int wait_status)
 {
     int status = exit_status(wait_status);
-    bool stops_others = !launcher->options->keep_going && launcher->ranks->running > 0;
+    bool stops_others = !launcher->options.keep_going && launcher->ranks->running > 0;
 
     if (status == 0)
         return;
@@ -161,7 +161,7 @@ static void on_program_rank_ended(struct launcher *launcher, int rank, int wait_
         !(status == STATUS_SIGNAL + SIGPIPE && launcher->console.streams[STDOUT_FILENO].error))
         console_say(&launcher->console, "%s%s", describe_end(launcher, rank, wait_status).text,
                     stops_others ? "; stopping the other ranks" : "");
-    if (!launcher->options->keep_going)
+    if (!launcher->options.keep_going)
         stop(launcher, SIGTERM);
 }
 
@@ -195,8 +195,8 @@ static void on_host_lost(void *arg, const struct host *host)
 {
     struct launcher *launcher = arg;
     const struct rank_set *set = launcher->ranks;
-    bool fatal = launcher->reporter && !set->unstarted ? host->ranks[0] == 0
-                                                       : !launcher->options->keep_going;
+    bool fatal =
+        launcher->reporter && !set->unstarted ? host->ranks[0] == 0 : !launcher->options.keep_going;
     char *text = new_text("%s %s: %s", set->unstarted ? "cannot start ranks on" : "host",
                           host->entry->name, host->trouble);
 
@@ -276,9 +276,9 @@ static void log_to_console(void *arg, int level, const char *text)
 
 static void run_locally(struct launcher *launcher, const sigset_t *mask)
 {
-    const struct options *options = launcher->options;
+    const struct launch_options *options = &launcher->options;
     /* With one writer there are no lines to keep apart, and it may as well have the terminal. */
-    bool forwards = !launcher->reporter && (launcher->size > 1 || options->label);
+    bool forwards = !launcher->reporter && (options->size > 1 || options->label);
     struct settings settings;
     struct local_ranks ranks;
 
@@ -288,8 +288,8 @@ static void run_locally(struct launcher *launcher, const sigset_t *mask)
     int rc =
         local_ranks_open(&ranks, &launcher->poller,
                          &(struct local_spec){.program = options->program,
-                                              .count = launcher->size,
-                                              .job_size = launcher->size,
+                                              .count = options->size,
+                                              .job_size = options->size,
                                               .log = &launcher->log,
                                               .binding = options->binding,
                                               .input = -1,
@@ -309,9 +309,15 @@ static void run_locally(struct launcher *launcher, const sigset_t *mask)
 
 static void run_on_hosts(struct launcher *launcher, const sigset_t *mask)
 {
+    const struct launch_options *options = &launcher->options;
     char *report = NULL;
     size_t size = 0;
-    struct remote_spec spec = {.options = launcher->options,
+    struct remote_spec spec = {.placement = options->placement,
+                               .size = options->size,
+                               .program = options->program,
+                               .binding = options->binding,
+                               .rsh = options->rsh,
+                               .exported = options->exported,
                                .console = &launcher->console,
                                .mask = *mask,
                                .ended = on_rank_ended,
@@ -333,7 +339,7 @@ static void run_on_hosts(struct launcher *launcher, const sigset_t *mask)
         launcher->report = report;
     else
         free(report);
-    bool all_lost = placement_find(&launcher->options->placement, 0)->trouble != NULL;
+    bool all_lost = placement_find(launcher->options.placement, 0)->trouble != NULL;
     if (launcher->reporter && !launcher->report)
         lose_report(launcher, all_lost ? "no host could start its ranks" : "rank 0 gave no report",
                     "");
@@ -349,7 +355,7 @@ static int final_status(const struct launcher *launcher)
         return reporter->no_report(reporter->arg, launcher->lost_report,
                                    launcher->hosts_refused ? STATUS_USAGE : STATUS_CANNOT_RUN);
     if (launcher->report)
-        return reporter->from_afar(reporter->arg, launcher->report, launcher->status);
+        return reporter->remote_report(reporter->arg, launcher->report, launcher->status);
     return launcher->status;
 }
 
@@ -361,11 +367,11 @@ static int supervisor_main(void *arg, int signals, const sigset_t *mask)
         say("%s", error_text());
         return STATUS_CANNOT_RUN;
     }
-    console_open(&launcher->console, &launcher->poller, launcher->options->label);
+    console_open(&launcher->console, &launcher->poller, launcher->options.label);
     if (poller_add(&launcher->poller, &launcher->signals, signals, EPOLLIN, on_forwarded_signal) <
         0)
         give_up(launcher);
-    else if (launcher->options->hosts.count)
+    else if (launcher->options.placement->count)
         run_on_hosts(launcher, mask);
     else
         run_locally(launcher, mask);
@@ -378,20 +384,9 @@ static int supervisor_main(void *arg, int signals, const sigset_t *mask)
     return status;
 }
 
-int launcher_run(struct options *options, const struct reporter *reporter)
+int launcher_run(struct launch_options options, const struct reporter *reporter)
 {
-    struct launcher launcher = {.options = options,
-                                .reporter = reporter,
-                                .size = options->ranks ? options->ranks : DEFAULT_RANKS};
+    struct launcher launcher = {.options = options, .reporter = reporter};
 
     return run_under_watchdog(supervisor_main, &launcher);
-}
-
-void launcher_forget_outer_job(void)
-{
-    static const char *const stale[] = {"WIREUP_RANK", "WIREUP_SIZE", "WIREUP_ROOT", "WIREUP_BOOT",
-                                        RUN_CONTACT_VARIABLE};
-
-    for (size_t i = 0; i < COUNT_OF(stale); i++)
-        unsetenv(stale[i]);
 }

@@ -1,24 +1,34 @@
-/* Runs a job to its end: decides what a signal or a failed rank means for the rest. */
+/* The launcher: starts a job's ranks here or on other hosts, and runs the job to its end. It alone
+ * decides what a signal or a failed rank means for the other ranks. */
 #ifndef WIREUP_CLI_LAUNCH_LAUNCHER_H
 #define WIREUP_CLI_LAUNCH_LAUNCHER_H
 
-#include "options/options.h"
+#include "common/assignments.h"
+#include "launch/hosts/placement.h"
+#include "launch/local/cores.h"
 
 enum { DEFAULT_RANKS = 2 };
 
-/* In one of our own tests, rank 0 reports on the others and gives the status. Where the user cannot
- * have that from rank 0 itself, one of these is called, and gives the status instead. */
+struct launch_options {
+    char **program;
+    int size;
+    enum binding binding;
+    bool keep_going, label;
+    double grace;                       /* seconds from a signal to SIGKILL; 0 for the default */
+    struct placement *placement;        /* empty if all ranks are to run here */
+    char *const *rsh;                   /* the words of --rsh, or NULL for ssh */
+    const struct assignments *exported; /* the variables of -x */
+};
+
+/* In one of wireup's own tests, rank 0 prints the report and gives the exit status. Where it cannot
+ * do that for the user, one of these is called instead, and returns the status. */
 struct reporter {
     int (*no_report)(const void *arg, const char *why, enum status status);
-    int (*from_afar)(const void *arg, const char *json, int status); /* rank 0 is elsewhere */
+    int (*remote_report)(const void *arg, const char *text, int status); /* rank 0 is elsewhere */
     const void *arg;
 };
 
-/* Runs options->program. `reporter` is NULL for a user's program. Returns the exit status, or a
- * negative errno. */
-int launcher_run(struct options *options, const struct reporter *reporter);
-
-/* Removes what an outer launcher or an earlier job by hand left in the environment. */
-void launcher_forget_outer_job(void);
+/* `reporter` is NULL for a user's program. Returns the exit status, or a negative errno. */
+int launcher_run(struct launch_options options, const struct reporter *reporter);
 
 #endif

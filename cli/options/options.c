@@ -233,6 +233,25 @@ bool options_parse(struct options *options, unsigned groups, char **words)
     return !options->error;
 }
 
+struct launch_options options_for_launch(struct options *options)
+{
+    static struct assignments exported;
+    const char *name;
+    const json_t *value;
+
+    json_object_foreach(options->variables, name, value)
+        assignment_set(&exported, name, json_string_value(value));
+    return (struct launch_options){.program = options->program,
+                                   .size = options->ranks ? options->ranks : DEFAULT_RANKS,
+                                   .binding = options->binding,
+                                   .keep_going = options->keep_going,
+                                   .label = options->label,
+                                   .grace = options->grace,
+                                   .placement = &options->placement,
+                                   .rsh = options->rsh.we_wordc ? options->rsh.we_wordv : NULL,
+                                   .exported = &exported};
+}
+
 void options_place_ranks(struct options *options)
 {
     if (!options->hosts.count || options->error)

@@ -3,7 +3,7 @@
 #define WIREUP_CLI_OPTIONS_OPTIONS_H
 
 #include "common/units.h"
-#include "launch/hosts/placement.h"
+#include "launch/launcher.h"
 #include "output/outputs.h"
 
 #include <jansson.h>
@@ -27,13 +27,6 @@ enum option_group {
     TAKES_ABRIDGE = 1 << 11,
     TAKES_SAVED = 1 << 12,
     TAKES_MULTICAST = 1 << 16,
-};
-
-enum binding {
-    BIND_AUTO, /* the ranks divide all the cores among them, if there are enough */
-    BIND_CORE, /* one core each */
-    BIND_NONE,
-    BIND_APART, /* for ranks that take turns: half the cores for rank 0, and half for the others */
 };
 
 enum operation { OP_SEND, OP_WRITE, OP_READ };
@@ -102,6 +95,9 @@ bool options_parse(struct options *options, unsigned groups, char **words);
 
 /* If there are hosts, puts the ranks on them, and sets `ranks`. */
 void options_place_ranks(struct options *options);
+
+/* The part of the options that launcher_run takes. It points into them. */
+struct launch_options options_for_launch(struct options *options);
 
 /* Notes a mistake, unless there is one already. Returns false. */
 bool options_refuse(struct options *options, const char *format, ...) FORMATS(2, 3);

@@ -25,7 +25,9 @@ void record_write(const struct boot *boot, struct writer *writer)
     put_number(writer, 0, 2);
     put_bytes(writer, seed, sizeof seed);
     put_bytes(writer, proof, sizeof proof);
-    put_table_entry(writer, &(struct table_entry){.card = reader_on(boot->card, boot->card_size)});
+    put_table_entry(writer,
+                    &(struct table_entry){
+                        .peer_address = reader_on(boot->peer_address, boot->peer_address_size)});
 }
 
 void record_write_failure(int error, struct writer *writer)
@@ -60,7 +62,7 @@ static int check_record(const struct gathered_records *records, int rank)
         text_from_bytes(why, sizeof why, record.at, record.left);
         return fail(error < ERRNO_LIMIT ? error : EPROTO, "rank %d failed: %s", rank, why);
     }
-    if (!get_table_entry(&entry).card.left || entry.bad || entry.left)
+    if (!get_table_entry(&entry).peer_address.left || entry.bad || entry.left)
         return fail(EPROTO, "the address of rank %d is malformed", rank);
     return 0;
 }
@@ -106,7 +108,7 @@ int boot_alone(struct boot *boot)
 {
     uint8_t bytes[RECORD_MAX];
     struct writer writer = writer_on(bytes, sizeof bytes);
-    int rc = boot_make_card(boot, REACH_NOBODY);
+    int rc = boot_make_address(boot, REACH_NOBODY);
 
     if (rc < 0)
         return rc;
@@ -216,7 +218,7 @@ static int make_rounds(struct rounds *rounds, struct boot *boot, int error)
     int rc = find_reach(given, rounds->small, &reach);
     if (rc < 0)
         return rc;
-    if (boot && (error = boot_make_card(boot, reach)) < 0)
+    if (boot && (error = boot_make_address(boot, reach)) < 0)
         record_write_failure(error, &record);
     else if (boot)
         record_write(boot, &record);

@@ -4,14 +4,14 @@
 #include "bootstrap/key.h"
 #include "bootstrap/run_server.h"
 
-int boot_make_card(struct boot *boot, enum reach reach)
+int boot_make_address(struct boot *boot, enum reach reach)
 {
-    struct writer writer = writer_on(boot->card, sizeof boot->card);
+    struct writer writer = writer_on(boot->peer_address, sizeof boot->peer_address);
 
-    if (boot->card_size)
+    if (boot->peer_address_size)
         return 0;
-    int rc = boot->cards->write(boot->arg, reach, &writer);
-    boot->card_size = writer.size;
+    int rc = boot->addresses->write(boot->arg, reach, &writer);
+    boot->peer_address_size = writer.size;
     return rc;
 }
 
@@ -20,7 +20,8 @@ int boot_take_table(struct boot *boot, uint8_t *bytes, size_t length, bool mappe
     int rc = table_parse(&boot->table, bytes, length, mapped);
 
     if (rc == 0)
-        rc = table_find(&boot->table, reader_on(boot->card, boot->card_size), boot->settings->rank);
+        rc = table_find(&boot->table, reader_on(boot->peer_address, boot->peer_address_size),
+                        boot->settings->rank);
     if (rc < 0) {
         table_free(&boot->table);
         return rc;

@@ -25,14 +25,15 @@ struct join_addresses {
 };
 
 /* Calls into the peer layer, since peer addresses are opaque here. */
-struct boot_cards {
+struct boot_address_ops {
     /* Opens this rank's listeners, and writes its peer address. */
-    int (*write)(void *arg, enum reach reach, struct writer *card);
+    int (*write)(void *arg, enum reach reach, struct writer *peer_address);
     /* The same for a second set of sockets, which go to the bootstrap server's `listener`. */
-    int (*write_for_server)(void *arg, enum reach reach, struct writer *card,
+    int (*write_for_server)(void *arg, enum reach reach, struct writer *peer_address,
                             struct listener *listener);
     /* Where to dial a peer address, once ours is written. Returns how many targets, or an error. */
-    int (*targets)(void *arg, struct reader card, struct dial_target targets[DIAL_TARGETS_MAX]);
+    int (*targets)(void *arg, struct reader peer_address,
+                   struct dial_target targets[DIAL_TARGETS_MAX]);
 };
 
 /* What wu_join_with was given. */
@@ -47,7 +48,7 @@ struct boot {
     struct settings *settings;
     struct log *log;
     struct poller *poller;
-    const struct boot_cards *cards;
+    const struct boot_address_ops *addresses;
     void *arg;
     const struct boot_allgather *allgather; /* NULL except under wu_join_with */
 
@@ -63,8 +64,8 @@ struct boot {
     int64_t deadline;
     bool has_default_key;
     int handshake_id; /* in place of a rank in the join's handshakes: a negative hash of the job */
-    uint8_t card[CARD_MAX];
-    size_t card_size;
+    uint8_t peer_address[PEER_ADDRESS_MAX];
+    size_t peer_address_size;
 };
 
 int boot_join(struct boot *boot);
@@ -84,13 +85,13 @@ int boot_by_allgather(struct boot *boot);
 
 /* As boot_by_tcp, for ranks that have joined before. They have a secret, a job name in `env`, their
  * ranks, and rank 0's peer address of that join. */
-int boot_again(struct boot *boot, enum reach reach, struct reader root_card);
+int boot_again(struct boot *boot, enum reach reach, struct reader rank0_address);
 
 /* Takes the rank and size that `source` gives, unless the settings say otherwise. */
 int boot_set_rank_and_size(struct boot *boot, const char *source, int rank, int size);
 
 /* Opens this rank's listeners and writes its peer address, unless that has been done. */
-int boot_make_card(struct boot *boot, enum reach reach);
+int boot_make_address(struct boot *boot, enum reach reach);
 
 /* As table_parse, and finds this rank in it. */
 int boot_take_table(struct boot *boot, uint8_t *bytes, size_t length, bool mapped);

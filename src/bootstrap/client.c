@@ -135,10 +135,11 @@ static int make_entry(struct boot_client *client, int fd, uint32_t features)
         features & SERVER_ALL_LOCAL && (!server->is_local || server->is_local(server->arg, fd));
 
     socket_local_address(fd, &boot->join.own);
-    int rc = boot_make_card(boot, local ? REACH_LOCAL : REACH_ANYWHERE);
+    int rc = boot_make_address(boot, local ? REACH_LOCAL : REACH_ANYWHERE);
     if (rc < 0)
         return rc;
-    struct table_entry entry = {.card = reader_on(boot->card, boot->card_size),
+    struct table_entry entry = {.peer_address =
+                                    reader_on(boot->peer_address, boot->peer_address_size),
                                 .rank_address = boot->join.own};
     socket_remote_address(fd, &entry.root_address);
     entry.in_tree = features & SERVER_USES_TREE && socket_local_address(fd, &entry.tree) &&

@@ -72,7 +72,7 @@ static int await_all(struct boot *boot, struct pmi *pmi)
 
 static int run_as_server(struct boot *boot, struct pmi *pmi, enum reach reach)
 {
-    uint8_t contact[SECRET_SIZE + CARD_MAX];
+    uint8_t contact[SECRET_SIZE + PEER_ADDRESS_MAX];
     struct writer writer = writer_on(contact, sizeof contact);
     struct boot_server server;
     int rc;
@@ -81,7 +81,7 @@ static int run_as_server(struct boot *boot, struct pmi *pmi, enum reach reach)
     put_bytes(&writer, boot->secret, SECRET_SIZE);
     if ((rc = rank0_server_open(&server, boot, reach)) < 0)
         return rc;
-    if (!(rc = boot->cards->write_for_server(boot->arg, reach, &writer, &server.listener)) &&
+    if (!(rc = boot->addresses->write_for_server(boot->arg, reach, &writer, &server.listener)) &&
         !(rc = pmi_put(pmi, CONTACT_KEY, reader_of(&writer))) && !(rc = await_all(boot, pmi))) {
         pmi_finalize(pmi);
         rc = rank0_server_run(&server, boot);
@@ -92,19 +92,19 @@ static int run_as_server(struct boot *boot, struct pmi *pmi, enum reach reach)
 
 struct server_contact {
     struct boot *boot;
-    struct reader card;
+    struct reader peer_address;
 };
 
 static int locate(const void *arg, struct dial_target targets[DIAL_TARGETS_MAX])
 {
     const struct server_contact *contact = arg;
 
-    return contact->boot->cards->targets(contact->boot->arg, contact->card, targets);
+    return contact->boot->addresses->targets(contact->boot->arg, contact->peer_address, targets);
 }
 
 static int run_as_client(struct boot *boot, struct pmi *pmi)
 {
-    uint8_t bytes[SECRET_SIZE + CARD_MAX];
+    uint8_t bytes[SECRET_SIZE + PEER_ADDRESS_MAX];
     struct writer writer = writer_on(bytes, sizeof bytes);
     int rc;
 
@@ -112,7 +112,7 @@ static int run_as_client(struct boot *boot, struct pmi *pmi)
         return rc;
     pmi_finalize(pmi);
     struct server_contact contact = {boot, reader_of(&writer)};
-    get_bytes(&contact.card, boot->secret, SECRET_SIZE);
+    get_bytes(&contact.peer_address, boot->secret, SECRET_SIZE);
     return boot_client_join(
         boot,
         &(struct server_locator){
@@ -136,7 +136,7 @@ static int join_over(struct boot *boot, struct pmi *pmi)
                     "PMI_FD is set, but PMI_SIZE is not: pass on all of the launcher's variables");
     enum reach reach = is_local(pmi) ? REACH_LOCAL : REACH_ANYWHERE;
     if ((rc = boot_set_rank_and_size(boot, "the PMI launcher", pmi->rank, pmi->size)) ||
-        (rc = boot_make_card(boot, reach)))
+        (rc = boot_make_address(boot, reach)))
         return rc;
     return pmi->rank == 0 ? run_as_server(boot, pmi, reach) : run_as_client(boot, pmi);
 }

@@ -16,19 +16,19 @@ static unsigned joins; /* PMIx caches values, so each try has a key of its own *
 static struct {
     int rank, size; /* the size is 0 until a join has succeeded */
     enum reach reach;
-    uint8_t secret[SECRET_SIZE], job_id[JOB_ID_SIZE], root_card[CARD_MAX];
-    size_t root_card_size;
+    uint8_t secret[SECRET_SIZE], job_id[JOB_ID_SIZE], rank0_address[PEER_ADDRESS_MAX];
+    size_t rank0_address_size;
 } first;
 
 static void remember(const struct boot *boot, enum reach reach)
 {
-    struct reader card = table_entry(&boot->table, 0).card;
+    struct reader peer_address = table_entry(&boot->table, 0).peer_address;
 
     first.rank = boot->rank;
     first.size = boot->table.size;
     first.reach = reach;
-    first.root_card_size = card.left;
-    get_bytes(&card, first.root_card, card.left);
+    first.rank0_address_size = peer_address.left;
+    get_bytes(&peer_address, first.rank0_address, peer_address.left);
     memcpy(first.secret, boot->secret, SECRET_SIZE);
     memcpy(first.job_id, boot->table.bytes, JOB_ID_SIZE);
 }
@@ -40,7 +40,8 @@ static int join_again(struct boot *boot)
     memcpy(boot->secret, first.secret, SECRET_SIZE);
     secret_hex(boot->env.job, first.job_id, JOB_ID_SIZE);
     return rc < 0 ? rc
-                  : boot_again(boot, first.reach, reader_on(first.root_card, first.root_card_size));
+                  : boot_again(boot, first.reach,
+                               reader_on(first.rank0_address, first.rank0_address_size));
 }
 
 static struct reader record_of(const void *records, int rank)
@@ -87,7 +88,7 @@ static int exchange(struct boot *boot, const struct pmix_module *pmix, int rank,
                  ? fail(EINVAL, "PMIx gives %d as the job's size", size)
                  : boot_set_rank_and_size(boot, "the PMIx server", rank, size);
     if (rc == 0)
-        rc = boot_make_card(boot, reach);
+        rc = boot_make_address(boot, reach);
     if (rc == 0)
         record_write(boot, &record);
     else

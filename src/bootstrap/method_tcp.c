@@ -20,7 +20,8 @@ enum {
 
 struct server_endpoint {
     struct boot *boot;
-    struct reader card; /* if not empty, an earlier peer address of rank 0: names its host */
+    struct reader
+        peer_address; /* if not empty, an earlier peer address of rank 0: names its host */
     struct endpoint endpoint;
     int ports[PORT_CHOICES],
         port_count;               /* rank 0 takes the first that is free; the others try all */
@@ -138,8 +139,8 @@ static int find_host(const struct server_endpoint *root, struct dial_target host
     struct address addresses[HOST_ADDRESSES_MAX];
     struct boot *boot = root->boot;
 
-    if (root->card.left)
-        return boot->cards->targets(boot->arg, root->card, hosts);
+    if (root->peer_address.left)
+        return boot->addresses->targets(boot->arg, root->peer_address, hosts);
     int found = endpoint_resolve(&root->endpoint, addresses, HOST_ADDRESSES_MAX);
     if (found == 1 && lacks_zone(addresses))
         found = add_zones(addresses);
@@ -274,10 +275,10 @@ int boot_by_tcp(struct boot *boot)
     return settings->rank == 0 ? run_as_server(boot, &root) : run_as_client(boot, &root);
 }
 
-int boot_again(struct boot *boot, enum reach reach, struct reader root_card)
+int boot_again(struct boot *boot, enum reach reach, struct reader rank0_address)
 {
-    struct server_endpoint root = {.boot = boot, .card = root_card};
-    int rc = boot_make_card(boot, reach);
+    struct server_endpoint root = {.boot = boot, .peer_address = rank0_address};
+    int rc = boot_make_address(boot, reach);
 
     if (rc < 0)
         return rc;
@@ -286,7 +287,7 @@ int boot_again(struct boot *boot, enum reach reach, struct reader root_card)
     text_copy(root.endpoint.host, sizeof root.endpoint.host, "");
     if (reach == REACH_LOCAL) {
         text_copy(root.endpoint.host, sizeof root.endpoint.host, "localhost");
-        root.card.left = 0;
+        root.peer_address.left = 0;
     }
     return boot->settings->rank == 0 ? run_as_server(boot, &root) : run_as_client(boot, &root);
 }

@@ -35,7 +35,7 @@ struct join_request get_join_request(struct reader *reader)
     request.entry = get_sized(reader, 2);
 
     struct reader entry = request.entry;
-    reader->bad |= !get_table_entry(&entry).card.left || entry.bad || entry.left ||
+    reader->bad |= !get_table_entry(&entry).peer_address.left || entry.bad || entry.left ||
                    (request.rank < 0 && request.rank != RANK_AUTO) || request.min_size < 0;
     return request;
 }

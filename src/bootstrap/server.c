@@ -339,12 +339,14 @@ static int add_self(struct boot_server *server, struct boot *boot)
     struct join_request request = join_request_of(boot);
     uint8_t entry[TABLE_ENTRY_MAX];
     struct writer writer = writer_on(entry, sizeof entry);
-    int rc = boot_make_card(boot, server->identity.features & SERVER_ALL_LOCAL ? REACH_LOCAL
-                                                                               : REACH_ANYWHERE);
+    int rc = boot_make_address(boot, server->identity.features & SERVER_ALL_LOCAL ? REACH_LOCAL
+                                                                                  : REACH_ANYWHERE);
 
     if (rc < 0)
         return rc;
-    put_table_entry(&writer, &(struct table_entry){.card = reader_on(boot->card, boot->card_size)});
+    put_table_entry(&writer,
+                    &(struct table_entry){
+                        .peer_address = reader_on(boot->peer_address, boot->peer_address_size)});
     request.entry = reader_of(&writer);
     return registry_add(&server->registry, &request, clock_now());
 }

@@ -13,8 +13,8 @@
 
 /* The server's feature bits in the handshake. */
 enum {
-    SERVER_ALL_LOCAL = 1,
-    /* all ranks are on this host */ SERVER_USES_TREE = 2 /* use the tree */
+    SERVER_ALL_LOCAL = 1, /* all ranks are on this host */
+    SERVER_USES_TREE = 2,
 };
 
 struct boot_server {

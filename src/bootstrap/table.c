@@ -11,7 +11,7 @@ enum { ABSENT_ENTRY_SIZE = 6 };
 
 void put_table_entry(struct writer *writer, const struct table_entry *entry)
 {
-    put_sized(writer, entry->card.at, entry->card.left, 2);
+    put_sized(writer, entry->peer_address.at, entry->peer_address.left, 2);
     put_number(writer, entry->in_tree ? (uint64_t)address_port(&entry->tree) : 0, 2);
     if (entry->in_tree)
         put_address(writer, &entry->tree);
@@ -23,7 +23,7 @@ void put_table_entry(struct writer *writer, const struct table_entry *entry)
 
 struct table_entry get_table_entry(struct reader *reader)
 {
-    struct table_entry entry = {.card = get_sized(reader, 2)};
+    struct table_entry entry = {.peer_address = get_sized(reader, 2)};
     int port = (int)get_number(reader, 2);
 
     entry.in_tree = port != 0;
@@ -32,7 +32,7 @@ struct table_entry get_table_entry(struct reader *reader)
     entry.rank_address = get_optional_address(reader);
     entry.root_address = get_optional_address(reader);
     entry.root_translated = entry.root_address.size && get_number(reader, 1);
-    reader->bad |= entry.card.left > CARD_MAX;
+    reader->bad |= entry.peer_address.left > PEER_ADDRESS_MAX;
     return entry;
 }
 
@@ -108,12 +108,13 @@ struct table_entry table_entry(const struct table *table, int rank)
     return get_table_entry(&reader);
 }
 
-int table_find(const struct table *table, struct reader card, int guess)
+int table_find(const struct table *table, struct reader peer_address, int guess)
 {
     for (int i = 0; i < table->size; i++) {
         int rank = ((guess > 0 ? guess : 0) % table->size + i) % table->size;
-        struct reader theirs = table_entry(table, rank).card;
-        if (theirs.left == card.left && memcmp(theirs.at, card.at, card.left) == 0)
+        struct reader theirs = table_entry(table, rank).peer_address;
+        if (theirs.left == peer_address.left &&
+            memcmp(theirs.at, peer_address.at, peer_address.left) == 0)
             return rank;
     }
     return fail(ETIMEDOUT, "it came too late: the job has gone on without it");

@@ -6,8 +6,8 @@
 #include "util/address.h"
 
 enum {
-    CARD_MAX = 832,
-    TABLE_ENTRY_MAX = CARD_MAX + 64,
+    PEER_ADDRESS_MAX = 832,
+    TABLE_ENTRY_MAX = PEER_ADDRESS_MAX + 64,
     JOB_ID_SIZE = 16,
     TABLE_HEADER_SIZE = JOB_ID_SIZE + 4,
 };
@@ -22,7 +22,7 @@ struct table {
 };
 
 struct table_entry {
-    struct reader card; /* empty for an absent rank */
+    struct reader peer_address; /* empty for an absent rank */
     bool in_tree;
     struct address tree; /* where this rank takes the table from its parent */
     /* The ends of its TCP connection to the server, without ports, as the rank sees them; or all
@@ -46,6 +46,6 @@ void table_free(struct table *table);
 struct table_entry table_entry(const struct table *table, int rank);
 
 /* The rank with this peer address, looking at `guess` first; or a negative errno. */
-int table_find(const struct table *table, struct reader card, int guess);
+int table_find(const struct table *table, struct reader peer_address, int guess);
 
 #endif

@@ -6,10 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* A group while it opens. */
-
 enum { SETUP_RECORD_SIZE = 32, PROBE_MAX = 65536 };
 
+/* A group while it opens. */
 struct group_setup {
     struct wu_group *group;
     struct collectives *collectives;
@@ -52,7 +51,7 @@ static int gather_records(struct group_setup *setup, int error)
     if (error)
         text_copy(text, sizeof text, error_text());
     int rc = collective_allgather(setup->collectives, "wu_group_open", setup->records,
-                               SETUP_RECORD_SIZE, NULL, setup->deadline);
+                                  SETUP_RECORD_SIZE, NULL, setup->deadline);
     for (; rc == 0 && rank < peers->size; rank++) {
         struct reader record =
             reader_on(setup->records + (size_t)rank * SETUP_RECORD_SIZE, ERRNO_SIZE);

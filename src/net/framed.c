@@ -8,8 +8,8 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-/* More than the messages that a pipe holds. It bounds a drain while the other end keeps writing. */
-enum { READS_TO_DRAIN = 65536 };
+/* A drain takes more messages than a pipe can hold, but ends even if the other end writes on. */
+enum { READS_TO_DRAIN = 65536, PIPE_READS_PER_EVENT = 64 };
 
 struct framed_queued {
     struct list link;
@@ -208,8 +208,7 @@ static int deliver(struct framed_conn *conn)
     return understood ? 0 : -EPROTO;
 }
 
-/* Delivers at most one message, since its callback may free the connection. Returns whether it is
- * worth trying again. */
+/* Delivers at most one message. Returns whether there may be more. */
 static bool receive_once(struct framed_conn *conn)
 {
     int rc = 0;
@@ -229,6 +228,13 @@ static bool receive_once(struct framed_conn *conn)
     return false;
 }
 
+/* It does not touch the connection after the last read, whose callback may free it. */
+static void receive_up_to(struct framed_conn *conn, int reads)
+{
+    while (receive_once(conn) && --reads > 0 && conn->poller)
+        continue;
+}
+
 static void on_ready(struct watch *watch, uint32_t events)
 {
     struct framed_conn *conn = container_of(watch, struct framed_conn, in);
@@ -236,14 +242,13 @@ static void on_ready(struct watch *watch, uint32_t events)
     if (events & EPOLLOUT)
         flush(conn);
     if (events != EPOLLOUT)
-        receive_once(conn);
+        receive_up_to(conn, conn->is_socket ? 1 : PIPE_READS_PER_EVENT);
 }
 
 void framed_drain(struct framed_conn *conn)
 {
-    for (int i = 0; i < READS_TO_DRAIN && conn->poller && conn->in.fd >= 0; i++)
-        if (!receive_once(conn))
-            break;
+    if (conn->poller && conn->in.fd >= 0)
+        receive_up_to(conn, READS_TO_DRAIN);
 }
 
 int framed_open(struct framed_conn *conn, struct poller *poller, int in, int out,

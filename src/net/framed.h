@@ -22,7 +22,8 @@ enum framed_end { FRAMED_HUNG_UP, FRAMED_GARBLED, FRAMED_NO_MEMORY };
 
 struct framed_conn;
 
-/* What one end accepts, and its callbacks. They may close and free the connection. */
+/* What one end accepts, and its callbacks. They may close the connection, and free it too if it is
+ * a socket. */
 struct framed_protocol {
     int last_type; /* types start at 1 */
     size_t body_max;

@@ -25,7 +25,7 @@ static bool find(const struct peers *peers, int rank, const struct table_entry *
     const struct place *place = &destination->published.place;
     struct peer_address root;
 
-    if (!peer_address_read(&destination->published, listing.card))
+    if (!peer_address_read(&destination->published, listing.peer_address))
         return false;
     destination->translated = is_remote(&listing.rank_address);
     destination->joined = destination->translated ? listing.rank_address : (struct address){0};

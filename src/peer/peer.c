@@ -70,12 +70,12 @@ static int start_listening(struct peers *peers)
 int peers_join(struct peers *peers, struct worker *worker, struct settings *settings,
                struct log *log, const struct boot_allgather *caller)
 {
-    static const struct boot_cards cards = {write_card, write_desk_card, find_targets};
+    static const struct boot_address_ops cards = {write_card, write_desk_card, find_targets};
     struct joining joining = {.own = &peers->local, .desk.settings = settings};
     struct boot boot = {.settings = settings,
                         .log = log,
                         .poller = &worker->poller,
-                        .cards = &cards,
+                        .addresses = &cards,
                         .arg = &joining,
                         .allgather = caller};
 
@@ -140,12 +140,12 @@ void peers_close(struct peers *peers)
 
 bool peers_is_absent(const struct peers *peers, int rank)
 {
-    return !table_entry(&peers->table, rank).card.left;
+    return !table_entry(&peers->table, rank).peer_address.left;
 }
 
 bool peers_address(const struct peers *peers, int rank, struct peer_address *peer_address)
 {
-    return peer_address_read(peer_address, table_entry(&peers->table, rank).card);
+    return peer_address_read(peer_address, table_entry(&peers->table, rank).peer_address);
 }
 
 const char *peer_name(const struct peers *peers, int rank, char text[PEER_NAME_MAX])

@@ -5,7 +5,8 @@
 #include "util/text.h"
 
 enum { SPEED_SIZE = 3, ADDRESS_SIZE_MAX = 17 + SPEED_SIZE + 1, OTHER_FIELDS_MAX = 160 };
-_Static_assert(OTHER_FIELDS_MAX + PEER_IPS_MAX * ADDRESS_SIZE_MAX <= CARD_MAX, "an address fits");
+_Static_assert(OTHER_FIELDS_MAX + PEER_IPS_MAX * ADDRESS_SIZE_MAX <= PEER_ADDRESS_MAX,
+               "an address fits");
 
 void peer_address_write(const struct peer_address *peer, struct writer *writer)
 {

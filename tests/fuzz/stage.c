@@ -10,7 +10,7 @@ enum { REGION_SIZE = 200, BUFFER_MAX = DIRECT_MIN + 256, PASSES_MAX = 1000 };
 
 static const uint8_t zeros[BUFFER_MAX];
 
-/* The other rank gets this one's card, so all that the job could dial is itself. */
+/* The other rank gets this one's peer address, so all that the job could dial is itself. */
 static int mirror(void *rounds, const void *mine, size_t size, void *all)
 {
     uint8_t *first = memcpy(all, mine, size), *second = memcpy(first + size, mine, size);

@@ -12,7 +12,7 @@ static int come(uint8_t who, struct join_request request)
     uint8_t entry[TABLE_ENTRY_MAX];
     struct writer writer = writer_on(entry, sizeof entry);
 
-    put_table_entry(&writer, &(struct table_entry){.card = reader_on(&who, 1)});
+    put_table_entry(&writer, &(struct table_entry){.peer_address = reader_on(&who, 1)});
     request.entry = reader_on(entry, writer.size);
     request.client_id[0] = who;
     request.slot = -1;
@@ -85,7 +85,7 @@ TEST(min_size_goes_on_at_the_deadline_and_no_sooner)
     assert_false(registry_decide(&registry, 0));
     assert_true(registry_decide(&registry, 60 * SECOND));
     assert_int_equal(registry.state, REGISTRY_COMPLETE);
-    assert_int_equal(table_entry(&registry.table, 1).card.left, 0);
+    assert_int_equal(table_entry(&registry.table, 1).peer_address.left, 0);
     assert_int_equal(rank_of('b'), 3);
 }
 

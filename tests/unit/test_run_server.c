@@ -50,12 +50,13 @@ static void report(enum run_report kind, uint32_t outcomes, uint8_t who, int ran
                    int64_t time_left)
 {
     uint8_t entry[TABLE_ENTRY_MAX], bytes[2 * JOIN_REQUEST_MAX];
-    struct writer card = writer_on(entry, sizeof entry), out = writer_on(bytes, sizeof bytes);
+    struct writer peer_address = writer_on(entry, sizeof entry),
+                  out = writer_on(bytes, sizeof bytes);
     struct join_request request = {
         .rank = rank, .slot = -1, .time_left = time_left, .client_id = {who}};
 
-    put_table_entry(&card, &(struct table_entry){.card = reader_on(&who, 1)});
-    request.entry = reader_on(entry, card.size);
+    put_table_entry(&peer_address, &(struct table_entry){.peer_address = reader_on(&who, 1)});
+    request.entry = reader_on(entry, peer_address.size);
     put_number(&out, kind, 1);
     put_number(&out, outcomes, 4);
     if (kind == REPORT_JOINED)
@@ -70,15 +71,15 @@ static void come(uint32_t outcomes, uint8_t who, int rank)
     report(REPORT_JOINED, outcomes, who, rank, 600 * SECOND);
 }
 
-static void expect_table(int count, const char *cards)
+static void expect_table(int count, const char *addresses)
 {
     struct reader reader = reader_on(down.bytes, down.size);
 
     assert_int_equal(down.count, count);
     assert_int_equal(get_int(&reader), 0);
     get_part(&reader, TABLE_HEADER_SIZE);
-    for (; *cards; cards++)
-        assert_memory_equal(get_table_entry(&reader).card.at, cards, 1);
+    for (; *addresses; addresses++)
+        assert_memory_equal(get_table_entry(&reader).peer_address.at, addresses, 1);
     assert_int_equal(reader.left, 0);
 }
 

@@ -81,7 +81,7 @@ bool remote_receive(struct remote_side *remote, int timeout_ms)
     return true;
 }
 
-/* A send that fails shows at the next wait for that peer. */
+/* A send that fails shows at the next wait for that side. */
 void remotes_send(const union control_message *message)
 {
     uint8_t bytes[sizeof *message];

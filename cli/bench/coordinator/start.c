@@ -6,6 +6,7 @@
 #include "bench/coordinator/session.h"
 #include "bench/coordinator/startup.h"
 #include "launch/launcher.h"
+#include "launch/local/spawn.h"
 #include "output/load.h"
 
 #include "util/error.h"
@@ -58,9 +59,9 @@ static int start_ranks(const struct start *start)
     /* Left to the scheduler, a pair often shares one CPU, and its latency grows tenfold. */
     if (options->binding == BIND_AUTO && test && test->takes_turns)
         options->binding = BIND_APART;
-    launcher_forget_outer_job();
-    int status =
-        launcher_run(options, &(struct reporter){report_no_report, report_from_afar, start});
+    spawn_forget_outer_job();
+    int status = launcher_run(options_for_launch(options),
+                              &(struct reporter){report_no_report, report_from_afar, start});
     if (afar)
         free_words(options->program);
     return status < 0 ? report_no_report(start, error_text(), STATUS_CANNOT_RUN) : status;

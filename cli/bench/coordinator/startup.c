@@ -3,6 +3,7 @@
 
 #include "common/terminal.h"
 #include "launch/launcher.h"
+#include "launch/local/spawn.h"
 
 #include "bootstrap/launcher_env.h"
 #include "util/clock.h"
@@ -91,7 +92,7 @@ static void meet_by_hand(struct options *options)
         options_refuse(options, "give --listen on rank 0 and --join on the others, not both");
     if (options->binding == BIND_CORE)
         options_refuse(options, "--bind is for ranks that wireup starts: use taskset instead");
-    launcher_forget_outer_job();
+    spawn_forget_outer_job();
     setenv("WIREUP_ROOT", options->root.text, 1);
     setenv("WIREUP_RANK", options->listen ? "0" : "auto", 1);
     snprintf(size, sizeof size, "%d", options->ranks ? options->ranks : DEFAULT_RANKS);

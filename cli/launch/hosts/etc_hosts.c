@@ -1,11 +1,10 @@
 /* Host lists in the form of /etc/hosts. The first name of a line is its host. */
-#include "launch/hosts/entries.h"
 #include "launch/hosts/formats.h"
 #include "launch/hosts/names.h"
 
 #include "util/error.h"
 
-#include <jansson.h>
+#include <stdlib.h>
 #include <string.h>
 
 static bool has_address_and_name(const char *line)
@@ -39,38 +38,46 @@ static bool is_boilerplate(const char *address, const char *name)
            strcmp(address, "255.255.255.255") == 0;
 }
 
-/* A name that comes with two addresses of one family is more likely a rack or a role. */
-static int note_address(json_t *seen, const char *name, const char *address)
+struct seen_name {
+    const char *address[2]; /* IPv4 and IPv6; they point into the file's text */
+};
+
+/* Every name and address so far, each in its canonical spelling. */
+struct seen_words {
+    struct string_set set;
+    ARRAY(struct seen_name) names; /* by their numbers in the set */
+};
+
+/* Returns whether the word has been seen before. */
+static bool note_word(struct seen_words *seen, const char *word)
 {
-    struct words canonical = names_canonical(address), key = names_canonical(name);
-    json_t *families = json_object_get(seen, key.text);
-    const char *family = names_is_ipv6(address) ? "6" : "4";
-    const char *earlier = json_string_value(json_object_get(families, family));
+    bool is_known =
+        (size_t)string_set_add(&seen->set, names_canonical(word).text) < seen->names.count;
+
+    if (!is_known)
+        *ARRAY_ADD(seen->names) = (struct seen_name){0};
+    return is_known;
+}
+
+/* A name that comes with two addresses of one family is more likely a rack or a role. */
+static int note_address(struct seen_words *seen, const char *name, const char *address)
+{
+    int number = string_set_find(&seen->set, names_canonical(name).text);
+    const char **earlier = &seen->names.all[number].address[names_is_ipv6(address)];
 
     if (strncmp(address, "127.", strlen("127.")) == 0)
         return 0;
-    if (earlier && strcmp(earlier, canonical.text) != 0)
+    if (*earlier && strcmp(names_canonical(*earlier).text, names_canonical(address).text) != 0)
         return fail(EINVAL,
                     "\"%.80s\" has both %s and %s, so it may not be a host's name: list only the "
                     "names, or only the addresses",
-                    name, earlier, address);
-    json_object_set_new(families, family, json_string(canonical.text));
+                    name, names_canonical(*earlier).text, address);
+    *earlier = address;
     return 0;
 }
 
-/* Returns whether the word is in `seen` already, and puts it there. */
-static bool note_word(json_t *seen, const char *word)
-{
-    struct words key = names_canonical(word);
-
-    if (json_object_get(seen, key.text))
-        return true;
-    json_object_set_new_nocheck(seen, key.text, json_object());
-    return false;
-}
-
 /* A line adds no host if an earlier one had its address or its name, perhaps as an alias. */
-static int take_line(struct host_list *list, char *line, json_t *seen)
+static int take_line(struct host_list *list, char *line, struct seen_words *seen)
 {
     line_tidy(line);
     char *address = line_next_word(&line), *name = line_next_word(&line);
@@ -94,12 +101,13 @@ static int take_line(struct host_list *list, char *line, json_t *seen)
 
 int etc_hosts_read(struct host_list *list, struct lines *lines)
 {
-    json_t *seen = json_object(); /* each name and address; a name has its address of each family */
+    struct seen_words seen = {0};
     size_t first = list->count;
     int rc = 0;
 
     for (char *line; rc == 0 && (line = lines_next(lines));)
-        rc = take_line(list, line, seen);
-    json_decref(seen);
-    return rc < 0 ? rc : entries_settle(list, first);
+        rc = take_line(list, line, &seen);
+    string_set_free(&seen.set);
+    free(seen.names.all);
+    return rc < 0 ? rc : entries_finish(list, first);
 }

@@ -1,5 +1,4 @@
 /* Host files as for Open MPI, Hydra, Slurm, PBS, Torque, LSF and Grid Engine. */
-#include "launch/hosts/entries.h"
 #include "launch/hosts/formats.h"
 #include "launch/hosts/names.h"
 
@@ -8,7 +7,7 @@
 #include <string.h>
 
 /* What the file as a whole says about how to take each line. */
-struct traits {
+struct hostfile_traits {
     int lines, title_lines, counted_lines; /* all; that start with a title word; "NAME N" */
     bool from_torque;                      /* all after a line's first word describes that host */
     bool has_client;
@@ -40,9 +39,9 @@ static bool is_counted(const char *line)
                           strcasecmp(words[3], "<NULL>") == 0);
 }
 
-static struct traits find_traits(struct lines lines)
+static struct hostfile_traits find_traits(struct lines lines)
 {
-    struct traits traits = {0};
+    struct hostfile_traits traits = {0};
 
     for (const char *line; (line = lines_next(&lines)); traits.lines++) {
         struct line_copy copy = line_copy(line);
@@ -59,7 +58,7 @@ static struct traits find_traits(struct lines lines)
 }
 
 /* Refuses a line that may as well be a title or a header as a host. */
-static int check_for_title(const struct traits *traits, const char *line, bool is_first)
+static int check_for_title(const struct hostfile_traits *traits, const char *line, bool is_first)
 {
     struct line_copy copy = line_copy(line);
     char *rest = copy.text;
@@ -81,8 +80,8 @@ static int check_for_title(const struct traits *traits, const char *line, bool i
 }
 
 /* Several names on a line are several hosts only if they cannot be the columns of a table. */
-static int check_for_columns(const struct traits *traits, const char *first, const char *next,
-                             const char *rest)
+static int check_for_columns(const struct hostfile_traits *traits, const char *first,
+                             const char *next, const char *rest)
 {
     bool is_pair = !rest[strspn(rest, BLANKS ",")];
 
@@ -96,7 +95,7 @@ static int check_for_columns(const struct traits *traits, const char *first, con
 }
 
 /* `traits` is NULL for the value of an option. */
-static int take_words(struct host_list *list, char *text, const struct traits *traits)
+static int take_words(struct host_list *list, char *text, const struct hostfile_traits *traits)
 {
     size_t first = list->count, latest = first; /* entries: of the line, and of its last pattern */
     int rc = 0, patterns = 0;
@@ -105,7 +104,7 @@ static int take_words(struct host_list *list, char *text, const struct traits *t
         char *value = strchr(word, '=');
         if (value) {
             *value = '\0';
-            rc = entries_describe(list, latest, word, value + 1);
+            rc = entries_set(list, latest, word, value + 1);
             continue;
         }
         latest = list->count;
@@ -130,12 +129,13 @@ static int take_torque_node(struct host_list *list, char *text)
     while (rc == 0 && (word = line_next_word(&text))) {
         const char *name = strsep(&word, "=");
         if (word && entries_has_attribute(name))
-            rc = entries_describe(list, first, name, word);
+            rc = entries_set(list, first, name, word);
     }
     return rc;
 }
 
-static int take_line(struct host_list *list, char *line, const struct traits *traits, bool is_first)
+static int take_line(struct host_list *list, char *line, const struct hostfile_traits *traits,
+                     bool is_first)
 {
     size_t first = list->count;
 
@@ -151,19 +151,19 @@ static int take_line(struct host_list *list, char *line, const struct traits *tr
     if (!is_counted(line))
         return take_words(list, line, traits);
     rc = entries_add(list, line_next_word(&line));
-    return rc < 0 ? rc : entries_describe(list, first, "slots", line_next_word(&line));
+    return rc < 0 ? rc : entries_set(list, first, "slots", line_next_word(&line));
 }
 
 int hostfile_read(struct host_list *list, struct lines *lines)
 {
-    struct traits traits = find_traits(*lines);
+    struct hostfile_traits traits = find_traits(*lines);
     size_t before = list->count;
     int rc = 0;
 
     for (char *line; rc == 0 && (line = lines_next(lines));) {
         size_t first = list->count;
         if ((rc = take_line(list, line, &traits, first == before)) == 0)
-            rc = entries_settle(list, first);
+            rc = entries_finish(list, first);
     }
     return rc;
 }
@@ -177,5 +177,5 @@ int hostfile_read_option(struct host_list *list, struct lines *lines)
         line_tidy(line);
         rc = take_words(list, line, NULL);
     }
-    return rc < 0 ? rc : entries_settle(list, first);
+    return rc < 0 ? rc : entries_finish(list, first);
 }

@@ -1,37 +1,64 @@
 /* Ansible inventories in INI form. All hosts count once, whatever their groups. */
-#include "launch/hosts/entries.h"
 #include "launch/hosts/formats.h"
 #include "launch/hosts/names.h"
 
 #include "util/error.h"
 
 #include <ctype.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum section { NO_SECTION, HOSTS, VARS, CHILDREN };
+enum inventory_section { NO_SECTION, HOSTS, VARS, CHILDREN };
 enum { NESTING_MAX = 32 };
 
-/* A host or a group is a JSON object: the variables that matter here, and the set of its "groups".
- * A host also has its "name" and "line". */
+/* The variables that matter here. Those from VAR_SLOTS on are attributes of a host's entry. */
+enum inventory_variable { VAR_HOST, VAR_CONNECTION, VAR_SLOTS, VAR_USER, VAR_PORT, VARIABLES };
+static const char *const variable_names[] = {"host", "connection", "slots", "user", "port"};
+
+/* A host or a group. */
+struct inventory_node {
+    const char *values[VARIABLES]; /* NULL if unset; they point into the file's text */
+    bool inherited[VARIABLES];     /* its groups have been asked */
+    ARRAY(int) groups;
+    char *name; /* of a host, as first spelt */
+    int line;
+};
+
+struct inventory_nodes {
+    struct string_set names;
+    ARRAY(struct inventory_node) list; /* by their numbers in `names` */
+};
+
+enum { GROUP_ALL = 0 };
+
 struct inventory {
-    json_t *hosts, *groups; /* by name */
-    enum section section;
-    char *group;       /* the section's, or NULL */
-    json_t *variables; /* of the line in hand */
+    struct inventory_nodes hosts, groups;
+    enum inventory_section section;
+    int group;                  /* the section's */
+    struct inventory_node line; /* what the line in hand gives its hosts */
     size_t mentions;
 };
 
-static json_t *member(json_t *object, const char *name)
+/* Adds it if it is new, which may move the others. */
+static struct inventory_node *node_named(struct inventory_nodes *nodes, const char *name)
 {
-    if (!json_object_get(object, name))
-        json_object_set_new_nocheck(object, name, json_object());
-    return json_object_get(object, name);
+    size_t number = (size_t)string_set_add(&nodes->names, name);
+
+    return number < nodes->list.count ? &nodes->list.all[number] : ARRAY_ADD(nodes->list);
+}
+
+static void free_nodes(struct inventory_nodes *nodes)
+{
+    for (size_t i = 0; i < nodes->list.count; i++) {
+        free(nodes->list.all[i].groups.all);
+        free(nodes->list.all[i].name);
+    }
+    free(nodes->list.all);
+    string_set_free(&nodes->names);
 }
 
 /* "[GROUP]", "[GROUP:vars]" or "[GROUP:children]", as against a range or an IPv6 address. */
-static enum section section_of(const char *line)
+static enum inventory_section section_of(const char *line)
 {
     const char *start = line + strspn(line, BLANKS), *suffix = start + strcspn(start, ":]");
 
@@ -78,16 +105,19 @@ static char *next_quoted_word(char **text)
     return from > word ? word : NULL;
 }
 
-static int take_variable(json_t *variables, char *word)
+static int take_variable(struct inventory_node *node, char *word)
 {
-    static const char *const meanings[][2] = {{"ansible_host", "host"},
-                                              {"ansible_ssh_host", "host"},
-                                              {"ansible_user", "user"},
-                                              {"ansible_ssh_user", "user"},
-                                              {"ansible_port", "port"},
-                                              {"ansible_ssh_port", "port"},
-                                              {"ansible_connection", "connection"},
-                                              {"slots", "slots"}};
+    static const struct {
+        const char *name;
+        enum inventory_variable meaning;
+    } known[] = {{"ansible_host", VAR_HOST},
+                 {"ansible_ssh_host", VAR_HOST},
+                 {"ansible_user", VAR_USER},
+                 {"ansible_ssh_user", VAR_USER},
+                 {"ansible_port", VAR_PORT},
+                 {"ansible_ssh_port", VAR_PORT},
+                 {"ansible_connection", VAR_CONNECTION},
+                 {"slots", VAR_SLOTS}};
     const char *name = strsep(&word, "=");
 
     if (!word)
@@ -95,29 +125,33 @@ static int take_variable(json_t *variables, char *word)
                     "\"%.80s\" is not NAME=VALUE: in an Ansible inventory, put each host on its "
                     "own line, below a [group]",
                     name);
-    for (size_t i = 0; i < COUNT_OF(meanings); i++) {
-        if (strcasecmp(name, meanings[i][0]) == 0) {
-            json_object_set_new(variables, meanings[i][1], json_string_nocheck(word));
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        if (strcasecmp(name, known[i].name) == 0) {
+            node->values[known[i].meaning] = word;
             return names_check_length(word);
         }
     }
     return 0;
 }
 
-static void join_group(const struct inventory *inventory, json_t *host_or_group)
+/* Everything is in the group "all", which yields to every other group. See add_host. */
+static void join_group(const struct inventory *inventory, struct inventory_node *node)
 {
-    if (inventory->group)
-        member(member(host_or_group, "groups"), inventory->group);
+    if (inventory->group != GROUP_ALL)
+        *ARRAY_ADD(node->groups) = inventory->group;
 }
 
 static void take_host(void *arg, const char *name)
 {
-    const struct inventory *inventory = arg;
-    json_t *host = member(inventory->hosts, names_canonical(name).text);
+    struct inventory *inventory = arg;
+    struct inventory_node *host = node_named(&inventory->hosts, names_canonical(name).text);
 
-    if (!json_object_get(host, "name"))
-        json_object_set_new(host, "name", json_string(name));
-    json_object_update(host, inventory->variables);
+    if (!host->name)
+        host->name = new_text("%s", name);
+    host->line = inventory->line.line;
+    for (int i = 0; i < VARIABLES; i++)
+        if (inventory->line.values[i])
+            host->values[i] = inventory->line.values[i];
     join_group(inventory, host);
 }
 
@@ -127,12 +161,9 @@ static int take_hosts(struct inventory *inventory, char *pattern, char *rest, in
     char *port;
     int rc = names_cut_suffix(&pattern, &port);
 
-    json_object_clear(inventory->variables);
-    json_object_set_new(inventory->variables, "line", json_integer(line));
-    if (port)
-        json_object_set_new(inventory->variables, "port", json_string_nocheck(port));
+    inventory->line = (struct inventory_node){.values[VAR_PORT] = port, .line = line};
     for (char *word; rc == 0 && (word = next_quoted_word(&rest));)
-        rc = take_variable(inventory->variables, word);
+        rc = take_variable(&inventory->line, word);
     long count = rc < 0 ? rc : names_expand(pattern, inventory->mentions, take_host, inventory);
     if (count < 0)
         return (int)count;
@@ -146,108 +177,97 @@ static int take_line(struct inventory *inventory, char *line, int number)
         return fail(EINVAL, "this is an Ansible inventory in YAML: give the output of "
                             "ansible all --list-hosts instead");
     if (section_of(line)) {
-        const char *name = strchr(line, '[') + 1;
+        char *name = strchr(line, '[') + 1;
         inventory->section = section_of(line);
-        free(inventory->group);
-        inventory->group = new_text("%.*s", (int)strcspn(name, ":]"), name);
-        return names_check_length(inventory->group);
+        name[strcspn(name, ":]")] = '\0';
+        node_named(&inventory->groups, name);
+        inventory->group = string_set_find(&inventory->groups.names, name);
+        return names_check_length(name);
     }
     line_tidy(line);
     char *word = next_quoted_word(&line);
     if (!word || *word == ';')
         return 0;
     if (inventory->section == VARS)
-        return take_variable(member(inventory->groups, inventory->group), word);
+        return take_variable(&inventory->groups.list.all[inventory->group], word);
     if (inventory->section != CHILDREN)
         return take_hosts(inventory, word, line, number);
-    join_group(inventory, member(inventory->groups, word));
+    join_group(inventory, node_named(&inventory->groups, word));
     return 0;
 }
 
-/* Gives a host or group the value that its groups have for `name`, or null, unless it has one. */
-static int inherit(const struct inventory *inventory, json_t *heir, const char *name, int depth)
+/* Gives a host or group the value that its groups have for a variable, unless it has its own. */
+static int inherit(const struct inventory *inventory, struct inventory_node *node,
+                   enum inventory_variable variable, int depth)
 {
-    json_t *found = json_null(), *unused;
-    const char *group_name;
+    const char *found = NULL;
 
-    if (json_object_get(heir, name))
+    if (node->values[variable] || node->inherited[variable])
         return 0;
     if (depth > NESTING_MAX)
         return fail(EINVAL,
                     "this host's groups contain each other, or nest over %d deep: check "
                     "the [GROUP:children] sections",
                     NESTING_MAX);
-    json_object_foreach(json_object_get(heir, "groups"), group_name, unused) {
-        if (strcmp(group_name, "all") == 0) /* yields to every other group */
-            continue;
-        json_t *group = member(inventory->groups, group_name);
-        int rc = inherit(inventory, group, name, depth + 1);
+    for (size_t i = 0; i < node->groups.count; i++) {
+        struct inventory_node *group = &inventory->groups.list.all[node->groups.all[i]];
+        int rc = inherit(inventory, group, variable, depth + 1);
         if (rc < 0)
             return rc;
-        json_t *value = json_object_get(group, name);
-        if (json_is_string(found) && json_is_string(value) && !json_equal(found, value))
+        const char *value = group->values[variable];
+        if (found && value && strcmp(found, value) != 0)
             return fail(EINVAL,
                         "this host's groups give it both %.40s and %.40s as its %s: set "
                         "the right one on this line",
-                        json_string_value(found), json_string_value(value), name);
-        found = json_is_string(value) ? value : found;
+                        found, value, variable_names[variable]);
+        found = value ? value : found;
     }
-    json_object_set(heir, name, found);
+    node->values[variable] = found;
+    node->inherited[variable] = true;
     return 0;
 }
 
-/* *value is NULL if neither the host nor any of its groups sets it. */
-static int look_up(const struct inventory *inventory, json_t *host, const char *name,
-                   const char **value)
+static int add_host(struct host_list *list, const struct inventory *inventory,
+                    struct inventory_node *host)
 {
-    int rc = inherit(inventory, host, name, 0);
-
-    if (!(*value = json_string_value(json_object_get(host, name))))
-        *value = json_string_value(json_object_get(member(inventory->groups, "all"), name));
-    return rc;
-}
-
-static int add_host(struct host_list *list, const struct inventory *inventory, json_t *host)
-{
-    static const char *const attributes[] = {"slots", "user", "port"};
-    const char *address, *connection, *value;
+    const char **values = host->values;
     size_t first = list->count;
-    int rc;
+    int rc, count = VARIABLES;
 
-    if ((rc = look_up(inventory, host, "host", &address)) < 0 ||
-        (rc = look_up(inventory, host, "connection", &connection)) < 0)
-        return rc;
-    bool is_local = connection && strcmp(connection, "local") == 0;
-    char *name = new_text("%s", is_local  ? "localhost"
-                                : address ? address
-                                          : json_string_value(json_object_get(host, "name")));
+    for (int i = 0; i < count; i++) {
+        if ((rc = inherit(inventory, host, i, 0)) < 0)
+            return rc;
+        if (!values[i])
+            values[i] = inventory->groups.list.all[GROUP_ALL].values[i];
+        if (i == VAR_CONNECTION && values[i] && strcmp(values[i], "local") == 0) {
+            values[VAR_HOST] = "localhost";
+            count = VAR_SLOTS + 1; /* there is no login, so no user or port */
+        }
+    }
+    char *name = new_text("%s", values[VAR_HOST] ? values[VAR_HOST] : host->name);
     rc = entries_add(list, name);
     free(name);
-    /* This host has no login, so only its slots matter. */
-    for (size_t i = 0; rc == 0 && i < (is_local ? 1 : COUNT_OF(attributes)); i++)
-        if ((rc = look_up(inventory, host, attributes[i], &value)) == 0 && value)
-            rc = entries_describe(list, first, attributes[i], value);
-    return rc < 0 ? rc : entries_settle(list, first);
+    for (int i = VAR_SLOTS; rc == 0 && i < count; i++)
+        if (values[i])
+            rc = entries_set(list, first, variable_names[i], values[i]);
+    return rc < 0 ? rc : entries_finish(list, first);
 }
 
 int inventory_read(struct host_list *list, struct lines *lines)
 {
-    struct inventory inventory = {json_object(), json_object(), .variables = json_object()};
+    struct inventory inventory = {.group = GROUP_ALL};
     size_t first = list->count;
     int rc = 0;
 
+    node_named(&inventory.groups, "all");
     for (char *line; rc == 0 && (line = lines_next(lines));)
         rc = take_line(&inventory, line, lines->number);
-    for (void *at = json_object_iter(inventory.hosts); rc == 0 && at;
-         at = json_object_iter_next(inventory.hosts, at)) {
-        json_t *host = json_object_iter_value(at);
-        lines->number = (int)json_integer_value(json_object_get(host, "line"));
-        rc = add_host(list, &inventory, host);
+    for (size_t i = 0; rc == 0 && i < inventory.hosts.list.count; i++) {
+        lines->number = inventory.hosts.list.all[i].line;
+        rc = add_host(list, &inventory, &inventory.hosts.list.all[i]);
     }
     entries_drop_repeats(list, first);
-    json_decref(inventory.hosts);
-    json_decref(inventory.groups);
-    json_decref(inventory.variables);
-    free(inventory.group);
+    free_nodes(&inventory.hosts);
+    free_nodes(&inventory.groups);
     return rc;
 }

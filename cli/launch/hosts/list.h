@@ -7,7 +7,7 @@
 enum { SLOTS_UNSET = -1 };
 
 /* One mention of a host. */
-struct entry {
+struct host_entry {
     char *name;
     char *user; /* or NULL */
     int port;   /* or 0 */
@@ -17,7 +17,7 @@ struct entry {
 
 /* All zeros is an empty list. */
 struct host_list {
-    struct entry *entries;
+    struct host_entry *entries;
     size_t count, capacity;
 };
 

@@ -6,9 +6,13 @@
 
 #include <arpa/inet.h>
 #include <ctype.h>
+#include <ifaddrs.h>
+#include <limits.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define CAPITALS "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define LETTERS "abcdefghijklmnopqrstuvwxyz" CAPITALS
@@ -17,7 +21,7 @@
 enum { NAME_LENGTH_MAX = 253, NUMBER_DIGITS_MAX = 18 };
 
 /* One item between brackets: "7" or "07-12"; or as for Ansible, "07:12", "1:9:2" or "a:f". */
-struct span {
+struct name_range {
     long long first, last, step;
     int width;
     bool of_letters;
@@ -139,12 +143,12 @@ static bool read_number(const char **at, long long *number)
 }
 
 /* Moves *at from the bracket or comma before the span to the one after it. */
-static bool read_span(const char **at, struct span *span)
+static bool read_span(const char **at, struct name_range *span)
 {
     const char *start = ++*at;
     bool good = true;
 
-    *span = (struct span){.step = 1, .width = (int)strspn(start, DIGITS)};
+    *span = (struct name_range){.step = 1, .width = (int)strspn(start, DIGITS)};
     span->of_letters =
         islower((unsigned char)start[0]) && start[1] == ':' && islower((unsigned char)start[2]);
     if (span->of_letters) {
@@ -171,7 +175,7 @@ static long count_range(const char *pattern, const char **at)
 {
     long long count = 0;
 
-    for (struct span span; **at != ']';) {
+    for (struct name_range span; **at != ']';) {
         if (!read_span(at, &span))
             return fail(EINVAL, "\"%.80s\" has a bad range: write it like n[1-4,07,10-12]",
                         pattern);
@@ -248,7 +252,7 @@ static int expand(struct expansion *expansion, size_t length, const char *rest)
         return refuse_length(expansion);
     if (!end)
         return deliver(expansion);
-    for (struct span span; rc == 0 && at < end && read_span(&at, &span);) {
+    for (struct name_range span; rc == 0 && at < end && read_span(&at, &span);) {
         for (long long number = span.first; rc == 0 && number <= span.last; number += span.step) {
             char *tail = expansion->name + length;
             int added = span.of_letters
@@ -272,4 +276,57 @@ long names_expand(const char *pattern, size_t before, void (*take)(void *arg, co
         return fail(E2BIG, "\"%.80s\" takes the list beyond 1,000,000 names", pattern);
     int rc = expand(&(struct expansion){.take = take, .arg = arg}, 0, pattern);
     return rc < 0 ? rc : count;
+}
+
+/* ---- Recognising this host ---- */
+
+/* Whether `name`, less any final dot, is the first `length` characters of `own`. */
+static bool is_called(const char *name, const char *own, size_t length)
+{
+    return strncasecmp(name, own, length) == 0 &&
+           (!name[length] || strcmp(name + length, ".") == 0);
+}
+
+static bool is_own_name(const char *name)
+{
+    char own[HOST_NAME_MAX + 1] = "";
+
+    gethostname(own, sizeof own - 1);
+    return is_called(name, "localhost", strlen("localhost")) || is_called(name, own, strlen(own)) ||
+           is_called(name, own, strcspn(own, "."));
+}
+
+static bool is_same_address(const struct sockaddr *a, const struct sockaddr *b)
+{
+    const struct sockaddr_in *a4 = (const void *)a, *b4 = (const void *)b;
+    const struct sockaddr_in6 *a6 = (const void *)a, *b6 = (const void *)b;
+
+    if (a->sa_family != b->sa_family)
+        return false;
+    if (a->sa_family == AF_INET)
+        return a4->sin_addr.s_addr == b4->sin_addr.s_addr;
+    return a6->sin6_scope_id == b6->sin6_scope_id &&
+           memcmp(&a6->sin6_addr, &b6->sin6_addr, sizeof a6->sin6_addr) == 0;
+}
+
+static bool is_own_address(const char *name)
+{
+    struct addrinfo *address;
+    struct ifaddrs *all;
+    bool found = false;
+
+    if (getaddrinfo(name, NULL, &(struct addrinfo){.ai_flags = AI_NUMERICHOST}, &address) != 0)
+        return false;
+    if (getifaddrs(&all) == 0) {
+        for (const struct ifaddrs *each = all; each && !found; each = each->ifa_next)
+            found = each->ifa_addr && is_same_address(address->ai_addr, each->ifa_addr);
+        freeifaddrs(all);
+    }
+    freeaddrinfo(address);
+    return found;
+}
+
+bool names_is_this_host(const char *name)
+{
+    return is_own_name(name) || is_own_address(name);
 }

@@ -5,6 +5,8 @@
 
 #include "common/common.h"
 
+#include <stdbool.h>
+
 enum { NAMES_MAX = 1000000 };
 
 #define DIGITS "0123456789"
@@ -38,5 +40,9 @@ long names_count(const char *pattern);
  * names that came `before`, there may be NAMES_MAX. */
 long names_expand(const char *pattern, size_t before, void (*take)(void *arg, const char *name),
                   void *arg);
+
+/* Whether it is "localhost", this host's own name, or an address of one of its interfaces. No name
+ * server is asked. */
+bool names_is_this_host(const char *name);
 
 #endif

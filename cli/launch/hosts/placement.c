@@ -2,56 +2,49 @@
 #include "launch/hosts/placement.h"
 
 #include "common/common.h"
-#include "launch/hosts/entries.h"
+#include "launch/hosts/formats.h"
 #include "launch/hosts/names.h"
 
 #include "util/error.h"
 #include "util/settings.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
-struct dealer {
+struct placer {
     struct placement *placement;
-    json_t *places; /* entry_key() to an index of the hosts */
-    int dealt, size;
+    struct string_set seen; /* numbers the placement's hosts */
+    int placed, size;
 };
 
-static struct host *host_for(struct dealer *dealer, const struct entry *entry)
+static struct host *host_for(struct placer *placer, const struct host_entry *entry)
 {
-    struct placement *placement = dealer->placement;
-    char *key = entry_key(entry);
+    struct host *host = &placer->placement->hosts[entry_number(&placer->seen, entry)];
 
-    if (!json_object_get(dealer->places, key)) {
-        json_object_set_new(dealer->places, key, json_integer(placement->count));
-        placement->hosts[placement->count++].entry = entry;
-    }
-    json_int_t place = json_integer_value(json_object_get(dealer->places, key));
-    free(key);
-    if (strcmp(entry->name, names_canonical(entry->name).text) == 0)
-        placement->hosts[place].entry = entry;
-    return &placement->hosts[place];
+    placer->placement->count += !host->entry;
+    if (!host->entry || strcmp(entry->name, names_canonical(entry->name).text) == 0)
+        host->entry = entry;
+    return host;
 }
 
-static void deal_round(struct dealer *dealer, const struct host_list *list)
+static void place_round(struct placer *placer, const struct host_list *list)
 {
-    bool first_round = dealer->dealt == 0;
+    bool first_round = placer->placed == 0;
 
-    for (size_t i = 0; i < list->count && dealer->dealt < dealer->size; i++) {
-        const struct entry *entry = &list->entries[i];
+    for (size_t i = 0; i < list->count && placer->placed < placer->size; i++) {
+        const struct host_entry *entry = &list->entries[i];
         if (!entry->slots)
             continue;
-        struct host *host = host_for(dealer, entry);
+        struct host *host = host_for(placer, entry);
         if (first_round) {
             host->capped |= entry->max_slots != SLOTS_UNSET;
             host->most += entry->max_slots != SLOTS_UNSET ? entry->max_slots : entry->slots;
         }
         host->ranks =
             reallocate(host->ranks, (size_t)host->count + (size_t)entry->slots, sizeof(int));
-        for (int slot = 0; slot < entry->slots && dealer->dealt < dealer->size; slot++)
+        for (int slot = 0; slot < entry->slots && placer->placed < placer->size; slot++)
             if (!host->capped || host->count < host->most)
-                host->ranks[host->count++] = dealer->dealt++;
+                host->ranks[host->count++] = placer->placed++;
     }
 }
 
@@ -67,18 +60,18 @@ int placement_make(struct placement *placement, const struct host_list *list, in
         return fail(E2BIG, "the hosts have %lld slots, and a job has at most %d ranks: give -n",
                     slots, RANKS_MAX);
 
-    struct dealer dealer = {placement, json_object(), .size = size ? size : (int)slots};
-    placement->hosts = allocate(min_size(list->count, (size_t)dealer.size), sizeof(struct host));
-    for (int before = -1; before < dealer.dealt && dealer.dealt < dealer.size;) {
-        before = dealer.dealt;
-        deal_round(&dealer, list);
+    struct placer placer = {placement, .size = size ? size : (int)slots};
+    placement->hosts = allocate(min_size(list->count, (size_t)placer.size), sizeof(struct host));
+    for (int before = -1; before < placer.placed && placer.placed < placer.size;) {
+        before = placer.placed;
+        place_round(&placer, list);
     }
-    json_decref(dealer.places);
-    if (dealer.dealt < dealer.size)
+    string_set_free(&placer.seen);
+    if (placer.placed < placer.size)
         return fail(EINVAL,
                     "-n is %d, but the hosts' max_slots allow only %d: lower -n or add hosts", size,
-                    dealer.dealt);
-    return dealer.size;
+                    placer.placed);
+    return placer.size;
 }
 
 void placement_free(struct placement *placement)
@@ -104,15 +97,15 @@ static int ascending(const void *a, const void *b)
     return *(const int *)a - *(const int *)b;
 }
 
-void placement_rescue_rank_0(struct placement *placement)
+void placement_move_rank_0(struct placement *placement)
 {
-    struct host *first = placement->hosts, *heir = first, *end = first + placement->count;
+    struct host *first = placement->hosts, *survivor = first, *end = first + placement->count;
 
-    while (heir < end && heir->trouble)
-        heir++;
-    if (heir == first || heir == end)
+    while (survivor < end && survivor->trouble)
+        survivor++;
+    if (survivor == first || survivor == end)
         return;
-    first->ranks[0] = heir->ranks[0];
-    heir->ranks[0] = 0;
+    first->ranks[0] = survivor->ranks[0];
+    survivor->ranks[0] = 0;
     qsort(first->ranks, (size_t)first->count, sizeof(int), ascending);
 }

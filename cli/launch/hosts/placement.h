@@ -8,7 +8,7 @@
 
 /* All mentions of one name, in any letter case, with the same user and port. */
 struct host {
-    const struct entry *entry; /* one in the canonical spelling, or else the first */
+    const struct host_entry *entry; /* one in the canonical spelling, or else the first */
     int *ranks, count;
     long most; /* with `capped`, what its mentions allow together */
     bool capped;
@@ -29,7 +29,8 @@ void placement_free(struct placement *placement);
 /* NULL if there is no such rank. */
 const struct host *placement_find(const struct placement *placement, int rank);
 
-/* If the first host is lost, the first that is not trades its lowest rank for rank 0. */
-void placement_rescue_rank_0(struct placement *placement);
+/* If the first host is lost, rank 0 moves to the first host that is not, in exchange for that
+ * host's lowest rank. */
+void placement_move_rank_0(struct placement *placement);
 
 #endif

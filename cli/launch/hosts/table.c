@@ -1,11 +1,10 @@
 /* Tables of hosts with a header, as a spreadsheet saves them or sinfo prints them. */
-#include "launch/hosts/cells.h"
-#include "launch/hosts/entries.h"
+#include "common/common.h"
 #include "launch/hosts/formats.h"
-#include "launch/hosts/header.h"
+#include "launch/hosts/lines.h"
 #include "launch/hosts/names.h"
-
 #include "util/error.h"
+#include "util/text.h"
 
 #include <ctype.h>
 #include <limits.h>
@@ -14,20 +13,266 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct row {
+/* ---- Cutting a row into cells ---- */
+
+/* As a separator: any run of blanks, so that no cell is empty or quoted. */
+#define ALIGNED ' '
+
+struct cell_reader {
+    char *rest; /* of the row; NULL after its last cell */
+    char separator;
+    struct lines *lines; /* where a quoted cell may go on; or NULL */
+    bool unclosed;       /* a quote was still open at the end */
+};
+
+/* Returns what follows the closing quote. Two quotes stand for one, which no name can hold. */
+static char *skip_quoted(struct cell_reader *cells, char *at)
+{
+    for (;;) {
+        at += strcspn(at, "\"");
+        if (*at && at[1] != '"') {
+            *at = ' ';
+            return at;
+        }
+        if (*at) {
+            at += 2;
+        } else if (!cells->lines || !lines_join(cells->lines)) {
+            cells->unclosed = true;
+            return at;
+        }
+    }
+}
+
+/* A comma in a range such as "n[1,3]" separates nothing. */
+static char *find_separator(char *at, char separator)
+{
+    for (; *at && *at != separator; at++) {
+        size_t range = *at == '[' ? strspn(at + 1, DIGITS ",-") + 1 : 0;
+        if (at[range] == ']')
+            at += range;
+    }
+    return at;
+}
+
+/* The next cell without its quotes and outer blanks, or NULL. Changes the row. */
+static char *cells_next(struct cell_reader *cells)
+{
+    char *cell = cells->rest, *end;
+
+    if (!cell)
+        return NULL;
+    if (cells->separator == ALIGNED) {
+        cell += strspn(cell, BLANKS);
+        end = cell + strcspn(cell, BLANKS);
+    } else {
+        cell += strspn(cell, " ");
+        end = find_separator(*cell == '"' ? skip_quoted(cells, ++cell) : cell, cells->separator);
+    }
+    cells->rest = *end ? end + 1 : NULL;
+    while (end > cell && strchr(BLANKS, end[-1]))
+        end--;
+    *end = '\0';
+    cell += strspn(cell, BLANKS);
+    return cells->separator == ALIGNED && (!*cell || *cell == '#') ? cells->rest = NULL : cell;
+}
+
+/* ---- Finding the header, which may have a title above it ---- */
+
+/* The columns that matter. All others are ignored. */
+enum host_column { COLUMN_HOST, COLUMN_SLOTS, COLUMN_MAX_SLOTS, COLUMN_USER, COLUMN_PORT, COLUMNS };
+
+struct table_header {
+    int line;
+    char separator;      /* a character, or ALIGNED */
+    int width, named;    /* cells: all, and those that are not empty */
+    int places[COLUMNS]; /* or -1 */
+    struct words label;  /* of the hosts' column */
+    struct words first;  /* the cell below that, or "" */
+    bool from_sinfo;
+};
+
+enum { ROWS_TO_SEARCH = 32 };
+
+/* Of the hosts' columns, the earliest here wins: sinfo has both NODELIST and NODES, a count. */
+static const struct column_label {
+    const char *text;
+    enum host_column column;
+    bool is_ambiguous; /* it may also be a host's name or role */
+} labels[] = {
+    {"hostname", COLUMN_HOST, false},
+    {"hostnames", COLUMN_HOST, false},
+    {"nodelist", COLUMN_HOST, false},
+    {"nodename", COLUMN_HOST, false},
+    {"servername", COLUMN_HOST, false},
+    {"machinename", COLUMN_HOST, false},
+    {"computername", COLUMN_HOST, false},
+    {"host", COLUMN_HOST, false},
+    {"hosts", COLUMN_HOST, false},
+    {"hostlist", COLUMN_HOST, false},
+    {"fqdn", COLUMN_HOST, false},
+    {"dnsname", COLUMN_HOST, false},
+    {"node", COLUMN_HOST, true},
+    {"server", COLUMN_HOST, true},
+    {"machine", COLUMN_HOST, true},
+    {"name", COLUMN_HOST, false},
+    {"nodeaddr", COLUMN_HOST, false},
+    {"ipaddress", COLUMN_HOST, false},
+    {"ip", COLUMN_HOST, false},
+    {"address", COLUMN_HOST, false},
+    {"nodes", COLUMN_HOST, true},
+    {"servers", COLUMN_HOST, true},
+    {"machines", COLUMN_HOST, true},
+    {"slots", COLUMN_SLOTS, false},
+    {"np", COLUMN_SLOTS, false},
+    {"maxslots", COLUMN_MAX_SLOTS, false},
+    /* In an inventory of a machine room, a mere "user" is an owner and a "port" a switch's. */
+    {"sshuser", COLUMN_USER, false},
+    {"sshport", COLUMN_PORT, false}};
+
+/* "Host name", "host_name" and "Hosts (4):" all match. */
+static const struct column_label *find_label(const char *cell)
+{
+    char text[16];
+    size_t length = 0;
+
+    for (; *cell && *cell != '(' && strcmp(cell, ":") != 0 && length < sizeof text - 1; cell++)
+        if (!strchr(BLANKS "_-*", *cell))
+            text[length++] = (char)tolower((unsigned char)*cell);
+    text[length] = '\0';
+    if (*cell == '(' && strpbrk(cell, "\t,;|"))
+        return NULL;
+    for (size_t i = 0; i < COUNT_OF(labels); i++)
+        if (strcmp(text, labels[i].text) == 0)
+            return &labels[i];
+    return NULL;
+}
+
+/* Signs that a row holds data, and is no header. */
+struct data_signs {
+    bool has_value;        /* an address; or a number, where that cannot be a label */
+    bool has_digits;       /* in any cell */
+    bool starts_with_name; /* such as "n1" */
+};
+
+/* Returns the label of the hosts' column, or NULL. */
+static const struct column_label *read_labels(char *row, struct table_header *header,
+                                              struct data_signs *signs)
+{
+    struct cell_reader cells = {.rest = row, .separator = header->separator};
+    const struct column_label *host = NULL;
+
+    for (int column = 0; column < COLUMNS; column++)
+        header->places[column] = -1;
+    for (const char *cell; (cell = cells_next(&cells)); header->width++) {
+        const struct column_label *label = find_label(cell);
+        bool has_digits = !label && strpbrk(cell, DIGITS);
+        signs->has_value |=
+            names_is_address(cell) || (cells.separator == ALIGNED && names_is_number(cell));
+        signs->has_digits |= has_digits;
+        signs->starts_with_name |= has_digits && !header->named;
+        header->named += *cell != '\0';
+        if (!label || (label->column == COLUMN_HOST && host && host <= label))
+            continue;
+        header->places[label->column] = header->width;
+        if (label->column == COLUMN_HOST) {
+            host = label;
+            text_copy(header->label.text, sizeof header->label, cell);
+        }
+    }
+    return host;
+}
+
+static void read_first_host(const char *row, struct table_header *header)
+{
+    char *copy = new_text("%s", row);
+    struct cell_reader cells = {.rest = copy, .separator = header->separator};
+    const char *cell = "";
+
+    for (int place = 0; cell && place <= header->places[COLUMN_HOST]; place++)
+        cell = cells_next(&cells);
+    text_copy(header->first.text, sizeof header->first, cell ? cell : "");
+    free(copy);
+}
+
+/* Whether a label such as "server" or "nodes" is meant as one here. */
+static bool is_meant_as_label(const struct column_label *label, const struct table_header *header,
+                              const struct data_signs *signs)
+{
+    if (!label->is_ambiguous || header->places[COLUMN_SLOTS] >= 0)
+        return true;
+    if (header->named == 1) /* hostfile.c asks about these two */
+        return *header->first.text && strcmp(label->text, "server") != 0 &&
+               strcmp(label->text, "machine") != 0;
+    if (header->places[COLUMN_HOST] == 0 && !signs->has_digits)
+        return *header->first.text;
+    return strpbrk(header->first.text, DIGITS ".");
+}
+
+/* 0 if the row is no header. A title can pass for one, so the row with the highest score wins. */
+static int score_row(const char *row, const char *below, struct table_header *header)
+{
+    struct data_signs signs = {0};
+    char *copy = new_text("%s", row);
+    const struct column_label *label = read_labels(copy, header, &signs);
+
+    free(copy);
+    if (!label || signs.has_value || signs.starts_with_name)
+        return 0;
+    read_first_host(below ? below : "", header);
+    bool is_delimited = header->separator != ALIGNED && header->named > 1;
+    if (!is_meant_as_label(label, header, &signs))
+        return 0;
+    /* Such as the title "List of hosts". */
+    if (header->separator == ALIGNED && (!*header->first.text || strpbrk(row, "=,;")))
+        return 0;
+    /* Runs of tabs between labels align them. */
+    const char *tabs = strstr(row + strspn(row, BLANKS), "\t\t");
+    if (header->separator == '\t' && tabs && tabs[strspn(tabs, BLANKS)])
+        return 0;
+    header->from_sinfo =
+        strcmp(header->label.text, "NODELIST") == 0 || strcmp(header->label.text, "HOSTNAMES") == 0;
+    return 1 + 2 * is_delimited + (strpbrk(header->first.text, DIGITS) != NULL);
+}
+
+/* Returns whether there is one. */
+static bool header_find(struct lines lines, struct table_header *header)
+{
+    static const char separators[] = {',', ';', '\t', '|', ALIGNED};
+    const char *row = lines_next(&lines);
+    int best = 0;
+
+    for (int rows = 0; row && rows < ROWS_TO_SEARCH; rows++) {
+        int line = lines.number;
+        const char *below = lines_next(&lines);
+        for (size_t i = 0; i < COUNT_OF(separators); i++) {
+            struct table_header candidate = {.line = line, .separator = separators[i]};
+            int score = score_row(row, below, &candidate);
+            if (score > best) {
+                best = score;
+                *header = candidate;
+            }
+        }
+        row = below;
+    }
+    return best > 0;
+}
+
+/* ---- Reading the rows ---- */
+
+struct table_row {
     char *cells[COLUMNS]; /* NULL for one that is missing or empty */
     int width, filled;    /* cells: up to the last that is not empty, and all that are not */
     const char *first, *second;
     bool has_zero;
 };
 
-bool table_detect(struct lines lines)
+bool host_table_detect(struct lines lines)
 {
-    return header_find(lines, &(struct header){0});
+    return header_find(lines, &(struct table_header){0});
 }
 
 /* Whether a line that starts with `word` may be one of a host file. */
-static bool may_be_host(const char *word, char *rest, const struct header *header)
+static bool may_be_host(const char *word, char *rest, const struct table_header *header)
 {
     const char *next = line_next_word(&rest);
 
@@ -40,7 +285,7 @@ static bool may_be_host(const char *word, char *rest, const struct header *heade
 }
 
 /* A title is skipped, but a host must not be. */
-static int check_title(char *line, const struct header *header)
+static int check_title(char *line, const struct table_header *header)
 {
     line_tidy(line);
     const char *word = line_next_word(&line);
@@ -53,9 +298,10 @@ static int check_title(char *line, const struct header *header)
                 word, header->line);
 }
 
-static int cut_row(char *line, struct lines *lines, const struct header *header, struct row *row)
+static int cut_row(char *line, struct lines *lines, const struct table_header *header,
+                   struct table_row *row)
 {
-    struct cells cells = {line, header->separator, .lines = lines};
+    struct cell_reader cells = {line, header->separator, .lines = lines};
     int number = lines->number, place = 0;
 
     for (char *cell; (cell = cells_next(&cells)); place++) {
@@ -76,7 +322,7 @@ static int cut_row(char *line, struct lines *lines, const struct header *header,
 }
 
 /* The header once more, a sum, or a partition of Slurm that has no nodes. */
-static bool holds_no_host(const struct row *row, const struct header *header)
+static bool holds_no_host(const struct table_row *row, const struct table_header *header)
 {
     const char *host = row->cells[COLUMN_HOST];
 
@@ -88,7 +334,7 @@ static bool holds_no_host(const struct row *row, const struct header *header)
 }
 
 /* A separator within a cell, or an empty cell between blanks, moves the cells after it. */
-static bool may_have_shifted(const struct row *row, const struct header *header)
+static bool may_have_shifted(const struct table_row *row, const struct table_header *header)
 {
     bool reads_only_first = true;
 
@@ -102,7 +348,7 @@ static bool may_have_shifted(const struct row *row, const struct header *header)
     return header->separator == ALIGNED && row->second && names_are_alike(row->first, row->second);
 }
 
-static int check_row(const struct row *row, const struct header *header)
+static int check_row(const struct table_row *row, const struct table_header *header)
 {
     const char *host = row->cells[COLUMN_HOST];
 
@@ -124,7 +370,7 @@ static int check_row(const struct row *row, const struct header *header)
 }
 
 /* Only Slurm puts several patterns in a cell. Elsewhere, what follows a comma may be a remark. */
-static int take_hosts(struct host_list *list, char *cell, const struct header *header)
+static int take_hosts(struct host_list *list, char *cell, const struct table_header *header)
 {
     int rc = 0;
 
@@ -143,20 +389,20 @@ static int describe(struct host_list *list, size_t first, const char *attribute,
 
     if (*end || !strpbrk(cell, ".+") || !(number >= 0 && number <= INT_MAX) ||
         number != floor(number))
-        return entries_describe(list, first, attribute, cell);
+        return entries_set(list, first, attribute, cell);
     snprintf(whole, sizeof whole, "%d", (int)number);
-    return entries_describe(list, first, attribute, whole);
+    return entries_set(list, first, attribute, whole);
 }
 
 static int take_row(struct host_list *list, char *line, struct lines *lines,
-                    const struct header *header)
+                    const struct table_header *header)
 {
     static const char *const attributes[COLUMNS] = {[COLUMN_SLOTS] = "slots",
                                                     [COLUMN_MAX_SLOTS] = "max_slots",
                                                     [COLUMN_USER] = "user",
                                                     [COLUMN_PORT] = "port"};
     size_t first = list->count;
-    struct row row = {0};
+    struct table_row row = {0};
     int rc = cut_row(line, lines, header, &row);
 
     if (rc < 0 || holds_no_host(&row, header) || (rc = check_row(&row, header)) < 0)
@@ -165,13 +411,13 @@ static int take_row(struct host_list *list, char *line, struct lines *lines,
     for (int column = COLUMN_HOST + 1; rc == 0 && column < COLUMNS; column++)
         if (row.cells[column])
             rc = describe(list, first, attributes[column], row.cells[column]);
-    return rc < 0 ? rc : entries_settle(list, first);
+    return rc < 0 ? rc : entries_finish(list, first);
 }
 
-int table_read(struct host_list *list, struct lines *lines)
+int host_table_read(struct host_list *list, struct lines *lines)
 {
     size_t first = list->count;
-    struct header header = {0};
+    struct table_header header = {0};
     char *line;
     int rc = 0;
 

@@ -3,7 +3,7 @@
 #ifndef WIREUP_CLI_LAUNCH_LOCAL_CONSOLE_H
 #define WIREUP_CLI_LAUNCH_LOCAL_CONSOLE_H
 
-#include "launch/local/sink.h"
+#include "launch/local/output.h"
 
 struct console_stream {
     bool is_file;  /* writing never blocks */

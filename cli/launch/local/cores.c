@@ -75,8 +75,8 @@ static void add_unit(struct cores *cores, int set, const struct hwloc_obj *unit)
 }
 
 /* Unless the user asked for a core each, every core goes to some rank, so that the scheduler can
- * move a rank's threads, or the ranks of another job, to those that are free. Cores are dealt in
- * turn, which lets ranks run on neighbours that share a cache. */
+ * move a rank's threads, or the ranks of another job, to those that are free. Cores are assigned
+ * round-robin, which lets ranks run on neighbours that share a cache. */
 static void take_cores(struct cores *cores, hwloc_topology_t topology, enum binding binding,
                        int ranks)
 {

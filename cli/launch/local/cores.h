@@ -2,9 +2,16 @@
 #ifndef WIREUP_CLI_LAUNCH_LOCAL_CORES_H
 #define WIREUP_CLI_LAUNCH_LOCAL_CORES_H
 
-#include "options/options.h"
+#include "common/common.h"
 
 #include <sched.h>
+
+enum binding {
+    BIND_AUTO, /* the ranks divide all the cores among them, if there are enough */
+    BIND_CORE, /* one core each */
+    BIND_NONE,
+    BIND_APART, /* for ranks that take turns: half the cores for rank 0, and half for the others */
+};
 
 struct cores {
     int count;    /* of the sets; 0 if ranks are not bound */

@@ -46,7 +46,7 @@ static void on_child_ended(struct children *children, pid_t pid, int status)
             continue;
         rank->pid = 0;
         ranks->set.running--;
-        /* Its last words belong before whatever is said about its end. */
+        /* Its last output belongs before any message about its end. */
         rank_output_drain(&rank->outputs[0]);
         rank_output_drain(&rank->outputs[1]);
         ranks->spec.ended(ranks->spec.arg, number_of(ranks, i), status);

@@ -1,22 +1,37 @@
 /* The ranks on this host: starts them, serves their joins, signals them and tells when they end.
- * It decides nothing. */
+ * What to do about an end is for the caller to decide. */
 #ifndef WIREUP_CLI_LAUNCH_LOCAL_RANKS_H
 #define WIREUP_CLI_LAUNCH_LOCAL_RANKS_H
 
-#include "launch/local/children.h"
+#include "bootstrap/run_server.h"
 #include "launch/local/cores.h"
-#include "launch/local/crew.h"
+#include "launch/local/descendants.h"
 #include "launch/local/output.h"
 #include "launch/local/spawn.h"
 
-#include "bootstrap/run_server.h"
+#include <stdbool.h>
+
+/* What the launcher needs to know of a job's ranks, whether they are here or on other hosts. */
+
+struct rank_set {
+    void (*signal)(struct rank_set *set, int number);
+    int unstarted, running;
+    bool any_left; /* ranks, or processes that they left behind */
+    bool remote;   /* out of the terminal's reach */
+};
+
+/* Reaches the programs behind wrappers too. */
+static inline void rank_set_signal(struct rank_set *set, int number)
+{
+    set->signal(set, number);
+}
 
 struct local_spec {
     char **program;
     const int *numbers; /* this host's part of the job; NULL if that is all of it */
     int count, job_size;
     const struct log *log;
-    const char *token; /* with `numbers`, as for run_server_open; likewise the next */
+    const char *token; /* with `numbers`: this and the next are for run_server_open */
     struct run_link aggregator;
     enum binding binding;
     int input;                /* for rank 0; -1 to share ours */

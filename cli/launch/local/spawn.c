@@ -1,10 +1,12 @@
 /* Starts one process. */
 #include "launch/local/spawn.h"
 
+#include "bootstrap/run_server.h"
 #include "util/error.h"
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -89,4 +91,13 @@ struct words spawn_describe_end(int wait_status)
         snprintf(how.text, sizeof how, "was killed by signal %d (%s)", WTERMSIG(wait_status),
                  strsignal(WTERMSIG(wait_status)));
     return how;
+}
+
+void spawn_forget_outer_job(void)
+{
+    static const char *const stale[] = {"WIREUP_RANK", "WIREUP_SIZE", "WIREUP_ROOT", "WIREUP_BOOT",
+                                        RUN_CONTACT_VARIABLE};
+
+    for (size_t i = 0; i < COUNT_OF(stale); i++)
+        unsetenv(stale[i]);
 }

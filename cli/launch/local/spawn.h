@@ -27,6 +27,9 @@ pid_t spawn_process(const struct spawn *spawn);
  * to give to the processes. */
 int spawn_make_room(int count, const char *thing, int each, struct rlimit *before);
 
+/* Removes what an outer launcher, or an earlier job by hand, left in the environment. */
+void spawn_forget_outer_job(void);
+
 /* Such as "exited with status 1". */
 struct words spawn_describe_end(int wait_status);
 

@@ -1,15 +1,14 @@
-/* The launcher's deputy on one host. */
+/* The agent on one host. */
 #include "launch/remote/agent.h"
 
-#include "launch/launcher.h"
-#include "launch/local/guard.h"
+#include "bootstrap/launcher_env.h"
 #include "launch/local/ranks.h"
-#include "launch/remote/advertise.h"
+#include "launch/local/watchdog.h"
 #include "launch/remote/protocol.h"
 #include "launch/remote/stdin.h"
-
 #include "util/error.h"
 #include "util/fd.h"
+#include "util/interfaces.h"
 #include "util/place.h"
 #include "util/settings.h"
 
@@ -18,6 +17,63 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* ---- Finding the address that this host's name in the host list stands for ---- */
+
+#define ADVERTISE_VARIABLE "WIREUP_ADVERTISE"
+enum { RESOLVED_MAX = 16 };
+
+/* A zone in a host list is an interface of the launcher's host, and means nothing here. */
+static bool from_number(const char *text, struct address *address)
+{
+    char zone[IF_NAMESIZE];
+
+    return address_split_zone(text, address, zone) && !address_is_loopback(address);
+}
+
+/* This covers an alias in ssh's configuration, which no resolver knows. The variable reads
+ * "CLIENT PORT SERVER PORT". Under another remote shell it may be left from the user's own login.
+ */
+static bool from_ssh(const struct agent_spec *spec, struct address *address)
+{
+    const char *connection = env_value("SSH_CONNECTION");
+    char server[ADDRESS_TEXT_MAX];
+
+    return connection && strcmp(connection, spec->launcher_ssh_connection) != 0 &&
+           sscanf(connection, "%*s %*s %127s", server) == 1 && from_number(server, address);
+}
+
+static bool from_name(const char *name, struct address *address)
+{
+    struct address resolved[RESOLVED_MAX];
+    struct interfaces interfaces;
+    int count = address_resolve(name, 0, resolved, RESOLVED_MAX);
+    bool found = false;
+
+    interfaces_load(&interfaces);
+    for (int i = 0; i < count && !found; i++) {
+        *address = resolved[i];
+        found = !address_is_loopback(address) && interfaces_find(&interfaces, address);
+    }
+    interfaces_free(&interfaces);
+    return found;
+}
+
+/* Tells the ranks the address by which the user named this host, so that they prefer its network.
+ * It does nothing if the variable is set already, or the name does not tell. May wait for DNS. */
+static void advertise_named_address(const struct agent_spec *spec)
+{
+    char text[ADDRESS_TEXT_MAX];
+    struct address address;
+
+    if (spec->count == spec->job_size || env_value(ADVERTISE_VARIABLE))
+        return;
+    if (from_number(spec->host, &address) || from_ssh(spec, &address) ||
+        from_name(spec->host, &address))
+        setenv(ADVERTISE_VARIABLE, address_ip_text(&address, text), 1);
+}
+
+/* ---- The agent ---- */
+
 /* Bytes of output on their way to the launcher's reader, above which the ranks must wait. */
 enum { WINDOW = 256 * KIB };
 
@@ -25,7 +81,7 @@ enum { WINDOW = 256 * KIB };
 
 struct agent {
     struct poller poller;
-    struct wire wire;
+    struct framed_conn conn;
     struct watch signals;
     struct output_sink sink;
     long unacked;
@@ -47,13 +103,13 @@ static void begin_exit(struct agent *agent)
 
 static void give_up(struct agent *agent, const char *why)
 {
-    wire_send(&agent->wire, AGENT_FAILED, 0, why, strlen(why));
+    framed_send(&agent->conn, AGENT_FAILED, 0, why, strlen(why));
     begin_exit(agent);
 }
 
 /* ---- To the launcher ---- */
 
-static void send_hello(struct wire *wire)
+static void send_hello(struct framed_conn *conn)
 {
     struct words version = agent_version();
     struct place place = place_here();
@@ -63,14 +119,14 @@ static void send_hello(struct wire *wire)
     put_bytes(&writer, version.text, strlen(version.text) + 1);
     put_number(&writer, place.kernel, sizeof place.kernel);
     put_number(&writer, place.net_ns, sizeof place.net_ns);
-    wire_send(wire, AGENT_HELLO, AGENT_MAGIC, bytes, writer.size);
+    framed_send(conn, AGENT_HELLO, AGENT_MAGIC, bytes, writer.size);
 }
 
 static void send_output(struct output_sink *sink, int fd, int rank, const char *bytes, size_t size)
 {
     struct agent *agent = container_of(sink, struct agent, sink);
 
-    wire_send(&agent->wire, fd == STDOUT_FILENO ? AGENT_STDOUT : AGENT_STDERR, rank, bytes, size);
+    framed_send(&agent->conn, fd == STDOUT_FILENO ? AGENT_STDOUT : AGENT_STDERR, rank, bytes, size);
     agent->unacked += (long)size;
     sink->busy = agent->unacked >= WINDOW;
 }
@@ -83,25 +139,25 @@ static void send_end(void *arg, int rank, int wait_status)
 
     put_number(&writer, (uint32_t)wait_status, sizeof bytes);
     stdin_report_read(&agent->input); /* the launcher may not listen for long after this */
-    wire_send(&agent->wire, AGENT_RANK_ENDED, rank, bytes, sizeof bytes);
+    framed_send(&agent->conn, AGENT_RANK_ENDED, rank, bytes, sizeof bytes);
 }
 
-static void send_join(void *wire, const void *bytes, size_t size)
+static void send_join(void *conn, const void *bytes, size_t size)
 {
-    wire_send(wire, AGENT_JOIN, 0, bytes, size);
+    framed_send(conn, AGENT_JOIN, 0, bytes, size);
 }
 
-static void send_log(void *wire, int level, const char *text)
+static void send_log(void *conn, int level, const char *text)
 {
     (void)level;
-    wire_send(wire, AGENT_LOG, 0, text, strlen(text));
+    framed_send(conn, AGENT_LOG, 0, text, strlen(text));
 }
 
 /* ---- From the launcher ---- */
 
 static int apply_environment(const struct agent_spec *spec)
 {
-    launcher_forget_outer_job();
+    spawn_forget_outer_job();
     unsetenv("WIREUP_KEY");
     /* A test needs no files, and should work on hosts that share none. */
     if (chdir(spec->directory) == 0)
@@ -127,7 +183,7 @@ static int open_ranks(struct agent *agent, int input)
     struct settings settings;
 
     settings_load(&settings, NULL); /* a bad one is for the ranks to report */
-    agent->log = (struct log){settings.log_level, -1, send_log, &agent->wire};
+    agent->log = (struct log){settings.log_level, -1, send_log, &agent->conn};
     agent->sink.terminal = spec->terminal;
     agent->sink.typing = spec->typing;
     agent->started = true;
@@ -140,7 +196,7 @@ static int open_ranks(struct agent *agent, int input)
                                                  .job_size = spec->job_size,
                                                  .log = &agent->log,
                                                  .token = spec->token,
-                                                 .aggregator = {send_join, &agent->wire},
+                                                 .aggregator = {send_join, &agent->conn},
                                                  .binding = spec->binding,
                                                  .input = input,
                                                  .sink = &agent->sink,
@@ -154,7 +210,7 @@ static int start_ranks(struct agent *agent)
     int input = -1, rc = apply_environment(&agent->spec);
 
     if (rc == 0 && agent->spec.ranks[0] == 0 && !agent->spec.own_test)
-        rc = input = stdin_receiver_open(&agent->input, &agent->wire);
+        rc = input = stdin_receiver_open(&agent->input, &agent->conn);
     if (rc >= 0)
         rc = open_ranks(agent, input);
     while (rc == 0 && agent->ranks.set.unstarted)
@@ -163,29 +219,27 @@ static int start_ranks(struct agent *agent)
     return rc;
 }
 
-static bool take_spec(struct agent *agent, struct reader body)
+static bool take_spec(struct agent *agent, struct framed_message *message)
 {
-    size_t size = body.left;
-
-    agent->spec_bytes = allocate(size, 1);
-    get_bytes(&body, agent->spec_bytes, size);
-    if (!agent_spec_read(&agent->spec, reader_on(agent->spec_bytes, size)))
+    agent->spec_bytes = message->body;
+    message->body = NULL;
+    if (!agent_spec_read(&agent->spec, reader_on(agent->spec_bytes, message->size)))
         return false;
     if (start_ranks(agent) < 0)
         give_up(agent, error_text());
     return true;
 }
 
-static bool on_message(struct wire *wire, struct message *message)
+static bool on_message(struct framed_conn *conn, struct framed_message *message)
 {
-    struct agent *agent = container_of(wire, struct agent, wire);
-    struct reader body = message->body;
+    struct agent *agent = container_of(conn, struct agent, conn);
+    struct reader body = reader_on(message->body, message->size);
 
     if (agent->end_by != NEVER)
         return true;
     if (!agent->spec_bytes)
-        return message->type == AGENT_SPEC && take_spec(agent, body);
-    if (!agent->started) /* any more */
+        return message->type == AGENT_SPEC && take_spec(agent, message);
+    if (!agent->started) /* the ranks have all ended */
         return true;
     switch (message->type) {
     case AGENT_JOIN:
@@ -209,11 +263,13 @@ static bool on_message(struct wire *wire, struct message *message)
     }
 }
 
-static void on_wire_ended(struct wire *wire, bool garbled)
+static void on_conn_ended(struct framed_conn *conn, enum framed_end why)
 {
-    struct agent *agent = container_of(wire, struct agent, wire);
+    struct agent *agent = container_of(conn, struct agent, conn);
 
-    if (garbled)
+    if (why == FRAMED_NO_MEMORY)
+        give_up(agent, "its wireup is out of memory");
+    if (why == FRAMED_GARBLED)
         give_up(agent, "the launcher's messages arrive damaged: --rsh must pass bytes unchanged");
     begin_exit(agent);
 }
@@ -232,19 +288,22 @@ static void on_forwarded_signal(struct watch *watch, uint32_t events)
     give_up(agent, why);
 }
 
-/* Moves the wire off the standard descriptors, which ranks would inherit. */
-static int open_wire(struct agent *agent)
+/* Moves the connection off the standard descriptors, which ranks would inherit. */
+static int open_conn(struct agent *agent)
 {
-    int in = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0),
-        out = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+    static const struct framed_protocol protocol = {.last_type = AGENT_LAST_TYPE,
+                                                    .body_max = FRAMED_BODY_MAX,
+                                                    .receive = on_message,
+                                                    .ended = on_conn_ended};
+    int in = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+    int out = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+    int rc = framed_open(&agent->conn, &agent->poller, in, out, &protocol);
 
-    agent->wire = (struct wire){&agent->poller, on_message, .ended = on_wire_ended};
-    int rc = wire_open(&agent->wire, in, out);
     if (rc < 0)
         return rc;
     if (!freopen("/dev/null", "r", stdin) || !freopen("/dev/null", "w", stdout))
         return fail_errno("cannot open /dev/null");
-    send_hello(&agent->wire);
+    send_hello(&agent->conn);
     return 0;
 }
 
@@ -256,7 +315,7 @@ static void serve(struct agent *agent)
         local_ranks_close(&agent->ranks);
     agent->started = false;
     stdin_receiver_close(&agent->input);
-    while (wire_busy(&agent->wire) && clock_now() < agent->end_by)
+    while (framed_busy(&agent->conn) && clock_now() < agent->end_by)
         poller_run(&agent->poller, agent->end_by);
 }
 
@@ -269,12 +328,12 @@ static int supervisor_main(void *arg, int signals, const sigset_t *mask)
     list_init(&agent->sink.waiters);
     if (poller_open(&agent->poller) < 0 ||
         poller_add(&agent->poller, &agent->signals, signals, EPOLLIN, on_forwarded_signal) < 0 ||
-        open_wire(agent) < 0) {
+        open_conn(agent) < 0) {
         say("%s", error_text());
         return STATUS_CANNOT_RUN;
     }
     serve(agent);
-    wire_close(&agent->wire);
+    framed_close(&agent->conn);
     poller_close(&agent->poller);
     agent_spec_free(&agent->spec);
     free(agent->spec_bytes);

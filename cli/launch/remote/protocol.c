@@ -1,12 +1,25 @@
-/* What the launcher tells an agent to run. */
+/* The messages between the launcher and an agent. */
 #include "launch/remote/protocol.h"
 
 #include "util/secret.h"
 #include "util/settings.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <wireup/wireup.h>
 
 enum { NUMBER = 4, FIXED_PART = 64 };
+
+/* Changes whenever the messages do. */
+enum { PROTOCOL = 2 };
+
+struct words agent_version(void)
+{
+    struct words version;
+
+    snprintf(version.text, sizeof version, "%s (protocol %d)", wu_version(), PROTOCOL);
+    return version;
+}
 
 static void add_variable(char ***end, const char *name)
 {
@@ -16,17 +29,15 @@ static void add_variable(char ***end, const char *name)
         *(*end)++ = new_text("%s=%s", name, value);
 }
 
-char **agent_spec_variables(const struct options *options)
+char **agent_spec_variables(const struct assignments *exported)
 {
-    size_t room = setting_count + json_object_size(options->variables) + 2;
-    char **variables = allocate(room, sizeof *variables), **end = variables;
+    char **variables = allocate(setting_count + exported->count + 2, sizeof *variables);
+    char **end = variables;
     struct settings settings;
     char variable[64], key[2 * sizeof settings.key + 1];
-    const char *name;
-    const json_t *value;
 
-    json_object_foreach(options->variables, name, value)
-        add_variable(&end, name);
+    for (size_t i = 0; i < exported->count; i++)
+        add_variable(&end, exported->all[i].name);
     for (size_t i = 0; i < setting_count; i++) {
         setting_variable(setting_table[i].name, variable, sizeof variable);
         /* An address to advertise is true of one host only. */
@@ -90,7 +101,7 @@ static char **get_words(struct reader *reader)
     return words;
 }
 
-void agent_spec_send(const struct agent_spec *spec, struct wire *wire)
+void agent_spec_send(const struct agent_spec *spec, struct framed_conn *conn)
 {
     size_t room = FIXED_PART + NUMBER * (size_t)spec->count + strlen(spec->token) +
                   strlen(spec->directory) + strlen(spec->host) +
@@ -112,7 +123,7 @@ void agent_spec_send(const struct agent_spec *spec, struct wire *wire)
     put_word(&writer, spec->launcher_ssh_connection);
     put_words(&writer, spec->program);
     put_words(&writer, spec->variables);
-    wire_send(wire, AGENT_SPEC, 0, writer.start, writer.size);
+    framed_send(conn, AGENT_SPEC, 0, writer.start, writer.size);
     free(writer.start);
 }
 

@@ -1,10 +1,46 @@
-/* What the launcher tells an agent to run. It travels as bytes, so nothing needs quoting. */
+/* The messages between the launcher and one host's agent, over the standard input and output of
+ * ssh.
+ *
+ * Sending never blocks, and both ends always read. So the ranks' output and input, which could fill
+ * memory, move only as the receiver asks for them, and a signal never waits long behind them. */
 #ifndef WIREUP_CLI_LAUNCH_REMOTE_PROTOCOL_H
 #define WIREUP_CLI_LAUNCH_REMOTE_PROTOCOL_H
 
-#include "launch/remote/wire.h"
-#include "options/options.h"
+#include "common/assignments.h"
+#include "common/common.h"
+#include "launch/local/cores.h"
 
+#include "net/framed.h"
+#include "util/codec.h"
+
+/* The types of the framed messages, with what their number and body hold. */
+enum agent_message {
+    /* To the launcher. The first has the same form in every release, up to the NUL. */
+    AGENT_HELLO = 1,    /* AGENT_MAGIC; agent_version(), a NUL, its kernel and network namespace */
+    AGENT_STDOUT,       /* a rank; what it wrote */
+    AGENT_STDERR,       /* likewise */
+    AGENT_RANK_ENDED,   /* a rank; its wait status */
+    AGENT_STDIN_READ,   /* rank 0 has read so many more bytes of its input */
+    AGENT_STDIN_WANTED, /* rank 0 has room for one more AGENT_STDIN */
+    AGENT_LOG,          /* a line for the user */
+    AGENT_FAILED,       /* why the agent is ending early */
+    /* Both ways. */
+    AGENT_JOIN, /* see bootstrap/run_server.h */
+    /* To the agent. The end of its input tells it to kill everything. */
+    AGENT_SPEC,        /* a struct agent_spec */
+    AGENT_SIGNAL,      /* its number */
+    AGENT_STDIN,       /* input for rank 0; empty at the end */
+    AGENT_OUTPUT_ACK,  /* so many bytes of output have left the launcher */
+    AGENT_READER_GONE, /* a descriptor of the launcher whose reader has gone */
+    AGENT_LAST_TYPE = AGENT_READER_GONE
+};
+
+/* Marks the start of the messages, since a login shell's start-up files may print anything. */
+enum { AGENT_MAGIC = 0x70755777 };
+
+struct words agent_version(void);
+
+/* What an agent is to run. It travels as bytes, so nothing needs quoting. */
 struct agent_spec {
     int job_size;
     int *ranks, count; /* this host's */
@@ -19,11 +55,11 @@ struct agent_spec {
 };
 
 /* The launcher's settings and those that -x names. Free them with free_words. */
-char **agent_spec_variables(const struct options *options);
+char **agent_spec_variables(const struct assignments *exported);
 
-void agent_spec_send(const struct agent_spec *spec, struct wire *wire);
+void agent_spec_send(const struct agent_spec *spec, struct framed_conn *conn);
 
-/* The plan points into `body`. Call agent_spec_free even if it is malformed, which gives false. */
+/* The spec points into `body`. Call agent_spec_free even if it is malformed, which gives false. */
 bool agent_spec_read(struct agent_spec *spec, struct reader body);
 void agent_spec_free(struct agent_spec *spec);
 

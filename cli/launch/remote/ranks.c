@@ -1,9 +1,8 @@
 /* The ranks on other hosts. */
 #include "launch/remote/ranks.h"
 
-#include "launch/local/children.h"
+#include "launch/local/descendants.h"
 #include "launch/remote/protocol.h"
-#include "launch/remote/shell.h"
 #include "launch/remote/ssh.h"
 #include "launch/remote/stdin.h"
 
@@ -13,7 +12,6 @@
 #include "util/settings.h"
 #include "util/text.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -46,9 +44,10 @@ struct remote_ranks {
     struct run_aggregator *aggregator;
     struct remote_host *remotes;
     int count;
-    struct list queue; /* of the members that wait for their turn to log in */
+    struct list queue; /* of the hosts that wait for their turn to log in */
     int fan_out;
-    int logging_in, retrying, alive; /* hosts: yet to answer; between logins; with a process */
+    int logging_in, retrying,
+        alive; /* hosts that have yet to answer; wait to retry; have a process */
     bool cancelled;
     bool *ended; /* by rank */
     char *directory;
@@ -62,7 +61,7 @@ static void send_to_all(struct remote_ranks *ranks, enum agent_message type, int
 {
     for (int i = 0; i < ranks->count; i++)
         if (ranks->remotes[i].ssh.pid)
-            wire_send(&ranks->remotes[i].ssh.wire, type, number, body, size);
+            framed_send(&ranks->remotes[i].ssh.conn, type, number, body, size);
 }
 
 static void send_outcome(void *ranks, const void *bytes, size_t size)
@@ -95,14 +94,14 @@ static void report_ranks_lost(struct remote_host *remote)
 {
     struct remote_ranks *ranks = remote->ranks;
     const struct host *host = remote->host;
-    char *spawn = new_text("was lost with its host %s", host->entry->name);
+    char *how = new_text("was lost with its host %s", host->entry->name);
 
     for (int i = 0; i < host->count; i++)
         if (!ranks->ended[host->ranks[i]])
-            run_aggregator_rank_ended(ranks->aggregator, host->ranks[i], spawn);
+            run_aggregator_rank_ended(ranks->aggregator, host->ranks[i], how);
     ranks->set.running -= remote->running;
     remote->running = 0;
-    free(spawn);
+    free(how);
 }
 
 /* Consumes `why`. */
@@ -125,10 +124,10 @@ static void acknowledge(struct sink_waiter *waiter)
 
     for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
         if (sink->reader_gone[fd] && !remote->reader_gone[fd])
-            wire_send(&remote->ssh.wire, AGENT_READER_GONE, fd, NULL, 0);
+            framed_send(&remote->ssh.conn, AGENT_READER_GONE, fd, NULL, 0);
         remote->reader_gone[fd] = sink->reader_gone[fd];
     }
-    wire_send(&remote->ssh.wire, AGENT_OUTPUT_ACK, remote->unacked, NULL, 0);
+    framed_send(&remote->ssh.conn, AGENT_OUTPUT_ACK, remote->unacked, NULL, 0);
     remote->unacked = 0;
 }
 
@@ -165,13 +164,13 @@ static bool take_end(struct remote_host *remote, int rank, struct reader body)
 
 static void advance_logins(struct timer *timer);
 
-static bool on_message(struct ssh_session *ssh, struct message *message)
+static bool on_message(struct ssh_session *ssh, struct framed_message *message)
 {
     struct remote_host *remote = container_of(ssh, struct remote_host, ssh);
     struct remote_ranks *ranks = remote->ranks;
-    struct reader body = message->body;
+    struct reader body = reader_on(message->body, message->size);
     int rank = message->number;
-    bool is_rank = rank >= 0 && rank < ranks->spec.options->ranks;
+    bool is_rank = rank >= 0 && rank < ranks->spec.size;
     char note[ERROR_MAX];
 
     switch (message->type) {
@@ -191,7 +190,7 @@ static bool on_message(struct ssh_session *ssh, struct message *message)
         stdin_consume(&ranks->input, (size_t)message->number);
         return true;
     case AGENT_STDIN_WANTED:
-        stdin_send_next(&ranks->input, &ssh->wire);
+        stdin_send_next(&ranks->input, &ssh->conn);
         return true;
     case AGENT_LOG:
         text_from_bytes(note, sizeof note, body.at, body.left);
@@ -230,12 +229,11 @@ static void retry_later(struct remote_host *remote)
 static void on_session_ended(struct remote_host *remote, int wait_status)
 {
     struct remote_ranks *ranks = remote->ranks;
-    char *why = ssh_session_close(
-        &remote->ssh, shell_name(ranks->spec.options, remote->host->entry), wait_status);
+    char *why = ssh_session_close(&remote->ssh, wait_status);
     bool retries = !ranks->cancelled && remote->ssh.dropped && remote->retries < RETRIES_MAX;
 
     list_remove(&remote->waiter.link);
-    if (ranks->input.wire == &remote->ssh.wire)
+    if (ranks->input.conn == &remote->ssh.conn)
         stdin_sender_close(&ranks->input);
     ranks->logging_in -= !remote->ssh.greeted;
     ranks->alive--;
@@ -265,38 +263,33 @@ static void on_child_ended(struct children *children, pid_t pid, int wait_status
 static void log_in(struct remote_host *remote)
 {
     struct remote_ranks *ranks = remote->ranks;
-    struct spawn spawn = ranks->spawn;
 
-    spawn.program = shell_command(ranks->spec.options, remote->host->entry,
-                                  in_seconds(ranks->settings.peer_timeout));
-    if (ssh_session_open(&remote->ssh, ranks->poller, spawn, ranks->settings.join_timeout) < 0) {
+    if (ssh_session_open(&remote->ssh, ranks->spawn, &ranks->settings) < 0) {
         lose_host(remote, new_text("%s", error_text()));
     } else {
         ranks->logging_in++;
         ranks->alive++;
     }
-    free_words(spawn.program);
 }
 
 static void start_ranks(struct remote_ranks *ranks)
 {
-    struct options *options = ranks->spec.options;
     const struct output_sink *sink = &ranks->spec.console->sink;
     bool own_test = ranks->spec.report != NULL;
     const char *login = getenv("SSH_CONNECTION");
-    struct agent_spec spec = {.job_size = options->ranks,
-                              .binding = options->binding,
+    struct agent_spec spec = {.job_size = ranks->spec.size,
+                              .binding = ranks->spec.binding,
                               .own_test = own_test,
                               .terminal = sink->terminal && !own_test,
                               .typing = sink->typing,
                               .token = run_aggregator_token(ranks->aggregator),
                               .directory = ranks->directory,
                               .launcher_ssh_connection = login ? login : "",
-                              .program = options->program,
-                              .variables = agent_spec_variables(options)};
+                              .program = ranks->spec.program,
+                              .variables = agent_spec_variables(ranks->spec.exported)};
 
     if (own_test)
-        placement_rescue_rank_0(&options->placement);
+        placement_move_rank_0(ranks->spec.placement);
     for (struct remote_host *each = ranks->remotes; each < ranks->remotes + ranks->count; each++) {
         spec.host = each->host->entry->name;
         spec.ranks = each->host->ranks;
@@ -304,7 +297,7 @@ static void start_ranks(struct remote_ranks *ranks)
         if (each->host->trouble) {
             report_ranks_lost(each);
         } else {
-            agent_spec_send(&spec, &each->ssh.wire);
+            agent_spec_send(&spec, &each->ssh.conn);
             ranks->set.running += each->running = spec.count;
         }
     }
@@ -313,7 +306,7 @@ static void start_ranks(struct remote_ranks *ranks)
     ranks->set.any_left = ranks->alive > 0;
 }
 
-static struct words name_with_port(const struct entry *entry)
+static struct words name_with_port(const struct host_entry *entry)
 {
     struct words name = {""};
 
@@ -323,32 +316,32 @@ static struct words name_with_port(const struct entry *entry)
     return name;
 }
 
-/* Whether the list has two names or ports that lead to one network stack. A test would measure
- * memory there, and pass it off as the network. If so, sets the error text. */
-static bool names_a_host_twice(const struct remote_ranks *ranks)
+/* Whether two different names or ports have led to one network stack. */
+static bool is_alias(const struct remote_host *a, const struct remote_host *b)
 {
-    json_t *first_at = json_object(); /* a place, to the index of its first member */
-    const struct entry *first = NULL, *second = NULL;
+    const struct host_entry *first = a->host->entry, *second = b->host->entry;
 
-    for (int i = 0; !first && i < ranks->count; i++) {
-        const struct place *place = &ranks->remotes[i].ssh.place;
-        char key[40];
-        if (ranks->remotes[i].host->trouble || !place->kernel || !place->net_ns)
-            continue;
-        snprintf(key, sizeof key, "%" PRIx64 " %" PRIx64, place->kernel, place->net_ns);
-        if (!json_object_get(first_at, key))
-            json_object_set_new(first_at, key, json_integer(i));
-        first = ranks->remotes[json_integer_value(json_object_get(first_at, key))].host->entry;
-        second = ranks->remotes[i].host->entry;
-        if (first->port == second->port && strcasecmp(first->name, second->name) == 0)
-            first = NULL;
-    }
-    json_decref(first_at);
-    if (first)
-        error_set("%s and %s are one host, so a test between them would not cross the network. "
-                  "List each host once; to test within a host, give it slots, as in HOST:2",
-                  name_with_port(first).text, name_with_port(second).text);
-    return first != NULL;
+    return !a->host->trouble && !b->host->trouble && a->ssh.place.kernel && a->ssh.place.net_ns &&
+           a->ssh.place.kernel == b->ssh.place.kernel &&
+           a->ssh.place.net_ns == b->ssh.place.net_ns &&
+           (first->port != second->port || strcasecmp(first->name, second->name) != 0);
+}
+
+/* A test between two aliases of one host would measure memory, and report it as the network. */
+static int check_for_aliases(const struct remote_ranks *ranks)
+{
+    const struct remote_host *all = ranks->remotes;
+
+    for (int i = 1; i < ranks->count; i++)
+        for (int j = 0; j < i; j++)
+            if (is_alias(&all[j], &all[i]))
+                return fail(EINVAL,
+                            "%s and %s are one host, so a test between them would not cross the "
+                            "network. List each host once; to test within a host, give it slots, "
+                            "as in HOST:2",
+                            name_with_port(all[j].host->entry).text,
+                            name_with_port(all[i].host->entry).text);
+    return 0;
 }
 
 static void advance_logins(struct timer *timer)
@@ -359,7 +352,7 @@ static void advance_logins(struct timer *timer)
         log_in(container_of(list_pop(&ranks->queue), struct remote_host, queue_link));
     if (ranks->cancelled || ranks->logging_in || ranks->retrying || !ranks->set.unstarted)
         return;
-    if (ranks->spec.report && names_a_host_twice(ranks))
+    if (ranks->spec.report && check_for_aliases(ranks) < 0)
         ranks->spec.refused(ranks->spec.arg, error_text());
     else
         start_ranks(ranks);
@@ -377,29 +370,31 @@ static int prepare(struct remote_ranks *ranks)
         return fail_errno("cannot find the working directory");
     if ((rc = children_watch(&ranks->children, ranks->poller, on_child_ended)) < 0)
         return rc;
-    return run_aggregator_open(ranks->poller, ranks->spec.options->ranks,
+    return run_aggregator_open(ranks->poller, ranks->spec.size,
                                (struct run_link){send_outcome, ranks}, &ranks->aggregator);
 }
 
 int remote_ranks_open(const struct remote_spec *spec, struct rank_set **set)
 {
-    const struct placement *placement = &spec->options->placement;
+    const struct placement *placement = spec->placement;
     struct remote_ranks *ranks = allocate(1, sizeof *ranks);
 
     *ranks = (struct remote_ranks){
-        .set = {signal_ranks, .unstarted = spec->options->ranks, .any_left = true, .remote = true},
+        .set = {signal_ranks, .unstarted = spec->size, .any_left = true, .remote = true},
         .spec = *spec,
         .poller = spec->console->sink.poller,
         .spawn.mask = spec->mask,
         .remotes = allocate((size_t)placement->count, sizeof *ranks->remotes),
         .count = placement->count,
-        .ended = allocate((size_t)spec->options->ranks, sizeof *ranks->ended),
+        .ended = allocate((size_t)spec->size, sizeof *ranks->ended),
         .fan_out = FAN_OUT,
         .children.watch.fd = -1};
     list_init(&ranks->queue);
     for (int i = 0; i < ranks->count; i++) {
         ranks->remotes[i] = (struct remote_host){
-            ranks, &placement->hosts[i], .ssh.receive = on_message, .waiter.resume = acknowledge};
+            ranks, &placement->hosts[i],
+            .ssh = {ranks->poller, placement->hosts[i].entry, spec->rsh, on_message},
+            .waiter.resume = acknowledge};
         list_init(&ranks->remotes[i].waiter.link);
         list_append(&ranks->queue, &ranks->remotes[i].queue_link);
     }

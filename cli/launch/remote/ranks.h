@@ -1,20 +1,26 @@
-/* The ranks on other hosts, as the launcher sees them. Like launch/local/ranks.h, it decides
- * nothing.
+/* The ranks on other hosts, as the launcher sees them: one ssh session and one agent for each host.
+ * What to do about an end or a lost host is for the caller to decide.
  *
  * No rank starts until every host has answered or is lost. So a slow login uses up none of the
  * ranks' join_timeout, and a job that lacks a host can end before it has done anything. */
 #ifndef WIREUP_CLI_LAUNCH_REMOTE_RANKS_H
 #define WIREUP_CLI_LAUNCH_REMOTE_RANKS_H
 
+#include "common/assignments.h"
+#include "launch/hosts/placement.h"
 #include "launch/local/console.h"
-#include "launch/local/crew.h"
-#include "options/options.h"
+#include "launch/local/ranks.h"
 
 #include <signal.h>
 #include <stdio.h>
 
 struct remote_spec {
-    struct options *options; /* a lost host gets its `trouble` */
+    struct placement *placement; /* a lost host gets its `trouble` */
+    int size;
+    char **program;
+    enum binding binding;
+    char *const *rsh;                   /* the words of --rsh, or NULL for ssh */
+    const struct assignments *exported; /* the variables of -x */
     struct console *console;
     FILE *report; /* for one of our own tests: takes rank 0's standard output */
     sigset_t mask;

@@ -1,14 +1,90 @@
-/* One host's ssh. */
+/* One host's ssh session. */
 #include "launch/remote/ssh.h"
 
+#include "launch/hosts/names.h"
+#include "launch/remote/agent.h"
 #include "util/error.h"
 #include "util/fd.h"
 #include "util/text.h"
 
 #include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+/* ---- The command that starts the agent ---- */
+
+enum { OWN_WORDS_MAX = 16, PROBES_PER_TIMEOUT = 6 };
+
+/* The login shell may be csh or fish, so all but one simple command is left to sh. */
+#define SCRIPT "test -x \"$0\" && exec \"$0\" " AGENT_COMMAND "; exec wireup " AGENT_COMMAND
+
+static char *agent_line(void)
+{
+    static const char quote[] = "'\\''";
+    const char *path = own_path();
+    char *quoted = allocate(strlen(path) + 1, strlen(quote)), *end = quoted;
+
+    for (; *path; path++)
+        end = *path == '\'' ? stpcpy(end, quote) : mempcpy(end, path, 1);
+    char *line = new_text("exec sh -c '%s' '%s'", SCRIPT, quoted);
+    free(quoted);
+    return line;
+}
+
+/* No prompt, no terminal to garble the messages, and no endless wait for a silent host. */
+static char **add_ssh(char **end, double timeout)
+{
+    double interval = ceil(timeout / PROBES_PER_TIMEOUT);
+    /* Every outage shorter than `timeout` must be survived. ssh's probes are TCP data, whose
+     * retransmissions back off, so the silence can last twice as long as the outage. */
+    double probes = ceil(2 * timeout / interval) + 1;
+
+    *end++ = new_text("ssh");
+    *end++ = new_text("-T");
+    *end++ = new_text("-oBatchMode=yes");
+    *end++ = new_text("-oConnectTimeout=%.0f", ceil(timeout));
+    *end++ = new_text("-oServerAliveInterval=%.0f", interval);
+    *end++ = new_text("-oServerAliveCountMax=%.0f", probes);
+    return end;
+}
+
+/* With a user or a port, log in even to this host's name: the port may lead to another host. */
+static bool needs_login(const struct host_entry *host)
+{
+    return host->user || host->port || !names_is_this_host(host->name);
+}
+
+/* Free it with free_words. `timeout` is the seconds for which the host may be unreachable. */
+static char **agent_command(const struct host_entry *host, char *const *rsh, double timeout)
+{
+    size_t given = rsh ? count_words(rsh) : 0;
+    char **words = allocate(given + OWN_WORDS_MAX, sizeof *words);
+
+    if (!needs_login(host)) {
+        words[0] = new_text("%s", own_path());
+        words[1] = new_text(AGENT_COMMAND);
+        return words;
+    }
+    char **end = given ? words : add_ssh(words, timeout);
+    for (size_t i = 0; i < given; i++)
+        *end++ = new_text("%s", rsh[i]);
+    if (host->user) {
+        *end++ = new_text("-l");
+        *end++ = new_text("%s", host->user);
+    }
+    if (host->port) {
+        *end++ = new_text("-p");
+        *end++ = new_text("%d", host->port);
+    }
+    *end++ = new_text("%s", host->name);
+    *end = agent_line();
+    return words;
+}
+
+/* ---- The session ---- */
 
 enum { STATUS_NOT_FOUND = 127, STATUS_SSH_FAILED = 255, READS_TO_DRAIN = 256 };
 
@@ -40,8 +116,8 @@ static void on_hello_overdue(struct timer *timer)
 
 static void await_end(struct ssh_session *ssh, int64_t time)
 {
-    wire_hang_up(&ssh->wire);
-    timer_start(ssh->wire.poller, &ssh->timer, time, on_time_up);
+    framed_shutdown(&ssh->conn);
+    timer_start(ssh->poller, &ssh->timer, time, on_time_up);
 }
 
 void ssh_session_cancel(struct ssh_session *ssh)
@@ -50,25 +126,28 @@ void ssh_session_cancel(struct ssh_session *ssh)
         await_end(ssh, ssh->greeted ? EXIT_TIME : 0);
 }
 
-static void on_wire_ended(struct wire *wire, bool garbled)
+static void on_conn_ended(struct framed_conn *conn, enum framed_end why)
 {
-    struct ssh_session *ssh = container_of(wire, struct ssh_session, wire);
+    struct ssh_session *ssh = container_of(conn, struct ssh_session, conn);
 
-    if (garbled)
+    if (why == FRAMED_NO_MEMORY)
+        note_trouble(ssh, new_text("the launcher has no memory for a message from there"));
+    if (why == FRAMED_GARBLED)
         note_trouble(ssh, new_text("something else wrote among the messages of its wireup. "
                                    "Check the start-up files of the shell there"));
     await_end(ssh, EXIT_TIME);
 }
 
-static bool on_message(struct wire *wire, struct message *message)
+static bool on_message(struct framed_conn *conn, struct framed_message *message)
 {
-    struct ssh_session *ssh = container_of(wire, struct ssh_session, wire);
+    struct ssh_session *ssh = container_of(conn, struct ssh_session, conn);
+    struct reader body = reader_on(message->body, message->size);
     char text[ERROR_MAX];
 
     if (message->type != AGENT_HELLO && message->type != AGENT_FAILED)
         return ssh->greeted && ssh->receive(ssh, message);
-    size_t length = strnlen((const char *)message->body.at, message->body.left);
-    text_from_bytes(text, sizeof text, message->body.at, length);
+    size_t length = strnlen((const char *)body.at, body.left);
+    text_from_bytes(text, sizeof text, body.at, length);
     if (message->type == AGENT_FAILED) {
         note_trouble(ssh, new_text("%s", text));
         return true;
@@ -79,11 +158,11 @@ static bool on_message(struct wire *wire, struct message *message)
                                    text, agent_version().text));
     if (ssh->greeted || ssh->trouble)
         return false;
-    get_part(&message->body, length + 1);
-    ssh->place.kernel = get_number(&message->body, sizeof ssh->place.kernel);
-    ssh->place.net_ns = get_number(&message->body, sizeof ssh->place.net_ns);
+    get_part(&body, length + 1);
+    ssh->place.kernel = get_number(&body, sizeof ssh->place.kernel);
+    ssh->place.net_ns = get_number(&body, sizeof ssh->place.net_ns);
     ssh->greeted = true;
-    if (wire->out >= 0)
+    if (conn->out >= 0)
         timer_stop(&ssh->timer);
     return ssh->receive(ssh, message);
 }
@@ -95,7 +174,7 @@ static bool read_stderr(struct ssh_session *ssh)
     ssize_t size = read(ssh->errors.fd, bytes, sizeof bytes);
 
     if (size == 0)
-        poller_discard(ssh->wire.poller, &ssh->errors);
+        poller_discard(ssh->poller, &ssh->errors);
     if (size <= 0)
         return false;
     size_t kept = min_size(ssh->stderr_size, STDERR_TAIL_MAX - 1 - (size_t)size);
@@ -127,32 +206,36 @@ static int make_pipes(int theirs[3], int ours[3])
 
 static void release(struct ssh_session *ssh)
 {
-    wire_close(&ssh->wire);
-    poller_discard(ssh->wire.poller, &ssh->errors);
+    framed_close(&ssh->conn);
+    poller_discard(ssh->poller, &ssh->errors);
     timer_stop(&ssh->timer);
     ssh->pid = 0;
 }
 
 static int watch_pipes(struct ssh_session *ssh, int ours[3])
 {
-    int rc = wire_open(&ssh->wire, ours[STDOUT_FILENO], ours[STDIN_FILENO]);
+    static const struct framed_protocol protocol = {.last_type = AGENT_LAST_TYPE,
+                                                    .body_max = FRAMED_BODY_MAX,
+                                                    .magic = AGENT_MAGIC,
+                                                    .receive = on_message,
+                                                    .ended = on_conn_ended};
+    int rc =
+        framed_open(&ssh->conn, ssh->poller, ours[STDOUT_FILENO], ours[STDIN_FILENO], &protocol);
 
     ours[STDIN_FILENO] = ours[STDOUT_FILENO] = -1;
     fcntl(ours[STDERR_FILENO], F_SETFL, O_NONBLOCK);
     if (rc == 0)
-        rc = poller_add(ssh->wire.poller, &ssh->errors, ours[STDERR_FILENO], EPOLLIN, on_stderr);
+        rc = poller_add(ssh->poller, &ssh->errors, ours[STDERR_FILENO], EPOLLIN, on_stderr);
     if (rc == 0)
         ours[STDERR_FILENO] = -1;
     return rc;
 }
 
-int ssh_session_open(struct ssh_session *ssh, struct poller *poller, struct spawn spawn,
-                     int64_t timeout)
+int ssh_session_open(struct ssh_session *ssh, struct spawn spawn, const struct settings *settings)
 {
     int ours[3] = {-1, -1, -1};
 
-    ssh->wire = (struct wire){poller,      on_message,       on_wire_ended, .seeking = true,
-                              .in.fd = -1, .blocked.fd = -1, .out = -1};
+    spawn.program = agent_command(ssh->host, ssh->rsh, in_seconds(settings->peer_timeout));
     ssh->errors.fd = spawn.inherited = -1;
     ssh->stderr_tail[ssh->stderr_size = 0] = '\0';
     memcpy(spawn.standard, ours, sizeof ours);
@@ -167,11 +250,12 @@ int ssh_session_open(struct ssh_session *ssh, struct poller *poller, struct spaw
         fd_close(&spawn.standard[fd]);
         fd_close(&ours[fd]);
     }
+    free_words(spawn.program);
     if (rc < 0) {
         release(ssh);
         return rc;
     }
-    timer_start(poller, &ssh->timer, timeout, on_hello_overdue);
+    timer_start(ssh->poller, &ssh->timer, settings->join_timeout, on_hello_overdue);
     return 0;
 }
 
@@ -203,8 +287,11 @@ static bool was_dropped(const struct ssh_session *ssh, int wait_status)
            !mentions_any(ssh->stderr_tail, other_causes);
 }
 
-static char *explain(struct ssh_session *ssh, const char *program, int wait_status)
+static char *explain(struct ssh_session *ssh, int wait_status)
 {
+    const char *program = !needs_login(ssh->host) ? "wireup " AGENT_COMMAND
+                          : ssh->rsh              ? ssh->rsh[0]
+                                                  : "ssh";
     char words[2 * STDERR_TAIL_MAX] = "", *rest = ssh->stderr_tail;
     bool missing =
         !ssh->greeted && WIFEXITED(wait_status) && WEXITSTATUS(wait_status) == STATUS_NOT_FOUND;
@@ -223,15 +310,15 @@ static char *explain(struct ssh_session *ssh, const char *program, int wait_stat
     return new_text("%s %s%s", program, spawn_describe_end(wait_status).text, words);
 }
 
-char *ssh_session_close(struct ssh_session *ssh, const char *program, int wait_status)
+char *ssh_session_close(struct ssh_session *ssh, int wait_status)
 {
-    wire_drain(&ssh->wire);
+    framed_drain(&ssh->conn);
     for (int i = 0; i < READS_TO_DRAIN && ssh->errors.fd >= 0 && read_stderr(ssh); i++)
         continue;
     release(ssh);
     ssh->dropped = was_dropped(ssh, wait_status);
 
-    char *why = explain(ssh, program, wait_status);
+    char *why = explain(ssh, wait_status);
     free(ssh->trouble);
     ssh->trouble = NULL;
     return why;

@@ -17,7 +17,7 @@ static void on_retry(struct timer *timer)
 {
     struct stdin_sender *sender = container_of(timer, struct stdin_sender, retry);
 
-    stdin_send_next(sender, sender->wire);
+    stdin_send_next(sender, sender->conn);
 }
 
 static ssize_t peek_at_pipe(uint8_t *bytes)
@@ -87,9 +87,9 @@ static void send_piece(struct stdin_sender *sender)
     if (size < 0 && size != -EAGAIN)
         size = read_piece(piece);
     if (size == -EAGAIN || size == -EINTR || (size == -EIO && isatty(STDIN_FILENO)))
-        timer_start(sender->wire->poller, &sender->retry, BACKGROUND_PAUSE, on_retry);
+        timer_start(sender->poller, &sender->retry, BACKGROUND_PAUSE, on_retry);
     else
-        wire_send(sender->wire, AGENT_STDIN, 0, piece, size > 0 ? (size_t)size : 0);
+        framed_send(sender->conn, AGENT_STDIN, 0, piece, size > 0 ? (size_t)size : 0);
 }
 
 static void on_readable(struct watch *watch, uint32_t events)
@@ -97,29 +97,30 @@ static void on_readable(struct watch *watch, uint32_t events)
     struct stdin_sender *sender = container_of(watch, struct stdin_sender, watch);
 
     (void)events;
-    poller_remove(sender->wire->poller, watch);
+    poller_remove(sender->poller, watch);
     send_piece(sender);
 }
 
-void stdin_send_next(struct stdin_sender *sender, struct wire *wire)
+void stdin_send_next(struct stdin_sender *sender, struct framed_conn *conn)
 {
     stdin_sender_close(sender);
-    sender->wire = wire;
+    sender->conn = conn;
+    sender->poller = conn->poller;
     /* epoll refuses files and /dev/null, which never block. */
-    if (poller_add(wire->poller, &sender->watch, STDIN_FILENO, EPOLLIN, on_readable) < 0)
+    if (poller_add(conn->poller, &sender->watch, STDIN_FILENO, EPOLLIN, on_readable) < 0)
         send_piece(sender);
 }
 
 void stdin_sender_close(struct stdin_sender *sender)
 {
-    if (!sender->wire)
+    if (!sender->conn)
         return;
-    poller_remove(sender->wire->poller, &sender->watch);
+    poller_remove(sender->poller, &sender->watch);
     timer_stop(&sender->retry);
-    sender->wire = NULL;
+    sender->conn = NULL;
 }
 
-int stdin_receiver_open(struct stdin_receiver *receiver, struct wire *wire)
+int stdin_receiver_open(struct stdin_receiver *receiver, struct framed_conn *conn)
 {
     int ends[2];
 
@@ -128,10 +129,10 @@ int stdin_receiver_open(struct stdin_receiver *receiver, struct wire *wire)
     fcntl(ends[1], F_SETFL, O_NONBLOCK);
     /* A pipe of one page is writable only when it is empty, which tells that all was read. */
     fcntl(ends[1], F_SETPIPE_SZ, 1);
-    receiver->wire = wire;
+    receiver->conn = conn;
     receiver->fd = ends[1];
     receiver->blocked.fd = -1;
-    wire_send(wire, AGENT_STDIN_WANTED, 0, NULL, 0);
+    framed_send(conn, AGENT_STDIN_WANTED, 0, NULL, 0);
     return ends[0];
 }
 
@@ -139,30 +140,30 @@ void stdin_report_read(struct stdin_receiver *receiver)
 {
     int unread;
 
-    if (!receiver->wire || ioctl(receiver->fd, FIONREAD, &unread) < 0 ||
+    if (!receiver->conn || ioctl(receiver->fd, FIONREAD, &unread) < 0 ||
         (size_t)unread >= receiver->unreported)
         return;
-    wire_send(receiver->wire, AGENT_STDIN_READ, (int)receiver->unreported - unread, NULL, 0);
+    framed_send(receiver->conn, AGENT_STDIN_READ, (int)receiver->unreported - unread, NULL, 0);
     receiver->unreported = (size_t)unread;
 }
 
 void stdin_receiver_close(struct stdin_receiver *receiver)
 {
-    if (!receiver->wire)
+    if (!receiver->conn)
         return;
     stdin_report_read(receiver);
-    poller_remove(receiver->wire->poller, &receiver->blocked);
+    poller_remove(receiver->conn->poller, &receiver->blocked);
     close(receiver->fd);
-    receiver->wire = NULL;
+    receiver->conn = NULL;
 }
 
 static void ask_for_more(struct stdin_receiver *receiver)
 {
-    poller_remove(receiver->wire->poller, &receiver->blocked);
+    poller_remove(receiver->conn->poller, &receiver->blocked);
     /* The pipe is empty, unless the rank has enlarged it. Either way the piece is the rank's. */
-    wire_send(receiver->wire, AGENT_STDIN_READ, (int)receiver->unreported, NULL, 0);
+    framed_send(receiver->conn, AGENT_STDIN_READ, (int)receiver->unreported, NULL, 0);
     receiver->unreported = 0;
-    wire_send(receiver->wire, AGENT_STDIN_WANTED, 0, NULL, 0);
+    framed_send(receiver->conn, AGENT_STDIN_WANTED, 0, NULL, 0);
 }
 
 static void on_writable(struct watch *watch, uint32_t events)
@@ -188,11 +189,11 @@ static void on_writable(struct watch *watch, uint32_t events)
 
 bool stdin_receive(struct stdin_receiver *receiver, struct reader piece)
 {
-    if (!receiver->wire || receiver->blocked.fd >= 0 || piece.left > sizeof receiver->piece)
+    if (!receiver->conn || receiver->blocked.fd >= 0 || piece.left > sizeof receiver->piece)
         return false;
     receiver->rest = reader_on(receiver->piece, piece.left);
     get_bytes(&piece, receiver->piece, piece.left);
-    if (!receiver->rest.left || poller_add(receiver->wire->poller, &receiver->blocked, receiver->fd,
+    if (!receiver->rest.left || poller_add(receiver->conn->poller, &receiver->blocked, receiver->fd,
                                            EPOLLOUT, on_writable) < 0)
         stdin_receiver_close(receiver);
     return true;

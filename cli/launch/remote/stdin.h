@@ -5,20 +5,21 @@
 #ifndef WIREUP_CLI_LAUNCH_REMOTE_STDIN_H
 #define WIREUP_CLI_LAUNCH_REMOTE_STDIN_H
 
-#include "launch/remote/wire.h"
+#include "launch/remote/protocol.h"
 
 enum { INPUT_PIECE = 64 * KIB };
 
 /* The launcher's end. All zeros is a closed one, here and below. */
 struct stdin_sender {
-    struct wire *wire;
+    struct framed_conn *conn;
+    struct poller *poller; /* the connection's, which may close first */
     struct watch watch;
     struct timer retry;
     size_t peeked; /* bytes that were sent, and are still in the input */
 };
 
 /* Sends one piece, as soon as there is one. */
-void stdin_send_next(struct stdin_sender *sender, struct wire *wire);
+void stdin_send_next(struct stdin_sender *sender, struct framed_conn *conn);
 
 /* Rank 0 has read this many more bytes. */
 void stdin_consume(struct stdin_sender *sender, size_t size);
@@ -26,7 +27,7 @@ void stdin_sender_close(struct stdin_sender *sender);
 
 /* The agent's end. */
 struct stdin_receiver {
-    struct wire *wire;
+    struct framed_conn *conn;
     int fd;
     struct watch blocked;
     uint8_t piece[INPUT_PIECE];
@@ -35,7 +36,7 @@ struct stdin_receiver {
 };
 
 /* Returns the end that the rank reads, which the caller closes, or a negative errno. */
-int stdin_receiver_open(struct stdin_receiver *receiver, struct wire *wire);
+int stdin_receiver_open(struct stdin_receiver *receiver, struct framed_conn *conn);
 void stdin_receiver_close(struct stdin_receiver *receiver);
 
 /* Tells the launcher how much has been read since it was last told. */

@@ -5,42 +5,42 @@
 
 #include <unistd.h>
 
-static bool take(struct wire *wire, struct message *message)
+static bool take(struct framed_conn *conn, struct framed_message *message)
 {
-    uint8_t *body = copy_of(message->body);
+    uint8_t *body = message->body;
     struct agent_spec spec = {0};
 
-    (void)wire;
-    REQUIRE(message->type >= AGENT_HELLO && message->type < AGENT_TYPES);
-    if (message->type == AGENT_SPEC &&
-        agent_spec_read(&spec, reader_on(body, message->body.left))) {
+    (void)conn;
+    REQUIRE(message->type >= AGENT_HELLO && message->type <= AGENT_LAST_TYPE);
+    if (message->type == AGENT_SPEC && agent_spec_read(&spec, reader_on(body, message->size))) {
         size_t length = strlen(spec.token) + strlen(spec.directory);
         for (char **word = spec.program; *word; word++)
             length += strlen(*word);
         for (char **word = spec.variables; *word; word++)
             length += strlen(*word);
-        REQUIRE(length < message->body.left && spec.count > 0 && spec.job_size > 0);
+        REQUIRE(length < message->size && spec.count > 0 && spec.job_size > 0);
     }
     agent_spec_free(&spec);
-    free(body);
     return true;
 }
 
-static void on_end(struct wire *wire, bool garbled)
+static void on_end(struct framed_conn *conn, enum framed_end why)
 {
-    (void)garbled;
-    REQUIRE(wire->in.fd < 0);
+    (void)why;
+    REQUIRE(conn->in.fd < 0);
 }
 
 TARGET(agent)
 {
     struct poller poller;
-    struct wire wire = {&poller, take, on_end, .seeking = get_byte(&input) % 2};
+    struct framed_protocol protocol = {AGENT_LAST_TYPE, FRAMED_BODY_MAX,
+                                       get_byte(&input) % 2 ? AGENT_MAGIC : 0, take, on_end};
+    struct framed_conn conn;
     int out, in = socket_of(input, &out);
 
-    REQUIRE(poller_open(&poller) == 0 && wire_open(&wire, in, out) == 0);
-    while (wire.in.fd >= 0)
+    REQUIRE(poller_open(&poller) == 0 && framed_open(&conn, &poller, in, out, &protocol) == 0);
+    while (conn.in.fd >= 0)
         poller_run(&poller, NEVER);
-    wire_close(&wire);
+    framed_close(&conn);
     poller_close(&poller);
 }

@@ -24,7 +24,7 @@ static void choose_targets(const struct peer_address *peer_address)
 
 static void try_address(struct reader bytes)
 {
-    uint8_t once[CARD_MAX], twice[CARD_MAX];
+    uint8_t once[PEER_ADDRESS_MAX], twice[PEER_ADDRESS_MAX];
     struct writer first = writer_on(once, sizeof once), second = writer_on(twice, sizeof twice);
     struct peer_address peer_address;
 
@@ -46,7 +46,7 @@ TARGET(peer_address)
     if (table_parse(&table, copy_of(input), input.left, false) < 0)
         return;
     for (int rank = 0; rank < table.size; rank++) {
-        struct reader peer_address = table_entry(&table, rank).card;
+        struct reader peer_address = table_entry(&table, rank).peer_address;
         try_address(peer_address);
         REQUIRE(table_find(&table, peer_address, rank) == rank);
     }

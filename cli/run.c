@@ -1,6 +1,7 @@
 /* wireup run: starts ranks of the user's program. */
 #include "commands.h"
 #include "launch/launcher.h"
+#include "launch/local/spawn.h"
 
 #include "util/error.h"
 
@@ -15,11 +16,11 @@ int run_main(const struct command *command, struct options *options)
         if (json_object_get(options->settings, ours[i]))
             options_refuse(options, "--set %s is for ranks started by hand: run takes -n instead",
                            ours[i]);
-    launcher_forget_outer_job();
+    spawn_forget_outer_job();
     if (options->error || !options_export_settings(options))
         return STATUS_USAGE;
 
-    int status = launcher_run(options, NULL);
+    int status = launcher_run(options_for_launch(options), NULL);
     if (status < 0)
         say("%s", error_text());
     return status < 0 ? STATUS_CANNOT_RUN : status;

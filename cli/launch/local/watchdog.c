@@ -1,5 +1,5 @@
-/* Splits the launcher in two. */
-#include "launch/local/guard.h"
+/* Splits a process into a watchdog and a supervisor. */
+#include "launch/local/watchdog.h"
 
 #include "common/common.h"
 #include "launch/local/descendants.h"
@@ -37,7 +37,7 @@ static int forward_signals(pid_t supervisor, int signal_pipe, const sigset_t *si
         /* A hangup may reach the session's leader alone. */
         message.from_terminal = info.si_code == SI_KERNEL && number != SIGHUP;
         if (write(signal_pipe, &message, sizeof message) < 0)
-            continue; /* the keeper is ending */
+            continue; /* the supervisor is ending */
     }
     if (WIFEXITED(status))
         return WEXITSTATUS(status);
