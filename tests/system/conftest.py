@@ -2,6 +2,7 @@
 import fcntl
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -15,6 +16,14 @@ from harness.double import Double  # noqa: E402
 from install_tools import install_and_move  # noqa: E402
 from libfabric_tools import Fabric  # noqa: E402
 from verbs_tools import Way  # noqa: E402
+
+
+def pytest_configure():
+    """A run in the background or under nohup ignores these signals, and so would every process
+    that the tests start. A handler, unlike that, is not inherited."""
+    for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def is_unwanted(marks):

@@ -263,6 +263,8 @@ def test_4096_ranks_start_under_the_usual_soft_limit_and_keep_it(here):
         pytest.skip("needs a hard limit of 13,000 descriptors, and room for 4,096 processes")
     job = shell(here, 4096, "echo $WIREUP_RANK $(ulimit -Sn); exec sleep 999",
                 preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard)))
+    for count in range(512, 4096, 512):  # a busy machine may take minutes for them all
+        wait_for_lines(job, count)
     assert set(wait_for_lines(job, 4096)) == {f"{rank} 1024" for rank in range(4096)}
     job.signal(signal.SIGTERM)
     assert not job.finish(143).family()

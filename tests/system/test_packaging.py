@@ -68,7 +68,7 @@ def test_a_build_without_optional_libraries_works_and_says_what_it_lacks(here, s
     (scratch / "packages").mkdir()
     shutil.copy(here.run("pkg-config", "--path", "libsodium").out.strip(), scratch / "packages")
     here.run("cmake", "-S", SOURCE, "-B", "build", "-DCMAKE_BUILD_TYPE=None",
-             "-DWIREUP_COMMAND=OFF", f"-DCMAKE_INSTALL_PREFIX={scratch}/prefix",
+             "-DWIREUP_COMMAND=OFF", "-DWIREUP_LTO=OFF", f"-DCMAKE_INSTALL_PREFIX={scratch}/prefix",
              env={"PKG_CONFIG_LIBDIR": scratch / "packages"})
     here.run("cmake", "--build", "build", limit=300)
     assert "1 of 1" in here.run("build/examples/ring").out

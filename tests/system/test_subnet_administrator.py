@@ -171,8 +171,7 @@ def test_a_port_without_ipoib_listens_on_the_terms_of_a_predefined_group(subnet,
     assert parse(report.read_text())["group"]["max_size"] == 1024 - 20
     assert subnet.states(PREDEFINED) == [HEARS | KEEPS]
 
-    subnet.start_on_double(double, "ffff", *listen).finish(3)
-    assert "partition 0x8042" in report.read_text()
+    assert "partition 0x8042" in subnet.start_on_double(double, "ffff", *listen).finish(3).err
     assert subnet.states(PREDEFINED) == [HEARS | KEEPS]
 
 
