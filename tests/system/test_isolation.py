@@ -152,7 +152,9 @@ def test_a_slow_single_copy_is_used_only_on_request(here, scratch, cma, setting,
     here.run_ranks(2, "sh", "-c", 'exec strace -o "trace-$WIREUP_RANK" "$@"', "-",
                    f"--trace={READ},{WRITE}", f"--inject={READ}:delay_enter=20ms",
                    *scenario("talk", transport="shm"), settings={"single_copy": setting})
-    assert (WRITE in (scratch / "trace-0").read_text()) == used
+    # Each end copies half of the 2 MiB, unless the receiver is done first and reads the rest too.
+    trace = (scratch / "trace-0").read_text()
+    assert (WRITE in trace or f"iov_len={1 << 20}}}" in trace) == used
 
 
 @pytest.mark.parametrize("mount", ["mount -t tmpfs -o size=1m none /dev/shm",

@@ -36,10 +36,11 @@ def test_the_ring_is_right_with_its_barriers_and_wrong_without_each(here):
     if not shutil.which("spin"):
         pytest.skip("needs spin")
     here.run("spin", "-a", ROOT / "tests/model/ring.pml")
-    here.run("cc", "-w", "-O1", "-DSAFETY", "-DNOREDUCE", "pan.c", "-o", "pan")
+    # The last two halve the time: states are stored as they are, under a faster hash.
+    here.run("cc", "-w", "-O1", "-DSAFETY", "-DNOREDUCE", "-DNOCOMP", "-DSFH", "pan.c", "-o", "pan")
 
     def check(barriers):
-        return here.run("env", *(f"{name}=1" for name in barriers), "./pan", "-n").out
+        return here.run("env", *(f"{name}=1" for name in barriers), "./pan", "-n", "-w22").out
 
     whole = check(barriers_in_source())
     assert "errors: 0" in whole and "too small" not in whole and "not completed" not in whole, whole
