@@ -15,7 +15,10 @@ function(add_provider name folder description public requires)
   target_link_libraries(${target} PUBLIC wireup PRIVATE ${ARGN}
     INTERFACE $<INSTALL_INTERFACE:${public}>)
   target_link_options(${target} PRIVATE LINKER:--version-script=${map} LINKER:-z,nodelete
-    LINKER:--as-needed $<$<NOT:$<BOOL:${WIREUP_SANITIZE}>>:LINKER:--no-undefined>)
+    LINKER:--as-needed)
+  if(NOT WIREUP_SANITIZE) # clang leaves a sanitizer's runtime to the program
+    target_link_options(${target} PRIVATE LINKER:--no-undefined)
+  endif()
   configure_file(${PROJECT_SOURCE_DIR}/cmake/wireup-provider.pc.in wireup-${name}.pc @ONLY)
   install(TARGETS ${target} EXPORT wireup)
   install(FILES ${PROJECT_SOURCE_DIR}/include/wireup/${name}.h
