@@ -33,7 +33,7 @@ static inline int connect_client(struct cm_client *client, int rank, wu_request 
         return rc;
     struct wu_job *job = container_of(client->manager, struct wu_job, peers.manager);
     if ((rc = cm_client_connect(client, rank)) == 0 && request)
-        rc = request_await_conn(&job->proto, cm_client_conn(client, rank), request);
+        rc = job_await_conn(job, cm_client_conn(client, rank), request);
     return result(rc);
 }
 

@@ -16,6 +16,24 @@ int job_check(const struct wu_job *job, const char *call)
     return check_job(job, call);
 }
 
+static void end_conn_requests(struct list *waiters, int error, const char *why)
+{
+    list_each(node, waiters) {
+        struct wu_request *request = container_of(node, struct wu_request, in_channel);
+        request->error_text = why;
+        request_end(request, error);
+    }
+}
+
+int job_await_conn(struct wu_job *job, struct cm_conn *conn, wu_request **request)
+{
+    int rc = request_new_generalized(&job->proto, conn->rank, request);
+
+    if (rc == 0)
+        cm_conn_await(conn, &(*request)->in_channel, end_conn_requests);
+    return rc;
+}
+
 const char *wu_error(void)
 {
     const char *kept = error_kept();
@@ -132,6 +150,7 @@ static int join(struct wu_job *job, const struct boot_allgather *caller)
         return rc;
     }
     proto_open(&job->proto, &job->worker, &job->peers);
+    proto_add_context(&job->proto, &job->context, CONTEXT_USER, NULL);
     job->kvs.collectives = &job->collectives;
     groups_open(&job->groups, &job->collectives);
     rc = collectives_open(&job->collectives, &job->proto);
@@ -266,7 +285,7 @@ int wu_watch(wu_job *job, int rank, wu_request **request)
     if ((rc = check_rank(job, rank, 0, __func__)) ||
         (rc = check_given(request, "request", __func__)))
         return rc;
-    return result(proto_watch(&job->proto, rank, request));
+    return result(request_watch(&job->proto, rank, request));
 }
 
 const char *wu_peer_info(wu_job *job, int rank, const char *name)

@@ -11,6 +11,7 @@ struct wu_job {
     unsigned epoch; /* see fd_epoch */
     struct worker worker;
     struct proto proto;
+    struct match_context context; /* of the user's messages */
     struct collectives collectives;
     struct kvs kvs;
     struct groups groups;
@@ -23,6 +24,9 @@ struct wu_job {
 
 /* Abandons what is unfinished, delivers the sends that have ended, and closes the paths. */
 int job_stop(struct wu_job *job, enum leave_manner manner);
+
+/* A request that ends when a client of the connection manager has connected, or has failed to. */
+int job_await_conn(struct wu_job *job, struct cm_conn *conn, wu_request **request);
 
 /* Between these, the job is stopped if the process exits. */
 void exit_add_job(struct wu_job *job);

@@ -1,6 +1,9 @@
 /* The public calls that send and receive. */
 #include "api/job.h"
-#include "proto/eager.h"
+#include "proto/receive.h"
+#include "proto/send.h"
+
+static const char no_effect[] = "the call had no effect";
 
 /* `lowest` is -1 where the wildcards are allowed. */
 static inline int check_message(const struct wu_job *job, int rank, int64_t tag, int lowest,
@@ -14,8 +17,8 @@ static inline int check_message(const struct wu_job *job, int rank, int64_t tag,
 }
 
 /* The open channel that a call names, if check_message would pass it without a wildcard. */
-static ALWAYS_INLINE struct channel *plain_channel(const struct wu_job *job, int rank, int64_t tag,
-                                                   const void *buffer, size_t size)
+static ALWAYS_INLINE struct channel *fast_path_channel(const struct wu_job *job, int rank,
+                                                       int64_t tag, const void *buffer, size_t size)
 {
     return LIKELY(job && job->epoch == fd_epoch && (unsigned)rank < (unsigned)job->peers.size &&
                   (tag | (int64_t)size) >= 0 && (buffer || !size))
@@ -70,10 +73,10 @@ static bool receive_ended_or_cannot(void *arg)
 }
 
 /* Ends a receive from any rank or from this one, where no peer's failure ends the request. */
-static NEVER_INLINE int finish_unbound_receive(struct message_wait wait)
+static NEVER_INLINE int wait_for_any_or_self(struct message_wait wait)
 {
     if (!worker_wait(&wait.job->worker, receive_ended_or_cannot, &wait, wait.deadline))
-        return result(request_give_up(wait.request, wait.status));
+        return result(request_give_up(wait.request, wait.status, no_effect));
     if (result(wait.rc) >= 0)
         return result(request_collect(wait.request, wait.status));
     request_cancel(wait.request);
@@ -83,30 +86,30 @@ static NEVER_INLINE int finish_unbound_receive(struct message_wait wait)
 
 int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, wu_status *status)
 {
-    struct channel *channel = plain_channel(job, rank, tag, buffer, capacity);
-    struct wu_request *request = channel ? channel_expect(channel, tag, buffer, capacity) : NULL;
+    struct channel *channel = fast_path_channel(job, rank, tag, buffer, capacity);
+    struct wu_request *request =
+        channel ? receive_post_quickly(channel, tag, buffer, capacity) : NULL;
     int rc;
 
     if (UNLIKELY(!request) &&
         ((rc = check_message(job, rank, tag, -1, buffer, capacity, __func__)) < 0 ||
-         (rc = result(proto_receive(&job->proto, rank, CONTEXT_USER, tag, buffer, capacity,
-                                    &request))) < 0))
+         (rc = result(receive_post(&job->context, rank, tag, buffer, capacity, &request))) < 0))
         return rc;
     int64_t deadline = default_deadline(job);
     if (request->phase == PHASE_ENDED || worker_has_deferred(&job->worker))
         worker_progress_if_due(&job->worker);
     if (request->phase != PHASE_ENDED && UNLIKELY(rank == WU_ANY_RANK || rank == job->peers.rank))
-        return finish_unbound_receive(
+        return wait_for_any_or_self(
             (struct message_wait){job, request, rank, tag, deadline, status, 0});
     if (!worker_wait(&job->worker, request_has_ended, request, deadline))
-        return result(request_give_up(request, status));
+        return result(request_give_up(request, status, no_effect));
     return result(request_collect(request, status));
 }
 
 /* Nobody else can post the receive, so a message to this rank must not wait for one. */
-static int check_own_send(struct wu_job *job, int64_t tag, size_t size)
+static int check_send_to_self(struct wu_job *job, int64_t tag, size_t size)
 {
-    if (proto_self_send_would_block(&job->proto, tag, size))
+    if (receive_is_missing_for_self(&job->context, tag, size))
         return refuse(EDEADLK,
                       "rank %d would wait for ever to send %zu bytes to itself: post the receive "
                       "first, or use wu_isend",
@@ -123,17 +126,17 @@ int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
         return rc;
     worker_progress_if_due(&job->worker); /* first, so that a send to a rank long dead fails */
     struct channel *channel = channel_if_open(&job->peers, rank);
-    if (LIKELY(channel && channel_inject(channel, CONTEXT_USER, tag, data, size))) {
+    if (LIKELY(channel && send_inject(channel, CONTEXT_USER, tag, data, size))) {
         worker_flush(&job->worker);
         return 0;
     }
-    if (UNLIKELY(rank == job->peers.rank) && (rc = check_own_send(job, tag, size)) < 0)
+    if (UNLIKELY(rank == job->peers.rank) && (rc = check_send_to_self(job, tag, size)) < 0)
         return rc;
-    if ((rc = result(proto_send(&job->proto, rank, CONTEXT_USER, tag, data, size, &request))) < 0)
+    if ((rc = result(send_post(&job->context, rank, tag, data, size, &request))) < 0)
         return rc;
     worker_flush(&job->worker);
     if (!worker_wait(&job->worker, request_has_ended, request, default_deadline(job)))
-        return result(request_give_up(request, NULL));
+        return result(request_give_up(request, NULL, no_effect));
     return result(request_collect(request, NULL));
 }
 
@@ -141,7 +144,7 @@ static bool probe_matched_or_cannot(void *arg)
 {
     struct message_wait *wait = arg;
 
-    wait->rc = proto_probe(&wait->job->proto, wait->rank, wait->tag, wait->status);
+    wait->rc = receive_probe(&wait->job->context, wait->rank, wait->tag, wait->status);
     if (wait->rc == 0)
         wait->rc = fail_if_no_sender_left(wait->job, wait->rank, wait->deadline, wait->status);
     return wait->rc != 0;
@@ -155,21 +158,18 @@ int wu_probe(wu_job *job, int rank, int64_t tag, wu_status *status, int timeout_
     if (rc < 0)
         return rc;
     worker_progress_if_due(&job->worker);
-    job->proto.probing = true;
+    job->context.is_probing = true;
     if (!worker_wait(&job->worker, probe_matched_or_cannot, &wait, wait.deadline))
         wait.rc = fail(ETIMEDOUT, "no matching message has come yet");
-    job->proto.probing = false;
+    job->context.is_probing = false;
     return result(wait.rc < 0 ? wait.rc : 0);
 }
 
 static ALWAYS_INLINE bool send_at_once(struct channel *channel, int64_t tag, const void *data,
                                        size_t size, wu_request **request)
 {
-    if (UNLIKELY(!request || !channel->proto->requests.free ||
-                 !channel_inject(channel, CONTEXT_USER, tag, data, size)))
-        return false;
-    request_sent(*request = pool_take(&channel->proto->requests), channel, tag, size);
-    return true;
+    return LIKELY(request && channel->proto->requests.free) &&
+           send_inject_request(channel, CONTEXT_USER, tag, data, size, request);
 }
 
 static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const void *data,
@@ -186,13 +186,13 @@ static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const voi
     struct channel *channel = channel_if_open(&job->peers, rank);
     if (channel && send_at_once(channel, tag, data, size, request))
         return 0;
-    return result(proto_send(&job->proto, rank, CONTEXT_USER, tag, data, size, request));
+    return result(send_post(&job->context, rank, tag, data, size, request));
 }
 
 int wu_isend(wu_job *job, int rank, int64_t tag, const void *data, size_t size,
              wu_request **request)
 {
-    struct channel *channel = plain_channel(job, rank, tag, data, size);
+    struct channel *channel = fast_path_channel(job, rank, tag, data, size);
 
     if (LIKELY(channel && worker_has_deferred(&job->worker) && worker_skip_clock(&job->worker) &&
                send_at_once(channel, tag, data, size, request)))
@@ -208,15 +208,15 @@ static NEVER_INLINE int start_receive(wu_job *job, int rank, int64_t tag, void *
     if ((rc = check_message(job, rank, tag, -1, buffer, capacity, "wu_irecv")) ||
         (rc = check_given(request, "request", "wu_irecv")))
         return rc;
-    return result(proto_receive(&job->proto, rank, CONTEXT_USER, tag, buffer, capacity, request));
+    return result(receive_post(&job->context, rank, tag, buffer, capacity, request));
 }
 
 int wu_irecv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity,
              wu_request **request)
 {
-    struct channel *channel = plain_channel(job, rank, tag, buffer, capacity);
+    struct channel *channel = fast_path_channel(job, rank, tag, buffer, capacity);
     struct wu_request *posted =
-        LIKELY(channel && request) ? channel_expect(channel, tag, buffer, capacity) : NULL;
+        LIKELY(channel && request) ? receive_post_quickly(channel, tag, buffer, capacity) : NULL;
 
     if (UNLIKELY(!posted))
         return start_receive(job, rank, tag, buffer, capacity, request);

@@ -1,6 +1,7 @@
 /* The public calls for one-sided access. */
 #include "api/job.h"
 #include "proto/region.h"
+#include "proto/remote.h"
 #include "util/mappings.h"
 
 static int open_region(wu_job *job, bool allocate, void *memory, size_t size, unsigned access,
@@ -79,7 +80,7 @@ static int check_access(wu_remote *remote, const void *buffer, size_t size, wu_r
     int rc;
 
     if ((rc = check_given(remote, "remote", call)) ||
-        (rc = check_job(job_of(remote->proto), call)) ||
+        (rc = check_job(job_of(remote_proto(remote)), call)) ||
         (rc = check_given(request, "request", call)))
         return rc;
     *request = NULL;

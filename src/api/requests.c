@@ -1,6 +1,5 @@
 /* The public calls that wait for requests, and those for event loops. */
 #include "api/job.h"
-#include "proto/eager.h"
 
 static int still_running(void)
 {
@@ -149,7 +148,7 @@ int wu_poll(wu_job *job, wu_status *ended, size_t capacity, int timeout_ms)
     }
     for (struct list *node;
          (size_t)count < capacity && count < INT32_MAX && (node = list_pop(&proto->ended));)
-        result(request_collect(container_of(node, struct wu_request, node.link), &ended[count++]));
+        result(request_collect(container_of(node, struct wu_request, entry.link), &ended[count++]));
     return count;
 }
 
@@ -170,7 +169,7 @@ int wu_arm(wu_job *job)
         return refuse(EAGAIN, "a group has a datagram now");
     uint64_t before = events_so_far(job);
     bool is_quiet = worker_arm(&job->worker);
-    if (proto_take_changes(&job->proto))
+    if (proto_take_changes(&job->context))
         return refuse(EAGAIN, "a message has come, a request has ended, or a rank's state has "
                               "changed since the last wu_arm: look again before sleeping");
     if (!is_quiet || !list_empty(&job->proto.ended) || events_so_far(job) != before)

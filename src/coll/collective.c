@@ -1,16 +1,73 @@
-/* The members of collectives, and allgather. */
-#include "coll/operation.h"
+/* What all collectives share: their members, their messages, and how one fails everywhere. */
+#include "coll/collective.h"
+
+#include "proto/receive.h"
+#include "proto/send.h"
+#include "proto/transfer.h"
+#include "proto/unexpected.h"
+#include "util/text.h"
 
 #include <stdlib.h>
 
+/* ---- Revoking. A rank that could wait for this one in a collective is connected to it, or soon
+ * will be. So a failure is sent to every connected rank, and each of those passes it on. ---- */
+
+static struct collectives *collectives_of(struct match_context *context)
+{
+    return container_of(context, struct collectives, context);
+}
+
+static bool is_revoked(struct match_context *context, int64_t tag)
+{
+    return tag >= collectives_of(context)->revoked_from;
+}
+
+static void send_revoke(struct match_context *context, struct channel *channel)
+{
+    const struct collectives *collectives = collectives_of(context);
+
+    if (collectives->revoked_from != INT64_MAX)
+        transfer_send_header(channel,
+                             (struct frame){.type = FRAME_REVOKE,
+                                            .context = context->id,
+                                            .tag = (uint64_t)collectives->revoked_from,
+                                            .culprit = (uint32_t)collectives->culprit},
+                             NULL);
+}
+
+static void revoke_from(struct collectives *collectives, int64_t first, int culprit)
+{
+    if (first >= collectives->revoked_from)
+        return;
+    collectives->revoked_from = first;
+    collectives->culprit = culprit;
+    worker_signal(collectives->proto->worker);
+    list_each(node, &collectives->proto->channels) {
+        struct channel *channel = container_of(node, struct channel, in_channels);
+        send_revoke(&collectives->context, channel);
+        unexpected_discard(&channel->queues[collectives->context.id], first);
+    }
+}
+
+static int on_revoke(struct match_context *context, const struct frame *frame)
+{
+    if (frame->tag > INT64_MAX || frame->culprit >= (uint32_t)context->proto->peers->size)
+        return junk("a malformed revocation");
+    revoke_from(collectives_of(context), (int64_t)frame->tag, (int)frame->culprit);
+    return 0;
+}
+
 int collectives_open(struct collectives *collectives, struct proto *proto)
 {
+    static const struct context_events events = {is_revoked, on_revoke, send_revoke};
     const struct peers *peers = proto->peers;
 
     *collectives = (struct collectives){.proto = proto,
                                         .sequence = UNSEQUENCED_TAG + 1,
+                                        .revoked_from = INT64_MAX,
                                         .count = peers->size,
                                         .index = peers->rank};
+    proto_add_context(proto, &collectives->context, CONTEXT_COLLECTIVE, &events);
     if (peers->gone == 0)
         return 0;
     collectives->members = calloc((size_t)peers->size, sizeof *collectives->members);
@@ -32,67 +89,55 @@ void collectives_close(struct collectives *collectives)
     free(collectives->why);
 }
 
-struct blocks {
-    uint8_t *all;
-    size_t size;
-    const size_t *offsets;
-};
+/* ---- One call ---- */
 
-/* A member's block runs on over those of any absent ranks after it. */
-static size_t offset_at(const struct collectives *collectives, const struct blocks *blocks,
-                        int index)
+void coll_op_fail(struct coll_op *op, int error, int culprit)
 {
-    int rank = index == collectives->count ? collectives->proto->peers->size
-                                           : member_rank(collectives, index);
-
-    return blocks->offsets ? blocks->offsets[rank] : (size_t)rank * blocks->size;
+    if (op->error)
+        return;
+    op->error = error;
+    text_copy(op->why, sizeof op->why, error_text());
+    revoke_from(op->collectives, op->tag, culprit);
 }
 
-static void start(struct coll_op *op, struct coll_message *message, bool sends, int index,
-                  void *buffer, size_t size)
-{
-    int rank = member_rank(op->collectives, index);
-
-    if (sends)
-        coll_op_send(op, message, rank, op->tag, buffer, size);
-    else
-        coll_op_receive(op, message, rank, op->tag, buffer, size);
-}
-
-/* Moves `count` blocks from `first` on: one message, and a second if they wrap round. */
-static void start_blocks(struct coll_op *op, struct coll_message messages[2],
-                         const struct blocks *blocks, bool sends, int partner, int first, int count)
+bool coll_op_is_ok(struct coll_op *op)
 {
     const struct collectives *collectives = op->collectives;
-    int end = first % collectives->count + count, members = collectives->count;
-    size_t from = offset_at(collectives, blocks, first % members);
-    size_t to = offset_at(collectives, blocks, end < members ? end : members);
+    char name[PEER_NAME_MAX];
 
-    start(op, &messages[0], sends, partner, to > from ? blocks->all + from : NULL, to - from);
-    from = offset_at(collectives, blocks, 0);
-    to = end > members ? offset_at(collectives, blocks, end - members) : from;
-    if (to > from)
-        start(op, &messages[1], sends, partner, blocks->all + from, to - from);
+    if (UNLIKELY(op->tag >= collectives->revoked_from))
+        coll_op_fail(
+            op,
+            fail(ECONNRESET,
+                 "another rank reports that %s has died, left, timed out or made a different call",
+                 peer_name(collectives->proto->peers, collectives->culprit, name)),
+            collectives->culprit);
+    return !op->error;
 }
 
-/* Bruck's algorithm, in place: after each round a rank holds twice as many blocks, from its own on.
- */
-int collective_allgather(struct collectives *collectives, const char *name, void *all, size_t size,
-                         const size_t *offsets, int64_t deadline)
+void coll_op_begin(struct coll_op *op, struct collectives *collectives, int64_t deadline)
 {
-    struct blocks blocks = {all, size, offsets};
-    int me = collectives->index, members = collectives->count;
-    struct coll_op op;
+    op->collectives = collectives;
+    op->tag = collectives->sequence++;
+    op->deadline = deadline;
+    op->error = 0;
+    worker_progress_if_due(collectives->proto->worker);
+    coll_op_is_ok(op);
+}
 
-    coll_op_begin(&op, collectives, deadline);
-    for (int held = 1; held < members && !op.error; held *= 2) {
-        int count = held < members - held ? held : members - held;
-        struct coll_message messages[4] = {0};
-        start_blocks(&op, messages, &blocks, false, me + held, me + held, count);
-        start_blocks(&op, messages + 2, &blocks, true, me + members - held, me, count);
-        coll_op_wait(&op, messages, COUNT_OF(messages));
-    }
-    return coll_op_finish(&op, name);
+int coll_op_finish(struct coll_op *op, const char *name)
+{
+    struct collectives *collectives = op->collectives;
+
+    worker_flush(collectives->proto->worker);
+    if (!op->error)
+        return 0;
+    if (collectives->error)
+        return fail(-collectives->error, "%s failed because an earlier collective did: %s", name,
+                    collectives->why ? collectives->why : "");
+    collectives->error = op->error;
+    collectives->why = strdup(op->why);
+    return fail(-op->error, "%s failed: %s", name, op->why);
 }
 
 int collective_abort(struct collectives *collectives, const char *name, int error)
@@ -101,4 +146,95 @@ int collective_abort(struct collectives *collectives, const char *name, int erro
 
     coll_op_fail(&op, error, collectives->proto->peers->rank);
     return coll_op_finish(&op, name);
+}
+
+static void note_start(struct coll_op *op, int rc)
+{
+    if (rc < 0)
+        coll_op_fail(op, rc, op->collectives->proto->peers->rank);
+}
+
+void coll_op_send(struct coll_op *op, struct coll_message *message, int rank, int64_t tag,
+                  const void *data, size_t size)
+{
+    *message = (struct coll_message){.size = size};
+    if (!op->error)
+        note_start(op,
+                   send_post(&op->collectives->context, rank, tag, data, size, &message->request));
+}
+
+void coll_op_receive(struct coll_op *op, struct coll_message *message, int rank, int64_t tag,
+                     void *buffer, size_t size)
+{
+    *message = (struct coll_message){.size = size};
+    if (!op->error)
+        note_start(op, receive_post(&op->collectives->context, rank, tag, buffer, size,
+                                    &message->request));
+}
+
+static bool collect(struct coll_op *op, struct coll_message *message, bool late)
+{
+    wu_status status;
+    int rc = late ? request_give_up(message->request, &status,
+                                    "every later collective fails too, but messages still work")
+                  : request_collect(message->request, &status);
+
+    if (rc == -EMSGSIZE || (rc == 0 && status.size != message->size && !message->any_size))
+        rc = fail(
+            rc ? EMSGSIZE : EINVAL,
+            "rank %d sent %zu bytes where %zu were due: every rank must make the same collective "
+            "calls, with the same sizes",
+            status.rank, status.size, message->size);
+    if (rc < 0)
+        coll_op_fail(op, rc, status.rank);
+    *message = (struct coll_message){.size = status.size};
+    return rc == 0;
+}
+
+bool coll_op_test(struct coll_op *op, struct coll_message *message)
+{
+    return message->request && message->request->phase == PHASE_ENDED &&
+           collect(op, message, false);
+}
+
+struct messages_wait {
+    struct coll_op *op;
+    struct coll_message *messages;
+    size_t count;
+    bool is_late;
+};
+
+/* Collects what has ended, and returns whether that is everything. After a failure it still waits
+ * for transfers that have begun, since they hold the caller's buffer. Their other ends have been
+ * told, and finish or discard them. */
+static bool collect_ended(void *arg)
+{
+    const struct messages_wait *wait = arg;
+    struct coll_op *op = wait->op;
+    bool busy = false, had_any = false;
+
+    for (struct coll_message *message = wait->messages; message < wait->messages + wait->count;
+         message++) {
+        had_any |= message->request != NULL;
+        coll_op_test(op, message);
+    }
+    if (had_any)
+        coll_op_is_ok(op);
+    for (struct coll_message *message = wait->messages; message < wait->messages + wait->count;
+         message++) {
+        if (message->request && (wait->is_late || (op->error && request_cancel(message->request))))
+            collect(op, message, wait->is_late);
+        busy |= message->request != NULL;
+    }
+    return !busy;
+}
+
+void coll_op_wait(struct coll_op *op, struct coll_message *messages, size_t count)
+{
+    struct worker *worker = op->collectives->proto->worker;
+    struct messages_wait wait = {op, messages, count, false};
+
+    wait.is_late = !worker_wait(worker, collect_ended, &wait, op->deadline);
+    if (wait.is_late)
+        collect_ended(&wait);
 }

@@ -1,15 +1,19 @@
-/* The key-value exchange: values are staged, a fence gathers them all, and lookups are local. */
+/* The key-value store: values are staged, a fence gathers them all, and lookups are local. */
 #ifndef WIREUP_COLL_KVS_H
 #define WIREUP_COLL_KVS_H
 
 #include "coll/collective.h"
-#include "coll/store.h"
 
-enum { KVS_KEY_MAX = 255, KVS_VALUE_MAX = 64 * MIB };
+/* All zeros is empty. */
+struct kvs_records {
+    struct kvs_record **buckets;
+    size_t capacity, count;
+};
 
 struct kvs {
     struct collectives *collectives;
-    struct store staged, visible;
+    struct kvs_records staged;  /* by this rank, since the last fence */
+    struct kvs_records visible; /* every rank's, up to the last fence */
 };
 
 int kvs_publish(struct kvs *kvs, enum wu_scope scope, const char *key, const void *value,

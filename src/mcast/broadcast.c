@@ -6,7 +6,7 @@
  * then received in that root's next broadcast. */
 #include "mcast/group.h"
 
-#include "coll/operation.h"
+#include "coll/collective.h"
 #include "mcast/repair.h"
 
 #include <stdlib.h>

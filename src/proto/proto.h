@@ -1,9 +1,12 @@
-/* Tagged messages and requests, the same over every transport. */
+/* The message protocols, which are the same over every transport: what they share among all peers.
+ *
+ * send.h and receive.h start messages, remote.h and region.h are the two ends of RMA, and each
+ * operation is a request (request.h). A small message goes eagerly, under credit (credit.h),
+ * and any other by rendezvous (rndv.h). channel.h has what is kept for each peer. */
 #ifndef WIREUP_PROTO_PROTO_H
 #define WIREUP_PROTO_PROTO_H
 
 #include "peer/peer.h"
-#include "proto/credit.h"
 #include "proto/tag_queue.h"
 #include "util/handles.h"
 #include "util/pool.h"
@@ -11,102 +14,33 @@
 
 #include <wireup/wireup.h>
 
-/* Tags in different spaces never match. A collective's tag is its sequence number. */
-enum space { CONTEXT_USER, CONTEXT_COLLECTIVE, SPACES };
+struct channel;
+struct match_context;
 
-enum request_kind {
-    REQUEST_SEND,
-    REQUEST_RECEIVE,
-    REQUEST_WATCH,
-    REQUEST_PUT,
-    REQUEST_GET,
-    REQUEST_CM_CONNECT, /* a connection manager's; `buffer` is the text of its error */
-    /* From here on they are the library's own, and free themselves. */
-    REQUEST_FETCH,  /* receives a small message into the queue, so that its sender need not wait */
-    REQUEST_ABSORB, /* the target's end of a put */
-    REQUEST_SERVE,  /* the target's end of a get */
+/* The context ids in use. Every message carries one in its header. */
+enum { CONTEXT_USER = 0, CONTEXT_COLLECTIVE, CONTEXTS };
+
+/* For the owner of a context in which tags can be revoked. */
+struct context_events {
+    /* Whether a message with this tag, which no receive matches, is dropped instead of queued. */
+    bool (*is_revoked)(struct match_context *context, int64_t tag);
+    /* A FRAME_REVOKE has come. A negative errno, with a text, breaks the path. */
+    int (*on_revoke)(struct match_context *context, const struct frame *frame);
+    void (*on_connected)(struct match_context *context, struct channel *channel);
 };
 
-enum request_phase {
-    PHASE_WAITING, /* in its channel's `waiting`: for the path, or behind a notify */
-    PHASE_POSTED,  /* in a tag queue, or a watch */
-    PHASE_MOVING,
-    PHASE_ENDED,
-};
-
-struct wu_request {
-    struct tag_entry node;       /* its link also serves `waiting`, and the list of ended ones */
-    struct tag_entry *back_link; /* belongs to the tag queue */
-    struct list in_channel;      /* until it ends, unless it is in a tag queue */
+/* A space of tags, as in an MPI communicator: a message matches only receives of its own context.
+ * The queues for each single peer are in that peer's channel. */
+struct match_context {
+    struct tag_queue posted_any; /* receives from any rank that have not matched */
+    struct list any_source;      /* those, and the ones that have matched, in posting order */
+    struct list with_unexpected; /* the match_queues that hold unexpected messages */
     struct proto *proto;
-    struct channel *channel; /* NULL for a receive from any rank that has not matched */
-    uint8_t kind, phase, space;
-    bool detached, from_any;
-    bool buffer_is_indexed;   /* in the messenger's `buffers` */
-    bool has_numbered_pull;   /* a receive that could finish alone: see takeover.c */
-    bool awaits_confirmation; /* the send at the other end of one */
-    int error;
-    int holds;         /* while moving: it ends when nothing holds it */
-    uint32_t id;       /* on the wire; 0 until it needs one */
-    uint8_t *buffer;   /* NULL discards */
-    size_t capacity;   /* of the buffer; once matched, what is to be moved */
-    size_t size;       /* of the message */
-    uint64_t order;    /* among receives, or among the operations on a remote */
-    uint64_t ended_at; /* among all that have ended */
-    void *context;
-    struct wu_remote *remote;
-    struct mem_reg *pin; /* of the buffer, while another rank may write it */
-    struct outgoing out; /* its first frame */
-
-    /* For a receive from any rank. */
-    int64_t asked_tag;
-    size_t asked_capacity;
-    struct list in_any_rank;
-
-    /* For a transfer in parts. */
-    uint32_t their_id;
-    size_t left;             /* bytes yet to come, or yet to be asked for */
-    struct list in_region;   /* or in its remote's puts */
-    struct arrival *arrival; /* that a fetch fills */
-    struct wu_request *heir; /* the receive that matched that arrival meanwhile */
-    struct parcel *parcel;   /* that is sending its payload */
-
-    struct range buffer_range; /* under `buffer_is_indexed` */
-
-    /* Under `has_numbered_pull`. */
-    uint64_t pull;
-    uint64_t their_address; /* of the message; 0 once reading it has failed */
-    struct list in_pulls;
-};
-
-/* All that this layer keeps for one rank. */
-struct channel {
-    struct path *path; /* while it is connected */
-    struct peer *peer;
-    struct proto *proto;
-    struct credit credit;
-    size_t inject_max, eager_max, max_transfer;
-    struct list waiting, requests;
-    struct inflow { /* where the frame that is coming in goes: one of these, or neither */
-        struct wu_request *request;
-        struct arrival *arrival;
-        size_t length;
-        uint8_t type, space;
-    } inflow;
-    struct tag_queue posted[SPACES], queued[SPACES], lost;
-    bool offered;           /* a small message may be queued without its payload */
-    bool is_resuming;       /* inside send_resume */
-    struct list has_queued; /* in the messenger's, while user messages are queued */
-    struct list link;
-    struct list unreported; /* in the messenger's `deaths` */
-    struct {
-        struct list requests; /* that this rank could finish alone, oldest first */
-        struct list link;     /* in the messenger's `pulling`, while there are any */
-        uint64_t count;       /* ever numbered */
-        uint64_t first_live;  /* the answers to earlier ones are dropped */
-        bool advanced;        /* an answer has come since the last look */
-        bool sender_is_away;  /* it has made no offer since it last stalled */
-    } pulls;
+    const struct context_events *events; /* may be NULL */
+    uint16_t id;
+    bool must_repost;        /* a receive from any rank has lost the sender that it had matched */
+    bool is_probing;         /* a caller waits for an unexpected message */
+    bool has_new_unexpected; /* since the last proto_take_changes */
 };
 
 enum { PAYLOAD_POOLS = 5 };
@@ -114,72 +48,53 @@ enum { PAYLOAD_POOLS = 5 };
 struct proto {
     struct worker *worker;
     struct peers *peers;
-    struct pool requests, arrivals, parcels, errands, payloads[PAYLOAD_POOLS];
-    struct tag_queue posted; /* receives from any rank that have not matched */
-    struct list any_rank;    /* those, and the ones that have matched, in the order of posting */
-    bool must_repost;        /* one of those has lost the sender that it had matched */
-    uint64_t order;
-    uint32_t arrival_order;
-    bool probing; /* a message that is queued is news */
-    struct list channels, has_queued, deaths;
+    struct match_context *contexts[CONTEXTS];
+    struct list channels;
+    struct list deaths; /* channels whose death no receive from any rank has reported yet */
+    bool peer_changed;  /* since the last proto_take_changes */
+
+    /* request.c */
+    struct pool requests;
     struct list ended;                     /* detached requests that wu_poll has yet to report */
     uint64_t ended_count, collected_count; /* of the caller's requests, ever */
-    struct {                               /* since the last proto_take_changes */
-        uint64_t ended_count;              /* as it was then */
-        bool queued, peer_changed;
-    } changes;
-    struct list pulling; /* channels */
+    uint64_t ended_count_seen;             /* by the last proto_take_changes */
+    struct ranges buffers; /* of the requests that were unfinished when a region last closed */
+
+    /* receive.c and unexpected.c */
+    uint64_t receive_order;
+    uint32_t unexpected_order;
+    struct pool unexpected, payloads[PAYLOAD_POOLS];
+
+    /* rndv.c and transfer.c */
+    struct handles request_ids;
+    struct list watched_channels; /* that have a rendezvous which this rank could finish alone */
     struct timer stall_timer;
-    struct handles ids, regions, remotes;
+    struct pool fragments, device_transfers;
+
+    /* region.c and remote.c */
+    struct handles regions, remotes;
     struct ranges region_ranges;
-    struct ranges buffers;    /* of the requests that were unfinished when a region last closed */
-    struct tag_queue windows; /* remotes that have one, by their secret */
-    int64_t revoked_from;     /* the first collective that has failed, or INT64_MAX */
-    int culprit;
+    struct tag_queue remotes_with_rkey;
 };
 
 void proto_open(struct proto *proto, struct worker *worker, struct peers *peers);
+
+/* Add every context before the worker next makes progress. They must last until proto_close. */
+void proto_add_context(struct proto *proto, struct match_context *context, uint16_t id,
+                       const struct context_events *events);
 
 /* Stop it before peers_leave, so that it sends no more, and close it before peers_close. */
 void proto_stop(struct proto *proto);
 void proto_close(struct proto *proto);
 
-/* These start an operation. They fail only for lack of memory: any other error ends the request. */
-int proto_send(struct proto *proto, int rank, enum space space, int64_t tag, const void *data,
-               size_t size, struct wu_request **out);
-int proto_receive(struct proto *proto, int rank, enum space space, int64_t tag, void *buffer,
-                  size_t capacity, struct wu_request **out);
-int proto_watch(struct proto *proto, int rank, struct wu_request **out);
-
-/* Returns 1 and fills in `status` if a receive would match now, 0 if not, or an error. */
-int proto_probe(struct proto *proto, int rank, int64_t tag, wu_status *status);
-
-/* Whether a send from this rank to itself would have to wait for a receive that is not posted. */
-bool proto_self_send_would_block(struct proto *proto, int64_t tag, size_t size);
+/* Takes any frame whose payload is all at hand. */
+int proto_take_whole(struct channel *channel, const struct frame *frame, const void *payload);
 
 /* For a receive from any rank: -ECONNRESET once for each death, else 0. */
 int proto_report_death(struct proto *proto, wu_status *status);
 
-/* Whether, since the last call of this, something has happened that the caller can learn only by
- * asking again: a message was queued, a request ended, or a rank connected or went. */
-bool proto_take_changes(struct proto *proto);
-
-/* Fails every collective from number `first` on, here and at every rank that could wait for us. */
-void message_revoke(struct proto *proto, int64_t first, int culprit);
-
-/* Frees a request that has ended, and returns its result, with a text. `status` may be NULL. */
-int request_collect(struct wu_request *request, wu_status *status);
-
-/* Ends a request with -ECANCELED, if it has had no effect yet. */
-bool request_cancel(struct wu_request *request);
-
-/* Frees a request whose time has run out, breaking its path if it had begun. Returns its result,
- * or -ETIMEDOUT with a text. */
-int request_give_up(struct wu_request *request, wu_status *status);
-
-void request_detach(struct wu_request *request, void *context);
-
-/* A request that ends when a client of the connection manager has connected, or has failed to. */
-int request_await_conn(struct proto *proto, struct cm_conn *conn, struct wu_request **out);
+/* Whether something has happened since the last call that the user can learn only by asking again:
+ * a message was queued in this context, a request ended, or a rank connected or went. */
+bool proto_take_changes(struct match_context *context);
 
 #endif

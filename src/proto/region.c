@@ -1,8 +1,8 @@
-/* Regions: the target's end of puts and gets. Only this rank and its devices ever write registered
- * memory, so closing a region never has to wait for another. */
+/* Regions: their keys, their registrations with devices, and the puts and gets that they serve. */
 #include "proto/region.h"
 
-#include "proto/channel.h"
+#include "proto/rndv.h"
+#include "proto/transfer.h"
 #include "util/fd.h"
 #include "util/memfd.h"
 
@@ -58,9 +58,27 @@ bool region_key_read(struct region_key *key, const void *bytes, size_t size)
            key->size <= PTRDIFF_MAX;
 }
 
+/* ---- Opening and closing ---- */
+
+/* An RDMA access that is already on its way breaks its path. Later ones come as frames, and are
+ * refused. */
+static void deregister(struct wu_region *region)
+{
+    struct frame closed = {
+        .type = FRAME_REGION_CLOSED, .secret = region->key.secret, .region = region->key.id};
+
+    for (size_t i = 0; i < region->rkey_holder_count; i++)
+        transfer_send_header(region->rkey_holders[i], closed, NULL);
+    free(region->rkey_holders);
+    for (struct mem_reg *reg; (reg = region->registrations);) {
+        region->registrations = reg->next;
+        reg->release(reg);
+    }
+}
+
 static void region_free(struct wu_region *region)
 {
-    direct_close_region(region);
+    deregister(region);
     ranges_remove(&region->proto->region_ranges, &region->range);
     if (region->fd >= 0) {
         /* Sequentially consistent: pairs with the fence in remote.c, so an access that ends later
@@ -106,7 +124,7 @@ int region_open(struct proto *proto, bool allocate, void *memory, size_t size, u
                                          .access = access,
                                          .mappable = mappable}};
     secret_random(&region->key.secret, sizeof region->key.secret);
-    list_init(&region->serving);
+    list_init(&region->requests);
     ranges_add(&proto->region_ranges, &region->range, memory, size);
     if (!region->key.id) {
         region_free(region);
@@ -116,14 +134,15 @@ int region_open(struct proto *proto, bool allocate, void *memory, size_t size, u
     return 0;
 }
 
-static void stop_absorbing(struct wu_request *request)
+/* The rest of the put is received and dropped. */
+static void stop_put(struct wu_request *request)
 {
     struct channel *channel = request->channel;
 
-    request->buffer = NULL;
+    request->buffer.address = NULL;
     request->error = -EACCES;
-    if (channel->inflow.request == request)
-        channel->peer->path->sink.room = 0;
+    if (channel->incoming.request == request)
+        channel_input(channel)->sink.room = 0;
 }
 
 int region_close(struct wu_region *region)
@@ -133,12 +152,12 @@ int region_close(struct wu_region *region)
                     "a request of rank %d still uses this region's memory: wait for it, or cancel "
                     "it, before wu_region_close",
                     region->key.rank);
-    for (struct list *node; (node = list_pop(&region->serving));) {
+    for (struct list *node; (node = list_pop(&region->requests));) {
         struct wu_request *request = container_of(node, struct wu_request, in_region);
-        if (request->kind == REQUEST_SERVE)
+        if (request->kind == REQUEST_GET_TARGET)
             transfer_stop(request);
         else
-            stop_absorbing(request);
+            stop_put(request);
     }
     region_free(region);
     return 0;
@@ -151,77 +170,132 @@ void regions_close(struct proto *proto)
     handles_free(&proto->regions);
 }
 
-static void answer(struct channel *channel, uint32_t their_id, int error)
+/* ---- Registrations. A region is registered with a device once, on first use. ---- */
+
+/* The device gets the region's own rights and no more. So it cannot write, even for this rank, to a
+ * region without WU_REMOTE_WRITE: on iWARP the target of a read is open to remote writes. */
+static unsigned rights_of(const struct wu_region *region)
 {
-    transfer_reply(
-        channel,
-        (struct frame){.type = FRAME_FIN, .their_id = their_id, .offset = (uint64_t)-error}, NULL);
+    return region->key.access | (region->key.access & WU_REMOTE_WRITE ? MEM_LOCAL_WRITE : 0);
 }
 
-void region_served(struct wu_request *request)
+static struct mem_reg *registration_for(struct wu_region *region, struct path *path)
+{
+    struct mem_reg *reg = region->registrations;
+
+    while (reg && reg->domain != path->domain)
+        reg = reg->next;
+    if (reg || region->cannot_register || !region->key.size || !path->revokes)
+        return reg;
+    if (!(reg = path->transport->pin(path, region->memory, region->key.size, rights_of(region)))) {
+        region->cannot_register = true;
+        return NULL;
+    }
+    reg->next = region->registrations;
+    return region->registrations = reg;
+}
+
+struct mem_reg *region_find_registration(struct channel *channel, const uint8_t *memory,
+                                         size_t size, unsigned rights)
+{
+    struct range *range = ranges_find_containing(&channel->proto->region_ranges, memory, size);
+    struct wu_region *region = range ? container_of(range, struct wu_region, range) : NULL;
+
+    if (!region || (rights_of(region) & rights) != rights)
+        return NULL;
+    return registration_for(region, channel->path);
+}
+
+static bool add_rkey_holder(struct wu_region *region, struct channel *channel)
+{
+    for (size_t i = 0; i < region->rkey_holder_count; i++)
+        if (region->rkey_holders[i] == channel)
+            return true;
+    struct channel **holders =
+        realloc(region->rkey_holders, (region->rkey_holder_count + 1) * sizeof(struct channel *));
+    if (!holders)
+        return false;
+    region->rkey_holders = holders;
+    holders[region->rkey_holder_count++] = channel;
+    return true;
+}
+
+/* ---- Frames ---- */
+
+static struct wu_region *region_named(const struct channel *channel, const struct frame *frame)
+{
+    struct wu_region *region = handles_find(&channel->proto->regions, frame->region);
+
+    return region && region->key.secret == frame->secret ? region : NULL;
+}
+
+int region_on_query(struct channel *channel, const struct frame *frame)
+{
+    struct wu_region *region = region_named(channel, frame);
+    struct path *path = channel->path;
+    struct frame answer = {.secret = frame->secret, .their_id = frame->id};
+
+    if (path && path->domain) {
+        struct mem_reg *reg = region && region->key.access ? registration_for(region, path) : NULL;
+        answer.type = FRAME_REGION_RKEY;
+        if (reg && add_rkey_holder(region, channel)) {
+            answer.rights = region->key.access;
+            answer.size = region->key.size;
+            answer.region_rkey = reg->key;
+            answer.address = reg->address;
+        }
+        transfer_send_header(channel, answer, NULL);
+    } else if (region && region->key.mappable && path && path->transport->share) {
+        answer.type = FRAME_REGION_FD;
+        path->transport->share(path, &answer, region->fd);
+    }
+    return 0;
+}
+
+/* A get that has succeeded ends with its data, and needs no FIN. */
+static void on_access_end(struct wu_request *request)
 {
     list_remove(&request->in_region);
-    if (request->kind == REQUEST_ABSORB || request->error)
-        answer(request->channel, request->their_id, request->error);
-}
-
-static void share(struct channel *channel, struct wu_region *region, const struct frame *frame)
-{
-    struct path *path = channel->path;
-
-    if (path && path->domain)
-        direct_answer_map(channel, region, frame);
-    else if (region && region->key.mappable && path && path->transport->share)
-        path->transport->share(
-            path,
-            &(struct frame){.type = FRAME_REGION_FD, .their_id = frame->id, .tag = frame->tag},
-            region->fd);
+    if (request->kind == REQUEST_PUT_TARGET || request->error)
+        rndv_send_fin(request->channel, request->rndv.peer_id, request->error, NULL);
 }
 
 static void serve(struct wu_request *request, const struct frame *frame)
 {
-    struct sink *sink = &request->channel->peer->path->sink;
-
     if (frame->type == FRAME_GET) {
-        request->parcel = NULL;
-        transfer_push(request, frame->id, 0, 0, frame->size, frame->address);
+        enum rndv_method method = frame->address ? RNDV_BY_SINGLE_COPY : RNDV_BY_FRAMES;
+        transfer_push(request, (struct rndv_part){.size = frame->size, .method = method},
+                      frame->address, 0);
         request_release(request);
     } else if (frame->type == FRAME_PUT_RTS) {
-        transfer_take(request, frame->id, frame->address);
+        rndv_receive(request, frame->id, frame->address);
     } else {
-        request->left = frame->length;
-        request->channel->inflow.request = request;
-        sink->at = request->buffer;
-        sink->room = frame->length;
+        rndv_receive_attached(request, frame);
+        request->channel->incoming.request = request;
+        buffer_set_sink(&request->buffer, 0, frame->length, channel_input(request->channel));
     }
 }
 
-int region_on_frame(struct channel *channel, const struct frame *frame)
+int region_on_access(struct channel *channel, const struct frame *frame)
 {
-    struct proto *proto = channel->proto;
-    struct wu_region *region = handles_find(&proto->regions, frame->their_id);
+    struct wu_region *region = region_named(channel, frame);
     bool is_get = frame->type == FRAME_GET;
 
-    if (region && region->key.secret != frame->tag)
-        region = NULL;
-    if (frame->type == FRAME_REGION_QUERY) {
-        share(channel, region, frame);
-        return 0;
-    }
     if (frame->type == FRAME_PUT && frame->length != frame->size)
         return junk("a malformed put");
     if (!region || !(region->key.access & (is_get ? WU_REMOTE_READ : WU_REMOTE_WRITE)) ||
         !range_fits(frame->offset, frame->size, region->key.size)) {
-        answer(channel, frame->id, -EACCES);
+        rndv_send_fin(channel, frame->id, -EACCES, NULL);
         return 0;
     }
     struct wu_request *request =
-        request_new(proto, channel, is_get ? REQUEST_SERVE : REQUEST_ABSORB,
+        request_new(channel, is_get ? REQUEST_GET_TARGET : REQUEST_PUT_TARGET,
                     frame->size ? region->memory + frame->offset : NULL, frame->size);
     if (!request)
         return channel_out_of_memory(channel);
-    request->their_id = frame->id;
-    list_append(&region->serving, &request->in_region);
+    request->on_end = on_access_end;
+    request->rndv.peer_id = frame->id;
+    list_append(&region->requests, &request->in_region);
     serve(request, frame);
     return 0;
 }

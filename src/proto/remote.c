@@ -1,43 +1,120 @@
-/* The origin's end of puts and gets, and the notify that follows them. */
-#include "proto/channel.h"
+/* Remote regions, and the puts, gets and notifies on them. */
+#include "proto/remote.h"
+
 #include "proto/region.h"
+#include "proto/rndv.h"
+#include "proto/send.h"
+#include "proto/transfer.h"
 #include "util/memfd.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
-/* Until the answer comes, accesses go as frames. */
-void remote_ask_for_memory(struct wu_remote *remote, struct channel *channel)
+struct wu_remote {
+    struct proto *proto;
+    struct region_key key;
+    uint32_t id;
+    int users;           /* the caller, and each request */
+    uint64_t next_order; /* numbers its requests */
+    struct list puts;    /* unfinished, oldest first */
+    int error;           /* of the first put that failed */
+    uint64_t failed_at;  /* the order of that put */
+
+    bool has_queried, awaits_answer;
+    uint8_t *mapped;
+    struct rdma_access {
+        uint64_t address, rkey, size;
+        unsigned rights; /* 0: there is none */
+    } rdma;
+    struct tag_entry by_secret; /* in the proto's `remotes_with_rkey` */
+    struct tag_entry *back_link;
+};
+
+/* ---- Reaching the region without its owner ---- */
+
+static void query_region(struct wu_remote *remote, struct channel *channel)
 {
-    if (remote->asked || !channel->path)
+    if (remote->has_queried || !channel->path)
         return;
-    remote->asked = true;
-    remote->awaits_memory =
+    remote->has_queried = true;
+    remote->awaits_answer =
         channel->path->domain || (remote->key.mappable && channel->path->transport->share);
-    if (remote->awaits_memory)
-        transfer_reply(channel,
-                       (struct frame){.type = FRAME_REGION_QUERY,
-                                      .id = remote->id,
-                                      .their_id = remote->key.id,
-                                      .tag = remote->key.secret},
-                       NULL);
+    if (remote->awaits_answer)
+        transfer_send_header(channel,
+                             (struct frame){.type = FRAME_REGION_QUERY,
+                                            .secret = remote->key.secret,
+                                            .id = remote->id,
+                                            .region = remote->key.id},
+                             NULL);
 }
 
-void remote_on_memory(void *owner, const struct frame *frame, int fd)
+/* The remote whose query a frame answers. The secret tells it from an earlier one with its id. */
+static struct wu_remote *take_answer(const struct channel *channel, const struct frame *frame)
 {
-    struct channel *channel = owner;
     struct wu_remote *remote = handles_find(&channel->proto->remotes, frame->their_id);
+
+    if (!remote || !remote->awaits_answer || remote->key.rank != channel->peer->rank ||
+        remote->key.secret != frame->secret)
+        return NULL;
+    remote->awaits_answer = false;
+    return remote;
+}
+
+void remote_on_fd(void *owner, const struct frame *frame, int fd)
+{
+    struct wu_remote *remote = take_answer(owner, frame);
     void *memory;
 
-    /* The secret tells this remote from an earlier one with the same number. */
-    if (!remote || !remote->awaits_memory || remote->key.rank != channel->peer->rank ||
-        remote->key.secret != frame->tag)
-        return;
-    remote->awaits_memory = false;
-    if (fd >= 0 && memfd_attach(fd, region_file_size(remote->key.size),
-                                remote->key.access & WU_REMOTE_WRITE, &memory) == 0)
+    if (remote && fd >= 0 &&
+        memfd_attach(fd, region_file_size(remote->key.size), remote->key.access & WU_REMOTE_WRITE,
+                     &memory) == 0)
         remote->mapped = memory;
+}
+
+static void unmap(struct wu_remote *remote)
+{
+    if (remote->mapped)
+        munmap(remote->mapped, region_file_size(remote->key.size));
+    remote->mapped = NULL;
+}
+
+static void drop_rkey(struct wu_remote *remote)
+{
+    if (remote->rdma.rights)
+        tag_queue_remove(&remote->proto->remotes_with_rkey, &remote->by_secret);
+    remote->rdma.rights = 0;
+}
+
+int remote_on_rkey(struct channel *channel, const struct frame *frame)
+{
+    struct tag_queue *with_rkey = &channel->proto->remotes_with_rkey;
+    /* Each rank chooses its own secrets, so the rank is part of the tag. */
+    int64_t tag = (int64_t)((frame->secret + (uint64_t)channel->peer->rank) & INT64_MAX);
+
+    if (!channel_input(channel)->domain)
+        return junk("an rkey on a path without RDMA");
+    if (frame->type == FRAME_REGION_CLOSED) {
+        for (struct tag_entry *entry; (entry = tag_queue_find(with_rkey, tag));)
+            drop_rkey(container_of(entry, struct wu_remote, by_secret));
+        return 0;
+    }
+    struct wu_remote *remote = take_answer(channel, frame);
+    if (remote && frame->rights) {
+        remote->rdma =
+            (struct rdma_access){frame->address, frame->region_rkey, frame->size, frame->rights};
+        remote->by_secret.tag = tag;
+        tag_queue_push(with_rkey, &remote->by_secret);
+    }
+    return 0;
+}
+
+/* ---- Opening and closing ---- */
+
+void remotes_init(struct proto *proto)
+{
+    tag_queue_init_removable(&proto->remotes_with_rkey, offsetof(struct wu_remote, back_link) -
+                                                            offsetof(struct wu_remote, by_secret));
 }
 
 int remote_open(struct proto *proto, const void *bytes, size_t size, struct wu_remote **out)
@@ -59,16 +136,14 @@ int remote_open(struct proto *proto, const void *bytes, size_t size, struct wu_r
     }
     *remote = (struct wu_remote){.proto = proto, .key = key, .id = id, .users = 1};
     list_init(&remote->puts);
-    remote_ask_for_memory(remote, channel);
+    query_region(remote, channel);
     *out = remote;
     return 0;
 }
 
-static void unmap(struct wu_remote *remote)
+struct proto *remote_proto(const struct wu_remote *remote)
 {
-    if (remote->mapped)
-        munmap(remote->mapped, region_file_size(remote->key.size));
-    remote->mapped = NULL;
+    return remote->proto;
 }
 
 void remote_close(struct wu_remote *remote)
@@ -76,7 +151,7 @@ void remote_close(struct wu_remote *remote)
     if (--remote->users)
         return;
     unmap(remote);
-    direct_drop_window(remote);
+    drop_rkey(remote);
     handles_remove(&remote->proto->remotes, &remote->id);
     free(remote);
 }
@@ -87,33 +162,17 @@ void remotes_close(struct proto *proto)
         if (handles_find(&proto->remotes, id))
             remote_close(handles_find(&proto->remotes, id));
     handles_free(&proto->remotes);
-    tag_queue_drop_index(&proto->windows);
+    tag_queue_drop_index(&proto->remotes_with_rkey);
 }
 
-static struct wu_request *request_on(struct wu_remote *remote, enum request_kind kind,
-                                     const void *buffer, size_t size)
+/* ---- Requests ---- */
+
+static void on_request_end(struct wu_request *request)
 {
-    struct channel *channel = channel_get(remote->proto, remote->key.rank);
-    struct wu_request *request =
-        channel ? request_new(remote->proto, channel, kind, buffer, size) : NULL;
+    struct wu_remote *remote = request->origin.remote;
 
-    if (!request)
-        return NULL;
-    request->remote = remote;
-    request->order = remote->order++;
-    remote->users++;
-    if (kind == REQUEST_PUT)
-        list_append(&remote->puts, &request->in_region);
-    return request;
-}
-
-void remote_request_ended(struct wu_request *request)
-{
-    struct wu_remote *remote = request->remote;
-
-    request->remote = NULL;
     if (request->kind == REQUEST_PUT) {
-        list_remove(&request->in_region);
+        list_remove(&request->origin.in_puts);
         if (request->error && (!remote->error || request->order < remote->failed_at)) {
             remote->error = request->error;
             remote->failed_at = request->order;
@@ -124,14 +183,60 @@ void remote_request_ended(struct wu_request *request)
         send_resume(request->channel);
 }
 
-int remote_clears(const struct wu_request *notify)
+static struct wu_request *new_request(struct wu_remote *remote, enum request_kind kind,
+                                      const void *buffer, size_t size)
 {
-    const struct wu_remote *remote = notify->remote;
+    struct wu_request *request =
+        request_new(channel_get(remote->proto, remote->key.rank), kind, buffer, size);
 
-    if (remote->error && remote->failed_at < notify->order)
-        return remote->error;
-    return list_empty(&remote->puts) ||
-           container_of(remote->puts.next, struct wu_request, in_region)->order > notify->order;
+    if (!request)
+        return NULL;
+    request->on_end = on_request_end;
+    request->origin.remote = remote;
+    request->order = remote->next_order++;
+    remote->users++;
+    if (kind == REQUEST_PUT)
+        list_append(&remote->puts, &request->origin.in_puts);
+    return request;
+}
+
+static bool start_rdma(struct wu_request *request)
+{
+    const struct rdma_access *rdma = &request->origin.remote->rdma;
+    size_t offset = request->origin.offset;
+
+    return rdma->rights & (request->kind == REQUEST_PUT ? WU_REMOTE_WRITE : WU_REMOTE_READ) &&
+           request->size && range_fits(offset, request->size, rdma->size) &&
+           transfer_by_rdma(request, 0, request->size, rdma->address + offset, rdma->rkey);
+}
+
+void remote_launch(struct wu_request *request)
+{
+    struct wu_remote *remote = request->origin.remote;
+    struct channel *channel = request->channel;
+    struct frame *frame = &request->first_frame.frame;
+
+    if (start_rdma(request)) {
+        request_release(request);
+        return;
+    }
+    if (!rndv_await_answer(request))
+        return;
+    query_region(remote, channel);
+    *frame = (struct frame){.type = request->kind == REQUEST_GET ? FRAME_GET : FRAME_PUT_RTS,
+                            .secret = remote->key.secret,
+                            .id = request->rndv.id,
+                            .region = remote->key.id,
+                            .size = request->size,
+                            .offset = request->origin.offset};
+    if (request->kind == REQUEST_PUT && request->size <= channel->eager_max) {
+        frame->type = FRAME_PUT;
+        frame->length = (uint32_t)request->size;
+    } else if (request->kind == REQUEST_PUT ||
+               (channel->path->is_written && channel_single_copy_pays(channel, request->size))) {
+        frame->address = (uintptr_t)buffer_at(&request->buffer, 0);
+    }
+    request_send_first_frame(request);
 }
 
 static bool is_closed(const struct wu_remote *remote)
@@ -142,11 +247,10 @@ static bool is_closed(const struct wu_remote *remote)
 
 static int copy_mapped(struct wu_remote *remote, struct wu_request *request, size_t offset)
 {
-
     if (request->kind == REQUEST_PUT)
-        copy_bytes(remote->mapped + offset, request->buffer, request->size);
+        copy_bytes(remote->mapped + offset, buffer_at(&request->buffer, 0), request->size);
     else
-        copy_bytes(request->buffer, remote->mapped + offset, request->size);
+        buffer_fill(&request->buffer, remote->mapped + offset, request->size);
     /* Pairs with the store in region_free: if the flag is still clear, the owner can see a put. */
     atomic_thread_fence(memory_order_seq_cst);
     if (!is_closed(remote))
@@ -180,39 +284,47 @@ int remote_access(struct wu_remote *remote, enum request_kind kind, size_t offse
 
     if (rc < 0)
         return rc;
-    /* The memory, a goodbye and a death all come on the control link, which a busy rank seldom
+    /* The memfd, a goodbye and a death all come on the control link, which a busy rank seldom
      * looks at. */
-    if (remote->awaits_memory || (remote->mapped && is_closed(remote))) {
+    if (remote->awaits_answer || (remote->mapped && is_closed(remote))) {
         worker_poll_soon(worker);
         worker_progress(worker);
-    } else if (remote->mapped || (remote->window.rights && !worker_has_deferred(worker))) {
+    } else if (remote->mapped || (remote->rdma.rights && !worker_has_deferred(worker))) {
         worker_progress_if_due(worker);
     }
-    struct wu_request *request = request_on(remote, kind, buffer, size);
+    struct wu_request *request = new_request(remote, kind, buffer, size);
     if (!request)
         return fail_memory("a request");
     *out = request;
-    if (remote->mapped && request->channel->path) {
+    request->origin.offset = offset;
+    if (remote->mapped && request->channel->path)
         request_end(request, copy_mapped(remote, request, offset));
-        return 0;
-    }
-    request->out.frame = (struct frame){.type = kind == REQUEST_PUT ? FRAME_PUT : FRAME_GET,
-                                        .their_id = remote->key.id,
-                                        .tag = remote->key.secret,
-                                        .offset = offset};
-    send_start(request);
+    else
+        send_start(request);
     return 0;
 }
 
 int remote_notify(struct wu_remote *remote, int64_t tag, const void *data, size_t size,
                   struct wu_request **out)
 {
-    struct wu_request *request = request_on(remote, REQUEST_SEND, data, size);
+    struct wu_request *request = new_request(remote, REQUEST_SEND, data, size);
 
     if (!request)
         return fail_memory("a request");
-    request->node.tag = tag;
+    request->is_notify = true;
+    request->entry.tag = tag;
     *out = request;
     send_start(request);
     return 0;
+}
+
+int remote_notify_may_start(const struct wu_request *notify)
+{
+    const struct wu_remote *remote = notify->origin.remote;
+
+    if (remote->error && remote->failed_at < notify->order)
+        return remote->error;
+    return list_empty(&remote->puts) ||
+           container_of(remote->puts.next, struct wu_request, origin.in_puts)->order >
+               notify->order;
 }

@@ -1,77 +1,35 @@
-/* Starts sends, puts and gets. A small message goes whole, under credit; otherwise only its
- * envelope goes, so a receive can always match, and the payload follows when it has (transfer.c).
- */
-#include "proto/eager.h"
+/* Starts sends, puts and gets in the order of their calls. */
+#include "proto/send.h"
 
-static void on_sent(struct outgoing *outgoing, int error)
-{
-    /* After an error the channel is about to end all its requests. */
-    if (LIKELY(error == 0))
-        request_release(container_of(outgoing, struct wu_request, out));
-}
+#include "proto/remote.h"
+#include "proto/rndv.h"
 
-/* The frame of a put or get already names the region. */
-static bool describe_transfer(struct wu_request *request)
+static void launch(struct wu_request *request)
 {
     struct channel *channel = request->channel;
-    struct frame *frame = &request->out.frame;
-    size_t size = request->size;
+    struct frame *frame = &request->first_frame.frame;
 
-    if (!(request->id = handles_add(&request->proto->ids, request)))
-        return false;
-    if (request->kind == REQUEST_SEND)
-        *frame = (struct frame){
-            .type = FRAME_RTS, .space = request->space, .tag = (uint64_t)request->node.tag};
-    else if (request->kind == REQUEST_PUT)
-        frame->type = size <= channel->eager_max ? FRAME_PUT : FRAME_PUT_RTS;
-    if (request->remote)
-        remote_ask_for_memory(request->remote, channel);
-    request->parcel = NULL;
-    frame->id = request->id;
-    frame->size = request->left = size;
-    /* A small message without credit brings its payload on the chance that a receive is posted. */
-    bool hopeful = frame->type == FRAME_RTS && size <= min_size(BUFFERED_MAX, channel->eager_max);
-    frame->length = frame->type == FRAME_PUT || hopeful ? (uint32_t)size : 0;
-    frame->address = frame->type != FRAME_GET ||
-                             (channel->path->is_written && is_worth_direct(channel->path, size))
-                         ? (uintptr_t)request->buffer
-                         : 0;
-    request->holds++; /* until the other rank has said its part */
-    return true;
-}
-
-static inline void launch(struct wu_request *request)
-{
-    struct channel *channel = request->channel;
-    struct outgoing *out = &request->out;
-
-    out->payload = request->buffer;
-    out->sent = on_sent;
-    out->ends_one = request->kind == REQUEST_SEND && channel_sends_whole(channel, request->size);
-    if (LIKELY(out->ends_one)) {
+    if (UNLIKELY(request->kind != REQUEST_SEND)) {
+        remote_launch(request);
+    } else if (LIKELY(channel_can_send_eager(channel, request->size))) {
         credit_spend(&channel->credit, request->size);
-        out->frame.type = FRAME_EAGER;
-        out->frame.space = request->space;
-        out->frame.length = (uint32_t)request->size;
-        out->frame.tag = (uint64_t)request->node.tag;
-    } else if (request->kind != REQUEST_SEND && direct_access(request)) {
-        return;
-    } else if (!describe_transfer(request)) {
-        request_end(request, -ENOMEM);
-        return;
+        frame->type = FRAME_EAGER;
+        frame->length = (uint32_t)request->size;
+        frame->context = request->context_id;
+        frame->tag = (uint64_t)request->entry.tag;
+        request_send_first_frame(request);
+    } else {
+        rndv_send(request);
     }
-    expect_answer(channel->path);
-    channel_send(channel, out);
 }
 
-/* As remote_clears, for any request. */
-static int clears(const struct wu_request *request)
+/* 1 if it may start now, 0 if later, or the error that ends it. */
+static int may_start(const struct wu_request *request)
 {
-    return request->remote && request->kind == REQUEST_SEND ? remote_clears(request) : 1;
+    return request->is_notify ? remote_notify_may_start(request) : 1;
 }
 
-/* A put that ends in here calls it again. The outer loop does that work, so the stack stays flat.
- */
+/* A put that ends in here calls it again. The outer loop does that work, to keep the stack flat. */
 void send_resume(struct channel *channel)
 {
     if (channel->is_resuming)
@@ -79,14 +37,14 @@ void send_resume(struct channel *channel)
     channel->is_resuming = true;
     while (channel->path && !list_empty(&channel->waiting)) {
         struct wu_request *request =
-            container_of(channel->waiting.next, struct wu_request, node.link);
-        int verdict = clears(request);
-        if (verdict == 0)
+            container_of(channel->waiting.next, struct wu_request, entry.link);
+        int rc = may_start(request);
+        if (rc == 0)
             break;
-        list_remove(&request->node.link);
+        list_remove(&request->entry.link);
         request->phase = PHASE_MOVING;
-        if (verdict < 0)
-            request_end(request, verdict);
+        if (rc < 0)
+            request_end(request, rc);
         else
             launch(request);
     }
@@ -97,39 +55,37 @@ void send_start(struct wu_request *request)
 {
     struct channel *channel = request->channel;
 
-    if (LIKELY(channel->path && list_empty(&channel->waiting) && clears(request) == 1)) {
+    if (LIKELY(channel->path && list_empty(&channel->waiting) && may_start(request) == 1)) {
         launch(request);
     } else if (peer_is_gone(channel->peer)) {
         request_end(request, channel->peer->error);
     } else {
         request->phase = PHASE_WAITING;
-        list_append(&channel->waiting, &request->node.link);
+        list_append(&channel->waiting, &request->entry.link);
         send_resume(channel);
     }
 }
 
-int proto_send(struct proto *proto, int rank, enum space space, int64_t tag, const void *data,
-               size_t size, struct wu_request **out)
+int send_post(struct match_context *context, int rank, int64_t tag, const void *data, size_t size,
+              struct wu_request **out)
 {
+    struct proto *proto = context->proto;
     struct channel *channel = channel_get(proto, rank);
-    struct wu_request *request =
-        channel ? request_new(proto, NULL, REQUEST_SEND, data, size) : NULL;
 
-    if (UNLIKELY(!request))
+    if (UNLIKELY(!channel || (!proto->requests.free && !pool_grow(&proto->requests))))
         return fail_memory("a request");
-    request->channel = channel;
-    request->space = (uint8_t)space;
-    request->node.tag = tag;
-    *out = request;
-    if (channel->path && channel_inject(channel, space, tag, data, size)) {
-        request_sent(request, channel, tag, size);
+    if (channel->path && send_inject_request(channel, context->id, tag, data, size, out))
         return 0;
-    }
     /* Credit may have come back unseen. And a large send can afford to advance those before it,
      * while their buffers are still in the cache. */
-    if (channel->path && !channel_sends_whole(channel, size))
+    if (channel->path && !channel_can_send_eager(channel, size))
         worker_progress(proto->worker);
-    list_append(&channel->requests, &request->in_channel);
+    struct wu_request *request = request_new(channel, REQUEST_SEND, data, size);
+    if (UNLIKELY(!request))
+        return fail_memory("a request");
+    request->context_id = context->id;
+    request->entry.tag = tag;
+    *out = request;
     send_start(request);
     return 0;
 }

@@ -1,309 +1,212 @@
-/* Moves a payload after its envelope has matched. The end that receives takes what it can with a
- * direct read, and pulls the rest; the end that sends answers with a direct write, or with frames.
- * Where both can, each copies half at the same time. An RDMA device writes it all (direct.c). */
-#include "proto/channel.h"
+/* Sends answers, and moves payloads as fragments, with a single copy, or by RDMA. */
+#include "proto/transfer.h"
+
+#include "proto/region.h"
 
 #include <stdlib.h>
 
-enum { PAGE = 4096 };
-
-/* A frame that belongs to no request's first step: an answer, or the next piece of a payload. */
-struct parcel {
+/* A frame that is no request's first: a header alone, or each DATA of a payload in turn. */
+struct fragment {
     struct outgoing out;
     struct channel *channel;
     struct wu_request *holder;
     size_t end; /* of the part that it is sending */
-    void *copy; /* of a piece whose region has closed */
+    void *copy; /* of its payload, once the region that held that has closed */
+};
+
+/* An RDMA write or read of a request's buffer. */
+struct device_transfer {
+    struct rma_transfer rma;
+    struct wu_request *request;
+    size_t offset;
 };
 
 void transfer_init(struct proto *proto)
 {
-    proto->parcels.size = sizeof(struct parcel);
+    proto->fragments.size = sizeof(struct fragment);
+    proto->device_transfers.size = sizeof(struct device_transfer);
 }
 
-/* One piece at a time, so that other frames can go between them. */
-static void send_piece(struct parcel *parcel, size_t offset)
+/* ---- Frames ---- */
+
+/* One fragment at a time, so that other frames can go between them. */
+static void send_data(struct fragment *fragment, size_t offset)
 {
-    struct outgoing *out = &parcel->out;
+    struct outgoing *out = &fragment->out;
 
     out->frame.offset = offset;
-    out->frame.length = (uint32_t)min_size(parcel->end - offset, parcel->channel->max_transfer);
-    out->payload = out->frame.length ? parcel->holder->buffer + offset : NULL;
-    out->ends_one = offset + out->frame.length == parcel->end;
-    channel_send_later(parcel->channel, out);
+    out->frame.length = (uint32_t)min_size(fragment->end - offset, fragment->channel->max_transfer);
+    out->payload = buffer_at(&fragment->holder->buffer, offset);
+    out->ends_one = offset + out->frame.length == fragment->end;
+    channel_send_later(fragment->channel, out);
 }
 
-static void on_parcel_sent(struct outgoing *outgoing, int error)
+static void on_fragment_sent(struct outgoing *outgoing, int error)
 {
-    struct parcel *parcel = container_of(outgoing, struct parcel, out);
-    struct wu_request *holder = parcel->holder;
+    struct fragment *fragment = container_of(outgoing, struct fragment, out);
+    struct wu_request *holder = fragment->holder;
     size_t next = outgoing->frame.offset + outgoing->frame.length;
-    bool more = outgoing->frame.type == FRAME_DATA && next < parcel->end;
+    bool has_more = outgoing->frame.type == FRAME_DATA && next < fragment->end;
 
-    if (more && !error && parcel->channel->path) {
-        send_piece(parcel, next);
+    if (has_more && !error && fragment->channel->path) {
+        send_data(fragment, next);
         return;
     }
-    free(parcel->copy);
-    if (outgoing->frame.type == FRAME_DATA && holder->parcel == parcel)
-        holder->parcel = NULL;
-    pool_put(&parcel->channel->proto->parcels, parcel);
-    /* Otherwise the channel is about to end all its requests. */
-    if (holder && !error && !more)
+    free(fragment->copy);
+    if (outgoing->frame.type == FRAME_DATA && holder->fragment == fragment)
+        holder->fragment = NULL;
+    pool_put(&fragment->channel->proto->fragments, fragment);
+    if (holder && !error && !has_more) /* otherwise the channel is about to end all its requests */
         request_release(holder);
 }
 
 /* NULL if the path has gone or is about to. The holder then waits for the channel to end it. */
-static struct parcel *parcel_new(struct channel *channel, struct frame frame,
-                                 struct wu_request *holder)
+static struct fragment *fragment_new(struct channel *channel, struct frame frame,
+                                     struct wu_request *holder)
 {
-    struct parcel *parcel = channel->path ? pool_get(&channel->proto->parcels) : NULL;
-
     if (holder)
         holder->holds++;
-    if (!parcel) {
+    if (!channel->path)
+        return NULL;
+    struct fragment *fragment = pool_get(&channel->proto->fragments);
+    if (!fragment) {
         channel_out_of_memory(channel);
         return NULL;
     }
-    *parcel = (struct parcel){
-        .out = {.frame = frame, .sent = on_parcel_sent, .ends_one = frame.type == FRAME_FIN},
+    *fragment = (struct fragment){
+        .out = {.frame = frame, .sent = on_fragment_sent, .ends_one = frame.type == FRAME_FIN},
         .channel = channel,
         .holder = holder};
-    return parcel;
+    return fragment;
 }
 
-void transfer_reply(struct channel *channel, struct frame frame, struct wu_request *holder)
+void transfer_send_header(struct channel *channel, struct frame frame, struct wu_request *holder)
 {
-    struct parcel *parcel = parcel_new(channel, frame, holder);
+    struct fragment *fragment = fragment_new(channel, frame, holder);
 
-    if (parcel) {
+    if (fragment) {
         path_activate(channel->path);
-        channel_send(channel, &parcel->out);
+        channel_send(channel, &fragment->out);
     }
 }
 
-static void push_frames(struct wu_request *request, uint32_t their_id, uint64_t pull, size_t offset,
-                        size_t size)
+static void push_frames(struct wu_request *request, struct rndv_part part)
 {
-    struct parcel *parcel =
-        parcel_new(request->channel,
-                   (struct frame){.type = FRAME_DATA, .their_id = their_id, .tag = pull}, request);
+    struct frame data = {
+        .type = FRAME_DATA, .serial = part.serial, .their_id = request->rndv.peer_id};
+    struct fragment *fragment = fragment_new(request->channel, data, request);
 
-    if (!parcel)
+    if (!fragment)
         return;
-    parcel->end = offset + size;
-    request->parcel = parcel;
-    send_piece(parcel, offset);
+    fragment->end = part.offset + part.size;
+    request->fragment = fragment;
+    send_data(fragment, part.offset);
 }
 
-void transfer_push(struct wu_request *request, uint32_t their_id, uint64_t pull, size_t offset,
-                   size_t size, uint64_t address)
+bool transfer_withdraw(struct wu_request *request)
 {
-    struct path *path = request->channel->path;
-    struct frame wrote = {
-        .type = FRAME_WRITTEN, .their_id = their_id, .tag = pull, .offset = offset, .size = size};
+    struct fragment *fragment = request->fragment;
 
-    if (address && path && path->writes &&
-        path->transport->write(path, pull, address, request->buffer + offset, size) == 0)
-        transfer_reply(request->channel, wrote, request);
-    else
-        push_frames(request, their_id, pull, offset, size);
-}
-
-/* Takes back what is left of a push, unless the path is in the middle of a piece. That releases a
- * hold. */
-static bool withdraw_push(struct wu_request *request)
-{
-    struct parcel *parcel = request->parcel;
-
-    if (!channel_withdraw(request->channel, &parcel->out))
+    if (!fragment || !channel_withdraw(request->channel, &fragment->out))
         return false;
-    parcel->end = 0;
-    on_parcel_sent(&parcel->out, 0);
+    fragment->end = 0;
+    on_fragment_sent(&fragment->out, 0);
     return true;
 }
 
 void transfer_stop(struct wu_request *request)
 {
-    struct parcel *parcel = request->parcel;
+    struct fragment *fragment = request->fragment;
 
-    if (!parcel || !parcel->out.frame.length)
+    if (!fragment || !fragment->out.frame.length)
         return;
     request->error = -EACCES;
-    if (withdraw_push(request))
+    if (transfer_withdraw(request))
         return;
-    /* The path is in the middle of this piece, as it is of few at a time, and must finish it. */
-    struct outgoing *out = &parcel->out;
-    if (out->frame.offset + out->frame.length == parcel->end)
+    /* The path must finish the fragment that it has begun, so that is copied. Few are ever begun at
+     * once. If it is the last one, the get succeeds after all. */
+    struct outgoing *out = &fragment->out;
+    if (out->frame.offset + out->frame.length == fragment->end)
         request->error = 0;
-    parcel->end = 0;
-    parcel->copy = malloc(out->frame.length);
-    if (parcel->copy)
-        out->payload = memcpy(parcel->copy, out->payload, out->frame.length);
+    fragment->end = 0;
+    fragment->copy = malloc(out->frame.length);
+    if (fragment->copy)
+        out->payload = memcpy(fragment->copy, out->payload, out->frame.length);
     else
         channel_out_of_memory(request->channel);
 }
 
-static void pull(struct wu_request *request, size_t offset, size_t size, bool direct)
+/* ---- Writes ---- */
+
+static void send_written(struct wu_request *request, struct rndv_part part)
 {
-    if (!request->id && !(request->id = handles_add(&request->proto->ids, request))) {
-        request->holds++;
-        channel_out_of_memory(request->channel);
-        return;
-    }
-    request->holds += request->left == 0;
-    request->left += size;
-    struct frame frame = {.type = FRAME_CTS,
-                          .id = request->id,
-                          .their_id = request->their_id,
-                          .tag = request->has_numbered_pull ? request->pull : 0,
-                          .offset = offset,
-                          .size = size,
-                          .address = direct ? (uintptr_t)(request->buffer + offset) : 0};
-    if (request->channel->path->domain && request->kind == REQUEST_RECEIVE &&
-        size > request->channel->eager_max)
-        direct_expose(request, &frame);
-    transfer_reply(request->channel, frame, request);
+    transfer_send_header(request->channel,
+                         (struct frame){.type = FRAME_WRITTEN,
+                                        .serial = part.serial,
+                                        .their_id = request->rndv.peer_id,
+                                        .size = part.size,
+                                        .offset = part.offset},
+                         request);
 }
 
-/* How much of the message this rank should read at once, leaving the rest to its sender. */
-static size_t own_share(const struct wu_request *request)
+static void on_rdma_done(struct rma_transfer *rma, int error)
+{
+    struct device_transfer *transfer = container_of(rma, struct device_transfer, rma);
+    struct wu_request *request = transfer->request;
+
+    buffer_deregister(&request->buffer);
+    if (!error && request->kind == REQUEST_SEND) /* the target of a put or get takes no part */
+        send_written(request, (struct rndv_part){.offset = transfer->offset, .size = rma->size});
+    pool_put(&request->proto->device_transfers, transfer);
+    if (!error) /* otherwise the channel is about to end all its requests */
+        request_release(request);
+}
+
+/* A buffer outside any region is registered for this one transfer, so nothing has to watch malloc
+ * or mmap, as a registration cache would. */
+bool transfer_by_rdma(struct wu_request *request, size_t offset, size_t size, uint64_t address,
+                      uint64_t rkey)
+{
+    struct channel *channel = request->channel;
+    struct path *path = channel->path;
+    uint8_t *memory = buffer_at(&request->buffer, offset);
+    unsigned rights = request->kind == REQUEST_GET ? MEM_LOCAL_WRITE : 0;
+    struct mem_reg *reg = region_find_registration(channel, memory, size, rights);
+
+    if (!reg && size > path->unpinned_max &&
+        !(reg = buffer_register(&request->buffer, offset, size, path, rights)))
+        return false;
+    struct device_transfer *transfer = pool_get(&request->proto->device_transfers);
+    if (!transfer)
+        return false;
+    *transfer = (struct device_transfer){.rma = {.is_write = request->kind != REQUEST_GET,
+                                                 .buffer = memory,
+                                                 .size = size,
+                                                 .piece = channel->max_transfer,
+                                                 .pin = reg,
+                                                 .address = address,
+                                                 .key = rkey,
+                                                 .done = on_rdma_done},
+                                         .request = request,
+                                         .offset = offset};
+    request->holds++;
+    worker_note_traffic(path->worker);
+    path->transport->access(path, &transfer->rma);
+    return true;
+}
+
+void transfer_push(struct wu_request *request, struct rndv_part part, uint64_t address,
+                   uint64_t rkey)
 {
     struct path *path = request->channel->path;
-    size_t wanted = request->capacity;
 
-    if (path->reads && request->channel->pulls.sender_is_away)
-        return wanted;
-    if (!path->reads || !is_worth_direct(path, wanted))
-        return 0;
-    /* Nobody could wait out another rank's write to a region that is being closed. */
-    return path->is_written && request->kind == REQUEST_RECEIVE ? round_up(wanted / 2, PAGE)
-                                                                : wanted;
-}
-
-static void report_done(struct wu_request *request, size_t size)
-{
-    transfer_reply(request->channel,
-                   (struct frame){.type = FRAME_FIN, .their_id = request->their_id, .size = size},
-                   request);
-}
-
-void transfer_take(struct wu_request *request, uint32_t their_id, uint64_t address)
-{
-    struct path *path = request->channel->path;
-
-    if (!path) {
-        request_end(request, request->channel->peer->error);
+    if (part.method == RNDV_BY_RDMA && path && path->domain &&
+        transfer_by_rdma(request, part.offset, part.size, address, rkey))
         return;
-    }
-    size_t wanted = request->capacity, own = own_share(request);
-    request->their_id = their_id;
-    request->left = 0;
-    if (own < wanted && path->reads && request->kind != REQUEST_ABSORB)
-        takeover_watch(request, address);
-    if (own < wanted)
-        pull(request, own, wanted - own, own > 0);
-    if (own && path->transport->read(path, request->buffer, address, own) < 0) {
-        pull(request, 0, own, false);
-        request->their_address = own = 0;
-    }
-    size_t spared = own + request->size - wanted;
-    /* An empty message needs an answer too. A put or a numbered pull is answered once, at its end.
-     */
-    if ((spared || !request->size) && request->kind != REQUEST_ABSORB &&
-        !request->has_numbered_pull)
-        report_done(request, spared);
-    request_release(request);
-}
-
-void transfer_arrived(struct wu_request *request, size_t size)
-{
-    request->left -= size;
-    if (request->left)
-        return;
-    handles_remove(&request->proto->ids, &request->id);
-    if (request->has_numbered_pull) {
-        takeover_forget(request);
-        report_done(request, 0);
-    }
-    request_release(request);
-}
-
-static struct wu_request *request_named(struct channel *channel, const struct frame *frame)
-{
-    struct wu_request *request = handles_find(&channel->proto->ids, frame->their_id);
-
-    return request && request->channel == channel ? request : NULL;
-}
-
-static bool is_source(const struct wu_request *request)
-{
-    return request->kind == REQUEST_SEND || request->kind == REQUEST_PUT;
-}
-
-static void send_answered(struct wu_request *request, size_t size)
-{
-    if (request->size <= BUFFERED_MAX)
-        credit_open_reserve(&request->channel->credit);
-    transfer_arrived(request, size);
-}
-
-int transfer_on_pull(struct channel *channel, const struct frame *frame)
-{
-    struct wu_request *request = request_named(channel, frame);
-
-    if (!request || !is_source(request) || !frame->size || frame->size > request->left ||
-        !range_fits(frame->offset, frame->size, request->size))
-        return junk("a request for bytes that were not offered");
-    request->awaits_confirmation |=
-        frame->type == FRAME_CTS && frame->tag && request->kind == REQUEST_SEND;
-    if (frame->type == FRAME_CTS)
-        transfer_push(request, frame->id, frame->tag, frame->offset, frame->size, frame->address);
-    else if (!direct_push(request, frame))
-        push_frames(request, frame->id, 0, frame->offset, frame->size);
-    if (request->kind == REQUEST_SEND && !request->awaits_confirmation)
-        send_answered(request, frame->size);
+    if (part.method == RNDV_BY_SINGLE_COPY && path && path->writes &&
+        path->transport->write(path, part.serial, address, buffer_at(&request->buffer, part.offset),
+                               part.size) == 0)
+        send_written(request, part);
     else
-        request->left -= frame->size;
-    return 0;
-}
-
-int transfer_on_data(struct channel *channel, const struct frame *frame)
-{
-    struct wu_request *request = request_named(channel, frame);
-    size_t size = frame->type == FRAME_DATA ? frame->length : frame->size;
-    struct sink *sink = &channel->peer->path->sink;
-
-    if (frame->tag && frame->tag < channel->pulls.first_live)
-        return 0;
-    channel->pulls.advanced = true;
-    if (!request || is_source(request) || size > request->left ||
-        !range_fits(frame->offset, size, request->capacity))
-        return junk("bytes that were not asked for");
-    channel->inflow.request = request;
-    channel->inflow.length = size;
-    if (frame->type == FRAME_DATA && request->buffer) {
-        sink->at = request->buffer + frame->offset;
-        sink->room = size;
-    }
-    return 0;
-}
-
-int transfer_on_done(struct channel *channel, const struct frame *frame)
-{
-    struct wu_request *request = request_named(channel, frame);
-
-    if (!request || !(is_source(request) || (request->kind == REQUEST_GET && frame->offset)) ||
-        (request->kind == REQUEST_SEND && frame->size > request->left))
-        return junk("the end of a transfer that had not begun");
-    if (request->awaits_confirmation && request->parcel)
-        withdraw_push(request);
-    if (request->kind == REQUEST_SEND) {
-        send_answered(request, request->awaits_confirmation ? request->left : frame->size);
-        return 0;
-    }
-    if (frame->offset)
-        request->error = -EACCES;
-    transfer_arrived(request, request->left);
-    return 0;
+        push_frames(request, part);
 }

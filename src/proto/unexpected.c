@@ -1,11 +1,16 @@
-/* Messages that wait for their receive. */
+/* Stores unexpected messages, and hands them to their receives. */
 #include "proto/unexpected.h"
+
+#include "proto/rndv.h"
+#include "proto/transfer.h"
 
 #include <stdlib.h>
 
-void arrivals_init(struct proto *proto)
+/* ---- Memory ---- */
+
+void unexpected_init(struct proto *proto)
 {
-    proto->arrivals.size = sizeof(struct arrival);
+    proto->unexpected.size = sizeof(struct unexpected);
     for (int i = 0; i < PAYLOAD_POOLS; i++)
         proto->payloads[i].size = (size_t)UNEXPECTED_POOLED_MIN << i;
 }
@@ -32,192 +37,200 @@ static void payload_free(struct proto *proto, uint8_t *payload, size_t size)
         free(payload);
 }
 
-static bool is_inline(const struct arrival *arrival)
+static bool is_inline(const struct unexpected *message)
 {
-    return arrival->kind == ARRIVAL_STORED && arrival->size <= UNEXPECTED_INLINE_MAX;
+    return message->kind == UNEXPECTED_EAGER && message->size <= UNEXPECTED_INLINE_MAX;
 }
 
-uint8_t *arrival_payload(struct arrival *arrival)
+uint8_t *unexpected_payload(struct unexpected *message)
 {
-    return is_inline(arrival) ? arrival->bytes : arrival->payload;
+    return is_inline(message) ? message->bytes : message->payload;
 }
 
-void arrival_free(struct proto *proto, struct arrival *arrival)
+struct unexpected *unexpected_new(struct proto *proto, int64_t tag, enum unexpected_kind kind,
+                                  size_t size)
 {
-    if ((arrival->kind == ARRIVAL_STORED || arrival->kind == ARRIVAL_FETCHED) &&
-        !is_inline(arrival))
-        payload_free(proto, arrival->payload, arrival->size);
-    pool_put(&proto->arrivals, arrival);
-}
+    struct unexpected *message = pool_get(&proto->unexpected);
 
-struct arrival *arrival_new(struct proto *proto, int64_t tag, enum arrival_kind kind, size_t size)
-{
-    struct arrival *arrival = pool_get(&proto->arrivals);
-
-    if (!arrival)
+    if (!message)
         return NULL;
-    *arrival = (struct arrival){.node.tag = tag, .size = size, .kind = kind};
-    if (kind == ARRIVAL_OFFERED || is_inline(arrival) ||
-        (arrival->payload = payload_new(proto, size)))
-        return arrival;
-    pool_put(&proto->arrivals, arrival);
+    *message = (struct unexpected){.entry.tag = tag, .size = size, .kind = kind};
+    if (kind == UNEXPECTED_RTS || is_inline(message) ||
+        (message->payload = payload_new(proto, size)))
+        return message;
+    pool_put(&proto->unexpected, message);
     return NULL;
 }
 
-void arrival_fetched(struct wu_request *fetch)
+void unexpected_free(struct proto *proto, struct unexpected *message)
 {
-    struct arrival *arrival = fetch->arrival;
-    struct wu_request *heir = fetch->heir;
-
-    if (arrival && !fetch->error) {
-        arrival->kind = ARRIVAL_FETCHED;
-        arrival->payload = fetch->buffer;
-        return;
-    }
-    if (arrival)
-        arrival->kind = ARRIVAL_OFFERED; /* by a rank that has gone */
-    if (heir && !fetch->error)
-        copy_bytes(heir->buffer, fetch->buffer, heir->capacity);
-    if (heir)
-        request_end(heir, fetch->error ? fetch->error : heir->error);
-    payload_free(fetch->proto, fetch->buffer, fetch->size);
+    if ((message->kind == UNEXPECTED_EAGER || message->kind == UNEXPECTED_PREFETCHED) &&
+        !is_inline(message))
+        payload_free(proto, message->payload, message->size);
+    pool_put(&proto->unexpected, message);
 }
 
-static void fetch_payload(struct channel *channel, struct arrival *arrival)
-{
-    uint8_t *payload = payload_new(channel->proto, arrival->size);
-    struct wu_request *fetch =
-        payload ? request_new(channel->proto, channel, REQUEST_FETCH, payload, arrival->size)
-                : NULL;
-    uint64_t address = arrival->address;
+/* ---- Prefetching ---- */
 
-    if (!fetch) {
+static void on_prefetch_end(struct wu_request *request)
+{
+    struct unexpected *message = request->prefetch.message;
+    struct wu_request *receive = request->prefetch.receive;
+    uint8_t *payload = buffer_at(&request->buffer, 0);
+
+    if (message && !request->error) {
+        message->kind = UNEXPECTED_PREFETCHED;
+        message->payload = payload;
+        return;
+    }
+    if (message)
+        message->kind = UNEXPECTED_RTS; /* its sender has gone, so it is about to be marked lost */
+    if (receive && !request->error)
+        buffer_fill(&receive->buffer, payload, receive->buffer.length);
+    if (receive)
+        request_end(receive, request->error ? request->error : receive->error);
+    payload_free(request->proto, payload, request->size);
+}
+
+static void start_prefetch(struct channel *channel, struct unexpected *message)
+{
+    uint8_t *payload = payload_new(channel->proto, message->size);
+    struct wu_request *request =
+        payload ? request_new(channel, REQUEST_PREFETCH, payload, message->size) : NULL;
+    uint64_t address = message->sender_address;
+
+    if (!request) {
         channel_out_of_memory(channel);
         return;
     }
-    fetch->arrival = arrival;
-    fetch->heir = NULL;
-    arrival->kind = ARRIVAL_FETCHING;
-    arrival->fetch = fetch;
-    transfer_take(fetch, arrival->their_id, address);
+    request->on_end = on_prefetch_end;
+    request->prefetch.message = message;
+    request->prefetch.receive = NULL;
+    message->kind = UNEXPECTED_PREFETCHING;
+    message->prefetch = request;
+    rndv_receive(request, message->sender_id, address);
 }
 
-void arrivals_keep_promise(struct channel *channel)
+static bool needs_prefetch(const struct unexpected *message)
 {
-    struct tag_queue *queue = &channel->queued[CONTEXT_USER];
+    return message->kind == UNEXPECTED_RTS && message->size <= BUFFERED_MAX;
+}
 
-    if (!channel->offered || queue->count > BUFFERED_COUNT || !channel->path)
+void unexpected_prefetch(struct match_queues *queues)
+{
+    if (!queues->may_prefetch || queues->unexpected.count > BUFFERED_COUNT ||
+        !queues->channel->path)
         return;
-    channel->offered = false;
-    list_each(node, &queue->entries) {
-        struct arrival *arrival = container_of(node, struct arrival, node.link);
-        if (arrival->kind == ARRIVAL_OFFERED && arrival->size <= BUFFERED_MAX)
-            fetch_payload(channel, arrival);
+    queues->may_prefetch = false;
+    list_each(node, &queues->unexpected.entries) {
+        struct unexpected *message = container_of(node, struct unexpected, entry.link);
+        if (needs_prefetch(message))
+            start_prefetch(queues->channel, message);
     }
 }
 
-void arrival_dequeue(struct channel *channel, enum space space, struct arrival *arrival)
+/* ---- Queues ---- */
+
+void unexpected_enqueue(struct match_queues *queues, struct unexpected *message)
 {
-    tag_queue_remove(arrival->kind == ARRIVAL_LOST ? &channel->lost : &channel->queued[space],
-                     &arrival->node);
-    if (space == CONTEXT_USER && channel->queued[space].count == 0)
-        list_remove(&channel->has_queued);
+    struct match_context *context = queues->context;
+
+    message->order = context->proto->unexpected_order++ % (1U << ORDER_BITS);
+    tag_queue_push(&queues->unexpected, &message->entry);
+    if (!list_linked(&queues->in_context))
+        list_append(&context->with_unexpected, &queues->in_context);
+    if (context->is_probing)
+        worker_signal(context->proto->worker);
+    context->has_new_unexpected = true;
+    queues->may_prefetch |= needs_prefetch(message);
+    unexpected_prefetch(queues);
 }
 
-void arrival_consume(struct channel *channel, struct arrival *arrival, struct wu_request *request)
+void unexpected_dequeue(struct match_queues *queues, struct unexpected *message)
 {
-    if (arrival->kind == ARRIVAL_LOST) {
+    tag_queue_remove(message->kind == UNEXPECTED_LOST ? &queues->lost : &queues->unexpected,
+                     &message->entry);
+    if (queues->unexpected.count == 0)
+        list_remove(&queues->in_context);
+}
+
+/* The older of `oldest`, which may be NULL, and the oldest with this tag in the queue. */
+static struct unexpected *find_older(struct unexpected *oldest, struct tag_queue *queue,
+                                     int64_t tag)
+{
+    struct tag_entry *entry = tag_queue_find(queue, tag);
+
+    if (!entry)
+        return oldest;
+    struct unexpected *found = container_of(entry, struct unexpected, entry);
+    if (!oldest)
+        return found;
+    bool came_first = ((uint32_t)found->order - (uint32_t)oldest->order) >> (ORDER_BITS - 1) & 1;
+    return came_first ? found : oldest;
+}
+
+struct unexpected *unexpected_find(struct match_context *context, struct match_queues **queues,
+                                   int64_t tag)
+{
+    struct unexpected *oldest = NULL;
+
+    if (*queues)
+        return find_older(find_older(NULL, &(*queues)->unexpected, tag), &(*queues)->lost, tag);
+    list_each(node, &context->with_unexpected) {
+        struct match_queues *other = container_of(node, struct match_queues, in_context);
+        struct unexpected *found = find_older(oldest, &other->unexpected, tag);
+        if (found != oldest)
+            *queues = other;
+        oldest = found;
+    }
+    return oldest;
+}
+
+void unexpected_deliver(struct channel *channel, struct unexpected *message,
+                        struct wu_request *request)
+{
+    if (message->kind == UNEXPECTED_LOST) {
         if (request)
             request_end(request, channel->peer->error);
-    } else if (arrival->kind == ARRIVAL_FETCHING) {
-        arrival->fetch->arrival = NULL;
-        arrival->fetch->heir = request;
-    } else if (arrival->kind == ARRIVAL_OFFERED && request) {
-        transfer_take(request, arrival->their_id, arrival->address);
-    } else if (arrival->kind == ARRIVAL_OFFERED) {
-        transfer_reply(
-            channel,
-            (struct frame){.type = FRAME_FIN, .their_id = arrival->their_id, .size = arrival->size},
-            NULL);
+    } else if (message->kind == UNEXPECTED_PREFETCHING) {
+        message->prefetch->prefetch.message = NULL;
+        message->prefetch->prefetch.receive = request;
+    } else if (message->kind == UNEXPECTED_RTS && request) {
+        rndv_receive(request, message->sender_id, message->sender_address);
+    } else if (message->kind == UNEXPECTED_RTS) {
+        rndv_send_fin(channel, message->sender_id, 0, NULL);
     } else {
-        if (arrival->kind == ARRIVAL_STORED)
-            channel_free_credit(channel, arrival->size);
+        if (message->kind == UNEXPECTED_EAGER)
+            transfer_free_credit(channel, message->size);
         if (request) {
-            copy_bytes(request->buffer, arrival_payload(arrival), request->capacity);
+            buffer_fill(&request->buffer, unexpected_payload(message), request->buffer.length);
             request_release(request);
         }
     }
-    arrival_free(channel->proto, arrival);
+    unexpected_free(channel->proto, message);
 }
 
-void arrival_queue(struct channel *channel, enum space space, struct arrival *arrival)
+void unexpected_discard(struct match_queues *queues, int64_t first)
 {
-    struct proto *proto = channel->proto;
-
-    arrival->order = proto->arrival_order++ % (1U << ORDER_BITS);
-    tag_queue_push(&channel->queued[space], &arrival->node);
-    if (space != CONTEXT_USER)
-        return;
-    if (!list_linked(&channel->has_queued))
-        list_append(&proto->has_queued, &channel->has_queued);
-    if (proto->probing)
-        worker_signal(proto->worker);
-    proto->changes.queued = true;
-    channel->offered |= arrival->kind == ARRIVAL_OFFERED && arrival->size <= BUFFERED_MAX;
-    arrivals_keep_promise(channel);
-}
-
-void arrivals_discard(struct channel *channel, enum space space, int64_t first)
-{
-    list_each(node, &channel->queued[space].entries) {
-        struct arrival *arrival = container_of(node, struct arrival, node.link);
-        if (arrival->node.tag >= first) {
-            arrival_dequeue(channel, space, arrival);
-            arrival_consume(channel, arrival, NULL);
+    list_each(node, &queues->unexpected.entries) {
+        struct unexpected *message = container_of(node, struct unexpected, entry.link);
+        if (message->entry.tag >= first) {
+            unexpected_dequeue(queues, message);
+            unexpected_deliver(queues->channel, message, NULL);
         }
     }
 }
 
-static bool came_before(const struct arrival *a, const struct arrival *b)
+void unexpected_mark_lost(struct match_queues *queues)
 {
-    return ((uint32_t)a->order - (uint32_t)b->order) >> (ORDER_BITS - 1) & 1;
-}
-
-void arrivals_mark_lost(struct channel *channel)
-{
-    tag_queue_drop_index(
-        &channel->queued[CONTEXT_USER]); /* these are not the oldest with their tags */
-    list_each(node, &channel->queued[CONTEXT_USER].entries) {
-        struct arrival *arrival = container_of(node, struct arrival, node.link);
-        if (arrival->kind != ARRIVAL_OFFERED)
+    /* The index is slow to remove entries that are not the oldest with their tags. */
+    tag_queue_drop_index(&queues->unexpected);
+    list_each(node, &queues->unexpected.entries) {
+        struct unexpected *message = container_of(node, struct unexpected, entry.link);
+        if (message->kind != UNEXPECTED_RTS)
             continue;
-        arrival_dequeue(channel, CONTEXT_USER, arrival);
-        arrival->kind = ARRIVAL_LOST;
-        tag_queue_push(&channel->lost, &arrival->node);
+        unexpected_dequeue(queues, message);
+        message->kind = UNEXPECTED_LOST;
+        tag_queue_push(&queues->lost, &message->entry);
     }
-}
-
-struct arrival *arrivals_find(struct channel *channel, enum space space, int64_t tag)
-{
-    struct arrival *arrival = arrival_of(tag_queue_find(&channel->queued[space], tag));
-
-    if (LIKELY(!channel->lost.count) || space != CONTEXT_USER)
-        return arrival;
-    struct arrival *lost = arrival_of(tag_queue_find(&channel->lost, tag));
-    return lost && (!arrival || came_before(lost, arrival)) ? lost : arrival;
-}
-
-struct arrival *arrivals_find_from_any(struct proto *proto, int64_t tag, struct channel **from)
-{
-    struct arrival *oldest = NULL;
-
-    list_each(node, &proto->has_queued) {
-        struct channel *channel = container_of(node, struct channel, has_queued);
-        struct arrival *arrival = arrival_of(tag_queue_find(&channel->queued[CONTEXT_USER], tag));
-        if (arrival && (!oldest || came_before(arrival, oldest))) {
-            oldest = arrival;
-            *from = channel;
-        }
-    }
-    return oldest;
 }

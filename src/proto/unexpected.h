@@ -1,67 +1,65 @@
-/* Messages that wait for their receive. */
+/* Unexpected messages: those that have come before their receive. */
 #ifndef WIREUP_PROTO_UNEXPECTED_H
 #define WIREUP_PROTO_UNEXPECTED_H
 
-#include "proto/channel.h"
+#include "proto/request.h"
 
 enum { BUFFERED_COUNT = 16, ORDER_BITS = 29 };
 
-enum arrival_kind {
-    ARRIVAL_STORED,   /* whole, and paid for with credit */
-    ARRIVAL_OFFERED,  /* only the envelope */
-    ARRIVAL_FETCHING, /* offered, and its payload is on the way */
-    ARRIVAL_FETCHED,
-    ARRIVAL_LOST, /* offered by a rank that has gone; only a receive that names it matches */
+enum unexpected_kind {
+    UNEXPECTED_EAGER,       /* with its payload, which holds credit */
+    UNEXPECTED_RTS,         /* the payload is still at the sender */
+    UNEXPECTED_PREFETCHING, /* an RTS whose payload is on the way */
+    UNEXPECTED_PREFETCHED,
+    UNEXPECTED_LOST, /* an RTS from a rank that has gone; only a receive that names it matches */
 };
 
-/* A message that no receive has matched. */
-struct arrival {
-    struct tag_entry node;
+struct unexpected {
+    struct tag_entry entry;
     size_t size;
     union {
         uint8_t bytes[UNEXPECTED_INLINE_MAX];
         uint8_t *payload;
-        uint64_t address;
-        struct wu_request *fetch;
+        uint64_t sender_address;
+        struct wu_request *prefetch;
     };
-    uint32_t their_id;
-    uint32_t order : ORDER_BITS; /* of arrival, across ranks; it wraps */
+    uint32_t sender_id;
+    uint32_t order : ORDER_BITS; /* in which messages came, from all ranks; it wraps */
     uint32_t kind : 3;
 };
 
-_Static_assert(sizeof(struct arrival) <= 56, "with its share of an index, it takes under 64 bytes");
+_Static_assert(sizeof(struct unexpected) <= 56, "with its share of an index, it fits in 64 bytes");
 
-static inline struct arrival *arrival_of(struct tag_entry *node)
-{
-    return node ? container_of(node, struct arrival, node) : NULL;
-}
+void unexpected_init(struct proto *proto);
 
-void arrivals_init(struct proto *proto);
+/* An eager one has room for its payload. NULL when out of memory. */
+struct unexpected *unexpected_new(struct proto *proto, int64_t tag, enum unexpected_kind kind,
+                                  size_t size);
+uint8_t *unexpected_payload(struct unexpected *message);
+void unexpected_free(struct proto *proto, struct unexpected *message);
 
-/* A stored one has room for its payload. NULL when out of memory. */
-struct arrival *arrival_new(struct proto *proto, int64_t tag, enum arrival_kind kind, size_t size);
-uint8_t *arrival_payload(struct arrival *arrival);
-void arrival_free(struct proto *proto, struct arrival *arrival);
+void unexpected_enqueue(struct match_queues *queues, struct unexpected *message);
+void unexpected_dequeue(struct match_queues *queues, struct unexpected *message);
 
-void arrival_queue(struct channel *channel, enum space space, struct arrival *arrival);
-void arrival_dequeue(struct channel *channel, enum space space, struct arrival *arrival);
+/* The oldest message with this tag in `*queues`. If that is NULL, it looks at every peer in the
+ * context, and sets it to where the message is. */
+struct unexpected *unexpected_find(struct match_context *context, struct match_queues **queues,
+                                   int64_t tag);
 
-/* Gives one that is in no queue to the request that it is paired with; or with NULL, to nobody. */
-void arrival_consume(struct channel *channel, struct arrival *arrival, struct wu_request *request);
+/* Gives a message that is in no queue to the receive that has matched it, and frees it. With no
+ * receive, it is dropped. */
+void unexpected_deliver(struct channel *channel, struct unexpected *message,
+                        struct wu_request *request);
 
-/* For a channel that has ended: sets apart the user's messages whose payload never came. */
-void arrivals_mark_lost(struct channel *channel);
+/* Drops the messages whose tag is `first` or more. */
+void unexpected_discard(struct match_queues *queues, int64_t first);
 
-/* The oldest message with this tag. */
-struct arrival *arrivals_find(struct channel *channel, enum space space, int64_t tag);
-struct arrival *arrivals_find_from_any(struct proto *proto, int64_t tag, struct channel **from);
+/* For a peer that has gone: sets apart the messages whose payload never came. */
+void unexpected_mark_lost(struct match_queues *queues);
 
-/* Throws away the queued messages of a space whose tag is `first` or more. */
-void arrivals_discard(struct channel *channel, enum space space, int64_t first);
-
-/* Fetches the payloads of small messages while few are unreceived. Their sends must not wait then,
- * even if they found no credit because larger ones hold it, or it was still on its way back. */
-void arrivals_keep_promise(struct channel *channel);
-void arrival_fetched(struct wu_request *fetch);
+/* A send of up to BUFFERED_MAX bytes must not wait for its receive while at most BUFFERED_COUNT
+ * messages are unreceived. It may still have gone as an RTS, if larger messages held the credit, or
+ * that was on its way back. This fetches the payloads of such messages, so that their sends end. */
+void unexpected_prefetch(struct match_queues *queues);
 
 #endif

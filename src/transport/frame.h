@@ -1,6 +1,5 @@
-/* What travels between two ranks: a header, then `length` bytes. docs/dev/architecture.md explains
- * the exchanges. The header is little-endian, and only its first 16 bytes go for the short types.
- */
+/* What travels between two ranks: a header, then `length` bytes of payload. The header is
+ * little-endian. proto/rndv_state.h explains the exchanges for large messages. */
 #ifndef WIREUP_TRANSPORT_FRAME_H
 #define WIREUP_TRANSPORT_FRAME_H
 
@@ -9,28 +8,29 @@
 #include <endian.h>
 #include <string.h>
 
+/* Each type lists the fields of struct frame that it uses, beside the first four. */
 enum frame_type {
-    /* Short. */
-    FRAME_EAGER = 1, /* a whole message */
+    /* Short: only the first FRAME_SHORT_SIZE bytes of the header are sent. */
+    FRAME_EAGER = 1, /* tag. The payload is a whole message */
     FRAME_CREDIT,
 
-    FRAME_RTS, /* a message of `size` bytes waits at `address`; a small one comes along */
-    /* Send `size` bytes from `offset`, or write them to `address` if not 0. If `tag` is not 0, it
-     * numbers the pull, and the send ends only at FRAME_FIN (proto/takeover.c). */
-    FRAME_CTS,
-    FRAME_DATA,    /* the bytes at `offset`, for the pull numbered `tag` */
-    FRAME_WRITTEN, /* `size` bytes are in place, likewise */
-    FRAME_FIN,     /* `size` bytes need no sending; `offset` is an errno, or 0 */
-    FRAME_PUT,     /* these name a region: `their_id` is its number and `tag` its secret */
-    FRAME_PUT_RTS,
-    FRAME_GET,
-    FRAME_REGION_QUERY,  /* asks for the region's memory */
-    FRAME_REVOKE,        /* collectives from number `tag` have failed, because of rank `id` */
-    FRAME_CTS_RDMA,      /* as FRAME_CTS: `address` and the key in `tag` name pinned memory */
-    FRAME_REGION_RKEY,   /* answers FRAME_REGION_QUERY: `address`, key `offset`, `size`, and rights
-                          * `id` (0: none)
-                          */
-    FRAME_REGION_CLOSED, /* the region `their_id` with secret `tag` has closed */
+    /* Rendezvous. */
+    FRAME_RTS,     /* tag, id, size, address. A small message comes along as the payload */
+    FRAME_CTS,     /* serial, id, their_id, size, offset; and an address to write to, or 0 */
+    FRAME_DATA,    /* serial, their_id, offset */
+    FRAME_WRITTEN, /* serial, their_id, size, offset: those bytes are in place */
+    FRAME_FIN,     /* their_id, error */
+
+    /* RMA. All have secret, id and region; and all but the query have size and offset. */
+    FRAME_PUT,          /* with its data */
+    FRAME_PUT_RTS,      /* address */
+    FRAME_GET,          /* an address to write to, or 0 */
+    FRAME_REGION_QUERY, /* asks for a FRAME_REGION_RKEY or a FRAME_REGION_FD */
+
+    FRAME_REVOKE,        /* tag, culprit: the context's operations from that tag on have failed */
+    FRAME_CTS_RDMA,      /* as FRAME_CTS, with an rkey in place of the serial */
+    FRAME_REGION_RKEY,   /* secret, rights (0: no rkey), their_id, size, region_rkey, address */
+    FRAME_REGION_CLOSED, /* secret, region: its rkey is void */
     FRAME_BATCH,         /* only in a segment: see shm/batch.h */
 
     /* Only on the control link. */
@@ -45,21 +45,42 @@ enum frame_type {
     FRAME_HANG_UP,   /* with the reason as text; `offset` is an errno */
     FRAME_SKIPPED,   /* as text: why the link is not on the best network */
     FRAME_WAKE,      /* from here on, for the chosen transport */
-    FRAME_REGION_FD, /* answers FRAME_REGION_QUERY, beside a memfd */
+    FRAME_REGION_FD, /* secret, their_id; it travels beside a memfd */
     FRAME_PACKET,    /* one of the packet layer's */
 };
 
+/* No type of frame uses two members of one union. */
 struct frame {
     uint8_t type;
-    uint8_t space;   /* of tags: the user's, or the collectives' */
-    uint16_t credit; /* returned to the rank that reads this */
-    uint32_t length;
-    uint64_t tag;
+    uint32_t length : 24; /* of the payload */
+    uint16_t credit;      /* returned to the rank that reads this */
+    uint16_t context;     /* a message matches only receives with the same context id */
+    union {
+        uint64_t tag;
+        uint64_t serial; /* of a rendezvous that its receiver may finish alone, or 0 */
+        uint64_t rkey;   /* of the receive buffer */
+        uint64_t secret; /* from the region's key */
+    };
 
-    uint32_t id, their_id; /* the operation's number at the writer, and at the reader */
-    uint64_t size, offset, address;
+    union {
+        uint32_t id;      /* what the writer calls its request, or its remote region */
+        uint32_t rights;  /* WU_REMOTE_READ and WU_REMOTE_WRITE */
+        uint32_t culprit; /* a rank */
+    };
+    union {
+        uint32_t their_id; /* what the reader calls its own: an `id` that it sent earlier */
+        uint32_t region;   /* the id in the region's key */
+    };
+    uint64_t size;
+    union {
+        uint64_t offset;
+        uint64_t error; /* a positive errno, or 0 */
+        uint64_t region_rkey;
+    };
+    uint64_t address; /* in the writer's memory */
 };
 
+enum { FRAME_LENGTH_MAX = (1 << 24) - 1 };
 enum { CONTROL_PAYLOAD_MAX = 8192 };
 enum { FRAME_SHORT_SIZE = 16, FRAME_LONG_SIZE = sizeof(struct frame) };
 _Static_assert(FRAME_LONG_SIZE == 48, "a frame has no padding");
@@ -72,8 +93,10 @@ static inline size_t frame_header_size(uint8_t type)
 /* Converts either way, and compiles to nothing on a little-endian CPU. */
 static inline void frame_swap(struct frame *frame, size_t size)
 {
+    if (BYTE_ORDER == BIG_ENDIAN)
+        frame->length = htole32(frame->length) >> 8;
     frame->credit = htole16(frame->credit);
-    frame->length = htole32(frame->length);
+    frame->context = htole16(frame->context);
     frame->tag = htole64(frame->tag);
     if (size == FRAME_SHORT_SIZE)
         return;
@@ -98,16 +121,23 @@ struct envelope {
     uint64_t head, tag;
 };
 
-static inline struct envelope envelope_of(unsigned space, uint32_t credit, size_t length,
+static inline struct envelope envelope_of(uint16_t context, uint32_t credit, size_t length,
                                           int64_t tag)
 {
-    return (struct envelope){FRAME_EAGER | space << 8 | credit << 16 | (uint64_t)length << 32,
-                             (uint64_t)tag};
+    uint64_t head = FRAME_EAGER + (length << 8) + ((uint64_t)credit << 32);
+
+    return (struct envelope){head + ((uint64_t)context << 48), (uint64_t)tag};
 }
 
 static inline size_t envelope_length(struct envelope envelope)
 {
-    return envelope.head >> 32;
+    return (uint32_t)envelope.head >> 8;
+}
+
+/* Whether it is a FRAME_EAGER in context 0 that returns no credit. */
+static inline bool envelope_is_plain(struct envelope envelope)
+{
+    return (envelope.head & ~((uint64_t)FRAME_LENGTH_MAX << 8)) == FRAME_EAGER;
 }
 
 static inline void envelope_store(uint8_t *bytes, struct envelope envelope)
@@ -122,13 +152,13 @@ static inline void envelope_store(uint8_t *bytes, struct envelope envelope)
 static inline struct frame envelope_frame(struct envelope envelope)
 {
     return (struct frame){.type = (uint8_t)envelope.head,
-                          .space = (uint8_t)(envelope.head >> 8),
-                          .credit = (uint16_t)(envelope.head >> 16),
                           .length = (uint32_t)envelope_length(envelope),
+                          .credit = (uint16_t)(envelope.head >> 32),
+                          .context = (uint16_t)(envelope.head >> 48),
                           .tag = envelope.tag};
 }
 
-/* The room for a message among others. */
+/* The room that an eager message takes when several lie side by side. */
 static inline size_t packed_size(size_t length)
 {
     return FRAME_SHORT_SIZE + round_up(length, 8);

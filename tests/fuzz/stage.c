@@ -84,7 +84,7 @@ struct frame get_frame(struct reader *input)
 {
     struct frame frame = {.type = (uint8_t)get_byte(input)};
 
-    frame.space = (uint8_t)get_byte(input);
+    frame.context = (uint16_t)get_byte(input);
     frame.credit = (uint16_t)get_value(input);
     frame.length = (uint32_t)get_value(input);
     frame.tag = get_value(input);

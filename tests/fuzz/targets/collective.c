@@ -17,11 +17,11 @@ static bool act(struct poll_source *hook)
 {
     struct actor *actor = container_of(hook, struct actor, hook);
     struct channel *channel = actor->stage.other->channel;
-    struct frame frame = {.type = FRAME_EAGER, .space = CONTEXT_COLLECTIVE};
+    struct frame frame = {.type = FRAME_EAGER, .context = CONTEXT_COLLECTIVE};
 
     if (!actor->script.left)
         shutdown(actor->stage.link, SHUT_WR);
-    if (!actor->script.left || !channel->posted[CONTEXT_COLLECTIVE].count)
+    if (!actor->script.left || !channel->queues[CONTEXT_COLLECTIVE].posted.count)
         return false;
     if (get_byte(&actor->script))
         frame.tag = (uint64_t)actor->stage.job->collectives.sequence - 1;

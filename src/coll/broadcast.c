@@ -1,6 +1,6 @@
 /* Broadcast down a tree. Little data goes whole down a binomial tree. More is cut into segments,
  * which a rank passes on while the next ones arrive, down a chain or a binary tree. */
-#include "coll/operation.h"
+#include "coll/collective.h"
 
 #include <inttypes.h>
 
@@ -12,30 +12,30 @@ enum {
     SEGMENT_MAX = MIB,
     AHEAD = 4, /* segments under way with each neighbour */
     FANOUT_MAX = 2,
-    NOTICE_SIZE = 13,
+    SIZE_MESSAGE_BYTES = 13,
 };
 
-/* Places count from the root. */
-struct tree {
+/* Positions count from the root, which is member number `root_index`. */
+struct broadcast_tree {
     struct coll_op op;
-    int top, place, members;
+    int root_index, position, members;
 };
 
-struct shape {
+struct tree_shape {
     int fanout; /* 0: binomial */
     size_t segment;
 };
 
-static int rank_at(const struct tree *tree, int place)
+static int rank_at(const struct broadcast_tree *tree, int position)
 {
-    return member_rank(tree->op.collectives, tree->top + place);
+    return member_rank(tree->op.collectives, tree->root_index + position);
 }
 
 /* Costs are in KiB, which no size overflows. */
-static struct shape choose_shape(size_t size, int members)
+static struct tree_shape choose_shape(size_t size, int members)
 {
     uint64_t rounds = 0, hop = HOP_COST / KIB, data = size / KIB;
-    struct shape best = {0};
+    struct tree_shape best = {0};
 
     while (1 << rounds < members)
         rounds++;
@@ -47,7 +47,7 @@ static struct shape choose_shape(size_t size, int members)
             uint64_t cost = (uint64_t)fanout * (stream + depth * (segment / KIB)) + depth * hop;
             if (cost < least) {
                 least = cost;
-                best = (struct shape){fanout, segment};
+                best = (struct tree_shape){fanout, segment};
             }
         }
     }
@@ -55,10 +55,10 @@ static struct shape choose_shape(size_t size, int members)
 }
 
 /* A rank's parent differs from it in its lowest set bit. */
-static void pass_whole(struct tree *tree, void *buffer, size_t size)
+static void relay_whole(struct broadcast_tree *tree, void *buffer, size_t size)
 {
     struct coll_op *op = &tree->op;
-    int me = tree->place, bit = 1;
+    int me = tree->position, bit = 1;
     struct coll_message message;
 
     while (bit < tree->members && !(me & bit))
@@ -77,16 +77,16 @@ static void pass_whole(struct tree *tree, void *buffer, size_t size)
 }
 
 /* Ranks that disagree on the size might choose different shapes, and wait for each other for ever.
- * So the first message is always binomial: the data itself, or a notice of its size. Data that is
- * as long as a notice gets one too, so that neither can be taken for the other. */
-static void pass_notice(struct tree *tree, size_t size)
+ * So the first message is always binomial: the data itself, or a message with its size. Data of
+ * just that length is preceded by its size too, so that neither can be taken for the other. */
+static void relay_size(struct broadcast_tree *tree, size_t size)
 {
-    uint8_t notice[NOTICE_SIZE] = {0};
-    struct writer writer = writer_on(notice, sizeof notice);
-    struct reader reader = reader_on(notice, sizeof notice);
+    uint8_t bytes[SIZE_MESSAGE_BYTES] = {0};
+    struct writer writer = writer_on(bytes, sizeof bytes);
+    struct reader reader = reader_on(bytes, sizeof bytes);
 
     put_number(&writer, size, 8);
-    pass_whole(tree, notice, sizeof notice);
+    relay_whole(tree, bytes, sizeof bytes);
     uint64_t due = get_number(&reader, 8);
     if (due != size)
         coll_op_fail(&tree->op,
@@ -94,22 +94,23 @@ static void pass_notice(struct tree *tree, size_t size)
                           "rank %d sends %" PRIu64 " bytes where %zu were due: every rank must "
                           "make the same collective calls, with the same sizes",
                           rank_at(tree, 0), due, size),
-                     rank_at(tree, tree->place));
+                     rank_at(tree, tree->position));
 }
 
-static void pass_segments(struct tree *tree, struct shape shape, uint8_t *buffer, size_t size)
+static void relay_segments(struct broadcast_tree *tree, struct tree_shape shape, uint8_t *buffer,
+                           size_t size)
 {
     struct coll_op *op = &tree->op;
     struct coll_message messages[(1 + FANOUT_MAX) * AHEAD] = {
         0}; /* the parent's, and then each child's */
-    size_t segment = shape.segment, asked = tree->place ? 0 : size;
-    int first_child = tree->place * shape.fanout + 1;
+    size_t segment = shape.segment, asked = tree->position ? 0 : size;
+    int first_child = tree->position * shape.fanout + 1;
 
     for (size_t at = 0; at < size && !op->error; at += segment) {
         struct coll_message *message = &messages[at / segment % AHEAD];
         for (; asked < size && asked < at + AHEAD * segment; asked += segment)
             coll_op_receive(op, &messages[asked / segment % AHEAD],
-                            rank_at(tree, (tree->place - 1) / shape.fanout), op->tag,
+                            rank_at(tree, (tree->position - 1) / shape.fanout), op->tag,
                             buffer + asked, min_size(segment, size - asked));
         coll_op_wait(op, message, 1);
         for (int i = 0; i < shape.fanout && first_child + i < tree->members; i++) {
@@ -126,20 +127,20 @@ static void pass_segments(struct tree *tree, struct shape shape, uint8_t *buffer
 int collective_broadcast(struct collectives *collectives, int root, void *buffer, size_t size,
                          int64_t deadline)
 {
-    struct shape shape = choose_shape(size, collectives->count);
-    struct tree tree;
+    struct tree_shape shape = choose_shape(size, collectives->count);
+    struct broadcast_tree tree;
 
     tree.members = collectives->count;
-    tree.top = collectives->members ? 0 : root;
-    while (member_rank(collectives, tree.top) != root)
-        tree.top++;
-    tree.place = (collectives->index - tree.top + tree.members) % tree.members;
+    tree.root_index = collectives->members ? 0 : root;
+    while (member_rank(collectives, tree.root_index) != root)
+        tree.root_index++;
+    tree.position = (collectives->index - tree.root_index + tree.members) % tree.members;
     coll_op_begin(&tree.op, collectives, deadline);
-    if (shape.fanout || size == NOTICE_SIZE)
-        pass_notice(&tree, size);
+    if (shape.fanout || size == SIZE_MESSAGE_BYTES)
+        relay_size(&tree, size);
     if (shape.fanout)
-        pass_segments(&tree, shape, buffer, size);
+        relay_segments(&tree, shape, buffer, size);
     else
-        pass_whole(&tree, buffer, size);
+        relay_whole(&tree, buffer, size);
     return coll_op_finish(&tree.op, "wu_broadcast");
 }

@@ -1,0 +1,249 @@
+/* Joins the protocols to the peers below: it routes each frame that comes in, and ends the requests
+ * of a peer that has gone. */
+#include "proto/receive.h"
+#include "proto/region.h"
+#include "proto/remote.h"
+#include "proto/rndv.h"
+#include "proto/send.h"
+#include "proto/transfer.h"
+#include "proto/unexpected.h"
+
+#include <stdlib.h>
+
+_Static_assert((int)MAX_TRANSFER <= FRAME_LENGTH_MAX, "a header can hold any length");
+
+/* ---- Frames ---- */
+
+static int begin_long_frame(struct channel *channel, const struct frame *frame)
+{
+    struct match_queues *queues = &channel->queues[frame->context];
+    struct match_context *context = queues->context;
+
+    switch (frame->type) {
+    case FRAME_RTS:
+        return receive_on_rts(queues, frame);
+    case FRAME_CTS:
+    case FRAME_CTS_RDMA:
+        return rndv_on_cts(channel, frame);
+    case FRAME_DATA:
+    case FRAME_WRITTEN:
+        return rndv_on_data(channel, frame);
+    case FRAME_FIN:
+        return rndv_on_fin(channel, frame);
+    case FRAME_PUT:
+    case FRAME_PUT_RTS:
+    case FRAME_GET:
+        return region_on_access(channel, frame);
+    case FRAME_REGION_QUERY:
+        return region_on_query(channel, frame);
+    case FRAME_REGION_RKEY:
+    case FRAME_REGION_CLOSED:
+        return remote_on_rkey(channel, frame);
+    case FRAME_REVOKE:
+        return context->events ? context->events->on_revoke(context, frame)
+                               : junk("a revocation in a context that has none");
+    default:
+        return junk("an unknown kind of frame");
+    }
+}
+
+static int on_frame_begin(void *owner, const struct frame *frame)
+{
+    struct channel *channel = owner;
+
+    channel->incoming =
+        (struct incoming){.length = frame->length, .type = frame->type, .context = frame->context};
+    if (UNLIKELY(frame->context >= CONTEXTS || !credit_returned(&channel->credit, frame->credit)))
+        return junk("a malformed header");
+    if (LIKELY(frame->type == FRAME_EAGER))
+        return receive_eager_begin(&channel->queues[frame->context], frame);
+    return frame->type == FRAME_CREDIT ? 0 : begin_long_frame(channel, frame);
+}
+
+static int on_frame_end(void *owner)
+{
+    struct channel *channel = owner;
+    struct wu_request *request = channel->incoming.request;
+
+    if (LIKELY(channel->incoming.type == FRAME_EAGER))
+        return receive_eager_end(&channel->queues[channel->incoming.context]);
+    channel->incoming.request = NULL;
+    if (request)
+        rndv_payload_arrived(request, channel->incoming.length);
+    return 0;
+}
+
+NEVER_INLINE int proto_take_whole(struct channel *channel, const struct frame *frame,
+                                  const void *payload)
+{
+    struct path *path = channel_input(channel);
+    int rc = path_begin(path, frame);
+
+    if (rc < 0)
+        return rc;
+    sink_fill(&path->sink, payload, frame->length);
+    return on_frame_end(channel);
+}
+
+/* ---- Peers ---- */
+
+static int on_peer_connected(void *arg, struct peer *peer)
+{
+    static const struct path_events events = {on_frame_begin, on_frame_end, receive_whole,
+                                              receive_packed, remote_on_fd};
+    struct proto *proto = arg;
+    struct channel *channel = channel_of(proto, peer);
+    size_t limit = peer->peers->settings->max_transfer;
+
+    if (!channel)
+        return fail(ENOMEM, "this rank ran out of memory");
+    channel->path = channel_input(channel);
+    channel->path->events = &events;
+    channel->path->owner = channel;
+    const struct transport *transport = channel->path->transport;
+    channel->max_transfer =
+        limit ? min_size(limit, transport->max_transfer) : transport->max_transfer;
+    channel->eager_max = min_size(transport->eager_max, channel->max_transfer);
+    channel->inject_max = min_size(transport->inject_max, channel->eager_max);
+    proto->peer_changed = true;
+    for (int id = 0; id < CONTEXTS; id++)
+        if (proto->contexts[id]->events)
+            proto->contexts[id]->events->on_connected(proto->contexts[id], channel);
+    send_resume(channel);
+    return 0;
+}
+
+static void on_peer_ending(void *arg, struct peer *peer)
+{
+    (void)arg;
+    if (peer->channel)
+        ((struct channel *)peer->channel)->path = NULL;
+}
+
+static void end_requests(struct channel *channel, int error)
+{
+    channel->path = NULL;
+    if (channel->incoming.unexpected)
+        unexpected_free(channel->proto, channel->incoming.unexpected);
+    channel->incoming = (struct incoming){0};
+    for (int id = 0; id < CONTEXTS; id++)
+        for (struct tag_entry *entry; (entry = tag_queue_head(&channel->queues[id].posted));)
+            request_end(request_of(entry), error);
+    while (!list_empty(&channel->requests)) {
+        struct wu_request *request =
+            container_of(channel->requests.next, struct wu_request, in_channel);
+        bool has_succeeded =
+            request->kind == REQUEST_WATCH
+                ? channel->peer->state == PEER_LEFT
+                : request->kind == REQUEST_SEND && rndv_sender_is_confirmed(&request->rndv.sender);
+        request_end(request, has_succeeded ? 0 : error);
+    }
+}
+
+static void on_peer_ended(void *arg, struct peer *peer)
+{
+    struct proto *proto = arg;
+    struct channel *channel = peer->channel;
+
+    proto->peer_changed = true;
+    if (!channel)
+        return;
+    end_requests(channel, peer->error);
+    for (int id = 0; id < CONTEXTS; id++) {
+        unexpected_mark_lost(&channel->queues[id]);
+        receive_repost(proto->contexts[id]);
+    }
+    if (peer->died)
+        list_append(&proto->deaths, &channel->in_deaths);
+}
+
+int proto_report_death(struct proto *proto, wu_status *status)
+{
+    struct list *node = list_pop(&proto->deaths);
+
+    if (!node)
+        return 0;
+    struct peer *peer = container_of(node, struct channel, in_deaths)->peer;
+    if (status)
+        *status = (wu_status){.rank = peer->rank, .error = -ECONNRESET, .tag = ANY_TAG};
+    return peer_failure(peer);
+}
+
+bool proto_take_changes(struct match_context *context)
+{
+    struct proto *proto = context->proto;
+    bool queued = context->has_new_unexpected && !list_empty(&context->with_unexpected);
+    bool ended = proto->ended_count_seen != proto->ended_count &&
+                 proto->collected_count != proto->ended_count;
+    bool peer_changed = proto->peer_changed;
+
+    proto->ended_count_seen = proto->ended_count;
+    context->has_new_unexpected = proto->peer_changed = false;
+    return queued || ended || peer_changed;
+}
+
+/* ---- Opening and closing ---- */
+
+void proto_open(struct proto *proto, struct worker *worker, struct peers *peers)
+{
+    static const struct peer_events events = {on_peer_connected, on_peer_ending, on_peer_ended};
+
+    *proto = (struct proto){
+        .worker = worker, .peers = peers, .requests.size = sizeof(struct wu_request)};
+    list_init(&proto->channels);
+    list_init(&proto->deaths);
+    list_init(&proto->watched_channels);
+    list_init(&proto->ended);
+    unexpected_init(proto);
+    transfer_init(proto);
+    remotes_init(proto);
+    peers->events = &events;
+    peers->arg = proto;
+}
+
+void proto_add_context(struct proto *proto, struct match_context *context, uint16_t id,
+                       const struct context_events *events)
+{
+    *context = (struct match_context){.proto = proto, .events = events, .id = id};
+    request_queue_init(&context->posted_any);
+    list_init(&context->any_source);
+    list_init(&context->with_unexpected);
+    proto->contexts[id] = context;
+}
+
+void proto_stop(struct proto *proto)
+{
+    list_each(node, &proto->channels)
+        container_of(node, struct channel, in_channels)->path = NULL;
+}
+
+void proto_close(struct proto *proto)
+{
+    for (int id = 0; id < CONTEXTS; id++) {
+        struct tag_queue *posted = &proto->contexts[id]->posted_any;
+        while (posted->count)
+            request_cancel(request_of(tag_queue_head(posted)));
+        tag_queue_drop_index(posted);
+    }
+    list_each(node, &proto->channels) {
+        struct channel *channel = container_of(node, struct channel, in_channels);
+        end_requests(channel, -ECANCELED);
+        for (int id = 0; id < CONTEXTS; id++) {
+            unexpected_discard(&channel->queues[id], 0);
+            tag_queue_drop_index(&channel->queues[id].posted);
+            tag_queue_drop_index(&channel->queues[id].unexpected);
+            tag_queue_drop_index(&channel->queues[id].lost);
+        }
+    }
+    remotes_close(proto);
+    regions_close(proto);
+    for (struct list *node; (node = list_pop(&proto->channels));)
+        free(container_of(node, struct channel, in_channels));
+    handles_free(&proto->request_ids);
+    pool_clear(&proto->requests);
+    pool_clear(&proto->unexpected);
+    pool_clear(&proto->fragments);
+    pool_clear(&proto->device_transfers);
+    for (int i = 0; i < PAYLOAD_POOLS; i++)
+        pool_clear(&proto->payloads[i]);
+}

@@ -1,0 +1,64 @@
+/* Matches messages with receives, whichever comes first. */
+#ifndef WIREUP_PROTO_RECEIVE_H
+#define WIREUP_PROTO_RECEIVE_H
+
+#include "proto/request.h"
+
+/* ---- Receives ---- */
+
+/* It fails only for lack of memory: any other error ends the request. */
+int receive_post(struct match_context *context, int rank, int64_t tag, void *buffer,
+                 size_t capacity, struct wu_request **out);
+
+/* The fast path: posts a user's receive on an open path, if no unexpected message could match it.
+ * Otherwise it does nothing, and returns NULL. */
+static ALWAYS_INLINE struct wu_request *receive_post_quickly(struct channel *channel, int64_t tag,
+                                                             void *buffer, size_t capacity)
+{
+    struct proto *proto = channel->proto;
+    struct match_queues *queues = &channel->queues[CONTEXT_USER];
+
+    if (UNLIKELY(queues->unexpected.count || queues->posted.indexed || !proto->requests.free ||
+                 !source_is_active(&channel->path->source)))
+        return NULL;
+    struct wu_request *request = pool_take(&proto->requests);
+    request_init(request, proto, channel, REQUEST_RECEIVE, buffer, capacity);
+    request->entry.tag = tag;
+    request->order = proto->receive_order++;
+    tag_queue_append(&queues->posted, &request->entry);
+    source_note_use(&channel->path->source);
+    return request;
+}
+
+/* The queue that holds a posted receive. */
+static inline struct tag_queue *receive_queue_of(const struct wu_request *request)
+{
+    return request->channel ? &request->channel->queues[request->context_id].posted
+                            : &request->proto->contexts[request->context_id]->posted_any;
+}
+
+/* Returns 1 and fills in `status` if a receive would match now, 0 if not, or an error. */
+int receive_probe(struct match_context *context, int rank, int64_t tag, wu_status *status);
+
+/* Whether a send from this rank to itself would have to wait for a receive that is not posted. */
+bool receive_is_missing_for_self(struct match_context *context, int64_t tag, size_t size);
+
+/* Undoes the match of a receive from any rank, because its sender has gone. */
+void receive_unmatch(struct wu_request *request);
+
+/* Posts those receives again, each in its old place. Call it once the sender's unfinished messages
+ * have been marked as lost, so that none of them can match. */
+void receive_repost(struct match_context *context);
+
+/* ---- Frames. A negative errno, with a text, breaks the path. ---- */
+
+int receive_eager_begin(struct match_queues *queues, const struct frame *frame);
+int receive_eager_end(struct match_queues *queues);
+int receive_on_rts(struct match_queues *queues, const struct frame *frame);
+
+/* The `whole` and `run` of path_events, with fast paths for a user's messages that match the oldest
+ * receives. */
+int receive_whole(void *owner, const struct frame *frame, const void *payload);
+int receive_packed(void *owner, struct reader *packed);
+
+#endif

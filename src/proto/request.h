@@ -1,0 +1,264 @@
+/* A request is one operation under way: its buffer, how it ends, and what its owner then learns. */
+#ifndef WIREUP_PROTO_REQUEST_H
+#define WIREUP_PROTO_REQUEST_H
+
+#include "proto/channel.h"
+
+/* The memory that a request moves. The protocols reach it only through the functions below, so
+ * those are where a list of parts, or memory that the CPU cannot touch, would be handled. */
+struct buffer {
+    uint8_t *address;             /* NULL discards what is received */
+    size_t length;                /* once a receive has matched, the bytes that it takes */
+    struct mem_reg *registration; /* made for this request alone, or NULL */
+};
+
+static inline uint8_t *buffer_at(const struct buffer *buffer, size_t offset)
+{
+    return buffer->address ? buffer->address + offset : NULL;
+}
+
+static ALWAYS_INLINE void buffer_fill(const struct buffer *buffer, const void *bytes, size_t size)
+{
+    copy_bytes(buffer->address, bytes, size);
+}
+
+/* Directs the payload that is coming in to this part of the buffer. */
+static inline void buffer_set_sink(const struct buffer *buffer, size_t offset, size_t size,
+                                   struct path *path)
+{
+    path->sink.at = buffer_at(buffer, offset);
+    path->sink.room = buffer->address ? size : 0;
+}
+
+/* Registers part of it with the path's device, until buffer_deregister. NULL if that fails. */
+static inline struct mem_reg *buffer_register(struct buffer *buffer, size_t offset, size_t size,
+                                              struct path *path, unsigned rights)
+{
+    buffer->registration = path->transport->pin(path, buffer_at(buffer, offset), size, rights);
+    return buffer->registration;
+}
+
+static inline void buffer_deregister(struct buffer *buffer)
+{
+    if (UNLIKELY(buffer->registration))
+        buffer->registration->release(buffer->registration);
+    buffer->registration = NULL;
+}
+
+enum request_kind {
+    REQUEST_SEND,
+    REQUEST_RECEIVE,
+    REQUEST_WATCH,
+    REQUEST_PUT,
+    REQUEST_GET,
+    REQUEST_GENERALIZED, /* as in MPI: a layer above does the work, and ends it */
+
+    /* The library's own, which no caller sees. They are freed as they end. */
+    REQUEST_FIRST_INTERNAL,
+    REQUEST_PREFETCH = REQUEST_FIRST_INTERNAL, /* see unexpected_prefetch */
+    REQUEST_PUT_TARGET,
+    REQUEST_GET_TARGET,
+};
+
+enum request_phase {
+    PHASE_WAITING, /* in its channel's `waiting` */
+    PHASE_POSTED,  /* a receive that has not matched, or a watch */
+    PHASE_MOVING,
+    PHASE_ENDED,
+};
+
+struct wu_request {
+    /* Set by request_init. This is all that a posted receive has. */
+    struct tag_entry entry;      /* its link also serves `waiting`, and the list of ended ones */
+    struct tag_entry *back_link; /* belongs to the tag queue */
+    struct proto *proto;
+    struct channel *channel; /* NULL for a receive from any rank that has not matched */
+    uint8_t kind, phase;
+    bool is_detached, is_from_any, is_notify;
+    bool buffer_is_indexed; /* by `buffer_range`, in the proto's `buffers` */
+    uint16_t context_id;
+    int error;
+    void *user_context; /* from wu_detach */
+    uint64_t order;     /* among receives, or among the operations on a remote region */
+    struct buffer buffer;
+
+    /* Set by request_set_moving. */
+    size_t size;       /* of the message */
+    uint64_t ended_at; /* among all that have ended */
+    struct list in_channel;
+    int holds;                                  /* it ends when the last one is released */
+    void (*on_end)(struct wu_request *request); /* may be NULL */
+    struct fragment *fragment;                  /* transfer.c: the frame that sends its payload */
+    struct {
+        uint32_t id; /* what the peer's frames call it; 0 unless it awaits any */
+        struct rndv_sender sender;
+        /* Set only by a rendezvous. */
+        struct rndv_receiver receiver;
+        uint32_t peer_id;      /* what the peer calls its end */
+        uint64_t peer_address; /* of the sender's buffer */
+        struct list in_watched;
+    } rndv;
+
+    /* Set by whoever uses them. */
+    struct outgoing first_frame;
+    struct range buffer_range;
+    union {
+        struct { /* receive.c: what a receive from any rank needs to be posted again */
+            int64_t tag;
+            size_t capacity;
+            struct list in_context;
+        } any_source;
+        struct { /* unexpected.c */
+            struct unexpected *message;
+            struct wu_request *receive; /* that has matched the message meanwhile */
+        } prefetch;
+        struct { /* remote.c */
+            struct wu_remote *remote;
+            size_t offset;
+            struct list in_puts;
+        } origin;
+        struct list in_region;  /* region.c */
+        const char *error_text; /* of a generalized request */
+    };
+};
+
+static inline struct wu_request *request_of(struct tag_entry *entry)
+{
+    return entry ? container_of(entry, struct wu_request, entry) : NULL;
+}
+
+/* A queue of receives, any of which may be cancelled. */
+static inline void request_queue_init(struct tag_queue *queue)
+{
+    tag_queue_init_removable(queue, offsetof(struct wu_request, back_link) -
+                                        offsetof(struct wu_request, entry));
+}
+
+/* ---- Starting ---- */
+
+/* Leaves the tag and the order to the caller. */
+static inline void request_init(struct wu_request *request, struct proto *proto,
+                                struct channel *channel, enum request_kind kind, const void *buffer,
+                                size_t length)
+{
+    request->proto = proto;
+    request->channel = channel;
+    request->kind = (uint8_t)kind;
+    request->phase = PHASE_POSTED;
+    request->context_id = CONTEXT_USER;
+    request->is_detached = request->is_from_any = request->is_notify = false;
+    request->buffer_is_indexed = false;
+    request->error = 0;
+    request->user_context = NULL;
+    request->buffer.address = (uint8_t *)buffer;
+    request->buffer.length = length;
+}
+
+/* Gives it one hold, and adds it to its channel's requests. */
+static inline void request_set_moving(struct wu_request *request, size_t size)
+{
+    if (request->channel)
+        list_append(&request->channel->requests, &request->in_channel);
+    else
+        list_init(&request->in_channel);
+    request->phase = PHASE_MOVING;
+    request->buffer.registration = NULL;
+    request->size = size;
+    request->holds = 1;
+    request->on_end = NULL;
+    request->fragment = NULL;
+    request->rndv.id = 0;
+    request->rndv.sender.step = RNDV_NOT_SENDING;
+}
+
+/* A request that is moving. NULL when out of memory, or if `channel` is. */
+static inline struct wu_request *request_new(struct channel *channel, enum request_kind kind,
+                                             const void *buffer, size_t length)
+{
+    struct wu_request *request = LIKELY(channel) ? pool_get(&channel->proto->requests) : NULL;
+
+    if (UNLIKELY(!request))
+        return NULL;
+    request_init(request, channel->proto, channel, kind, buffer, length);
+    request_set_moving(request, length);
+    request->entry.tag = 0;
+    return request;
+}
+
+/* Sends `first_frame`, with the start of the buffer as its payload. A hold is released once it has
+ * gone. */
+void request_send_first_frame(struct wu_request *request);
+
+/* A request that ends when the rank leaves or fails. */
+int request_watch(struct proto *proto, int rank, struct wu_request **out);
+
+/* The caller ends it with request_end, having set `error_text`, and may use `in_channel` until
+ * then. The rank is only for its status. */
+int request_new_generalized(struct proto *proto, int rank, struct wu_request **out);
+
+/* ---- Ending ---- */
+
+/* Takes it out of whatever it waits in. The path must hold no frame of it. */
+void request_end(struct wu_request *request, int error);
+
+static inline void request_release(struct wu_request *request)
+{
+    if (--request->holds == 0)
+        request_end(request, request->error);
+}
+
+/* The last step of request_end, and all that a receive needs that was filled in one go. */
+static inline void request_mark_ended(struct wu_request *request)
+{
+    struct proto *proto = request->proto;
+
+    request->phase = PHASE_ENDED;
+    worker_signal(proto->worker);
+    request->ended_at = proto->ended_count++;
+    if (UNLIKELY(request->is_detached))
+        list_append(&proto->ended, &request->entry.link);
+}
+
+/* Ends a request with -ECANCELED, if it has had no effect yet. */
+bool request_cancel(struct wu_request *request);
+
+/* ---- Collecting ---- */
+
+/* Frees a request that has ended, and returns its result, with a text. `status` may be NULL. */
+int request_collect(struct wu_request *request, wu_status *status);
+
+/* As request_collect, without the error's text. */
+static inline void request_report(struct wu_request *request, wu_status *status)
+{
+    if (status)
+        *status = (wu_status){.rank = request->channel ? request->channel->peer->rank : WU_ANY_RANK,
+                              .error = request->error,
+                              .tag = request->entry.tag,
+                              .size = request->size,
+                              .context = request->user_context};
+    request->proto->collected_count++;
+    pool_put(&request->proto->requests, request);
+}
+
+/* Frees a send or receive whose time has run out, and breaks its path if it had begun. Returns its
+ * result, or -ETIMEDOUT with a text. If it had not begun, that text ends with `effect`. */
+int request_give_up(struct wu_request *request, wu_status *status, const char *effect);
+
+/* Leaves it to wu_poll to collect. */
+void request_detach(struct wu_request *request, void *user_context);
+
+/* ---- Which memory is in use ---- */
+
+/* Whether an unfinished request of the caller's has its buffer in this memory. */
+bool requests_use_memory(struct proto *proto, const void *memory, size_t size);
+
+/* Call it when a request ends, or moves to another list. */
+static inline void request_unindex_buffer(struct wu_request *request)
+{
+    if (LIKELY(!request->buffer_is_indexed))
+        return;
+    request->buffer_is_indexed = false;
+    ranges_remove(&request->proto->buffers, &request->buffer_range);
+}
+
+#endif
