@@ -2,7 +2,7 @@
 #ifndef WIREUP_BOOTSTRAP_LAUNCHER_ENV_H
 #define WIREUP_BOOTSTRAP_LAUNCHER_ENV_H
 
-#include "util/address.h"
+#include "net/address.h"
 #include "util/settings.h"
 
 struct launcher_env {

@@ -3,9 +3,9 @@
  * a few ports that follow from the job's name. */
 #include "bootstrap/client.h"
 #include "bootstrap/server.h"
+#include "net/interfaces.h"
 #include "net/socket.h"
 #include "util/fd.h"
-#include "util/interfaces.h"
 #include "util/text.h"
 
 #include <sys/stat.h>
@@ -22,7 +22,7 @@ struct server_endpoint {
     struct boot *boot;
     struct reader
         peer_address; /* if not empty, an earlier peer address of rank 0: names its host */
-    struct endpoint endpoint;
+    struct host_port endpoint;
     int ports[PORT_CHOICES],
         port_count;               /* rank 0 takes the first that is free; the others try all */
     char where[SETTING_TEXT_MAX]; /* for messages */
@@ -50,7 +50,7 @@ static bool lacks_zone(const struct address *address)
 
 /* A name may resolve to one thing here and another elsewhere, and an address may be translated on
  * the way. Unless it is an address of ours, listen everywhere. */
-static int listen_at(const struct endpoint *endpoint)
+static int listen_at(const struct host_port *endpoint)
 {
     bool localhost = strcmp(endpoint->host, "localhost") == 0;
     struct address address;
@@ -61,7 +61,7 @@ static int listen_at(const struct endpoint *endpoint)
     if (address_from_text(localhost ? "127.0.0.1" : endpoint->host, endpoint->port, &address) &&
         !lacks_zone(&address))
         fd = socket_listen(&address);
-    if (fd != -EADDRNOTAVAIL || (endpoint_is_local(endpoint) && !localhost))
+    if (fd != -EADDRNOTAVAIL || (host_port_is_local(endpoint) && !localhost))
         return fd;
     address_from_text(localhost ? "::1" : "::", endpoint->port, &address);
     return socket_listen(&address);
@@ -86,22 +86,22 @@ static int listen_at_any(struct server_endpoint *root)
 }
 
 /* Some launchers give MASTER_ADDR=localhost to rank 0 alone, and its real name to the others. */
-static bool may_have_remote_ranks(const struct boot *boot, const struct endpoint *endpoint)
+static bool may_have_remote_ranks(const struct boot *boot, const struct host_port *endpoint)
 {
-    return endpoint_is_local(endpoint) && !*boot->settings->root && boot->env.host_is_named &&
+    return host_port_is_local(endpoint) && !*boot->settings->root && boot->env.host_is_named &&
            boot->settings->size > 1 && boot->env.local_size != boot->settings->size;
 }
 
 static int run_as_server(struct boot *boot, struct server_endpoint *root)
 {
-    struct endpoint *endpoint = &root->endpoint;
+    struct host_port *endpoint = &root->endpoint;
     bool may_be_remote = may_have_remote_ranks(boot, endpoint);
     struct boot_server server;
 
     if (may_be_remote && !boot->settings->key_is_none)
         *endpoint->host = '\0';
     int rc = rank0_server_open(&server, boot,
-                               endpoint_is_local(endpoint) ? REACH_LOCAL : REACH_ANYWHERE);
+                               host_port_is_local(endpoint) ? REACH_LOCAL : REACH_ANYWHERE);
 
     if (rc < 0)
         return rc;
@@ -141,7 +141,7 @@ static int find_host(const struct server_endpoint *root, struct dial_target host
 
     if (root->peer_address.left)
         return boot->addresses->targets(boot->arg, root->peer_address, hosts);
-    int found = endpoint_resolve(&root->endpoint, addresses, HOST_ADDRESSES_MAX);
+    int found = host_port_resolve(&root->endpoint, addresses, HOST_ADDRESSES_MAX);
     if (found == 1 && lacks_zone(addresses))
         found = add_zones(addresses);
     for (int i = 0; i < found; i++)
@@ -242,7 +242,7 @@ static int find_endpoint(struct server_endpoint *root, struct boot *boot)
     const struct settings *settings = boot->settings;
     uint32_t hash = mix_job_name(boot);
 
-    if (endpoint_parse(settings->root, &root->endpoint)) {
+    if (host_port_parse(settings->root, &root->endpoint)) {
         root->ports[root->port_count++] = root->endpoint.port;
         text_append(root->where, sizeof root->where, "root=%s", settings->root);
     } else if (*boot->env.host) {

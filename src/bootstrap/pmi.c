@@ -143,9 +143,9 @@ static int take_socket(struct pmi *pmi, const char *number)
 static int dial_launcher(struct pmi *pmi, const char *where)
 {
     struct address addresses[ADDRESSES_MAX];
-    struct endpoint endpoint;
-    int error = EINVAL, count = endpoint_parse(where, &endpoint)
-                                    ? endpoint_resolve(&endpoint, addresses, ADDRESSES_MAX)
+    struct host_port endpoint;
+    int error = EINVAL, count = host_port_parse(where, &endpoint)
+                                    ? host_port_resolve(&endpoint, addresses, ADDRESSES_MAX)
                                     : 0;
 
     for (int i = 0; i < count; i++) {

@@ -3,7 +3,7 @@
 #ifndef WIREUP_BOOTSTRAP_TABLE_H
 #define WIREUP_BOOTSTRAP_TABLE_H
 
-#include "util/address.h"
+#include "net/address.h"
 
 enum {
     PEER_ADDRESS_MAX = 832,

@@ -10,8 +10,8 @@
 #define WIREUP_CM_CM_H
 
 #include "cm/handshake.h"
+#include "net/address.h"
 #include "progress/worker.h"
-#include "util/address.h"
 #include "util/codec.h"
 #include "util/error.h"
 #include "util/log.h"

@@ -137,25 +137,25 @@ static void lose_to_verdict(struct attempt *attempt)
     uint32_t detail = attempt->handshake.detail;
     char what[128];
 
-    switch (attempt->handshake.verdict) {
-    case VERDICT_WRONG_KEY:
+    switch (attempt->handshake.status) {
+    case HELLO_WRONG_KEY:
         lose(attempt, DIAL_WRONG_KEY, "has another key, or belongs to another job");
         break;
-    case VERDICT_NO_DESCRIPTORS:
+    case HELLO_NO_DESCRIPTORS:
         snprintf(what, sizeof what,
                  "has no descriptor left (RLIMIT_NOFILE is %u there: raise it with ulimit -n)",
                  detail);
         lose(attempt, DIAL_NO_RESOURCES, what);
         break;
-    case VERDICT_WRONG_RANK:
+    case HELLO_WRONG_RANK:
         snprintf(what, sizeof what, "leads to rank %d", (int)detail);
         lose(attempt, DIAL_REFUSED,
              (int)detail < 0 || attempt->handshake.rank < 0 ? "belongs to another job" : what);
         break;
-    case VERDICT_GAVE_UP:
+    case HELLO_GAVE_UP:
         lose(attempt, DIAL_GAVE_UP, "has given up on this rank");
         break;
-    case VERDICT_WRONG_VERSION:
+    case HELLO_WRONG_VERSION:
         snprintf(what, sizeof what, "runs wireup %s, and this process runs %s",
                  release_name(detail).text, release_name(release_number()).text);
         lose(attempt, DIAL_WRONG_VERSION, what);

@@ -4,9 +4,9 @@
 #ifndef WIREUP_NET_DIALER_H
 #define WIREUP_NET_DIALER_H
 
+#include "net/address.h"
 #include "net/handshake.h"
 #include "progress/poller.h"
-#include "util/address.h"
 #include "util/error.h"
 
 enum { DIAL_TARGETS_MAX = 40, DIAL_SKIPPED_MAX = 160 };

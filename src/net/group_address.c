@@ -25,14 +25,14 @@ static struct group_address from_ip(const struct address *ip)
 
 static bool parse_ip(const char *text, struct group_address *group)
 {
-    struct endpoint endpoint;
-    bool has_port = endpoint_parse(text, &endpoint) && endpoint.port;
+    struct host_port host_port;
+    bool has_port = host_port_parse(text, &host_port) && host_port.port;
     char zone[IF_NAMESIZE];
     struct address ip;
 
-    if (!address_split_zone(has_port ? endpoint.host : text, &ip, zone))
+    if (!address_split_zone(has_port ? host_port.host : text, &ip, zone))
         return false;
-    address_set_port(&ip, has_port ? endpoint.port : GROUP_PORT);
+    address_set_port(&ip, has_port ? host_port.port : GROUP_PORT);
     *group = from_ip(&ip);
     text_copy(group->zone, sizeof group->zone, zone);
     return true;

@@ -2,7 +2,7 @@
 #ifndef WIREUP_NET_GROUP_ADDRESS_H
 #define WIREUP_NET_GROUP_ADDRESS_H
 
-#include "util/address.h"
+#include "net/address.h"
 
 enum { GROUP_PORT = 18600 };
 

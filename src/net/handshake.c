@@ -49,17 +49,17 @@ static void greet(struct handshake *handshake, size_t start, uint32_t first, uin
     handshake->output_size = GREETING_SIZE;
 }
 
-static void refuse(struct handshake *handshake, enum verdict verdict, uint32_t detail)
+static void refuse(struct handshake *handshake, enum hello_status status, uint32_t detail)
 {
     handshake->state = HANDSHAKE_REFUSED;
-    handshake->verdict = verdict;
+    handshake->status = status;
     handshake->detail = detail;
 }
 
-static bool is_unsigned(uint32_t verdict)
+static bool is_unsigned(uint32_t status)
 {
-    return verdict == VERDICT_WRONG_KEY || verdict == VERDICT_NO_DESCRIPTORS ||
-           verdict == VERDICT_WRONG_RANK;
+    return status == HELLO_WRONG_KEY || status == HELLO_NO_DESCRIPTORS ||
+           status == HELLO_WRONG_RANK;
 }
 
 void handshake_dial(struct handshake *handshake, const struct identity *self, int rank,
@@ -75,18 +75,18 @@ void handshake_accept(struct handshake *handshake, const struct identity *self)
     *handshake = (struct handshake){.state = HANDSHAKE_AWAITS_HELLO, .self = self};
 }
 
-void handshake_answer(struct handshake *handshake, enum verdict verdict, uint32_t detail,
+void handshake_answer(struct handshake *handshake, enum hello_status status, uint32_t detail,
                       const uint8_t nonce[NONCE_SIZE])
 {
-    assert(handshake->state == HANDSHAKE_GREETED || is_unsigned(verdict));
-    greet(handshake, GREETING_SIZE, verdict, detail, nonce);
+    assert(handshake->state == HANDSHAKE_AWAITS_ANSWER || is_unsigned(status));
+    greet(handshake, GREETING_SIZE, status, detail, nonce);
     /* A stranger gets no signature, against which it could try keys at leisure. */
-    if (!is_unsigned(verdict))
+    if (!is_unsigned(status))
         sign(handshake, REPLY_END);
-    if (verdict == VERDICT_WELCOME)
+    if (status == HELLO_ACCEPTED)
         handshake->state = HANDSHAKE_AWAITS_PROOF;
     else
-        refuse(handshake, verdict, detail);
+        refuse(handshake, status, detail);
 }
 
 size_t handshake_wants(const struct handshake *handshake)
@@ -107,25 +107,25 @@ size_t handshake_wants(const struct handshake *handshake)
 static void take_hello(struct handshake *handshake, int from, int to)
 {
     if (to != handshake->self->rank) {
-        handshake_answer(handshake, VERDICT_WRONG_RANK, (uint32_t)handshake->self->rank, no_nonce);
+        handshake_answer(handshake, HELLO_WRONG_RANK, (uint32_t)handshake->self->rank, no_nonce);
     } else if (!signed_rightly(handshake)) {
-        handshake_answer(handshake, VERDICT_WRONG_KEY, 0, no_nonce);
+        handshake_answer(handshake, HELLO_WRONG_KEY, 0, no_nonce);
     } else {
-        handshake->state = HANDSHAKE_GREETED;
+        handshake->state = HANDSHAKE_AWAITS_ANSWER;
         handshake->rank = from;
     }
 }
 
-static void take_reply(struct handshake *handshake, uint32_t verdict, uint32_t detail)
+static void take_reply(struct handshake *handshake, uint32_t status, uint32_t detail)
 {
     bool reflected = memcmp(handshake->transcript, handshake->transcript + GREETING_SIZE,
                             GREETING_SIZE) == 0; /* TCP can connect a socket to itself */
 
-    if (reflected || verdict > VERDICT_GAVE_UP ||
-        (!is_unsigned(verdict) && !signed_rightly(handshake))) {
-        refuse(handshake, VERDICT_JUNK, 0);
-    } else if (verdict != VERDICT_WELCOME) {
-        refuse(handshake, verdict, detail);
+    if (reflected || status > HELLO_GAVE_UP ||
+        (!is_unsigned(status) && !signed_rightly(handshake))) {
+        refuse(handshake, HELLO_MALFORMED, 0);
+    } else if (status != HELLO_ACCEPTED) {
+        refuse(handshake, status, detail);
     } else {
         sign(handshake, PROOF_END);
         handshake->state = HANDSHAKE_DONE;
@@ -140,7 +140,7 @@ static void take_greeting(struct handshake *handshake, bool is_hello)
     struct reader reader = reader_on(handshake->transcript + start, have);
 
     if (memcmp(reader.at, "wireup", min_size(have, MAGIC_SIZE)) != 0) {
-        refuse(handshake, VERDICT_JUNK, 0);
+        refuse(handshake, HELLO_MALFORMED, 0);
         return;
     }
     get_part(&reader, MAGIC_SIZE);
@@ -150,7 +150,7 @@ static void take_greeting(struct handshake *handshake, bool is_hello)
             greet(handshake, GREETING_SIZE, 0, 0, no_nonce);
             handshake->output_size = PREAMBLE_SIZE;
         }
-        refuse(handshake, VERDICT_WRONG_VERSION, release);
+        refuse(handshake, HELLO_WRONG_VERSION, release);
     } else if (have == GREETING_SIZE) {
         handshake->features = (uint32_t)get_number(&reader, 4);
         get_part(&reader, 4); /* the incarnation */
@@ -173,5 +173,5 @@ void handshake_input(struct handshake *handshake, const void *bytes, size_t size
     else if (handshake->length == PROOF_END && signed_rightly(handshake))
         handshake->state = HANDSHAKE_DONE;
     else if (handshake->length == PROOF_END)
-        refuse(handshake, VERDICT_JUNK, 0);
+        refuse(handshake, HELLO_MALFORMED, 0);
 }

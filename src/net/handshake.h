@@ -22,19 +22,19 @@ struct identity {
     uint32_t features; /* for the other end */
 };
 
-enum verdict {
-    VERDICT_WELCOME,
-    VERDICT_WRONG_KEY,      /* unsigned */
-    VERDICT_NO_DESCRIPTORS, /* unsigned; the detail is the limit */
-    VERDICT_WRONG_RANK,     /* unsigned; the detail is the right one */
-    VERDICT_GAVE_UP,        /* the acceptor counts the dialler as failed */
-    VERDICT_WRONG_VERSION,  /* these two are never sent; the detail is the other's release */
-    VERDICT_JUNK,
+enum hello_status {
+    HELLO_ACCEPTED,
+    HELLO_WRONG_KEY,      /* unsigned */
+    HELLO_NO_DESCRIPTORS, /* unsigned; the detail is the limit */
+    HELLO_WRONG_RANK,     /* unsigned; the detail is the right one */
+    HELLO_GAVE_UP,        /* the acceptor counts the dialler as failed */
+    HELLO_WRONG_VERSION,  /* these two are never sent; the detail is the other's release */
+    HELLO_MALFORMED,
 };
 
 enum handshake_state {
     HANDSHAKE_AWAITS_HELLO,
-    HANDSHAKE_GREETED, /* `rank` has asked: call handshake_answer */
+    HANDSHAKE_AWAITS_ANSWER, /* `rank` has asked: call handshake_answer */
     HANDSHAKE_AWAITS_REPLY,
     HANDSHAKE_AWAITS_PROOF,
     HANDSHAKE_DONE,
@@ -47,7 +47,7 @@ struct handshake {
     const struct identity *self;
     int rank; /* the other end's, as are the features */
     uint32_t features;
-    enum verdict verdict;
+    enum hello_status status;
     uint32_t detail;
     const uint8_t *output;
     size_t output_size;
@@ -64,7 +64,7 @@ size_t handshake_wants(const struct handshake *handshake);
 void handshake_input(struct handshake *handshake, const void *bytes, size_t size);
 
 /* An unsigned verdict may also be given before the hello. */
-void handshake_answer(struct handshake *handshake, enum verdict verdict, uint32_t detail,
+void handshake_answer(struct handshake *handshake, enum hello_status status, uint32_t detail,
                       const uint8_t nonce[NONCE_SIZE]);
 
 #endif

@@ -76,14 +76,14 @@ static void on_silence(struct timer *timer)
 static void answer(struct caller *caller)
 {
     struct listener *listener = caller->listener;
-    enum verdict verdict = VERDICT_WELCOME;
+    enum hello_status status = HELLO_ACCEPTED;
     uint8_t nonce[NONCE_SIZE];
 
     if (listener->events->greeted)
-        verdict = listener->events->greeted(listener, caller->handshake.rank);
+        status = listener->events->greeted(listener, caller->handshake.rank);
     secret_random(nonce, sizeof nonce);
-    handshake_answer(&caller->handshake, verdict,
-                     verdict == VERDICT_NO_DESCRIPTORS ? (uint32_t)fd_limit() : 0, nonce);
+    handshake_answer(&caller->handshake, status,
+                     status == HELLO_NO_DESCRIPTORS ? (uint32_t)fd_limit() : 0, nonce);
     /* It may now compute for as long as it likes. */
     timer_stop(&caller->silence);
     list_remove(&caller->link);
@@ -92,13 +92,13 @@ static void answer(struct caller *caller)
 
 static void note_refusal(struct listener *listener, const struct handshake *handshake)
 {
-    listener->wrong_keys += handshake->verdict == VERDICT_WRONG_KEY;
-    if (handshake->verdict == VERDICT_WRONG_VERSION) {
+    listener->wrong_keys += handshake->status == HELLO_WRONG_KEY;
+    if (handshake->status == HELLO_WRONG_VERSION) {
         listener->wrong_releases++;
         listener->last_wrong_release = handshake->detail;
     }
     log_say(listener->log, LOG_DEBUG, "refused a connection in the handshake (verdict %d)",
-            handshake->verdict);
+            handshake->status);
 }
 
 static void on_input(struct watch *watch, uint32_t events)
@@ -117,7 +117,7 @@ static void on_input(struct watch *watch, uint32_t events)
         return;
     }
     handshake_input(handshake, bytes, (size_t)got);
-    if (handshake->state == HANDSHAKE_GREETED)
+    if (handshake->state == HANDSHAKE_AWAITS_ANSWER)
         answer(caller);
     /* A new socket has room for this. If it fails even so, the dialler must not be left waiting. */
     size_t size = handshake->output_size;
@@ -183,7 +183,7 @@ static int turn_away(struct listener *listener, int socket)
     int fd = socket_accept(socket), rc = fd < 0 ? fd : 0;
     if (fd >= 0) {
         handshake_accept(&handshake, listener->self);
-        handshake_answer(&handshake, VERDICT_NO_DESCRIPTORS, (uint32_t)fd_limit(), nonce);
+        handshake_answer(&handshake, HELLO_NO_DESCRIPTORS, (uint32_t)fd_limit(), nonce);
         socket_write_bytes(fd, handshake.output, handshake.output_size);
         socket_read_bytes(fd, hello, sizeof hello); /* unread, it would turn the close into RST */
         fd_close(&fd);

@@ -13,7 +13,7 @@ struct listener;
 
 struct listener_events {
     /* Optional. `rank` holds the key, unless this is a replay. */
-    enum verdict (*greeted)(struct listener *listener, int rank);
+    enum hello_status (*greeted)(struct listener *listener, int rank);
     /* Takes over `fd`. Must not close the listener. */
     void (*accepted)(struct listener *listener, int fd, int rank);
 };

@@ -84,10 +84,10 @@ static void await_last_try(struct liveness *liveness, const struct tcp_info *inf
         liveness->answer_due = now + answer_time;
 }
 
-struct liveness_verdict liveness_judge(struct liveness *liveness, const struct tcp_info *info,
-                                       int64_t now, int64_t peer_timeout)
+struct liveness_result liveness_judge(struct liveness *liveness, const struct tcp_info *info,
+                                      int64_t now, int64_t peer_timeout)
 {
-    struct liveness_verdict verdict = {false, liveness_period(peer_timeout), NEVER};
+    struct liveness_result result = {false, liveness_period(peer_timeout), NEVER};
     int tries = info->tcpi_retransmits + info->tcpi_probes;
     bool unanswered = tries || info->tcpi_last_data_sent < info->tcpi_last_ack_recv;
 
@@ -103,14 +103,14 @@ struct liveness_verdict liveness_judge(struct liveness *liveness, const struct t
     liveness->checked_at = now;
 
     int64_t due = liveness->answer_due ? liveness->answer_due : liveness->deadline;
-    verdict.unreachable = liveness->answer_due && now >= due;
+    result.unreachable = liveness->answer_due && now >= due;
     if (due > now)
-        verdict.check_after = earlier(verdict.check_after, due - now);
+        result.check_after = earlier(result.check_after, due - now);
     if (unanswered && !window_has_shrunk(info))
-        verdict.rto_max = later(liveness->deadline - now, LEAST_RTO_MAX);
+        result.rto_max = later(liveness->deadline - now, LEAST_RTO_MAX);
     else if (window_is_closed(info) && !window_has_shrunk(info))
-        verdict.rto_max = later(peer_timeout / PROBES_PER_TIMEOUT, LEAST_RTO_MAX);
-    return verdict;
+        result.rto_max = later(peer_timeout / PROBES_PER_TIMEOUT, LEAST_RTO_MAX);
+    return result;
 }
 
 static void set_tcp_option(int fd, int name, int value)
@@ -131,21 +131,21 @@ static void limit_backoff(struct liveness *liveness, int fd, int64_t rto_max)
         liveness->host_rto_max = 0;
 }
 
-struct liveness_verdict liveness_check(struct liveness *liveness, int fd, int64_t peer_timeout)
+struct liveness_result liveness_check(struct liveness *liveness, int fd, int64_t peer_timeout)
 {
     struct tcp_info info;
     socklen_t size = sizeof info;
 
     if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) < 0)
-        return (struct liveness_verdict){false, liveness_period(peer_timeout), NEVER};
-    struct liveness_verdict verdict = liveness_judge(liveness, &info, clock_now(), peer_timeout);
-    limit_backoff(liveness, fd, verdict.rto_max);
+        return (struct liveness_result){false, liveness_period(peer_timeout), NEVER};
+    struct liveness_result result = liveness_judge(liveness, &info, clock_now(), peer_timeout);
+    limit_backoff(liveness, fd, result.rto_max);
     /* Or the kernel would give up on retransmitting at a time of its own, which follows rto_max. */
     set_tcp_option(fd, TCP_USER_TIMEOUT, info.tcpi_retransmits ? INT_MAX : 0);
     /* Closing must now reset the connection. Otherwise the kernel would go on retransmitting, and
      * where only the way back has failed, the peer would take that for a sign of life. */
-    if (verdict.unreachable)
+    if (result.unreachable)
         setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
                    sizeof(struct linger));
-    return verdict;
+    return result;
 }

@@ -27,7 +27,7 @@ struct liveness {
     int host_rto_max;   /* in ms; set while this connection has another */
 };
 
-struct liveness_verdict {
+struct liveness_result {
     bool unreachable;
     int64_t check_after;
     int64_t rto_max; /* how far apart the kernel's tries may be from now on; or NEVER */
@@ -44,11 +44,11 @@ int64_t liveness_period(int64_t peer_timeout);
 
 /* Judges the connection, and sets its options so that the kernel tries again in time. Call it again
  * after `check_after`, or later, while bytes are unacknowledged. */
-struct liveness_verdict liveness_check(struct liveness *liveness, int fd, int64_t peer_timeout);
+struct liveness_result liveness_check(struct liveness *liveness, int fd, int64_t peer_timeout);
 
 /* The part of that which does no I/O. */
-struct liveness_verdict liveness_judge(struct liveness *liveness, const struct tcp_info *info,
-                                       int64_t now, int64_t peer_timeout);
+struct liveness_result liveness_judge(struct liveness *liveness, const struct tcp_info *info,
+                                      int64_t now, int64_t peer_timeout);
 
 /* Whether the last check found an outage that is still too short to fail the host. */
 static inline bool liveness_in_outage(const struct liveness *liveness)

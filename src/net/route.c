@@ -1,23 +1,85 @@
-/* Asks the kernel for routes and neighbours. */
+/* Asks the kernel for routes, neighbours and rate limits, over rtnetlink. */
 #include "net/route.h"
 
-#include "net/netlink.h"
+#include "util/fd.h"
 
-struct message {
+#include <errno.h>
+#include <linux/pkt_sched.h>
+#include <linux/rtnetlink.h>
+
+enum { DATAGRAM_MAX = 8 * KIB }; /* the kernel fills no more than its reader has asked for */
+
+/* Takes the rest of an item whose header has been read, and the padding after it. */
+static struct reader get_body(struct reader *items, size_t length, size_t header_size)
+{
+    struct reader body = get_part(items, length - header_size);
+
+    get_part(items, min_size(items->left, NLMSG_ALIGN(length) - length));
+    return body;
+}
+
+/* Returns whether more of the answer follows. */
+static bool take_datagram(struct reader messages, void (*take)(void *, struct reader), void *arg)
+{
+    struct nlmsghdr header = {0};
+
+    while (messages.left) {
+        get_bytes(&messages, &header, sizeof header);
+        struct reader body = get_body(&messages, header.nlmsg_len, sizeof header);
+        if (messages.bad || header.nlmsg_type < NLMSG_MIN_TYPE) /* an error, or the end */
+            return false;
+        take(arg, body);
+    }
+    return header.nlmsg_flags & NLM_F_MULTI;
+}
+
+/* Sends `request` and calls `take` with the body of each message of the answer. A request that
+ * fails has no such request. It never waits: the kernel makes each part as the last is read. */
+static void netlink_ask(const struct nlmsghdr *request, void (*take)(void *arg, struct reader body),
+                        void *arg)
+{
+    int fd = FD_OPEN(socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE));
+    bool more = fd >= 0 && send(fd, request, request->nlmsg_len, 0) > 0;
+    uint8_t datagram[DATAGRAM_MAX];
+
+    while (more) {
+        ssize_t size = recv(fd, datagram, sizeof datagram, 0);
+        more = size > 0 ? take_datagram(reader_on(datagram, (size_t)size), take, arg)
+                        : size < 0 && errno == EINTR;
+    }
+    fd_close(&fd);
+}
+
+/* The value of the first attribute of this type. Empty if there is none. */
+static struct reader netlink_attribute(struct reader attributes, unsigned short type)
+{
+    struct rtattr header;
+
+    while (attributes.left) {
+        get_bytes(&attributes, &header, sizeof header);
+        struct reader value = get_body(&attributes, header.rta_len, sizeof header);
+        if ((header.rta_type & NLA_TYPE_MASK) == type)
+            return value;
+    }
+    return reader_on(NULL, 0);
+}
+
+struct route_request {
     struct nlmsghdr header;
     struct rtmsg route;
     uint8_t attributes[2 * RTA_SPACE(sizeof(struct in6_addr))];
 };
 
-static uint8_t add_address(struct message *message, unsigned short type, const struct address *ip)
+static uint8_t add_address(struct route_request *request, unsigned short type,
+                           const struct address *ip)
 {
     bool is_v4 = ip->any.sa_family == AF_INET;
     size_t size = is_v4 ? sizeof ip->v4.sin_addr : sizeof ip->v6.sin6_addr;
-    struct rtattr *attribute = (struct rtattr *)((char *)message + message->header.nlmsg_len);
+    struct rtattr *attribute = (struct rtattr *)((char *)request + request->header.nlmsg_len);
 
     *attribute = (struct rtattr){.rta_len = (unsigned short)RTA_LENGTH(size), .rta_type = type};
     memcpy(RTA_DATA(attribute), is_v4 ? (const void *)&ip->v4.sin_addr : &ip->v6.sin6_addr, size);
-    message->header.nlmsg_len += attribute->rta_len;
+    request->header.nlmsg_len += attribute->rta_len;
     return (uint8_t)(8 * size);
 }
 
@@ -30,16 +92,16 @@ static void take_route(void *index, struct reader body)
 
 unsigned route_interface(const struct address *source, const struct address *target)
 {
-    struct message message = {.header = {.nlmsg_len = NLMSG_LENGTH(sizeof message.route),
-                                         .nlmsg_type = RTM_GETROUTE,
-                                         .nlmsg_flags = NLM_F_REQUEST},
-                              .route.rtm_family = (unsigned char)target->any.sa_family};
+    struct route_request request = {.header = {.nlmsg_len = NLMSG_LENGTH(sizeof request.route),
+                                               .nlmsg_type = RTM_GETROUTE,
+                                               .nlmsg_flags = NLM_F_REQUEST},
+                                    .route.rtm_family = (unsigned char)target->any.sa_family};
     unsigned index = 0;
 
-    message.route.rtm_dst_len = add_address(&message, RTA_DST, target);
+    request.route.rtm_dst_len = add_address(&request, RTA_DST, target);
     if (source)
-        message.route.rtm_src_len = add_address(&message, RTA_SRC, source);
-    netlink_ask(&message.header, take_route, &index);
+        request.route.rtm_src_len = add_address(&request, RTA_SRC, source);
+    netlink_ask(&request.header, take_route, &index);
     return index;
 }
 
@@ -85,4 +147,42 @@ void route_each_neighbour(void (*visit)(void *arg, unsigned interface,
                             .nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP}};
 
     netlink_ask(&request.header, take_neighbour, &(struct neighbour_walk){visit, arg});
+}
+
+struct rate_limit_walk {
+    void (*visit)(void *arg, unsigned interface, uint64_t bytes_per_second);
+    void *arg;
+};
+
+static void take_qdisc(void *arg, struct reader body)
+{
+    const struct rate_limit_walk *walk = arg;
+    struct tc_tbf_qopt bucket;
+    struct tcmsg qdisc;
+    uint64_t rate;
+
+    get_bytes(&body, &qdisc, sizeof qdisc);
+    struct reader kind = netlink_attribute(body, TCA_KIND);
+    if (qdisc.tcm_parent != TC_H_ROOT || kind.left != sizeof "tbf" ||
+        memcmp(kind.at, "tbf", kind.left) != 0)
+        return;
+    struct reader options = netlink_attribute(body, TCA_OPTIONS);
+    struct reader narrow = netlink_attribute(options, TCA_TBF_PARMS);
+    struct reader wide = netlink_attribute(options, TCA_TBF_RATE64);
+    get_bytes(&narrow, &bucket, sizeof bucket);
+    get_bytes(&wide, &rate, sizeof rate);
+    walk->visit(walk->arg, (unsigned)qdisc.tcm_ifindex, rate ? rate : bucket.rate.rate);
+}
+
+void route_each_rate_limit(void (*visit)(void *arg, unsigned interface, uint64_t bytes_per_second),
+                           void *arg)
+{
+    struct {
+        struct nlmsghdr header;
+        struct tcmsg qdisc;
+    } request = {.header = {.nlmsg_len = sizeof request,
+                            .nlmsg_type = RTM_GETQDISC,
+                            .nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP}};
+
+    netlink_ask(&request.header, take_qdisc, &(struct rate_limit_walk){visit, arg});
 }

@@ -1,8 +1,8 @@
-/* What the kernel's routing tables say. Nothing is sent to the network. */
+/* What the kernel's tables of routes, neighbours and queues say. Nothing is sent to the network. */
 #ifndef WIREUP_NET_ROUTE_H
 #define WIREUP_NET_ROUTE_H
 
-#include "util/address.h"
+#include "net/address.h"
 
 /* The index of the interface by which packets from `source` to `target` leave, or 0. With a NULL
  * source, the kernel picks one. */
@@ -15,5 +15,9 @@ unsigned route_default_interface(int family);
 void route_each_neighbour(void (*visit)(void *arg, unsigned interface,
                                         const struct address *neighbour),
                           void *arg);
+
+/* Visits each interface whose rate tc-tbf(8) limits. */
+void route_each_rate_limit(void (*visit)(void *arg, unsigned interface, uint64_t bytes_per_second),
+                           void *arg);
 
 #endif

@@ -3,7 +3,7 @@
 #ifndef WIREUP_NET_SOCKET_H
 #define WIREUP_NET_SOCKET_H
 
-#include "util/address.h"
+#include "net/address.h"
 
 #include <sys/types.h>
 #include <sys/uio.h>

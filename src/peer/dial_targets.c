@@ -189,7 +189,7 @@ static void add_remote_targets(struct targets *targets)
     bool named = local->join.named && !other->translated && !published->networks[0].named;
 
     if (!local->interfaces.all && interfaces_load(&local->interfaces) == 0)
-        link_speed_measure(&local->interfaces);
+        interfaces_measure_speed(&local->interfaces);
     address_set_port(&joined, address_port(published->addresses));
     if (joined.size && !other->translated && !published->restricted &&
         !peer_address_has_ip(published, &joined))

@@ -186,14 +186,14 @@ static struct peer *caller_of(struct listener *listener, int rank)
     return rank >= 0 && rank < peers->size && rank != peers->rank ? peers_get(peers, rank) : NULL;
 }
 
-static enum verdict on_greeted(struct listener *listener, int rank)
+static enum hello_status on_greeted(struct listener *listener, int rank)
 {
     struct peer *peer = caller_of(listener, rank);
 
     if (!peer || peer_is_gone(peer))
-        return peer && peer->lacked_descriptors ? VERDICT_NO_DESCRIPTORS : VERDICT_GAVE_UP;
+        return peer && peer->lacked_descriptors ? HELLO_NO_DESCRIPTORS : HELLO_GAVE_UP;
     peer->greeted_at = clock_now();
-    return VERDICT_WELCOME;
+    return HELLO_ACCEPTED;
 }
 
 static void on_accepted(struct listener *listener, int fd, int rank)

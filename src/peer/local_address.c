@@ -238,7 +238,7 @@ static int choose_ips(struct local_address *local, const struct address *adverti
                                     0};
     if (!candidates.all)
         return fail_memory("the list of network interfaces");
-    link_speed_measure(interfaces);
+    interfaces_measure_speed(interfaces);
     for (int i = 0; i < interfaces->count; i++) {
         const struct interface *each = &interfaces->all[i];
         if (!interfaces_filter_accepts(local->settings->interfaces, each))

@@ -4,7 +4,7 @@
 
 #include "bootstrap/boot.h"
 #include "net/dialer.h"
-#include "net/link_speed.h"
+#include "net/interfaces.h"
 #include "net/listener.h"
 #include "peer/peer_address.h"
 

@@ -3,7 +3,7 @@
 #ifndef WIREUP_PEER_PEER_ADDRESS_H
 #define WIREUP_PEER_PEER_ADDRESS_H
 
-#include "util/address.h"
+#include "net/address.h"
 #include "util/place.h"
 #include "util/settings.h"
 

@@ -59,7 +59,7 @@ static int load(const struct peers *peers, const struct row *row,
                 const struct transport **transport)
 {
     const struct transport_module *module;
-    struct handlers handlers;
+    struct signal_handlers handlers;
     int rc = row->check(peers->settings);
 
     if (rc < 0)

@@ -1,11 +1,11 @@
 /* A stream's life, and the tcp transport, which is the control link itself. */
 #include "transport/control_link.h"
 
+#include "net/interfaces.h"
 #include "net/socket.h"
 #include "progress/worker.h"
 #include "transport/thresholds.h"
 #include "util/fd.h"
-#include "util/interfaces.h"
 #include "util/text.h"
 
 #include <stdlib.h>

@@ -103,7 +103,7 @@ static void fail_after_reading(struct control_link *stream, int error)
 static void on_watchdog(struct timer *timer)
 {
     struct control_link *stream = container_of(timer, struct control_link, watchdog);
-    struct liveness_verdict verdict =
+    struct liveness_result verdict =
         liveness_check(&stream->liveness, stream->watch.fd, stream->peer_timeout);
 
     if (verdict.unreachable)

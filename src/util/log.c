@@ -2,7 +2,7 @@
 #include "util/log.h"
 
 #include "util/error.h"
-#include "util/sigpipe.h"
+#include "util/signals.h"
 
 #include <stdarg.h>
 #include <stdio.h>

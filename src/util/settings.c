@@ -1,16 +1,16 @@
 /* Every setting, defined once. */
 #include "util/settings.h"
 
-#include "util/address.h"
+#include "util/address_syntax.h"
 #include "util/clock.h"
 #include "util/error.h"
-#include "util/interfaces.h"
 #include "util/secret.h"
 #include "util/text.h"
 
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define PREFIX "WIREUP_"
@@ -80,9 +80,9 @@ static int parse_size(struct settings *settings, const char *value)
 
 static int parse_root(struct settings *settings, const char *value)
 {
-    struct endpoint endpoint;
+    struct host_port host_port;
 
-    if (!endpoint_parse(value, &endpoint))
+    if (!host_port_parse(value, &host_port))
         return -EINVAL;
     return words(value, settings->root, sizeof settings->root);
 }
@@ -168,24 +168,23 @@ static int parse_transports(struct settings *settings, const char *value)
 
 static int parse_interfaces(struct settings *settings, const char *value)
 {
-    if (!interfaces_filter_valid(value))
+    if (!filter_is_valid(value))
         return -EINVAL;
     return words(value, settings->interfaces, sizeof settings->interfaces);
 }
 
 static int parse_advertise(struct settings *settings, const char *value)
 {
-    struct endpoint endpoint = {0};
-    char zone[IF_NAMESIZE];
-    struct address address;
+    struct host_port host_port = {0};
+    struct ip_literal ip;
 
-    if (address_split_zone(value, &address, zone) || !strpbrk(value, ":/[], \t"))
-        text_copy(endpoint.host, sizeof endpoint.host, value);
-    else if (!endpoint_parse(value, &endpoint) || !endpoint.port)
+    if (ip_literal_parse(value, &ip) || !strpbrk(value, ":/[], \t"))
+        text_copy(host_port.host, sizeof host_port.host, value);
+    else if (!host_port_parse(value, &host_port) || !host_port.port)
         return -EINVAL;
-    settings->advertise_port = endpoint.port;
-    text_copy(settings->advertise, sizeof settings->advertise, endpoint.host);
-    return *endpoint.host && strlen(value) < sizeof endpoint.host ? 0 : -EINVAL;
+    settings->advertise_port = host_port.port;
+    text_copy(settings->advertise, sizeof settings->advertise, host_port.host);
+    return *host_port.host && strlen(value) < sizeof host_port.host ? 0 : -EINVAL;
 }
 
 static int parse_ports(struct settings *settings, const char *value)
@@ -282,7 +281,7 @@ static int parse_broadcast(struct settings *settings, const char *value)
 
 static int parse_multicast_interface(struct settings *settings, const char *value)
 {
-    if (!interfaces_filter_valid(value))
+    if (!filter_is_valid(value))
         return -EINVAL;
     return words(value, settings->multicast_interface, sizeof settings->multicast_interface);
 }

@@ -29,13 +29,13 @@ static void carry(const struct handshake *from, struct handshake *to, size_t *fl
 
 static struct handshake dialler, acceptor;
 
-static void shake(const struct identity *answering, int to, enum verdict verdict, size_t flip)
+static void shake(const struct identity *answering, int to, enum hello_status status, size_t flip)
 {
     handshake_dial(&dialler, &three, to, nonces[0]);
     handshake_accept(&acceptor, answering);
     carry(&dialler, &acceptor, &flip);
-    if (acceptor.state == HANDSHAKE_GREETED)
-        handshake_answer(&acceptor, verdict, 64, nonces[1]);
+    if (acceptor.state == HANDSHAKE_AWAITS_ANSWER)
+        handshake_answer(&acceptor, status, 64, nonces[1]);
     if (acceptor.output_size)
         carry(&acceptor, &dialler, &flip);
     if (dialler.state == HANDSHAKE_DONE)
@@ -44,7 +44,7 @@ static void shake(const struct identity *answering, int to, enum verdict verdict
 
 static void succeed(void)
 {
-    shake(&seven, 7, VERDICT_WELCOME, SIZE_MAX);
+    shake(&seven, 7, HELLO_ACCEPTED, SIZE_MAX);
     EXPECT(dialler.state == HANDSHAKE_DONE && acceptor.state == HANDSHAKE_DONE);
     EXPECT(acceptor.rank == 3);
     EXPECT(acceptor.features == three.features && dialler.features == seven.features);
@@ -55,11 +55,11 @@ TEST(it_succeeds_however_the_bytes_are_split)
     for_seeds(500, succeed);
 }
 
-static void expect_refusal(enum verdict verdict, uint32_t detail)
+static void expect_refusal(enum hello_status status, uint32_t detail)
 {
     assert_int_equal(acceptor.state, HANDSHAKE_REFUSED);
     assert_int_equal(dialler.state, HANDSHAKE_REFUSED);
-    assert_int_equal(dialler.verdict, verdict);
+    assert_int_equal(dialler.status, status);
     assert_int_equal(dialler.detail, detail);
 }
 
@@ -67,26 +67,26 @@ TEST(another_key_is_refused_and_gets_no_signature)
 {
     static const uint8_t zeros[SIGNATURE_SIZE];
 
-    shake(&(struct identity){.key = {2}, .rank = 7}, 7, VERDICT_WELCOME, SIZE_MAX);
-    expect_refusal(VERDICT_WRONG_KEY, 0);
+    shake(&(struct identity){.key = {2}, .rank = 7}, 7, HELLO_ACCEPTED, SIZE_MAX);
+    expect_refusal(HELLO_WRONG_KEY, 0);
     assert_memory_equal(acceptor.output + GREETING_SIZE - SIGNATURE_SIZE, zeros, SIGNATURE_SIZE);
 }
 
 TEST(a_refusal_carries_its_cause)
 {
-    shake(&seven, 8, VERDICT_WELCOME, SIZE_MAX);
-    expect_refusal(VERDICT_WRONG_RANK, 7);
-    shake(&seven, 7, VERDICT_NO_DESCRIPTORS, SIZE_MAX);
-    expect_refusal(VERDICT_NO_DESCRIPTORS, 64);
-    shake(&seven, 7, VERDICT_GAVE_UP, SIZE_MAX);
-    expect_refusal(VERDICT_GAVE_UP, 64);
+    shake(&seven, 8, HELLO_ACCEPTED, SIZE_MAX);
+    expect_refusal(HELLO_WRONG_RANK, 7);
+    shake(&seven, 7, HELLO_NO_DESCRIPTORS, SIZE_MAX);
+    expect_refusal(HELLO_NO_DESCRIPTORS, 64);
+    shake(&seven, 7, HELLO_GAVE_UP, SIZE_MAX);
+    expect_refusal(HELLO_GAVE_UP, 64);
 }
 
 TEST(another_version_is_told_ours_after_eight_bytes)
 {
     handshake_accept(&acceptor, &seven);
     feed(&acceptor, (const uint8_t *)"wireup\x09\x00", PREAMBLE_SIZE);
-    assert_int_equal(acceptor.verdict, VERDICT_WRONG_VERSION);
+    assert_int_equal(acceptor.status, HELLO_WRONG_VERSION);
     assert_int_equal(acceptor.detail, 9);
     assert_int_equal(acceptor.output_size, PREAMBLE_SIZE);
     assert_memory_equal(acceptor.output, "wireup", 6);
@@ -115,7 +115,7 @@ TEST(a_join_by_allgather_names_both_releases)
 TEST(no_flipped_bit_gets_through)
 {
     for (size_t bit = 0; bit < 8 * sizeof dialler.transcript; bit++) {
-        shake(&seven, 7, VERDICT_WELCOME, bit);
+        shake(&seven, 7, HELLO_ACCEPTED, bit);
         assert_int_not_equal(acceptor.state, HANDSHAKE_DONE);
         assert_true(dialler.state != HANDSHAKE_DONE || bit / 8 >= 2 * GREETING_SIZE);
     }
@@ -128,7 +128,7 @@ TEST(a_recording_of_either_side_gets_nowhere)
     succeed();
     handshake_accept(&victim, &seven);
     feed(&victim, dialler.transcript, GREETING_SIZE);
-    handshake_answer(&victim, VERDICT_WELCOME, 0, nonces[2]);
+    handshake_answer(&victim, HELLO_ACCEPTED, 0, nonces[2]);
     feed(&victim, dialler.transcript + 2 * GREETING_SIZE, SIGNATURE_SIZE);
     assert_int_equal(victim.state, HANDSHAKE_REFUSED);
 
@@ -141,11 +141,11 @@ TEST(its_own_hello_is_no_reply)
 {
     size_t flip = SIZE_MAX;
 
-    for (int rank = 0; rank <= VERDICT_JUNK;
+    for (int rank = 0; rank <= HELLO_MALFORMED;
          rank++) { /* a rank sits where a reply's verdict does */
         handshake_dial(&dialler, &(struct identity){.rank = rank}, 9, nonces[0]);
         carry(&dialler, &dialler, &flip);
-        assert_int_equal(dialler.verdict, VERDICT_JUNK);
+        assert_int_equal(dialler.status, HELLO_MALFORMED);
     }
 }
 

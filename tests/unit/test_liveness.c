@@ -58,8 +58,7 @@ static int64_t time_to_fail(enum mode mode, bool obeys_rto_max, int64_t outage,
             try_again(&sender, sender.next_try < START || sender.next_try - START >= outage);
         sender.info.tcpi_last_ack_recv = (uint32_t)((now - sender.heard_at) / MILLISECOND);
         sender.info.tcpi_last_data_sent = (uint32_t)((now - sender.sent_at) / MILLISECOND);
-        struct liveness_verdict verdict =
-            liveness_judge(&liveness, &sender.info, now, peer_timeout);
+        struct liveness_result verdict = liveness_judge(&liveness, &sender.info, now, peer_timeout);
         if (verdict.unreachable)
             return now - START;
         if (sender.obeys_rto_max)

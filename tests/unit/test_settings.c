@@ -1,7 +1,7 @@
 /* The values that settings take, and the page that lists them. */
+#include "net/interfaces.h"
 #include "unit.h"
 #include "util/clock.h"
-#include "util/interfaces.h"
 #include "util/settings.h"
 #include "util/text.h"
 
@@ -59,7 +59,7 @@ static bool accepts(const char *filter, const char *name, const char *address)
 
     text_copy(interface.name, sizeof interface.name, name);
     assert_true(address_from_text(address, 0, &interface.address));
-    assert_true(!*filter || interfaces_filter_valid(filter));
+    assert_true(!*filter || filter_is_valid(filter));
     return interfaces_filter_accepts(filter, &interface);
 }
 
@@ -74,7 +74,7 @@ TEST(interfaces_are_chosen_by_name_or_subnet)
     assert_true(accepts("fd00::/8", "eth0", "fd12::1"));
     assert_true(accepts("fe80::1%eth0", "eth0", "fe80::1"));
     assert_false(accepts("fe80::%eth1/64", "eth0", "fe80::1"));
-    assert_false(interfaces_filter_valid("10.1.2.3%eth0"));
+    assert_false(filter_is_valid("10.1.2.3%eth0"));
     assert_false(accepts("eth*,^eth1", "eth1", "10.1.2.3"));
     assert_false(accepts("^docker0,lo", "lo", "127.0.0.1"));
     assert_true(accepts("^docker0,lo", "eth0", "10.1.2.3"));

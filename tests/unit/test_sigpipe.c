@@ -1,6 +1,6 @@
 /* NO_SIGPIPE takes only the signal that its own block raises, and leaves the mask as it was. */
 #include "unit.h"
-#include "util/sigpipe.h"
+#include "util/signals.h"
 
 #include <signal.h>
 #include <unistd.h>

@@ -137,9 +137,9 @@ static void read_handshake(int i)
     handshake_input(handshake, socket->input + socket->read, size);
     socket->read += size;
     fresh_nonce(nonce);
-    if (handshake->state == HANDSHAKE_GREETED)
-        handshake_answer(handshake, ranks[socket->rank].failed ? VERDICT_GAVE_UP : VERDICT_WELCOME,
-                         0, nonce);
+    if (handshake->state == HANDSHAKE_AWAITS_ANSWER)
+        handshake_answer(handshake, ranks[socket->rank].failed ? HELLO_GAVE_UP : HELLO_ACCEPTED, 0,
+                         nonce);
     if (handshake->output_size)
         write_to(i, handshake->output, handshake->output_size);
     if (handshake->state == HANDSHAKE_REFUSED) {

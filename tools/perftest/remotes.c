@@ -1,7 +1,7 @@
 /* Joins the other sides, compares options with them, and carries control messages. */
 #include "perftest/remotes.h"
 
-#include "util/address.h"
+#include "net/address.h"
 #include "util/error.h"
 #include "util/text.h"
 
@@ -112,7 +112,7 @@ void remotes_barrier(const struct perftest_params *params)
 /* "root=" and the server, with -p unless it has a port of its own. */
 static char *root_setting(const struct perftest_params *params, const char *host)
 {
-    struct endpoint endpoint;
+    struct host_port endpoint;
     struct address address;
     bool bare_ipv6 = strchr(host, ':') && address_from_text(host, 1, &address);
     bool has_port = !bare_ipv6 && strstr(host, *host == '[' ? "]:" : ":");
@@ -120,7 +120,7 @@ static char *root_setting(const struct perftest_params *params, const char *host
                  : bare_ipv6 ? new_text("root=[%s]:%ld", host, params->port)
                              : new_text("root=%s:%ld", host, params->port);
 
-    if (!endpoint_parse(root + strlen("root="), &endpoint) || !endpoint.port ||
+    if (!host_port_parse(root + strlen("root="), &endpoint) || !endpoint.port ||
         (runs_as_client(params) && !*endpoint.host))
         params_refuse(params, "\"%s\" is not a server: write HOST, HOST:PORT or [IPV6]:PORT", host);
     return root;

@@ -4,7 +4,7 @@
 #include "bench/coordinator/ports.h"
 #include "output/report.h"
 
-#include "util/address.h"
+#include "net/address.h"
 #include "util/secret.h"
 
 #include <poll.h>

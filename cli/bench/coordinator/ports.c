@@ -3,7 +3,7 @@
 
 #include "output/report.h"
 
-#include "util/interfaces.h"
+#include "net/interfaces.h"
 #include "util/settings.h"
 #include "util/text.h"
 

@@ -1,7 +1,7 @@
 /* What `info` says of the network interfaces. */
 #include "bench/info/info.h"
 
-#include "util/interfaces.h"
+#include "net/interfaces.h"
 #include "util/text.h"
 
 #include <arpa/inet.h>

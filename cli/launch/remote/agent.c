@@ -6,9 +6,9 @@
 #include "launch/local/watchdog.h"
 #include "launch/remote/protocol.h"
 #include "launch/remote/stdin.h"
+#include "net/interfaces.h"
 #include "util/error.h"
 #include "util/fd.h"
-#include "util/interfaces.h"
 #include "util/place.h"
 #include "util/settings.h"
 

@@ -71,7 +71,7 @@ struct ofi_env ofi_start(int ranks, const uint8_t uuid[UUID_SIZE], bool for_tran
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static struct ofi_env env;
     static bool known;
-    struct handlers handlers;
+    struct signal_handlers handlers;
 
     pthread_mutex_lock(&lock);
     if (!known) {

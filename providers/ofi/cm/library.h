@@ -2,8 +2,8 @@
 #ifndef WIREUP_PROVIDERS_OFI_CM_LIBRARY_H
 #define WIREUP_PROVIDERS_OFI_CM_LIBRARY_H
 
+#include "net/address.h"
 #include "ofi/cm/quirks.h"
-#include "util/address.h"
 #include "util/error.h"
 
 #include <rdma/fi_cm.h>

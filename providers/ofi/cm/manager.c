@@ -97,7 +97,7 @@ int ofi_cm_open(struct conn_manager *manager, const char *name, const struct set
                 const wu_fabric_client *user, struct wu_fabric **out)
 {
     struct wu_fabric *fabric = calloc(1, sizeof *fabric);
-    struct handlers handlers;
+    struct signal_handlers handlers;
     int rc;
 
     if (!fabric)

@@ -2,7 +2,7 @@
  * higher accepts, so two connects never collide. */
 #include "ofi/cm/manager.h"
 
-#include "util/sigpipe.h"
+#include "util/signals.h"
 #include "util/text.h"
 
 /* A connection request carries the connector's rank, and the token from the acceptor's offer. */

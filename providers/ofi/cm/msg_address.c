@@ -1,7 +1,7 @@
 /* Where a MSG endpoint listens, and how it reaches a rank: by one fi_getinfo for that destination,
  * so that the provider picks the source address and the domain. */
+#include "net/interfaces.h"
 #include "ofi/cm/manager.h"
-#include "util/interfaces.h"
 #include "util/text.h"
 
 #include <stdio.h>

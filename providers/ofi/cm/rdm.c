@@ -1,7 +1,7 @@
 /* RDM endpoints: one reaches every rank. The handshake exchanges the two endpoint names, and each
  * goes into the address vector, so nothing listens or accepts. */
 #include "ofi/cm/manager.h"
-#include "util/sigpipe.h"
+#include "util/signals.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* Chooses a provider, a domain and an address among what fi_getinfo offers. */
+#include "net/interfaces.h"
 #include "ofi/cm/library.h"
-#include "util/interfaces.h"
 #include "util/text.h"
 
 #include <limits.h>

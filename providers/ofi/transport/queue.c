@@ -1,6 +1,6 @@
 /* The data path: posts operations, and reads their completions. */
 #include "ofi/transport/iface.h"
-#include "util/sigpipe.h"
+#include "util/signals.h"
 
 #include <rdma/fi_rma.h>
 

@@ -1,6 +1,6 @@
 /* Pools of receive buffers, one for each endpoint. */
 #include "ofi/transport/iface.h"
-#include "util/sigpipe.h"
+#include "util/signals.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -2,8 +2,8 @@
 #ifndef WIREUP_PROVIDERS_VERBS_CM_PORT_H
 #define WIREUP_PROVIDERS_VERBS_CM_PORT_H
 
+#include "net/interfaces.h"
 #include "transport/port_summary.h"
-#include "util/interfaces.h"
 #include "verbs/cm/port_info.h"
 
 enum { SOFT_IWARP_VENDOR = 0x626d74 };

@@ -3,7 +3,7 @@
 #ifndef WIREUP_PROVIDERS_VERBS_CM_PORT_INFO_H
 #define WIREUP_PROVIDERS_VERBS_CM_PORT_INFO_H
 
-#include "util/address.h"
+#include "net/address.h"
 #include "util/settings.h"
 
 #include <infiniband/verbs.h>

@@ -5,7 +5,7 @@
  * outlive one that fails. That matters because a rank may compute in the middle of the handshake
  * for longer than RDMA CM waits, and the dial is then repeated. Only the network is timed: the
  * clock starts when the other end reports, in a note, that it has done its part. */
-#include "util/sigpipe.h"
+#include "util/signals.h"
 #include "util/text.h"
 #include "verbs/cm/manager.h"
 

@@ -1,6 +1,6 @@
 /* Posts operations to a QP, and retires them. A completion retires all that was posted before it,
  * so only the last of a batch is signalled, and of inline sends only one in many. */
-#include "util/sigpipe.h"
+#include "util/signals.h"
 #include "verbs/transport/iface.h"
 
 #include <stdlib.h>

@@ -46,9 +46,8 @@ TARGET(handshake)
         for (size_t at = 0; at < size && handshake_wants(&handshake); at += piece)
             handshake_input(&handshake, bytes + at, min_size(piece, size - at));
         free(bytes);
-        if (handshake.state == HANDSHAKE_GREETED)
-            handshake_answer(&handshake, handshake.rank ? VERDICT_GAVE_UP : VERDICT_WELCOME, 0,
-                             nonce);
+        if (handshake.state == HANDSHAKE_AWAITS_ANSWER)
+            handshake_answer(&handshake, handshake.rank ? HELLO_GAVE_UP : HELLO_ACCEPTED, 0, nonce);
         REQUIRE(handshake.output_size <= GREETING_SIZE);
     }
     REQUIRE(handshake.state != HANDSHAKE_DONE || flags & HAS_KEY);

@@ -3,7 +3,7 @@
 
 #include "bootstrap/launcher_env.h"
 #include "mcast/group.h"
-#include "util/interfaces.h"
+#include "net/interfaces.h"
 
 #include <unistd.h>
 

@@ -1,15 +1,18 @@
-/* This host's IP addresses, and the `interfaces` setting that chooses among them. */
-#ifndef WIREUP_UTIL_INTERFACES_H
-#define WIREUP_UTIL_INTERFACES_H
+/* This host's network interfaces, and the `interfaces` setting that chooses among them. */
+#ifndef WIREUP_NET_INTERFACES_H
+#define WIREUP_NET_INTERFACES_H
 
-#include "util/address.h"
+#include "net/address.h"
 
+enum { LINK_SPEED_MAX = (1 << 24) - 1 }; /* Mbit/s */
+
+/* One IP address of an interface. */
 struct interface {
     char name[IF_NAMESIZE];
     struct address address;
     int prefix;     /* of its subnet, in bits */
     unsigned flags; /* IFF_* */
-    /* Set by link_speed_measure. */
+    /* Set by interfaces_measure_speed. */
     unsigned index;
     int speed; /* in Mbit/s; 0 for a link that is not expected to lead to other hosts */
     bool has_default_route;
@@ -25,6 +28,9 @@ struct interfaces {
 int interfaces_load(struct interfaces *interfaces);
 void interfaces_free(struct interfaces *interfaces);
 
+/* Sets `index`, `speed` and `has_default_route` of each, from what the kernel knows. */
+void interfaces_measure_speed(struct interfaces *interfaces);
+
 /* Whether its name is that of a bridge or a link that leads to containers. */
 bool interface_is_for_containers(const char *name);
 
@@ -37,9 +43,7 @@ const struct interface *interfaces_find(const struct interfaces *interfaces,
 int interfaces_add_zones(const struct interfaces *interfaces, const char *filter,
                          const struct address *link_local, struct address *zoned, int capacity);
 
-/* A filter lists names, which may hold wildcards, and subnets. `^` before an item excludes it, and
- * before the first, all of them. The empty filter accepts everything. */
-bool interfaces_filter_valid(const char *filter);
+/* For the syntax of a filter, see util/address_syntax.h. The empty one accepts everything. */
 bool interfaces_filter_accepts(const char *filter, const struct interface *interface);
 
 #endif

@@ -1,5 +1,5 @@
 /* Socket addresses. */
-#include "util/address.h"
+#include "net/address.h"
 
 #include "util/error.h"
 #include "util/text.h"
@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-static struct address from_bytes(const void *bytes, size_t size, int port)
+struct address address_from_bytes(const void *bytes, size_t size, int port)
 {
     struct address address;
 
@@ -24,21 +24,12 @@ static struct address from_bytes(const void *bytes, size_t size, int port)
 
 bool address_split_zone(const char *text, struct address *address, char zone[IF_NAMESIZE])
 {
-    const char *percent = strchrnul(text, '%');
-    char ip[INET6_ADDRSTRLEN];
-    uint8_t bytes[16];
+    struct ip_literal ip;
 
-    if (percent - text >= (long)sizeof ip)
+    if (!ip_literal_parse(text, &ip))
         return false;
-    text_copy(ip, (size_t)(percent - text) + 1, text);
-    bool v6 = strchr(ip, ':');
-    if (*percent && (!v6 || !percent[1] || strlen(percent + 1) >= IF_NAMESIZE ||
-                     strpbrk(percent + 1, "%/[] \t")))
-        return false;
-    if (inet_pton(v6 ? AF_INET6 : AF_INET, ip, bytes) != 1)
-        return false;
-    text_copy(zone, IF_NAMESIZE, *percent ? percent + 1 : "");
-    *address = from_bytes(bytes, v6 ? 16 : 4, 0);
+    text_copy(zone, IF_NAMESIZE, ip.zone);
+    *address = address_from_bytes(ip.bytes, ip.size, 0);
     return true;
 }
 
@@ -66,36 +57,12 @@ bool address_from_text(const char *text, int port, struct address *address)
     return true;
 }
 
-bool endpoint_parse(const char *text, struct endpoint *endpoint)
-{
-    const char *colon = strrchr(text, ':');
-    char zone[IF_NAMESIZE];
-    struct address numeric;
-    long port;
-
-    *endpoint = (struct endpoint){0};
-    if (strchr(text, '/')) {
-        text_copy(endpoint->host, sizeof endpoint->host, text);
-        return strlen(text) < sizeof numeric.local.sun_path;
-    }
-    if (!colon || !text_to_int(colon + 1, 1, 65535, &port))
-        return false;
-    size_t length = (size_t)(colon - text);
-    size_t bracket = length >= 2 && text[0] == '[' && colon[-1] == ']';
-    if (length >= sizeof endpoint->host)
-        return false;
-    memcpy(endpoint->host, text + bracket, length - 2 * bracket);
-    endpoint->port = (int)port;
-    return bracket ? address_split_zone(endpoint->host, &numeric, zone)
-                   : !strpbrk(endpoint->host, ":[] \t");
-}
-
-bool endpoint_is_local(const struct endpoint *endpoint)
+bool host_port_is_local(const struct host_port *host_port)
 {
     struct address address;
 
-    return !endpoint->port || strcmp(endpoint->host, "localhost") == 0 ||
-           (address_from_text(endpoint->host, 0, &address) && address_is_loopback(&address));
+    return !host_port->port || strcmp(host_port->host, "localhost") == 0 ||
+           (address_from_text(host_port->host, 0, &address) && address_is_loopback(&address));
 }
 
 /* A host's own name need not be in any table. */
@@ -127,18 +94,18 @@ int address_resolve(const char *host, int port, struct address *found, int capac
     return count ? count : fail(EHOSTUNREACH, "the name %s has no IP address", host);
 }
 
-int endpoint_resolve(const struct endpoint *endpoint, struct address *found, int capacity)
+int host_port_resolve(const struct host_port *host_port, struct address *found, int capacity)
 {
-    if (!endpoint->port) {
-        found[0] = address_of_path(endpoint->host);
+    if (!host_port->port) {
+        found[0] = address_of_path(host_port->host);
         return 1;
     }
-    if (names_this_host(endpoint->host) && capacity >= 2) {
-        address_from_text("127.0.0.1", endpoint->port, &found[0]);
-        address_from_text("::1", endpoint->port, &found[1]);
+    if (names_this_host(host_port->host) && capacity >= 2) {
+        address_from_text("127.0.0.1", host_port->port, &found[0]);
+        address_from_text("::1", host_port->port, &found[1]);
         return 2;
     }
-    return address_resolve(endpoint->host, endpoint->port, found, capacity);
+    return address_resolve(host_port->host, host_port->port, found, capacity);
 }
 
 struct address address_of_path(const char *path)
@@ -178,7 +145,7 @@ bool address_from_socket(const struct sockaddr *from, struct address *address)
     address->size = from->sa_family == AF_INET ? sizeof address->v4 : sizeof address->v6;
     memcpy(&address->v6, from, address->size);
     if (from->sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&address->v6.sin6_addr))
-        *address = from_bytes(address->v6.sin6_addr.s6_addr + 12, 4, address_port(address));
+        *address = address_from_bytes(address->v6.sin6_addr.s6_addr + 12, 4, address_port(address));
     return true;
 }
 
@@ -268,9 +235,9 @@ struct address get_address(struct reader *reader, int port)
     struct reader bytes = get_sized(reader, 1);
 
     if (bytes.left == 4 || bytes.left == 16)
-        return from_bytes(bytes.at, bytes.left, port);
+        return address_from_bytes(bytes.at, bytes.left, port);
     reader->bad = true;
-    return from_bytes(nowhere, sizeof nowhere, port);
+    return address_from_bytes(nowhere, sizeof nowhere, port);
 }
 
 void put_optional_address(struct writer *writer, const struct address *address)

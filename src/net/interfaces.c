@@ -1,15 +1,25 @@
-/* This host's IP addresses. */
-#include "util/interfaces.h"
+/* This host's network interfaces: their IP addresses and speeds. */
+#include "net/interfaces.h"
 
+#include "net/route.h"
+#include "util/clock.h"
 #include "util/error.h"
+#include "util/fd.h"
 #include "util/text.h"
 
 #include <fnmatch.h>
 #include <ifaddrs.h>
 #include <limits.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
-enum { ITEM_MAX = 80 };
+enum {
+    ASSUMED_SPEED = 1000, /* the NICs of most virtual machines report none */
+    TUNNEL_SPEED = 1,     /* a tunnel reports any figure, and is slower than the link below it */
+    BYTES_IN_MEGABIT = 125000,
+};
 
 static int prefix_of(const struct sockaddr *mask)
 {
@@ -36,17 +46,18 @@ bool interface_is_for_containers(const char *name)
     return false;
 }
 
-static bool is_inward(const struct ifaddrs *interface)
+/* It leads only to containers, or has no carrier. */
+static bool stays_in_host(const struct ifaddrs *interface)
 {
     return interface_is_for_containers(interface->ifa_name) ||
            !(interface->ifa_flags & IFF_RUNNING);
 }
 
-static void add_all(struct interfaces *interfaces, const struct ifaddrs *list, bool inward)
+static void add_all(struct interfaces *interfaces, const struct ifaddrs *list, bool in_host)
 {
     for (const struct ifaddrs *each = list; each; each = each->ifa_next) {
         struct interface *interface = &interfaces->all[interfaces->count];
-        if (!(each->ifa_flags & IFF_UP) || is_inward(each) != inward ||
+        if (!(each->ifa_flags & IFF_UP) || stays_in_host(each) != in_host ||
             !address_from_socket(each->ifa_addr, &interface->address))
             continue;
         text_copy(interface->name, sizeof interface->name, each->ifa_name);
@@ -115,49 +126,76 @@ static bool is_in_zone(const struct interface *interface, const char *zone)
             index == interface->address.v6.sin6_scope_id);
 }
 
-/* Returns 1 if `item` covers the interface, 0 if not, and -1 if it is malformed. */
-static int covers(char *item, const struct interface *interface)
+static bool covers(const struct filter_item *item, const struct interface *interface)
 {
-    char *slash = strchr(item, '/'), zone[IF_NAMESIZE];
-    struct address subnet;
-    long bits = 128;
-
-    if (slash)
-        *slash = '\0';
-    if (!address_split_zone(item, &subnet, zone)) {
-        bool numeric = item[strspn(item, "0123456789.")] == '\0';
-        return slash || numeric || strpbrk(item, " ^%") ? -1
-                                                        : fnmatch(item, interface->name, 0) == 0;
-    }
-    if (slash && !text_to_int(slash + 1, 0, subnet.any.sa_family == AF_INET ? 32 : 128, &bits))
-        return -1;
-    return address_in_subnet(&interface->address, &subnet, (int)bits) &&
-           is_in_zone(interface, zone);
-}
-
-bool interfaces_filter_valid(const char *filter)
-{
-    char item[ITEM_MAX];
-
-    while (text_next_item(&filter, item, sizeof item))
-        if (covers(item + (*item == '^'), &(struct interface){0}) < 0)
-            return false;
-    return true;
+    if (!item->subnet.size)
+        return fnmatch(item->name, interface->name, 0) == 0;
+    struct address subnet = address_from_bytes(item->subnet.bytes, item->subnet.size, 0);
+    return address_in_subnet(&interface->address, &subnet, item->prefix) &&
+           is_in_zone(interface, item->subnet.zone);
 }
 
 bool interfaces_filter_accepts(const char *filter, const struct interface *interface)
 {
     bool excludes_all = filter[strspn(filter, " \t")] == '^';
     bool accepted = excludes_all || !*filter;
-    char item[ITEM_MAX];
+    struct filter_item item;
 
-    while (text_next_item(&filter, item, sizeof item)) {
-        bool negated = *item == '^';
-        if (covers(item + negated, interface) != 1)
+    for (int rc; (rc = filter_next_item(&filter, &item));) {
+        if (rc < 0 || !covers(&item, interface))
             continue;
-        if (negated || excludes_all)
+        if (item.is_excluded || excludes_all)
             return false;
         accepted = true;
     }
     return accepted;
+}
+
+/* ---- Link speed: what the driver reports, or the rate to which tc-tbf(8) limits the link ---- */
+
+static void ask_driver(int fd, struct interface *interface)
+{
+    struct ethtool_cmd link = {.cmd = ETHTOOL_GSET};
+    struct ifreq request = {0};
+
+    text_copy(request.ifr_name, sizeof request.ifr_name, interface->name);
+    if (ioctl(fd, SIOCGIFINDEX, &request) == 0)
+        interface->index = (unsigned)request.ifr_ifindex;
+    request.ifr_data = (void *)&link;
+    uint32_t speed =
+        ioctl(fd, SIOCETHTOOL, &request) == 0 ? (uint32_t)link.speed_hi << 16 | link.speed : 0;
+    if (interface->flags & IFF_POINTOPOINT)
+        interface->speed = TUNNEL_SPEED;
+    else
+        interface->speed = speed && speed <= LINK_SPEED_MAX ? (int)speed : ASSUMED_SPEED;
+}
+
+static void apply_rate_limit(void *arg, unsigned index, uint64_t bytes_per_second)
+{
+    struct interfaces *interfaces = arg;
+    int64_t speed = later((int64_t)(bytes_per_second / BYTES_IN_MEGABIT), 1);
+
+    for (int i = 0; i < interfaces->count; i++)
+        if (interfaces->all[i].index == index)
+            interfaces->all[i].speed = (int)earlier(interfaces->all[i].speed, speed);
+}
+
+void interfaces_measure_speed(struct interfaces *interfaces)
+{
+    unsigned default_v4 = route_default_interface(AF_INET);
+    unsigned default_v6 = route_default_interface(AF_INET6);
+    int fd = FD_OPEN(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+
+    for (int i = 0; i < interfaces->count; i++) {
+        struct interface *each = &interfaces->all[i];
+        ask_driver(fd, each);
+        each->has_default_route =
+            each->index && (each->index == default_v4 || each->index == default_v6);
+        /* A container's own interface may have such a name too, but it has the default route. */
+        if (!(each->flags & IFF_RUNNING) || each->flags & IFF_LOOPBACK ||
+            (interface_is_for_containers(each->name) && !each->has_default_route))
+            each->speed = 0;
+    }
+    fd_close(&fd);
+    route_each_rate_limit(apply_rate_limit, interfaces);
 }

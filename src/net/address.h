@@ -1,15 +1,15 @@
 /* Socket addresses: making, printing and encoding them. */
-#ifndef WIREUP_UTIL_ADDRESS_H
-#define WIREUP_UTIL_ADDRESS_H
+#ifndef WIREUP_NET_ADDRESS_H
+#define WIREUP_NET_ADDRESS_H
 
+#include "util/address_syntax.h"
 #include "util/codec.h"
 
-#include <net/if.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
-enum { ADDRESS_TEXT_MAX = 128, HOST_TEXT_MAX = 256 };
+enum { ADDRESS_TEXT_MAX = 128 };
 
 /* AF_UNSPEC stands for an inherited socket, to which a dialler sends one end of a socket pair. */
 struct address {
@@ -26,32 +26,26 @@ struct address {
     };
 };
 
-/* A meeting point as a user writes it: "host:port", "[v6%zone]:port", ":port" or a path. */
-struct endpoint {
-    char host[HOST_TEXT_MAX]; /* or the path; empty for every address of this host */
-    int port;                 /* 0 for a path */
-};
-
-bool endpoint_parse(const char *text, struct endpoint *endpoint);
-
 /* Whether only this host can reach it. A name that merely resolves to loopback does not count. */
-bool endpoint_is_local(const struct endpoint *endpoint);
+bool host_port_is_local(const struct host_port *host_port);
 
 /* These return how many addresses they found, at least 1, or a negative errno: -ENODEV for a zone
  * that this host lacks. They may wait for DNS. The second gives loopback for this host's name. */
 int address_resolve(const char *host, int port, struct address *found, int capacity);
-int endpoint_resolve(const struct endpoint *endpoint, struct address *found, int capacity);
+int host_port_resolve(const struct host_port *host_port, struct address *found, int capacity);
 
 /* The path or name must fit sun_path. */
 struct address address_of_path(const char *path);
 struct address address_abstract(const char *name);
 struct address address_of_inherited(int fd);
 
+/* From the 4 or 16 bytes of an IP address. */
+struct address address_from_bytes(const void *bytes, size_t size, int port);
+
 /* Accepts numeric IPv4 and IPv6. The latter may end in "%zone", an interface of this host. */
 bool address_from_text(const char *text, int port, struct address *address);
 
-/* The same, but leaves the zone as text, empty if there is none: it may be meant for another host.
- */
+/* As address_from_text, but gives the zone as text, since it may be meant for another host. */
 bool address_split_zone(const char *text, struct address *address, char zone[IF_NAMESIZE]);
 
 /* The index of the interface with this name or number, or 0. */
@@ -77,7 +71,7 @@ void address_set_port(struct address *address, int port);
 const char *address_ip_text(const struct address *address, char text[ADDRESS_TEXT_MAX]);
 const char *address_text(const struct address *address, char text[ADDRESS_TEXT_MAX]);
 
-/* An IP address, without its port. */
+/* These encode an IP address, without its port. */
 void put_address(struct writer *writer, const struct address *address);
 struct address get_address(struct reader *reader, int port);
 
