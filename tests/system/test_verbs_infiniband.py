@@ -4,7 +4,7 @@ import json
 import signal
 
 import pytest
-from harness import LONG, WIREUP, finish_all, scenario, wait_until
+from harness import LONG, WIREUP, finish_all, routes, scenario, wait_until
 from verbs_tools import ONLY_TCP, ONLY_VERBS, manager, values
 
 on_both_methods = pytest.mark.parametrize("method", ["oob", "xrc"])
@@ -90,6 +90,21 @@ def test_ports_that_cannot_talk_fall_back_to_tcp(double, apart, cause):
         rank, 2, *scenario("talk", transport="tcp"), settings={"transports": "verbs,tcp"})
         for rank, options in enumerate([{}, apart])]
     assert all(cause in rank.out for rank in finish_all(ranks))
+
+
+@on_both_methods
+@pytest.mark.parametrize("first, second, ports", [
+    ({}, {}, (1, 1)),
+    ({"active": 2}, {"active": 1}, (2, 1)),
+    ({"cut": 1}, {}, (2, 2)),
+    ({"cut": 2}, {"cut": 1}, (1, 2))], ids=str)
+def test_the_transport_takes_the_best_pair_of_ports_that_works(double, method, first, second,
+                                                               ports):
+    ranks = [double.host(1 + rank, ports=2, **TIDY, **options).start_rank(
+        rank, 2, *scenario("talk", transport="verbs"), settings={**ONLY_VERBS, "cm": method})
+        for rank, options in enumerate([first, second])]
+    reason = routes(finish_all(ranks), 2)[0, 1].reason
+    assert f"LID 1{ports[0]} to 2{ports[1]}" in reason
 
 
 @on_both_methods

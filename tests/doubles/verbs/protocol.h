@@ -42,6 +42,7 @@ extern const char *const kind_names[KINDS];
 struct adapter {
     unsigned host, ports, active_ports;
     unsigned subnet, island; /* packets pass only where both are equal; an island is invisible */
+    unsigned cut_ports;      /* a bit for each port that seems active, but passes no packet */
     enum ibv_mtu mtu;
     bool needs_grh, has_xrc;
     uint16_t pkeys[MAX_PKEYS];

@@ -5,9 +5,9 @@
 #define WRONG(transfer, format, ...) \
     (condemn((transfer)->sender, "QP %u " format, (transfer)->from->number, __VA_ARGS__), ABANDONED)
 
-static bool is_active(const struct adapter *adapter, unsigned port)
+static bool passes_packets(const struct adapter *adapter, unsigned port)
 {
-    return adapter->active_ports & 1U << (port - 1);
+    return adapter->active_ports & ~adapter->cut_ports & 1U << (port - 1);
 }
 
 static bool names_port(const struct ibv_ah_attr *path, const struct qp *qp)
@@ -26,8 +26,8 @@ static enum outcome find_qp(struct transfer *t, uint32_t number)
     if (!host || port < 1 || port > host->adapter.ports)
         return WRONG(t, "sends to LID %u, which no port has", lid);
     const struct adapter *near = &t->from->host->adapter, *far = &host->adapter;
-    if (near->subnet != far->subnet || near->island != far->island || !is_active(far, port) ||
-        !is_active(near, t->from->attr.port_num))
+    if (near->subnet != far->subnet || near->island != far->island || !passes_packets(far, port) ||
+        !passes_packets(near, t->from->attr.port_num))
         return UNANSWERED;
     if (!table_gave(&host->qps, number))
         return WRONG(t, "sends to QPN %u, which LID %u never had", number, lid);

@@ -47,6 +47,7 @@ static struct adapter describe_adapter(void)
         .host = number_option("HOST", default_host(), MAX_HOSTS),
         .ports = number_option("PORTS", 1, MAX_PORTS),
         .active_ports = number_option("ACTIVE", 3, 3),
+        .cut_ports = number_option("CUT", 0, 3),
         .subnet = number_option("SUBNET", 0, UINT16_MAX),
         .island = number_option("ISLAND", 0, UINT16_MAX),
         .needs_grh = number_option("GRH", 0, 1),
