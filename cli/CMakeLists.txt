@@ -3,7 +3,7 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.1)
 
 # These prove the public API by using nothing else, so they cannot see the inner headers.
-file(GLOB public_sources CONFIGURE_DEPENDS bench/perf/*.c bench/matrix/*.c)
+file(GLOB public_sources CONFIGURE_DEPENDS bench/perf/*.c)
 add_library(wireup_command_public OBJECT ${public_sources})
 target_include_directories(wireup_command_public PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
   ${PROJECT_SOURCE_DIR}/include)

@@ -1,13 +1,13 @@
 /* The table of commands. */
 #include "commands.h"
 
-#include "multicast.h"
-
-#include <string.h>
+#include "bench/info/info.h"
+#include "bench/matrix/matrix.h"
+#include "bench/perf/tests.h"
 
 enum {
-    TEAM = TAKES_RANKS | TAKES_MEETING | TAKES_JSON | TAKES_CSV,
-    PERF = TEAM | TAKES_MESSAGES | TAKES_TIMING,
+    TEST = TAKES_RANKS | TAKES_MEETING | TAKES_JSON | TAKES_CSV,
+    PERF = TEST | TAKES_MESSAGES | TAKES_TIMING,
     PAIRS = TAKES_EACH_PORT | TAKES_ABRIDGE,
     THRESHOLDS = TAKES_MAX_LATENCY | TAKES_MIN_BANDWIDTH,
 };
@@ -95,36 +95,28 @@ static const char info_help[] = "Examples:\n"
 
 const struct command commands[] = {
     {"run", "start N ranks of a program, and forward their output and signals", run_help,
-     TAKES_RANKS | TAKES_PROGRAM, run_main, NULL, NULL},
+     TAKES_RANKS | TAKES_PROGRAM, run_main, NULL},
     {"check", "connect every pair of ranks, verify messages both ways, explain each path",
-     check_help, TEAM | TAKES_MESSAGES | PAIRS, test_main, &check_test, &check_layout},
+     check_help, TEST | TAKES_MESSAGES | PAIRS, test_main, &check_test},
     {"perf lat", "measure latency", latency_help, PERF | TAKES_OPERATION | TAKES_MAX_LATENCY,
-     test_main, &latency_test, &latency_layout},
+     test_main, &latency_test},
     {"perf bw", "measure bandwidth and message rate", bandwidth_help,
-     PERF | TAKES_OPERATION | TAKES_MIN_BANDWIDTH, test_main, &bandwidth_test, &bandwidth_layout},
+     PERF | TAKES_OPERATION | TAKES_MIN_BANDWIDTH, test_main, &bandwidth_test},
     {"perf matrix", "measure every pair, and name the bad hosts, ports and links", matrix_help,
-     PERF | TAKES_OPERATION | PAIRS | THRESHOLDS, test_main, &matrix_test, &matrix_layout},
+     PERF | TAKES_OPERATION | PAIRS | THRESHOLDS, test_main, &matrix_test},
     {"perf incast", "measure all ranks sending to rank 0 at once", incast_help,
-     PERF | TAKES_MIN_BANDWIDTH, test_main, &incast_test, &incast_layout},
+     PERF | TAKES_MIN_BANDWIDTH, test_main, &incast_test},
     {"perf alltoall", "measure all ranks sending to all others at once", alltoall_help,
-     PERF | TAKES_MIN_BANDWIDTH, test_main, &alltoall_test, &alltoall_layout},
+     PERF | TAKES_MIN_BANDWIDTH, test_main, &alltoall_test},
     {"perf mcast", "measure multicast from one or more senders to each receiver", mcast_help,
-     PERF | TAKES_MULTICAST | THRESHOLDS, mcast_main, &mcast_test, &mcast_layout},
+     PERF | TAKES_MULTICAST | THRESHOLDS, mcast_main, &mcast_test},
     {"perf bcast", "measure reliable broadcast, down the tree or by multicast", bcast_help,
-     PERF | TAKES_MIN_BANDWIDTH, test_main, &bcast_test, &bcast_layout},
-    {"perf", "with --join: take part in whichever test rank 0 runs", perf_help, TEAM, test_main,
-     NULL, NULL},
+     PERF | TAKES_MIN_BANDWIDTH, test_main, &bcast_test},
+    {"perf", "with --join: take part in whichever test rank 0 runs", perf_help, TEST, test_main,
+     NULL},
     {"info", "show this host's interfaces, namespaces, limits and launcher, with advice", info_help,
-     TAKES_JSON, info_main, NULL, &info_layout},
+     TAKES_JSON, info_main, NULL},
     {"report", "show a saved result again, or compare it with an older one", report_help,
-     TAKES_SAVED | TAKES_JSON | TAKES_CSV | TAKES_ABRIDGE | THRESHOLDS, report_main, NULL, NULL},
+     TAKES_SAVED | TAKES_JSON | TAKES_CSV | TAKES_ABRIDGE | THRESHOLDS, report_main, NULL},
     {0},
 };
-
-const struct command *command_find(const char *name)
-{
-    for (const struct command *command = commands; command->name; command++)
-        if (strcmp(command->name, name) == 0)
-            return command;
-    return NULL;
-}

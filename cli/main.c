@@ -3,6 +3,7 @@
 #include "commands.h"
 #include "common/perftest_names.h"
 #include "launch/remote/agent.h"
+#include "output/output.h"
 
 #include "util/text.h"
 
@@ -30,8 +31,8 @@ static const struct command *take_command(char ***words)
 
     for (int taken = 0; taken < 2 && word[taken]; taken++) {
         text_append(name, sizeof name, "%s%s", taken ? " " : "", word[taken]);
-        if (command_find(name)) {
-            found = command_find(name);
+        if (command_find(commands, name)) {
+            found = command_find(commands, name);
             *words = word + taken + 1;
         }
     }
@@ -41,30 +42,29 @@ static const struct command *take_command(char ***words)
 static void refuse_command(struct options *options, char **words)
 {
     char names[256] = "";
-    bool two_words = command_find(words[0]) && words[1] && *words[1] != '-';
+    bool two_words = command_find(commands, words[0]) && words[1] && *words[1] != '-';
 
     for (const struct command *command = commands; command->name; command++)
         if (command->test || command->main != test_main)
             text_append(names, sizeof names, "%s%s", *names ? ", " : "", command->name);
     options_refuse(options, "\"%s%s%s\" %s; the commands are %s", words[0], two_words ? " " : "",
                    two_words ? words[1] : "",
-                   command_find(words[0]) && !two_words ? "needs a test after it, or --join"
-                                                        : "is not a command",
+                   command_find(commands, words[0]) && !two_words
+                       ? "needs a test after it, or --join"
+                       : "is not a command",
                    names);
 }
 
 static int report_bad_usage(const struct command *command, struct options *options)
 {
-    struct report report;
-
     /* Every rank of a launcher has the same command line, and once is enough. */
     if (command && (command->test || command->main == test_main) && !startup_prints())
         return STATUS_OK;
-    options_check_files(options); /* so that this report replaces no input */
-    report_open(&report, command ? command->name : NULL, NULL);
-    report_failure(&report, STATUS_USAGE, NULL, "%s", options->error);
-    int status = report_deliver(&report, &options->outputs);
-    report_close(&report);
+    options_check_files(options); /* so that this result replaces no input */
+    struct result result = result_new(command ? command->name : NULL);
+    result_fail(&result, STATUS_USAGE, NULL, "%s", options->error);
+    int status = result_output(&result, &options->outputs);
+    result_free(&result);
     return status;
 }
 
@@ -102,7 +102,7 @@ static int run_perftest(char **words)
 
 int main(int argc, char **argv)
 {
-    struct options options;
+    struct options options = {commands, .command_line = argv};
 
     fill_standard_descriptors();
     if (perftest_arguments(argv))
@@ -122,7 +122,6 @@ int main(int argc, char **argv)
         help_print(take_command(&rest));
         return STATUS_OK;
     }
-    options_init(&options, argv);
     int status = dispatch(&options, argv + 1);
     options_free(&options);
     return status;

@@ -13,7 +13,7 @@ int run_main(const struct command *command, struct options *options)
     if (!options->program || !*options->program)
         options_refuse(options, "run needs a program, as in: wireup run -n 4 ./ring");
     for (size_t i = 0; i < COUNT_OF(ours); i++)
-        if (json_object_get(options->settings, ours[i]))
+        if (assignment_get(&options->settings, ours[i]))
             options_refuse(options, "--set %s is for ranks started by hand: run takes -n instead",
                            ours[i]);
     spawn_forget_outer_job();

@@ -9,13 +9,13 @@
 #define HOST_SHARE 0.6
 #define OTHER_WAY_SHARE 0.3
 /* A host is also blamed for fewer, if they are still too many to be chance. */
-#define HUB_SHARE 0.2
-#define HUB_OVER_BACKGROUND 3
+#define PARTIAL_SHARE 0.2
+#define PARTIAL_OVER_BACKGROUND 3
 /* How much worse a group's member does outside it than inside. */
 #define GROUP_CONTRAST 0.5
 
 enum {
-    HUB_PARTNERS = 5,
+    PARTIAL_PARTNERS = 5,
     GROUP_MISSES = 8, /* each search for one looks at every pair */
     FEW_PAIRS = 8,    /* between the only two hosts, so many are listed by rank */
     LINKS_LISTED = 24,
@@ -31,9 +31,9 @@ struct cover {
     int group_misses;
 };
 
-static double bad_share(struct tally tally)
+static double bad_share(struct pair_counts counts)
 {
-    return tally.bad ? (double)tally.bad / (double)(tally.bad + tally.good) : 0;
+    return counts.bad ? (double)counts.bad / (double)(counts.bad + counts.good) : 0;
 }
 
 static bool *copy_marks(const struct cover *cover, const bool *marks)
@@ -52,24 +52,24 @@ static bool *mark_unit(const struct cover *cover, int rank, bool whole_host)
     return marks;
 }
 
-static struct culprit *accuse(struct cover *cover, enum shape shape, struct cut cut)
+static struct cause *add_cause(struct cover *cover, enum shape shape, struct cut cut)
 {
     struct scope *scope = cover->scope;
     struct verdict *verdict = cover->verdict;
 
-    verdict->culprits =
-        reallocate(verdict->culprits, (size_t)verdict->count + 1, sizeof *verdict->culprits);
-    struct culprit *culprit = &verdict->culprits[verdict->count++];
-    *culprit = (struct culprit){.symptom = scope->symptom,
-                                .shape = shape,
-                                .ways = cut.way,
-                                .rail = scope->rail,
-                                .node = scope->node,
-                                .near = copy_marks(cover, cut.near),
-                                .far = copy_marks(cover, cut.far),
-                                .tally = scope_tally(scope, cut)};
-    scope_claim(scope, cut);
-    return culprit;
+    verdict->causes =
+        reallocate(verdict->causes, (size_t)verdict->count + 1, sizeof *verdict->causes);
+    struct cause *cause = &verdict->causes[verdict->count++];
+    *cause = (struct cause){.symptom = scope->symptom,
+                            .shape = shape,
+                            .ways = cut.way,
+                            .rail = scope->rail,
+                            .node = scope->node,
+                            .near = copy_marks(cover, cut.near),
+                            .far = copy_marks(cover, cut.far),
+                            .counts = scope_count(scope, cut)};
+    scope_remove(scope, cut);
+    return cause;
 }
 
 /* ---- Groups ---- */
@@ -115,20 +115,20 @@ static int count_units(const struct cover *cover, const bool *marks, bool marked
 static bool *find_group(struct cover *cover, int seed)
 {
     const struct scope *scope = cover->scope;
-    bool *friends = mark_unit(cover, seed, scope->node < 0), *group = NULL;
+    bool *good_with_seed = mark_unit(cover, seed, scope->node < 0), *group = NULL;
     int count = 0;
 
     for (int i = 0; i < scope->count; i++) {
         int rank = scope->members[i];
         if (is_good(scope_grade(scope, seed, rank)) && is_good(scope_grade(scope, rank, seed)))
-            count += friends[rank] = true;
+            count += good_with_seed[rank] = true;
     }
     if (count) {
         group = allocate(cover->ranks, sizeof *group);
         for (int i = 0; i < scope->count; i++)
-            group[scope->members[i]] = sides_with(scope, scope->members[i], friends);
+            group[scope->members[i]] = sides_with(scope, scope->members[i], good_with_seed);
     }
-    free(friends);
+    free(good_with_seed);
     return group;
 }
 
@@ -142,11 +142,11 @@ static bool blame_group(struct cover *cover, int seed)
     int inside = count_units(cover, group, true), outside = count_units(cover, group, false);
     for (unsigned way = OUT; way <= IN && group[seed] && inside > 1 && outside >= inside; way++) {
         struct cut cut = {group, NULL, way};
-        struct tally tally = scope_tally(cover->scope, cut);
-        if (bad_share(tally) < HOST_SHARE || tally.bad < inside + outside)
+        struct pair_counts counts = scope_count(cover->scope, cut);
+        if (bad_share(counts) < HOST_SHARE || counts.bad < inside + outside)
             continue;
-        if (!scope_dismiss(cover->scope, cut, &tally))
-            accuse(cover, GROUP, cut)->ambiguous = inside == outside;
+        if (!scope_mask_untested(cover->scope, cut, &counts))
+            add_cause(cover, GROUP, cut)->ambiguous = inside == outside;
         found = true;
     }
     cover->group_misses += !found;
@@ -157,47 +157,48 @@ static bool blame_group(struct cover *cover, int seed)
 /* ---- Hosts ---- */
 
 /* The share of bad pairs among those that these ones leave. */
-static double background(const struct cover *cover, struct tally tally)
+static double background(const struct cover *cover, struct pair_counts counts)
 {
     const struct scope *scope = cover->scope;
     long ends = 0;
 
     for (int i = 0; i < scope->count; i++)
-        ends += scope->troubles[scope->members[i]];
-    return ((double)ends / 2 - (double)tally.bad) / (double)cover->known;
+        ends += scope->bad_pairs[scope->members[i]];
+    return ((double)ends / 2 - (double)counts.bad) / (double)cover->known;
 }
 
-static bool is_hub(const struct cover *cover, struct tally tally)
+static bool is_host_at_fault(const struct cover *cover, struct pair_counts counts)
 {
-    double share = bad_share(tally);
+    double share = bad_share(counts);
 
-    if (tally.partners > 1 && share >= HOST_SHARE)
+    if (counts.partners > 1 && share >= HOST_SHARE)
         return true;
-    return tally.partners >= HUB_PARTNERS && share >= HUB_SHARE &&
-           share >= HUB_OVER_BACKGROUND * background(cover, tally);
+    return counts.partners >= PARTIAL_PARTNERS && share >= PARTIAL_SHARE &&
+           share >= PARTIAL_OVER_BACKGROUND * background(cover, counts);
 }
 
 static void blame_host(struct cover *cover, int rank)
 {
     struct scope *scope = cover->scope;
     bool *host = mark_unit(cover, rank, scope->node < 0);
-    struct tally tallies[IN + 1];
-    bool guilty = false, widespread = false;
+    struct pair_counts counts[IN + 1];
+    bool at_fault = false, widespread = false;
 
     for (unsigned way = OUT; way <= IN; way++) {
-        tallies[way] = scope_tally(scope, (struct cut){host, NULL, way});
-        widespread |= tallies[way].partners > 1 && bad_share(tallies[way]) >= HUB_SHARE;
+        counts[way] = scope_count(scope, (struct cut){host, NULL, way});
+        widespread |= counts[way].partners > 1 && bad_share(counts[way]) >= PARTIAL_SHARE;
     }
     bool grouped = widespread && blame_group(cover, rank);
     for (unsigned way = OUT; way <= IN; way++) {
         struct cut cut = {host, NULL, way};
-        if (grouped || (is_hub(cover, tallies[way]) && scope_dismiss(scope, cut, &tallies[way])))
-            tallies[way] = scope_tally(scope, cut);
-        guilty |= is_hub(cover, tallies[way]);
+        if (grouped ||
+            (is_host_at_fault(cover, counts[way]) && scope_mask_untested(scope, cut, &counts[way])))
+            counts[way] = scope_count(scope, cut);
+        at_fault |= is_host_at_fault(cover, counts[way]);
     }
-    for (unsigned way = OUT; way <= IN && guilty; way++)
-        if (is_hub(cover, tallies[way]) || bad_share(tallies[way]) >= OTHER_WAY_SHARE)
-            accuse(cover, HOST, (struct cut){host, NULL, way});
+    for (unsigned way = OUT; way <= IN && at_fault; way++)
+        if (is_host_at_fault(cover, counts[way]) || bad_share(counts[way]) >= OTHER_WAY_SHARE)
+            add_cause(cover, HOST, (struct cut){host, NULL, way});
     free(host);
 }
 
@@ -205,15 +206,15 @@ static void blame_hosts(struct cover *cover)
 {
     const struct scope *scope = cover->scope;
     bool *examined = allocate(cover->ranks, sizeof *examined);
-    long *troubles = allocate(cover->ranks, sizeof *troubles);
+    long *bad_pairs = allocate(cover->ranks, sizeof *bad_pairs);
 
     for (;;) {
         int worst = -1;
-        memset(troubles, 0, cover->ranks * sizeof *troubles);
+        memset(bad_pairs, 0, cover->ranks * sizeof *bad_pairs);
         for (int i = 0; i < scope->count; i++) {
             int rank = scope->members[i], unit = scope_unit(scope, rank);
-            troubles[unit] += examined[unit] ? 0 : scope->troubles[rank];
-            if (troubles[unit] > (worst < 0 ? 1 : troubles[worst]))
+            bad_pairs[unit] += examined[unit] ? 0 : scope->bad_pairs[rank];
+            if (bad_pairs[unit] > (worst < 0 ? 1 : bad_pairs[worst]))
                 worst = unit;
         }
         if (worst < 0)
@@ -222,7 +223,7 @@ static void blame_hosts(struct cover *cover)
         blame_host(cover, worst);
     }
     free(examined);
-    free(troubles);
+    free(bad_pairs);
 }
 
 /* One that does badly over the network while the others on its host do well. */
@@ -233,13 +234,13 @@ static void blame_rank(struct cover *cover, int rank)
     siblings[rank] = false;
     for (unsigned way = OUT; way <= IN && memchr(siblings, true, cover->ranks); way++) {
         struct cut cut = {own, NULL, way};
-        struct tally tally = scope_tally(cover->scope, cut);
-        if (tally.bad < 2 || bad_share(tally) < HOST_SHARE)
+        struct pair_counts counts = scope_count(cover->scope, cut);
+        if (counts.bad < 2 || bad_share(counts) < HOST_SHARE)
             continue;
-        struct tally others = scope_tally(cover->scope, (struct cut){siblings, NULL, way});
-        if (others.good && bad_share(others) < HUB_SHARE &&
-            !scope_dismiss(cover->scope, cut, &tally))
-            accuse(cover, HOST, cut);
+        struct pair_counts others = scope_count(cover->scope, (struct cut){siblings, NULL, way});
+        if (others.good && bad_share(others) < PARTIAL_SHARE &&
+            !scope_mask_untested(cover->scope, cut, &counts))
+            add_cause(cover, HOST, cut);
     }
     free(own);
     free(siblings);
@@ -260,15 +261,15 @@ static void mark_bad_ends(const struct cover *cover, struct cut cut, bool *sende
 }
 
 /* A link is to blame only if each of its ends does well with others. */
-static void examine_ends(const struct cover *cover, struct culprit *link)
+static void examine_ends(const struct cover *cover, struct cause *link)
 {
-    struct tally ends[] = {scope_tally(cover->scope, (struct cut){link->near, NULL, OUT}),
-                           scope_tally(cover->scope, (struct cut){link->far, NULL, IN})};
+    struct pair_counts ends[] = {scope_count(cover->scope, (struct cut){link->near, NULL, OUT}),
+                                 scope_count(cover->scope, (struct cut){link->far, NULL, IN})};
 
     for (int i = 0; i < 2; i++) {
         link->ambiguous |= !ends[i].good;
-        if (ends[i].good < 2 && !link->witness)
-            link->witness = ends[i].doubtful;
+        if (ends[i].good < 2 && !link->next_pair)
+            link->next_pair = ends[i].doubtful;
     }
 }
 
@@ -277,12 +278,12 @@ static void blame_link(struct cover *cover, int from, int to, bool by_host)
     bool *near = mark_unit(cover, from, by_host), *far = mark_unit(cover, to, by_host);
     bool *senders = allocate(cover->ranks, 1), *receivers = allocate(cover->ranks, 1);
     struct cut cut = {near, far, OUT};
-    struct tally tally = scope_tally(cover->scope, cut);
+    struct pair_counts counts = scope_count(cover->scope, cut);
 
-    scope_dismiss(cover->scope, cut, &tally);
+    scope_mask_untested(cover->scope, cut, &counts);
     mark_bad_ends(cover, cut, senders, receivers);
     if (memchr(senders, true, cover->ranks))
-        examine_ends(cover, accuse(cover, LINK, (struct cut){senders, receivers, OUT}));
+        examine_ends(cover, add_cause(cover, LINK, (struct cut){senders, receivers, OUT}));
     free(near);
     free(far);
     free(senders);
@@ -293,7 +294,7 @@ static void blame_links(struct cover *cover)
 {
     struct scope *scope = cover->scope;
     struct cut all = {cover->everyone, cover->everyone, OUT};
-    bool by_host = scope->node < 0 && (cover->units > 2 || scope_tally(scope, all).bad > FEW_PAIRS);
+    bool by_host = scope->node < 0 && (cover->units > 2 || scope_count(scope, all).bad > FEW_PAIRS);
     bool *rest = allocate(cover->ranks, sizeof *rest);
     int end = cover->verdict->count + LINKS_LISTED;
 
@@ -308,7 +309,7 @@ static void blame_links(struct cover *cover)
     }
     mark_bad_ends(cover, all, rest, rest);
     if (memchr(rest, true, cover->ranks))
-        accuse(cover, REST, (struct cut){rest, rest, OUT});
+        add_cause(cover, REST, (struct cut){rest, rest, OUT});
     free(rest);
 }
 
@@ -317,17 +318,17 @@ static bool blame_all(struct cover *cover)
 {
     struct scope *scope = cover->scope;
     struct cut all = {cover->everyone, cover->everyone, OUT};
-    struct tally tally = scope_tally(scope, all);
+    struct pair_counts counts = scope_count(scope, all);
 
-    cover->known = tally.bad + tally.good;
+    cover->known = counts.bad + counts.good;
     cover->units = count_units(cover, cover->everyone, true);
-    if (tally.bad > tally.good + tally.masked && scope_dismiss(scope, all, &tally))
+    if (counts.bad > counts.good + counts.masked && scope_mask_untested(scope, all, &counts))
         return true;
-    if (!tally.bad || tally.good || tally.masked || cover->units < 3)
-        return tally.bad;
+    if (!counts.bad || counts.good || counts.masked || cover->units < 3)
+        return counts.bad;
     bool *involved = allocate(cover->ranks, sizeof *involved);
     mark_bad_ends(cover, all, involved, involved);
-    accuse(cover, ALL, (struct cut){involved, involved, OUT})->ambiguous = true;
+    add_cause(cover, ALL, (struct cut){involved, involved, OUT})->ambiguous = true;
     free(involved);
     return false;
 }
@@ -339,7 +340,7 @@ void scope_cover(struct scope *scope, struct verdict *verdict)
 
     if (blame_all(&cover)) {
         for (int i = 0; scope->node < 0 && i < scope->count; i++)
-            if (scope->troubles[scope->members[i]] > 1)
+            if (scope->bad_pairs[scope->members[i]] > 1)
                 blame_rank(&cover, scope->members[i]);
         blame_hosts(&cover);
         blame_links(&cover);

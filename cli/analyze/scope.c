@@ -22,7 +22,7 @@ void scope_open(struct scope *scope)
     const struct pairs *pairs = scope->pairs;
 
     scope->members = allocate((size_t)pairs->ranks, sizeof *scope->members);
-    scope->troubles = allocate((size_t)pairs->ranks, sizeof *scope->troubles);
+    scope->bad_pairs = allocate((size_t)pairs->ranks, sizeof *scope->bad_pairs);
     scope->count = 0;
     for (int rank = 0; rank < pairs->ranks; rank++)
         if (scope->node < 0 || pairs->nodes[rank] == scope->node)
@@ -30,8 +30,8 @@ void scope_open(struct scope *scope)
     for (int i = 0; i < scope->count; i++) {
         for (int j = 0; j < scope->count; j++) {
             bool bad = scope_grade(scope, scope->members[i], scope->members[j]) == BAD;
-            scope->troubles[scope->members[i]] += bad;
-            scope->troubles[scope->members[j]] += bad;
+            scope->bad_pairs[scope->members[i]] += bad;
+            scope->bad_pairs[scope->members[j]] += bad;
         }
     }
 }
@@ -39,7 +39,7 @@ void scope_open(struct scope *scope)
 void scope_close(struct scope *scope)
 {
     free(scope->members);
-    free(scope->troubles);
+    free(scope->bad_pairs);
 }
 
 static void visit(const struct scope *scope, struct cut cut, visitor *visit_pair, void *arg)
@@ -56,7 +56,7 @@ static void visit(const struct scope *scope, struct cut cut, visitor *visit_pair
 }
 
 struct counting {
-    struct tally tally;
+    struct pair_counts counts;
     bool *partners;
 };
 
@@ -68,56 +68,57 @@ static int times_tested(const struct scope *scope, const struct pair *pair)
 static void count_pair(const struct scope *scope, struct pair *pair, int partner, void *arg)
 {
     struct counting *counting = arg;
-    struct tally *tally = &counting->tally;
+    struct pair_counts *counts = &counting->counts;
     enum grade grade = *grade_at(scope, pair->from, pair->to);
 
-    tally->good += grade == GOOD || grade == CLEARED;
-    tally->cleared += grade == CLEARED;
-    if (grade == MASKED && !tally->masked++)
-        tally->doubtful = pair;
+    counts->good += grade == GOOD || grade == CLEARED;
+    counts->cleared += grade == CLEARED;
+    if (grade == MASKED && !counts->masked++)
+        counts->doubtful = pair;
     if (grade != BAD)
         return;
     int tries = times_tested(scope, pair);
-    tally->bad++;
-    tally->retested += tries > 0;
-    tally->tries += tries;
-    tally->strikes += is_slowness(scope->symptom) ? pair->strikes[metric_of(scope->symptom)] : 0;
-    tally->partners += !counting->partners[scope_unit(scope, partner)];
+    counts->bad++;
+    counts->retested += tries > 0;
+    counts->tries += tries;
+    counts->slow_tries +=
+        is_slowness(scope->symptom) ? pair->slow_tries[metric_of(scope->symptom)] : 0;
+    counts->partners += !counting->partners[scope_unit(scope, partner)];
     counting->partners[scope_unit(scope, partner)] = true;
-    if (!tally->example || tries > times_tested(scope, tally->example))
-        tally->example = pair;
-    if (!tally->least_tested || tries < times_tested(scope, tally->least_tested))
-        tally->least_tested = pair;
+    if (!counts->example || tries > times_tested(scope, counts->example))
+        counts->example = pair;
+    if (!counts->least_tested || tries < times_tested(scope, counts->least_tested))
+        counts->least_tested = pair;
 }
 
-struct tally scope_tally(const struct scope *scope, struct cut cut)
+struct pair_counts scope_count(const struct scope *scope, struct cut cut)
 {
     struct counting counting = {.partners = allocate((size_t)scope->pairs->ranks, sizeof(bool))};
 
     visit(scope, cut, count_pair, &counting);
     free(counting.partners);
-    return counting.tally;
+    return counting.counts;
 }
 
 static void regrade(const struct scope *scope, const struct pair *pair, enum grade grade)
 {
     uint8_t *old = grade_at(scope, pair->from, pair->to);
 
-    scope->troubles[pair->from] -= *old == BAD;
-    scope->troubles[pair->to] -= *old == BAD;
+    scope->bad_pairs[pair->from] -= *old == BAD;
+    scope->bad_pairs[pair->to] -= *old == BAD;
     *old = (uint8_t)grade;
 }
 
-static void claim_pair(const struct scope *scope, struct pair *pair, int partner, void *arg)
+static void remove_pair(const struct scope *scope, struct pair *pair, int partner, void *arg)
 {
     (void)partner;
     (void)arg;
     regrade(scope, pair, UNKNOWN);
 }
 
-void scope_claim(struct scope *scope, struct cut cut)
+void scope_remove(struct scope *scope, struct cut cut)
 {
-    visit(scope, cut, claim_pair, NULL);
+    visit(scope, cut, remove_pair, NULL);
 }
 
 static void mask_pair(const struct scope *scope, struct pair *pair, int partner, void *arg)
@@ -128,10 +129,10 @@ static void mask_pair(const struct scope *scope, struct pair *pair, int partner,
         regrade(scope, pair, MASKED);
 }
 
-bool scope_dismiss(struct scope *scope, struct cut cut, const struct tally *tally)
+bool scope_mask_untested(struct scope *scope, struct cut cut, const struct pair_counts *counts)
 {
-    if (tally->cleared < FEWEST_CLEARED || tally->bad == tally->retested ||
-        tally->cleared <= CLEARED_FOR_EACH_BAD * tally->retested)
+    if (counts->cleared < FEWEST_CLEARED || counts->bad == counts->retested ||
+        counts->cleared <= CLEARED_FOR_EACH_BAD * counts->retested)
         return false;
     visit(scope, cut, mask_pair, NULL);
     return true;

@@ -11,7 +11,7 @@ struct scope {
     int rail, node;  /* as in a culprit */
     uint8_t *grades; /* of the whole rail, by sender and receiver */
     int *members, count;
-    long *troubles; /* for each rank, its bad pairs both ways */
+    long *bad_pairs; /* for each rank, its bad pairs both ways */
 };
 
 /* Lists the members, and counts their troubles. */
@@ -32,14 +32,14 @@ struct cut {
     unsigned way;
 };
 
-struct tally scope_tally(const struct scope *scope, struct cut cut);
+struct pair_counts scope_count(const struct scope *scope, struct cut cut);
 
 /* Takes these pairs out of the scope. */
-void scope_claim(struct scope *scope, struct cut cut);
+void scope_remove(struct scope *scope, struct cut cut);
 
 /* Tests alone may keep clearing pairs that were bad in their rounds. Then the rounds were at fault,
  * and this masks the bad pairs that are still untested. Returns whether it did. */
-bool scope_dismiss(struct scope *scope, struct cut cut, const struct tally *tally);
+bool scope_mask_untested(struct scope *scope, struct cut cut, const struct pair_counts *counts);
 
 /* Adds culprits until no bad pair is left. */
 void scope_cover(struct scope *scope, struct verdict *verdict);

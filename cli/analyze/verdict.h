@@ -3,9 +3,9 @@
 #ifndef WIREUP_CLI_ANALYZE_VERDICT_H
 #define WIREUP_CLI_ANALYZE_VERDICT_H
 
-#include "analyze/norms.h"
+#include "analyze/path_classes.h"
 
-enum symptom { NO_PATH, JAM, DAMAGE, FALLBACK, LOW_RATE, DELAY, SYMPTOMS };
+enum symptom { NO_PATH, STALL, CORRUPTION, FALLBACK, LOW_RATE, DELAY, SYMPTOMS };
 
 static inline bool is_slowness(enum symptom symptom)
 {
@@ -30,46 +30,45 @@ enum shape {
 enum { OUT = 1, IN = 2, BOTH_WAYS = OUT | IN };
 
 /* What a set of pairs shows. */
-struct tally {
-    long bad, good, masked, cleared; /* pairs; the good ones include the cleared */
-    long retested, tries, strikes;   /* of the bad ones */
-    int partners;                    /* the hosts, or ranks, at the far ends of those */
-    struct pair *example;            /* the bad pair that was tested most */
-    struct pair *least_tested;       /* and least */
-    struct pair *doubtful;           /* a masked one */
+struct pair_counts {
+    long bad, good, masked, cleared;  /* pairs; the good ones include the cleared */
+    long retested, tries, slow_tries; /* of the bad ones */
+    int partners;                     /* the hosts, or ranks, at the far ends of those */
+    struct pair *example;             /* the bad pair that was tested most */
+    struct pair *least_tested;        /* and least */
+    struct pair *doubtful;            /* a masked one */
 };
 
-struct culprit {
+struct cause {
     enum symptom symptom;
     enum shape shape;
     unsigned ways;
     int rail;
     int node;         /* the host that these pairs stay within, or -1 if they cross the network */
     bool *near, *far; /* for each rank. Only a link has `far` */
-    struct tally tally;
+    struct pair_counts counts;
     bool ambiguous; /* the pairs cannot tell it from a fault of the other end */
     bool confirmed;
-    struct pair *witness; /* the pair to test next; NULL once it is confirmed, or past hope */
+    struct pair *next_pair; /* the pair to test next; NULL once it is confirmed, or past hope */
 };
 
 struct verdict {
-    struct norms *norms;
-    struct culprit *culprits;
+    struct path_classes *classes;
+    struct cause *causes;
     int count;
 };
 
 /* `pairs` must be spread. */
-struct verdict verdict_reach(const struct pairs *pairs, struct standards standards);
+struct verdict verdict_find(const struct pairs *pairs, struct thresholds thresholds);
 void verdict_free(struct verdict *verdict);
 
 enum grade verdict_grade(const struct verdict *verdict, const struct pair *pair,
                          enum symptom symptom);
 
 /* Whether the culprit answers for this pair, if the pair is bad. */
-bool culprit_covers(const struct culprit *culprit, const struct pairs *pairs,
-                    const struct pair *pair);
+bool cause_covers(const struct cause *cause, const struct pairs *pairs, const struct pair *pair);
 
 /* Whether it is an accusation, and not just a suspicion. */
-bool culprit_is_fault(const struct culprit *culprit);
+bool cause_is_fault(const struct cause *cause);
 
 #endif

@@ -16,6 +16,10 @@
     ((array).all = array_grow((array).all, (array).count, sizeof((array).all[0])), \
      &(array).all[(array).count++])
 
+/* Makes it empty, but with an `all` that is not NULL. JSON tells the two apart. */
+#define ARRAY_RESET(array) \
+    ((array).all = array_grow((array).all, (array).count = 0, sizeof((array).all[0])))
+
 /* A loop, in which `item` points to each in turn. */
 #define array_each(item, array)                                                                    \
     for (__typeof__(*(array).all) *item = (array).all; item && item < (array).all + (array).count; \

@@ -21,7 +21,7 @@ enum { NONE = -1 };
 /* Binary data, for messages only. */
 struct bytes {
     size_t size;
-    unsigned char data[256];
+    unsigned char data[1024];
 };
 
 enum field_type {

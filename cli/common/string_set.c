@@ -72,6 +72,16 @@ const char *keep_format(const char *format, ...)
     return keep_text(text);
 }
 
+text_id text_id_of(const char *text)
+{
+    return text && *text ? (text_id)string_set_add(&kept, text) + 1 : 0;
+}
+
+const char *text_by_id(text_id id)
+{
+    return id ? kept.strings.all[id - 1] : "";
+}
+
 void forget_kept_texts(void)
 {
     string_set_free(&kept);

@@ -25,6 +25,12 @@ void string_set_free(struct string_set *set);
 const char *keep_text(const char *text);
 const char *keep_format(const char *format, ...) FORMATS(1, 2);
 
+/* A kept text in half the room of a pointer. Equal texts have equal ids. NULL and "" have the id 0,
+ * whose text is "". */
+typedef uint32_t text_id;
+text_id text_id_of(const char *text);
+const char *text_by_id(text_id id);
+
 /* Frees all of those, for a process that handles one result after another. */
 void forget_kept_texts(void);
 

@@ -35,8 +35,8 @@ static bool set_keep_going(struct options *options, const char *value)
 
 static bool keep_setting(struct options *options, const char *name, const char *value)
 {
-    /* Unchecked, since a path or a key need not be UTF-8. */
-    return json_object_set_new(options->settings, name, json_string_nocheck(value)) == 0;
+    assignment_set(&options->settings, name, value);
+    return true;
 }
 
 static bool set_setting(struct options *options, const char *value)
@@ -67,7 +67,7 @@ static bool set_hosts(struct options *options, const char *value)
 
 static bool set_hostfile(struct options *options, const char *value)
 {
-    json_array_append_new(options->hostfiles, json_string_nocheck(value));
+    *ARRAY_ADD(options->hostfiles) = value;
     return *value && (host_list_read(&options->hosts, value) == 0 ||
                       options_refuse(options, "%s", error_text()));
 }
@@ -87,11 +87,10 @@ static bool set_variable(struct options *options, const char *value)
 {
     size_t length = strcspn(value, "=");
     char *name = new_text("%.*s", (int)length, value);
-    bool good = length && *name != '-' && !name[strcspn(name, " ,")] &&
-                json_object_set_new(options->variables, name,
-                                    value[length] ? json_string_nocheck(value + length + 1)
-                                                  : json_null()) == 0;
+    bool good = length && *name != '-' && !name[strcspn(name, " ,")];
 
+    if (good)
+        assignment_set(&options->variables, name, value[length] ? value + length + 1 : NULL);
     free(name);
     return good;
 }

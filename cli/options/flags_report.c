@@ -76,17 +76,14 @@ const struct flag report_flags[] = {
 /* What the command reads from the file at `path`, or NULL if nothing. */
 static const char *input_at(const struct options *options, const char *path)
 {
-    const json_t *hostfile;
-    size_t index;
-
     if (!path || save_is_stdout(path))
         return NULL;
     if (save_is_same(path, save_is_stdout(options->saved) ? "/dev/stdin" : options->saved))
         return "the result to show";
     if (save_is_same(path, save_is_stdout(options->baseline) ? "/dev/stdin" : options->baseline))
         return "the baseline";
-    json_array_foreach(options->hostfiles, index, hostfile)
-        if (save_is_same(path, json_string_value(hostfile)))
+    array_each(hostfile, options->hostfiles)
+        if (save_is_same(path, *hostfile))
             return "the list of hosts";
     for (size_t i = 0; i < options->rsh.we_wordc; i++)
         if (save_is_same(path, options->rsh.we_wordv[i]))

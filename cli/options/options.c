@@ -15,7 +15,7 @@
 
 /* The groups that describe a test, and so travel from rank 0 to the others. */
 enum {
-    PLAN_GROUPS = TAKES_MESSAGES | TAKES_TIMING | TAKES_MAX_LATENCY | TAKES_MIN_BANDWIDTH |
+    TEST_GROUPS = TAKES_MESSAGES | TAKES_TIMING | TAKES_MAX_LATENCY | TAKES_MIN_BANDWIDTH |
                   TAKES_OPERATION | TAKES_EACH_PORT | TAKES_MULTICAST
 };
 
@@ -53,21 +53,20 @@ int find_word(const char *const *names, const char *word)
     return -1;
 }
 
-void options_init(struct options *options, char **command_line)
+const struct command *command_find(const struct command *commands, const char *name)
 {
-    *options = (struct options){.command_line = command_line,
-                                .settings = json_object(),
-                                .variables = json_object(),
-                                .hostfiles = json_array(),
-                                .plan = json_array()};
+    for (const struct command *command = commands; command->name; command++)
+        if (strcmp(command->name, name) == 0)
+            return command;
+    return NULL;
 }
 
 void options_free(struct options *options)
 {
-    json_decref(options->settings);
-    json_decref(options->variables);
-    json_decref(options->hostfiles);
-    json_decref(options->plan);
+    free(options->settings.all);
+    free(options->variables.all);
+    free(options->hostfiles.all);
+    free(options->test_words.all);
     placement_free(&options->placement);
     host_list_free(&options->hosts);
     wordfree(&options->rsh);
@@ -130,9 +129,9 @@ static void apply(struct options *options, const struct flag *option, const char
     else if (!option->set(options, value ? value : ""))
         options_refuse(options, "%s cannot be \"%s\": give %s", option->name, value,
                        option->choices);
-    else if (option->group & PLAN_GROUPS)
-        json_array_append_new(options->plan, value ? json_sprintf("%s=%s", option->name, value)
-                                                   : json_string(option->name));
+    else if (option->group & TEST_GROUPS)
+        *ARRAY_ADD(options->test_words) =
+            value ? keep_format("%s=%s", option->name, value) : option->name;
 }
 
 static bool gives_key(const struct flag *option, const char *value)
@@ -235,12 +234,6 @@ bool options_parse(struct options *options, unsigned groups, char **words)
 
 struct launch_options options_for_launch(struct options *options)
 {
-    static struct assignments exported;
-    const char *name;
-    const json_t *value;
-
-    json_object_foreach(options->variables, name, value)
-        assignment_set(&exported, name, json_string_value(value));
     return (struct launch_options){.program = options->program,
                                    .size = options->ranks ? options->ranks : DEFAULT_RANKS,
                                    .binding = options->binding,
@@ -249,7 +242,7 @@ struct launch_options options_for_launch(struct options *options)
                                    .grace = options->grace,
                                    .placement = &options->placement,
                                    .rsh = options->rsh.we_wordc ? options->rsh.we_wordv : NULL,
-                                   .exported = &exported};
+                                   .exported = &options->variables};
 }
 
 void options_place_ranks(struct options *options)
@@ -263,32 +256,23 @@ void options_place_ranks(struct options *options)
         options->ranks = size;
 }
 
-bool options_adopt(struct options *options, unsigned groups, const json_t *plan)
+bool options_adopt(struct options *options, unsigned groups, struct option_words test_words)
 {
-    size_t index;
-    const json_t *word;
-
     options->test = (struct test_options){0};
-    json_array_clear(options->plan);
-    json_array_foreach(plan, index, word) {
-        char *words[] = {(char *)json_string_value(word), NULL};
-        options_parse(options, groups & PLAN_GROUPS, words);
-    }
+    options->test_words.count = 0;
+    array_each(word, test_words)
+        options_parse(options, groups & TEST_GROUPS, (char *[]){(char *)*word, NULL});
     return !options->error;
 }
 
 /* As a list, so that an error does not blame a variable that the user never set. */
 static bool check_settings(struct options *options)
 {
-    char **list = allocate(json_object_size(options->settings) + 1, sizeof *list);
+    char **list = allocate(options->settings.count + 1, sizeof *list), **next = list;
     struct settings settings;
-    size_t count = 0;
-    const char *name;
-    json_t *value;
 
-    json_object_foreach(options->settings, name, value) {
-        list[count++] = new_text("%s=%s", name, json_string_value(value));
-    }
+    array_each(setting, options->settings)
+        *next++ = new_text("%s=%s", setting->name, setting->value);
     int rc = settings_load(&settings, (const char *const *)list);
     free_words(list);
     return rc == 0 || options_refuse(options, "%s", error_text());
@@ -296,19 +280,18 @@ static bool check_settings(struct options *options)
 
 bool options_export_settings(struct options *options)
 {
-    const char *name;
-    json_t *value;
-    char variable[64];
+    char name[64];
 
-    json_object_foreach(options->variables, name, value) {
-        if (json_is_string(value))
-            setenv(name, json_string_value(value), 1);
-        else if (!getenv(name) && options->hosts.count)
-            say("warning: -x %s has no effect, since that variable is not set here", name);
+    array_each(variable, options->variables) {
+        if (variable->value)
+            setenv(variable->name, variable->value, 1);
+        else if (!getenv(variable->name) && options->hosts.count)
+            say("warning: -x %s has no effect, since that variable is not set here",
+                variable->name);
     }
-    json_object_foreach(options->settings, name, value) {
-        setting_variable(name, variable, sizeof variable);
-        setenv(variable, json_string_value(value), 1);
+    array_each(setting, options->settings) {
+        setting_variable(setting->name, name, sizeof name);
+        setenv(name, setting->value, 1);
     }
     return check_settings(options);
 }

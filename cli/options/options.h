@@ -2,11 +2,10 @@
 #ifndef WIREUP_CLI_OPTIONS_OPTIONS_H
 #define WIREUP_CLI_OPTIONS_OPTIONS_H
 
+#include "common/assignments.h"
 #include "common/units.h"
 #include "launch/launcher.h"
-#include "output/outputs.h"
 
-#include <jansson.h>
 #include <wordexp.h>
 
 #define DEFAULT_PORT "18600"
@@ -56,19 +55,36 @@ struct test_options {
 /* Those of -s, or else the default of perf lat, bw and bcast. */
 const struct sizes *options_sizes(const struct test_options *options);
 
+enum abridge { ABRIDGE_IF_LARGE, ABRIDGE_ALWAYS, ABRIDGE_NEVER };
+
+/* With ABRIDGE_IF_LARGE, JSON keeps every pair up to this many ranks. */
+enum { ABRIDGE_ABOVE_RANKS = 256 };
+
+struct outputs {
+    const char *json, *csv, *html; /* paths, or NULL */
+    enum abridge abridge;
+};
+
+/* Options as words, such as "--count=5". */
+struct option_words {
+    const char **all; /* an ARRAY */
+    size_t count;
+};
+
 struct options {
-    char **command_line; /* all of it, from the command's own name on */
-    char *error;         /* the first mistake */
+    const struct command *commands; /* all that there are, up to one with no name */
+    char **command_line;            /* all of it, from the command's own name on */
+    char *error;                    /* the first mistake */
     bool help;
 
     bool keep_going, label;
     int ranks;
     enum binding binding;
-    json_t *settings;  /* an object: name to value */
-    json_t *variables; /* likewise, from -x; null for the value that it has here */
+    struct assignments settings;
+    struct assignments variables; /* from -x; NULL for the value that it has here */
 
     struct host_list hosts;
-    json_t *hostfiles; /* an array of the paths that `hosts` came from */
+    ARRAY(const char *) hostfiles; /* the paths that `hosts` came from */
     struct placement placement;
     wordexp_t rsh;
 
@@ -79,14 +95,26 @@ struct options {
     struct words root; /* for either, as the `root` setting */
 
     struct test_options test;
-    json_t *plan; /* an array of the words that set `test` */
+    struct option_words test_words; /* those that set `test` */
 
     struct outputs outputs;
     const char *saved, *baseline; /* results to read */
     bool rejudge;
 };
 
-void options_init(struct options *options, char **command_line);
+struct command {
+    const char *name; /* one or two words */
+    const char *summary;
+    const char *help; /* what follows the summary: details and examples */
+    unsigned options; /* option groups */
+    /* Returns the exit status, or notes a mistake in the options. */
+    int (*main)(const struct command *command, struct options *options);
+    const struct test *test; /* see bench/coordinator/coordinator.h; or NULL */
+};
+
+const struct command *command_find(const struct command *commands, const char *name);
+
+/* Options start as all zeros, apart from `commands` and `command_line`. */
 void options_free(struct options *options);
 
 /* Reads NULL-terminated `words`, which must outlive the options. It goes on after a mistake, so
@@ -102,8 +130,8 @@ struct launch_options options_for_launch(struct options *options);
 /* Notes a mistake, unless there is one already. Returns false. */
 bool options_refuse(struct options *options, const char *format, ...) FORMATS(2, 3);
 
-/* Replaces the options that describe the test with those in another rank's `plan`. */
-bool options_adopt(struct options *options, unsigned groups, const json_t *plan);
+/* Replaces the options that describe the test with another rank's `test_words`. */
+bool options_adopt(struct options *options, unsigned groups, struct option_words test_words);
 
 /* Puts the variables and settings in the environment, for this process and any ranks that it
  * starts, and checks the settings along with those that were there. */

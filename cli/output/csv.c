@@ -1,8 +1,7 @@
 /* A result's rows as CSV. */
-#include "output/formats.h"
+#include "output/json.h"
 
 #include "common/terminal.h"
-#include "output/entry.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -27,50 +26,53 @@ static void write_text(FILE *file, const char *raw)
 }
 
 /* A standalone sender's rows have no "to". */
-static void write_host(FILE *file, const json_t *root, const json_t *rank)
+static void write_host(FILE *file, const struct result *result, const json_t *rank)
 {
     if (json_is_number(rank))
-        write_text(file, report_host(root, (int)json_number_value(rank)));
+        write_text(file, result_host(result, (int)json_number_value(rank)));
 }
 
-static void write_cell(FILE *file, const json_t *root, const json_t *row, const char *column)
+static void write_cell(FILE *file, const struct result *result, const json_t *row,
+                       const char *column)
 {
     const json_t *value = json_object_get(row, column);
 
     if (strcmp(column, "from_host") == 0)
-        write_host(file, root, json_object_get(row, "from"));
+        write_host(file, result, json_object_get(row, "from"));
     else if (strcmp(column, "to_host") == 0)
-        write_host(file, root, json_object_get(row, "to"));
+        write_host(file, result, json_object_get(row, "to"));
     else if (json_is_string(value))
         write_text(file, json_string_value(value));
     else if (value && !json_is_null(value))
         json_dumpf(value, file, JSON_ENCODE_ANY | JSON_REAL_PRECISION(12));
 }
 
-static void write_row(FILE *file, const struct report *report, const json_t *row)
+static void write_row(FILE *file, const struct result *result, const char *const *columns,
+                      const json_t *row)
 {
-    for (const char *const *column = report->layout->columns; *column; column++) {
-        write_cell(file, report->root, row, *column);
+    for (const char *const *column = columns; *column; column++) {
+        write_cell(file, result, row, *column);
         fputc(column[1] ? ',' : '\n', file);
     }
 }
 
-void csv_write(FILE *file, const struct report *report)
+void result_write_csv(FILE *file, const struct result *result)
 {
-    const struct layout *layout = report->layout;
-    const struct pairs *pairs = report->pairs;
-    const json_t *rows = json_object_get(report->root, layout->rows), *row;
+    const struct layout *layout = layout_find(result->command);
+    const struct pairs *pairs = result->matrix.pairs;
+    json_t *root = result_to_json(result), *rows = json_object_get(root, layout->rows), *row;
     size_t index;
 
     for (const char *const *column = layout->columns; *column; column++)
         fprintf(file, "%s%c", *column, column[1] ? ',' : '\n');
-    json_array_foreach(rows ? rows : report->results, index, row)
-        write_row(file, report, row);
+    json_array_foreach(rows ? rows : json_object_get(root, "results"), index, row)
+        write_row(file, result, layout->columns, row);
     for (index = 0; pairs && index < pairs->count; index++) {
         if (pairs->all[index].outcome == UNTESTED)
             continue;
-        json_t *entry = entry_write(pairs, &pairs->all[index], layout->measures_pairs);
-        write_row(file, report, entry);
-        json_decref(entry);
+        row = pair_to_json(&result->matrix, &pairs->all[index]);
+        write_row(file, result, layout->columns, row);
+        json_decref(row);
     }
+    json_decref(root);
 }

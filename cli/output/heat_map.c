@@ -3,6 +3,7 @@
 
 #include "common/terminal.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -64,11 +65,11 @@ static void print_scale(const struct map *map, int width)
     putchar('\n');
 }
 
-static void print_label(const struct report *report, const struct map *map, int row)
+static void print_label(const struct result *result, const struct map *map, int row)
 {
     int first = row * map->block, end = first + map->block;
-    int last = (end < report->pairs->ranks ? end : report->pairs->ranks) - 1;
-    char *label = map->block == 1 ? new_text("%2d %s", first, report_host(report->root, first))
+    int last = (end < result->matrix.pairs->ranks ? end : result->matrix.pairs->ranks) - 1;
+    char *label = map->block == 1 ? new_text("%2d %s", first, result_host(result, first))
                                   : new_text("%4d-%d", first, last);
 
     /* Only with one byte for each character do the columns line up. */
@@ -79,10 +80,10 @@ static void print_label(const struct report *report, const struct map *map, int 
     free(label);
 }
 
-static void print_map(const struct report *report, struct map *map, int rail)
+static void print_map(const struct result *result, struct map *map, int rail)
 {
-    const struct pairs *pairs = report->pairs;
-    const json_t *name = json_array_get(json_object_get(report->root, "rails"), (size_t)rail);
+    const struct pairs *pairs = result->matrix.pairs;
+    const char *name = rail_name(&result->matrix, rail);
     int width = map->side <= SPACED_MAX ? 2 : 1;
 
     memset(map->counts, 0, sizeof map->counts);
@@ -90,11 +91,11 @@ static void print_map(const struct report *report, struct map *map, int rail)
         if (pair->rail == rail)
             map->counts[pair->from / map->block][pair->to / map->block][mark_of(pair)]++;
     putchar('\n');
-    if (json_is_string(name))
-        print(COLOUR_BOLD, "Port %s\n", json_string_value(name));
+    if (*name)
+        print(COLOUR_BOLD, "Port %s\n", name);
     print_scale(map, width);
     for (int row = 0; row < map->side; row++) {
-        print_label(report, map, row);
+        print_label(result, map, row);
         for (int column = 0; column < map->side; column++) {
             enum mark mark = mark_at(map, row, column);
             map->shown[mark] = true;
@@ -104,18 +105,18 @@ static void print_map(const struct report *report, struct map *map, int rail)
     }
 }
 
-void print_heat_maps(const struct report *report)
+void print_heat_maps(const struct result *result)
 {
-    int ranks = report->pairs->ranks;
+    int ranks = result->matrix.pairs->ranks;
 
     if (ranks < 2)
         return;
     struct map *map = allocate(1, sizeof *map);
     map->block = ranks <= SIDE_MAX ? 1 : (ranks + BLOCKS_MAX - 1) / BLOCKS_MAX;
     map->side = (ranks + map->block - 1) / map->block;
-    map->abridged = report_is_abridged(report);
-    for (int rail = 0; rail < report->pairs->rails; rail++)
-        print_map(report, map, rail);
+    map->abridged = result->matrix.abridged;
+    for (int rail = 0; rail < result->matrix.pairs->rails; rail++)
+        print_map(result, map, rail);
     print(COLOUR_NONE, "Rows send");
     if (map->block > 1)
         print(COLOUR_NONE, "; a mark is the worst of %d by %d ranks", map->block, map->block);

@@ -1,9 +1,9 @@
 /* A result as one page that needs no other file. The verdict is plain HTML; page.js draws the rest
  * from the result, which the page carries as JSON. */
-#include "output/formats.h"
+#include "output/json.h"
 
 #include "common/terminal.h"
-#include "output/entry.h"
+#include "output/show.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -37,40 +37,35 @@ static void write_element(FILE *file, const char *tag, const char *class, const 
     fprintf(file, "</%s>", tag);
 }
 
-static void write_headline(FILE *file, const struct report *report)
+static void write_headline(FILE *file, const struct result *result)
 {
-    const json_t *finding;
-    size_t index;
     long faults = 0;
 
-    json_array_foreach(report->findings, index, finding)
-        faults += finding_is_fault(finding) && json_array_size(json_object_get(finding, "ranks"));
-    if (report->status == STATUS_OK)
+    array_each(finding, result->findings)
+        faults += finding->fault && finding->ranks.count;
+    if (result->status == STATUS_OK)
         fputs("<h1 class=\"good\">&#10003; No fault found</h1>\n", file);
-    else if (!report->complete && !faults)
+    else if (!result->complete && !faults)
         fputs("<h1 class=\"bad\">&#10007; The test did not run to the end</h1>\n", file);
     else
         fputs("<h1 class=\"bad\">&#10007; Faults found</h1>\n", file);
 }
 
-static void write_verdict(FILE *file, const struct report *report)
+static void write_verdict(FILE *file, const struct result *result)
 {
-    const json_t *finding;
-    size_t index;
-
     fputs("<header id=\"verdict\">\n<p class=\"command\">wireup ", file);
-    write_text(file, field_text(report->root, "command"));
+    write_text(file, result->command ? result->command : "");
     fputs("</p>\n", file);
-    write_headline(file, report);
-    json_array_foreach(report->findings, index, finding) {
-        fprintf(file, "<div class=\"finding %s\">", finding_is_fault(finding) ? "fault" : "note");
-        write_element(file, "b", "kind", field_text(finding, "kind"));
-        write_element(file, "p", "text", field_text(finding, "text"));
-        if (*field_text(finding, "advice"))
-            write_element(file, "p", "advice", field_text(finding, "advice"));
+    write_headline(file, result);
+    array_each(finding, result->findings) {
+        fprintf(file, "<div class=\"finding %s\">", finding->fault ? "fault" : "note");
+        write_element(file, "b", "kind", finding->kind);
+        write_element(file, "p", "text", finding->text);
+        if (*finding->advice)
+            write_element(file, "p", "advice", finding->advice);
         fputs("</div>\n", file);
     }
-    if (report_is_abridged(report))
+    if (result->matrix.abridged)
         write_element(file, "p", "notice", ABRIDGED_NOTICE);
     fputs("</header>\n", file);
 }
@@ -87,11 +82,13 @@ static int write_json_part(const char *bytes, size_t size, void *file)
     return 0;
 }
 
-static void write_data(FILE *file, const char *id, const json_t *value)
+/* Consumes `value`. */
+static void write_data(FILE *file, const char *id, json_t *value)
 {
     fprintf(file, "<script type=\"application/json\" id=\"%s\">", id);
     json_dump_callback(value, write_json_part, file,
                        JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
+    json_decref(value);
     fputs("</script>\n", file);
 }
 
@@ -139,9 +136,9 @@ static void write_cells(FILE *file, const struct pairs *pairs, json_t *runs)
     fputs("</script>\n", file);
 }
 
-static void write_pairs(FILE *file, const struct report *report)
+static void write_pairs(FILE *file, const struct result *result)
 {
-    const struct pairs *pairs = report->pairs;
+    const struct pairs *pairs = result->matrix.pairs;
     json_t *runs = json_array(), *suspects = json_array();
     json_int_t count = 0;
 
@@ -149,15 +146,13 @@ static void write_pairs(FILE *file, const struct report *report)
     for (const struct pair *pair = pairs->all; pair < pairs->all + pairs->count; pair++)
         if (pair->outcome != LOST && (pair->outcome > PASSED || pair->fallback) &&
             count++ < SUSPECTS_LISTED)
-            json_array_append_new(suspects,
-                                  entry_write(pairs, pair, report->layout->measures_pairs));
+            json_array_append_new(suspects, pair_to_json(&result->matrix, pair));
     json_t *data = json_pack("{so so sI sb}", "runs", runs, "bad", suspects, "bad_count", count,
-                             "measured", report->layout->measures_pairs);
+                             "measured", result->matrix.measured);
     write_data(file, "pairs", data);
-    json_decref(data);
 }
 
-void html_write(FILE *file, const struct report *report)
+void result_write_html(FILE *file, const struct result *result)
 {
     fputs(
         "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
@@ -166,12 +161,12 @@ void html_write(FILE *file, const struct report *report)
         "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n"
         "<link rel=\"icon\" href=\"data:,\">\n<title>wireup ",
         file);
-    write_text(file, field_text(report->root, "command"));
+    write_text(file, result->command ? result->command : "");
     fprintf(file, "</title>\n<style>\n%s</style>\n</head>\n<body>\n", page_css);
-    write_verdict(file, report);
+    write_verdict(file, result);
     fputs("<main><noscript>The maps and charts need JavaScript.</noscript></main>\n", file);
-    write_data(file, "result", report->root);
-    if (report->pairs)
-        write_pairs(file, report);
+    write_data(file, "result", result_to_json(result));
+    if (result->matrix.pairs)
+        write_pairs(file, result);
     fprintf(file, "<script>\n%s%s%s</script>\n</body>\n</html>\n", charts_js, heat_map_js, page_js);
 }

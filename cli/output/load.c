@@ -1,10 +1,8 @@
 /* Reads a saved result, and checks all that its layout will rely on. */
-#include "output/load.h"
+#include "output/json.h"
 
-#include "commands.h"
+#include "analyze/path_summary.h"
 #include "launch/hosts/plain_text.h"
-#include "output/digest.h"
-#include "output/entry.h"
 
 #include "util/error.h"
 
@@ -21,7 +19,7 @@ struct reading {
     json_t *root;
 };
 
-static int foreign(const struct reading *reading, const char *why)
+static int refuse_foreign(const struct reading *reading, const char *why)
 {
     return fail(EINVAL, "%s is not a result that wireup saved with --json: %s", reading->name, why);
 }
@@ -41,7 +39,7 @@ static int parse(struct reading *reading, const char *text)
     json_error_t error;
 
     if (first != '{')
-        return foreign(reading, first ? "it does not start with {" : "it is empty");
+        return refuse_foreign(reading, first ? "it does not start with {" : "it is empty");
     errno = 0;
     if ((reading->root = json_loads(text, 0, &error)))
         return 0;
@@ -77,71 +75,61 @@ static int check_root(const struct reading *reading)
     const json_t *root = reading->root, *each;
     const json_t *ranks = json_object_get(root, "ranks");
     const json_t *findings = json_object_get(root, "findings");
+    double format = json_number_value(json_object_get(root, "format"));
     size_t index;
 
-    if (field_number(root, "format") > REPORT_FORMAT && json_object_get(root, "command"))
+    if (format > RESULT_FORMAT && json_object_get(root, "command"))
         return fail(EPROTONOSUPPORT,
                     "%s has format %g, and this wireup reads format %d: use a newer one",
-                    reading->name, field_number(root, "format"), REPORT_FORMAT);
-    if (field_number(root, "format") != REPORT_FORMAT || !json_object_get(root, "command"))
-        return foreign(reading, "it lacks \"format\": 1 or \"command\"");
+                    reading->name, format, RESULT_FORMAT);
+    if (format != RESULT_FORMAT || !json_object_get(root, "command"))
+        return refuse_foreign(reading, "it lacks \"format\": 1 or \"command\"");
     if (!json_is_array(ranks) || !json_is_array(findings) ||
         !json_is_array(json_object_get(root, "results")))
-        return foreign(reading,
-                       "it lacks one of the lists \"ranks\", \"findings\" and \"results\"");
+        return refuse_foreign(reading,
+                              "it lacks one of the lists \"ranks\", \"findings\" and \"results\"");
     if (!json_is_boolean(json_object_get(root, "ok")))
-        return foreign(reading, "its \"ok\" is neither true nor false");
+        return refuse_foreign(reading, "its \"ok\" is neither true nor false");
     json_array_foreach(ranks, index, each)
         if (json_number_value(json_object_get(each, "rank")) != (double)index ||
             !json_is_object(each))
-            return foreign(reading, "its \"ranks\" do not count up from 0");
+            return refuse_foreign(reading, "its \"ranks\" do not count up from 0");
     json_array_foreach(findings, index, each)
         if (!lists_ranks(json_object_get(each, "ranks"), json_array_size(ranks)))
-            return foreign(reading, "a finding's \"ranks\" are not among its ranks");
+            return refuse_foreign(reading, "a finding's \"ranks\" are not among its ranks");
     if (json_array_size(json_object_get(root, "rails")) > RAILS_MAX)
-        return foreign(reading, "it has too many \"rails\"");
+        return refuse_foreign(reading, "it has too many \"rails\"");
     return 0;
 }
 
-/* Without "node", ranks share a host if they share its name. */
-static struct pairs *open_pairs(const json_t *root)
+/* What is wrong with a row's numbers, or NULL. */
+static const char *check_row(const json_t *row)
 {
-    const json_t *ranks = json_object_get(root, "ranks"), *rank;
-    int rails = (int)json_array_size(json_object_get(root, "rails"));
-    struct pairs *pairs = pairs_new((int)json_array_size(ranks), rails ? rails : 1);
-    json_t *firsts = json_object();
-    size_t index;
+    static const struct {
+        const char *name;
+        double limit;
+        const char *fault;
+    } numbers[] = {{"from", INT_MAX, "its \"from\" is not a rank"},
+                   {"to", INT_MAX, "its \"to\" is not a rank"},
+                   {"rail", RAILS_MAX, "its \"rail\" is not one of the rails"},
+                   {"size", 0x1p60, "its \"size\" is not a number of bytes"},
+                   {"bytes_per_s", INFINITY, "its \"bytes_per_s\" is not a rate"},
+                   {"median_us", INFINITY, "its \"median_us\" is not a time"}};
 
-    json_array_foreach(ranks, index, rank) {
-        const char *host = field_text(rank, "host");
-        const json_t *node = json_object_get(rank, "node");
-        if (*host && !json_object_get(firsts, host))
-            json_object_set_new(firsts, host, json_integer((json_int_t)index));
-        if (!is_count(node, (double)index + 1))
-            node = json_object_get(firsts, host);
-        if (node)
-            pairs->nodes[index] = pairs->nodes[(int)json_number_value(node)];
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        const json_t *value = json_object_get(row, numbers[i].name);
+        double number = json_is_number(value) ? json_number_value(value) : -1;
+        if (value && !json_is_null(value) && (number < 0 || number >= numbers[i].limit))
+            return numbers[i].fault;
     }
-    json_decref(firsts);
-    pairs->saved = true;
-    return pairs;
+    return json_is_object(row) ? NULL : "it is not an object";
 }
 
-/* Pairs move from "results" to their table. */
-static int take_results(const struct reading *reading, struct report *report)
+static int refuse_row(const struct reading *reading, const char *list, size_t index,
+                      const char *fault)
 {
-    json_t *entry;
-    size_t index;
-
-    json_array_foreach(report->results, index, entry) {
-        const char *fault = report->pairs ? entry_read(report->pairs, entry) : figures_fault(entry);
-        if (fault)
-            return fail(EINVAL, "%s has a bad entry of \"results\", number %zu: %s", reading->name,
-                        index + 1, fault);
-    }
-    if (report->pairs)
-        json_array_clear(report->results);
-    return 0;
+    return fail(EINVAL, "%s has a bad entry of \"%s\", number %zu: %s", reading->name, list,
+                index + 1, fault);
 }
 
 static int check_rows(const struct reading *reading)
@@ -151,51 +139,94 @@ static int check_rows(const struct reading *reading)
     size_t index;
 
     json_object_foreach(reading->root, name, list) {
-        /* The "from" and "to" of a finding are lists, and take_results checks the results. */
-        if (strcmp(name, "findings") == 0 || strcmp(name, "results") == 0)
+        if (strcmp(name, "findings") == 0) /* their "from" and "to" are lists */
             continue;
         json_array_foreach(list, index, row)
-            if (json_is_object(row) && (fault = figures_fault(row)))
-                return fail(EINVAL, "%s has a bad entry of \"%s\": %s", reading->name, name, fault);
+            if ((json_is_object(row) || strcmp(name, "results") == 0) && (fault = check_row(row)))
+                return refuse_row(reading, name, index, fault);
     }
     return 0;
 }
 
-static int fill(const struct reading *reading, struct report *report)
+/* Without "node", ranks share a host if they share its name. */
+static void find_nodes(const struct result *result, int *nodes)
 {
-    const char *name = field_text(reading->root, "command");
-    const struct command *command = command_find(name);
+    struct string_set hosts = {0};
+    int *firsts = allocate(result->ranks.count, sizeof *firsts); /* by a host's number */
 
-    /* A command that never ran may have any name, or none. */
-    if (!command && json_array_size(json_object_get(reading->root, "ranks")))
-        return fail(EPROTONOSUPPORT,
-                    "%s is a result of \"%s\", which this wireup does not know: use a newer one",
-                    reading->name, name);
-    report_adopt(report, reading->root, command ? command->layout : NULL);
-    if (report->layout && report->layout->print_pairs)
-        report->pairs = open_pairs(report->root);
-    int rc = take_results(reading, report);
-    if (rc < 0)
-        report_close(report);
-    else if (report->pairs && !json_object_get(report->root, "paths") &&
-             !report_is_abridged(report))
-        digest_pairs(report);
-    return rc;
+    for (int rank = 0; rank < (int)result->ranks.count; rank++) {
+        const char *host = result_host(result, rank);
+        int node = result->ranks.all[rank].node;
+        if (string_set_find(&hosts, host) < 0)
+            firsts[string_set_add(&hosts, host)] = rank;
+        if (node < 0 || node > rank)
+            node = *host ? firsts[string_set_find(&hosts, host)] : rank;
+        nodes[rank] = nodes[node];
+    }
+    string_set_free(&hosts);
+    free(firsts);
 }
 
-int report_parse(struct report *report, const char *text, const char *name)
+/* Moves the pairs from "results" to their table. */
+static int take_pairs(const struct reading *reading, struct result *result)
+{
+    struct matrix_result *matrix = &result->matrix;
+    json_t *entries = json_object_get(reading->root, "results"), *entry;
+    const char *fault;
+    size_t index;
+
+    matrix->pairs =
+        pairs_new((int)result->ranks.count, matrix->rails.count ? (int)matrix->rails.count : 1);
+    matrix->pairs->saved = true;
+    find_nodes(result, matrix->pairs->nodes);
+    json_array_foreach(entries, index, entry) {
+        if ((fault = pair_from_json(matrix->pairs, entry)))
+            return refuse_row(reading, "results", index, fault);
+        json_array_set_new(entries, index, json_null()); /* its memory serves the table */
+    }
+    json_array_clear(entries);
+    return 0;
+}
+
+static int fill(const struct reading *reading, struct result *result)
+{
+    struct matrix_result *matrix = &result->matrix;
+    int rc = 0;
+
+    result_from_json(result, reading->root);
+    const struct layout *layout = layout_find(result->command);
+    matrix->measured = layout && layout->pairs == MEASURED_PAIRS;
+    /* A command that never ran may have any name, or none. */
+    if (!layout && result->ranks.count)
+        rc = fail(EPROTONOSUPPORT,
+                  "%s is a result of \"%s\", which this wireup does not know: use a newer one",
+                  reading->name, result->command ? result->command : "");
+    else if (layout && layout->pairs)
+        rc = take_pairs(reading, result);
+    if (rc < 0) {
+        result_free(result);
+        return rc;
+    }
+    struct saved_result saved = {json_incref(reading->root), result_to_json(result)};
+    result->saved = memcpy(allocate(1, sizeof saved), &saved, sizeof saved);
+    if (matrix->pairs && !matrix->paths.all && !matrix->abridged)
+        summarize_paths(result);
+    return 0;
+}
+
+int result_parse(struct result *result, const char *json, const char *name)
 {
     struct reading reading = {.name = name};
     int rc;
 
-    if ((rc = parse(&reading, text)) == 0 && (rc = check_root(&reading)) == 0 &&
+    if ((rc = parse(&reading, json)) == 0 && (rc = check_root(&reading)) == 0 &&
         (rc = check_rows(&reading)) == 0)
-        rc = fill(&reading, report);
+        rc = fill(&reading, result);
     json_decref(reading.root);
     return rc;
 }
 
-int report_load(struct report *report, const char *path)
+int result_load(struct result *result, const char *path)
 {
     bool piped = strcmp(path, "-") == 0;
     char *text;
@@ -203,7 +234,7 @@ int report_load(struct report *report, const char *path)
 
     if (rc < 0)
         return rc;
-    rc = report_parse(report, text, piped ? "standard input" : path);
+    rc = result_parse(result, text, piped ? "standard input" : path);
     free(text);
     return rc;
 }

@@ -1,5 +1,5 @@
 /* The text of `info`: its sections, a line for each fact. */
-#include "output/report.h"
+#include "result/result.h"
 
 #include "common/terminal.h"
 

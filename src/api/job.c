@@ -1,5 +1,8 @@
 /* The public calls that join and leave, and that concern a rank as a whole. */
 #include "api/job.h"
+
+#include "api/fresh_path.h"
+#include "bootstrap/allgather.h"
 #include "mcast/group.h"
 
 #include <stdlib.h>
@@ -225,7 +228,45 @@ int wu_join_with(const char *const *settings, int rank, int size,
                       "wu_join_with: the rank is %d and the size %d, but it takes a size of 1 to "
                       "%d, and a rank of 0 to size - 1",
                       rank, size, RANKS_MAX);
-    return make_and_join(settings, &(struct boot_allgather){rank, size, allgather, arg}, job);
+    return make_and_join(settings, &(struct boot_allgather){rank, size, allgather, .arg = arg},
+                         job);
+}
+
+struct pair_exchange {
+    fresh_path_exchange *exchange;
+    void *arg;
+    int place; /* of this rank: 0 if it is the lower of the two */
+};
+
+static int allgather_of_pair(void *arg, const void *mine, size_t size, void *all)
+{
+    const struct pair_exchange *pair = arg;
+    char *parts = all;
+
+    _Static_assert((int)RECORD_MAX <= FRESH_PATH_EXCHANGE_MAX, "a record is the largest part");
+    memcpy(parts + (size_t)pair->place * size, mine, size);
+    return pair->exchange(pair->arg, mine, parts + (size_t)!pair->place * size, size) ? 0 : -1;
+}
+
+int fresh_path_open(wu_job *job, int rank, const char *const *settings,
+                    fresh_path_exchange *exchange, void *arg, wu_job **path)
+{
+    int own = job->peers.rank, ranks[] = {own < rank ? own : rank, own < rank ? rank : own};
+    struct pair_exchange pair = {exchange, arg, own > rank};
+
+    return make_and_join(
+        settings,
+        &(struct boot_allgather){pair.place, 2, allgather_of_pair, &pair, ranks, job->peers.size},
+        path);
+}
+
+struct peer_failure job_peer_failure(wu_job *job, int rank)
+{
+    const struct peer *peer = job->peers.all[rank];
+
+    if (!peer || peer->state != PEER_FAILED)
+        return (struct peer_failure){0};
+    return (struct peer_failure){peer->why, peer->choice.misled};
 }
 
 int wu_leave(wu_job *job)

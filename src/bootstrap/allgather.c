@@ -47,9 +47,28 @@ static struct reader entry_of(const void *arg, int rank)
     return record;
 }
 
-static int check_record(const struct gathered_records *records, int rank)
+/* The rank whose record has this place in the allgather. */
+static int rank_at(const struct boot *boot, int place)
 {
-    struct reader record = records->record_of(records->arg, rank), entry = entry_of(records, rank);
+    return boot->allgather && boot->allgather->job_ranks ? boot->allgather->job_ranks[place]
+                                                         : place;
+}
+
+static struct reader entry_or_absent(const void *arg, int rank)
+{
+    const struct boot *boot = ((const struct gathered_records *)arg)->boot;
+
+    for (int place = 0; place < boot->allgather->size; place++)
+        if (rank_at(boot, place) == rank)
+            return entry_of(arg, place);
+    return (struct reader){0};
+}
+
+static int check_record(const struct gathered_records *records, int place)
+{
+    struct reader record = records->record_of(records->arg, place),
+                  entry = entry_of(records, place);
+    int rank = rank_at(records->boot, place);
     uint32_t release = (uint32_t)get_number(&record, RELEASE_SIZE);
     int error = (int)get_number(&record, 2);
     char why[ERROR_MAX];
@@ -94,7 +113,10 @@ int records_make_table(struct boot *boot, int rank, int size,
     const uint8_t *seed = record_of(arg, 0).at + RECORD_HEADER_SIZE;
     secret_mix(boot->secret, "seed", seed, SECRET_SIZE);
     secret_mix(job_id, "job id", seed, SECRET_SIZE);
-    boot->rank = rank;
+    boot->rank = rank_at(boot, rank);
+    if (boot->allgather && boot->allgather->job_ranks)
+        return table_build(&boot->table, job_id, boot->allgather->job_size, entry_or_absent,
+                           &records);
     return table_build(&boot->table, job_id, size, entry_of, &records);
 }
 
@@ -243,7 +265,7 @@ static int take_part(const struct boot_allgather *given, struct boot *boot, int 
 
 int boot_by_allgather(struct boot *boot)
 {
-    boot->log->rank = boot->settings->rank = boot->allgather->rank;
+    boot->log->rank = boot->settings->rank = rank_at(boot, boot->allgather->rank);
     return take_part(boot->allgather, boot, 0);
 }
 

@@ -41,6 +41,10 @@ struct boot_allgather {
     int rank, size;
     int (*allgather)(void *arg, const void *mine, size_t size, void *all);
     void *arg;
+
+    /* For a fresh path: the numbers that these ranks keep, in a job whose others are absent. */
+    const int *job_ranks; /* or NULL */
+    int job_size;
 };
 
 struct boot {

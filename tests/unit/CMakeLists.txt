@@ -18,10 +18,10 @@ target_include_directories(test_sequence_stats PRIVATE ${PROJECT_SOURCE_DIR}/cli
 target_link_libraries(test_sequence_stats PRIVATE m)
 
 # The verdict is part of the command, not of the library.
-set(verdict_sources common/common.c common/samples.c output/pairs.c common/terminal.c analyze/cover.c
-  analyze/inquiry.c analyze/norms.c analyze/scope.c analyze/verdict.c)
+set(verdict_sources common/common.c common/samples.c common/string_set.c common/terminal.c
+  result/matrix.c analyze/cover.c analyze/retest.c analyze/path_classes.c analyze/scope.c
+  analyze/verdict.c)
 list(TRANSFORM verdict_sources PREPEND ${PROJECT_SOURCE_DIR}/cli/)
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 target_sources(test_verdict PRIVATE ${verdict_sources})
 target_include_directories(test_verdict PRIVATE ${PROJECT_SOURCE_DIR}/cli)
-target_link_libraries(test_verdict PRIVATE PkgConfig::JANSSON m)
+target_link_libraries(test_verdict PRIVATE m)

@@ -2,7 +2,7 @@
 #ifndef WIREUP_TESTS_SYNTHETIC_H
 #define WIREUP_TESTS_SYNTHETIC_H
 
-#include "analyze/inquiry.h"
+#include "analyze/retest.h"
 #include "unit.h"
 
 #include <math.h>
@@ -80,14 +80,14 @@ static inline struct figures fabric_measure(struct fabric *fabric, struct pair *
                             (float)latency};
 }
 
-static inline bool fabric_probe(void *arg, struct probe *probes, int count)
+static inline bool fabric_probe(void *arg, struct pair_run *pair_runs, int count)
 {
     struct fabric *fabric = arg;
 
     fabric->tests++;
     fabric->loaded ^= uniform() < fabric->noise.spells;
     for (int i = 0; i < count; i++)
-        probes[i].figures = fabric_measure(fabric, probes[i].pair, count == 1);
+        pair_runs[i].figures = fabric_measure(fabric, pair_runs[i].pair, count == 1);
     return true;
 }
 
@@ -126,11 +126,11 @@ static inline void fabric_run_rounds(struct fabric *fabric)
     }
 }
 
-static inline struct verdict fabric_judge(struct fabric *fabric, struct standards standards)
+static inline struct verdict fabric_judge(struct fabric *fabric, struct thresholds thresholds)
 {
     fabric_run_rounds(fabric);
-    inquire(fabric->pairs, standards, &(struct prober){fabric_probe, fabric});
-    return verdict_reach(fabric->pairs, standards);
+    retest_pairs(fabric->pairs, thresholds, &(struct pair_runner){fabric_probe, fabric});
+    return verdict_find(fabric->pairs, thresholds);
 }
 
 #endif

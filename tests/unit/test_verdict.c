@@ -46,7 +46,7 @@ static void plant(struct setting *setting, enum shape shape, int count, enum sym
                   unsigned ways, double severity)
 {
     static const enum outcome outcomes[SYMPTOMS] = {
-        [NO_PATH] = UNREACHABLE, [JAM] = STALLED, [DAMAGE] = CORRUPT};
+        [NO_PATH] = UNREACHABLE, [STALL] = STALLED, [CORRUPTION] = CORRUPT};
     struct fabric *fabric = setting->fabric;
     __typeof__(&setting->truth.all[0]) truth = &setting->truth.all[setting->truth.count++];
 
@@ -151,27 +151,26 @@ static bool is_same(const bool *a, const bool *b, int ranks)
     return memcmp(a, b, (size_t)ranks) == 0;
 }
 
-static bool is_true(const struct truth *truth, const struct culprit *culprit, int ranks)
+static bool is_true(const struct truth *truth, const struct cause *cause, int ranks)
 {
     for (int i = 0; i < truth->count; i++) {
         const bool *near = truth->all[i].near, *far = truth->all[i].far;
-        if (truth->all[i].shape != culprit->shape || truth->all[i].symptom != culprit->symptom ||
-            truth->all[i].ways != culprit->ways)
+        if (truth->all[i].shape != cause->shape || truth->all[i].symptom != cause->symptom ||
+            truth->all[i].ways != cause->ways)
             continue;
-        if (is_same(near, culprit->near, ranks) &&
-            (!culprit->far || is_same(far, culprit->far, ranks)))
+        if (is_same(near, cause->near, ranks) && (!cause->far || is_same(far, cause->far, ranks)))
             return true;
-        if (culprit->far && culprit->ways == BOTH_WAYS && is_same(far, culprit->near, ranks) &&
-            is_same(near, culprit->far, ranks))
+        if (cause->far && cause->ways == BOTH_WAYS && is_same(far, cause->near, ranks) &&
+            is_same(near, cause->far, ranks))
             return true;
     }
     return false;
 }
 
-static bool names_innocent(const struct setting *setting, const struct culprit *culprit)
+static bool names_innocent(const struct setting *setting, const struct cause *cause)
 {
     for (int rank = 0; rank < setting->hosts * setting->each; rank++)
-        if ((culprit->near[rank] || (culprit->far && culprit->far[rank])) &&
+        if ((cause->near[rank] || (cause->far && cause->far[rank])) &&
             !setting->taken[rank / setting->each])
             return true;
     return false;
@@ -193,17 +192,16 @@ static void judge_one_fabric(void)
     setting->fabric = fabric_new(setting->hosts, each, noises[trial.noise]);
     trial.scenario->plant(setting);
 
-    struct verdict verdict = fabric_judge(setting->fabric, (struct standards){0});
+    struct verdict verdict = fabric_judge(setting->fabric, (struct thresholds){0});
     bool right = verdict.count == setting->truth.count, unjust = false;
-    for (const struct culprit *culprit = verdict.culprits;
-         culprit < verdict.culprits + verdict.count; culprit++) {
-        right &=
-            culprit_is_fault(culprit) && is_true(&setting->truth, culprit, setting->hosts * each);
-        unjust |= names_innocent(setting, culprit);
+    for (const struct cause *cause = verdict.causes; cause < verdict.causes + verdict.count;
+         cause++) {
+        right &= cause_is_fault(cause) && is_true(&setting->truth, cause, setting->hosts * each);
+        unjust |= names_innocent(setting, cause);
         if (getenv("SEED"))
             printf("%d x %d: shape %d, symptom %d, ways %u, %ld bad, %ld good, %ld strikes\n",
-                   setting->hosts, each, culprit->shape, culprit->symptom, culprit->ways,
-                   culprit->tally.bad, culprit->tally.good, culprit->tally.strikes);
+                   setting->hosts, each, cause->shape, cause->symptom, cause->ways,
+                   cause->counts.bad, cause->counts.good, cause->counts.slow_tries);
     }
     trial.fabrics++;
     trial.wrong += !right;
@@ -248,14 +246,14 @@ static struct setting *quiet_setting(int hosts, int each)
 }
 
 /* Frees the setting. */
-static void expect_only(struct setting *setting, struct standards standards, enum shape shape,
+static void expect_only(struct setting *setting, struct thresholds thresholds, enum shape shape,
                         bool ambiguous)
 {
-    struct verdict verdict = fabric_judge(setting->fabric, standards);
+    struct verdict verdict = fabric_judge(setting->fabric, thresholds);
 
-    EXPECT(verdict.count == 1 && verdict.culprits->confirmed);
-    EXPECT(verdict.culprits->shape == shape && verdict.culprits->ambiguous == ambiguous);
-    EXPECT(ambiguous || is_true(&setting->truth, verdict.culprits, setting->fabric->pairs->ranks));
+    EXPECT(verdict.count == 1 && verdict.causes->confirmed);
+    EXPECT(verdict.causes->shape == shape && verdict.causes->ambiguous == ambiguous);
+    EXPECT(ambiguous || is_true(&setting->truth, verdict.causes, setting->fabric->pairs->ranks));
     verdict_free(&verdict);
     fabric_free(setting->fabric);
     free(setting);
@@ -266,7 +264,7 @@ TEST(two_hosts_cannot_tell_a_host_from_their_link)
     struct setting *setting = quiet_setting(2, 1);
 
     plant(setting, HOST, 1, LOW_RATE, OUT, 0.2);
-    expect_only(setting, (struct standards){0}, LINK, true);
+    expect_only(setting, (struct thresholds){0}, LINK, true);
 }
 
 TEST(three_hosts_can)
@@ -274,7 +272,7 @@ TEST(three_hosts_can)
     struct setting *setting = quiet_setting(3, 1);
 
     plant(setting, HOST, 1, LOW_RATE, BOTH_WAYS, 0.2);
-    expect_only(setting, (struct standards){0}, HOST, false);
+    expect_only(setting, (struct thresholds){0}, HOST, false);
 }
 
 TEST(equal_halves_leave_the_side_open)
@@ -282,13 +280,14 @@ TEST(equal_halves_leave_the_side_open)
     struct setting *setting = quiet_setting(8, 1);
 
     plant(setting, GROUP, 4, NO_PATH, BOTH_WAYS, 0);
-    expect_only(setting, (struct standards){0}, GROUP, true);
+    expect_only(setting, (struct thresholds){0}, GROUP, true);
 }
 
 TEST(a_threshold_that_all_miss_blames_no_host)
 {
-    expect_only(quiet_setting(9, 1), (struct standards){.min_bandwidth = 2 * LINE_RATE}, ALL, true);
-    expect_only(quiet_setting(9, 1), (struct standards){.max_latency = 1e-6}, ALL, true);
+    expect_only(quiet_setting(9, 1), (struct thresholds){.min_bandwidth = 2 * LINE_RATE}, ALL,
+                true);
+    expect_only(quiet_setting(9, 1), (struct thresholds){.max_latency = 1e-6}, ALL, true);
 }
 
 TEST(a_threshold_finds_what_is_too_mild_to_stand_out)
@@ -296,7 +295,7 @@ TEST(a_threshold_finds_what_is_too_mild_to_stand_out)
     struct setting *setting = quiet_setting(9, 1);
 
     plant(setting, HOST, 1, LOW_RATE, IN, 0.75);
-    expect_only(setting, (struct standards){.min_bandwidth = 0.85 * LINE_RATE}, HOST, false);
+    expect_only(setting, (struct thresholds){.min_bandwidth = 0.85 * LINE_RATE}, HOST, false);
 }
 
 TEST(a_threshold_that_only_the_crowd_misses_is_met)
@@ -305,7 +304,7 @@ TEST(a_threshold_that_only_the_crowd_misses_is_met)
 
     setting->fabric->noise.crowding = 8;
     plant(setting, HOST, 1, LOW_RATE, OUT, 0.2);
-    expect_only(setting, (struct standards){.min_bandwidth = LINE_RATE / 2}, HOST, false);
+    expect_only(setting, (struct thresholds){.min_bandwidth = LINE_RATE / 2}, HOST, false);
 }
 
 TEST(one_rank_is_blamed_without_its_host)
@@ -314,17 +313,17 @@ TEST(one_rank_is_blamed_without_its_host)
 
     plant(setting, HOST, 0, LOW_RATE, OUT, 0.2);
     setting->truth.all[0].near[6] = setting->fabric->faults[0].senders[6] = true;
-    expect_only(setting, (struct standards){0}, HOST, false);
+    expect_only(setting, (struct thresholds){0}, HOST, false);
 }
 
 TEST(a_host_with_a_third_of_its_pairs_bad_explains_them)
 {
     struct setting *setting = quiet_setting(30, 1);
 
-    plant(setting, HOST, 1, DAMAGE, OUT, 0);
+    plant(setting, HOST, 1, CORRUPTION, OUT, 0);
     for (int rank = 0; rank < 30; rank++)
         setting->fabric->faults[0].receivers[rank] &= rank % 3 == 0;
-    expect_only(setting, (struct standards){0}, HOST, false);
+    expect_only(setting, (struct thresholds){0}, HOST, false);
 }
 
 TEST(a_large_noisy_fabric_needs_few_tests_alone)
@@ -334,8 +333,8 @@ TEST(a_large_noisy_fabric_needs_few_tests_alone)
 
     fabric->noise = noises[NOISY];
     fifth_host(setting);
-    struct verdict verdict = fabric_judge(fabric, (struct standards){0});
-    EXPECT(verdict.count == 1 && is_true(&setting->truth, verdict.culprits, 200));
+    struct verdict verdict = fabric_judge(fabric, (struct thresholds){0});
+    EXPECT(verdict.count == 1 && is_true(&setting->truth, verdict.causes, 200));
     EXPECT(fabric->tests < 3 * 200);
     verdict_free(&verdict);
     fabric_free(fabric);
@@ -349,8 +348,8 @@ TEST(queueing_in_the_rounds_costs_few_tests_and_hides_no_late_host)
 
     fabric->noise.queueing = 20;
     late_host(setting);
-    struct verdict verdict = fabric_judge(fabric, (struct standards){0});
-    EXPECT(verdict.count == 1 && is_true(&setting->truth, verdict.culprits, 64));
+    struct verdict verdict = fabric_judge(fabric, (struct thresholds){0});
+    EXPECT(verdict.count == 1 && is_true(&setting->truth, verdict.causes, 64));
     EXPECT(fabric->tests < 3 * 64);
     verdict_free(&verdict);
     fabric_free(fabric);

@@ -1,15 +1,27 @@
-/* The ranks of a test. */
+/* Orders and replies between rank 0 and the others, and what becomes of each rank. */
 #include "bench/coordinator/coordinator.h"
 
-#include "bench/coordinator/ports.h"
 #include "common/terminal.h"
-#include "common/units.h"
 
-#include <math.h>
+#include "api/fresh_path.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 enum { TAG_CONTROL = 1 };
+
+/* A message's first byte. The last two are orders that may follow any test. */
+enum message_kind { MESSAGE_OF_TEST, MESSAGE_COUNTERS, MESSAGE_FINAL };
+
+struct counters_reply {
+    struct port_counters risen;
+};
+
+static const struct field no_fields[] = {{0}};
+static const struct field counters_fields[] = {
+    FIELD_RECORDS(struct counters_reply, risen, counter_fields), {0}};
+static const struct field final_fields[] = {
+    FIELD(struct final_order, status), FIELD(struct final_order, json), {0}};
 
 /* Seconds from a signal to giving up a wait. Ctrl-C reaches all ranks at once: the others hold on
  * for longer, so that rank 0 can end the test in good order. */
@@ -21,19 +33,19 @@ void coordinator_open(struct coordinator *coordinator, wu_job *job, double limit
     *coordinator = (struct coordinator){
         .job = job, .rank = wu_rank(job), .size = wu_size(job), .limit = limit};
     coordinator->counters = ports_read_counters();
-    if (coordinator->rank == 0)
-        coordinator->members = allocate((size_t)coordinator->size, sizeof *coordinator->members);
-    for (int rank = 0; coordinator->members && rank < coordinator->size; rank++)
-        coordinator->members[rank].node = rank;
+    if (coordinator->rank > 0)
+        return;
+    coordinator->participants = allocate((size_t)coordinator->size, sizeof(struct participant));
+    coordinator->watches = allocate((size_t)coordinator->size, sizeof(wu_request *));
+    for (int rank = 0; rank < coordinator->size; rank++)
+        coordinator->participants[rank].node = rank;
 }
 
 void coordinator_close(struct coordinator *coordinator)
 {
-    for (int rank = 0; coordinator->members && rank < coordinator->size; rank++)
-        free(coordinator->members[rank].why);
-    free(coordinator->members);
-    json_decref(coordinator->farewell);
-    json_decref(coordinator->counters);
+    free(coordinator->participants);
+    free(coordinator->watches);
+    free(coordinator->counters.all);
     wu_leave(coordinator->job);
     *coordinator = (struct coordinator){0};
 }
@@ -89,42 +101,61 @@ static int complete(struct coordinator *coordinator, int rank, wu_request **requ
     return rc;
 }
 
-static int send_object(struct coordinator *coordinator, int rank, json_t *object, double seconds)
+static int send_message(struct coordinator *coordinator, int rank, enum message_kind kind,
+                        const struct field *fields, const void *record)
 {
-    char *text = json_dumps(object, JSON_COMPACT);
+    struct any_array bytes = {0};
     wu_request *request = NULL;
-    int rc = text ? wu_isend(coordinator->job, rank, TAG_CONTROL, text, strlen(text), &request)
-                  : -ENOMEM;
 
+    *ARRAY_ADD(bytes) = (char)kind;
+    record_encode(fields, record, &bytes);
+    int rc = wu_isend(coordinator->job, rank, TAG_CONTROL, bytes.all, bytes.count, &request);
     if (rc == 0)
-        rc = complete(coordinator, rank, &request, seconds);
-    free(text);
-    json_decref(object);
+        rc = complete(coordinator, rank, &request, rank == 0 ? INFINITY : coordinator->limit);
+    free(bytes.all);
     return rc;
 }
 
-static int receive_object(struct coordinator *coordinator, int rank, double deadline,
-                          json_t **object)
+/* Returns the message's kind, or a negative errno. It sets *record for a message of the test. */
+static int decode_message(struct coordinator *coordinator, const char *bytes, size_t size,
+                          const struct field *fields, void *record)
 {
+    int kind = size ? bytes[0] : -1;
+
+    if (coordinator->rank > 0 && kind == MESSAGE_COUNTERS) {
+        fields = no_fields;
+    } else if (coordinator->rank > 0 && kind == MESSAGE_FINAL) {
+        fields = final_fields;
+        record = &coordinator->final;
+    } else if (kind != MESSAGE_OF_TEST) {
+        return -EBADMSG;
+    }
+    return record_decode(fields, record, bytes + 1, size - 1) ? kind : -EBADMSG;
+}
+
+/* Returns as decode_message. */
+static int receive_message(struct coordinator *coordinator, int rank, double deadline,
+                           const struct field *fields, void *record)
+{
+    wu_job *job = coordinator->job;
     wu_request *request = NULL;
     wu_status status;
     int rc;
 
-    *object = NULL;
-    while ((rc = wu_probe(coordinator->job, rank, TAG_CONTROL, &status, COORDINATOR_SLICE_MS)) ==
-           -ETIMEDOUT)
+    while ((rc = wu_probe(job, rank, TAG_CONTROL, &status, COORDINATOR_SLICE_MS)) == -ETIMEDOUT)
         if ((rc = time_is_up(coordinator, deadline)) < 0)
             break;
     if (rc < 0)
         return rc;
-    char *text = allocate(status.size, 1);
-    if ((rc = wu_irecv(coordinator->job, rank, TAG_CONTROL, text, status.size, &request)) == 0)
-        rc = complete(coordinator, rank, &request, coordinator->limit);
-    if (rc == 0)
-        *object = json_loadb(text, status.size, 0, NULL);
-    free(text);
-    return rc == 0 && !*object ? -EBADMSG : rc;
+    char *bytes = allocate(status.size, 1);
+    if ((rc = wu_irecv(job, rank, TAG_CONTROL, bytes, status.size, &request)) == 0 &&
+        (rc = complete(coordinator, rank, &request, coordinator->limit)) == 0)
+        rc = decode_message(coordinator, bytes, status.size, fields, record);
+    free(bytes);
+    return rc;
 }
+
+/* ---- Rank 0 ---- */
 
 static bool is_in_state(struct coordinator *coordinator, int rank, const char *wanted)
 {
@@ -133,16 +164,17 @@ static bool is_in_state(struct coordinator *coordinator, int rank, const char *w
     return state && strcmp(state, wanted) == 0;
 }
 
-static void mark(struct coordinator *coordinator, int rank, enum presence presence, const char *why)
+static void mark(struct coordinator *coordinator, int rank, enum rank_state state, const char *why)
 {
-    struct member *member = &coordinator->members[rank];
+    struct participant *participant = &coordinator->participants[rank];
 
-    if (member->presence != RANK_PRESENT)
+    if (participant->state != RANK_PRESENT)
         return;
-    member->presence = presence;
-    member->why = new_text("%s", why);
+    participant->state = state;
+    participant->why = keep_text(why);
+    participant->bad_setting = job_peer_failure(coordinator->job, rank).bad_setting;
     /* Leaving would otherwise wait for what was sent to it. */
-    if (presence != RANK_ABSENT)
+    if (state != RANK_ABSENT)
         wu_disconnect(coordinator->job, rank);
 }
 
@@ -175,10 +207,10 @@ bool coordinator_has_all(const struct coordinator *coordinator)
 
 bool coordinator_is_first_on_host(const struct coordinator *coordinator, int rank)
 {
-    int node = coordinator->members[rank].node;
+    int node = coordinator->participants[rank].node;
 
     for (int other = node; other < rank; other++)
-        if (coordinator->members[other].node == node && coordinator_has(coordinator, other))
+        if (coordinator->participants[other].node == node && coordinator_has(coordinator, other))
             return false;
     return coordinator_has(coordinator, rank);
 }
@@ -191,7 +223,7 @@ void coordinator_connect(struct coordinator *coordinator)
     for (int rank = 1; rank < coordinator->size; rank++) {
         if (is_in_state(coordinator, rank, "absent"))
             mark(coordinator, rank, RANK_ABSENT, "");
-        else if ((rc = wu_watch(coordinator->job, rank, &coordinator->members[rank].watch)) < 0)
+        else if ((rc = wu_watch(coordinator->job, rank, &coordinator->watches[rank])) < 0)
             coordinator_lose(coordinator, rank, rc);
     }
     for (int rank = 1; rank < coordinator->size; rank++) {
@@ -204,70 +236,118 @@ void coordinator_connect(struct coordinator *coordinator)
     }
 }
 
-bool coordinator_order(struct coordinator *coordinator, int rank, json_t *order)
+static bool send_order(struct coordinator *coordinator, int rank, enum message_kind kind,
+                       const struct field *fields, const void *order)
 {
-    if (!coordinator_has(coordinator, rank)) {
-        json_decref(order);
+    if (!coordinator_has(coordinator, rank))
         return false;
-    }
-    int rc = send_object(coordinator, rank, order, coordinator->limit);
+    int rc = send_message(coordinator, rank, kind, fields, order);
     if (rc < 0)
         coordinator_lose(coordinator, rank, rc);
     return rc == 0;
 }
 
-void coordinator_order_all(struct coordinator *coordinator, json_t *order)
+bool coordinator_order(struct coordinator *coordinator, int rank, const struct field *fields,
+                       const void *order)
 {
-    for (int rank = 1; rank < coordinator->size; rank++)
-        coordinator_order(coordinator, rank, json_incref(order));
-    json_decref(order);
+    return send_order(coordinator, rank, MESSAGE_OF_TEST, fields, order);
 }
 
-json_t *coordinator_collect(struct coordinator *coordinator, int rank, double deadline,
-                            enum presence silent)
+void coordinator_order_all(struct coordinator *coordinator, const struct field *fields,
+                           const void *order)
 {
-    json_t *reply = NULL;
-    int rc = coordinator_has(coordinator, rank)
-                 ? receive_object(coordinator, rank, deadline, &reply)
-                 : 0;
+    for (int rank = 1; rank < coordinator->size; rank++)
+        coordinator_order(coordinator, rank, fields, order);
+}
 
-    if (rc < 0 && silent == RANK_CUT_OFF)
+bool coordinator_collect(struct coordinator *coordinator, int rank, double deadline,
+                         enum rank_state if_silent, const struct field *fields, void *reply)
+{
+    if (!coordinator_has(coordinator, rank))
+        return false;
+    int rc = receive_message(coordinator, rank, deadline, fields, reply);
+    if (rc < 0 && if_silent == RANK_CUT_OFF)
         cut_off(coordinator, rank);
     else if (rc < 0)
         coordinator_lose(coordinator, rank, rc);
-    return reply;
+    return rc >= 0;
 }
 
 void coordinator_poll_deaths(struct coordinator *coordinator)
 {
     for (int rank = 1; rank < coordinator->size; rank++) {
-        int rc = coordinator_has(coordinator, rank)
-                     ? wu_wait(&coordinator->members[rank].watch, NULL, 0)
-                     : 0;
+        int rc =
+            coordinator_has(coordinator, rank) ? wu_wait(&coordinator->watches[rank], NULL, 0) : 0;
         if (rc < 0 && rc != -ETIMEDOUT)
             coordinator_lose(coordinator, rank, rc);
     }
 }
 
-json_t *coordinator_next_order(struct coordinator *coordinator, double deadline)
+void coordinator_add_ranks(struct coordinator *coordinator, struct result *result)
 {
-    json_t *order;
-
-    /* That order may follow any test. */
-    while (receive_object(coordinator, 0, deadline, &order) == 0 &&
-           json_object_get(order, "counters?")) {
-        json_decref(order);
-        coordinator_reply(coordinator, ports_risen_counters(coordinator->counters));
+    if (result->ranks.count)
+        return;
+    for (int rank = 0; rank < coordinator->size; rank++) {
+        const struct participant *participant = &coordinator->participants[rank];
+        bool joined = participant->state != RANK_ABSENT;
+        result_add_rank(result, joined ? wu_peer_info(coordinator->job, rank, "host") : NULL,
+                        participant->node);
     }
-    if (json_object_get(order, "status")) {
-        coordinator->farewell = order;
-        return NULL;
-    }
-    return order;
+    find_lost_ranks(result, coordinator->participants);
 }
 
-void coordinator_reply(struct coordinator *coordinator, json_t *reply)
+void coordinator_add_counters(struct coordinator *coordinator, struct result *result)
+{
+    bool *asked = allocate((size_t)coordinator->size, sizeof *asked), has_other_hosts = false;
+
+    ARRAY_RESET(result->counters);
+    for (int rank = 1; rank < coordinator->size && !interrupt_signal(); rank++)
+        has_other_hosts |= asked[rank] =
+            coordinator_is_first_on_host(coordinator, rank) &&
+            send_order(coordinator, rank, MESSAGE_COUNTERS, no_fields, NULL);
+    double deadline = now() + coordinator->limit;
+    /* A test within one host has used no port, so their counters are others' business. */
+    for (int rank = 0; rank < coordinator->size && has_other_hosts; rank++) {
+        struct counters_reply reply = {0};
+        if (rank == 0)
+            reply.risen = ports_risen_counters(coordinator->counters);
+        else if (asked[rank])
+            coordinator_collect(coordinator, rank, deadline, RANK_CUT_OFF, counters_fields, &reply);
+        array_each(counter, reply.risen) {
+            counter->rank = rank;
+            counter->host = result_host(result, rank);
+            *ARRAY_ADD(result->counters) = *counter;
+        }
+        free(reply.risen.all);
+    }
+    free(asked);
+}
+
+void coordinator_finish(struct coordinator *coordinator, int rank, int status, const char *json)
+{
+    send_order(coordinator, rank, MESSAGE_FINAL, final_fields,
+               &(struct final_order){.status = status, .json = json});
+}
+
+/* ---- The other ranks ---- */
+
+bool coordinator_next_order(struct coordinator *coordinator, double deadline,
+                            const struct field *fields, void *order)
+{
+    int kind;
+
+    while ((kind = receive_message(coordinator, 0, deadline, fields, order)) == MESSAGE_COUNTERS) {
+        struct counters_reply reply = {ports_risen_counters(coordinator->counters)};
+        coordinator_reply(coordinator, counters_fields, &reply);
+        free(reply.risen.all);
+    }
+    coordinator->final.has_come |= kind == MESSAGE_FINAL;
+    return kind == MESSAGE_OF_TEST;
+}
+
+void coordinator_reply(struct coordinator *coordinator, const struct field *fields,
+                       const void *reply)
 {
     /* If this fails, so will the wait for the next order. */
-    send_object(coordinator, 0, reply, INFINITY);
+    send_message(coordinator, 0, MESSAGE_OF_TEST, fields, reply);
 }

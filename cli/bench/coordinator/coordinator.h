@@ -1,12 +1,14 @@
-/* The ranks of a test. Rank 0 gives orders and collects replies, as JSON objects.
+/* Runs a test on the ranks of a job: rank 0 gives orders and collects replies.
  *
  * It uses no collective, so a rank that is absent, dies or hangs costs the test that rank alone.
- * Orders and replies go one at a time and fit one packet, so that they pass even where a wrong MTU
- * stops large messages. */
+ * Orders and replies are structs, each described by a table of fields. They go one at a time and
+ * fit one packet, so that they pass even where a wrong MTU stops large messages. */
 #ifndef WIREUP_CLI_BENCH_COORDINATOR_COORDINATOR_H
 #define WIREUP_CLI_BENCH_COORDINATOR_COORDINATOR_H
 
-#include "output/report.h"
+#include "analyze/lost_ranks.h"
+#include "bench/coordinator/ports.h"
+#include "options/options.h"
 
 #include <errno.h>
 #include <wireup/wireup.h>
@@ -14,31 +16,39 @@
 /* Tags from this one on are the tests' own. */
 enum { COORDINATOR_FIRST_TAG = 16 };
 
-enum presence {
-    RANK_PRESENT,
-    RANK_CUT_OFF, /* alive, but a test has jammed its path to rank 0, and reports that itself */
-    RANK_ABSENT,
-    RANK_UNREACHED,
-    RANK_DIED,
+/* Rank 0's last order. */
+struct final_order {
+    bool has_come;
+    int status;
+    const char *json; /* the result, for a rank that wants it; else NULL */
 };
 
-struct member {
-    enum presence presence;
-    char *why; /* it is not present */
-    wu_request *watch;
-    int node; /* the lowest rank on its host */
-    bool wants_report, prefers_shm;
-};
-
+/* Every rank has one. */
 struct coordinator {
     wu_job *job;
     int rank, size;
-    double limit;           /* seconds in which a path opens, or the library says why not */
-    struct member *members; /* on rank 0 */
-    json_t *farewell;       /* on the others: rank 0's last order */
-    json_t *counters;       /* of this host's ports, when the test began */
-    double give_up_at;      /* once a signal has come */
+    double limit; /* seconds in which a path opens, or the library says why not */
+    struct participant *participants; /* on rank 0 */
+    wu_request **watches;             /* on rank 0, for each rank: ends when it dies */
+    struct final_order final;         /* on the others */
+    struct port_counters counters;    /* of this host, when the test began */
+    double give_up_at;                /* once a signal has come */
 };
+
+/* Rank 0 leads, and fills the result. The others follow its orders. */
+struct test {
+    void (*lead)(struct coordinator *coordinator, const struct test_options *options,
+                 struct result *result);
+    void (*follow)(struct coordinator *coordinator, const struct test_options *options);
+    /* Returns what is wrong with the options, or NULL. May be NULL. */
+    const char *(*check_options)(const struct test_options *options);
+    int fewest_ranks;
+    bool allows_absent; /* goes on without ranks that never join */
+    bool takes_turns;   /* only rank 0 and one other are busy at a time */
+};
+
+/* The `main` of a command that has a test: takes part as a rank, or else starts the ranks. */
+int test_main(const struct command *command, struct options *options);
 
 void coordinator_open(struct coordinator *coordinator, wu_job *job, double limit);
 
@@ -54,8 +64,7 @@ int coordinator_wait_long(struct coordinator *coordinator, wu_request **request,
 
 enum { COORDINATOR_SLICE_MS = 50 };
 
-/* As wu_wait, and gives -EINTR soon after a signal. Then, and on -ETIMEDOUT, the request runs on.
- */
+/* As wu_wait, but gives -EINTR soon after a signal. Then, as on -ETIMEDOUT, the request runs on. */
 static inline int coordinator_wait(struct coordinator *coordinator, wu_request **request,
                                    wu_status *status, double seconds)
 {
@@ -72,7 +81,7 @@ void coordinator_abandon(struct coordinator *coordinator, int rank, wu_request *
 
 static inline bool coordinator_has(const struct coordinator *coordinator, int rank)
 {
-    return coordinator->members[rank].presence == RANK_PRESENT;
+    return coordinator->participants[rank].state == RANK_PRESENT;
 }
 
 bool coordinator_has_all(const struct coordinator *coordinator);
@@ -83,14 +92,15 @@ bool coordinator_is_first_on_host(const struct coordinator *coordinator, int ran
 /* Connects to all the others at once. */
 void coordinator_connect(struct coordinator *coordinator);
 
-/* These consume `order`. */
-bool coordinator_order(struct coordinator *coordinator, int rank, json_t *order);
-void coordinator_order_all(struct coordinator *coordinator, json_t *order);
+bool coordinator_order(struct coordinator *coordinator, int rank, const struct field *fields,
+                       const void *order);
+void coordinator_order_all(struct coordinator *coordinator, const struct field *fields,
+                           const void *order);
 
-/* The reply, or NULL. If none comes by `deadline`, the rank becomes `silent`: DIED or RANK_CUT_OFF.
- */
-json_t *coordinator_collect(struct coordinator *coordinator, int rank, double deadline,
-                            enum presence silent);
+/* Returns whether it set *reply, whose arrays the caller frees. If none comes by `deadline`, the
+ * rank's state becomes `if_silent`: RANK_DIED or RANK_CUT_OFF. */
+bool coordinator_collect(struct coordinator *coordinator, int rank, double deadline,
+                         enum rank_state if_silent, const struct field *fields, void *reply);
 
 /* Notes that an operation with `rank` has just failed with `error`. */
 void coordinator_lose(struct coordinator *coordinator, int rank, int error);
@@ -98,18 +108,23 @@ void coordinator_lose(struct coordinator *coordinator, int rank, int error);
 /* Notes the deaths that no order has run into. */
 void coordinator_poll_deaths(struct coordinator *coordinator);
 
-/* Adds the ranks to the report, and findings for those that were lost; unless it has them. */
-void coordinator_add_ranks(struct coordinator *coordinator, struct report *report);
+/* Adds the ranks to the result, and findings for those that were lost; unless it has them. */
+void coordinator_add_ranks(struct coordinator *coordinator, struct result *result);
 
 /* Adds the counters of errors and drops that have risen on any host. */
-void coordinator_add_counters(struct coordinator *coordinator, struct report *report);
+void coordinator_add_counters(struct coordinator *coordinator, struct result *result);
+
+/* Sends the exit status, and the result unless `json` is NULL. */
+void coordinator_finish(struct coordinator *coordinator, int rank, int status, const char *json);
 
 /* ---- The other ranks ---- */
 
-/* NULL when the test is over: see `farewell`, which is NULL if rank 0 was lost. */
-json_t *coordinator_next_order(struct coordinator *coordinator, double deadline);
+/* Returns whether it set *order, whose arrays the caller frees. False means that the deadline has
+ * passed or the test is over; `final` then tells whether rank 0 ended it or was lost. */
+bool coordinator_next_order(struct coordinator *coordinator, double deadline,
+                            const struct field *fields, void *order);
 
-/* Consumes `reply`. */
-void coordinator_reply(struct coordinator *coordinator, json_t *reply);
+void coordinator_reply(struct coordinator *coordinator, const struct field *fields,
+                       const void *reply);
 
 #endif

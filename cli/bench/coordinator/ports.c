@@ -1,8 +1,6 @@
 /* This host's RDMA ports and network interfaces. */
 #include "bench/coordinator/ports.h"
 
-#include "output/report.h"
-
 #include "net/interfaces.h"
 #include "util/settings.h"
 #include "util/text.h"
@@ -10,6 +8,7 @@
 #include <fnmatch.h>
 #include <glob.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,24 +54,26 @@ static bool has_queue_pairs(const char *port)
     return has;
 }
 
-static json_t *list_rdma(const struct settings *settings)
+struct host_ports ports_list_rdma(void)
 {
-    json_t *ports = json_array();
+    struct host_ports ports = {0};
+    struct settings settings;
     glob_t found = {0};
     char state[32];
 
+    settings_load(&settings, NULL);
     glob(RDMA_ROOT "*/ports/*/state", 0, NULL, &found);
-    for (size_t i = 0; i < found.gl_pathc && json_array_size(ports) < PORTS_MAX; i++) {
+    for (size_t i = 0; i < found.gl_pathc && ports.count < PORTS_MAX; i++) {
         struct words name = rdma_port_name(found.gl_pathv[i]);
         if (text_read_file(found.gl_pathv[i], state, sizeof state) > 0 && strstr(state, "ACTIVE") &&
-            allows_rdma(settings, name.text) && has_queue_pairs(name.text))
-            json_array_append_new(ports, json_pack("{so}", "name", report_string(name.text)));
+            allows_rdma(&settings, name.text) && has_queue_pairs(name.text))
+            *ARRAY_ADD(ports) = (struct host_port){keep_text(name.text), "", ""};
     }
     globfree(&found);
     return ports;
 }
 
-static json_t *subnet_of(const struct interface *interface)
+static const char *subnet_of(const struct interface *interface)
 {
     struct address subnet = interface->address;
     bool v4 = subnet.any.sa_family == AF_INET;
@@ -81,7 +82,7 @@ static json_t *subnet_of(const struct interface *interface)
 
     for (int bit = interface->prefix; bit < (v4 ? 32 : 128); bit++)
         bytes[bit / 8] &= (uint8_t) ~(0x80 >> bit % 8);
-    return json_sprintf("%s/%d", address_ip_text(&subnet, text), interface->prefix);
+    return keep_format("%s/%d", address_ip_text(&subnet, text), interface->prefix);
 }
 
 static bool leads_out(const struct settings *settings, const struct interface *interface)
@@ -91,71 +92,63 @@ static bool leads_out(const struct settings *settings, const struct interface *i
            interfaces_filter_accepts(settings->interfaces, interface);
 }
 
-static json_t *list_interfaces(const struct settings *settings)
+struct host_ports ports_list_interfaces(void)
 {
-    json_t *ports = json_array(), *seen = json_object();
+    struct host_ports ports = {0};
+    struct string_set seen = {0};
+    struct settings settings;
     struct interfaces known;
     char text[ADDRESS_TEXT_MAX];
 
+    settings_load(&settings, NULL);
     interfaces_load(&known);
-    for (int i = 0; i < known.count && json_array_size(ports) < PORTS_MAX; i++) {
+    for (int i = 0; i < known.count && ports.count < PORTS_MAX; i++) {
         const struct interface *each = &known.all[i];
         /* A container's own interface may have such a name, and is then its only one. */
-        bool inward = interface_is_for_containers(each->name) && !*settings->interfaces &&
-                      json_array_size(ports);
-        if (!leads_out(settings, each) || inward || json_object_get(seen, each->name))
-            continue;
-        json_object_set_new_nocheck(seen, each->name, json_true());
-        json_array_append_new(ports, json_pack("{so ss so}", "name", report_string(each->name),
-                                               "address", address_ip_text(&each->address, text),
-                                               "subnet", subnet_of(each)));
+        bool inward =
+            interface_is_for_containers(each->name) && !*settings.interfaces && ports.count;
+        if (leads_out(&settings, each) && !inward &&
+            (size_t)string_set_add(&seen, each->name) == ports.count)
+            *ARRAY_ADD(ports) = (struct host_port){keep_text(each->name),
+                                                   keep_text(address_ip_text(&each->address, text)),
+                                                   subnet_of(each)};
     }
     interfaces_free(&known);
-    json_decref(seen);
+    string_set_free(&seen);
     return ports;
 }
 
-json_t *ports_list(void)
+const char *ports_addresses(const char *interface)
 {
-    struct settings settings;
-
-    settings_load(&settings, NULL);
-    return json_pack("{so so}", "rdma", list_rdma(&settings), "ip", list_interfaces(&settings));
-}
-
-json_t *ports_addresses(const char *interface)
-{
-    json_t *addresses = json_array();
+    char list[PORTS_MAX * (ADDRESS_TEXT_MAX + 1)] = "", text[ADDRESS_TEXT_MAX];
     struct settings settings;
     struct interfaces known;
-    char text[ADDRESS_TEXT_MAX];
+    int count = 0;
 
     settings_load(&settings, NULL);
     interfaces_load(&known);
-    for (int i = 0; i < known.count && json_array_size(addresses) < PORTS_MAX; i++)
+    for (int i = 0; i < known.count; i++)
         if (leads_out(&settings, &known.all[i]) &&
-            (!interface || strcmp(known.all[i].name, interface) == 0))
-            json_array_append_new(addresses,
-                                  json_string(address_ip_text(&known.all[i].address, text)));
+            (!interface || strcmp(known.all[i].name, interface) == 0) && count++ < PORTS_MAX)
+            text_append(list, sizeof list, "%s ", address_ip_text(&known.all[i].address, text));
     interfaces_free(&known);
-    return addresses;
+    return keep_text(list);
 }
 
 /* ---- Counters ---- */
 
-static void keep_counter(json_t *counters, const char *port, const char *name, const char *text)
+static void keep_counter(struct port_counters *counters, const char *port, const char *name,
+                         const char *text)
 {
     long value;
 
-    if (!text_to_int(text, 0, LONG_MAX, &value))
-        return;
-    if (!json_object_get(counters, port))
-        json_object_set_new(counters, port, json_object());
-    json_object_set_new(json_object_get(counters, port), name, json_integer(value));
+    if (text_to_int(text, 0, LONG_MAX, &value))
+        *ARRAY_ADD(*counters) = (struct port_counter){
+            .device = keep_text(port), .name = keep_text(name), .increase = value};
 }
 
 /* Unlike /sys, this file always follows the reader's network namespace. */
-static void read_interfaces(json_t *counters)
+static void read_interfaces(struct port_counters *counters)
 {
     static const char *const columns[] = {
         [2] = "rx_errors",       [3] = "rx_dropped",        [4] = "rx_fifo_errors",
@@ -189,7 +182,7 @@ static bool counts_trouble(const char *name)
     return false;
 }
 
-static void read_rdma(json_t *counters)
+static void read_rdma(struct port_counters *counters)
 {
     glob_t found = {0};
     char text[32];
@@ -203,39 +196,38 @@ static void read_rdma(json_t *counters)
     globfree(&found);
 }
 
-json_t *ports_read_counters(void)
+struct port_counters ports_read_counters(void)
 {
-    json_t *counters = json_object();
+    struct port_counters counters = {0};
 
-    read_interfaces(counters);
-    read_rdma(counters);
+    read_interfaces(&counters);
+    read_rdma(&counters);
     return counters;
 }
 
-static void insert_by_increase(json_t *risen, const char *port, const char *name,
-                               json_int_t increase)
+static int by_falling_increase(const void *a, const void *b)
 {
-    size_t place = 0;
+    const struct port_counter *first = a, *second = b;
 
-    while (json_integer_value(json_array_get(json_array_get(risen, place), 2)) >= increase)
-        place++;
-    json_array_insert_new(risen, place, json_pack("[ssI]", port, name, increase));
-    json_array_remove(risen, COUNTERS_MAX);
+    return (first->increase < second->increase) - (first->increase > second->increase);
 }
 
-json_t *ports_risen_counters(const json_t *before)
+struct port_counters ports_risen_counters(struct port_counters before)
 {
-    json_t *after = ports_read_counters(), *risen = json_array(), *counters, *value;
-    const char *port, *name;
+    struct port_counters after = ports_read_counters(), risen = {0};
 
-    json_object_foreach(after, port, counters) {
-        json_object_foreach(counters, name, value) {
-            const json_t *old = json_object_get(json_object_get(before, port), name);
-            if (old && json_integer_value(value) > json_integer_value(old))
-                insert_by_increase(risen, port, name,
-                                   json_integer_value(value) - json_integer_value(old));
+    array_each(counter, after) {
+        /* Most have never counted, and a host may have thousands. */
+        for (size_t i = 0; counter->increase && i < before.count; i++) {
+            const struct port_counter *old = &before.all[i];
+            if (old->device == counter->device && old->name == counter->name &&
+                (counter->increase -= old->increase) > 0)
+                *ARRAY_ADD(risen) = *counter;
         }
     }
-    json_decref(after);
+    if (risen.count)
+        qsort(risen.all, risen.count, sizeof *risen.all, by_falling_increase);
+    risen.count = min_size(risen.count, COUNTERS_MAX);
+    free(after.all);
     return risen;
 }

@@ -2,19 +2,36 @@
 #ifndef WIREUP_CLI_BENCH_COORDINATOR_PORTS_H
 #define WIREUP_CLI_BENCH_COORDINATOR_PORTS_H
 
-#include <jansson.h>
+#include "result/result.h"
 
-/* The ports that work and that the settings allow: {"rdma": [...], "ip": [...]}. Each has a "name",
- * and an interface also an "address" and a "subnet". */
-json_t *ports_list(void);
+struct host_port {
+    const char *name;
+    const char *address, *subnet; /* "" for an RDMA port */
+};
 
-/* The addresses of the interface, or with NULL of all that the settings allow, as text. */
-json_t *ports_addresses(const char *interface);
+struct host_ports {
+    struct host_port *all; /* an ARRAY */
+    size_t count;
+};
 
-/* The counters of errors and drops, as {port: {counter: value}}. */
-json_t *ports_read_counters(void);
+/* These list the ports that work and that the settings allow. The caller frees `all`. */
+struct host_ports ports_list_rdma(void);
+struct host_ports ports_list_interfaces(void);
 
-/* Those that have risen since `before`, as [port, counter, increase], the largest first. */
-json_t *ports_risen_counters(const json_t *before);
+/* The addresses of the interface, or with NULL of all that the settings allow, each followed by a
+ * space. */
+const char *ports_addresses(const char *interface);
+
+/* Counters of errors and drops. Their `rank` and `host` are not set. */
+struct port_counters {
+    struct port_counter *all; /* an ARRAY */
+    size_t count;
+};
+
+/* All of them, with their increase since they began to count. */
+struct port_counters ports_read_counters(void);
+
+/* Those that have risen most since `before`, the largest increase first. */
+struct port_counters ports_risen_counters(struct port_counters before);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef WIREUP_CLI_BENCH_COORDINATOR_SESSION_H
 #define WIREUP_CLI_BENCH_COORDINATOR_SESSION_H
 
-#include "commands.h"
+#include "options/options.h"
 
 /* Takes this rank's part, after startup_prepare. Returns the exit status. */
 int session_run(const struct command *command, struct options *options);

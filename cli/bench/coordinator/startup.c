@@ -15,6 +15,7 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -209,7 +210,7 @@ static bool join_until_signal(struct join *join)
 }
 
 bool startup_join(struct coordinator *coordinator, const char *const *settings,
-                  struct report *report)
+                  struct result *result)
 {
     static struct join join; /* the thread may outlive this call */
 
@@ -218,12 +219,12 @@ bool startup_join(struct coordinator *coordinator, const char *const *settings,
     if (!join_until_signal(&join)) {
         if (startup_prints())
             say("interrupted while waiting for the other ranks");
-        report_interruption(report);
+        result_interrupted(result);
         return false;
     }
     if (join.rc < 0) {
-        report_failure(report, join.rc == -EINVAL ? STATUS_USAGE : STATUS_CANNOT_RUN, NULL, "%s",
-                       join.error);
+        result_fail(result, join.rc == -EINVAL ? STATUS_USAGE : STATUS_CANNOT_RUN, NULL, "%s",
+                    join.error);
         return false;
     }
     coordinator_open(coordinator, join.job, in_seconds(join.loaded.peer_timeout) + MARGIN);

@@ -3,7 +3,6 @@
 #define WIREUP_CLI_BENCH_COORDINATOR_STARTUP_H
 
 #include "bench/coordinator/coordinator.h"
-#include "commands.h"
 
 /* Whether a launcher, or a user with variables, started this process as a rank of the test. */
 bool startup_is_rank(const struct options *options);
@@ -21,7 +20,7 @@ bool startup_prepare(struct options *options, const struct test *test);
 
 /* Joins the job. `settings` is as for wu_join. On failure, the report says why. */
 bool startup_join(struct coordinator *coordinator, const char *const *settings,
-                  struct report *report);
+                  struct result *result);
 
 /* What ranks have in common if they are on one host, as the network sees hosts. */
 struct words startup_host_id(void);

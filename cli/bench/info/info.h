@@ -2,7 +2,7 @@
 #ifndef WIREUP_CLI_BENCH_INFO_INFO_H
 #define WIREUP_CLI_BENCH_INFO_INFO_H
 
-#include "output/report.h"
+#include "result/result.h"
 
 json_t *info_interfaces(struct report *report);
 json_t *info_launcher(struct report *report);

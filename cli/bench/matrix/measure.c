@@ -1,5 +1,5 @@
 /* The latency and the bandwidth of one ordered pair, with the transfers of `perf lat` and `bw`. */
-#include "bench/matrix/trial.h"
+#include "bench/matrix/pair_test.h"
 
 #include "bench/perf/transfer.h"
 
@@ -53,12 +53,7 @@ static int lead_batch(struct transfer *transfer, long count, double *seconds,
     return rc < 0 ? rc : transfer_run(transfer, !latencies, count, seconds, latencies);
 }
 
-static void put_figure(struct trial *trial, const char *name, double value)
-{
-    json_object_set_new(trial->account, name, json_real(value));
-}
-
-static int lead_pings(struct trial *trial, struct transfer *transfer)
+static int lead_pings(struct pair_test *test, struct transfer *transfer)
 {
     struct histogram *latencies = allocate(1, sizeof *latencies);
     double seconds;
@@ -70,8 +65,8 @@ static int lead_pings(struct trial *trial, struct transfer *transfer)
         rc = lead_batch(transfer, (long)count, &seconds, latencies);
     }
     if (rc == 0) {
-        put_figure(trial, "median_us", 1e6 * histogram_quantile(latencies, 0.5));
-        put_figure(trial, "min_us", 1e6 * latencies->min);
+        test->reply.figures.median_us = (float)(1e6 * histogram_quantile(latencies, 0.5));
+        test->reply.figures.min_us = (float)(1e6 * latencies->min);
     }
     free(latencies);
     return rc;
@@ -87,9 +82,9 @@ static bool is_wanted(const struct coordinator *coordinator)
 
 /* Unlike those of `perf bw`, its limits and its rate go by the clock, with the gaps between
  * batches. Pairs that share CPUs would otherwise each take their full time, one after the other. */
-static int lead_stream(struct trial *trial, struct transfer *transfer)
+static int lead_stream(struct pair_test *test, struct transfer *transfer)
 {
-    const struct test_options *options = trial->routine->options;
+    const struct test_options *options = test->plan->options;
     double duration = options->duration ? options->duration
                       : options->count  ? INFINITY
                                         : STREAM_SECONDS;
@@ -98,7 +93,7 @@ static int lead_stream(struct trial *trial, struct transfer *transfer)
     double counted = 0, most = options->count ? (double)options->count : INFINITY;
 
     while (counted < most && (!counted || time < warm_at + duration) &&
-           is_wanted(trial->relay->coordinator)) {
+           is_wanted(test->relay->coordinator)) {
         int rc = lead_batch(transfer, (long)count, &seconds, NULL);
         if (rc < 0)
             return rc;
@@ -111,59 +106,60 @@ static int lead_stream(struct trial *trial, struct transfer *transfer)
         count = fmin(count, most - counted);
     }
     if (counted)
-        put_figure(trial, "bytes_per_s", counted * (double)transfer->size / (time - warm_at));
+        test->reply.figures.bytes_per_s =
+            (float)(counted * (double)transfer->size / (time - warm_at));
     return 0;
 }
 
-static int run_phase(struct trial *trial, struct transfer *transfer, bool streams,
-                     const json_t *theirs)
+static int run_phase(struct pair_test *test, struct transfer *transfer, bool streams,
+                     const struct bytes *key)
 {
-    int rc = transfer_take_key(transfer, json_object_get(theirs, "key"));
+    int rc = transfer_take_key(transfer, key);
 
     if (rc < 0)
         return rc;
     if (!transfer->initiates)
         return follow_batches(transfer, streams);
-    rc = (streams ? lead_stream : lead_pings)(trial, transfer);
+    rc = (streams ? lead_stream : lead_pings)(test, transfer);
     return rc < 0 ? rc : share_count(transfer, &(long){0});
 }
 
-/* Its bench stays open, since the partner may not have finished. */
-static void measure(struct trial *trial, struct transfer *transfer, size_t size, bool streams)
+/* Its transfer stays open, since the partner may not have finished. */
+static void measure(struct pair_test *test, struct transfer *transfer, size_t size, bool streams)
 {
-    struct test_options options = *trial->routine->options;
+    struct test_options options = *test->plan->options;
 
     options.verify &= streams;
-    int rc = transfer_open(transfer, &trial->lane, trial->peer, size, &options, streams);
-    transfer->initiates = trial->sends != (options.operation == OP_READ);
+    int rc = transfer_open(transfer, &test->path, test->order.partner, size, &options, streams);
+    transfer->initiates = test->order.sends != (options.operation == OP_READ);
     if (rc < 0) {
-        trial->outcome = UNTESTED;
-        json_object_set_new(trial->account, "error", report_string(transfer_error(rc)));
+        test->reply.outcome = UNTESTED;
+        test->reply.error = keep_text(transfer_error(rc));
     }
     double messages = streams ? MESSAGES_AT_WORST + (double)options.count : 0;
-    json_t *theirs = trial_agree(trial, json_pack("{so}", "key", transfer_key(transfer)),
-                                 2 * transfer->seconds + streams * options.duration +
-                                     messages * (double)size / SLOWEST_RATE);
-    if (theirs && (rc = run_phase(trial, transfer, streams, theirs)) < 0)
-        trial_fail(trial, rc == -EINTR ? UNTESTED : STALLED, "a stream of messages of %s %s",
-                   show_size(size).text, rc == -ETIMEDOUT ? "stalled" : "broke off");
+    struct bytes key = transfer_key(transfer);
+    bool ready = pair_test_sync(test, &key,
+                                2 * transfer->seconds + streams * options.duration +
+                                    messages * (double)size / SLOWEST_RATE);
+    if (ready && (rc = run_phase(test, transfer, streams, &key)) < 0)
+        pair_test_fail(test, rc == -EINTR ? UNTESTED : STALLED, "a stream of messages of %s %s",
+                       show_size(size).text, rc == -ETIMEDOUT ? "stalled" : "broke off");
     if (transfer->corrupt)
-        trial_fail(trial, CORRUPT, "%ld message%s of %s arrived corrupt", transfer->corrupt,
-                   plural(transfer->corrupt), show_size(size).text);
-    json_decref(theirs);
+        pair_test_fail(test, CORRUPT, "%ld message%s of %s arrived corrupt", transfer->corrupt,
+                       plural(transfer->corrupt), show_size(size).text);
 }
 
-void measure_pair(struct trial *trial)
+void measure_pair(struct pair_test *test)
 {
-    const struct routine *routine = trial->routine;
+    const struct pair_plan *plan = test->plan;
     struct transfer pings = {0}, stream = {0};
 
-    measure(trial, &pings, SMALL_SIZE, false);
+    measure(test, &pings, SMALL_SIZE, false);
     /* Both ranks come here, even if one has just failed, so that they stay in step. */
-    json_decref(trial_agree(trial, json_object(), trial->seconds));
-    if (trial->outcome == PASSED) {
-        measure(trial, &stream, routine->sizes[routine->count - 1], true);
-        json_decref(trial_agree(trial, json_object(), 0));
+    pair_test_sync(test, NULL, test->order.seconds);
+    if (test->reply.outcome == PASSED) {
+        measure(test, &stream, plan->sizes[plan->count - 1], true);
+        pair_test_sync(test, NULL, 0);
     }
     transfer_close(&pings);
     transfer_close(&stream);

@@ -1,178 +1,187 @@
 /* Sorts the ranks' ports into rails. */
 #include "bench/matrix/rails.h"
 
-#include "bench/coordinator/ports.h"
+#include "analyze/fallbacks.h"
 
 #include <stdlib.h>
 
+struct ports_reply {
+    struct host_ports rdma, interfaces;
+};
+
+static const struct field port_fields[] = {FIELD(struct host_port, name),
+                                           FIELD(struct host_port, address),
+                                           FIELD(struct host_port, subnet),
+                                           {0}};
+
+static const struct field reply_fields[] = {
+    FIELD_RECORDS(struct ports_reply, rdma, port_fields),
+    FIELD_RECORDS(struct ports_reply, interfaces, port_fields),
+    {0}};
+
+struct trait_count {
+    int hosts;     /* below zero if a host has it twice, since it then tells no ports apart */
+    int last_rank; /* that had it */
+};
+
+struct rail_sort {
+    const struct coordinator *coordinator;
+    const struct ports_reply *replies; /* by rank */
+    bool rdma;
+    int hosts;
+    struct string_set traits;         /* the ports' names, addresses and subnets */
+    ARRAY(struct trait_count) counts; /* for each of those */
+    struct string_set keys;           /* what each rail's ports have in common */
+    ARRAY(const char **) rails;       /* for each of those, as in struct rails */
+};
+
 /* Those that have a port in `ports`, or with NULL all. */
-static int count_hosts(const struct coordinator *coordinator, const json_t *ports)
+static int count_hosts(const struct coordinator *coordinator, const char *const *ports)
 {
     int hosts = 0;
 
     for (int rank = 0; rank < coordinator->size; rank++)
-        hosts += (!ports || json_is_string(json_array_get(ports, (size_t)rank))) &&
-                 coordinator_is_first_on_host(coordinator, rank);
+        hosts += (!ports || ports[rank]) && coordinator_is_first_on_host(coordinator, rank);
     return hosts;
 }
 
-/* For each rank, what ports_list gave there. */
-static json_t *ask_for_ports(struct coordinator *coordinator)
+static const struct host_ports *ports_of(const struct rail_sort *sort, int rank)
 {
-    json_t *lists = json_pack("[o]", ports_list());
-
-    coordinator_order_all(coordinator, json_pack("{sb}", "ports", true));
-    double deadline = now() + coordinator->limit;
-    for (int rank = 1; rank < coordinator->size; rank++) {
-        json_t *list = coordinator_collect(coordinator, rank, deadline, RANK_DIED);
-        json_array_append_new(lists, list ? list : json_object());
-    }
-    return lists;
+    return sort->rdma ? &sort->replies[rank].rdma : &sort->replies[rank].interfaces;
 }
 
-static int count_of(const json_t *counts, const char *key)
+static void count_trait(struct rail_sort *sort, int rank, const char *trait)
 {
-    return (int)json_integer_value(json_object_get(counts, key));
+    size_t number = (size_t)string_set_add(&sort->traits, trait);
+
+    if (number == sort->counts.count)
+        ARRAY_ADD(sort->counts)->last_rank = NONE;
+    struct trait_count *count = &sort->counts.all[number];
+    count->hosts = count->last_rank == rank ? -sort->coordinator->size : count->hosts + 1;
+    count->last_rank = rank;
 }
 
-/* How many hosts have each name, address and subnet. One that has a subnet twice spoils it. */
-static json_t *count_traits(const struct coordinator *coordinator, const json_t *lists,
-                            const char *kind)
+static int hosts_with(const struct rail_sort *sort, const char *trait)
 {
-    static const char *const traits[] = {"name", "address", "subnet", NULL};
-    json_t *counts = json_object();
+    int number = *trait ? string_set_find(&sort->traits, trait) : -1;
 
-    for (int rank = 0; rank < coordinator->size; rank++) {
-        const json_t *ports = json_object_get(json_array_get(lists, (size_t)rank), kind), *port;
-        size_t index;
-        if (!coordinator_is_first_on_host(coordinator, rank))
+    return number < 0 ? 0 : sort->counts.all[number].hosts;
+}
+
+/* What it has in common with its counterparts on other hosts. `place` is its index on its own. */
+static const char *key_of(const struct rail_sort *sort, const struct host_port *port, long place)
+{
+    if (2 * hosts_with(sort, port->subnet) > sort->hosts)
+        return port->subnet;
+    if (2 * hosts_with(sort, port->name) > sort->hosts)
+        return port->name;
+    if (sort->rdma)
+        return keep_format("%ld", place);
+    return hosts_with(sort, port->subnet) > 1 ? port->subnet : port->name;
+}
+
+static void sort_ports(struct rail_sort *sort)
+{
+    int size = sort->coordinator->size;
+
+    for (int rank = 0; rank < size; rank++) {
+        if (!coordinator_is_first_on_host(sort->coordinator, rank))
             continue;
-        json_t *own = json_object();
-        json_array_foreach(ports, index, port) {
-            for (const char *const *trait = traits; *trait; trait++) {
-                const char *key = field_text(port, *trait);
-                int count =
-                    json_object_get(own, key) ? -coordinator->size : count_of(counts, key) + 1;
-                json_object_set_new(counts, key, json_integer(*key ? count : 0));
-                json_object_set_new(own, key, json_true());
-            }
+        array_each(port, *ports_of(sort, rank)) {
+            count_trait(sort, rank, port->name);
+            count_trait(sort, rank, port->address);
+            count_trait(sort, rank, port->subnet);
         }
-        json_decref(own);
     }
-    return counts;
-}
-
-/* What its like on other hosts have in common with it. The caller frees it. */
-static char *key_of(const json_t *port, size_t place, const json_t *counts, int hosts, bool rdma)
-{
-    const char *subnet = field_text(port, "subnet"), *name = field_text(port, "name");
-
-    if (2 * count_of(counts, subnet) > hosts)
-        return new_text("%s", subnet);
-    if (2 * count_of(counts, name) > hosts)
-        return new_text("%s", name);
-    if (rdma)
-        return new_text("%zu", place);
-    return new_text("%s", count_of(counts, subnet) > 1 ? subnet : name);
-}
-
-/* Returns the rails by their keys. */
-static json_t *sort_ports(const struct coordinator *coordinator, const json_t *lists, bool rdma)
-{
-    const char *kind = rdma ? "rdma" : "ip";
-    json_t *counts = count_traits(coordinator, lists, kind), *rails = json_object(), *port;
-    int hosts = count_hosts(coordinator, NULL);
-    size_t place;
-
-    for (int rank = 0; rank < coordinator->size; rank++) {
-        const json_t *ports = json_object_get(json_array_get(lists, (size_t)rank), kind);
-        json_array_foreach(ports, place, port) {
+    for (int rank = 0; rank < size; rank++) {
+        array_each(port, *ports_of(sort, rank)) {
             /* An address that several hosts have leads to none of them. */
-            if (count_of(counts, field_text(port, "address")) > 1)
+            if (hosts_with(sort, port->address) > 1)
                 continue;
-            char *key = key_of(port, place, counts, hosts, rdma);
-            if (!json_object_get(rails, key))
-                json_object_set_new(rails, key, json_array());
-            json_t *rail = json_object_get(rails, key);
-            while (json_array_size(rail) < (size_t)rank)
-                json_array_append_new(rail, json_null());
-            if (json_array_size(rail) == (size_t)rank)
-                json_array_append(rail, json_object_get(port, "name"));
-            free(key);
+            const char *key = key_of(sort, port, port - ports_of(sort, rank)->all);
+            size_t rail = (size_t)string_set_add(&sort->keys, key);
+            if (rail == sort->rails.count)
+                *ARRAY_ADD(sort->rails) = allocate((size_t)size, sizeof(const char *));
+            if (!sort->rails.all[rail][rank])
+                sort->rails.all[rail][rank] = port->name;
         }
     }
-    json_decref(counts);
-    return rails;
 }
 
-static int first_rank_on(const json_t *rail)
+/* Takes over the rails that can be tested, and frees the others. */
+static struct rails choose_rails(const struct rail_sort *sort, struct result *result)
 {
-    size_t rank = 0;
+    const struct coordinator *coordinator = sort->coordinator;
+    const char *untested_port = NULL, *untested_host = NULL;
+    struct rails rails = {0};
+    int untested = 0;
 
-    while (rank + 1 < json_array_size(rail) && !json_is_string(json_array_get(rail, rank)))
-        rank++;
-    return (int)rank;
-}
-
-static void note_untested(struct coordinator *coordinator, const json_t *rail, int count,
-                          struct report *report)
-{
-    static const char advice[] = "Compare the hosts' ports with wireup info. One that is down or "
-                                 "has no address does not count.";
-    int rank = first_rank_on(rail);
-
-    report_finding(report, (struct finding){"untested", NULL, advice, true},
-                   "%d port%s, such as %s of %s, had no like on another host to be tested against",
-                   count, plural(count), json_string_value(json_array_get(rail, (size_t)rank)),
-                   wu_peer_info(coordinator->job, rank, "host"));
-}
-
-struct rails rails_gather(struct coordinator *coordinator, struct report *report)
-{
-    struct rails rails = {.names = json_array(), .ports = json_array()};
-    json_t *lists = ask_for_ports(coordinator), *each, *lonely = NULL;
-    int lonely_count = 0, hosts = count_hosts(coordinator, NULL);
-    const char *key;
-    size_t rank;
-
-    json_array_foreach(lists, rank, each)
-        rails.rdma |= json_array_size(json_object_get(each, "rdma")) > 0;
-    json_t *sorted = sort_ports(coordinator, lists, rails.rdma);
-    json_object_foreach(sorted, key, each) {
+    array_each(rail, sort->rails) {
+        int first = 0;
+        while (!(*rail)[first])
+            first++;
         /* Ranks on one host can reach each other through an RDMA port, but not an interface. */
-        if ((count_hosts(coordinator, each) > 1 || (rails.rdma && hosts == 1)) &&
-            json_array_size(rails.ports) < RAILS_MAX) {
-            json_array_append(rails.ports, each);
-            json_array_append(rails.names, json_array_get(each, (size_t)first_rank_on(each)));
-        } else if (!lonely_count++) {
-            lonely = each;
+        if ((count_hosts(coordinator, *rail) > 1 || (sort->rdma && sort->hosts == 1)) &&
+            rails.count < RAILS_MAX) {
+            rails.ports[rails.count++] = *rail;
+            *ARRAY_ADD(result->matrix.rails) = (*rail)[first];
+            continue;
         }
+        if (!untested++) {
+            untested_port = (*rail)[first];
+            untested_host = wu_peer_info(coordinator->job, first, "host");
+        }
+        free(*rail);
     }
-    if (lonely && hosts > 1)
-        note_untested(coordinator, lonely, lonely_count, report);
-    if (!json_array_size(rails.ports))
+    if (untested && sort->hosts > 1)
+        note_untested_ports(result, untested, untested_port, untested_host);
+    if (!rails.count)
         say("warning: --each-port found no port that two hosts share, so it has no effect");
-    rails.rdma &= json_array_size(rails.ports) > 0;
-    json_decref(sorted);
-    json_decref(lists);
+    rails.rdma = sort->rdma && rails.count;
     return rails;
+}
+
+struct rails rails_collect(struct coordinator *coordinator, struct result *result)
+{
+    struct ports_reply *replies = allocate((size_t)coordinator->size, sizeof *replies);
+    struct rail_sort sort = {coordinator, .replies = replies};
+    double deadline = now() + coordinator->limit;
+
+    replies[0] = (struct ports_reply){ports_list_rdma(), ports_list_interfaces()};
+    for (int rank = 0; rank < coordinator->size; rank++) {
+        if (rank > 0)
+            coordinator_collect(coordinator, rank, deadline, RANK_DIED, reply_fields,
+                                &replies[rank]);
+        sort.rdma |= replies[rank].rdma.count > 0;
+    }
+    sort.hosts = count_hosts(coordinator, NULL);
+    sort_ports(&sort);
+    struct rails rails = choose_rails(&sort, result);
+    for (int rank = 0; rank < coordinator->size; rank++)
+        record_free(reply_fields, &replies[rank]);
+    free(replies);
+    string_set_free(&sort.traits);
+    string_set_free(&sort.keys);
+    free(sort.counts.all);
+    free(sort.rails.all);
+    return rails;
+}
+
+void rails_reply(struct coordinator *coordinator)
+{
+    struct ports_reply reply = {ports_list_rdma(), ports_list_interfaces()};
+
+    coordinator_reply(coordinator, reply_fields, &reply);
+    record_free(reply_fields, &reply);
 }
 
 void rails_free(struct rails *rails)
 {
-    json_decref(rails->names);
-    json_decref(rails->ports);
-}
-
-json_t *rails_port(const struct rails *rails, int rail, int rank)
-{
-    json_t *name = json_array_get(json_array_get(rails->ports, (size_t)rail), (size_t)rank);
-
-    return json_is_string(name) ? name : NULL;
+    for (int rail = 0; rail < rails->count; rail++)
+        free(rails->ports[rail]);
 }
 
 bool rails_is_expected(const struct rails *rails, const struct coordinator *coordinator, int rail)
 {
-    return 2 * count_hosts(coordinator, json_array_get(rails->ports, (size_t)rail)) >
-           count_hosts(coordinator, NULL);
+    return 2 * count_hosts(coordinator, rails->ports[rail]) > count_hosts(coordinator, NULL);
 }

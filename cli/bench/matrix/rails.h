@@ -6,16 +6,23 @@
 
 struct rails {
     bool rdma;
-    json_t *names; /* of each rail, after its first port; empty if there is none */
-    json_t *ports; /* for each rail, an array by rank: its port's name, or null */
+    int count;
+    const char **ports[RAILS_MAX]; /* for each rail and rank, its port's name or NULL */
 };
 
-/* Asks every rank for its ports, and notes in the report those that it cannot test. */
-struct rails rails_gather(struct coordinator *coordinator, struct report *report);
+/* Collects every rank's reply to an order for its ports. It names the rails in the result, and
+ * notes there the ports that it cannot test. */
+struct rails rails_collect(struct coordinator *coordinator, struct result *result);
 void rails_free(struct rails *rails);
 
+/* The other ranks' side of that. */
+void rails_reply(struct coordinator *coordinator);
+
 /* The name of a rank's port on a rail, or NULL. */
-json_t *rails_port(const struct rails *rails, int rail, int rank);
+static inline const char *rails_port(const struct rails *rails, int rail, int rank)
+{
+    return rails->count ? rails->ports[rail][rank] : NULL;
+}
 
 /* Whether most hosts have a port on it, so that to lack one is a fault. */
 bool rails_is_expected(const struct rails *rails, const struct coordinator *coordinator, int rail);

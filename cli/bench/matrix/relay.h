@@ -1,27 +1,46 @@
-/* One round of a survey. The two ranks of a pair speak through rank 0, since the path between them
- * is what is being tested. Rank 0 passes on the words of all pairs at once, so each exchange is
- * also a common start for the next phase. */
+/* The messages of one round of the pair matrix. The two ranks of a pair speak through rank 0, since
+ * the path between them is what is being tested. Rank 0 passes on the messages of all pairs at
+ * once, so each exchange is also a common start for the next phase. */
 #ifndef WIREUP_CLI_BENCH_MATRIX_RELAY_H
 #define WIREUP_CLI_BENCH_MATRIX_RELAY_H
 
 #include "bench/coordinator/coordinator.h"
+#include "bench/matrix/datagram_test.h"
+
+/* What a rank tells its partner. All zeros stands for a partner that has finished or is lost. */
+struct pair_message {
+    enum outcome outcome;            /* so far */
+    struct bytes bytes;              /* a fresh path's address, or a region's key */
+    struct datagram_target datagram; /* for a test with datagrams */
+};
+
+/* What a rank tells rank 0 at the end. A text that it does not know is NULL. */
+struct pair_reply {
+    enum outcome outcome;
+    const char *failure; /* if this rank saw one */
+    const char *error;   /* of this rank alone, which ends the whole test */
+    const char *transport, *method, *reason, *fallback, *device;
+    struct figures figures;   /* on the rank that measured */
+    enum datagrams datagrams; /* from the partner to this rank */
+};
 
 struct relay {
     struct coordinator *coordinator;
 
     /* On rank 0, for each rank: */
-    int *partners;     /* or -1 if it has no part, or has finished it */
-    json_t **accounts; /* of its trial, once it has finished; NULL if it was lost */
-    double seconds;    /* that the present phase may take */
+    int *partners;              /* or -1 if it has no part, or has finished it */
+    struct pair_reply *replies; /* all zeros until it has finished, and if it was lost */
+    double seconds;             /* that the present phase may take */
 
-    bool cut_off; /* on the others: rank 0 has gone, or has ended the test */
+    bool is_over; /* on the others: rank 0 has gone, or has ended the test */
 };
 
-/* Gives `words`, which it consumes, to the partner, and returns the partner's. NULL if that has
- * finished or is lost. This rank may take `seconds` until its next exchange. */
-json_t *relay_swap(struct relay *relay, json_t *words, double seconds);
+/* Gives `mine` to the partner, and returns the partner's. This rank may take `seconds` until its
+ * next exchange. */
+struct pair_message relay_exchange(struct relay *relay, struct pair_message mine, double seconds);
 
-/* Rank 0 serves the other pairs until all have finished. */
-void relay_drain(struct relay *relay);
+/* Ends this rank's part in the round. Rank 0 goes on to serve the other pairs until all have
+ * finished; it passes a reply of all zeros if it had no part. */
+void relay_finish(struct relay *relay, struct pair_reply reply);
 
 #endif

@@ -5,7 +5,7 @@
 #include "bench/perf/mcast_sender.h"
 #include "bench/perf/sequence_stats.h"
 #include "options/options.h"
-#include "output/report.h"
+#include "result/result.h"
 
 /* A silence this long, with this many datagrams lost in it, is no accident. */
 #define OUTAGE 0.5

@@ -3,7 +3,7 @@
 #define WIREUP_CLI_BENCH_PERF_SUMMARY_H
 
 #include "options/options.h"
-#include "output/report.h"
+#include "result/result.h"
 
 /* From a row for each pair and size, adds a result for each size, which is its slowest pair's, and
  * a finding for each row that misses a threshold. */

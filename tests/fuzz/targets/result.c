@@ -1,56 +1,55 @@
 /* A saved result, and all that `wireup report` does with one. */
 #include "fuzz.h"
 
-#include "analyze/words.h"
-#include "output/baseline.h"
-#include "output/formats.h"
-#include "output/load.h"
+#include "analyze/baseline.h"
+#include "analyze/pair_findings.h"
+#include "output/output.h"
 
 enum { JUDGED_RANKS_MAX = 64 };
 
 /* What has been saved once must load again. */
-static void save_and_load(const struct report *report, enum abridge abridge)
+static void save_and_load(const struct result *result, enum abridge abridge)
 {
-    struct report again;
+    struct result again;
     char *text;
     size_t size;
     FILE *file = open_memstream(&text, &size);
 
-    json_write(file, report, abridge);
+    result_write_json(file, result, abridge);
     fclose(file);
-    REQUIRE(report_parse(&again, text, "the copy") == 0);
-    report_close(&again);
+    REQUIRE(result_parse(&again, text, "the copy") == 0);
+    result_free(&again);
     free(text);
 }
 
-static void judge_again(struct report *report)
+static void judge_again(struct result *result)
 {
-    if (!report->pairs || report_is_abridged(report) || report->pairs->ranks > JUDGED_RANKS_MAX)
+    if (!result->matrix.pairs || result->matrix.abridged ||
+        result->matrix.pairs->ranks > JUDGED_RANKS_MAX)
         return;
-    pairs_spread(report->pairs);
-    verdict_retract(report);
-    verdict_report(report, (struct standards){1e6, 1e-3});
+    pairs_spread(result->matrix.pairs);
+    judge_pairs(result, (struct thresholds){1e6, 1e-3});
 }
 
 TARGET(result)
 {
     const char *path = file_of(input);
-    struct report report, old;
+    struct result result, old;
 
-    if (report_load(&report, path) < 0)
+    forget_kept_texts();
+    if (result_load(&result, path) < 0)
         return;
-    report.retold = true;
-    report_deliver(&report, NULL);
-    if (report.layout && report.layout->columns)
-        csv_write(stdout, &report);
-    html_write(stdout, &report);
-    save_and_load(&report, ABRIDGE_ALWAYS);
+    result_output_again(&result, NULL);
+    if (result_has_rows(&result))
+        result_write_csv(stdout, &result);
+    result_write_html(stdout, &result);
+    save_and_load(&result, ABRIDGE_ALWAYS);
 
-    judge_again(&report);
-    REQUIRE(report_load(&old, path) == 0);
-    baseline_compare(&report, &old, "itself");
-    report_close(&old);
-    report_deliver(&report, NULL);
-    save_and_load(&report, ABRIDGE_NEVER);
-    report_close(&report);
+    judge_again(&result);
+    REQUIRE(result_load(&old, path) == 0);
+    baseline_compare(&result, &old, "itself");
+    result_free(&old);
+    result_output_again(&result, NULL);
+    save_and_load(&result, ABRIDGE_NEVER);
+    result_free(&result);
 }

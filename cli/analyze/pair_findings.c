@@ -1,0 +1,370 @@
+/* The verdict as findings: who, which way, the evidence, and what to do. */
+#include "analyze/pair_findings.h"
+
+#include "analyze/path_summary.h"
+#include "common/units.h"
+
+#include "util/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { HOSTS_NAMED = 6, TEXT_MAX = 2000 };
+
+static const struct {
+    const char *name, *kind, *what, *advice;
+} symptoms[] = {
+    [NO_PATH] = {"unreachable", "unreachable", "no message passes",
+                 "A link is probably down, or a firewall drops the packets: check that route."},
+    [STALL] = {"stalled", "unreachable", "small messages pass and large ones do not",
+               "A switch or router on the way probably has a smaller MTU than the hosts: give them "
+               "all the same."},
+    [CORRUPTION] =
+        {"corrupt", "corrupt", "data arrives corrupt",
+         "A network card's offloads are the likely cause: turn them off with ethtool -K. If "
+         "it persists, test the memory."},
+    [FALLBACK] = {"fallback", "fallback", "RDMA fails, and messages fall back to TCP,",
+                  "An RDMA port is probably down or set up differently: compare the hosts with "
+                  "wireup info. RoCE also needs UDP port 4791 open."},
+    [LOW_RATE] = {"bandwidth", "slow", "bandwidth is low", NULL},
+    [DELAY] = {"latency", "slow", "latency is high", NULL}};
+
+static const char *const slow_advice[] = {
+    [HOST] =
+        "That host's link is probably running below its speed: check its cable and switch port.",
+    [GROUP] = "These hosts probably share a slow uplink: check their switch.",
+    [LINK] = "A link that only this route uses is probably bad: check those between the switches.",
+    [MOST] = "These hosts probably have slower links: compare their speeds with wireup info. If "
+             "that is by design, test them apart.",
+    [ALL] = "The threshold may be more than these links can do: compare it with wireup info.",
+    [REST] = "Other traffic is the likely cause: run the test again when the network is idle."};
+
+/* The finding for one culprit, while it is being written. */
+struct finding_draft {
+    struct result *result;
+    const struct verdict *verdict;
+    const struct pairs *pairs;
+    const struct cause *cause;
+    struct finding finding;
+    struct string_set ports_seen;
+    text_id *devices; /* for each rank, the last that was looked up in `ports_seen` */
+    char text[TEXT_MAX];
+};
+
+#define APPEND(draft, ...) text_append((draft)->text, TEXT_MAX, __VA_ARGS__)
+
+/* As "h3 (ranks 4-5)". Returns the number of hosts. */
+static int write_hosts(struct finding_draft *draft, const bool *marks)
+{
+    const struct pairs *pairs = draft->pairs;
+    bool *named = allocate((size_t)pairs->ranks, sizeof *named);
+    struct rank_list ranks = rank_list_of_marks(marks, pairs->ranks);
+    int hosts = 0;
+
+    for (int rank = 0; rank < pairs->ranks; rank++) {
+        if (!marks[rank] || named[pairs->nodes[rank]])
+            continue;
+        named[pairs->nodes[rank]] = true;
+        if (++hosts <= HOSTS_NAMED)
+            APPEND(draft, "%s%s", hosts > 1 ? ", " : "", result_host(draft->result, rank));
+    }
+    if (hosts > HOSTS_NAMED)
+        APPEND(draft, " and %d more", hosts - HOSTS_NAMED);
+    APPEND(draft, " (%s)", show_ranks(ranks).text);
+    free(ranks.all);
+    free(named);
+    return hosts;
+}
+
+static const struct pair *reverse_of(const struct pairs *pairs, const struct pair *pair)
+{
+    return pair_at(pairs, pair->rail, pair->to, pair->from);
+}
+
+/* Connections need both directions, so only datagrams show which of them is broken. */
+static unsigned ways_at_fault(const struct finding_draft *draft)
+{
+    const struct cause *cause = draft->cause;
+    const struct pair *pair = cause->counts.example, *back = reverse_of(draft->pairs, pair);
+
+    if (cause->symptom != NO_PATH || cause->ways != BOTH_WAYS || !pair->datagrams ||
+        pair->datagrams == back->datagrams)
+        return cause->ways;
+    return cause->near[pair->datagrams == DATAGRAMS_LOST ? pair->from : pair->to] ? OUT : IN;
+}
+
+static void write_far_end(struct finding_draft *draft)
+{
+    const struct cause *cause = draft->cause;
+    long pairs = cause->counts.bad + cause->counts.good;
+
+    if (cause->far)
+        write_hosts(draft, cause->far);
+    else if (cause->shape == HOST && 10 * cause->counts.bad < 9 * pairs)
+        APPEND(draft, "others, in %ld of %ld pairs", cause->counts.bad, pairs);
+    else
+        APPEND(draft, "the others");
+}
+
+static void write_ends(struct finding_draft *draft, unsigned ways)
+{
+    const bool *near = draft->cause->near;
+
+    APPEND(draft, ways == BOTH_WAYS ? " between " : " from ");
+    if (ways == IN)
+        write_far_end(draft);
+    else
+        write_hosts(draft, near);
+    APPEND(draft, ways == BOTH_WAYS ? " and " : " to ");
+    if (ways == IN)
+        write_hosts(draft, near);
+    else
+        write_far_end(draft);
+}
+
+static void write_place(struct finding_draft *draft, unsigned ways)
+{
+    const struct cause *cause = draft->cause;
+    const struct pair *pair = cause->counts.example;
+    text_id device = cause->near[pair->from] ? pair->from_device : pair->to_device;
+
+    if (cause->shape == MOST)
+        APPEND(draft, "most of the fabric is bad: ");
+    APPEND(draft, "%s", symptoms[cause->symptom].what);
+    if (draft->result->matrix.rails.count && device)
+        APPEND(draft, " on %s", text_by_id(device));
+    if (cause->shape == REST) {
+        APPEND(draft, " in %ld more pairs, which --json and --csv list", cause->counts.bad);
+    } else if (cause->shape == ALL) {
+        APPEND(draft, " in every pair among ");
+        write_hosts(draft, cause->near);
+    } else {
+        write_ends(draft, ways);
+    }
+    if (cause->shape == GROUP)
+        APPEND(draft, ", though not within that group");
+    else if (ways != BOTH_WAYS && cause->shape <= LINK && cause->symptom != DELAY &&
+             reverse_of(draft->pairs, pair)->outcome == PASSED &&
+             verdict_grade(draft->verdict, reverse_of(draft->pairs, pair), cause->symptom) != BAD)
+        APPEND(draft, ", but not the other way");
+}
+
+static void write_figures(struct finding_draft *draft, const struct pair *pair)
+{
+    const struct path_classes *classes = draft->verdict->classes;
+    const struct path_class *class = class_of(classes, pair);
+    enum metric metric = metric_of(draft->cause->symptom);
+    const struct figures *got = pair->tries ? &pair->alone : &pair->together;
+    struct figures usual = pair->usual;
+    bool missed = misses_threshold(classes, got, metric);
+
+    if (!pair->tries)
+        class_set_speed(class, &usual, metric, class->speeds[metric].together);
+    if (metric == BANDWIDTH)
+        APPEND(draft, "%s, %s %s", show_rate(got->bytes_per_s).text,
+               missed ? "below the --min-bandwidth of" : "where the usual is",
+               show_rate(missed ? classes->thresholds.min_bandwidth : usual.bytes_per_s).text);
+    else if (missed)
+        APPEND(draft, "%s, above the --max-latency of %s", show_seconds(got->median_us / 1e6).text,
+               show_seconds(classes->thresholds.max_latency).text);
+    else
+        APPEND(draft, "%s at best, where the usual is %s",
+               show_seconds((got->min_us ? got->min_us : got->median_us) / 1e6).text,
+               show_seconds(usual.min_us / 1e6).text);
+    if (draft->cause->counts.tries)
+        APPEND(draft, ", also in %ld test%s alone", draft->cause->counts.tries,
+               plural(draft->cause->counts.tries));
+    else
+        APPEND(draft, "; it was not tested alone");
+}
+
+static void write_evidence(struct finding_draft *draft, unsigned ways)
+{
+    const struct cause *cause = draft->cause;
+    const struct pair *pair = cause->counts.example;
+
+    if (ways != cause->ways) {
+        APPEND(draft, ": packets vanish in that direction, while datagrams pass the other way");
+        return;
+    }
+    if (cause->shape != LINK || cause->counts.bad > 2)
+        APPEND(draft, "; for example from %s to %s", result_host(draft->result, pair->from),
+               result_host(draft->result, pair->to));
+    APPEND(draft, ": ");
+    if (is_slowness(cause->symptom))
+        write_figures(draft, pair);
+    else
+        APPEND(draft, "%s", text_by_id(cause->symptom == FALLBACK ? pair->fallback : pair->reason));
+}
+
+static void write_doubt(struct finding_draft *draft)
+{
+    static const char *const doubts[] = {
+        [LINK] = "Too few other pairs work to tell the link from the hosts at its ends",
+        [GROUP] = "The two sides are of one size, so the fault may be on either",
+        [ALL] = "With no good pair to compare, no host can be singled out"};
+    const struct cause *cause = draft->cause;
+
+    if (cause->ambiguous)
+        APPEND(draft, ". %s", doubts[cause->shape]);
+    if (!cause_is_fault(cause))
+        APPEND(draft, ". That is too little evidence to tell a fault from noise");
+}
+
+static const char *advice_for(const struct finding_draft *draft, unsigned ways)
+{
+    const struct cause *cause = draft->cause;
+
+    if (!cause_is_fault(cause))
+        return "Run perf matrix again when the hosts are idle.";
+    if (cause->symptom == NO_PATH && ways != cause->ways)
+        return "A filter or a route drops packets in that direction: check rp_filter first.";
+    if (cause->symptom == NO_PATH && ways != BOTH_WAYS && cause->shape <= MOST)
+        return "A firewall probably blocks new connections in that direction: open a range, and "
+               "name it in the ports setting.";
+    if (is_slowness(cause->symptom) && cause->node >= 0)
+        return "Other work probably competes for that host's CPUs: run the test again when it is "
+               "idle.";
+    return is_slowness(cause->symptom) ? slow_advice[cause->shape]
+                                       : symptoms[cause->symptom].advice;
+}
+
+static void add_port(struct finding_draft *draft, int rank, text_id device)
+{
+    struct finding *finding = &draft->finding;
+    char key[32];
+
+    if (!device || draft->devices[rank] == device)
+        return;
+    draft->devices[rank] = device;
+    snprintf(key, sizeof key, "%d %u", draft->pairs->nodes[rank], device);
+    if ((size_t)string_set_add(&draft->ports_seen, key) == finding->ports.count)
+        *ARRAY_ADD(finding->ports) =
+            (struct blamed_port){result_host(draft->result, rank), text_by_id(device)};
+}
+
+static void blame_pair(struct finding_draft *draft, int from, int to)
+{
+    const struct cause *cause = draft->cause;
+    struct pair *pair = pair_at(draft->pairs, cause->rail, from, to);
+
+    if (!cause_covers(cause, draft->pairs, pair) ||
+        verdict_grade(draft->verdict, pair, cause->symptom) != BAD)
+        return;
+    if (is_slowness(cause->symptom) && cause_is_fault(cause))
+        pair->outcome = SLOW;
+    if (cause->far || cause->near[from])
+        add_port(draft, from, pair->from_device);
+    if (cause->far || cause->near[to])
+        add_port(draft, to, pair->to_device);
+}
+
+/* Marks the culprit's slow pairs, and lists its ranks and ports in the finding. */
+static void blame_pairs(struct finding_draft *draft)
+{
+    const struct cause *cause = draft->cause;
+    int ranks = draft->pairs->ranks;
+
+    ARRAY_RESET(draft->finding.ports);
+    draft->devices = allocate((size_t)ranks, sizeof *draft->devices);
+    for (int rank = 0; rank < ranks; rank++) {
+        if (cause->near[rank] || (cause->far && cause->far[rank]))
+            *ARRAY_ADD(draft->finding.ranks) = rank;
+        for (int other = 0; cause->near[rank] && other < ranks; other++) {
+            blame_pair(draft, rank, other);
+            blame_pair(draft, other, rank);
+        }
+    }
+    string_set_free(&draft->ports_seen);
+    free(draft->devices);
+}
+
+static void fill_finding(struct finding_draft *draft, unsigned ways)
+{
+    static const char *const scopes[] = {"host", "group", "link", "most", "all", "scattered"};
+    const struct cause *cause = draft->cause;
+    struct finding *finding = &draft->finding;
+    int ranks = draft->pairs->ranks;
+
+    finding->fault = cause_is_fault(cause);
+    finding->kind = finding->fault ? symptoms[cause->symptom].kind : "suspect";
+    finding->text = keep_text(draft->text);
+    finding->advice = advice_for(draft, ways);
+    finding->symptom = symptoms[cause->symptom].name;
+    finding->scope = scopes[cause->shape];
+    finding->direction = ways == BOTH_WAYS || cause->shape > MOST ? "both"
+                         : ways == OUT || cause->shape == LINK    ? "out"
+                                                                  : "in";
+    if (draft->result->matrix.rails.count)
+        *ARRAY_ADD(finding->rails) = cause->rail;
+    if (cause->shape == LINK) {
+        finding->from = rank_list_of_marks(ways == IN ? cause->far : cause->near, ranks);
+        finding->to = rank_list_of_marks(ways == IN ? cause->near : cause->far, ranks);
+    }
+    blame_pairs(draft);
+}
+
+/* If all that tells two faults apart is their rails, the cause is not a port, and they are one. */
+static bool merge_across_rails(struct result *result, const struct finding *new)
+{
+    array_each(old, result->findings) {
+        /* Findings with a symptom are all made here, so equal texts are equal pointers. */
+        if (!old->fault || old->symptom != new->symptom || old->scope != new->scope ||
+            old->direction != new->direction || !rank_lists_equal(old->ranks, new->ranks) ||
+            !rank_lists_equal(old->from, new->from))
+            continue;
+        array_each(rail, new->rails)
+            *ARRAY_ADD(old->rails) = *rail;
+        array_each(port, new->ports)
+            *ARRAY_ADD(old->ports) = *port;
+        old->text = keep_format("%s. Likewise on %s", old->text, new->ports.all[0].device);
+        return true;
+    }
+    return false;
+}
+
+static void add_finding(struct finding_draft *draft)
+{
+    struct result *result = draft->result;
+    struct finding *finding = &draft->finding;
+    unsigned ways = ways_at_fault(draft);
+
+    write_place(draft, ways);
+    write_evidence(draft, ways);
+    write_doubt(draft);
+    fill_finding(draft, ways);
+    if (finding->fault && result->status == STATUS_OK)
+        result->status = STATUS_FAULT;
+    if (finding->fault && draft->cause->rail && finding->ports.count &&
+        merge_across_rails(result, finding))
+        finding_free(finding);
+    else
+        *ARRAY_ADD(result->findings) = *finding;
+}
+
+static bool is_from_verdict(const struct finding *finding)
+{
+    return finding->symptom || strcmp(finding->kind, "slow") == 0;
+}
+
+void judge_pairs(struct result *result, struct thresholds thresholds)
+{
+    struct pairs *pairs = result->matrix.pairs;
+    struct verdict verdict = verdict_find(pairs, thresholds);
+
+    result_remove_findings(result, is_from_verdict);
+    result->matrix.pairs_cleared = 0;
+    array_each(pair, *pairs) {
+        if (pair->outcome == SLOW)
+            pair->outcome = PASSED;
+        for (enum metric metric = 0; metric < METRICS; metric++)
+            pair->share[metric] = (float)pair_share(verdict.classes, pair, metric);
+        result->matrix.pairs_cleared +=
+            pair->tries && verdict_grade(&verdict, pair, LOW_RATE) == CLEARED;
+    }
+    for (int i = 0; i < verdict.count; i++)
+        add_finding(&(struct finding_draft){result, &verdict, pairs, .cause = &verdict.causes[i]});
+    verdict_free(&verdict);
+    summarize_paths(result);
+}

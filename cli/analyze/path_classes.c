@@ -1,0 +1,262 @@
+/* What is usual for each kind of path. */
+#include "analyze/path_classes.h"
+
+#include "common/samples.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A rate is bad below a share of the usual one. That share is MILDEST on a quiet fabric, and falls
+ * with the noise, which is counted in standard deviations of the rate's logarithm. */
+#define MILDEST 0.65
+#define TOGETHER_DEVIATIONS 4
+#define TOGETHER_HARSHEST 0.27
+#define ALONE_DEVIATIONS 3
+#define ALONE_HARSHEST 0.4
+/* Within a host, the places of two cores alone can make a factor of two. */
+#define LOCAL_LIMIT 0.27
+#define LATENCY_LIMIT (1 / 3.0)
+
+/* A minority that is this much faster than the rest, on this share of the ranks, sets the norm. */
+#define FAST_MINORITY_FACTOR 2.5
+#define FAST_MINORITY_RANKS 0.2
+
+/* A quarter of the gaps between two draws of a normal distribution are below this many of its
+ * standard deviations. */
+#define QUARTILE_GAP 0.45
+
+enum { FEWEST_GAPS = 8, RDMA_SLACK_US = 1, KERNEL_SLACK_US = 25 };
+
+/* Speeds, and the gaps between successive ones. Unlike distances from a median, the smaller gaps
+ * show the noise even when many hosts are bad. */
+struct series {
+    struct samples speeds, gaps;
+    double last;
+};
+
+struct class_samples {
+    struct series together, alone;
+    struct samples usual;
+};
+
+double class_speed(const struct path_class *class, const struct figures *figures,
+                   enum metric metric)
+{
+    /* Other work on a host lengthens some round trips; a fault lengthens them all. */
+    double latency = figures->min_us ? figures->min_us : figures->median_us;
+
+    if (metric == BANDWIDTH)
+        return figures->bytes_per_s;
+    return latency > 0 ? 1 / (latency + class->slack_us) : 0;
+}
+
+void class_set_speed(const struct path_class *class, struct figures *figures, enum metric metric,
+                     double speed)
+{
+    if (metric == BANDWIDTH)
+        figures->bytes_per_s = (float)speed;
+    else
+        figures->min_us = speed > 0 ? (float)fmax(1 / speed - class->slack_us, 1e-3) : 0;
+}
+
+static uint8_t find_kind(struct path_classes *classes, const struct pair *pair)
+{
+    const char *transport = text_by_id(pair->transport);
+    bool local = pair_is_local(classes->pairs, pair), shm = strcmp(transport, "shm") == 0;
+    int kind = 0;
+
+    /* Only for shm does the method decide the speed: for tcp it is just an interface's name. */
+    for (; kind < classes->count; kind++) {
+        const struct pair *first = classes->all[kind].first;
+        if (first->rail == pair->rail && first->transport == pair->transport &&
+            classes->all[kind].local == local && (!shm || first->method == pair->method))
+            return (uint8_t)kind;
+    }
+    bool in_kernel = local || strcmp(transport, "tcp") == 0;
+    if (kind < CLASSES_MAX)
+        classes->all[classes->count++] = (struct path_class){
+            .first = pair, .local = local, .slack_us = in_kernel ? KERNEL_SLACK_US : RDMA_SLACK_US};
+    return (uint8_t)kind;
+}
+
+static void series_add(struct series *series, double speed)
+{
+    if (speed <= 0)
+        return;
+    samples_add(&series->speeds, speed);
+    if (series->last > 0)
+        samples_add(&series->gaps, fmax(speed / series->last, series->last / speed));
+    series->last = speed;
+}
+
+static double series_noise(struct series *series)
+{
+    return series->gaps.count ? log(samples_quantile(&series->gaps, 0.25)) / QUARTILE_GAP : 0;
+}
+
+static void series_free(struct series *series)
+{
+    samples_free(&series->speeds);
+    samples_free(&series->gaps);
+}
+
+static double limit_for(double noise, double deviations, double harshest)
+{
+    return fmax(harshest, fmin(MILDEST, exp(-deviations * noise)));
+}
+
+static struct usual_speed find_usual_speed(const struct path_class *class, enum metric metric,
+                                           struct class_samples *seen)
+{
+    struct usual_speed usual_speed = {samples_quantile(&seen->together.speeds, USUAL_QUANTILE),
+                                      samples_quantile(&seen->usual, 0.5), LATENCY_LIMIT,
+                                      LATENCY_LIMIT};
+    double noise = series_noise(&seen->together);
+    double lone_noise = seen->alone.gaps.count < FEWEST_GAPS ? noise : series_noise(&seen->alone);
+
+    if (metric == BANDWIDTH && class->local) {
+        usual_speed.together_limit = usual_speed.alone_limit = LOCAL_LIMIT;
+    } else if (metric == BANDWIDTH) {
+        usual_speed.together_limit = limit_for(noise, TOGETHER_DEVIATIONS, TOGETHER_HARSHEST);
+        usual_speed.alone_limit = limit_for(lone_noise, ALONE_DEVIATIONS, ALONE_HARSHEST);
+    } else if (usual_speed.together < usual_speed.alone) {
+        /* Pairs that queue for CPUs in their rounds differ by as much as that slows them. */
+        usual_speed.together_limit *= usual_speed.together / usual_speed.alone;
+    }
+    return usual_speed;
+}
+
+static void find_usual_speeds(struct path_classes *classes, enum metric metric)
+{
+    const struct pairs *pairs = classes->pairs;
+    struct class_samples *all = allocate(CLASSES_MAX, sizeof *all);
+
+    for (size_t i = 0; i < pairs->count; i++) {
+        const struct pair *pair = &pairs->all[i];
+        const struct path_class *class = class_of(classes, pair);
+        if (!class->first)
+            continue;
+        struct class_samples *seen = &all[classes->kinds[i]];
+        double usual = class_speed(class, &pair->usual, metric);
+        series_add(&seen->together, class_speed(class, &pair->together, metric));
+        if (usual > 0)
+            samples_add(&seen->usual, usual);
+        /* A slow receiver's pairs alternate with good ones, and would pass for noise. */
+        if (usual > 0 && !pair->slow_tries[metric])
+            series_add(&seen->alone, class_speed(class, &pair->alone, metric) / usual);
+    }
+    for (int kind = 0; kind < classes->count; kind++) {
+        classes->all[kind].speeds[metric] =
+            find_usual_speed(&classes->all[kind], metric, &all[kind]);
+        series_free(&all[kind].together);
+        series_free(&all[kind].alone);
+        samples_free(&all[kind].usual);
+    }
+    free(all);
+}
+
+/* When nearly all is slow, the quantile is slow too, and only a few pairs show what is possible. */
+static void prefer_fast_minority(struct path_classes *classes, struct path_class *class)
+{
+    const struct pairs *pairs = classes->pairs;
+    struct usual_speed *usual_speed = &class->speeds[BANDWIDTH];
+    double bar = FAST_MINORITY_FACTOR * usual_speed->together;
+    bool *fast = allocate((size_t)pairs->ranks, sizeof *fast);
+    struct samples rates = {0};
+    int ranks = 0;
+
+    for (const struct pair *pair = pairs->all; pair < pairs->all + pairs->count; pair++) {
+        if (pair->together.bytes_per_s <= bar || class_of(classes, pair) != class)
+            continue;
+        samples_add(&rates, pair->together.bytes_per_s);
+        /* Chance does not favour both directions of a pair. */
+        if (!fast[pair->from] && !pair->repeated &&
+            pair_at(pairs, pair->rail, pair->to, pair->from)->together.bytes_per_s > bar) {
+            fast[pair->from] = true;
+            ranks++;
+        }
+    }
+    if (ranks >= 2 && ranks >= FAST_MINORITY_RANKS * pairs->ranks)
+        usual_speed->together = samples_quantile(&rates, 0.5);
+    samples_free(&rates);
+    free(fast);
+}
+
+struct path_classes *path_classes_find(const struct pairs *pairs, struct thresholds thresholds)
+{
+    struct path_classes *classes = allocate(1, sizeof *classes);
+
+    classes->pairs = pairs;
+    classes->thresholds = thresholds;
+    classes->kinds = allocate(pairs->count, 1);
+    for (size_t i = 0; i < pairs->count; i++)
+        classes->kinds[i] =
+            pair_works(&pairs->all[i]) ? find_kind(classes, &pairs->all[i]) : CLASSES_MAX;
+    for (enum metric metric = 0; metric < METRICS; metric++)
+        find_usual_speeds(classes, metric);
+    for (struct path_class *class = classes->all; class < classes->all + classes->count; class ++)
+        if (class->speeds[BANDWIDTH].together_limit > 1 / FAST_MINORITY_FACTOR)
+            prefer_fast_minority(classes, class);
+    return classes;
+}
+
+void path_classes_free(struct path_classes *classes)
+{
+    free(classes->kinds);
+    free(classes);
+}
+
+bool misses_threshold(const struct path_classes *classes, const struct figures *figures,
+                      enum metric metric)
+{
+    if (metric == BANDWIDTH)
+        return figures->bytes_per_s > 0 && figures->bytes_per_s < classes->thresholds.min_bandwidth;
+    return classes->thresholds.max_latency > 0 &&
+           figures->median_us > 1e6 * classes->thresholds.max_latency;
+}
+
+static double share_together(const struct path_class *class, const struct pair *pair,
+                             enum metric metric)
+{
+    double usual = class->speeds[metric].together;
+
+    return usual > 0 ? class_speed(class, &pair->together, metric) / usual : 0;
+}
+
+static double share_alone(const struct path_class *class, const struct pair *pair,
+                          enum metric metric)
+{
+    double usual = class_speed(class, &pair->usual, metric);
+
+    return usual > 0 ? class_speed(class, &pair->alone, metric) / usual : 0;
+}
+
+double pair_share(const struct path_classes *classes, const struct pair *pair, enum metric metric)
+{
+    double alone = share_alone(class_of(classes, pair), pair, metric);
+
+    return alone > 0 ? alone : share_together(class_of(classes, pair), pair, metric);
+}
+
+enum grade pair_grade(const struct path_classes *classes, const struct pair *pair,
+                      enum metric metric)
+{
+    const struct path_class *class = class_of(classes, pair);
+    const struct usual_speed *usual_speed = &class->speeds[metric];
+    double together = share_together(class, pair, metric), alone = share_alone(class, pair, metric);
+
+    if (together <= 0)
+        return UNKNOWN;
+    bool seemed_bad = together < usual_speed->together_limit ||
+                      misses_threshold(classes, &pair->together, metric);
+    if (alone > 0 &&
+        (alone < usual_speed->alone_limit || misses_threshold(classes, &pair->alone, metric)))
+        return BAD;
+    if (alone > 0)
+        return seemed_bad ? CLEARED : GOOD;
+    if (seemed_bad)
+        return BAD;
+    return together * usual_speed->together < usual_speed->alone_limit * usual_speed->alone ? MASKED
+                                                                                            : GOOD;
+}

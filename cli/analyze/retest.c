@@ -1,0 +1,300 @@
+/* Tests pairs again until the verdict is sure. */
+#include "analyze/retest.h"
+
+#include "common/samples.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    RECENT = 9,
+    /* The limit on the rounds of an inquiry, which only a fabric in chaos comes near. */
+    ROUNDS_AT_LEAST = 800,
+    ROUNDS_FOR_EACH_PORT = 30,
+};
+
+/* The last speeds of good pairs of one kind, alone. Their median follows the hosts' other load. */
+struct recent_speeds {
+    const struct pair *kind; /* the first pair of its norm */
+    int next;
+    double speeds[METRICS][RECENT];
+};
+
+struct retest {
+    struct pairs *pairs;
+    const struct pair_runner *runner;
+    struct verdict verdict;
+    struct recent_speeds recents[CLASSES_MAX + 1];
+    size_t cursor; /* the last pair that served as a control */
+    long rounds_left;
+};
+
+static bool run(struct retest *retest, struct pair_run *pair_runs, int count)
+{
+    if (retest->rounds_left-- > 0 && !retest->runner->run(retest->runner->arg, pair_runs, count))
+        retest->rounds_left = -1;
+    /* With the full time limit, a failure is final. */
+    for (int i = 0; i < count && retest->rounds_left >= 0; i++)
+        pair_runs[i].pair->repeated |= !pair_works(pair_runs[i].pair);
+    return retest->rounds_left >= 0;
+}
+
+static bool is_measured(const struct pair *pair)
+{
+    return pair_works(pair) && pair->together.bytes_per_s > 0;
+}
+
+/* ---- Each port once, alone ---- */
+
+/* One across the network if there is any, and far away in the list, so likely in another rack. */
+static struct pair *choose_pair_of(const struct pairs *pairs, int rail, int rank)
+{
+    struct pair *chosen = NULL;
+
+    for (int i = 0; i < pairs->ranks && (!chosen || pair_is_local(pairs, chosen)); i++) {
+        struct pair *pair =
+            pair_at(pairs, rail, rank, (rank + pairs->ranks / 2 + i) % pairs->ranks);
+        if (is_measured(pair) && (!chosen || !pair_is_local(pairs, pair)))
+            chosen = pair;
+    }
+    return chosen;
+}
+
+static void set_usual(const struct path_classes *classes, const struct path_class *class,
+                      struct pair **tested, int count)
+{
+    for (enum metric metric = 0; metric < METRICS; metric++) {
+        struct samples speeds = {0};
+        for (int i = 0; i < count; i++)
+            if (class_of(classes, tested[i]) == class)
+                samples_add(&speeds, class_speed(class, &tested[i]->alone, metric));
+        double usual =
+            fmax(samples_quantile(&speeds, USUAL_QUANTILE), class->speeds[metric].together);
+        for (int i = 0; i < count; i++)
+            if (class_of(classes, tested[i]) == class)
+                class_set_speed(class, &tested[i]->usual, metric, usual);
+        samples_free(&speeds);
+    }
+}
+
+/* Pairs that share CPUs or uplinks hold each other back, and that can hide a slow port. */
+static void test_each_port(struct retest *retest, struct thresholds thresholds)
+{
+    const struct pairs *pairs = retest->pairs;
+    struct pair **tested = allocate((size_t)pairs->rails * (size_t)pairs->ranks, sizeof(void *));
+    int count = 0;
+
+    for (int port = 0; port < pairs->rails * pairs->ranks; port++) {
+        struct pair_run pair_run = {
+            .pair = choose_pair_of(pairs, port / pairs->ranks, port % pairs->ranks)};
+        if (!pair_run.pair || !run(retest, &pair_run, 1) || !pair_run.figures.bytes_per_s)
+            continue;
+        pair_run.pair->alone = pair_run.figures;
+        pair_run.pair->tries = 1;
+        tested[count++] = pair_run.pair;
+    }
+    struct path_classes *classes = path_classes_find(pairs, thresholds);
+    for (int kind = 0; kind < classes->count; kind++)
+        set_usual(classes, &classes->all[kind], tested, count);
+    path_classes_free(classes);
+    free(tested);
+}
+
+/* ---- A slow pair, alone ---- */
+
+static bool is_suspected(const struct retest *retest, const struct pair *pair)
+{
+    const struct verdict *verdict = &retest->verdict;
+
+    for (int i = 0; i < verdict->count; i++)
+        if (verdict->causes[i].shape == HOST && is_slowness(verdict->causes[i].symptom) &&
+            cause_covers(&verdict->causes[i], retest->pairs, pair))
+            return true;
+    return false;
+}
+
+/* A good pair of the same kind, if possible one that has proved it alone. They take turns. */
+static struct pair *choose_control(struct retest *retest, const struct pair *suspect)
+{
+    const struct pairs *pairs = retest->pairs;
+    const struct path_classes *classes = retest->verdict.classes;
+
+    for (int proved = 1; proved >= 0; proved--) {
+        for (size_t i = 0; i < pairs->count; i++) {
+            retest->cursor = (retest->cursor + 1) % pairs->count;
+            struct pair *pair = &pairs->all[retest->cursor];
+            if (pair->tries >= proved && pair != suspect && is_measured(pair) &&
+                class_of(classes, pair) == class_of(classes, suspect) &&
+                pair_grade(classes, pair, BANDWIDTH) != BAD &&
+                pair_grade(classes, pair, LATENCY) != BAD && !is_suspected(retest, pair))
+                return pair;
+        }
+    }
+    return NULL;
+}
+
+static struct recent_speeds *recent_of(struct retest *retest, const struct path_class *class)
+{
+    struct recent_speeds *recent = &retest->recents[class - retest->verdict.classes->all];
+
+    for (enum metric metric = 0; metric < METRICS && recent->kind != class->first; metric++)
+        for (int i = 0; i < RECENT; i++)
+            recent->speeds[metric][i] =
+                fmax(class->speeds[metric].alone, class->speeds[metric].together);
+    recent->kind = class->first;
+    return recent;
+}
+
+static double median_of(const double *speeds)
+{
+    float copy[RECENT];
+
+    for (int i = 0; i < RECENT; i++)
+        copy[i] = (float)speeds[i];
+    return samples_quantile(&(struct samples){copy, RECENT, RECENT}, 0.5);
+}
+
+/* `control` is 0 if there was none. A pair keeps the try in which it compared best. */
+static void record_try(const struct path_classes *classes, const struct pair_run *pair_run,
+                       enum metric metric, double usual, double control)
+{
+    struct pair *pair = pair_run->pair;
+    const struct path_class *class = class_of(classes, pair);
+    double speed = class_speed(class, &pair_run->figures, metric);
+    double bar = class->speeds[metric].alone_limit * usual;
+    bool missed = misses_threshold(classes, &pair_run->figures, metric);
+
+    if (speed <= 0 || usual <= 0)
+        return;
+    pair->slow_tries[metric] += missed || (speed < bar && (control >= bar || control <= 0));
+    if (!pair->tries || speed / usual > pair_share(classes, pair, metric) ||
+        (!missed && misses_threshold(classes, &pair->alone, metric))) {
+        class_set_speed(class, &pair->alone, metric, speed);
+        class_set_speed(class, &pair->usual, metric, usual);
+    }
+    if (metric == LATENCY && (!pair->tries || pair_run->figures.median_us < pair->alone.median_us))
+        pair->alone.median_us = pair_run->figures.median_us;
+}
+
+static void test_alone(struct retest *retest, struct pair *pair)
+{
+    const struct path_classes *classes = retest->verdict.classes;
+    const struct path_class *class = class_of(classes, pair);
+    struct recent_speeds *recent = recent_of(retest, class);
+    struct pair_run pair_run = {.pair = pair}, control = {.pair = choose_control(retest, pair)};
+
+    if (!run(retest, &pair_run, 1) || (control.pair && !run(retest, &control, 1)))
+        return;
+    for (enum metric metric = 0; metric < METRICS; metric++) {
+        double speed = class_speed(class, &control.figures, metric);
+        if (speed > 0)
+            recent->speeds[metric][recent->next] = speed;
+        record_try(classes, &pair_run, metric, median_of(recent->speeds[metric]), speed);
+    }
+    recent->next = (recent->next + 1) % RECENT;
+    pair->tries += pair->tries < UINT8_MAX;
+}
+
+/* ---- Many pairs at once ---- */
+
+static void keep_better(struct figures *kept, const struct figures *fresh)
+{
+    kept->bytes_per_s = fmaxf(kept->bytes_per_s, fresh->bytes_per_s);
+    if (fresh->min_us > 0 && (kept->min_us <= 0 || fresh->min_us < kept->min_us))
+        kept->min_us = fresh->min_us;
+    if (fresh->median_us > 0 && (kept->median_us <= 0 || fresh->median_us < kept->median_us))
+        kept->median_us = fresh->median_us;
+}
+
+struct waiting_pairs {
+    struct pair **all;
+    size_t count, capacity;
+};
+
+static void add_waiting(struct waiting_pairs *waiting, struct pair *pair)
+{
+    if (waiting->count == waiting->capacity)
+        waiting->all =
+            reallocate(waiting->all, waiting->capacity = 2 * waiting->count + 8, sizeof(void *));
+    waiting->all[waiting->count++] = pair;
+}
+
+/* Tests as many as are disjoint, and leaves the others waiting. */
+static void repeat_some(struct retest *retest, struct waiting_pairs *waiting)
+{
+    size_t ranks = (size_t)retest->pairs->ranks, left = 0;
+    struct pair_run *pair_runs = allocate(ranks, sizeof *pair_runs);
+    bool *busy = allocate(ranks, sizeof *busy);
+    int count = 0;
+
+    for (size_t i = 0; i < waiting->count; i++) {
+        struct pair *pair = waiting->all[i];
+        if (busy[pair->from] || busy[pair->to]) {
+            waiting->all[left++] = pair;
+            continue;
+        }
+        busy[pair->from] = busy[pair->to] = true;
+        pair_runs[count++].pair = pair;
+    }
+    waiting->count = left;
+    for (bool ran = run(retest, pair_runs, count); ran && count--;) {
+        pair_runs[count].pair->repeated = true;
+        keep_better(&pair_runs[count].pair->together, &pair_runs[count].figures);
+    }
+    free(pair_runs);
+    free(busy);
+}
+
+/* Scattered slow pairs are mostly chance, and too many to test one by one. */
+static void add_scattered(const struct retest *retest, const struct cause *rest,
+                          struct waiting_pairs *waiting)
+{
+    const struct pairs *pairs = retest->pairs;
+
+    for (struct pair *pair = pairs->all; pair < pairs->all + pairs->count; pair++)
+        if (!pair->repeated && !pair->tries && cause_covers(rest, pairs, pair) &&
+            verdict_grade(&retest->verdict, pair, rest->symptom) == BAD &&
+            !is_suspected(retest, pair))
+            add_waiting(waiting, pair);
+}
+
+/* Returns whether it tested anything. */
+static bool test_next_pairs(struct retest *retest)
+{
+    const struct cause *first = retest->verdict.causes;
+    struct waiting_pairs waiting = {0};
+
+    for (int i = 0; i < retest->verdict.count; i++) {
+        if (first[i].next_pair && !is_slowness(first[i].symptom))
+            add_waiting(&waiting, first[i].next_pair);
+        else if (first[i].shape == REST && is_slowness(first[i].symptom) && !first[i].confirmed)
+            add_scattered(retest, &first[i], &waiting);
+    }
+    bool repeats = waiting.count, tested = repeats;
+    while (waiting.count && retest->rounds_left > 0)
+        repeat_some(retest, &waiting);
+    free(waiting.all);
+    for (int i = 0; i < retest->verdict.count && !repeats; i++) {
+        if (first[i].next_pair && pair_works(first[i].next_pair))
+            test_alone(retest, first[i].next_pair);
+        tested |= first[i].next_pair != NULL;
+    }
+    return tested;
+}
+
+void retest_pairs(struct pairs *pairs, struct thresholds thresholds,
+                  const struct pair_runner *runner)
+{
+    struct retest *retest = allocate(1, sizeof *retest);
+
+    retest->pairs = pairs;
+    retest->runner = runner;
+    retest->rounds_left = ROUNDS_AT_LEAST + ROUNDS_FOR_EACH_PORT * pairs->ranks * pairs->rails;
+    test_each_port(retest, thresholds);
+    for (bool unsure = true; unsure && retest->rounds_left > 0;) {
+        retest->verdict = verdict_find(pairs, thresholds);
+        unsure = test_next_pairs(retest);
+        verdict_free(&retest->verdict);
+    }
+    free(retest);
+}

@@ -1,0 +1,23 @@
+/* Tests pairs again until the verdict is sure. It does no I/O of its own. */
+#ifndef WIREUP_CLI_ANALYZE_RETEST_H
+#define WIREUP_CLI_ANALYZE_RETEST_H
+
+#include "analyze/verdict.h"
+
+struct pair_run {
+    struct pair *pair;
+    struct figures figures; /* what came of it */
+};
+
+struct pair_runner {
+    /* Tests these pairs at the same time. No rank is in two of them. It sets each pair's outcome,
+     * and returns false if the run must end. */
+    bool (*run)(void *arg, struct pair_run *pair_runs, int count);
+    void *arg;
+};
+
+/* `pairs` is spread, and holds the results of the rounds. */
+void retest_pairs(struct pairs *pairs, struct thresholds thresholds,
+                  const struct pair_runner *runner);
+
+#endif

@@ -1,0 +1,378 @@
+/* wireup check and perf matrix: tests every ordered pair, in rounds of disjoint pairs, and then
+ * the suspect ones again. */
+#include "bench/matrix/matrix.h"
+
+#include "analyze/fallbacks.h"
+#include "analyze/pair_findings.h"
+#include "analyze/retest.h"
+#include "bench/matrix/pair_test.h"
+#include "bench/matrix/rails.h"
+#include "common/terminal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Seconds for a path to open at the first attempt; and for a rank that has failed several times in
+ * a row, since one bad host would otherwise cost that much in every round. */
+#define FIRST_ATTEMPT_SECONDS 2.0
+#define FAILING_RANK_SECONDS 0.3
+
+enum { FAILURES_IN_A_ROW = 2, DEFAULT_LARGE_SIZE = 256 * 1024 };
+
+struct rank_history {
+    int failed_sends, failed_receives; /* in a row */
+    bool marked_lost;                  /* its pairs are */
+};
+
+/* Rank 0's state. */
+struct pair_matrix {
+    struct coordinator *coordinator;
+    struct result *result;
+    struct pair_plan plan;
+    struct rails rails;
+    struct pairs *pairs;
+    struct relay relay;
+    struct rank_history *history;
+};
+
+static struct pair_plan plan_for(const struct test_options *options, bool measures)
+{
+    static const struct sizes usual = {1, {DEFAULT_LARGE_SIZE}};
+    const struct sizes *asked = options->sizes.count ? &options->sizes : &usual;
+    struct pair_plan plan = {options, 1, {SMALL_SIZE}, measures};
+
+    for (int i = 0; i < asked->count; i++)
+        if (asked->bytes[i] != SMALL_SIZE)
+            plan.sizes[plan.count++] = asked->bytes[i];
+    return plan;
+}
+
+/* ---- One round ---- */
+
+static struct pair_order order_for(const struct pair_matrix *matrix, const struct pair *pair,
+                                   int rank, bool is_retest)
+{
+    double limit = matrix->coordinator->limit;
+    bool failing = matrix->history[pair->from].failed_sends >= FAILURES_IN_A_ROW ||
+                   matrix->history[pair->to].failed_receives >= FAILURES_IN_A_ROW;
+
+    return (struct pair_order){.partner = pair->from + pair->to - rank,
+                               .sends = rank == pair->from,
+                               .seconds = is_retest ? limit
+                                          : failing ? FAILING_RANK_SECONDS
+                                                    : fmin(FIRST_ATTEMPT_SECONDS, limit / 4),
+                               .tries_datagrams = is_retest && !matrix->rails.rdma &&
+                                                  !pair_is_local(matrix->pairs, pair),
+                               .port = rails_port(&matrix->rails, pair->rail, rank),
+                               .rdma = matrix->rails.rdma};
+}
+
+/* Returns when every rank has replied or is lost. */
+static void run_pairs(struct pair_matrix *matrix, const struct pair_run *pair_runs, int count,
+                      bool is_retest)
+{
+    struct relay *relay = &matrix->relay;
+    struct pair_order own = {0};
+
+    for (int rank = 0; rank < matrix->coordinator->size; rank++) {
+        relay->partners[rank] = -1;
+        relay->replies[rank] = (struct pair_reply){0};
+    }
+    for (int i = 0; i < 2 * count; i++) {
+        const struct pair *pair = pair_runs[i / 2].pair;
+        int rank = i % 2 ? pair->from : pair->to;
+        struct pair_order order = order_for(matrix, pair, rank, is_retest);
+        relay->partners[rank] = order.partner;
+        if (rank == 0)
+            own = order;
+        else
+            coordinator_order(matrix->coordinator, rank, pair_order_fields, &order);
+    }
+    relay_finish(relay, relay->partners[0] < 0 ? (struct pair_reply){0}
+                                               : pair_test_run(&matrix->plan, relay, own));
+}
+
+static text_id device_of(const struct pair_matrix *matrix, const struct pair *pair, int rank)
+{
+    const char *port = rails_port(&matrix->rails, pair->rail, rank);
+
+    return text_id_of(port ? port : matrix->relay.replies[rank].device);
+}
+
+static void record_replies(struct pair_matrix *matrix, struct pair_run *pair_run)
+{
+    struct pair *pair = pair_run->pair,
+                *back = pair_at(matrix->pairs, pair->rail, pair->to, pair->from);
+    const struct pair_reply *sender = &matrix->relay.replies[pair->from];
+    const struct pair_reply *receiver = &matrix->relay.replies[pair->to];
+    const struct pair_reply *worse = sender->outcome >= receiver->outcome ? sender : receiver;
+
+    /* Without both, the rank that is missing is lost, or a signal has come. */
+    if (sender->outcome == UNTESTED || receiver->outcome == UNTESTED || worse->outcome > CORRUPT)
+        return;
+    pair->outcome = (uint8_t)worse->outcome;
+    pair->transport = text_id_of(sender->transport);
+    pair->method = text_id_of(sender->method);
+    pair->fallback = text_id_of(sender->fallback);
+    pair->reason = text_id_of(pair->outcome == PASSED ? sender->reason
+                              : worse->failure        ? worse->failure
+                                                      : receiver->failure);
+    pair->from_device = device_of(matrix, pair, pair->from);
+    pair->to_device = device_of(matrix, pair, pair->to);
+    if (pair->outcome == PASSED)
+        pair_run->figures = sender->figures.min_us ? sender->figures : receiver->figures;
+    if (receiver->datagrams)
+        pair->datagrams = (uint8_t)receiver->datagrams;
+    if (sender->datagrams)
+        back->datagrams = (uint8_t)sender->datagrams;
+
+    bool arrived = pair->outcome == PASSED || pair->outcome == CORRUPT;
+    struct rank_history *from = &matrix->history[pair->from], *to = &matrix->history[pair->to];
+    from->failed_sends = arrived ? 0 : from->failed_sends + 1;
+    to->failed_receives = arrived ? 0 : to->failed_receives + 1;
+}
+
+static void mark_lost(struct pairs *pairs, int rank, text_id reason)
+{
+    for (int rail = 0; rail < pairs->rails; rail++) {
+        for (int other = 0; other < pairs->ranks; other++) {
+            struct pair *out = pair_at(pairs, rail, rank, other);
+            struct pair *in = pair_at(pairs, rail, other, rank);
+            out->outcome = in->outcome = other == rank ? UNTESTED : LOST;
+            out->reason = in->reason = reason;
+        }
+    }
+}
+
+/* A failure with a rank that was lost says nothing about its partner. */
+static void mark_lost_ranks(struct pair_matrix *matrix)
+{
+    static const char *const fates[] = {[RANK_ABSENT] = "is absent",
+                                        [RANK_UNREACHED] = "has no path to rank 0",
+                                        [RANK_DIED] = "died"};
+
+    coordinator_poll_deaths(matrix->coordinator);
+    for (int rank = 0; rank < matrix->coordinator->size; rank++) {
+        const char *fate = fates[matrix->coordinator->participants[rank].state];
+        if (fate && !matrix->history[rank].marked_lost)
+            mark_lost(matrix->pairs, rank, text_id_of(keep_format("rank %d %s", rank, fate)));
+        matrix->history[rank].marked_lost = fate;
+    }
+}
+
+/* Unless it is a retest, it gives up early, and a failure is only a suspicion. Returns false if the
+ * whole test must end, and then records nothing. */
+static bool run_round(struct pair_matrix *matrix, struct pair_run *pair_runs, int count,
+                      bool is_retest)
+{
+    struct result *result = matrix->result;
+
+    if (interrupt_signal() || !result->complete)
+        return false;
+    run_pairs(matrix, pair_runs, count, is_retest);
+    for (int rank = 0; rank < matrix->coordinator->size && result->complete; rank++)
+        if (matrix->relay.replies[rank].error)
+            result_fail(result, STATUS_CANNOT_RUN, "Choose a smaller -s", "rank %d: %s", rank,
+                        matrix->relay.replies[rank].error);
+
+    bool whole = !interrupt_signal() && result->complete;
+    for (int i = 0; i < count && whole; i++)
+        record_replies(matrix, &pair_runs[i]);
+    mark_lost_ranks(matrix);
+    return whole;
+}
+
+/* ---- All the rounds, by the circle method of tournaments ---- */
+
+static int count_rounds(int ranks)
+{
+    return ranks % 2 ? ranks : ranks - 1;
+}
+
+/* -1 if the rank sits this round out. */
+static int partner_in_round(int ranks, int round, int rank)
+{
+    int circle = count_rounds(ranks);
+
+    if (rank == circle)
+        return round;
+    if (rank == round)
+        return circle < ranks ? circle : -1;
+    return (2 * round - rank + circle) % circle;
+}
+
+static bool is_due(const struct pair_matrix *matrix, const struct pair *pair)
+{
+    const struct rails *rails = &matrix->rails;
+
+    if (pair->outcome != UNTESTED || !rails->count)
+        return pair->outcome == UNTESTED;
+    return rails_port(rails, pair->rail, pair->from) && rails_port(rails, pair->rail, pair->to) &&
+           (rails->rdma || !pair_is_local(matrix->pairs, pair));
+}
+
+static void fail_missing_port(struct pair_matrix *matrix, int rail, int rank)
+{
+    struct pairs *pairs = matrix->pairs;
+    const char *name = rail_name(&matrix->result->matrix, rail);
+    const char *reason = keep_format("%s has no working port like %s, which most hosts have",
+                                     wu_peer_info(matrix->coordinator->job, rank, "host"), name);
+
+    for (int i = 0; i < 2 * pairs->ranks; i++) {
+        struct pair *pair = pair_at(pairs, rail, i % 2 ? rank : i / 2, i % 2 ? i / 2 : rank);
+        if (pair->outcome != UNTESTED || pair_is_local(pairs, pair))
+            continue;
+        pair->outcome = UNREACHABLE;
+        pair->repeated = true;
+        pair->reason = text_id_of(reason);
+        pair->from_device = pair->to_device = text_id_of(name);
+    }
+}
+
+/* Each round of the tournament is played twice, once in each direction. */
+static bool run_rail(struct pair_matrix *matrix, int rail, struct pair_run *pair_runs)
+{
+    int ranks = matrix->coordinator->size, rounds = 2 * count_rounds(ranks);
+    bool going = true;
+
+    for (int round = 0; round < rounds && going; round++) {
+        int count = 0;
+        progress_show((rail + (double)round / rounds) / matrix->pairs->rails,
+                      "%s pairs: round %d of %d", matrix->plan.measures ? "measuring" : "checking",
+                      round + 1, rounds);
+        for (int rank = 0; rank < ranks; rank++) {
+            int partner = partner_in_round(ranks, round / 2, rank);
+            struct pair *pair = partner < 0 ? NULL : pair_at(matrix->pairs, rail, rank, partner);
+            if (pair && (rank < partner) == (round % 2 == 0) && is_due(matrix, pair))
+                pair_runs[count++] = (struct pair_run){.pair = pair};
+        }
+        going = run_round(matrix, pair_runs, count, false);
+        while (going && count--)
+            pair_runs[count].pair->together = pair_runs[count].figures;
+    }
+    return going;
+}
+
+static bool run_rails(struct pair_matrix *matrix)
+{
+    const struct coordinator *coordinator = matrix->coordinator;
+    const struct rails *rails = &matrix->rails;
+    struct pair_run *pair_runs = allocate((size_t)coordinator->size, sizeof *pair_runs);
+    bool going = true;
+
+    mark_lost_ranks(matrix);
+    for (int rail = 0; rail < matrix->pairs->rails && going; rail++) {
+        bool expected = rails->count && rails_is_expected(rails, coordinator, rail);
+        for (int rank = 0; rank < coordinator->size; rank++) {
+            matrix->history[rank].failed_sends = matrix->history[rank].failed_receives = 0;
+            if (expected && coordinator_has(coordinator, rank) && !rails_port(rails, rail, rank))
+                fail_missing_port(matrix, rail, rank);
+        }
+        going = run_rail(matrix, rail, pair_runs);
+    }
+    free(pair_runs);
+    return going;
+}
+
+static bool run_retest(void *arg, struct pair_run *pair_runs, int count)
+{
+    progress_show(1, "testing again, from rank %d to rank %d", pair_runs->pair->from,
+                  pair_runs->pair->to);
+    return run_round(arg, pair_runs, count, true);
+}
+
+/* ---- The tests ---- */
+
+static void open_matrix(struct pair_matrix *matrix)
+{
+    struct coordinator *coordinator = matrix->coordinator;
+    struct matrix_result *result = &matrix->result->matrix;
+    size_t ranks = (size_t)coordinator->size;
+
+    result->measured = matrix->plan.measures;
+    for (int i = 0; i < matrix->plan.count; i++)
+        *ARRAY_ADD(result->sizes) = matrix->plan.sizes[i];
+    if (matrix->plan.options->each_port) {
+        coordinator_order_all(coordinator, pair_order_fields,
+                              &(struct pair_order){.partner = NONE});
+        matrix->rails = rails_collect(coordinator, matrix->result);
+    }
+    matrix->pairs = result->pairs =
+        pairs_new(coordinator->size, matrix->rails.count ? matrix->rails.count : 1);
+    pairs_spread(matrix->pairs);
+    for (int rank = 0; rank < coordinator->size; rank++)
+        matrix->pairs->nodes[rank] = coordinator->participants[rank].node;
+    matrix->relay = (struct relay){.coordinator = coordinator,
+                                   .partners = allocate(ranks, sizeof(int)),
+                                   .replies = allocate(ranks, sizeof(struct pair_reply))};
+    matrix->history = allocate(ranks, sizeof *matrix->history);
+}
+
+static void lead(struct coordinator *coordinator, struct pair_plan plan, struct result *result)
+{
+    struct thresholds thresholds = {plan.options->min_bandwidth, plan.options->max_latency};
+    struct pair_matrix matrix = {coordinator, result, .plan = plan};
+
+    open_matrix(&matrix);
+    if (run_rails(&matrix))
+        retest_pairs(matrix.pairs, thresholds, &(struct pair_runner){run_retest, &matrix});
+    mark_lost_ranks(&matrix);
+    coordinator_add_ranks(coordinator, result);
+    mark_missing_rdma(matrix.pairs, coordinator->participants);
+    judge_pairs(result, thresholds);
+    if (!matrix.rails.count)
+        find_shm_fallbacks(result, coordinator->participants);
+    rails_free(&matrix.rails);
+    free(matrix.relay.partners);
+    free(matrix.relay.replies);
+    free(matrix.history);
+}
+
+static void follow(struct coordinator *coordinator, struct pair_plan plan)
+{
+    struct relay relay = {.coordinator = coordinator};
+    struct pair_order order;
+
+    while (!relay.is_over &&
+           coordinator_next_order(coordinator, INFINITY, pair_order_fields, &order)) {
+        if (order.partner == NONE)
+            rails_reply(coordinator);
+        else
+            relay_finish(&relay, pair_test_run(&plan, &relay, order));
+    }
+}
+
+static void lead_check(struct coordinator *coordinator, const struct test_options *options,
+                       struct result *result)
+{
+    lead(coordinator, plan_for(options, false), result);
+}
+
+static void follow_check(struct coordinator *coordinator, const struct test_options *options)
+{
+    follow(coordinator, plan_for(options, false));
+}
+
+static void lead_matrix(struct coordinator *coordinator, const struct test_options *options,
+                        struct result *result)
+{
+    result->op = operation_names[options->operation];
+    lead(coordinator, plan_for(options, true), result);
+}
+
+static void follow_matrix(struct coordinator *coordinator, const struct test_options *options)
+{
+    follow(coordinator, plan_for(options, true));
+}
+
+static const char *check_matrix_options(const struct test_options *options)
+{
+    if (options->sizes.count > 1 || (options->sizes.count && !options->sizes.bytes[0]))
+        return "perf matrix takes one size above 0 in -s, for bandwidth; its latency is for 8 "
+               "bytes";
+    return NULL;
+}
+
+const struct test check_test = {lead_check, follow_check, .fewest_ranks = 1, .allows_absent = true};
+const struct test matrix_test = {lead_matrix, follow_matrix, check_matrix_options,
+                                 .fewest_ranks = 2, .allows_absent = true};

@@ -1,0 +1,122 @@
+/* The result of `check` and `perf matrix`: a table with a row for each ordered pair of ranks, and
+ * a summary of it. A thousand hosts have a million rows, so a row is kept small. */
+#ifndef WIREUP_CLI_RESULT_MATRIX_H
+#define WIREUP_CLI_RESULT_MATRIX_H
+
+#include "common/record.h"
+
+enum outcome {
+    UNTESTED,
+    PASSED,
+    SLOW, /* it passed, and a verdict has blamed its figures */
+    UNREACHABLE,
+    STALLED, /* small messages pass, and large ones do not */
+    CORRUPT,
+    LOST, /* one of its ranks is absent or has died */
+};
+
+/* What became of datagrams sent this way, when no connection could be made. */
+enum datagrams { DATAGRAMS_UNTRIED, DATAGRAMS_PASS, DATAGRAMS_LOST };
+
+enum metric { BANDWIDTH, LATENCY, METRICS };
+
+/* Zero means not measured. */
+struct figures {
+    float bytes_per_s, median_us, min_us;
+};
+
+struct pair {
+    int from, to;
+    uint8_t rail;      /* which of the hosts' ports it used, with --each-port */
+    uint8_t outcome;   /* enum outcome */
+    uint8_t datagrams; /* enum datagrams */
+    bool repeated;     /* tested again beside other pairs, with the full time limit */
+    text_id transport, method, reason, fallback, from_device, to_device;
+
+    struct figures together;     /* in its round */
+    struct figures alone;        /* its best with the fabric to itself */
+    struct figures usual;        /* what good pairs did alone at that time */
+    uint8_t tries;               /* alone */
+    uint8_t slow_tries[METRICS]; /* the tries in which it was slow while a good pair was not */
+    float share[METRICS];        /* its speed over that of similar pairs; 0 if unknown */
+};
+
+enum { RAILS_MAX = 64 };
+
+struct pairs {
+    struct pair *all; /* an ARRAY */
+    size_t count;
+    int ranks, rails;
+    bool saved; /* read from a file, so that no pair can be tested again */
+    int *nodes; /* for each rank, the lowest rank on its host */
+};
+
+/* The table starts empty, and each rank on a host of its own. */
+struct pairs *pairs_new(int ranks, int rails);
+void pairs_free(struct pairs *pairs);
+
+/* Gives every pair its place, untested if it was missing, so that pair_at works. No row
+ * may be added afterwards. */
+void pairs_spread(struct pairs *pairs);
+
+static inline struct pair *pair_at(const struct pairs *pairs, int rail, int from, int to)
+{
+    size_t ranks = (size_t)pairs->ranks;
+
+    return &pairs->all[((size_t)rail * ranks + (size_t)from) * ranks + (size_t)to];
+}
+
+static inline bool pair_works(const struct pair *pair)
+{
+    return pair->outcome == PASSED || pair->outcome == SLOW;
+}
+
+/* Whether an abridged result keeps it. */
+static inline bool pair_is_suspect(const struct pair *pair)
+{
+    return pair->outcome > PASSED || pair->fallback || pair->slow_tries[BANDWIDTH] ||
+           pair->slow_tries[LATENCY];
+}
+
+/* Whether it stays within one host. */
+bool pair_is_local(const struct pairs *pairs, const struct pair *pair);
+
+/* Pairs whose reasons for their path differ only in numbers, with the first as an example. */
+struct path_reason {
+    int from, to;
+    long pairs;
+    const char *text;
+};
+
+/* The working pairs that took one kind of path. */
+struct path_summary {
+    const char *transport, *method;
+    bool local; /* within a host */
+    int rail;
+    long pairs;
+    double median_us, bytes_per_s; /* the medians */
+    ARRAY(struct path_reason) reasons;
+    long other_reasons; /* that are not listed */
+};
+
+struct matrix_result {
+    struct pairs *pairs;       /* NULL in the result of another command */
+    bool measured;             /* by `perf matrix`, and not only checked */
+    bool abridged;             /* it was saved so, and `pairs` has only the suspect ones */
+    ARRAY(uint64_t) sizes;     /* of the messages */
+    ARRAY(const char *) rails; /* their names; none without --each-port */
+    long pairs_tested;
+    long pairs_cleared; /* slow in their round, but not alone */
+    ARRAY(struct path_summary) paths;
+};
+
+/* "" without --each-port. */
+static inline const char *rail_name(const struct matrix_result *matrix, int rail)
+{
+    return (size_t)rail < matrix->rails.count ? matrix->rails.all[rail] : "";
+}
+
+/* Rounds a figure to the six digits that its float holds. 0, for not measured, becomes NAN. */
+double round_figure(double value);
+
+#endif

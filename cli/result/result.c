@@ -1,0 +1,164 @@
+/* A result's ranks, findings and status. */
+#include "result/result.h"
+
+#include "util/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <wireup/wireup.h>
+
+enum { TEXT_MAX = 2048 };
+
+const struct field counter_fields[] = {
+    FIELD(struct port_counter, rank),     FIELD(struct port_counter, host),
+    FIELD(struct port_counter, device),   FIELD(struct port_counter, name),
+    FIELD(struct port_counter, increase), {0}};
+
+struct rank_list rank_list_of_marks(const bool *marks, int count)
+{
+    struct rank_list ranks = {0};
+
+    for (int rank = 0; rank < count; rank++)
+        if (marks[rank])
+            *ARRAY_ADD(ranks) = rank;
+    return ranks;
+}
+
+bool rank_lists_equal(struct rank_list a, struct rank_list b)
+{
+    return a.count == b.count && (!a.count || memcmp(a.all, b.all, a.count * sizeof *a.all) == 0);
+}
+
+static bool is_marked(const void *marks, int rank)
+{
+    return ((const bool *)marks)[rank];
+}
+
+struct words show_ranks(struct rank_list ranks)
+{
+    struct words words;
+    int end = 0;
+
+    array_each(rank, ranks)
+        end = *rank < end ? end : *rank + 1;
+    bool *marks = allocate((size_t)end, sizeof *marks);
+    array_each(rank, ranks)
+        marks[*rank] = true;
+    snprintf(words.text, sizeof words, "rank%s ", plural((long)ranks.count));
+    text_append_ranks(words.text, sizeof words, end, is_marked, marks);
+    free(marks);
+    return words;
+}
+
+struct result result_new(const char *command)
+{
+    return (struct result){.command = command, .version = wu_version(), .complete = true};
+}
+
+struct result_rank *result_add_rank(struct result *result, const char *host, int node)
+{
+    int number = (int)result->ranks.count;
+    struct result_rank *rank = ARRAY_ADD(result->ranks);
+
+    *rank = (struct result_rank){number, keep_text(host), node, "ok", NAN, NAN, NAN};
+    return rank;
+}
+
+const char *result_host(const struct result *result, int rank)
+{
+    const char *host = (size_t)rank < result->ranks.count ? result->ranks.all[rank].host : NULL;
+
+    return host ? host : "";
+}
+
+FORMATS(5, 0)
+static struct finding *add_finding(struct result *result, const char *kind, struct rank_list ranks,
+                                   const char *advice, const char *format, va_list arguments)
+{
+    struct finding *finding = ARRAY_ADD(result->findings);
+    char text[TEXT_MAX];
+
+    vsnprintf(text, sizeof text, format, arguments);
+    *finding = (struct finding){kind, .text = keep_text(text),
+                                .advice = keep_text(advice ? advice : ""), .fault = true};
+    array_each(rank, ranks)
+        *ARRAY_ADD(finding->ranks) = *rank;
+    return finding;
+}
+
+struct finding *result_add_fault(struct result *result, const char *kind, struct rank_list ranks,
+                                 const char *advice, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    struct finding *finding = add_finding(result, kind, ranks, advice, format, arguments);
+    va_end(arguments);
+    if (result->status == STATUS_OK)
+        result->status = STATUS_FAULT;
+    return finding;
+}
+
+struct finding *result_add_note(struct result *result, const char *kind, struct rank_list ranks,
+                                const char *advice, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    struct finding *finding = add_finding(result, kind, ranks, advice, format, arguments);
+    va_end(arguments);
+    finding->fault = false;
+    return finding;
+}
+
+void finding_free(struct finding *finding)
+{
+    free(finding->ranks.all);
+    free(finding->ports.all);
+    free(finding->rails.all);
+    free(finding->from.all);
+    free(finding->to.all);
+}
+
+void result_remove_findings(struct result *result, bool (*matches)(const struct finding *finding))
+{
+    size_t kept = 0;
+    bool faulty = false;
+
+    array_each(finding, result->findings) {
+        if (matches(finding)) {
+            finding_free(finding);
+        } else {
+            faulty |= finding->fault;
+            result->findings.all[kept++] = *finding;
+        }
+    }
+    if (kept < result->findings.count && !faulty)
+        result->status = STATUS_OK;
+    result->findings.count = kept;
+}
+
+void result_fail(struct result *result, enum status status, const char *advice, const char *format,
+                 ...)
+{
+    const char *kind = status == STATUS_USAGE ? "usage" : "error";
+    va_list arguments;
+
+    va_start(arguments, format);
+    const char *text = add_finding(result, kind, NO_RANKS, advice, format, arguments)->text;
+    va_end(arguments);
+    say("%s%s%s", text, advice ? ". " : "", advice ? advice : "");
+    result->status = status;
+    result->complete = false;
+}
+
+void result_interrupted(struct result *result)
+{
+    if (result->status == STATUS_OK)
+        result->status = STATUS_CANNOT_RUN;
+    result_add_fault(result, "interrupted", NO_RANKS, NULL,
+                     "a signal cut the run short; this is what was measured until then");
+    result->complete = false;
+}

@@ -1,0 +1,117 @@
+/* What a command found out. A test fills it, cli/analyze adds the findings, and cli/output shows,
+ * saves and loads it. */
+#ifndef WIREUP_CLI_RESULT_RESULT_H
+#define WIREUP_CLI_RESULT_RESULT_H
+
+#include "common/record.h"
+#include "result/info.h"
+#include "result/matrix.h"
+#include "result/perf.h"
+
+/* In rising order. */
+struct rank_list {
+    int *all; /* an ARRAY */
+    size_t count;
+};
+
+/* A list that lives until the end of the block, as RANKS(0, partner). */
+#define RANKS(...) \
+    ((struct rank_list){(int[]){__VA_ARGS__}, sizeof((int[]){__VA_ARGS__}) / sizeof(int)})
+#define NO_RANKS ((struct rank_list){0})
+
+/* The ranks below `count` that are marked. The caller frees `all`. */
+struct rank_list rank_list_of_marks(const bool *marks, int count);
+
+bool rank_lists_equal(struct rank_list a, struct rank_list b);
+
+/* As "rank 3" or "ranks 3, 7-9". */
+struct words show_ranks(struct rank_list ranks);
+
+struct result_rank {
+    int rank;
+    const char *host;                                    /* NULL if it never joined */
+    int node;                                            /* the lowest rank on its host, or NONE */
+    const char *state;                                   /* "ok", "absent" or "died" */
+    double bytes_per_s, received_bytes_per_s, median_us; /* its medians in `perf matrix` */
+};
+
+struct blamed_port {
+    const char *host, *device;
+};
+
+struct finding {
+    const char *kind;
+    struct rank_list ranks; /* those to blame */
+    const char *text, *advice;
+    bool fault; /* or else a note, which does not change the exit status */
+
+    /* From the verdict on a pair matrix. Other findings have no `symptom`. */
+    const char *symptom, *scope, *direction;
+    ARRAY(struct blamed_port) ports;
+    ARRAY(int) rails;
+    struct rank_list from, to; /* the ends of a link */
+};
+
+/* A port's counter of errors or drops that rose during the test. */
+struct port_counter {
+    int rank;
+    const char *host, *device, *name;
+    int64_t increase;
+};
+
+struct baseline_summary {
+    const char *file; /* NULL if there was no comparison */
+    long compared, worse;
+};
+
+/* Texts are literals or come from keep_text. */
+struct result {
+    const char *command, *version;
+    enum status status;
+    bool complete;
+    ARRAY(struct result_rank) ranks;
+    ARRAY(struct finding) findings;
+    ARRAY(struct port_counter) counters;
+    struct baseline_summary baseline;
+
+    const char *op; /* as --op, or NULL */
+    bool verify;
+
+    /* Each command fills one of these. */
+    struct matrix_result matrix;
+    struct perf_result perf;
+    struct info_result info;
+
+    struct saved_result *saved; /* cli/output's own, if it came from JSON */
+};
+
+/* It is freed by result_free, in output/output.h. */
+struct result result_new(const char *command);
+
+/* Adds the next rank, whose state is "ok". `host` may be NULL, and is copied. */
+struct result_rank *result_add_rank(struct result *result, const char *host, int node);
+
+/* "" if the rank has none, or there is no such rank. */
+const char *result_host(const struct result *result, int rank);
+
+/* These copy `ranks`. `advice` may be NULL. A fault makes the exit status 1. */
+struct finding *result_add_fault(struct result *result, const char *kind, struct rank_list ranks,
+                                 const char *advice, const char *format, ...) FORMATS(5, 6);
+struct finding *result_add_note(struct result *result, const char *kind, struct rank_list ranks,
+                                const char *advice, const char *format, ...) FORMATS(5, 6);
+
+void finding_free(struct finding *finding);
+
+/* Removes the findings that match. If no fault is left, the exit status becomes 0. */
+void result_remove_findings(struct result *result, bool (*matches)(const struct finding *finding));
+
+/* Says why the command cannot go on, and records it. `advice` may be NULL. */
+void result_fail(struct result *result, enum status status, const char *advice, const char *format,
+                 ...) FORMATS(4, 5);
+
+/* Records that a signal cut the run short. */
+void result_interrupted(struct result *result);
+
+extern const struct field counter_fields[];
+
+#endif
