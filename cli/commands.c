@@ -63,16 +63,40 @@ static const char matrix_help[] =
     "  wireup perf matrix --hosts n[01-64] --html fabric.html --json fabric.json\n"
     "  srun -N 64 wireup perf matrix --each-port --min-bandwidth 90Gbit\n";
 
-#define CROWD_HELP                                                                                \
+#define INCAST_HELP                                                                               \
     "All start together, and receivers count what arrives in 1 s. It gives each sender's rate,\n" \
     "the total, and fairness, which is 1 if all rates are equal. The size defaults to 64K.\n"     \
     "\n"                                                                                          \
     "Examples:\n"
 
-static const char incast_help[] = CROWD_HELP "  wireup perf incast --hosts n[1-9] -s 4K,1M\n";
+static const char incast_help[] = INCAST_HELP "  wireup perf incast --hosts n[1-9] -s 4K,1M\n";
 
 static const char alltoall_help[] =
-    CROWD_HELP "  wireup perf alltoall --hosts n[1-8] --duration 10 --min-bandwidth 5GB\n";
+    INCAST_HELP "  wireup perf alltoall --hosts n[1-8] --duration 10 --min-bandwidth 5GB\n";
+
+static const char mcast_help[] =
+    "Rank 0 sends datagrams to a group, and the other ranks receive them. For each receiver it\n"
+    "shows what was lost, and how much of that in its own host; what came twice, late (out of\n"
+    "order) or corrupt; the rate; and half a round trip, out by multicast and back by unicast.\n"
+    "Without --rate it sends flat out, which may flood a shared network. The size defaults to "
+    "1400.\n"
+    "\n"
+    "Examples:\n"
+    "  wireup perf mcast --hosts n[1-4] --rate 200Mbit       one sender, three receivers\n"
+    "  wireup perf mcast --listen -n 4 --find-rate           on host n1, and then on three "
+    "others:\n"
+    "  wireup perf --join n1\n"
+    "  wireup perf mcast --standalone receive --group 239.1.2.3\n"
+    "  wireup perf mcast --standalone send --group 239.1.2.3 --rate 50000 --duration 1m\n";
+
+static const char bcast_help[] =
+    "Rank 0 calls wu_broadcast again and again. The rate is that at which every rank gets the "
+    "data.\n"
+    "The sizes default to 8,4K,64K,1M, or to 1M with --min-bandwidth.\n"
+    "\n"
+    "Examples:\n"
+    "  wireup perf bcast --hosts n[1-8]                      down the tree\n"
+    "  wireup perf bcast --hosts n[1-8] --set broadcast=multicast -s 64K,4M --verify\n";
 
 static const char report_help[] =
     "FILE.json is what --json saved, of up to 1 GiB, or - for standard input. The exit status is "

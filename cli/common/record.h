@@ -48,6 +48,7 @@ struct field {
     /* Left out if it is unknown or false, an array whose `all` is NULL, or a record whose first
      * member is one of those. A missing text reads as NULL if it is optional, and else as "". */
     bool optional;
+    bool (*only_if)(const void *record); /* or NULL. Left out unless this holds for its struct */
 };
 
 #define MEMBER_OF(owner, name) (((owner *)0)->name)
@@ -59,7 +60,7 @@ struct field {
         struct bytes: FIELD_TYPE_BYTES)
 
 /* Rows for a member that is a value, an ARRAY of values, a struct, or an ARRAY of structs. After
- * the member's name, or the struct's table, may come .key and .optional. */
+ * the member's name, or the struct's table, may come .key, .optional and .only_if. */
 #define FIELD(owner, name, ...)                                              \
     {                                                                        \
 #name, offsetof(owner, name), FIELD_TYPE_OF(MEMBER_OF(owner, name)), \

@@ -25,6 +25,11 @@ void string_set_free(struct string_set *set);
 const char *keep_text(const char *text);
 const char *keep_format(const char *format, ...) FORMATS(1, 2);
 
+static inline const char *or_empty(const char *text)
+{
+    return text ? text : "";
+}
+
 /* A kept text in half the room of a pointer. Equal texts have equal ids. NULL and "" have the id 0,
  * whose text is "". */
 typedef uint32_t text_id;

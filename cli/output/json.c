@@ -70,6 +70,7 @@ void result_free(struct result *result)
     record_free(closing_fields, result);
     if (layout)
         record_free(layout->fields, result);
+    free(result->perf.errors.all);
     pairs_free(result->matrix.pairs);
     if (result->saved) {
         json_decref(result->saved->original);
@@ -127,7 +128,8 @@ static json_t *add_members(json_t *object, const struct field *fields, const voi
     for (const struct field *field = fields; field->member; field++) {
         const void *member = (const char *)record + field->offset;
         const struct any_array *array = member;
-        if (field->optional && is_missing(field, member))
+        if ((field->optional && is_missing(field, member)) ||
+            (field->only_if && !field->only_if(record)))
             continue;
         json_t *value = field->is_array ? json_array() : value_to_json(field, member);
         for (size_t i = 0; field->is_array && i < array->count; i++)

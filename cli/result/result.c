@@ -68,9 +68,23 @@ struct result_rank *result_add_rank(struct result *result, const char *host, int
 
 const char *result_host(const struct result *result, int rank)
 {
-    const char *host = (size_t)rank < result->ranks.count ? result->ranks.all[rank].host : NULL;
+    return (size_t)rank < result->ranks.count ? or_empty(result->ranks.all[rank].host) : "";
+}
 
-    return host ? host : "";
+struct words show_ranks_with_hosts(const struct result *result, struct rank_list ranks)
+{
+    struct words words;
+
+    if (!ranks.count || ranks.count > 2)
+        return show_ranks(ranks);
+    snprintf(words.text, sizeof words, "rank%s", plural((long)ranks.count));
+    array_each(rank, ranks) {
+        const char *host = result_host(result, *rank);
+        text_append(words.text, sizeof words, "%s %d", rank == ranks.all ? "" : " and", *rank);
+        if (*host)
+            text_append(words.text, sizeof words, " (%.100s)", host);
+    }
+    return words;
 }
 
 FORMATS(5, 0)

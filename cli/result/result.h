@@ -94,6 +94,9 @@ struct result_rank *result_add_rank(struct result *result, const char *host, int
 /* "" if the rank has none, or there is no such rank. */
 const char *result_host(const struct result *result, int rank);
 
+/* As "rank 3 (n03)" or "ranks 0 (n00) and 3 (n03)". More than two are as from show_ranks. */
+struct words show_ranks_with_hosts(const struct result *result, struct rank_list ranks);
+
 /* These copy `ranks`. `advice` may be NULL. A fault makes the exit status 1. */
 struct finding *result_add_fault(struct result *result, const char *kind, struct rank_list ranks,
                                  const char *advice, const char *format, ...) FORMATS(5, 6);

@@ -40,6 +40,8 @@ struct test {
     void (*lead)(struct coordinator *coordinator, const struct test_options *options,
                  struct result *result);
     void (*follow)(struct coordinator *coordinator, const struct test_options *options);
+    /* Adds the findings, once the result lists the ranks. May be NULL. */
+    void (*judge)(struct result *result, const struct test_options *options);
     /* Returns what is wrong with the options, or NULL. May be NULL. */
     const char *(*check_options)(const struct test_options *options);
     int fewest_ranks;

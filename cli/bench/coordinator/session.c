@@ -155,6 +155,8 @@ static int lead(struct session *session)
         session->command->test->lead(coordinator, &options->test, result);
     coordinator_poll_deaths(coordinator);
     coordinator_add_ranks(coordinator, result);
+    if (session->command->test->judge)
+        session->command->test->judge(result, &options->test);
     coordinator_add_counters(coordinator, result);
     if (interrupt_signal())
         result_interrupted(result);

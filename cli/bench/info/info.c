@@ -1,99 +1,144 @@
-/* wireup info: what this host offers a job, and what would hold one back. */
+/* wireup info: reads this host's namespaces, limits, shared memory and launcher. */
 #include "bench/info/info.h"
 
-#include "commands.h"
+#include "analyze/perf.h"
+#include "output/output.h"
 
+#include "bootstrap/launcher_env.h"
+#include "util/error.h"
+#include "util/module.h"
 #include "util/text.h"
 
 #include <sched.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <sys/utsname.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
-enum { AMPLE_DESCRIPTORS = 4096 };
-
-/* The kernel gives the first user and pid namespaces fixed numbers. */
-#define FIRST_USER_NAMESPACE 0xEFFFFFFDU
-#define FIRST_PID_NAMESPACE 0xEFFFFFFCU
-
-static json_t *namespaces(struct report *report)
+static int64_t inode_of(const char *path)
 {
-    static const struct {
-        const char *name;
-        ino_t first;
-    } kinds[] = {{"user", FIRST_USER_NAMESPACE}, {"pid", FIRST_PID_NAMESPACE}, {"net", 0}};
-    json_t *ids = json_object();
+    struct stat file;
 
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        char path[32];
-        struct stat file;
-        snprintf(path, sizeof path, "/proc/self/ns/%s", kinds[i].name);
-        bool known = stat(path, &file) == 0;
-        json_object_set_new(ids, kinds[i].name,
-                            known ? json_integer((json_int_t)file.st_ino) : json_null());
-        if (known && kinds[i].first && file.st_ino != kinds[i].first)
-            report_finding(report,
-                           (struct finding){"namespace", NULL,
-                                            "Ranks in other ones still use shared memory, but copy "
-                                            "large messages twice. wireup check shows each pair.",
-                                            true},
-                           "this process is in a %s namespace other than the host's",
-                           kinds[i].name);
-    }
-    return ids;
+    return stat(path, &file) == 0 ? (int64_t)file.st_ino : NONE;
 }
 
-/* null is no limit. */
-static json_t *limit_value(rlim_t limit)
+static int64_t limit_value(rlim_t limit)
 {
-    return limit == RLIM_INFINITY ? json_null() : json_integer((json_int_t)limit);
+    return limit == RLIM_INFINITY ? NONE : (int64_t)limit;
 }
 
-static json_t *limits(struct report *report)
+static void read_limits(struct host_info *host)
 {
-    struct rlimit descriptors = {0}, processes = {0};
+    struct rlimit descriptors = {0}, processes = {0}, memlock = {RLIM_INFINITY, RLIM_INFINITY};
     cpu_set_t cpus;
 
     getrlimit(RLIMIT_NOFILE, &descriptors);
     getrlimit(RLIMIT_NPROC, &processes);
-    if (descriptors.rlim_cur < AMPLE_DESCRIPTORS)
-        report_finding(
-            report,
-            (struct finding){"limit", NULL,
-                             "For larger jobs, raise it with ulimit -n before starting ranks.",
-                             true},
-            "a rank may open %llu descriptors, and needs one for each rank that it talks to",
-            (unsigned long long)descriptors.rlim_cur);
-    bool counted = sched_getaffinity(0, sizeof cpus, &cpus) == 0;
-    return json_pack(
-        "{so so so so}", "cpus", counted ? json_integer(CPU_COUNT(&cpus)) : json_null(),
-        "descriptors", limit_value(descriptors.rlim_cur), "descriptors_hard",
-        limit_value(descriptors.rlim_max), "processes", limit_value(processes.rlim_cur));
+    getrlimit(RLIMIT_MEMLOCK, &memlock);
+    host->limits = (struct limit_info){
+        .cpus = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : NONE,
+        .descriptors = limit_value(descriptors.rlim_cur),
+        .descriptors_hard = limit_value(descriptors.rlim_max),
+        .processes = limit_value(processes.rlim_cur)};
+    host->memlock = limit_value(memlock.rlim_cur);
+}
+
+static int try_memfd(void)
+{
+    return memfd_create("wireup-info", MFD_CLOEXEC | MFD_ALLOW_SEALING) < 0 ? errno : 0;
+}
+
+/* Yama lets a child read its parent on the same terms as one rank reads another. */
+static int try_cma(void)
+{
+    static char theirs = 1;
+    char ours;
+    struct iovec local = {&ours, 1}, remote = {&theirs, 1};
+
+    return process_vm_readv(getppid(), &local, 1, &remote, 1, 0) < 0 ? errno : 0;
+}
+
+/* Why it fails, or NULL. It runs in a child, since seccomp may answer by killing the caller. */
+static const char *try_in_child(int (*call)(void))
+{
+    int status;
+    pid_t child = fork();
+
+    if (child == 0) {
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+        _exit(call());
+    }
+    if (child < 0 || waitpid(child, &status, 0) < 0)
+        return keep_text(strerror(errno));
+    if (WIFSIGNALED(status))
+        return keep_text(strsignal(WTERMSIG(status)));
+    return WEXITSTATUS(status) ? keep_text(strerror(WEXITSTATUS(status))) : NULL;
+}
+
+/* It tries the system calls, since no setting shows all that could forbid them. */
+static void probe_shared_memory(struct host_info *host)
+{
+    char text[16];
+
+    signal(SIGCHLD, SIG_DFL);
+    host->memfd_error = try_in_child(try_memfd);
+    host->cma_error = try_in_child(try_cma);
+    host->shared_memory = (struct shared_memory_info){.memfd = !host->memfd_error,
+                                                      .cma = !host->cma_error,
+                                                      .seccomp = prctl(PR_GET_SECCOMP) > 0,
+                                                      .yama_ptrace_scope = NONE};
+    if (text_read_file("/proc/sys/kernel/yama/ptrace_scope", text, sizeof text) > 0)
+        text_to_int(text, 0, 3, &host->shared_memory.yama_ptrace_scope);
+}
+
+/* The one that a rank started here would join through. */
+static void detect_launcher(struct host_info *host)
+{
+    struct settings settings;
+    struct launcher_env env;
+
+    if (settings_load(&settings, NULL) < 0 || launcher_env_detect(&env, &settings) < 0) {
+        host->join_error = keep_text(error_text());
+        env = (struct launcher_env){.rank = RANK_UNSET};
+    } else if (env.launcher && env.rank == RANK_UNSET) {
+        env.rank = settings.rank;
+        env.size = settings.size;
+    }
+    if (!module_load("wireup/pmix.so"))
+        host->pmix_error = keep_text(error_text());
+    host->launcher = (struct launcher_info){.detected = keep_text(env.launcher),
+                                            .boot = keep_text(env.method),
+                                            .rank = env.rank >= 0 ? env.rank : NONE,
+                                            .size = env.size ? env.size : NONE,
+                                            .pmix_module = !host->pmix_error};
 }
 
 int info_main(const struct command *command, struct options *options)
 {
-    static const struct {
-        const char *name;
-        json_t *(*gather)(struct report *report);
-    } sections[] = {
-        {"interfaces", info_interfaces}, {"rdma", info_rdma}, {"libfabric", info_libfabric},
-        {"namespaces", namespaces},      {"limits", limits},  {"shared_memory", info_shared_memory},
-        {"launcher", info_launcher}};
     struct utsname system = {0};
-    struct report report;
 
     if (!options_check_files(options))
         return STATUS_USAGE;
+    struct result result = result_new(command->name);
+    struct host_info *host = ARRAY_ADD(result.info.hosts);
     uname(&system);
-    report_open(&report, command->name, command->layout);
-    json_t *host = json_pack("{so so}", "host", report_string(system.nodename), "kernel",
-                             report_string(system.release));
-    for (size_t i = 0; i < COUNT_OF(sections); i++)
-        json_object_set_new(host, sections[i].name, sections[i].gather(&report));
-    json_array_append_new(report.results, host);
+    host->host = keep_text(system.nodename);
+    host->kernel = keep_text(system.release);
+    host->namespaces = (struct namespace_info){.user = inode_of("/proc/self/ns/user"),
+                                               .pid = inode_of("/proc/self/ns/pid"),
+                                               .net = inode_of("/proc/self/ns/net")};
+    info_list_devices(host);
+    read_limits(host);
+    probe_shared_memory(host);
+    detect_launcher(host);
+    judge_host(&result, host);
 
-    int status = report_deliver(&report, &options->outputs);
-    report_close(&report);
+    int status = result_output(&result, &options->outputs);
+    result_free(&result);
     return status;
 }

@@ -1,13 +1,13 @@
-/* The sections of `info`. Each returns its facts, and adds any advice to the report. */
+/* wireup info: what this host offers a job. */
 #ifndef WIREUP_CLI_BENCH_INFO_INFO_H
 #define WIREUP_CLI_BENCH_INFO_INFO_H
 
-#include "result/result.h"
+#include "options/options.h"
+#include "result/info.h"
 
-json_t *info_interfaces(struct report *report);
-json_t *info_launcher(struct report *report);
-json_t *info_libfabric(struct report *report);
-json_t *info_rdma(struct report *report);
-json_t *info_shared_memory(struct report *report);
+int info_main(const struct command *command, struct options *options);
+
+/* Lists the network interfaces, the RDMA ports and libfabric's providers. */
+void info_list_devices(struct host_info *host);
 
 #endif

@@ -1,6 +1,7 @@
 /* The latency and the bandwidth of one ordered pair, with the transfers of `perf lat` and `bw`. */
 #include "bench/matrix/pair_test.h"
 
+#include "bench/perf/pacer.h"
 #include "bench/perf/transfer.h"
 
 #include <endian.h>
@@ -11,12 +12,11 @@
 /* A default matrix has two rounds for each rank, and each takes about twice these seconds. */
 #define STREAM_SECONDS 0.05
 #define PING_SECONDS 0.005
-#define WARM_UP_SECONDS 0.025
 #define LONGEST_BATCH_SECONDS 0.1
 
 enum { WARM_PINGS = 4, FEWEST_PINGS = 12, MOST_PINGS = 200, BATCHES = 4, MESSAGES_AT_WORST = 16 };
 
-/* The leader tells the other rank the length of each batch. 0 is the end. */
+/* The initiator tells the other rank the length of each batch. 0 is the end. */
 static int share_count(struct transfer *transfer, long *count)
 {
     wu_job *job = transfer->coordinator->job;
@@ -33,14 +33,14 @@ static int share_count(struct transfer *transfer, long *count)
     return rc;
 }
 
-static int follow_batches(struct transfer *transfer, bool streams)
+static int follow_batches(struct transfer *transfer)
 {
     double seconds;
     long count = 0;
     int rc;
 
     while ((rc = share_count(transfer, &count)) == 0 && count)
-        if ((rc = transfer_run(transfer, streams, count, &seconds, NULL)) < 0)
+        if ((rc = transfer_run(transfer, count, &seconds, NULL)) < 0)
             break;
     return rc;
 }
@@ -50,7 +50,7 @@ static int lead_batch(struct transfer *transfer, long count, double *seconds,
 {
     int rc = share_count(transfer, &count);
 
-    return rc < 0 ? rc : transfer_run(transfer, !latencies, count, seconds, latencies);
+    return rc < 0 ? rc : transfer_run(transfer, count, seconds, latencies);
 }
 
 static int lead_pings(struct pair_test *test, struct transfer *transfer)
@@ -85,52 +85,48 @@ static bool is_wanted(const struct coordinator *coordinator)
 static int lead_stream(struct pair_test *test, struct transfer *transfer)
 {
     const struct test_options *options = test->plan->options;
-    double duration = options->duration ? options->duration
-                      : options->count  ? INFINITY
-                                        : STREAM_SECONDS;
-    double batch_seconds = fmin(duration / BATCHES, LONGEST_BATCH_SECONDS);
-    double start = now(), warm_at = 0, time = start, sent = 0, count = 1, seconds;
-    double counted = 0, most = options->count ? (double)options->count : INFINITY;
+    double duration = options->duration || options->count ? options->duration : STREAM_SECONDS;
+    struct pacer pacer = pacer_start(options->count, duration, 0);
+    double start = now(), seconds;
 
-    while (counted < most && (!counted || time < warm_at + duration) &&
-           is_wanted(test->relay->coordinator)) {
-        int rc = lead_batch(transfer, (long)count, &seconds, NULL);
+    /* Short batches that grow slowly, since the whole round waits for a pair that overruns. */
+    pacer.longest_batch = fmin(duration ? duration / BATCHES : INFINITY, LONGEST_BATCH_SECONDS);
+    pacer.growth = 2;
+    for (long count; (count = pacer_next(&pacer)) && is_wanted(test->relay->coordinator);) {
+        int rc = lead_batch(transfer, count, &seconds, NULL);
         if (rc < 0)
             return rc;
-        time = now();
-        sent += count;
-        counted += warm_at ? count : 0;
-        if (!warm_at && time > start + WARM_UP_SECONDS)
-            warm_at = time;
-        count = fmin(2 * count, ceil(sent / (time - start) * batch_seconds));
-        count = fmin(count, most - counted);
+        double end = now();
+        pacer_record(&pacer, count, end - start);
+        start = end;
     }
-    if (counted)
+    if (pacer.messages)
         test->reply.figures.bytes_per_s =
-            (float)(counted * (double)transfer->size / (time - warm_at));
+            (float)((double)pacer.messages * (double)transfer->size / pacer.seconds);
     return 0;
 }
 
-static int run_phase(struct pair_test *test, struct transfer *transfer, bool streams,
-                     const struct bytes *key)
+static int run_phase(struct pair_test *test, struct transfer *transfer, const struct bytes *key)
 {
     int rc = transfer_take_key(transfer, key);
 
     if (rc < 0)
         return rc;
     if (!transfer->initiates)
-        return follow_batches(transfer, streams);
-    rc = (streams ? lead_stream : lead_pings)(test, transfer);
+        return follow_batches(transfer);
+    rc = (transfer->mode == TRANSFER_STREAM ? lead_stream : lead_pings)(test, transfer);
     return rc < 0 ? rc : share_count(transfer, &(long){0});
 }
 
 /* Its transfer stays open, since the partner may not have finished. */
-static void measure(struct pair_test *test, struct transfer *transfer, size_t size, bool streams)
+static void measure(struct pair_test *test, struct transfer *transfer, size_t size,
+                    enum transfer_mode mode)
 {
+    bool streams = mode == TRANSFER_STREAM;
     struct test_options options = *test->plan->options;
 
     options.verify &= streams;
-    int rc = transfer_open(transfer, &test->path, test->order.partner, size, &options, streams);
+    int rc = transfer_open(transfer, &test->path, test->order.partner, size, &options, mode);
     transfer->initiates = test->order.sends != (options.operation == OP_READ);
     if (rc < 0) {
         test->reply.outcome = UNTESTED;
@@ -141,7 +137,7 @@ static void measure(struct pair_test *test, struct transfer *transfer, size_t si
     bool ready = pair_test_sync(test, &key,
                                 2 * transfer->seconds + streams * options.duration +
                                     messages * (double)size / SLOWEST_RATE);
-    if (ready && (rc = run_phase(test, transfer, streams, &key)) < 0)
+    if (ready && (rc = run_phase(test, transfer, &key)) < 0)
         pair_test_fail(test, rc == -EINTR ? UNTESTED : STALLED, "a stream of messages of %s %s",
                        show_size(size).text, rc == -ETIMEDOUT ? "stalled" : "broke off");
     if (transfer->corrupt)
@@ -154,11 +150,11 @@ void measure_pair(struct pair_test *test)
     const struct pair_plan *plan = test->plan;
     struct transfer pings = {0}, stream = {0};
 
-    measure(test, &pings, SMALL_SIZE, false);
+    measure(test, &pings, SMALL_SIZE, TRANSFER_PING_PONG);
     /* Both ranks come here, even if one has just failed, so that they stay in step. */
     pair_test_sync(test, NULL, test->order.seconds);
     if (test->reply.outcome == PASSED) {
-        measure(test, &stream, plan->sizes[plan->count - 1], true);
+        measure(test, &stream, plan->sizes[plan->count - 1], TRANSFER_STREAM);
         pair_test_sync(test, NULL, 0);
     }
     transfer_close(&pings);

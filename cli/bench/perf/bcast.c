@@ -1,18 +1,34 @@
-/* wireup perf bcast: rank 0 broadcasts each size to all the others, as the `broadcast` setting has
- * it done. */
-#include "bench/coordinator/coordinator.h"
+/* wireup perf bcast: rank 0 broadcasts each size to all the others, by the method that the
+ * `broadcast` setting chooses. */
+#include "bench/perf/tests.h"
+
+#include "analyze/perf.h"
 #include "bench/coordinator/pattern.h"
 #include "bench/perf/pacer.h"
 #include "common/terminal.h"
-#include "multicast.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define BUDGET 0.75 /* seconds for a figure, if the options set no limit */
+#define BUDGET 0.75 /* seconds for each size, if the options set no limit */
 
-struct bcast {
+/* To run `count` broadcasts, with no reply; or, if that is 0, to set up for a new size. */
+struct bcast_order {
+    long count;
+    size_t size;
+};
+
+struct bcast_reply {
+    bool has_memory;
+    long corrupt; /* broadcasts of the size before */
+};
+
+static const struct field order_fields[] = {
+    FIELD(struct bcast_order, count), FIELD(struct bcast_order, size), {0}};
+static const struct field reply_fields[] = {
+    FIELD(struct bcast_reply, has_memory), FIELD(struct bcast_reply, corrupt), {0}};
+
+struct bcast_test {
     struct coordinator *coordinator;
     const struct test_options *options;
     void *buffer;
@@ -21,161 +37,146 @@ struct bcast {
     long corrupt;
 };
 
-static json_t *set_up(struct bcast *bcast, size_t size)
+static struct bcast_reply set_up(struct bcast_test *test, size_t size)
 {
-    free(bcast->buffer);
-    bcast->buffer = malloc(size ? size : 1);
-    bcast->size = size;
-    bcast->corrupt = 0;
-    if (bcast->buffer)
-        pattern_spoil(bcast->buffer, size, bcast->sequence);
-    return json_pack("{sb}", "ready", bcast->buffer != NULL);
+    long corrupt = test->corrupt;
+
+    free(test->buffer);
+    test->buffer = malloc(size ? size : 1);
+    test->size = size;
+    test->corrupt = 0;
+    if (test->buffer)
+        pattern_spoil(test->buffer, size, test->sequence);
+    return (struct bcast_reply){test->buffer != NULL, corrupt};
 }
 
-/* The barrier makes the time that of the last rank to have the data. */
-static int run_batch(struct bcast *bcast, long count)
+/* It ends with a barrier, so it lasts until the slowest rank has the data. */
+static int run_batch(struct bcast_test *test, long count)
 {
-    bool verify = bcast->options->verify, is_root = bcast->coordinator->rank == 0;
+    bool verify = test->options->verify, is_root = test->coordinator->rank == 0;
 
-    for (; count > 0; count--, bcast->sequence++) {
-        if (coordinator_must_stop(bcast->coordinator))
+    for (; count > 0; count--, test->sequence++) {
+        if (coordinator_must_stop(test->coordinator))
             return -EINTR;
         if (verify && is_root)
-            pattern_fill(bcast->buffer, bcast->size, bcast->sequence);
-        int rc = wu_broadcast(bcast->coordinator->job, 0, bcast->buffer, bcast->size);
+            pattern_fill(test->buffer, test->size, test->sequence);
+        int rc = wu_broadcast(test->coordinator->job, 0, test->buffer, test->size);
         if (rc < 0)
             return rc;
         if (verify && !is_root)
-            bcast->corrupt +=
-                pattern_check(bcast->buffer, bcast->size, bcast->sequence) < bcast->size;
+            test->corrupt += pattern_check(test->buffer, test->size, test->sequence) < test->size;
     }
-    return wu_barrier(bcast->coordinator->job);
+    return wu_barrier(test->coordinator->job);
 }
 
 /* ---- Rank 0 ---- */
 
-/* Has every rank make a buffer of `size`, and reports on its last. Returns whether all could. */
-static bool change_size(struct bcast *bcast, size_t size, struct report *report)
+/* Has every rank make a buffer of `size`, and say what arrived corrupt in its old one. Returns
+ * whether all could. */
+static bool change_size(struct bcast_test *test, size_t size, struct result *result)
 {
-    struct coordinator *coordinator = bcast->coordinator;
-    struct words last = show_size(bcast->size);
+    struct coordinator *coordinator = test->coordinator;
     double deadline = now() + coordinator->limit + (double)size / 1e8;
-    bool all = true;
+    size_t old_size = test->size;
+    bool all_ready = true;
 
-    coordinator_order_all(coordinator, json_pack("{sI}", "size", (json_int_t)size));
+    coordinator_order_all(coordinator, order_fields, &(struct bcast_order){.size = size});
+    struct bcast_reply reply = set_up(test, size);
     for (int rank = 0; rank < coordinator->size; rank++) {
-        json_t *reply = rank ? coordinator_collect(coordinator, rank, deadline, RANK_DIED)
-                             : set_up(bcast, size);
-        long corrupt = (long)field_number(reply, "corrupt");
-        if (corrupt)
-            report_finding(report,
-                           (struct finding){"corrupt", json_pack("[i]", rank),
-                                            .advice =
-                                                "Run wireup check and wireup perf mcast to see "
-                                                "which paths are affected."},
-                           "%ld broadcast%s of %s reached rank %d corrupt", corrupt,
-                           plural(corrupt), last.text, rank);
-        if (json_is_false(json_object_get(reply, "ready")) && all)
-            report_failure(report, STATUS_CANNOT_RUN, NULL, "rank %d has no memory for %s", rank,
-                           show_size(size).text);
-        all &= json_is_true(json_object_get(reply, "ready"));
-        json_decref(reply);
+        if (rank &&
+            !coordinator_collect(coordinator, rank, deadline, RANK_DIED, reply_fields, &reply)) {
+            all_ready = false;
+            continue;
+        }
+        if (reply.corrupt)
+            *ARRAY_ADD(result->perf.errors) =
+                (struct perf_error){rank, NONE, old_size, reply.corrupt};
+        if (!reply.has_memory && all_ready)
+            result_fail(result, STATUS_CANNOT_RUN, "Choose a smaller -s",
+                        "rank %d has no memory for %s", rank, show_size(size).text);
+        all_ready &= reply.has_memory;
     }
-    return all;
+    return all_ready;
 }
 
-static void add_row(struct bcast *bcast, const struct pacer *pacer, struct report *report)
+static void add_row(const struct bcast_test *test, const struct pacer *pacer, struct result *result)
 {
-    wu_job *job = bcast->coordinator->job;
+    wu_job *job = test->coordinator->job;
     const char *means = wu_peer_info(job, 0, "broadcast");
     bool is_tree = strcmp(means, "tree") == 0;
-    double rate = (double)pacer->messages / pacer->seconds, bytes = rate * (double)bcast->size;
-    double wanted = bcast->options->min_bandwidth;
+    struct perf_row *row =
+        perf_add_row(&result->perf.rows, NONE, NONE, test->size,
+                     is_tree ? wu_peer_info(job, wu_size(job) - 1, "transport") : means);
 
-    json_array_append_new(
-        report->results,
-        json_pack("{sI so ss sf sf sI}", "size", (json_int_t)bcast->size, "transport",
-                  report_string(is_tree
-                                    ? wu_peer_info(job, bcast->coordinator->size - 1, "transport")
-                                    : means),
-                  "method", is_tree ? "tree" : "multicast", "bytes_per_s", bytes, "messages_per_s",
-                  rate, "messages", (json_int_t)pacer->messages));
-    if (bytes < wanted)
-        report_finding(report,
-                       (struct finding){"slow", .advice = "A broadcast goes at the pace of the "
-                                                          "slowest rank: wireup perf matrix and "
-                                                          "wireup perf mcast can name it."},
-                       "broadcasts of %s: %s is below the --min-bandwidth of %s",
-                       show_size(bcast->size).text, show_rate(bytes).text, show_rate(wanted).text);
+    row->method = is_tree ? "tree" : "multicast";
+    perf_row_set_rate(row, pacer->messages, pacer->seconds);
 }
 
-/* A failure that no lost rank explains is reported as it is. */
-static void explain(struct coordinator *coordinator, struct report *report)
+/* Reports the library's error, unless a signal or a lost rank explains it. */
+static void report_failed_batch(struct coordinator *coordinator, struct result *result)
 {
-    char *why = new_text("%s", wu_error());
+    const char *why = keep_text(wu_error());
     bool interrupted = interrupt_signal();
 
     wu_poll(coordinator->job, NULL, 0, COORDINATOR_SLICE_MS);
     coordinator_poll_deaths(coordinator);
     if (!interrupted && coordinator_has_all(coordinator))
-        report_failure(report, STATUS_CANNOT_RUN, NULL, "%s", why);
-    free(why);
+        result_fail(result, STATUS_CANNOT_RUN, NULL, "%s", why);
 }
 
-static bool measure(struct bcast *bcast, struct report *report, int done, int due)
+static bool measure(struct bcast_test *test, struct result *result, int done, int due)
 {
-    struct pacer pacer = pacer_start(bcast->options->count, bcast->options->duration, BUDGET);
+    struct pacer pacer = pacer_start(test->options->count, test->options->duration, BUDGET);
     int rc = 0;
 
     for (long count; rc == 0 && (count = pacer_next(&pacer)) && !interrupt_signal();) {
         progress_show((done + pacer_fraction(&pacer)) / due, "broadcasting %s",
-                      show_size(bcast->size).text);
-        coordinator_order_all(bcast->coordinator, json_pack("{sI}", "count", (json_int_t)count));
+                      show_size(test->size).text);
+        coordinator_order_all(test->coordinator, order_fields,
+                              &(struct bcast_order){.count = count});
         double began = now();
-        if ((rc = run_batch(bcast, count)) == 0)
+        if ((rc = run_batch(test, count)) == 0)
             pacer_record(&pacer, count, now() - began);
         else
-            explain(bcast->coordinator, report);
+            report_failed_batch(test->coordinator, result);
     }
     if (pacer.messages)
-        add_row(bcast, &pacer, report);
+        add_row(test, &pacer, result);
     return rc == 0;
 }
 
 static void lead(struct coordinator *coordinator, const struct test_options *options,
-                 struct report *report)
+                 struct result *result)
 {
     const struct sizes *sizes = options_sizes(options);
-    struct bcast bcast = {.coordinator = coordinator, .options = options};
+    struct bcast_test test = {.coordinator = coordinator, .options = options};
     bool going = true;
 
-    json_object_set_new(report->root, "verify", json_boolean(options->verify));
+    result->verify = options->verify;
     for (int i = 0; i < sizes->count && going && !interrupt_signal(); i++)
-        going = change_size(&bcast, sizes->bytes[i], report) &&
-                measure(&bcast, report, i, sizes->count);
-    change_size(&bcast, 0, report);
-    report->complete &= going;
-    free(bcast.buffer);
+        going =
+            change_size(&test, sizes->bytes[i], result) && measure(&test, result, i, sizes->count);
+    change_size(&test, 0, result);
+    result->complete &= going;
+    free(test.buffer);
 }
 
 /* ---- The other ranks ---- */
 
 static void follow(struct coordinator *coordinator, const struct test_options *options)
 {
-    struct bcast bcast = {.coordinator = coordinator, .options = options};
+    struct bcast_test test = {.coordinator = coordinator, .options = options};
+    struct bcast_order order;
 
-    for (json_t *order; (order = coordinator_next_order(coordinator, INFINITY));
-         json_decref(order)) {
-        json_int_t corrupt = bcast.corrupt;
-        if (!json_object_get(order, "size")) {
-            run_batch(&bcast, (long)field_number(order, "count")); /* a failure is rank 0's too */
-            continue;
+    while (coordinator_next_order(coordinator, INFINITY, order_fields, &order)) {
+        if (order.count) {
+            run_batch(&test, order.count); /* if it fails here, it fails on rank 0 too */
+        } else {
+            struct bcast_reply reply = set_up(&test, order.size);
+            coordinator_reply(coordinator, reply_fields, &reply);
         }
-        json_t *reply = set_up(&bcast, (size_t)field_number(order, "size"));
-        json_object_set_new(reply, "corrupt", json_integer(corrupt));
-        coordinator_reply(coordinator, reply);
     }
-    free(bcast.buffer);
+    free(test.buffer);
 }
 
-const struct test bcast_test = {lead, follow, .fewest_ranks = 2};
+const struct test bcast_test = {lead, follow, judge_bcast, .fewest_ranks = 2};

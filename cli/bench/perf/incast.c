@@ -1,217 +1,182 @@
-/* wireup perf incast and alltoall: all senders at once, from a common start. */
+/* wireup perf incast and alltoall: all senders stream at once, from a common start.
+ *
+ * Each size takes two orders. The first opens the streams, and the second runs them. */
+#include "bench/perf/tests.h"
+
+#include "analyze/perf.h"
 #include "bench/perf/streams.h"
-#include "commands.h"
 #include "common/terminal.h"
 
-#include <math.h>
+#include <stdlib.h>
 
-struct incast {
-    struct coordinator *coordinator;
-    const struct test_options *options;
-    struct report *report;
-    bool incast;
+struct incast_order {
     size_t size;
-    double messages, seconds; /* of all senders; of the slowest */
-    double rates, squares;
-    int senders;
+    struct rank_list lost;
+};
+
+struct incast_ready {
+    bool has_memory;
+};
+
+static const struct field order_fields[] = {
+    FIELD(struct incast_order, size), FIELD_ARRAY(struct incast_order, lost), {0}};
+static const struct field ready_fields[] = {FIELD(struct incast_ready, has_memory), {0}};
+static const struct field outcome_fields[] = {
+    FIELD(struct streams_outcome, messages),
+    FIELD(struct streams_outcome, seconds),
+    FIELD(struct streams_outcome, corrupt),
+    FIELD(struct streams_outcome, failed_with),
+    {0},
 };
 
 /* ---- Rank 0 ---- */
 
-static json_t *lost_ranks(const struct coordinator *coordinator)
+/* One size. */
+struct incast_run {
+    struct coordinator *coordinator;
+    const struct test_options *options;
+    struct result *result;
+    bool incast; /* or else alltoall */
+    size_t size;
+    struct streams_outcome *outcomes; /* by rank */
+};
+
+/* Returns when every rank has its paths open, so that none starts late. */
+static struct streams *set_up(const struct incast_run *run)
 {
-    json_t *lost = json_array();
+    struct coordinator *coordinator = run->coordinator;
+    struct incast_order order = {.size = run->size};
 
     for (int rank = 1; rank < coordinator->size; rank++)
         if (!coordinator_has(coordinator, rank))
-            json_array_append_new(lost, json_integer(rank));
-    return lost;
-}
-
-static void report_no_memory(struct incast *crowd, int rank)
-{
-    if (crowd->report->complete)
-        report_failure(crowd->report, STATUS_CANNOT_RUN, "Choose a smaller -s",
-                       "rank %d has no memory for messages of %s", rank,
-                       show_size(crowd->size).text);
-}
-
-/* Returns when every rank has its paths open, so that none starts late. */
-static struct flood *set_up(struct incast *crowd)
-{
-    struct coordinator *coordinator = crowd->coordinator;
-    json_t *lost = lost_ranks(coordinator);
-
-    coordinator_order_all(coordinator,
-                          json_pack("{sI sO}", "size", (json_int_t)crowd->size, "lost", lost));
-    struct flood *flood = flood_open(coordinator, crowd->options, crowd->size, lost, crowd->incast);
+            *ARRAY_ADD(order.lost) = rank;
+    coordinator_order_all(coordinator, order_fields, &order);
+    struct streams *streams =
+        streams_open(coordinator, run->options, run->size, order.lost, run->incast);
+    struct incast_ready ready = {streams != NULL};
     double deadline = now() + 2 * coordinator->limit;
-    if (!flood)
-        report_no_memory(crowd, 0);
-    for (int rank = 1; rank < coordinator->size; rank++) {
-        json_t *reply = coordinator_collect(coordinator, rank, deadline, RANK_DIED);
-        if (json_is_false(json_object_get(reply, "ready")))
-            report_no_memory(crowd, rank);
-        json_decref(reply);
+    for (int rank = 0; rank < coordinator->size; rank++) {
+        if (rank &&
+            !coordinator_collect(coordinator, rank, deadline, RANK_DIED, ready_fields, &ready))
+            continue;
+        if (!ready.has_memory && run->result->complete)
+            result_fail(run->result, STATUS_CANNOT_RUN, "Choose a smaller -s",
+                        "rank %d has no memory for messages of %s", rank,
+                        show_size(run->size).text);
     }
-    json_decref(lost);
-    return flood;
+    free(order.lost.all);
+    return streams;
 }
 
-static void add_sender(struct incast *crowd, int rank, const json_t *account)
+/* A row for each sender, and their total over the time of the slowest. */
+static void add_rows(const struct incast_run *run)
 {
-    double messages = field_number(account, "messages"), seconds = field_number(account, "seconds");
-    double rate = messages / seconds, bytes_per_s = rate * (double)crowd->size;
-    int peer = rank == 0;
+    struct perf_result *perf = &run->result->perf;
+    double messages = 0, seconds = 0, rates = 0, squares = 0;
+    int senders = 0;
 
-    crowd->senders++;
-    crowd->messages += messages;
-    crowd->seconds = fmax(crowd->seconds, seconds);
-    crowd->rates += rate;
-    crowd->squares += rate * rate;
-    json_array_append_new(
-        crowd->report->results,
-        json_pack("{si sI so sf sf sI}", "from", rank, "size", (json_int_t)crowd->size, "transport",
-                  report_string(wu_peer_info(crowd->coordinator->job, rank + peer, "transport")),
-                  "bytes_per_s", bytes_per_s, "messages_per_s", rate, "messages",
-                  (json_int_t)messages));
-    if (bytes_per_s < crowd->options->min_bandwidth)
-        report_finding(crowd->report,
-                       (struct finding){"slow", json_pack("[i]", rank),
-                                        .advice =
-                                            "If the other senders are slow too, they share a "
-                                            "bottleneck. wireup perf matrix tests each alone."},
-                       "rank %d, messages of %s: %s is below the --min-bandwidth of %s", rank,
-                       show_size(crowd->size).text, show_rate(bytes_per_s).text,
-                       show_rate(crowd->options->min_bandwidth).text);
+    for (int rank = 0; rank < run->coordinator->size; rank++) {
+        const struct streams_outcome *outcome = &run->outcomes[rank];
+        if (outcome->seconds <= 0)
+            continue;
+        const char *transport = wu_peer_info(run->coordinator->job, rank ? rank : 1, "transport");
+        struct perf_row *row = perf_add_row(&perf->senders, rank, NONE, run->size, transport);
+        perf_row_set_rate(row, outcome->messages, outcome->seconds);
+        senders++;
+        messages += (double)outcome->messages;
+        seconds = fmax(seconds, outcome->seconds);
+        rates += row->messages_per_s;
+        squares += row->messages_per_s * row->messages_per_s;
+    }
+    if (senders)
+        *ARRAY_ADD(perf->totals) =
+            (struct perf_total){.size = (int64_t)run->size,
+                                .senders = senders,
+                                .bytes_per_s = messages / seconds * (double)run->size,
+                                .messages_per_s = messages / seconds,
+                                .fairness = squares > 0 ? rates * rates / senders / squares : NAN};
 }
 
-static void file_account(struct incast *crowd, int rank, const json_t *accounts)
+static void add_errors(const struct incast_run *run, int rank)
 {
-    static const char advice[] = "Run wireup check to see which paths are affected.";
-    const json_t *account = json_array_get(accounts, (size_t)rank);
-    const json_t *failed = json_object_get(account, "failed");
-    int other = (int)json_integer_value(failed);
-    long corrupt = (long)field_number(account, "corrupt");
-    /* Both ends may have seen it. */
-    const json_t *theirs = json_object_get(json_array_get(accounts, (size_t)other), "failed");
-    bool told = other < rank && theirs && json_integer_value(theirs) == rank;
+    struct perf_result *perf = &run->result->perf;
+    long corrupt = run->outcomes[rank].corrupt;
+    int other = run->outcomes[rank].failed_with;
 
-    if (field_number(account, "seconds") > 0)
-        add_sender(crowd, rank, account);
     if (corrupt)
-        report_finding(crowd->report,
-                       (struct finding){"corrupt", json_pack("[i]", rank), .advice = advice},
-                       "%ld message%s of %s arrived corrupt at rank %d", corrupt, plural(corrupt),
-                       show_size(crowd->size).text, rank);
-    if (failed && !told && is_count(failed, crowd->coordinator->size) &&
-        coordinator_has(crowd->coordinator, other) && !interrupt_signal())
-        report_finding(crowd->report,
-                       (struct finding){"unreachable",
-                                        json_pack("[ii]", rank < other ? rank : other,
-                                                  rank < other ? other : rank),
-                                        .advice = advice},
-                       "messages of %s between ranks %d and %d failed or stalled",
-                       show_size(crowd->size).text, rank, other);
+        *ARRAY_ADD(perf->errors) = (struct perf_error){rank, NONE, run->size, corrupt};
+    /* A lost rank has a finding of its own, and a failure that both ends saw gets only one. */
+    if (other < 0 || other >= run->coordinator->size || !coordinator_has(run->coordinator, other) ||
+        (other < rank && run->outcomes[other].failed_with == rank) || interrupt_signal())
+        return;
+    *ARRAY_ADD(perf->errors) = (struct perf_error){rank < other ? rank : other,
+                                                   rank < other ? other : rank, .size = run->size};
 }
 
-/* Fairness is Jain's index: 1 if all rates are equal, and 1/N if one sender has it all. */
-static void add_total(const struct incast *crowd)
+static void measure(struct incast_run *run)
 {
-    double rate = crowd->messages / crowd->seconds;
+    struct coordinator *coordinator = run->coordinator;
+    struct streams *streams = set_up(run);
 
-    json_array_append_new(
-        json_object_get(crowd->report->root, "totals"),
-        json_pack("{sI si sf sf so}", "size", (json_int_t)crowd->size, "senders", crowd->senders,
-                  "bytes_per_s", rate * (double)crowd->size, "messages_per_s", rate, "fairness",
-                  crowd->squares > 0
-                      ? json_real(crowd->rates * crowd->rates / crowd->senders / crowd->squares)
-                      : json_null()));
-}
-
-/* A rate of 0 may only mean that one message takes longer than the test. */
-static void note_uncounted(const struct incast *crowd, const json_t *accounts)
-{
-    static const char advice[] = "Use a longer --duration or a smaller -s. If it stays so, the "
-                                 "other senders or a bad port hold it back.";
-    json_t *ranks = json_array(), *account;
-    size_t rank;
-
-    json_array_foreach(accounts, rank, account)
-        if (field_number(account, "seconds") > 0 && field_number(account, "messages") == 0)
-            json_array_append_new(ranks, json_integer((json_int_t)rank));
-    if (json_array_size(ranks))
-        report_finding(crowd->report, (struct finding){"suspect", json_incref(ranks), advice, true},
-                       "no message of %s from %s arrived while the receivers counted",
-                       show_size(crowd->size).text, show_ranks(ranks).text);
-    json_decref(ranks);
-}
-
-static void measure(struct incast crowd)
-{
-    struct coordinator *coordinator = crowd.coordinator;
-    struct flood *flood = set_up(&crowd);
-
-    if (!crowd.report->complete || interrupt_signal()) {
-        flood_close(flood);
+    if (!run->result->complete || interrupt_signal()) {
+        streams_close(streams);
         return;
     }
-    coordinator_order_all(coordinator, json_object());
-    double deadline = now() + flood_seconds(crowd.options, crowd.size, coordinator->size) +
+    coordinator_order_all(coordinator, order_fields, &(struct incast_order){0});
+    double deadline = now() + streams_seconds(run->options, run->size, coordinator->size) +
                       2 * coordinator->limit;
-    json_t *accounts = json_pack("[o]", flood_run(flood));
-    for (int rank = 1; rank < coordinator->size; rank++) {
-        json_t *account = coordinator_collect(coordinator, rank, deadline, RANK_DIED);
-        json_array_append_new(accounts, account ? account : json_object());
-    }
+    run->outcomes[0] = streams_run(streams);
+    for (int rank = 1; rank < coordinator->size; rank++)
+        if (!coordinator_collect(coordinator, rank, deadline, RANK_DIED, outcome_fields,
+                                 &run->outcomes[rank]))
+            run->outcomes[rank] = (struct streams_outcome){.failed_with = NONE};
     coordinator_poll_deaths(coordinator);
+    add_rows(run);
     for (int rank = 0; rank < coordinator->size; rank++)
-        file_account(&crowd, rank, accounts);
-    if (crowd.senders)
-        add_total(&crowd);
-    note_uncounted(&crowd, accounts);
-    json_decref(accounts);
+        add_errors(run, rank);
 }
 
-static void lead(struct incast crowd)
+static void lead(struct incast_run run)
 {
     static const struct sizes usual = {1, {64 << 10}};
-    const struct sizes *sizes = crowd.options->sizes.count ? &crowd.options->sizes : &usual;
+    const struct sizes *sizes = run.options->sizes.count ? &run.options->sizes : &usual;
 
-    json_object_update_new(crowd.report->root,
-                           json_pack("{sb s[]}", "verify", crowd.options->verify, "totals"));
-    for (int i = 0; i < sizes->count && crowd.report->complete && !interrupt_signal(); i++) {
-        crowd.size = sizes->bytes[i];
-        progress_show((double)i / sizes->count, "measuring %s", show_size(crowd.size).text);
-        measure(crowd);
+    run.result->verify = run.options->verify;
+    run.outcomes = allocate((size_t)run.coordinator->size, sizeof *run.outcomes);
+    for (int i = 0; i < sizes->count && run.result->complete && !interrupt_signal(); i++) {
+        run.size = sizes->bytes[i];
+        progress_show((double)i / sizes->count, "measuring %s", show_size(run.size).text);
+        measure(&run);
     }
-    crowd.report->complete &= coordinator_has_all(crowd.coordinator);
+    run.result->complete &= coordinator_has_all(run.coordinator);
+    free(run.outcomes);
 }
 
 /* ---- The other ranks ---- */
 
 static void follow(struct coordinator *coordinator, const struct test_options *options, bool incast)
 {
-    struct flood *flood = NULL;
+    struct streams *streams = NULL;
+    struct incast_order order;
 
-    for (json_t *order; (order = coordinator_next_order(coordinator, INFINITY));
-         json_decref(order)) {
-        if (flood) {
-            coordinator_reply(coordinator, flood_run(flood));
-            flood = NULL;
+    while (coordinator_next_order(coordinator, INFINITY, order_fields, &order)) {
+        if (streams) {
+            struct streams_outcome outcome = streams_run(streams);
+            streams = NULL;
+            coordinator_reply(coordinator, outcome_fields, &outcome);
         } else {
-            flood = flood_open(coordinator, options, (size_t)field_number(order, "size"),
-                               json_object_get(order, "lost"), incast);
-            coordinator_reply(coordinator, json_pack("{sb}", "ready", flood != NULL));
+            streams = streams_open(coordinator, options, order.size, order.lost, incast);
+            coordinator_reply(coordinator, ready_fields, &(struct incast_ready){streams != NULL});
         }
+        free(order.lost.all);
     }
-    flood_close(flood);
+    streams_close(streams);
 }
 
 static void lead_incast(struct coordinator *coordinator, const struct test_options *options,
-                        struct report *report)
+                        struct result *result)
 {
-    lead((struct incast){coordinator, options, report, .incast = true});
+    lead((struct incast_run){coordinator, options, result, .incast = true});
 }
 
 static void follow_incast(struct coordinator *coordinator, const struct test_options *options)
@@ -220,9 +185,9 @@ static void follow_incast(struct coordinator *coordinator, const struct test_opt
 }
 
 static void lead_alltoall(struct coordinator *coordinator, const struct test_options *options,
-                          struct report *report)
+                          struct result *result)
 {
-    lead((struct incast){coordinator, options, report, .incast = false});
+    lead((struct incast_run){coordinator, options, result, .incast = false});
 }
 
 static void follow_alltoall(struct coordinator *coordinator, const struct test_options *options)
@@ -230,5 +195,6 @@ static void follow_alltoall(struct coordinator *coordinator, const struct test_o
     follow(coordinator, options, false);
 }
 
-const struct test incast_test = {lead_incast, follow_incast, .fewest_ranks = 2};
-const struct test alltoall_test = {lead_alltoall, follow_alltoall, .fewest_ranks = 2};
+const struct test incast_test = {lead_incast, follow_incast, judge_senders, .fewest_ranks = 2};
+const struct test alltoall_test = {lead_alltoall, follow_alltoall, judge_senders,
+                                   .fewest_ranks = 2};

@@ -1,29 +1,51 @@
 /* wireup perf mcast in a job: rank 0 leads each run, and puts the ranks' figures together. */
-#include "bench/perf/mcast_rank.h"
-#include "bench/perf/mcast_rows.h"
-#include "bench/perf/rate_search.h"
-#include "common/terminal.h"
-#include "multicast.h"
+#include "bench/perf/tests.h"
 
-#include <math.h>
+#include "analyze/perf.h"
+#include "bench/perf/mcast_rank.h"
+#include "common/terminal.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 /* Seconds for each run if the options set no limit, and for each of many runs. */
 #define USUAL_DURATION 1.0
 #define SHORT_DURATION 0.4
-/* Runs that may last this long get a line each second, a little after the ranks' news is due. */
+/* Runs that may last this long get a line each second, a little after the ranks' status is due. */
 #define LONG_RUN 2.0
-#define NEWS_DELAY 0.1
+#define STATUS_DELAY 0.1
 
-struct mcast {
-    struct coordinator *coordinator;
-    const struct test_options *options;
-    struct report *report;
-    struct mcast_rank self;
-    json_t *firsts, *foreign; /* by rank */
-    double sent_per_s;        /* in the last run, by its slowest sender */
-    bool failed;
+struct mcast_order {
+    enum { MCAST_OPEN, MCAST_PREPARE, MCAST_START, MCAST_STOP, MCAST_FINISH } step;
+    struct mcast_load load;        /* to prepare */
+    ARRAY(struct sender_run) runs; /* to prepare and to finish */
+};
+
+static const struct field run_fields[] = {
+    FIELD(struct sender_run, end),
+    FIELD(struct sender_run, timed),
+    FIELD(struct sender_run, seconds),
+    FIELD(struct sender_run, ended_s),
+    {0},
+};
+
+static const struct field order_fields[] = {
+    FIELD(struct mcast_order, step),
+    FIELD(struct mcast_order, load.size),
+    FIELD(struct mcast_order, load.rate),
+    FIELD(struct mcast_order, load.count),
+    FIELD(struct mcast_order, load.duration),
+    FIELD_RECORDS(struct mcast_order, runs, run_fields),
+    {0},
+};
+
+static const struct field reply_fields[] = {
+    FIELD(struct mcast_reply, error),
+    FIELD_RECORD(struct mcast_reply, run, run_fields),
+    FIELD_ARRAY(struct mcast_reply, median_us),
+    FIELD_RECORDS(struct mcast_reply, rows, mcast_row_fields),
+    FIELD(struct mcast_reply, foreign),
+    {0},
 };
 
 static int sender_count(const struct test_options *options)
@@ -31,8 +53,8 @@ static int sender_count(const struct test_options *options)
     return options->multicast.senders ? options->multicast.senders : 1;
 }
 
-static int open_station(struct mcast_rank *self, struct coordinator *coordinator,
-                        const struct test_options *options)
+static int open_group(struct mcast_rank *self, struct coordinator *coordinator,
+                      const struct test_options *options)
 {
     int senders = sender_count(options);
     const char *role = senders == coordinator->size  ? "both"
@@ -47,113 +69,129 @@ static int open_station(struct mcast_rank *self, struct coordinator *coordinator
 }
 
 /* Carries out an order that has a reply, on any rank. */
-static json_t *obey(struct mcast_rank *self, const json_t *order)
+static struct mcast_reply carry_out(struct mcast_rank *self, const struct mcast_order *order)
 {
-    const char *step = field_text(order, "step");
-
-    if (strcmp(step, "halt") == 0)
-        return mcast_rank_halt(self);
-    if (strcmp(step, "finish") == 0)
-        return mcast_rank_finish(self, json_object_get(order, "halts"));
-    mcast_rank_prepare(
-        self,
-        (struct mcast_load){(size_t)field_number(order, "size"), field_number(order, "rate"),
-                            (uint64_t)json_integer_value(json_object_get(order, "count")),
-                            field_number(order, "duration")},
-        json_object_get(order, "firsts"));
-    return json_object();
+    if (!self->group)
+        return (struct mcast_reply){.error = "it could not open the group"};
+    if (order->step == MCAST_STOP)
+        return mcast_rank_stop(self);
+    if (order->step == MCAST_FINISH)
+        return mcast_rank_finish(self, order->runs.all);
+    mcast_rank_prepare(self, order->load, order->runs.all);
+    return (struct mcast_reply){0};
 }
 
 /* ---- Rank 0 ---- */
 
-/* Gives the order to the ranks from `first` to before `end`, and returns their replies by rank,
- * with null for the rest. Consumes `order`. */
-static json_t *ask(struct mcast *mcast, int first, int end, json_t *order)
-{
-    struct coordinator *coordinator = mcast->coordinator;
-    json_t *replies = json_array();
+struct mcast_test {
+    struct coordinator *coordinator;
+    const struct test_options *options;
+    struct result *result;
+    struct mcast_rank self;
+    struct sender_run *runs; /* by sender */
+    double sent_per_s;       /* in the last run, by its slowest sender */
+    bool failed;
+};
 
+/* Gives the order to the ranks from `first` to before `end`. Returns the replies by rank, which are
+ * all zeros for the ranks that gave none. */
+static struct mcast_reply *ask(struct mcast_test *test, int first, int end,
+                               struct mcast_order order)
+{
+    struct coordinator *coordinator = test->coordinator;
+    struct mcast_reply *replies = allocate((size_t)coordinator->size, sizeof *replies);
+
+    order.runs.all = test->runs;
+    order.runs.count = order.step == MCAST_STOP ? 0 : (size_t)test->self.senders;
     for (int rank = first ? first : 1; rank < end; rank++)
-        coordinator_order(coordinator, rank, json_incref(order));
+        coordinator_order(coordinator, rank, order_fields, &order);
     double deadline = now() + coordinator->limit;
-    for (int rank = 0; rank < end; rank++) {
-        json_t *reply = rank < first ? NULL
-                        : rank       ? coordinator_collect(coordinator, rank, deadline, RANK_DIED)
-                                     : obey(&mcast->self, order);
-        if (json_object_get(reply, "error") && !mcast->failed) {
-            report_failure(mcast->report, STATUS_CANNOT_RUN, NULL, "rank %d: %s", rank,
-                           field_text(reply, "error"));
-            mcast->failed = true;
-        }
-        json_array_append_new(replies, reply ? reply : json_null());
+    for (int rank = first; rank < end; rank++) {
+        struct mcast_reply *reply = &replies[rank];
+        if (rank == 0)
+            *reply = carry_out(&test->self, &order);
+        else if (!coordinator_collect(coordinator, rank, deadline, RANK_DIED, reply_fields, reply))
+            *reply = (struct mcast_reply){0};
+        if (reply->error && !test->failed)
+            result_fail(test->result, STATUS_CANNOT_RUN, NULL, "rank %d: %s", rank, reply->error);
+        test->failed |= reply->error != NULL;
     }
-    json_decref(order);
     return replies;
 }
 
-static bool has_receivers(const struct mcast *mcast)
+static void free_replies(const struct mcast_test *test, struct mcast_reply *replies)
 {
-    for (int rank = mcast->self.first_receiver; rank < mcast->coordinator->size; rank++)
-        if (rank && coordinator_has(mcast->coordinator, rank))
+    for (int rank = 0; rank < test->coordinator->size; rank++)
+        record_free(reply_fields, &replies[rank]);
+    free(replies);
+}
+
+static bool has_receivers(const struct mcast_test *test)
+{
+    for (int rank = test->self.first_receiver; rank < test->coordinator->size; rank++)
+        if (rank && coordinator_has(test->coordinator, rank))
             return true;
     return false;
 }
 
-static bool is_sending(struct mcast *mcast, double time)
+static bool may_go_on(const struct mcast_test *test)
 {
-    const struct mcast_rank *self = &mcast->self;
-    struct coordinator *coordinator = mcast->coordinator;
+    return !interrupt_signal() && !test->failed && has_receivers(test);
+}
 
-    if (interrupt_signal() || !has_receivers(mcast))
+static bool is_sending(const struct mcast_test *test, double time)
+{
+    const struct mcast_rank *self = &test->self;
+
+    if (interrupt_signal() || !has_receivers(test))
         return false;
     for (int rank = 1; rank < self->senders; rank++)
-        if (coordinator_has(coordinator, rank) && !self->contacts[rank].done &&
-            time < self->contacts[rank].heard_at + coordinator->limit)
+        if (coordinator_has(test->coordinator, rank) && !self->logs[rank].done &&
+            time < self->logs[rank].heard_at + test->coordinator->limit)
             return true;
     return !self->sender.done;
 }
 
-static void show_second(struct mcast *mcast, long second, uint64_t sent)
+static void show_second(struct mcast_rank *self, long second, uint64_t sent)
 {
-    struct mcast_rank *self = &mcast->self;
     unsigned long long least = UINT64_MAX, most = 0, lost = 0;
     int worst = 0;
 
-    for (int rank = self->first_receiver; rank < mcast->coordinator->size; rank++) {
-        struct contact *contact = &self->contacts[rank];
-        if (contact->received < least) {
-            least = contact->received;
+    for (int rank = self->first_receiver; rank < self->coordinator->size; rank++) {
+        struct feedback_log *log = &self->logs[rank];
+        if (log->received < least) {
+            least = log->received;
             worst = rank;
         }
-        most = contact->received > most ? contact->received : most;
-        lost += contact->lost;
-        contact->received = contact->lost = 0;
+        most = log->received > most ? log->received : most;
+        lost += log->lost;
+        log->received = log->lost = 0;
     }
     say("%5ld s: rank 0 sent %llu; receivers got from %llu (rank %d) to %llu, and saw %llu lost",
         second, (unsigned long long)sent, least, worst, most, lost);
 }
 
-static void work_until_sent(struct mcast *mcast)
+static void work_until_sent(struct mcast_test *test)
 {
-    struct mcast_rank *self = &mcast->self;
+    struct mcast_rank *self = &test->self;
     const struct mcast_load *load = &self->load;
     uint64_t shown = self->sender.next, counted = shown;
     double checked_at = 0, time;
 
-    for (long second = 1; is_sending(mcast, time = now());) {
+    for (long second = 1; is_sending(test, time = now());) {
         double age = time - self->began;
         mcast_rank_work(self);
         if (age < (double)second) {
             counted = self->sender.next;
-        } else if (age >= (double)second + NEWS_DELAY) {
+        } else if (age >= (double)second + STATUS_DELAY) {
             if (load->duration == 0 || load->duration >= LONG_RUN)
-                show_second(mcast, second, counted - shown);
+                show_second(self, second, counted - shown);
             shown = counted;
             second = (long)age + 1;
         }
         if (time > checked_at + 0.2) {
             checked_at = time;
-            coordinator_poll_deaths(mcast->coordinator);
+            coordinator_poll_deaths(test->coordinator);
             progress_show(load->duration > 0
                               ? fmin(1, age / load->duration)
                               : (double)(counted - self->sender.first) / (double)load->count,
@@ -162,206 +200,156 @@ static void work_until_sent(struct mcast *mcast)
     }
 }
 
-/* Takes the latencies out of the senders' replies, which then go to the receivers. */
-static json_t *take_halts(struct mcast *mcast, json_t *halts)
+/* Whether the sender answered the order to stop. */
+static bool has_stopped(const struct mcast_reply *sender)
 {
-    json_t *medians = json_array(), *halt;
-    size_t rank;
-
-    mcast->sent_per_s = INFINITY;
-    json_array_foreach(halts, rank, halt) {
-        json_t *own = json_object_get(halt, "median_us");
-        json_array_append(medians, own ? own : json_null());
-        if (!own)
-            continue;
-        json_object_del(halt, "median_us");
-        json_array_set(mcast->firsts, rank, json_object_get(halt, "end"));
-        double rate = field_number(halt, "timed") / fmax(field_number(halt, "seconds"), 1e-9);
-        mcast->sent_per_s = fmin(mcast->sent_per_s, rate);
-        if (!mcast->options->multicast.find_rate)
-            mcast_note_pace(mcast->report, (int)rank, &mcast->self.load, rate);
-    }
-    return medians;
+    return sender->median_us.count > 0;
 }
 
-static json_t *gather_rows(struct mcast *mcast, const json_t *replies, const json_t *halts,
-                           const json_t *medians)
+static void record_runs(struct mcast_test *test, const struct mcast_reply *senders)
 {
-    json_t *rows = json_array(), *reply, *row;
-    size_t to, index;
-
-    for (size_t from = 0; from < json_array_size(halts); from++) {
-        const json_t *halt = json_array_get(halts, from);
-        json_array_foreach(replies, to, reply) {
-            index = from - (to < from);
-            row = to == from ? NULL : json_array_get(json_object_get(reply, "rows"), index);
-            if (!row || (json_is_null(halt) && field_number(row, "received") == 0))
-                continue;
-            json_object_set(row, "median_us", json_array_get(json_array_get(medians, from), to));
-            if (field_number(halt, "seconds") > 0)
-                json_object_set_new(
-                    row, "sent_per_s",
-                    json_real(field_number(halt, "timed") / field_number(halt, "seconds")));
-            json_array_append(rows, row);
-            json_array_set(mcast->foreign, to, json_object_get(reply, "foreign"));
+    test->sent_per_s = INFINITY;
+    for (int rank = 0; rank < test->self.senders; rank++) {
+        struct sender_run *run = &test->runs[rank];
+        if (!has_stopped(&senders[rank])) {
+            *run = (struct sender_run){.end = run->end};
+            continue;
         }
+        *run = senders[rank].run;
+        test->sent_per_s = fmin(test->sent_per_s, (double)run->timed / fmax(run->seconds, 1e-9));
     }
-    return rows;
 }
 
-/* Returns a row for each sender and receiver. */
-static json_t *run(struct mcast *mcast, struct mcast_load load)
+/* Moves the receivers' rows for one sender to `rows`, and adds what only that sender knows. */
+static void gather_rows(struct mcast_test *test, int from, const struct mcast_reply *sender,
+                        struct mcast_reply *receivers, struct mcast_rows *rows)
 {
-    struct mcast_rank *self = &mcast->self;
-    struct coordinator *coordinator = mcast->coordinator;
+    bool judges_rate = !test->options->multicast.find_rate && !interrupt_signal();
 
-    json_decref(
-        ask(mcast, 0, coordinator->size,
-            json_pack("{ss sI sf sI sf sO}", "step", "prepare", "size", (json_int_t)load.size,
-                      "rate", load.rate, "count", (json_int_t)load.count, "duration", load.duration,
-                      "firsts", mcast->firsts)));
-    for (int rank = coordinator->size - 1; rank > 0; rank--) /* the receivers first */
-        coordinator_order(coordinator, rank, json_pack("{ss}", "step", "start"));
-    mcast_rank_start(self);
-    work_until_sent(mcast);
-
-    json_t *halts = ask(mcast, 0, self->senders, json_pack("{ss}", "step", "halt"));
-    json_t *medians = take_halts(mcast, halts);
-    json_t *replies = ask(mcast, self->first_receiver, coordinator->size,
-                          json_pack("{ss sO}", "step", "finish", "halts", halts));
-    json_t *rows = gather_rows(mcast, replies, halts, medians);
-    json_decref(halts);
-    json_decref(medians);
-    json_decref(replies);
-    return rows;
-}
-
-static bool may_go_on(const struct mcast *mcast)
-{
-    return !interrupt_signal() && !mcast->failed && has_receivers(mcast);
-}
-
-/* A receiver that heard no probe would fail every rate. */
-static json_t *record_trial(struct mcast *mcast, struct rate_search *search, const json_t *rows)
-{
-    double loss = 0, delivered = INFINITY;
-    const json_t *row;
-    size_t index;
-
-    json_array_foreach(rows, index, row) {
-        if (json_is_false(json_object_get(row, "reachable")))
+    for (int to = 0; to < test->coordinator->size; to++) {
+        size_t index = (size_t)(to < from ? from - 1 : from); /* it has no row for itself */
+        struct mcast_rows *own = &receivers[to].rows;
+        if (to == from || index >= own->count ||
+            (!has_stopped(sender) && !own->all[index].received))
             continue;
-        loss = fmax(loss, 100 * field_number(row, "lost") / fmax(1, field_number(row, "sent")));
-        delivered = fmin(delivered, field_number(row, "messages_per_s"));
+        struct mcast_row *row = ARRAY_ADD(*rows);
+        *row = own->all[index];
+        own->all[index] = (struct mcast_row){0};
+        row->probed = true;
+        row->asked_per_s = judges_rate ? test->self.load.rate : 0;
+        if (has_stopped(sender))
+            row->median_us = sender->median_us.all[to];
+        if (sender->run.seconds > 0)
+            row->sent_per_s = (double)sender->run.timed / sender->run.seconds;
+        test->result->perf.group.foreign.all[to] = receivers[to].foreign;
     }
-    bool passed = loss <= mcast->options->multicast.max_loss && isfinite(delivered);
-    rate_search_record(search, passed, mcast->sent_per_s, delivered);
-    search->over |= !isfinite(delivered);
-    return json_pack("{sf sf sb}", "sent_per_s", mcast->sent_per_s, "loss_percent", loss, "passed",
-                     passed);
 }
 
-static void describe_search(struct mcast *mcast, size_t size, double best, json_t *trials)
+/* Adds a row for each sender and receiver. */
+static void run(struct mcast_test *test, struct mcast_load load, struct mcast_rows *rows)
 {
-    struct report *report = mcast->report;
+    struct mcast_rank *self = &test->self;
+    int size = test->coordinator->size;
 
-    if (best > 0 && json_array_size(trials) == 1 && may_go_on(mcast))
-        report_finding(report, (struct finding){"slow", .advice = "", .harmless = true},
-                       "%.0f datagrams of %s a second is the limit of the sender or of --rate: "
-                       "the network may carry more",
-                       best, show_size(size).text);
-    json_array_append_new(json_object_get(report->root, "searches"),
-                          json_pack("{sI so so so}", "size", (json_int_t)size, "messages_per_s",
-                                    best > 0 ? json_real(best) : json_null(), "bytes_per_s",
-                                    best > 0 ? json_real(best * (double)size) : json_null(),
-                                    "trials", trials));
-    if (best == 0 && may_go_on(mcast))
-        report_finding(
-            report,
-            (struct finding){"loss", .advice = "Such loss is not from overload: look for "
-                                               "a bad link, or allow it with --max-loss."},
-            "no rate of datagrams of %s was slow enough to go without loss", show_size(size).text);
+    free_replies(test, ask(test, 0, size, (struct mcast_order){MCAST_PREPARE, .load = load}));
+    for (int rank = size - 1; rank > 0; rank--) /* the receivers first */
+        coordinator_order(test->coordinator, rank, order_fields,
+                          &(struct mcast_order){.step = MCAST_START});
+    mcast_rank_start(self);
+    work_until_sent(test);
+
+    struct mcast_reply *senders =
+        ask(test, 0, self->senders, (struct mcast_order){.step = MCAST_STOP});
+    record_runs(test, senders);
+    struct mcast_reply *receivers =
+        ask(test, self->first_receiver, size, (struct mcast_order){.step = MCAST_FINISH});
+    for (int from = 0; from < self->senders; from++)
+        gather_rows(test, from, &senders[from], receivers, rows);
+    free_replies(test, senders);
+    free_replies(test, receivers);
 }
 
-/* Returns the rows of the fastest trial that passed, or else of the last. */
-static json_t *find_rate(struct mcast *mcast, struct mcast_load load)
+/* Keeps the rows of the fastest trial that passed, or else of the last. */
+static void find_rate(struct mcast_test *test, struct mcast_load load)
 {
+    struct perf_result *perf = &test->result->perf;
+    struct mcast_search *found = ARRAY_ADD(perf->searches);
     struct rate_search search = {.rate = load.rate};
-    json_t *kept = NULL, *trials = json_array();
+    struct mcast_rows kept = {0};
     double best = 0;
 
-    while (!search.over && may_go_on(mcast)) {
+    while (!search.over && may_go_on(test)) {
+        struct mcast_rows rows = {0};
         load.rate = search.rate;
-        json_t *rows = run(mcast, load), *trial = record_trial(mcast, &search, rows);
-        bool better = json_is_true(json_object_get(trial, "passed")) && mcast->sent_per_s > best &&
-                      !interrupt_signal();
-        json_array_append_new(trials, trial);
-        if (better || best == 0) {
-            json_decref(kept);
-            kept = json_incref(rows);
+        run(test, load, &rows);
+        struct mcast_trial trial =
+            rate_search_record(&search, &rows, test->sent_per_s, test->options->multicast.max_loss);
+        bool is_best = trial.passed && trial.sent_per_s > best && !interrupt_signal();
+        *ARRAY_ADD(found->trials) = trial;
+        if (is_best || best == 0) {
+            mcast_rows_free(&kept);
+            kept = rows;
+        } else {
+            mcast_rows_free(&rows);
         }
-        best = better ? mcast->sent_per_s : best;
-        json_decref(rows);
+        best = is_best ? trial.sent_per_s : best;
     }
-    describe_search(mcast, load.size, best, trials);
-    return kept;
+    found->size = (int64_t)load.size;
+    found->messages_per_s = best > 0 ? best : NAN;
+    found->bytes_per_s = found->messages_per_s * (double)load.size;
+    found->finished = may_go_on(test);
+    array_each(row, kept)
+        *ARRAY_ADD(perf->mcast_rows) = *row;
+    free(kept.all);
 }
 
-static void measure(struct mcast *mcast)
+static void measure(struct mcast_test *test)
 {
-    const struct test_options *options = mcast->options;
-    struct report *report = mcast->report;
-    struct sizes sizes = mcast_begin(report, mcast->self.group, options);
-    bool searches = options->multicast.find_rate;
+    struct perf_result *perf = &test->result->perf;
+    struct sizes sizes = mcast_begin(test->result, test->self.group, test->options);
+    bool searches = test->options->multicast.find_rate;
+    double duration = sizes.count > 3 || searches ? SHORT_DURATION : USUAL_DURATION;
 
-    if (searches)
-        json_object_set_new(report->root, "searches", json_array());
-    for (int i = 0; i < sizes.count && may_go_on(mcast); i++) {
-        struct mcast_load load = mcast_load_for(
-            options, sizes.bytes[i], sizes.count > 3 || searches ? SHORT_DURATION : USUAL_DURATION);
-        json_t *rows = searches ? find_rate(mcast, load) : run(mcast, load);
-        json_array_extend(report->results, rows);
-        json_decref(rows);
+    for (int rank = 0; rank < test->coordinator->size; rank++)
+        *ARRAY_ADD(perf->group.foreign) = NONE;
+    for (int i = 0; i < sizes.count && may_go_on(test); i++) {
+        struct mcast_load load = mcast_load_for(test->options, sizes.bytes[i], duration);
+        if (searches)
+            find_rate(test, load);
+        else
+            run(test, load, &perf->mcast_rows);
     }
-    mcast_judge(report, options);
-    mcast_note_foreign(report, mcast->foreign);
 }
 
 static void lead(struct coordinator *coordinator, const struct test_options *options,
-                 struct report *report)
+                 struct result *result)
 {
-    struct mcast *mcast = allocate(1, sizeof *mcast);
-    int rc;
-
-    *mcast = (struct mcast){coordinator, options, report, .firsts = json_array(),
-                            .foreign = json_array()};
-    for (int rank = 0; rank < coordinator->size; rank++) {
-        json_array_append_new(mcast->foreign, json_null());
-        if (rank < sender_count(options))
-            json_array_append_new(mcast->firsts, json_integer(0));
-    }
     if (sender_count(options) > coordinator->size) {
-        report_failure(report, STATUS_USAGE, NULL, "--senders is %d, but there are only %d ranks",
-                       sender_count(options), coordinator->size);
-    } else {
-        coordinator_order_all(coordinator, json_pack("{ss}", "step", "open"));
-        progress_show(0, "probing the group");
-        if ((rc = open_station(&mcast->self, coordinator, options)) < 0)
-            mcast_refuse(report, rc);
-        else
-            measure(mcast);
+        result_fail(result, STATUS_USAGE, NULL, "--senders is %d, but there are only %d ranks",
+                    sender_count(options), coordinator->size);
+        return;
     }
+    struct mcast_test *test = allocate(1, sizeof *test);
+    *test =
+        (struct mcast_test){coordinator, options, result,
+                            .runs = allocate((size_t)sender_count(options), sizeof *test->runs)};
+    coordinator_order_all(coordinator, order_fields, &(struct mcast_order){.step = MCAST_OPEN});
+    progress_show(0, "probing the group");
+    int rc = open_group(&test->self, coordinator, options);
+    if (rc < 0)
+        mcast_open_failed(result, rc);
+    else
+        measure(test);
     coordinator_poll_deaths(coordinator);
-    report->complete &= coordinator_has_all(coordinator);
-    mcast_rank_close(&mcast->self);
-    json_decref(mcast->firsts);
-    json_decref(mcast->foreign);
-    free(mcast);
+    result->complete &= coordinator_has_all(coordinator);
+    mcast_rank_close(&test->self);
+    free(test->runs);
+    free(test);
 }
 
 /* ---- The other ranks ---- */
 
-/* Or rank 0 is gone, which the wait for the order will show. */
+/* Also true if rank 0 is gone, which the wait for the order will show, and soon after a signal. */
 static bool has_order(struct coordinator *coordinator, double *stop_at)
 {
     wu_status status;
@@ -376,27 +364,46 @@ static bool has_order(struct coordinator *coordinator, double *stop_at)
 static void follow(struct coordinator *coordinator, const struct test_options *options)
 {
     struct mcast_rank *self = allocate(1, sizeof *self);
+    struct mcast_order order;
     double stop_at = 0;
 
-    for (json_t *order; (order = coordinator_next_order(coordinator, INFINITY));
-         json_decref(order)) {
-        const char *step = field_text(order, "step");
-        bool starts = strcmp(step, "start") == 0;
-        if (strcmp(step, "open") == 0)
-            open_station(self, coordinator, options); /* a failure is rank 0's too */
-        else if (!self->group)
-            coordinator_reply(coordinator,
-                              json_pack("{ss}", "error", "it could not open the group"));
-        else if (starts)
+    while (coordinator_next_order(coordinator, INFINITY, order_fields, &order)) {
+        if (order.step == MCAST_OPEN) {
+            open_group(self, coordinator, options); /* if it fails here, it fails on rank 0 too */
+        } else if (order.step == MCAST_START && self->group) {
             mcast_rank_start(self);
-        else
-            coordinator_reply(coordinator, obey(self, order));
-        bool listens = starts || (strcmp(step, "halt") == 0 && self->receives);
-        while (listens && self->group && !has_order(coordinator, &stop_at))
+        } else {
+            struct mcast_reply reply = carry_out(self, &order);
+            coordinator_reply(coordinator, reply_fields, &reply);
+            record_free(reply_fields, &reply);
+        }
+        record_free(order_fields, &order);
+        bool is_busy = order.step == MCAST_START || (order.step == MCAST_STOP && self->receives);
+        while (is_busy && self->group && !has_order(coordinator, &stop_at))
             mcast_rank_work(self);
     }
     mcast_rank_close(self);
     free(self);
 }
 
-const struct test mcast_test = {lead, follow, .fewest_ranks = 2};
+const struct test mcast_test = {lead, follow, judge_mcast, .fewest_ranks = 2};
+
+/* ---- The command ---- */
+
+int mcast_main(const struct command *command, struct options *options)
+{
+    const struct multicast_options *multicast = &options->test.multicast;
+    const char *transport = or_empty(assignment_get(&options->settings, "transports"));
+
+    /* These two are about the group, and leave the paths between the ranks alone. */
+    if (strcmp(transport, "udp") == 0 || strcmp(transport, "verbs") == 0) {
+        options_parse(options, TAKES_MULTICAST, (char *[]){"--medium", (char *)transport, NULL});
+        assignment_remove(&options->settings, "transports");
+    }
+    if (options->ranks && multicast->senders > options->ranks) {
+        options_refuse(options, "--senders is %d, but there are only %d ranks", multicast->senders,
+                       options->ranks);
+        return STATUS_USAGE;
+    }
+    return (multicast->standalone ? mcast_standalone_main : test_main)(command, options);
+}

@@ -2,7 +2,6 @@
 #include "bench/perf/mcast_rank.h"
 
 #include "bench/coordinator/startup.h"
-#include "bench/perf/mcast_rows.h"
 #include "common/samples.h"
 
 #include <endian.h>
@@ -13,67 +12,78 @@
 
 #define SLICE 0.005
 #define SAMPLES_PER_S 500.0
-#define PING_PATIENCE 0.05
+#define PING_TIMEOUT 0.05
 #define PINGS_TIME 0.5
-/* Silence after which the rest count as lost; and less, when a signal has come. */
-#define QUIET 0.25
-#define HURRIED_QUIET 0.05
-/* The bounds of a nap, and how long a stream must have run for that to be a small part of it. */
-#define SHORTEST_NAP 50e-6
-#define LONGEST_NAP 1e-3
-#define NAP_AFTER 0.1
-/* What may come during one: a quarter of the buffer that Linux grants an ordinary user. */
-#define NAP_BYTES 100e3
+/* Silence after which the rest count as lost; and a shorter one after a signal. */
+#define DRAIN_TIMEOUT 0.25
+#define SIGNAL_DRAIN_TIMEOUT 0.05
+/* The bounds of a receiver's sleep, and how long a run must last for that to be negligible. */
+#define SHORTEST_SLEEP 50e-6
+#define LONGEST_SLEEP 1e-3
+#define SLEEP_AFTER 0.1
+/* What may arrive during a sleep: a quarter of the buffer that Linux grants an ordinary user. */
+#define SLEEP_BYTES 100e3
 #define DATAGRAM_OVERHEAD 900
 
-enum { TAG_NOTE = COORDINATOR_FIRST_TAG, PINGS_EACH = 25, RECEIVED_AT_ONCE = 1024, SLICE_MS = 5 };
-enum { NOTE_ECHO, NOTE_PROGRESS, NOTE_DONE };
+enum {
+    TAG_FEEDBACK = COORDINATOR_FIRST_TAG,
+    PINGS_EACH = 25,
+    RECEIVED_AT_ONCE = 1024,
+    SLICE_MS = 5
+};
+
+enum {
+    FEEDBACK_ECHO,     /* with the datagram's number, and the rank that it goes to */
+    FEEDBACK_PROGRESS, /* with the datagrams received and lost in the last second */
+    FEEDBACK_DONE,     /* from a sender that has sent its last */
+};
 
 void mcast_rank_open(struct mcast_rank *self, struct coordinator *coordinator, wu_group *group,
                      int senders)
 {
     *self = (struct mcast_rank){.coordinator = coordinator,
-                                .nap_bytes = fmin(NAP_BYTES, startup_multicast_buffer() / 2.0),
+                                .sleep_bytes = fmin(SLEEP_BYTES, startup_multicast_buffer() / 2.0),
                                 .group = group,
                                 .senders = senders,
                                 .first_receiver = senders < coordinator->size ? senders : 0,
                                 .sends = coordinator->rank < senders,
                                 .sender.group = group};
     self->receives = coordinator->rank >= self->first_receiver;
-    self->contacts = allocate(self->sends ? (size_t)coordinator->size : 1, sizeof(struct contact));
-    self->inflows = allocate(self->receives ? (size_t)senders : 1, sizeof(struct inflow));
+    self->logs = allocate(self->sends ? (size_t)coordinator->size : 1, sizeof(struct feedback_log));
+    self->sources = allocate(self->receives ? (size_t)senders : 1, sizeof(struct mcast_source));
     self->buffer = allocate(wu_group_max_size(group), 1);
     for (int rank = 0; self->receives && rank < senders; rank++)
         wu_connect(coordinator->job, rank, 0); /* so that the first echo need not wait for it */
 }
 
-/* A note that has not gone by now is to a rank that is stuck, and its buffer is about to go. */
-static void settle(struct mcast_rank *self, wu_request **request, const struct note *note)
+/* Feedback that cannot be sent by now is for a rank that is stuck, and its buffer must be freed. */
+static void finish_feedback(struct mcast_rank *self, wu_request **request,
+                            const struct feedback *feedback)
 {
     if (coordinator_wait(self->coordinator, request, NULL, self->coordinator->limit) < 0 &&
         *request)
-        coordinator_abandon(self->coordinator, note == &self->news ? 0 : (int)le64toh(note->second),
-                            request, 1);
+        coordinator_abandon(self->coordinator,
+                            feedback == &self->status ? 0 : (int)le64toh(feedback->second), request,
+                            1);
 }
 
 void mcast_rank_close(struct mcast_rank *self)
 {
     if (!self->group)
         return;
-    if (self->listening)
-        wu_cancel(self->listening);
-    wu_wait(&self->listening, NULL, WU_FOREVER);
-    settle(self, &self->echoing, &self->echo);
-    settle(self, &self->telling, &self->news);
+    if (self->incoming_request)
+        wu_cancel(self->incoming_request);
+    wu_wait(&self->incoming_request, NULL, WU_FOREVER);
+    finish_feedback(self, &self->echo_request, &self->echo);
+    finish_feedback(self, &self->status_request, &self->status);
     for (int rank = 0; self->sends && rank < self->coordinator->size; rank++)
-        free(self->contacts[rank].samples);
+        free(self->logs[rank].samples);
     mcast_sender_close(&self->sender);
     wu_group_close(self->group);
-    free(self->contacts);
-    free(self->inflows);
+    free(self->logs);
+    free(self->sources);
     free(self->model);
     free(self->buffer);
-    free(self->error);
 }
 
 static uint64_t receiver_count(const struct mcast_rank *self)
@@ -81,7 +91,8 @@ static uint64_t receiver_count(const struct mcast_rank *self)
     return (uint64_t)(self->coordinator->size - self->first_receiver);
 }
 
-void mcast_rank_prepare(struct mcast_rank *self, struct mcast_load load, const json_t *firsts)
+void mcast_rank_prepare(struct mcast_rank *self, struct mcast_load load,
+                        const struct sender_run *runs)
 {
     uint64_t pings = PINGS_EACH * receiver_count(self);
 
@@ -92,36 +103,34 @@ void mcast_rank_prepare(struct mcast_rank *self, struct mcast_load load, const j
     self->model = datagram_model(load.size);
     memset(self->sent_at, 0, sizeof self->sent_at);
     for (int rank = 0; self->receives && rank < self->senders; rank++) {
-        struct inflow *inflow = &self->inflows[rank];
-        json_int_t first = json_integer_value(json_array_get(firsts, (size_t)rank));
-        sequence_stats_start(&inflow->tally, (uint64_t)first, 0);
-        inflow->timed = 0;
+        sequence_stats_start(&self->sources[rank].stats, runs[rank].end, 0);
+        self->sources[rank].timed = 0;
     }
 }
 
 void mcast_rank_start(struct mcast_rank *self)
 {
-    self->began = self->told_at = now();
-    self->told_received = self->told_lost = 0;
+    self->began = self->reported_at = now();
+    self->reported_received = self->reported_lost = 0;
     self->ping_until = 0;
-    self->told_done = false;
+    self->reported_done = false;
     for (int rank = 0; self->sends && rank < self->coordinator->size; rank++)
-        self->contacts[rank] =
-            (struct contact){self->contacts[rank].samples, .heard_at = self->began};
+        self->logs[rank] = (struct feedback_log){self->logs[rank].samples, .heard_at = self->began};
     if (self->sends)
         mcast_sender_start(&self->sender, self->load, self->model);
 }
 
-/* ---- Notes ---- */
+/* ---- Feedback ---- */
 
-/* Returns whether it went. It does not while the one before is stuck. */
-static bool post(struct mcast_rank *self, int rank, wu_request **request, struct note *slot,
-                 struct note note)
+/* Returns false, and sends nothing, while the one before is still in flight. */
+static bool send_feedback(struct mcast_rank *self, int rank, wu_request **request,
+                          struct feedback *slot, struct feedback feedback)
 {
     if (wu_wait(request, NULL, 0) == -ETIMEDOUT)
         return false;
-    *slot = (struct note){htole64(note.kind), htole64(note.first), htole64(note.second)};
-    if (wu_isend(self->coordinator->job, rank, TAG_NOTE, slot, sizeof *slot, request) == 0)
+    *slot = (struct feedback){htole64(feedback.kind), htole64(feedback.first),
+                              htole64(feedback.second)};
+    if (wu_isend(self->coordinator->job, rank, TAG_FEEDBACK, slot, sizeof *slot, request) == 0)
         wu_wait(request, NULL, 0);
     return true;
 }
@@ -139,7 +148,7 @@ static bool is_sampled(const struct mcast_rank *self, uint64_t index)
     return self->load.rate > 0 ? index % self->stride == 0 : index < self->pings;
 }
 
-static void take_echo(struct mcast_rank *self, struct contact *contact, uint64_t number)
+static void take_echo(struct mcast_rank *self, struct feedback_log *log, uint64_t number)
 {
     const struct mcast_sender *sender = &self->sender;
     double *sent_at = &self->sent_at[(number - sender->first) / self->stride % TIMED_MAX];
@@ -147,68 +156,69 @@ static void take_echo(struct mcast_rank *self, struct contact *contact, uint64_t
     if (number < sender->first || number >= sender->next || *sent_at == 0 ||
         (sender->next - number) / self->stride >= TIMED_MAX)
         return;
-    if (!contact->samples)
-        contact->samples = allocate(SAMPLES_MAX, sizeof *contact->samples);
-    uint64_t place = contact->sample_count++;
+    if (!log->samples)
+        log->samples = allocate(SAMPLES_MAX, sizeof *log->samples);
+    uint64_t place = log->sample_count++;
     if (place >= SAMPLES_MAX)
-        place = (uint64_t)(drand48() * (double)contact->sample_count);
+        place = (uint64_t)(drand48() * (double)log->sample_count);
     if (place < SAMPLES_MAX)
-        contact->samples[place] = (float)(now() - *sent_at);
+        log->samples[place] = (float)(now() - *sent_at);
     *sent_at = 0;
     if (number + 1 == sender->next)
         self->ping_until = 0;
 }
 
-static void take_notes(struct mcast_rank *self, int timeout_ms)
+static void receive_feedback(struct mcast_rank *self, int timeout_ms)
 {
-    const struct note *note = &self->incoming;
+    const struct feedback *feedback = &self->incoming;
     wu_status status;
 
     for (;; timeout_ms = 0) {
-        if ((!self->listening && wu_irecv(self->coordinator->job, WU_ANY_RANK, TAG_NOTE,
-                                          &self->incoming, sizeof *note, &self->listening) < 0) ||
-            wu_wait(&self->listening, &status, timeout_ms) < 0)
+        if ((!self->incoming_request &&
+             wu_irecv(self->coordinator->job, WU_ANY_RANK, TAG_FEEDBACK, &self->incoming,
+                      sizeof *feedback, &self->incoming_request) < 0) ||
+            wu_wait(&self->incoming_request, &status, timeout_ms) < 0)
             return;
-        struct contact *contact = &self->contacts[status.rank];
-        contact->heard_at = now();
-        if (le64toh(note->kind) == NOTE_ECHO) {
-            take_echo(self, contact, le64toh(note->first));
-        } else if (le64toh(note->kind) == NOTE_DONE) {
-            contact->done = true;
+        struct feedback_log *log = &self->logs[status.rank];
+        log->heard_at = now();
+        if (le64toh(feedback->kind) == FEEDBACK_ECHO) {
+            take_echo(self, log, le64toh(feedback->first));
+        } else if (le64toh(feedback->kind) == FEEDBACK_DONE) {
+            log->done = true;
         } else {
-            contact->received = le64toh(note->first);
-            contact->lost = le64toh(note->second);
+            log->received = le64toh(feedback->first);
+            log->lost = le64toh(feedback->second);
         }
     }
 }
 
-static void tell_rank_0(struct mcast_rank *self, double time)
+static void report_to_rank_0(struct mcast_rank *self, double time)
 {
     uint64_t received = 0, lost = 0;
 
-    if (self->sends && self->sender.done && !self->told_done)
-        self->told_done =
-            post(self, 0, &self->telling, &self->news, (struct note){.kind = NOTE_DONE});
-    if (time < self->told_at + 1)
+    if (self->sends && self->sender.done && !self->reported_done)
+        self->reported_done = send_feedback(self, 0, &self->status_request, &self->status,
+                                            (struct feedback){.kind = FEEDBACK_DONE});
+    if (time < self->reported_at + 1)
         return;
     for (int rank = 0; self->receives && rank < self->senders; rank++) {
-        received += self->inflows[rank].tally.received;
-        lost += self->inflows[rank].tally.lost;
+        received += self->sources[rank].stats.received;
+        lost += self->sources[rank].stats.lost;
     }
-    post(self, 0, &self->telling, &self->news,
-         (struct note){NOTE_PROGRESS, received - self->told_received,
-                       lost > self->told_lost ? lost - self->told_lost : 0});
-    self->told_at += floor(time - self->told_at);
-    self->told_received = received;
-    self->told_lost = lost;
+    send_feedback(self, 0, &self->status_request, &self->status,
+                  (struct feedback){FEEDBACK_PROGRESS, received - self->reported_received,
+                                    lost > self->reported_lost ? lost - self->reported_lost : 0});
+    self->reported_at += floor(time - self->reported_at);
+    self->reported_received = received;
+    self->reported_lost = lost;
 }
 
 /* ---- Datagrams ---- */
 
-static void note_error(struct mcast_rank *self)
+static void keep_error(struct mcast_rank *self)
 {
     if (!self->error)
-        self->error = new_text("%s", wu_error());
+        self->error = keep_text(wu_error());
 }
 
 /* Returns whether one came. */
@@ -221,20 +231,20 @@ static bool receive(struct mcast_rank *self, int timeout_ms, double *time)
     *time = now();
     if (rc < 0 && rc != -EMSGSIZE) {
         if (rc != -ETIMEDOUT)
-            note_error(self);
+            keep_error(self);
         return false;
     }
-    struct inflow *inflow = &self->inflows[status.rank];
-    uint64_t number = (uint64_t)status.tag, index = number - inflow->tally.first;
+    struct mcast_source *source = &self->sources[status.rank];
+    uint64_t number = (uint64_t)status.tag, index = number - source->stats.first;
     bool intact =
         status.size == size && datagram_is_intact(self->buffer, size, self->model, number);
-    if (!sequence_stats_add(&inflow->tally, number, intact, *time - self->began))
+    if (!sequence_stats_add(&source->stats, number, intact, *time - self->began))
         return true;
-    if (index >= self->pings && !inflow->timed++)
-        inflow->timed_from = *time - self->began;
+    if (index >= self->pings && !source->timed++)
+        source->timed_from = *time - self->began;
     if (is_sampled(self, index) && echoer_of(self, index / self->stride) == self->coordinator->rank)
-        post(self, status.rank, &self->echoing, &self->echo,
-             (struct note){NOTE_ECHO, number, (uint64_t)status.rank});
+        send_feedback(self, status.rank, &self->echo_request, &self->echo,
+                      (struct feedback){FEEDBACK_ECHO, number, (uint64_t)status.rank});
     return true;
 }
 
@@ -249,11 +259,11 @@ static void send_next(struct mcast_rank *self, double time)
     if (pinging && in_time) {
         int echoer = echoer_of(self, index);
         if (echoer != self->coordinator->rank && wu_group_count(self->group, echoer, "reachable"))
-            self->ping_until = time + PING_PATIENCE;
+            self->ping_until = time + PING_TIMEOUT;
     }
     uint64_t sample = (index + stride - 1) / stride;
     if (mcast_sender_send(sender, pinging ? 1 : SIZE_MAX, time) < 0)
-        note_error(self);
+        keep_error(self);
     for (; sample * stride < sender->next - sender->first && is_sampled(self, sample * stride);
          sample++)
         self->sent_at[sample % TIMED_MAX] = pinging && !in_time ? 0 : time;
@@ -270,42 +280,42 @@ static void work_as_sender(struct mcast_rank *self, double time, double until)
     for (int i = 0; self->receives && i < RECEIVED_AT_ONCE && receive(self, 0, &time); i++)
         busy = true;
     if (!busy && self->ping_until > time && !self->receives) {
-        take_notes(self, 1); /* which, unlike a rest, spins at first */
+        receive_feedback(self, 1); /* unlike sleep_until, this spins at first */
         return;
     }
     if (!busy)
-        rest_until(self->coordinator->job, fmin(due, until));
-    if (!busy || time > self->looked_at + 100e-6) {
-        take_notes(self, 0);
-        self->looked_at = time;
+        sleep_until(self->coordinator->job, fmin(due, until));
+    if (!busy || time > self->polled_at + 100e-6) {
+        receive_feedback(self, 0);
+        self->polled_at = time;
     }
 }
 
-/* Waking for each datagram of a flood would take CPU time from a sender on the same machine, and
+/* Waking for each datagram at full speed would take CPU time from a sender on the same machine, and
  * its latency is not measured. Returns the seconds in which a batch gathers, or 0 not to wait. */
-static double nap_span(const struct mcast_rank *self, double time)
+static double sleep_seconds(const struct mcast_rank *self, double time)
 {
     double rate = 0;
 
     for (int rank = 0; self->load.rate == 0 && rank < self->senders; rank++) {
-        const struct inflow *inflow = &self->inflows[rank];
-        double seconds = time - self->began - inflow->timed_from;
-        if (!inflow->timed || seconds < NAP_AFTER)
+        const struct mcast_source *source = &self->sources[rank];
+        double seconds = time - self->began - source->timed_from;
+        if (!source->timed || seconds < SLEEP_AFTER)
             return 0;
-        rate += (double)inflow->timed / seconds;
+        rate += (double)source->timed / seconds;
     }
     double span =
-        rate > 0 ? self->nap_bytes / (double)(self->load.size + DATAGRAM_OVERHEAD) / rate : 0;
-    return span < SHORTEST_NAP ? 0 : fmin(span, LONGEST_NAP);
+        rate > 0 ? self->sleep_bytes / (double)(self->load.size + DATAGRAM_OVERHEAD) / rate : 0;
+    return span < SHORTEST_SLEEP ? 0 : fmin(span, LONGEST_SLEEP);
 }
 
 static void work_as_receiver(struct mcast_rank *self, double until)
 {
-    double time = now(), nap = nap_span(self, time);
+    double time = now(), seconds = sleep_seconds(self, time);
 
     while (time < until)
-        if (!receive(self, nap > 0 ? 0 : SLICE_MS, &time) && nap > 0)
-            nanosleep(&(struct timespec){.tv_nsec = (long)(nap * 1e9)}, NULL);
+        if (!receive(self, seconds > 0 ? 0 : SLICE_MS, &time) && seconds > 0)
+            nanosleep(&(struct timespec){.tv_nsec = (long)(seconds * 1e9)}, NULL);
 }
 
 void mcast_rank_work(struct mcast_rank *self)
@@ -319,92 +329,82 @@ void mcast_rank_work(struct mcast_rank *self)
     }
     if (!self->sends)
         work_as_receiver(self, until);
-    tell_rank_0(self, now());
+    report_to_rank_0(self, now());
 }
 
 /* ---- The end of a run ---- */
 
-static json_t *median_us(struct contact *contact)
+static double median_us(struct feedback_log *log)
 {
-    size_t count = contact->sample_count < SAMPLES_MAX ? contact->sample_count : SAMPLES_MAX;
+    size_t count = log->sample_count < SAMPLES_MAX ? log->sample_count : SAMPLES_MAX;
 
     if (!count)
-        return json_null();
-    double round_trip = samples_quantile(&(struct samples){contact->samples, count, count}, 0.5);
-    return json_real(round(round_trip / 2 * 1e8) / 100);
+        return NAN;
+    double round_trip = samples_quantile(&(struct samples){log->samples, count, count}, 0.5);
+    return round(round_trip / 2 * 1e8) / 100;
 }
 
-json_t *mcast_rank_halt(struct mcast_rank *self)
+struct mcast_reply mcast_rank_stop(struct mcast_rank *self)
 {
     struct mcast_sender *sender = &self->sender;
-    json_t *medians = json_array();
+    struct mcast_reply reply = {.error = self->error,
+                                .run = {.end = sender->next,
+                                        .timed = sender->next - sender->timed_from,
+                                        .seconds = mcast_sender_seconds(sender),
+                                        .ended_s = sender->sent_at - self->began}};
 
-    sender->done = self->told_done = true;
-    take_notes(self, 0);
+    sender->done = self->reported_done = true;
+    receive_feedback(self, 0);
     for (int rank = 0; rank < self->coordinator->size; rank++)
-        json_array_append_new(medians, median_us(&self->contacts[rank]));
-    return json_pack(
-        "{sI sI sI sf sf so so*}", "first", (json_int_t)sender->first, "end",
-        (json_int_t)sender->next, "timed", (json_int_t)(sender->next - sender->timed_from),
-        "seconds", mcast_sender_seconds(sender), "ended_s", sender->sent_at - self->began,
-        "median_us", medians, "error", self->error ? report_string(self->error) : NULL);
+        *ARRAY_ADD(reply.median_us) = median_us(&self->logs[rank]);
+    return reply;
 }
 
-static uint64_t end_of(const json_t *halts, int rank)
-{
-    return (uint64_t)json_integer_value(
-        json_object_get(json_array_get(halts, (size_t)rank), "end"));
-}
-
-static bool has_all(const struct mcast_rank *self, const json_t *halts)
+static bool has_all(const struct mcast_rank *self, const struct sender_run *runs)
 {
     for (int rank = 0; rank < self->senders; rank++) {
-        const struct sequence_stats *tally = &self->inflows[rank].tally;
-        if (rank != self->coordinator->rank && tally->first + tally->received < end_of(halts, rank))
+        const struct sequence_stats *stats = &self->sources[rank].stats;
+        if (rank != self->coordinator->rank && stats->first + stats->received < runs[rank].end)
             return false;
     }
     return true;
 }
 
-/* What follows the last datagram is for the duplicates. */
-static void drain(struct mcast_rank *self, const json_t *halts)
+/* It waits one slice beyond the last datagram, so that duplicates are counted. */
+static void drain(struct mcast_rank *self, const struct sender_run *runs)
 {
     double time = now(), heard_at = time, limit = time + self->coordinator->limit / 2;
 
-    while (time < limit && time < heard_at + (interrupt_signal() ? HURRIED_QUIET : QUIET)) {
+    while (time < limit &&
+           time < heard_at + (interrupt_signal() ? SIGNAL_DRAIN_TIMEOUT : DRAIN_TIMEOUT)) {
         if (receive(self, SLICE_MS, &time))
             heard_at = time;
-        else if (has_all(self, halts))
+        else if (has_all(self, runs))
             return;
     }
 }
 
-static json_t *row_of(struct mcast_rank *self, int rank, const json_t *halt)
+static void add_row(struct mcast_rank *self, int from, const struct sender_run *run,
+                    struct mcast_rows *rows)
 {
-    struct inflow *inflow = &self->inflows[rank];
-    struct sequence_stats *tally = &inflow->tally;
-    double seconds = fmax(field_number(halt, "seconds"), tally->heard_at - inflow->timed_from);
+    struct mcast_source *source = &self->sources[from];
+    double seconds = fmax(run->seconds, source->stats.heard_at - source->timed_from);
+    struct mcast_row *row = mcast_add_row(rows, from, self->coordinator->rank, self->load.size,
+                                          wu_group_info(self->group, "transport"));
 
-    sequence_stats_end(tally, (uint64_t)json_integer_value(json_object_get(halt, "end")),
-                       field_number(halt, "ended_s"));
-    json_t *row = mcast_row(self->group, rank, self->coordinator->rank, self->load.size);
-    mcast_row_add_tally(row, tally,
-                        mcast_host_drops(self->group, rank, tally, &inflow->drops_before));
-    mcast_row_add_rate(row, inflow->timed, inflow->timed ? seconds : 1);
-    json_object_set_new(row, "reachable",
-                        json_boolean(wu_group_count(self->group, rank, "reachable") > 0));
-    return row;
+    sequence_stats_end(&source->stats, run->end, run->ended_s);
+    mcast_row_set_counts(row, &source->stats, self->group, from, &source->drops_before);
+    mcast_row_set_rate(row, source->timed, source->timed ? seconds : 1);
+    row->reachable = wu_group_count(self->group, from, "reachable") > 0;
 }
 
-json_t *mcast_rank_finish(struct mcast_rank *self, const json_t *halts)
+struct mcast_reply mcast_rank_finish(struct mcast_rank *self, const struct sender_run *runs)
 {
-    json_t *rows = json_array();
-
-    drain(self, halts);
-    for (int rank = 0; rank < self->senders; rank++)
-        if (rank != self->coordinator->rank)
-            json_array_append_new(rows, row_of(self, rank, json_array_get(halts, (size_t)rank)));
-    return json_pack("{so sI so*}", "rows", rows, "foreign",
-                     (json_int_t)wu_group_count(self->group, WU_ANY_RANK, "foreign"), "error",
-                     self->error ? report_string(self->error) : NULL);
+    drain(self, runs);
+    struct mcast_reply reply = {.error = self->error,
+                                .foreign = wu_group_count(self->group, WU_ANY_RANK, "foreign")};
+    for (int from = 0; from < self->senders; from++)
+        if (from != self->coordinator->rank)
+            add_row(self, from, &runs[from], &reply.rows);
+    return reply;
 }

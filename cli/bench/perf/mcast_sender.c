@@ -11,12 +11,12 @@
 #include <sys/prctl.h>
 
 /* No sleep is shorter than about this, so what falls due within it goes together. */
-#define GRAIN 20e-6
-/* A sender that was held up makes good this much time, going no faster than twice its rate: a
- * burst would cause the very loss that is being measured. */
-#define MOST_ARREARS 0.5
+#define SHORTEST_SLEEP 20e-6
+/* A sender that was held up catches up by at most this much time, going no faster than twice its
+ * rate: a burst would cause the very loss that is being measured. */
+#define LONGEST_LAG 0.5
 #define CATCH_UP 2.0
-#define WAKING_TIME 200e-6
+#define WAKE_UP_TIME 200e-6
 
 enum { BURST_BYTES = 256 << 10, BURST_DATAGRAMS = 512 };
 
@@ -50,7 +50,8 @@ void mcast_sender_start(struct mcast_sender *sender, struct mcast_load load, con
     sender->load = load;
     sender->first = sender->next;
     sender->done = false;
-    sender->burst_count = (size_t)fmax(1, load.rate > 0 ? fmin(load.rate * GRAIN, most) : most);
+    sender->burst_count =
+        (size_t)fmax(1, load.rate > 0 ? fmin(load.rate * SHORTEST_SLEEP, most) : most);
     sender->burst = reallocate(sender->burst, sender->burst_count, load.size + 1);
     for (size_t i = 0; i < sender->burst_count; i++)
         memcpy(sender->burst + i * load.size, model, load.size);
@@ -65,7 +66,7 @@ void mcast_sender_close(struct mcast_sender *sender)
 
 void mcast_sender_restart_clock(struct mcast_sender *sender)
 {
-    sender->began = sender->due = sender->gate = sender->sent_at = now();
+    sender->began = sender->due = sender->not_before = sender->sent_at = now();
     sender->timed_from = sender->next;
 }
 
@@ -76,7 +77,7 @@ static double end_of(const struct mcast_sender *sender)
 
 double mcast_sender_due(const struct mcast_sender *sender)
 {
-    return fmin(fmax(sender->due, sender->gate), end_of(sender));
+    return fmin(fmax(sender->due, sender->not_before), end_of(sender));
 }
 
 int mcast_sender_send(struct mcast_sender *sender, size_t most, double time)
@@ -101,8 +102,9 @@ int mcast_sender_send(struct mcast_sender *sender, size_t most, double time)
     sender->sent_at = now();
     if (load->rate > 0) {
         double span = (double)count / load->rate;
-        sender->due = fmax(sender->due, time - MOST_ARREARS) + span;
-        sender->gate = fmax(sender->gate, time - fmax(span, WAKING_TIME)) + span / CATCH_UP;
+        sender->due = fmax(sender->due, time - LONGEST_LAG) + span;
+        sender->not_before =
+            fmax(sender->not_before, time - fmax(span, WAKE_UP_TIME)) + span / CATCH_UP;
     }
     return 0;
 }
@@ -113,7 +115,7 @@ double mcast_sender_seconds(const struct mcast_sender *sender)
     return fmax(sender->sent_at, sender->due) - sender->began;
 }
 
-void rest_until(wu_job *job, double time)
+void sleep_until(wu_job *job, double time)
 {
     struct pollfd input = {.fd = wu_fd(job), .events = POLLIN};
 

@@ -9,7 +9,7 @@
 /* A datagram has a stamp made from its number, and then a body that is the same in all. */
 enum { STAMP_SIZE = 8 };
 
-/* One run. Zero means flat out, or no limit. */
+/* One run. Zero means as fast as possible, or no limit. */
 struct mcast_load {
     size_t size;
     double rate; /* datagrams a second */
@@ -23,12 +23,13 @@ struct mcast_sender {
     uint64_t first, next; /* numbers; `next` runs on from one run to another */
     uint8_t *burst;
     size_t burst_count;
-    double began, due, gate, sent_at;
-    uint64_t timed_from; /* the number of the first datagram since `began` */
+    double began, sent_at;
+    double due, not_before; /* the next burst: by the schedule, and by the limit on catching up */
+    uint64_t timed_from;    /* the number of the first datagram since `began` */
     bool done;
 };
 
-/* A datagram with no stamp yet. The caller frees it. */
+/* The model that all datagrams of this size follow, with no stamp yet. The caller frees it. */
 uint8_t *datagram_model(size_t size);
 bool datagram_is_intact(const uint8_t *bytes, size_t size, const uint8_t *model, uint64_t number);
 
@@ -49,6 +50,6 @@ int mcast_sender_send(struct mcast_sender *sender, size_t most, double time);
 double mcast_sender_seconds(const struct mcast_sender *sender);
 
 /* Sleeps until then, to the microsecond, or until the job or a group has something. */
-void rest_until(wu_job *job, double time);
+void sleep_until(wu_job *job, double time);
 
 #endif

@@ -2,13 +2,14 @@
  *
  * All that a receiver learns is in the datagrams. Their bodies begin with the sender's host name,
  * and marks before and after each run give its numbers, so that loss at either end is counted. */
-#include "bench/perf/mcast_rows.h"
+#include "bench/perf/tests.h"
+
+#include "analyze/perf.h"
+#include "bench/perf/mcast_common.h"
 #include "common/terminal.h"
-#include "multicast.h"
+#include "output/output.h"
 
 #include <endian.h>
-#include <errno.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -20,20 +21,13 @@
 
 enum { NAME_SIZE = 32, MARKS = 6, MARK_PAUSE_US = 500, RUNS_MAX = 4096, SLICE_MS = 50 };
 
-struct mark {
+struct run_mark {
     uint64_t magic, size, first, end; /* `end` is 0 before the run */
 };
 
-static size_t name_room(size_t size)
+static bool has_room_for_name(size_t size)
 {
-    return size < STAMP_SIZE + NAME_SIZE ? 0 : NAME_SIZE;
-}
-
-static void add_rank(struct report *report, const char *host)
-{
-    json_array_append_new(report->ranks,
-                          json_pack("{si so ss}", "rank", (int)json_array_size(report->ranks),
-                                    "host", report_string(host), "state", "ok"));
+    return size >= STAMP_SIZE + NAME_SIZE;
 }
 
 /* ---- The sender ---- */
@@ -41,7 +35,7 @@ static void add_rank(struct report *report, const char *host)
 /* The pauses grow, so that a queue which the run has filled does not swallow all of them. */
 static int send_marks(struct mcast_sender *sender, size_t size, uint64_t first, uint64_t end)
 {
-    struct mark mark = {htole64(MARK_MAGIC), htole64(size), htole64(first), htole64(end)};
+    struct run_mark mark = {htole64(MARK_MAGIC), htole64(size), htole64(first), htole64(end)};
     int rc = 0;
 
     for (unsigned i = 0; i < MARKS && rc == 0; i++) {
@@ -58,7 +52,7 @@ static int send_run(wu_job *job, struct mcast_sender *sender, struct mcast_load 
     int rc = send_marks(sender, load.size, sender->next + MARKS, 0);
     uint64_t shown = sender->next;
 
-    if (name_room(load.size))
+    if (has_room_for_name(load.size))
         strncpy((char *)model + STAMP_SIZE, wu_peer_info(job, 0, "host"), NAME_SIZE);
     mcast_sender_start(sender, load, model);
     free(model);
@@ -71,41 +65,40 @@ static int send_run(wu_job *job, struct mcast_sender *sender, struct mcast_load 
         if (time >= mcast_sender_due(sender))
             rc = mcast_sender_send(sender, SIZE_MAX, time);
         else
-            rest_until(job, fmin(mcast_sender_due(sender), time + SLICE_MS / 1e3));
+            sleep_until(job, fmin(mcast_sender_due(sender), time + SLICE_MS / 1e3));
     }
     return rc;
 }
 
 static void send_all(wu_job *job, wu_group *group, const struct test_options *options,
-                     struct report *report)
+                     struct result *result)
 {
-    struct sizes sizes = mcast_begin(report, group, options);
+    struct sizes sizes = mcast_begin(result, group, options);
     struct mcast_sender sender = {.group = group};
     int rc = 0;
 
     for (int i = 0; i < sizes.count && rc == 0 && !interrupt_signal(); i++) {
-        json_t *row = mcast_row(group, 0, -1, sizes.bytes[i]);
         rc = send_run(job, &sender, mcast_load_for(options, sizes.bytes[i], USUAL_DURATION));
-        uint64_t sent = sender.next - sender.first;
-        json_object_set_new(row, "sent", json_integer((json_int_t)sent));
-        mcast_row_add_rate(row, sent, mcast_sender_seconds(&sender));
-        mcast_note_pace(report, 0, &sender.load, field_number(row, "messages_per_s"));
-        json_array_append_new(report->results, row);
+        struct mcast_row *row = mcast_add_row(&result->perf.mcast_rows, 0, NONE, sizes.bytes[i],
+                                              result->perf.group.transport);
+        row->sent = (int64_t)(sender.next - sender.first);
+        row->asked_per_s = interrupt_signal() ? 0 : sender.load.rate;
+        mcast_row_set_rate(row, sender.next - sender.first, mcast_sender_seconds(&sender));
         if (rc == 0)
             rc = send_marks(&sender, sizes.bytes[i], sender.first, sender.next);
     }
     if (rc < 0)
-        report_failure(report, STATUS_CANNOT_RUN, NULL, "%s", wu_error());
+        result_fail(result, STATUS_CANNOT_RUN, NULL, "%s", wu_error());
     if (interrupt_signal())
-        report_interruption(report);
+        result_interrupted(result);
     mcast_sender_close(&sender);
 }
 
 /* ---- The receiver ---- */
 
 /* A sender, and its present run if `model` is set. */
-struct speaker {
-    struct sequence_stats tally;
+struct heard_sender {
+    struct sequence_stats stats;
     uint8_t *model;
     size_t size;
     uint64_t end; /* once a mark has told it */
@@ -115,66 +108,70 @@ struct speaker {
     bool named; /* `model` has its name */
 };
 
-struct listener {
+struct standalone_receiver {
     wu_group *group;
-    struct report *report;
-    struct speaker **speakers; /* the report's rank 1 on */
+    struct result *result;
+    struct heard_sender **senders; /* sender i is rank i + 1 of the result */
     int count;
     uint64_t counted; /* towards --count: those received, and those that ended runs lack */
     double empty_at;  /* when the group last had nothing to give */
 };
 
-static void end_run(struct listener *listener, int index)
+/* Returns the run's row, or NULL if there was no run. */
+static const struct mcast_row *end_run(struct standalone_receiver *receiver, int index)
 {
-    struct speaker *speaker = listener->speakers[index];
-    struct sequence_stats *tally = &speaker->tally;
+    struct perf_result *perf = &receiver->result->perf;
+    struct mcast_rows *rows = &perf->mcast_rows;
+    struct heard_sender *sender = receiver->senders[index];
+    struct sequence_stats *stats = &sender->stats;
 
-    if (!speaker->model)
-        return;
-    sequence_stats_end(tally, speaker->end, speaker->ended_at);
-    json_t *row = mcast_row(listener->group, index + 1, 0, speaker->size);
-    mcast_row_add_tally(row, tally,
-                        mcast_host_drops(listener->group, index, tally, &speaker->drops_before));
-    mcast_row_add_rate(row, tally->received > 1 ? tally->received - 1 : 0,
-                       tally->heard_at - speaker->began);
-    if (json_array_size(listener->report->results) == RUNS_MAX)
-        json_array_remove(listener->report->results, 0);
-    json_array_append_new(listener->report->results, row);
-    free(speaker->model);
-    speaker->model = NULL;
-}
-
-static void begin_run(struct listener *listener, int index, size_t size, uint64_t first,
-                      double time)
-{
-    struct speaker *speaker = listener->speakers[index];
-
-    end_run(listener, index);
-    *speaker = (struct speaker){.model = datagram_model(size),
-                                .size = size,
-                                .began = time,
-                                .drops_before = speaker->drops_before};
-    sequence_stats_start(&speaker->tally, first, time);
-}
-
-/* Numbers are given out as senders are first heard, so there is at most one new one. */
-static struct speaker *speaker_of(struct listener *listener, int index)
-{
-    if (!listener->speakers || index == listener->count) {
-        listener->speakers =
-            reallocate(listener->speakers, (size_t)++listener->count, sizeof(struct speaker *));
-        listener->speakers[index] = allocate(1, sizeof(struct speaker));
-        add_rank(listener->report, NULL);
+    if (!sender->model)
+        return NULL;
+    if (rows->count == RUNS_MAX) { /* the oldest gives way */
+        free(rows->all[0].intervals.all);
+        memmove(rows->all, rows->all + 1, --rows->count * sizeof *rows->all);
     }
-    return listener->speakers[index];
+    struct mcast_row *row = mcast_add_row(rows, index + 1, 0, sender->size, perf->group.transport);
+    sequence_stats_end(stats, sender->end, sender->ended_at);
+    mcast_row_set_counts(row, stats, receiver->group, index, &sender->drops_before);
+    mcast_row_set_rate(row, stats->received > 1 ? stats->received - 1 : 0,
+                       stats->heard_at - sender->began);
+    free(sender->model);
+    sender->model = NULL;
+    return row;
 }
 
-static bool take_mark(struct listener *listener, const wu_status *status, const uint8_t *bytes,
+static void begin_run(struct standalone_receiver *receiver, int index, size_t size, uint64_t first,
                       double time)
 {
-    struct speaker *speaker = listener->speakers[status->rank];
+    struct heard_sender *sender = receiver->senders[index];
+
+    end_run(receiver, index);
+    *sender = (struct heard_sender){.model = datagram_model(size),
+                                    .size = size,
+                                    .began = time,
+                                    .drops_before = sender->drops_before};
+    sequence_stats_start(&sender->stats, first, time);
+}
+
+/* The group numbers senders as it first hears them, so a new one's index is always the next. */
+static struct heard_sender *find_or_add_sender(struct standalone_receiver *receiver, int index)
+{
+    if (!receiver->senders || index == receiver->count) {
+        receiver->senders =
+            reallocate(receiver->senders, (size_t)++receiver->count, sizeof(struct heard_sender *));
+        receiver->senders[index] = allocate(1, sizeof(struct heard_sender));
+        result_add_rank(receiver->result, NULL, NONE);
+    }
+    return receiver->senders[index];
+}
+
+static bool take_mark(struct standalone_receiver *receiver, const wu_status *status,
+                      const uint8_t *bytes, double time)
+{
+    struct heard_sender *sender = receiver->senders[status->rank];
     uint64_t number = (uint64_t)status->tag;
-    struct mark mark;
+    struct run_mark mark;
 
     if (status->size != sizeof mark)
         return false;
@@ -182,70 +179,70 @@ static bool take_mark(struct listener *listener, const wu_status *status, const 
     uint64_t size = le64toh(mark.size), first = le64toh(mark.first), end = le64toh(mark.end);
     if (le64toh(mark.magic) != MARK_MAGIC || size > UINT16_MAX)
         return false;
-    if (!end && first - number <= MARKS && first > speaker->tally.first)
-        begin_run(listener, status->rank, size, first, time);
-    if (speaker->model && end && end <= number && number - end < MARKS && !speaker->end &&
-        size == speaker->size && first <= speaker->tally.first && end >= speaker->tally.next) {
-        speaker->end = end;
-        speaker->ended_at = time;
-        listener->counted += end - speaker->tally.first - speaker->tally.received;
+    if (!end && first - number <= MARKS && first > sender->stats.first)
+        begin_run(receiver, status->rank, size, first, time);
+    if (sender->model && end && end <= number && number - end < MARKS && !sender->end &&
+        size == sender->size && first <= sender->stats.first && end >= sender->stats.next) {
+        sender->end = end;
+        sender->ended_at = time;
+        receiver->counted += end - sender->stats.first - sender->stats.received;
     }
     return true;
 }
 
-static void learn_name(struct listener *listener, int index, const uint8_t *bytes)
+static void learn_name(struct standalone_receiver *receiver, int index, const uint8_t *bytes)
 {
-    struct speaker *speaker = listener->speakers[index];
+    struct heard_sender *sender = receiver->senders[index];
     char name[NAME_SIZE + 1] = "";
 
-    memcpy(speaker->model + STAMP_SIZE, bytes + STAMP_SIZE, NAME_SIZE);
+    memcpy(sender->model + STAMP_SIZE, bytes + STAMP_SIZE, NAME_SIZE);
     memcpy(name, bytes + STAMP_SIZE, NAME_SIZE);
     terminal_sanitize(name);
-    json_object_set_new(json_array_get(listener->report->ranks, (size_t)index + 1), "host",
-                        report_string(name));
-    speaker->named = true;
+    receiver->result->ranks.all[index + 1].host = keep_text(name);
+    sender->named = true;
 }
 
-static void take(struct listener *listener, const wu_status *status, const uint8_t *bytes,
-                 double time)
+static void take_datagram(struct standalone_receiver *receiver, const wu_status *status,
+                          const uint8_t *bytes, double time)
 {
-    struct speaker *speaker = speaker_of(listener, status->rank);
+    struct heard_sender *sender = find_or_add_sender(receiver, status->rank);
     uint64_t number = (uint64_t)status->tag;
 
-    if (number > NUMBER_MAX || take_mark(listener, status, bytes, time))
+    if (number > NUMBER_MAX || take_mark(receiver, status, bytes, time))
         return;
-    if (!speaker->model ||
-        (number >= speaker->tally.next &&
-         (status->size != speaker->size || (speaker->end && number >= speaker->end))))
-        begin_run(listener, status->rank, status->size, number, time);
-    if (number < speaker->tally.first)
+    if (!sender->model ||
+        (number >= sender->stats.next &&
+         (status->size != sender->size || (sender->end && number >= sender->end))))
+        begin_run(receiver, status->rank, status->size, number, time);
+    if (number < sender->stats.first)
         return;
-    bool intact = status->size == speaker->size;
-    if (intact && !speaker->named && name_room(status->size))
-        learn_name(listener, status->rank, bytes);
-    if (!speaker->tally.received)
-        speaker->began = time;
-    intact = intact && datagram_is_intact(bytes, status->size, speaker->model, number);
-    listener->counted += sequence_stats_add(&speaker->tally, number, intact, time) && !speaker->end;
+    bool intact = status->size == sender->size;
+    if (intact && !sender->named && has_room_for_name(status->size))
+        learn_name(receiver, status->rank, bytes);
+    if (!sender->stats.received)
+        sender->began = time;
+    intact = intact && datagram_is_intact(bytes, status->size, sender->model, number);
+    receiver->counted += sequence_stats_add(&sender->stats, number, intact, time) && !sender->end;
 }
 
-static void show_second(struct listener *listener, long second)
+static void show_second(struct standalone_receiver *receiver, long second)
 {
-    for (int i = 0; i < listener->count; i++) {
-        struct speaker *speaker = listener->speakers[i];
-        const struct sequence_stats *tally = &speaker->tally;
-        uint64_t lost = tally->lost > speaker->shown_lost ? tally->lost - speaker->shown_lost : 0;
-        if (tally->received > speaker->shown_received)
+    for (int i = 0; i < receiver->count; i++) {
+        struct heard_sender *sender = receiver->senders[i];
+        const struct sequence_stats *stats = &sender->stats;
+        uint64_t lost = stats->lost > sender->shown_lost ? stats->lost - sender->shown_lost : 0;
+        if (stats->received > sender->shown_received)
             say("%5ld s: from sender %d (%s) got %llu, and saw %llu lost", second, i + 1,
-                report_host(listener->report->root, i + 1),
-                (unsigned long long)(tally->received - speaker->shown_received),
+                result_host(receiver->result, i + 1),
+                (unsigned long long)(stats->received - sender->shown_received),
                 (unsigned long long)lost);
-        speaker->shown_received = tally->received;
-        speaker->shown_lost = tally->lost;
+        sender->shown_received = stats->received;
+        sender->shown_lost = stats->lost;
     }
 }
 
-static void listen_to_all(struct listener *listener, const struct test_options *options)
+static void receive_until_done(struct standalone_receiver *receiver,
+                               const struct test_options *options)
 {
     static uint8_t bytes[UINT16_MAX + 1];
     double began = now(), time = 0;
@@ -253,77 +250,58 @@ static void listen_to_all(struct listener *listener, const struct test_options *
 
     for (long second = 1; !interrupt_signal() &&
                           (options->duration == 0 || time < options->duration) &&
-                          (!options->count || listener->counted < (uint64_t)options->count);) {
-        int rc = wu_group_recv(listener->group, bytes, sizeof bytes, &status, SLICE_MS);
+                          (!options->count || receiver->counted < (uint64_t)options->count);) {
+        int rc = wu_group_recv(receiver->group, bytes, sizeof bytes, &status, SLICE_MS);
         if (rc == -ETIMEDOUT)
-            listener->empty_at = time;
+            receiver->empty_at = time;
         time = now() - began;
         if (rc == 0)
-            take(listener, &status, bytes, time);
+            take_datagram(receiver, &status, bytes, time);
         if (rc < 0 && rc != -ETIMEDOUT) {
-            report_failure(listener->report, STATUS_CANNOT_RUN, NULL, "%s", wu_error());
+            result_fail(receiver->result, STATUS_CANNOT_RUN, NULL, "%s", wu_error());
             return;
         }
         if (time >= (double)second) {
-            show_second(listener, second);
+            show_second(receiver, second);
             second = (long)time + 1;
         }
     }
 }
 
-/* With no closing marks the loss cannot be counted, but it must not pass for none. */
-static void note_silence(const struct listener *listener, int index)
+static void end_last_run(struct standalone_receiver *receiver, int index)
 {
-    const struct speaker *speaker = listener->speakers[index];
-    const struct sequence_stats *tally = &speaker->tally;
-    double silence = listener->empty_at - tally->heard_at, span = tally->heard_at - speaker->began;
+    struct heard_sender *sender = receiver->senders[index];
+    const struct mcast_row *row = end_run(receiver, index);
+    double heard_at = sender->stats.heard_at;
 
-    if (speaker->end || tally->received < 2 || silence < OUTAGE ||
-        silence * (double)tally->received < OUTAGE_DATAGRAMS * span ||
-        wu_group_count(listener->group, index, "recent_drops") > 0)
-        return;
-    report_finding(listener->report,
-                   (struct finding){"deaf", json_pack("[i]", 0),
-                                    .advice = "Unless that sender was killed or stopped, its "
-                                              "datagrams no longer get here. " QUERIER_ADVICE},
-                   "sender %d (%s) was last heard at %.1f s, and never ended its run: no figure "
-                   "counts what it has sent since",
-                   index + 1, report_host(listener->report->root, index + 1), tally->heard_at);
+    /* If this host has just dropped datagrams, the closing marks may have been among them. */
+    if (row && !sender->end && wu_group_count(receiver->group, index, "recent_drops") <= 0)
+        judge_unfinished_run(receiver->result, row, heard_at - sender->began,
+                             receiver->empty_at - heard_at);
+    free(sender);
 }
 
-static void receive_all(wu_group *group, const struct test_options *options, struct report *report)
+static void receive_all(wu_group *group, const struct test_options *options, struct result *result)
 {
-    struct listener listener = {.group = group, .report = report};
-    const char *address = wu_group_info(group, "address");
+    struct standalone_receiver receiver = {.group = group, .result = result};
+    struct mcast_group_info *info = &result->perf.group;
+    bool has_limit = options->count || options->duration > 0;
 
-    mcast_begin(report, group, &(struct test_options){0});
-    say("listening to %s on %s%s", address, wu_group_info(group, "device"),
-        options->count || options->duration > 0 ? "" : "; Ctrl-C ends it and reports");
-    listen_to_all(&listener, options);
-    for (int i = 0; i < listener.count; i++) {
-        note_silence(&listener, i);
-        end_run(&listener, i);
-        free(listener.speakers[i]);
-    }
-    free(listener.speakers);
-    if (interrupt_signal() && (options->count || options->duration > 0))
-        report_interruption(report);
-    if (!json_array_size(report->results))
-        report_finding(report,
-                       (struct finding){"deaf", json_pack("[i]", 0),
-                                        .advice = "Check that a sender runs with the same --group "
-                                                  "and --transport. Then look for a firewall, a "
-                                                  "switch that snoops with no querier, the wrong "
-                                                  "interface, or a router (--set multicast_hops=N "
-                                                  "at the sender)."},
-                       "no sender was heard at %s on %s", address, wu_group_info(group, "device"));
-    mcast_judge(report, options);
-    json_t *foreign = json_pack("[I]", (json_int_t)wu_group_count(group, WU_ANY_RANK, "foreign"));
-    mcast_note_foreign(report, foreign);
-    json_decref(foreign);
+    mcast_begin(result, group, &(struct test_options){0});
+    say("listening to %s on %s%s", info->address, info->device,
+        has_limit ? "" : "; Ctrl-C ends it and reports");
+    receive_until_done(&receiver, options);
+    for (int i = 0; i < receiver.count; i++)
+        end_last_run(&receiver, i);
+    free(receiver.senders);
+    if (interrupt_signal() && has_limit)
+        result_interrupted(result);
+    *ARRAY_ADD(info->foreign) = wu_group_count(group, WU_ANY_RANK, "foreign");
 }
 
-void standalone_run(const struct test_options *options, struct report *report)
+/* ---- The command ---- */
+
+static void run(const struct test_options *options, struct result *result)
 {
     static const char *const alone[] = {"boot=single", "rank=", "size=", "root=", NULL};
     const char *role = options->multicast.standalone;
@@ -332,14 +310,48 @@ void standalone_run(const struct test_options *options, struct report *report)
     int rc = wu_join(alone, &job);
 
     if (rc < 0 || (rc = mcast_open(job, options, role, &group)) < 0) {
-        mcast_refuse(report, rc);
+        mcast_open_failed(result, rc);
     } else {
-        json_object_set_new(report->root, "standalone", json_string(role));
-        add_rank(report, wu_peer_info(job, 0, "host"));
+        result->perf.standalone = role;
+        result_add_rank(result, wu_peer_info(job, 0, "host"), NONE);
         if (strcmp(role, "send") == 0)
-            send_all(job, group, options, report);
+            send_all(job, group, options, result);
         else
-            receive_all(group, options, report);
+            receive_all(group, options, result);
+        judge_mcast(result, options);
     }
     wu_leave(job);
+}
+
+static bool check_options(struct options *options)
+{
+    const struct test_options *test = &options->test;
+    const struct multicast_options *multicast = &test->multicast;
+
+    if (!*multicast->group.text)
+        options_refuse(options, "--standalone needs --group, such as --group 239.1.2.3");
+    if (options->ranks || options->hosts.count || options->listen || options->join ||
+        multicast->senders)
+        options_refuse(options, "--standalone is one process with no job: leave out -n, --hosts, "
+                                "--listen, --join and --senders, and start it on each host");
+    if (multicast->find_rate || test->max_latency > 0)
+        options_refuse(options, "--find-rate and --max-latency need the receivers' answers: use "
+                                "them in a job, without --standalone");
+    if (strcmp(multicast->standalone, "send") == 0 &&
+        (multicast->has_max_loss || test->min_bandwidth > 0))
+        options_refuse(options, "a standalone sender hears from no receiver: give --max-loss and "
+                                "--min-bandwidth to the receivers");
+    return options_export_settings(options) && options_check_files(options);
+}
+
+int mcast_standalone_main(const struct command *command, struct options *options)
+{
+    if (!check_options(options))
+        return STATUS_USAGE;
+    interrupt_catch();
+    struct result result = result_new(command->name);
+    run(&options->test, &result);
+    int status = result_output(&result, &options->outputs);
+    result_free(&result);
+    return status;
 }

@@ -6,7 +6,7 @@
 #define BATCH_SECONDS 0.02
 #define LONGEST_BATCH_SECONDS 0.25
 #define ROUND_TRIPS 50
-#define WARM_UP_SECONDS 0.03
+#define WARM_UP_SECONDS 0.025
 /* Stable: the mean of at least this many batches has a relative standard error below this. */
 #define STABLE_BATCHES 8
 #define STABLE_ERROR 0.01
@@ -20,6 +20,8 @@ struct pacer pacer_start(long count, double duration, double budget)
     return (struct pacer){.count = count,
                           .duration = unlimited ? budget : duration,
                           .until_stable = unlimited,
+                          .longest_batch = LONGEST_BATCH_SECONDS,
+                          .growth = GROWTH,
                           .batch = 1,
                           .shortest = INFINITY};
 }
@@ -50,9 +52,9 @@ void pacer_record(struct pacer *pacer, long messages, double seconds)
 
     pacer->shortest = fmin(pacer->shortest, seconds);
     /* A batch ends with a round trip, which on a long path must stay a small part of it. */
-    double length = fmax(BATCH_SECONDS, fmin(ROUND_TRIPS * pacer->shortest, LONGEST_BATCH_SECONDS));
+    double length = fmin(fmax(BATCH_SECONDS, ROUND_TRIPS * pacer->shortest), pacer->longest_batch);
     pacer->batch =
-        (long)fmax(1, fmin(rate * length, fmin((double)messages * GROWTH, LARGEST_BATCH)));
+        (long)fmax(1, fmin(rate * length, fmin((double)messages * pacer->growth, LARGEST_BATCH)));
     if (!pacer->warm) {
         pacer->warming += seconds;
         pacer->warm = pacer->warming >= WARM_UP_SECONDS;

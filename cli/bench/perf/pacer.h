@@ -1,5 +1,5 @@
 /* Cuts a measurement into batches, and decides when it has gone on for long enough. Between batches
- * there is time to show progress and to heed a signal. It does no I/O. */
+ * there is time to show progress and to notice a signal. It does no I/O. */
 #ifndef WIREUP_CLI_BENCH_PERF_PACER_H
 #define WIREUP_CLI_BENCH_PERF_PACER_H
 
@@ -9,6 +9,10 @@ struct pacer {
     long count; /* the limits: messages and seconds, or 0 */
     double duration;
     bool until_stable; /* may end before `duration` */
+
+    /* The caller may lower these: */
+    double longest_batch; /* in seconds */
+    double growth;        /* the most by which one batch exceeds the one before, as a factor */
 
     bool warm;       /* batches count from now on */
     long batch;      /* messages in the next one */

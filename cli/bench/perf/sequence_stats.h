@@ -24,13 +24,13 @@ struct sequence_stats {
     uint64_t seen[SEQUENCE_WINDOW / 64]; /* a ring of bits, up to `next` */
 };
 
-void sequence_stats_start(struct sequence_stats *tally, uint64_t first, double time);
+void sequence_stats_start(struct sequence_stats *stats, uint64_t first, double time);
 
 /* Returns whether it counts as received: it is of this run, and no duplicate. One that is more than
  * SEQUENCE_WINDOW behind stays lost. */
-bool sequence_stats_add(struct sequence_stats *tally, uint64_t number, bool intact, double time);
+bool sequence_stats_add(struct sequence_stats *stats, uint64_t number, bool intact, double time);
 
 /* The sender stopped before number `end`, at about `time`. */
-void sequence_stats_end(struct sequence_stats *tally, uint64_t end, double time);
+void sequence_stats_end(struct sequence_stats *stats, uint64_t end, double time);
 
 #endif

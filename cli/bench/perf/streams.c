@@ -1,9 +1,9 @@
-/* One rank's part in `perf incast` or `perf alltoall`.
+/* One rank's streams in `perf incast` or `perf alltoall`.
  *
  * Receivers do the counting, since a send may end while its data still waits in a queue. They count
  * only while every sender is at full speed: after a warm-up, and before any has stopped. A stream
  * ends with a message of another size for each posted receive, and the receiver answers with its
- * tally. A tally that comes before that asks the sender to stop. */
+ * count. A count that comes before that asks the sender to stop. */
 #include "bench/perf/streams.h"
 
 #include "bench/coordinator/pattern.h"
@@ -16,39 +16,44 @@
 #define WARM_UP_SECONDS 0.25
 #define DEFAULT_SECONDS 1.0
 #define OVERLAP_SECONDS 0.1 /* for ranks that started a little later */
-#define SIGNAL_SECONDS 2.0  /* to wind up after one */
+#define SIGNAL_SECONDS 2.0  /* to finish after a signal */
 #define SLOWEST_BYTES_PER_S 1e6
 
-enum { TAG_DATA = COORDINATOR_FIRST_TAG, TAG_TALLY };
+enum { TAG_DATA = COORDINATOR_FIRST_TAG, TAG_COUNT };
 enum { BYTES_IN_FLIGHT = 256 << 10, FEWEST_SLOTS = 4, MOST_SLOTS = 32, EVENTS = 64 };
 
-enum role { SEND, SEND_END, RECEIVE, SEND_TALLY, RECEIVE_TALLY };
+enum slot_role { SEND, SEND_END, RECEIVE, SEND_COUNT, RECEIVE_COUNT };
 
-/* One operation at a time. */
-struct slot {
-    struct peer *peer;
-    enum role role;
+/* A receiver's answer, in little-endian. */
+struct stream_count {
+    uint64_t messages, nanoseconds;
+};
+
+/* Has one operation in flight at a time. */
+struct stream_slot {
+    struct peer_streams *peer;
+    enum slot_role role;
     char *data;
     uint64_t sequence;
 };
 
-struct peer {
+struct peer_streams {
     int rank;
-    struct slot sends[MOST_SLOTS], receives[MOST_SLOTS], tally_out, tally_in;
-    int busy, ends;
-    bool stopped, tallied, failed;
+    struct stream_slot sends[MOST_SLOTS], receives[MOST_SLOTS], count_out, count_in;
+    int busy, ends; /* operations in flight; end messages that have come */
+    bool stopped, count_sent, failed;
     uint64_t sent, posted, counted;
     double last_arrival;
-    uint64_t tally[2], their_tally[2]; /* messages and nanoseconds, little-endian */
+    struct stream_count own_count, their_count;
 };
 
-struct flood {
+struct streams {
     struct coordinator *coordinator;
     const struct test_options *options;
     size_t size;
     bool sends, receives;
-    int window, count, busy;
-    struct peer *peers;
+    int window, peer_count, busy;
+    struct peer_streams *peers;
     char *memory;
     double count_from, count_until, stop_at;
     long corrupt;
@@ -70,7 +75,7 @@ static double seconds_for_each(size_t size, int ranks)
     return (double)(size + 1024) * ranks / SLOWEST_BYTES_PER_S;
 }
 
-double flood_seconds(const struct test_options *options, size_t size, int ranks)
+double streams_seconds(const struct test_options *options, size_t size, int ranks)
 {
     double each = seconds_for_each(size, ranks);
     double sending = options->count ? (double)options->count * each : INFINITY;
@@ -79,239 +84,243 @@ double flood_seconds(const struct test_options *options, size_t size, int ranks)
            (window_for(size) + 1) * each;
 }
 
-static int post(struct flood *flood, struct slot *slot, wu_request **request)
+static int post(struct streams *streams, struct stream_slot *slot, wu_request **request)
 {
-    struct peer *peer = slot->peer;
-    wu_job *job = flood->coordinator->job;
+    struct peer_streams *peer = slot->peer;
+    wu_job *job = streams->coordinator->job;
 
     switch (slot->role) {
     case SEND:
-        if (flood->options->verify)
-            pattern_fill(slot->data, flood->size, peer->sent);
+        if (streams->options->verify)
+            pattern_fill(slot->data, streams->size, peer->sent);
         peer->sent++;
-        return wu_isend(job, peer->rank, TAG_DATA, slot->data, flood->size, request);
+        return wu_isend(job, peer->rank, TAG_DATA, slot->data, streams->size, request);
     case SEND_END:
-        return wu_isend(job, peer->rank, TAG_DATA, slot->data, !flood->size, request);
+        return wu_isend(job, peer->rank, TAG_DATA, slot->data, !streams->size, request);
     case RECEIVE:
         slot->sequence = peer->posted++;
-        return wu_irecv(job, peer->rank, TAG_DATA, slot->data, flood->size + 1, request);
-    case SEND_TALLY:
-        return wu_isend(job, peer->rank, TAG_TALLY, peer->tally, sizeof peer->tally, request);
+        return wu_irecv(job, peer->rank, TAG_DATA, slot->data, streams->size + 1, request);
+    case SEND_COUNT:
+        return wu_isend(job, peer->rank, TAG_COUNT, &peer->own_count, sizeof peer->own_count,
+                        request);
     default:
-        return wu_irecv(job, peer->rank, TAG_TALLY, peer->their_tally, sizeof peer->tally, request);
+        return wu_irecv(job, peer->rank, TAG_COUNT, &peer->their_count, sizeof peer->their_count,
+                        request);
     }
 }
 
-static void start(struct flood *flood, struct slot *slot)
+static void start(struct streams *streams, struct stream_slot *slot)
 {
     wu_request *request;
 
-    if (slot->peer->failed || (slot->peer->failed = post(flood, slot, &request) < 0))
+    if (slot->peer->failed || (slot->peer->failed = post(streams, slot, &request) < 0))
         return;
     wu_detach(request, slot);
     slot->peer->busy++;
-    flood->busy++;
+    streams->busy++;
 }
 
-static void send_more(struct flood *flood, struct slot *slot, double time)
+static void send_more(struct streams *streams, struct stream_slot *slot, double time)
 {
-    struct peer *peer = slot->peer;
-    uint64_t count = (uint64_t)flood->options->count;
+    struct peer_streams *peer = slot->peer;
+    uint64_t count = (uint64_t)streams->options->count;
 
-    peer->stopped |= time >= flood->stop_at || (count && peer->sent == count);
+    peer->stopped |= time >= streams->stop_at || (count && peer->sent == count);
     slot->role = peer->stopped ? SEND_END : SEND;
-    start(flood, slot);
+    start(streams, slot);
 }
 
-static void send_tally(struct flood *flood, struct peer *peer, double time)
+static void send_count(struct streams *streams, struct peer_streams *peer, double time)
 {
-    double end = flood->options->count ? peer->last_arrival : fmin(time, flood->count_until);
+    double end = streams->options->count ? peer->last_arrival : fmin(time, streams->count_until);
 
-    if (peer->tallied)
+    if (peer->count_sent)
         return;
-    peer->tallied = true;
-    peer->tally[0] = htole64(peer->counted);
-    peer->tally[1] = htole64((uint64_t)(1e9 * fmax(end - flood->count_from, 0)));
-    start(flood, &peer->tally_out);
+    peer->count_sent = true;
+    peer->own_count.messages = htole64(peer->counted);
+    peer->own_count.nanoseconds = htole64((uint64_t)(1e9 * fmax(end - streams->count_from, 0)));
+    start(streams, &peer->count_out);
 }
 
-static void take_message(struct flood *flood, struct slot *slot, size_t size, double time)
+static void take_message(struct streams *streams, struct stream_slot *slot, size_t size,
+                         double time)
 {
-    struct peer *peer = slot->peer;
+    struct peer_streams *peer = slot->peer;
 
-    if (size != flood->size) {
-        if (++peer->ends == flood->window)
-            send_tally(flood, peer, time);
+    if (size != streams->size) {
+        if (++peer->ends == streams->window)
+            send_count(streams, peer, time);
         return;
     }
-    flood->corrupt +=
-        flood->options->verify && pattern_check(slot->data, size, slot->sequence) < size;
-    if (time >= flood->count_from && time <= flood->count_until) {
+    streams->corrupt +=
+        streams->options->verify && pattern_check(slot->data, size, slot->sequence) < size;
+    if (time >= streams->count_from && time <= streams->count_until) {
         peer->counted++;
         peer->last_arrival = time;
     }
-    start(flood, slot);
+    start(streams, slot);
 }
 
-static void stop_early(struct flood *flood, double time)
+static void stop_early(struct streams *streams, double time)
 {
-    flood->stop_at = fmin(flood->stop_at, time);
-    for (int i = 0; i < flood->count && flood->receives; i++)
-        send_tally(flood, &flood->peers[i], time);
+    streams->stop_at = fmin(streams->stop_at, time);
+    for (int i = 0; i < streams->peer_count && streams->receives; i++)
+        send_count(streams, &streams->peers[i], time);
 }
 
 /* Returns whether anything ended. */
-static bool advance(struct flood *flood)
+static bool advance(struct streams *streams)
 {
     wu_status ended[EVENTS];
-    int count = wu_poll(flood->coordinator->job, ended, EVENTS, COORDINATOR_SLICE_MS);
+    int count = wu_poll(streams->coordinator->job, ended, EVENTS, COORDINATOR_SLICE_MS);
     double time = now();
 
     for (int i = 0; i < count; i++) {
-        struct slot *slot = ended[i].context;
-        struct peer *peer = slot->peer;
+        struct stream_slot *slot = ended[i].context;
+        struct peer_streams *peer = slot->peer;
         peer->busy--;
-        flood->busy--;
+        streams->busy--;
         peer->failed |= ended[i].error < 0;
-        if (peer->rank == 0 && (peer->failed || (slot->role == RECEIVE_TALLY && !peer->stopped)))
-            stop_early(flood, time);
+        if (peer->rank == 0 && (peer->failed || (slot->role == RECEIVE_COUNT && !peer->stopped)))
+            stop_early(streams, time);
         else if (!peer->failed && slot->role == SEND)
-            send_more(flood, slot, time);
+            send_more(streams, slot, time);
         else if (!peer->failed && slot->role == RECEIVE)
-            take_message(flood, slot, ended[i].size, time);
+            take_message(streams, slot, ended[i].size, time);
     }
     return count > 0;
 }
 
 /* Unless verifying, all sends share one buffer, and all receives another. */
-static void set_up_peer(struct flood *flood, struct peer *peer, char **next)
+static void set_up_peer(struct streams *streams, struct peer_streams *peer, char **next)
 {
-    for (int i = 0; i < flood->window; i++) {
-        peer->sends[i] = (struct slot){peer, SEND, .data = *next};
-        peer->receives[i] = (struct slot){peer, RECEIVE, .data = *next + flood->size + 1};
-        *next += flood->options->verify ? 2 * (flood->size + 1) : 0;
-        if (flood->receives)
-            start(flood, &peer->receives[i]);
+    for (int i = 0; i < streams->window; i++) {
+        peer->sends[i] = (struct stream_slot){peer, SEND, .data = *next};
+        peer->receives[i] = (struct stream_slot){peer, RECEIVE, .data = *next + streams->size + 1};
+        *next += streams->options->verify ? 2 * (streams->size + 1) : 0;
+        if (streams->receives)
+            start(streams, &peer->receives[i]);
     }
-    peer->tally_out = (struct slot){peer, .role = SEND_TALLY};
-    peer->tally_in = (struct slot){peer, .role = RECEIVE_TALLY};
-    if (flood->sends)
-        start(flood, &peer->tally_in);
+    peer->count_out = (struct stream_slot){peer, .role = SEND_COUNT};
+    peer->count_in = (struct stream_slot){peer, .role = RECEIVE_COUNT};
+    if (streams->sends)
+        start(streams, &peer->count_in);
 }
 
-static bool is_among(const json_t *ranks, int rank)
+static bool is_among(struct rank_list ranks, int rank)
 {
-    for (size_t i = 0; i < json_array_size(ranks); i++)
-        if (json_integer_value(json_array_get(ranks, i)) == rank)
+    array_each(each, ranks)
+        if (*each == rank)
             return true;
     return false;
 }
 
-static void await_paths(struct flood *flood)
+static void await_paths(struct streams *streams)
 {
-    double deadline = now() + flood->coordinator->limit;
+    double deadline = now() + streams->coordinator->limit;
 
-    for (int i = 0; i < flood->count; i++)
-        while (wu_connect(flood->coordinator->job, flood->peers[i].rank, COORDINATOR_SLICE_MS) ==
-               -ETIMEDOUT)
+    for (int i = 0; i < streams->peer_count; i++)
+        while (wu_connect(streams->coordinator->job, streams->peers[i].rank,
+                          COORDINATOR_SLICE_MS) == -ETIMEDOUT)
             if (interrupt_signal() || now() > deadline)
                 return;
 }
 
-struct flood *flood_open(struct coordinator *coordinator, const struct test_options *options,
-                         size_t size, const json_t *lost, bool incast)
+struct streams *streams_open(struct coordinator *coordinator, const struct test_options *options,
+                             size_t size, struct rank_list lost, bool incast)
 {
-    struct flood *flood = allocate(1, sizeof *flood);
+    struct streams *streams = allocate(1, sizeof *streams);
     int end = incast && coordinator->rank > 0 ? 1 : coordinator->size;
 
-    *flood = (struct flood){.coordinator = coordinator,
-                            .options = options,
-                            .size = size,
-                            .sends = !incast || coordinator->rank > 0,
-                            .receives = !incast || coordinator->rank == 0,
-                            .window = window_for(size),
-                            .peers = allocate((size_t)end, sizeof *flood->peers)};
-    char *next = flood->memory =
-        calloc(options->verify ? (size_t)end * (size_t)flood->window : 1, 2 * (size + 1));
+    *streams = (struct streams){.coordinator = coordinator,
+                                .options = options,
+                                .size = size,
+                                .sends = !incast || coordinator->rank > 0,
+                                .receives = !incast || coordinator->rank == 0,
+                                .window = window_for(size),
+                                .peers = allocate((size_t)end, sizeof *streams->peers)};
+    char *next = streams->memory =
+        calloc(options->verify ? (size_t)end * (size_t)streams->window : 1, 2 * (size + 1));
     if (!next) {
-        flood_close(flood);
+        streams_close(streams);
         return NULL;
     }
     pattern_fill(next, size, 0);
     for (int rank = 0; rank < end; rank++) {
         if (rank == coordinator->rank || is_among(lost, rank))
             continue;
-        flood->peers[flood->count].rank = rank;
-        set_up_peer(flood, &flood->peers[flood->count++], &next);
+        streams->peers[streams->peer_count].rank = rank;
+        set_up_peer(streams, &streams->peers[streams->peer_count++], &next);
     }
-    await_paths(flood);
-    return flood;
+    await_paths(streams);
+    return streams;
 }
 
 /* Ends every path that still has an operation, so that the buffers are free. */
-static void give_up(struct flood *flood)
+static void give_up(struct streams *streams)
 {
-    struct coordinator *coordinator = flood->coordinator;
+    struct coordinator *coordinator = streams->coordinator;
 
-    for (struct peer *peer = flood->peers; peer < flood->peers + flood->count; peer++) {
+    for (struct peer_streams *peer = streams->peers; peer < streams->peers + streams->peer_count;
+         peer++) {
         if (peer->busy && !peer->failed && coordinator->rank == 0)
             coordinator_lose(coordinator, peer->rank,
-                             flood->stop_at > 0 && !interrupt_signal() ? -ETIMEDOUT : -EINTR);
+                             streams->stop_at > 0 && !interrupt_signal() ? -ETIMEDOUT : -EINTR);
         if (peer->busy)
             wu_disconnect(coordinator->job, peer->rank);
         peer->failed |= peer->busy > 0;
     }
-    while (flood->busy)
-        advance(flood);
+    while (streams->busy)
+        advance(streams);
 }
 
-void flood_close(struct flood *flood)
+void streams_close(struct streams *streams)
 {
-    if (!flood)
+    if (!streams)
         return;
-    give_up(flood);
-    free(flood->memory);
-    free(flood->peers);
-    free(flood);
+    give_up(streams);
+    free(streams->memory);
+    free(streams->peers);
+    free(streams);
 }
 
-static json_t *account_of(const struct flood *flood)
+static struct streams_outcome outcome_of(const struct streams *streams)
 {
-    json_t *account = json_pack("{sI}", "corrupt", (json_int_t)flood->corrupt);
-    double messages = 0, seconds = 0;
+    struct streams_outcome outcome = {.corrupt = streams->corrupt, .failed_with = NONE};
 
-    for (const struct peer *peer = flood->peers; peer < flood->peers + flood->count; peer++) {
-        messages += (double)le64toh(peer->their_tally[0]);
-        seconds = fmax(seconds, (double)le64toh(peer->their_tally[1]) / 1e9);
-        if (peer->failed && !json_object_get(account, "failed"))
-            json_object_set_new(account, "failed", json_integer(peer->rank));
+    for (int i = 0; i < streams->peer_count; i++) {
+        const struct peer_streams *peer = &streams->peers[i];
+        outcome.messages += (int64_t)le64toh(peer->their_count.messages);
+        outcome.seconds =
+            fmax(outcome.seconds, (double)le64toh(peer->their_count.nanoseconds) / 1e9);
+        if (peer->failed && outcome.failed_with == NONE)
+            outcome.failed_with = peer->rank;
     }
-    if (seconds > 0)
-        json_object_update_new(account,
-                               json_pack("{sf sf}", "messages", messages, "seconds", seconds));
-    return account;
+    return outcome;
 }
 
-json_t *flood_run(struct flood *flood)
+struct streams_outcome streams_run(struct streams *streams)
 {
-    double patience = flood->coordinator->limit + seconds_for_each(flood->size, flood->count);
+    double timeout =
+        streams->coordinator->limit + seconds_for_each(streams->size, streams->peer_count);
     double time = now(), heard_at = time, end_at = INFINITY;
 
-    flood->count_from = time + (flood->options->count ? 0 : WARM_UP_SECONDS);
-    flood->count_until = flood->count_from + duration_of(flood->options);
-    flood->stop_at = flood->count_until + OVERLAP_SECONDS;
-    for (int i = 0; i < flood->window * flood->count && flood->sends; i++)
-        send_more(flood, &flood->peers[i % flood->count].sends[i / flood->count], time);
-    while (flood->busy && (time = now()) < fmin(heard_at + patience, end_at)) {
+    streams->count_from = time + (streams->options->count ? 0 : WARM_UP_SECONDS);
+    streams->count_until = streams->count_from + duration_of(streams->options);
+    streams->stop_at = streams->count_until + OVERLAP_SECONDS;
+    for (int i = 0; i < streams->window * streams->peer_count && streams->sends; i++)
+        send_more(streams, &streams->peers[i % streams->peer_count].sends[i / streams->peer_count],
+                  time);
+    while (streams->busy && (time = now()) < fmin(heard_at + timeout, end_at)) {
         if (interrupt_signal() && end_at == INFINITY) {
-            stop_early(flood, time);
+            stop_early(streams, time);
             end_at = time + SIGNAL_SECONDS;
         }
-        if (advance(flood))
+        if (advance(streams))
             heard_at = time;
     }
-    give_up(flood);
-    json_t *account = account_of(flood);
-    flood_close(flood);
-    return account;
+    give_up(streams);
+    struct streams_outcome outcome = outcome_of(streams);
+    streams_close(streams);
+    return outcome;
 }

@@ -1,4 +1,4 @@
-/* The transfers of `perf`. */
+/* The measurement loops of perf lat, bw and matrix. */
 #include "bench/perf/transfer.h"
 
 #include "bench/coordinator/pattern.h"
@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum { TAG_DATA = COORDINATOR_FIRST_TAG, TAG_SIGNAL };
-enum { PAGE = 4096, CACHE_LINE = 64, KEY_CAPACITY = 256, BYTES_IN_FLIGHT = 8 << 20 };
+enum { PAGE = 4096, CACHE_LINE = 64, BYTES_IN_FLIGHT = 8 << 20 };
 
 #define SLOWEST_BYTES_PER_S 1e5
 
@@ -32,15 +32,16 @@ static int choose_window(size_t size)
 }
 
 int transfer_open(struct transfer *transfer, struct coordinator *coordinator, int peer, size_t size,
-                  const struct test_options *options, bool streams)
+                  const struct test_options *options, enum transfer_mode mode)
 {
     *transfer = (struct transfer){.coordinator = coordinator,
                                   .peer = peer,
                                   .initiates = coordinator->rank == 0,
+                                  .mode = mode,
                                   .size = size,
                                   .operation = options->operation,
                                   .verify = options->verify,
-                                  .window = streams ? choose_window(size) : 1,
+                                  .window = mode == TRANSFER_STREAM ? choose_window(size) : 1,
                                   .stride = options->verify ? rounded_up(size, CACHE_LINE) : 0};
     transfer->seconds = coordinator->limit + (double)size / SLOWEST_BYTES_PER_S;
 
@@ -57,7 +58,8 @@ int transfer_open(struct transfer *transfer, struct coordinator *coordinator, in
         transfer->out = wu_region_memory(transfer->region);
     }
     transfer->in = transfer->out + half;
-    /* Untouched pages would all be one page of zeros, which flatters a copy. Reads expect these. */
+    /* Untouched pages would all be the same page of zeros, which makes a copy look too fast. The
+     * peer's reads are also verified against these patterns. */
     for (int slot = 0; slot < (transfer->verify ? transfer->window : 1); slot++)
         pattern_fill(transfer->out + slot_offset(transfer, slot), size, (uint64_t)slot);
     memset(transfer->in, 0, half);
@@ -83,32 +85,26 @@ void transfer_close(struct transfer *transfer)
     *transfer = (struct transfer){0};
 }
 
-json_t *transfer_key(const struct transfer *transfer)
+struct bytes transfer_key(const struct transfer *transfer)
 {
-    unsigned char bytes[KEY_CAPACITY];
-    ssize_t size = transfer->region ? wu_region_key(transfer->region, bytes, sizeof bytes) : 0;
-    json_t *key = json_array();
+    struct bytes key = {0};
+    ssize_t size =
+        transfer->region ? wu_region_key(transfer->region, key.data, sizeof key.data) : 0;
 
-    for (ssize_t i = 0; i < size; i++)
-        json_array_append_new(key, json_integer(bytes[i]));
+    key.size = size < 0 ? 0 : (size_t)size;
     return key;
 }
 
-int transfer_take_key(struct transfer *transfer, const json_t *key)
+int transfer_take_key(struct transfer *transfer, const struct bytes *key)
 {
-    unsigned char bytes[KEY_CAPACITY];
-    size_t size = 0;
-
-    for (; size < json_array_size(key) && size < sizeof bytes; size++)
-        bytes[size] = (unsigned char)json_integer_value(json_array_get(key, size));
-    return transfer->region
-               ? wu_remote_open(transfer->coordinator->job, bytes, size, &transfer->remote)
-               : 0;
+    if (!transfer->region)
+        return 0;
+    return wu_remote_open(transfer->coordinator->job, key->data, key->size, &transfer->remote);
 }
 
 /* ---- One message ---- */
 
-static char *outgoing(struct transfer *transfer, int slot, uint64_t sequence)
+static char *fill_slot(struct transfer *transfer, int slot, uint64_t sequence)
 {
     char *data = transfer->out + slot_offset(transfer, slot);
 
@@ -120,7 +116,7 @@ static char *outgoing(struct transfer *transfer, int slot, uint64_t sequence)
 static int start_send(struct transfer *transfer, int slot, uint64_t sequence)
 {
     return wu_isend(transfer->coordinator->job, transfer->peer, TAG_DATA,
-                    outgoing(transfer, slot, sequence), transfer->size, &transfer->requests[slot]);
+                    fill_slot(transfer, slot, sequence), transfer->size, &transfer->requests[slot]);
 }
 
 static int start_receive(struct transfer *transfer, int slot, uint64_t sequence)
@@ -135,7 +131,7 @@ static int start_put(struct transfer *transfer, int slot, uint64_t sequence)
 {
     size_t target = (size_t)(transfer->in - transfer->out) + slot_offset(transfer, slot);
 
-    return wu_put(transfer->remote, target, outgoing(transfer, slot, sequence), transfer->size,
+    return wu_put(transfer->remote, target, fill_slot(transfer, slot, sequence), transfer->size,
                   &transfer->requests[slot]);
 }
 
@@ -150,7 +146,7 @@ static int start_get(struct transfer *transfer, int slot, uint64_t sequence)
                   &transfer->requests[slot]);
 }
 
-static int finish(struct transfer *transfer, int slot)
+static int wait_slot(struct transfer *transfer, int slot)
 {
     int rc =
         coordinator_wait(transfer->coordinator, &transfer->requests[slot], NULL, transfer->seconds);
@@ -158,7 +154,7 @@ static int finish(struct transfer *transfer, int slot)
     return rc == 0 && coordinator_must_stop(transfer->coordinator) ? -EINTR : rc;
 }
 
-static void inspect(struct transfer *transfer, int slot, uint64_t sequence)
+static void verify_slot(struct transfer *transfer, int slot, uint64_t sequence)
 {
     uint64_t seed = transfer->operation == OP_READ ? (uint64_t)slot : sequence;
 
@@ -168,14 +164,14 @@ static void inspect(struct transfer *transfer, int slot, uint64_t sequence)
 }
 
 /* An empty message. After puts it is a notification, and so arrives behind them. */
-static int signal_partner(struct transfer *transfer, int slot)
+static int signal_peer(struct transfer *transfer, int slot)
 {
     wu_request **request = &transfer->requests[slot];
     int rc = transfer->operation == OP_WRITE
                  ? wu_notify(transfer->remote, TAG_SIGNAL, "", 0, request)
                  : wu_isend(transfer->coordinator->job, transfer->peer, TAG_SIGNAL, "", 0, request);
 
-    return rc < 0 ? rc : finish(transfer, slot);
+    return rc < 0 ? rc : wait_slot(transfer, slot);
 }
 
 static int await_signal(struct transfer *transfer)
@@ -183,28 +179,29 @@ static int await_signal(struct transfer *transfer)
     int rc = wu_irecv(transfer->coordinator->job, transfer->peer, TAG_SIGNAL, transfer->in, 0,
                       transfer->requests);
 
-    return rc < 0 ? rc : finish(transfer, 0);
+    return rc < 0 ? rc : wait_slot(transfer, 0);
 }
 
-/* So that the clock starts when both are ready, and stops when all has arrived. */
-static int hear_from_follower(struct transfer *transfer)
+/* The responder signals the initiator, so that the clock starts when both are ready, and stops when
+ * all has arrived. */
+static int sync_with_responder(struct transfer *transfer)
 {
-    return transfer->initiates ? await_signal(transfer) : signal_partner(transfer, 0);
+    return transfer->initiates ? await_signal(transfer) : signal_peer(transfer, 0);
 }
 
 /* ---- Latency ---- */
 
-static int give(struct transfer *transfer)
+static int send_one(struct transfer *transfer)
 {
     bool writes = transfer->operation == OP_WRITE;
     int rc = (writes ? start_put : start_send)(transfer, 0, transfer->sequence++);
 
     if (rc == 0 && writes)
-        rc = signal_partner(transfer, 1);
-    return rc < 0 ? rc : finish(transfer, 0);
+        rc = signal_peer(transfer, 1);
+    return rc < 0 ? rc : wait_slot(transfer, 0);
 }
 
-static int take(struct transfer *transfer)
+static int receive_one(struct transfer *transfer)
 {
     int rc;
 
@@ -212,9 +209,9 @@ static int take(struct transfer *transfer)
         rc = await_signal(transfer);
     else if ((rc = (transfer->operation == OP_READ ? start_get : start_receive)(transfer, 0, 0)) ==
              0)
-        rc = finish(transfer, 0);
+        rc = wait_slot(transfer, 0);
     if (rc == 0)
-        inspect(transfer, 0, transfer->sequence++);
+        verify_slot(transfer, 0, transfer->sequence++);
     return rc;
 }
 
@@ -222,24 +219,24 @@ static int ping_pong(struct transfer *transfer, long count, double *seconds,
                      struct histogram *latencies)
 {
     bool reads = transfer->operation == OP_READ;
-    int rc = hear_from_follower(transfer);
+    int rc = sync_with_responder(transfer);
 
     if (!transfer->initiates) {
         for (long i = 0; rc == 0 && i < count && !reads; i++)
-            if ((rc = take(transfer)) == 0)
-                rc = give(transfer);
+            if ((rc = receive_one(transfer)) == 0)
+                rc = send_one(transfer);
         return rc;
     }
     double start = now();
     if (rc == 0 && !reads)
-        rc = give(transfer);
-    /* The clock is read while a message is on its way, so each trip ends with the next one's send.
-     * The last has none, and gets the time of the first. */
-    double last = now(), first_give = last - start;
-    for (long i = 1; rc == 0 && i <= count && (rc = take(transfer)) == 0; i++) {
+        rc = send_one(transfer);
+    /* The clock is read just after each send, while the message is on its way, so that reading it
+     * adds nothing to the trip. No send follows the last trip, which is given the first one's. */
+    double last = now(), first_send = last - start;
+    for (long i = 1; rc == 0 && i <= count && (rc = receive_one(transfer)) == 0; i++) {
         if (!reads && i < count)
-            rc = give(transfer);
-        double time = now(), trip = time - last + (i == count ? first_give : 0);
+            rc = send_one(transfer);
+        double time = now(), trip = time - last + (i == count ? first_send : 0);
         histogram_add(latencies, reads ? trip : trip / 2);
         last = time;
     }
@@ -257,8 +254,8 @@ static int pipeline(struct transfer *transfer, long count, start_function *start
 
     transfer->sequence += (uint64_t)count;
     for (uint64_t i = 0; rc == 0 && i < (uint64_t)count + window; i++) {
-        if (i >= window && (rc = finish(transfer, slot)) == 0 && incoming)
-            inspect(transfer, slot, first + i - window);
+        if (i >= window && (rc = wait_slot(transfer, slot)) == 0 && incoming)
+            verify_slot(transfer, slot, first + i - window);
         if (rc == 0 && i < (uint64_t)count)
             rc = start(transfer, slot, first + i);
         slot = slot + 1 < transfer->window ? slot + 1 : 0;
@@ -275,20 +272,20 @@ static int stream_writes(struct transfer *transfer, long count)
         part = transfer->verify && count > transfer->window ? transfer->window : count;
         if (transfer->initiates) {
             if ((rc = pipeline(transfer, part, start_put, false)) == 0)
-                rc = signal_partner(transfer, 0);
+                rc = signal_peer(transfer, 0);
         } else if ((rc = await_signal(transfer)) == 0) {
             for (int slot = 0; transfer->verify && slot < part; slot++)
-                inspect(transfer, slot, transfer->sequence++);
+                verify_slot(transfer, slot, transfer->sequence++);
         }
         if (rc == 0)
-            rc = hear_from_follower(transfer);
+            rc = sync_with_responder(transfer);
     }
     return rc;
 }
 
 static int stream(struct transfer *transfer, long count, double *seconds)
 {
-    int rc = hear_from_follower(transfer);
+    int rc = sync_with_responder(transfer);
     double start = now();
 
     if (rc < 0)
@@ -299,14 +296,14 @@ static int stream(struct transfer *transfer, long count, double *seconds)
         rc = transfer->initiates ? pipeline(transfer, count, start_get, true) : 0;
     else if ((rc = pipeline(transfer, count, transfer->initiates ? start_send : start_receive,
                             !transfer->initiates)) == 0)
-        rc = hear_from_follower(transfer);
+        rc = sync_with_responder(transfer);
     *seconds = now() - start;
     return rc;
 }
 
-int transfer_run(struct transfer *transfer, bool streams, long count, double *seconds,
+int transfer_run(struct transfer *transfer, long count, double *seconds,
                  struct histogram *latencies)
 {
-    return streams ? stream(transfer, count, seconds)
-                   : ping_pong(transfer, count, seconds, latencies);
+    return transfer->mode == TRANSFER_STREAM ? stream(transfer, count, seconds)
+                                             : ping_pong(transfer, count, seconds, latencies);
 }
