@@ -16,8 +16,8 @@
 
 enum {
     PARTIAL_PARTNERS = 5,
-    GROUP_MISSES = 8, /* each search for one looks at every pair */
-    FEW_PAIRS = 8,    /* between the only two hosts, so many are listed by rank */
+    GROUP_MISSES = 8, /* failed searches for a group; each looks at every pair */
+    FEW_PAIRS = 8,    /* with only two hosts, up to this many bad pairs are listed by rank */
     LINKS_LISTED = 24,
 };
 
@@ -156,7 +156,7 @@ static bool blame_group(struct cover *cover, int seed)
 
 /* ---- Hosts ---- */
 
-/* The share of bad pairs among those that these ones leave. */
+/* The share of bad pairs in the scope, apart from those in `counts`. */
 static double background(const struct cover *cover, struct pair_counts counts)
 {
     const struct scope *scope = cover->scope;

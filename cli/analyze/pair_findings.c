@@ -40,7 +40,7 @@ static const char *const slow_advice[] = {
     [ALL] = "The threshold may be more than these links can do: compare it with wireup info.",
     [REST] = "Other traffic is the likely cause: run the test again when the network is idle."};
 
-/* The finding for one culprit, while it is being written. */
+/* The finding for one cause, while it is being written. */
 struct finding_draft {
     struct result *result;
     const struct verdict *verdict;
@@ -260,7 +260,7 @@ static void blame_pair(struct finding_draft *draft, int from, int to)
         add_port(draft, to, pair->to_device);
 }
 
-/* Marks the culprit's slow pairs, and lists its ranks and ports in the finding. */
+/* Marks the cause's slow pairs, and lists its ranks and ports in the finding. */
 static void blame_pairs(struct finding_draft *draft)
 {
     const struct cause *cause = draft->cause;

@@ -1,4 +1,4 @@
-/* What is usual for each kind of path. */
+/* The usual speeds of each class of paths. */
 #include "analyze/path_classes.h"
 
 #include "common/samples.h"
@@ -14,11 +14,12 @@
 #define TOGETHER_HARSHEST 0.27
 #define ALONE_DEVIATIONS 3
 #define ALONE_HARSHEST 0.4
-/* Within a host, the places of two cores alone can make a factor of two. */
+/* Within a host, which two cores the ranks run on can make a factor of two. */
 #define LOCAL_LIMIT 0.27
 #define LATENCY_LIMIT (1 / 3.0)
 
-/* A minority that is this much faster than the rest, on this share of the ranks, sets the norm. */
+/* A minority that is this much faster than the rest, on this share of the ranks, sets the usual
+ * speed. */
 #define FAST_MINORITY_FACTOR 2.5
 #define FAST_MINORITY_RANKS 0.2
 

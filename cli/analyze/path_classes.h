@@ -1,4 +1,6 @@
-/* What is usual for each kind of path, and how a pair compares with its like. */
+/* The usual speeds of each class of paths, and how a pair compares with them. A pair is compared
+ * only with similar pairs: those on the same transport and rail. Pairs within one host are a class
+ * of their own. */
 #ifndef WIREUP_CLI_ANALYZE_PATH_CLASSES_H
 #define WIREUP_CLI_ANALYZE_PATH_CLASSES_H
 
@@ -32,7 +34,7 @@ struct path_class {
 
 enum { CLASSES_MAX = 255 };
 
-/* Kinds beyond CLASSES_MAX have no figures to compare with. */
+/* Classes beyond CLASSES_MAX have no figures to compare with. */
 struct path_classes {
     const struct pairs *pairs;
     struct thresholds thresholds;
@@ -50,7 +52,7 @@ static inline const struct path_class *class_of(const struct path_classes *class
     return &classes->all[classes->kinds[pair - classes->pairs->all]];
 }
 
-/* 0 if it was not measured; and the other way round. */
+/* A figure as a speed, which is 0 if it was not measured; and a speed as a figure. */
 double class_speed(const struct path_class *class, const struct figures *figures,
                    enum metric metric);
 void class_set_speed(const struct path_class *class, struct figures *figures, enum metric metric,

@@ -8,14 +8,14 @@
 
 enum {
     RECENT = 9,
-    /* The limit on the rounds of an inquiry, which only a fabric in chaos comes near. */
+    /* The limit on the number of retests. Only a very unsteady network comes near it. */
     ROUNDS_AT_LEAST = 800,
     ROUNDS_FOR_EACH_PORT = 30,
 };
 
 /* The last speeds of good pairs of one kind, alone. Their median follows the hosts' other load. */
 struct recent_speeds {
-    const struct pair *kind; /* the first pair of its norm */
+    const struct pair *kind; /* the first pair of its class */
     int next;
     double speeds[METRICS][RECENT];
 };
@@ -46,7 +46,8 @@ static bool is_measured(const struct pair *pair)
 
 /* ---- Each port once, alone ---- */
 
-/* One across the network if there is any, and far away in the list, so likely in another rack. */
+/* A pair of this rank: if possible one across the network, to a rank far away in the list, which
+ * is likely to be in another rack. */
 static struct pair *choose_pair_of(const struct pairs *pairs, int rail, int rank)
 {
     struct pair *chosen = NULL;
@@ -113,7 +114,8 @@ static bool is_suspected(const struct retest *retest, const struct pair *pair)
     return false;
 }
 
-/* A good pair of the same kind, if possible one that has proved it alone. They take turns. */
+/* A good pair of the same class to compare with, if possible one that was also good alone. The
+ * candidates take turns. */
 static struct pair *choose_control(struct retest *retest, const struct pair *suspect)
 {
     const struct pairs *pairs = retest->pairs;

@@ -6,7 +6,7 @@
 
 struct pair_run {
     struct pair *pair;
-    struct figures figures; /* what came of it */
+    struct figures figures; /* what it measured */
 };
 
 struct pair_runner {

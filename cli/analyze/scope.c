@@ -1,4 +1,4 @@
-/* Counts and claims the pairs of a scope. */
+/* Counts and removes the pairs of a scope. */
 #include "analyze/scope.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* The pairs of one rail that either cross the network or stay within one host, graded for one
- * symptom. A pair leaves it when a culprit has claimed it. */
+ * symptom. A pair leaves it once a cause explains it. */
 #ifndef WIREUP_CLI_ANALYZE_SCOPE_H
 #define WIREUP_CLI_ANALYZE_SCOPE_H
 
@@ -8,13 +8,13 @@
 struct scope {
     const struct pairs *pairs;
     enum symptom symptom;
-    int rail, node;  /* as in a culprit */
+    int rail, node;  /* as in a cause */
     uint8_t *grades; /* of the whole rail, by sender and receiver */
     int *members, count;
     long *bad_pairs; /* for each rank, its bad pairs both ways */
 };
 
-/* Lists the members, and counts their troubles. */
+/* Lists the members, and counts their bad pairs. */
 void scope_open(struct scope *scope);
 void scope_close(struct scope *scope);
 
@@ -41,7 +41,7 @@ void scope_remove(struct scope *scope, struct cut cut);
  * and this masks the bad pairs that are still untested. Returns whether it did. */
 bool scope_mask_untested(struct scope *scope, struct cut cut, const struct pair_counts *counts);
 
-/* Adds culprits until no bad pair is left. */
+/* Adds causes until no bad pair is left. */
 void scope_cover(struct scope *scope, struct verdict *verdict);
 
 #endif

@@ -1,12 +1,13 @@
-/* Covers each scope, weighs the evidence against each culprit, and joins those that are one. */
+/* Finds the causes in each scope, decides which are confirmed, and merges those that are one. */
 #include "analyze/scope.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* A strike is a try in which the suspect was slow, and a good pair tested just after it was not.
- * Whatever the noise, a healthy pair is more likely to be cleared by a try than struck, so it
- * gathers STRIKES with a chance below 2^-8, and far below that unless most tries are slow. */
+/* A try counts as slow if the suspect pair was slow, and a good pair tested just after it was not.
+ * Whatever the noise, a try is more likely to clear a healthy pair than to count as slow. So such a
+ * pair reaches SLOW_TRIES with a chance below 2^-8, and far below that unless most tries are slow.
+ */
 enum {
     SLOW_TRIES = 8,
     SLOW_TRIES_AMONG_MANY = 3,
@@ -55,12 +56,13 @@ static void confirm(struct cause *cause, int slow_tries_needed)
 {
     const struct pair_counts *counts = &cause->counts;
 
-    if (cause->next_pair) /* it may yet turn out to be another culprit */
+    if (cause->next_pair) /* it may yet turn out to be another cause */
         return;
-    /* Some of a host's many pairs are slow once by chance, so each cleared one costs a strike. */
+    /* Some of a host's many pairs are slow once by chance, so each cleared one cancels a slow try.
+     */
     if (is_slowness(cause->symptom))
         cause->confirmed = counts->slow_tries >= slow_tries_needed + counts->cleared;
-    else /* a time-out may have been haste; wrong data and a fallback are facts */
+    else /* the first time limit may have been too short; wrong data and a fallback are facts */
         cause->confirmed = cause->symptom >= CORRUPTION || counts->retested;
     if (!cause->confirmed && counts->tries < TRIES_MAX)
         cause->next_pair = counts->masked > counts->bad ? counts->doubtful : counts->least_tested;
@@ -73,7 +75,7 @@ static void confirm_all(struct cause *causes, int count)
     for (int i = 0; i < count; i++)
         hosts += causes[i].shape == HOST;
     for (struct cause *each = causes; each < causes + count; each++) {
-        /* The rest wait their turn as links, and come last. */
+        /* The unlisted links come last, and count as confirmed if most listed ones are. */
         if (each->shape == REST) {
             each->confirmed = 2 * confirmed_links > count - hosts;
             continue;
@@ -106,7 +108,7 @@ static bool is_reverse(const struct cause *a, const struct cause *b, size_t rank
     return a->ways != b->ways && memcmp(a->near, b->near, ranks) == 0;
 }
 
-/* Moves a later culprit into an earlier one. */
+/* Moves a later cause into an earlier one. */
 static void absorb(struct verdict *verdict, struct cause *into, struct cause *other)
 {
     into->ways |= into->shape == LINK ? BOTH_WAYS : other->ways;
@@ -122,7 +124,7 @@ static void absorb(struct verdict *verdict, struct cause *into, struct cause *ot
     memmove(other, other + 1, (size_t)(verdict->causes + verdict->count - other) * sizeof *other);
 }
 
-/* The two directions of one thing were accused one after the other. */
+/* The two directions of one thing were added one after the other. */
 static void join_ways(struct verdict *verdict, int first, size_t ranks)
 {
     for (int i = first; i + 1 < verdict->count; i++)

@@ -17,8 +17,9 @@ static inline enum metric metric_of(enum symptom symptom)
     return symptom == DELAY ? LATENCY : BANDWIDTH;
 }
 
+/* Which pairs a cause affects. */
 enum shape {
-    HOST,  /* or one rank of it, with its partners */
+    HOST,  /* one host, or one rank of it, with all its partners */
     GROUP, /* hosts that do well among themselves, with the others */
     LINK,  /* between `near` and `far` */
     MOST,  /* more than half of the hosts, each as a HOST */
@@ -39,6 +40,7 @@ struct pair_counts {
     struct pair *doubtful;            /* a masked one */
 };
 
+/* One thing that explains some bad pairs. */
 struct cause {
     enum symptom symptom;
     enum shape shape;
@@ -49,7 +51,7 @@ struct cause {
     struct pair_counts counts;
     bool ambiguous; /* the pairs cannot tell it from a fault of the other end */
     bool confirmed;
-    struct pair *next_pair; /* the pair to test next; NULL once it is confirmed, or past hope */
+    struct pair *next_pair; /* the pair to test next; NULL once it is confirmed, or out of tries */
 };
 
 struct verdict {
@@ -65,10 +67,10 @@ void verdict_free(struct verdict *verdict);
 enum grade verdict_grade(const struct verdict *verdict, const struct pair *pair,
                          enum symptom symptom);
 
-/* Whether the culprit answers for this pair, if the pair is bad. */
+/* Whether it would explain this pair, if the pair is bad. */
 bool cause_covers(const struct cause *cause, const struct pairs *pairs, const struct pair *pair);
 
-/* Whether it is an accusation, and not just a suspicion. */
+/* Whether the evidence is enough to call it a fault, and not just a suspicion. */
 bool cause_is_fault(const struct cause *cause);
 
 #endif

@@ -63,7 +63,7 @@ const struct flag test_flags[] = {
     {"--verify", NULL, TAKES_MESSAGES, set_verify, "write and check every byte (check always does)",
      NULL},
     {"--each-port", NULL, TAKES_EACH_PORT, set_each_port,
-     "test every RDMA port, or else every interface, against its like on the other hosts", NULL},
+     "test every RDMA port, or else every interface, against its counterpart on each host", NULL},
     {"--max-latency", "T", TAKES_MAX_LATENCY, set_max_latency, "exit 1 if a median is above this",
      A_TIME},
     {"--min-bandwidth", "R", TAKES_MIN_BANDWIDTH, set_min_bandwidth,

@@ -18,6 +18,7 @@ enum outcome {
 /* What became of datagrams sent this way, when no connection could be made. */
 enum datagrams { DATAGRAMS_UNTRIED, DATAGRAMS_PASS, DATAGRAMS_LOST };
 
+/* A pair's bandwidth and latency are judged apart. */
 enum metric { BANDWIDTH, LATENCY, METRICS };
 
 /* Zero means not measured. */

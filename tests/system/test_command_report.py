@@ -48,6 +48,15 @@ def test_an_old_file_opens_and_loses_nothing(here, name):
     assert all(finding["text"] in job.out for finding in old["findings"])
 
 
+@quick
+def test_members_of_a_later_release_are_saved_again(here, scratch):
+    result = {**sample("lat"), "site": {"racks": [1, None]}}
+    result["ranks"][1]["rack"] = "r1"
+    result["pairs"][0]["jitter_us"] = 2.5
+    new = compare(here, result, sample("lat"), 0)
+    assert {key: new[key] for key in result} == result
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_no_field_of_an_old_file_has_gone(network, name):
     old, words = sample(name), COMMANDS[name].split()

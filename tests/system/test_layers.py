@@ -52,6 +52,12 @@ def test_nothing_includes_a_later_layer():
     assert forbidden(SOURCE) == []
 
 
+def test_the_command_uses_json_only_for_its_output():
+    users = {file.parent for file in sources(SOURCE) if file.parts[0] != "tools"
+             and re.search(r"jansson\.h|output/json\.h", (SOURCE / file).read_text())}
+    assert users == {Path("cli/output")}
+
+
 @pytest.mark.parametrize("file, line, header", [
     ("src/util/a.c", '#include "api/b.h"', "src/api/b.h"),
     ("src/util/a.h", '#  include <bootstrap/b.h>', "src/bootstrap/b.h"),

@@ -25,3 +25,8 @@ list(TRANSFORM verdict_sources PREPEND ${PROJECT_SOURCE_DIR}/cli/)
 target_sources(test_verdict PRIVATE ${verdict_sources})
 target_include_directories(test_verdict PRIVATE ${PROJECT_SOURCE_DIR}/cli)
 target_link_libraries(test_verdict PRIVATE m)
+
+set(record_sources common.c record.c string_set.c terminal.c)
+list(TRANSFORM record_sources PREPEND ${PROJECT_SOURCE_DIR}/cli/common/)
+target_sources(test_record PRIVATE ${record_sources})
+target_include_directories(test_record PRIVATE ${PROJECT_SOURCE_DIR}/cli)

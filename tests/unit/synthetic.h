@@ -1,4 +1,4 @@
-/* A synthetic fabric with noise and faults, which goes through the rounds and the inquiry. */
+/* A synthetic fabric with noise and faults, which goes through the rounds and the retests. */
 #ifndef WIREUP_TESTS_SYNTHETIC_H
 #define WIREUP_TESTS_SYNTHETIC_H
 

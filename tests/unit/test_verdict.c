@@ -199,7 +199,7 @@ static void judge_one_fabric(void)
         right &= cause_is_fault(cause) && is_true(&setting->truth, cause, setting->hosts * each);
         unjust |= names_innocent(setting, cause);
         if (getenv("SEED"))
-            printf("%d x %d: shape %d, symptom %d, ways %u, %ld bad, %ld good, %ld strikes\n",
+            printf("%d x %d: shape %d, symptom %d, ways %u, %ld bad, %ld good, %ld slow\n",
                    setting->hosts, each, cause->shape, cause->symptom, cause->ways,
                    cause->counts.bad, cause->counts.good, cause->counts.slow_tries);
     }
@@ -298,7 +298,7 @@ TEST(a_threshold_finds_what_is_too_mild_to_stand_out)
     expect_only(setting, (struct thresholds){.min_bandwidth = 0.85 * LINE_RATE}, HOST, false);
 }
 
-TEST(a_threshold_that_only_the_crowd_misses_is_met)
+TEST(a_threshold_that_is_missed_only_in_the_rounds_is_met)
 {
     struct setting *setting = quiet_setting(30, 1);
 
@@ -388,7 +388,7 @@ int main(void)
         cmocka_unit_test(equal_halves_leave_the_side_open),
         cmocka_unit_test(a_threshold_that_all_miss_blames_no_host),
         cmocka_unit_test(a_threshold_finds_what_is_too_mild_to_stand_out),
-        cmocka_unit_test(a_threshold_that_only_the_crowd_misses_is_met),
+        cmocka_unit_test(a_threshold_that_is_missed_only_in_the_rounds_is_met),
         cmocka_unit_test(one_rank_is_blamed_without_its_host),
         cmocka_unit_test(a_host_with_a_third_of_its_pairs_bad_explains_them),
         cmocka_unit_test(a_large_noisy_fabric_needs_few_tests_alone),

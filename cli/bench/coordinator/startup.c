@@ -25,7 +25,7 @@
 /* Seconds more, so that the library's explanation comes before our own time-out. */
 #define MARGIN 3.0
 
-struct join {
+struct join_attempt {
     const char *const *settings;
     struct settings loaded;
     wu_job *job;
@@ -34,13 +34,13 @@ struct join {
 };
 
 /* What the environment says of this process's place in a job. */
-struct standing {
+struct rank_identity {
     bool is_rank;
     bool launched;  /* and not started by hand */
     int rank, size; /* as in the settings */
 };
 
-static struct standing find_standing(void)
+static struct rank_identity find_identity(void)
 {
     struct settings settings;
     struct launcher_env env;
@@ -48,34 +48,34 @@ static struct standing find_standing(void)
     settings_load(&settings, NULL);
     /* The join will fail and say why. To start ranks instead would make a job of each process. */
     if (launcher_env_detect(&env, &settings) < 0)
-        return (struct standing){.is_rank = true, .rank = RANK_UNSET};
+        return (struct rank_identity){.is_rank = true, .rank = RANK_UNSET};
     if (env.rank >= 0) {
         int size = env.size ? env.size : env.likely_size;
-        return (struct standing){true, true, env.rank, size};
+        return (struct rank_identity){true, true, env.rank, size};
     }
     bool is_rank = env.launcher || settings.rank != RANK_UNSET || *settings.root;
-    return (struct standing){is_rank, env.launcher != NULL, settings.rank, settings.size};
+    return (struct rank_identity){is_rank, env.launcher != NULL, settings.rank, settings.size};
 }
 
 bool startup_is_rank(const struct options *options)
 {
-    struct standing standing = find_standing();
+    struct rank_identity identity = find_identity();
     /* Such as the shell of `srun --pty`, whose user asks for a job of their own. */
-    bool alone = standing.launched && standing.size == 1;
+    bool alone = identity.launched && identity.size == 1;
 
-    return standing.is_rank && !(alone && (options->ranks > 1 || options->hosts.count));
+    return identity.is_rank && !(alone && (options->ranks > 1 || options->hosts.count));
 }
 
 bool startup_prints(void)
 {
-    struct standing standing = find_standing();
+    struct rank_identity identity = find_identity();
 
-    return !standing.launched || standing.rank <= 0;
+    return !identity.launched || identity.rank <= 0;
 }
 
 bool startup_saves(const struct options *options)
 {
-    int rank = find_standing().rank;
+    int rank = find_identity().rank;
 
     return options->join || rank == 0 || rank == RANK_UNSET;
 }
@@ -85,7 +85,7 @@ static void set_default(const char *variable, const char *value)
     setenv(variable, value, !env_value(variable));
 }
 
-static void meet_by_hand(struct options *options)
+static void set_up_manual_join(struct options *options)
 {
     char size[16];
 
@@ -106,7 +106,7 @@ bool startup_prepare(struct options *options, const struct test *test)
     struct settings settings;
 
     if (options->listen || options->join)
-        meet_by_hand(options);
+        set_up_manual_join(options);
     if (!options_export_settings(options))
         return false;
     set_default("WIREUP_PEER_TIMEOUT", PEER_TIMEOUT);
@@ -114,7 +114,7 @@ bool startup_prepare(struct options *options, const struct test *test)
         set_default("WIREUP_MIN_SIZE", "1");
     settings_load(&settings, NULL);
 
-    int size = startup_is_rank(options) ? find_standing().size
+    int size = startup_is_rank(options) ? find_identity().size
                : options->ranks         ? options->ranks
                                         : DEFAULT_RANKS;
     if (options->hosts.count && startup_is_rank(options))
@@ -176,7 +176,7 @@ static void try_all_paths(wu_job *job, int64_t join_timeout)
 
 static void *run_join(void *arg)
 {
-    struct join *join = arg;
+    struct join_attempt *join = arg;
     size_t count = join->settings ? count_words((char *const *)join->settings) : 0;
     const char **settings = allocate(count + 2, sizeof *settings);
 
@@ -192,7 +192,7 @@ static void *run_join(void *arg)
 }
 
 /* No signal ends wu_join, so it gets a thread that can be left behind. Returns false if it was. */
-static bool join_until_signal(struct join *join)
+static bool join_until_signal(struct join_attempt *join)
 {
     pthread_t thread;
 
@@ -212,7 +212,7 @@ static bool join_until_signal(struct join *join)
 bool startup_join(struct coordinator *coordinator, const char *const *settings,
                   struct result *result)
 {
-    static struct join join; /* the thread may outlive this call */
+    static struct join_attempt join; /* the thread may outlive this call */
 
     join.settings = settings;
     settings_load(&join.loaded, settings);

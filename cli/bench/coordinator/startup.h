@@ -10,15 +10,15 @@ bool startup_is_rank(const struct options *options);
 /* Whether this process is known to be one that writes --json and --csv. */
 bool startup_saves(const struct options *options);
 
-/* False for all but rank 0 of a launcher. Those share its command line, output and exit status, so
- * they leave all three to it. */
+/* Whether this process prints its errors and gives an exit status. Under a launcher only rank 0
+ * does, since all ranks share one command line and one output. */
 bool startup_prints(void);
 
 /* Checks the options that say where the ranks come from, and turns them into settings. `test` is
  * NULL if it will come from rank 0. Notes any mistake in the options. */
 bool startup_prepare(struct options *options, const struct test *test);
 
-/* Joins the job. `settings` is as for wu_join. On failure, the report says why. */
+/* Joins the job. `settings` is as for wu_join. On failure, the result says why. */
 bool startup_join(struct coordinator *coordinator, const char *const *settings,
                   struct result *result);
 
@@ -28,7 +28,7 @@ struct words startup_host_id(void);
 /* Whether this rank's settings rank shared memory above TCP. */
 bool startup_prefers_shm(void);
 
-/* That setting, in bytes. */
+/* The multicast_buffer setting, in bytes. */
 int startup_multicast_buffer(void);
 
 #endif

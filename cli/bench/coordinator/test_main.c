@@ -9,14 +9,14 @@
 
 #include <string.h>
 
-struct start {
+struct test_launch {
     const struct command *command;
     struct options *options;
 };
 
 static int output_failure(const void *arg, const char *why, enum status status)
 {
-    const struct start *start = arg;
+    const struct test_launch *start = arg;
     struct result result = result_new(start->command->name);
 
     result_fail(&result, status, NULL, "%s", why);
@@ -28,7 +28,7 @@ static int output_failure(const void *arg, const char *why, enum status status)
 
 static int output_remote_result(const void *arg, const char *json, int status)
 {
-    const struct start *start = arg;
+    const struct test_launch *start = arg;
     const struct options *options = start->options;
     struct result result;
 
@@ -67,7 +67,7 @@ static char **remote_command_line(const struct command *command, const struct op
 }
 
 /* On this host, each rank runs this same command line. */
-static int start_ranks(const struct start *start)
+static int start_ranks(const struct test_launch *start)
 {
     const struct test *test = start->command->test;
     struct options *options = start->options;
@@ -102,5 +102,5 @@ int test_main(const struct command *command, struct options *options)
         return STATUS_USAGE;
     if (startup_is_rank(options))
         return session_run(command, options);
-    return start_ranks(&(struct start){command, options});
+    return start_ranks(&(struct test_launch){command, options});
 }
