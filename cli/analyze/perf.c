@@ -69,7 +69,7 @@ static void keep_if_slowest(struct perf_rows *slowest, const struct perf_row *ro
     *ARRAY_ADD(*slowest) = *row;
 }
 
-void judge_pairs(struct result *result, const struct test_options *options)
+void judge_lat_bw(struct result *result, const struct test_options *options)
 {
     judge_errors(result);
     array_each(row, result->perf.pairs) {

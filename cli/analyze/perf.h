@@ -7,7 +7,7 @@
 
 /* Each adds the findings of a test that has ended, once the result lists its ranks. The first is
  * for lat and bw, and also picks the slowest pair of each size. */
-void judge_pairs(struct result *result, const struct test_options *options);
+void judge_lat_bw(struct result *result, const struct test_options *options);
 void judge_senders(struct result *result, const struct test_options *options);
 void judge_bcast(struct result *result, const struct test_options *options);
 void judge_mcast(struct result *result, const struct test_options *options);

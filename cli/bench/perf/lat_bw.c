@@ -220,7 +220,7 @@ static void follow_bandwidth(struct coordinator *coordinator, const struct test_
     follow(coordinator, options, TRANSFER_STREAM);
 }
 
-const struct test latency_test = {lead_latency, follow_latency, judge_pairs, .fewest_ranks = 2,
+const struct test latency_test = {lead_latency, follow_latency, judge_lat_bw, .fewest_ranks = 2,
                                   .takes_turns = true};
-const struct test bandwidth_test = {lead_bandwidth, follow_bandwidth, judge_pairs,
+const struct test bandwidth_test = {lead_bandwidth, follow_bandwidth, judge_lat_bw,
                                     .fewest_ranks = 2, .takes_turns = true};

@@ -301,7 +301,7 @@ static void receive_all(wu_group *group, const struct test_options *options, str
 
 /* ---- The command ---- */
 
-static void run(const struct test_options *options, struct result *result)
+void mcast_standalone_run(const struct test_options *options, struct result *result)
 {
     static const char *const alone[] = {"boot=single", "rank=", "size=", "root=", NULL};
     const char *role = options->multicast.standalone;
@@ -350,7 +350,7 @@ int mcast_standalone_main(const struct command *command, struct options *options
         return STATUS_USAGE;
     interrupt_catch();
     struct result result = result_new(command->name);
-    run(&options->test, &result);
+    mcast_standalone_run(&options->test, &result);
     int status = result_output(&result, &options->outputs);
     result_free(&result);
     return status;

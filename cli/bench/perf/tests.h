@@ -11,4 +11,7 @@ extern const struct test mcast_test, bcast_test;
 int mcast_main(const struct command *command, struct options *options);
 int mcast_standalone_main(const struct command *command, struct options *options);
 
+/* Sends or receives, and judges. It is all of mcast_standalone_main but the checks and output. */
+void mcast_standalone_run(const struct test_options *options, struct result *result);
+
 #endif
