@@ -15,10 +15,10 @@ static bool is_remote(const struct address *address)
     return address->size && !address_is_loopback(address);
 }
 
-/* `witness` is the listing of a rank that dialled the root. That address stands for the ranks
+/* `observer` is the listing of a rank that dialled the root. That address stands for the ranks
  * beside rank 0 too: those in its network namespace or, behind NAT, in other containers on its
  * host. */
-static bool find(const struct peers *peers, int rank, const struct table_entry *witness,
+static bool find(const struct peers *peers, int rank, const struct table_entry *observer,
                  struct destination *destination)
 {
     struct table_entry listing = table_entry(&peers->table, rank);
@@ -29,13 +29,13 @@ static bool find(const struct peers *peers, int rank, const struct table_entry *
         return false;
     destination->translated = is_remote(&listing.rank_address);
     destination->joined = destination->translated ? listing.rank_address : (struct address){0};
-    if (!is_remote(&witness->root_address) || !peers_address(peers, 0, &root))
+    if (!is_remote(&observer->root_address) || !peers_address(peers, 0, &root))
         return true;
     bool same_kernel = ids_agree(place->kernel, root.place.kernel);
     if (rank == 0 || (same_kernel && ids_agree(place->net_ns, root.place.net_ns)) ||
-        (same_kernel && witness->root_translated && !destination->translated)) {
-        destination->joined = witness->root_address;
-        destination->translated = witness->root_translated;
+        (same_kernel && observer->root_translated && !destination->translated)) {
+        destination->joined = observer->root_address;
+        destination->translated = observer->root_translated;
     }
     return true;
 }
@@ -48,7 +48,7 @@ bool destination_find(const struct peers *peers, int rank, struct destination *d
 }
 
 /* A rank that came from the far side of NAT knows the most. */
-static struct table_entry best_witness(const struct table *table)
+static struct table_entry best_observer(const struct table *table)
 {
     struct table_entry best = {0};
 
@@ -63,10 +63,10 @@ static struct table_entry best_witness(const struct table *table)
 void destination_share_own(const struct peers *peers)
 {
     struct join_addresses addresses = peers->local.join;
-    struct table_entry witness = best_witness(&peers->table);
+    struct table_entry observer = best_observer(&peers->table);
     struct destination own;
 
-    if (!witness.root_address.size || !find(peers, peers->rank, &witness, &own))
+    if (!observer.root_address.size || !find(peers, peers->rank, &observer, &own))
         return;
     if (own.translated)
         addresses.translated = own.joined;

@@ -6,29 +6,30 @@
 enum { FREE_DROPS = 20, DESCRIPTORS_BESIDES = 16 };
 #define FIRST_PAUSE MILLISECOND
 #define LONGEST_PAUSE SECOND
-#define LONGEST_RACE (2 * SECOND) /* so that a dead address keeps no other from another try */
-/* How long a pair waits for a silent network before it settles for a worse one. The first outlasts
- * one lost SYN. Once a network has been silent, it would hold up every further pair as long. */
+#define LONGEST_RACE (2 * SECOND) /* so that a dead address does not delay retrying the others */
+/* How long a pair waits for a silent network before it settles for a worse one. GRACE outlasts one
+ * lost SYN. SHORT_GRACE applies once a network has been silent, or every pair would wait as long.
+ */
 #define GRACE (1500 * MILLISECOND)
 #define SHORT_GRACE (250 * MILLISECOND)
-#define AWAIT_GREETER (200 * MILLISECOND)
-#define AWAIT_DESCRIPTORS (500 * MILLISECOND) /* for links that lost a crossing to close */
+#define AWAIT_OTHER_DIAL (200 * MILLISECOND)
+#define AWAIT_DESCRIPTORS (500 * MILLISECOND) /* for links that were not chosen to close */
 
 void dial_stop(struct peer *peer)
 {
-    timer_stop(&peer->timer);
-    dialer_cancel(&peer->dialer);
+    timer_stop(&peer->dial.timer);
+    dialer_cancel(&peer->dial.dialer);
 }
 
-static int64_t patience(const struct peer *peer, const struct dial_result *result)
+static int64_t time_to_keep_trying(const struct peer *peer, const struct dial_result *result)
 {
     enum dial_outcome outcome = result->outcome;
     int64_t peer_timeout = peer->peers->settings->peer_timeout;
     const struct peer_address *own = &peer->peers->local.published;
-    bool secluded = own->address_count == 0 || address_is_loopback(own->addresses);
+    bool has_no_network = own->address_count == 0 || address_is_loopback(own->addresses);
 
     /* With nowhere to dial it, and nowhere for it to dial us, waiting cannot help. */
-    if (outcome >= DIAL_GONE || (secluded && outcome == DIAL_UNREACHABLE && !*result->why))
+    if (outcome >= DIAL_GONE || (has_no_network && outcome == DIAL_UNREACHABLE && !*result->why))
         return 0;
     if (outcome == DIAL_UNREACHABLE)
         return peer_timeout + NEIGHBOUR_RETRY;
@@ -36,11 +37,11 @@ static int64_t patience(const struct peer *peer, const struct dial_result *resul
     return outcome == DIAL_NO_RESOURCES ? earlier(AWAIT_DESCRIPTORS, peer_timeout) : peer_timeout;
 }
 
-static int blame_network(const struct peers *peers, const struct peer_address *peer_address,
+static int blame_network(const struct peers *peers, const struct peer_address *theirs,
                          const struct dial_result *result, const char *notes)
 {
     const struct peer_address *own = &peers->local.published;
-    bool crowded = peer_address->address_count == PEER_IPS_MAX;
+    bool is_full = theirs->address_count == PEER_IPS_MAX;
 
     /* The addresses are cut short if need be, so that the advice is not. */
     return fail(
@@ -49,12 +50,12 @@ static int blame_network(const struct peers *peers, const struct peer_address *p
         "from %s: open a range and set WIREUP_PORTS%s%s%s",
         result->why, notes, in_seconds(peers->settings->peer_timeout),
         result->outcome == DIAL_TIMED_OUT ? "that host is down" : "the rank has died or left",
-        peer_address->host, own->host,
+        theirs->host, own->host,
         peers->settings->connect_all ? ", since dialling fails both ways"
                                      : ", or set WIREUP_CONNECT=all so that both ends dial",
-        crowded ? ". It may have more addresses than it can offer: choose with WIREUP_INTERFACES"
+        is_full ? ". It may have more addresses than it can offer: choose with WIREUP_INTERFACES"
                 : "",
-        ids_agree(peer_address->place.kernel, own->place.kernel)
+        ids_agree(theirs->place.kernel, own->place.kernel)
             ? ". Containers on one host can instead share a WIREUP_RUN_DIR"
             : "");
 }
@@ -62,12 +63,12 @@ static int blame_network(const struct peers *peers, const struct peer_address *p
 static int blame_nat(const struct peers *peers, const struct destination *other,
                      const struct dial_result *result, const char *notes)
 {
-    const struct peer_address *peer_address = &other->published;
+    const struct peer_address *theirs = &other->published;
     char evidence[2 * ADDRESS_TEXT_MAX] = "", text[ADDRESS_TEXT_MAX];
 
-    if (peer_address->advertised.size)
+    if (theirs->advertised.size)
         text_append(evidence, sizeof evidence, "it advertises %s, which is not its own address",
-                    address_text(&peer_address->advertised, text));
+                    address_text(&theirs->advertised, text));
     else if (other->translated)
         text_append(evidence, sizeof evidence,
                     "the join saw it at %s, which is not its own address",
@@ -79,7 +80,7 @@ static int blame_nat(const struct peers *peers, const struct destination *other,
                 "range, and set WIREUP_ADVERTISE there to the address at which it is published.%s "
                 "Tried for %g s: %.300s%.150s",
                 evidence,
-                ids_agree(peer_address->place.kernel, peers->local.published.place.kernel)
+                ids_agree(theirs->place.kernel, peers->local.published.place.kernel)
                     ? " Containers on one host can instead share a WIREUP_RUN_DIR."
                     : "",
                 in_seconds(peers->settings->peer_timeout),
@@ -126,28 +127,28 @@ static void report_skipped_network(struct peer *peer, const struct dial_result *
     text_append(why, sizeof why, "not %s network, because from rank %d, %s",
                 result->skipped_priority >= PRIORITY_NAMED_SUBNET ? "the named" : "the fastest",
                 peer->peers->rank, result->skipped);
-    choice_note_skipped_network(peer, why);
+    path_setup_note_skipped_network(peer, why);
 }
 
 static void on_dialled(void *arg, const struct dial_result *result)
 {
     struct peer *peer = arg;
 
-    peer->dialer = NULL;
+    peer->dial.dialer = NULL;
     /* Somebody answered, so the time until now does not count as unreachable. */
     if (result->outcome == DIAL_CONNECTED ||
-        (result->outcome == DIAL_DROPPED && peer->drops++ < FREE_DROPS))
-        peer->dial_since = 0;
+        (result->outcome == DIAL_DROPPED && peer->dial.drops++ < FREE_DROPS))
+        peer->dial.failing_since = 0;
     if (result->outcome == DIAL_CONNECTED) {
         link_up(peer, result->fd);
         if (*result->skipped)
             report_skipped_network(peer, result);
         return;
     }
-    /* By when this dial began: it says nothing of the network after that, and a rank that polls
-     * rarely may see its result much later. */
-    bool for_good =
-        peer->dial_since && peer->dialled_at - peer->dial_since >= patience(peer, result);
+    /* Judge by when this dial began. It says nothing of the network after that, and a rank that
+     * polls rarely may see its result much later. */
+    bool for_good = peer->dial.failing_since && peer->dial.started_at - peer->dial.failing_since >=
+                                                    time_to_keep_trying(peer, result);
     if (simul_connect_dial_failed(&peer->connect, for_good) & SIMUL_FAIL)
         peer_end(peer, PEER_FAILED, explain(peer, result));
     else
@@ -156,27 +157,27 @@ static void on_dialled(void *arg, const struct dial_result *result)
 
 static void on_dial_due(struct timer *timer)
 {
-    struct peer *peer = container_of(timer, struct peer, timer);
+    struct peer *peer = container_of(timer, struct peer, dial.timer);
     struct peers *peers = peer->peers;
     struct dial_target targets[DIAL_TARGETS_MAX];
     int64_t now = clock_now(), peer_timeout = peers->settings->peer_timeout;
     char notes[ERROR_MAX] = "";
     struct destination other;
 
-    /* Its own dial is half done, and a second would only be thrown away. */
-    if (peer->greeted_at && now < peer->greeted_at + AWAIT_GREETER) {
-        peer->greeted_at = 0;
-        timer_start(&peers->worker->poller, timer, AWAIT_GREETER, on_dial_due);
+    /* The other rank's dial is half done, and ours would only be thrown away. */
+    if (peer->dial.greeted_at && now < peer->dial.greeted_at + AWAIT_OTHER_DIAL) {
+        peer->dial.greeted_at = 0;
+        timer_start(&peers->worker->poller, timer, AWAIT_OTHER_DIAL, on_dial_due);
         return;
     }
     if (!destination_find(peers, peer->rank, &other)) {
-        peer_end(peer, PEER_FAILED, fail(EHOSTUNREACH, "its card is malformed"));
+        peer_end(peer, PEER_FAILED, fail(EHOSTUNREACH, "its address is malformed"));
         return;
     }
-    if (!peer->dial_since)
-        peer->dial_since = now;
-    peer->dialled_at = now;
-    int64_t left = peer->dial_since + peer_timeout - now;
+    if (!peer->dial.failing_since)
+        peer->dial.failing_since = now;
+    peer->dial.started_at = now;
+    int64_t left = peer->dial.failing_since + peer_timeout - now;
     struct dial dial = {.poller = &peers->worker->poller,
                         .self = &peers->identity,
                         .rank = peer->rank,
@@ -186,22 +187,23 @@ static void on_dial_due(struct timer *timer)
                         .grace = peers->met_silent_network ? SHORT_GRACE : GRACE,
                         .done = on_dialled,
                         .arg = peer};
-    peer->dialer =
+    peer->dial.dialer =
         dialer_start(&dial, targets, dial_targets_list(&peers->local, &other, targets, notes));
     worker_poll_soon(peers->worker);
-    if (!peer->dialer)
+    if (!peer->dial.dialer)
         peer_end(peer, PEER_FAILED, fail(EHOSTUNREACH, "out of memory"));
 }
 
-/* Even the first dial waits for the poller, which may have the rank's own call waiting. */
+/* Even the first dial waits for the poller, which may find that the other rank has dialled. */
 void dial_schedule(struct peer *peer)
 {
     struct worker *worker = peer->peers->worker;
-    int64_t pause = peer->pause, deadline = peer->dial_since + peer->peers->settings->peer_timeout;
+    int64_t pause = peer->dial.pause,
+            deadline = peer->dial.failing_since + peer->peers->settings->peer_timeout;
 
-    if (peer->dial_since && peer->dialled_at < deadline)
+    if (peer->dial.failing_since && peer->dial.started_at < deadline)
         pause = earlier(pause, deadline - clock_now());
-    peer->pause = earlier(later(2 * peer->pause, FIRST_PAUSE), LONGEST_PAUSE);
-    timer_start(&worker->poller, &peer->timer, pause, on_dial_due);
+    peer->dial.pause = earlier(later(2 * peer->dial.pause, FIRST_PAUSE), LONGEST_PAUSE);
+    timer_start(&worker->poller, &peer->dial.timer, pause, on_dial_due);
     worker_poll_soon(worker);
 }

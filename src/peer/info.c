@@ -26,50 +26,49 @@ const char *peers_keep(struct peers *peers, const char *text)
     return NULL;
 }
 
-static const char *from_card(struct peers *peers, int rank, const char *name)
+static const char *from_address(struct peers *peers, int rank, const char *name)
 {
     char number[24] = "";
-    struct peer_address peer_address;
+    struct peer_address address;
     uint64_t id = 0;
 
-    if (!peers_address(peers, rank, &peer_address))
+    if (!peers_address(peers, rank, &address))
         return NULL;
     if (strcmp(name, "host") == 0)
-        return peers_keep(peers, peer_address.host);
+        return peers_keep(peers, address.host);
     if (strcmp(name, "user_namespace") == 0)
-        id = peer_address.place.user_ns;
+        id = address.place.user_ns;
     if (strcmp(name, "pid_namespace") == 0)
-        id = peer_address.place.pid_ns;
+        id = address.place.pid_ns;
     if (id)
         text_append(number, sizeof number, "%" PRIu64, id);
     return peers_keep(peers, number);
 }
 
-static const char *from_path(struct peer *peer, const char *name)
+static const char *from_ended(const struct peer *peer, const char *name)
 {
-    char method[ERROR_MAX] = "", reason[ERROR_MAX] = "", whole[ERROR_MAX] = "";
-    struct path *path = peer->state == PEER_CONNECTED ? peer->path : NULL;
+    return strcmp(name, "transport") == 0 ? peer->last_transport
+           : strcmp(name, "method") == 0  ? peer->last_method
+           : strcmp(name, "reason") == 0  ? peer->why
+                                          : NULL;
+}
+
+static const char *from_path(struct peer *peer, struct path *path, const char *name)
+{
+    const char *refusals = path_select_refusals(&peer->select);
+    bool fell_back = peer->select.rdma_failed && peer->select.transport == TRANSPORT_TCP;
+    struct path_info info = {0};
+    char reason[ERROR_MAX] = "";
 
     if (strcmp(name, "transport") == 0)
-        return path ? path->transport->name : peer->last_transport;
-    if (path)
-        path->transport->describe(path, method, reason);
-    if (strcmp(name, "method") == 0)
-        return path ? peers_keep(peer->peers, method) : peer->last_method;
+        return path->transport->name;
     if (strcmp(name, "fallback") == 0)
-        return peer->choice.fell && path && path->transport == &tcp_transport
-                   ? peers_keep(peer->peers, peer->refusals)
-                   : NULL;
-    if (strcmp(name, "device") == 0 && path && path->transport->device)
-        return peers_keep(peer->peers, path->transport->device(path));
-    if (strcmp(name, "device") == 0)
-        return path && path->transport == &tcp_transport && peer->link->is_tcp
-                   ? peers_keep(peer->peers, method)
-                   : NULL;
-    if (!path)
-        return peer->why;
-    text_append(whole, sizeof whole, "%s%s", peer->refusals ? peer->refusals : "", reason);
-    return peers_keep(peer->peers, whole);
+        return fell_back ? peers_keep(peer->peers, refusals) : NULL;
+    path->transport->describe(path, &info);
+    text_append(reason, sizeof reason, "%s%s", refusals, info.reason);
+    return peers_keep(peer->peers, strcmp(name, "method") == 0   ? info.method
+                                   : strcmp(name, "device") == 0 ? info.device
+                                                                 : reason);
 }
 
 const char *peers_info(struct peers *peers, int rank, const char *name)
@@ -85,8 +84,10 @@ const char *peers_info(struct peers *peers, int rank, const char *name)
     }
     if (strcmp(name, "state") == 0)
         return states[peer ? peer->state : PEER_IDLE];
-    for (size_t i = 0; i < COUNT_OF(of_path); i++)
+    for (size_t i = 0; peer && i < COUNT_OF(of_path); i++)
         if (strcmp(name, of_path[i]) == 0)
-            return peer ? from_path(peer, name) : NULL;
-    return from_card(peers, rank, name);
+            return peer->state == PEER_CONNECTED && peer->path_count
+                       ? from_path(peer, peer->paths[0], name)
+                       : from_ended(peer, name);
+    return from_address(peers, rank, name);
 }

@@ -1,21 +1,26 @@
-/* Says goodbye. Input that reaches a closed TCP socket brings a reset, which discards whatever that
- * socket still had to send. So a link stays open until the other host has acknowledged its data. */
+/* Ends peers from this side: one by wu_disconnect, or all by wu_leave.
+ *
+ * Input that reaches a closed TCP socket brings a reset, which discards whatever that socket still
+ * had to send. So a link stays open until the other host has acknowledged its data. */
 #include "peer/peer.h"
 #include "util/text.h"
 
-#define FIRST_LOOK (50 * MICROSECOND)
-#define LONGEST_LOOK (10 * MILLISECOND)
-#define GOODBYE_PATIENCE (300 * MILLISECOND) /* for one stuck behind an abandoned transfer */
+#define FIRST_PAUSE (50 * MICROSECOND)
+#define LONGEST_PAUSE (10 * MILLISECOND)
+#define GOODBYE_TIMEOUT (300 * MILLISECOND) /* for a goodbye stuck behind an abandoned transfer */
 
-#define DRAIN_PATIENCE SECOND /* for a rank that we give up on */
+#define DRAIN_TIMEOUT SECOND /* for a rank that we give up on */
 
 static bool is_drained(void *arg)
 {
     struct peer *peer = arg;
-    struct path *path = peer->path;
+    bool drained = true;
 
-    return peer->state != PEER_CONNECTED || !path || !path->transport->drain || path->error ||
-           !peer->link || peer->link->path.error || path->transport->drain(path);
+    if (peer->state != PEER_CONNECTED || !peer->link || peer->link->error)
+        return true;
+    for (int i = 0; i < peer->path_count; i++)
+        drained &= peer->paths[i]->error || peer->paths[i]->transport->drain(peer->paths[i]);
+    return drained;
 }
 
 static void break_off(struct peer *peer, const char *why)
@@ -24,7 +29,7 @@ static void break_off(struct peer *peer, const char *why)
         return;
     simul_connect_end(&peer->connect); /* first, so that this does not count as a death */
     error_set("%s", why);
-    link_say_why(peer, "it gave up on this rank because ", ECONNRESET);
+    links_hang_up(peer, "it gave up on this rank because ", ECONNRESET);
     peer_end(peer, PEER_FAILED, fail(ECONNRESET, "this rank gave up on it because %s", why));
 }
 
@@ -44,7 +49,7 @@ static void on_hang_up_due(struct timer *timer)
 void peer_hang_up(struct peer *peer, const char *why)
 {
     struct worker *worker = peer->peers->worker;
-    int64_t deadline = clock_after(DRAIN_PATIENCE);
+    int64_t deadline = clock_after(DRAIN_TIMEOUT);
 
     if (!worker_in_callback(worker)) {
         worker_wait(worker, is_drained, peer, deadline);
@@ -58,34 +63,35 @@ void peer_hang_up(struct peer *peer, const char *why)
 static void say_goodbye(struct peer *peer, enum leave_manner manner)
 {
     dial_stop(peer);
-    peer->must_hear = peer->path && peer->path->shared;
-    peer_close_path(peer);
+    peer_close_paths(peer);
     peer->said_goodbye = true;
     list_each(node, &peer->links) {
-        struct control_link *link = container_of(node, struct control_link, link);
+        struct control_link *link = link_at(node);
         if (manner == LEAVE_SILENTLY) {
-            stream_stop(link);
+            control_link_stop(link);
             continue;
         }
-        stream_abandon(link);
+        control_link_abandon(link);
         control_link_post(link, (struct frame){.type = FRAME_LEAVE}, reader_on(NULL, 0), -1);
     }
 }
 
-/* A rank on a shared path must stop sending before our receives go. It closes its link once it has
- * heard; if it computes instead, it looks at the link before it sends again. */
-static bool has_done_its_duty(const struct peer *peer, bool patient)
+/* `awaits_close` is for a rank that must stop sending before our receives go, as under XRC. It
+ * closes its link once it has read the goodbye. If it is computing, it reads the link before it
+ * sends. */
+static bool link_may_close(const struct peer *peer, bool awaits_goodbye)
 {
     if (!peer->said_goodbye || !peer->link)
         return peer->said_goodbye;
-    if (!patient)
-        return stream_delivery(peer->link) >= DELIVERY_PROMISES_KEPT;
-    return stream_delivery(peer->link) >= DELIVERY_COMPLETE &&
-           (!peer->must_hear || peer->link->path.error);
+    if (!awaits_goodbye)
+        return control_link_delivery(peer->link) >= DELIVERY_SENDS_SAFE;
+    return control_link_delivery(peer->link) >= DELIVERY_COMPLETE &&
+           (!peer->link->awaits_close || peer->link->error);
 }
 
-/* Closes the links that have done their duty, and returns a peer that has one left, or NULL. */
-static struct peer *close_finished(struct peers *peers, enum leave_manner manner, bool patient)
+/* Closes the links that may close, and returns a peer that has one left, or NULL. */
+static struct peer *close_finished(struct peers *peers, enum leave_manner manner,
+                                   bool awaits_goodbye)
 {
     struct peer *waiting = NULL;
 
@@ -93,10 +99,10 @@ static struct peer *close_finished(struct peers *peers, enum leave_manner manner
         struct peer *peer = container_of(node, struct peer, in_use);
         if (!peer->said_goodbye && is_drained(peer))
             say_goodbye(peer, manner);
-        if (!has_done_its_duty(peer, patient))
+        if (!link_may_close(peer, awaits_goodbye))
             waiting = peer;
         else
-            link_close_all(peer);
+            links_close(peer);
     }
     return waiting;
 }
@@ -108,7 +114,7 @@ static bool outage_needs_more_time(struct peers *peers, int64_t now)
 
     list_each(node, &peers->in_use) {
         struct peer *peer = container_of(node, struct peer, in_use);
-        if (!peer->link || peer->link->path.error)
+        if (!peer->link || peer->link->error)
             continue;
         if (liveness_in_outage(&peer->link->liveness))
             peer->outage_seen_at = now;
@@ -125,27 +131,27 @@ int peers_leave(struct peers *peers, enum leave_manner manner)
 
     peers->leaving = true;
     list_each(node, &peers->in_use) {
-        struct path *path = container_of(node, struct peer, in_use)->path;
-        if (path && path->transport->drain)
-            path->events = NULL;
+        struct peer *peer = container_of(node, struct peer, in_use);
+        for (int i = 0; i < peer->path_count; i++)
+            peer->paths[i]->events = NULL;
     }
     listener_close(&peers->listener);
     local_address_close(&peers->local);
     /* No event tells of an acknowledgement, so look again and again. */
-    for (int64_t pause = FIRST_LOOK;; pause = earlier(2 * pause, LONGEST_LOOK)) {
+    for (int64_t pause = FIRST_PAUSE;; pause = earlier(2 * pause, LONGEST_PAUSE)) {
         int64_t now = clock_now();
-        bool patient =
-            manner == LEAVE_WITH_GOODBYE && now < earlier(start + GOODBYE_PATIENCE, deadline);
-        struct peer *waiting = close_finished(peers, manner, patient);
+        bool awaits_goodbye =
+            manner == LEAVE_WITH_GOODBYE && now < earlier(start + GOODBYE_TIMEOUT, deadline);
+        struct peer *waiting = close_finished(peers, manner, awaits_goodbye);
         if (!waiting)
             return 0;
         if (!outage_needs_more_time(peers, now) && now >= deadline)
-            return fail(ETIMEDOUT,
-                        "rank %d left while the host of %s had not taken all that was sent to it: "
-                        "that rank "
-                        "has not called wireup for peer_timeout (%g s), or its host is cut off",
-                        peers->rank, peer_name(peers, waiting->rank, name),
-                        in_seconds(peers->settings->peer_timeout));
+            return fail(
+                ETIMEDOUT,
+                "rank %d left while the host of %s had not taken all that was sent to it: "
+                "that rank has not called wireup for peer_timeout (%g s), or its host is cut off",
+                peers->rank, peer_name(peers, waiting->rank, name),
+                in_seconds(peers->settings->peer_timeout));
         worker_wait(peers->worker, NULL, NULL, now + pause);
     }
 }

@@ -1,53 +1,59 @@
-/* A peer's control links: carries out what crossing.h decides, and routes what they say. */
+/* A peer's control links: does the I/O for simul_connect.h, and dispatches the frames that come. */
 #include "peer/peer.h"
 #include "util/fd.h"
 #include "util/text.h"
 
-/* These errors come from the other rank's own words, and are not the link's fault. */
-enum { SAID_GOODBYE = -ESHUTDOWN, DROPPED = -ECANCELED };
+/* Errors with which a link is broken on purpose. */
+enum { SAID_GOODBYE = -ESHUTDOWN, NOT_CHOSEN = -ECANCELED };
+
 enum { FREE_LOSSES = 8 };
 
-static struct control_link *link_of(struct list *node)
-{
-    return container_of(node, struct control_link, link);
-}
-
-void link_close_all(struct peer *peer)
+void links_close(struct peer *peer)
 {
     peer->link = NULL;
     for (struct list *node; (node = list_pop(&peer->links));)
-        stream_close(link_of(node));
+        control_link_close(link_at(node));
 }
 
-void link_say_why(struct peer *peer, const char *lead, int error)
+/* The payload is the errno, whether a bad setting is to blame, and the text. */
+void links_hang_up(struct peer *peer, const char *lead, int code)
 {
-    char cause[ERROR_MAX], text[ERROR_MAX] = "";
+    char cause[ERROR_MAX];
+    uint8_t bytes[2 * ERROR_MAX];
+    struct writer payload = writer_on(bytes, sizeof bytes);
 
     text_copy(cause, sizeof cause, error_text());
-    text_append(text, sizeof text, "%s%s", lead, cause);
+    put_number(&payload, (uint64_t)code, 2);
+    put_number(&payload, peer->select.rdma_misconfigured, 1);
+    put_bytes(&payload, lead, strlen(lead));
+    put_bytes(&payload, cause, strlen(cause));
     list_each(node, &peer->links)
-        control_link_post(link_of(node),
-                          (struct frame){.type = FRAME_HANG_UP, .offset = (uint64_t)error},
-                          reader_on_text(text), -1);
+        control_link_post(link_at(node), (struct frame){.type = FRAME_HANG_UP}, reader_of(&payload),
+                          -1);
     error_set("%s", cause);
 }
 
-static void on_lingering_over(struct path *path, void *keeper)
+static int receive_hang_up(struct peer *peer, struct reader payload)
 {
-    (void)keeper;
-    stream_close(container_of(path, struct control_link, path));
+    int code = get_number(&payload, 2) == EHOSTUNREACH ? EHOSTUNREACH : ECONNRESET;
+    char text[ERROR_MAX];
+
+    peer->select.rdma_misconfigured |= get_number(&payload, 1) != 0;
+    text_from_bytes(text, sizeof text, payload.at, payload.left);
+    return fail(code, "%s", text);
 }
 
 void link_linger(struct peer *peer)
 {
     struct control_link *link = peer->link;
 
-    if (!link || link->path.error || stream_delivery(link) != DELIVERY_OWED)
+    if (!link || link->error || control_link_delivery(link) != DELIVERY_OWED)
         return;
-    stream_half_close(link);
-    link->path.broken = on_lingering_over;
-    list_remove(&link->link);
-    list_append(&peer->peers->lingering, &link->link);
+    control_link_stop(link);
+    shutdown(link->watch.fd, SHUT_WR);
+    link->broken = control_link_close;
+    list_remove(&link->in_owner);
+    list_append(&peer->peers->lingering, &link->in_owner);
 }
 
 /* The others close later, since one of them may be in the middle of a callback. */
@@ -55,97 +61,85 @@ static void choose(struct peer *peer, struct control_link *link)
 {
     peer->link = link;
     list_each(node, &peer->links) {
-        if (link_of(node) == link)
+        if (link_at(node) == link)
             continue;
-        path_break(&link_of(node)->path, fail(ECANCELED, "another link was chosen"));
-        path_stop(&link_of(node)->path, DROPPED);
+        control_link_break(link_at(node), fail(ECANCELED, "another link was chosen"));
+        link_at(node)->error = NOT_CHOSEN; /* also if it had broken already */
     }
 }
 
-static int route(struct peer *peer, const struct frame *frame, struct reader payload, int fd)
+static int dispatch(struct peer *peer, const struct frame *frame, struct reader payload, int fd)
 {
-    char text[ERROR_MAX];
+    bool is_connected = peer->state == PEER_CONNECTED;
 
     if (frame->type == FRAME_LEAVE)
         return fail(-SAID_GOODBYE, "it has left");
-    if (frame->type == FRAME_HANG_UP) {
-        text_from_bytes(text, sizeof text, payload.at, payload.left);
-        return fail(frame->offset == EHOSTUNREACH ? EHOSTUNREACH : ECONNRESET, "%s", text);
-    }
+    if (frame->type == FRAME_HANG_UP)
+        return receive_hang_up(peer, payload);
     if (frame->type == FRAME_CM)
         return cm_receive(&peer->peers->manager, peer->rank, frame->id, payload);
-    if (frame->type < FRAME_WAKE)
-        return choice_input(peer, frame, payload, fd);
-    if (peer->state != PEER_CONNECTED || !peer->path->transport->control)
-        return fail(EPROTO, "it sent junk on the control link");
-    peer->path->transport->control(peer->path, frame, payload, fd);
+    if (frame->type < FRAME_WAKE && !is_connected)
+        path_setup_receive(peer, frame->type, payload, fd);
+    else if (frame->type >= FRAME_WAKE && is_connected)
+        peer->paths[0]->transport->control(peer->paths[0], frame, payload, fd);
+    else
+        return control_link_junk();
     return 0;
 }
 
-static void on_control(struct control_link *link, const struct frame *frame, struct reader payload,
-                       int fd)
+static void on_received(struct control_link *link, const struct frame *frame, struct reader payload,
+                        int fd)
 {
-    struct peer *peer = link->path.keeper;
+    struct peer *peer = link->owner;
 
     if (peer_is_gone(peer))
         return;
     if (simul_connect_link_spoke(&peer->connect) & SIMUL_CHOOSE)
         choose(peer, link);
-    int rc = route(peer, frame, payload, fd);
+    int rc = dispatch(peer, frame, payload, fd);
     if (rc < 0)
-        path_break(&link->path, rc);
+        control_link_break(link, rc);
 }
 
-/* What a caller sees of the many ways in which a path can break. */
-static int public_error(const struct peer *peer, int error)
-{
-    return error == -EHOSTUNREACH && peer->state != PEER_CONNECTED ? error : -ECONNRESET;
-}
-
-/* A crossing or a crowded listener loses a link now and then. If every link passes its handshake
- * and then breaks, the dial's own time limit never runs out. */
+/* A simultaneous connect or a crowded listener loses a link now and then. But if every link passes
+ * its handshake and then breaks, the dial's own time limit never runs out. */
 static bool keeps_losing_links(struct peer *peer)
 {
-    if (peer->losses++ == 0)
+    if (peer->links_lost++ == 0)
         peer->losing_since = clock_now();
-    return peer->losses > FREE_LOSSES &&
+    return peer->links_lost > FREE_LOSSES &&
            clock_now() - peer->losing_since >= peer->peers->settings->peer_timeout;
 }
 
-void link_on_broken(struct path *path, void *keeper)
+static void on_broken(struct control_link *link)
 {
-    struct peer *peer = keeper;
-    struct control_link *link = container_of(path, struct control_link, path);
-    int error = path->error;
+    struct peer *peer = link->owner;
+    bool is_connected = peer->state == PEER_CONNECTED;
+    int error = link->error;
 
-    if (peer->peers->leaving) {
-        if (path->transport == &tcp_transport)
-            poller_change(&path->worker->poller, &link->watch, EPOLLONESHOT);
+    if (peer->peers->leaving)
+        return;
+    if (error == NOT_CHOSEN) {
+        control_link_close(link);
         return;
     }
-    if (error == DROPPED) {
-        stream_close(link);
-        return;
-    }
-    if (peer->state != PEER_CONNECTED && !peer->connect.heard && keeps_losing_links(peer))
+    if (!is_connected && !peer->connect.heard && keeps_losing_links(peer))
         error =
             fail(EHOSTUNREACH, "each of %d connections broke after its handshake, and the last: %s",
-                 peer->losses, error_text());
-    unsigned actions = peer->state == PEER_CONNECTED || error == -EHOSTUNREACH
+                 peer->links_lost, error_text());
+    unsigned actions = is_connected || error == -EHOSTUNREACH
                            ? SIMUL_FAIL
                            : simul_connect_link_down(&peer->connect);
     if (actions & SIMUL_FAIL) {
-        if (peer->link &&
-            path != &peer->link->path) /* or the rank would take our hanging up for a death */
-            link_say_why(peer, "it broke off, saying of this rank: ", ECONNRESET);
-        peer_end(peer, error == SAID_GOODBYE ? PEER_LEFT : PEER_FAILED, public_error(peer, error));
+        peer_lose(peer, error == SAID_GOODBYE ? PEER_LEFT : PEER_FAILED,
+                  error == -EHOSTUNREACH && !is_connected ? error : -ECONNRESET);
         return;
     }
     if (link == peer->link) {
-        peer_close_path(peer);
+        peer_close_paths(peer);
         peer->link = NULL;
     }
-    stream_close(link);
+    control_link_close(link);
     if (actions & SIMUL_DIAL)
         dial_schedule(peer);
     else if (!peer->connect.wanted && list_empty(&peer->links))
@@ -165,19 +159,21 @@ void link_up(struct peer *peer, int fd)
         return;
     }
     peer->state = PEER_CONNECTING;
-    if (stream_open(peers->worker, fd, peers->settings->peer_timeout, &link) < 0) {
+    if (control_link_open(peers->worker, fd, peers->settings->peer_timeout, &link) < 0) {
         peer_end(peer, PEER_FAILED, -EHOSTUNREACH);
         return;
     }
-    link->control = on_control;
-    link->path.broken = link_on_broken;
-    link->path.keeper = peer;
-    list_append(&peer->links, &link->link);
+    link->received = on_received;
+    link->broken = on_broken;
+    link->owner = peer;
+    list_append(&peer->links, &link->in_owner);
     if (actions & SIMUL_CHOOSE)
         choose(peer, link);
     if (actions & SIMUL_SPEAK)
-        choice_start(peer);
+        path_setup_start(peer);
 }
+
+/* ---- Links that other ranks dial ---- */
 
 static struct peer *caller_of(struct listener *listener, int rank)
 {
@@ -192,7 +188,7 @@ static enum hello_status on_greeted(struct listener *listener, int rank)
 
     if (!peer || peer_is_gone(peer))
         return peer && peer->lacked_descriptors ? HELLO_NO_DESCRIPTORS : HELLO_GAVE_UP;
-    peer->greeted_at = clock_now();
+    peer->dial.greeted_at = clock_now();
     return HELLO_ACCEPTED;
 }
 

@@ -1,7 +1,6 @@
 /* The table of peers, and how a peer begins and ends. */
 #include "peer/peer.h"
 
-#include "transport/self.h"
 #include "util/text.h"
 
 #include <search.h>
@@ -11,12 +10,13 @@
 
 enum { DRAIN_PASSES = 1024 };
 
+/* What the bootstrap's callbacks need. A bootstrap server in this rank listens apart from it. */
 struct joining {
-    struct local_address *own, desk;
+    struct local_address *own, server;
     const struct join_addresses *join;
 };
 
-static int write_card(void *arg, enum reach reach, struct writer *peer_address)
+static int write_own_address(void *arg, enum reach reach, struct writer *address)
 {
     struct joining *joining = arg;
     struct local_address *own = joining->own;
@@ -24,18 +24,19 @@ static int write_card(void *arg, enum reach reach, struct writer *peer_address)
     own->join = *joining->join;
     int rc = local_address_open(own, reach);
     if (rc == 0)
-        peer_address_write(&own->published, peer_address);
+        peer_address_write(&own->published, address);
     return rc;
 }
 
-static int write_desk_card(void *arg, enum reach reach, struct writer *peer_address,
-                           struct listener *listener)
+static int write_server_address(void *arg, enum reach reach, struct writer *address,
+                                struct listener *listener)
 {
     struct joining *joining = arg;
-    struct local_address *desk = &joining->desk;
-    int rc = write_card(&(struct joining){.own = desk, .join = joining->join}, reach, peer_address);
+    struct local_address *server = &joining->server;
+    int rc =
+        write_own_address(&(struct joining){.own = server, .join = joining->join}, reach, address);
 
-    return rc < 0 ? rc : local_address_hand_over(desk, listener);
+    return rc < 0 ? rc : local_address_hand_over(server, listener);
 }
 
 static int find_targets(void *arg, struct reader bytes,
@@ -45,7 +46,7 @@ static int find_targets(void *arg, struct reader bytes,
     struct destination root = {0};
 
     if (!peer_address_read(&root.published, bytes))
-        return fail(EPROTO, "its card is malformed");
+        return fail(EPROTO, "its address is malformed");
     int count = dial_targets_list(((struct joining *)arg)->own, &root, targets, notes);
     return count ? count
                  : fail(EHOSTUNREACH, "no address leads to %s from here%s", root.published.host,
@@ -70,12 +71,13 @@ static int start_listening(struct peers *peers)
 int peers_join(struct peers *peers, struct worker *worker, struct settings *settings,
                struct log *log, const struct boot_allgather *caller)
 {
-    static const struct boot_address_ops cards = {write_card, write_desk_card, find_targets};
-    struct joining joining = {.own = &peers->local, .desk.settings = settings};
+    static const struct boot_address_ops address_ops = {write_own_address, write_server_address,
+                                                        find_targets};
+    struct joining joining = {.own = &peers->local, .server.settings = settings};
     struct boot boot = {.settings = settings,
                         .log = log,
                         .poller = &worker->poller,
-                        .addresses = &cards,
+                        .addresses = &address_ops,
                         .arg = &joining,
                         .allgather = caller};
 
@@ -89,7 +91,7 @@ int peers_join(struct peers *peers, struct worker *worker, struct settings *sett
         boot.join = destination_shared_own();
     int rc = boot_join(&boot);
     peers->local.join = boot.join;
-    local_address_close(&joining.desk);
+    local_address_close(&joining.server);
     peers->table = boot.table;
     if (rc < 0)
         return rc;
@@ -117,21 +119,22 @@ void peers_close(struct peers *peers)
     listener_close(&peers->listener);
     local_address_close(&peers->local);
     list_each(node, &peers->in_use)
-        peer_close_path(container_of(node, struct peer, in_use));
+        peer_close_paths(container_of(node, struct peer, in_use));
     cm_close(&peers->manager);
     for (struct list *node; (node = list_pop(&peers->in_use));) {
         struct peer *peer = container_of(node, struct peer, in_use);
         dial_stop(peer);
         timer_stop(&peer->hang_up);
-        link_close_all(peer);
-        free(peer->refusals);
+        links_close(peer);
+        timer_stop(&peer->loss.timer);
+        path_select_free(&peer->select);
+        free(peer->loss.why);
         free(peer->skipped_network);
         free(peer->why);
-        free(peer->last_method);
         free(peer);
     }
     for (struct list *node; (node = list_pop(&peers->lingering));)
-        stream_close(container_of(node, struct control_link, link));
+        control_link_close(link_at(node));
     tdestroy(peers->texts, free);
     free(peers->all);
     table_free(&peers->table);
@@ -143,18 +146,18 @@ bool peers_is_absent(const struct peers *peers, int rank)
     return !table_entry(&peers->table, rank).peer_address.left;
 }
 
-bool peers_address(const struct peers *peers, int rank, struct peer_address *peer_address)
+bool peers_address(const struct peers *peers, int rank, struct peer_address *address)
 {
-    return peer_address_read(peer_address, table_entry(&peers->table, rank).peer_address);
+    return peer_address_read(address, table_entry(&peers->table, rank).peer_address);
 }
 
 const char *peer_name(const struct peers *peers, int rank, char text[PEER_NAME_MAX])
 {
-    struct peer_address peer_address;
+    struct peer_address address;
 
     snprintf(text, PEER_NAME_MAX, "rank %d", rank);
-    if (peers_address(peers, rank, &peer_address))
-        text_append(text, PEER_NAME_MAX, " (%s)", peer_address.host);
+    if (peers_address(peers, rank, &address))
+        text_append(text, PEER_NAME_MAX, " (%s)", address.host);
     return text;
 }
 
@@ -167,6 +170,7 @@ struct peer *peers_get(struct peers *peers, int rank)
     peer->rank = rank;
     peer->peers = peers;
     peer->connect.is_lower = peers->rank < rank;
+    path_select_init(&peer->select, peers->settings, peers->rank, rank);
     list_init(&peer->links);
     list_append(&peers->in_use, &peer->in_use);
     if (peers_is_absent(peers, rank)) {
@@ -183,9 +187,10 @@ struct peer *peers_get(struct peers *peers, int rank)
 
 static void connect_self(struct peer *peer)
 {
-    peer->path = self_open(peer->peers->worker);
-    if (peer->path)
-        peer_connected(peer);
+    struct path *path = self_open(peer->peers->worker);
+
+    if (path)
+        peer_connected(peer, path);
     else
         peer_end(peer, PEER_FAILED, fail_memory("the path from a rank to itself"));
 }
@@ -201,69 +206,103 @@ void peer_want(struct peer *peer)
         dial_schedule(peer);
 }
 
-void peer_connected(struct peer *peer)
+static void on_path_broken(struct path *path, void *opener)
+{
+    struct peer *peer = opener;
+
+    (void)path;
+    if (peer->peers->leaving)
+        return;
+    /* Otherwise the other rank would take the closing of the link for a death. */
+    links_hang_up(peer, "it broke off, saying of this rank: ", ECONNRESET);
+    peer_lose(peer, PEER_FAILED, -ECONNRESET);
+}
+
+void peer_connected(struct peer *peer, struct path *path)
 {
     struct peers *peers = peer->peers;
 
     peer->state = PEER_CONNECTED;
-    peer->path->broken = link_on_broken;
-    peer->path->keeper = peer;
+    peer->paths[peer->path_count++] = path;
+    path->broken = on_path_broken;
+    path->opener = peer;
     worker_signal(peers->worker);
     int rc = peers->events->connected(peers->arg, peer);
     if (rc < 0) {
-        path_break(peer->path, rc);
+        path_break(path, rc);
         return;
     }
-    path_activate(peer->path);
+    path_activate(path);
     cm_peer_connected(&peers->manager, peer->rank);
     if (peers->log->level >= LOG_INFO) {
-        char method[ERROR_MAX] = "", reason[ERROR_MAX] = "";
-        peer->path->transport->describe(peer->path, method, reason);
+        struct path_info info = {0};
+        path->transport->describe(path, &info);
         log_say(peers->log, LOG_INFO, "connected to rank %d over %s (%s): %s%s", peer->rank,
-                peer->path->transport->name, method, peer->refusals ? peer->refusals : "", reason);
+                path->transport->name, info.method, path_select_refusals(&peer->select),
+                info.reason);
     }
 }
 
-void peer_close_path(struct peer *peer)
+static void close_path(struct path **slot)
 {
-    struct path *path = peer->path;
+    struct path *path = *slot;
 
-    peer->path = NULL;
+    *slot = NULL;
     if (path)
         path->transport->close(path);
+}
+
+void peer_close_paths(struct peer *peer)
+{
+    close_path(&peer->candidate);
+    while (peer->path_count)
+        close_path(&peer->paths[--peer->path_count]);
 }
 
 /* Frames that the rank put in shared memory outlive its link. */
 static void take_last_frames(struct peer *peer)
 {
-    struct path *path = peer->path;
-    char method[ERROR_MAX] = "", reason[ERROR_MAX] = "";
+    struct path_info info = {0};
 
     peer->peers->events->ending(peer->peers->arg, peer);
-    for (int i = 0; i < DRAIN_PASSES && path->events; i++)
-        if (!worker_poll_source(path->worker, &path->source))
-            break;
-    path->transport->describe(path, method, reason);
-    peer->last_transport = path->transport->name;
-    peer->last_method = *method ? strdup(method) : NULL;
+    for (int i = 0; i < peer->path_count; i++) {
+        struct path *path = peer->paths[i];
+        for (int pass = 0; pass < DRAIN_PASSES && path->events; pass++)
+            if (!worker_poll_source(path->worker, &path->source))
+                break;
+    }
+    peer->paths[0]->transport->describe(peer->paths[0], &info);
+    peer->last_transport = peer->paths[0]->transport->name;
+    peer->last_method = peers_keep(peer->peers, info.method);
+}
+
+/* Puts the two ranks before the cause in the error text, and keeps the whole. */
+static void explain_end(struct peer *peer, enum peer_state state)
+{
+    struct peers *peers = peer->peers;
+    char name[PEER_NAME_MAX], lead[2 * PEER_NAME_MAX] = "";
+
+    peer_name(peers, peer->rank, name);
+    if (state == PEER_LEFT) {
+        error_set("%s has left the job, so rank %d can no longer talk to it", name, peers->rank);
+    } else {
+        text_append(lead, sizeof lead, "rank %d %s %s: ", peers->rank,
+                    peer->state == PEER_CONNECTED ? "lost" : "cannot reach", name);
+        error_set("%s%s", lead, error_text());
+    }
+    peer->why = strdup(error_text());
+    peer->cause = peer->why ? peer->why + strlen(lead) : NULL;
+    log_say(peers->log, state == PEER_LEFT ? LOG_DEBUG : LOG_INFO, "%s", error_text());
 }
 
 void peer_end(struct peer *peer, enum peer_state state, int error)
 {
     struct peers *peers = peer->peers;
     bool was_connected = peer->state == PEER_CONNECTED;
-    char name[PEER_NAME_MAX];
 
     if (peer_is_gone(peer))
         return;
-    peer_name(peers, peer->rank, name);
-    if (state == PEER_LEFT)
-        error_set("%s has left the job, so rank %d can no longer talk to it", name, peers->rank);
-    else
-        error_set("rank %d %s %s: %s", peers->rank, was_connected ? "lost" : "cannot reach", name,
-                  error_text());
-    peer->why = strdup(error_text());
-    log_say(peers->log, state == PEER_LEFT ? LOG_DEBUG : LOG_INFO, "%s", error_text());
+    explain_end(peer, state);
     peer->error = error;
     peer->died = was_connected && state == PEER_FAILED && !peer->connect.over;
     peer->state = state;
@@ -272,12 +311,41 @@ void peer_end(struct peer *peer, enum peer_state state, int error)
     if (was_connected)
         take_last_frames(peer);
     dial_stop(peer);
-    peer_close_path(peer);
+    peer_close_paths(peer);
     link_linger(peer);
-    link_close_all(peer);
+    links_close(peer);
     worker_signal(peers->worker);
     peers->events->ended(peers->arg, peer);
     cm_peer_lost(&peers->manager, peer->rank, error, peer->why ? peer->why : "the rank is gone");
+}
+
+static void on_quiesced(struct timer *timer)
+{
+    struct peer *peer = container_of(timer, struct peer, loss.timer);
+
+    error_set("%s", peer->loss.why);
+    if (!peer->peers->leaving)
+        peer_end(peer, peer->loss.state, peer->loss.error);
+}
+
+void peer_lose(struct peer *peer, enum peer_state state, int error)
+{
+    char why[ERROR_MAX];
+    int64_t delay = 0;
+
+    if (peer->loss.why) /* the link and a path have both broken; the first cause stands */
+        return;
+    text_copy(why, sizeof why, error_text());
+    for (int i = 0; i < peer->path_count; i++)
+        delay = later(delay, peer->paths[i]->transport->quiesce(peer->paths[i]));
+    if (delay && (peer->loss.why = strdup(why))) {
+        peer->loss.state = state;
+        peer->loss.error = error;
+        timer_start(&peer->peers->worker->poller, &peer->loss.timer, delay, on_quiesced);
+        return;
+    }
+    error_set("%s", why);
+    peer_end(peer, state, error);
 }
 
 int peer_failure(const struct peer *peer)

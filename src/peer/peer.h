@@ -1,61 +1,76 @@
-/* The table of peers. A rank that is never used costs its card and a null pointer. */
+/* The other ranks, as this one knows them.
+ *
+ * A peer is a process: who it is, and whether it lives. Its control link is the authenticated
+ * connection to it. Its paths, which are set up over that link, carry the data. A rank that is
+ * never used costs only its published address and a null pointer. */
 #ifndef WIREUP_PEER_PEER_H
 #define WIREUP_PEER_PEER_H
 
 #include "cm/cm.h"
 #include "peer/local_address.h"
+#include "peer/path_select.h"
 #include "peer/simul_connect.h"
 #include "transport/control_link.h"
-#include "transport/transport.h"
 
 enum peer_state { PEER_IDLE, PEER_CONNECTING, PEER_CONNECTED, PEER_LEFT, PEER_FAILED, PEER_ABSENT };
 
+enum { PEER_PATHS_MAX = 4 };
+
 struct peer {
-    struct path *path; /* from the proposal on; usable while connected */
-    void *channel;     /* the layer above's */
+    struct path *paths[PEER_PATHS_MAX]; /* while it is connected. So far only one is ever opened */
+    int path_count;
+    void *channel; /* the protocol layer's */
     enum peer_state state;
     int rank;
     struct peers *peers;
     struct list in_use;
 
+    /* Getting a control link: dial.c and link.c. */
     struct simul_connect connect;
-    struct list links;         /* of streams */
+    struct list links;         /* several only while both ranks dial at once */
     struct control_link *link; /* the chosen one */
-    struct dialer *dialer;
-    struct timer timer;
+    struct {
+        struct dialer *dialer;
+        struct timer timer;
+        int64_t failing_since, started_at, pause;
+        int64_t greeted_at; /* when the other rank's own dial last reached this one */
+        int drops;
+    } dial;
+    int links_lost; /* before the pair had a path */
+    int64_t losing_since;
+
+    /* Getting a path: path_setup.c. */
+    struct path_select select;
+    struct path *candidate; /* the path on trial */
+    char *skipped_network;  /* why the link is not on the best network, until there is a path */
+
+    /* On the way to its end: peer.c and leave.c. */
+    struct {
+        struct timer timer;
+        enum peer_state state;
+        int error;
+        char *why;
+    } loss;               /* the arguments for peer_end, while the paths quiesce */
     struct timer hang_up; /* after wu_disconnect in a callback */
     int64_t hang_up_by;
     int64_t outage_seen_at; /* while this rank leaves */
-    int64_t dial_since, dialled_at, pause, greeted_at;
-    int64_t losing_since; /* links, before the pair has a path */
-    int losses;
-    int drops;
-    struct choice {
-        int proposal;    /* an index into the lower rank's transports */
-        int tries;       /* of that one, before this */
-        uint32_t serial; /* of the proposal, so that answers to an earlier one are known */
-        bool accepted, has_more, own_proven, other_proven;
-        bool fell;   /* RDMA was there to use, and failed */
-        bool misled; /* because of a bad setting */
-    } choice;
-    char *refusals;        /* why not each better transport */
-    char *skipped_network; /* why the link is not on the best one, until the transport is chosen */
+    bool said_goodbye;
 
     /* Once it has left or failed. */
     int error;
     char *why;
-    bool died; /* it was connected, and went without our asking or its saying goodbye */
-    bool lacked_descriptors, said_goodbye, must_hear;
-    const char *last_transport;
-    char *last_method;
+    const char *cause; /* the end of `why`, without the names of the two ranks; or NULL */
+    bool died;         /* it was connected, and went without our asking or its saying goodbye */
+    bool lacked_descriptors;
+    const char *last_transport, *last_method;
 };
 
 struct peer_events {
-    /* Set the path's events and owner. A negative errno, with a text, fails the peer. */
+    /* Must set the path's events and owner. A negative errno, with a text, fails the peer. */
     int (*connected)(void *arg, struct peer *peer);
     /* What has arrived is about to be delivered, and nothing more can be asked of the rank. */
     void (*ending)(void *arg, struct peer *peer);
-    /* The path has closed, and `state`, `error` and `why` say how. */
+    /* The paths have closed, and `state`, `error` and `why` say how. */
     void (*ended)(void *arg, struct peer *peer);
 };
 
@@ -74,10 +89,10 @@ struct peers {
     struct listener listener;
     struct conn_manager manager;
     struct list in_use;
-    struct list lingering; /* streams of ranks that we have given up on */
+    struct list lingering; /* see link_linger */
     int gone;              /* ranks that are absent, or have left or failed */
     bool leaving, warned_of_fallback, warned_of_network, met_silent_network;
-    struct loaded {
+    struct loaded_transport {
         const struct transport *transport;
         const char *why_not;
         int error;
@@ -89,8 +104,8 @@ struct peers {
 int peers_join(struct peers *peers, struct worker *worker, struct settings *settings,
                struct log *log, const struct boot_allgather *caller);
 
-/* Without a goodbye the other ranks see a death. That is for a process that is exiting, whose
- * buffers may be gone, so no frame is finished either. */
+/* Leaving silently is for a process that exits without wu_leave. The other ranks see a death. No
+ * frame is finished, since its buffer may be gone. */
 enum leave_manner { LEAVE_WITH_GOODBYE, LEAVE_SILENTLY };
 
 /* Waits for the sends that have ended to reach their hosts, and closes the paths. No event runs. */
@@ -98,7 +113,7 @@ int peers_leave(struct peers *peers, enum leave_manner manner);
 void peers_close(struct peers *peers);
 
 bool peers_is_absent(const struct peers *peers, int rank);
-bool peers_address(const struct peers *peers, int rank, struct peer_address *peer_address);
+bool peers_address(const struct peers *peers, int rank, struct peer_address *address);
 
 /* "rank 3 (n07)". Returns `text`. */
 enum { PEER_NAME_MAX = PEER_HOST_MAX + 24 };
@@ -129,49 +144,69 @@ static inline bool peer_is_gone(const struct peer *peer)
     return peer->state > PEER_CONNECTED;
 }
 
-/* ---- Between the files of this folder. ---- */
-
-extern const struct listener_events link_listener_events;
-
-/* Takes the cause from the error text. Not for use in a path's own callbacks. */
-void peer_end(struct peer *peer, enum peer_state state, int error);
-void peer_close_path(struct peer *peer);
-void peer_connected(struct peer *peer);
-
-void link_on_broken(struct path *path, void *keeper);
-
-/* Sends FRAME_HANG_UP with the error text, which it leaves as it is. */
-void link_say_why(struct peer *peer, const char *lead, int error);
-
-/* Keeps the link open until the other rank closes it, if a reset could lose sends that have ended.
- */
-void link_linger(struct peer *peer);
-
-void link_close_all(struct peer *peer);
-
-/* False for an absent rank, or a malformed card. */
-bool destination_find(const struct peers *peers, int rank, struct destination *destination);
-
-/* How this rank was reached in its join over TCP is kept, while that job lasts, for later joins of
- * the process. The last gives all zeros if nothing is kept. */
-void destination_share_own(const struct peers *peers);
-void destination_unshare_own(const struct peers *peers);
-struct join_addresses destination_shared_own(void);
-
-void dial_schedule(struct peer *peer);
-void dial_stop(struct peer *peer);
-void link_up(struct peer *peer, int fd);
-
-void peers_open_cm(struct peers *peers);
-
 /* Loads the transport's module if need be. An error's text is the reason. */
 int peers_transport(struct peers *peers, int id, const struct transport **transport);
 
-/* Choosing the transport, on the chosen link. The lower rank starts. */
-void choice_start(struct peer *peer);
-int choice_input(struct peer *peer, const struct frame *frame, struct reader payload, int fd);
+/* ---- Between the files of this folder. ---- */
+
+/* peer.c */
+
+void peer_connected(struct peer *peer, struct path *path);
+
+/* Both take the cause from the error text, and are not for use in a path's own callbacks. The first
+ * ends the peer now. The second lets its paths quiesce first. */
+void peer_end(struct peer *peer, enum peer_state state, int error);
+void peer_lose(struct peer *peer, enum peer_state state, int error);
+
+/* The candidate too. */
+void peer_close_paths(struct peer *peer);
+
+void peers_open_cm(struct peers *peers);
+
+/* dial.c */
+
+void dial_schedule(struct peer *peer);
+void dial_stop(struct peer *peer);
+
+/* link.c */
+
+extern const struct listener_events link_listener_events;
+
+static inline struct control_link *link_at(struct list *node)
+{
+    return container_of(node, struct control_link, in_owner);
+}
+
+/* Takes over a connection that has passed the handshake. */
+void link_up(struct peer *peer, int fd);
+
+/* Sends FRAME_HANG_UP with `lead` and the error text, which it leaves as it is. */
+void links_hang_up(struct peer *peer, const char *lead, int code);
+
+/* If closing the link now could lose sends that have ended, takes it from the peer and keeps it
+ * open until the other rank closes it. */
+void link_linger(struct peer *peer);
+
+void links_close(struct peer *peer);
+
+/* path_setup.c */
+
+/* At the lower rank, on the chosen link. */
+void path_setup_start(struct peer *peer);
+void path_setup_receive(struct peer *peer, enum frame_type type, struct reader payload, int fd);
 
 /* This rank has just dialled the link, and a better network has failed: tells both ends why. */
-void choice_note_skipped_network(struct peer *peer, const char *why);
+void path_setup_note_skipped_network(struct peer *peer, const char *why);
+
+/* destination.c */
+
+/* False for an absent rank, or a malformed address. */
+bool destination_find(const struct peers *peers, int rank, struct destination *destination);
+
+/* The addresses by which a join over TCP reached this rank are kept while that job lasts, for the
+ * process's later joins. The last call gives all zeros if none are kept. */
+void destination_share_own(const struct peers *peers);
+void destination_unshare_own(const struct peers *peers);
+struct join_addresses destination_shared_own(void);
 
 #endif

@@ -1,8 +1,9 @@
-/* Leaves a pair exactly one control link, whoever dials and however often. It does no I/O.
+/* The state machine that leaves a pair exactly one control link, even if both ranks dial at once or
+ * dial again. It does no I/O.
  *
- * The lower rank keeps the first link that passes the handshake, and says so by speaking on it. The
- * higher rank holds every link until one speaks. A link that closes before the other rank has
- * spoken on it says nothing about that rank, so whoever wants a path dials again. */
+ * The lower rank keeps the first link that passes the handshake, and says so by sending on it. The
+ * higher rank holds every link until a frame comes on one. A link that closes before any frame has
+ * come says nothing about the other rank, so whoever wants a path dials again. */
 #ifndef WIREUP_PEER_SIMUL_CONNECT_H
 #define WIREUP_PEER_SIMUL_CONNECT_H
 

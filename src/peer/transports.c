@@ -43,7 +43,7 @@ static int check_for_fabric(const struct settings *settings)
                : fail(ENODEV, "has no device that needs libfabric");
 }
 
-static const struct row {
+static const struct transport_row {
     const struct transport *built_in;
     const char *module, *needs;
     /* An error's text completes "the host of rank 3". */
@@ -55,7 +55,7 @@ static const struct row {
     [TRANSPORT_FABRIC] = {NULL, "libwireup-fabric.so.0", "libfabric", check_for_fabric},
 };
 
-static int load(const struct peers *peers, const struct row *row,
+static int load(const struct peers *peers, const struct transport_row *row,
                 const struct transport **transport)
 {
     const struct transport_module *module;
@@ -78,7 +78,7 @@ static int load(const struct peers *peers, const struct row *row,
 
 int peers_transport(struct peers *peers, int id, const struct transport **transport)
 {
-    struct loaded *loaded = &peers->loaded[id];
+    struct loaded_transport *loaded = &peers->loaded[id];
 
     if (rows[id].built_in)
         loaded->transport = rows[id].built_in;

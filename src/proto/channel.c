@@ -42,7 +42,7 @@ struct channel *channel_open(struct proto *proto, int rank)
 void channel_send_later(struct channel *channel, struct outgoing *outgoing)
 {
     outgoing->frame.credit = credit_repay(&channel->credit);
-    outgoing->done = 0;
+    outgoing->begun = false;
     list_append(&channel->path->queue, &outgoing->link);
     path_activate(channel->path);
     path_defer_flush(channel->path);

@@ -70,7 +70,7 @@ static inline struct channel *channel_get(struct proto *proto, int rank)
 /* The path that frames come in on. The last ones of a peer come after channel->path is cleared. */
 static inline struct path *channel_input(const struct channel *channel)
 {
-    return channel->peer->path;
+    return channel->peer->paths[0];
 }
 
 static inline bool channel_can_send_eager(const struct channel *channel, size_t size)
@@ -83,8 +83,7 @@ static inline bool channel_single_copy_pays(const struct channel *channel, size_
 {
     struct path *path = channel->path;
 
-    return size >= DIRECT_MIN &&
-           (!path->transport->direct_pays || path->transport->direct_pays(path));
+    return size >= DIRECT_MIN && path->transport->single_copy->is_faster(path);
 }
 
 /* Tells the worker that an answer is likely, and worth spinning for. */
@@ -100,7 +99,7 @@ static inline void channel_send(struct channel *channel, struct outgoing *outgoi
     struct path *path = channel->path;
 
     outgoing->frame.credit = credit_repay(&channel->credit);
-    outgoing->done = 0;
+    outgoing->begun = false;
     list_init(&outgoing->link);
     if (path->transport->send(path, outgoing))
         outgoing->sent(outgoing, 0);

@@ -185,9 +185,10 @@ static struct mem_reg *registration_for(struct wu_region *region, struct path *p
 
     while (reg && reg->domain != path->domain)
         reg = reg->next;
-    if (reg || region->cannot_register || !region->key.size || !path->revokes)
+    if (reg || region->cannot_register || !region->key.size || !path->dereg_stops_access)
         return reg;
-    if (!(reg = path->transport->pin(path, region->memory, region->key.size, rights_of(region)))) {
+    if (!(reg = path->transport->rma->register_memory(path, region->memory, region->key.size,
+                                                      rights_of(region)))) {
         region->cannot_register = true;
         return NULL;
     }
@@ -245,9 +246,9 @@ int region_on_query(struct channel *channel, const struct frame *frame)
             answer.address = reg->address;
         }
         transfer_send_header(channel, answer, NULL);
-    } else if (region && region->key.mappable && path && path->transport->share) {
+    } else if (region && region->key.mappable && path && path->transport->passes_memory) {
         answer.type = FRAME_REGION_FD;
-        path->transport->share(path, &answer, region->fd);
+        control_link_post(path->link, answer, reader_on(NULL, 0), region->fd);
     }
     return 0;
 }

@@ -39,7 +39,7 @@ static void query_region(struct wu_remote *remote, struct channel *channel)
         return;
     remote->has_queried = true;
     remote->awaits_answer =
-        channel->path->domain || (remote->key.mappable && channel->path->transport->share);
+        channel->path->domain || (remote->key.mappable && channel->path->transport->passes_memory);
     if (remote->awaits_answer)
         transfer_send_header(channel,
                              (struct frame){.type = FRAME_REGION_QUERY,
@@ -232,8 +232,8 @@ void remote_launch(struct wu_request *request)
     if (request->kind == REQUEST_PUT && request->size <= channel->eager_max) {
         frame->type = FRAME_PUT;
         frame->length = (uint32_t)request->size;
-    } else if (request->kind == REQUEST_PUT ||
-               (channel->path->is_written && channel_single_copy_pays(channel, request->size))) {
+    } else if (request->kind == REQUEST_PUT || (channel->path->peer_can_write &&
+                                                channel_single_copy_pays(channel, request->size))) {
         frame->address = (uintptr_t)buffer_at(&request->buffer, 0);
     }
     request_send_first_frame(request);

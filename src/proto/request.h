@@ -34,7 +34,8 @@ static inline void buffer_set_sink(const struct buffer *buffer, size_t offset, s
 static inline struct mem_reg *buffer_register(struct buffer *buffer, size_t offset, size_t size,
                                               struct path *path, unsigned rights)
 {
-    buffer->registration = path->transport->pin(path, buffer_at(buffer, offset), size, rights);
+    buffer->registration =
+        path->transport->rma->register_memory(path, buffer_at(buffer, offset), size, rights);
     return buffer->registration;
 }
 

@@ -21,7 +21,7 @@ static bool finish_oldest_alone(struct channel *channel)
         container_of(channel->watched.next, struct wu_request, rndv.in_watched);
     struct rndv_receiver *receiver = &request->rndv.receiver;
     if (!rndv_receiver_can_finish_alone(receiver) || channel->incoming.request == request ||
-        !path->transport->take_over(path, receiver->serial))
+        !path->transport->single_copy->take_over(path, receiver->serial))
         return false;
     rndv_receiver_finish_alone(receiver);
     run_receiver(request);
@@ -186,7 +186,7 @@ static void ask_for_rdma(struct wu_request *request, struct frame *cts)
     /* A region stays registered after a failure, so the path must then be able to stop the write.
      */
     struct mem_reg *reg =
-        path->fences
+        path->close_stops_writes
             ? region_find_registration(request->channel, buffer_at(buffer, 0), cts->size, rights)
             : NULL;
 
@@ -221,8 +221,9 @@ static bool read_part(struct wu_request *request, struct rndv_part part)
 {
     struct path *path = request->channel->path;
 
-    return path->transport->read(path, buffer_at(&request->buffer, part.offset),
-                                 request->rndv.peer_address + part.offset, part.size) == 0;
+    return path->transport->single_copy->read(path, buffer_at(&request->buffer, part.offset),
+                                              request->rndv.peer_address + part.offset,
+                                              part.size) == 0;
 }
 
 static void run_receiver(struct wu_request *request)
@@ -262,10 +263,10 @@ void rndv_receive(struct wu_request *request, uint32_t sender_id, uint64_t sende
         request_end(request, channel->peer->error);
         return;
     }
-    struct rndv_options options = {.can_read = path->reads,
+    struct rndv_options options = {.can_read = path->can_read,
                                    .read_pays =
-                                       path->reads && channel_single_copy_pays(channel, wanted),
-                                   .sender_can_write = path->is_written,
+                                       path->can_read && channel_single_copy_pays(channel, wanted),
+                                   .sender_can_write = path->peer_can_write,
                                    .rdma_pays = path->domain && request->kind == REQUEST_RECEIVE &&
                                                 wanted > channel->eager_max,
                                    .is_put_target = request->kind == REQUEST_PUT_TARGET};

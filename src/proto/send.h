@@ -24,7 +24,7 @@ static ALWAYS_INLINE bool send_inject(struct channel *channel, uint16_t context_
     uint32_t cost = credit_cost(size);
 
     if (UNLIKELY(size > channel->inject_max || !list_empty(&channel->waiting) ||
-                 !credit_affords(&channel->credit, cost) || !path->transport->inject))
+                 !credit_affords(&channel->credit, cost)))
         return false;
     if (UNLIKELY(!path->transport->inject(
             path, envelope_of(context_id, channel->credit.owed, size, tag), data)))

@@ -173,7 +173,7 @@ bool transfer_by_rdma(struct wu_request *request, size_t offset, size_t size, ui
     unsigned rights = request->kind == REQUEST_GET ? MEM_LOCAL_WRITE : 0;
     struct mem_reg *reg = region_find_registration(channel, memory, size, rights);
 
-    if (!reg && size > path->unpinned_max &&
+    if (!reg && size > path->unregistered_max &&
         !(reg = buffer_register(&request->buffer, offset, size, path, rights)))
         return false;
     struct device_transfer *transfer = pool_get(&request->proto->device_transfers);
@@ -183,7 +183,7 @@ bool transfer_by_rdma(struct wu_request *request, size_t offset, size_t size, ui
                                                  .buffer = memory,
                                                  .size = size,
                                                  .piece = channel->max_transfer,
-                                                 .pin = reg,
+                                                 .reg = reg,
                                                  .address = address,
                                                  .key = rkey,
                                                  .done = on_rdma_done},
@@ -191,7 +191,7 @@ bool transfer_by_rdma(struct wu_request *request, size_t offset, size_t size, ui
                                          .offset = offset};
     request->holds++;
     worker_note_traffic(path->worker);
-    path->transport->access(path, &transfer->rma);
+    path->transport->rma->start(path, &transfer->rma);
     return true;
 }
 
@@ -203,9 +203,9 @@ void transfer_push(struct wu_request *request, struct rndv_part part, uint64_t a
     if (part.method == RNDV_BY_RDMA && path && path->domain &&
         transfer_by_rdma(request, part.offset, part.size, address, rkey))
         return;
-    if (part.method == RNDV_BY_SINGLE_COPY && path && path->writes &&
-        path->transport->write(path, part.serial, address, buffer_at(&request->buffer, part.offset),
-                               part.size) == 0)
+    if (part.method == RNDV_BY_SINGLE_COPY && path && path->can_read &&
+        path->transport->single_copy->write(
+            path, part.serial, address, buffer_at(&request->buffer, part.offset), part.size) == 0)
         send_written(request, part);
     else
         push_frames(request, part);

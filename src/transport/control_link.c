@@ -1,84 +1,236 @@
-/* A stream's life, and the tcp transport, which is the control link itself. */
+/* Opens, reads and ends a control link. control_link_write.c writes to it. */
 #include "transport/control_link.h"
 
-#include "net/interfaces.h"
 #include "net/socket.h"
-#include "progress/worker.h"
 #include "transport/thresholds.h"
 #include "util/fd.h"
-#include "util/text.h"
 
 #include <stdlib.h>
 
-/* Reading a socket blindly saves a call for each message; beyond this many, epoll is cheaper. */
-enum { BLIND_READS_MAX = 2 };
-
 enum { INPUT_EVENTS = EPOLLIN | EPOLLRDHUP };
+enum { SHORT_READ_AHEAD = 512, LARGE_PAYLOAD = TCP_READ_AHEAD / 2 };
 
-static struct control_link *stream_of(struct path *path)
+/* ---- Reading: many small frames in one call, and a large payload straight into place ---- */
+
+static bool is_control(const struct control_link *link)
 {
-    return container_of(path, struct control_link, path);
+    return link->frame.type >= FRAME_FIRST_CONTROL;
+}
+
+static int begin_frame(struct control_link *link)
+{
+    size_t length = link->frame.length;
+
+    if (!is_control(link) && link->data_path) {
+        link->sink = &link->data_path->sink;
+        return path_begin(link->data_path, &link->frame);
+    }
+    if (!is_control(link) || length > CONTROL_PAYLOAD_MAX)
+        return control_link_junk();
+    if (length && !(link->payload = malloc(length)))
+        return fail_memory("a control frame");
+    link->control_sink = (struct sink){.at = link->payload, .room = length, .left = length};
+    link->sink = &link->control_sink;
+    return 0;
+}
+
+static int end_frame(struct control_link *link)
+{
+    if (!is_control(link))
+        return link->data_path->events->end(link->data_path->owner);
+
+    bool has_fd = link->frame.type == FRAME_PROPOSE || link->frame.type == FRAME_REGION_FD;
+    link->received(link, &link->frame, reader_on(link->payload, link->frame.length),
+                   has_fd ? link->received_fd : -1);
+    free(link->payload);
+    link->payload = NULL;
+    if (has_fd)
+        fd_close(&link->received_fd);
+    return 0;
+}
+
+/* Returns whether the header is now whole. */
+static bool take_header(struct control_link *link, struct reader *input)
+{
+    size_t size = frame_header_size(link->header_size ? link->header[0] : input->at[0]);
+
+    if (!link->header_size && input->left >= size) {
+        frame_load(&link->frame, get_part(input, size).at);
+        return true;
+    }
+    size_t part = min_size(size - link->header_size, input->left);
+    get_bytes(input, link->header + link->header_size, part);
+    link->header_size += part;
+    if (link->header_size < size)
+        return false;
+    link->header_size = 0;
+    frame_load(&link->frame, link->header);
+    return true;
+}
+
+/* Takes the next frame, or as much of it as `input` has. */
+static int take_frame(struct control_link *link, struct reader *input)
+{
+    struct path *path = link->data_path;
+
+    if (!link->sink->left) {
+        if (!take_header(link, input))
+            return 0;
+        if (LIKELY(path && !is_control(link) && link->frame.length <= input->left))
+            return path->events->whole(path->owner, &link->frame,
+                                       get_part(input, link->frame.length).at);
+        int rc = begin_frame(link);
+        if (rc < 0)
+            return rc;
+    }
+    struct reader part = get_part(input, min_size(input->left, link->sink->left));
+    sink_fill(link->sink, part.at, part.left);
+    return link->sink->left ? 0 : end_frame(link);
+}
+
+/* A data path that has broken takes no more frames, and the link cannot skip just those. */
+static bool takes_input(const struct control_link *link)
+{
+    return !link->error && !link->discarding && !(link->data_path && link->data_path->error);
+}
+
+bool control_link_read(struct control_link *link)
+{
+    struct sink *sink = link->sink;
+    uint8_t *buffer = worker_read_buffer(link->worker);
+    size_t direct = sink->left && takes_input(link) ? min_size(sink->left, sink->room) : 0;
+    /* One large payload suggests another, which should not land in the buffer. */
+    size_t ahead = link->frame.length >= LARGE_PAYLOAD && direct == sink->left ? SHORT_READ_AHEAD
+                                                                               : TCP_READ_AHEAD;
+    struct iovec pieces[] = {{sink->at, direct}, {buffer, ahead}};
+    ssize_t got = socket_read(link->watch.fd, pieces + !direct, direct ? 2 : 1,
+                              link->is_tcp ? NULL : &link->received_fd);
+    int rc = 0;
+
+    if (got == -EAGAIN)
+        return false;
+    if (got <= 0) {
+        control_link_ended(link, (int)got);
+        return true;
+    }
+    if (direct) {
+        direct = min_size(direct, (size_t)got);
+        sink_advance(sink, direct, direct);
+        rc = sink->left ? 0 : end_frame(link);
+    }
+    struct reader input = reader_on(buffer, (size_t)got - direct);
+    while (input.left && rc >= 0 && takes_input(link))
+        rc = take_frame(link, &input);
+    if (rc < 0)
+        control_link_break(link, rc);
+    return true;
+}
+
+/* ---- In the poller ---- */
+
+void control_link_arm(struct control_link *link)
+{
+    if (!link->error)
+        poller_change(&link->worker->poller, &link->watch,
+                      link->blocked ? INPUT_EVENTS | EPOLLOUT : INPUT_EVENTS);
 }
 
 static void on_ready(struct watch *watch, uint32_t events)
 {
-    struct control_link *stream = container_of(watch, struct control_link, watch);
-    struct path *path = &stream->path;
+    struct control_link *link = container_of(watch, struct control_link, watch);
 
+    if (link->error) { /* it may stay open for a while, and must not keep the worker awake */
+        poller_change(&link->worker->poller, watch, EPOLLONESHOT);
+        return;
+    }
     if (events & EPOLLOUT) {
-        poller_change(&path->worker->poller, watch, INPUT_EVENTS);
-        stream_write(stream);
+        poller_change(&link->worker->poller, watch, INPUT_EVENTS);
+        control_link_write(link);
     }
     /* After a hang-up, read to the end: its last frames must not hide that the rank is gone. */
-    for (bool more = events & ~(uint32_t)EPOLLOUT; more && !path->error;)
-        more = stream_read(stream) && events & EPOLLRDHUP;
-    if (path->events)
-        path_activate(path);
+    for (bool more = events & ~(uint32_t)EPOLLOUT; more && !link->error;)
+        more = control_link_read(link) && events & EPOLLRDHUP;
+    if (link->data_path)
+        path_activate(link->data_path);
 }
 
-int stream_open(struct worker *worker, int fd, int64_t peer_timeout, struct control_link **out)
+int control_link_open(struct worker *worker, int fd, int64_t peer_timeout,
+                      struct control_link **out)
 {
-    struct control_link *stream = calloc(1, sizeof *stream);
+    struct control_link *link = calloc(1, sizeof *link);
     struct address address;
-    int rc = stream ? poller_add(&worker->poller, &stream->watch, fd, INPUT_EVENTS, on_ready)
-                    : fail_memory("a connection");
+    int rc = link ? poller_add(&worker->poller, &link->watch, fd, INPUT_EVENTS, on_ready)
+                  : fail_memory("a connection");
 
     if (rc < 0) {
-        free(stream);
+        free(link);
         fd_close(&fd);
         return rc;
     }
-    path_init(&stream->path, &tcp_transport, worker);
-    list_init(&stream->link);
-    stream->is_tcp = socket_local_address(fd, &address);
-    stream->peer_timeout = peer_timeout;
-    stream->passed = -1;
-    if (stream->is_tcp) {
+    list_init(&link->in_owner);
+    list_init(&link->queue);
+    link->worker = worker;
+    link->is_tcp = socket_local_address(fd, &address);
+    link->peer_timeout = peer_timeout;
+    link->sink = &link->control_sink;
+    link->received_fd = -1;
+    if (link->is_tcp) {
         socket_tune(fd, peer_timeout);
         socket_unpace_if_local(fd, &address);
     }
-    stream_watch_delivery(stream); /* of the handshake's last bytes */
-    *out = stream;
+    control_link_watch_delivery(link); /* of the handshake's last bytes */
+    *out = link;
     return 0;
 }
 
-void stream_close(struct control_link *stream)
+/* ---- Ending ---- */
+
+static void on_breaking(struct timer *timer)
 {
-    path_finish(&stream->path);
-    poller_discard(&stream->path.worker->poller, &stream->watch);
-    timer_stop(&stream->retry);
-    timer_stop(&stream->watchdog);
-    list_remove(&stream->link);
-    fd_close(&stream->passed);
-    free(stream->payload);
-    free(stream);
+    struct control_link *link = container_of(timer, struct control_link, breaking);
+
+    error_set("%s", link->why ? link->why : strerror(-link->error));
+    link->broken(link);
 }
 
-void stream_abandon(struct control_link *stream)
+void control_link_break(struct control_link *link, int error)
 {
-    stream->discarding = true;
-    stream->path.events = NULL;
-    list_each(node, &stream->path.queue) {
+    if (link->error)
+        return;
+    link->error = error;
+    link->why = strdup(error_text());
+    worker_call_soon(link->worker, &link->breaking, on_breaking);
+}
+
+static int explain_end(int error, double peer_timeout)
+{
+    if (!error || error == -ECONNRESET || error == -EPIPE)
+        return fail(ECONNRESET, "its connection closed without a goodbye, so it has died, or gone "
+                                "in the middle of a transfer");
+    if (error == LINK_UNACKNOWLEDGED)
+        return fail(ECONNRESET,
+                    "its host has acknowledged nothing for peer_timeout (%g s), so it "
+                    "is down or cut off, or the path drops large packets",
+                    peer_timeout);
+    if (error == -ETIMEDOUT || error == -EHOSTUNREACH || error == -ENETUNREACH)
+        return fail(ECONNRESET,
+                    "its host has not answered for peer_timeout (%g s), so it is down or cut off",
+                    peer_timeout);
+    return fail(ECONNRESET, "its connection broke: %s", strerror(-error));
+}
+
+void control_link_ended(struct control_link *link, int error)
+{
+    control_link_break(
+        link, explain_end(error ? error : link->write_error, in_seconds(link->peer_timeout)));
+}
+
+void control_link_abandon(struct control_link *link)
+{
+    link->discarding = true;
+    link->data_path = NULL;
+    link->sink = &link->control_sink;
+    list_each(node, &link->queue) {
         struct outgoing *outgoing = container_of(node, struct outgoing, link);
         outgoing->ends_one = false;
         if (outgoing->frame.type < FRAME_FIRST_CONTROL && path_withdraw(outgoing))
@@ -86,109 +238,35 @@ void stream_abandon(struct control_link *stream)
     }
 }
 
-void stream_stop(struct control_link *stream)
+void control_link_stop(struct control_link *link)
 {
-    stream_abandon(stream);
-    path_drop_queue(&stream->path);
-    stream->blocked = false;
+    control_link_abandon(link);
+    outgoing_fail_all(&link->queue);
+    link->first_written = 0;
+    link->blocked = false;
 }
 
-void stream_half_close(struct control_link *stream)
+enum link_delivery control_link_delivery(const struct control_link *link)
 {
-    stream_stop(stream);
-    shutdown(stream->watch.fd, SHUT_WR);
-}
-
-enum delivery stream_delivery(const struct control_link *stream)
-{
-    size_t pending = stream->is_tcp ? socket_unacknowledged(stream->watch.fd) : 0;
+    size_t pending = link->is_tcp ? socket_unacknowledged(link->watch.fd) : 0;
 
     /* A host that has vanished leaves bytes pending; one whose rank has gone resets the socket. */
-    if (!pending && (stream->path.error || stream->write_error || list_empty(&stream->path.queue)))
+    if (!pending && (link->error || link->write_error || list_empty(&link->queue)))
         return DELIVERY_COMPLETE;
-    return pending > stream->written - stream->promised ? DELIVERY_OWED : DELIVERY_PROMISES_KEPT;
+    return pending > link->written - link->completed ? DELIVERY_OWED : DELIVERY_SENDS_SAFE;
 }
 
-static int tcp_propose(const struct path_params *params, struct path **path, int *fd)
+void control_link_close(struct control_link *link)
 {
-    *fd = -1;
-    *path = &params->link->path;
-    return 0;
+    link->error = -ECONNRESET;
+    outgoing_fail_all(&link->queue);
+    poller_discard(&link->worker->poller, &link->watch);
+    timer_stop(&link->breaking);
+    timer_stop(&link->retry);
+    timer_stop(&link->watchdog);
+    list_remove(&link->in_owner);
+    fd_close(&link->received_fd);
+    free(link->payload);
+    free(link->why);
+    free(link);
 }
-
-static int tcp_accept(const struct path_params *params, struct path **path, int fd)
-{
-    return tcp_propose(params, path, &fd);
-}
-
-static void tcp_describe(struct path *path, char *method, char *reason)
-{
-    char from[ADDRESS_TEXT_MAX], to[ADDRESS_TEXT_MAX];
-    struct interfaces interfaces;
-    struct address local, remote;
-    int fd = stream_of(path)->watch.fd;
-
-    if (!stream_of(path)->is_tcp) {
-        text_copy(method, ERROR_MAX, "unix");
-        text_copy(reason, ERROR_MAX, "the data goes over the local control socket");
-    } else if (socket_local_address(fd, &local) && interfaces_load(&interfaces) == 0) {
-        const struct interface *interface = interfaces_find(&interfaces, &local);
-        text_copy(method, ERROR_MAX,
-                  address_is_loopback(&local) ? "lo"
-                  : interface                 ? interface->name
-                                              : "");
-        if (socket_remote_address(fd, &remote))
-            text_append(reason, ERROR_MAX, "TCP from %s to %s", address_text(&local, from),
-                        address_text(&remote, to));
-        interfaces_free(&interfaces);
-    }
-}
-
-/* The link's keeper closes the stream, right after this. */
-static void tcp_close(struct path *path)
-{
-    stream_abandon(stream_of(path));
-}
-
-static void tcp_flush(struct poll_source *source)
-{
-    struct path *path = path_of(source);
-
-    if (!stream_of(path)->blocked)
-        stream_write(stream_of(path));
-}
-
-static bool tcp_poll(struct poll_source *source)
-{
-    struct path *path = path_of(source);
-    struct control_link *stream = stream_of(path);
-    bool moved = stream->blocked && stream_write(stream);
-
-    if (worker_active_count(path->worker) > BLIND_READS_MAX)
-        worker_poll_soon(path->worker);
-    else if (!path->error)
-        moved |= stream_read(stream);
-    return moved;
-}
-
-static bool tcp_arm(struct poll_source *source)
-{
-    struct path *path = path_of(source);
-    struct control_link *stream = stream_of(path);
-
-    poller_change(&path->worker->poller, &stream->watch,
-                  stream->blocked ? INPUT_EVENTS | EPOLLOUT : INPUT_EVENTS);
-    return true;
-}
-
-const struct transport tcp_transport = {
-    .name = "tcp",
-    .eager_max = TCP_EAGER_MAX,
-    .max_transfer = MAX_TRANSFER,
-    .propose = tcp_propose,
-    .accept = tcp_accept,
-    .describe = tcp_describe,
-    .close = tcp_close,
-    .send = stream_send,
-    .progress = {.flush = tcp_flush, .poll = tcp_poll, .arm = tcp_arm},
-};

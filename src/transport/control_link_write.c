@@ -1,7 +1,5 @@
-/* Writes frames to a stream. The first after a wait goes at once; those that follow it wait for the
- * next, and then go in one write. */
+/* Writes a control link's queued frames, many in one call, and notices when they do not arrive. */
 #include "net/socket.h"
-#include "progress/worker.h"
 #include "transport/control_link.h"
 #include "transport/thresholds.h"
 #include "util/fd.h"
@@ -9,57 +7,54 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-enum { PIECES_MAX = 64, WRITES_AT_ONCE = 16, BATCH_BYTES = 48 * KIB };
+enum { PIECES_MAX = 64, WRITES_AT_ONCE = 16 };
 #define RETRY_PAUSE (2 * MILLISECOND)
 
-/* A control frame, which owns what it carries. */
-struct notice {
+/* A control frame that owns what it carries. */
+struct copied_frame {
     struct outgoing outgoing;
     int fd;
     uint8_t payload[];
 };
 
-struct batch {
+/* The arguments of one write. Headers and small payloads are copied into `buffer`. */
+struct gather_list {
     struct iovec pieces[PIECES_MAX];
-    size_t count, gathered;
+    size_t count, buffered;
     uint8_t *buffer;
-    int passed;
+    int fd;
 };
 
-static void on_notice_sent(struct outgoing *outgoing, int error)
+static void on_copy_sent(struct outgoing *outgoing, int error)
 {
-    struct notice *notice = container_of(outgoing, struct notice, outgoing);
+    struct copied_frame *copy = container_of(outgoing, struct copied_frame, outgoing);
 
     (void)error;
-    fd_close(&notice->fd);
-    free(notice);
+    fd_close(&copy->fd);
+    free(copy);
 }
 
 static int descriptor_of(const struct outgoing *outgoing)
 {
-    if (outgoing->sent != on_notice_sent || outgoing->done)
+    if (outgoing->sent != on_copy_sent || outgoing->begun)
         return -1;
-    return container_of(outgoing, struct notice, outgoing)->fd;
+    return container_of(outgoing, struct copied_frame, outgoing)->fd;
 }
 
-static size_t size_of(const struct outgoing *outgoing)
+static void add_piece(struct gather_list *list, const uint8_t *bytes, size_t size)
 {
-    return frame_header_size(outgoing->frame.type) + outgoing->frame.length;
-}
-
-static void add_piece(struct batch *batch, const uint8_t *bytes, size_t size)
-{
-    struct iovec *last = batch->count ? &batch->pieces[batch->count - 1] : NULL;
+    struct iovec *last = list->count ? &list->pieces[list->count - 1] : NULL;
 
     if (last && (uint8_t *)last->iov_base + last->iov_len == bytes)
         last->iov_len += size;
     else if (size)
-        batch->pieces[batch->count++] = (struct iovec){(void *)bytes, size};
+        list->pieces[list->count++] = (struct iovec){(void *)bytes, size};
 }
 
-static void add_frame(struct batch *batch, const struct outgoing *outgoing)
+/* Leaves out the first `written` bytes. */
+static void add_frame(struct gather_list *list, const struct outgoing *outgoing, size_t written)
 {
-    uint8_t *copy = batch->buffer + batch->gathered;
+    uint8_t *copy = list->buffer + list->buffered;
     size_t copied = frame_store(copy, &outgoing->frame), length = outgoing->frame.length;
 
     if (length <= TCP_GATHER_MAX) {
@@ -67,78 +62,83 @@ static void add_frame(struct batch *batch, const struct outgoing *outgoing)
         copied += length;
         length = 0;
     }
-    size_t skipped = min_size(outgoing->done, copied), beyond = outgoing->done - skipped;
-    batch->gathered += copied;
-    add_piece(batch, copy + skipped, copied - skipped);
+    size_t skipped = min_size(written, copied), beyond = written - skipped;
+    list->buffered += copied;
+    add_piece(list, copy + skipped, copied - skipped);
     if (length)
-        add_piece(batch, (const uint8_t *)outgoing->payload + beyond, length - beyond);
+        add_piece(list, (const uint8_t *)outgoing->payload + beyond, length - beyond);
 }
 
 /* A descriptor goes in a write of its own, so that the reader can tell which frame it is for. */
-static void gather(struct batch *batch, struct path *path)
+static void gather(struct gather_list *list, struct control_link *link)
 {
-    batch->count = batch->gathered = 0;
-    batch->buffer = worker_write_buffer(path->worker);
-    batch->passed = descriptor_of(path_first(path));
-    list_each(node, &path->queue) {
+    size_t written = link->first_written;
+
+    list->count = list->buffered = 0;
+    list->buffer = worker_write_buffer(link->worker);
+    list->fd = descriptor_of(outgoing_first(&link->queue));
+    list_each(node, &link->queue) {
         struct outgoing *outgoing = container_of(node, struct outgoing, link);
-        if (batch->count && (batch->passed >= 0 || descriptor_of(outgoing) >= 0))
+        if (list->count && (list->fd >= 0 || descriptor_of(outgoing) >= 0))
             break;
-        if (batch->count + 2 > PIECES_MAX ||
-            batch->gathered + FRAME_LONG_SIZE + TCP_GATHER_MAX > WORKER_BUFFER_SIZE)
+        if (list->count + 2 > PIECES_MAX ||
+            list->buffered + FRAME_LONG_SIZE + TCP_GATHER_MAX > WORKER_BUFFER_SIZE)
             break;
-        add_frame(batch, outgoing);
+        add_frame(list, outgoing, written);
+        written = 0;
     }
 }
 
 /* What has reached this host is delivered first. */
-static void fail_after_reading(struct control_link *stream, int error)
+static void fail_after_reading(struct control_link *link, int error)
 {
-    stream->write_error = error;
-    while (!stream->path.error && stream_read(stream))
+    link->write_error = error;
+    while (!link->error && control_link_read(link))
         continue;
-    path_break(&stream->path, stream_explain_end(stream, error));
+    control_link_ended(link, error);
 }
 
 static void on_watchdog(struct timer *timer)
 {
-    struct control_link *stream = container_of(timer, struct control_link, watchdog);
-    struct liveness_result verdict =
-        liveness_check(&stream->liveness, stream->watch.fd, stream->peer_timeout);
+    struct control_link *link = container_of(timer, struct control_link, watchdog);
+    struct liveness_result result =
+        liveness_check(&link->liveness, link->watch.fd, link->peer_timeout);
 
-    if (verdict.unreachable)
-        fail_after_reading(stream, STREAM_UNACKNOWLEDGED);
-    else if (socket_unacknowledged(stream->watch.fd) || stream->liveness.deadline)
-        timer_start(&stream->path.worker->poller, timer, verdict.check_after, on_watchdog);
+    if (result.unreachable)
+        fail_after_reading(link, LINK_UNACKNOWLEDGED);
+    else if (socket_unacknowledged(link->watch.fd) || link->liveness.deadline)
+        timer_start(&link->worker->poller, timer, result.check_after, on_watchdog);
 }
 
-void stream_watch_delivery(struct control_link *stream)
+void control_link_watch_delivery(struct control_link *link)
 {
-    if (stream->is_tcp && !timer_running(&stream->watchdog))
-        timer_start(&stream->path.worker->poller, &stream->watchdog,
-                    liveness_period(stream->peer_timeout), on_watchdog);
+    if (link->is_tcp && !timer_running(&link->watchdog))
+        timer_start(&link->worker->poller, &link->watchdog, liveness_period(link->peer_timeout),
+                    on_watchdog);
 }
 
-static void account(struct control_link *stream, size_t written)
+/* Takes the frames that a write has finished off the queue. */
+static void note_written(struct control_link *link, size_t size)
 {
-    struct path *path = &stream->path;
     struct list finished;
+    size_t left = link->first_written + size;
 
     list_init(&finished);
-    while (written) {
-        struct outgoing *outgoing = path_first(path);
-        size_t part = min_size(written, size_of(outgoing) - outgoing->done);
-        outgoing->done += part;
-        stream->written += part;
-        written -= part;
-        if (outgoing->done < size_of(outgoing))
+    link->written += size;
+    while (left) {
+        struct outgoing *outgoing = outgoing_first(&link->queue);
+        size_t whole = frame_wire_size(&outgoing->frame);
+        outgoing->begun = true;
+        if (left < whole)
             break;
+        left -= whole;
         if (outgoing->ends_one)
-            stream->promised = stream->written;
-        list_append(&finished, list_pop(&path->queue));
+            link->completed = link->written - left;
+        list_append(&finished, list_pop(&link->queue));
     }
-    stream_watch_delivery(stream);
-    /* Only now, because a callback may write to this stream again. */
+    link->first_written = left;
+    control_link_watch_delivery(link);
+    /* Only now, because a callback may write to this link again. */
     for (struct list *node; (node = list_pop(&finished));) {
         struct outgoing *outgoing = container_of(node, struct outgoing, link);
         outgoing->sent(outgoing, 0);
@@ -147,89 +147,85 @@ static void account(struct control_link *stream, size_t written)
 
 static void on_retry(struct timer *timer)
 {
-    stream_write(container_of(timer, struct control_link, retry));
+    control_link_write(container_of(timer, struct control_link, retry));
 }
 
 static void on_write_failed(struct timer *timer)
 {
-    struct control_link *stream = container_of(timer, struct control_link, retry);
+    struct control_link *link = container_of(timer, struct control_link, retry);
 
-    fail_after_reading(stream, stream->write_error);
+    fail_after_reading(link, link->write_error);
 }
 
-static void note_failure(struct control_link *stream, int error)
+static void note_failure(struct control_link *link, int error)
 {
-    struct path *path = &stream->path;
-
     if (error == -EAGAIN) {
-        stream->blocked = true;
-        path_activate(path);
+        link->blocked = true;
+        if (link->data_path && !link->data_path->error) /* its polling tries again */
+            path_activate(link->data_path);
+        else
+            control_link_arm(link);
     } else if (error == -ETOOMANYREFS) { /* this user has too many descriptors in flight */
-        timer_start(&path->worker->poller, &stream->retry, RETRY_PAUSE, on_retry);
+        timer_start(&link->worker->poller, &link->retry, RETRY_PAUSE, on_retry);
     } else {
         /* Not now, because this may be a callback of a read. */
-        stream->write_error = error;
-        worker_call_soon(path->worker, &stream->retry, on_write_failed);
+        link->write_error = error;
+        worker_call_soon(link->worker, &link->retry, on_write_failed);
     }
 }
 
-bool stream_write(struct control_link *stream)
+bool control_link_write(struct control_link *link)
 {
-    struct path *path = &stream->path;
+    struct gather_list list;
     bool moved = false;
-    struct batch batch;
 
-    stream->blocked = false;
-    stream->batched = 0;
-    worker_enter_callbacks(path->worker); /* so that what a callback sends only joins the queue */
-    for (int i = 0; !list_empty(&path->queue) && !path->error && !stream->write_error; i++) {
-        gather(&batch, path);
-        ssize_t written = i == WRITES_AT_ONCE ? -EAGAIN
-                                              : socket_write(stream->watch.fd, batch.pieces,
-                                                             batch.count, batch.passed);
+    link->blocked = false;
+    worker_enter_callbacks(link->worker); /* so that what a callback sends only joins the queue */
+    for (int i = 0; !list_empty(&link->queue) && !link->error && !link->write_error; i++) {
+        gather(&list, link);
+        ssize_t written = i == WRITES_AT_ONCE
+                              ? -EAGAIN
+                              : socket_write(link->watch.fd, list.pieces, list.count, list.fd);
         if (written < 0) {
-            note_failure(stream, (int)written);
+            note_failure(link, (int)written);
             break;
         }
-        account(stream, (size_t)written);
+        note_written(link, (size_t)written);
         moved = true;
     }
-    worker_leave_callbacks(path->worker);
+    worker_leave_callbacks(link->worker);
     return moved;
 }
 
-bool stream_send(struct path *path, struct outgoing *outgoing)
+void control_link_send(struct control_link *link, struct outgoing *outgoing)
 {
-    struct control_link *stream = container_of(path, struct control_link, path);
-    bool follows = source_is_deferred(&path->source);
-
-    list_append(&path->queue, &outgoing->link);
-    stream->batched += size_of(outgoing);
-    if (!worker_in_callback(path->worker) && !stream->blocked &&
-        (!follows || stream->batched >= BATCH_BYTES))
-        stream_write(stream);
-    path_defer_flush(path);
-    return false;
+    list_append(&link->queue, &outgoing->link);
+    control_link_write(link);
 }
 
-void control_link_post(struct control_link *stream, struct frame frame, struct reader payload,
-                       int fd)
+void control_link_queue(struct control_link *link, struct frame frame, struct reader payload,
+                        int fd)
 {
     size_t length = payload.left;
-    struct notice *notice = malloc(sizeof *notice + length);
+    struct copied_frame *copy = malloc(sizeof *copy + length);
 
-    if (!notice) {
-        path_break(&stream->path, fail_memory("a control frame"));
+    if (!copy) {
+        control_link_break(link, fail_memory("a control frame"));
         return;
     }
     frame.length = (uint32_t)length;
-    notice->outgoing =
-        (struct outgoing){.frame = frame, .payload = notice->payload, .sent = on_notice_sent};
-    copy_bytes(notice->payload, payload.at, length);
+    copy->outgoing =
+        (struct outgoing){.frame = frame, .payload = copy->payload, .sent = on_copy_sent};
+    copy_bytes(copy->payload, payload.at, length);
     /* If this fails the frame goes alone, and the reader treats that as a refusal. */
-    notice->fd = fd < 0 ? -1 : FD_OPEN(fcntl(fd, F_DUPFD_CLOEXEC, 0));
-    list_append(&stream->path.queue, &notice->outgoing.link);
-    stream_write(stream);
+    copy->fd = fd < 0 ? -1 : FD_OPEN(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+    list_append(&link->queue, &copy->outgoing.link);
+}
+
+void control_link_post(struct control_link *link, struct frame frame, struct reader payload, int fd)
+{
+    control_link_queue(link, frame, payload, fd);
+    control_link_write(link);
 }
 
 static void on_wake_sent(struct outgoing *outgoing, int error)
@@ -238,11 +234,10 @@ static void on_wake_sent(struct outgoing *outgoing, int error)
     outgoing->sent = NULL;
 }
 
-void control_link_wake(struct control_link *stream)
+void control_link_wake(struct control_link *link)
 {
-    if (stream->wake.sent)
+    if (link->wake.sent)
         return;
-    stream->wake = (struct outgoing){.frame.type = FRAME_WAKE, .sent = on_wake_sent};
-    list_append(&stream->path.queue, &stream->wake.link);
-    stream_write(stream);
+    link->wake = (struct outgoing){.frame.type = FRAME_WAKE, .sent = on_wake_sent};
+    control_link_send(link, &link->wake);
 }

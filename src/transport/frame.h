@@ -35,14 +35,14 @@ enum frame_type {
 
     /* Only on the control link. */
     FRAME_FIRST_CONTROL = 64,
-    FRAME_PROPOSE = FRAME_FIRST_CONTROL, /* peer/path_setup.c has the fields of these five */
+    FRAME_PROPOSE = FRAME_FIRST_CONTROL, /* peer/path_select.h explains these five */
     FRAME_ACCEPT,
     FRAME_PASSED,
     FRAME_DECLINE,
     FRAME_CONFIRM,
     FRAME_CM, /* word `id` of a connection manager's handshake */
     FRAME_LEAVE,
-    FRAME_HANG_UP,   /* with the reason as text; `offset` is an errno */
+    FRAME_HANG_UP,   /* the sender gives up on the reader, and says why */
     FRAME_SKIPPED,   /* as text: why the link is not on the best network */
     FRAME_WAKE,      /* from here on, for the chosen transport */
     FRAME_REGION_FD, /* secret, their_id; it travels beside a memfd */
@@ -88,6 +88,11 @@ _Static_assert(FRAME_LONG_SIZE == 48, "a frame has no padding");
 static inline size_t frame_header_size(uint8_t type)
 {
     return type <= FRAME_CREDIT ? FRAME_SHORT_SIZE : FRAME_LONG_SIZE;
+}
+
+static inline size_t frame_wire_size(const struct frame *frame)
+{
+    return frame_header_size(frame->type) + frame->length;
 }
 
 /* Converts either way, and compiles to nothing on a little-endian CPU. */

@@ -1,5 +1,5 @@
-/* What all paths have in common. */
-#include "transport/transport.h"
+/* What all paths have in common, and the defaults for a transport's optional calls. */
+#include "transport/control_link.h"
 
 #include <stdlib.h>
 
@@ -10,9 +10,9 @@ void path_init(struct path *path, const struct transport *transport, struct work
     source_init(&path->source, &transport->progress);
 }
 
-void path_drop_queue(struct path *path)
+void outgoing_fail_all(struct list *queue)
 {
-    for (struct list *node; (node = list_pop(&path->queue));) {
+    for (struct list *node; (node = list_pop(queue));) {
         struct outgoing *outgoing = container_of(node, struct outgoing, link);
         outgoing->sent(outgoing, -ECONNRESET);
     }
@@ -22,7 +22,7 @@ void path_finish(struct path *path)
 {
     if (!path->error)
         path_stop(path, -ECONNRESET);
-    path_drop_queue(path);
+    outgoing_fail_all(&path->queue);
     worker_remove(path->worker, &path->source);
     timer_stop(&path->breaking);
     free(path->why);
@@ -34,7 +34,7 @@ static void on_breaking(struct timer *timer)
     struct path *path = container_of(timer, struct path, breaking);
 
     error_set("%s", path->why ? path->why : strerror(-path->error));
-    path->broken(path, path->keeper);
+    path->broken(path, path->opener);
 }
 
 void path_break(struct path *path, int error)
@@ -48,8 +48,44 @@ void path_break(struct path *path, int error)
 
 bool path_withdraw(struct outgoing *outgoing)
 {
-    if (outgoing->done || !list_linked(&outgoing->link))
+    if (outgoing->begun || !list_linked(&outgoing->link))
         return false;
     list_remove(&outgoing->link);
     return true;
+}
+
+int transport_skip_trial(const struct path_params *params, struct path *path)
+{
+    (void)params, (void)path;
+    return TRIAL_PASSED;
+}
+
+void transport_confirm_nothing(struct path *path)
+{
+    (void)path;
+}
+
+bool transport_never_inject(struct path *path, struct envelope envelope, const void *payload)
+{
+    (void)path, (void)envelope, (void)payload;
+    return false;
+}
+
+void transport_refuse_control(struct path *path, const struct frame *frame, struct reader payload,
+                              int fd)
+{
+    (void)frame, (void)payload, (void)fd;
+    control_link_break(path->link, control_link_junk());
+}
+
+bool transport_always_drained(struct path *path)
+{
+    (void)path;
+    return true;
+}
+
+int64_t transport_close_at_once(struct path *path)
+{
+    (void)path;
+    return 0;
 }

@@ -1,8 +1,6 @@
 /* The path from a rank to itself: frames wait in the queue until the next flush. */
-#include "transport/self.h"
-
-#include "progress/worker.h"
 #include "transport/thresholds.h"
+#include "transport/transport.h"
 #include "util/text.h"
 
 #include <stdlib.h>
@@ -49,11 +47,21 @@ static int self_read(struct path *path, void *to, uint64_t address, size_t size)
     return 0;
 }
 
-static void self_describe(struct path *path, char *method, char *reason)
+static bool self_read_is_faster(struct path *path)
 {
     (void)path;
-    text_copy(method, ERROR_MAX, "copy");
-    text_copy(reason, ERROR_MAX, "this is the rank itself");
+    return true;
+}
+
+/* The read never fails, so no FRAME_CTS asks for a write, and there is none to take over. */
+static const struct single_copy_ops self_single_copy = {.read = self_read,
+                                                        .is_faster = self_read_is_faster};
+
+static void self_describe(struct path *path, struct path_info *info)
+{
+    (void)path;
+    text_copy(info->method, ERROR_MAX, "copy");
+    text_copy(info->reason, ERROR_MAX, "this is the rank itself");
 }
 
 static void self_close(struct path *path)
@@ -63,6 +71,7 @@ static void self_close(struct path *path)
 }
 
 static const struct transport self_transport = {
+    TRANSPORT_DEFAULTS,
     .name = "self",
     .eager_max = SHM_EAGER_MAX,
     .max_transfer = MAX_TRANSFER,
@@ -70,7 +79,7 @@ static const struct transport self_transport = {
     .close = self_close,
     .send = self_send,
     .progress = {.flush = self_flush, .poll = self_poll, .arm = self_arm},
-    .read = self_read,
+    .single_copy = &self_single_copy,
 };
 
 struct path *self_open(struct worker *worker)
@@ -79,7 +88,7 @@ struct path *self_open(struct worker *worker)
 
     if (path) {
         path_init(path, &self_transport, worker);
-        path->reads = true;
+        path->can_read = true;
     }
     return path;
 }

@@ -1,5 +1,5 @@
-/* What a transport is: a way of opening a path, which carries frames to one rank, reliably and in
- * order. Matching, credits and regions are above it and the same for all. */
+/* The interface that every transport implements. A transport opens paths, and a path carries frames
+ * to one rank, reliably and in order. Matching, credits and regions are above it, in src/proto. */
 #ifndef WIREUP_TRANSPORT_TRANSPORT_H
 #define WIREUP_TRANSPORT_TRANSPORT_H
 
@@ -15,16 +15,19 @@
 #include <wireup/wireup.h>
 
 struct conn_manager;
-struct path;
 struct control_link;
+struct path;
+
+/* ---- What is handed to a path ---- */
 
 /* A frame on its way out. It and its payload belong to the path until `sent` runs. */
 struct outgoing {
     struct list link;
     struct frame frame;
     const void *payload;
-    size_t done;   /* how far the transport has got, in its own terms; 0 until it begins */
-    bool ends_one; /* an operation ends with it, so wu_leave must see it delivered */
+    bool begun;           /* the transport has taken some of it. Clear this before sending */
+    bool ends_one;        /* an operation ends with it, so wu_leave must see it delivered */
+    uint16_t last_packet; /* on an RDMA path: the number of the packet in which it ends */
     /* With 0, delivery needs no further call from this rank. It may send again. */
     void (*sent)(struct outgoing *outgoing, int error);
 };
@@ -41,24 +44,26 @@ struct mem_reg {
     const void *domain; /* it serves the paths of this domain */
     uint8_t *memory;
     uint64_t address, key;                /* of memory[0], as other ranks name it */
-    void (*release)(struct mem_reg *pin); /* on return no rank can reach the memory */
-    struct mem_reg *next;                 /* the owner's */
+    void (*release)(struct mem_reg *reg); /* on return no rank can reach the memory */
+    struct mem_reg *next;                 /* for the owner's list */
 };
 
-/* A read or write of another rank's pinned memory. It belongs to the path until `done` runs. */
+/* An RDMA read or write of another rank's memory. It belongs to the path until `done` runs. */
 struct rma_transfer {
     struct list link;
     bool is_write;
     uint8_t *buffer;
     size_t size, piece;  /* in all; and at most at once */
-    struct mem_reg *pin; /* of the buffer; may be NULL up to the path's `unpinned_max` */
+    struct mem_reg *reg; /* of the buffer; may be NULL up to the path's `unregistered_max` */
     uint64_t address, key;
-    size_t started, finished;
+    size_t started, finished; /* bytes */
     /* With 0, a write is visible at the target. After an error the path is closing. */
-    void (*done)(struct rma_transfer *access, int error);
+    void (*done)(struct rma_transfer *transfer, int error);
 };
 
-/* The layer above. A negative errno, with a text, breaks the path. */
+/* ---- A path ---- */
+
+/* How a path delivers to the protocol layer. A negative errno, with a text, breaks the path. */
 struct path_events {
     /* A header has come. To keep the payload, set the sink's `at` and `room`. */
     int (*begin)(void *owner, const struct frame *frame);
@@ -66,85 +71,111 @@ struct path_events {
     int (*end)(void *owner);
     /* Both at once, for a frame whose payload is all at hand. */
     int (*whole)(void *owner, const struct frame *frame, const void *payload);
-    /* A short cut for messages that lie packed_size apart. Takes the first of them, as many as it
+    /* A short cut for messages that lie packed_size apart. Takes as many from the front as it
      * likes, and returns 0 or PATH_ENOUGH. */
     int (*run)(void *owner, struct reader *packed);
-    /* The answer to FRAME_REGION_QUERY. The descriptor stays the transport's, and is negative if it
-     * was lost. */
+    /* FRAME_REGION_FD has come. The descriptor is only lent, and is negative if it was lost. */
     void (*memory)(void *owner, const struct frame *frame, int fd);
 };
 
 enum { PATH_ENOUGH = 1 };
 
+/* Where the payload of the incoming frame goes. */
+struct sink {
+    uint8_t *at;
+    size_t room; /* payload beyond this is discarded */
+    size_t left; /* payload that has yet to come */
+};
+
+/* Each transport embeds this in its own type. */
 struct path {
     struct poll_source source; /* first, so that path_of costs nothing */
     const struct transport *transport;
     struct worker *worker;
-    const struct path_events *events; /* NULL until the path is chosen */
-    void *owner;
-    struct list queue; /* of outgoing */
-    struct sink {
-        uint8_t *at;
-        size_t room; /* payload beyond this is discarded */
-        size_t left; /* of the frame that is coming in */
-    } sink;
-    bool reads, writes, is_written; /* direct access works: ours to it, and its to us */
-    const void *domain;             /* if `pin` and `access` work */
-    size_t unpinned_max;
-    bool fences;  /* closing it stops the other rank's writes to pinned memory */
-    bool shared;  /* sending on it to a rank that has gone breaks the paths to its neighbours */
-    bool revokes; /* releasing a pin stops even an access that has begun: regions may stay pinned */
+    const struct path_events *events; /* NULL until the path is in use */
+    void *owner;                      /* for `events` */
+    struct list queue;                /* of outgoing */
+    size_t first_taken;               /* payload of the first of those that has gone */
+    struct sink sink;
+    struct control_link *link; /* it outlives the path. NULL from a rank to itself */
+
+    /* For transport->single_copy. */
+    bool can_read;       /* this rank can reach the other's memory */
+    bool peer_can_write; /* and the other way round */
+
+    /* For transport->rdma. */
+    const void *domain; /* NULL if RDMA reads and writes do not work */
+    size_t unregistered_max;
+    bool close_stops_writes; /* the other rank's, so memory need not be deregistered for that */
+    bool dereg_stops_access; /* even one that has begun, so regions may stay registered */
 
     bool has_alternative; /* if its trial fails, the transport has another way to try */
-
-    int error; /* once set, nothing moves */
+    int error;            /* once set, nothing moves */
     char *why;
     struct timer breaking;
-    void (*broken)(struct path *path, void *keeper); /* runs from the poller; must close it */
-    void (*proved)(struct path *path, void *keeper); /* the trial has passed */
-    void *keeper;
+
+    /* The peer layer's. `broken` runs from the poller, with `why` as the error text. */
+    void (*broken)(struct path *path, void *opener);
+    void (*trial_passed)(struct path *path, void *opener);
+    void *opener;
 };
+
+/* ---- A transport ---- */
 
 /* What a transport knows of a pair when it opens a path. */
 struct path_params {
-    struct control_link *link; /* the authenticated control link */
+    struct control_link *link;
     const struct settings *settings;
+    struct conn_manager *manager;
     int rank, other_rank;
     struct place place, other_place;
-    struct conn_manager *manager;
-    /* These two hold only during the call. The proposal and the acceptance each carry some bytes.
-     */
-    struct writer *say;
-    struct reader heard;
-    /* After a failed trial the transport is proposed again, if its path `has_alternative`. */
-    int tries;
+    int tries; /* earlier paths of this transport that failed, and had `has_alternative` */
 };
 
+/* What wu_peer_info says of a path. Each text starts empty. */
+struct path_info {
+    char method[ERROR_MAX], reason[ERROR_MAX], device[ERROR_MAX];
+};
+
+/* Copies that the CPU makes from or to the other rank's memory, where the path has `can_read`. */
+struct single_copy_ops {
+    /* After an error the caller sends the same bytes as frames. `cts` is the number of the
+     * FRAME_CTS that asked for the write, or 0. */
+    int (*read)(struct path *path, void *to, uint64_t address, size_t size);
+    int (*write)(struct path *path, uint64_t cts, uint64_t address, const void *from, size_t size);
+    /* Forbids the other rank's writes for each FRAME_CTS up to this number. Returns false if that
+     * rank is at work: it is writing now, or its frames wait to be read. */
+    bool (*take_over)(struct path *path, uint64_t cts);
+    /* Whether a single copy is faster than frames now, for DIRECT_MIN bytes or more. */
+    bool (*is_faster)(struct path *path);
+};
+
+/* Reads and writes that a device makes, where the path has a `domain`. */
+struct rma_ops {
+    /* NULL if the memory cannot be registered. */
+    struct mem_reg *(*register_memory)(struct path *path, void *memory, size_t size,
+                                       unsigned rights);
+    void (*start)(struct path *path, struct rma_transfer *transfer);
+};
+
+enum { TRIAL_PASSED = 1 };
+
+/* Start its initializer with TRANSPORT_DEFAULTS, which supplies the calls marked optional.
+ * peer/path_select.h shows when each end calls the first three. */
 struct transport {
     const char *name;
     size_t inject_max, eager_max, max_transfer;
+    bool passes_memory; /* its links can carry FRAME_REGION_FD */
 
-    /* The lower rank proposes, the other accepts, and then each settles, the lower first. The
-     * proposal may carry a descriptor, which the caller closes. An error's text is the reason.
-     * From an RDMA transport, -ENODEV says that the host has none, and -EINVAL that a setting is
-     * bad. */
-    int (*propose)(const struct path_params *params, struct path **path, int *fd);
-    int (*accept)(const struct path_params *params, struct path **path, int fd);
-    /* Optional: starts a trial at each end, after the acceptance. It ends with the path's `proved`,
-     * or by breaking it. */
-    int (*attempt)(struct path_params *params, struct path *path);
-    void (*settle)(struct path *path);
-    /* A frame from FRAME_WAKE on has come on the link. Optional, as is `settle`. */
-    void (*control)(struct path *path, const struct frame *frame, struct reader payload, int fd);
-    /* Fills in what wu_peer_info gives. Each has room for ERROR_MAX bytes. */
-    void (*describe)(struct path *path, char *method, char *reason);
-    /* Optional: the name of the device in use. */
-    const char *(*device)(struct path *path);
-    /* Optional: stops sending frames. Returns whether the sends that have ended are
-     * beyond the harm of closing. */
-    bool (*drain)(struct path *path);
-    /* Fails what is queued. On return the other rank can no longer change our memory. */
-    void (*close)(struct path *path);
+    /* Makes a path. The lower rank is first, and may store a descriptor in *fd. The higher rank
+     * then finds a copy there. The caller closes both. An error's text says why the transport is
+     * not used; see path_select_failed for the codes. */
+    int (*open)(const struct path_params *params, struct path **path, int *fd);
+    /* Optional: tests the path, once both ends have opened it. Returns TRIAL_PASSED or an error, or
+     * returns 0 and later calls the path's `trial_passed` or breaks it. */
+    int (*start_trial)(const struct path_params *params, struct path *path);
+    /* Optional: the path has passed at both ends, and is about to be used. */
+    void (*confirm)(struct path *path);
 
     /* Returns true if the frame went at once; `sent` then does not run. */
     bool (*send)(struct path *path, struct outgoing *outgoing);
@@ -153,23 +184,41 @@ struct transport {
     bool (*inject)(struct path *path, struct envelope envelope, const void *payload);
     /* How the worker polls a path. `flush` finishes what `send` put off with path_defer_flush. */
     struct poll_source_ops progress;
+    /* Optional: a frame from FRAME_WAKE on has come on the control link. */
+    void (*control)(struct path *path, const struct frame *frame, struct reader payload, int fd);
+    void (*describe)(struct path *path, struct path_info *info);
 
-    /* One copy from or to the other rank's memory, under `reads` and `writes`. After an error the
-     * caller sends the same bytes as frames. `pull` is the number of the FRAME_CTS that asked for
-     * the write, or 0. */
-    int (*read)(struct path *path, void *to, uint64_t address, size_t size);
-    int (*write)(struct path *path, uint64_t pull, uint64_t address, const void *from, size_t size);
-    /* Under `reads`: forbids the other rank's writes for our pulls up to this number. Returns false
-     * if that rank is at work: it is writing now, or frames of it wait to be read. */
-    bool (*take_over)(struct path *path, uint64_t pull);
-    /* Optional: whether those are faster than frames, for DIRECT_MIN bytes or more. */
-    bool (*direct_pays)(struct path *path);
-    /* Where the path has a `domain`. The first gives NULL if the memory cannot be pinned. */
-    struct mem_reg *(*pin)(struct path *path, void *memory, size_t size, unsigned rights);
-    void (*access)(struct path *path, struct rma_transfer *access);
-    /* Optional: answers FRAME_REGION_QUERY. */
-    void (*share)(struct path *path, const struct frame *answer, int fd);
+    /* Optional: this rank is ending the path, so it stops sending frames. Returns whether closing
+     * can no longer lose a send that has ended. It is called until then. */
+    bool (*drain)(struct path *path);
+    /* Optional: the peer is lost, so the path stops. Returns how long the worker should run before
+     * `close`, for the device to finish with the program's buffers. */
+    int64_t (*quiesce)(struct path *path);
+    /* Fails what is queued. On return the other rank can no longer change our memory. */
+    void (*close)(struct path *path);
+
+    const struct single_copy_ops *single_copy;
+    const struct rma_ops *rma;
 };
+
+int transport_skip_trial(const struct path_params *params, struct path *path);
+void transport_confirm_nothing(struct path *path);
+bool transport_never_inject(struct path *path, struct envelope envelope, const void *payload);
+void transport_refuse_control(struct path *path, const struct frame *frame, struct reader payload,
+                              int fd);
+bool transport_always_drained(struct path *path);
+int64_t transport_close_at_once(struct path *path);
+
+#pragma GCC diagnostic ignored "-Woverride-init" /* which is what defaults are for */
+#define TRANSPORT_DEFAULTS                                                     \
+    .start_trial = transport_skip_trial, .confirm = transport_confirm_nothing, \
+    .inject = transport_never_inject, .control = transport_refuse_control,     \
+    .drain = transport_always_drained, .quiesce = transport_close_at_once
+
+extern const struct transport shm_transport, tcp_transport;
+
+/* The path from a rank to itself. NULL when out of memory. */
+struct path *self_open(struct worker *worker);
 
 struct port_summary; /* transport/port_summary.h */
 
@@ -181,20 +230,31 @@ struct transport_module {
     const char *(*list_ports)(void (*show)(void *arg, const struct port_summary *port), void *arg);
 };
 
-extern const struct transport shm_transport, tcp_transport;
-
-/* ---- For transports. ---- */
+/* ---- What all paths have in common ---- */
 
 void path_init(struct path *path, const struct transport *transport, struct worker *worker);
-
-/* Fails what is queued, begun or not. */
-void path_drop_queue(struct path *path);
 
 /* Undoes path_init, and fails what is queued. */
 void path_finish(struct path *path);
 
 /* Stops the path, keeping the error text, and has `broken` run soon. Safe anywhere. */
 void path_break(struct path *path, int error);
+
+/* Takes back a frame that the transport has not begun. */
+bool path_withdraw(struct outgoing *outgoing);
+
+/* Fails each frame in the list, begun or not. */
+void outgoing_fail_all(struct list *queue);
+
+static inline struct outgoing *outgoing_first(const struct list *queue)
+{
+    return list_empty(queue) ? NULL : container_of(queue->next, struct outgoing, link);
+}
+
+static inline struct outgoing *path_first(const struct path *path)
+{
+    return outgoing_first(&path->queue);
+}
 
 static inline struct path *path_of(struct poll_source *source)
 {
@@ -220,16 +280,13 @@ static inline void path_stop(struct path *path, int error)
     source_stop(&path->source);
 }
 
-/* Takes back a frame that the transport has not begun. */
-bool path_withdraw(struct outgoing *outgoing);
-
-static inline struct outgoing *path_first(const struct path *path)
+static inline int path_begin(struct path *path, const struct frame *frame)
 {
-    return list_empty(&path->queue) ? NULL : container_of(path->queue.next, struct outgoing, link);
+    path->sink = (struct sink){.left = frame->length};
+    return path->events->begin(path->owner, frame);
 }
 
-/* Notes that `size` bytes of payload, at most sink.left, have come, of which `kept` are in place.
- */
+/* Notes that `size` bytes of payload have come, at most `left`, of which `kept` are in place. */
 static inline void sink_advance(struct sink *sink, size_t size, size_t kept)
 {
     if (kept)
@@ -244,12 +301,6 @@ static inline void sink_fill(struct sink *sink, const void *bytes, size_t size)
 
     copy_bytes(sink->at, bytes, kept);
     sink_advance(sink, size, kept);
-}
-
-static inline int path_begin(struct path *path, const struct frame *frame)
-{
-    path->sink = (struct sink){.left = frame->length};
-    return path->events->begin(path->owner, frame);
 }
 
 #endif

@@ -42,15 +42,27 @@ void stage_poll(struct stage *stage)
     worker_progress(&stage->job->worker);
 }
 
+static void say_of_transport(struct stage *stage, enum frame_type type, enum transport_id transport)
+{
+    struct path_select select = {.serial = stage->other->select.serial, .transport = transport};
+    uint8_t bytes[32];
+    struct writer payload = writer_on(bytes, sizeof bytes);
+
+    path_select_write(&select, &payload);
+    stage_say(stage, (struct frame){.type = type, .length = (uint32_t)payload.size}, bytes,
+              payload.size);
+}
+
 void stage_connect(struct stage *stage, enum transport_id transport)
 {
     if (stage->other->rank == 1) {
-        stage_say(stage, (struct frame){.type = FRAME_ACCEPT, .their_id = 1}, NULL, 0);
+        say_of_transport(stage, FRAME_ACCEPT, transport);
+        say_of_transport(stage, FRAME_PASSED, transport);
     } else {
-        stage_say(stage, (struct frame){.type = FRAME_PROPOSE, .id = transport}, NULL, 0);
-        for (int i = 0; i < PASSES_MAX && !stage->other->choice.own_proven; i++)
+        say_of_transport(stage, FRAME_PROPOSE, transport);
+        for (int i = 0; i < PASSES_MAX && stage->other->select.state != SELECT_PASSED; i++)
             stage_poll(stage);
-        stage_say(stage, (struct frame){.type = FRAME_CONFIRM}, NULL, 0);
+        say_of_transport(stage, FRAME_CONFIRM, transport);
     }
     stage_poll(stage);
     REQUIRE(stage->other->state == PEER_CONNECTED);

@@ -160,7 +160,7 @@ static inline void wake_peer(struct ofi_path *path)
         path->woke_peer_at == clock_tick())
         return;
     path->woke_peer_at = clock_tick();
-    control_link_wake(path->rdma.link);
+    control_link_wake(path->rdma.path.link);
 }
 
 #endif

@@ -85,8 +85,8 @@ static int on_prepare(void *arg, int rank, void *hello)
     rdma_path_attach(&path->rdma, &iface->rdma);
     if (iface->quirks->loses_writes)
         path->rdma.path.domain = NULL;
-    path->rdma.path.fences = ofi_drops_peers(transport->client);
-    path->rdma.path.revokes = iface->quirks->revokes && transport->client->env.uncached;
+    path->rdma.path.close_stops_writes = ofi_drops_peers(transport->client);
+    path->rdma.path.dereg_stops_access = iface->quirks->revokes && transport->client->env.uncached;
     if (!iface->endpoint) {
         rc = rx_pool_open(iface, route->endpoint, RECEIVES_EACH, &path->pool);
         if (path->pool)
@@ -201,10 +201,11 @@ static struct ofi_transport *get_transport(struct conn_manager *manager)
 
 /* ---- Opening a path. The manager's handshake does all the work. ---- */
 
-static int make_path(const struct path_params *params, struct path **out)
+static int open_path(const struct path_params *params, struct path **out, int *fd)
 {
     struct ofi_transport *transport = get_transport(params->manager);
 
+    (void)fd;
     if (!transport)
         return fail_memory("the fabric transport");
     if (transport->error)
@@ -220,37 +221,21 @@ static int make_path(const struct path_params *params, struct path **out)
     return 0;
 }
 
-static int fabric_propose(const struct path_params *params, struct path **path, int *fd)
-{
-    *fd = -1;
-    return make_path(params, path);
-}
-
-static int fabric_accept(const struct path_params *params, struct path **path, int fd)
-{
-    (void)fd;
-    return make_path(params, path);
-}
-
-static int fabric_attempt(struct path_params *params, struct path *path)
+static int fabric_start_trial(const struct path_params *params, struct path *path)
 {
     return cm_client_connect(&own_path(path)->transport->client->client, params->other_rank);
 }
 
-static void fabric_describe(struct path *base, char *method, char *reason)
+static void fabric_describe(struct path *base, struct path_info *info)
 {
     struct ofi_path *path = own_path(base);
     const struct wu_fabric *client = path->transport->client;
 
-    text_copy(method, ERROR_MAX, ofi_provider(client));
-    text_append(reason, ERROR_MAX, "%s endpoint on %s, with libfabric %u.%u",
+    text_copy(info->method, ERROR_MAX, ofi_provider(client));
+    text_append(info->reason, ERROR_MAX, "%s endpoint on %s, with libfabric %u.%u",
                 client->is_msg ? "a MSG" : "the RDM", path->device, FI_MAJOR(fi_version()),
                 FI_MINOR(fi_version()));
-}
-
-static const char *fabric_device(struct path *path)
-{
-    return own_path(path)->device;
+    text_copy(info->device, ERROR_MAX, path->device);
 }
 
 static void fabric_control(struct path *base, const struct frame *frame, struct reader payload,
@@ -273,7 +258,7 @@ static struct mem_reg *fabric_register(struct path *base, void *memory, size_t s
                               : rdma_path_register(base, memory, size, rights);
 
     sleep_expect_transfer(path->iface);
-    if (reg && !base->revokes) {
+    if (reg && !base->dereg_stops_access) {
         ofi_mr_of(reg)->path = path;
         path->transfer_regs++;
     }
@@ -283,7 +268,7 @@ static struct mem_reg *fabric_register(struct path *base, void *memory, size_t s
 /* Whether the provider may touch the program's memory even after the path has closed. */
 static bool is_unstoppable(const struct ofi_path *path)
 {
-    return path->iface && path->iface->endpoint && !path->rdma.path.fences &&
+    return path->iface && path->iface->endpoint && !path->rdma.path.close_stops_writes &&
            (path->transfer_regs || path->rdma.parts_out);
 }
 
@@ -352,17 +337,16 @@ static void fabric_close(struct path *base)
     error_set("%s", cause);
 }
 
-static const struct transport fabric_transport = {.name = "fabric",
-                                                  .propose = fabric_propose,
-                                                  .accept = fabric_accept,
-                                                  .attempt = fabric_attempt,
-                                                  .control = fabric_control,
-                                                  .describe = fabric_describe,
-                                                  .device = fabric_device,
-                                                  .drain = fabric_drain,
-                                                  .close = fabric_close,
-                                                  .pin = fabric_register,
-                                                  RDMA_DATA_OPERATIONS};
+static const struct rma_ops fabric_rma = {.register_memory = fabric_register,
+                                          .start = rdma_path_start_rma};
+
+static const struct transport fabric_transport = {
+    RDMA_TRANSPORT_DEFAULTS,   .name = "fabric",
+    .open = open_path,         .start_trial = fabric_start_trial,
+    .control = fabric_control, .describe = fabric_describe,
+    .drain = fabric_drain,     .close = fabric_close,
+    .rma = &fabric_rma,
+};
 
 const struct fabric_module wu_module = {{{build_name, error_text}, &fabric_transport, NULL},
                                         ofi_list_providers};

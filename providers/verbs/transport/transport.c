@@ -60,8 +60,9 @@ static int on_describe(void *arg, int rank, unsigned lane, wu_lane_attr *attr)
         return rc;
     path->iface = iface;
     rdma_path_attach(&path->rdma, &iface->rdma);
-    path->rdma.path.fences = !iface->is_xrc; /* the other ranks keep a shared QP alive */
-    path->rdma.path.shared = iface->is_xrc;
+    /* The other ranks keep a shared QP alive. */
+    path->rdma.path.close_stops_writes = !iface->is_xrc;
+    path->rdma.is_shared = iface->is_xrc;
     attr->pd = iface->pd;
     attr->send_cq = attr->recv_cq = iface->cq;
     *(iface->is_xrc ? &attr->xrc_srq : &attr->srq) = iface->srq;
@@ -164,11 +165,12 @@ static int get_transport(struct conn_manager *manager, struct verbs_transport **
 
 /* ---- Opening a path. The manager's handshake does all the work. ---- */
 
-static int make_path(const struct path_params *params, struct path **out)
+static int open_path(const struct path_params *params, struct path **out, int *fd)
 {
     struct verbs_transport *transport = NULL;
     int rc = get_transport(params->manager, &transport);
 
+    (void)fd;
     if (rc < 0)
         return rc;
     struct verbs_path *path = calloc(1, sizeof *path);
@@ -182,36 +184,20 @@ static int make_path(const struct path_params *params, struct path **out)
     return 0;
 }
 
-static int verbs_propose(const struct path_params *params, struct path **path, int *fd)
-{
-    *fd = -1;
-    return make_path(params, path);
-}
-
-static int verbs_accept(const struct path_params *params, struct path **path, int fd)
-{
-    (void)fd;
-    return make_path(params, path);
-}
-
-static int verbs_attempt(struct path_params *params, struct path *base)
+static int verbs_start_trial(const struct path_params *params, struct path *base)
 {
     return cm_client_connect(&own_path(base)->transport->cm->client, params->other_rank);
 }
 
 /* ---- The path ---- */
 
-static void verbs_describe(struct path *base, char *method, char *reason)
+static void verbs_describe(struct path *base, struct path_info *info)
 {
     struct verbs_path *path = own_path(base);
 
-    text_copy(method, ERROR_MAX, path->method ? path->method : "");
-    text_copy(reason, ERROR_MAX, path->rdma.route ? path->rdma.route : "");
-}
-
-static const char *verbs_device(struct path *base)
-{
-    return own_path(base)->iface->port->info.name;
+    text_copy(info->method, ERROR_MAX, path->method ? path->method : "");
+    text_copy(info->reason, ERROR_MAX, path->rdma.route ? path->rdma.route : "");
+    text_copy(info->device, ERROR_MAX, path->iface->port->info.name);
 }
 
 /* The other end may still be in its own trial, and would learn only that this one disconnected. */
@@ -237,14 +223,11 @@ static void verbs_close(struct path *base)
     free(path);
 }
 
-static const struct transport verbs_transport = {.name = "verbs",
-                                                 .propose = verbs_propose,
-                                                 .accept = verbs_accept,
-                                                 .attempt = verbs_attempt,
-                                                 .describe = verbs_describe,
-                                                 .device = verbs_device,
-                                                 .close = verbs_close,
-                                                 RDMA_OPERATIONS};
+static const struct transport verbs_transport = {
+    RDMA_TRANSPORT_DEFAULTS,    .name = "verbs",
+    .open = open_path,          .start_trial = verbs_start_trial,
+    .describe = verbs_describe, .close = verbs_close,
+};
 
 const struct transport_module wu_module = {
     {build_name, error_text}, &verbs_transport, verbs_list_ports};

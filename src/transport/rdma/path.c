@@ -12,9 +12,8 @@ void rdma_path_init(struct rdma_path *path, const struct transport *transport,
 {
     *path = (struct rdma_path){
         .rank = params->other_rank,
-        .link = params->link,
         .trial_limit = earlier(later(params->settings->peer_timeout, SECOND), TRIAL_TIMEOUT_MAX)};
-    path_init(&path->path, transport, params->link->path.worker);
+    path_init(&path->path, transport, params->link->worker);
     list_init(&path->ready);
     list_init(&path->rma_waiting);
     list_init(&path->rma_started);
@@ -30,8 +29,8 @@ void rdma_path_attach(struct rdma_path *path, struct rdma_iface *iface)
     path->iface = iface;
     path->path.domain = iface;
     path->inject_max = iface->inject_max;
-    path->path.unpinned_max = iface->packet_size;
-    path->path.fences = path->path.revokes = true;
+    path->path.unregistered_max = iface->packet_size;
+    path->path.close_stops_writes = path->path.dereg_stops_access = true;
     iface->by_rank[path->rank] = path;
     list_append(&iface->paths, &path->in_iface);
     path_activate(&path->path);
@@ -68,7 +67,7 @@ static void pass_trial(struct rdma_path *path)
 {
     timer_stop(&path->timer);
     path->proved = true;
-    path->path.proved(&path->path, path->path.keeper);
+    path->path.trial_passed(&path->path, path->path.opener);
 }
 
 static void on_trial_over(struct timer *timer)
@@ -222,6 +221,7 @@ void rdma_path_stop(struct rdma_path *path)
 
 void rdma_path_finish(struct rdma_path *path)
 {
+    path->path.link->awaits_close |= path->is_shared && path->proved;
     if (path->iface)
         detach_from_iface(path, path->iface);
     packets_drop_tunnel(path);

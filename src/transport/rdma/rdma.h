@@ -113,6 +113,7 @@ struct rdma_path {
     int rank;
     uint32_t token, their_token; /* random, to tell this path's packets from strays */
     bool flushing, draining, stopped;
+    bool is_shared; /* sending on it to a rank that has gone breaks the paths to its neighbours */
     size_t batched; /* bytes queued since the last flush */
     size_t inject_max;
 
@@ -122,7 +123,6 @@ struct rdma_path {
     int reads_out; /* counted only on soft-iWARP */
     size_t bytes_out;
 
-    struct control_link *link;
     struct tunnel_packet *tunnel; /* the last packet that the link has yet to take */
     struct list early;            /* packets that cannot be delivered yet */
     int early_count;
@@ -200,15 +200,15 @@ void rdma_path_control(struct path *base, const struct frame *frame, struct read
 struct mem_reg *rdma_path_register(struct path *base, void *memory, size_t size, unsigned rights);
 void rdma_path_start_rma(struct path *base, struct rma_transfer *transfer);
 
-/* All but `drain`, `control` and `reg`, which a provider may wrap. */
-#define RDMA_DATA_OPERATIONS                                                                      \
-    .inject_max = PACKET_INJECT_MAX, .eager_max = PACKET_EAGER_MAX, .max_transfer = MAX_TRANSFER, \
-    .send = rdma_path_send, .inject = rdma_path_inject,                                           \
-    .progress = {.poll = rdma_path_poll, .arm = rdma_path_arm, .flush = rdma_path_flush},         \
-    .access = rdma_path_start_rma
-#define RDMA_OPERATIONS                                                           \
-    RDMA_DATA_OPERATIONS, .drain = rdma_path_drain, .control = rdma_path_control, \
-                          .pin = rdma_path_register
+extern const struct rma_ops rdma_rma_ops;
+
+/* In place of TRANSPORT_DEFAULTS. */
+#define RDMA_TRANSPORT_DEFAULTS                                                               \
+    TRANSPORT_DEFAULTS,                                                                       \
+        .inject_max = PACKET_INJECT_MAX, .eager_max = PACKET_EAGER_MAX,                       \
+        .max_transfer = MAX_TRANSFER, .send = rdma_path_send, .inject = rdma_path_inject,     \
+        .progress = {.poll = rdma_path_poll, .arm = rdma_path_arm, .flush = rdma_path_flush}, \
+        .drain = rdma_path_drain, .control = rdma_path_control, .rma = &rdma_rma_ops
 
 /* ---- Between the files of this folder. ---- */
 
@@ -228,8 +228,8 @@ _Static_assert(sizeof(struct packet_header) == PACKET_HEADER_SIZE, "a header has
  * much longer than this pause after its goodbye (peer/leave.c). */
 static inline bool peer_may_have_left(const struct rdma_path *path)
 {
-    return UNLIKELY(path->path.shared) &&
-           (path->link->path.error ||
+    return UNLIKELY(path->is_shared) &&
+           (path->path.link->error ||
             worker_time_since_poller(path->path.worker) > 20 * MILLISECOND);
 }
 

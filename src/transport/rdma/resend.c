@@ -84,7 +84,7 @@ void resend_ended(struct rdma_path *path)
 static void take_arrived(struct list *frames, uint16_t received, struct list *arrived)
 {
     list_each(node, frames) {
-        if ((int16_t)(received - container_of(node, struct outgoing, link)->done) > 0) {
+        if ((int16_t)(received - container_of(node, struct outgoing, link)->last_packet) > 0) {
             list_remove(node);
             list_append(arrived, node);
         }

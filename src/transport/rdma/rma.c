@@ -52,8 +52,8 @@ bool rma_start_part(struct rdma_path *path)
     op->part = op->size;
     op->address = transfer->address + op->offset;
     op->key = transfer->key;
-    if (transfer->pin) {
-        op->reg = transfer->pin;
+    if (transfer->reg) {
+        op->reg = transfer->reg;
         op->local = transfer->buffer + op->offset;
     } else if (transfer->is_write) {
         copy_bytes(op->buffer, transfer->buffer + op->offset, op->size);
@@ -74,7 +74,7 @@ void rma_part_done(struct rdma_op *op)
         rdma_path_probed(path, op->buffer);
         return;
     }
-    if (!transfer->pin && !transfer->is_write)
+    if (!transfer->reg && !transfer->is_write)
         copy_bytes(transfer->buffer + op->offset, op->buffer, op->size);
     path->parts_out--;
     path->bytes_out -= op->part;
@@ -94,3 +94,6 @@ void rma_fail_all(struct rdma_path *path)
         transfer->done(transfer, -ECONNRESET);
     }
 }
+
+const struct rma_ops rdma_rma_ops = {.register_memory = rdma_path_register,
+                                     .start = rdma_path_start_rma};

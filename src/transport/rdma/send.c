@@ -20,28 +20,28 @@ static inline void write_header(const struct rdma_path *path, uint8_t *bytes)
     memcpy(bytes, &header, sizeof header);
 }
 
-/* Moves frames into the packet while they fit, and those that end in it to `frames`. Until then, a
- * frame's `done` is 1 for its header plus the bytes of payload so far. From then on, it has bit 16
- * set, and the low bits are those of its packet's number. */
+/* Moves frames into the packet while they fit. Those that end in it join `frames`. */
 static size_t add_frames(struct rdma_path *path, uint8_t *bytes, size_t size, size_t capacity,
                          struct list *frames)
 {
     for (struct outgoing *outgoing; (outgoing = path_first(&path->path));) {
-        if (!outgoing->done) {
+        if (!outgoing->begun) {
             if (capacity - size < frame_header_size(outgoing->frame.type))
                 break;
             size += frame_store(bytes + size, &outgoing->frame);
-            outgoing->done = 1;
+            outgoing->begun = true;
         }
-        size_t left = outgoing->frame.length - (outgoing->done - 1);
+        size_t left = outgoing->frame.length - path->path.first_taken;
         size_t part = min_size(left, capacity - size);
         if (part)
-            copy_bytes(bytes + size, (const uint8_t *)outgoing->payload + outgoing->done - 1, part);
-        outgoing->done += part;
+            copy_bytes(bytes + size, (const uint8_t *)outgoing->payload + path->path.first_taken,
+                       part);
+        path->path.first_taken += part;
         size += part;
         if (part < left)
             break;
-        outgoing->done = (path->flow.sent - 1) | 1U << 16;
+        path->path.first_taken = 0;
+        outgoing->last_packet = (uint16_t)(path->flow.sent - 1);
         list_append(frames, list_pop(&path->path.queue));
     }
     return size;
@@ -93,8 +93,6 @@ struct tunnel_packet *tunnel_new(struct rdma_path *path, size_t size)
 
 void tunnel_send(struct rdma_path *path, struct tunnel_packet *tunnel)
 {
-    struct path *link = &path->link->path;
-
     if (path->tunnel) {
         for (struct list *node; (node = list_pop(&path->tunnel->frames));)
             list_append(&tunnel->frames, node);
@@ -102,8 +100,7 @@ void tunnel_send(struct rdma_path *path, struct tunnel_packet *tunnel)
     }
     path->tunnel = tunnel;
     tunnel->path = path;
-    if (link->transport->send(link, &tunnel->out))
-        on_tunnelled(&tunnel->out, 0);
+    control_link_send(path->path.link, &tunnel->out);
 }
 
 static bool send_by_link(struct rdma_path *path, bool with_frames)
@@ -129,7 +126,7 @@ void packets_send_final_ack(struct rdma_path *path)
     uint8_t bytes[PACKET_HEADER_SIZE];
 
     write_header(path, bytes);
-    control_link_post(path->link, (struct frame){.type = FRAME_PACKET},
+    control_link_post(path->path.link, (struct frame){.type = FRAME_PACKET},
                       reader_on(bytes, sizeof bytes), -1);
 }
 

@@ -1,7 +1,9 @@
-/* Single copies between two processes, used only in a direction where a trial has proved them.
+/* Single copies between two processes by cross-memory attach (CMA), used only in a direction where
+ * a probe has worked.
  *
- * A pid may name a stranger: in another pid namespace, or after the rank has died. So it comes from
- * the kernel, and each transfer also reads a random cookie that only the rank's memory holds. */
+ * A pid may name another process: in another pid namespace, or after the rank has died. So it comes
+ * from the kernel, and each transfer also reads a random cookie that only the rank's memory holds.
+ */
 #include "net/socket.h"
 #include "transport/control_link.h"
 #include "transport/shm/segment.h"
@@ -37,7 +39,7 @@ static int read_with_cookie(const struct shm *shm, void *to, uint64_t address, s
     return cookie == shm->their_cookie ? CMA_WORKS : CMA_WRONG_PROCESS;
 }
 
-void cma_offer(struct shm *shm)
+void cma_publish(struct shm *shm)
 {
     secret_random(&shm->cookie, sizeof shm->cookie);
     shm->cookie |= 1; /* 0 stands for revoked */
@@ -47,7 +49,7 @@ void cma_offer(struct shm *shm)
     atomic_store(&shm->mine->cma, CMA_OFF);
 }
 
-static int trial(struct shm *shm)
+static int probe_outcome(struct shm *shm)
 {
     const struct place *here = &shm->params.place, *there = &shm->params.other_place;
 
@@ -59,10 +61,10 @@ static int trial(struct shm *shm)
     return shm->pid > 0 ? read_with_cookie(shm, NULL, 0, 0) : CMA_NO_PID;
 }
 
-static void conclude(struct shm *shm, int outcome)
+static void set_outcome(struct shm *shm, int outcome)
 {
     atomic_store(&shm->mine->cma, outcome);
-    shm->path.reads = shm->path.writes = outcome == CMA_WORKS;
+    shm->path.can_read = shm->can_write = outcome == CMA_WORKS;
 }
 
 void cma_probe(struct shm *shm)
@@ -71,7 +73,7 @@ void cma_probe(struct shm *shm)
     shm->their_cookie_address = shm->theirs->cookie_address;
     shm->their_view_of_writing = shm->theirs->segment_address +
                                  (uint64_t)((char *)&shm->mine->writing - (char *)shm->segment);
-    conclude(shm, trial(shm));
+    set_outcome(shm, probe_outcome(shm));
 }
 
 /* A rank that has gone, or one odd buffer, says nothing about the next transfer. */
@@ -80,7 +82,7 @@ static bool is_refusal(int outcome)
     return outcome > 0 && outcome != ESRCH && outcome != EFAULT && outcome != ENOMEM;
 }
 
-int cma_read(struct path *path, void *to, uint64_t address, size_t size)
+static int cma_read(struct path *path, void *to, uint64_t address, size_t size)
 {
     struct shm *shm = shm_of(path);
 
@@ -88,7 +90,7 @@ int cma_read(struct path *path, void *to, uint64_t address, size_t size)
         int outcome = read_with_cookie(shm, (char *)to + done, address + done,
                                        min_size(size - done, PIECE_MAX));
         if (is_refusal(outcome))
-            conclude(shm, outcome);
+            set_outcome(shm, outcome);
         if (outcome != CMA_WORKS)
             return -EIO;
     }
@@ -97,7 +99,7 @@ int cma_read(struct path *path, void *to, uint64_t address, size_t size)
 
 /* The kernel clears our `writing` flag as the call's last act. A signal that stops us takes effect
  * as the call returns, and would otherwise leave the flag set and the owner waiting. */
-static int write_piece(struct shm *shm, uint64_t pull, uint64_t address, const void *from,
+static int write_piece(struct shm *shm, uint64_t cts, uint64_t address, const void *from,
                        size_t size)
 {
     static const uint32_t zero;
@@ -109,27 +111,28 @@ static int write_piece(struct shm *shm, uint64_t pull, uint64_t address, const v
      * flag or we see what they stored. */
     atomic_store(&shm->mine->writing, 1);
     if (!atomic_load(&shm->theirs->closed) &&
-        (!pull || pull >= atomic_load(&shm->theirs->first_live_pull)))
+        (!cts || cts >= atomic_load(&shm->theirs->first_live_cts)))
         written = process_vm_writev(shm->pid, here, 2, there, 2, 0);
     if (written < 0 && is_refusal(errno))
-        shm->path.writes = false;
+        shm->can_write = false;
     atomic_store(&shm->mine->writing, 0);
     return written >= (ssize_t)size ? 0 : -EIO;
 }
 
-int cma_write(struct path *path, uint64_t pull, uint64_t address, const void *from, size_t size)
+static int cma_write(struct path *path, uint64_t cts, uint64_t address, const void *from,
+                     size_t size)
 {
     struct shm *shm = shm_of(path);
 
     for (size_t done = 0; done < size; done += PIECE_MAX)
-        if (read_with_cookie(shm, NULL, 0, 0) != CMA_WORKS ||
-            write_piece(shm, pull, address + done, (const char *)from + done,
+        if (!shm->can_write || read_with_cookie(shm, NULL, 0, 0) != CMA_WORKS ||
+            write_piece(shm, cts, address + done, (const char *)from + done,
                         min_size(size - done, PIECE_MAX)) < 0)
             return -EIO;
     return 0;
 }
 
-bool cma_take_over(struct path *path, uint64_t pull)
+static bool cma_take_over(struct path *path, uint64_t cts)
 {
     struct shm *shm = shm_of(path);
     struct slot *slot;
@@ -137,11 +140,11 @@ bool cma_take_over(struct path *path, uint64_t pull)
     if (ring_peek(&shm->in, &slot) != RING_EMPTY || atomic_load(&shm->theirs->writing))
         return false;
     /* Sequentially consistent: pairs with write_piece. */
-    atomic_store(&shm->mine->first_live_pull, pull + 1);
+    atomic_store(&shm->mine->first_live_cts, cts + 1);
     return !atomic_load(&shm->theirs->writing);
 }
 
-bool cma_pays(struct path *path)
+static bool cma_is_faster(struct path *path)
 {
     struct shm *shm = shm_of(path);
 
@@ -150,14 +153,17 @@ bool cma_pays(struct path *path)
                               &shm->copy_select_turns);
 }
 
+const struct single_copy_ops cma_single_copy = {
+    .read = cma_read, .write = cma_write, .take_over = cma_take_over, .is_faster = cma_is_faster};
+
 void cma_revoke(struct shm *shm)
 {
-    struct pollfd link = {.fd = shm->params.link->watch.fd, .events = POLLRDHUP};
+    struct pollfd link = {.fd = shm->path.link->watch.fd, .events = POLLRDHUP};
 
     *(volatile uint64_t *)&shm->cookie = 0;
     /* Sequentially consistent: pairs with write_piece. */
     atomic_store(&shm->mine->closed, 1);
-    if (!shm->path.is_written)
+    if (!shm->path.peer_can_write)
         return;
     /* Any value but 1 is junk, and a rank that has hung up writes no more. */
     while (atomic_load(&shm->theirs->writing) == 1 && poll(&link, 1, 1) <= 0)
@@ -204,13 +210,14 @@ static void explain(const struct shm *shm, int outcome, int reader, char *reason
         text_append(reason, ERROR_MAX, "the ranks seem to be in different pid namespaces");
 }
 
-/* The receiver reads, so it is the other rank's trial that decides our direction. */
-void cma_describe(struct path *path, char *method, char *reason)
+/* The receiver reads, so it is the other rank's probe that decides our direction. */
+void cma_describe(struct path *path, struct path_info *info)
 {
     struct shm *shm = shm_of(path);
     int outward = atomic_load(&shm->theirs->cma), inward = atomic_load(&shm->mine->cma);
+    char *reason = info->reason;
 
-    text_copy(method, ERROR_MAX, outward == CMA_WORKS ? "cma" : "copy");
+    text_copy(info->method, ERROR_MAX, outward == CMA_WORKS ? "cma" : "copy");
     if (outward != CMA_WORKS) {
         text_copy(reason, ERROR_MAX,
                   "same host; large messages are copied through shared memory because ");

@@ -21,7 +21,7 @@ static inline void wake_if(struct shm *shm, uint32_t wanted)
 {
     if (UNLIKELY(atomic_load_explicit(&shm->theirs->wake, memory_order_relaxed) & wanted) &&
         atomic_exchange_explicit(&shm->theirs->wake, 0, memory_order_relaxed))
-        control_link_wake(shm->params.link);
+        control_link_wake(shm->path.link);
 }
 
 static inline void fill_slot(struct shm *shm, struct slot *slot, const struct frame *frame,
@@ -63,24 +63,26 @@ static bool ring_refused(struct shm *shm)
     return false;
 }
 
-/* Returns whether the whole frame is in the ring. `done` is how much of its payload is. */
+/* Returns whether the whole frame is in the ring. */
 static inline bool push(struct shm *shm, struct outgoing *outgoing)
 {
     size_t length = outgoing->frame.length;
 
     batch_end(shm);
     struct slot *slot = ring_claim(&shm->out);
-    if (slot && frame_header_size(outgoing->frame.type) + length <= SLOT_BODY_SIZE) {
+    if (slot && frame_wire_size(&outgoing->frame) <= SLOT_BODY_SIZE) {
         fill_slot(shm, slot, &outgoing->frame, outgoing->payload);
         return true;
     }
     for (; slot; slot = ring_claim(&shm->out)) {
-        size_t size = min_size(length - outgoing->done, SHM_CHUNK);
-        if (!push_chunk(shm, slot, outgoing->done ? NULL : &outgoing->frame,
-                        (const uint8_t *)outgoing->payload + outgoing->done, size))
+        size_t taken = shm->path.first_taken, size = min_size(length - taken, SHM_CHUNK);
+        if (!push_chunk(shm, slot, taken ? NULL : &outgoing->frame,
+                        (const uint8_t *)outgoing->payload + taken, size))
             break;
-        outgoing->done += size;
-        if (outgoing->done == length) {
+        outgoing->begun = true;
+        shm->path.first_taken += size;
+        if (shm->path.first_taken == length) {
+            shm->path.first_taken = 0;
             ring_expect_bulk(&shm->out, length, source_is_deferred(&shm->path.source));
             return true;
         }

@@ -18,8 +18,8 @@ struct side {
     _Alignas(APART) _Atomic uint32_t taken; /* slots read from the other's ring */
     _Alignas(APART) _Atomic uint32_t wake;  /* WAKE_FOR_*: it is not polling; the other clears it */
     _Alignas(APART) _Atomic uint32_t closed;
-    _Atomic uint32_t writing;         /* into the other's private memory */
-    _Atomic uint64_t first_live_pull; /* the other must write for no earlier one */
+    _Atomic uint32_t writing;        /* into the other's private memory */
+    _Atomic uint64_t first_live_cts; /* the other must write for no earlier one */
     _Atomic int32_t cma;
     uint64_t cookie, cookie_address; /* the address is 0 under single_copy=off */
     uint64_t segment_address;
@@ -62,6 +62,7 @@ struct shm {
 
     /* Cross-memory attach. */
     pid_t pid;
+    bool can_write;
     uint64_t cookie; /* private, so that reading it proves whose memory was read */
     uint64_t their_cookie, their_cookie_address, their_view_of_writing;
     unsigned copy_select_turns;
@@ -118,14 +119,15 @@ void shm_disarm(struct poll_source *source);
 
 /* ---- cma.c: single copies, with process_vm_readv and process_vm_writev. ---- */
 
-void cma_offer(struct shm *shm);
-void cma_probe(struct shm *shm);
-int cma_read(struct path *path, void *to, uint64_t address, size_t size);
-int cma_write(struct path *path, uint64_t pull, uint64_t address, const void *from, size_t size);
-bool cma_take_over(struct path *path, uint64_t pull);
-void cma_describe(struct path *path, char *method, char *reason);
+extern const struct single_copy_ops cma_single_copy;
 
-bool cma_pays(struct path *path);
+/* Puts in the segment what the other rank needs for its probe. */
+void cma_publish(struct shm *shm);
+
+/* Finds out whether this rank can read the other's memory. */
+void cma_probe(struct shm *shm);
+
+void cma_describe(struct path *path, struct path_info *info);
 
 /* Ends the other rank's access, waiting out a write that it has begun. */
 void cma_revoke(struct shm *shm);

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-static int open_path(const struct path_params *params, struct segment *segment, struct path **path)
+static int make_path(const struct path_params *params, struct segment *segment, struct path **path)
 {
     struct shm *shm = calloc(1, sizeof *shm);
     struct slot *slots[] = {segment->slots_of_0, segment->slots_of_1};
@@ -18,7 +18,7 @@ static int open_path(const struct path_params *params, struct segment *segment, 
         munmap(segment, SEGMENT_FIRST_MAPPED);
         return fail_memory("a shared-memory path");
     }
-    path_init(&shm->path, &shm_transport, params->link->path.worker);
+    path_init(&shm->path, &shm_transport, params->link->worker);
     list_init(&shm->data);
     shm->segment = segment;
     shm->params = *params;
@@ -29,7 +29,7 @@ static int open_path(const struct path_params *params, struct segment *segment, 
     shm->out.slots = slots[me];
     shm->out.first = first[me];
     shm->out.taken = &shm->theirs->taken;
-    cma_offer(shm);
+    cma_publish(shm);
     *path = &shm->path;
     return 0;
 }
@@ -46,7 +46,7 @@ static int check_link(const struct path_params *params)
     return fail(EHOSTUNREACH, "no local socket connects the ranks");
 }
 
-static int shm_propose(const struct path_params *params, struct path **path, int *fd)
+static int make_segment(const struct path_params *params, struct path **path, int *fd)
 {
     void *segment = NULL;
     int rc = check_link(params);
@@ -55,10 +55,10 @@ static int shm_propose(const struct path_params *params, struct path **path, int
                                           SEGMENT_FIRST_MAPPED, true, &segment)) < 0)
         return rc;
     *fd = rc;
-    return open_path(params, segment, path);
+    return make_path(params, segment, path);
 }
 
-static int shm_accept(const struct path_params *params, struct path **path, int fd)
+static int attach_segment(const struct path_params *params, struct path **path, int fd)
 {
     void *segment = NULL;
 
@@ -66,18 +66,25 @@ static int shm_accept(const struct path_params *params, struct path **path, int 
     if (fd < 0)
         return fail_errno("the segment's descriptor could not be passed");
     int rc = memfd_attach_partly(fd, SEGMENT_FILE_BYTES, SEGMENT_FIRST_MAPPED, true, &segment);
-    if (rc == 0 && (rc = open_path(params, segment, path)) == 0)
+    if (rc == 0 && (rc = make_path(params, segment, path)) == 0)
         cma_probe(shm_of(*path));
     return rc;
 }
 
-static void shm_settle(struct path *path)
+static int shm_open_path(const struct path_params *params, struct path **path, int *fd)
+{
+    return side_of(params) == 0 ? make_segment(params, path, fd)
+                                : attach_segment(params, path, *fd);
+}
+
+/* The higher rank probed as it attached. So by now each end knows the other's result. */
+static void shm_confirm(struct path *path)
 {
     struct shm *shm = shm_of(path);
 
-    if (shm->params.rank < shm->params.other_rank)
+    if (side_of(&shm->params) == 0)
         cma_probe(shm);
-    path->is_written =
+    path->peer_can_write =
         shm->params.settings->single_copy && atomic_load(&shm->theirs->cma) == CMA_WORKS;
 }
 
@@ -87,11 +94,6 @@ static void shm_control(struct path *path, const struct frame *frame, struct rea
     if (frame->type == FRAME_REGION_FD)
         path->events->memory(path->owner, frame, fd);
     path_activate(path);
-}
-
-static void shm_share(struct path *path, const struct frame *answer, int fd)
-{
-    control_link_post(shm_of(path)->params.link, *answer, reader_on(NULL, 0), fd);
 }
 
 static void shm_close(struct path *path)
@@ -110,22 +112,19 @@ static void shm_close(struct path *path)
 }
 
 const struct transport shm_transport = {
+    TRANSPORT_DEFAULTS,
     .name = "shm",
     .inject_max = SHM_CHUNK,
     .eager_max = SHM_EAGER_MAX,
     .max_transfer = MAX_TRANSFER,
-    .propose = shm_propose,
-    .accept = shm_accept,
-    .settle = shm_settle,
+    .passes_memory = true,
+    .open = shm_open_path,
+    .confirm = shm_confirm,
     .control = shm_control,
     .describe = cma_describe,
     .close = shm_close,
     .send = shm_send,
     .inject = shm_inject,
     .progress = {.flush = shm_flush, .poll = shm_poll, .arm = shm_arm, .disarm = shm_disarm},
-    .read = cma_read,
-    .write = cma_write,
-    .take_over = cma_take_over,
-    .direct_pays = cma_pays,
-    .share = shm_share,
+    .single_copy = &cma_single_copy,
 };

@@ -63,10 +63,10 @@ static bool arm(struct rdma_iface *own)
     return !complete(own);
 }
 
-static int accept_path(const struct path_params *params, struct path **out, int fd);
+static int open_path(const struct path_params *params, struct path **out, int *fd);
 
 /* The other rank's hello is zeros, and so is its page for the trial. */
-static int attempt(struct path_params *params, struct path *base)
+static int start_trial(const struct path_params *params, struct path *base)
 {
     uint8_t hello[WU_HELLO_MAX] = {0}, own[WU_HELLO_MAX];
     int size = rdma_path_hello(rdma_path_of(base), own);
@@ -76,10 +76,9 @@ static int attempt(struct path_params *params, struct path *base)
     return 0;
 }
 
-static void describe(struct path *base, char *method, char *reason)
+static void describe(struct path *base, struct path_info *info)
 {
-    (void)base;
-    *method = *reason = '\0';
+    (void)base, (void)info;
 }
 
 static void close_path(struct path *base)
@@ -91,14 +90,11 @@ static void close_path(struct path *base)
     free(rdma_path_of(base));
 }
 
-static const struct transport transport = {.name = "verbs",
-                                           .accept = accept_path,
-                                           .attempt = attempt,
-                                           .describe = describe,
-                                           .close = close_path,
-                                           RDMA_OPERATIONS};
+static const struct transport transport = {RDMA_TRANSPORT_DEFAULTS, .name = "verbs",
+                                           .open = open_path,       .start_trial = start_trial,
+                                           .describe = describe,    .close = close_path};
 
-static int accept_path(const struct path_params *params, struct path **out, int fd)
+static int open_path(const struct path_params *params, struct path **out, int *fd)
 {
     struct rdma_path *path = malloc(sizeof *path);
 
@@ -129,7 +125,8 @@ static size_t make_packet(const struct rdma_path *path, struct reader *input, ui
 static void play(struct stage *stage, unsigned step, struct reader *input)
 {
     uint8_t bytes[PROBE_SIZE] = {0};
-    size_t size = step == CALL ? 0 : make_packet(rdma_path_of(stage->other->path), input, bytes);
+    size_t size =
+        step == CALL ? 0 : make_packet(rdma_path_of(stage->other->paths[0]), input, bytes);
     uint8_t *packet = copy_of(reader_on(bytes, size));
 
     if (step == CALL)
@@ -173,7 +170,7 @@ TARGET(packet)
     stage.job->peers.loaded[TRANSPORT_VERBS].transport = &transport;
     stage_connect(&stage, TRANSPORT_VERBS);
     stage_open_regions(&stage);
-    while (input.left && stage.other->path)
+    while (input.left && stage.other->paths[0])
         play(&stage, get_byte(&input) % STEPS, &input);
     stage_close(&stage);
     rdma_iface_close(&iface);

@@ -37,7 +37,7 @@ static void pack(struct shm *shm, uint64_t written, struct reader *input)
 
 static void play(struct stage *stage, uint64_t *written, struct reader *input)
 {
-    struct shm *shm = shm_of(stage->other->path);
+    struct shm *shm = shm_of(stage->other->paths[0]);
     unsigned step = get_byte(input) % STEPS;
 
     if (step == CALL) {
@@ -68,7 +68,7 @@ TARGET(segment)
     stage_open(&stage, 0, "transports=shm", get_byte(&input) % 2 ? "max_transfer=1024" : NULL);
     stage_connect(&stage, TRANSPORT_SHM);
     stage_open_regions(&stage);
-    while (input.left && stage.other->path)
+    while (input.left && stage.other->paths[0])
         play(&stage, &written, &input);
     stage_close(&stage);
 }

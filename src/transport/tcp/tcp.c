@@ -1,0 +1,134 @@
+/* The tcp transport. Its path shares the control link's socket, so a pair needs one descriptor.
+ *
+ * The first frame after a wait is written at once. Those that follow it are kept until the next
+ * flush, and then go in one write. */
+#include "net/interfaces.h"
+#include "net/socket.h"
+#include "transport/control_link.h"
+#include "transport/thresholds.h"
+#include "util/text.h"
+
+#include <stdlib.h>
+
+/* Reading a socket without asking epoll saves a call for each message. With more active paths than
+ * this, epoll is cheaper. */
+enum { BLIND_READS_MAX = 2 };
+
+enum { BATCH_BYTES = 48 * KIB };
+
+struct tcp_path {
+    struct path path;
+    size_t unwritten; /* bytes sent since the last write */
+};
+
+static struct tcp_path *tcp_path_of(struct path *path)
+{
+    return container_of(path, struct tcp_path, path);
+}
+
+static int tcp_open(const struct path_params *params, struct path **path, int *fd)
+{
+    struct tcp_path *tcp = calloc(1, sizeof *tcp);
+
+    (void)fd;
+    if (!tcp)
+        return fail_memory("a TCP path");
+    path_init(&tcp->path, &tcp_transport, params->link->worker);
+    *path = &tcp->path;
+    return 0;
+}
+
+static void tcp_confirm(struct path *path)
+{
+    path->link->data_path = path;
+}
+
+/* Frames that the protocol layer put in the path's own queue join the link's. */
+static inline void move_queue_to_link(struct path *path)
+{
+    while (UNLIKELY(!list_empty(&path->queue)))
+        list_append(&path->link->queue, list_pop(&path->queue));
+}
+
+static void tcp_flush(struct poll_source *source)
+{
+    struct path *path = path_of(source);
+
+    move_queue_to_link(path);
+    tcp_path_of(path)->unwritten = 0;
+    if (!list_empty(&path->link->queue) && !path->link->blocked && !path->error)
+        control_link_write(path->link);
+}
+
+static bool tcp_send(struct path *path, struct outgoing *outgoing)
+{
+    struct tcp_path *tcp = tcp_path_of(path);
+
+    move_queue_to_link(path);
+    list_append(&path->link->queue, &outgoing->link);
+    tcp->unwritten += frame_wire_size(&outgoing->frame);
+    if (!worker_in_callback(path->worker) &&
+        (!source_is_deferred(&path->source) || tcp->unwritten >= BATCH_BYTES))
+        tcp_flush(&path->source);
+    path_defer_flush(path);
+    return false;
+}
+
+static bool tcp_poll(struct poll_source *source)
+{
+    struct path *path = path_of(source);
+    struct control_link *link = path->link;
+    bool moved = link->blocked && !path->error && control_link_write(link);
+
+    if (worker_active_count(path->worker) > BLIND_READS_MAX)
+        worker_poll_soon(path->worker);
+    else if (!link->error && !path->error)
+        moved |= control_link_read(link);
+    return moved;
+}
+
+static bool tcp_arm(struct poll_source *source)
+{
+    control_link_arm(path_of(source)->link);
+    return true;
+}
+
+static void tcp_describe(struct path *path, struct path_info *info)
+{
+    char from[ADDRESS_TEXT_MAX], to[ADDRESS_TEXT_MAX];
+    struct interfaces interfaces;
+    struct address local, remote;
+    int fd = path->link->watch.fd;
+
+    if (!path->link->is_tcp) {
+        text_copy(info->method, ERROR_MAX, "unix");
+        text_copy(info->reason, ERROR_MAX, "the data goes over the local control socket");
+    } else if (socket_local_address(fd, &local) && interfaces_load(&interfaces) == 0) {
+        const struct interface *interface = interfaces_find(&interfaces, &local);
+        const char *name = address_is_loopback(&local) ? "lo" : interface ? interface->name : "";
+        text_copy(info->method, ERROR_MAX, name);
+        text_copy(info->device, ERROR_MAX, name);
+        if (socket_remote_address(fd, &remote))
+            text_append(info->reason, ERROR_MAX, "TCP from %s to %s", address_text(&local, from),
+                        address_text(&remote, to));
+        interfaces_free(&interfaces);
+    }
+}
+
+/* A frame that has begun stays with the link, which must finish it before it can say goodbye. */
+static void tcp_close(struct path *path)
+{
+    move_queue_to_link(path);
+    if (path->link->data_path)
+        control_link_abandon(path->link);
+    path_finish(path);
+    free(tcp_path_of(path));
+}
+
+const struct transport tcp_transport = {
+    TRANSPORT_DEFAULTS,         .name = "tcp",
+    .eager_max = TCP_EAGER_MAX, .max_transfer = MAX_TRANSFER,
+    .open = tcp_open,           .confirm = tcp_confirm,
+    .send = tcp_send,           .progress = {.flush = tcp_flush, .poll = tcp_poll, .arm = tcp_arm},
+    .describe = tcp_describe,   .close = tcp_close,
+};
