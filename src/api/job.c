@@ -266,7 +266,7 @@ struct peer_failure job_peer_failure(wu_job *job, int rank)
 
     if (!peer || peer->state != PEER_FAILED)
         return (struct peer_failure){0};
-    return (struct peer_failure){peer->why, peer->choice.misled};
+    return (struct peer_failure){peer->why, peer->select.rdma_misconfigured};
 }
 
 int wu_leave(wu_job *job)
