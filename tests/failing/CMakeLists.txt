@@ -1,5 +1,5 @@
 # The library linked in whole, with its calls into libc going through wrappers.c.
-add_executable(failing exercise.c saboteur.c trials.c wrappers.c $<TARGET_OBJECTS:test_support>)
+add_executable(failing workload.c inject.c trials.c wrappers.c $<TARGET_OBJECTS:test_support>)
 target_include_directories(failing PRIVATE ..)
 target_link_libraries(failing PRIVATE wireup::static Threads::Threads)
 target_link_options(failing PRIVATE -no-pie) # so that a call stack is the same in every process

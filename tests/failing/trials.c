@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "failing/exercise.h"
-#include "failing/saboteur.h"
+#include "failing/inject.h"
+#include "failing/workload.h"
 #include "support/case.h"
 #include "support/heap.h"
 
@@ -27,8 +27,8 @@ static struct trial {
     } ranks[RANKS];
 } * trial;
 
-static struct sabotage_record *record;
-static struct sabotage_plan plan;
+static struct inject_record *record;
+static struct inject_plan plan;
 static int victim, listener; /* a rank that does not dial, or -1 */
 static bool by_caller, with_group, connect_only;
 static char **launcher; /* the command that starts the ranks; without one, they are forked */
@@ -119,16 +119,16 @@ static void be_rank(void)
     long heap = heap_in_use();
     alarm(HANG_SECONDS);
     if (me == victim)
-        saboteur_start(record, plan);
+        inject_start(record, plan);
     note(join_somehow());
     if (job && listener >= 0)
         note(let_one_dial());
     if (!trial->ranks[me].result && !connect_only)
-        note(with_group ? exercise_group() : exercise_job(plan.how == ONCE));
+        note(with_group ? workload_group() : workload_job(plan.how == ONCE));
     if (trial->victim_leaves_first && me != victim && !trial->ranks[me].result)
         let_victim_leave();
     note(wu_leave(job));
-    saboteur_stop();
+    inject_stop();
     trial->ranks[me].left = true;
     job = NULL;
     EQUAL(heap_in_use() - heap, 0);

@@ -14,32 +14,32 @@
 #include <sys/stat.h>
 #include <sys/uio.h>
 
-#include "failing/saboteur.h"
+#include "failing/inject.h"
 #include "support/case.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses): the linker's names */
 
 enum { SIGNALS = true, NO_SIGNALS = false };
 
-#define FAILS(name, error, interruptible, type, failure, parameters, arguments)                   \
-    type __real_##name parameters;                                                                \
-    type __wrap_##name parameters;                                                                \
-    type __wrap_##name parameters                                                                 \
-    {                                                                                             \
-        return saboteur_strikes(#name, error, interruptible) ? failure : __real_##name arguments; \
+#define FAILS(name, error, interruptible, type, failure, parameters, arguments)                 \
+    type __real_##name parameters;                                                              \
+    type __wrap_##name parameters;                                                              \
+    type __wrap_##name parameters                                                               \
+    {                                                                                           \
+        return inject_failure(#name, error, interruptible) ? failure : __real_##name arguments; \
     }
 
 /* For those with one more argument after `last`, which fits in a pointer. */
-#define FAILS_VARIADIC(name, error, interruptible, parameters, last, arguments)              \
-    int __real_##name parameters;                                                            \
-    int __wrap_##name parameters;                                                            \
-    int __wrap_##name parameters                                                             \
-    {                                                                                        \
-        va_list list;                                                                        \
-        va_start(list, last);                                                                \
-        void *more = va_arg(list, void *);                                                   \
-        va_end(list);                                                                        \
-        return saboteur_strikes(#name, error, interruptible) ? -1 : __real_##name arguments; \
+#define FAILS_VARIADIC(name, error, interruptible, parameters, last, arguments)            \
+    int __real_##name parameters;                                                          \
+    int __wrap_##name parameters;                                                          \
+    int __wrap_##name parameters                                                           \
+    {                                                                                      \
+        va_list list;                                                                      \
+        va_start(list, last);                                                              \
+        void *more = va_arg(list, void *);                                                 \
+        va_end(list);                                                                      \
+        return inject_failure(#name, error, interruptible) ? -1 : __real_##name arguments; \
     }
 
 /* clang-format off */

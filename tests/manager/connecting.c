@@ -217,7 +217,7 @@ static void stop_or_die(void)
     raise(strcmp(arguments[0], "die") == 0 ? SIGKILL : SIGSTOP);
 }
 
-static int strike_in_describe(struct client *client, int rank, wu_lane_attr *attr)
+static int halt_in_describe(struct client *client, int rank, wu_lane_attr *attr)
 {
     (void)rank, (void)attr;
     client->describing = NULL;
@@ -225,14 +225,14 @@ static int strike_in_describe(struct client *client, int rank, wu_lane_attr *att
     return 0;
 }
 
-static int strike_in_prepare(struct client *client, int rank)
+static int halt_in_prepare(struct client *client, int rank)
 {
     (void)client, (void)rank;
     stop_or_die();
     return 0;
 }
 
-static void strike_in_connected(struct client *client, int rank)
+static void halt_in_connected(struct client *client, int rank)
 {
     (void)client, (void)rank;
     stop_or_die();
@@ -242,11 +242,11 @@ static void strike_in_connected(struct client *client, int rank)
 static void reach_step(struct client *client, int other, int step)
 {
     if (step == 0)
-        client->describing = strike_in_describe;
+        client->describing = halt_in_describe;
     if (step == 1)
-        client->preparing = strike_in_prepare;
+        client->preparing = halt_in_prepare;
     if (step == 2)
-        client->on_connected = strike_in_connected;
+        client->on_connected = halt_in_connected;
     if (step <= 2)
         return;
     while (!client->contacts[other].prepared)
@@ -258,9 +258,9 @@ static void reach_step(struct client *client, int other, int step)
     stop_or_die();
 }
 
-/* Ranks work in pairs. In pair N one of them strikes at step N of the handshake. The arguments are
- * "stop" or "die", and whether the "lower" or the "higher" rank does it. */
-CASE(strike_in_the_handshake, .start = JOINED, .parts = true)
+/* Ranks work in pairs. In pair N one of them stops or dies at step N of the handshake. The
+ * arguments are "stop" or "die", and whether the "lower" or the "higher" rank does it. */
+CASE(halt_in_the_handshake, .start = JOINED, .parts = true)
 {
     struct client client = {"struck", .lanes = 2};
     int other = me ^ 1;

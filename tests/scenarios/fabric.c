@@ -86,7 +86,7 @@ CASE(lose_a_transfer_to_a_firewall, .ranks = 2, .parts = true)
 
 /* Together the senders have more packets out than rank 0 has receive buffers, so the provider holds
  * some back while large transfers arrive. */
-CASE(large_messages_follow_a_crowd_of_packets, .ranks = 8)
+CASE(large_messages_follow_a_flood_of_packets, .ranks = 8)
 {
     enum { RANKS = 8, EACH = 16, PACKET = 8000, TRANSFER = 400000 };
     wu_request *requests[RANKS][EACH + 1];

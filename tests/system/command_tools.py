@@ -16,8 +16,8 @@ FAULT_SOURCE = r"""
 #include <stdlib.h>
 #include <string.h>
 
-/* Strikes at the test data of one rank: the command's own orders have tags below 16. */
-static void strike(const void *data, size_t size)
+/* Injects the fault at the test data of one rank: the command's own orders have tags below 16. */
+static void inject_fault(const void *data, size_t size)
 {
     if (strcmp(getenv("WIREUP_RANK"), getenv("FAULT_RANK")) || size < atol(getenv("FAULT_SIZE")))
         return;
@@ -31,14 +31,14 @@ int wu_isend(void *job, int rank, int64_t tag, const void *data, size_t size, vo
 {
     __typeof__(&wu_isend) real = dlsym(RTLD_NEXT, "wu_isend");
     if (tag >= 16)
-        strike(data, size);
+        inject_fault(data, size);
     return real(job, rank, tag, data, size, request);
 }
 
 int wu_put(void *remote, size_t offset, const void *data, size_t size, void *request)
 {
     __typeof__(&wu_put) real = dlsym(RTLD_NEXT, "wu_put");
-    strike(data, size);
+    inject_fault(data, size);
     return real(remote, offset, data, size, request);
 }
 

@@ -13,24 +13,24 @@ from harness import LONG, SANITIZED, program
 pytestmark = needs_libfabric
 
 IN_THE_LAB = {"the_largest_put_and_get"}
-TELLING = IN_THE_LAB | {
+PROVIDER_DEPENDENT = IN_THE_LAB | {
     "mixed_sizes_match_in_the_order_sent", "a_notice_arrives_after_the_puts_registered",
     "every_size_both_ways_at_once", "closing_a_region_stops_a_stream_of_puts",
     "death_ends_puts_and_gets_registered", "nothing_reaches_a_buffer_after_disconnect",
     "ended_sends_survive_leaving_with_input_unread", "an_ended_burst_needs_no_further_call"}
-NO_GUEST = pytest.mark.xfail(reason="the provider's own descriptors are not close-on-exec",
-                             strict=True)
+INHERITABLE = pytest.mark.xfail(reason="the provider's own descriptors are not close-on-exec",
+                                strict=True)
 
 
 def combination(provider, apart, case, size):
     if provider in (RXM, MSG, SHM) and not apart and not SANITIZED:
         is_usual = not case.endswith("_allocated")  # only shm treats those regions differently
     else:
-        is_usual = case in (IN_THE_LAB if provider.in_lab else TELLING)
+        is_usual = case in (IN_THE_LAB if provider.in_lab else PROVIDER_DEPENDENT)
         is_usual &= not (apart and SANITIZED)
     marks = provider.marks + ([] if is_usual else [pytest.mark.long])
     if case == "no_thread_handler_limit_or_inheritable_descriptor" and provider.name != "shm":
-        marks.append(NO_GUEST)
+        marks.append(INHERITABLE)
     return pytest.param(provider, apart, case, int(size), marks=marks,
                         id=f"{provider.id}{'-hosts' * apart}-{case}")
 
@@ -38,7 +38,7 @@ def combination(provider, apart, case, size):
 def combinations():
     listing = subprocess.check_output([program("conformance"), "--list"], text=True)
     cases = [line.split()[:2] for line in listing.splitlines()]
-    assert TELLING <= {case for case, _ in cases}
+    assert PROVIDER_DEPENDENT <= {case for case, _ in cases}
     places = [(each, False) for each in EVERY]
     places += [(each, True) for each in SYSTEM if each.name != "shm"]
     return [combination(*place, *case) for place in places for case in cases]

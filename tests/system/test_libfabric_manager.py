@@ -35,8 +35,8 @@ def test_crossing_connects_leave_one_route(fabric):
 
 @on(RXM, Provider("sockets"), NEWEST[0], NEWEST[-1])
 def test_sources_tell_three_ranks_on_one_host_apart(fabric):
-    crowded, other = fabric.hosts(2)
-    fabric.run([crowded] * 3 + [other], *client("greet_all", "source"), transport="shm,tcp")
+    shared, other = fabric.hosts(2)
+    fabric.run([shared] * 3 + [other], *client("greet_all", "source"), transport="shm,tcp")
 
 
 @on(RXM, MSG, SHM, *NEWEST[:2], LAB[0], LAB[2])

@@ -49,8 +49,8 @@ def test_a_listener_on_iwarp_passes_over_ports_that_tcp_has(fabric):
 
 @on(*(each for each in SYSTEM + NEWEST if each.name != "shm"))
 def test_check_with_three_ranks_on_one_host_and_two_on_others(fabric):
-    crowded, *others = fabric.hosts(3)
-    check(fabric, [crowded] * 3 + others)
+    shared, *others = fabric.hosts(3)
+    check(fabric, [shared] * 3 + others)
 
 
 @on(*(each for each in LAB if each.on == "siw"))
@@ -74,7 +74,7 @@ def test_messages_travel_by_the_provider_and_not_on_the_control_link(fabric):
 
 @on(RXM, SYSTEM[2], NEWEST[2])
 def test_large_messages_arrive_while_the_provider_holds_packets_back(fabric):
-    fabric.run(8, *scenario("large_messages_follow_a_crowd_of_packets", transport="fabric"))
+    fabric.run(8, *scenario("large_messages_follow_a_flood_of_packets", transport="fabric"))
 
 
 @on(DOUBLES[1])

@@ -170,7 +170,7 @@ def test_a_faster_network_that_fails_is_named(network):
 
 # ---- Many addresses ----
 
-def crowded_hosts(network, count=2):
+def hosts_with_many_addresses(network, count=2):
     """Each has more addresses that lead nowhere than a card holds, ahead of the one that works."""
     hosts = network.add_hosts(count)
     for number, host in enumerate(hosts, 1):
@@ -183,8 +183,8 @@ def crowded_hosts(network, count=2):
     return hosts
 
 
-def test_the_address_that_the_join_used_is_never_crowded_out(network):
-    hosts = crowded_hosts(network, 3)
+def test_the_address_that_the_join_used_is_never_left_out(network):
+    hosts = hosts_with_many_addresses(network, 3)
     assert used(start_across(hosts, *TALK)) == {"bond0"}
     for host in hosts:
         host.configure("ip neigh flush all")
@@ -194,8 +194,8 @@ def test_the_address_that_the_join_used_is_never_crowded_out(network):
 @pytest.mark.parametrize("evidence", ["ip route add default via 10.77.0.254",
                                       "ip neigh add 10.77.0.9 lladdr 2:0:0:0:0:9 dev bond0"],
                          ids=["default route", "neighbour"])
-def test_without_a_join_address_the_network_in_use_is_not_crowded_out(network, evidence):
-    hosts = crowded_hosts(network)
+def test_without_a_join_address_the_network_in_use_is_not_left_out(network, evidence):
+    hosts = hosts_with_many_addresses(network)
     for host in hosts:
         host.configure(evidence)
     assert used(start_across(hosts, *TALK, settings={"root": "./root", "interfaces": "^lo"})) == {

@@ -127,7 +127,7 @@ def test_a_dead_address_keeps_no_other_from_another_try(network):
     assert finish_all(ranks)[0].out.startswith("ok")
 
 
-def test_many_container_bridges_do_not_crowd_out_the_real_address(network):
+def test_many_container_bridges_do_not_displace_the_real_address(network):
     hosts = network.add_hosts(2)
     for number, host in enumerate(hosts, 1):
         host.configure("ip addr flush dev eth0", "ip link set eth0 down name docker0",

@@ -10,7 +10,7 @@ from harness import (WIREUP, finish_all, joined, places, refusal, scenario, unpr
 
 KEY = "open-sesame"
 ROOT = "127.0.0.1:7000"
-AT_ROOT = r", 7000\)"  # for the outsider
+AT_ROOT = r", 7000\)"  # for the process without the key
 KEYED = {"root": ROOT, "key": KEY, "log": "debug"}
 JOIN = scenario("try_to_join")
 NOBODY, ANOTHER = 65534, 65533
@@ -21,9 +21,9 @@ as_either_user = pytest.mark.parametrize("uid", [
     pytest.param(0, id="this-user"), pytest.param(ANOTHER, id="another", marks=pytest.mark.root)])
 
 
-def outsider(uid, *arguments):
+def keyless(uid, *arguments):
     """In a private network, this user is 0."""
-    tool = Path(__file__).with_name("tools") / "outsider.py"
+    tool = Path(__file__).with_name("tools") / "keyless_process.py"
     return [sys.executable, "-B", tool, uid, *arguments]
 
 
@@ -58,7 +58,7 @@ def test_a_forged_handshake_does_not_join(here, network, launched, uid):
     ranks = ([network.launch(2, *late)] if launched
              else network.start_ranks(2, *late, settings=KEYED))
     server = r"wireup-\w+'" if launched else AT_ROOT
-    answers = network.run(*outsider(uid, "forge", 1, server)).out.splitlines()
+    answers = network.run(*keyless(uid, "forge", 1, server)).out.splitlines()
     assert set(answers) == {WRONG_KEY}
     finish_unharmed(here, ranks)
     assert places("".join(rank.out for rank in ranks)) == joined(2)
@@ -67,13 +67,13 @@ def test_a_forged_handshake_does_not_join(here, network, launched, uid):
 @as_either_user
 def test_a_forged_handshake_does_not_pose_as_a_rank(here, network, uid):
     ranks = start_guards(network)
-    answers = network.run(*outsider(uid, "forge", 4, "")).out.splitlines()
+    answers = network.run(*keyless(uid, "forge", 4, "")).out.splitlines()
     assert set(answers) == {WRONG_KEY}
     finish_unharmed(here, ranks)
 
 
 def test_a_false_root_is_told_nothing(network):
-    impostor = network.start(*outsider(0, "welcome", 7000))
+    impostor = network.start(*keyless(0, "welcome", 7000))
     impostor.expect("listening")
     rank = network.start_rank(1, 2, *JOIN, settings=KEYED)
     impostor.expect(r"(then came \d+ bytes\n){3}")
@@ -97,7 +97,7 @@ def record_handshakes(network, scratch, *command):
 
 def assert_replay_fails(network, scratch, recording, acceptor, listeners=""):
     (scratch / "recording").write_bytes(recording)
-    answers = network.run(*outsider(0, "replay", "recording", listeners)).out.splitlines()
+    answers = network.run(*keyless(0, "replay", "recording", listeners)).out.splitlines()
     assert WELCOMED_IN_VAIN in answers
     assert all(answer.endswith("descriptors=0 beyond=0") for answer in answers)
     assert "refused a connection in the handshake (verdict 6)" in acceptor.err
@@ -133,7 +133,7 @@ def test_the_key_of_a_region_is_of_no_use_in_another_job(here, network):
 def test_who_can_open_the_memory_of_a_rank(here, network, scratch, uid, flags, shut_out):
     ranks = start_guards(network, unprivileged(scenario("guard_a_region", "connected", *flags),
                                                scratch))
-    opened = network.run(*outsider(uid, "peek", *(rank.pid for rank in ranks))).out
+    opened = network.run(*keyless(uid, "peek", *(rank.pid for rank in ranks))).out
     assert opened == "" if shut_out else "environ" in opened and "wireup-region" in opened
     finish_unharmed(here, ranks)
 

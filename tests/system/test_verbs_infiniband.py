@@ -58,7 +58,7 @@ def test_two_clients_connect_beside_the_transport(double, method):
 @on_both_methods
 def test_a_rank_that_dies_at_any_step_is_named(double, method):
     ranks = [double.host(1 + rank % 2).start_rank(
-        rank, 12, *manager("strike_in_the_handshake", "die", "higher"),
+        rank, 12, *manager("halt_in_the_handshake", "die", "higher"),
         settings={**ONLY_TCP, "cm": method}) for rank in range(12)]
     finish_all(ranks[1::2], -signal.SIGKILL)
     for pair, rank in enumerate(finish_all(ranks[::2])):

@@ -141,9 +141,9 @@ def test_a_rank_that_goes_is_reported_and_harms_no_other(way, how):
 
 
 def start_pairs(way, what, who, peer_timeout):
-    """Returns the ranks that strike, one at each step of the handshake, and their partners."""
+    """Returns the ranks that stop or die, one at each step of the handshake, and their partners."""
     ranks = way.start(way.hosts[:2] * HANDSHAKE_STEPS,
-                      *manager("strike_in_the_handshake", what, who),
+                      *manager("halt_in_the_handshake", what, who),
                       settings={**ONLY_TCP, "peer_timeout": peer_timeout})
     return (ranks[::2], ranks[1::2]) if who == "lower" else (ranks[1::2], ranks[::2])
 

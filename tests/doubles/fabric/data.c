@@ -52,8 +52,8 @@ static void release(void *context, uint64_t flags)
 
 static ssize_t hold_receive(void *context, ssize_t result)
 {
-    if ((receives += result == 0) > census.receives)
-        census.receives = receives;
+    if ((receives += result == 0) > peak_use.receives)
+        peak_use.receives = receives;
     return hold(context, result);
 }
 

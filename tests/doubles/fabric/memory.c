@@ -80,8 +80,8 @@ static int open_region(struct fid *domain, const void *memory, size_t size, uint
                               NULL,
                               regions};
     regions = region;
-    if ((registered += size) > census.registered)
-        census.registered = registered;
+    if ((registered += size) > peak_use.registered)
+        peak_use.registered = registered;
     *out = &region->public;
     return 0;
 }

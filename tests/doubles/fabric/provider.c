@@ -16,7 +16,7 @@ static const struct persona personas[] = {
 };
 
 const struct persona *persona;
-struct census census;
+struct peak_use peak_use;
 
 static struct fi_ops_fabric *real_fabric;
 static struct fi_ops_domain *real_domain;
@@ -139,8 +139,8 @@ static int open_queue(struct fid_domain *domain, struct fi_cq_attr *attributes,
 static int close_domain(struct fid *domain)
 {
     demand(real_domain_base->close(domain) == 0, "a domain closes before its objects");
-    fprintf(stderr, "libfabric double: %zu receives, %zu bytes registered\n", census.receives,
-            census.registered);
+    fprintf(stderr, "libfabric double: %zu receives, %zu bytes registered\n", peak_use.receives,
+            peak_use.registered);
     return 0;
 }
 

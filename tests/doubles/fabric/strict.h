@@ -26,9 +26,9 @@ struct persona {
 extern const struct persona *persona;
 
 /* The most that the process has had at once. Each domain prints it as it closes. */
-extern struct census {
+extern struct peak_use {
     size_t receives, registered;
-} census;
+} peak_use;
 
 _Noreturn void violation(const char *what);
 

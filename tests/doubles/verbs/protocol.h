@@ -107,7 +107,7 @@ struct event {
     enum ibv_event_type type;
 };
 
-enum command { HELLO, CREATE, DESTROY, MODIFY_QP, QUERY_QP, DOORBELL, CENSUS, BREAK_QP };
+enum command { HELLO, CREATE, DESTROY, MODIFY_QP, QUERY_QP, DOORBELL, LIST, BREAK_QP };
 
 struct request {
     enum command command;

@@ -35,21 +35,21 @@ class Double:
         return [self.host(1 + rank // per_host, **(options or {}))
                 .start_rank(rank, size, *command, **more) for rank in range(size)]
 
-    def _census(self, what):
-        lines = self.place.run(FABRIC, "--census", env=self.env).out.splitlines()
+    def _list(self, what):
+        lines = self.place.run(FABRIC, "--list", env=self.env).out.splitlines()
         return [entry for entry in map(json.loads, lines) if entry["is"] == what]
 
     def contexts(self):
-        return self._census("context")
+        return self._list("context")
 
     def closed_contexts(self):
-        return self._census("closed")
+        return self._list("closed")
 
     def qps(self):
-        return self._census("qp")
+        return self._list("qp")
 
     def mrs(self):
-        return self._census("mr")
+        return self._list("mr")
 
     def break_qp(self, qp):
         self.place.run(FABRIC, "--break", qp["host"], qp["number"], env=self.env)

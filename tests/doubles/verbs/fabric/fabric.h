@@ -146,7 +146,7 @@ void qp_run(struct qp *qp);
 /* Returns whether any QP still waits. */
 bool retry_waiting(void);
 
-void census_write(int fd);
+void list_objects(int fd);
 
 /* Each call of `serve` returns when `until` is readable. */
 void server_open(int socket, int until);

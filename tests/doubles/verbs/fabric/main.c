@@ -10,7 +10,7 @@
 
 static const char USAGE[] =
     "usage: verbs-fabric [--at SOCKET] COMMAND...  run it on a fabric of its own\n"
-    "       verbs-fabric --census                  list the contexts and QPs of $" FABRIC_VARIABLE
+    "       verbs-fabric --list                    list the contexts and QPs of $" FABRIC_VARIABLE
     "\n"
     "       verbs-fabric --break HOST QPN          make that QP fail\n";
 
@@ -108,8 +108,8 @@ static int run(char **command)
 
 int main(int argc, char **argv)
 {
-    if (argc == 2 && !strcmp(argv[1], "--census"))
-        return ask(&(struct request){.command = CENSUS});
+    if (argc == 2 && !strcmp(argv[1], "--list"))
+        return ask(&(struct request){.command = LIST});
     if (argc == 4 && !strcmp(argv[1], "--break"))
         return ask(&(struct request){.command = BREAK_QP,
                                      .qp = {.host = (unsigned)strtoul(argv[2], NULL, 10),

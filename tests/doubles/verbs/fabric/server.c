@@ -85,8 +85,8 @@ static void obey(struct client *client, const struct request *request, int *fds,
     case DOORBELL:
         qp_run(object->qp);
         break;
-    case CENSUS:
-        census_write(fds[0]);
+    case LIST:
+        list_objects(fds[0]);
         break;
     case BREAK_QP:
         reply->error = break_qp(request->qp.host, request->qp.number);

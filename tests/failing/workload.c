@@ -1,6 +1,6 @@
 /* A connect and each kind of transfer. Nothing here allocates, so every failure is the library's.
  */
-#include "failing/exercise.h"
+#include "failing/workload.h"
 
 #include "support/case.h"
 
@@ -109,7 +109,7 @@ static int talk_to_self(void)
     return 0;
 }
 
-int exercise_job(bool retrying)
+int workload_job(bool retrying)
 {
     wu_request *watch;
     retries = retrying;
@@ -128,7 +128,7 @@ int exercise_job(bool retrying)
     return broadcast();
 }
 
-int exercise_group(void)
+int workload_group(void)
 {
     wu_group *group;
     TRY(wu_group_open(job, NULL, &group));

@@ -44,7 +44,7 @@ static void describe_mr(FILE *out, const struct client *client, const struct reg
             mr->access & IBV_ACCESS_REMOTE_WRITE ? "w" : "");
 }
 
-void census_write(int fd)
+void list_objects(int fd)
 {
     FILE *out = fdopen(dup(fd), "w");
     if (!out)

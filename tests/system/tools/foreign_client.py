@@ -1,6 +1,6 @@
-"""A stray client for every listener of a private network, where only the test's job listens.
+"""A foreign client for every listener of a private network, where only the test's job listens.
 
-usage: stray.py close|silent|junk|half|hold LISTENERS [PART]
+usage: foreign_client.py close|silent|junk|half|hold LISTENERS [PART]
 It waits for that many listeners with PART in their address, connects to all and prints
 "connected". Then it prints "dropped" once none of its connections to those is left open.
 """

@@ -1,9 +1,9 @@
 """A process without the key, for a private network where only the test's job listens.
 
-usage: outsider.py UID forge COUNT PATTERN      signs at random for the listeners that match
-       outsider.py UID replay FILE PATTERN      sends them a recorded hello and proof
-       outsider.py UID welcome PORT             poses as rank 0 on loopback
-       outsider.py UID peek PID...              opens what /proc shows of these processes
+usage: keyless_process.py UID forge COUNT PATTERN      signs at random for the listeners that match
+       keyless_process.py UID replay FILE PATTERN      sends them a recorded hello and proof
+       keyless_process.py UID welcome PORT             poses as rank 0 on loopback
+       keyless_process.py UID peek PID...              opens what /proc shows of these processes
 Each prints what it got. docs/dev/architecture.md has the layout of the handshake.
 """
 import contextlib
@@ -15,7 +15,7 @@ import sys
 import time
 from pathlib import Path
 
-from stray import RELEASE, connect, listeners
+from foreign_client import RELEASE, connect, listeners
 
 GREETING = struct.Struct("<6sHIIii16s16s")
 MESSAGE = struct.pack("<BBHIQ", 1, 0, 0, 0, 1000)

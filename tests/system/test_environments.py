@@ -1,4 +1,4 @@
-"""Damaged installations, sandboxes, odd networks, and ranks that are absent or deaf."""
+"""Damaged installations, sandboxes, odd networks, and ranks that are absent or receive nothing."""
 import shutil
 
 import pytest
@@ -108,7 +108,7 @@ def test_collectives_go_round_an_absent_rank(here):
     assert job.finish().out == "done\n" * 3
 
 
-def test_leaving_says_that_a_deaf_rank_lacks_some_messages(network):
+def test_leaving_says_that_an_unresponsive_rank_lacks_some_messages(network):
     network.configure("echo 4096 4096 4096 >/proc/sys/net/ipv4/tcp_rmem")
     network.run_ranks(2, *scenario("leave_a_rank_that_takes_nothing"), settings=ONLY_TCP)
 

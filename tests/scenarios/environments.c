@@ -1,4 +1,4 @@
-/* Ranks whose peers are absent or deaf, and commands in a sandbox. */
+/* Ranks whose peers are absent or receive nothing, and commands in a sandbox. */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>

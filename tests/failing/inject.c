@@ -1,5 +1,5 @@
 /* Chooses the call that fails. */
-#include "failing/saboteur.h"
+#include "failing/inject.h"
 
 #include <execinfo.h>
 
@@ -8,21 +8,21 @@
 /* The linker's. A launcher starts each trial anew, and only this program's code stays in place. */
 extern const char program_start[] __asm__("__executable_start"), etext[];
 
-static struct sabotage_record *record;
-static struct sabotage_plan plan;
+static struct inject_record *record;
+static struct inject_plan plan;
 static int stack_count;
 static struct stack {
     uint64_t hash;
     int visits;
 } stacks[SITES_MAX];
 
-void saboteur_start(struct sabotage_record *shared, struct sabotage_plan given)
+void inject_start(struct inject_record *shared, struct inject_plan given)
 {
     record = shared;
     plan = given;
 }
 
-void saboteur_stop(void)
+void inject_stop(void)
 {
     record = NULL;
 }
@@ -58,7 +58,7 @@ static bool is_new_site(void)
     return true;
 }
 
-bool saboteur_strikes(const char *function, int error, bool interruptible)
+bool inject_failure(const char *function, int error, bool interruptible)
 {
     if (!record || !(plan.how == INTERRUPT ? interruptible : error) ||
         (plan.only && strcmp(function, plan.only) != 0))
