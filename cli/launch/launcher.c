@@ -28,11 +28,10 @@ struct launcher {
     struct launch_options options;
     const struct reporter *reporter;
 
-    struct poller poller;
+    struct supervisor self;
     struct console console;
     struct log log;
     struct rank_set *ranks; /* NULL once the ranks are gone */
-    struct watch signals;
     struct timer timer;
 
     int status;
@@ -58,7 +57,7 @@ static void start_grace(struct launcher *launcher)
     int64_t usual = awaits_report ? REPORT_GRACE : DEFAULT_GRACE;
 
     if (!launcher->stopping)
-        timer_start(&launcher->poller, &launcher->timer,
+        timer_start(&launcher->self.poller, &launcher->timer,
                     asked > 0 ? (int64_t)(asked * SECOND) : usual, on_grace_over);
     launcher->stopping = true;
 }
@@ -66,7 +65,7 @@ static void start_grace(struct launcher *launcher)
 static void signal_ranks(const struct launcher *launcher, int number)
 {
     if (launcher->ranks)
-        rank_set_signal(launcher->ranks, number);
+        launcher->ranks->signal(launcher->ranks, number);
 }
 
 static void stop(struct launcher *launcher, int number)
@@ -81,15 +80,21 @@ static void on_linger_over(struct timer *timer)
     stop(container_of(timer, struct launcher, timer), SIGTERM);
 }
 
-static void on_user_signal(struct launcher *launcher, const struct forwarded_signal *signal)
+static void on_signal(struct supervisor *self, struct forwarded_signal signal)
 {
-    if (signal->number == SIGUSR1 || signal->number == SIGUSR2) {
-        signal_ranks(launcher, signal->number);
+    struct launcher *launcher = container_of(self, struct launcher, self);
+
+    if (signal.number == SIGUSR1 || signal.number == SIGUSR2) {
+        signal_ranks(launcher, signal.number);
         return;
     }
-    launcher->stop_signal = signal->number;
-    if (!signal->from_terminal) {
-        stop(launcher, signal->number);
+    launcher->stop_signal = signal.number;
+    if (signal.number == SIGKILL) {
+        launcher->kill_now = true;
+        return;
+    }
+    if (!signal.from_terminal) {
+        stop(launcher, signal.number);
         return;
     }
     /* The ranks have had this Ctrl-C too, and may survive it, as a debugger does. Only a second one
@@ -98,25 +103,9 @@ static void on_user_signal(struct launcher *launcher, const struct forwarded_sig
         launcher->kill_now = true;
     launcher->pressed_at = clock_now();
     if (launcher->ranks && launcher->ranks->unstarted)
-        stop(launcher, signal->number);
+        stop(launcher, signal.number);
     else if (launcher->ranks && launcher->ranks->remote)
-        signal_ranks(launcher, signal->number);
-}
-
-static void on_forwarded_signal(struct watch *watch, uint32_t events)
-{
-    struct launcher *launcher = container_of(watch, struct launcher, signals);
-    struct forwarded_signal signal;
-    ssize_t size = read(watch->fd, &signal, sizeof signal);
-
-    (void)events;
-    if (size == sizeof signal) {
-        on_user_signal(launcher, &signal);
-    } else if (size == 0) {
-        poller_discard(&launcher->poller, watch);
-        launcher->stop_signal = SIGKILL;
-        launcher->kill_now = true;
-    }
+        signal_ranks(launcher, signal.number);
 }
 
 static int exit_status(int wait_status)
@@ -175,9 +164,9 @@ static void on_test_rank_ended(struct launcher *launcher, int rank, int wait_sta
                     " before it could report");
     launcher->rank_0_ended = true;
     if (launcher->stopping)
-        timer_start(&launcher->poller, &launcher->timer, DEFAULT_GRACE, on_grace_over);
+        timer_start(&launcher->self.poller, &launcher->timer, DEFAULT_GRACE, on_grace_over);
     else
-        timer_start(&launcher->poller, &launcher->timer, LINGER, on_linger_over);
+        timer_start(&launcher->self.poller, &launcher->timer, LINGER, on_linger_over);
 }
 
 static void on_rank_ended(void *arg, int rank, int wait_status)
@@ -238,8 +227,8 @@ static void supervise(struct launcher *launcher)
 
     while (set->any_left && !launcher->kill_now) {
         if (!set->running && !set->unstarted && !timer_running(&launcher->timer))
-            timer_start(&launcher->poller, &launcher->timer, LINGER, on_linger_over);
-        poller_run(&launcher->poller, NEVER);
+            timer_start(&launcher->self.poller, &launcher->timer, LINGER, on_linger_over);
+        poller_run(&launcher->self.poller, NEVER);
     }
     if (!launcher->stop_signal || (!set->running && !set->unstarted))
         return;
@@ -260,7 +249,7 @@ static void finish_output(struct launcher *launcher)
     while (console->sink.busy && !launcher->kill_now) {
         if (launcher->stop_signal)
             start_grace(launcher);
-        poller_run(&launcher->poller, NEVER);
+        poller_run(&launcher->self.poller, NEVER);
     }
     int error = console->streams[STDOUT_FILENO].error;
     if (error && error != EPIPE) {
@@ -274,7 +263,7 @@ static void log_to_console(void *arg, int level, const char *text)
     console_say(arg, "%s%s", level == LOG_WARNING ? "warning: " : "", text);
 }
 
-static void run_locally(struct launcher *launcher, const sigset_t *mask)
+static void run_locally(struct launcher *launcher)
 {
     const struct launch_options *options = &launcher->options;
     /* With one writer there are no lines to keep apart, and it may as well have the terminal. */
@@ -286,7 +275,7 @@ static void run_locally(struct launcher *launcher, const sigset_t *mask)
     launcher->log = (struct log){settings.log_level, -1, log_to_console, &launcher->console};
     launcher->ranks = &ranks.set;
     int rc =
-        local_ranks_open(&ranks, &launcher->poller,
+        local_ranks_open(&ranks, &launcher->self.poller,
                          &(struct local_spec){.program = options->program,
                                               .count = options->size,
                                               .job_size = options->size,
@@ -294,12 +283,12 @@ static void run_locally(struct launcher *launcher, const sigset_t *mask)
                                               .binding = options->binding,
                                               .input = -1,
                                               .sink = forwards ? &launcher->console.sink : NULL,
-                                              .mask = *mask,
+                                              .mask = launcher->self.mask,
                                               .ended = on_rank_ended,
                                               .arg = launcher});
     while (rc == 0 && ranks.set.unstarted && !launcher->stopping && !launcher->kill_now)
         if ((rc = local_ranks_start_next(&ranks)) == 0 && ranks.started % STARTS_BETWEEN_POLLS == 0)
-            poller_run(&launcher->poller, 0);
+            poller_run(&launcher->self.poller, 0);
     if (rc < 0)
         give_up(launcher);
     supervise(launcher);
@@ -307,7 +296,7 @@ static void run_locally(struct launcher *launcher, const sigset_t *mask)
     launcher->ranks = NULL;
 }
 
-static void run_on_hosts(struct launcher *launcher, const sigset_t *mask)
+static void run_on_hosts(struct launcher *launcher)
 {
     const struct launch_options *options = &launcher->options;
     char *report = NULL;
@@ -319,7 +308,7 @@ static void run_on_hosts(struct launcher *launcher, const sigset_t *mask)
                                .rsh = options->rsh,
                                .exported = options->exported,
                                .console = &launcher->console,
-                               .mask = *mask,
+                               .mask = launcher->self.mask,
                                .ended = on_rank_ended,
                                .lost = on_host_lost,
                                .refused = on_hosts_refused,
@@ -359,25 +348,17 @@ static int final_status(const struct launcher *launcher)
     return launcher->status;
 }
 
-static int supervisor_main(void *arg, int signals, const sigset_t *mask)
+static int supervisor_main(struct supervisor *self)
 {
-    struct launcher *launcher = arg;
+    struct launcher *launcher = container_of(self, struct launcher, self);
 
-    if (poller_open(&launcher->poller) < 0) {
-        say("%s", error_text());
-        return STATUS_CANNOT_RUN;
-    }
-    console_open(&launcher->console, &launcher->poller, launcher->options.label);
-    if (poller_add(&launcher->poller, &launcher->signals, signals, EPOLLIN, on_forwarded_signal) <
-        0)
-        give_up(launcher);
-    else if (launcher->options.placement->count)
-        run_on_hosts(launcher, mask);
+    console_open(&launcher->console, &self->poller, launcher->options.label);
+    if (launcher->options.placement->count)
+        run_on_hosts(launcher);
     else
-        run_locally(launcher, mask);
+        run_locally(launcher);
     finish_output(launcher);
     console_close(&launcher->console);
-    poller_close(&launcher->poller);
 
     int status = final_status(launcher);
     free(launcher->report);
@@ -386,7 +367,9 @@ static int supervisor_main(void *arg, int signals, const sigset_t *mask)
 
 int launcher_run(struct launch_options options, const struct reporter *reporter)
 {
-    struct launcher launcher = {.options = options, .reporter = reporter};
+    struct launcher launcher = {.options = options,
+                                .reporter = reporter,
+                                .self = {.run = supervisor_main, .on_signal = on_signal}};
 
-    return run_under_watchdog(supervisor_main, &launcher);
+    return run_under_watchdog(&launcher.self);
 }

@@ -61,6 +61,7 @@ void registry_reset(struct rank_registry *registry)
     for (int i = 0; i < registry->size; i++)
         clear_slot(&registry->slots[i]);
     table_free(&registry->table);
+    error_clear(&registry->failure);
     registry->state = REGISTRY_GATHERING;
     registry->joined = registry->answered = registry->first_free = registry->min_size = 0;
     registry->deadline = NEVER;
@@ -251,8 +252,8 @@ static int fail_naming_missing(const struct rank_registry *registry)
 static void set_outcome(struct rank_registry *registry, int rc)
 {
     registry->state = rc < 0 ? REGISTRY_FAILED : REGISTRY_COMPLETE;
-    registry->error = -rc;
-    text_copy(registry->why, sizeof registry->why, rc < 0 ? error_text() : "");
+    if (rc < 0)
+        error_store(&registry->failure, rc);
 }
 
 void registry_adopt(struct rank_registry *registry, int error, struct reader body)

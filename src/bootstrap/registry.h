@@ -48,10 +48,9 @@ struct rank_registry {
     int size, min_size;
     struct rank_slot *slots;
     int joined, answered, ended, first_ended, first_free;
-    int64_t deadline;   /* the earliest of all ranks', so that all get one outcome */
-    struct table table; /* when complete */
-    int error;          /* when failed, with `why` */
-    char why[ERROR_MAX];
+    int64_t deadline;     /* the earliest of all ranks', so that all get one outcome */
+    struct table table;   /* when complete */
+    struct error failure; /* when failed */
 };
 
 int registry_open(struct rank_registry *registry, int size);

@@ -225,8 +225,9 @@ const char *run_aggregator_token(const struct run_aggregator *aggregator)
 static void announce(struct run_aggregator *aggregator)
 {
     const struct rank_registry *registry = &aggregator->registry;
-    struct reader body = registry->error ? reader_on_text(registry->why)
-                                         : reader_on(registry->table.bytes, registry->table.length);
+    struct reader body = registry->failure.code
+                             ? reader_on_text(error_detail(&registry->failure))
+                             : reader_on(registry->table.bytes, registry->table.length);
     struct writer writer = writer_on(malloc(4 + body.left), 4 + body.left);
     uint8_t no_memory[4] = {ENOMEM};
 
@@ -234,7 +235,7 @@ static void announce(struct run_aggregator *aggregator)
         aggregator->link.send(aggregator->link.arg, no_memory, sizeof no_memory);
         return;
     }
-    put_number(&writer, (uint64_t)registry->error, 4);
+    put_number(&writer, (uint64_t)-registry->failure.code, 4);
     put_bytes(&writer, body.at, body.left);
     aggregator->link.send(aggregator->link.arg, writer.start, writer.size);
     free(writer.start);

@@ -78,7 +78,7 @@ static bool answer(struct accepted_client *client)
     struct table *table = &registry->table;
 
     if (registry->state == REGISTRY_FAILED)
-        refuse(client, registry->error, registry->why);
+        refuse(client, -registry->failure.code, error_detail(&registry->failure));
     else if (registry->state == REGISTRY_GATHERING || (client->in_tree && !server->tree_stalled))
         return false;
     else if (client->local && share_table(server))
@@ -354,6 +354,7 @@ static int add_self(struct boot_server *server, struct boot *boot)
 static int explain_failure(const struct boot_server *server, const struct boot *boot)
 {
     const struct listener *listener = &server->listener;
+    const struct error *failure = &server->registry.failure;
     char release[ERROR_MAX / 2] = "";
 
     if (listener->wrong_releases)
@@ -361,7 +362,7 @@ static int explain_failure(const struct boot_server *server, const struct boot *
                     ". A process that runs wireup %s was refused, since this one runs %s",
                     release_name(listener->last_wrong_release).text,
                     release_name(release_number()).text);
-    int rc = fail(server->registry.error, "%s%s%s", server->registry.why, release,
+    int rc = fail(-failure->code, "%s%s%s", error_detail(failure), release,
                   listener->wrong_keys ? ". A process with another key was refused" : "");
     if (listener->wrong_keys)
         key_add_advice(boot);

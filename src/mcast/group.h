@@ -114,7 +114,8 @@ int group_put(struct wu_group *group, uint64_t number, const uint8_t *data, size
 /* Returns 1 if group->next is a datagram, or 0. Clearing `has_next` consumes it. */
 int group_peek(struct wu_group *group);
 
-/* Waits as worker_wait does, with room or input as news too. */
+/* Waits for any signal of the worker, or for room or input as `awaited` says. Returns false at the
+ * deadline. */
 bool group_wait(struct wu_group *group, enum group_role awaited, int64_t deadline);
 
 #endif

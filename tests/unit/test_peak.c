@@ -6,8 +6,8 @@ enum { MOST = 60 };
 
 static void schedule(void)
 {
-    struct mark posted[MOST], completed[MOST];
-    struct marks posts = {posted, 0}, completions = {completed, 0};
+    struct peak_mark posted[MOST], completed[MOST];
+    struct peak_marks posts = {posted, 0}, completions = {completed, 0};
     size_t count = 1 + below(MOST), depth = 1 + below(8);
     double time = 0, best = 0;
 
@@ -15,10 +15,10 @@ static void schedule(void)
         size_t in_flight = posts.count - completions.count;
         time += (double)(1 + below(below(4) ? 10 : 1000));
         if (posts.count < count && in_flight < depth && (!in_flight || below(2))) {
-            posted[posts.count] = (struct mark){time, (double)posts.count};
+            posted[posts.count] = (struct peak_mark){time, (double)posts.count};
             posts.count++;
         } else {
-            completed[completions.count] = (struct mark){time, (double)completions.count + 1};
+            completed[completions.count] = (struct peak_mark){time, (double)completions.count + 1};
             completions.count++;
         }
     }

@@ -74,8 +74,8 @@ TEST(the_earliest_deadline_ends_it_for_all)
     COME('b', .rank = 2, .time_left = SECOND);
     assert_false(registry_decide(&registry, SECOND - 1));
     assert_true(registry_decide(&registry, SECOND));
-    assert_int_equal(registry.error, ETIMEDOUT);
-    assert_non_null(strstr(registry.why, "missing ranks 1, 3: only 2 of 4"));
+    assert_int_equal(registry.failure.code, -ETIMEDOUT);
+    assert_non_null(strstr(error_detail(&registry.failure), "missing ranks 1, 3: only 2 of 4"));
 }
 
 TEST(min_size_goes_on_at_the_deadline_and_no_sooner)
@@ -94,7 +94,7 @@ TEST(nobody_waits_for_a_rank_that_has_ended)
     registry_note_ended(&registry, 3, "exited with status 9");
     COME('a', .rank = 0);
     assert_true(registry_decide(&registry, 0));
-    assert_non_null(strstr(registry.why, "rank 3 exited with status 9"));
+    assert_non_null(strstr(error_detail(&registry.failure), "rank 3 exited with status 9"));
 
     registry_reset(&registry);
     for (int rank = 0; rank < 3; rank++) {
@@ -110,8 +110,8 @@ TEST(the_odd_key_is_blamed_even_at_rank_0)
     for (int rank = 0; rank < 4; rank++)
         COME((uint8_t)rank, .rank = rank, .key_fingerprint = {rank == 0});
     assert_true(registry_decide(&registry, 0));
-    assert_int_equal(registry.error, EACCES);
-    assert_non_null(strstr(registry.why, "the key of rank 0 differs"));
+    assert_int_equal(registry.failure.code, -EACCES);
+    assert_non_null(strstr(error_detail(&registry.failure), "the key of rank 0 differs"));
 }
 
 TEST(a_table_cut_anywhere_is_refused)

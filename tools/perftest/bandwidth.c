@@ -27,7 +27,7 @@ struct bandwidth_run {
     unsigned first_count;
     struct rate_meter out, in;
     uint64_t posted;
-    struct marks posts, completions; /* only for a peak */
+    struct peak_marks posts, completions; /* only for a peak */
 };
 
 static void meter_add(struct rate_meter *meter, unsigned count, double time)
@@ -50,10 +50,10 @@ static struct pass_result meter_read(const struct rate_meter *meter)
         .rate = meter->last > meter->base ? counted / (meter->last - meter->base) : 0};
 }
 
-static void mark(struct marks *marks, double time, uint64_t count)
+static void mark(struct peak_marks *marks, double time, uint64_t count)
 {
     if (marks->each)
-        marks->each[marks->count++] = (struct mark){time, (double)count};
+        marks->each[marks->count++] = (struct peak_mark){time, (double)count};
 }
 
 static bool reap(struct bandwidth_run *run)
@@ -142,9 +142,10 @@ static void begin(struct bandwidth_run *run)
 
     if (!timed && !params->no_peak && run->pass.count <= MOST_FOR_A_PEAK && run->ctx->sends) {
         size_t most = (size_t)(params->qps * (run->pass.count / params->moderation + 1));
-        run->posts.each = allocate(2 * most, sizeof(struct mark));
+        run->posts.each = allocate(2 * most, sizeof(struct peak_mark));
         run->completions.each = run->posts.each + most;
-        memset(run->posts.each, 1, 2 * most * sizeof(struct mark)); /* no faults while timing */
+        memset(run->posts.each, 1,
+               2 * most * sizeof(struct peak_mark)); /* no faults while timing */
     }
     traffic_set_size(run->ctx, run->pass.size);
     remotes_barrier(params);

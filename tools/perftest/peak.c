@@ -2,19 +2,20 @@
  * Each round is one sweep, where trying every run would take the square of that. */
 #include "peak.h"
 
-static double ahead_by(const struct mark *mark, double rate)
+static double ahead_by(const struct peak_mark *mark, double rate)
 {
     return mark->count - rate * mark->time;
 }
 
-static double improve(const struct marks *posts, const struct marks *completions, double rate)
+static double improve(const struct peak_marks *posts, const struct peak_marks *completions,
+                      double rate)
 {
-    const struct mark *start = NULL;
+    const struct peak_mark *start = NULL;
     double best = rate, furthest = 0;
     size_t next = 0;
 
     for (size_t i = 0; i < completions->count; i++) {
-        const struct mark *end = &completions->each[i];
+        const struct peak_mark *end = &completions->each[i];
         for (; next < posts->count && posts->each[next].time < end->time; next++)
             if (!start || ahead_by(&posts->each[next], rate) < ahead_by(start, rate))
                 start = &posts->each[next];
@@ -26,7 +27,7 @@ static double improve(const struct marks *posts, const struct marks *completions
     return best;
 }
 
-double peak_rate(const struct marks *posts, const struct marks *completions)
+double peak_rate(const struct peak_marks *posts, const struct peak_marks *completions)
 {
     double rate = 0, better;
 

@@ -5,15 +5,15 @@
 #include <stddef.h>
 
 /* For a post, how many were posted before it; for a completion, how many have now completed. */
-struct mark {
+struct peak_mark {
     double time, count;
 };
 
-struct marks {
-    struct mark *each; /* in the order of time */
+struct peak_marks {
+    struct peak_mark *each; /* in the order of time */
     size_t count;
 };
 
-double peak_rate(const struct marks *posts, const struct marks *completions);
+double peak_rate(const struct peak_marks *posts, const struct peak_marks *completions);
 
 #endif

@@ -14,17 +14,11 @@
 /* What the launcher needs to know of a job's ranks, whether they are here or on other hosts. */
 
 struct rank_set {
-    void (*signal)(struct rank_set *set, int number);
+    void (*signal)(struct rank_set *set, int number); /* reaches those behind wrappers too */
     int unstarted, running;
     bool any_left; /* ranks, or processes that they left behind */
     bool remote;   /* out of the terminal's reach */
 };
-
-/* Reaches the programs behind wrappers too. */
-static inline void rank_set_signal(struct rank_set *set, int number)
-{
-    set->signal(set, number);
-}
 
 struct local_spec {
     char **program;
@@ -53,7 +47,7 @@ struct local_ranks {
     struct cores cores;
     char **environment;
     char rank_variable[32];
-    int dev_null; /* /dev/null */
+    int dev_null;
 };
 
 /* SIGCHLD must be blocked. Call local_ranks_close even if this fails. */

@@ -45,29 +45,55 @@ static int forward_signals(pid_t supervisor, int signal_pipe, const sigset_t *si
     return STATUS_SIGNAL + WTERMSIG(status);
 }
 
-int run_under_watchdog(int (*supervise)(void *arg, int signal_pipe, const sigset_t *mask),
-                       void *arg)
+static void on_forwarded(struct watch *watch, uint32_t events)
 {
-    sigset_t signals, before;
+    struct supervisor *supervisor = container_of(watch, struct supervisor, signals);
+    struct forwarded_signal signal = {.number = SIGKILL};
+    ssize_t size = read(watch->fd, &signal, sizeof signal);
+
+    (void)events;
+    if (size == 0)
+        poller_discard(&supervisor->poller, watch);
+    if (size >= 0)
+        supervisor->on_signal(supervisor, signal);
+}
+
+static int supervise(struct supervisor *supervisor, int signal_pipe)
+{
+    struct poller *poller = &supervisor->poller;
+
+    adopt_orphans();
+    if (poller_open(poller) < 0 ||
+        poller_add(poller, &supervisor->signals, signal_pipe, EPOLLIN, on_forwarded) < 0) {
+        say("%s", error_text());
+        return STATUS_CANNOT_RUN;
+    }
+    int status = supervisor->run(supervisor);
+    poller_close(poller);
+    return status;
+}
+
+int run_under_watchdog(struct supervisor *supervisor)
+{
+    sigset_t signals;
     int signal_pipe[2];
 
     if (pipe2(signal_pipe, O_CLOEXEC | O_NONBLOCK) < 0)
         return fail_errno("cannot create a pipe");
     signal(SIGCHLD, SIG_DFL); /* if it came ignored, no status could be collected */
     choose_signals(&signals);
-    sigprocmask(SIG_BLOCK, &signals, &before);
+    sigprocmask(SIG_BLOCK, &signals, &supervisor->mask);
     adopt_orphans();
 
-    pid_t supervisor = fork();
-    if (supervisor == 0) {
+    pid_t child = fork();
+    if (child == 0) {
         close(signal_pipe[1]);
-        adopt_orphans();
-        exit(supervise(arg, signal_pipe[0], &before));
+        exit(supervise(supervisor, signal_pipe[0]));
     }
-    int rc = supervisor < 0 ? fail_errno("cannot start a process") : 0;
+    int rc = child < 0 ? fail_errno("cannot start a process") : 0;
     close(signal_pipe[0]);
     if (rc == 0)
-        rc = forward_signals(supervisor, signal_pipe[1], &signals);
+        rc = forward_signals(child, signal_pipe[1], &signals);
     close(signal_pipe[1]);
     return rc;
 }

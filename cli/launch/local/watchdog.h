@@ -7,18 +7,27 @@
 #ifndef WIREUP_CLI_LAUNCH_LOCAL_WATCHDOG_H
 #define WIREUP_CLI_LAUNCH_LOCAL_WATCHDOG_H
 
+#include "progress/poller.h"
+
 #include <signal.h>
-#include <stdbool.h>
 
 struct forwarded_signal {
     int number;
     bool from_terminal; /* so the ranks have had it too */
 };
 
-/* Runs `supervise` in the supervisor, with the forwarded signals, SIGCHLD and SIGPIPE blocked.
- * `mask` is the signal mask from before. Only the watchdog returns, with the exit status or a
- * negative errno. */
-int run_under_watchdog(int (*supervise)(void *arg, int signal_pipe, const sigset_t *mask),
-                       void *arg);
+struct supervisor {
+    /* Set by the caller. `run` returns the exit status. It runs with the forwarded signals, SIGCHLD
+     * and SIGPIPE blocked. The watchdog's death comes to `on_signal` as SIGKILL. */
+    int (*run)(struct supervisor *supervisor);
+    void (*on_signal)(struct supervisor *supervisor, struct forwarded_signal signal);
+
+    struct poller poller;
+    struct watch signals;
+    sigset_t mask; /* from before, for the processes that it starts */
+};
+
+/* Only the watchdog returns, with the exit status or a negative errno. */
+int run_under_watchdog(struct supervisor *supervisor);
 
 #endif

@@ -80,13 +80,11 @@ enum { WINDOW = 256 * KIB };
 #define FLUSH_TIME SECOND
 
 struct agent {
-    struct poller poller;
+    struct supervisor self;
     struct framed_conn conn;
-    struct watch signals;
     struct output_sink sink;
     long unacked;
     struct stdin_receiver input;
-    sigset_t mask;
 
     uint8_t *spec_bytes;
     struct agent_spec spec;
@@ -189,7 +187,7 @@ static int open_ranks(struct agent *agent, int input)
     agent->started = true;
     if (spec->own_test)
         spec->program[0] = own_path();
-    return local_ranks_open(&agent->ranks, &agent->poller,
+    return local_ranks_open(&agent->ranks, &agent->self.poller,
                             &(struct local_spec){.program = spec->program,
                                                  .numbers = spec->ranks,
                                                  .count = spec->count,
@@ -200,7 +198,7 @@ static int open_ranks(struct agent *agent, int input)
                                                  .binding = spec->binding,
                                                  .input = input,
                                                  .sink = &agent->sink,
-                                                 .mask = agent->mask,
+                                                 .mask = agent->self.mask,
                                                  .ended = send_end,
                                                  .arg = agent});
 }
@@ -245,7 +243,7 @@ static bool on_message(struct framed_conn *conn, struct framed_message *message)
     case AGENT_JOIN:
         return run_server_receive(agent->ranks.server, body.at, body.left) == 0;
     case AGENT_SIGNAL:
-        rank_set_signal(&agent->ranks.set, message->number);
+        agent->ranks.set.signal(&agent->ranks.set, message->number);
         return true;
     case AGENT_STDIN:
         return stdin_receive(&agent->input, body);
@@ -274,18 +272,13 @@ static void on_conn_ended(struct framed_conn *conn, enum framed_end why)
     begin_exit(agent);
 }
 
-static void on_forwarded_signal(struct watch *watch, uint32_t events)
+static void on_signal(struct supervisor *self, struct forwarded_signal signal)
 {
-    struct agent *agent = container_of(watch, struct agent, signals);
-    struct forwarded_signal signal = {.number = SIGKILL};
     char why[80];
 
-    (void)events;
-    if (read(watch->fd, &signal, sizeof signal) == 0)
-        poller_discard(&agent->poller, watch);
     snprintf(why, sizeof why, "its wireup got signal %d (%s)", signal.number,
              strsignal(signal.number));
-    give_up(agent, why);
+    give_up(container_of(self, struct agent, self), why);
 }
 
 /* Moves the connection off the standard descriptors, which ranks would inherit. */
@@ -297,7 +290,7 @@ static int open_conn(struct agent *agent)
                                                     .ended = on_conn_ended};
     int in = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
     int out = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
-    int rc = framed_open(&agent->conn, &agent->poller, in, out, &protocol);
+    int rc = framed_open(&agent->conn, &agent->self.poller, in, out, &protocol);
 
     if (rc < 0)
         return rc;
@@ -310,31 +303,28 @@ static int open_conn(struct agent *agent)
 static void serve(struct agent *agent)
 {
     while (agent->end_by == NEVER && (!agent->started || agent->ranks.set.any_left))
-        poller_run(&agent->poller, NEVER);
+        poller_run(&agent->self.poller, NEVER);
     if (agent->started)
         local_ranks_close(&agent->ranks);
     agent->started = false;
     stdin_receiver_close(&agent->input);
     while (framed_busy(&agent->conn) && clock_now() < agent->end_by)
-        poller_run(&agent->poller, agent->end_by);
+        poller_run(&agent->self.poller, agent->end_by);
 }
 
-static int supervisor_main(void *arg, int signals, const sigset_t *mask)
+static int supervisor_main(struct supervisor *self)
 {
-    struct agent *agent = arg;
+    struct agent *agent = container_of(self, struct agent, self);
 
-    *agent = (struct agent){
-        .sink = {.poller = &agent->poller, .write = send_output}, .mask = *mask, .end_by = NEVER};
+    agent->sink = (struct output_sink){.poller = &self->poller, .write = send_output};
+    agent->end_by = NEVER;
     list_init(&agent->sink.waiters);
-    if (poller_open(&agent->poller) < 0 ||
-        poller_add(&agent->poller, &agent->signals, signals, EPOLLIN, on_forwarded_signal) < 0 ||
-        open_conn(agent) < 0) {
+    if (open_conn(agent) < 0) {
         say("%s", error_text());
         return STATUS_CANNOT_RUN;
     }
     serve(agent);
     framed_close(&agent->conn);
-    poller_close(&agent->poller);
     agent_spec_free(&agent->spec);
     free(agent->spec_bytes);
     return agent->end_by == NEVER ? STATUS_OK : STATUS_CANNOT_RUN;
@@ -349,7 +339,8 @@ int agent_main(void)
             "leave -t out of --rsh");
         return STATUS_USAGE;
     }
-    int status = run_under_watchdog(supervisor_main, &agent);
+    agent.self = (struct supervisor){.run = supervisor_main, .on_signal = on_signal};
+    int status = run_under_watchdog(&agent.self);
     if (status < 0)
         say("%s", error_text());
     return status < 0 ? STATUS_CANNOT_RUN : status;

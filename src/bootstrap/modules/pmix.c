@@ -2,21 +2,14 @@
 #include "bootstrap/pmix_module.h"
 #include "util/clock.h"
 
+#include <limits.h>
 #include <pmix.h>
-#include <pthread.h>
+#include <poll.h>
 #include <signal.h>
-#include <stdatomic.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 enum { GET_SECONDS = 10 };
-
-/* Shared with PMIx's thread, whose callback may come after we have stopped waiting. */
-struct fence {
-    pthread_mutex_t lock;
-    pthread_cond_t ended;
-    bool has_ended;
-    pmix_status_t status;
-    atomic_int users;
-};
 
 static pmix_proc_t self;
 
@@ -91,41 +84,12 @@ static const char *open_client(int *rank, int *size, int *local)
     return NULL;
 }
 
-static struct fence *fence_new(void)
+/* Runs in PMIx's thread, perhaps after await_all has given up. A socket of its own lets it report
+ * without sharing any memory. */
+static void on_fenced(pmix_status_t status, void *socket)
 {
-    struct fence *fence = calloc(1, sizeof *fence);
-    pthread_condattr_t monotonic;
-
-    if (!fence)
-        return NULL;
-    pthread_mutex_init(&fence->lock, NULL);
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&fence->ended, &monotonic);
-    pthread_condattr_destroy(&monotonic);
-    fence->users = 2;
-    return fence;
-}
-
-static void release(struct fence *fence)
-{
-    if (atomic_fetch_sub(&fence->users, 1) > 1)
-        return;
-    pthread_cond_destroy(&fence->ended);
-    pthread_mutex_destroy(&fence->lock);
-    free(fence);
-}
-
-static void on_fenced(pmix_status_t status, void *arg)
-{
-    struct fence *fence = arg;
-
-    pthread_mutex_lock(&fence->lock);
-    fence->status = status;
-    fence->has_ended = true;
-    pthread_cond_signal(&fence->ended);
-    pthread_mutex_unlock(&fence->lock);
-    release(fence);
+    send((int)(intptr_t)socket, &status, sizeof status, MSG_NOSIGNAL);
+    close((int)(intptr_t)socket);
 }
 
 /* Servers need not honour PMIX_TIMEOUT in a fence, so the time limit is our own. */
@@ -133,21 +97,21 @@ static pmix_status_t await_all(int64_t deadline)
 {
     static const pmix_info_t collect = {.key = PMIX_COLLECT_DATA,
                                         .value = {.type = PMIX_BOOL, .data.flag = true}};
-    struct timespec limit = {deadline / SECOND, deadline % SECOND};
-    struct fence *fence = fence_new();
+    int ends[2], ready;
 
-    if (!fence)
-        return PMIX_ERR_NOMEM;
-    pmix_status_t status = PMIx_Fence_nb(NULL, 0, &collect, 1, on_fenced, fence);
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return PMIX_ERR_OUT_OF_RESOURCE;
+    void *socket = (void *)(intptr_t)ends[1]; // NOLINT(performance-no-int-to-ptr)
+    pmix_status_t status = PMIx_Fence_nb(NULL, 0, &collect, 1, on_fenced, socket);
     if (status != PMIX_SUCCESS) /* then PMIx does not call back */
-        on_fenced(status == PMIX_OPERATION_SUCCEEDED ? PMIX_SUCCESS : status, fence);
-    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): this thread is still one of its users
-    pthread_mutex_lock(&fence->lock);
-    while (!fence->has_ended && pthread_cond_timedwait(&fence->ended, &fence->lock, &limit) == 0)
-        continue;
-    status = fence->has_ended ? fence->status : PMIX_ERR_TIMEOUT;
-    pthread_mutex_unlock(&fence->lock);
-    release(fence);
+        on_fenced(status == PMIX_OPERATION_SUCCEEDED ? PMIX_SUCCESS : status, socket);
+    do {
+        int64_t left = later(deadline - clock_now(), 0) / MILLISECOND + 1;
+        ready = poll(&(struct pollfd){ends[0], POLLIN, 0}, 1, (int)earlier(left, INT_MAX));
+    } while (ready <= 0 && clock_now() < deadline);
+    if (recv(ends[0], &status, sizeof status, MSG_DONTWAIT) != sizeof status)
+        status = PMIX_ERR_TIMEOUT;
+    close(ends[0]);
     return status;
 }
 
