@@ -72,6 +72,8 @@ FAILS(fopen, EMFILE, NO_SIGNALS, FILE *, NULL, (const char *a, const char *b), (
 FAILS(opendir, EMFILE, NO_SIGNALS, DIR *, NULL, (const char *a), (a))
 FAILS(read, EIO, SIGNALS, ssize_t, -1, (int a, void *b, size_t c), (a, b, c))
 FAILS(write, EIO, SIGNALS, ssize_t, -1, (int a, const void *b, size_t c), (a, b, c))
+FAILS(readv, EIO, SIGNALS, ssize_t, -1, (int a, const struct iovec *b, int c), (a, b, c))
+FAILS(writev, EIO, SIGNALS, ssize_t, -1, (int a, const struct iovec *b, int c), (a, b, c))
 FAILS(access, ENOMEM, NO_SIGNALS, int, -1, (const char *a, int b), (a, b))
 FAILS(stat, ENOMEM, NO_SIGNALS, int, -1, (const char *a, struct stat *b), (a, b))
 FAILS(lstat, ENOMEM, NO_SIGNALS, int, -1, (const char *a, struct stat *b), (a, b))
