@@ -242,7 +242,7 @@ static void on_client_ended(struct framed_conn *conn, enum framed_end why)
     int error = conn->send_error;
 
     disconnect(container_of(conn, struct accepted_client, conn),
-               why == FRAMED_HUNG_UP && (!error || error == EPIPE || error == ECONNRESET));
+               why != FRAMED_GARBLED && (!error || error == EPIPE || error == ECONNRESET));
 }
 
 static void on_accepted(struct listener *listener, int fd, int rank)
