@@ -54,9 +54,9 @@ static bool has_queue_pairs(const char *port)
     return has;
 }
 
-struct host_ports ports_list_rdma(void)
+struct local_ports ports_list_rdma(void)
 {
-    struct host_ports ports = {0};
+    struct local_ports ports = {0};
     struct settings settings;
     glob_t found = {0};
     char state[32];
@@ -67,7 +67,7 @@ struct host_ports ports_list_rdma(void)
         struct words name = rdma_port_name(found.gl_pathv[i]);
         if (text_read_file(found.gl_pathv[i], state, sizeof state) > 0 && strstr(state, "ACTIVE") &&
             allows_rdma(&settings, name.text) && has_queue_pairs(name.text))
-            *ARRAY_ADD(ports) = (struct host_port){keep_text(name.text), "", ""};
+            *ARRAY_ADD(ports) = (struct local_port){keep_text(name.text), "", ""};
     }
     globfree(&found);
     return ports;
@@ -92,9 +92,9 @@ static bool leads_out(const struct settings *settings, const struct interface *i
            interfaces_filter_accepts(settings->interfaces, interface);
 }
 
-struct host_ports ports_list_interfaces(void)
+struct local_ports ports_list_interfaces(void)
 {
-    struct host_ports ports = {0};
+    struct local_ports ports = {0};
     struct string_set seen = {0};
     struct settings settings;
     struct interfaces known;
@@ -109,9 +109,9 @@ struct host_ports ports_list_interfaces(void)
             interface_is_for_containers(each->name) && !*settings.interfaces && ports.count;
         if (leads_out(&settings, each) && !inward &&
             (size_t)string_set_add(&seen, each->name) == ports.count)
-            *ARRAY_ADD(ports) = (struct host_port){keep_text(each->name),
-                                                   keep_text(address_ip_text(&each->address, text)),
-                                                   subnet_of(each)};
+            *ARRAY_ADD(ports) = (struct local_port){
+                keep_text(each->name), keep_text(address_ip_text(&each->address, text)),
+                subnet_of(each)};
     }
     interfaces_free(&known);
     string_set_free(&seen);

@@ -4,19 +4,19 @@
 
 #include "result/result.h"
 
-struct host_port {
+struct local_port {
     const char *name;
     const char *address, *subnet; /* "" for an RDMA port */
 };
 
-struct host_ports {
-    struct host_port *all; /* an ARRAY */
+struct local_ports {
+    struct local_port *all; /* an ARRAY */
     size_t count;
 };
 
 /* These list the ports that work and that the settings allow. The caller frees `all`. */
-struct host_ports ports_list_rdma(void);
-struct host_ports ports_list_interfaces(void);
+struct local_ports ports_list_rdma(void);
+struct local_ports ports_list_interfaces(void);
 
 /* The addresses of the interface, or with NULL of all that the settings allow, each followed by a
  * space. */

@@ -6,12 +6,12 @@
 #include <stdlib.h>
 
 struct ports_reply {
-    struct host_ports rdma, interfaces;
+    struct local_ports rdma, interfaces;
 };
 
-static const struct field port_fields[] = {FIELD(struct host_port, name),
-                                           FIELD(struct host_port, address),
-                                           FIELD(struct host_port, subnet),
+static const struct field port_fields[] = {FIELD(struct local_port, name),
+                                           FIELD(struct local_port, address),
+                                           FIELD(struct local_port, subnet),
                                            {0}};
 
 static const struct field reply_fields[] = {
@@ -45,7 +45,7 @@ static int count_hosts(const struct coordinator *coordinator, const char *const 
     return hosts;
 }
 
-static const struct host_ports *ports_of(const struct rail_sort *sort, int rank)
+static const struct local_ports *ports_of(const struct rail_sort *sort, int rank)
 {
     return sort->rdma ? &sort->replies[rank].rdma : &sort->replies[rank].interfaces;
 }
@@ -69,7 +69,7 @@ static int hosts_with(const struct rail_sort *sort, const char *trait)
 }
 
 /* What it has in common with its counterparts on other hosts. `place` is its index on its own. */
-static const char *key_of(const struct rail_sort *sort, const struct host_port *port, long place)
+static const char *key_of(const struct rail_sort *sort, const struct local_port *port, long place)
 {
     if (2 * hosts_with(sort, port->subnet) > sort->hosts)
         return port->subnet;
