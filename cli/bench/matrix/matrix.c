@@ -19,7 +19,7 @@
 
 enum { FAILURES_IN_A_ROW = 2, DEFAULT_LARGE_SIZE = 256 * 1024 };
 
-struct rank_history {
+struct rank_failures {
     int failed_sends, failed_receives; /* in a row */
     bool marked_lost;                  /* its pairs are */
 };
@@ -32,7 +32,7 @@ struct pair_matrix {
     struct rails rails;
     struct pairs *pairs;
     struct relay relay;
-    struct rank_history *history;
+    struct rank_failures *history;
 };
 
 static struct pair_plan plan_for(const struct test_options *options, bool measures)
@@ -127,7 +127,7 @@ static void record_replies(struct pair_matrix *matrix, struct pair_run *pair_run
         back->datagrams = (uint8_t)sender->datagrams;
 
     bool arrived = pair->outcome == PASSED || pair->outcome == CORRUPT;
-    struct rank_history *from = &matrix->history[pair->from], *to = &matrix->history[pair->to];
+    struct rank_failures *from = &matrix->history[pair->from], *to = &matrix->history[pair->to];
     from->failed_sends = arrived ? 0 : from->failed_sends + 1;
     to->failed_receives = arrived ? 0 : to->failed_receives + 1;
 }
