@@ -5,31 +5,38 @@
 #include "util/fd.h"
 #include "util/text.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
-/* The first addresses nearly always work, so the others are not dialled until these have had time.
- */
+/* The first few addresses nearly always work, so the others are dialled only after a while. */
 enum { FIRST_ATTEMPTS = 4, REDIALS_MAX = 2 };
 #define HEAD_START (50 * MILLISECOND)
 
+/* Where an attempt failed. */
+enum attempt_failure {
+    NOT_FAILED,
+    FAILED_IN_SOCKET,    /* see `error` */
+    FAILED_IN_HANDSHAKE, /* see `handshake` */
+    FAILED_TO_CONNECT,   /* within connect_timeout */
+    FAILED_TO_ACKNOWLEDGE,
+    FAILED_TO_ANSWER, /* while another address had */
+};
+
+/* The dialling of one address. */
 struct attempt {
     struct dialer *dialer;
     struct dial_target target;
     struct watch watch;
     bool connecting, must_redial;
     int redials;
-    struct handshake handshake; /* once it is done, the proof waits until the attempt has won */
+    struct handshake handshake; /* once it is done, the proof waits until this attempt is chosen */
+    enum attempt_failure failure;
+    int error; /* a positive errno */
 };
 
 struct dialer {
     struct dial dial;
     struct timer timer, grace;
-    enum dial_outcome outcome;
-    char *why; /* made at the first failure */
-    const struct attempt *best_loser;
-    bool best_loser_silent;
-    char best_loser_why[DIAL_SKIPPED_MAX];
+    enum dial_outcome outcome; /* the most telling failure so far */
     int count, started, live;
     struct attempt attempts[];
 };
@@ -46,26 +53,151 @@ void dialer_cancel(struct dialer **handle)
         poller_discard(dialer->dial.poller, &dialer->attempts[i].watch);
     timer_stop(&dialer->timer);
     timer_stop(&dialer->grace);
-    free(dialer->why);
     free(dialer);
     *handle = NULL;
 }
 
-static void finish(struct dialer *dialer, struct attempt *winner)
+/* ---- Failures ---- */
+
+static enum dial_outcome outcome_of_errno(const struct attempt *attempt)
+{
+    int error = attempt->error;
+
+    if (error == ECONNREFUSED || error == ENOENT)
+        return DIAL_REFUSED;
+    if (error == ECONNRESET || error == EPIPE ||
+        (error == EAGAIN && !address_is_ip(&attempt->target.address)))
+        return DIAL_DROPPED;
+    if (error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS)
+        return DIAL_NO_RESOURCES;
+    return error == ETIMEDOUT ? DIAL_TIMED_OUT : DIAL_UNREACHABLE;
+}
+
+static enum dial_outcome outcome_of(const struct attempt *attempt)
+{
+    static const enum dial_outcome by_status[] = {
+        [HELLO_WRONG_KEY] = DIAL_WRONG_KEY,         [HELLO_NO_DESCRIPTORS] = DIAL_NO_RESOURCES,
+        [HELLO_WRONG_RANK] = DIAL_REFUSED,          [HELLO_GAVE_UP] = DIAL_GAVE_UP,
+        [HELLO_WRONG_VERSION] = DIAL_WRONG_VERSION, [HELLO_MALFORMED] = DIAL_REFUSED};
+
+    if (attempt->failure == FAILED_IN_HANDSHAKE)
+        return by_status[attempt->handshake.status];
+    return attempt->failure == FAILED_IN_SOCKET ? outcome_of_errno(attempt) : DIAL_TIMED_OUT;
+}
+
+static void describe_refusal(const struct handshake *handshake, char *text, size_t capacity)
+{
+    uint32_t detail = handshake->detail;
+
+    if (handshake->status == HELLO_WRONG_KEY)
+        text_append(text, capacity, "has another key, or belongs to another job");
+    else if (handshake->status == HELLO_NO_DESCRIPTORS)
+        text_append(text, capacity,
+                    "has no descriptor left (RLIMIT_NOFILE is %u there: raise it with ulimit -n)",
+                    detail);
+    else if (handshake->status == HELLO_WRONG_RANK && ((int)detail < 0 || handshake->rank < 0))
+        text_append(text, capacity, "belongs to another job");
+    else if (handshake->status == HELLO_WRONG_RANK)
+        text_append(text, capacity, "leads to rank %d", (int)detail);
+    else if (handshake->status == HELLO_GAVE_UP)
+        text_append(text, capacity, "has given up on this rank");
+    else if (handshake->status == HELLO_WRONG_VERSION)
+        text_append(text, capacity, "runs wireup %s, and this process runs %s",
+                    release_name(detail).text, release_name(release_number()).text);
+    else
+        text_append(text, capacity, "is not wireup");
+}
+
+static const char *describe_errno(const struct attempt *attempt)
+{
+    if (outcome_of(attempt) == DIAL_REFUSED)
+        return attempt->error == ENOENT ? "does not exist" : "refused the connection";
+    if (outcome_of(attempt) == DIAL_DROPPED)
+        return "dropped the connection";
+    errno = attempt->error;
+    error_set_errno("failed");
+    return error_text();
+}
+
+/* Appends the address, and what happened there. */
+static void describe_failure(const struct attempt *attempt, char *text, size_t capacity)
+{
+    static const char *const timeouts[] = {[FAILED_TO_CONNECT] = "timed out",
+                                           [FAILED_TO_ACKNOWLEDGE] = "stopped acknowledging",
+                                           [FAILED_TO_ANSWER] = "did not answer"};
+    char where[ADDRESS_TEXT_MAX];
+
+    text_append(text, capacity, "%s%s ", *text ? "; " : "",
+                address_text(&attempt->target.address, where));
+    if (attempt->failure == FAILED_IN_HANDSHAKE)
+        describe_refusal(&attempt->handshake, text, capacity);
+    else
+        text_append(text, capacity, "%s",
+                    attempt->failure == FAILED_IN_SOCKET ? describe_errno(attempt)
+                                                         : timeouts[attempt->failure]);
+}
+
+/* An overloaded listener drops connections, which is no reason to settle for a worse network. */
+static bool deserves_redial(const struct attempt *attempt)
+{
+    const struct dialer *dialer = attempt->dialer;
+
+    return outcome_of(attempt) == DIAL_DROPPED && attempt->redials < REDIALS_MAX &&
+           attempt->target.priority > dialer->attempts[dialer->count - 1].target.priority;
+}
+
+static void fail_attempt(struct attempt *attempt, enum attempt_failure failure)
+{
+    struct dialer *dialer = attempt->dialer;
+
+    poller_discard(dialer->dial.poller, &attempt->watch);
+    dialer->live--;
+    attempt->failure = failure;
+    attempt->must_redial = deserves_redial(attempt);
+    if (attempt->must_redial) {
+        attempt->failure = NOT_FAILED;
+        return;
+    }
+    enum dial_outcome outcome = outcome_of(attempt);
+    if (attempt->target.certain && (outcome == DIAL_REFUSED || outcome == DIAL_WRONG_KEY))
+        outcome = DIAL_GONE;
+    if (outcome > dialer->outcome)
+        dialer->outcome = outcome;
+}
+
+static void fail_with_errno(struct attempt *attempt, int error)
+{
+    attempt->error = error;
+    fail_attempt(attempt, FAILED_IN_SOCKET);
+}
+
+/* ---- Dialling ---- */
+
+/* `chosen` is NULL if every attempt has failed. */
+static void finish(struct dialer *dialer, struct attempt *chosen)
 {
     struct dial dial = dialer->dial;
-    const struct attempt *loser = dialer->best_loser;
-    struct dial_result result = {0};
+    struct dial_result result = {.outcome = dialer->outcome, .fd = -1};
+    const struct attempt *best_failed = NULL;
 
-    if (winner && loser && loser->target.priority > winner->target.priority) {
-        result.skipped_priority = loser->target.priority;
-        result.skipped_silent = dialer->best_loser_silent;
-        text_copy(result.skipped, sizeof result.skipped, dialer->best_loser_why);
+    for (struct attempt *each = dialer->attempts; each < dialer->attempts + dialer->started;
+         each++) {
+        if (!each->failure)
+            continue;
+        describe_failure(each, result.why, sizeof result.why);
+        if (!best_failed || each->target.priority > best_failed->target.priority)
+            best_failed = each;
     }
-    result.outcome = winner ? DIAL_CONNECTED : dialer->outcome;
-    result.fd = winner ? poller_remove(dial.poller, &winner->watch) : -1;
-    result.features = winner ? winner->handshake.features : 0;
-    text_copy(result.why, sizeof result.why, dialer->why ? dialer->why : "");
+    if (chosen) {
+        result.outcome = DIAL_CONNECTED;
+        result.fd = poller_remove(dial.poller, &chosen->watch);
+        result.features = chosen->handshake.features;
+    }
+    if (chosen && best_failed && best_failed->target.priority > chosen->target.priority) {
+        result.skipped_priority = best_failed->target.priority;
+        result.skipped_silent = outcome_of(best_failed) == DIAL_TIMED_OUT;
+        describe_failure(best_failed, result.skipped, sizeof result.skipped);
+    }
     dialer_cancel(&dialer);
     dial.done(dial.arg, &result);
 }
@@ -80,91 +212,6 @@ static bool has_answered(const struct attempt *attempt)
     return attempt->watch.fd >= 0 && attempt->handshake.state == HANDSHAKE_DONE;
 }
 
-/* A crowded listener drops callers, which is no reason to settle for a worse network. */
-static bool deserves_redial(const struct attempt *attempt, enum dial_outcome outcome)
-{
-    const struct dialer *dialer = attempt->dialer;
-
-    return outcome == DIAL_DROPPED && attempt->redials < REDIALS_MAX &&
-           attempt->target.priority > dialer->attempts[dialer->count - 1].target.priority;
-}
-
-static void lose(struct attempt *attempt, enum dial_outcome outcome, const char *what)
-{
-    struct dialer *dialer = attempt->dialer;
-    char where[ADDRESS_TEXT_MAX];
-
-    poller_discard(dialer->dial.poller, &attempt->watch);
-    dialer->live--;
-    attempt->must_redial = deserves_redial(attempt, outcome);
-    if (attempt->must_redial)
-        return;
-    if (attempt->target.certain && (outcome == DIAL_REFUSED || outcome == DIAL_WRONG_KEY))
-        outcome = DIAL_GONE;
-    if (outcome > dialer->outcome)
-        dialer->outcome = outcome;
-    address_text(&attempt->target.address, where);
-    if (!dialer->why)
-        dialer->why = calloc(1, ERROR_MAX);
-    if (dialer->why)
-        text_append(dialer->why, ERROR_MAX, "%s%s %s", *dialer->why ? "; " : "", where, what);
-    if (!dialer->best_loser || attempt->target.priority > dialer->best_loser->target.priority) {
-        dialer->best_loser = attempt;
-        dialer->best_loser_silent = outcome == DIAL_TIMED_OUT;
-        *dialer->best_loser_why = '\0';
-        text_append(dialer->best_loser_why, DIAL_SKIPPED_MAX, "%s %s", where, what);
-    }
-}
-
-static void lose_to_errno(struct attempt *attempt, int error)
-{
-    bool local = !address_is_ip(&attempt->target.address);
-
-    errno = error;
-    error_set_errno("failed");
-    if (error == ECONNREFUSED || error == ENOENT)
-        lose(attempt, DIAL_REFUSED, error == ENOENT ? "does not exist" : "refused the connection");
-    else if ((error == EAGAIN && local) || error == ECONNRESET || error == EPIPE)
-        lose(attempt, DIAL_DROPPED, "dropped the connection");
-    else if (error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS)
-        lose(attempt, DIAL_NO_RESOURCES, error_text());
-    else
-        lose(attempt, error == ETIMEDOUT ? DIAL_TIMED_OUT : DIAL_UNREACHABLE, error_text());
-}
-
-static void lose_to_verdict(struct attempt *attempt)
-{
-    uint32_t detail = attempt->handshake.detail;
-    char what[128];
-
-    switch (attempt->handshake.status) {
-    case HELLO_WRONG_KEY:
-        lose(attempt, DIAL_WRONG_KEY, "has another key, or belongs to another job");
-        break;
-    case HELLO_NO_DESCRIPTORS:
-        snprintf(what, sizeof what,
-                 "has no descriptor left (RLIMIT_NOFILE is %u there: raise it with ulimit -n)",
-                 detail);
-        lose(attempt, DIAL_NO_RESOURCES, what);
-        break;
-    case HELLO_WRONG_RANK:
-        snprintf(what, sizeof what, "leads to rank %d", (int)detail);
-        lose(attempt, DIAL_REFUSED,
-             (int)detail < 0 || attempt->handshake.rank < 0 ? "belongs to another job" : what);
-        break;
-    case HELLO_GAVE_UP:
-        lose(attempt, DIAL_GAVE_UP, "has given up on this rank");
-        break;
-    case HELLO_WRONG_VERSION:
-        snprintf(what, sizeof what, "runs wireup %s, and this process runs %s",
-                 release_name(detail).text, release_name(release_number()).text);
-        lose(attempt, DIAL_WRONG_VERSION, what);
-        break;
-    default:
-        lose(attempt, DIAL_REFUSED, "is not wireup");
-    }
-}
-
 /* Sending is also how we learn whether TCP has connected. */
 static void send_hello(struct attempt *attempt)
 {
@@ -172,9 +219,9 @@ static void send_hello(struct attempt *attempt)
     ssize_t rc = socket_write_bytes(attempt->watch.fd, handshake->output, handshake->output_size);
 
     attempt->connecting = rc == -EAGAIN;
-    /* Whoever hung up may have said why first, so read on. */
+    /* An acceptor that closed the connection may have sent its reason first, so read on. */
     if (rc < 0 && rc != -EAGAIN && rc != -EPIPE && rc != -ECONNRESET)
-        lose_to_errno(attempt, (int)-rc);
+        fail_with_errno(attempt, (int)-rc);
     else
         poller_change(attempt->dialer->dial.poller, &attempt->watch,
                       attempt->connecting ? EPOLLOUT : EPOLLIN);
@@ -186,7 +233,7 @@ static void send_proof(struct attempt *attempt)
     ssize_t rc = socket_write_bytes(attempt->watch.fd, handshake->output, handshake->output_size);
 
     if (rc != (ssize_t)handshake->output_size)
-        lose_to_errno(attempt, rc < 0 && rc != -EAGAIN ? (int)-rc : ENOBUFS);
+        fail_with_errno(attempt, rc < 0 && rc != -EAGAIN ? (int)-rc : ENOBUFS);
 }
 
 static void read_reply(struct attempt *attempt)
@@ -198,9 +245,9 @@ static void read_reply(struct attempt *attempt)
     if (got > 0)
         handshake_input(handshake, bytes, (size_t)got);
     else if (got != -EAGAIN)
-        lose_to_errno(attempt, got ? (int)-got : ECONNRESET);
+        fail_with_errno(attempt, got ? (int)-got : ECONNRESET);
     if (handshake->state == HANDSHAKE_REFUSED)
-        lose_to_verdict(attempt);
+        fail_attempt(attempt, FAILED_IN_HANDSHAKE);
 }
 
 static void on_ready(struct watch *watch, uint32_t events)
@@ -211,7 +258,7 @@ static void on_ready(struct watch *watch, uint32_t events)
     if (attempt->connecting)
         send_hello(attempt);
     else if (has_answered(attempt)) /* it has nothing to say before our proof */
-        lose_to_errno(attempt, ECONNRESET);
+        fail_with_errno(attempt, ECONNRESET);
     else
         read_reply(attempt);
     advance(attempt->dialer);
@@ -226,9 +273,9 @@ static void on_timer(struct timer *timer)
         if (attempt->watch.fd < 0)
             continue;
         if (attempt->connecting)
-            lose(attempt, DIAL_TIMED_OUT, "timed out");
+            fail_attempt(attempt, FAILED_TO_CONNECT);
         else if (socket_abandoned(attempt->watch.fd, dialer->dial.peer_timeout))
-            lose(attempt, DIAL_TIMED_OUT, "stopped acknowledging");
+            fail_attempt(attempt, FAILED_TO_ACKNOWLEDGE);
     }
     timer_start(dialer->dial.poller, timer, dialer->dial.peer_timeout / 4, on_timer);
     advance(dialer);
@@ -245,7 +292,7 @@ static void start_attempt(struct attempt *attempt)
     int rc = fd < 0 ? fd : poller_add(dialer->dial.poller, &attempt->watch, fd, EPOLLIN, on_ready);
     if (rc < 0) {
         fd_close(&fd);
-        lose_to_errno(attempt, -rc);
+        fail_with_errno(attempt, -rc);
         return;
     }
     if (address_is_ip(&target->address))
@@ -294,14 +341,14 @@ static struct attempt *better_than(const struct attempt *attempt)
     return NULL;
 }
 
-/* The process has answered elsewhere, so it is not the one that keeps these waiting. */
+/* The process has answered at another address, so the silence at these is the network's. */
 static void on_grace_over(struct timer *timer)
 {
     struct dialer *dialer = container_of(timer, struct dialer, grace);
     const struct attempt *answer = best_answer(dialer);
 
     for (struct attempt *silent; answer && (silent = better_than(answer));)
-        lose(silent, DIAL_TIMED_OUT, "did not answer");
+        fail_attempt(silent, FAILED_TO_ANSWER);
     advance(dialer);
 }
 

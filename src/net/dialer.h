@@ -1,5 +1,5 @@
 /* Dials one process at several addresses, and gives one connection that passes the handshake. Local
- * addresses are tried in order. If none answers, the IP addresses are: one wins when it has
+ * addresses are tried in order. If none answers, the IP addresses are: one is chosen when it has
  * answered and all of a higher priority have failed. */
 #ifndef WIREUP_NET_DIALER_H
 #define WIREUP_NET_DIALER_H
@@ -18,17 +18,17 @@ struct dial_target {
     int priority;          /* of an IP address; list them from the highest down */
 };
 
-/* Later ones say more. A dial ends with the latest that any address gave. */
+/* In order of how much they tell. A dial ends with the highest that any address gave. */
 enum dial_outcome {
     DIAL_UNREACHABLE,
     DIAL_REFUSED, /* nothing listens there, or a firewall rejects us */
     DIAL_TIMED_OUT,
     DIAL_WRONG_VERSION,
     DIAL_WRONG_KEY,
-    DIAL_DROPPED,      /* it answered and hung up, or is busy: dial again */
+    DIAL_DROPPED,      /* it accepted and then closed, or is busy: dial again */
     DIAL_NO_RESOURCES, /* at either end */
-    DIAL_GONE,         /* these three end the race at once */
-    DIAL_GAVE_UP,
+    DIAL_GONE,         /* these three end the dial at once */
+    DIAL_GAVE_UP,      /* it counts this rank as failed */
     DIAL_CONNECTED,
 };
 
@@ -50,7 +50,7 @@ struct dial {
     /* Only the kernel's part is timed: a process that has been reached may take any time. */
     int64_t connect_timeout, peer_timeout;
     /* How long an address that has answered waits for silent ones of a higher priority. With 0, all
-     * addresses are dialled at once and the first to answer wins. */
+     * addresses are dialled at once and the first to answer is chosen. */
     int64_t grace;
     /* Runs once, from the poller, after the dialer has been freed. */
     void (*done)(void *arg, const struct dial_result *result);

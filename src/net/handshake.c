@@ -8,7 +8,7 @@
 
 enum {
     MAGIC_SIZE = 6,
-    INCARNATION = 0, /* would tell a restarted rank from its past */
+    INCARNATION = 0, /* reserved, to tell a restarted rank from its earlier process */
     REPLY_END = 2 * GREETING_SIZE,
     PROOF_END = REPLY_END + SIGNATURE_SIZE,
 };
@@ -24,7 +24,7 @@ static void sign(struct handshake *handshake, size_t end)
     handshake->length = end;
 }
 
-static bool signed_rightly(const struct handshake *handshake)
+static bool has_valid_signature(const struct handshake *handshake)
 {
     size_t signature = handshake->length - SIGNATURE_SIZE;
 
@@ -32,9 +32,9 @@ static bool signed_rightly(const struct handshake *handshake)
                          handshake->transcript + signature);
 }
 
-/* A hello carries the two ranks in `first` and `second`; a reply, the verdict and its detail. */
-static void greet(struct handshake *handshake, size_t start, uint32_t first, uint32_t second,
-                  const uint8_t nonce[NONCE_SIZE])
+/* A hello carries the two ranks in `first` and `second`; a reply, the status and its detail. */
+static void write_greeting(struct handshake *handshake, size_t start, uint32_t first,
+                           uint32_t second, const uint8_t nonce[NONCE_SIZE])
 {
     struct writer writer = writer_on(handshake->transcript + start, GREETING_SIZE);
 
@@ -66,7 +66,7 @@ void handshake_dial(struct handshake *handshake, const struct identity *self, in
                     const uint8_t nonce[NONCE_SIZE])
 {
     *handshake = (struct handshake){.state = HANDSHAKE_AWAITS_REPLY, .self = self, .rank = rank};
-    greet(handshake, 0, (uint32_t)self->rank, (uint32_t)rank, nonce);
+    write_greeting(handshake, 0, (uint32_t)self->rank, (uint32_t)rank, nonce);
     sign(handshake, GREETING_SIZE);
 }
 
@@ -79,8 +79,8 @@ void handshake_answer(struct handshake *handshake, enum hello_status status, uin
                       const uint8_t nonce[NONCE_SIZE])
 {
     assert(handshake->state == HANDSHAKE_AWAITS_ANSWER || is_unsigned(status));
-    greet(handshake, GREETING_SIZE, status, detail, nonce);
-    /* A stranger gets no signature, against which it could try keys at leisure. */
+    write_greeting(handshake, GREETING_SIZE, status, detail, nonce);
+    /* A dialler without the key gets no signature, against which it could try keys offline. */
     if (!is_unsigned(status))
         sign(handshake, REPLY_END);
     if (status == HELLO_ACCEPTED)
@@ -103,12 +103,12 @@ size_t handshake_wants(const struct handshake *handshake)
     }
 }
 
-/* The rank comes first, so that another job's caller is not told that its key is wrong. */
+/* The rank is checked first, so that a dialler of another job is not told that its key is wrong. */
 static void take_hello(struct handshake *handshake, int from, int to)
 {
     if (to != handshake->self->rank) {
         handshake_answer(handshake, HELLO_WRONG_RANK, (uint32_t)handshake->self->rank, no_nonce);
-    } else if (!signed_rightly(handshake)) {
+    } else if (!has_valid_signature(handshake)) {
         handshake_answer(handshake, HELLO_WRONG_KEY, 0, no_nonce);
     } else {
         handshake->state = HANDSHAKE_AWAITS_ANSWER;
@@ -122,7 +122,7 @@ static void take_reply(struct handshake *handshake, uint32_t status, uint32_t de
                             GREETING_SIZE) == 0; /* TCP can connect a socket to itself */
 
     if (reflected || status > HELLO_GAVE_UP ||
-        (!is_unsigned(status) && !signed_rightly(handshake))) {
+        (!is_unsigned(status) && !has_valid_signature(handshake))) {
         refuse(handshake, HELLO_MALFORMED, 0);
     } else if (status != HELLO_ACCEPTED) {
         refuse(handshake, status, detail);
@@ -147,7 +147,7 @@ static void take_greeting(struct handshake *handshake, bool is_hello)
     uint32_t release = (uint32_t)get_number(&reader, RELEASE_SIZE);
     if (have >= PREAMBLE_SIZE && release != release_number()) {
         if (is_hello) {
-            greet(handshake, GREETING_SIZE, 0, 0, no_nonce);
+            write_greeting(handshake, GREETING_SIZE, 0, 0, no_nonce);
             handshake->output_size = PREAMBLE_SIZE;
         }
         refuse(handshake, HELLO_WRONG_VERSION, release);
@@ -170,7 +170,7 @@ void handshake_input(struct handshake *handshake, const void *bytes, size_t size
     handshake->output_size = 0;
     if (handshake->state != HANDSHAKE_AWAITS_PROOF)
         take_greeting(handshake, handshake->state == HANDSHAKE_AWAITS_HELLO);
-    else if (handshake->length == PROOF_END && signed_rightly(handshake))
+    else if (handshake->length == PROOF_END && has_valid_signature(handshake))
         handshake->state = HANDSHAKE_DONE;
     else if (handshake->length == PROOF_END)
         refuse(handshake, HELLO_MALFORMED, 0);

@@ -1,7 +1,7 @@
 /* The handshake that opens every connection, as a state machine that does no I/O.
  *
  *   dialler: hello   names both ranks, with a nonce; signed
- *   acceptor: reply  a verdict and a nonce; signed together with the hello
+ *   acceptor: reply  a status and a nonce; signed together with the hello
  *   dialler: proof   signs both, so that a replayed hello gets nowhere
  */
 #ifndef WIREUP_NET_HANDSHAKE_H
@@ -13,7 +13,7 @@
 enum {
     PREAMBLE_SIZE = 8, /* "wireup" and the release's number: alike in every release */
     GREETING_SIZE = PREAMBLE_SIZE + 16 + NONCE_SIZE + SIGNATURE_SIZE, /* a hello or a reply */
-    NO_RANK = -1, /* during the join, this or less */
+    NO_RANK = -1, /* during the join, an identity's rank is this or less */
 };
 
 struct identity {
@@ -34,11 +34,11 @@ enum hello_status {
 
 enum handshake_state {
     HANDSHAKE_AWAITS_HELLO,
-    HANDSHAKE_AWAITS_ANSWER, /* `rank` has asked: call handshake_answer */
+    HANDSHAKE_AWAITS_ANSWER, /* a hello has come from `rank`: call handshake_answer */
     HANDSHAKE_AWAITS_REPLY,
     HANDSHAKE_AWAITS_PROOF,
     HANDSHAKE_DONE,
-    HANDSHAKE_REFUSED, /* see `verdict` and `detail` */
+    HANDSHAKE_REFUSED, /* see `status` and `detail` */
 };
 
 /* After each call, send `output` if there is any, whatever the state. */
@@ -63,7 +63,7 @@ void handshake_accept(struct handshake *handshake, const struct identity *self);
 size_t handshake_wants(const struct handshake *handshake);
 void handshake_input(struct handshake *handshake, const void *bytes, size_t size);
 
-/* An unsigned verdict may also be given before the hello. */
+/* An unsigned status may also be given before the hello. */
 void handshake_answer(struct handshake *handshake, enum hello_status status, uint32_t detail,
                       const uint8_t nonce[NONCE_SIZE]);
 

@@ -9,17 +9,18 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-enum { ACCEPTS_AT_ONCE = 64, PENDING_MIN = 4, SILENCE_GROWTH = 4 };
-#define FIRST_SILENCE_MAX (10 * SECOND)
+enum { ACCEPTS_AT_ONCE = 64, PENDING_MIN = 4, HELLO_TIMEOUT_GROWTH = 4 };
+#define FIRST_HELLO_TIMEOUT (10 * SECOND)
 #define PAUSE_WHEN_FULL SECOND
 #define PAUSE_AFTER_ERROR (100 * MILLISECOND)
 
-struct caller {
+/* A connection whose handshake is under way. */
+struct incoming {
     struct list link;
     struct listener *listener;
     struct watch watch;
-    struct timer silence;
-    int64_t silence_max;
+    struct timer hello_timer;
+    int64_t hello_timeout;
     struct handshake handshake;
 };
 
@@ -29,65 +30,66 @@ static void listen_for(struct listener *listener, uint32_t events)
         poller_change(listener->poller, &listener->sockets[i].watch, events);
 }
 
-/* Forgets the caller and returns its descriptor. */
-static int release(struct caller *caller)
+/* Forgets the connection and returns its descriptor. */
+static int release(struct incoming *incoming)
 {
-    struct listener *listener = caller->listener;
-    int fd = poller_remove(listener->poller, &caller->watch);
+    struct listener *listener = incoming->listener;
+    int fd = poller_remove(listener->poller, &incoming->watch);
 
-    list_remove(&caller->link);
-    timer_stop(&caller->silence);
-    free(caller);
+    list_remove(&incoming->link);
+    timer_stop(&incoming->hello_timer);
+    free(incoming);
     listener->pending--;
     timer_stop(&listener->pause);
     listen_for(listener, EPOLLIN);
     return fd;
 }
 
-static void drop(struct caller *caller)
+static void drop(struct incoming *incoming)
 {
-    int fd = release(caller);
+    int fd = release(incoming);
 
     fd_close(&fd);
 }
 
 /* A rank that is dropped here dials again. */
-static bool drop_oldest(struct list *callers)
+static bool drop_oldest(struct list *list)
 {
-    struct list *oldest = list_pop(callers);
+    struct list *oldest = list_pop(list);
 
     if (oldest)
-        drop(container_of(oldest, struct caller, link));
+        drop(container_of(oldest, struct incoming, link));
     return oldest;
 }
 
 /* This may be a rank that went to compute before its connect had finished, and so before it could
  * send its hello. It will dial again, and must then be given longer. */
-static void on_silence(struct timer *timer)
+static void on_hello_timeout(struct timer *timer)
 {
-    struct caller *caller = container_of(timer, struct caller, silence);
-    struct listener *listener = caller->listener;
+    struct incoming *incoming = container_of(timer, struct incoming, hello_timer);
+    struct listener *listener = incoming->listener;
 
-    if (caller->handshake.length == 0)
-        listener->silence_max = later(listener->silence_max, SILENCE_GROWTH * caller->silence_max);
-    drop(caller);
+    if (incoming->handshake.length == 0)
+        listener->hello_timeout =
+            later(listener->hello_timeout, HELLO_TIMEOUT_GROWTH * incoming->hello_timeout);
+    drop(incoming);
 }
 
-static void answer(struct caller *caller)
+static void answer(struct incoming *incoming)
 {
-    struct listener *listener = caller->listener;
+    struct listener *listener = incoming->listener;
     enum hello_status status = HELLO_ACCEPTED;
     uint8_t nonce[NONCE_SIZE];
 
     if (listener->events->greeted)
-        status = listener->events->greeted(listener, caller->handshake.rank);
+        status = listener->events->greeted(listener, incoming->handshake.rank);
     secret_random(nonce, sizeof nonce);
-    handshake_answer(&caller->handshake, status,
+    handshake_answer(&incoming->handshake, status,
                      status == HELLO_NO_DESCRIPTORS ? (uint32_t)fd_limit() : 0, nonce);
-    /* It may now compute for as long as it likes. */
-    timer_stop(&caller->silence);
-    list_remove(&caller->link);
-    list_append(&listener->greeted, &caller->link);
+    /* The dialler holds the key, so it may take as long as it likes over its proof. */
+    timer_stop(&incoming->hello_timer);
+    list_remove(&incoming->link);
+    list_append(&listener->awaiting_proof, &incoming->link);
 }
 
 static void note_refusal(struct listener *listener, const struct handshake *handshake)
@@ -97,15 +99,15 @@ static void note_refusal(struct listener *listener, const struct handshake *hand
         listener->wrong_releases++;
         listener->last_wrong_release = handshake->detail;
     }
-    log_say(listener->log, LOG_DEBUG, "refused a connection in the handshake (verdict %d)",
+    log_say(listener->log, LOG_DEBUG, "refused a connection in the handshake (status %d)",
             handshake->status);
 }
 
 static void on_input(struct watch *watch, uint32_t events)
 {
-    struct caller *caller = container_of(watch, struct caller, watch);
-    struct listener *listener = caller->listener;
-    struct handshake *handshake = &caller->handshake;
+    struct incoming *incoming = container_of(watch, struct incoming, watch);
+    struct listener *listener = incoming->listener;
+    struct handshake *handshake = &incoming->handshake;
     uint8_t bytes[GREETING_SIZE];
     ssize_t got = socket_read_bytes(watch->fd, bytes, handshake_wants(handshake));
 
@@ -113,43 +115,44 @@ static void on_input(struct watch *watch, uint32_t events)
     if (got == -EAGAIN)
         return;
     if (got <= 0) {
-        drop(caller);
+        drop(incoming);
         return;
     }
     handshake_input(handshake, bytes, (size_t)got);
     if (handshake->state == HANDSHAKE_AWAITS_ANSWER)
-        answer(caller);
+        answer(incoming);
     /* A new socket has room for this. If it fails even so, the dialler must not be left waiting. */
     size_t size = handshake->output_size;
     bool answered =
         !size || socket_write_bytes(watch->fd, handshake->output, size) == (ssize_t)size;
     if (handshake->state == HANDSHAKE_REFUSED) {
         note_refusal(listener, handshake);
-        drop(caller);
+        drop(incoming);
     } else if (!answered) {
-        drop(caller);
+        drop(incoming);
     } else if (handshake->state == HANDSHAKE_DONE) {
         int rank = handshake->rank;
-        listener->events->accepted(listener, release(caller), rank);
+        listener->events->accepted(listener, release(incoming), rank);
     }
 }
 
 void listener_take(struct listener *listener, int fd)
 {
-    struct caller *caller = calloc(1, sizeof *caller);
+    struct incoming *incoming = calloc(1, sizeof *incoming);
 
-    if (!caller || poller_add(listener->poller, &caller->watch, fd, EPOLLIN, on_input) < 0) {
-        free(caller);
+    if (!incoming || poller_add(listener->poller, &incoming->watch, fd, EPOLLIN, on_input) < 0) {
+        free(incoming);
         fd_close(&fd);
         return;
     }
-    caller->listener = listener;
-    handshake_accept(&caller->handshake, listener->self);
-    list_append(&listener->silent, &caller->link);
+    incoming->listener = listener;
+    handshake_accept(&incoming->handshake, listener->self);
+    list_append(&listener->awaiting_hello, &incoming->link);
     listener->pending++;
-    caller->silence_max = listener->silence_max;
-    timer_start(listener->poller, &caller->silence, caller->silence_max, on_silence);
-    on_input(&caller->watch, EPOLLIN);
+    incoming->hello_timeout = listener->hello_timeout;
+    timer_start(listener->poller, &incoming->hello_timer, incoming->hello_timeout,
+                on_hello_timeout);
+    on_input(&incoming->watch, EPOLLIN);
 }
 
 static void on_pause_over(struct timer *timer)
@@ -157,11 +160,11 @@ static void on_pause_over(struct timer *timer)
     struct listener *listener = container_of(timer, struct listener, pause);
 
     if (listener->pending >= listener->pending_max)
-        drop_oldest(&listener->greeted);
+        drop_oldest(&listener->awaiting_proof);
     listen_for(listener, EPOLLIN);
 }
 
-static void take_a_pause(struct listener *listener, int64_t span)
+static void pause_accepting(struct listener *listener, int64_t span)
 {
     listen_for(listener, 0);
     timer_start(listener->poller, &listener->pause, span, on_pause_over);
@@ -169,17 +172,18 @@ static void take_a_pause(struct listener *listener, int64_t span)
 
 static void open_spare(struct listener *listener)
 {
-    listener->spare = FD_OPEN(fcntl(listener->poller->fd, F_DUPFD_CLOEXEC, 0));
+    listener->spare_fd = FD_OPEN(fcntl(listener->poller->fd, F_DUPFD_CLOEXEC, 0));
 }
 
-/* Left in the backlog, the dialler would wait for ever and the socket would stay readable. */
-static int turn_away(struct listener *listener, int socket)
+/* Frees the spare descriptor to accept and refuse one connection. Left in the backlog, its dialler
+ * would wait for ever, and the listening socket would stay readable. */
+static int refuse_for_descriptors(struct listener *listener, int socket)
 {
     static const uint8_t nonce[NONCE_SIZE];
     struct handshake handshake;
     uint8_t hello[GREETING_SIZE];
 
-    fd_close(&listener->spare);
+    fd_close(&listener->spare_fd);
     int fd = socket_accept(socket), rc = fd < 0 ? fd : 0;
     if (fd >= 0) {
         handshake_accept(&handshake, listener->self);
@@ -198,15 +202,15 @@ static int turn_away(struct listener *listener, int socket)
     return rc;
 }
 
-/* Returns whether to try for another. `waiting` says that the socket is known to be readable: a
+/* Returns whether to try for another. `is_readable` says that the socket is known to be readable: a
  * process without descriptors gets EMFILE from an empty backlog too. */
-static bool accept_one(struct listener *listener, int socket, bool waiting)
+static bool accept_one(struct listener *listener, int socket, bool is_readable)
 {
     if (listener->pending >= listener->pending_max) {
-        if (!waiting)
+        if (!is_readable)
             return false;
-        if (!drop_oldest(&listener->silent)) {
-            take_a_pause(listener, PAUSE_WHEN_FULL);
+        if (!drop_oldest(&listener->awaiting_hello)) {
+            pause_accepting(listener, PAUSE_WHEN_FULL);
             return false;
         }
     }
@@ -216,15 +220,17 @@ static bool accept_one(struct listener *listener, int socket, bool waiting)
         return true;
     }
     if (fd == -EMFILE)
-        fd = !waiting || drop_oldest(&listener->silent) ? 0 : turn_away(listener, socket);
+        fd = !is_readable || drop_oldest(&listener->awaiting_hello)
+                 ? 0
+                 : refuse_for_descriptors(listener, socket);
     if (fd < 0 && fd != -EAGAIN && fd != -ECONNABORTED)
-        take_a_pause(listener, PAUSE_AFTER_ERROR);
+        pause_accepting(listener, PAUSE_AFTER_ERROR);
     return false;
 }
 
 static void on_connection(struct watch *watch, uint32_t events)
 {
-    struct listener *listener = container_of(watch, struct listening, watch)->listener;
+    struct listener *listener = container_of(watch, struct listening_socket, watch)->listener;
 
     (void)events;
     for (int i = 0; i < ACCEPTS_AT_ONCE && accept_one(listener, watch->fd, i == 0); i++)
@@ -233,18 +239,18 @@ static void on_connection(struct watch *watch, uint32_t events)
 
 int listener_open(struct listener *listener)
 {
-    list_init(&listener->silent);
-    list_init(&listener->greeted);
-    listener->silence_max = earlier(listener->peer_timeout, FIRST_SILENCE_MAX);
+    list_init(&listener->awaiting_hello);
+    list_init(&listener->awaiting_proof);
+    listener->hello_timeout = earlier(listener->peer_timeout, FIRST_HELLO_TIMEOUT);
     listener->pending_max = (int)earlier(later(fd_limit() / 4, PENDING_MIN), LISTENER_PENDING_MAX);
     open_spare(listener);
-    return listener->spare < 0 ? fail_errno("cannot reserve a descriptor") : 0;
+    return listener->spare_fd < 0 ? fail_errno("cannot reserve a descriptor") : 0;
 }
 
 int listener_add(struct listener *listener, int fd)
 {
     assert(listener->socket_count < LISTENER_SOCKETS_MAX);
-    struct listening *socket = &listener->sockets[listener->socket_count];
+    struct listening_socket *socket = &listener->sockets[listener->socket_count];
     int rc = poller_add(listener->poller, &socket->watch, fd, EPOLLIN, on_connection);
 
     if (rc < 0) {
@@ -262,9 +268,9 @@ void listener_close(struct listener *listener)
         return;
     while (listener->socket_count)
         poller_discard(listener->poller, &listener->sockets[--listener->socket_count].watch);
-    while (drop_oldest(&listener->silent) || drop_oldest(&listener->greeted))
+    while (drop_oldest(&listener->awaiting_hello) || drop_oldest(&listener->awaiting_proof))
         continue;
     timer_stop(&listener->pause);
-    fd_close(&listener->spare);
+    fd_close(&listener->spare_fd);
     listener->pending_max = 0;
 }

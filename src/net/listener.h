@@ -1,5 +1,5 @@
-/* Accepts connections and hands over those that pass the handshake. Strangers cost a bounded number
- * of descriptors and delay nobody. */
+/* Accepts connections and hands over those that pass the handshake. Connections that do not
+ * hold the key cost a bounded number of descriptors, and delay no other. */
 #ifndef WIREUP_NET_LISTENER_H
 #define WIREUP_NET_LISTENER_H
 
@@ -12,7 +12,7 @@ enum { LISTENER_SOCKETS_MAX = 34, LISTENER_PENDING_MAX = 256 };
 struct listener;
 
 struct listener_events {
-    /* Optional. `rank` holds the key, unless this is a replay. */
+    /* Optional: decides on a hello. It was signed with the key, but may be a replay. */
     enum hello_status (*greeted)(struct listener *listener, int rank);
     /* Takes over `fd`. Must not close the listener. */
     void (*accepted)(struct listener *listener, int fd, int rank);
@@ -25,16 +25,16 @@ struct listener {
     const struct listener_events *events;
     int64_t peer_timeout;
     /* Set the fields above, and call listener_open. */
-    struct listening {
+    struct listening_socket {
         struct watch watch;
         struct listener *listener;
     } sockets[LISTENER_SOCKETS_MAX];
     int socket_count;
-    struct list silent, greeted; /* handshakes under way, oldest first */
+    struct list awaiting_hello, awaiting_proof; /* handshakes under way, oldest first */
     int pending, pending_max;
-    int64_t silence_max; /* how long a new caller has to send its hello */
+    int64_t hello_timeout; /* how long a new connection has to send its hello */
     struct timer pause;
-    int spare; /* given up for a moment, to tell a dialler that we have no other descriptor */
+    int spare_fd; /* given up for a moment, to tell a dialler that we have no other descriptor */
     bool warned;
     int wrong_keys, wrong_releases; /* diallers refused so far */
     uint32_t last_wrong_release;

@@ -18,9 +18,7 @@ enum {
 
 #define LEAST_RTO_MAX SECOND            /* that the kernel accepts */
 #define LONGEST_TICK (10 * MILLISECOND) /* the kernel counts the times of tcp_info in ticks */
-#define ANSWER_TIME                                                               \
-    (250 * MILLISECOND) /* beyond the round trip: an ACK may be delayed by 200 ms \
-                         */
+#define ANSWER_TIME (250 * MILLISECOND) /* plus the round trip; an ACK may be 200 ms late */
 
 static int64_t divide_up(int64_t dividend, int64_t divisor)
 {

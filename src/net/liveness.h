@@ -46,7 +46,7 @@ int64_t liveness_period(int64_t peer_timeout);
  * after `check_after`, or later, while bytes are unacknowledged. */
 struct liveness_result liveness_check(struct liveness *liveness, int fd, int64_t peer_timeout);
 
-/* The part of that which does no I/O. */
+/* The part of liveness_check that does no I/O. */
 struct liveness_result liveness_judge(struct liveness *liveness, const struct tcp_info *info,
                                       int64_t now, int64_t peer_timeout);
 

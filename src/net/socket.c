@@ -15,7 +15,7 @@
 
 enum { FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC, PORT_TRIES = 32 };
 
-union rights {
+union fd_message {
     struct cmsghdr header;
     char space[CMSG_SPACE(sizeof(int))];
 };
@@ -25,7 +25,7 @@ static void set_option(int fd, int level, int name, int value)
     setsockopt(fd, level, name, &value, sizeof value);
 }
 
-static int give_up(int *fd)
+static int close_and_fail(int *fd)
 {
     fd_close(fd);
     return error_negate(errno);
@@ -36,13 +36,13 @@ static int listen_at(const struct address *address)
     int fd = FD_OPEN(socket(address->any.sa_family, SOCK_STREAM | FLAGS, 0));
 
     if (fd < 0)
-        return give_up(&fd);
+        return close_and_fail(&fd);
     if (address_is_ip(address) && address_port(address))
         set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
     if (address->any.sa_family == AF_INET6)
         set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
     if (bind(fd, &address->any, address->size) < 0 || listen(fd, INT_MAX) < 0)
-        return give_up(&fd);
+        return close_and_fail(&fd);
     /* Containers map users differently. The directory's mode and the handshake keep others out. */
     if (address->any.sa_family == AF_UNIX && address->local.sun_path[0])
         chmod(address->local.sun_path, 0666);
@@ -114,7 +114,7 @@ static int connect_through(int inherited)
     int ends[2] = {-1, -1};
 
     if (FD_OPEN(socketpair(AF_UNIX, SOCK_STREAM | FLAGS, 0, ends) < 0 ? -1 : ends[0]) < 0)
-        return give_up(&ends[1]);
+        return close_and_fail(&ends[1]);
     ssize_t rc = socket_write(inherited, &(struct iovec){"", 1}, 1, ends[1]);
     close(ends[1]);
     if (rc >= 0)
@@ -138,7 +138,7 @@ int socket_connect_from(const struct address *address, const struct address *sou
         set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
     if (fd < 0 || (source && bind(fd, &source->any, source->size) < 0) ||
         (connect(fd, &address->any, address->size) < 0 && errno != EINPROGRESS))
-        return give_up(&fd);
+        return close_and_fail(&fd);
     return fd;
 }
 
@@ -237,18 +237,18 @@ ssize_t socket_write_bytes(int fd, const void *bytes, size_t size)
 ssize_t socket_write(int fd, const struct iovec *pieces, size_t count, int passed)
 {
     struct msghdr message = {.msg_iov = (struct iovec *)pieces, .msg_iovlen = count};
-    union rights rights = {0};
+    union fd_message control = {0};
     ssize_t written;
 
     if (count == 1 && passed < 0)
         return socket_write_bytes(fd, pieces->iov_base, pieces->iov_len);
     if (passed >= 0) {
-        rights.header.cmsg_len = CMSG_LEN(sizeof passed);
-        rights.header.cmsg_level = SOL_SOCKET;
-        rights.header.cmsg_type = SCM_RIGHTS;
-        memcpy(rights.space + CMSG_LEN(0), &passed, sizeof passed);
-        message.msg_control = &rights;
-        message.msg_controllen = sizeof rights;
+        control.header.cmsg_len = CMSG_LEN(sizeof passed);
+        control.header.cmsg_level = SOL_SOCKET;
+        control.header.cmsg_type = SCM_RIGHTS;
+        memcpy(control.space + CMSG_LEN(0), &passed, sizeof passed);
+        message.msg_control = &control;
+        message.msg_controllen = sizeof control;
     }
     do
         written = result(sendmsg(fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT));
@@ -269,14 +269,14 @@ ssize_t socket_read_bytes(int fd, void *bytes, size_t size)
 ssize_t socket_read(int fd, const struct iovec *pieces, size_t count, int *passed)
 {
     struct msghdr message = {.msg_iov = (struct iovec *)pieces, .msg_iovlen = count};
-    union rights rights = {0};
+    union fd_message control = {0};
     ssize_t got;
     int arrived;
 
     if (count == 1 && !passed)
         return socket_read_bytes(fd, pieces->iov_base, pieces->iov_len);
     if (passed) {
-        message.msg_control = &rights;
+        message.msg_control = &control;
         message.msg_controllen = CMSG_LEN(sizeof arrived); /* the kernel drops any more */
     }
     do
@@ -284,8 +284,8 @@ ssize_t socket_read(int fd, const struct iovec *pieces, size_t count, int *passe
     while (got == -EINTR);
     if (got <= 0 || !passed)
         return got;
-    if (message.msg_controllen && rights.header.cmsg_type == SCM_RIGHTS) {
-        memcpy(&arrived, rights.space + CMSG_LEN(0), sizeof arrived);
+    if (message.msg_controllen && control.header.cmsg_type == SCM_RIGHTS) {
+        memcpy(&arrived, control.space + CMSG_LEN(0), sizeof arrived);
         fd_close(passed);
         *passed = FD_OPEN(arrived);
     } else if (message.msg_flags & MSG_CTRUNC) {

@@ -9,6 +9,7 @@
 
 enum { POLLER_BATCH = 64 };
 
+/* A descriptor that the poller watches. */
 struct watch {
     int fd;
     uint32_t events;
@@ -29,7 +30,7 @@ struct poller {
     int64_t alarm_due;
     _Atomic pid_t thread; /* the last that ran it */
     int batch_size;
-    struct epoll_event batch[POLLER_BATCH];
+    struct epoll_event batch[POLLER_BATCH]; /* the events being dispatched */
 };
 
 int poller_open(struct poller *poller);

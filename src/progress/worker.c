@@ -322,8 +322,7 @@ static bool run_until_event(struct worker *worker, int64_t deadline)
     }
 }
 
-/* Only this clears `has_event`, so a signal between a test of the condition and here is not lost.
- */
+/* Only this clears `has_event`, so a signal that came since the condition was tested is kept. */
 bool worker_run_until_event(struct worker *worker, int64_t deadline)
 {
     if (UNLIKELY(worker_in_callback(worker)))

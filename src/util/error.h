@@ -19,12 +19,11 @@ int error_set_errno(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((co
 
 const char *error_text(void);
 
-/* Makes the present text the one that wu_error gives, which is error_kept. */
+/* Copies the text to where wu_error reads it. Errors that the library handles never get there. */
 void error_keep(void) __attribute__((cold));
 const char *error_kept(void);
 
-/* These set the text and give the negative errno. They are macros so that analysers see the sign.
- */
+/* These set the text and give the negative errno. As macros, they let analysers see the sign. */
 #define fail(code, ...) (error_set(__VA_ARGS__), -(code))
 #define fail_errno(...) error_negate(error_set_errno(__VA_ARGS__))
 #define fail_memory(what) fail(ENOMEM, "out of memory for %s", what)

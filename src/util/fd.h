@@ -5,7 +5,7 @@
 
 #include "util/util.h"
 
-/* Goes up in a forked child. What was opened under another value belongs to the parent. */
+/* Counts forks, in the child. An object made under another value belongs to the parent. */
 extern unsigned fd_epoch;
 
 /* Bracket the call that makes a descriptor, so that no other thread forks in between. fd_adopt
@@ -17,7 +17,7 @@ int fd_adopt(int fd);
 /* Closes *fd unless it is negative, and sets it to -1. Keeps errno. */
 void fd_close(int *fd);
 
-/* Lists them all in a new array, and returns how many. Safe at exit, wherever that was called. */
+/* Lists them all in a new array, and returns how many. Safe even in a signal handler's exit. */
 size_t fd_list(int **fds);
 
 /* The soft RLIMIT_NOFILE. */

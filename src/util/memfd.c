@@ -1,4 +1,4 @@
-/* Memory that has no name. */
+/* Makes and maps sealed memfds. */
 #include "util/memfd.h"
 
 #include "util/error.h"

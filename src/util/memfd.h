@@ -1,4 +1,4 @@
-/* Memory that has no name, shared by passing its descriptor. */
+/* Shared memory from memfd_create(2), which a process shares by passing the descriptor. */
 #ifndef WIREUP_UTIL_MEMFD_H
 #define WIREUP_UTIL_MEMFD_H
 
@@ -9,7 +9,7 @@
  * `name` shows in /proc/PID/maps. */
 int memfd_make(const char *name, size_t size, bool others_write, void **memory);
 
-/* Maps what another process made, after checking that it has this size for good. */
+/* Maps what another process made, after checking that it is sealed at this size. */
 int memfd_attach(int fd, size_t size, bool writable, void **memory);
 
 /* The same, but only the first `mapped` bytes are mapped. */

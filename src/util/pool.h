@@ -1,4 +1,4 @@
-/* Objects of one size, cut from slabs: no header for each, and no malloc once the pool is warm. */
+/* Objects of one size, cut from slabs: no header for each, and no malloc on reuse. */
 #ifndef WIREUP_UTIL_POOL_H
 #define WIREUP_UTIL_POOL_H
 

@@ -6,7 +6,6 @@
 enum {
     BASE = 100,
     NUMBER = (WIREUP_MAJOR * BASE + WIREUP_MINOR) * BASE + WIREUP_PATCH,
-    UNNUMBERED = 1, /* what the first builds of 0.1.0 send */
 };
 
 _Static_assert(WIREUP_MINOR < BASE && WIREUP_PATCH < BASE && NUMBER < 1 << 8 * RELEASE_SIZE,
@@ -19,10 +18,9 @@ uint32_t release_number(void)
 
 struct release_name release_name(uint32_t number)
 {
-    struct release_name name = {"0.1.0 (an early build)"};
+    struct release_name name;
 
-    if (number != UNNUMBERED)
-        snprintf(name.text, sizeof name.text, "%u.%u.%u", number / BASE / BASE,
-                 number / BASE % BASE, number % BASE);
+    snprintf(name.text, sizeof name.text, "%u.%u.%u", number / BASE / BASE, number / BASE % BASE,
+             number % BASE);
     return name;
 }

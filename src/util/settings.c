@@ -31,7 +31,7 @@ static int index_of(const char *value, const char *const *names, size_t count)
     return -EINVAL;
 }
 
-static int number(const char *value, long min, long max, int *out)
+static int read_int(const char *value, long min, long max, int *out)
 {
     long parsed;
 
@@ -41,20 +41,20 @@ static int number(const char *value, long min, long max, int *out)
     return 0;
 }
 
-static int either(const char *value, const char *no, const char *yes, bool *out)
+static int read_either(const char *value, const char *no, const char *yes, bool *out)
 {
     *out = strcmp(value, yes) == 0;
     return *out || strcmp(value, no) == 0 ? 0 : -EINVAL;
 }
 
-static int words(const char *value, char *out, size_t capacity)
+static int read_text(const char *value, char *out, size_t capacity)
 {
     text_copy(out, capacity, value);
     return strlen(value) < capacity ? 0 : -EINVAL;
 }
 
 /* Not strtod, which reads the decimal point of the program's locale. */
-static int seconds(const char *value, int64_t *out)
+static int read_seconds(const char *value, int64_t *out)
 {
     int64_t whole = 0, part = 0;
 
@@ -70,12 +70,7 @@ static int seconds(const char *value, int64_t *out)
 static int parse_rank(struct settings *settings, const char *value)
 {
     settings->rank = RANK_AUTO;
-    return strcmp(value, "auto") == 0 ? 0 : number(value, 0, RANKS_MAX - 1, &settings->rank);
-}
-
-static int parse_size(struct settings *settings, const char *value)
-{
-    return number(value, 1, RANKS_MAX, &settings->size);
+    return strcmp(value, "auto") == 0 ? 0 : read_int(value, 0, RANKS_MAX - 1, &settings->rank);
 }
 
 static int parse_root(struct settings *settings, const char *value)
@@ -84,22 +79,12 @@ static int parse_root(struct settings *settings, const char *value)
 
     if (!host_port_parse(value, &host_port))
         return -EINVAL;
-    return words(value, settings->root, sizeof settings->root);
-}
-
-static int parse_job(struct settings *settings, const char *value)
-{
-    return words(value, settings->job, sizeof settings->job);
-}
-
-static int parse_min_size(struct settings *settings, const char *value)
-{
-    return number(value, 1, RANKS_MAX, &settings->min_size);
+    return read_text(value, settings->root, sizeof settings->root);
 }
 
 static int parse_connect(struct settings *settings, const char *value)
 {
-    return either(value, "lazy", "all", &settings->connect_all);
+    return read_either(value, "lazy", "all", &settings->connect_all);
 }
 
 static void set_key(struct settings *settings, const char *key, size_t size)
@@ -147,7 +132,7 @@ static int parse_boot(struct settings *settings, const char *value)
 
     if (index_of(value, names, COUNT_OF(names)) < 0)
         return -EINVAL;
-    return words(value, settings->boot, sizeof settings->boot);
+    return read_text(value, settings->boot, sizeof settings->boot);
 }
 
 static int parse_transports(struct settings *settings, const char *value)
@@ -170,7 +155,7 @@ static int parse_interfaces(struct settings *settings, const char *value)
 {
     if (!filter_is_valid(value))
         return -EINVAL;
-    return words(value, settings->interfaces, sizeof settings->interfaces);
+    return read_text(value, settings->interfaces, sizeof settings->interfaces);
 }
 
 static int parse_advertise(struct settings *settings, const char *value)
@@ -190,14 +175,14 @@ static int parse_advertise(struct settings *settings, const char *value)
 static int parse_ports(struct settings *settings, const char *value)
 {
     char first[16];
-    int rc = words(value, first, sizeof first);
+    int rc = read_text(value, first, sizeof first);
     char *last = strchr(first, '-');
 
     if (last)
         *last++ = '\0';
-    if (rc < 0 || number(first, 1, 65535, &settings->first_port) < 0)
+    if (rc < 0 || read_int(first, 1, 65535, &settings->first_port) < 0)
         return -EINVAL;
-    return number(last ? last : first, settings->first_port, 65535, &settings->last_port);
+    return read_int(last ? last : first, settings->first_port, 65535, &settings->last_port);
 }
 
 static int parse_run_dir(struct settings *settings, const char *value)
@@ -208,33 +193,28 @@ static int parse_run_dir(struct settings *settings, const char *value)
     if (*value != '/' && !getcwd(here, sizeof here))
         return -EINVAL;
     snprintf(whole, sizeof whole, "%s%s%s", here, *here ? "/" : "", value);
-    return words(whole, settings->run_dir, sizeof settings->run_dir);
+    return read_text(whole, settings->run_dir, sizeof settings->run_dir);
 }
 
 static int parse_single_copy(struct settings *settings, const char *value)
 {
     settings->always_single_copy = strcmp(value, "on") == 0;
-    return either(settings->always_single_copy ? "auto" : value, "off", "auto",
-                  &settings->single_copy);
+    return read_either(settings->always_single_copy ? "auto" : value, "off", "auto",
+                       &settings->single_copy);
 }
 
 static int parse_device(struct settings *settings, const char *value)
 {
     char whole[DEVICE_NAME_MAX + 8];
-    int rc = words(value, whole, sizeof whole);
+    int rc = read_text(value, whole, sizeof whole);
     char *port = strrchr(whole, ':');
 
     settings->device_port = 0;
     if (port)
         *port++ = '\0';
-    if (rc < 0 || !*whole || (port && number(port, 1, 255, &settings->device_port) < 0))
+    if (rc < 0 || !*whole || (port && read_int(port, 1, 255, &settings->device_port) < 0))
         return -EINVAL;
-    return words(whole, settings->device, sizeof settings->device);
-}
-
-static int parse_gid_index(struct settings *settings, const char *value)
-{
-    return number(value, 0, 255, &settings->gid_index);
+    return read_text(whole, settings->device, sizeof settings->device);
 }
 
 static int parse_cm(struct settings *settings, const char *value)
@@ -245,30 +225,15 @@ static int parse_cm(struct settings *settings, const char *value)
     return index < 0 ? index : 0;
 }
 
-static int parse_traffic_class(struct settings *settings, const char *value)
-{
-    return number(value, 0, 255, &settings->traffic_class);
-}
-
-static int parse_service_level(struct settings *settings, const char *value)
-{
-    return number(value, 0, 15, &settings->service_level);
-}
-
-static int parse_provider(struct settings *settings, const char *value)
-{
-    return words(value, settings->provider, sizeof settings->provider);
-}
-
 static int parse_endpoint(struct settings *settings, const char *value)
 {
     settings->endpoint_given = true;
-    return either(value, "rdm", "msg", &settings->endpoint_is_msg);
+    return read_either(value, "rdm", "msg", &settings->endpoint_is_msg);
 }
 
 static int parse_max_transfer(struct settings *settings, const char *value)
 {
-    int bytes = 0, rc = number(value, KIB, 1024L * MIB, &bytes);
+    int bytes = 0, rc = read_int(value, KIB, 1024L * MIB, &bytes);
 
     settings->max_transfer = (size_t)bytes;
     return rc;
@@ -276,24 +241,14 @@ static int parse_max_transfer(struct settings *settings, const char *value)
 
 static int parse_broadcast(struct settings *settings, const char *value)
 {
-    return either(value, "tree", "multicast", &settings->broadcast_multicast);
+    return read_either(value, "tree", "multicast", &settings->broadcast_multicast);
 }
 
 static int parse_multicast_interface(struct settings *settings, const char *value)
 {
     if (!filter_is_valid(value))
         return -EINVAL;
-    return words(value, settings->multicast_interface, sizeof settings->multicast_interface);
-}
-
-static int parse_multicast_hops(struct settings *settings, const char *value)
-{
-    return number(value, 1, 255, &settings->multicast_hops);
-}
-
-static int parse_multicast_buffer(struct settings *settings, const char *value)
-{
-    return number(value, 4L * KIB, 512L * MIB, &settings->multicast_buffer);
+    return read_text(value, settings->multicast_interface, sizeof settings->multicast_interface);
 }
 
 static int parse_multicast_offload(struct settings *settings, const char *value)
@@ -306,30 +261,15 @@ static int parse_multicast_offload(struct settings *settings, const char *value)
     return index < 0 ? index : 0;
 }
 
-static int parse_probe_timeout(struct settings *settings, const char *value)
-{
-    return seconds(value, &settings->probe_timeout);
-}
-
-static int parse_join_timeout(struct settings *settings, const char *value)
-{
-    return seconds(value, &settings->join_timeout);
-}
-
-static int parse_peer_timeout(struct settings *settings, const char *value)
-{
-    return seconds(value, &settings->peer_timeout);
-}
-
 static int parse_spin(struct settings *settings, const char *value)
 {
-    return strcmp(value, "auto") == 0 ? 0 : seconds(value, &settings->spin);
+    return strcmp(value, "auto") == 0 ? 0 : read_seconds(value, &settings->spin);
 }
 
 static int parse_timeout(struct settings *settings, const char *value)
 {
     settings->timeout = NEVER;
-    return strcmp(value, "none") == 0 ? 0 : seconds(value, &settings->timeout);
+    return strcmp(value, "none") == 0 ? 0 : read_seconds(value, &settings->timeout);
 }
 
 static int parse_log(struct settings *settings, const char *value)
@@ -344,78 +284,87 @@ static int parse_log(struct settings *settings, const char *value)
     return 0;
 }
 
+#define STORED_IN(member) .offset = offsetof(struct settings, member)
+#define NUMBER(member, least, most) \
+    .type = SETTING_INT, STORED_IN(member), .min = least, .max = most
+#define SECONDS(member) .type = SETTING_SECONDS, STORED_IN(member)
+#define TEXT(member) \
+    .type = SETTING_TEXT, STORED_IN(member), .max = sizeof((struct settings *)NULL)->member
+
 const struct setting setting_table[] = {
     {"rank", "0 to size - 1, or auto", "from the launcher",
-     "this process's rank; with auto the root gives one out", false, parse_rank},
-    {"size", "1 to 1048576", "from the launcher, or from the root", "the number of ranks", false,
-     parse_size},
+     "this process's rank; with auto the root gives one out", .parse = parse_rank},
+    {"size", "1 to 1048576", "from the launcher, or from the root", "the number of ranks",
+     NUMBER(size, 1, RANKS_MAX)},
     {"root", "host:port, [v6]:port or a socket path", "from the launcher",
-     "join by hand: rank 0 listens here", false, parse_root},
+     "join by hand: rank 0 listens here", .parse = parse_root},
     {"job", "up to 511 bytes", "from the launcher; by hand, none",
-     "a name that keeps this job apart from others that use the same root", false, parse_job},
+     "a name that keeps this job apart from others that use the same root", TEXT(job)},
     {"min_size", "1 to size", "size",
-     "at join_timeout, go on if this many came; the rest are absent", false, parse_min_size},
+     "at join_timeout, go on if this many came; the rest are absent",
+     NUMBER(min_size, 1, RANKS_MAX)},
     {"connect", "lazy or all", "lazy",
-     "all: both ends dial during the join, which gets through a one-way firewall", false,
-     parse_connect},
+     "all: both ends dial during the join, which gets through a one-way firewall",
+     .parse = parse_connect},
     {"key", "up to 4096 bytes, or none", "made by the launcher, or else ~/.config/wireup/key",
-     "a secret that every rank must hold; none lets anyone join", true, parse_key},
-    {"key_file", "a readable file of up to 4096 bytes", "none", "a file that holds the key", false,
-     parse_key_file},
-    {"boot", "single, launcher, tcp, pmi1 or pmix", "detected", "how the ranks meet", false,
-     parse_boot},
+     "a secret that every rank must hold; none lets anyone join", .secret = true,
+     .parse = parse_key},
+    {"key_file", "a readable file of up to 4096 bytes", "none", "a file that holds the key",
+     .parse = parse_key_file},
+    {"boot", "single, launcher, tcp, pmi1 or pmix", "detected", "how the ranks meet",
+     .parse = parse_boot},
     {"transports", "a list of shm, verbs, fabric and tcp", "shm,verbs,fabric,tcp",
-     "the transports allowed, best first", false, parse_transports},
+     "the transports allowed, best first", .parse = parse_transports},
     {"interfaces", "a list of names or subnets, such as eth0,10.1.0.0/16 or ^docker*",
-     "all; loopback alone in a local job", "the networks that TCP may use; ^ excludes", false,
-     parse_interfaces},
+     "all; loopback alone in a local job", "the networks that TCP may use; ^ excludes",
+     .parse = parse_interfaces},
     {"advertise", "host, host:port or [v6]:port", "the address that the join saw",
-     "the address at which the other ranks should dial this one, as behind NAT", false,
-     parse_advertise},
-    {"ports", "a port, or a range such as 40000-40099", "any", "the TCP ports to listen on", false,
-     parse_ports},
+     "the address at which the other ranks should dial this one, as behind NAT",
+     .parse = parse_advertise},
+    {"ports", "a port, or a range such as 40000-40099", "any", "the TCP ports to listen on",
+     .parse = parse_ports},
     {"run_dir", "a directory whose full path has up to 75 bytes", "none",
-     "a shared directory for local sockets, for ranks in different network namespaces", false,
-     parse_run_dir},
+     "a shared directory for local sockets, for ranks in different network namespaces",
+     .parse = parse_run_dir},
     {"single_copy", "auto, on or off", "auto",
-     "whether large messages on one host use process_vm_readv; auto: if it is faster", false,
-     parse_single_copy},
-    {"device", "a name, or name:port, such as mlx5_0:1", "chosen", "the RDMA device to use", false,
-     parse_device},
+     "whether large messages on one host use process_vm_readv; auto: if it is faster",
+     .parse = parse_single_copy},
+    {"device", "a name, or name:port, such as mlx5_0:1", "chosen", "the RDMA device to use",
+     .parse = parse_device},
     {"gid_index", "0 to 255", "chosen", "the entry of the RDMA port's GID table to send from",
-     false, parse_gid_index},
-    {"cm", "oob, xrc or rdmacm", "chosen", "how verbs connections are made", false, parse_cm},
+     NUMBER(gid_index, 0, 255)},
+    {"cm", "oob, xrc or rdmacm", "chosen", "how verbs connections are made", .parse = parse_cm},
     {"traffic_class", "0 to 255", "0", "the traffic class of RDMA packets: DSCP times 4, plus ECN",
-     false, parse_traffic_class},
-    {"service_level", "0 to 15", "0", "the service level of RDMA packets", false,
-     parse_service_level},
+     NUMBER(traffic_class, 0, 255)},
+    {"service_level", "0 to 15", "0", "the service level of RDMA packets",
+     NUMBER(service_level, 0, 15)},
     {"provider", "a name, such as psm2 or tcp;ofi_rxm", "chosen", "the libfabric provider to use",
-     false, parse_provider},
-    {"endpoint", "rdm or msg", "rdm", "the type of libfabric endpoint", false, parse_endpoint},
+     TEXT(provider)},
+    {"endpoint", "rdm or msg", "rdm", "the type of libfabric endpoint", .parse = parse_endpoint},
     {"max_transfer", "1024 to 1073741824 bytes", "the transport's own",
-     "the largest piece handed to a transport at once", false, parse_max_transfer},
+     "the largest piece handed to a transport at once", .parse = parse_max_transfer},
     {"broadcast", "tree or multicast", "tree",
-     "how wu_broadcast travels; every rank must have the same", false, parse_broadcast},
+     "how wu_broadcast travels; every rank must have the same", .parse = parse_broadcast},
     {"multicast_interface", "a name or a subnet", "the one that the other members are on",
-     "the interface for groups over UDP", false, parse_multicast_interface},
+     "the interface for groups over UDP", .parse = parse_multicast_interface},
     {"multicast_hops", "1 to 255", "1; 16 if a member is on another subnet",
-     "the hop limit (TTL) of a group's datagrams", false, parse_multicast_hops},
+     "the hop limit (TTL) of a group's datagrams", NUMBER(multicast_hops, 1, 255)},
     {"multicast_buffer", "4096 to 536870912 bytes", "4194304",
-     "the receive buffer that a group asks for", false, parse_multicast_buffer},
+     "the receive buffer that a group asks for", NUMBER(multicast_buffer, 4L * KIB, 512L * MIB)},
     {"multicast_offload", "both, send or off", "both",
-     "whether groups use UDP_SEGMENT to send and UDP_GRO to receive", false,
-     parse_multicast_offload},
+     "whether groups use UDP_SEGMENT to send and UDP_GRO to receive",
+     .parse = parse_multicast_offload},
     {"probe_timeout", "seconds above 0", "3",
-     "how long a group probes before it calls a receiver deaf", false, parse_probe_timeout},
-    {"join_timeout", "seconds above 0", "60", "how long the join waits for the other ranks", false,
-     parse_join_timeout},
-    {"peer_timeout", "seconds above 0", "30", "how long a host may be unreachable", false,
-     parse_peer_timeout},
-    {"timeout", "seconds above 0, or none", "none", "the limit for any blocking call", false,
-     parse_timeout},
+     "how long a group probes before it calls a receiver deaf", SECONDS(probe_timeout)},
+    {"join_timeout", "seconds above 0", "60", "how long the join waits for the other ranks",
+     SECONDS(join_timeout)},
+    {"peer_timeout", "seconds above 0", "30", "how long a host may be unreachable",
+     SECONDS(peer_timeout)},
+    {"timeout", "seconds above 0, or none", "none", "the limit for any blocking call",
+     .parse = parse_timeout},
     {"spin", "seconds above 0, or auto", "auto",
-     "how long a wait polls before it sleeps; auto: 0.0003 at most", false, parse_spin},
-    {"log", "off, error, warn, info or debug", "warn", "what to log", false, parse_log},
+     "how long a wait polls before it sleeps; auto: 0.0003 at most", .parse = parse_spin},
+    {"log", "off, error, warn, info or debug", "warn", "what to log", .parse = parse_log},
 };
 
 const size_t setting_count = COUNT_OF(setting_table);
@@ -457,6 +406,22 @@ static const char *listed_value(const char *const *list, const char *name)
     return value;
 }
 
+static int parse(struct settings *settings, const struct setting *setting, const char *value)
+{
+    void *member = (char *)settings + setting->offset;
+
+    switch (setting->type) {
+    case SETTING_INT:
+        return read_int(value, setting->min, setting->max, member);
+    case SETTING_SECONDS:
+        return read_seconds(value, member);
+    case SETTING_TEXT:
+        return read_text(value, member, (size_t)setting->max);
+    default:
+        return setting->parse(settings, value);
+    }
+}
+
 static int apply(struct settings *settings, const struct setting *setting, const char *const *list)
 {
     const char *listed = listed_value(list, setting->name);
@@ -470,7 +435,7 @@ static int apply(struct settings *settings, const struct setting *setting, const
     if (!value || !*value)
         return 0;
     error_set("%s", "");
-    if (setting->parse(settings, value) == 0)
+    if (parse(settings, setting, value) == 0)
         return 0;
     if (!setting->secret)
         text_from_bytes(shown, sizeof shown, value, strlen(value));

@@ -15,11 +15,11 @@ enum {
     DEVICE_NAME_MAX = 63,
 };
 
-/* These numbers travel in cards. */
+/* These numbers are sent to other ranks. */
 enum transport_id { TRANSPORT_SHM, TRANSPORT_TCP, TRANSPORT_VERBS, TRANSPORT_FABRIC, TRANSPORTS };
 extern const char *const transport_names[TRANSPORTS];
 
-/* The verbs connection methods, best first. These numbers travel too. */
+/* The verbs connection methods, best first. These numbers are sent too. */
 enum cm_method { CM_ANY = -1, CM_XRC, CM_OOB, CM_RDMACM, CM_METHODS };
 extern const char *const cm_names[CM_METHODS];
 
@@ -74,8 +74,12 @@ struct setting {
     const char *fallback; /* the default, in words */
     const char *meaning;
     bool secret; /* never show its value */
-    /* Returns 0 or -EINVAL. It may add a cause with error_set. */
+    enum { SETTING_CUSTOM, SETTING_INT, SETTING_SECONDS, SETTING_TEXT } type;
+    /* For SETTING_CUSTOM. Returns 0 or -EINVAL, and may give a reason with error_set. */
     int (*parse)(struct settings *settings, const char *value);
+    /* For the others: where in `struct settings` the value goes, and its range or capacity. */
+    size_t offset;
+    long min, max;
 };
 
 extern const struct setting setting_table[];

@@ -12,8 +12,7 @@ pid_t thread_id(void);
 
 bool thread_is_alive(pid_t id);
 
-/* Gives up after a second: a signal handler may have interrupted this thread while it held `lock`.
- */
+/* Gives up after a second, since a signal may have interrupted this thread while it held `lock`. */
 bool thread_lock_briefly(pthread_mutex_t *lock);
 
 #endif

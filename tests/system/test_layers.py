@@ -58,6 +58,14 @@ def test_the_command_uses_json_only_for_its_output():
     assert users == {Path("cli/output")}
 
 
+def test_only_the_worker_touches_its_state():
+    """C cannot hide the fields that its inline functions need."""
+    field = re.compile(r"\b(?:worker(?:->|\.)(?!poller\b|h\b)\w+"
+                       r"|in_polled|in_deferred)")
+    assert [f"{file}: {use}" for file in sources(SOURCE) if file.parent.name != "progress"
+            for use in field.findall((SOURCE / file).read_text())] == []
+
+
 @pytest.mark.parametrize("file, line, header", [
     ("src/util/a.c", '#include "api/b.h"', "src/api/b.h"),
     ("src/util/a.h", '#  include <bootstrap/b.h>', "src/bootstrap/b.h"),

@@ -142,7 +142,7 @@ TEST(its_own_hello_is_no_reply)
     size_t flip = SIZE_MAX;
 
     for (int rank = 0; rank <= HELLO_MALFORMED;
-         rank++) { /* a rank sits where a reply's verdict does */
+         rank++) { /* a rank sits where a reply's status does */
         handshake_dial(&dialler, &(struct identity){.rank = rank}, 9, nonces[0]);
         carry(&dialler, &dialler, &flip);
         assert_int_equal(dialler.status, HELLO_MALFORMED);

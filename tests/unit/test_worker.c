@@ -1,4 +1,4 @@
-/* Waiting. */
+/* The worker: waiting, callbacks and sources. */
 #include "progress/worker.h"
 #include "unit.h"
 
@@ -78,9 +78,89 @@ TEST(only_a_run_of_quick_calls_skips_the_clock)
     worker_close(&worker);
 }
 
+/* Signals in every pass. */
+static struct counter {
+    struct poll_source source;
+    struct worker worker;
+    int polls, arms;
+} counter;
+
+static bool count_poll(struct poll_source *source)
+{
+    (void)source;
+    counter.polls++;
+    worker_signal(&counter.worker);
+    return true;
+}
+
+static bool count_arm(struct poll_source *source)
+{
+    (void)source;
+    return ++counter.arms;
+}
+
+static void open_counter(void)
+{
+    static const struct poll_source_ops ops = {.poll = count_poll, .arm = count_arm};
+
+    counter = (struct counter){0};
+    assert_int_equal(worker_open(&counter.worker, 0), 0);
+    source_init(&counter.source, &ops);
+    worker_activate(&counter.worker, &counter.source);
+}
+
+static bool has_polled(void *times)
+{
+    return counter.polls >= *(int *)times;
+}
+
+TEST(a_wait_ends_with_its_condition_or_its_deadline)
+{
+    open_counter();
+    assert_true(worker_wait(&counter.worker, has_polled, &(int){0}, NEVER));
+    assert_int_equal(counter.polls, 0);
+    assert_true(worker_wait(&counter.worker, has_polled, &(int){5}, NEVER));
+    assert_int_equal(counter.polls, 5);
+    assert_true(worker_wait(&counter.worker, has_polled, &(int){6}, 0));
+    assert_false(worker_wait(&counter.worker, has_polled, &(int){8}, 0));
+    /* Signals that never meet the condition do not put the deadline off. */
+    assert_false(
+        worker_wait(&counter.worker, has_polled, &(int){INT32_MAX}, clock_after(MILLISECOND)));
+    worker_close(&counter.worker);
+}
+
+TEST(no_pass_starts_inside_a_callback)
+{
+    open_counter();
+    worker_enter_callbacks(&counter.worker);
+    worker_flush(&counter.worker); /* a nested bracket must not end the outer one */
+    worker_progress(&counter.worker);
+    assert_false(worker_wait(&counter.worker, has_polled, &(int){1}, NEVER));
+    worker_leave_callbacks(&counter.worker);
+    assert_true(worker_wait(&counter.worker, has_polled, &(int){1}, NEVER));
+    worker_close(&counter.worker);
+}
+
+TEST(an_armed_source_is_not_polled_and_a_stopped_one_is_not_armed)
+{
+    open_counter();
+    assert_true(worker_arm(&counter.worker));
+    worker_progress(&counter.worker);
+    assert_int_equal(counter.polls, 0);
+    worker_activate(&counter.worker, &counter.source);
+    source_stop(&counter.source);
+    assert_true(worker_arm(&counter.worker));
+    assert_int_equal(counter.arms, 1);
+    assert_int_equal(worker_active_count(&counter.worker), 0);
+    worker_close(&counter.worker);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_wait_ends_with_its_condition_or_its_deadline),
+        cmocka_unit_test(no_pass_starts_inside_a_callback),
+        cmocka_unit_test(an_armed_source_is_not_polled_and_a_stopped_one_is_not_armed),
         cmocka_unit_test(a_signal_from_before_a_wait_ends_that_wait_and_no_other),
         cmocka_unit_test(a_wait_sleeps_only_after_the_spin_setting),
         cmocka_unit_test(only_a_run_of_quick_calls_skips_the_clock)};
