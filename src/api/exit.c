@@ -39,8 +39,8 @@ void exit_remove_job(struct wu_job *job)
     pthread_mutex_unlock(&lock);
 }
 
-/* Calls take no lock, so this goes by the last thread that ran the job's poller, which a thread
- * does within a clock tick of using the job. */
+/* Calls take no lock, so this looks at which thread last ran the job's poller. Any thread that uses
+ * the job does that within one clock tick. */
 static bool another_thread_may_use(const struct wu_job *job)
 {
     pid_t thread = job->worker.poller.thread;

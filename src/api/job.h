@@ -28,7 +28,7 @@ int job_stop(struct wu_job *job, enum leave_manner manner);
 /* A request that ends when a client of the connection manager has connected, or has failed to. */
 int job_await_conn(struct wu_job *job, struct cm_conn *conn, wu_request **request);
 
-/* Between these, the job is stopped if the process exits. */
+/* Between these two calls, the job is stopped cleanly if the process exits. */
 void exit_add_job(struct wu_job *job);
 void exit_remove_job(struct wu_job *job);
 
@@ -37,8 +37,8 @@ static inline struct wu_job *job_of(struct proto *proto)
     return container_of(proto, struct wu_job, proto);
 }
 
-/* Every public call returns through this. A failure that the library handles by itself thus leaves
- * the caller's last text alone. */
+/* Every public call returns through this, which makes the error's text the one that wu_error gives.
+ * So a failure that the library handles by itself leaves that text alone. */
 static inline int result(int rc)
 {
     if (UNLIKELY(rc < 0))
@@ -48,7 +48,7 @@ static inline int result(int rc)
 
 #define refuse(code, ...) result(fail(code, __VA_ARGS__))
 
-/* The checks give 0, or an error that is ready to return. `call` is the caller's name. */
+/* The checks give 0, or an error that has been through `result`. `call` names the public call. */
 static inline int check_job(const struct wu_job *job, const char *call)
 {
     if (UNLIKELY(!job))

@@ -16,7 +16,8 @@ static inline int check_message(const struct wu_job *job, int rank, int64_t tag,
     return check_buffer(buffer, size, call);
 }
 
-/* The open channel that a call names, if check_message would pass it without a wildcard. */
+/* For the fast paths: the rank's channel, if the arguments are valid, have no wildcard, and its
+ * path is open. Otherwise NULL, and the general path finds out why. */
 static ALWAYS_INLINE struct channel *fast_path_channel(const struct wu_job *job, int rank,
                                                        int64_t tag, const void *buffer, size_t size)
 {
@@ -26,7 +27,7 @@ static ALWAYS_INLINE struct channel *fast_path_channel(const struct wu_job *job,
                : NULL;
 }
 
-/* A wait for a message with no time limit must be for one that can still come. */
+/* Fails a wait without a time limit if no rank is left that could send the message. */
 static int fail_if_no_sender_left(const struct wu_job *job, int rank, int64_t deadline,
                                   wu_status *status)
 {

@@ -6,6 +6,7 @@ static int still_running(void)
     return refuse(ETIMEDOUT, "the time limit passed, and the request is still running");
 }
 
+/* All of wu_wait but its fast path, which is for a request that has already succeeded. */
 static NEVER_INLINE int await(wu_request **request, wu_status *status, int timeout_ms)
 {
     int rc = check_given(request, "request", "wu_wait");

@@ -5,7 +5,6 @@
 #include "proto/send.h"
 #include "proto/transfer.h"
 #include "proto/unexpected.h"
-#include "util/text.h"
 
 #include <stdlib.h>
 
@@ -86,7 +85,7 @@ int collectives_open(struct collectives *collectives, struct proto *proto)
 void collectives_close(struct collectives *collectives)
 {
     free(collectives->members);
-    free(collectives->why);
+    error_clear(&collectives->failure);
 }
 
 /* ---- One call ---- */
@@ -96,7 +95,9 @@ void coll_op_fail(struct coll_op *op, int error, int culprit)
     if (op->error)
         return;
     op->error = error;
-    text_copy(op->why, sizeof op->why, error_text());
+    op->is_first_failure = !op->collectives->failure.code;
+    if (op->is_first_failure)
+        error_store(&op->collectives->failure, error);
     revoke_from(op->collectives, op->tag, culprit);
 }
 
@@ -117,10 +118,7 @@ bool coll_op_is_ok(struct coll_op *op)
 
 void coll_op_begin(struct coll_op *op, struct collectives *collectives, int64_t deadline)
 {
-    op->collectives = collectives;
-    op->tag = collectives->sequence++;
-    op->deadline = deadline;
-    op->error = 0;
+    *op = (struct coll_op){collectives, collectives->sequence++, deadline, 0, false};
     worker_progress_if_due(collectives->proto->worker);
     coll_op_is_ok(op);
 }
@@ -132,12 +130,9 @@ int coll_op_finish(struct coll_op *op, const char *name)
     worker_flush(collectives->proto->worker);
     if (!op->error)
         return 0;
-    if (collectives->error)
-        return fail(-collectives->error, "%s failed because an earlier collective did: %s", name,
-                    collectives->why ? collectives->why : "");
-    collectives->error = op->error;
-    collectives->why = strdup(op->why);
-    return fail(-op->error, "%s failed: %s", name, op->why);
+    return fail(-collectives->failure.code, "%s failed%s: %s", name,
+                op->is_first_failure ? "" : " because an earlier collective did",
+                error_detail(&collectives->failure));
 }
 
 int collective_abort(struct collectives *collectives, const char *name, int error)

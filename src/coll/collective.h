@@ -17,8 +17,7 @@ struct collectives {
     int count, index;     /* of the members, and of this rank among them */
     int64_t revoked_from; /* the first that has failed at any rank, or INT64_MAX */
     int culprit;          /* the rank that caused that */
-    int error;            /* of the first call that failed here, with `why` */
-    char *why;
+    struct error failure; /* of the first call that failed here */
 };
 
 int collectives_open(struct collectives *collectives, struct proto *proto);
@@ -44,7 +43,7 @@ struct coll_op {
     struct collectives *collectives;
     int64_t tag, deadline;
     int error;
-    char why[ERROR_MAX];
+    bool is_first_failure; /* no earlier collective has failed here */
 };
 
 /* One of its messages. All zeros is one that is not under way. */

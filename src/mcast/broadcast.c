@@ -311,8 +311,8 @@ static int prepare(struct groups *groups, int root, int64_t deadline)
     if (rc == 0) {
         broadcaster->group->internal = true;
         broadcaster->histories[root].deaf_to = !broadcaster->group->sources[root].heard;
-    } else if (collectives->error) {
-        return fail(-rc, "wu_broadcast failed: %s", collectives->why ? collectives->why : "");
+    } else if (collectives->failure.code) {
+        return fail(-rc, "wu_broadcast failed: %s", error_detail(&collectives->failure));
     } else if (peers->rank == root) {
         log_say(peers->log, LOG_WARNING, "broadcasts go down the tree, not by multicast: %s",
                 error_text());

@@ -27,7 +27,7 @@ static void send_message(struct conn_manager *manager, int rank, enum cm_message
     struct peer *peer = peers_of(manager)->all[rank];
 
     if (peer->link && !peer_is_gone(peer))
-        control_link_post(peer->link, (struct frame){.type = FRAME_CM, .id = type}, bytes, -1);
+        control_link_post(peer->link, (struct frame){.type = FRAME_CM, .cm_type = type}, bytes, -1);
 }
 
 static void locate(struct conn_manager *manager, int rank, struct cm_location *location)

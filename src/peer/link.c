@@ -77,7 +77,7 @@ static int dispatch(struct peer *peer, const struct frame *frame, struct reader 
     if (frame->type == FRAME_HANG_UP)
         return receive_hang_up(peer, payload);
     if (frame->type == FRAME_CM)
-        return cm_receive(&peer->peers->manager, peer->rank, frame->id, payload);
+        return cm_receive(&peer->peers->manager, peer->rank, frame->cm_type, payload);
     if (frame->type < FRAME_WAKE && !is_connected)
         path_setup_receive(peer, frame->type, payload, fd);
     else if (frame->type >= FRAME_WAKE && is_connected)

@@ -1,10 +1,12 @@
-/* Bounds the memory that one rank can make another spend on unreceived messages. It does no I/O.
+/* Flow control for eager messages, which bounds the memory that one rank can make another spend on
+ * unexpected ones. It does no I/O.
  *
- * A sender pays for each message that it sends whole. The receiver frees that credit once the
- * message is received, and returns it on any frame, or on one of its own when much is owed.
+ * A sender spends credit on each eager message. The receiver frees that credit once the message is
+ * received. It returns it in the header of any frame, or with a FRAME_CREDIT when much is owed.
  *
- * Messages that stay unreceived would hold all the credit, and slow all later ones. So the sender
- * keeps a reserve, until it sees that a small message has been received ahead of them. */
+ * Messages that stay unreceived could hold all the credit, and force every later one into a
+ * rendezvous. So the sender keeps a reserve. It starts to spend that once it sees that a small
+ * message has been received ahead of the backlog. */
 #ifndef WIREUP_PROTO_CREDIT_H
 #define WIREUP_PROTO_CREDIT_H
 
@@ -16,7 +18,7 @@ enum {
     CREDIT_UNITS = CREDIT_WINDOW / CREDIT_UNIT,
     CREDIT_RETURN_AT = CREDIT_UNITS / 2,
     CREDIT_RESERVE = CREDIT_UNITS / 32,
-    CREDIT_SCARCE = CREDIT_UNITS * 3 / 4, /* spent */
+    CREDIT_SCARCE = CREDIT_UNITS * 3 / 4, /* credit is scarce once this much is spent */
 };
 _Static_assert(CREDIT_UNITS <= UINT16_MAX, "a frame can return all of it");
 
@@ -28,7 +30,8 @@ struct credit {
     uint32_t owed;    /* the part of `held` that is free again */
 };
 
-/* What storing a payload takes: a queue entry, and the pool's size for a small one. */
+/* The memory that an unexpected message takes: its queue entry, and its payload. A small payload is
+ * rounded up to the size of its pool. */
 static inline uint32_t credit_cost(size_t size)
 {
     if (LIKELY(size <= UNEXPECTED_INLINE_MAX))
@@ -48,7 +51,7 @@ static inline bool credit_covers(const struct credit *credit, size_t size)
     return credit_affords(credit, credit_cost(size));
 }
 
-/* A small message that went as an offer has been received. */
+/* Call it when a small message that had to go as an RTS has been received. */
 static inline void credit_open_reserve(struct credit *credit)
 {
     if (credit->spent >= CREDIT_SCARCE)
@@ -92,14 +95,14 @@ static inline bool credit_is_ample(const struct credit *credit, uint32_t cost)
     return credit->held + cost <= CREDIT_UNITS && credit->owed + cost < CREDIT_RETURN_AT;
 }
 
-/* Does that. */
-static inline void credit_pass(struct credit *credit, uint32_t cost)
+/* Charges and frees a cost for which credit_is_ample holds. */
+static inline void credit_charge_and_free(struct credit *credit, uint32_t cost)
 {
     credit->held += cost;
     credit->owed += cost;
 }
 
-/* What the next frame returns. */
+/* Settles what is owed, and gives the units for the next frame to carry. */
 static inline uint16_t credit_repay(struct credit *credit)
 {
     uint32_t units = credit->owed;

@@ -19,7 +19,7 @@ static inline struct wu_request *oldest_for(struct tag_queue *queue, int64_t tag
     if (LIKELY(!head || head->tag == tag || head->tag == ANY_TAG))
         return request_of(head);
     return older(request_of(tag_queue_search(queue, tag)),
-                 queue->wild ? request_of(tag_queue_search(queue, ANY_TAG)) : NULL);
+                 queue->wildcards ? request_of(tag_queue_search(queue, ANY_TAG)) : NULL);
 }
 
 static inline void set_matched(struct wu_request *request, struct channel *channel, int64_t tag,
@@ -146,7 +146,7 @@ static ALWAYS_INLINE int fill_oldest(struct channel *channel, struct wu_request 
 {
     struct tag_queue *posted = &channel->queues[CONTEXT_USER].posted;
 
-    credit_pass(&channel->credit, cost);
+    credit_charge_and_free(&channel->credit, cost);
     list_remove(&request->entry.link);
     posted->count--;
     request->size = size;
@@ -222,7 +222,7 @@ int receive_packed(void *owner, struct reader *packed)
     *packed = reader_on(at, (size_t)(end - at));
     list_drop_before(&posted->entries, node);
     posted->count -= (uint32_t)(ended - proto->ended_count);
-    credit_pass(&channel->credit, cost);
+    credit_charge_and_free(&channel->credit, cost);
     if (ended != proto->ended_count)
         worker_signal(proto->worker);
     proto->ended_count = ended;

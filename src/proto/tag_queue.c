@@ -1,4 +1,4 @@
-/* The index of a tag queue. */
+/* The index of a tag queue: a hash table whose buckets keep their entries in order. */
 #include "proto/tag_queue.h"
 
 #include <stdlib.h>

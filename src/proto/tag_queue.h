@@ -15,7 +15,7 @@ struct tag_entry {
 
 struct tag_queue {
     struct list entries;
-    uint32_t count, wild; /* `wild` have ANY_TAG */
+    uint32_t count, wildcards; /* the second counts entries with ANY_TAG */
     bool indexed;
     uint8_t bucket_bits;
     uint8_t back_link;          /* see tag_queue_init_removable */
@@ -49,7 +49,7 @@ static inline void tag_queue_append(struct tag_queue *queue, struct tag_entry *e
 {
     list_append(&queue->entries, &entry->link);
     queue->count++;
-    queue->wild += entry->tag == ANY_TAG;
+    queue->wildcards += entry->tag == ANY_TAG;
 }
 
 static inline void tag_queue_push(struct tag_queue *queue, struct tag_entry *entry)
@@ -63,7 +63,7 @@ static inline void tag_queue_remove(struct tag_queue *queue, struct tag_entry *e
 {
     list_remove(&entry->link);
     queue->count--;
-    queue->wild -= entry->tag == ANY_TAG;
+    queue->wildcards -= entry->tag == ANY_TAG;
     if (UNLIKELY(queue->indexed))
         tag_queue_unindex(queue, entry);
 }

@@ -66,6 +66,7 @@ struct frame {
         uint32_t id;      /* what the writer calls its request, or its remote region */
         uint32_t rights;  /* WU_REMOTE_READ and WU_REMOTE_WRITE */
         uint32_t culprit; /* a rank */
+        uint32_t cm_type; /* of a connection manager's message */
     };
     union {
         uint32_t their_id; /* what the reader calls its own: an `id` that it sent earlier */

@@ -162,7 +162,7 @@ CASE(a_posted_receive_matches_behind_thousands_queued, .ranks = 2)
     buffer_free(data, SIZE);
 }
 
-/* Their payloads then come with the envelope, and stay only if a receive is posted. */
+/* Their payloads then come with the RTS, and stay only if a receive is posted. */
 CASE(small_messages_match_when_queued_ones_hold_all_credit, .ranks = 2)
 {
     enum { QUEUED = 600, SIZE = 1000 };
