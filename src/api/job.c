@@ -266,7 +266,8 @@ struct peer_failure job_peer_failure(wu_job *job, int rank)
 
     if (!peer || peer->state != PEER_FAILED)
         return (struct peer_failure){0};
-    return (struct peer_failure){peer->why, peer->select.rdma_misconfigured};
+    return (struct peer_failure){error_detail(&peer->failure),
+                                 peer->failure.cause == CAUSE_SETTING};
 }
 
 int wu_leave(wu_job *job)

@@ -94,7 +94,8 @@ static int explain(struct peer *peer, const struct dial_result *result)
     char notes[ERROR_MAX] = "";
     struct destination other;
 
-    peer->lacked_descriptors = result->outcome == DIAL_NO_RESOURCES;
+    if (result->outcome == DIAL_NO_RESOURCES)
+        peer->failure.cause = CAUSE_NO_DESCRIPTORS;
     if (result->outcome == DIAL_GONE)
         return fail(ECONNRESET, "it no longer listens, so it has died or left the job (%s)",
                     result->why);

@@ -16,10 +16,10 @@ static bool is_drained(void *arg)
     struct peer *peer = arg;
     bool drained = true;
 
-    if (peer->state != PEER_CONNECTED || !peer->link || peer->link->error)
+    if (peer->state != PEER_CONNECTED || !peer->link || peer->link->failure.code)
         return true;
     for (int i = 0; i < peer->path_count; i++)
-        drained &= peer->paths[i]->error || peer->paths[i]->transport->drain(peer->paths[i]);
+        drained &= peer->paths[i]->failure.code || peer->paths[i]->transport->drain(peer->paths[i]);
     return drained;
 }
 
@@ -86,7 +86,7 @@ static bool link_may_close(const struct peer *peer, bool awaits_goodbye)
     if (!awaits_goodbye)
         return control_link_delivery(peer->link) >= DELIVERY_SENDS_SAFE;
     return control_link_delivery(peer->link) >= DELIVERY_COMPLETE &&
-           (!peer->link->awaits_close || peer->link->error);
+           (!peer->link->awaits_close || peer->link->failure.code);
 }
 
 /* Closes the links that may close, and returns a peer that has one left, or NULL. */
@@ -114,7 +114,7 @@ static bool outage_needs_more_time(struct peers *peers, int64_t now)
 
     list_each(node, &peers->in_use) {
         struct peer *peer = container_of(node, struct peer, in_use);
-        if (!peer->link || peer->link->error)
+        if (!peer->link || peer->link->failure.code)
             continue;
         if (liveness_in_outage(&peer->link->liveness))
             peer->outage_seen_at = now;

@@ -47,7 +47,7 @@ void link_linger(struct peer *peer)
 {
     struct control_link *link = peer->link;
 
-    if (!link || link->error || control_link_delivery(link) != DELIVERY_OWED)
+    if (!link || link->failure.code || control_link_delivery(link) != DELIVERY_OWED)
         return;
     control_link_stop(link);
     shutdown(link->watch.fd, SHUT_WR);
@@ -64,7 +64,7 @@ static void choose(struct peer *peer, struct control_link *link)
         if (link_at(node) == link)
             continue;
         control_link_break(link_at(node), fail(ECANCELED, "another link was chosen"));
-        link_at(node)->error = NOT_CHOSEN; /* also if it had broken already */
+        link_at(node)->failure.code = NOT_CHOSEN; /* also if it had broken already */
     }
 }
 
@@ -115,7 +115,7 @@ static void on_broken(struct control_link *link)
 {
     struct peer *peer = link->owner;
     bool is_connected = peer->state == PEER_CONNECTED;
-    int error = link->error;
+    int error = link->failure.code;
 
     if (peer->peers->leaving)
         return;
@@ -187,7 +187,8 @@ static enum hello_status on_greeted(struct listener *listener, int rank)
     struct peer *peer = caller_of(listener, rank);
 
     if (!peer || peer_is_gone(peer))
-        return peer && peer->lacked_descriptors ? HELLO_NO_DESCRIPTORS : HELLO_GAVE_UP;
+        return peer && peer->failure.cause == CAUSE_NO_DESCRIPTORS ? HELLO_NO_DESCRIPTORS
+                                                                   : HELLO_GAVE_UP;
     peer->dial.greeted_at = clock_now();
     return HELLO_ACCEPTED;
 }

@@ -1,7 +1,6 @@
 /* The state machine by which two ranks agree on a transport. */
 #include "peer/path_select.h"
 
-#include "util/error.h"
 #include "util/text.h"
 
 #include <stdlib.h>
@@ -13,21 +12,21 @@ struct select_message {
     uint32_t serial;
     unsigned transport, tries;
     bool rdma_failed;
-    int error;
+    int code;             /* of a DECLINE: a positive errno */
     char text[ERROR_MAX]; /* PROPOSE: the refusals so far. DECLINE: the reason */
 };
 
 void path_select_write(const struct path_select *select, struct writer *payload)
 {
     const char *text = select->to_send == FRAME_PROPOSE   ? select->refusals
-                       : select->to_send == FRAME_DECLINE ? select->why
+                       : select->to_send == FRAME_DECLINE ? error_detail(&select->failure)
                                                           : NULL;
 
     put_number(payload, select->serial, 4);
     put_number(payload, select->transport, 1);
     put_number(payload, (uint64_t)select->tries, 1);
     put_number(payload, select->rdma_failed, 1);
-    put_number(payload, (uint64_t)-select->error, 2);
+    put_number(payload, (uint64_t)-select->failure.code, 2);
     put_sized(payload, text, text ? strlen(text) : 0, 2);
 }
 
@@ -38,18 +37,18 @@ static bool read_message(struct select_message *message, struct reader *payload)
     message->tries = (unsigned)get_number(payload, 1);
     message->rdma_failed = get_number(payload, 1);
     int code = (int)get_number(payload, 2);
-    message->error = code > 0 && code < ERRNO_LIMIT ? -code : -EPROTO;
+    message->code = code > 0 && code < ERRNO_LIMIT ? code : EPROTO;
     struct reader text = get_sized(payload, 2);
     text_from_bytes(message->text, sizeof message->text, text.at, text.left);
     return !payload->bad && message->transport < TRANSPORTS && message->tries < SELECT_TRIES_MAX;
 }
 
-static void replace_text(char **kept, const char *text)
+static void set_refusals(struct path_select *select, const char *text)
 {
     char *copy = *text ? strdup(text) : NULL;
 
-    free(*kept);
-    *kept = copy;
+    free(select->refusals);
+    select->refusals = copy;
 }
 
 void path_select_note(struct path_select *select, const char *clause)
@@ -57,13 +56,13 @@ void path_select_note(struct path_select *select, const char *clause)
     char text[ERROR_MAX] = "";
 
     text_append(text, sizeof text, "%s%s; ", path_select_refusals(select), clause);
-    replace_text(&select->refusals, text);
+    set_refusals(select, text);
 }
 
 void path_select_free(struct path_select *select)
 {
-    replace_text(&select->refusals, "");
-    replace_text(&select->why, "");
+    set_refusals(select, "");
+    error_clear(&select->failure);
 }
 
 void path_select_init(struct path_select *select, const struct settings *settings, int rank,
@@ -89,31 +88,26 @@ static unsigned send_message(struct path_select *select, enum frame_type type)
     return SELECT_SEND;
 }
 
-static void set_error(struct path_select *select, int error, const char *why)
-{
-    select->error = error;
-    replace_text(&select->why, why);
-}
-
-static unsigned give_up(struct path_select *select, int error, const char *why)
+static unsigned give_up(struct path_select *select, int error)
 {
     select->state = SELECT_OVER;
-    set_error(select, error, why);
+    error_store(&select->failure, error);
     return SELECT_FAIL;
 }
 
 static unsigned reject_junk(struct path_select *select)
 {
-    return give_up(select, -EPROTO, "it sent junk on the control link");
+    return give_up(select, fail(EPROTO, "it sent junk on the control link"));
 }
 
 /* ---- The lower rank ---- */
 
-static void note_refusal(struct path_select *select, int error, const char *why)
+static void note_refusal(struct path_select *select, int error)
 {
     char clause[ERROR_MAX] = "";
 
-    text_append(clause, sizeof clause, "no %s because %s", transport_names[select->transport], why);
+    text_append(clause, sizeof clause, "no %s because %s", transport_names[select->transport],
+                error_text());
     path_select_note(select, clause);
     if (select->transport == TRANSPORT_VERBS || select->transport == TRANSPORT_FABRIC) {
         select->rdma_failed |= error != -ENODEV;
@@ -123,24 +117,20 @@ static void note_refusal(struct path_select *select, int error, const char *why)
 
 static void note_left_out(struct path_select *select, int rank)
 {
-    char why[64] = "";
-
-    text_append(why, sizeof why, "the transports setting of rank %d leaves it out", rank);
-    note_refusal(select, -ENODEV, why);
+    note_refusal(select, fail(ENODEV, "the transports setting of rank %d leaves it out", rank));
 }
 
 /* Opens the first transport from `position` on that is worth proposing. */
 static unsigned open_next(struct path_select *select)
 {
     const struct settings *settings = select->settings;
-    char why[ERROR_MAX] = "";
 
     for (; select->position < settings->transport_count; select->position++) {
         select->transport = settings->transports[select->position];
         if (!(select->other_transports & 1U << select->transport)) {
             note_left_out(select, select->other_rank);
         } else if (select->transport == TRANSPORT_TCP && select->rdma_misconfigured) {
-            note_refusal(select, -EINVAL, "it would hide that bad setting");
+            note_refusal(select, fail(EINVAL, "it would hide that bad setting"));
         } else {
             select->state = SELECT_OPENING;
             select->other_passed = false;
@@ -148,12 +138,11 @@ static unsigned open_next(struct path_select *select)
             return SELECT_OPEN;
         }
     }
-    text_append(why, sizeof why,
-                settings->transports_given
-                    ? "%sand the transports setting of rank %d allows nothing else"
-                    : "%sand rank %d has no other transport",
-                path_select_refusals(select), select->rank);
-    return give_up(select, -EHOSTUNREACH, why);
+    error_set(settings->transports_given
+                  ? "%sand the transports setting of rank %d allows nothing else"
+                  : "%sand rank %d has no other transport",
+              path_select_refusals(select), select->rank);
+    return give_up(select, -EHOSTUNREACH);
 }
 
 unsigned path_select_start(struct path_select *select)
@@ -165,11 +154,10 @@ unsigned path_select_start(struct path_select *select)
 }
 
 /* Only the first reason of each transport is kept: it is about the best pair of ports. */
-static unsigned propose_again(struct path_select *select, int error, const char *why,
-                              bool has_alternative)
+static unsigned propose_again(struct path_select *select, int error, bool has_alternative)
 {
     if (select->tries == 0)
-        note_refusal(select, error, why);
+        note_refusal(select, error);
     if (!has_alternative || ++select->tries == SELECT_TRIES_MAX) {
         select->position++;
         select->tries = 0;
@@ -193,7 +181,7 @@ static unsigned receive_at_lower(struct path_select *select, enum frame_type typ
     if (message->serial < select->serial)
         return 0;
     if (type == FRAME_DECLINE && (is_accepted || select->state == SELECT_PROPOSED))
-        return propose_again(select, message->error, message->text, has_alternative);
+        return propose_again(select, fail(message->code, "%s", message->text), has_alternative);
     if (type == FRAME_ACCEPT && select->state == SELECT_PROPOSED) {
         select->state = SELECT_ON_TRIAL;
         return SELECT_TRY;
@@ -207,28 +195,25 @@ static unsigned receive_at_lower(struct path_select *select, enum frame_type typ
 
 /* ---- The higher rank ---- */
 
-static unsigned decline(struct path_select *select, int error, const char *why)
+static unsigned decline(struct path_select *select, int error)
 {
     select->state = SELECT_IDLE;
-    set_error(select, error, why);
+    error_store(&select->failure, error);
     return SELECT_CLOSE | send_message(select, FRAME_DECLINE);
 }
 
 static unsigned consider(struct path_select *select, const struct select_message *proposal)
 {
-    char why[64] = "";
-
     select->serial = proposal->serial;
     select->transport = proposal->transport;
     select->tries = (int)proposal->tries;
     select->rdma_failed = proposal->rdma_failed;
-    replace_text(&select->refusals, proposal->text);
+    set_refusals(select, proposal->text);
     if (allows(select->settings, proposal->transport)) {
         select->state = SELECT_OPENING;
         return SELECT_CLOSE | SELECT_OPEN;
     }
-    text_append(why, sizeof why, "rank %d does not have it", select->rank);
-    return decline(select, -ENODEV, why);
+    return decline(select, fail(ENODEV, "rank %d does not have it", select->rank));
 }
 
 static unsigned receive_at_higher(struct path_select *select, enum frame_type type,
@@ -237,7 +222,7 @@ static unsigned receive_at_higher(struct path_select *select, enum frame_type ty
     if (type == FRAME_PROPOSE && select->state != SELECT_OVER)
         return consider(select, message);
     if (type == FRAME_CONFIRM && select->state == SELECT_BROKEN)
-        return give_up(select, -ECONNRESET, select->why ? select->why : "its path broke");
+        return give_up(select, fail(ECONNRESET, "%s", error_detail(&select->failure)));
     if (type != FRAME_CONFIRM || select->state != SELECT_PASSED)
         return reject_junk(select);
     select->state = SELECT_OVER;
@@ -264,18 +249,17 @@ unsigned path_select_passed(struct path_select *select)
     return is_lower(select) ? confirm_if_both_passed(select) : send_message(select, FRAME_PASSED);
 }
 
-unsigned path_select_failed(struct path_select *select, int error, const char *why,
-                            bool has_alternative)
+unsigned path_select_failed(struct path_select *select, int error, bool has_alternative)
 {
     if (select->state == SELECT_OVER || select->state == SELECT_BROKEN)
         return 0;
     if (is_lower(select))
-        return propose_again(select, error, why, has_alternative);
+        return propose_again(select, error, has_alternative);
     if (select->state != SELECT_PASSED)
-        return decline(select, error, why);
+        return decline(select, error);
     /* The lower rank may have confirmed already, so its next message decides. */
     select->state = SELECT_BROKEN;
-    set_error(select, error, why);
+    error_store(&select->failure, error);
     return 0;
 }
 

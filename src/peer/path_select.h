@@ -17,6 +17,7 @@
 
 #include "transport/frame.h"
 #include "util/codec.h"
+#include "util/error.h"
 #include "util/settings.h"
 
 enum { SELECT_TRIES_MAX = 4 }; /* of one transport, which may have several pairs of ports */
@@ -45,8 +46,7 @@ struct path_select {
     bool rdma_failed;        /* RDMA was there to use, and did not work */
     bool rdma_misconfigured; /* a bad setting was the cause */
     enum frame_type to_send; /* for SELECT_SEND */
-    int error;               /* for SELECT_FAIL, and for sending a DECLINE */
-    char *why;               /* the text of `error`; may be NULL */
+    struct error failure;    /* for SELECT_FAIL, and for sending a DECLINE */
     char *refusals;          /* "no shm because ...; " for each better transport; may be NULL */
 };
 
@@ -71,11 +71,10 @@ unsigned path_select_start(struct path_select *select);
 unsigned path_select_opened(struct path_select *select);
 unsigned path_select_passed(struct path_select *select);
 
-/* The candidate could not be opened, or has broken. From an RDMA transport, -ENODEV means that the
- * host has no device, and -EINVAL that a setting is bad. With `has_alternative` the lower rank
- * proposes the same transport again. */
-unsigned path_select_failed(struct path_select *select, int error, const char *why,
-                            bool has_alternative);
+/* The candidate could not be opened, or has broken, and the error text says why. From an RDMA
+ * transport, -ENODEV means that the host has no device, and -EINVAL that a setting is bad. With
+ * `has_alternative` the lower rank proposes the same transport again. */
+unsigned path_select_failed(struct path_select *select, int error, bool has_alternative);
 
 /* `has_alternative` applies if the message is a DECLINE. */
 unsigned path_select_receive(struct path_select *select, enum frame_type type,

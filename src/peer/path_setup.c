@@ -75,12 +75,11 @@ static void use_candidate(struct peer *peer)
 
 static void fail_pair(struct peer *peer)
 {
-    const struct path_select *select = &peer->select;
+    int rc = error_raise(&peer->select.failure);
 
-    error_set("%s", select->why ? select->why : "no path could be opened");
-    if (select->error == -EHOSTUNREACH)
+    if (rc == -EHOSTUNREACH)
         links_hang_up(peer, "", EHOSTUNREACH);
-    control_link_break(peer->link, select->error);
+    control_link_break(peer->link, rc);
 }
 
 /* ---- The candidate ---- */
@@ -93,7 +92,7 @@ static bool has_alternative(const struct peer *peer)
 /* Takes the reason from the error text. */
 static unsigned report_failure(struct peer *peer, int error)
 {
-    return path_select_failed(&peer->select, error, error_text(), has_alternative(peer));
+    return path_select_failed(&peer->select, error, has_alternative(peer));
 }
 
 static void on_trial_passed(struct path *path, void *opener)
@@ -109,7 +108,7 @@ static void on_candidate_broken(struct path *path, void *opener)
     struct peer *peer = opener;
 
     if (!peer->peers->leaving)
-        carry_out(peer, report_failure(peer, path->error), -1);
+        carry_out(peer, report_failure(peer, path->failure.code), -1);
 }
 
 static struct path_params params_of(struct peer *peer)
@@ -217,8 +216,8 @@ void path_setup_receive(struct peer *peer, enum frame_type type, struct reader p
         return;
     }
     /* These lead to using the candidate, so a break that is still to be reported goes first. */
-    if ((type == FRAME_PASSED || type == FRAME_CONFIRM) && path && path->error) {
-        error_set("%s", path->why ? path->why : "its path broke");
+    if ((type == FRAME_PASSED || type == FRAME_CONFIRM) && path && path->failure.code) {
+        error_raise(&path->failure);
         on_candidate_broken(path, peer);
     }
     carry_out(peer, path_select_receive(&peer->select, type, payload, has_alternative(peer)), fd);

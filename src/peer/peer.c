@@ -128,13 +128,15 @@ void peers_close(struct peers *peers)
         links_close(peer);
         timer_stop(&peer->loss.timer);
         path_select_free(&peer->select);
-        free(peer->loss.why);
+        error_clear(&peer->loss.failure);
         free(peer->skipped_network);
-        free(peer->why);
+        error_clear(&peer->failure);
         free(peer);
     }
     for (struct list *node; (node = list_pop(&peers->lingering));)
         control_link_close(link_at(node));
+    for (int id = 0; id < TRANSPORTS; id++)
+        error_clear(&peers->loaded[id].failure);
     tdestroy(peers->texts, free);
     free(peers->all);
     table_free(&peers->table);
@@ -175,11 +177,11 @@ struct peer *peers_get(struct peers *peers, int rank)
     list_append(&peers->in_use, &peer->in_use);
     if (peers_is_absent(peers, rank)) {
         peer->state = PEER_ABSENT;
-        peer->error = fail(EHOSTUNREACH,
-                           "rank %d is absent: it had not come by join_timeout, and the job "
-                           "went on without it under min_size",
-                           rank);
-        peer->why = strdup(error_text());
+        error_store(&peer->failure,
+                    fail(EHOSTUNREACH,
+                         "rank %d is absent: it had not come by join_timeout, and the job "
+                         "went on without it under min_size",
+                         rank));
         simul_connect_end(&peer->connect);
     }
     return peers->all[rank] = peer;
@@ -276,34 +278,28 @@ static void take_last_frames(struct peer *peer)
     peer->last_method = peers_keep(peer->peers, info.method);
 }
 
-/* Puts the two ranks before the cause in the error text, and keeps the whole. */
-static void explain_end(struct peer *peer, enum peer_state state)
+static void store_failure(struct peer *peer, enum peer_state state, int error)
 {
-    struct peers *peers = peer->peers;
-    char name[PEER_NAME_MAX], lead[2 * PEER_NAME_MAX] = "";
-
-    peer_name(peers, peer->rank, name);
-    if (state == PEER_LEFT) {
-        error_set("%s has left the job, so rank %d can no longer talk to it", name, peers->rank);
-    } else {
-        text_append(lead, sizeof lead, "rank %d %s %s: ", peers->rank,
-                    peer->state == PEER_CONNECTED ? "lost" : "cannot reach", name);
-        error_set("%s%s", lead, error_text());
-    }
-    peer->why = strdup(error_text());
-    peer->cause = peer->why ? peer->why + strlen(lead) : NULL;
-    log_say(peers->log, state == PEER_LEFT ? LOG_DEBUG : LOG_INFO, "%s", error_text());
+    error_store(&peer->failure, error);
+    peer->failure.peer = peer->rank;
+    peer->failure.step = state == PEER_LEFT              ? STEP_LEAVE
+                         : peer->state == PEER_CONNECTED ? STEP_COMMUNICATE
+                                                         : STEP_CONNECT;
+    if (peer->failure.step == STEP_CONNECT && peer->select.rdma_misconfigured)
+        peer->failure.cause = CAUSE_SETTING;
+    peer_failure(peer);
+    log_say(peer->peers->log, state == PEER_LEFT ? LOG_DEBUG : LOG_INFO, "%s", error_text());
 }
 
 void peer_end(struct peer *peer, enum peer_state state, int error)
 {
     struct peers *peers = peer->peers;
     bool was_connected = peer->state == PEER_CONNECTED;
+    char why[ERROR_MAX];
 
     if (peer_is_gone(peer))
         return;
-    explain_end(peer, state);
-    peer->error = error;
+    store_failure(peer, state, error);
     peer->died = was_connected && state == PEER_FAILED && !peer->connect.over;
     peer->state = state;
     peers->gone++;
@@ -316,40 +312,44 @@ void peer_end(struct peer *peer, enum peer_state state, int error)
     links_close(peer);
     worker_signal(peers->worker);
     peers->events->ended(peers->arg, peer);
-    cm_peer_lost(&peers->manager, peer->rank, error, peer->why ? peer->why : "the rank is gone");
+    cm_peer_lost(&peers->manager, peer->rank, error, peer_failure_text(peer, why));
 }
 
 static void on_quiesced(struct timer *timer)
 {
     struct peer *peer = container_of(timer, struct peer, loss.timer);
 
-    error_set("%s", peer->loss.why);
     if (!peer->peers->leaving)
-        peer_end(peer, peer->loss.state, peer->loss.error);
+        peer_end(peer, peer->loss.state, error_raise(&peer->loss.failure));
 }
 
 void peer_lose(struct peer *peer, enum peer_state state, int error)
 {
-    char why[ERROR_MAX];
     int64_t delay = 0;
 
-    if (peer->loss.why) /* the link and a path have both broken; the first cause stands */
+    if (peer->loss.failure.code) /* the link and a path have both broken; the first cause stands */
         return;
-    text_copy(why, sizeof why, error_text());
+    peer->loss.state = state;
+    error_store(&peer->loss.failure, error);
     for (int i = 0; i < peer->path_count; i++)
         delay = later(delay, peer->paths[i]->transport->quiesce(peer->paths[i]));
-    if (delay && (peer->loss.why = strdup(why))) {
-        peer->loss.state = state;
-        peer->loss.error = error;
+    if (delay)
         timer_start(&peer->peers->worker->poller, &peer->loss.timer, delay, on_quiesced);
-        return;
-    }
-    error_set("%s", why);
-    peer_end(peer, state, error);
+    else
+        on_quiesced(&peer->loss.timer);
 }
 
 int peer_failure(const struct peer *peer)
 {
-    return peer->why ? fail(-peer->error, "%s", peer->why)
-                     : fail(-peer->error, "rank %d is gone", peer->rank);
+    char name[PEER_NAME_MAX];
+
+    return error_raise_for_user(&peer->failure, peer->peers->rank,
+                                peer_name(peer->peers, peer->rank, name));
+}
+
+const char *peer_failure_text(const struct peer *peer, char text[ERROR_MAX])
+{
+    peer_failure(peer);
+    text_copy(text, ERROR_MAX, error_text());
+    return text;
 }

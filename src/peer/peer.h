@@ -48,8 +48,7 @@ struct peer {
     struct {
         struct timer timer;
         enum peer_state state;
-        int error;
-        char *why;
+        struct error failure;
     } loss;               /* the arguments for peer_end, while the paths quiesce */
     struct timer hang_up; /* after wu_disconnect in a callback */
     int64_t hang_up_by;
@@ -57,11 +56,8 @@ struct peer {
     bool said_goodbye;
 
     /* Once it has left or failed. */
-    int error;
-    char *why;
-    const char *cause; /* the end of `why`, without the names of the two ranks; or NULL */
-    bool died;         /* it was connected, and went without our asking or its saying goodbye */
-    bool lacked_descriptors;
+    struct error failure;
+    bool died; /* it was connected, and went without our asking or its saying goodbye */
     const char *last_transport, *last_method;
 };
 
@@ -70,7 +66,7 @@ struct peer_events {
     int (*connected)(void *arg, struct peer *peer);
     /* What has arrived is about to be delivered, and nothing more can be asked of the rank. */
     void (*ending)(void *arg, struct peer *peer);
-    /* The paths have closed, and `state`, `error` and `why` say how. */
+    /* The paths have closed, and `state` and `failure` say how. */
     void (*ended)(void *arg, struct peer *peer);
 };
 
@@ -94,8 +90,7 @@ struct peers {
     bool leaving, warned_of_fallback, warned_of_network, met_silent_network;
     struct loaded_transport {
         const struct transport *transport;
-        const char *why_not;
-        int error;
+        struct error failure;
     } loaded[TRANSPORTS];
     void *texts; /* those that wu_peer_info has returned */
 };
@@ -138,6 +133,9 @@ void peer_hang_up(struct peer *peer, const char *why);
 
 /* For a peer that is gone: sets the error text, and returns the error. */
 int peer_failure(const struct peer *peer);
+
+/* The same words, in `text`, which it returns. */
+const char *peer_failure_text(const struct peer *peer, char text[ERROR_MAX]);
 
 static inline bool peer_is_gone(const struct peer *peer)
 {

@@ -82,11 +82,13 @@ int peers_transport(struct peers *peers, int id, const struct transport **transp
 
     if (rows[id].built_in)
         loaded->transport = rows[id].built_in;
-    if (!loaded->transport && !loaded->why_not &&
-        (loaded->error = load(peers, &rows[id], &loaded->transport)) < 0)
-        loaded->why_not = peers_keep(peers, error_text());
+    if (!loaded->transport && !loaded->failure.code) {
+        int rc = load(peers, &rows[id], &loaded->transport);
+        if (rc < 0)
+            error_store(&loaded->failure, rc);
+    }
     if (!loaded->transport)
-        return loaded->why_not ? fail(-loaded->error, "%s", loaded->why_not) : loaded->error;
+        return error_raise(&loaded->failure);
     *transport = loaded->transport;
     return 0;
 }

@@ -148,7 +148,7 @@ static void on_peer_ended(void *arg, struct peer *peer)
     proto->peer_changed = true;
     if (!channel)
         return;
-    end_requests(channel, peer->error);
+    end_requests(channel, peer->failure.code);
     for (int id = 0; id < CONTEXTS; id++) {
         unexpected_mark_lost(&channel->queues[id]);
         receive_repost(proto->contexts[id]);

@@ -272,7 +272,7 @@ int receive_post(struct match_context *context, int rank, int64_t tag, void *buf
     if (channel && channel->path)
         path_activate(channel->path);
     else if (channel && peer_is_gone(channel->peer))
-        request_end(request, channel->peer->error);
+        request_end(request, channel->peer->failure.code);
     return 0;
 }
 
@@ -323,7 +323,7 @@ int receive_probe(struct match_context *context, int rank, int64_t tag, wu_statu
     bool failed = message ? message->kind == UNEXPECTED_LOST : peer_is_gone(peer);
     if (status && (message || failed))
         *status = (wu_status){.rank = peer->rank,
-                              .error = failed ? peer->error : 0,
+                              .error = failed ? peer->failure.code : 0,
                               .tag = message ? message->entry.tag : tag,
                               .size = message ? message->size : 0};
     return failed ? peer_failure(peer) : message != NULL;

@@ -31,7 +31,7 @@ int request_watch(struct proto *proto, int rank, struct wu_request **out)
     const struct peer *peer = request->channel->peer;
     request->phase = PHASE_POSTED;
     if (peer_is_gone(peer))
-        request_end(request, peer->state == PEER_LEFT ? 0 : peer->error);
+        request_end(request, peer->state == PEER_LEFT ? 0 : peer->failure.code);
     *out = request;
     return 0;
 }
@@ -68,7 +68,7 @@ void request_end(struct wu_request *request, int error)
     buffer_deregister(&request->buffer);
     list_remove(&request->in_channel);
     if (request->is_from_any) {
-        if (UNLIKELY(error) && request->channel && error == request->channel->peer->error) {
+        if (UNLIKELY(error) && request->channel && error == request->channel->peer->failure.code) {
             receive_unmatch(request); /* a dead rank ends only the requests that name it */
             return;
         }

@@ -260,7 +260,7 @@ void rndv_receive(struct wu_request *request, uint32_t sender_id, uint64_t sende
     size_t wanted = request->buffer.length;
 
     if (!path) {
-        request_end(request, channel->peer->error);
+        request_end(request, channel->peer->failure.code);
         return;
     }
     struct rndv_options options = {.can_read = path->can_read,

@@ -58,7 +58,7 @@ void send_start(struct wu_request *request)
     if (LIKELY(channel->path && list_empty(&channel->waiting) && may_start(request) == 1)) {
         launch(request);
     } else if (peer_is_gone(channel->peer)) {
-        request_end(request, channel->peer->error);
+        request_end(request, channel->peer->failure.code);
     } else {
         request->phase = PHASE_WAITING;
         list_append(&channel->waiting, &request->entry.link);

@@ -191,7 +191,7 @@ void unexpected_deliver(struct channel *channel, struct unexpected *message,
 {
     if (message->kind == UNEXPECTED_LOST) {
         if (request)
-            request_end(request, channel->peer->error);
+            request_end(request, channel->peer->failure.code);
     } else if (message->kind == UNEXPECTED_PREFETCHING) {
         message->prefetch->prefetch.message = NULL;
         message->prefetch->prefetch.receive = request;

@@ -91,7 +91,8 @@ static int take_frame(struct control_link *link, struct reader *input)
 /* A data path that has broken takes no more frames, and the link cannot skip just those. */
 static bool takes_input(const struct control_link *link)
 {
-    return !link->error && !link->discarding && !(link->data_path && link->data_path->error);
+    return !link->failure.code && !link->discarding &&
+           !(link->data_path && link->data_path->failure.code);
 }
 
 bool control_link_read(struct control_link *link)
@@ -130,7 +131,7 @@ bool control_link_read(struct control_link *link)
 
 void control_link_arm(struct control_link *link)
 {
-    if (!link->error)
+    if (!link->failure.code)
         poller_change(&link->worker->poller, &link->watch,
                       link->blocked ? INPUT_EVENTS | EPOLLOUT : INPUT_EVENTS);
 }
@@ -139,7 +140,7 @@ static void on_ready(struct watch *watch, uint32_t events)
 {
     struct control_link *link = container_of(watch, struct control_link, watch);
 
-    if (link->error) { /* it may stay open for a while, and must not keep the worker awake */
+    if (link->failure.code) { /* it may stay open for a while, and must not keep the worker awake */
         poller_change(&link->worker->poller, watch, EPOLLONESHOT);
         return;
     }
@@ -148,7 +149,7 @@ static void on_ready(struct watch *watch, uint32_t events)
         control_link_write(link);
     }
     /* After a hang-up, read to the end: its last frames must not hide that the rank is gone. */
-    for (bool more = events & ~(uint32_t)EPOLLOUT; more && !link->error;)
+    for (bool more = events & ~(uint32_t)EPOLLOUT; more && !link->failure.code;)
         more = control_link_read(link) && events & EPOLLRDHUP;
     if (link->data_path)
         path_activate(link->data_path);
@@ -189,16 +190,15 @@ static void on_breaking(struct timer *timer)
 {
     struct control_link *link = container_of(timer, struct control_link, breaking);
 
-    error_set("%s", link->why ? link->why : strerror(-link->error));
+    error_raise(&link->failure);
     link->broken(link);
 }
 
 void control_link_break(struct control_link *link, int error)
 {
-    if (link->error)
+    if (link->failure.code)
         return;
-    link->error = error;
-    link->why = strdup(error_text());
+    error_store(&link->failure, error);
     worker_call_soon(link->worker, &link->breaking, on_breaking);
 }
 
@@ -251,14 +251,14 @@ enum link_delivery control_link_delivery(const struct control_link *link)
     size_t pending = link->is_tcp ? socket_unacknowledged(link->watch.fd) : 0;
 
     /* A host that has vanished leaves bytes pending; one whose rank has gone resets the socket. */
-    if (!pending && (link->error || link->write_error || list_empty(&link->queue)))
+    if (!pending && (link->failure.code || link->write_error || list_empty(&link->queue)))
         return DELIVERY_COMPLETE;
     return pending > link->written - link->completed ? DELIVERY_OWED : DELIVERY_SENDS_SAFE;
 }
 
 void control_link_close(struct control_link *link)
 {
-    link->error = -ECONNRESET;
+    link->failure.code = -ECONNRESET;
     outgoing_fail_all(&link->queue);
     poller_discard(&link->worker->poller, &link->watch);
     timer_stop(&link->breaking);
@@ -267,6 +267,6 @@ void control_link_close(struct control_link *link)
     list_remove(&link->in_owner);
     fd_close(&link->received_fd);
     free(link->payload);
-    free(link->why);
+    error_clear(&link->failure);
     free(link);
 }

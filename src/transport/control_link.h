@@ -9,7 +9,7 @@
 
 struct control_link {
     /* The owner's. A descriptor for `received` is only lent, and is negative if none came. `broken`
-     * runs from the poller, with the cause as the error text. */
+     * runs from the poller, with `failure` as the error text. */
     void (*received)(struct control_link *link, const struct frame *frame, struct reader payload,
                      int fd);
     void (*broken)(struct control_link *link);
@@ -22,8 +22,7 @@ struct control_link {
     int64_t peer_timeout;
     struct path *data_path; /* the tcp path that shares the socket, or NULL */
     bool awaits_close;      /* a path needs a rank that leaves to wait for the other end to close */
-    int error;              /* once set, nothing moves */
-    char *why;
+    struct error failure;   /* once it has a code, nothing moves */
     struct timer breaking;
 
     /* Reading. */

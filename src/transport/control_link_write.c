@@ -93,7 +93,7 @@ static void gather(struct gather_list *list, struct control_link *link)
 static void fail_after_reading(struct control_link *link, int error)
 {
     link->write_error = error;
-    while (!link->error && control_link_read(link))
+    while (!link->failure.code && control_link_read(link))
         continue;
     control_link_ended(link, error);
 }
@@ -161,7 +161,7 @@ static void note_failure(struct control_link *link, int error)
 {
     if (error == -EAGAIN) {
         link->blocked = true;
-        if (link->data_path && !link->data_path->error) /* its polling tries again */
+        if (link->data_path && !link->data_path->failure.code) /* its polling tries again */
             path_activate(link->data_path);
         else
             control_link_arm(link);
@@ -181,7 +181,7 @@ bool control_link_write(struct control_link *link)
 
     link->blocked = false;
     worker_enter_callbacks(link->worker); /* so that what a callback sends only joins the queue */
-    for (int i = 0; !list_empty(&link->queue) && !link->error && !link->write_error; i++) {
+    for (int i = 0; !list_empty(&link->queue) && !link->failure.code && !link->write_error; i++) {
         gather(&list, link);
         ssize_t written = i == WRITES_AT_ONCE
                               ? -EAGAIN

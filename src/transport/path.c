@@ -1,8 +1,6 @@
 /* What all paths have in common, and the defaults for a transport's optional calls. */
 #include "transport/control_link.h"
 
-#include <stdlib.h>
-
 void path_init(struct path *path, const struct transport *transport, struct worker *worker)
 {
     *path = (struct path){.transport = transport, .worker = worker};
@@ -20,29 +18,27 @@ void outgoing_fail_all(struct list *queue)
 
 void path_finish(struct path *path)
 {
-    if (!path->error)
-        path_stop(path, -ECONNRESET);
+    error_clear(&path->failure);
+    path->failure.code = -ECONNRESET; /* for the callbacks, which may send */
     outgoing_fail_all(&path->queue);
     worker_remove(path->worker, &path->source);
     timer_stop(&path->breaking);
-    free(path->why);
-    path->why = NULL;
 }
 
 static void on_breaking(struct timer *timer)
 {
     struct path *path = container_of(timer, struct path, breaking);
 
-    error_set("%s", path->why ? path->why : strerror(-path->error));
+    error_raise(&path->failure);
     path->broken(path, path->opener);
 }
 
 void path_break(struct path *path, int error)
 {
-    if (path->error)
+    if (path->failure.code)
         return;
-    path_stop(path, error);
-    path->why = strdup(error_text());
+    error_store(&path->failure, error);
+    source_stop(&path->source);
     worker_call_soon(path->worker, &path->breaking, on_breaking);
 }
 

@@ -16,7 +16,7 @@ static void self_flush(struct poll_source *source)
 {
     struct path *path = path_of(source);
 
-    for (struct outgoing *outgoing; !path->error && (outgoing = path_first(path));) {
+    for (struct outgoing *outgoing; !path->failure.code && (outgoing = path_first(path));) {
         int rc = path_begin(path, &outgoing->frame);
         if (rc == 0) {
             sink_fill(&path->sink, outgoing->payload, outgoing->frame.length);
@@ -53,9 +53,16 @@ static bool self_read_is_faster(struct path *path)
     return true;
 }
 
-/* The read never fails, so no FRAME_CTS asks for a write, and there is none to take over. */
-static const struct single_copy_ops self_single_copy = {.read = self_read,
-                                                        .is_faster = self_read_is_faster};
+/* The sender is this rank, so it is never away. */
+static bool self_take_over(struct path *path, uint64_t cts)
+{
+    (void)path, (void)cts;
+    return false;
+}
+
+/* The path lacks `peer_can_write`, so no FRAME_CTS asks for a write. */
+static const struct single_copy_ops self_single_copy = {
+    .read = self_read, .take_over = self_take_over, .is_faster = self_read_is_faster};
 
 static void self_describe(struct path *path, struct path_info *info)
 {

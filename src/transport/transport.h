@@ -110,11 +110,10 @@ struct path {
     bool dereg_stops_access; /* even one that has begun, so regions may stay registered */
 
     bool has_alternative; /* if its trial fails, the transport has another way to try */
-    int error;            /* once set, nothing moves */
-    char *why;
+    struct error failure; /* once it has a code, nothing moves */
     struct timer breaking;
 
-    /* The peer layer's. `broken` runs from the poller, with `why` as the error text. */
+    /* The peer layer's. `broken` runs from the poller, with `failure` as the error text. */
     void (*broken)(struct path *path, void *opener);
     void (*trial_passed)(struct path *path, void *opener);
     void *opener;
@@ -271,13 +270,6 @@ static inline void path_activate(struct path *path)
 static inline void path_defer_flush(struct path *path)
 {
     worker_defer_flush(path->worker, &path->source);
-}
-
-/* Nothing moves on the path after this. Unlike path_break, it tells nobody. */
-static inline void path_stop(struct path *path, int error)
-{
-    path->error = error;
-    source_stop(&path->source);
 }
 
 static inline int path_begin(struct path *path, const struct frame *frame)

@@ -78,12 +78,12 @@ static void send_some(size_t count)
         if (!shm_inject(&sender.path, envelope_of(0, 0, length_of(sent), (int64_t)sent), payload))
             break;
     }
-    EXPECT(!sender.path.error);
+    EXPECT(!sender.path.failure.code);
 }
 
 static void drain(void)
 {
-    while (!reader.path.error && shm_poll(&reader.path.source))
+    while (!reader.path.failure.code && shm_poll(&reader.path.source))
         continue;
 }
 
@@ -106,7 +106,7 @@ static void take_turns(void)
             drain();
             EXPECT(received == sent);
         }
-        EXPECT(!reader.path.error);
+        EXPECT(!reader.path.failure.code);
     }
     finish();
 }
@@ -147,7 +147,7 @@ static uint8_t *open_and_half_take(void)
 static void expect_junk(void)
 {
     drain();
-    assert_int_equal(reader.path.error, -EPROTO);
+    assert_int_equal(reader.path.failure.code, -EPROTO);
     assert_int_equal(received, BATCH_AFTER + 2);
     finish();
 }

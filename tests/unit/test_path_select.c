@@ -26,12 +26,11 @@ static unsigned failure_percent, failures;
 static unsigned report_failure(struct end *end)
 {
     static const int errors[] = {-ENODEV, -EHOSTUNREACH, -ECONNRESET, -EIO, -EINVAL};
-    char why[32];
 
-    snprintf(why, sizeof why, "of failure %u", ++failures);
+    error_set("of failure %u", ++failures);
     end->on_trial = false;
     end->is_broken = true;
-    return path_select_failed(&end->select, errors[below(COUNT_OF(errors))], why, below(2));
+    return path_select_failed(&end->select, errors[below(COUNT_OF(errors))], below(2));
 }
 
 static void send_message(struct end *end)
@@ -139,14 +138,16 @@ static void run_schedule(void)
         step(below(2) ? &lower : &higher);
     }
     if (lower.outcome == SELECT_FAIL) {
-        EXPECT(lower.select.error == -EHOSTUNREACH && !lower.has_candidate && !higher.outcome);
+        EXPECT(lower.select.failure.code == -EHOSTUNREACH && !lower.has_candidate &&
+               !higher.outcome);
         EXPECT(failures || !(lower.select.other_transports & higher.select.other_transports));
-        expect_a_reason_for_each_before(lower.settings.transport_count, lower.select.why);
+        expect_a_reason_for_each_before(lower.settings.transport_count,
+                                        lower.select.failure.detail);
         return;
     }
     EXPECT(lower.outcome == SELECT_USE);
     EXPECT(higher.outcome == (higher.is_broken ? SELECT_FAIL : SELECT_USE));
-    EXPECT(!higher.is_broken || strstr(higher.select.why, "of failure"));
+    EXPECT(!higher.is_broken || strstr(higher.select.failure.detail, "of failure"));
     EXPECT(lower.select.transport == higher.select.transport);
     EXPECT(lower.select.other_transports & 1U << lower.select.transport);
     EXPECT(lower.select.tries == higher.select.tries);
@@ -174,7 +175,7 @@ TEST(a_short_or_unexpected_message_fails_the_pair)
         reset_both();
         assert_int_equal(path_select_receive(&higher.select, cases[i].type, payload, false),
                          SELECT_FAIL);
-        assert_int_equal(higher.select.error, -EPROTO);
+        assert_int_equal(higher.select.failure.code, -EPROTO);
     }
 }
 

@@ -229,7 +229,7 @@ _Static_assert(sizeof(struct packet_header) == PACKET_HEADER_SIZE, "a header has
 static inline bool peer_may_have_left(const struct rdma_path *path)
 {
     return UNLIKELY(path->is_shared) &&
-           (path->path.link->error ||
+           (path->path.link->failure.code ||
             worker_time_since_poller(path->path.worker) > 20 * MILLISECOND);
 }
 

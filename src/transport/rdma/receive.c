@@ -58,7 +58,7 @@ static inline void deliver(struct rdma_path *path, const uint8_t *bytes, size_t 
                       (struct flow_header){header.number, header.received, header.flags}))
         rc = fail(EPROTO, "it sent junk (a packet that breaks the flow control)");
     path->iface->free_credits += granted != path->flow.granted;
-    while (rc >= 0 && input.left && !base->error)
+    while (rc >= 0 && input.left && !base->failure.code)
         rc = deliver_frame(base, &input);
     if (UNLIKELY(rc < 0))
         path_break(base, rc);
@@ -68,7 +68,7 @@ static inline void deliver(struct rdma_path *path, const uint8_t *bytes, size_t 
 
 static bool is_deliverable(const struct rdma_path *path, uint32_t number)
 {
-    return number == path->flow.received && path->path.events && !path->path.error;
+    return number == path->flow.received && path->path.events && !path->path.failure.code;
 }
 
 bool packets_deliver_early(struct rdma_path *path)
@@ -136,7 +136,7 @@ static inline void receive(struct rdma_path *path, const uint8_t *bytes, size_t 
     path_activate(&path->path);
     if (LIKELY(is_deliverable(path, number)))
         deliver(path, bytes, size);
-    else if (!path->path.error && (rc = keep_early(path, number, bytes, size)) < 0)
+    else if (!path->path.failure.code && (rc = keep_early(path, number, bytes, size)) < 0)
         path_break(&path->path, rc);
     if (UNLIKELY(path->early_count))
         packets_deliver_early(path);

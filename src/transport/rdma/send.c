@@ -167,7 +167,7 @@ void rdma_path_flush(struct poll_source *source)
     struct path *base = path_of(source);
     struct rdma_path *path = rdma_path_of(base);
 
-    if (path->flushing || path->stopped || base->error)
+    if (path->flushing || path->stopped || base->failure.code)
         return;
     if (peer_may_have_left(path)) {
         worker_poll_soon(base->worker);

@@ -56,7 +56,7 @@ int batch_take(struct shm *shm, uint32_t bulk)
     if (path->sink.left || size < taken)
         return shm_junk();
     struct reader rest = reader_on(shm->in.bulk + bulk_offset(bulk) + taken, size - taken);
-    while (rest.left && rc == 0 && !path->error)
+    while (rest.left && rc == 0 && !path->failure.code)
         if ((rc = path->events->run(path->owner, &rest)) == 0 && rest.left)
             rc = take_one(path, &rest);
     shm->batch.taken = (uint32_t)(size - rest.left);

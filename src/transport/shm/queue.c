@@ -138,7 +138,7 @@ static inline void announce(struct shm *shm)
 bool shm_send(struct path *path, struct outgoing *outgoing)
 {
     struct shm *shm = shm_of(path);
-    bool whole = list_empty(&path->queue) && !path->error && push(shm, outgoing);
+    bool whole = list_empty(&path->queue) && !path->failure.code && push(shm, outgoing);
 
     if (!whole)
         list_append(&path->queue, &outgoing->link);
@@ -182,7 +182,7 @@ static NEVER_INLINE bool inject_in_new_batch(struct shm *shm, struct envelope en
                                              const void *payload)
 {
     if (!batch_open(shm))
-        return !shm->path.error && inject_larger(shm, envelope, payload);
+        return !shm->path.failure.code && inject_larger(shm, envelope, payload);
     batch_add(shm, envelope, payload);
     return announce_injected(shm);
 }
@@ -193,7 +193,7 @@ bool shm_inject(struct path *path, struct envelope envelope, const void *payload
     struct shm *shm = shm_of(path);
     size_t length = envelope_length(envelope);
 
-    if (UNLIKELY(!list_empty(&path->queue) || path->error))
+    if (UNLIKELY(!list_empty(&path->queue) || path->failure.code))
         return false;
     if (UNLIKELY(length > TINY_MAX))
         return inject_larger(shm, envelope, payload);
@@ -242,7 +242,7 @@ static bool push_queued(struct shm *shm)
 {
     uint64_t before = shm->out.written;
 
-    while (!shm->path.error && push_next(shm))
+    while (!shm->path.failure.code && push_next(shm))
         continue;
     return shm->out.written != before;
 }
@@ -272,7 +272,7 @@ static inline int check_bulk(struct shm *shm, uint32_t bulk)
 {
     if (!range_fits(bulk_offset(bulk), bulk_size(bulk), SHM_BULK_BYTES) || !bulk_size(bulk))
         return shm_junk();
-    return LIKELY(shm->bulk) || shm_map_bulk(shm) ? 0 : shm->path.error;
+    return LIKELY(shm->bulk) || shm_map_bulk(shm) ? 0 : shm->path.failure.code;
 }
 
 /* Leaves batch.taken set if the slot has more to give. */
@@ -334,7 +334,7 @@ bool shm_poll(struct poll_source *source)
 
     if (moved)
         path_defer_flush(path);
-    for (int i = 0, rc = 0; i < SLOTS_AT_ONCE && rc == 0 && !path->error; i++) {
+    for (int i = 0, rc = 0; i < SLOTS_AT_ONCE && rc == 0 && !path->failure.code; i++) {
         enum ring_state state = ring_peek(&shm->in, &slot);
         if (state != RING_READY) {
             if (UNLIKELY(state == RING_CORRUPT))

@@ -56,7 +56,7 @@ static void tcp_flush(struct poll_source *source)
 
     move_queue_to_link(path);
     tcp_path_of(path)->unwritten = 0;
-    if (!list_empty(&path->link->queue) && !path->link->blocked && !path->error)
+    if (!list_empty(&path->link->queue) && !path->link->blocked && !path->failure.code)
         control_link_write(path->link);
 }
 
@@ -78,11 +78,11 @@ static bool tcp_poll(struct poll_source *source)
 {
     struct path *path = path_of(source);
     struct control_link *link = path->link;
-    bool moved = link->blocked && !path->error && control_link_write(link);
+    bool moved = link->blocked && !path->failure.code && control_link_write(link);
 
     if (worker_active_count(path->worker) > BLIND_READS_MAX)
         worker_poll_soon(path->worker);
-    else if (!link->error && !path->error)
+    else if (!link->failure.code && !path->failure.code)
         moved |= control_link_read(link);
     return moved;
 }

@@ -35,18 +35,18 @@ static void locate(struct conn_manager *manager, int rank, struct cm_location *l
     struct peers *peers = peers_of(manager);
     struct peer *peer = peers->all[rank];
     char name[PEER_NAME_MAX];
-    struct peer_address peer_address;
+    struct peer_address address;
 
     *location = (struct cm_location){0};
     text_copy(location->name, sizeof location->name, peer_name(peers, rank, name));
     if (peer && peer->link && peer->link->is_tcp)
         socket_local_address(peer->link->watch.fd, &location->link);
-    if (!peers_address(peers, rank, &peer_address))
+    if (!peers_address(peers, rank, &address))
         return;
-    location->same_host = ids_agree(peer_address.place.kernel, peers->local.published.place.kernel);
-    location->address_count = (int)earlier(peer_address.address_count, CM_ADDRESSES_MAX);
-    memcpy(location->addresses, peer_address.addresses,
-           (size_t)location->address_count * sizeof *peer_address.addresses);
+    location->same_host = ids_agree(address.place.kernel, peers->local.published.place.kernel);
+    location->address_count = (int)earlier(address.address_count, CM_ADDRESSES_MAX);
+    memcpy(location->addresses, address.addresses,
+           (size_t)location->address_count * sizeof *address.addresses);
 }
 
 static const char *keep(struct conn_manager *manager, const char *text)
