@@ -15,20 +15,20 @@ static bool is_remote(const struct address *address)
     return address->size && !address_is_loopback(address);
 }
 
-/* `observer` is the listing of a rank that dialled the root. That address stands for the ranks
+/* `observer` is the entry of a rank that dialled the root. That address stands for the ranks
  * beside rank 0 too: those in its network namespace or, behind NAT, in other containers on its
  * host. */
 static bool find(const struct peers *peers, int rank, const struct table_entry *observer,
                  struct destination *destination)
 {
-    struct table_entry listing = table_entry(&peers->table, rank);
+    struct table_entry entry = table_entry(&peers->table, rank);
     const struct place *place = &destination->published.place;
     struct peer_address root;
 
-    if (!peer_address_read(&destination->published, listing.peer_address))
+    if (!peer_address_read(&destination->published, entry.peer_address))
         return false;
-    destination->translated = is_remote(&listing.rank_address);
-    destination->joined = destination->translated ? listing.rank_address : (struct address){0};
+    destination->translated = is_remote(&entry.rank_address);
+    destination->joined = destination->translated ? entry.rank_address : (struct address){0};
     if (!is_remote(&observer->root_address) || !peers_address(peers, 0, &root))
         return true;
     bool same_kernel = ids_agree(place->kernel, root.place.kernel);

@@ -95,19 +95,12 @@ enum link_delivery {
 
 enum link_delivery control_link_delivery(const struct control_link *link);
 
-/* ---- For the tcp transport, and between control_link.c and control_link_write.c ---- */
+/* ---- For the tcp transport ---- */
 
 /* Reads once, and delivers the frames. Returns false if there was nothing to read. */
 bool control_link_read(struct control_link *link);
 
 /* Has the poller report input, and also room to write if the link is blocked. */
 void control_link_arm(struct control_link *link);
-
-/* Keepalives stop while written bytes are unacknowledged. This notices a dead host meanwhile. */
-void control_link_watch_delivery(struct control_link *link);
-
-/* Breaks the link for a connection that has ended with this negative errno, or 0. */
-enum { LINK_UNACKNOWLEDGED = -ETIME }; /* the watchdog's; no socket gives it */
-void control_link_ended(struct control_link *link, int error);
 
 #endif

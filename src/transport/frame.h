@@ -40,13 +40,13 @@ enum frame_type {
     FRAME_PASSED,
     FRAME_DECLINE,
     FRAME_CONFIRM,
-    FRAME_CM, /* word `id` of a connection manager's handshake */
+    FRAME_CM, /* a message of the connection manager, whose type is `id` */
     FRAME_LEAVE,
     FRAME_HANG_UP,   /* the sender gives up on the reader, and says why */
-    FRAME_SKIPPED,   /* as text: why the link is not on the best network */
-    FRAME_WAKE,      /* from here on, for the chosen transport */
+    FRAME_SKIPPED,   /* a text: why the link is not on the best network */
+    FRAME_WAKE,      /* this and those below go to the path's transport */
     FRAME_REGION_FD, /* secret, their_id; it travels beside a memfd */
-    FRAME_PACKET,    /* one of the packet layer's */
+    FRAME_PACKET,    /* an RDMA path's packet, tunnelled */
 };
 
 /* No type of frame uses two members of one union. */

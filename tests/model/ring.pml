@@ -40,7 +40,7 @@ Atomic atomics[ATOMICS];
 Thread threads[2];
 byte accesses[SLOTS]; /* to each slot's body, by either rank */
 bool woken[2];        /* FRAME_WAKE is on the link */
-bool ring_publish, ring_peek, ring_consume, ring_refresh, wake_for_certain, offer_room, shm_arm;
+bool ring_publish, ring_peek, ring_consume, ring_refresh, wake_with_fence, offer_room, shm_arm;
 bool batch_add, batch_peek;
 hidden byte i, j, k;
 
@@ -155,7 +155,7 @@ inline sleep_unless(has_work)
 inline flush()
 {
     if
-    :: announced != written -> announced = written; fence(wake_for_certain); wake_if()
+    :: announced != written -> announced = written; fence(wake_with_fence); wake_if()
     :: else
     fi
 }
@@ -236,7 +236,7 @@ init
             now.ring_peek = getenv("ring_peek") != NULL;
             now.ring_consume = getenv("ring_consume") != NULL;
             now.ring_refresh = getenv("ring_refresh") != NULL;
-            now.wake_for_certain = getenv("wake_for_certain") != NULL;
+            now.wake_with_fence = getenv("wake_with_fence") != NULL;
             now.offer_room = getenv("offer_room") != NULL;
             now.shm_arm = getenv("shm_arm") != NULL;
             now.batch_add = getenv("batch_add") != NULL;

@@ -19,7 +19,7 @@ BARRIERS = {
     "ring_refresh": (r"atomic_load_explicit\(writer->taken, memory_order_acquire", RACE),
     "batch_add": (r"atomic_store_explicit\(shown, open, memory_order_release", RACE),
     "batch_peek": (r"atomic_load_explicit\(&shm->theirs->open_batch, memory_order_acquire", RACE),
-    "wake_for_certain": (FENCE + r";\s*wake_if", LOST_WAKE),
+    "wake_with_fence": (FENCE + r";\s*wake_if", LOST_WAKE),
     "offer_room": (FENCE + r";\s*wake_if", LOST_WAKE),
     "shm_arm": (r"mine->wake.*" + FENCE + r".*ring_peek.*ring_refresh", LOST_WAKE),
 }

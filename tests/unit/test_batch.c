@@ -4,7 +4,7 @@
 #include "unit.h"
 
 static struct slot slots[RING_SLOTS], unused_slots[RING_SLOTS];
-static struct side sides[2];
+static struct shm_side sides[2];
 static uint8_t bulk[SHM_BULK_BYTES];
 static struct worker worker;
 static struct shm sender, reader;
@@ -41,8 +41,8 @@ static void reset(uint64_t count)
 
     for (uint64_t i = count; i < count + RING_SLOTS; i++)
         slots[i % RING_SLOTS].stamp = ring_stamp(i) - 1;
-    sides[0] = (struct side){0};
-    sides[1] = (struct side){.taken = (uint32_t)count};
+    sides[0] = (struct shm_side){0};
+    sides[1] = (struct shm_side){.taken = (uint32_t)count};
     sender = (struct shm){.mine = &sides[0], .theirs = &sides[1], .bulk = bulk};
     reader = (struct shm){.mine = &sides[1], .theirs = &sides[0], .bulk = bulk};
     sender.in.slots = unused_slots;

@@ -25,7 +25,7 @@ static bool write_one(size_t size)
     uint8_t *room = slot && size ? ring_claim_bulk(&writer, size) : bulk;
 
     if (!slot || !room) {
-        EXPECT(!ring_wants_bulk(&writer)); /* or idling would hide new room from shm_arm */
+        EXPECT(!ring_bulk_is_cold(&writer)); /* or idling would hide new room from shm_arm */
         return false;
     }
     EXPECT(room + size <= bulk + sizeof bulk);
@@ -38,8 +38,8 @@ static bool write_one(size_t size)
 
 static void idle(size_t polls)
 {
-    for (; polls && ring_wants_bulk(&writer); polls--)
-        ring_own_bulk(&writer);
+    for (; polls && ring_bulk_is_cold(&writer); polls--)
+        ring_warm_bulk(&writer);
 }
 
 static void read_one(void)
@@ -136,11 +136,11 @@ TEST(an_idle_writer_takes_exactly_the_lines_of_its_next_payload)
         assert_true(write_one(SIZE));
         ring_expect_bulk(&writer, SIZE, false);
         idle(100);
-        assert_true(ring_wants_bulk(&writer)); /* the reader has not caught up */
+        assert_true(ring_bulk_is_cold(&writer)); /* the reader has not caught up */
         read_one();
         memset(bulk, UNTOUCHED, sizeof bulk);
         idle(100);
-        assert_false(ring_wants_bulk(&writer));
+        assert_false(ring_bulk_is_cold(&writer));
         assert_non_null(ring_claim(&writer));
         uint32_t head = writer.head;
         size_t next = (size_t)(ring_claim_bulk(&writer, SIZE) - bulk);

@@ -1,7 +1,7 @@
 /* Opens, closes and takes batches. */
 #include "transport/shm/batch.h"
 
-#define PATIENCE MICROSECOND
+#define NEXT_SLOT_WAIT MICROSECOND
 
 bool batch_open(struct shm *shm)
 {
@@ -22,7 +22,7 @@ void batch_close(struct shm *shm)
 
     slot->body[0] = FRAME_BATCH;
     ring_publish(&shm->out, slot, (uint32_t)shm->batch.open);
-    /* Or it would name another slot once the count has wrapped. */
+    /* Left set, it would name another slot once the count has wrapped. */
     atomic_store_explicit(&shm->mine->open_batch, 0, memory_order_relaxed);
     shm->batch.at = NULL;
 }
@@ -60,6 +60,6 @@ int batch_take(struct shm *shm, uint32_t bulk)
         if ((rc = path->events->run(path->owner, &rest)) == 0 && rest.left)
             rc = take_one(path, &rest);
     shm->batch.taken = (uint32_t)(size - rest.left);
-    shm->batch.awaited_until = rest.left ? 0 : clock_now() + PATIENCE;
+    shm->batch.awaited_until = rest.left ? 0 : clock_now() + NEXT_SLOT_WAIT;
     return rc;
 }

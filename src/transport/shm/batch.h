@@ -16,7 +16,7 @@ bool batch_open(struct shm *shm);
 /* Publishes the slot of the batch that is open. */
 void batch_close(struct shm *shm);
 
-/* Before any other use of the ring. */
+/* Closes the open batch, if any. Call it before any other use of the ring. */
 static inline void batch_end(struct shm *shm)
 {
     shm->batch.streak = 0;
@@ -52,8 +52,9 @@ static inline uint32_t batch_peek(const struct shm *shm)
                : 0;
 }
 
-/* Each look at `open_batch` takes that line from the sender, so after taking a batch the reader
- * waits a moment for the next one's slot. Whether it is still in that moment. */
+/* Each read of `open_batch` takes its cache line from the sender. So after taking a batch, the
+ * reader leaves it alone for a moment and waits for the next slot. Returns whether it is still
+ * waiting. */
 bool batch_is_awaited(struct shm *shm);
 
 /* Delivers messages from `taken` on. `bulk` has been checked. Returns as path_events' `whole`. */

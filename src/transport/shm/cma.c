@@ -71,8 +71,8 @@ void cma_probe(struct shm *shm)
 {
     shm->their_cookie = shm->theirs->cookie;
     shm->their_cookie_address = shm->theirs->cookie_address;
-    shm->their_view_of_writing = shm->theirs->segment_address +
-                                 (uint64_t)((char *)&shm->mine->writing - (char *)shm->segment);
+    shm->writing_flag_there = shm->theirs->segment_address +
+                              (uint64_t)((char *)&shm->mine->writing - (char *)shm->segment);
     set_outcome(shm, probe_outcome(shm));
 }
 
@@ -104,7 +104,7 @@ static int write_piece(struct shm *shm, uint64_t cts, uint64_t address, const vo
 {
     static const uint32_t zero;
     struct iovec here[] = {{(void *)from, size}, {(void *)&zero, sizeof zero}};
-    struct iovec there[] = {remote(address, size), remote(shm->their_view_of_writing, sizeof zero)};
+    struct iovec there[] = {remote(address, size), remote(shm->writing_flag_there, sizeof zero)};
     ssize_t written = 0;
 
     /* Sequentially consistent: pairs with cma_revoke and cma_take_over, so either they see this

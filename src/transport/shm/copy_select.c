@@ -1,4 +1,4 @@
-/* Times the ways of copying. */
+/* Times the two ways of copying, and chooses between them. */
 #include "transport/shm/copy_select.h"
 
 #include "transport/thresholds.h"

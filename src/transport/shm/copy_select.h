@@ -2,7 +2,8 @@
  *
  * With one, each rank copies half of a message, in the kernel, which must pin every page. With two,
  * each copies all of it, to or from the segment. That wins where the kernel is slow, but only while
- * the ranks' CPUs share a cache, and the scheduler or a hypervisor may part them at any time. */
+ * the ranks' CPUs share a cache, and the scheduler or a hypervisor may move them apart at any time.
+ */
 #ifndef WIREUP_TRANSPORT_SHM_COPY_SELECT_H
 #define WIREUP_TRANSPORT_SHM_COPY_SELECT_H
 
@@ -18,7 +19,7 @@ struct copy_times {
 /* Measures them, once for the process. */
 struct copy_times copy_select_measure(void);
 
-/* The sender has copied a chunk into the segment in this time. `usual` starts as 0. */
+/* Adds the time of one chunk's copy into the segment to the running average `usual`, at first 0. */
 void copy_select_note(_Atomic uint32_t *usual, int64_t time);
 
 /* Whether the receiver should take the next large message in one copy. */

@@ -116,8 +116,8 @@ static bool push_data(struct shm *shm, struct outgoing *outgoing)
     return ring_refused(shm);
 }
 
-/* Finds even a rank that is just falling asleep. */
-static inline void wake_for_certain(struct shm *shm)
+/* Unlike wake_if alone, this cannot miss a rank that is just going to sleep. */
+static inline void wake_with_fence(struct shm *shm)
 {
     shm->announced = shm->out.written;
     /* Pairs with the fence in shm_arm: either it sees our slot, or we see its flag. */
@@ -125,13 +125,14 @@ static inline void wake_for_certain(struct shm *shm)
     wake_if(shm, WAKE_FOR_DATA);
 }
 
-/* A fence would stall a burst of sends at each, so after the first it waits for the flush. */
+/* Wakes the reader if need be. A fence for each send would slow a burst, so only the first has one,
+ * and the flush has another for all the rest. */
 static inline void announce(struct shm *shm)
 {
     if (source_is_deferred(&shm->path.source))
         wake_if(shm, WAKE_FOR_DATA);
     else
-        wake_for_certain(shm);
+        wake_with_fence(shm);
     path_defer_flush(&shm->path);
 }
 
@@ -255,7 +256,7 @@ void shm_flush(struct poll_source *source)
     if (UNLIKELY(shm_has_queued(shm)))
         push_queued(shm);
     if (shm->announced != shm->out.written)
-        wake_for_certain(shm);
+        wake_with_fence(shm);
 }
 
 static inline int take_inline(struct shm *shm, const struct slot *slot)
@@ -302,7 +303,8 @@ static int take_chunk(struct shm *shm, const struct slot *slot, uint32_t bulk)
     return path->sink.left ? 0 : path->events->end(path->owner);
 }
 
-/* A writer waits for room only behind bulk or a full ring, so other slots need no fence. */
+/* Wakes a writer that waits for room. It can lack only bulk space or slots, so a fence is needed
+ * only after a bulk payload, and a few times in each turn of the ring. */
 static inline void offer_room(struct shm *shm, uint32_t bulk)
 {
     if (!bulk && shm->in.read % (RING_SLOTS / 4))
@@ -312,8 +314,8 @@ static inline void offer_room(struct shm *shm, uint32_t bulk)
     wake_if(shm, WAKE_FOR_ROOM);
 }
 
-/* For a reader that has run out of slots. A wait counts as movement, so that a caller who polls
- * until nothing moves misses nothing. */
+/* For a reader that has run out of slots. Waiting for the next slot counts as movement, so that a
+ * caller who polls until nothing moves misses no message. */
 static NEVER_INLINE bool take_open_batch(struct shm *shm)
 {
     if (shm->batch.awaited_until && batch_is_awaited(shm))
@@ -356,8 +358,8 @@ bool shm_poll(struct poll_source *source)
         ring_consume(&shm->in);
         offer_room(shm, bulk);
     }
-    if (!moved && ring_wants_bulk(&shm->out) && !worker_cpu_is_shared(path->worker))
-        ring_own_bulk(&shm->out);
+    if (!moved && ring_bulk_is_cold(&shm->out) && !worker_cpu_is_shared(path->worker))
+        ring_warm_bulk(&shm->out);
     return moved;
 }
 
@@ -370,7 +372,7 @@ bool shm_arm(struct poll_source *source)
 
     atomic_store_explicit(&shm->mine->wake, WAKE_FOR_DATA | (blocked ? WAKE_FOR_ROOM : 0),
                           memory_order_relaxed);
-    /* Pairs with the fences in wake_for_certain and offer_room. */
+    /* Pairs with the fences in wake_with_fence and offer_room. */
     atomic_thread_fence(memory_order_seq_cst);
     if (ring_peek(&shm->in, &slot) == RING_EMPTY && !batch_peek(shm) &&
         !(blocked && (ring_refresh(&shm->out) || shm->out.freed == shm->out.written)))

@@ -6,7 +6,7 @@
  * first goes at least this many bytes, and this many payloads. */
 enum { REWIND_AFTER_BYTES = 8 * KIB, REWIND_AFTER_PAYLOADS = 8 };
 
-enum { OWN_AT_ONCE = 2 * KIB }; /* what arrives meanwhile waits */
+enum { WARM_AT_ONCE = 2 * KIB }; /* small, since incoming messages wait meanwhile */
 
 _Static_assert((SHM_BULK_BYTES & (SHM_BULK_BYTES - 1)) == 0,
                "an expected payload that passes no power of two lies inside the area");
@@ -82,8 +82,9 @@ static void rewind_if_little_is_unread(struct ring_writer *writer)
     }
 }
 
-/* After an early rewind, a backlog has filled the start of the area. The writer goes on from where
- * it turned back, and all below that counts as in use until the slots written so far are read. */
+/* For when the writer went back to 0 early, and a backlog has since filled the start of the area.
+ * It goes on from where it turned back. All below that counts as in use until the slots written so
+ * far have been read. */
 static bool undo_rewind(struct ring_writer *writer, size_t size)
 {
     if (writer->head >= tail_of(writer) || !writer->wrapped_at ||
@@ -127,26 +128,26 @@ size_t ring_shrink(struct ring_writer *writer)
 
 void ring_expect_bulk(struct ring_writer *writer, size_t size, bool soon)
 {
-    size_t start = writer->head + APART; /* clear of the lines that the reader is fetching */
+    size_t start = writer->head + LINE_PAIR; /* clear of the lines that the reader is fetching */
     size_t end = min_size(start + min_size(size, SHM_CHUNK), SHM_BULK_BYTES);
 
     for (size_t at = start; soon && at < end; at += CACHE_LINE)
         prefetch_for_write(writer->bulk + at);
     writer->expected = (uint32_t)min_size(size, SHM_EAGER_MAX);
-    writer->owned = 0;
+    writer->warmed = 0;
 }
 
-void ring_own_bulk(struct ring_writer *writer)
+void ring_warm_bulk(struct ring_writer *writer)
 {
-    if (!writer->owned) {
+    if (!writer->warmed) {
         ring_refresh(writer);
         if (writer->freed != writer->written)
             return;
         if (may_rewind(writer, writer->expected))
             writer->head = 0;
     }
-    uint32_t at = writer->owned, end = (uint32_t)min_size(at + OWN_AT_ONCE, writer->expected);
+    uint32_t at = writer->warmed, end = (uint32_t)min_size(at + WARM_AT_ONCE, writer->expected);
     for (volatile uint8_t *room = writer->bulk + writer->head; at < end; at += CACHE_LINE)
         room[at] = 0;
-    writer->owned = at;
+    writer->warmed = at;
 }

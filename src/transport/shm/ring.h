@@ -13,7 +13,7 @@
 
 enum {
     CACHE_LINE = 64,
-    APART = 128, /* prefetchers fetch lines in pairs */
+    LINE_PAIR = 128, /* prefetchers fetch lines in pairs */
     RING_SLOTS = 256,
     SLOT_BODY_SIZE = 56,
     WRITE_AHEAD = 12,
@@ -30,11 +30,11 @@ struct ring_writer {
     unsigned first; /* the slot that is written first */
     uint8_t *bulk;
     _Atomic uint32_t *taken;
-    uint64_t written, freed;  /* counts of slots; `freed` lags behind *taken */
-    uint32_t head;            /* where the next payload goes */
-    uint32_t expected, owned; /* bytes from `head` on: see ring_own_bulk */
-    uint32_t wrapped_at;      /* `head` when it last went back to 0 early; otherwise 0 */
-    uint32_t peak;            /* the highest `head` since ring_shrink */
+    uint64_t written, freed;   /* counts of slots; `freed` lags behind *taken */
+    uint32_t head;             /* where the next payload goes */
+    uint32_t expected, warmed; /* bytes from `head` on: see ring_warm_bulk */
+    uint32_t wrapped_at;       /* `head` when it last went back to 0 early; otherwise 0 */
+    uint32_t peak;             /* the highest `head` since ring_shrink */
     uint64_t written_at_shrink;
     uint32_t starts[RING_SLOTS]; /* `head` before each slot was written */
     bool corrupt;
@@ -100,23 +100,24 @@ uint8_t *ring_claim_bulk(struct ring_writer *writer, size_t size);
 /* Whether unread payloads take less than `limit` bytes of the bulk area. Claim a slot first. */
 bool ring_backlog_is_below(struct ring_writer *writer, size_t limit);
 
-/* Returns how much of the bulk area, from its start, has been in use since the last call. The
- * contents of the rest may be dropped. Call it between slots, and not after a refused claim. */
+/* Returns how much of the bulk area, from its start, has been in use since the last call. The pages
+ * of the rest may be given back. Call it between slots, and not after a refused claim. */
 size_t ring_shrink(struct ring_writer *writer);
 
-/* A store to a line that the reader has seen waits until the line is the writer's again. So the
- * writer takes back early what a payload like the last would need: in a burst (`soon`) by
- * prefetching, and otherwise with ring_own_bulk. Call both between slots. */
+/* A store to a cache line that the reader has read stalls until the line has moved back to the
+ * writer's cache. So the writer warms the lines that another payload of `size` bytes would need: in
+ * a burst (`soon`) by prefetching, and otherwise with ring_warm_bulk. Call both between slots. */
 void ring_expect_bulk(struct ring_writer *writer, size_t size, bool soon);
 
-/* For an idle writer: stores to a few more of those lines, once the reader has caught up. A
- * claim that is refused ends this. Its caller sleeps unless the next ring_refresh brings news, so
- * no other may take that news first. */
-void ring_own_bulk(struct ring_writer *writer);
+/* For an idle writer: stores to a few more of those lines, once the reader has caught up.
+ *
+ * A refused claim stops the warming. A writer that lacks room sleeps unless its next ring_refresh
+ * returns true, so a refresh from here must not see the freed slots first. */
+void ring_warm_bulk(struct ring_writer *writer);
 
-static inline bool ring_wants_bulk(const struct ring_writer *writer)
+static inline bool ring_bulk_is_cold(const struct ring_writer *writer)
 {
-    return writer->owned < writer->expected;
+    return writer->warmed < writer->expected;
 }
 
 static inline void prefetch_for_write(const void *line)

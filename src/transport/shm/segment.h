@@ -1,4 +1,5 @@
-/* The memory that two ranks share, and one rank's view of it. Side 0 is the lower rank. */
+/* The memory that two ranks share, called a segment, and one rank's path through it. It has a ring
+ * (ring.h) for each direction. Side 0 is the lower rank. */
 #ifndef WIREUP_TRANSPORT_SHM_SEGMENT_H
 #define WIREUP_TRANSPORT_SHM_SEGMENT_H
 
@@ -13,28 +14,33 @@ enum { WAKE_FOR_DATA = 1, WAKE_FOR_ROOM = 2 };
 /* Why a rank does not read the other's memory. Positive values are an errno of process_vm_readv. */
 enum { CMA_WORKS, CMA_OFF = -1, CMA_NAMESPACES = -2, CMA_NO_PID = -3, CMA_WRONG_PROCESS = -4 };
 
-/* What one side tells the other. */
-struct side {
-    _Alignas(APART) _Atomic uint32_t taken; /* slots read from the other's ring */
-    _Alignas(APART) _Atomic uint32_t wake;  /* WAKE_FOR_*: it is not polling; the other clears it */
-    _Alignas(APART) _Atomic uint32_t closed;
+/* What one rank publishes to the other, beside its ring. */
+struct shm_side {
+    _Alignas(LINE_PAIR) _Atomic uint32_t taken; /* slots read from the other's ring */
+    _Alignas(
+        LINE_PAIR) _Atomic uint32_t wake; /* WAKE_FOR_*: it is not polling; the other clears it */
+    _Alignas(LINE_PAIR) _Atomic uint32_t closed;
     _Atomic uint32_t writing;        /* into the other's private memory */
-    _Atomic uint64_t first_live_cts; /* the other must write for no earlier one */
-    _Atomic int32_t cma;
+    _Atomic uint64_t first_live_cts; /* the other rank must not write for an earlier CTS */
+    _Atomic int32_t cma;             /* the outcome of its probe */
     uint64_t cookie, cookie_address; /* the address is 0 under single_copy=off */
     uint64_t segment_address;
-    _Atomic uint32_t chunk_time; /* see copy_select_note */
-    /* 0, or the count of slots written, above the batch's place as bulk_pack gives it. */
+    _Atomic uint32_t chunk_time; /* see copy_select.h */
+    /* 0, or the open batch (batch.h): its slot's count in the high half, and bulk_pack in the low.
+     */
     _Alignas(CACHE_LINE) _Atomic uint64_t open_batch;
 };
 
-enum { SLOTS_BESIDE = (4096 - 2 * sizeof(struct side)) / 2 / CACHE_LINE, LARGEST_PAGE = 64 * KIB };
+enum {
+    SLOTS_IN_FIRST_PAGE = (4096 - 2 * sizeof(struct shm_side)) / 2 / CACHE_LINE,
+    LARGEST_PAGE = 64 * KIB
+};
 
-/* Only the pages that are used take memory. Side 0's ring starts near its end, so a pair that has
- * said little uses one: that of `sides`, with some slots before and after. */
+/* Only the pages that are used take memory. Side 0's ring starts near its end, so a pair with
+ * little traffic touches one page: the one with `sides` and the slots just before and after. */
 struct segment {
-    struct slot unused[SLOTS_BESIDE], slots_of_0[RING_SLOTS];
-    struct side sides[2];
+    struct slot unused[SLOTS_IN_FIRST_PAGE], slots_of_0[RING_SLOTS];
+    struct shm_side sides[2];
     struct slot slots_of_1[RING_SLOTS];
 };
 
@@ -52,7 +58,7 @@ _Static_assert(sizeof(struct segment) <= SEGMENT_BULK_AT, "the slots end before 
 struct shm {
     struct path path;
     struct ring_reader in;
-    struct side *mine, *theirs;
+    struct shm_side *mine, *theirs;
     struct segment *segment;
     uint8_t *bulk;    /* NULL until it is mapped */
     size_t bulk_kept; /* how much of our bulk area may hold pages; 0 while none does */
@@ -64,7 +70,7 @@ struct shm {
     pid_t pid;
     bool can_write;
     uint64_t cookie; /* private, so that reading it proves whose memory was read */
-    uint64_t their_cookie, their_cookie_address, their_view_of_writing;
+    uint64_t their_cookie, their_cookie_address, writing_flag_there;
     unsigned copy_select_turns;
 
     struct {
@@ -75,7 +81,7 @@ struct shm {
         int64_t awaited_until; /* see batch_is_awaited */
     } batch;
 
-    uint64_t announced; /* slots that the other rank cannot sleep through */
+    uint64_t announced; /* slots written before the last wake_with_fence */
     struct ring_writer out;
 };
 
@@ -94,7 +100,7 @@ static inline bool shm_has_queued(const struct shm *shm)
     return !list_empty(&shm->path.queue) || !list_empty(&shm->data);
 }
 
-/* ---- bulk.c: the memory of the bulk areas. After false, the path is broken. ---- */
+/* ---- shm.c: the memory of the bulk areas. If one returns false, it has broken the path. ---- */
 
 bool shm_map_bulk(struct shm *shm);
 
