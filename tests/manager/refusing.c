@@ -159,7 +159,7 @@ CASE(bad_calls_are_refused, .ranks = 2, .start = JOINED)
     EQUAL(wu_cm_connect(NULL, 0, &request), -EINVAL);
     SAME_TEXT(wu_error(), "wu_cm_connect: its first argument is NULL");
     EQUAL(wu_cm_open(NULL, "jobless", NULL, &twin), -EINVAL);
-    SAME_TEXT(wu_error(), "wu_cm_open: its first argument is NULL");
+    SAME_TEXT(wu_error(), "wu_cm_open: the job is NULL");
     EQUAL(wu_cm_open(job, NULL, NULL, &twin), -EINVAL);
     client_open(&client);
     CHECK(wu_cm_open(job, client.name, NULL, &twin) < 0);
