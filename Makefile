@@ -14,8 +14,8 @@ export LONG INSTALL_DEPS SSHD_ROOT
 # Each kind of build has its own directory, so that no target undoes another's options.
 options_release =
 options_test = -DWIREUP_TESTS=ON -DWIREUP_WERROR=ON
-options_sanitize = $(options_test) -DWIREUP_SANITIZE=address,undefined \
-	-DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS="-O1 -g1"
+options_sanitize = -DWIREUP_TESTS=ON -DWIREUP_SANITIZE=address,undefined \
+	-DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS="-Og -g1"
 options_coverage = -DWIREUP_TESTS=ON -DCMAKE_BUILD_TYPE=None -DWIREUP_LTO=OFF \
 	-DCMAKE_C_FLAGS="-Og -g --coverage -fprofile-update=atomic -fprofile-exclude-files=/tests/"
 options_fuzz = -DWIREUP_TESTS=ON -DWIREUP_SANITIZE=address,undefined,fuzzer-no-link \
@@ -24,7 +24,8 @@ options_fuzz = -DWIREUP_TESTS=ON -DWIREUP_SANITIZE=address,undefined,fuzzer-no-l
 # dash and zsh leave the tilde in PREFIX=~/.local.
 home_prefix = $(if $(filter ~ ~/%,$(firstword $(PREFIX))),$(HOME)$(patsubst ~%,%,$(PREFIX)),$(PREFIX))
 full_prefix = $(if $(filter /%,$(home_prefix)),,$(CURDIR)/)$(home_prefix)
-PYTEST = $(PYTHON) -m pytest -q tests/system
+# Without its compiled files, each worker of pytest takes seconds to start.
+PYTEST = PYTHONDONTWRITEBYTECODE= $(PYTHON) -m pytest -q tests/system
 WIREUP = $(BUILD)/release/bin/wireup
 BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
 SCRIPTED = load sweep mcast rdma fabric perftest instructions matrix scale

@@ -47,7 +47,7 @@ void check_all_bytes(const void *buffer, size_t size, int byte)
     CHECK(memcmp(bytes, bytes + 1, size - 1) == 0);
 }
 
-static uint64_t word_at(size_t offset, uint64_t seed)
+__attribute__((always_inline)) static inline uint64_t word_at(size_t offset, uint64_t seed)
 {
     return ((seed + 1) * 0xd1342543de82ef95 + offset) * 0x9e3779b97f4a7c15;
 }
