@@ -1,6 +1,6 @@
 /* wireup report: shows a saved result again. */
 #include "analyze/baseline.h"
-#include "analyze/pair_findings.h"
+#include "analyze/matrix.h"
 #include "commands.h"
 #include "output/output.h"
 

@@ -5,7 +5,6 @@
 
 #include "util/error.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,20 +17,10 @@
 
 enum { LISTED_MAX = 20 };
 
-void baseline_worse(struct comparison *comparison, struct rank_list ranks, const char *format, ...)
+void baseline_add_finding(struct comparison *comparison, struct rank_list ranks, const char *text)
 {
-    char text[1024];
-    va_list arguments;
-
-    if (comparison->listed == LISTED_MAX) {
-        comparison->unlisted++;
-        return;
-    }
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    comparison->listed++;
-    result_add_fault(comparison->result, "worse", ranks, NULL, "%s", text);
+    if (comparison->worse++ < LISTED_MAX)
+        result_add_finding(comparison->result, true, "worse", ranks, NULL, text);
 }
 
 bool baseline_has_worsened(enum compared_figure figure, double before, double after,
@@ -176,10 +165,10 @@ int baseline_compare(struct result *result, const struct result *old, const char
     if (!comparison.compared)
         return fail(EINVAL, "%s and this result have no figure for the same hosts, ports and sizes",
                     old_name);
-    if (comparison.unlisted)
+    if (comparison.worse > LISTED_MAX)
         result_add_fault(result, "worse", NO_RANKS, NULL, "%ld more things got worse",
-                         comparison.unlisted);
-    result->baseline = (struct baseline_summary){keep_text(old_name), comparison.compared,
-                                                 comparison.listed + comparison.unlisted};
+                         comparison.worse - LISTED_MAX);
+    result->baseline =
+        (struct baseline_summary){keep_text(old_name), comparison.compared, comparison.worse};
     return 0;
 }

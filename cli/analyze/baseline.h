@@ -13,13 +13,14 @@ int baseline_compare(struct result *result, const struct result *old, const char
 struct comparison {
     struct result *result;
     const struct result *old;
-    int *former; /* for each rank, what it was in `old`, or -1 */
-    long compared, listed, unlisted;
+    int *former;          /* for each rank, what it was in `old`, or -1 */
+    long compared, worse; /* figures */
 };
 
 /* Adds a finding. Beyond the first few, they are only counted. */
-void baseline_worse(struct comparison *comparison, struct rank_list ranks, const char *format, ...)
-    FORMATS(3, 4);
+void baseline_add_finding(struct comparison *comparison, struct rank_list ranks, const char *text);
+#define baseline_worse(comparison, ranks, ...) \
+    baseline_add_finding(comparison, ranks, keep_format(__VA_ARGS__))
 
 /* In bytes a second, in microseconds, and as a share of what was sent. */
 enum compared_figure { COMPARE_RATE, COMPARE_LATENCY, COMPARE_LOSS };

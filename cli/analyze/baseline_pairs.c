@@ -126,7 +126,7 @@ static struct pairs *bad_pairs_of(const struct pairs *pairs)
 {
     struct pairs *bad = pairs_new(0, 0);
 
-    for (const struct pair *pair = pairs->all; pair < pairs->all + pairs->count; pair++)
+    array_each(pair, *pairs)
         if (badness(pair))
             *ARRAY_ADD(*bad) = *pair;
     qsort(bad->all, bad->count, sizeof *bad->all, by_place);
@@ -171,7 +171,7 @@ static void compare_bad_pairs(struct comparison *comparison, bool *named)
     struct pairs *was_bad = bad_pairs_of(comparison->old->matrix.pairs), *turned = pairs_new(0, 0);
     long *counts = allocate((size_t)pairs->ranks, sizeof *counts);
 
-    for (const struct pair *pair = pairs->all; pair < pairs->all + pairs->count; pair++) {
+    array_each(pair, *pairs) {
         if (!has_turned_bad(comparison, was_bad, pair) ||
             (pair->outcome == SLOW && (named[pair->from] || named[pair->to])))
             continue;
@@ -207,6 +207,6 @@ void baseline_compare_pairs(struct comparison *comparison)
     for (enum rank_median which = SENT; which <= ROUND_TRIP; which++)
         compare_ranks(comparison, which, named);
     compare_bad_pairs(comparison, named);
-    comparison->compared += comparison->listed;
+    comparison->compared += comparison->worse;
     free(named);
 }

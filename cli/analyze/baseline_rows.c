@@ -75,7 +75,7 @@ static void report_row(struct comparison *comparison, const struct compared_row 
     size_t count = (size_t)has_from + has_to; /* NONE sorts first */
 
     baseline_worse(
-        comparison, (struct rank_list){ends + 2 - count, count}, "messages of %s%s%s%s%s: %s",
+        comparison, ((struct rank_list){ends + 2 - count, count}), "messages of %s%s%s%s%s: %s",
         show_size(row->size < 0 ? 0 : (size_t)row->size).text, has_from ? " from " : "",
         result_host(result, row->from), has_to ? " to " : "", result_host(result, row->to), change);
 }

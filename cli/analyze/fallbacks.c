@@ -1,5 +1,5 @@
 /* Pairs that use TCP where a better transport was expected, and ports that were not tested. */
-#include "analyze/fallbacks.h"
+#include "analyze/matrix.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,6 @@
 /* The verdict as findings: who, which way, the evidence, and what to do. */
-#include "analyze/pair_findings.h"
+#include "analyze/matrix.h"
 
-#include "analyze/path_summary.h"
 #include "common/units.h"
 
 #include "util/text.h"

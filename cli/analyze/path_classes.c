@@ -167,7 +167,7 @@ static void prefer_fast_minority(struct path_classes *classes, struct path_class
     struct samples rates = {0};
     int ranks = 0;
 
-    for (const struct pair *pair = pairs->all; pair < pairs->all + pairs->count; pair++) {
+    array_each(pair, *pairs) {
         if (pair->together.bytes_per_s <= bar || class_of(classes, pair) != class)
             continue;
         samples_add(&rates, pair->together.bytes_per_s);

@@ -1,5 +1,5 @@
 /* Sums up the pairs of a matrix. */
-#include "analyze/path_summary.h"
+#include "analyze/matrix.h"
 
 #include "common/samples.h"
 

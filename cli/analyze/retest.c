@@ -153,7 +153,7 @@ static double median_of(const double *speeds)
 
     for (int i = 0; i < RECENT; i++)
         copy[i] = (float)speeds[i];
-    return samples_quantile(&(struct samples){copy, RECENT, RECENT}, 0.5);
+    return samples_quantile(&(struct samples){copy, RECENT}, 0.5);
 }
 
 /* `control` is 0 if there was none. A pair keeps the try in which it compared best. */
@@ -209,17 +209,9 @@ static void keep_better(struct figures *kept, const struct figures *fresh)
 }
 
 struct waiting_pairs {
-    struct pair **all;
-    size_t count, capacity;
+    struct pair **all; /* an ARRAY */
+    size_t count;
 };
-
-static void add_waiting(struct waiting_pairs *waiting, struct pair *pair)
-{
-    if (waiting->count == waiting->capacity)
-        waiting->all =
-            reallocate(waiting->all, waiting->capacity = 2 * waiting->count + 8, sizeof(void *));
-    waiting->all[waiting->count++] = pair;
-}
 
 /* Tests as many as are disjoint, and leaves the others waiting. */
 static void repeat_some(struct retest *retest, struct waiting_pairs *waiting)
@@ -253,11 +245,11 @@ static void add_scattered(const struct retest *retest, const struct cause *rest,
 {
     const struct pairs *pairs = retest->pairs;
 
-    for (struct pair *pair = pairs->all; pair < pairs->all + pairs->count; pair++)
+    array_each(pair, *pairs)
         if (!pair->repeated && !pair->tries && cause_covers(rest, pairs, pair) &&
             verdict_grade(&retest->verdict, pair, rest->symptom) == BAD &&
             !is_suspected(retest, pair))
-            add_waiting(waiting, pair);
+            *ARRAY_ADD(*waiting) = pair;
 }
 
 /* Returns whether it tested anything. */
@@ -268,7 +260,7 @@ static bool test_next_pairs(struct retest *retest)
 
     for (int i = 0; i < retest->verdict.count; i++) {
         if (first[i].next_pair && !is_slowness(first[i].symptom))
-            add_waiting(&waiting, first[i].next_pair);
+            *ARRAY_ADD(waiting) = first[i].next_pair;
         else if (first[i].shape == REST && is_slowness(first[i].symptom) && !first[i].confirmed)
             add_scattered(retest, &first[i], &waiting);
     }

@@ -18,28 +18,11 @@ struct scope {
 void scope_open(struct scope *scope);
 void scope_close(struct scope *scope);
 
-enum grade scope_grade(const struct scope *scope, int from, int to);
-
 /* The host of a rank that talks over the network; within a host, the rank itself. */
 static inline int scope_unit(const struct scope *scope, int rank)
 {
     return scope->node < 0 ? scope->pairs->nodes[rank] : rank;
 }
-
-/* Pairs that go one way between `near` and `far`. A NULL `far` is every rank outside `near`. */
-struct cut {
-    const bool *near, *far;
-    unsigned way;
-};
-
-struct pair_counts scope_count(const struct scope *scope, struct cut cut);
-
-/* Takes these pairs out of the scope. */
-void scope_remove(struct scope *scope, struct cut cut);
-
-/* Tests alone may keep clearing pairs that were bad in their rounds. Then the rounds were at fault,
- * and this masks the bad pairs that are still untested. Returns whether it did. */
-bool scope_mask_untested(struct scope *scope, struct cut cut, const struct pair_counts *counts);
 
 /* Adds causes until no bad pair is left. */
 void scope_cover(struct scope *scope, struct verdict *verdict);

@@ -5,11 +5,7 @@
 
 void samples_add(struct samples *samples, double value)
 {
-    if (samples->count == samples->capacity) {
-        samples->capacity = 2 * samples->capacity + 16;
-        samples->all = reallocate(samples->all, samples->capacity, sizeof *samples->all);
-    }
-    samples->all[samples->count++] = (float)value;
+    *ARRAY_ADD(*samples) = (float)value;
 }
 
 void samples_free(struct samples *samples)

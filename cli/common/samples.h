@@ -2,12 +2,12 @@
 #ifndef WIREUP_CLI_COMMON_SAMPLES_H
 #define WIREUP_CLI_COMMON_SAMPLES_H
 
-#include "common/common.h"
+#include "common/array.h"
 
 /* All zeros is empty. */
 struct samples {
-    float *all;
-    size_t count, capacity;
+    float *all; /* an ARRAY */
+    size_t count;
 };
 
 void samples_add(struct samples *samples, double value);

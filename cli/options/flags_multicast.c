@@ -56,12 +56,6 @@ static bool set_standalone(struct options *options, const char *value)
     return pick(names, value, &options->test.multicast.standalone);
 }
 
-static bool set_find_rate(struct options *options, const char *value)
-{
-    (void)value;
-    return options->test.multicast.find_rate = true;
-}
-
 static bool set_max_loss(struct options *options, const char *value)
 {
     struct multicast_options *multicast = &options->test.multicast;
@@ -74,19 +68,19 @@ static bool set_max_loss(struct options *options, const char *value)
 }
 
 const struct flag multicast_flags[] = {
-    {"--rate", "R", TAKES_MULTICAST, set_rate, "each sender's even pace (default: flat out)",
+    {"--rate", "R", TAKES_MULTICAST, CALLS(set_rate), "each sender's even pace (default: flat out)",
      "a rate such as 200Mbit or 1GB, or a number of datagrams a second"},
-    {"--find-rate", NULL, TAKES_MULTICAST, set_find_rate,
+    {"--find-rate", NULL, TAKES_MULTICAST, STORES(SWITCH, test.multicast.find_rate),
      "search for the highest rate without loss, up to --rate", NULL},
-    {"--senders", "N", TAKES_MULTICAST, set_senders,
+    {"--senders", "N", TAKES_MULTICAST, CALLS(set_senders),
      "ranks 0 to N-1 send (default 1); if all do, all receive too", "a number above 0"},
-    {"--group", "ADDRESS", TAKES_MULTICAST, set_group, "the group (default: one of this job's own)",
-     "239.1.2.3[:PORT], ff15::77, or an MGID"},
-    {"--medium", "NAME", TAKES_MULTICAST, set_medium,
+    {"--group", "ADDRESS", TAKES_MULTICAST, CALLS(set_group),
+     "the group (default: one of this job's own)", "239.1.2.3[:PORT], ff15::77, or an MGID"},
+    {"--medium", "NAME", TAKES_MULTICAST, CALLS(set_medium),
      "what carries the group, as does --transport (default: verbs if all have it)", "udp or verbs"},
-    {"--standalone", "ROLE", TAKES_MULTICAST, set_standalone,
+    {"--standalone", "ROLE", TAKES_MULTICAST, CALLS(set_standalone),
      "no job and no handshake: needs only --group", "send or receive"},
-    {"--max-loss", "PERCENT", TAKES_MULTICAST, set_max_loss, "exit 1 if a receiver loses more",
-     "0 to 100"},
+    {"--max-loss", "PERCENT", TAKES_MULTICAST, CALLS(set_max_loss),
+     "exit 1 if a receiver loses more", "0 to 100"},
     {0},
 };

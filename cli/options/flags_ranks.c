@@ -27,12 +27,6 @@ static bool set_binding(struct options *options, const char *value)
     return found >= 0;
 }
 
-static bool set_keep_going(struct options *options, const char *value)
-{
-    (void)value;
-    return options->keep_going = true;
-}
-
 static bool keep_setting(struct options *options, const char *name, const char *value)
 {
     assignment_set(&options->settings, name, value);
@@ -95,17 +89,6 @@ static bool set_variable(struct options *options, const char *value)
     return good;
 }
 
-static bool set_label(struct options *options, const char *value)
-{
-    (void)value;
-    return options->label = true;
-}
-
-static bool set_grace(struct options *options, const char *value)
-{
-    return parse_seconds(value, &options->grace);
-}
-
 /* Adds the default port, and the brackets that an IPv6 address then needs. */
 static bool set_root(struct options *options, const char *address)
 {
@@ -141,32 +124,34 @@ static bool set_join(struct options *options, const char *value)
 }
 
 const struct flag rank_flags[] = {
-    {"-n", "N", TAKES_RANKS, set_ranks,
+    {"-n", "N", TAKES_RANKS, CALLS(set_ranks),
      "how many ranks (default 2, or one for each slot of the hosts)", "a number from 1 to 1048576"},
-    {"--hosts", "LIST", TAKES_RANKS, set_hosts, "start the ranks on these hosts, over ssh",
+    {"--hosts", "LIST", TAKES_RANKS, CALLS(set_hosts), "start the ranks on these hosts, over ssh",
      "a list such as a,b:4,user@c or n[01-16]; :4 means four slots"},
-    {"--hostfile", "FILE", TAKES_RANKS, set_hostfile, "the same, from a file",
+    {"--hostfile", "FILE", TAKES_RANKS, CALLS(set_hostfile), "the same, from a file",
      "a host file as for MPI or a scheduler, /etc/hosts, an Ansible inventory or a table"},
-    {"--rsh", "COMMAND", TAKES_RANKS, set_rsh, "use this in place of ssh, as COMMAND HOST LINE",
+    {"--rsh", "COMMAND", TAKES_RANKS, CALLS(set_rsh),
+     "use this in place of ssh, as COMMAND HOST LINE",
      "a program and its arguments, such as 'ssh -F config'"},
-    {"-x", "NAME[=VALUE]", TAKES_RANKS, set_variable,
+    {"-x", "NAME[=VALUE]", TAKES_RANKS, CALLS(set_variable),
      "give the ranks this variable; may be repeated", "one NAME=VALUE, or NAME for its value here"},
-    {"--listen", "[ADDRESS]", TAKES_MEETING, set_listen,
+    {"--listen", "[ADDRESS]", TAKES_MEETING, CALLS(set_listen),
      "be rank 0, and wait for the others to --join (default port " DEFAULT_PORT ")",
      "PORT, HOST, HOST:PORT, [IPV6]:PORT or a socket's path"},
-    {"--join", "ADDRESS", TAKES_MEETING, set_join,
+    {"--join", "ADDRESS", TAKES_MEETING, CALLS(set_join),
      "join a rank 0 that listens; the test and its options come from there",
      "HOST, HOST:PORT, [IPV6]:PORT or a socket's path"},
-    {"--bind", "HOW", TAKES_RANKS, set_binding,
+    {"--bind", "HOW", TAKES_RANKS, CALLS(set_binding),
      "auto divides the cores among the ranks; core gives each just one", "auto, core or none"},
-    {"--keep-going", NULL, TAKES_RANKS, set_keep_going,
+    {"--keep-going", NULL, TAKES_RANKS, STORES(SWITCH, keep_going),
      "let the other ranks run on when one fails (check and perf always do)", NULL},
-    {"--label", NULL, TAKES_PROGRAM, set_label, "start each line of output with its rank", NULL},
-    {"--grace", "T", TAKES_PROGRAM, set_grace,
+    {"--label", NULL, TAKES_PROGRAM, STORES(SWITCH, label),
+     "start each line of output with its rank", NULL},
+    {"--grace", "T", TAKES_PROGRAM, STORES(TIME, grace),
      "how long ranks have between SIGTERM and SIGKILL (default 2 s)", A_TIME},
-    {"--transport", "LIST", TAKES_RANKS, set_transport, "the same as --set transports=LIST",
+    {"--transport", "LIST", TAKES_RANKS, CALLS(set_transport), "the same as --set transports=LIST",
      "transports separated by commas, best first"},
-    {"--set", "NAME=VALUE", TAKES_RANKS, set_setting, "a library setting; may be repeated",
+    {"--set", "NAME=VALUE", TAKES_RANKS, CALLS(set_setting), "a library setting; may be repeated",
      "NAME=VALUE, for a setting that wireup --help lists"},
     {0},
 };

@@ -9,30 +9,6 @@
 
 #define A_FILE "a file name, or - for standard output"
 
-/* A forgotten file name must not turn the next option into one. */
-static bool set_file(const char **file, const char *value)
-{
-    if (!*value || (value[0] == '-' && value[1]))
-        return false;
-    *file = value;
-    return true;
-}
-
-static bool set_json(struct options *options, const char *value)
-{
-    return set_file(&options->outputs.json, value);
-}
-
-static bool set_csv(struct options *options, const char *value)
-{
-    return set_file(&options->outputs.csv, value);
-}
-
-static bool set_html(struct options *options, const char *value)
-{
-    return set_file(&options->outputs.html, value);
-}
-
 static bool set_abridge(struct options *options, const char *value)
 {
     (void)value;
@@ -47,28 +23,18 @@ static bool set_no_abridge(struct options *options, const char *value)
     return true;
 }
 
-static bool set_baseline(struct options *options, const char *value)
-{
-    return set_file(&options->baseline, value);
-}
-
-static bool set_rejudge(struct options *options, const char *value)
-{
-    (void)value;
-    return options->rejudge = true;
-}
-
 const struct flag report_flags[] = {
-    {"--json", "FILE", TAKES_JSON, set_json, "save the result as JSON", A_FILE},
-    {"--csv", "FILE", TAKES_CSV, set_csv, "save the result's rows as CSV", A_FILE},
-    {"--html", "FILE", TAKES_JSON, set_html, "save the result as a page that needs no other file",
+    {"--json", "FILE", TAKES_JSON, STORES(FILE, outputs.json), "save the result as JSON", A_FILE},
+    {"--csv", "FILE", TAKES_CSV, STORES(FILE, outputs.csv), "save the result's rows as CSV",
      A_FILE},
-    {"--abridge", NULL, TAKES_ABRIDGE, set_abridge,
+    {"--html", "FILE", TAKES_JSON, STORES(FILE, outputs.html),
+     "save the result as a page that needs no other file", A_FILE},
+    {"--abridge", NULL, TAKES_ABRIDGE, CALLS(set_abridge),
      "in JSON, keep only the suspect pairs (the default above 256 ranks)", NULL},
-    {"--no-abridge", NULL, TAKES_ABRIDGE, set_no_abridge, "keep every pair", NULL},
-    {"--baseline", "FILE", TAKES_SAVED, set_baseline, "say what has got worse since this result",
-     "a file that --json saved"},
-    {"--rejudge", NULL, TAKES_SAVED, set_rejudge,
+    {"--no-abridge", NULL, TAKES_ABRIDGE, CALLS(set_no_abridge), "keep every pair", NULL},
+    {"--baseline", "FILE", TAKES_SAVED, STORES(FILE, baseline),
+     "say what has got worse since this result", "a file that --json saved"},
+    {"--rejudge", NULL, TAKES_SAVED, STORES(SWITCH, rejudge),
      "for check and perf matrix: take the verdict afresh, as a threshold also does", NULL},
     {0},
 };

@@ -12,26 +12,9 @@ static bool set_sizes(struct options *options, const char *value)
     return parse_sizes(value, &options->test.sizes);
 }
 
-static bool set_verify(struct options *options, const char *value)
-{
-    (void)value;
-    return options->test.verify = true;
-}
-
-static bool set_each_port(struct options *options, const char *value)
-{
-    (void)value;
-    return options->test.each_port = true;
-}
-
 static bool set_count(struct options *options, const char *value)
 {
     return text_to_int(value, 1, LONG_MAX, &options->test.count);
-}
-
-static bool set_duration(struct options *options, const char *value)
-{
-    return parse_seconds(value, &options->test.duration);
 }
 
 static bool set_operation(struct options *options, const char *value)
@@ -42,31 +25,22 @@ static bool set_operation(struct options *options, const char *value)
     return found >= 0;
 }
 
-static bool set_max_latency(struct options *options, const char *value)
-{
-    return parse_seconds(value, &options->test.max_latency);
-}
-
-static bool set_min_bandwidth(struct options *options, const char *value)
-{
-    return parse_rate(value, &options->test.min_bandwidth);
-}
-
 const struct flag test_flags[] = {
-    {"-s", "SIZES", TAKES_MESSAGES, set_sizes, "message sizes, up to 64 of them",
+    {"-s", "SIZES", TAKES_MESSAGES, CALLS(set_sizes), "message sizes, up to 64 of them",
      "8, 64K, 1MiB, a list 8,4K or a doubling range 8:1M"},
-    {"--count", "N", TAKES_TIMING, set_count, "messages for each figure", "a number above 0"},
-    {"--duration", "T", TAKES_TIMING, set_duration,
+    {"--count", "N", TAKES_TIMING, CALLS(set_count), "messages for each figure",
+     "a number above 0"},
+    {"--duration", "T", TAKES_TIMING, STORES(TIME, test.duration),
      "time for each figure (default: until it is stable)", A_TIME},
-    {"--op", "OP", TAKES_OPERATION, set_operation, "two-sided (the default) or one-sided",
+    {"--op", "OP", TAKES_OPERATION, CALLS(set_operation), "two-sided (the default) or one-sided",
      "send, write or read"},
-    {"--verify", NULL, TAKES_MESSAGES, set_verify, "write and check every byte (check always does)",
-     NULL},
-    {"--each-port", NULL, TAKES_EACH_PORT, set_each_port,
+    {"--verify", NULL, TAKES_MESSAGES, STORES(SWITCH, test.verify),
+     "write and check every byte (check always does)", NULL},
+    {"--each-port", NULL, TAKES_EACH_PORT, STORES(SWITCH, test.each_port),
      "test every RDMA port, or else every interface, against its counterpart on each host", NULL},
-    {"--max-latency", "T", TAKES_MAX_LATENCY, set_max_latency, "exit 1 if a median is above this",
-     A_TIME},
-    {"--min-bandwidth", "R", TAKES_MIN_BANDWIDTH, set_min_bandwidth,
+    {"--max-latency", "T", TAKES_MAX_LATENCY, STORES(TIME, test.max_latency),
+     "exit 1 if a median is above this", A_TIME},
+    {"--min-bandwidth", "R", TAKES_MIN_BANDWIDTH, STORES(RATE, test.min_bandwidth),
      "exit 1 if a bandwidth is below this", "a rate such as 200Mbit, 10Gbit, 1.5GB or 1GiB"},
     {0},
 };

@@ -120,13 +120,30 @@ static void refuse_word(struct options *options, unsigned groups, const char *wo
                    (int)strcspn(word, "="), word, names);
 }
 
+static bool perform(struct options *options, const struct flag_action *action, const char *value)
+{
+    void *member = (char *)options + action->offset;
+
+    if (action->set)
+        return action->set(options, value);
+    if (action->kind == STORE_SWITCH)
+        return *(bool *)member = true;
+    if (action->kind != STORE_FILE)
+        return (action->kind == STORE_TIME ? parse_seconds : parse_rate)(value, member);
+    /* A forgotten file name must not turn the next option into one. */
+    if (!*value || (value[0] == '-' && value[1]))
+        return false;
+    *(const char **)member = value;
+    return true;
+}
+
 static void apply(struct options *options, const struct flag *option, const char *value)
 {
     if (!option->value && value)
         options_refuse(options, "%s takes no value", option->name);
     else if (value_kind(option) == required_argument && !value)
         options_refuse(options, "%s needs a value: %s", option->name, option->choices);
-    else if (!option->set(options, value ? value : ""))
+    else if (!perform(options, &option->action, value ? value : ""))
         options_refuse(options, "%s cannot be \"%s\": give %s", option->name, value,
                        option->choices);
     else if (option->group & TEST_GROUPS)

@@ -87,7 +87,7 @@ static void print_map(const struct result *result, struct map *map, int rail)
     int width = map->side <= SPACED_MAX ? 2 : 1;
 
     memset(map->counts, 0, sizeof map->counts);
-    for (const struct pair *pair = pairs->all; pair < pairs->all + pairs->count; pair++)
+    array_each(pair, *pairs)
         if (pair->rail == rail)
             map->counts[pair->from / map->block][pair->to / map->block][mark_of(pair)]++;
     putchar('\n');

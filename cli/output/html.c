@@ -143,7 +143,7 @@ static void write_pairs(FILE *file, const struct result *result)
     json_int_t count = 0;
 
     write_cells(file, pairs, runs);
-    for (const struct pair *pair = pairs->all; pair < pairs->all + pairs->count; pair++)
+    array_each(pair, *pairs)
         if (pair->outcome != LOST && (pair->outcome > PASSED || pair->fallback) &&
             count++ < SUSPECTS_LISTED)
             json_array_append_new(suspects, pair_to_json(&result->matrix, pair));

@@ -1,7 +1,7 @@
 /* Reads a saved result, and checks all that its layout will rely on. */
 #include "output/json.h"
 
-#include "analyze/path_summary.h"
+#include "analyze/matrix.h"
 #include "launch/hosts/plain_text.h"
 
 #include "util/error.h"

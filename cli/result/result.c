@@ -3,13 +3,10 @@
 
 #include "util/text.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <wireup/wireup.h>
-
-enum { TEXT_MAX = 2048 };
 
 const struct field counter_fields[] = {
     FIELD(struct port_counter, rank),     FIELD(struct port_counter, host),
@@ -87,44 +84,17 @@ struct words show_ranks_with_hosts(const struct result *result, struct rank_list
     return words;
 }
 
-FORMATS(5, 0)
-static struct finding *add_finding(struct result *result, const char *kind, struct rank_list ranks,
-                                   const char *advice, const char *format, va_list arguments)
+void result_add_finding(struct result *result, bool fault, const char *kind, struct rank_list ranks,
+                        const char *advice, const char *text)
 {
     struct finding *finding = ARRAY_ADD(result->findings);
-    char text[TEXT_MAX];
 
-    vsnprintf(text, sizeof text, format, arguments);
-    *finding = (struct finding){kind, .text = keep_text(text),
-                                .advice = keep_text(advice ? advice : ""), .fault = true};
+    *finding =
+        (struct finding){kind, .text = text, .advice = keep_text(or_empty(advice)), .fault = fault};
     array_each(rank, ranks)
         *ARRAY_ADD(finding->ranks) = *rank;
-    return finding;
-}
-
-struct finding *result_add_fault(struct result *result, const char *kind, struct rank_list ranks,
-                                 const char *advice, const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    struct finding *finding = add_finding(result, kind, ranks, advice, format, arguments);
-    va_end(arguments);
-    if (result->status == STATUS_OK)
+    if (fault && result->status == STATUS_OK)
         result->status = STATUS_FAULT;
-    return finding;
-}
-
-struct finding *result_add_note(struct result *result, const char *kind, struct rank_list ranks,
-                                const char *advice, const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    struct finding *finding = add_finding(result, kind, ranks, advice, format, arguments);
-    va_end(arguments);
-    finding->fault = false;
-    return finding;
 }
 
 void finding_free(struct finding *finding)
@@ -154,15 +124,11 @@ void result_remove_findings(struct result *result, bool (*matches)(const struct 
     result->findings.count = kept;
 }
 
-void result_fail(struct result *result, enum status status, const char *advice, const char *format,
-                 ...)
+void result_add_failure(struct result *result, enum status status, const char *advice,
+                        const char *text)
 {
-    const char *kind = status == STATUS_USAGE ? "usage" : "error";
-    va_list arguments;
-
-    va_start(arguments, format);
-    const char *text = add_finding(result, kind, NO_RANKS, advice, format, arguments)->text;
-    va_end(arguments);
+    result_add_finding(result, true, status == STATUS_USAGE ? "usage" : "error", NO_RANKS, advice,
+                       text);
     say("%s%s%s", text, advice ? ". " : "", advice ? advice : "");
     result->status = status;
     result->complete = false;

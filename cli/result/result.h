@@ -97,11 +97,15 @@ const char *result_host(const struct result *result, int rank);
 /* As "rank 3 (n03)" or "ranks 0 (n00) and 3 (n03)". More than two are as from show_ranks. */
 struct words show_ranks_with_hosts(const struct result *result, struct rank_list ranks);
 
-/* These copy `ranks`. `advice` may be NULL. A fault makes the exit status 1. */
-struct finding *result_add_fault(struct result *result, const char *kind, struct rank_list ranks,
-                                 const char *advice, const char *format, ...) FORMATS(5, 6);
-struct finding *result_add_note(struct result *result, const char *kind, struct rank_list ranks,
-                                const char *advice, const char *format, ...) FORMATS(5, 6);
+/* It copies `ranks`. `advice` may be NULL. A fault makes the exit status 1. */
+void result_add_finding(struct result *result, bool fault, const char *kind, struct rank_list ranks,
+                        const char *advice, const char *text);
+
+/* The same, with a text as for printf. */
+#define result_add_fault(result, kind, ranks, advice, ...) \
+    result_add_finding(result, true, kind, ranks, advice, keep_format(__VA_ARGS__))
+#define result_add_note(result, kind, ranks, advice, ...) \
+    result_add_finding(result, false, kind, ranks, advice, keep_format(__VA_ARGS__))
 
 void finding_free(struct finding *finding);
 
@@ -109,8 +113,10 @@ void finding_free(struct finding *finding);
 void result_remove_findings(struct result *result, bool (*matches)(const struct finding *finding));
 
 /* Says why the command cannot go on, and records it. `advice` may be NULL. */
-void result_fail(struct result *result, enum status status, const char *advice, const char *format,
-                 ...) FORMATS(4, 5);
+void result_add_failure(struct result *result, enum status status, const char *advice,
+                        const char *text);
+#define result_fail(result, status, advice, ...) \
+    result_add_failure(result, status, advice, keep_format(__VA_ARGS__))
 
 /* Records that a signal cut the run short. */
 void result_interrupted(struct result *result);

@@ -1,10 +1,11 @@
-/* One run of a test. */
-#include "bench/coordinator/session.h"
-
+/* One run of a test. A process that is not yet a rank starts the ranks. They join, rank 0 sends the
+ * plan, they work, and rank 0 shows the result. */
 #include "bench/coordinator/startup.h"
 #include "launch/launcher.h"
+#include "launch/local/spawn.h"
 #include "output/output.h"
 
+#include "util/error.h"
 #include "util/settings.h"
 
 #include <stdlib.h>
@@ -278,12 +279,95 @@ static int take_part(struct session *session)
     return status;
 }
 
-int session_run(const struct command *command, struct options *options)
-{
-    struct session session = {
-        .command = command, .options = options, .result = result_new(command->name)};
+/* ---- Starting the ranks, and showing the result for a rank 0 that is lost or remote ---- */
 
-    int status = take_part(&session);
+static int output_failure(const void *arg, const char *why, enum status status)
+{
+    const struct session *session = arg;
+    struct result result = result_new(session->command->name);
+
+    result_fail(&result, status, NULL, "%s", why);
+    find_lost_hosts(&result, &session->options->placement);
+    int exit_status = result_output(&result, &session->options->outputs);
+    result_free(&result);
+    return exit_status;
+}
+
+static int output_remote_result(const void *arg, const char *json, int status)
+{
+    const struct session *session = arg;
+    const struct options *options = session->options;
+    struct result result;
+
+    if (result_parse(&result, json, "what it sent") < 0) {
+        error_set("rank 0 gave no report: %s", error_text());
+        return output_failure(session, error_text(), STATUS_CANNOT_RUN);
+    }
+    result.status = (enum status)status;
+    find_lost_hosts(&result, &options->placement);
+    status = result_output(&result, &options->outputs);
+    result_free(&result);
+    return status;
+}
+
+/* For ranks on other hosts, which hand their result to this process as JSON. It has no settings,
+ * and so no key. Free it with free_words. */
+static char **remote_command_line(const struct command *command, const struct options *options)
+{
+    enum { OTHER_WORDS = 6 };
+    char **words = allocate(options->test_words.count + OTHER_WORDS, sizeof *words), **next = words;
+    const char *space = strchrnul(command->name, ' ');
+    const struct outputs *outputs = &options->outputs;
+
+    *next++ = new_text("wireup");
+    *next++ = new_text("%.*s", (int)(space - command->name), command->name);
+    if (*space)
+        *next++ = new_text("%s", space + 1);
+    array_each(word, options->test_words)
+        *next++ = new_text("%s", *word);
+    /* All that is saved here is made from that JSON. */
+    if (command->options & TAKES_ABRIDGE &&
+        (outputs->csv || outputs->html || outputs->abridge == ABRIDGE_NEVER))
+        *next++ = new_text("--no-abridge");
+    *next = new_text("--json=-");
+    return words;
+}
+
+/* On this host, each rank runs this same command line. */
+static int start_ranks(const struct session *session)
+{
+    const struct test *test = session->command->test;
+    struct options *options = session->options;
+    bool is_remote = options->hosts.count > 0;
+
+    options->command_line[0] = own_path();
+    options->program =
+        is_remote ? remote_command_line(session->command, options) : options->command_line;
+    options->keep_going = test && test->allows_absent;
+    /* Left to the scheduler, a pair often shares one CPU, and its latency grows tenfold. */
+    if (options->binding == BIND_AUTO && test && test->takes_turns)
+        options->binding = BIND_APART;
+    spawn_forget_outer_job();
+    int status = launcher_run(options_for_launch(options),
+                              &(struct reporter){output_failure, output_remote_result, session});
+    if (is_remote)
+        free_words(options->program);
+    return status < 0 ? output_failure(session, error_text(), STATUS_CANNOT_RUN) : status;
+}
+
+int test_main(const struct command *command, struct options *options)
+{
+    const struct test *test = command->test;
+    const char *mistake = test && test->check_options ? test->check_options(&options->test) : NULL;
+
+    if (mistake)
+        options_refuse(options, "%s", mistake);
+    if (mistake || !startup_prepare(options, test))
+        return STATUS_USAGE;
+    if (startup_saves(options) && !options_check_files(options))
+        return STATUS_USAGE;
+    struct session session = {command, options, .result = result_new(command->name)};
+    int status = startup_is_rank(options) ? take_part(&session) : start_ranks(&session);
     result_free(&session.result);
     return status;
 }

@@ -2,8 +2,7 @@
  * the suspect ones again. */
 #include "bench/matrix/matrix.h"
 
-#include "analyze/fallbacks.h"
-#include "analyze/pair_findings.h"
+#include "analyze/matrix.h"
 #include "analyze/retest.h"
 #include "bench/matrix/pair_test.h"
 #include "bench/matrix/rails.h"

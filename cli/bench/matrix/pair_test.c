@@ -5,8 +5,6 @@
 
 #include "api/fresh_path.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,18 +32,12 @@ static const char *shorten(const char *text, size_t longest)
     return keep_format("%.*s ...", (int)(space ? (size_t)(space - text) : longest), text);
 }
 
-void pair_test_fail(struct pair_test *test, enum outcome outcome, const char *format, ...)
+void pair_test_set_failure(struct pair_test *test, enum outcome outcome, const char *why)
 {
-    char text[2 * REASON_MAX];
-    va_list arguments;
-
     if (test->reply.outcome != PASSED)
         return;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
     test->reply.outcome = outcome;
-    test->reply.failure = shorten(text, REASON_MAX);
+    test->reply.failure = shorten(why, REASON_MAX);
 }
 
 bool pair_test_sync(struct pair_test *test, struct bytes *bytes, double seconds)

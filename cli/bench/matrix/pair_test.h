@@ -49,8 +49,9 @@ struct pair_reply pair_test_run(const struct pair_plan *plan, struct relay *rela
                                 struct pair_order order);
 
 /* Notes a failure, unless there has been one. */
-void pair_test_fail(struct pair_test *test, enum outcome outcome, const char *format, ...)
-    FORMATS(3, 4);
+void pair_test_set_failure(struct pair_test *test, enum outcome outcome, const char *why);
+#define pair_test_fail(test, outcome, ...) \
+    pair_test_set_failure(test, outcome, keep_format(__VA_ARGS__))
 
 /* Makes the two ranks agree on the outcome so far, and returns whether both have passed. Unless
  * `bytes` is NULL, it is replaced by the partner's. `seconds` is as for relay_exchange. */

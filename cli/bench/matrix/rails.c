@@ -1,7 +1,7 @@
 /* Sorts the ranks' ports into rails. */
 #include "bench/matrix/rails.h"
 
-#include "analyze/fallbacks.h"
+#include "analyze/matrix.h"
 
 #include <stdlib.h>
 

@@ -43,7 +43,7 @@ static const struct field reply_fields[] = {
 
 /* ---- Rank 0 ---- */
 
-struct pair_test {
+struct lat_bw_test {
     struct coordinator *coordinator;
     const struct test_options *options;
     struct result *result;
@@ -58,7 +58,7 @@ struct pair_test {
 };
 
 /* Has both sides make their buffers and exchange keys. */
-static bool set_up(struct pair_test *test, int peer, size_t size)
+static bool set_up(struct lat_bw_test *test, int peer, size_t size)
 {
     struct coordinator *coordinator = test->coordinator;
     struct transfer *transfer = &test->transfer;
@@ -79,7 +79,7 @@ static bool set_up(struct pair_test *test, int peer, size_t size)
     return false;
 }
 
-static bool run_batch(struct pair_test *test, int peer)
+static bool run_batch(struct lat_bw_test *test, int peer)
 {
     struct coordinator *coordinator = test->coordinator;
     struct transfer_order order = {.count = pacer_next(&test->pacer)};
@@ -105,7 +105,7 @@ static double microseconds(double seconds)
     return round(seconds * 1e10) / 1e4;
 }
 
-static void add_row(struct pair_test *test, int peer, size_t size)
+static void add_row(struct lat_bw_test *test, int peer, size_t size)
 {
     const struct histogram *latencies = test->latencies;
     wu_job *job = test->coordinator->job;
@@ -127,7 +127,7 @@ static void add_row(struct pair_test *test, int peer, size_t size)
     row->max_us = microseconds(latencies->max);
 }
 
-static void measure(struct pair_test *test, int peer, size_t size)
+static void measure(struct lat_bw_test *test, int peer, size_t size)
 {
     double budget = fmin(fmax(RUN_BUDGET / test->rows_due, LEAST_BUDGET), MOST_BUDGET);
 
@@ -151,12 +151,12 @@ static void lead(struct coordinator *coordinator, const struct test_options *opt
                  struct result *result, enum transfer_mode mode)
 {
     const struct sizes *sizes = options_sizes(options);
-    struct pair_test test = {.coordinator = coordinator,
-                             .options = options,
-                             .result = result,
-                             .mode = mode,
-                             .rows_due = sizes->count * (coordinator->size - 1),
-                             .latencies = allocate(1, sizeof(struct histogram))};
+    struct lat_bw_test test = {.coordinator = coordinator,
+                               .options = options,
+                               .result = result,
+                               .mode = mode,
+                               .rows_due = sizes->count * (coordinator->size - 1),
+                               .latencies = allocate(1, sizeof(struct histogram))};
 
     if (options->max_latency >= 1)
         say("warning: --max-latency is %g seconds; for microseconds write %gus",

@@ -340,7 +340,7 @@ static double median_us(struct feedback_log *log)
 
     if (!count)
         return NAN;
-    double round_trip = samples_quantile(&(struct samples){log->samples, count, count}, 0.5);
+    double round_trip = samples_quantile(&(struct samples){log->samples, count}, 0.5);
     return round(round_trip / 2 * 1e8) / 100;
 }
 

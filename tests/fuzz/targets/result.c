@@ -2,7 +2,7 @@
 #include "fuzz.h"
 
 #include "analyze/baseline.h"
-#include "analyze/pair_findings.h"
+#include "analyze/matrix.h"
 #include "output/output.h"
 
 enum { JUDGED_RANKS_MAX = 64 };
