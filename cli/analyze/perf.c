@@ -113,7 +113,8 @@ void judge_senders(struct result *result, const struct test_options *options)
                 any_passes(&result->perf.senders, row->size, options)
                     ? "Other senders are fast enough, so suspect this one's link: wireup perf "
                       "matrix tests it alone."
-                    : "Every sender is too slow, so they share a bottleneck: wireup perf matrix "
+                    : "Every sender is too slow, so they probably share a bottleneck: wireup perf "
+                      "matrix "
                       "shows what each does alone.",
                 "%s, messages of %s: %s", show_ranks_with_hosts(result, RANKS(row->from)).text,
                 size_of(row).text, describe_miss(row, options));

@@ -28,7 +28,7 @@ static const struct field order_fields[] = {
 static const struct field reply_fields[] = {
     FIELD(struct bcast_reply, has_memory), FIELD(struct bcast_reply, corrupt), {0}};
 
-struct bcast_test {
+struct bcast_state {
     struct coordinator *coordinator;
     const struct test_options *options;
     void *buffer;
@@ -37,7 +37,7 @@ struct bcast_test {
     long corrupt;
 };
 
-static struct bcast_reply set_up(struct bcast_test *test, size_t size)
+static struct bcast_reply set_up(struct bcast_state *test, size_t size)
 {
     long corrupt = test->corrupt;
 
@@ -51,7 +51,7 @@ static struct bcast_reply set_up(struct bcast_test *test, size_t size)
 }
 
 /* It ends with a barrier, so it lasts until the slowest rank has the data. */
-static int run_batch(struct bcast_test *test, long count)
+static int run_batch(struct bcast_state *test, long count)
 {
     bool verify = test->options->verify, is_root = test->coordinator->rank == 0;
 
@@ -73,7 +73,7 @@ static int run_batch(struct bcast_test *test, long count)
 
 /* Has every rank make a buffer of `size`, and say what arrived corrupt in its old one. Returns
  * whether all could. */
-static bool change_size(struct bcast_test *test, size_t size, struct result *result)
+static bool change_size(struct bcast_state *test, size_t size, struct result *result)
 {
     struct coordinator *coordinator = test->coordinator;
     double deadline = now() + coordinator->limit + (double)size / 1e8;
@@ -99,7 +99,8 @@ static bool change_size(struct bcast_test *test, size_t size, struct result *res
     return all_ready;
 }
 
-static void add_row(const struct bcast_test *test, const struct pacer *pacer, struct result *result)
+static void add_row(const struct bcast_state *test, const struct pacer *pacer,
+                    struct result *result)
 {
     wu_job *job = test->coordinator->job;
     const char *means = wu_peer_info(job, 0, "broadcast");
@@ -124,7 +125,7 @@ static void report_failed_batch(struct coordinator *coordinator, struct result *
         result_fail(result, STATUS_CANNOT_RUN, NULL, "%s", why);
 }
 
-static bool measure(struct bcast_test *test, struct result *result, int done, int due)
+static bool measure(struct bcast_state *test, struct result *result, int done, int due)
 {
     struct pacer pacer = pacer_start(test->options->count, test->options->duration, BUDGET);
     int rc = 0;
@@ -149,7 +150,7 @@ static void lead(struct coordinator *coordinator, const struct test_options *opt
                  struct result *result)
 {
     const struct sizes *sizes = options_sizes(options);
-    struct bcast_test test = {.coordinator = coordinator, .options = options};
+    struct bcast_state test = {.coordinator = coordinator, .options = options};
     bool going = true;
 
     result->verify = options->verify;
@@ -165,7 +166,7 @@ static void lead(struct coordinator *coordinator, const struct test_options *opt
 
 static void follow(struct coordinator *coordinator, const struct test_options *options)
 {
-    struct bcast_test test = {.coordinator = coordinator, .options = options};
+    struct bcast_state test = {.coordinator = coordinator, .options = options};
     struct bcast_order order;
 
     while (coordinator_next_order(coordinator, INFINITY, order_fields, &order)) {

@@ -83,7 +83,7 @@ static struct mcast_reply carry_out(struct mcast_rank *self, const struct mcast_
 
 /* ---- Rank 0 ---- */
 
-struct mcast_test {
+struct mcast_state {
     struct coordinator *coordinator;
     const struct test_options *options;
     struct result *result;
@@ -95,7 +95,7 @@ struct mcast_test {
 
 /* Gives the order to the ranks from `first` to before `end`. Returns the replies by rank, which are
  * all zeros for the ranks that gave none. */
-static struct mcast_reply *ask(struct mcast_test *test, int first, int end,
+static struct mcast_reply *ask(struct mcast_state *test, int first, int end,
                                struct mcast_order order)
 {
     struct coordinator *coordinator = test->coordinator;
@@ -119,14 +119,14 @@ static struct mcast_reply *ask(struct mcast_test *test, int first, int end,
     return replies;
 }
 
-static void free_replies(const struct mcast_test *test, struct mcast_reply *replies)
+static void free_replies(const struct mcast_state *test, struct mcast_reply *replies)
 {
     for (int rank = 0; rank < test->coordinator->size; rank++)
         record_free(reply_fields, &replies[rank]);
     free(replies);
 }
 
-static bool has_receivers(const struct mcast_test *test)
+static bool has_receivers(const struct mcast_state *test)
 {
     for (int rank = test->self.first_receiver; rank < test->coordinator->size; rank++)
         if (rank && coordinator_has(test->coordinator, rank))
@@ -134,12 +134,12 @@ static bool has_receivers(const struct mcast_test *test)
     return false;
 }
 
-static bool may_go_on(const struct mcast_test *test)
+static bool may_go_on(const struct mcast_state *test)
 {
     return !interrupt_signal() && !test->failed && has_receivers(test);
 }
 
-static bool is_sending(const struct mcast_test *test, double time)
+static bool is_sending(const struct mcast_state *test, double time)
 {
     const struct mcast_rank *self = &test->self;
 
@@ -171,7 +171,7 @@ static void show_second(struct mcast_rank *self, long second, uint64_t sent)
         second, (unsigned long long)sent, least, worst, most, lost);
 }
 
-static void work_until_sent(struct mcast_test *test)
+static void work_until_sent(struct mcast_state *test)
 {
     struct mcast_rank *self = &test->self;
     const struct mcast_load *load = &self->load;
@@ -206,7 +206,7 @@ static bool has_stopped(const struct mcast_reply *sender)
     return sender->median_us.count > 0;
 }
 
-static void record_runs(struct mcast_test *test, const struct mcast_reply *senders)
+static void record_runs(struct mcast_state *test, const struct mcast_reply *senders)
 {
     test->sent_per_s = INFINITY;
     for (int rank = 0; rank < test->self.senders; rank++) {
@@ -221,7 +221,7 @@ static void record_runs(struct mcast_test *test, const struct mcast_reply *sende
 }
 
 /* Moves the receivers' rows for one sender to `rows`, and adds what only that sender knows. */
-static void gather_rows(struct mcast_test *test, int from, const struct mcast_reply *sender,
+static void gather_rows(struct mcast_state *test, int from, const struct mcast_reply *sender,
                         struct mcast_reply *receivers, struct mcast_rows *rows)
 {
     bool judges_rate = !test->options->multicast.find_rate && !interrupt_signal();
@@ -246,7 +246,7 @@ static void gather_rows(struct mcast_test *test, int from, const struct mcast_re
 }
 
 /* Adds a row for each sender and receiver. */
-static void run(struct mcast_test *test, struct mcast_load load, struct mcast_rows *rows)
+static void run(struct mcast_state *test, struct mcast_load load, struct mcast_rows *rows)
 {
     struct mcast_rank *self = &test->self;
     int size = test->coordinator->size;
@@ -270,7 +270,7 @@ static void run(struct mcast_test *test, struct mcast_load load, struct mcast_ro
 }
 
 /* Keeps the rows of the fastest trial that passed, or else of the last. */
-static void find_rate(struct mcast_test *test, struct mcast_load load)
+static void find_rate(struct mcast_state *test, struct mcast_load load)
 {
     struct perf_result *perf = &test->result->perf;
     struct mcast_search *found = ARRAY_ADD(perf->searches);
@@ -303,13 +303,15 @@ static void find_rate(struct mcast_test *test, struct mcast_load load)
     free(kept.all);
 }
 
-static void measure(struct mcast_test *test)
+static void measure(struct mcast_state *test)
 {
     struct perf_result *perf = &test->result->perf;
     struct sizes sizes = mcast_begin(test->result, test->self.group, test->options);
     bool searches = test->options->multicast.find_rate;
     double duration = sizes.count > 3 || searches ? SHORT_DURATION : USUAL_DURATION;
 
+    if (searches)
+        ARRAY_RESET(perf->searches);
     for (int rank = 0; rank < test->coordinator->size; rank++)
         *ARRAY_ADD(perf->group.foreign) = NONE;
     for (int i = 0; i < sizes.count && may_go_on(test); i++) {
@@ -329,10 +331,10 @@ static void lead(struct coordinator *coordinator, const struct test_options *opt
                     sender_count(options), coordinator->size);
         return;
     }
-    struct mcast_test *test = allocate(1, sizeof *test);
+    struct mcast_state *test = allocate(1, sizeof *test);
     *test =
-        (struct mcast_test){coordinator, options, result,
-                            .runs = allocate((size_t)sender_count(options), sizeof *test->runs)};
+        (struct mcast_state){coordinator, options, result,
+                             .runs = allocate((size_t)sender_count(options), sizeof *test->runs)};
     coordinator_order_all(coordinator, order_fields, &(struct mcast_order){.step = MCAST_OPEN});
     progress_show(0, "probing the group");
     int rc = open_group(&test->self, coordinator, options);
