@@ -76,8 +76,9 @@ fetch-tools: packages-test
 	scripts/install-conda sysroot sysroot_linux-$(subst x86_64,64,$(shell uname -m))=2.28
 	$(if $(filter yes,$(LONG)),scripts/install-launchers)
 
+# Without QEMU, the lab's tests are skipped.
 fetch-lab: packages-test
-	tests/lab/rdma-lab -p -d siw
+	if command -v qemu-system-x86_64 >/dev/null; then tests/lab/rdma-lab -p -d siw; fi
 
 test-plain: fetch-tools build-test
 	$(call run_tests,test,not lab,2 * $(JOBS))

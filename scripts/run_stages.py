@@ -22,6 +22,8 @@ class Stage:
     background: bool = False  # gets only the CPU time that the other stages leave
 
 
+LAB_BUILDS = ("build-test", "build-sanitize") if os.getenv("LONG") == "yes" else ("build-test",)
+
 # The lab's emulated hosts need the CPUs at once when they wake, but often leave one idle. So no
 # other tests run beside them, and the stages that only compute fill the gaps.
 STAGES = [
@@ -30,7 +32,7 @@ STAGES = [
     Stage("fetch-lab"),
     Stage("build-sanitize", background=True),
     Stage("lint", needs=("build-test",), after=("build-sanitize",), background=True),
-    Stage("test-lab", needs=("build-test", "fetch-lab")),
+    Stage("test-lab", needs=("fetch-lab", *LAB_BUILDS)),
     Stage("test-plain", needs=("build-test", "fetch-tools"), after=("test-lab",)),
     Stage("test-sanitize", needs=("build-sanitize", "fetch-tools"), after=("test-lab",)),
 ]
