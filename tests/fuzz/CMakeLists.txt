@@ -12,7 +12,7 @@ foreach(module verbs fabric)
     list(FILTER targets EXCLUDE REGEX "/${module}_[a-z]*[.]c$")
   endif()
 endforeach()
-add_library(fuzz_targets OBJECT ${targets} fuzz.c fake_mcast.c stage.c)
+add_library(fuzz_targets OBJECT ${targets} fuzz.c fake_mcast.c fixture.c)
 target_include_directories(fuzz_targets PUBLIC .)
 target_link_libraries(fuzz_targets PUBLIC wireup_command_public wireup_inner PkgConfig::HWLOC
   Threads::Threads m)

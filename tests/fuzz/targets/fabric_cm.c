@@ -1,7 +1,7 @@
 /* The libfabric connection manager, on a stand-in for the provider. The input plays the other rank:
  * its offers, hellos and notes, and the requests and rejections that come through the provider. */
+#include "fixture.h"
 #include "provider.h"
-#include "stage.h"
 
 #include "ofi/cm/manager.h"
 
@@ -61,12 +61,12 @@ static void report(struct wu_fabric *fabric, int rank, unsigned step, struct rea
 TARGET(fabric_cm)
 {
     unsigned flags = get_byte(&input);
-    struct stage stage;
+    struct fixture fixture;
 
-    stage_open(&stage, flags & IS_HIGHER ? 1 : 0, "transports=tcp", NULL);
-    stage_connect(&stage, TRANSPORT_TCP);
-    struct wu_fabric *fabric = open_client(stage.job, flags);
-    int rank = stage.other->rank;
+    fixture_open(&fixture, flags & IS_HIGHER ? 1 : 0, "transports=tcp", NULL);
+    fixture_connect(&fixture, TRANSPORT_TCP);
+    struct wu_fabric *fabric = open_client(fixture.job, flags);
+    int rank = fixture.other->rank;
     while (input.left) {
         unsigned step = get_byte(&input) % STEPS;
         struct reader piece = get_piece(&input);
@@ -78,8 +78,8 @@ TARGET(fabric_cm)
             report(fabric, rank, step, piece);
         else if (!send_note(&fabric->client, rank, step, piece))
             break;
-        stage_poll(&stage);
-        stage_discard_output(&stage);
+        fixture_poll(&fixture);
+        fixture_discard_output(&fixture);
         const wu_route *route = ofi_cm_route(fabric, rank);
         const char *reason = cm_client_info(&fabric->client, rank, "reason");
         REQUIRE(!route || flags & IS_MSG || rdm_rank_at(fabric, route->address) == rank);
@@ -87,6 +87,6 @@ TARGET(fabric_cm)
     }
     if (flags & IS_TRANSPORT) /* the job closes only the user's */
         cm_client_close(&fabric->client);
-    stage_close(&stage);
+    fixture_close(&fixture);
     provider_finish();
 }

@@ -1,6 +1,6 @@
 /* The packets of the RDMA transports, from the device and from the link, among the job's own calls.
  * The device here only touches the memory that it is given, and reports success. */
-#include "stage.h"
+#include "fixture.h"
 
 #include "transport/rdma/rdma.h"
 
@@ -122,20 +122,20 @@ static size_t make_packet(const struct rdma_path *path, struct reader *input, ui
     return min_size(size, PROBE_SIZE);
 }
 
-static void play(struct stage *stage, unsigned step, struct reader *input)
+static void run_step(struct fixture *fixture, unsigned step, struct reader *input)
 {
     uint8_t bytes[PROBE_SIZE] = {0};
     size_t size =
-        step == CALL ? 0 : make_packet(rdma_path_of(stage->other->paths[0]), input, bytes);
+        step == CALL ? 0 : make_packet(rdma_path_of(fixture->other->paths[0]), input, bytes);
     uint8_t *packet = copy_of(reader_on(bytes, size));
 
     if (step == CALL)
-        stage_call(stage, input);
+        fixture_call(fixture, input);
     else if (step == FROM_DEVICE)
         rdma_iface_receive(&iface, packet, size);
     else
-        stage_say(stage, (struct frame){.type = FRAME_PACKET, .length = (uint32_t)size}, packet,
-                  size);
+        fixture_send(fixture, (struct frame){.type = FRAME_PACKET, .length = (uint32_t)size},
+                     packet, size);
     free(packet);
 }
 
@@ -148,12 +148,12 @@ TARGET(packet)
                                                    .poll = complete,
                                                    .arm = arm};
     unsigned flags = get_byte(&input);
-    struct stage stage;
+    struct fixture fixture;
 
-    stage_open(&stage, 1, "transports=verbs", NULL);
+    fixture_open(&fixture, 1, "transports=verbs", NULL);
     iface = (struct rdma_iface){.provider = &provider,
-                                .worker = &stage.job->worker,
-                                .log = &stage.job->log,
+                                .worker = &fixture.job->worker,
+                                .log = &fixture.job->log,
                                 .rank = 1,
                                 .size = 2,
                                 .packet_size = PROBE_SIZE,
@@ -167,11 +167,11 @@ TARGET(packet)
                                 .needs_resend = flags & 8};
     list_init(&posted);
     REQUIRE(rdma_iface_open(&iface) == 0);
-    stage.job->peers.loaded[TRANSPORT_VERBS].transport = &transport;
-    stage_connect(&stage, TRANSPORT_VERBS);
-    stage_open_regions(&stage);
-    while (input.left && stage.other->paths[0])
-        play(&stage, get_byte(&input) % STEPS, &input);
-    stage_close(&stage);
+    fixture.job->peers.loaded[TRANSPORT_VERBS].transport = &transport;
+    fixture_connect(&fixture, TRANSPORT_VERBS);
+    fixture_open_regions(&fixture);
+    while (input.left && fixture.other->paths[0])
+        run_step(&fixture, get_byte(&input) % STEPS, &input);
+    fixture_close(&fixture);
     rdma_iface_close(&iface);
 }

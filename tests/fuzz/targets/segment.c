@@ -1,5 +1,5 @@
 /* A shared segment, in which the other rank writes frames and junk, among the job's own calls. */
-#include "stage.h"
+#include "fixture.h"
 
 #include "transport/shm/segment.h"
 
@@ -35,13 +35,13 @@ static void pack(struct shm *shm, uint64_t written, struct reader *input)
     shm->theirs->open_batch = written << 32 | (size + packed_size(frame.length % SLOT_BODY_SIZE));
 }
 
-static void play(struct stage *stage, uint64_t *written, struct reader *input)
+static void run_step(struct fixture *fixture, uint64_t *written, struct reader *input)
 {
-    struct shm *shm = shm_of(stage->other->paths[0]);
+    struct shm *shm = shm_of(fixture->other->paths[0]);
     unsigned step = get_byte(input) % STEPS;
 
     if (step == CALL) {
-        stage_call(stage, input);
+        fixture_call(fixture, input);
     } else if (step == CONSUME) {
         shm->theirs->taken = (uint32_t)(shm->out.written - get_value(input));
     } else if (step == SCRIBBLE) {
@@ -54,7 +54,7 @@ static void play(struct stage *stage, uint64_t *written, struct reader *input)
     } else {
         struct frame frame = get_frame(input);
         if (step == CONTROL)
-            stage_say(stage, frame, NULL, frame.length);
+            fixture_send(fixture, frame, NULL, frame.length);
         else
             publish(shm, written, &frame, step == CHUNK ? (uint32_t)get_value(input) : 0);
     }
@@ -62,13 +62,13 @@ static void play(struct stage *stage, uint64_t *written, struct reader *input)
 
 TARGET(segment)
 {
-    struct stage stage;
+    struct fixture fixture;
     uint64_t written = 0;
 
-    stage_open(&stage, 0, "transports=shm", get_byte(&input) % 2 ? "max_transfer=1024" : NULL);
-    stage_connect(&stage, TRANSPORT_SHM);
-    stage_open_regions(&stage);
-    while (input.left && stage.other->paths[0])
-        play(&stage, &written, &input);
-    stage_close(&stage);
+    fixture_open(&fixture, 0, "transports=shm", get_byte(&input) % 2 ? "max_transfer=1024" : NULL);
+    fixture_connect(&fixture, TRANSPORT_SHM);
+    fixture_open_regions(&fixture);
+    while (input.left && fixture.other->paths[0])
+        run_step(&fixture, &written, &input);
+    fixture_close(&fixture);
 }
