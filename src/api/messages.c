@@ -16,13 +16,19 @@ static inline int check_message(const struct wu_job *job, int rank, int64_t tag,
     return check_buffer(buffer, size, call);
 }
 
-/* For the fast paths: the rank's channel, if the arguments are valid, have no wildcard, and its
- * path is open. Otherwise NULL, and the general path finds out why. */
+/* Whether check_message would pass with a `lowest` of 0, in fewer instructions. */
+static ALWAYS_INLINE bool is_valid_without_wildcard(const struct wu_job *job, int rank, int64_t tag,
+                                                    const void *buffer, size_t size)
+{
+    return job && job->epoch == fd_epoch && (unsigned)rank < (unsigned)job->peers.size &&
+           (tag | (int64_t)size) >= 0 && (buffer || !size);
+}
+
+/* NULL if the call must take the general path, which also says what is wrong with it. */
 static ALWAYS_INLINE struct channel *fast_path_channel(const struct wu_job *job, int rank,
                                                        int64_t tag, const void *buffer, size_t size)
 {
-    return LIKELY(job && job->epoch == fd_epoch && (unsigned)rank < (unsigned)job->peers.size &&
-                  (tag | (int64_t)size) >= 0 && (buffer || !size))
+    return LIKELY(is_valid_without_wildcard(job, rank, tag, buffer, size))
                ? channel_if_open(&job->peers, rank)
                : NULL;
 }
@@ -104,41 +110,42 @@ int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, w
             (struct message_wait){job, request, rank, tag, deadline, status, 0});
     if (!worker_wait(&job->worker, request_has_ended, request, deadline))
         return result(request_give_up(request, status, no_effect));
-    return result(request_collect(request, status));
-}
-
-/* Nobody else can post the receive, so a message to this rank must not wait for one. */
-static int check_send_to_self(struct wu_job *job, int64_t tag, size_t size)
-{
-    if (receive_is_missing_for_self(&job->context, tag, size))
-        return refuse(EDEADLK,
-                      "rank %d would wait for ever to send %zu bytes to itself: post the receive "
-                      "first, or use wu_isend",
-                      job->peers.rank, size);
+    if (UNLIKELY(request->error))
+        return result(request_collect(request, status));
+    request_report(request, status);
     return 0;
 }
 
-int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
+static NEVER_INLINE int send_and_wait(wu_job *job, int rank, int64_t tag, const void *data,
+                                      size_t size)
 {
     struct wu_request *request;
-    int rc = check_message(job, rank, tag, 0, data, size, __func__);
 
+    /* Nobody else can post the receive for a message to this rank. */
+    if (rank == job->peers.rank && receive_is_missing_for_self(&job->context, tag, size))
+        return refuse(EDEADLK,
+                      "rank %d would wait for ever to send %zu bytes to itself: post the receive "
+                      "first, or use wu_isend",
+                      rank, size);
+    int rc = send_post(&job->context, rank, tag, data, size, &request);
     if (rc < 0)
-        return rc;
-    worker_progress_if_due(&job->worker); /* first, so that a send to a rank long dead fails */
-    struct channel *channel = channel_if_open(&job->peers, rank);
-    if (LIKELY(channel && send_inject(channel, CONTEXT_USER, tag, data, size))) {
-        worker_flush(&job->worker);
-        return 0;
-    }
-    if (UNLIKELY(rank == job->peers.rank) && (rc = check_send_to_self(job, tag, size)) < 0)
-        return rc;
-    if ((rc = result(send_post(&job->context, rank, tag, data, size, &request))) < 0)
-        return rc;
+        return result(rc);
     worker_flush(&job->worker);
     if (!worker_wait(&job->worker, request_has_ended, request, default_deadline(job)))
         return result(request_give_up(request, NULL, no_effect));
     return result(request_collect(request, NULL));
+}
+
+int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
+{
+    if (UNLIKELY(!is_valid_without_wildcard(job, rank, tag, data, size)))
+        return check_message(job, rank, tag, 0, data, size, __func__);
+    worker_progress_if_due(&job->worker); /* first, so that a send to a rank long dead fails */
+    struct channel *channel = channel_if_open(&job->peers, rank);
+    if (UNLIKELY(!channel || !send_inject(channel, CONTEXT_USER, tag, data, size)))
+        return send_and_wait(job, rank, tag, data, size);
+    worker_flush(&job->worker);
+    return 0;
 }
 
 static bool probe_matched_or_cannot(void *arg)

@@ -31,8 +31,7 @@ static ALWAYS_INLINE bool send_inject(struct channel *channel, uint16_t context_
         return false;
     channel->credit.spent += cost;
     credit_repay(&channel->credit);
-    worker_note_traffic(path->worker);
-    path_activate(path);
+    channel_expect_answer(channel);
     return true;
 }
 

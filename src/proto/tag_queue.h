@@ -44,17 +44,17 @@ void tag_queue_index(struct tag_queue *queue, struct tag_entry *entry);
 void tag_queue_unindex(struct tag_queue *queue, struct tag_entry *entry);
 struct tag_entry *tag_queue_search(struct tag_queue *queue, int64_t tag);
 
-/* For a queue that is not indexed. */
+/* For a queue that is not indexed, and an entry without ANY_TAG. */
 static inline void tag_queue_append(struct tag_queue *queue, struct tag_entry *entry)
 {
     list_append(&queue->entries, &entry->link);
     queue->count++;
-    queue->wildcards += entry->tag == ANY_TAG;
 }
 
 static inline void tag_queue_push(struct tag_queue *queue, struct tag_entry *entry)
 {
     tag_queue_append(queue, entry);
+    queue->wildcards += entry->tag == ANY_TAG;
     if (UNLIKELY(queue->indexed))
         tag_queue_index(queue, entry);
 }
