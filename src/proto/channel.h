@@ -29,7 +29,7 @@ struct channel {
 
     /* The frame whose payload is coming in. That goes to a request, an unexpected message, or
      * nowhere. */
-    struct incoming {
+    struct incoming_frame {
         struct wu_request *request;
         struct unexpected *unexpected;
         size_t length;

@@ -51,8 +51,8 @@ static int on_frame_begin(void *owner, const struct frame *frame)
 {
     struct channel *channel = owner;
 
-    channel->incoming =
-        (struct incoming){.length = frame->length, .type = frame->type, .context = frame->context};
+    channel->incoming = (struct incoming_frame){
+        .length = frame->length, .type = frame->type, .context = frame->context};
     if (UNLIKELY(frame->context >= CONTEXTS || !credit_returned(&channel->credit, frame->credit)))
         return junk("a malformed header");
     if (LIKELY(frame->type == FRAME_EAGER))
@@ -125,7 +125,7 @@ static void end_requests(struct channel *channel, int error)
     channel->path = NULL;
     if (channel->incoming.unexpected)
         unexpected_free(channel->proto, channel->incoming.unexpected);
-    channel->incoming = (struct incoming){0};
+    channel->incoming = (struct incoming_frame){0};
     for (int id = 0; id < CONTEXTS; id++)
         for (struct tag_entry *entry; (entry = tag_queue_head(&channel->queues[id].posted));)
             request_end(request_of(entry), error);

@@ -100,7 +100,7 @@ int receive_eager_begin(struct match_queues *queues, const struct frame *frame)
 int receive_eager_end(struct match_queues *queues)
 {
     struct channel *channel = queues->channel;
-    struct incoming incoming = channel->incoming;
+    struct incoming_frame incoming = channel->incoming;
 
     channel->incoming.request = NULL;
     channel->incoming.unexpected = NULL;
