@@ -146,21 +146,20 @@ void cm_conn_await(struct cm_conn *conn, struct list *request,
 {
     conn->manager->end_requests = end;
     list_append(conn->wanted_next ? &conn->next_waiters : &conn->waiters, request);
-    if (!conn->error && conn->handshake.step == CM_STEP_CONNECTED)
+    if (!conn->failure.code && conn->handshake.step == CM_STEP_CONNECTED)
         end(&conn->waiters, 0, NULL);
 }
 
 static void disconnect(struct cm_conn *conn, const char *verb)
 {
     struct conn_manager *manager = conn->manager;
-    char why[64];
 
     conn->wanted_next = false;
     for (struct list *node; (node = list_pop(&conn->next_waiters));)
         list_append(&conn->waiters, node);
-    snprintf(why, sizeof why, "rank %d %s", manager->rank, verb);
+
     if (conn->handshake.step || conn->handshake.wanted || conn->handshake.received)
-        cm_conn_abort(conn, -ECONNRESET, -ECONNRESET, why);
+        cm_conn_fail(conn, fail(ECONNRESET, "rank %d %s", manager->rank, verb));
     if (!manager->callback_depth)
         cm_conn_run(conn);
 }
@@ -210,10 +209,10 @@ static const char *state_of(const struct cm_conn *conn)
 {
     if (!conn || !conn->was_used)
         return "idle";
-    if (conn->handshake.step == CM_STEP_CONNECTED && !conn->error)
+    if (conn->handshake.step == CM_STEP_CONNECTED && !conn->failure.code)
         return "connected";
-    return (conn->handshake.step || conn->handshake.wanted) && !conn->error ? "connecting"
-                                                                            : "failed";
+    return (conn->handshake.step || conn->handshake.wanted) && !conn->failure.code ? "connecting"
+                                                                                   : "failed";
 }
 
 const char *cm_client_info(const struct cm_client *client, int rank, const char *name)

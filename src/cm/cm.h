@@ -143,9 +143,9 @@ struct cm_conn {
     struct list waiters, next_waiters; /* requests that wait for this round, and for the next */
     bool awaits_link;                  /* the rank itself is not connected yet */
     bool offer_sent, running, was_used;
-    bool wanted_next;       /* connect again once this round has ended */
-    int error, their_error; /* once `error` is set, the round is about to end */
-    char *why;
+    bool wanted_next;     /* connect again once this round has ended */
+    struct error failure; /* once its code is set, the round is about to end */
+    int their_error;
     struct timer step, grace;
 };
 
@@ -207,9 +207,6 @@ void cm_conn_activated(struct cm_conn *conn);
 /* Ends the round soon, with the error text as the cause. Safe anywhere. */
 void cm_conn_fail(struct cm_conn *conn, int error);
 
-/* As cm_conn_fail, with `their_error` for the other end, or 0 to tell it nothing. */
-void cm_conn_abort(struct cm_conn *conn, int error, int their_error, const char *why);
-
 /* As cm_conn_fail, for an error that the other rank's death or disconnect would also cause. It
  * waits a moment, in case the control link brings that truer cause. */
 void cm_conn_fail_after_grace(struct cm_conn *conn);
@@ -245,5 +242,8 @@ void cm_conn_request(struct cm_conn *conn);
 void cm_conn_run(struct cm_conn *conn);
 void cm_conn_run_soon(struct cm_conn *conn);
 int cm_conn_receive(struct cm_conn *conn, unsigned type, struct reader bytes);
+
+/* As cm_conn_fail, with `their_error` for the other end, or 0 to tell it nothing. */
+void cm_conn_abort(struct cm_conn *conn, int error, int their_error);
 
 #endif

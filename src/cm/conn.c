@@ -60,10 +60,9 @@ static void forget_round(struct cm_conn *conn)
     timer_stop(&conn->grace);
     free(conn->offer);
     free(conn->hello);
-    free(conn->why);
     conn->offer = conn->hello = NULL;
-    conn->why = NULL;
-    conn->error = conn->their_error = 0;
+    error_clear(&conn->failure);
+    conn->their_error = 0;
     conn->offer_sent = conn->awaits_link = false;
 }
 
@@ -126,13 +125,11 @@ static void end_waiters(struct cm_conn *conn, int error, const char *why)
         conn->manager->end_requests(&conn->waiters, error, why);
 }
 
-void cm_conn_abort(struct cm_conn *conn, int error, int their_error, const char *why)
+void cm_conn_abort(struct cm_conn *conn, int error, int their_error)
 {
-    if (conn->error)
+    if (conn->failure.code)
         return;
-    free(conn->why);
-    conn->why = strdup(why);
-    conn->error = error;
+    error_store(&conn->failure, error);
     conn->their_error = their_error;
     cm_conn_run_soon(conn);
 }
@@ -143,22 +140,22 @@ void cm_conn_fail(struct cm_conn *conn, int error)
 
     if (error == -ETIMEDOUT) /* to callers, that means only that their own wait has timed out */
         error = is_up ? -ECONNRESET : -EHOSTUNREACH;
-    cm_conn_abort(conn, error, error, error_text());
+    cm_conn_abort(conn, error, error);
 }
 
 static void on_grace_over(struct timer *timer)
 {
     struct cm_conn *conn = container_of(timer, struct cm_conn, grace);
 
-    cm_conn_fail(conn, fail(conn->handshake.step == CM_STEP_CONNECTED ? ECONNRESET : EHOSTUNREACH,
-                            "%s", conn->why ? conn->why : "its connection failed"));
+    error_set("%s", error_detail(&conn->failure));
+    cm_conn_fail(conn, conn->handshake.step == CM_STEP_CONNECTED ? -ECONNRESET : -EHOSTUNREACH);
 }
 
 void cm_conn_fail_after_grace(struct cm_conn *conn)
 {
-    if (conn->error || timer_running(&conn->grace))
+    if (conn->failure.code || timer_running(&conn->grace))
         return;
-    conn->why = strdup(error_text());
+    error_store(&conn->failure, 0); /* only the text, for now */
     timer_start(&conn->manager->worker->poller, &conn->grace, EXPLANATION_GRACE, on_grace_over);
 }
 
@@ -168,7 +165,7 @@ int cm_conn_refused(struct cm_conn *conn, const char *callback, int result)
 
     error_set("`%s` on rank %d refused the connection: %s", callback, conn->manager->rank,
               strerror(-error));
-    cm_conn_abort(conn, error, -ECONNREFUSED, error_text());
+    cm_conn_abort(conn, error, -ECONNREFUSED);
     return error;
 }
 
@@ -189,7 +186,7 @@ static const char *reason_for_client(struct cm_conn *conn, const char *cause)
     }
     text_append(text, sizeof text, "%s", cause);
     const char *kept = cm_conn_keep_text(conn, text);
-    return kept ? kept : strerror(-conn->error);
+    return kept ? kept : strerror(-conn->failure.code);
 }
 
 static void report_disconnect(struct cm_conn *conn, const char *cause)
@@ -202,19 +199,19 @@ static void report_disconnect(struct cm_conn *conn, const char *cause)
         conn->driver->halt(conn);
     if (client->callbacks.disconnected) {
         cm_callback_begin(manager);
-        client->callbacks.disconnected(client->callbacks.arg, conn->rank, conn->error,
+        client->callbacks.disconnected(client->callbacks.arg, conn->rank, conn->failure.code,
                                        conn->reason);
         cm_callback_end(manager);
     }
     if (conn->state)
         conn->driver->release(conn);
     conn->state = NULL;
-    end_waiters(conn, conn->error, conn->reason);
+    end_waiters(conn, conn->failure.code, conn->reason);
 }
 
 static void end_round(struct cm_conn *conn)
 {
-    const char *cause = conn->why ? conn->why : strerror(-conn->error);
+    const char *cause = error_detail(&conn->failure);
     struct cm_handshake next = conn->handshake;
 
     /* CLOSE goes first, so that the other end has the cause before its device reports an error. */
@@ -242,8 +239,8 @@ void cm_conn_request(struct cm_conn *conn)
     struct conn_manager *manager = conn->manager;
 
     conn->was_used = true;
-    conn->wanted_next = conn->error;
-    if (conn->error || conn->handshake.wanted || conn->handshake.step)
+    conn->wanted_next = conn->failure.code;
+    if (conn->failure.code || conn->handshake.wanted || conn->handshake.step)
         return;
     /* A transport connects while the path is being chosen, on a link that both ends have used. */
     int rc = conn->client->is_internal || conn->rank == manager->rank
@@ -252,7 +249,7 @@ void cm_conn_request(struct cm_conn *conn)
     conn->handshake.wanted = true;
     conn->awaits_link = rc == 0;
     if (rc < 0)
-        cm_conn_abort(conn, rc, 0, error_text());
+        cm_conn_abort(conn, rc, 0);
     cm_conn_run_soon(conn);
 }
 
@@ -358,9 +355,9 @@ void cm_conn_run(struct cm_conn *conn)
     if (conn->running)
         return;
     conn->running = true;
-    if (conn->error)
+    if (conn->failure.code)
         end_round(conn);
-    while (!conn->error && !conn->awaits_link && conn->client && conn->client->started) {
+    while (!conn->failure.code && !conn->awaits_link && conn->client && conn->client->started) {
         enum cm_step step = cm_handshake_next(&conn->handshake, !conn->client->is_internal);
         if (step == CM_STEP_NONE)
             break;
@@ -414,7 +411,7 @@ static int handle_message(struct cm_conn *conn, enum cm_message_type type, struc
 int cm_conn_receive(struct cm_conn *conn, unsigned type, struct reader bytes)
 {
     cm_conn_run(conn);
-    if (conn->error) /* a step of that run has failed */
+    if (conn->failure.code) /* a step of that run has failed */
         cm_conn_run(conn);
     enum cm_validity validity = cm_handshake_receive(&conn->handshake, (enum cm_message_type)type);
     if (validity == CM_INVALID)

@@ -110,8 +110,9 @@ void cm_peer_connected(struct conn_manager *manager, int rank)
 void cm_peer_lost(struct conn_manager *manager, int rank, int error, const char *why)
 {
     for (struct cm_conn *conn = first_conn(manager, rank); conn; conn = conn->next) {
-        conn->error = 0; /* whatever else has failed, this is the cause */
-        cm_conn_abort(conn, error, 0, why);
+        conn->failure.code = 0; /* whatever else has failed, this is the cause */
+        error_set("%s", why);
+        cm_conn_abort(conn, error, 0);
         cm_conn_run(conn);
     }
 }

@@ -13,7 +13,7 @@ struct provider_summary {
 
 struct fabric_module {
     struct transport_module base;
-    /* Shows each provider to `visit`. Returns libfabric's version, as major << 16 | minor. */
+    /* Calls `visit` for each provider. Returns libfabric's version, as major << 16 | minor. */
     uint32_t (*list_providers)(void (*visit)(void *arg, const struct provider_summary *summary),
                                void *arg);
 };

@@ -4,7 +4,7 @@
 
 #include "util/settings.h"
 
-/* Valid while it is being shown. */
+/* Its pointers are valid only during the call that it is passed to. */
 struct port_summary {
     const char *name;    /* "mlx5_0:1" */
     const char *link;    /* "InfiniBand", "RoCE" or "iWARP" */

@@ -80,7 +80,7 @@ static void answer(struct cm_conn *base)
     struct ofi_conn *conn = base->state;
     int rc;
 
-    if (!conn->request || !conn->expects_request || base->error)
+    if (!conn->request || !conn->expects_request || base->failure.code)
         return;
     conn->expects_request = false;
     if ((rc = resolve_connector(base, conn->request)) == 0)

@@ -15,8 +15,7 @@ struct ofi_transport {
     struct wu_fabric *client;
     struct list ifaces;
 
-    int error; /* once set, no more paths open */
-    const char *why_not;
+    struct error failure;     /* once set, no more paths open */
     struct ofi_path *paths[]; /* by rank */
 };
 
@@ -148,13 +147,8 @@ static void close_transport(struct cm_resource *resource)
 
     close_client(transport);
 
+    error_clear(&transport->failure);
     free(transport);
-}
-
-static void disable_transport(struct ofi_transport *transport, int error)
-{
-    transport->error = error;
-    transport->why_not = transport->manager->peer_ops->keep(transport->manager, error_text());
 }
 
 static int open_client(struct ofi_transport *transport, const struct settings *settings)
@@ -193,7 +187,7 @@ static struct ofi_transport *get_transport(struct conn_manager *manager)
     list_append(&manager->resources, &transport->resource.link);
     int rc = open_client(transport, manager->settings);
     if (rc < 0) {
-        disable_transport(transport, rc);
+        error_store(&transport->failure, rc);
         close_client(transport);
     }
     return transport;
@@ -208,8 +202,8 @@ static int open_path(const struct path_params *params, struct path **out, int *f
     (void)fd;
     if (!transport)
         return fail_memory("the fabric transport");
-    if (transport->error)
-        return fail(-transport->error, "%s", transport->why_not ? transport->why_not : "");
+    if (transport->failure.code)
+        return error_raise(&transport->failure);
     struct ofi_path *path = calloc(1, sizeof *path);
     if (!path)
         return fail_memory("a libfabric path");
@@ -288,19 +282,19 @@ static void close_endpoint(struct ofi_path *stuck, bool is_leaving)
     struct ofi_transport *transport = stuck->transport;
     struct ofi_iface *iface = stuck->iface;
 
-    disable_transport(
-        transport, fail(ECONNRESET,
-                        "rank %d closed its %s endpoint, since nothing else stops its unfinished "
-                        "transfer with rank %d",
-                        iface->rdma.rank, ofi_provider(transport->client), stuck->rdma.rank));
+    error_store(&transport->failure,
+                fail(ECONNRESET,
+                     "rank %d closed its %s endpoint, since nothing else stops its unfinished "
+                     "transfer with rank %d",
+                     iface->rdma.rank, ofi_provider(transport->client), stuck->rdma.rank));
     list_each(node, &iface->rdma.paths) {
         struct rdma_path *path = container_of(node, struct rdma_path, in_iface);
         rdma_path_drain(&path->path);
-        error_set("%s", transport->why_not ? transport->why_not : "its endpoint has closed");
+
         if (is_leaving)
             rdma_path_stop(path);
         else
-            rdma_path_fail(path, -ECONNRESET);
+            rdma_path_fail(path, error_raise(&transport->failure));
     }
     ofi_iface_unbind(iface);
     rdm_halt(transport->client);

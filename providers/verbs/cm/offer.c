@@ -126,8 +126,8 @@ static int describe_lane(struct verbs_conn *conn, unsigned index)
     cm_callback_end(manager);
     if (rc < 0)
         return cm_conn_refused(conn->base, "describe", rc);
-    if (conn->base->error)
-        return conn->base->error;
+    if (conn->base->failure.code)
+        return conn->base->failure.code;
     if ((rc = check_attr(conn, attr)) < 0)
         return fail(-rc, "`describe` on rank %d gave a bad lane %u: %s", manager->rank, index,
                     error_text());

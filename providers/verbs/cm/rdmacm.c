@@ -303,7 +303,7 @@ static int on_request(struct verbs_conn *conn, struct rdma_cm_id *id, struct rea
     uint64_t index = get_number(&private_data, 1);
 
     if (token != rdmacm->token || dial <= rdmacm->dial || index >= conn->cm->lanes ||
-        conn->base->error) {
+        conn->base->failure.code) {
         rdma_reject(id, NULL, 0);
         rdma_destroy_id(id);
         return 0;
@@ -337,7 +337,8 @@ static int on_lane_event(struct verbs_conn *conn, struct rdma_cm_id *id,
 
     while (lane < conn->lanes + conn->cm->lanes && lane->id != id)
         lane++;
-    if (base->error || type == RDMA_CM_EVENT_TIMEWAIT_EXIT || type == RDMA_CM_EVENT_ADDR_CHANGE)
+    if (base->failure.code || type == RDMA_CM_EVENT_TIMEWAIT_EXIT ||
+        type == RDMA_CM_EVENT_ADDR_CHANGE)
         return 0;
     if (type == RDMA_CM_EVENT_DEVICE_REMOVAL)
         return -ECONNRESET;

@@ -204,10 +204,9 @@ static void verbs_describe(struct path *base, struct path_info *info)
 static void report_failed_trial(struct verbs_path *path)
 {
     struct cm_conn *conn = cm_client_conn(&path->transport->cm->client, path->rdma.rank);
-    char why[64] = "";
 
-    text_append(why, sizeof why, "the trial read of rank %d failed", path->iface->rdma.rank);
-    cm_conn_abort(conn, -ECONNRESET, -ECONNRESET, why);
+    cm_conn_fail(conn,
+                 fail(ECONNRESET, "the trial read of rank %d failed", path->iface->rdma.rank));
 }
 
 static void verbs_close(struct path *base)

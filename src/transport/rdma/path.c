@@ -172,7 +172,7 @@ static void on_grace_over(struct timer *timer)
 {
     struct rdma_path *path = container_of(timer, struct rdma_path, timer);
 
-    path_break(&path->path, fail(ECONNRESET, "%s", path->why ? path->why : "its path broke"));
+    path_break(&path->path, error_raise(&path->failure));
 }
 
 void rdma_path_fail(struct rdma_path *path, int error)
@@ -191,7 +191,7 @@ void rdma_path_fail(struct rdma_path *path, int error)
         path_break(&path->path, error);
         return;
     }
-    path->why = strdup(error_text());
+    error_store(&path->failure, -ECONNRESET);
     timer_start(&path->path.worker->poller, &path->timer, EXPLANATION_GRACE, on_grace_over);
 }
 
@@ -230,5 +230,5 @@ void rdma_path_finish(struct rdma_path *path)
     rma_fail_all(path);
     path_finish(&path->path);
     timer_stop(&path->timer);
-    free(path->why);
+    error_clear(&path->failure);
 }

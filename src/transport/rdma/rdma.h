@@ -132,8 +132,8 @@ struct rdma_path {
     uint64_t probe_address, probe_key, probe_value;
     bool wants_probe, proved, fenced;
     int64_t trial_limit;
-    struct timer timer; /* for the trial, or for EXPLANATION_GRACE */
-    char *why;
+    struct timer timer;         /* for the trial, or for EXPLANATION_GRACE */
+    struct error failure;       /* during the grace */
     const char *route, *advice; /* the provider may set these, for error texts */
 
     struct list in_iface, blocked;
