@@ -30,7 +30,7 @@ static void break_off(struct peer *peer, const char *why)
     simul_connect_end(&peer->connect); /* first, so that this does not count as a death */
     error_set("%s", why);
     links_hang_up(peer, "it gave up on this rank because ", ECONNRESET);
-    peer_end(peer, PEER_FAILED, fail(ECONNRESET, "this rank gave up on it because %s", why));
+    peer_lose(peer, PEER_FAILED, fail(ECONNRESET, "this rank gave up on it because %s", why));
 }
 
 /* A timer runs inside a pass, and so cannot wait. */
@@ -46,6 +46,11 @@ static void on_hang_up_due(struct timer *timer)
         timer_start(&peer->peers->worker->poller, timer, MILLISECOND, on_hang_up_due);
 }
 
+static bool is_gone(void *peer)
+{
+    return peer_is_gone(peer);
+}
+
 void peer_hang_up(struct peer *peer, const char *why)
 {
     struct worker *worker = peer->peers->worker;
@@ -54,6 +59,8 @@ void peer_hang_up(struct peer *peer, const char *why)
     if (!worker_in_callback(worker)) {
         worker_wait(worker, is_drained, peer, deadline);
         break_off(peer, why);
+        if (!peer_is_gone(peer)) /* its paths are quiescing */
+            worker_wait(worker, is_gone, peer, NEVER);
     } else if (!peer->hang_up_by) {
         peer->hang_up_by = deadline;
         worker_call_soon(worker, &peer->hang_up, on_hang_up_due);

@@ -98,11 +98,14 @@ void sleep_expect_transfer(struct ofi_iface *iface)
         iface->awake_until = clock_after(TRANSFER_SPIN);
 }
 
-static bool has_trial_running(const struct rdma_iface *rdma)
+/* Whether a path is in its trial, or is about to close. */
+static bool has_path_in_transition(const struct rdma_iface *rdma)
 {
-    list_each(node, &rdma->paths)
-        if (!container_of(node, struct rdma_path, in_iface)->path.events)
+    list_each(node, &rdma->paths) {
+        const struct rdma_path *path = container_of(node, struct rdma_path, in_iface);
+        if (!path->path.events || path->stopped)
             return true;
+    }
     return false;
 }
 
@@ -127,7 +130,7 @@ bool sleep_arm(struct rdma_iface *rdma)
     int64_t span = rc == 0 ? NEVER : later(iface->poll_interval, FIRST_INTERVAL);
     /* Retransmissions and hidden connections run on the provider's own clock. */
     if (iface->ops_out || !list_empty(&rdma->blocked) || !list_empty(&iface->unposted) ||
-        has_trial_running(rdma) || (rc < 0 && iface->wait_mode != WAIT_BY_POLLING))
+        has_path_in_transition(rdma) || (rc < 0 && iface->wait_mode != WAIT_BY_POLLING))
         span = earlier(span, BUSY_INTERVAL);
     if (span != NEVER)
         timer_start(poller, &iface->poll_timer, span, on_poll_timer);

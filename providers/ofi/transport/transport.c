@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-#define SETTLING (20 * MILLISECOND)
+#define QUIESCE_TIME (20 * MILLISECOND)
 
 /* What the transport has in one job. */
 struct ofi_transport {
@@ -300,12 +300,18 @@ static void close_endpoint(struct ofi_path *stuck, bool is_leaving)
     rdm_halt(transport->client);
 }
 
-/* The other rank has died, or has stopped its end itself. What it had sent may still trickle in. */
-static void settle(struct ofi_path *path)
+/* The other rank has died, or has closed its end. What it had sent may still be on its way into the
+ * program's buffers, so the worker goes on polling for a moment before they are given back. */
+static int64_t fabric_quiesce(struct path *base)
 {
-    for (int64_t end = clock_after(SETTLING); clock_now() < end;)
-        if (!queue_poll(&path->iface->rdma))
-            nanosleep(&(struct timespec){.tv_nsec = 100 * MICROSECOND}, NULL);
+    struct ofi_path *path = own_path(base);
+
+    if (!is_unstoppable(path) || path->rdma.draining)
+        return 0;
+    path->rdma.stopped = true;
+    path->iface->awake_until = clock_after(QUIESCE_TIME);
+    rdma_iface_wake(&path->iface->rdma);
+    return QUIESCE_TIME;
 }
 
 static void fabric_close(struct path *base)
@@ -318,8 +324,7 @@ static void fabric_close(struct path *base)
     rdma_path_stop(&path->rdma);
     if (is_unstoppable(path) && path->rdma.draining)
         close_endpoint(path, is_leaving);
-    else if (is_unstoppable(path))
-        settle(path);
+
     cm_client_disconnect(&path->transport->client->client, path->rdma.rank);
     rdma_path_finish(&path->rdma);
     if (path->transfer_regs)
@@ -338,8 +343,8 @@ static const struct transport fabric_transport = {
     RDMA_TRANSPORT_DEFAULTS,   .name = "fabric",
     .open = open_path,         .start_trial = fabric_start_trial,
     .control = fabric_control, .describe = fabric_describe,
-    .drain = fabric_drain,     .close = fabric_close,
-    .rma = &fabric_rma,
+    .drain = fabric_drain,     .quiesce = fabric_quiesce,
+    .close = fabric_close,     .rma = &fabric_rma,
 };
 
 const struct fabric_module wu_module = {{{build_name, error_text}, &fabric_transport, NULL},
