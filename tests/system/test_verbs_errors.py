@@ -25,7 +25,8 @@ def test_a_bad_lane_is_explained_at_both_ends(double):
             assert line.endswith(f"`describe` on rank 1 gave a bad lane 0: {words}")
 
 
-@pytest.mark.parametrize("size, case", [(2, "misuse_a_client"), (1, "give_too_long_a_hello")])
+@pytest.mark.parametrize("size, case", [(2, "misuse_a_client"), (2, "bad_calls_are_refused"),
+                                        (1, "give_too_long_a_hello")])
 def test_a_mistake_of_the_client_is_explained(double, size, case):
     run(double, size, case)
 
