@@ -190,7 +190,7 @@ struct cm_conn *cm_client_conn(const struct cm_client *client, int rank);
 /* The value of "state", "method", "reason" or "device". */
 const char *cm_client_info(const struct cm_client *client, int rank, const char *name);
 
-/* Bracket a callback that the driver runs itself. Pass to the second what the first returned. */
+/* Bracket a callback that the driver runs itself. */
 void cm_callback_begin(struct conn_manager *manager);
 void cm_callback_end(struct conn_manager *manager);
 

@@ -286,7 +286,7 @@ static int parse_log(struct settings *settings, const char *value)
 
 #define STORED_IN(member) .offset = offsetof(struct settings, member)
 #define NUMBER(member, least, most) \
-    .type = SETTING_INT, STORED_IN(member), .min = least, .max = most
+    .type = SETTING_INT, STORED_IN(member), .min = (least), .max = (most)
 #define SECONDS(member) .type = SETTING_SECONDS, STORED_IN(member)
 #define TEXT(member) \
     .type = SETTING_TEXT, STORED_IN(member), .max = sizeof((struct settings *)NULL)->member

@@ -100,7 +100,7 @@ def assert_replay_fails(network, scratch, recording, acceptor, listeners=""):
     answers = network.run(*keyless(0, "replay", "recording", listeners)).out.splitlines()
     assert WELCOMED_IN_VAIN in answers
     assert all(answer.endswith("descriptors=0 beyond=0") for answer in answers)
-    assert "refused a connection in the handshake (verdict 6)" in acceptor.err
+    assert "refused a connection in the handshake (status 6)" in acceptor.err
 
 
 def test_a_replayed_handshake_does_not_join_a_later_job_with_the_same_key(network, scratch):
