@@ -143,6 +143,9 @@ def test_a_deaf_receiver_alone_is_named(network):
     report = finish(start(hosts, *PACED, "--count", 300), 1)
     assert faults(report) == [("deaf", [2])] and report["complete"]
     assert column(report, "received") == [300, 0, 300]
+    assert column(report, "reachable") == [True, False, True]
+    deaf = finding(report, "deaf")
+    assert deaf["text"].startswith("rank 2 (h3)") and deaf["advice"].startswith("A firewall")
     assert [median is None for median in column(report, "median_us")] == [False, True, False]
 
 

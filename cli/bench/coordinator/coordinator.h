@@ -25,6 +25,7 @@ struct final_order {
 
 /* Every rank has one. */
 struct coordinator {
+    const struct test *test; /* once it runs; for tests that share their functions */
     wu_job *job;
     int rank, size;
     double limit; /* seconds in which a path opens, or the library says why not */

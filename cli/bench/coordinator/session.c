@@ -152,12 +152,13 @@ static int lead(struct session *session)
     }
     if (result->status == STATUS_OK)
         send_plan(session, (struct assignments){0});
+    coordinator->test = session->command->test;
     if (result->status == STATUS_OK)
-        session->command->test->lead(coordinator, &options->test, result);
+        coordinator->test->lead(coordinator, &options->test, result);
     coordinator_poll_deaths(coordinator);
     coordinator_add_ranks(coordinator, result);
-    if (session->command->test->judge)
-        session->command->test->judge(result, &options->test);
+    if (coordinator->test->judge)
+        coordinator->test->judge(result, &options->test);
     coordinator_add_counters(coordinator, result);
     if (interrupt_signal())
         result_interrupted(result);
@@ -241,8 +242,10 @@ static int follow(struct session *session)
     struct result *result = &session->result;
     struct coordinator *coordinator = &session->coordinator;
 
-    if (await_plan(session))
-        session->command->test->follow(coordinator, &session->options->test);
+    if (await_plan(session)) {
+        coordinator->test = session->command->test;
+        coordinator->test->follow(coordinator, &session->options->test);
+    }
     if (!startup_prints())
         return STATUS_OK;
     if (coordinator->final.has_come)

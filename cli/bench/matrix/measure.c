@@ -12,6 +12,7 @@
 /* A default matrix has two rounds for each rank, and each takes about twice these seconds. */
 #define STREAM_SECONDS 0.05
 #define PING_SECONDS 0.005
+#define WARM_UP_SECONDS 0.025
 #define LONGEST_BATCH_SECONDS 0.1
 
 enum { WARM_PINGS = 4, FEWEST_PINGS = 12, MOST_PINGS = 200, BATCHES = 4, MESSAGES_AT_WORST = 16 };
@@ -89,6 +90,7 @@ static int lead_stream(struct pair_test *test, struct transfer *transfer)
     struct pacer pacer = pacer_start(options->count, duration, 0);
     double start = now(), seconds;
 
+    pacer.warm_up = WARM_UP_SECONDS;
     /* Short batches that grow slowly, since the whole round waits for a pair that overruns. */
     pacer.longest_batch = fmin(duration ? duration / BATCHES : INFINITY, LONGEST_BATCH_SECONDS);
     pacer.growth = 2;

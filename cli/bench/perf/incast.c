@@ -36,7 +36,6 @@ struct incast_run {
     struct coordinator *coordinator;
     const struct test_options *options;
     struct result *result;
-    bool incast; /* or else alltoall */
     size_t size;
     struct streams_outcome *outcomes; /* by rank */
 };
@@ -51,8 +50,8 @@ static struct streams *set_up(const struct incast_run *run)
         if (!coordinator_has(coordinator, rank))
             *ARRAY_ADD(order.lost) = rank;
     coordinator_order_all(coordinator, order_fields, &order);
-    struct streams *streams =
-        streams_open(coordinator, run->options, run->size, order.lost, run->incast);
+    struct streams *streams = streams_open(coordinator, run->options, run->size, order.lost,
+                                           coordinator->test == &incast_test);
     struct incast_ready ready = {streams != NULL};
     double deadline = now() + 2 * coordinator->limit;
     for (int rank = 0; rank < coordinator->size; rank++) {
@@ -136,26 +135,29 @@ static void measure(struct incast_run *run)
         add_errors(run, rank);
 }
 
-static void lead(struct incast_run run)
+static void lead(struct coordinator *coordinator, const struct test_options *options,
+                 struct result *result)
 {
     static const struct sizes usual = {1, {64 << 10}};
-    const struct sizes *sizes = run.options->sizes.count ? &run.options->sizes : &usual;
+    const struct sizes *sizes = options->sizes.count ? &options->sizes : &usual;
+    struct incast_run run = {coordinator, options, result,
+                             .outcomes = allocate((size_t)coordinator->size, sizeof *run.outcomes)};
 
-    run.result->verify = run.options->verify;
-    run.outcomes = allocate((size_t)run.coordinator->size, sizeof *run.outcomes);
-    for (int i = 0; i < sizes->count && run.result->complete && !interrupt_signal(); i++) {
+    result->verify = options->verify;
+    for (int i = 0; i < sizes->count && result->complete && !interrupt_signal(); i++) {
         run.size = sizes->bytes[i];
         progress_show((double)i / sizes->count, "measuring %s", show_size(run.size).text);
         measure(&run);
     }
-    run.result->complete &= coordinator_has_all(run.coordinator);
+    result->complete &= coordinator_has_all(coordinator);
     free(run.outcomes);
 }
 
 /* ---- The other ranks ---- */
 
-static void follow(struct coordinator *coordinator, const struct test_options *options, bool incast)
+static void follow(struct coordinator *coordinator, const struct test_options *options)
 {
+    bool incast = coordinator->test == &incast_test;
     struct streams *streams = NULL;
     struct incast_order order;
 
@@ -173,28 +175,5 @@ static void follow(struct coordinator *coordinator, const struct test_options *o
     streams_close(streams);
 }
 
-static void lead_incast(struct coordinator *coordinator, const struct test_options *options,
-                        struct result *result)
-{
-    lead((struct incast_run){coordinator, options, result, .incast = true});
-}
-
-static void follow_incast(struct coordinator *coordinator, const struct test_options *options)
-{
-    follow(coordinator, options, true);
-}
-
-static void lead_alltoall(struct coordinator *coordinator, const struct test_options *options,
-                          struct result *result)
-{
-    lead((struct incast_run){coordinator, options, result, .incast = false});
-}
-
-static void follow_alltoall(struct coordinator *coordinator, const struct test_options *options)
-{
-    follow(coordinator, options, false);
-}
-
-const struct test incast_test = {lead_incast, follow_incast, judge_senders, .fewest_ranks = 2};
-const struct test alltoall_test = {lead_alltoall, follow_alltoall, judge_senders,
-                                   .fewest_ranks = 2};
+const struct test incast_test = {lead, follow, judge_senders, .fewest_ranks = 2};
+const struct test alltoall_test = {lead, follow, judge_senders, .fewest_ranks = 2};

@@ -41,13 +41,17 @@ static const struct field reply_fields[] = {
     {0},
 };
 
+static enum transfer_mode mode_of(const struct coordinator *coordinator)
+{
+    return coordinator->test == &latency_test ? TRANSFER_PING_PONG : TRANSFER_STREAM;
+}
+
 /* ---- Rank 0 ---- */
 
 struct lat_bw_test {
     struct coordinator *coordinator;
     const struct test_options *options;
     struct result *result;
-    enum transfer_mode mode;
     int rows_done, rows_due;
 
     /* For the row being measured: */
@@ -63,7 +67,7 @@ static bool set_up(struct lat_bw_test *test, int peer, size_t size)
     struct coordinator *coordinator = test->coordinator;
     struct transfer *transfer = &test->transfer;
     struct transfer_reply *reply = &test->reply;
-    int rc = transfer_open(transfer, coordinator, peer, size, test->options, test->mode);
+    int rc = transfer_open(transfer, coordinator, peer, size, test->options, mode_of(coordinator));
     struct transfer_order order = {.size = size, .key = transfer_key(transfer)};
 
     *reply = (struct transfer_reply){0};
@@ -114,7 +118,7 @@ static void add_row(struct lat_bw_test *test, int peer, size_t size)
                                         wu_peer_info(job, peer, "transport"));
 
     row->method = keep_text(wu_peer_info(job, peer, "method"));
-    if (test->mode == TRANSFER_STREAM) {
+    if (test->transfer.mode == TRANSFER_STREAM) {
         perf_row_set_rate(row, test->pacer.messages, test->pacer.seconds);
         return;
     }
@@ -148,13 +152,12 @@ static void measure(struct lat_bw_test *test, int peer, size_t size)
 }
 
 static void lead(struct coordinator *coordinator, const struct test_options *options,
-                 struct result *result, enum transfer_mode mode)
+                 struct result *result)
 {
     const struct sizes *sizes = options_sizes(options);
     struct lat_bw_test test = {.coordinator = coordinator,
                                .options = options,
                                .result = result,
-                               .mode = mode,
                                .rows_due = sizes->count * (coordinator->size - 1),
                                .latencies = allocate(1, sizeof(struct histogram))};
 
@@ -173,8 +176,7 @@ static void lead(struct coordinator *coordinator, const struct test_options *opt
 
 /* ---- The other ranks ---- */
 
-static void follow(struct coordinator *coordinator, const struct test_options *options,
-                   enum transfer_mode mode)
+static void follow(struct coordinator *coordinator, const struct test_options *options)
 {
     struct transfer transfer = {0};
     struct transfer_order order;
@@ -184,7 +186,8 @@ static void follow(struct coordinator *coordinator, const struct test_options *o
         struct transfer_reply reply = {0};
         if (!order.count || !transfer.in) {
             transfer_close(&transfer);
-            int rc = transfer_open(&transfer, coordinator, 0, order.size, options, mode);
+            int rc =
+                transfer_open(&transfer, coordinator, 0, order.size, options, mode_of(coordinator));
             if (rc < 0 || (rc = transfer_take_key(&transfer, &order.key)) < 0)
                 reply.error = transfer_error(rc);
             else
@@ -198,29 +201,7 @@ static void follow(struct coordinator *coordinator, const struct test_options *o
     transfer_close(&transfer);
 }
 
-static void lead_latency(struct coordinator *coordinator, const struct test_options *options,
-                         struct result *result)
-{
-    lead(coordinator, options, result, TRANSFER_PING_PONG);
-}
-
-static void follow_latency(struct coordinator *coordinator, const struct test_options *options)
-{
-    follow(coordinator, options, TRANSFER_PING_PONG);
-}
-
-static void lead_bandwidth(struct coordinator *coordinator, const struct test_options *options,
-                           struct result *result)
-{
-    lead(coordinator, options, result, TRANSFER_STREAM);
-}
-
-static void follow_bandwidth(struct coordinator *coordinator, const struct test_options *options)
-{
-    follow(coordinator, options, TRANSFER_STREAM);
-}
-
-const struct test latency_test = {lead_latency, follow_latency, judge_lat_bw, .fewest_ranks = 2,
+const struct test latency_test = {lead, follow, judge_lat_bw, .fewest_ranks = 2,
                                   .takes_turns = true};
-const struct test bandwidth_test = {lead_bandwidth, follow_bandwidth, judge_lat_bw,
-                                    .fewest_ranks = 2, .takes_turns = true};
+const struct test bandwidth_test = {lead, follow, judge_lat_bw, .fewest_ranks = 2,
+                                    .takes_turns = true};

@@ -13,7 +13,7 @@
 #define SLICE 0.005
 #define SAMPLES_PER_S 500.0
 #define PING_TIMEOUT 0.05
-#define PINGS_TIME 0.5
+#define PINGS_TIME 0.5 /* pings sent later than this wait for no echo, and are not timed */
 /* Silence after which the rest count as lost; and a shorter one after a signal. */
 #define DRAIN_TIMEOUT 0.25
 #define SIGNAL_DRAIN_TIMEOUT 0.05
@@ -23,7 +23,7 @@
 #define SLEEP_AFTER 0.1
 /* What may arrive during a sleep: a quarter of the buffer that Linux grants an ordinary user. */
 #define SLEEP_BYTES 100e3
-#define DATAGRAM_OVERHEAD 900
+#define DATAGRAM_OVERHEAD 900 /* bytes of that buffer that each takes beyond its payload */
 
 enum {
     TAG_FEEDBACK = COORDINATOR_FIRST_TAG,

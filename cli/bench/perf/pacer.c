@@ -6,7 +6,7 @@
 #define BATCH_SECONDS 0.02
 #define LONGEST_BATCH_SECONDS 0.25
 #define ROUND_TRIPS 50
-#define WARM_UP_SECONDS 0.025
+#define WARM_UP_SECONDS 0.03
 /* Stable: the mean of at least this many batches has a relative standard error below this. */
 #define STABLE_BATCHES 8
 #define STABLE_ERROR 0.01
@@ -20,6 +20,7 @@ struct pacer pacer_start(long count, double duration, double budget)
     return (struct pacer){.count = count,
                           .duration = unlimited ? budget : duration,
                           .until_stable = unlimited,
+                          .warm_up = WARM_UP_SECONDS,
                           .longest_batch = LONGEST_BATCH_SECONDS,
                           .growth = GROWTH,
                           .batch = 1,
@@ -57,7 +58,7 @@ void pacer_record(struct pacer *pacer, long messages, double seconds)
         (long)fmax(1, fmin(rate * length, fmin((double)messages * pacer->growth, LARGEST_BATCH)));
     if (!pacer->warm) {
         pacer->warming += seconds;
-        pacer->warm = pacer->warming >= WARM_UP_SECONDS;
+        pacer->warm = pacer->warming >= pacer->warm_up;
         return;
     }
     pacer->messages += messages;

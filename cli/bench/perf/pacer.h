@@ -11,6 +11,7 @@ struct pacer {
     bool until_stable; /* may end before `duration` */
 
     /* The caller may lower these: */
+    double warm_up;       /* seconds of batches that do not count */
     double longest_batch; /* in seconds */
     double growth;        /* the most by which one batch exceeds the one before, as a factor */
 
