@@ -21,9 +21,9 @@
     ((array).all = array_grow((array).all, (array).count = 0, sizeof((array).all[0])))
 
 /* A loop, in which `item` points to each in turn. */
-#define array_each(item, array)                                                                    \
-    for (__typeof__(*(array).all) *item = (array).all; item && item < (array).all + (array).count; \
-         item++)
+#define array_each(item, array)                          \
+    for (__typeof__(*(array).all) *(item) = (array).all; \
+         (item) && (item) < (array).all + (array).count; (item)++)
 
 /* For ARRAY_ADD. The capacity is not stored: it doubles whenever `count` is a power of two. */
 void *array_grow(void *all, size_t count, size_t size) __attribute__((returns_nonnull));
