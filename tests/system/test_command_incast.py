@@ -83,7 +83,7 @@ def test_every_message_is_counted(here, test, senders, each):
 @pytest.mark.parametrize("test, number", [
     *((test, signal.SIGKILL) for test in TESTS),
     pytest.param("incast", signal.SIGSTOP, marks=pytest.mark.unsanitized),
-    pytest.param("alltoall", signal.SIGSTOP, marks=pytest.mark.long)])
+    pytest.param("alltoall", signal.SIGSTOP, marks=pytest.mark.plain)])
 def test_a_lost_sender_is_named(here, scratch, test, number):
     report = report_of(here, "perf", test, "-n", 4, "--count", 50, "-s", "1K",
                        "--set", "peer_timeout=2", status=1, env=fault(scratch, 2, 1000, number))

@@ -143,7 +143,7 @@ def test_each_port_names_the_slow_interface(network):
 
 @pytest.mark.parametrize("damage", [
     "ip link set eth1 down",
-    pytest.param("tc qdisc replace dev eth1 root pfifo limit 0", marks=long)])
+    pytest.param("tc qdisc replace dev eth1 root pfifo limit 0", marks=pytest.mark.plain)])
 def test_each_port_finds_a_dead_interface_that_a_plain_check_goes_round(network, damage):
     hosts = two_rails(network, 3)
     hosts[1].configure(damage)

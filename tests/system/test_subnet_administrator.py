@@ -191,7 +191,7 @@ def test_without_a_subnet_manager(network):
     assert "start one, such as opensm" in Subnet(network).refusal(2, NEW)
 
 
-@pytest.mark.long
+@pytest.mark.plain
 def test_a_subnet_manager_that_does_not_answer(subnet):
     subnet.manager.signal(signal.SIGSTOP)
     text = subnet.refusal(2, NEW)
