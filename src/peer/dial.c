@@ -43,21 +43,20 @@ static int blame_network(const struct peers *peers, const struct peer_address *t
     const struct peer_address *own = &peers->local.published;
     bool is_full = theirs->address_count == PEER_IPS_MAX;
 
-    /* The addresses are cut short if need be, so that the advice is not. */
     return fail(
         EHOSTUNREACH,
-        "%.400s%.150s; tried for %g s. Unless %s, a firewall on %s may be blocking new connections "
-        "from %s: open a range and set WIREUP_PORTS%s%s%s",
-        result->why, notes, in_seconds(peers->settings->peer_timeout),
-        result->outcome == DIAL_TIMED_OUT ? "that host is down" : "the rank has died or left",
+        "a firewall on %s may be blocking new connections from %s: open a range and set "
+        "WIREUP_PORTS%s. It may also be that %s.%s%s Tried for %g s: %.400s%.150s",
         theirs->host, own->host,
         peers->settings->connect_all ? ", since dialling fails both ways"
                                      : ", or set WIREUP_CONNECT=all so that both ends dial",
-        is_full ? ". It may have more addresses than it can offer: choose with WIREUP_INTERFACES"
+        result->outcome == DIAL_TIMED_OUT ? "that host is down" : "the rank has died or left",
+        is_full ? " It may have more addresses than it can offer: choose with WIREUP_INTERFACES."
                 : "",
         ids_agree(theirs->place.kernel, own->place.kernel)
-            ? ". Containers on one host can instead share a WIREUP_RUN_DIR"
-            : "");
+            ? " Containers on one host can instead share a WIREUP_RUN_DIR."
+            : "",
+        in_seconds(peers->settings->peer_timeout), result->why, notes);
 }
 
 static int blame_nat(const struct peers *peers, const struct destination *other,
