@@ -65,7 +65,6 @@ class Run:
         return self.logs / f"{stage.target}.log"
 
     def start(self, stage: Stage) -> None:
-        print(f"=== {minutes(self.now())} {stage.target} starts: see {self.log(stage)}", flush=True)
         # Otherwise two stages would both bring their common prerequisites up to date.
         done = [f"--assume-old={target}" for target in ("packages-test", *stage.needs)]
         with self.log(stage).open("w") as log:
@@ -73,6 +72,7 @@ class Run:
                 ["make", *done, stage.target], stdin=subprocess.DEVNULL, stdout=log, stderr=log,
                 start_new_session=True, preexec_fn=lower_priority if stage.background else None)
         self.running[process.pid] = stage, process, self.now()
+        print(f"=== {minutes(self.now())} {stage.target} starts: see {self.log(stage)}", flush=True)
 
     def start_what_is_ready(self) -> None:
         for stage in list(self.waiting):

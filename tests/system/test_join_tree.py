@@ -49,7 +49,8 @@ def acknowledged(host):
 
 def stop_after_check_in(hosts, rank_1):
     wait_until(lambda: len(hosts[1].listeners()) == 2, "rank 1 to listen for its parent")
-    wait_until(lambda: acknowledged(hosts[1]) > HANDSHAKE_BYTES + CARD_BYTES, "the request of rank 1")
+    wait_until(lambda: acknowledged(hosts[1]) > HANDSHAKE_BYTES + CARD_BYTES,
+               "the request of rank 1")
     rank_1.signal(signal.SIGSTOP)
 
 

@@ -2,6 +2,7 @@
 import re
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from harness import SOURCE, is_running, wait_until
@@ -40,9 +41,12 @@ def test_a_failure_fails_the_run_and_stops_only_what_needs_that_stage(here, fail
     assert results(run)["test-sanitize"] == "passed"
 
 
-def test_an_interrupt_ends_the_stages(here, scratch):
-    run = start(here, "echo $$ >$target.new; mv $target.new $target.pid; exec sleep 100")
-    pids = wait_until(lambda: len(files := list(scratch.glob("*.pid"))) == 4 and files, "4 stages")
+def test_an_interrupt_ends_the_stages(here):
+    run = start(here, "exec sleep 100")
+    run.expect(r"(?s)( starts.*){4}")
+    stages = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
+    wait_until(lambda: all(Path(f"/proc/{pid}/comm").read_text() == "sleep\n" for pid in stages),
+               "the stages to sleep")
     run.signal(signal.SIGINT)
     run.finish(130)
-    assert not any(is_running(int(file.read_text())) for file in pids)
+    assert len(stages) == 4 and not any(map(is_running, stages))
