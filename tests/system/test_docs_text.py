@@ -90,3 +90,13 @@ def test_every_flag_on_a_command_line_exists(here):
         text = here.run(WIREUP, *command.split(), "--help").out
         known = re.findall(r"(?:^  |, )(-[\w-]+)", text, re.M)
         assert set(re.findall(r" (-[\w-]+)", rest)) <= {*known, "--help"}, command + rest
+
+
+def test_the_architecture_names_only_files_and_functions_that_exist():
+    page = text_of("docs/dev/architecture.md")
+    roots = [SOURCE / root for root in ("", "src", "providers", "src/transport")]
+    named = re.findall(r"(?:`(\w+)` in )?`(\w+(?:/\w+)+)(\.[ch])?`", page)
+    assert named
+    for function, stem, suffix in named:
+        files = [file for root in roots if (file := root / (stem + (suffix or ".h"))).exists()]
+        assert files and (not function or f"{function}(" in files[0].read_text()), (function, stem)

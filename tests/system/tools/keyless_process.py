@@ -4,7 +4,7 @@ usage: keyless_process.py UID forge COUNT PATTERN      signs at random for the l
        keyless_process.py UID replay FILE PATTERN      sends them a recorded hello and proof
        keyless_process.py UID welcome PORT             poses as rank 0 on loopback
        keyless_process.py UID peek PID...              opens what /proc shows of these processes
-Each prints what it got. docs/dev/architecture.md has the layout of the handshake.
+Each prints what it got. docs/dev/protocol.md has the layout of the handshake.
 """
 import contextlib
 import os
