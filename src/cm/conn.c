@@ -226,8 +226,7 @@ static void end_round(struct cm_conn *conn)
         report_disconnect(conn, cause);
     conn->handshake = next;
     forget_round(conn);
-    for (struct list *node; (node = list_pop(&conn->next_waiters));)
-        list_append(&conn->waiters, node);
+    list_move_all(&conn->waiters, &conn->next_waiters);
     if (conn->wanted_next)
         cm_conn_request(conn);
 }

@@ -219,7 +219,7 @@ extern const struct transport shm_transport, tcp_transport;
 /* The path from a rank to itself. NULL when out of memory. */
 struct path *self_open(struct worker *worker);
 
-struct port_summary; /* transport/port_summary.h */
+struct port_summary; /* transport/device_summary.h */
 
 /* What a transport's module exports. See util/module.h. */
 struct transport_module {

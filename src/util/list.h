@@ -64,4 +64,10 @@ static inline struct list *list_pop(struct list *head)
     return node;
 }
 
+static inline void list_move_all(struct list *to, struct list *from)
+{
+    for (struct list *node; (node = list_pop(from));)
+        list_append(to, node);
+}
+
 #endif

@@ -2,8 +2,7 @@
 #include "bench/info/info.h"
 
 #include "net/interfaces.h"
-#include "transport/ofi_module.h"
-#include "transport/port_summary.h"
+#include "transport/device_summary.h"
 #include "util/error.h"
 #include "util/module.h"
 #include "util/text.h"

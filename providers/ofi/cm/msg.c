@@ -75,7 +75,7 @@ static void reject(struct wu_fabric *fabric, struct fi_info *request, const char
     fi_freeinfo(request);
 }
 
-static void answer(struct cm_conn *base)
+static void accept_request(struct cm_conn *base)
 {
     struct ofi_conn *conn = base->state;
     int rc;
@@ -106,7 +106,7 @@ static void on_request(struct wu_fabric *fabric, struct fi_info *request, struct
         return;
     }
     conn->request = request;
-    answer(base);
+    accept_request(base);
 }
 
 /* ---- Both ---- */
@@ -159,7 +159,7 @@ static int create(struct cm_conn *base)
     if (cm_conn_is_lower(base))
         return connect_to(base, &theirs, &other);
     conn->expects_request = true;
-    answer(base);
+    accept_request(base);
     return 0;
 }
 
@@ -202,18 +202,18 @@ static struct ofi_conn *find_conn(const struct wu_fabric *fabric, const struct f
     return NULL;
 }
 
-static bool take_error(struct ofi_domain *domain)
+static bool handle_error(struct ofi_domain *domain)
 {
-    char data[EVENT_DATA_MAX] = "", said[sizeof data], cause[ERROR_MAX] = "";
+    char data[EVENT_DATA_MAX] = "", reject_text[sizeof data], cause[ERROR_MAX] = "";
     struct fi_eq_err_entry entry = {.err_data = data, .err_data_size = sizeof data - 1};
 
     if (fi_eq_readerr(domain->events, &entry, 0) < 0)
         return false;
     struct ofi_conn *conn = find_conn(domain->owner, entry.fid);
     text_append(cause, sizeof cause, "%s", fi_strerror(entry.err));
-    text_from_bytes(said, sizeof said, data, strlen(data));
-    if (entry.err == FI_ECONNREFUSED && *said)
-        text_append(cause, sizeof cause, " (%s)", said);
+    text_from_bytes(reject_text, sizeof reject_text, data, strlen(data));
+    if (entry.err == FI_ECONNREFUSED && *reject_text)
+        text_append(cause, sizeof cause, " (%s)", reject_text);
     if (conn)
         on_failure(conn, cause);
     return true;
@@ -226,7 +226,7 @@ static ssize_t read_event(struct ofi_domain *domain, uint32_t *type, void *event
     return fi_eq_read(domain->events, type, event, size, 0);
 }
 
-static bool take_event(struct ofi_domain *domain)
+static bool handle_event(struct ofi_domain *domain)
 {
     union {
         struct fi_eq_cm_entry entry;
@@ -236,7 +236,7 @@ static bool take_event(struct ofi_domain *domain)
     ssize_t size = read_event(domain, &type, &event, sizeof event);
 
     if (size < (ssize_t)sizeof event.entry)
-        return size == -FI_EAVAIL && take_error(domain);
+        return size == -FI_EAVAIL && handle_error(domain);
     struct ofi_conn *conn = find_conn(domain->owner, event.entry.fid);
     if (type == FI_CONNREQ)
         on_request(domain->owner, event.entry.info,
@@ -250,12 +250,12 @@ static bool take_event(struct ofi_domain *domain)
 
 static void on_due(struct timer *timer);
 
-static void take_events(struct ofi_domain *domain)
+static void handle_events(struct ofi_domain *domain)
 {
     struct fid *queue = &domain->events->fid;
     int count = 0;
 
-    while (count < EVENTS_AT_ONCE && take_event(domain))
+    while (count < EVENTS_AT_ONCE && handle_event(domain))
         count++;
     if (count)
         events_poll_soon(domain);
@@ -265,13 +265,13 @@ static void take_events(struct ofi_domain *domain)
 
 static void on_due(struct timer *timer)
 {
-    take_events(container_of(timer, struct ofi_domain, timer));
+    handle_events(container_of(timer, struct ofi_domain, timer));
 }
 
 static void on_readable(struct watch *watch, uint32_t events)
 {
     (void)events;
-    take_events(container_of(watch, struct ofi_domain, watch));
+    handle_events(container_of(watch, struct ofi_domain, watch));
 }
 
 void events_poll_soon(struct ofi_domain *domain)

@@ -1,6 +1,6 @@
 /* The providers of this host, and whether the transport can use each. */
 #include "ofi/transport/iface.h"
-#include "transport/ofi_module.h"
+#include "transport/device_summary.h"
 #include "util/text.h"
 
 enum { ITEM_MAX = 96 };

@@ -1,7 +1,7 @@
 /* The fabric transport: a client of the libfabric connection manager, with an interface for each
  * domain that its endpoints are in. transport/rdma moves the data. */
 #include "ofi/transport/iface.h"
-#include "transport/ofi_module.h"
+#include "transport/device_summary.h"
 #include "util/text.h"
 
 #include <stdlib.h>

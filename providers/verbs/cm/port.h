@@ -3,7 +3,7 @@
 #define WIREUP_PROVIDERS_VERBS_CM_PORT_H
 
 #include "net/interfaces.h"
-#include "transport/port_summary.h"
+#include "transport/device_summary.h"
 #include "verbs/cm/port_info.h"
 
 enum { SOFT_IWARP_VENDOR = 0x626d74 };

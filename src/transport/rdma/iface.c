@@ -140,8 +140,7 @@ void rdma_op_done(struct rdma_iface *iface, struct rdma_op *op, bool succeeded)
             rma_part_done(op);
         }
     } else if (path) { /* closing the path fails them */
-        for (struct list *node; (node = list_pop(&op->frames));)
-            list_append(&path->path.queue, node);
+        list_move_all(&path->path.queue, &op->frames);
     }
     op->path = NULL;
     list_append(iface->free_ops.next,

@@ -61,6 +61,5 @@ void soft_iwarp_post(struct rdma_path *path)
         path->iface->provider->post(path);
     list_each(node, &path->ready) /* the device had no room for these */
         count_reads(path, -is_read(node));
-    for (struct list *node; (node = list_pop(&held));)
-        list_append(&path->ready, node);
+    list_move_all(&path->ready, &held);
 }

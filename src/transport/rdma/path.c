@@ -202,8 +202,7 @@ static void detach_from_iface(struct rdma_path *path, struct rdma_iface *iface)
     for (int i = 0; i < iface->op_count; i++) {
         if (iface->ops[i].path != path)
             continue;
-        for (struct list *node; (node = list_pop(&iface->ops[i].frames));)
-            list_append(&path->path.queue, node);
+        list_move_all(&path->path.queue, &iface->ops[i].frames);
         iface->ops[i].path = NULL;
     }
     iface->by_rank[path->rank] = NULL;

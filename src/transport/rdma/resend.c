@@ -37,8 +37,7 @@ static void collect_frames(struct rdma_path *path, struct list *frames)
 
     for (int i = 0; path->resend.sends_out && i < iface->op_count; i++)
         if (is_own_send(path, &iface->ops[i]))
-            for (struct list *node; (node = list_pop(&iface->ops[i].frames));)
-                list_append(frames, node);
+            list_move_all(frames, &iface->ops[i].frames);
     list_each(node, &path->ready) {
         if (is_own_send(path, container_of(node, struct rdma_op, link))) {
             list_remove(node);
@@ -81,7 +80,7 @@ void resend_ended(struct rdma_path *path)
     }
 }
 
-static void take_arrived(struct list *frames, uint16_t received, struct list *arrived)
+static void collect_arrived(struct list *frames, uint16_t received, struct list *arrived)
 {
     list_each(node, frames) {
         if ((int16_t)(received - container_of(node, struct outgoing, link)->last_packet) > 0) {
@@ -98,10 +97,10 @@ void resend_confirm(struct rdma_path *path, uint16_t received)
 
     list_init(&arrived);
     if (path->tunnel)
-        take_arrived(&path->tunnel->frames, received, &arrived);
+        collect_arrived(&path->tunnel->frames, received, &arrived);
     for (int i = 0; path->resend.sends_out && i < iface->op_count; i++)
         if (is_own_send(path, &iface->ops[i]))
-            take_arrived(&iface->ops[i].frames, received, &arrived);
+            collect_arrived(&iface->ops[i].frames, received, &arrived);
     end_sends(&arrived, 0);
 }
 

@@ -71,8 +71,7 @@ void packets_drop_tunnel(struct rdma_path *path)
 {
     if (!path->tunnel)
         return;
-    for (struct list *node; (node = list_pop(&path->tunnel->frames));)
-        list_append(&path->path.queue, node);
+    list_move_all(&path->path.queue, &path->tunnel->frames);
     path->tunnel->path = NULL;
 }
 
@@ -94,8 +93,7 @@ struct tunnel_packet *tunnel_new(struct rdma_path *path, size_t size)
 void tunnel_send(struct rdma_path *path, struct tunnel_packet *tunnel)
 {
     if (path->tunnel) {
-        for (struct list *node; (node = list_pop(&path->tunnel->frames));)
-            list_append(&tunnel->frames, node);
+        list_move_all(&tunnel->frames, &path->tunnel->frames);
         path->tunnel->path = NULL;
     }
     path->tunnel = tunnel;

@@ -5,14 +5,14 @@ static void raise_event(const struct object *object, int pipe, enum ibv_event_ty
 {
     struct event event = {object->id, type};
     if (write(pipe, &event, sizeof event) < 0 && errno == EAGAIN && object->kind == CQ)
-        condemn(object->client, "thousands of completion events were never read");
+        report_violation(object->client, "thousands of completion events were never read");
 }
 
 void complete(struct object *cq, const struct completion *completion, bool solicited)
 {
     struct ring *ring = cq->completions;
     if (ring->produced - ring->consumed == ring->capacity) {
-        condemn(cq->client, "CQ overrun: all %u entries are taken", ring->capacity);
+        report_violation(cq->client, "CQ overrun: all %u entries are taken", ring->capacity);
         return;
     }
     *(struct completion *)ring_entry(ring, ring->produced) = *completion;

@@ -44,8 +44,9 @@ static bool resolve_local(struct span *span, const struct object *owner, const s
     for (const struct ibv_sge *piece = list->pieces; piece < list->pieces + list->count; piece++) {
         const char *wrong = resolve(span, owner->pd, piece, LKEY_TAG, access);
         if (wrong) {
-            condemn(owner->client, "lkey %#x, given for %s %u bytes at %#lx, %s", piece->lkey,
-                    access ? "writing" : "reading", piece->length, piece->addr, wrong);
+            report_violation(owner->client, "lkey %#x, given for %s %u bytes at %#lx, %s",
+                             piece->lkey, access ? "writing" : "reading", piece->length,
+                             piece->addr, wrong);
             return false;
         }
     }
@@ -70,13 +71,13 @@ static enum outcome resolve_remote(struct span *span, const struct transfer *t, 
                      !table_get(&objects, work->rkey >> 8);
     if (withdrawn || t->sender->allowed & ALLOW_ACCESS)
         return NO_ACCESS;
-    condemn(t->sender, "rkey %#x, given for %s %u bytes at %#lx, %s", work->rkey,
-            access == IBV_ACCESS_REMOTE_READ ? "reading" : "writing", work->length,
-            work->remote_addr, wrong);
+    report_violation(t->sender, "rkey %#x, given for %s %u bytes at %#lx, %s", work->rkey,
+                     access == IBV_ACCESS_REMOTE_READ ? "reading" : "writing", work->length,
+                     work->remote_addr, wrong);
     return ABANDONED;
 }
 
-/* Returns false if the process is dead, or has been condemned for a hole in its memory. */
+/* Returns false if the process is dead, or has been reported for a hole in its memory. */
 static bool span_move(struct span *span, unsigned char *buffer, size_t size, bool into_span)
 {
     while (size) {
@@ -91,8 +92,8 @@ static bool span_move(struct span *span, unsigned char *buffer, size_t size, boo
                                                                        &remote, 1, 0);
         if (moved <= 0) {
             if (errno != ESRCH)
-                condemn(span->client, "registered memory at %p cannot be reached: %s",
-                        piece->iov_base, strerror(errno));
+                report_violation(span->client, "registered memory at %p cannot be reached: %s",
+                                 piece->iov_base, strerror(errno));
             return false;
         }
         *piece = (struct iovec){(char *)piece->iov_base + moved, piece->iov_len - (size_t)moved};
@@ -139,8 +140,8 @@ static enum outcome fill_receive(const struct transfer *t, const struct object *
     if (!resolve_local(&far, queue, &receive->to, IBV_ACCESS_LOCAL_WRITE))
         return UNANSWERED;
     if (header + t->work->length > far.length) {
-        condemn(t->sender, "QP %u sends %lu bytes into a receive of %lu", t->from->number,
-                header + t->work->length, far.length);
+        report_violation(t->sender, "QP %u sends %lu bytes into a receive of %lu", t->from->number,
+                         header + t->work->length, far.length);
         return ABANDONED;
     }
     if (header && !write_grh(&far, t))

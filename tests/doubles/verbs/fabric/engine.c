@@ -33,8 +33,8 @@ static bool meet_no_receive(const struct transfer *t)
 {
     struct qp *qp = t->from;
     if (!(t->sender->allowed & ALLOW_RNR)) {
-        condemn(t->sender, "QP %u sends to QP %u of pid %d, which has no receive posted",
-                qp->number, t->to->number, t->receiver->client->pid);
+        report_violation(t->sender, "QP %u sends to QP %u of pid %d, which has no receive posted",
+                         qp->number, t->to->number, t->receiver->client->pid);
         return false;
     }
     t->sender->rnr_waits += !qp->waiting_since;
@@ -59,7 +59,7 @@ static void count_success(const struct transfer *t)
 static bool attempt(struct qp *qp, const struct send_entry *work)
 {
     struct transfer t = {.from = qp, .sender = qp_handle(qp)->client, .work = work};
-    enum outcome outcome = t.sender->condemned ? ABANDONED : route(&t);
+    enum outcome outcome = t.sender->has_violated ? ABANDONED : route(&t);
     if (outcome == DONE)
         outcome = deliver(&t);
     if (qp->type == IBV_QPT_UD && (outcome == UNANSWERED || outcome == NOT_READY)) {

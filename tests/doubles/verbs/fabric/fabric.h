@@ -37,7 +37,7 @@ struct client {
     pid_t pid;
     struct host *host;
     unsigned allowed;
-    bool condemned;
+    bool has_violated;
     uint64_t sends, writes, reads, dropped, rnr_waits;
 };
 
@@ -102,7 +102,8 @@ void *allocate(size_t size);
 /* The caller of the command aborts with this text. Returns false. */
 bool refuse(struct reply *reply, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* For what is found later: prints the text as the client's, and aborts it. */
-void condemn(struct client *client, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void report_violation(struct client *client, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
 
 /* Takes those of `fds` that it keeps, and leaves -1 there. */
 void object_create(struct client *client, const struct request *request, int fds[MAX_FDS],
@@ -135,7 +136,7 @@ enum outcome {
     NOT_READY, /* no receive is posted */
     NO_ACCESS,
     NO_SRQ,
-    ABANDONED, /* the sender is dead or condemned */
+    ABANDONED, /* the sender is dead, or has broken a rule */
 };
 
 enum outcome route(struct transfer *transfer);

@@ -2,8 +2,9 @@
  * would drop in silence is a violation, unless a peer's going away explains it. */
 #include "fabric.h"
 
-#define WRONG(transfer, format, ...) \
-    (condemn((transfer)->sender, "QP %u " format, (transfer)->from->number, __VA_ARGS__), ABANDONED)
+#define WRONG(transfer, format, ...)                                                               \
+    (report_violation((transfer)->sender, "QP %u " format, (transfer)->from->number, __VA_ARGS__), \
+     ABANDONED)
 
 static bool passes_packets(const struct adapter *adapter, unsigned port)
 {

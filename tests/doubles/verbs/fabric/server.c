@@ -22,9 +22,9 @@ bool refuse(struct reply *reply, const char *format, ...)
     return false;
 }
 
-void condemn(struct client *client, const char *format, ...)
+void report_violation(struct client *client, const char *format, ...)
 {
-    if (client->condemned)
+    if (client->has_violated)
         return;
     char text[400];
     va_list values;
@@ -32,12 +32,12 @@ void condemn(struct client *client, const char *format, ...)
     vsnprintf(text, sizeof text, format, values);
     va_end(values);
     dprintf(client->errors, COMPLAINT "pid %d: %s\n", client->pid, text);
-    client->condemned = true;
+    client->has_violated = true;
     violations++;
     kill(client->pid, SIGABRT);
 }
 
-static void greet(struct client *client, const struct request *request, int *fds)
+static void handle_hello(struct client *client, const struct request *request, int *fds)
 {
     client->host = &hosts[request->hello.adapter.host];
     client->host->adapter = request->hello.adapter;
@@ -58,13 +58,13 @@ static int break_qp(unsigned host, uint32_t number)
     return 0;
 }
 
-static void obey(struct client *client, const struct request *request, int *fds,
-                 struct reply *reply)
+static void handle_request(struct client *client, const struct request *request, int *fds,
+                           struct reply *reply)
 {
     struct object *object = table_get(&objects, request->id);
     switch (request->command) {
     case HELLO:
-        greet(client, request, fds);
+        handle_hello(client, request, fds);
         break;
     case CREATE:
         object_create(client, request, fds, reply);
@@ -95,7 +95,7 @@ static void obey(struct client *client, const struct request *request, int *fds,
 }
 
 /* An object is younger than all that it uses. The client stays, for its counts. */
-static void dismiss(struct client *client)
+static void drop_client(struct client *client)
 {
     while (!list_empty(&client->objects))
         object_destroy(container_of(client->objects.prev, struct object, link));
@@ -105,16 +105,16 @@ static void dismiss(struct client *client)
     client->socket = -1;
 }
 
-static void attend(struct client *client)
+static void serve_client(struct client *client)
 {
     struct request request;
     struct reply reply = {0};
     int fds[MAX_FDS];
     if (!packet_receive(client->socket, &request, sizeof request, fds)) {
-        dismiss(client);
+        drop_client(client);
         return;
     }
-    obey(client, &request, fds, &reply);
+    handle_request(client, &request, fds, &reply);
     for (int i = 0; i < MAX_FDS; i++)
         if (fds[i] >= 0)
             close(fds[i]);
@@ -160,7 +160,7 @@ void serve(void)
             if (ready[i].data.ptr == &listener)
                 admit();
             else
-                attend(ready[i].data.ptr);
+                serve_client(ready[i].data.ptr);
         }
     }
 }
