@@ -165,8 +165,11 @@ int region_close(struct wu_region *region)
 
 void regions_close(struct proto *proto)
 {
-    while (proto->region_ranges.root)
-        region_free(container_of(proto->region_ranges.root, struct wu_region, range));
+    for (uint32_t id = 0; id < proto->regions.capacity; id++) {
+        struct wu_region *region = handles_find(&proto->regions, id);
+        if (region)
+            region_free(region);
+    }
     handles_free(&proto->regions);
 }
 

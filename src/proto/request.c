@@ -75,14 +75,13 @@ void request_end(struct wu_request *request, int error)
         list_remove(&request->any_source.in_context);
     }
     request->error = error;
-    if (UNLIKELY(request->kind >= REQUEST_FIRST_INTERNAL)) {
-        request->on_end(request);
-        pool_put(&request->proto->requests, request);
-        return;
-    }
-    request_mark_ended(request);
+    bool is_internal = request->kind >= REQUEST_FIRST_INTERNAL;
+    if (LIKELY(!is_internal))
+        request_mark_ended(request);
     if (UNLIKELY(request->on_end))
         request->on_end(request);
+    if (UNLIKELY(is_internal))
+        pool_put(&request->proto->requests, request);
 }
 
 bool request_cancel(struct wu_request *request)
