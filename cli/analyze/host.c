@@ -63,8 +63,8 @@ static const char *cma_advice(const struct shared_memory_info *memory)
         return "Yama restricts it to related processes: set the sysctl kernel.yama.ptrace_scope to "
                "0. Ranks that one launcher or script starts are not affected.";
     if (memory->seccomp)
-        return "The seccomp profile forbids it: allow process_vm_readv and process_vm_writev. If "
-               "it kills callers, set single_copy=off.";
+        return "Seccomp forbids it: allow process_vm_readv and process_vm_writev in the seccomp "
+               "profile. If it kills callers, set single_copy=off.";
     return "A security module or a sandbox forbids it, or the kernel was built without it.";
 }
 

@@ -113,6 +113,7 @@ static bool find(struct affected *affected, enum mcast_symptom symptom)
     double highest = 0;
 
     affected->row_count = 0;
+    affected->worst = NULL;
     array_each(row, result->perf.mcast_rows) {
         double value = severity(row, symptom, affected->options);
         affected->row_count += value > 0;
@@ -125,7 +126,7 @@ static bool find(struct affected *affected, enum mcast_symptom symptom)
     free(affected->receivers.all);
     affected->receivers = rank_list_of_marks(marks, (int)result->ranks.count);
     free(marks);
-    if (highest == 0)
+    if (!affected->worst)
         return false;
     affected->who = keep_text(show_ranks_with_hosts(result, affected->receivers).text);
     affected->which = keep_format(

@@ -38,17 +38,17 @@ enum field_type {
 struct field {
     const char *member;
     size_t offset;
-    enum field_type type;
     size_t size;                /* of the value, or of each item */
-    bool is_array;              /* an ARRAY of that type */
     const struct field *fields; /* of a record */
+    enum field_type type;
+    bool is_array; /* an ARRAY of that type */
 
-    /* For JSON: */
-    const char *key; /* if it is not the member's own name, which is the part after any dot */
-    /* Left out if it is unknown or false, an array whose `all` is NULL, or a record whose first
-     * member is one of those. A missing text reads as NULL if it is optional, and else as "". */
+    /* For JSON. An optional member is left out if it is unknown or false, an array whose `all` is
+     * NULL, or a record whose first member is one of those. A missing text reads as NULL if it is
+     * optional, and else as "". */
     bool optional;
     bool (*only_if)(const void *record); /* or NULL. Left out unless this holds for its struct */
+    const char *key; /* if it is not the member's own name, which is the part after any dot */
 };
 
 #define MEMBER_OF(owner, name) (((owner *)0)->name)
@@ -61,25 +61,27 @@ struct field {
 
 /* Rows for a member that is a value, an ARRAY of values, a struct, or an ARRAY of structs. After
  * the member's name, or the struct's table, may come .key, .optional and .only_if. */
-#define FIELD(owner, name, ...)                                              \
-    {                                                                        \
-#name, offsetof(owner, name), FIELD_TYPE_OF(MEMBER_OF(owner, name)), \
-            .size = sizeof MEMBER_OF(owner, name), __VA_ARGS__               \
+#define FIELD(owner, name, ...)                                                               \
+    {                                                                                         \
+        .member = #name, .offset = offsetof(owner, name),                                     \
+        .type = FIELD_TYPE_OF(MEMBER_OF(owner, name)), .size = sizeof MEMBER_OF(owner, name), \
+        __VA_ARGS__                                                                           \
     }
 #define FIELD_ARRAY(owner, name, ...)                                               \
     {                                                                               \
-#name, offsetof(owner, name), FIELD_TYPE_OF(MEMBER_OF(owner, name).all[0]), \
-            sizeof MEMBER_OF(owner, name).all[0], .is_array = true, __VA_ARGS__     \
+        .member = #name, .offset = offsetof(owner, name),                           \
+        .type = FIELD_TYPE_OF(MEMBER_OF(owner, name).all[0]),                       \
+        .size = sizeof MEMBER_OF(owner, name).all[0], .is_array = true, __VA_ARGS__ \
     }
-#define FIELD_RECORD(owner, name, ...)                                                  \
-    {                                                                                   \
-#name, offsetof(owner, name), FIELD_TYPE_RECORD, sizeof MEMBER_OF(owner, name), \
-            .fields = __VA_ARGS__                                                       \
+#define FIELD_RECORD(owner, name, ...)                                               \
+    {                                                                                \
+        .member = #name, .offset = offsetof(owner, name), .type = FIELD_TYPE_RECORD, \
+        .size = sizeof MEMBER_OF(owner, name), .fields = __VA_ARGS__                 \
     }
-#define FIELD_RECORDS(owner, name, ...)                                       \
-    {                                                                         \
-#name, offsetof(owner, name), FIELD_TYPE_RECORD,                      \
-            sizeof MEMBER_OF(owner, name).all[0], true, .fields = __VA_ARGS__ \
+#define FIELD_RECORDS(owner, name, ...)                                                       \
+    {                                                                                         \
+        .member = #name, .offset = offsetof(owner, name), .type = FIELD_TYPE_RECORD,          \
+        .size = sizeof MEMBER_OF(owner, name).all[0], .is_array = true, .fields = __VA_ARGS__ \
     }
 
 /* Any ARRAY, as the code that follows a table sees it. */
