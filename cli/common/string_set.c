@@ -6,42 +6,58 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* With the hash at hand, neither a search nor growth reads the other strings. */
+struct string_slot {
+    uint32_t hash;
+    uint32_t id; /* the string's number plus one, or 0 in an empty slot */
+};
+
 static struct string_set kept;
 
-/* The slot that holds it, or the empty one where it belongs. */
-static uint32_t *find_slot(const struct string_set *set, const char *string)
+/* The slot that holds it, or the empty one where it belongs. NULL matches no string. */
+static struct string_slot *find_slot(const struct string_set *set, uint32_t hash,
+                                     const char *string)
 {
-    size_t at = hash_bytes(0, string, strlen(string)) % set->slot_count;
-
-    while (set->slots[at] && strcmp(set->strings.all[set->slots[at] - 1], string) != 0)
-        at = (at + 1) % set->slot_count;
-    return &set->slots[at];
+    for (size_t at = hash % set->slot_count;; at = (at + 1) % set->slot_count) {
+        struct string_slot *slot = &set->slots[at];
+        if (!slot->id ||
+            (slot->hash == hash && string && strcmp(set->strings.all[slot->id - 1], string) == 0))
+            return slot;
+    }
 }
 
 static void grow_table(struct string_set *set)
 {
-    free(set->slots);
+    struct string_set old = *set;
+
     set->slot_count = 2 * set->slot_count + 15;
     set->slots = allocate(set->slot_count, sizeof *set->slots);
-    for (size_t i = 0; i < set->strings.count; i++)
-        *find_slot(set, set->strings.all[i]) = (uint32_t)i + 1;
+    for (size_t i = 0; i < old.slot_count; i++)
+        if (old.slots[i].id)
+            *find_slot(set, old.slots[i].hash, NULL) = old.slots[i];
+    free(old.slots);
 }
 
 int string_set_add(struct string_set *set, const char *string)
 {
+    size_t length = strlen(string);
+    uint32_t hash = hash_bytes(0, string, length);
+
     if (2 * set->strings.count >= set->slot_count)
         grow_table(set);
-    uint32_t *slot = find_slot(set, string);
-    if (!*slot) {
-        *ARRAY_ADD(set->strings) = new_text("%s", string);
-        *slot = (uint32_t)set->strings.count;
+    struct string_slot *slot = find_slot(set, hash, string);
+    if (!slot->id) {
+        *ARRAY_ADD(set->strings) = memcpy(allocate(length + 1, 1), string, length + 1);
+        *slot = (struct string_slot){hash, (uint32_t)set->strings.count};
     }
-    return (int)*slot - 1;
+    return (int)slot->id - 1;
 }
 
 int string_set_find(const struct string_set *set, const char *string)
 {
-    return set->slots ? (int)*find_slot(set, string) - 1 : -1;
+    uint32_t hash = hash_bytes(0, string, strlen(string));
+
+    return set->slots ? (int)find_slot(set, hash, string)->id - 1 : -1;
 }
 
 void string_set_free(struct string_set *set)

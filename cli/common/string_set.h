@@ -8,7 +8,7 @@
 /* All zeros is empty. */
 struct string_set {
     ARRAY(char *) strings;
-    uint32_t *slots; /* a hash table: a string's number plus one, or 0 */
+    struct string_slot *slots; /* a hash table */
     size_t slot_count;
 };
 

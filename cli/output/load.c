@@ -179,11 +179,9 @@ static int take_pairs(const struct reading *reading, struct result *result)
         pairs_new((int)result->ranks.count, matrix->rails.count ? (int)matrix->rails.count : 1);
     matrix->pairs->saved = true;
     find_nodes(result, matrix->pairs->nodes);
-    json_array_foreach(entries, index, entry) {
-        if ((fault = pair_from_json(matrix->pairs, entry)))
+    json_array_foreach(entries, index, entry)
+        if ((fault = check_row(entry)) || (fault = pair_from_json(matrix->pairs, entry)))
             return refuse_row(reading, "results", index, fault);
-        json_array_set_new(entries, index, json_null()); /* its memory serves the table */
-    }
     json_array_clear(entries);
     return 0;
 }
@@ -203,7 +201,7 @@ static int fill(const struct reading *reading, struct result *result)
                   reading->name, result->command ? result->command : "");
     else if (layout && layout->pairs)
         rc = take_pairs(reading, result);
-    if (rc < 0) {
+    if (rc < 0 || (rc = check_rows(reading)) < 0) {
         result_free(result);
         return rc;
     }
@@ -214,27 +212,35 @@ static int fill(const struct reading *reading, struct result *result)
     return 0;
 }
 
+/* Consumes the parsed document. */
+static int take_document(struct reading *reading, struct result *result)
+{
+    int rc = check_root(reading);
+
+    if (rc == 0)
+        rc = fill(reading, result);
+    json_decref(reading->root);
+    return rc;
+}
+
 int result_parse(struct result *result, const char *json, const char *name)
 {
     struct reading reading = {.name = name};
-    int rc;
+    int rc = parse(&reading, json);
 
-    if ((rc = parse(&reading, json)) == 0 && (rc = check_root(&reading)) == 0 &&
-        (rc = check_rows(&reading)) == 0)
-        rc = fill(&reading, result);
-    json_decref(reading.root);
-    return rc;
+    return rc < 0 ? rc : take_document(&reading, result);
 }
 
 int result_load(struct result *result, const char *path)
 {
     bool piped = strcmp(path, "-") == 0;
+    struct reading reading = {.name = piped ? "standard input" : path};
     char *text;
     int rc = plain_text_read(piped ? "/dev/stdin" : path, FILE_MAX, &text);
 
     if (rc < 0)
         return rc;
-    rc = result_parse(result, text, piped ? "standard input" : path);
-    free(text);
-    return rc;
+    rc = parse(&reading, text);
+    free(text); /* before the table of pairs takes its memory */
+    return rc < 0 ? rc : take_document(&reading, result);
 }

@@ -81,12 +81,13 @@ static int connect_all(struct wu_job *job)
     struct peers *peers = &job->peers;
     int64_t deadline = clock_after(job->settings.join_timeout);
     struct peer *first = NULL;
-    int missing = 0;
+    int missing = 0, others = -1;
 
     for (int rank = 0; rank < peers->size; rank++) {
         if (!peers_get(peers, rank))
             return fail_memory("a peer");
         peer_want(peers->all[rank]);
+        others += !peers_is_absent(peers, rank);
     }
     for (int rank = 0; rank < peers->size; rank++)
         await_path(job, peers->all[rank], deadline);
@@ -102,7 +103,7 @@ static int connect_all(struct wu_job *job)
             : fail(ETIMEDOUT,
                    "%s did not answer within join_timeout (%g s): give every rank connect=all",
                    peer_name(peers, first->rank, name), in_seconds(job->settings.join_timeout));
-    return fail(-rc, "connect=all could not open %d of %d paths: %s", missing, peers->size - 1,
+    return fail(-rc, "connect=all could not open %d of %d paths: %s", missing, others,
                 error_text());
 }
 
