@@ -30,12 +30,10 @@ static const struct {
     [DELAY] = {"latency", "slow", "latency is high", NULL}};
 
 static const char *const slow_advice[] = {
-    [HOST] =
-        "That host's link is probably running below its speed: check its cable and switch port.",
+    [HOST] = "That host's link probably runs below its speed: check its cable and switch port.",
     [GROUP] = "These hosts probably share a slow uplink: check their switch.",
     [LINK] = "A link that only this route uses is probably bad: check those between the switches.",
-    [MOST] = "These hosts probably have slower links: compare their speeds with wireup info. If "
-             "that is by design, test them apart.",
+    [MOST] = "These hosts probably have slower links. If that is by design, test them apart.",
     [ALL] = "The threshold may be more than these links can do: compare it with wireup info.",
     [REST] = "Other traffic is the likely cause: run the test again when the network is idle."};
 

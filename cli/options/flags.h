@@ -13,9 +13,9 @@ struct flag_action {
     size_t offset;
 };
 
-#define CALLS(function) \
-    {                   \
-        .set = function \
+#define CALLS(function)   \
+    {                     \
+        .set = (function) \
     }
 #define STORES(what, member)                                 \
     {                                                        \
