@@ -121,8 +121,10 @@ static int open_client(struct conn_manager *manager, struct wu_cm **cm)
     int count, rc;
 
     if ((count = verbs_devices_get(manager, settings->gid_index, &devices)) < 0 ||
-        (count = ports_usable(&devices->ports, settings, ports, CLIENT_PORTS_MAX)) < 0)
-        return fail(-count, "on rank %d %s", manager->rank, error_text());
+        (count = ports_usable(&devices->ports, settings, ports, CLIENT_PORTS_MAX)) < 0) {
+        error_set("on rank %d %s", manager->rank, error_text());
+        return count;
+    }
     /* An offer of XRC names its domain. Otherwise a device is opened only once it is chosen. */
     for (int i = 0; settings->cm == CM_XRC && i < count; i++) {
         if ((rc = verbs_adapter_open(devices, ports[i])) < 0)
@@ -149,7 +151,8 @@ static int get_transport(struct conn_manager *manager, struct verbs_transport **
         free(transport);
         return rc;
     }
-    transport->resource = (struct cm_resource){.key = &verbs_transport, .close = close_transport};
+    transport->resource.key = &verbs_transport;
+    transport->resource.close = close_transport;
     list_append(&manager->resources, &transport->resource.link);
     list_init(&transport->ifaces);
     transport->cm->pick_ports = on_pick_ports;

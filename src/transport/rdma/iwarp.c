@@ -49,13 +49,10 @@ void soft_iwarp_post(struct rdma_path *path)
     struct list held;
 
     list_init(&held);
-    list_each(node, &path->ready) {
-        if (!list_empty(&held) || (path->reads_out && !is_read(node))) {
-            list_remove(node);
-            list_append(&held, node);
-        } else {
-            count_reads(path, is_read(node));
-        }
+    list_move_all(&held, &path->ready);
+    while (!list_empty(&held) && (!path->reads_out || is_read(held.next))) {
+        count_reads(path, is_read(held.next));
+        list_append(&path->ready, list_pop(&held));
     }
     if (!list_empty(&path->ready))
         path->iface->provider->post(path);
