@@ -5,7 +5,8 @@
 #include "util/util.h"
 
 /* Fails with -EFAULT unless each byte can be read or, with `for_writing`, written.
- * It touches no page. Where /proc is not mounted nothing can be known, and all memory passes. */
+ * It touches only the last page of a mapped file. Where /proc is not mounted nothing can be known,
+ * and all memory passes. */
 int mappings_check(const void *memory, size_t size, bool for_writing);
 
 #endif

@@ -3,6 +3,10 @@
 
 #include "support/case.h"
 
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22 /* Linux 5.14 */
+#endif
+
 enum { OWNER = 1, KEY_MAX = 512, READ_WRITE = WU_REMOTE_READ | WU_REMOTE_WRITE };
 enum kind { REGISTERED, ALLOCATED };
 
@@ -357,6 +361,24 @@ CASE(memory_must_allow_what_its_region_grants, .ranks = 1)
     REFUSED(wu_region_register(job, memory, 2 * page, READ_WRITE, &region), EFAULT,
             "is not mapped");
     OK(munmap(memory, 4 * page));
+}
+
+CASE(a_region_cannot_reach_beyond_a_mapped_file, .ranks = 1)
+{
+    size_t page = (size_t)getpagesize();
+    int fd = memfd_create("short", MFD_CLOEXEC);
+    char *memory = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    wu_region *region;
+    CHECK(memory != MAP_FAILED);
+    OK(ftruncate(fd, (off_t)page));
+
+    OK(wu_region_register(job, memory + 1, page - 1, READ_WRITE, &region));
+    OK(wu_region_close(region));
+    if (madvise(memory, page, MADV_POPULATE_READ) == 0) /* an older kernel cannot tell */
+        REFUSED(wu_region_register(job, memory + 1, page, READ_WRITE, &region), EFAULT,
+                "a file that is too short");
+    OK(munmap(memory, 2 * page));
+    OK(close(fd));
 }
 
 /* The receives match in turn, each after a close has looked at it. */
