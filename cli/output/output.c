@@ -41,6 +41,8 @@ static bool has_measurements(const struct result *result)
 {
     const struct pairs *pairs = result->matrix.pairs;
 
+    if (pairs && pairs->ranks == 1) /* such a check passes, but has no path to test */
+        return false;
     /* Of the pairs that work, an abridged result has only the summary in `paths`. */
     if (result->status == STATUS_OK || result_row_count(result) || result->matrix.paths.count)
         return true;

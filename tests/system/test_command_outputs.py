@@ -31,7 +31,7 @@ def saved(here, scratch):
     ("perf matrix --min-bandwith 1Gbit", 2), ("perf lat -n 1", 2), ("check --set log=frob", 2),
     ("perf mcast --standalone send -n 2", 2), ("check --hostfile missing", 2),
     ("perf bw --hosts a,b --rsh false", 3), ("check --hosts a,b --rsh false", 3),
-    ("check --join {}/root --set join_timeout=0.1", 3),
+    ("check -n 1", 0), ("check --join {}/root --set join_timeout=0.1", 3),
     ("perf lat --listen {}/root --set join_timeout=0.1", 3),
     ("perf matrix --listen {}/root --set join_timeout=0.1", 1)])
 def test_a_command_that_measured_nothing_replaces_no_result(here, scratch, saved, line, status):
