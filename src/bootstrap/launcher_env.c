@@ -88,6 +88,7 @@ static const struct {
     {"JSM_NAMESPACE_SIZE", 1, BY_HAND("jsrun without PMIx")},
     {"MV2_COMM_WORLD_SIZE", 1, BY_HAND("mpirun_rsh")},
     {"ALPS_APP_PE", 0, BY_HAND("aprun")},
+    {"HOROVOD_SIZE", 1, BY_HAND("horovodrun without MPI")},
     {"PMI_RANK", 0, PASS_ON("PMI_FD or PMI_PORT")},
     {"PMI_SIZE", 1, PASS_ON("PMI_FD or PMI_PORT")},
     {"RANK", 0, PASS_ON("WORLD_SIZE and MASTER_ADDR")},

@@ -220,6 +220,7 @@ NONSENSE = {
     "JSM_NAMESPACE_RANK=0 JSM_NAMESPACE_SIZE=2": "jsrun .*WIREUP_ROOT",
     "MV2_COMM_WORLD_SIZE=2": "mpirun_rsh",
     "ALPS_APP_PE=1": "aprun",
+    "HOROVOD_SIZE=2": "horovodrun",
     "PBS_VNODENUM=1": "pbsdsh",
     "PBS_NODENUM=1": "pbsdsh",
     "WIREUP_BOOT=pmix": "mpirun",
