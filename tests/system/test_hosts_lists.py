@@ -149,6 +149,8 @@ def test_files_that_name_two_hosts(logins, scratch):
                  "Host list\n2025-03-04\nName,IP\nh1,10.0.0.1\nName,IP\nh2,10.0.0.2",
                  "IP Hostname\n10.0.0.1 h1\n10.0.0.2 h2", "NODELIST\nh1\nh1\nh2",
                  "NODELIST NODES PARTITION STATE\nh1 1 a* idle\nh1 1 b idle\nh2 1 a* idle",
+                 "PARTITION NODES(A/I/O/T) NODELIST\na 0/2/0/2 h[1-2]\nempty 0/0/0/0",
+                 "Host,Cores\nh1,1\nh2,1\nSum,2", "Host,Cores\nh1,1\nh2,1\nGrand Total,2",
                  "x ansible_host=h1\ny ansible_host=h2\nz ansible_host=H1"]:
         (scratch / "hosts").write_text(text)
         assert logins("--hostfile", "hosts") == ["h1", "h2"], text
@@ -177,6 +179,8 @@ def test_an_ambiguous_file_is_refused_with_the_line_and_the_cause(refusal, scrat
             "h1 1 debug idle\nh2 1 debug idle": (1, "is a number"),
             "a slots=2\nhost\nb": (1, "line 2 below it is a header"),
             "Rack,Host\nr1,h1\nr2,": (3, 'nothing under "Host"'),
+            "Host h1\n  HostName 10.0.0.1": (2, "is a label"),
+            "Host,Rack\nh1,r1\nName,Owner\nh2,ann": (3, "is a label"),
             "Notes,Host\nnew,fast,h1": (2, "does not fit"),
             "Hosts to test\nh1 h2": (2, "does not fit"),
             "REASON NODELIST\nNot responding h1": (2, "does not fit"),

@@ -310,7 +310,7 @@ static int cut_row(char *line, struct lines *lines, const struct table_header *h
         row->width = place + 1;
         row->second = row->filled == 1 ? cell : row->second;
         row->first = row->filled++ ? row->first : cell;
-        row->has_zero |= strcmp(cell, "0") == 0;
+        row->has_zero |= strcmp(cell, "0") == 0 || strcmp(cell, "0/0/0/0") == 0;
         for (int column = 0; column < COLUMNS; column++)
             if (header->places[column] == place)
                 row->cells[column] = cell;
@@ -324,13 +324,17 @@ static int cut_row(char *line, struct lines *lines, const struct table_header *h
 /* The header once more, a sum, or a partition of Slurm that has no nodes. */
 static bool holds_no_host(const struct table_row *row, const struct table_header *header)
 {
+    static const char *const sums[] = {"total", "totals", "grand total", "subtotal", "sum"};
     const char *host = row->cells[COLUMN_HOST];
 
     if (!row->filled || (host && strcmp(host, header->label.text) == 0))
         return true;
     if (header->from_sinfo)
         return !host && row->has_zero;
-    return strcasecmp(row->first, "total") == 0 || strcasecmp(row->first, "totals") == 0;
+    for (size_t i = 0; i < COUNT_OF(sums); i++)
+        if (strcasecmp(row->first, sums[i]) == 0)
+            return true;
+    return false;
 }
 
 /* A separator within a cell, or an empty cell between blanks, moves the cells after it. */
@@ -360,6 +364,12 @@ static int check_row(const struct table_row *row, const struct table_header *hea
     if (!host)
         return fail(EINVAL, "this row has nothing under \"%s\": fill that in, or remove the row",
                     header->label.text);
+    const struct column_label *label = names_is_title_word(host) ? find_label(host) : NULL;
+    if (label && !label->is_ambiguous) /* a second table, or ssh's config */
+        return fail(EINVAL,
+                    "\"%.80s\" is a label, but line %d is already the header: keep only one table "
+                    "in the file, with a row for each host",
+                    host, header->line);
     if (row->filled == 1 && header->separator != ALIGNED && names_is_title_word(host) &&
         !names_is_title_word(header->first.text))
         return fail(EINVAL,
