@@ -83,7 +83,7 @@ static int dispatch(struct options *options, char **words)
     }
     if (lacks_test && !options->join)
         refuse_command(options, words);
-    options_place_ranks(options);
+    options_place_ranks(options, command && command->test);
     int status = command && !options->error ? command->main(command, options) : STATUS_USAGE;
     return options->error ? report_bad_usage(command, options) : status;
 }

@@ -262,12 +262,12 @@ struct launch_options options_for_launch(struct options *options)
                                    .exported = &options->variables};
 }
 
-void options_place_ranks(struct options *options)
+void options_place_ranks(struct options *options, bool for_test)
 {
     if (!options->hosts.count || options->error)
         return;
     int size = placement_make(&options->placement, &options->hosts, options->ranks);
-    if (size < 0)
+    if (size < 0 || (for_test && placement_check_spread(&options->placement, &options->hosts) < 0))
         options_refuse(options, "%s", error_text());
     else
         options->ranks = size;

@@ -122,7 +122,7 @@ void options_free(struct options *options);
 bool options_parse(struct options *options, unsigned groups, char **words);
 
 /* If there are hosts, puts the ranks on them, and sets `ranks`. */
-void options_place_ranks(struct options *options);
+void options_place_ranks(struct options *options, bool for_test);
 
 /* The part of the options that launcher_run takes. It points into them. */
 struct launch_options options_for_launch(struct options *options);

@@ -325,6 +325,12 @@ def test_a_test_refuses_two_names_of_one_host(network, scratch, command, hosts, 
     network.run(WIREUP, "run", *words, "true")
 
 
+@pytest.mark.parametrize("hosts", ["a:8,b:8", "a,A,b", "a,ann@a,c:0,b"])
+def test_a_test_refuses_to_stay_on_the_first_of_several_hosts(here, hosts):
+    job = here.run(WIREUP, "perf", "bw", "-n", 2, "--hosts", hosts, "--rsh", "false", status=2)
+    assert "slots of a, so the test would not cross the network to b" in job.err
+
+
 def test_a_test_may_name_one_host_for_two_users(network, apart):
     assert states(report_of(network, "check", *apart("a,ann@a,b"))) == ["ok"] * 3
 

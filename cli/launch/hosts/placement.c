@@ -74,6 +74,29 @@ int placement_make(struct placement *placement, const struct host_list *list, in
     return placer.size;
 }
 
+static bool is_same_host(const struct host_entry *a, const struct host_entry *b)
+{
+    return a->port == b->port &&
+           strcmp(names_canonical(a->name).text, names_canonical(b->name).text) == 0;
+}
+
+int placement_check_spread(const struct placement *placement, const struct host_list *list)
+{
+    const struct host_entry *first = placement->hosts[0].entry;
+
+    for (int i = 1; i < placement->count; i++)
+        if (!is_same_host(first, placement->hosts[i].entry))
+            return 0;
+    for (size_t i = 0; i < list->count; i++)
+        if (list->entries[i].slots && !is_same_host(first, &list->entries[i]))
+            return fail(EINVAL,
+                        "every rank fits in the slots of %s, so the test would not cross the "
+                        "network to %s. Leave out -n, or give each host one slot; to test within "
+                        "a host, list only that one",
+                        first->name, list->entries[i].name);
+    return 0;
+}
+
 void placement_free(struct placement *placement)
 {
     for (int i = 0; i < placement->count; i++) {

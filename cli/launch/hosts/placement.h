@@ -26,6 +26,9 @@ struct placement {
 int placement_make(struct placement *placement, const struct host_list *list, int size);
 void placement_free(struct placement *placement);
 
+/* For a test. Fails if the list has several hosts, but all ranks are on one of them. */
+int placement_check_spread(const struct placement *placement, const struct host_list *list);
+
 /* NULL if there is no such rank. */
 const struct host *placement_find(const struct placement *placement, int rank);
 
