@@ -134,6 +134,15 @@ def build(work: Path, wireup: Path | None, flags: str = "") -> dict[str, Library
     return known
 
 
+def add_earlier_build(known: dict[str, Library], work: Path, prefix: Path) -> None:
+    """Makes it a contender in every case, with the same options as this build."""
+    known["earlier"] = installed_at(prefix, "wireup run", "wireup", f"-I{HERE}/on_wireup")
+    shell(known["earlier"].compiler.format(
+        f"-w {OPTIMIZE} {HERE}/mpi_yardstick.c -o {work}/on-earlier"))
+    for case in CASES.values():
+        case.contenders["wireup earlier"] = Contender("earlier", case.contenders["wireup"].options)
+
+
 def parse(line: str, wall_ms: float) -> Figures:
     row = dict(pair.split("=") for pair in line.split())
     if row["test"] == "start":
@@ -211,13 +220,15 @@ def options() -> argparse.Namespace:
     parser = common_options(__doc__, needs_wireup=False)
     parser.add_argument("cases", nargs="+", metavar="CASE", help=" ".join(CASES))
     parser.add_argument("--steps", help="yardstick steps to run instead of the case's own")
+    parser.add_argument("--earlier", type=lambda text: Path(text).resolve(), metavar="PREFIX",
+                        help="another installed build of wireup, to run in the same rounds")
     parser.add_argument("--json", action="store_true", help="print every value, a line a figure")
     args = parser.parse_args()
     if unknown := set(args.cases) - set(CASES):
         parser.error(f"no such case: {' '.join(unknown)}; there are {' '.join(CASES)}")
     if args.rounds < 1:
         parser.error("--rounds takes 1 or more")
-    for path in HERE, PEERS, args.work, args.wireup:
+    for path in HERE, PEERS, args.work, args.wireup, args.earlier:
         if path and path.is_relative_to("/tmp"):
             parser.error(f"{path} is in /tmp, which each run sees empty")
     return args
@@ -226,6 +237,8 @@ def options() -> argparse.Namespace:
 def main() -> int:
     args = options()
     known = build(args.work, args.wireup)
+    if args.earlier:
+        add_earlier_build(known, args.work, args.earlier)
     failed = []
     for name in args.cases:
         case = replace(CASES[name], steps=args.steps, bare=[]) if args.steps else CASES[name]
