@@ -3,7 +3,7 @@
 
 #include "common/common.h"
 
-#include "bootstrap/key.h"
+#include "bootstrap/boot.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -56,8 +56,7 @@ bool save_is_key(const char *path)
     char default_key[PATH_MAX];
 
     return save_is_same(path, env_value("WIREUP_KEY_FILE")) ||
-           (key_default_path(default_key, sizeof default_key) == 0 &&
-            save_is_same(path, default_key));
+           (key_default_path(default_key) >= 0 && save_is_same(path, default_key));
 }
 
 /* Devices, pipes and names for open descriptors must be written to, not replaced. */

@@ -1,7 +1,7 @@
 /* Delivers the sends that have ended when a process exits without wu_leave. Left to the kernel, a
  * TCP socket loses them as soon as input reaches it, and an RDMA queue loses them at once. */
 #include "api/job.h"
-#include "net/drain.h"
+#include "net/socket.h"
 #include "util/thread.h"
 
 #include <unistd.h>

@@ -11,8 +11,7 @@ enum { RECORD_HEADER_SIZE = RELEASE_SIZE + 2, ERRNO_LIMIT = 4096 };
 
 struct gathered_records {
     const struct boot *boot;
-    struct reader (*record_of)(const void *, int);
-    const void *arg;
+    const struct reader *all;
 };
 
 void record_write(const struct boot *boot, struct writer *writer)
@@ -25,9 +24,7 @@ void record_write(const struct boot *boot, struct writer *writer)
     put_number(writer, 0, 2);
     put_bytes(writer, seed, sizeof seed);
     put_bytes(writer, proof, sizeof proof);
-    put_table_entry(writer,
-                    &(struct table_entry){
-                        .peer_address = reader_on(boot->peer_address, boot->peer_address_size)});
+    put_table_entry(writer, &(struct table_entry){.peer_address = boot->own_address});
 }
 
 void record_write_failure(int error, struct writer *writer)
@@ -41,34 +38,33 @@ void record_write_failure(int error, struct writer *writer)
 static struct reader entry_of(const void *arg, int rank)
 {
     const struct gathered_records *records = arg;
-    struct reader record = records->record_of(records->arg, rank);
+    struct reader record = records->all[rank];
 
     get_part(&record, RECORD_HEADER_SIZE + SECRET_SIZE + SIGNATURE_SIZE);
     return record;
 }
 
-/* The rank whose record has this place in the allgather. */
-static int rank_at(const struct boot *boot, int place)
+/* The rank whose record has this index in the allgather. */
+static int rank_at(const struct boot *boot, int index)
 {
-    return boot->allgather && boot->allgather->job_ranks ? boot->allgather->job_ranks[place]
-                                                         : place;
+    return boot->allgather && boot->allgather->job_ranks ? boot->allgather->job_ranks[index]
+                                                         : index;
 }
 
 static struct reader entry_or_absent(const void *arg, int rank)
 {
     const struct boot *boot = ((const struct gathered_records *)arg)->boot;
 
-    for (int place = 0; place < boot->allgather->size; place++)
-        if (rank_at(boot, place) == rank)
-            return entry_of(arg, place);
+    for (int index = 0; index < boot->allgather->size; index++)
+        if (rank_at(boot, index) == rank)
+            return entry_of(arg, index);
     return (struct reader){0};
 }
 
-static int check_record(const struct gathered_records *records, int place)
+static int check_record(const struct gathered_records *records, int index)
 {
-    struct reader record = records->record_of(records->arg, place),
-                  entry = entry_of(records, place);
-    int rank = rank_at(records->boot, place);
+    struct reader record = records->all[index], entry = entry_of(records, index);
+    int rank = rank_at(records->boot, index);
     uint32_t release = (uint32_t)get_number(&record, RELEASE_SIZE);
     int error = (int)get_number(&record, 2);
     char why[ERROR_MAX];
@@ -89,15 +85,14 @@ static int check_record(const struct gathered_records *records, int place)
 static bool has_other_key(const void *arg, int rank)
 {
     const struct gathered_records *records = arg;
-    const uint8_t *seed = records->record_of(records->arg, rank).at + RECORD_HEADER_SIZE;
+    const uint8_t *seed = records->all[rank].at + RECORD_HEADER_SIZE;
 
     return !secret_verify(records->boot->settings->key, seed, SECRET_SIZE, seed + SECRET_SIZE);
 }
 
-int records_make_table(struct boot *boot, int rank, int size,
-                       struct reader (*record_of)(const void *, int), const void *arg)
+int records_make_table(struct boot *boot, int rank, int size, const struct reader *all)
 {
-    struct gathered_records records = {boot, record_of, arg};
+    struct gathered_records records = {boot, all};
     uint8_t job_id[SECRET_SIZE] = {0};
     char ranks[ERROR_MAX / 2] = "";
 
@@ -110,7 +105,7 @@ int records_make_table(struct boot *boot, int rank, int size,
     if (count)
         return fail(EACCES, "the key of rank%s %s differs from this rank's: give all the same key",
                     count > 1 ? "s" : "", ranks);
-    const uint8_t *seed = record_of(arg, 0).at + RECORD_HEADER_SIZE;
+    const uint8_t *seed = all[0].at + RECORD_HEADER_SIZE;
     secret_mix(boot->secret, "seed", seed, SECRET_SIZE);
     secret_mix(job_id, "job id", seed, SECRET_SIZE);
     boot->rank = rank_at(boot, rank);
@@ -118,12 +113,6 @@ int records_make_table(struct boot *boot, int rank, int size,
         return table_build(&boot->table, job_id, boot->allgather->job_size, entry_or_absent,
                            &records);
     return table_build(&boot->table, job_id, size, entry_of, &records);
-}
-
-static struct reader only_record(const void *record, int rank)
-{
-    (void)rank;
-    return *(const struct reader *)record;
 }
 
 int boot_alone(struct boot *boot)
@@ -136,7 +125,7 @@ int boot_alone(struct boot *boot)
         return rc;
     record_write(boot, &writer);
     struct reader record = reader_of(&writer);
-    return records_make_table(boot, 0, 1, only_record, &record);
+    return records_make_table(boot, 0, 1, &record);
 }
 
 /* ---- wu_join_with ----
@@ -150,13 +139,6 @@ enum { LOCATION_BYTES = 20, LENGTH_BYTES = 2 };
 
 /* A rank without memory must still take part to say so. Up to this size, the stack is enough. */
 enum { RANKS_ON_STACK = 512 };
-
-struct rounds {
-    const struct boot_allgather *given;
-    uint8_t *small; /* the results of the first round, and then of the second */
-    uint8_t *records;
-    size_t stride;
-};
 
 static int gather(const struct boot_allgather *given, const void *mine, size_t size, uint8_t *all)
 {
@@ -192,60 +174,55 @@ static int find_reach(const struct boot_allgather *given, uint8_t *all, enum rea
     return rc;
 }
 
-static size_t length_of(const struct rounds *rounds, int rank)
+/* Leaves in *records one block of memory: a reader for each rank, and then the bytes. No record is
+ * empty, so a length of 0 says that its rank has no memory for the last round. */
+static int gather_records(const struct boot_allgather *given, const struct writer *own,
+                          uint8_t *scratch, struct reader **records)
 {
-    struct reader reader = reader_on(rounds->small + (size_t)rank * LENGTH_BYTES, LENGTH_BYTES);
-
-    return min_size(get_number(&reader, LENGTH_BYTES), RECORD_MAX);
-}
-
-static struct reader gathered_record(const void *arg, int rank)
-{
-    const struct rounds *rounds = arg;
-
-    return reader_on(rounds->records + (size_t)rank * rounds->stride, length_of(rounds, rank));
-}
-
-/* No record is empty, so a length of 0 says that its rank has no memory for the last round. */
-static int gather_records(struct rounds *rounds, const struct writer *record)
-{
-    const struct boot_allgather *given = rounds->given;
+    struct reader lengths = reader_on(scratch, (size_t)given->size * LENGTH_BYTES);
+    struct reader *all = *records = calloc((size_t)given->size, sizeof *all + RECORD_MAX);
     uint8_t length[LENGTH_BYTES];
     struct writer writer = writer_on(length, sizeof length);
+    size_t stride = own->size;
 
-    rounds->records = calloc((size_t)given->size, RECORD_MAX);
-    put_number(&writer, rounds->records ? record->size : 0, LENGTH_BYTES);
-    int rc = gather(given, length, sizeof length, rounds->small);
-    if (rc == 0 && !rounds->records)
-        return fail_memory("the ranks' addresses");
-    rounds->stride = record->size;
-    for (int rank = 0; rc == 0 && rank < given->size; rank++) {
-        if (length_of(rounds, rank) == 0)
-            rc = fail(ENOMEM, "rank %d failed: out of memory for the ranks' addresses", rank);
-        if (length_of(rounds, rank) > rounds->stride)
-            rounds->stride = length_of(rounds, rank);
+    put_number(&writer, all ? own->size : 0, LENGTH_BYTES);
+    int rc = gather(given, length, sizeof length, scratch);
+    if (rc < 0 || !all)
+        return rc < 0 ? rc : fail_memory("the ranks' addresses");
+    for (int rank = 0; rank < given->size; rank++) {
+        all[rank].left = min_size(get_number(&lengths, LENGTH_BYTES), RECORD_MAX);
+        if (!all[rank].left)
+            return fail(ENOMEM, "rank %d failed: out of memory for the ranks' addresses", rank);
+        if (all[rank].left > stride)
+            stride = all[rank].left;
     }
-    return rc < 0 ? rc : gather(given, record->start, rounds->stride, rounds->records);
+    uint8_t *bytes = (uint8_t *)(all + given->size);
+    for (int rank = 0; rank < given->size; rank++)
+        all[rank].at = bytes + (size_t)rank * stride;
+    return gather(given, own->start, stride, bytes);
 }
 
-static int make_rounds(struct rounds *rounds, struct boot *boot, int error)
+/* `scratch` takes the results of the first round, and then of the second. */
+static int make_rounds(const struct boot_allgather *given, struct boot *boot, int error,
+                       uint8_t *scratch)
 {
-    const struct boot_allgather *given = rounds->given;
     uint8_t bytes[RECORD_MAX] = {0};
     struct writer record = writer_on(bytes, sizeof bytes);
+    struct reader *records;
     enum reach reach;
 
     if (!boot)
         record_write_failure(error, &record);
-    int rc = find_reach(given, rounds->small, &reach);
+    int rc = find_reach(given, scratch, &reach);
     if (rc < 0)
         return rc;
     if (boot && (error = boot_make_address(boot, reach)) < 0)
         record_write_failure(error, &record);
     else if (boot)
         record_write(boot, &record);
-    if ((rc = gather_records(rounds, &record)) == 0 && boot)
-        rc = records_make_table(boot, given->rank, given->size, gathered_record, rounds);
+    if ((rc = gather_records(given, &record, scratch, &records)) == 0 && boot)
+        rc = records_make_table(boot, given->rank, given->size, records);
+    free(records);
     return rc;
 }
 
@@ -256,10 +233,8 @@ static int take_part(const struct boot_allgather *given, struct boot *boot, int 
 
     if (given->size > RANKS_ON_STACK && !(many = calloc((size_t)given->size, LOCATION_BYTES)))
         return fail_memory("the ranks' locations");
-    struct rounds rounds = {.given = given, .small = many ? many : few};
-    int rc = make_rounds(&rounds, boot, error);
+    int rc = make_rounds(given, boot, error, many ? many : few);
     free(many);
-    free(rounds.records);
     return rc;
 }
 

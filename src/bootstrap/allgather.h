@@ -14,7 +14,6 @@ void record_write(const struct boot *boot, struct writer *writer);
 void record_write_failure(int error, struct writer *writer);
 
 /* Every rank comes to the same outcome. Rank 0's seed becomes the job's secret. */
-int records_make_table(struct boot *boot, int rank, int size,
-                       struct reader (*record_of)(const void *, int), const void *arg);
+int records_make_table(struct boot *boot, int rank, int size, const struct reader *all);
 
 #endif

@@ -1,17 +1,16 @@
 /* Chooses a boot method and runs it. */
 #include "bootstrap/boot.h"
 
-#include "bootstrap/key.h"
 #include "bootstrap/run_server.h"
 
 int boot_make_address(struct boot *boot, enum reach reach)
 {
-    struct writer writer = writer_on(boot->peer_address, sizeof boot->peer_address);
+    struct writer writer = writer_on(boot->own_address_bytes, sizeof boot->own_address_bytes);
 
-    if (boot->peer_address_size)
+    if (boot->own_address.left)
         return 0;
     int rc = boot->addresses->write(boot->arg, reach, &writer);
-    boot->peer_address_size = writer.size;
+    boot->own_address = reader_of(&writer);
     return rc;
 }
 
@@ -20,8 +19,7 @@ int boot_take_table(struct boot *boot, uint8_t *bytes, size_t length, bool mappe
     int rc = table_parse(&boot->table, bytes, length, mapped);
 
     if (rc == 0)
-        rc = table_find(&boot->table, reader_on(boot->peer_address, boot->peer_address_size),
-                        boot->settings->rank);
+        rc = table_find(&boot->table, boot->own_address, boot->settings->rank);
     if (rc < 0) {
         table_free(&boot->table);
         return rc;
@@ -48,8 +46,8 @@ int boot_set_rank_and_size(struct boot *boot, const char *source, int rank, int 
     settings->size = size ? size : settings->size;
     boot->log->rank = settings->rank;
     if (settings->size && settings->rank >= settings->size)
-        return fail(EINVAL, "%s makes this rank %d of a job with size=%d", source, settings->rank,
-                    settings->size);
+        return fail(EINVAL, "%s makes this rank %d of a job with size=%d: raise size, or unset it",
+                    source, settings->rank, settings->size);
     return 0;
 }
 
@@ -101,11 +99,10 @@ static int join_by_environment(struct boot *boot)
     if (env->launcher &&
         (rc = boot_set_rank_and_size(boot, env->launcher, env->rank, env->size)) < 0)
         return rc;
-    for (const struct boot_method *method = methods; method < methods + COUNT_OF(methods);
-         method++) {
-        if (strcmp(method->name, choose(settings, env)) == 0) {
-            log_say(boot->log, LOG_INFO, "joining with boot=%s", method->name);
-            return method->join(boot);
+    for (size_t i = 0; i < COUNT_OF(methods); i++) {
+        if (strcmp(methods[i].name, choose(settings, env)) == 0) {
+            log_say(boot->log, LOG_INFO, "joining with boot=%s", methods[i].name);
+            return methods[i].join(boot);
         }
     }
     return fail(EINVAL, "rank or size is set, but root is not and no launcher was found: set "

@@ -12,7 +12,7 @@
 #include "net/dialer.h"
 #include "net/listener.h"
 
-#include <sys/types.h>
+#include <limits.h>
 
 /* Where the other ranks may be. */
 enum reach { REACH_NOBODY, REACH_LOCAL, REACH_ANYWHERE };
@@ -66,10 +66,10 @@ struct boot {
     /* For the methods. */
     struct launcher_env env;
     int64_t deadline;
-    bool has_default_key;
+    char default_key[PATH_MAX]; /* the file, if the key came from it; else empty */
     int handshake_id; /* in place of a rank in the join's handshakes: a negative hash of the job */
-    uint8_t peer_address[PEER_ADDRESS_MAX];
-    size_t peer_address_size;
+    struct reader own_address; /* this rank's peer address; empty until boot_make_address */
+    uint8_t own_address_bytes[PEER_ADDRESS_MAX];
 };
 
 int boot_join(struct boot *boot);
@@ -99,5 +99,17 @@ int boot_make_address(struct boot *boot, enum reach reach);
 
 /* As table_parse, and finds this rank in it. */
 int boot_take_table(struct boot *boot, uint8_t *bytes, size_t length, bool mapped);
+
+/* ---- The user's default key, for a join to which no launcher or setting gives one (key.c) ---- */
+
+/* Puts the default key in the settings, unless they have a key. Its file is made at first use. */
+int key_take_default(struct boot *boot);
+
+/* Where the default key is, or would be made. Returns how much of the path is the home directory,
+ * or a negative errno. */
+int key_default_path(char path[PATH_MAX]);
+
+/* Appends to the present error text what to do about ranks whose keys differ. */
+void key_add_advice(const struct boot *boot);
 
 #endif

@@ -26,9 +26,10 @@ struct boot_client {
     struct timer limit;
     int64_t pause, dial_timeout;
     int requests_sent;
-    bool gone;  /* the last dial found no server of this job */
-    int result; /* of this attempt: -EINPROGRESS, -EAGAIN, or the join's result */
-    char why[ERROR_MAX];
+    bool gone; /* the last dial found no server of this job */
+    /* The code is this attempt's: -EINPROGRESS, -EAGAIN, or the join's result. The detail is the
+     * last thing seen of the server, which may be from an earlier attempt. */
+    struct error outcome;
 };
 
 struct join_request join_request_of(const struct boot *boot)
@@ -45,15 +46,14 @@ struct join_request join_request_of(const struct boot *boot)
     return request;
 }
 
-/* Keeps a copy of the error text, since other callbacks may run before the loop sees it. */
+/* Stores the error, since other callbacks may run before the loop sees it. */
 static void end_attempt(struct boot_client *client, int result)
 {
-    client->result = result;
-    if (result < 0)
-        text_copy(client->why, sizeof client->why, error_text());
+    error_store(&client->outcome, result);
     framed_close(&client->conn);
 }
 
+/* The timer only wakes the poller. Loops ask whether it is still running. */
 static void on_limit(struct timer *timer)
 {
     (void)timer;
@@ -91,7 +91,7 @@ static int take_answer(struct boot_client *client, struct framed_message *messag
     case JOIN_SHARED_TABLE:
         if (message->fd < 0 || number < 1)
             return fail(EMFILE, "no descriptor is left for the table of ranks: raise ulimit -n");
-        int rc = memfd_attach(message->fd, (size_t)number, false, &bytes);
+        int rc = memfd_attach(message->fd, (size_t)number, (size_t)number, false, &bytes);
         return rc < 0 ? rc : boot_take_table(client->boot, bytes, (size_t)number, true);
     case JOIN_RETRY:
         client->request.slot = number;
@@ -125,22 +125,28 @@ static void on_server_ended(struct framed_conn *conn, enum framed_end why)
                                         : fail(EAGAIN, "it hung up"));
 }
 
+/* A rank that had to use the socket inherited from `wireup run` is in a network namespace of its
+ * own, where loopback leads to no other rank. Its connection is a socket pair, which has no name.
+ */
+static bool is_socket_pair(int fd)
+{
+    struct address peer = {.size = sizeof peer.local};
+
+    return getpeername(fd, &peer.any, &peer.size) == 0 && peer.size <= sizeof(sa_family_t);
+}
+
 /* This needs a connection, since only the server knows whether all ranks are on one host. */
 static int make_entry(struct boot_client *client, int fd, uint32_t features)
 {
     struct boot *boot = client->boot;
-    const struct server_locator *server = client->server;
     struct writer writer = writer_on(client->entry, sizeof client->entry);
-    bool local =
-        features & SERVER_ALL_LOCAL && (!server->is_local || server->is_local(server->arg, fd));
+    bool local = features & SERVER_ALL_LOCAL && !is_socket_pair(fd);
 
     socket_local_address(fd, &boot->join.own);
     int rc = boot_make_address(boot, local ? REACH_LOCAL : REACH_ANYWHERE);
     if (rc < 0)
         return rc;
-    struct table_entry entry = {.peer_address =
-                                    reader_on(boot->peer_address, boot->peer_address_size),
-                                .rank_address = boot->join.own};
+    struct table_entry entry = {.peer_address = boot->own_address, .rank_address = boot->join.own};
     socket_remote_address(fd, &entry.root_address);
     entry.in_tree = features & SERVER_USES_TREE && socket_local_address(fd, &entry.tree) &&
                     (local || !address_is_loopback(&entry.tree)) &&
@@ -173,7 +179,7 @@ static int send_request(struct boot_client *client, int fd, uint32_t features)
     client->requests_sent++;
     put_join_request(&writer, &client->request);
     framed_send(&client->conn, JOIN_REQUEST, 0, bytes, writer.size);
-    text_copy(client->why, sizeof client->why, "it gave no outcome, so it may be stopped");
+    error_store(&client->outcome, fail(EINPROGRESS, "it gave no outcome, so it may be stopped"));
     if (!client->request.has_table)
         extend_limit(client, GRACE + 4 * boot_retry_interval(client->request.size));
     return 0;
@@ -237,14 +243,14 @@ static void try_once(struct boot_client *client)
     const struct framed_conn *conn = &client->conn;
     int64_t dial_deadline = clock_after(client->dial_timeout);
 
-    client->result = dial_server(client);
-    if (client->result != -EINPROGRESS)
-        end_attempt(client, client->result);
-    while (client->result == -EINPROGRESS && still_waiting(client)) {
+    client->outcome.code = dial_server(client);
+    if (client->outcome.code != -EINPROGRESS)
+        end_attempt(client, client->outcome.code);
+    while (client->outcome.code == -EINPROGRESS && still_waiting(client)) {
         /* Another program that never answers at one address must not keep us from the others. */
         if (client->dialer && clock_now() >= dial_deadline) {
             client->dial_timeout *= 2;
-            client->result = -EAGAIN;
+            client->outcome.code = -EAGAIN;
         } else if (client->request.has_table && conn->poller && !framed_busy(conn) &&
                    !conn->send_error) {
             end_attempt(client, 0); /* an acknowledgement gets no answer */
@@ -271,16 +277,17 @@ static int await_table(struct boot_client *client)
         client->pause = backoff;
         backoff = earlier(2 * backoff, boot_retry_interval(client->request.size));
         try_once(client);
-        if (client->result != -EAGAIN && client->result != -EINPROGRESS)
+        if (client->outcome.code != -EAGAIN && client->outcome.code != -EINPROGRESS)
             break;
         back_off(client, client->pause);
     }
     if (boot->table.size)
         return 0;
-    if (client->result != -EAGAIN && client->result != -EINPROGRESS)
-        return fail(-client->result, "%s", client->why);
+    if (client->outcome.code != -EAGAIN && client->outcome.code != -EINPROGRESS)
+        return error_raise(&client->outcome);
     return fail(ETIMEDOUT, "missing %s after join_timeout (%g s): %s. %s", client->server->name,
-                in_seconds(boot->settings->join_timeout), client->why, client->server->advice);
+                in_seconds(boot->settings->join_timeout), error_detail(&client->outcome),
+                client->server->advice);
 }
 
 /* The server waits until it knows that every rank has the table. It knows that if it sent the table
@@ -290,7 +297,7 @@ static bool closing_acknowledges(struct boot_client *client)
 {
     if (client->conn.poller)
         poller_run(client->boot->poller, 0); /* the server may have asked for a retry */
-    return client->result == 0 || (client->conn.poller && client->requests_sent == 1);
+    return client->outcome.code == 0 || (client->conn.poller && client->requests_sent == 1);
 }
 
 /* Dials once more to say that the tree has delivered; otherwise the server would wait for this rank
@@ -303,7 +310,7 @@ static void acknowledge_table(struct boot_client *client)
     extend_limit(client, overdue + CONNECT_TIMEOUT + GRACE);
     for (int64_t pause = FIRST_PAUSE; still_waiting(client);) {
         try_once(client);
-        if (client->result != -EAGAIN || client->gone)
+        if (client->outcome.code != -EAGAIN || client->gone)
             break;
         pause = earlier(2 * pause, boot_retry_interval(client->boot->table.size));
         back_off(client, pause);
@@ -317,10 +324,10 @@ int boot_client_join(struct boot *boot, const struct server_locator *server)
                                  .server = server,
                                  .identity.rank = boot->handshake_id,
                                  .request = join_request_of(boot),
-                                 .dial_timeout = CONNECT_TIMEOUT + SECOND,
-                                 .why = "it does not answer"};
+                                 .dial_timeout = CONNECT_TIMEOUT + SECOND};
 
     memcpy(client.identity.key, boot->secret, SECRET_SIZE);
+    error_store(&client.outcome, fail(EINPROGRESS, "it does not answer"));
     int rc = await_table(&client);
     tree_close(&client.tree);
     bool must_acknowledge = rc == 0 && !closing_acknowledges(&client);
@@ -330,5 +337,6 @@ int boot_client_join(struct boot *boot, const struct server_locator *server)
     if (must_acknowledge)
         acknowledge_table(&client);
     timer_stop(&client.limit);
+    error_clear(&client.outcome);
     return rc;
 }

@@ -4,7 +4,6 @@
 
 #include "bootstrap/boot.h"
 #include "bootstrap/registry.h"
-#include "net/dialer.h"
 
 /* How to reach the server. Its key is boot->secret. */
 struct server_locator {
@@ -14,8 +13,6 @@ struct server_locator {
     /* Runs before each try, since names may resolve late. Returns how many, or a negative errno. */
     int (*locate)(const void *arg, struct dial_target targets[DIAL_TARGETS_MAX]);
     const void *arg;
-    /* Optional: confirms the server's claim that all ranks can reach each other by loopback. */
-    bool (*is_local)(const void *arg, int fd);
 };
 
 int boot_client_join(struct boot *boot, const struct server_locator *server);

@@ -1,27 +1,20 @@
 /* Finds, makes and reads the file that holds the user's default key. */
-#include "bootstrap/key.h"
+#include "bootstrap/boot.h"
 
+#include "util/linux.h"
 #include "util/text.h"
 
-#include <fcntl.h>
-#include <limits.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define OTHER_WAY "set key_file (WIREUP_KEY_FILE) to a file that is the same for every rank"
 
 enum { PASSWD_BYTES = 4096, SUFFIX_BYTES = 8, OTHERS = S_IRWXG | S_IRWXO };
 
-struct key_path {
-    char text[PATH_MAX];
-    size_t home_length; /* this much names the home directory, which is never made */
-};
-
 /* Services and `srun --export=NONE` may leave HOME unset. A relative XDG_CONFIG_HOME is invalid,
  * says the XDG Base Directory Specification. */
-static int find_path(struct key_path *path)
+int key_default_path(char path[PATH_MAX])
 {
     const char *config = env_value("XDG_CONFIG_HOME"), *home = env_value("HOME");
     struct passwd entry, *user = NULL;
@@ -29,8 +22,8 @@ static int find_path(struct key_path *path)
     int length;
 
     if (config && *config == '/') {
-        path->home_length = 0;
-        length = snprintf(path->text, sizeof path->text, "%s/wireup/key", config);
+        home = "";
+        length = snprintf(path, PATH_MAX, "%s/wireup/key", config);
     } else {
         if (!home && getpwuid_r(geteuid(), &entry, strings, sizeof strings, &user) == 0 && user)
             home = user->pw_dir;
@@ -39,23 +32,12 @@ static int find_path(struct key_path *path)
                         "there is no place for the default key, since HOME is not set and user %u "
                         "has no home directory: " OTHER_WAY,
                         geteuid());
-        path->home_length = strlen(home);
-        length = snprintf(path->text, sizeof path->text, "%s/.config/wireup/key", home);
+        length = snprintf(path, PATH_MAX, "%s/.config/wireup/key", home);
     }
-    if (length >= (int)sizeof path->text)
+    if (length >= PATH_MAX)
         return fail(ENAMETOOLONG, "the path of the default key, %.60s..., is too long: " OTHER_WAY,
-                    path->text);
-    return 0;
-}
-
-int key_default_path(char *text, size_t size)
-{
-    struct key_path path;
-    int rc = find_path(&path);
-
-    if (rc == 0)
-        text_copy(text, size, path.text);
-    return rc;
+                    path);
+    return (int)strlen(home);
 }
 
 static int stat_parent(const char *path, struct stat *parent)
@@ -76,12 +58,13 @@ static void give_to_owner_of_parent(const char *path)
         return; /* root can use it all the same */
 }
 
-static int make_directories(const struct key_path *path)
+/* The home directory itself is never made. */
+static int make_directories(const char *path, int home_length)
 {
     char name[PATH_MAX];
 
-    for (const char *end = path->text + path->home_length; (end = strchr(end + 1, '/'));) {
-        snprintf(name, sizeof name, "%.*s", (int)(end - path->text), path->text);
+    for (const char *end = path + home_length; (end = strchr(end + 1, '/'));) {
+        snprintf(name, sizeof name, "%.*s", (int)(end - path), path);
         if (mkdir(name, S_IRWXU) == 0)
             give_to_owner_of_parent(name);
         else if (errno != EEXIST)
@@ -92,48 +75,37 @@ static int make_directories(const struct key_path *path)
 
 static int write_random_key(const char *name)
 {
-    uint8_t bytes[SECRET_SIZE];
+    int fd = (int)TEMP_FAILURE_RETRY(
+        open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
     char line[2 * SECRET_SIZE + 1];
-    size_t done = 0;
-    int fd, rc = 0;
+    ssize_t written = 0;
 
-    while ((fd = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR)) < 0)
-        if (errno != EINTR)
-            return -errno;
-    secret_random(bytes, sizeof bytes);
-    secret_hex(line, bytes, sizeof bytes);
+    if (fd < 0)
+        return -errno;
+    secret_random_text(line, sizeof line);
     line[sizeof line - 1] = '\n';
-    while (rc == 0 && done < sizeof line) {
-        ssize_t written = write(fd, line + done, sizeof line - done);
-        if (written >= 0)
-            done += (size_t)written;
-        else if (errno != EINTR)
-            rc = -errno;
-    }
-    if (rc == 0 && fsync(fd) < 0)
-        rc = -errno;
+    for (size_t done = 0; written >= 0 && done < sizeof line; done += (size_t)written)
+        written = TEMP_FAILURE_RETRY(write(fd, line + done, sizeof line - done));
+    int rc = written < 0 || fsync(fd) < 0 ? -errno : 0;
     close(fd);
-    explicit_bzero(bytes, sizeof bytes);
     explicit_bzero(line, sizeof line);
     return rc;
 }
 
 /* Many ranks may do this at once, on many hosts. Each writes a whole file under a name of its own,
  * and link(2), which is atomic on NFS too, lets only the first become the key. */
-static int make_file(const struct key_path *path)
+static int make_file(const char *path, int home_length)
 {
-    uint8_t random[SUFFIX_BYTES];
-    char suffix[2 * SUFFIX_BYTES + 1], draft[sizeof path->text + sizeof suffix];
-    int rc = make_directories(path);
+    char suffix[2 * SUFFIX_BYTES + 1], draft[PATH_MAX + sizeof suffix];
+    int rc = make_directories(path, home_length);
 
     if (rc < 0)
         return rc;
-    secret_random(random, sizeof random);
-    secret_hex(suffix, random, sizeof random);
-    snprintf(draft, sizeof draft, "%s.%s", path->text, suffix);
+    secret_random_text(suffix, sizeof suffix);
+    snprintf(draft, sizeof draft, "%s.%s", path, suffix);
     if ((rc = write_random_key(draft)) == 0) {
         give_to_owner_of_parent(draft);
-        if (link(draft, path->text) < 0 && errno != EEXIST)
+        if (link(draft, path) < 0 && errno != EEXIST)
             rc = -errno;
     }
     unlink(draft);
@@ -168,23 +140,24 @@ static bool root_is_private(const struct settings *settings)
            parent.st_uid == geteuid() && !(parent.st_mode & OTHERS);
 }
 
-static int find_or_make_file(struct key_path *path)
+static int find_or_make_file(char path[PATH_MAX])
 {
+    int home_length = key_default_path(path);
     struct stat file;
-    int rc = find_path(path);
 
-    if (rc < 0 || stat(path->text, &file) == 0)
-        return rc;
-    if ((rc = errno == ENOENT ? make_file(path) : -errno) < 0)
+    if (home_length < 0)
+        return home_length;
+    int rc = stat(path, &file) == 0 ? 0 : errno == ENOENT ? make_file(path, home_length) : -errno;
+    if (rc < 0)
         return fail(-rc, "cannot make the default key %s: %s. Make that possible, or " OTHER_WAY,
-                    path->text, strerror(-rc));
+                    path, strerror(-rc));
     return 0;
 }
 
 int key_take_default(struct boot *boot)
 {
     struct settings *settings = boot->settings;
-    struct key_path path;
+    char path[PATH_MAX];
 
     if (settings->has_key)
         return 0;
@@ -193,26 +166,22 @@ int key_take_default(struct boot *boot)
         settings->has_key = true;
         return 0;
     }
-    int rc = find_or_make_file(&path);
+    int rc = find_or_make_file(path);
     if (rc < 0)
         return root_is_private(settings) ? 0 : rc;
-    if ((rc = read_file(settings, path.text)) < 0)
+    if ((rc = read_file(settings, path)) < 0)
         return fail(-rc, "%s. Or " OTHER_WAY, error_text());
-    boot->has_default_key = true;
-    log_say(boot->log, LOG_INFO, "using the default key %s", path.text);
+    text_copy(boot->default_key, sizeof boot->default_key, path);
+    log_say(boot->log, LOG_INFO, "using the default key %s", path);
     return 0;
 }
 
 void key_add_advice(const struct boot *boot)
 {
-    char cause[ERROR_MAX];
-    struct key_path path;
-
-    text_copy(cause, sizeof cause, error_text());
-    if (boot->has_default_key && find_path(&path) == 0)
+    if (*boot->default_key)
         error_set("%s. This rank has the default key: copy %s from rank 0's host to the same place "
                   "on the others, or " OTHER_WAY,
-                  cause, path.text);
+                  error_text(), boot->default_key);
     else if (boot->settings->key_is_none)
-        error_set("%s. This rank has key=none: set that on every rank, or on none", cause);
+        error_set("%s. This rank has key=none: set that on every rank, or on none", error_text());
 }

@@ -125,8 +125,7 @@ static const struct launcher_kind *innermost(const struct settings *settings)
 {
     const struct launcher_kind *best = NULL;
 
-    for (const struct launcher_kind *each = launcher_kinds;
-         each < launcher_kinds + launcher_kind_count; each++) {
+    for (const struct launcher_kind *each = launcher_kinds; each->name; each++) {
         if (!env_value(each->variable) || (each->confirm && !each->confirm(settings)) ||
             (*settings->boot && !*settings->root && strcmp(settings->boot, each->method) != 0))
             continue;
@@ -154,8 +153,7 @@ static int check_alone(const struct launcher_kind *chosen)
 {
     long size;
 
-    for (const struct launcher_kind *each = launcher_kinds;
-         each < launcher_kinds + launcher_kind_count; each++)
+    for (const struct launcher_kind *each = launcher_kinds; each->name; each++)
         if (text_to_int(env_text(each->size), 2, LONG_MAX, &size))
             return fail(EINVAL,
                         "the launchers' variables contradict each other: %s=1, but %s=%ld. Unset "
@@ -239,8 +237,7 @@ pid_t launcher_pid(void)
 {
     int wrappers = INT_MAX;
 
-    for (const struct launcher_kind *each = launcher_kinds;
-         each < launcher_kinds + launcher_kind_count; each++) {
+    for (const struct launcher_kind *each = launcher_kinds; each->name; each++) {
         const char *rank = each->rank ? each->rank : "WIREUP_RANK";
         if (env_value(each->marker) && env_value(rank)) {
             int depth = ancestry_depth(rank);

@@ -51,7 +51,6 @@ struct launcher_kind {
     const char *with_pmi;
 };
 
-extern const struct launcher_kind launcher_kinds[];
-extern const size_t launcher_kind_count;
+extern const struct launcher_kind launcher_kinds[]; /* the last has no name */
 
 #endif

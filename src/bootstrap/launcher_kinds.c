@@ -195,6 +195,5 @@ const struct launcher_kind launcher_kinds[] = {
      locate_pod, NULL},
     {"LeaderWorkerSet", "tcp", "LWS_WORKER_INDEX", NULL, "LWS_WORKER_INDEX", "LWS_GROUP_SIZE", NULL,
      locate_leader, NULL},
+    {0},
 };
-
-const size_t launcher_kind_count = COUNT_OF(launcher_kinds);

@@ -41,16 +41,6 @@ static int locate(const void *arg, struct dial_target targets[DIAL_TARGETS_MAX])
     return contact->inherited_fd < 0 ? 1 : 2;
 }
 
-/* A rank that had to use the inherited socket is in a network namespace of its own, where loopback
- * leads to no other rank. Its connection is a socket pair, which has no name. */
-static bool is_local(const void *arg, int fd)
-{
-    struct address peer = {.size = sizeof peer.local};
-
-    (void)arg;
-    return getpeername(fd, &peer.any, &peer.size) == 0 && peer.size > sizeof(sa_family_t);
-}
-
 int boot_by_launcher(struct boot *boot)
 {
     const char *text = env_value(RUN_CONTACT_VARIABLE);
@@ -68,14 +58,11 @@ int boot_by_launcher(struct boot *boot)
         fcntl(contact.inherited_fd, F_SETFD, FD_CLOEXEC); /* it stays open for later joins */
         boot->launcher = socket_peer_pid(contact.inherited_fd);
     }
-    return boot_client_join(
-        boot,
-        &(struct server_locator){
-            .name = "the launcher",
-            .locate = locate,
-            .arg = &contact,
-            .is_local = is_local,
-            .advice =
-                "It has ended, or a wrapper has both changed the network namespace and closed "
-                "the descriptor that it inherited"});
+    struct server_locator server = {
+        .name = "the launcher",
+        .locate = locate,
+        .arg = &contact,
+        .advice = "It has ended, or a wrapper has both changed the network namespace and closed "
+                  "the descriptor that it inherited"};
+    return boot_client_join(boot, &server);
 }

@@ -113,16 +113,15 @@ static int run_as_client(struct boot *boot, struct pmi *pmi)
     pmi_finalize(pmi);
     struct server_contact contact = {boot, reader_of(&writer)};
     get_bytes(&contact.peer_address, boot->secret, SECRET_SIZE);
-    return boot_client_join(
-        boot,
-        &(struct server_locator){
-            .name = "rank 0",
-            .locate = locate,
-            .arg = &contact,
-            .may_be_late = true,
-            .advice =
-                "Every rank must reach rank 0 during the join. If a firewall is in the way, open a "
-                "range and set WIREUP_PORTS; for containers on one host, set WIREUP_RUN_DIR"});
+    struct server_locator server = {
+        .name = "rank 0",
+        .locate = locate,
+        .arg = &contact,
+        .may_be_late = true,
+        .advice =
+            "Every rank must reach rank 0 during the join. If a firewall is in the way, open a "
+            "range and set WIREUP_PORTS; for containers on one host, set WIREUP_RUN_DIR"};
+    return boot_client_join(boot, &server);
 }
 
 static int join_over(struct boot *boot, struct pmi *pmi)

@@ -1,7 +1,6 @@
 /* The `pmix` boot method: one fence collects every rank's record (allgather.h). */
 #include "bootstrap/allgather.h"
 #include "bootstrap/pmix_module.h"
-#include "util/module.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -44,11 +43,6 @@ static int join_again(struct boot *boot)
                                reader_on(first.rank0_address, first.rank0_address_size));
 }
 
-static struct reader record_of(const void *records, int rank)
-{
-    return ((const struct reader *)records)[rank];
-}
-
 static int collect(struct boot *boot, const struct pmix_module *pmix, const char *key)
 {
     int size = boot->settings->size, rc = 0;
@@ -68,7 +62,7 @@ static int collect(struct boot *boot, const struct pmix_module *pmix, const char
                 rank, why);
     }
     if (rc == 0)
-        rc = records_make_table(boot, boot->settings->rank, size, record_of, records);
+        rc = records_make_table(boot, boot->settings->rank, size, records);
     for (int rank = 0; rank < size; rank++)
         free((void *)records[rank].at);
     free(records);
@@ -112,7 +106,7 @@ static int exchange(struct boot *boot, const struct pmix_module *pmix, int rank,
 
 static int join_first(struct boot *boot)
 {
-    int rank = 0, size = 0, local = 0, rc;
+    int rank = 0, size = 0, local = 0;
 
     if (!boot->env.launcher)
         return fail(EINVAL, "boot=pmix needs PMIX_NAMESPACE and PMIX_RANK: start the ranks with "
@@ -126,18 +120,14 @@ static int join_first(struct boot *boot)
             error_text());
 
     const char *why = pmix->open(&rank, &size, &local);
-    if (why) {
-        rc = fail(
+    if (why)
+        return fail(
             EHOSTUNREACH,
             "PMIX_NAMESPACE is set, but no PMIx server answers (%s). A rank must share its network "
             "namespace with the launcher; if the variable is left over from another job, unset it",
             why);
-    } else {
-        rc = exchange(boot, pmix, rank, size, local);
-        /* Launchers take an exit without this for a failure, and end the whole job. */
-        pmix->close();
-    }
-
+    int rc = exchange(boot, pmix, rank, size, local);
+    pmix->close(); /* launchers take an exit without this for a failure, and end the whole job */
     return rc;
 }
 

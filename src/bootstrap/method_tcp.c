@@ -18,13 +18,13 @@ enum {
     HOST_ADDRESSES_MAX = DIAL_TARGETS_MAX / PORT_CHOICES
 };
 
-struct server_endpoint {
+/* Where rank 0's server listens. */
+struct root_location {
     struct boot *boot;
-    struct reader
-        peer_address; /* if not empty, an earlier peer address of rank 0: names its host */
-    struct host_port endpoint;
-    int ports[PORT_CHOICES],
-        port_count;               /* rank 0 takes the first that is free; the others try all */
+    struct reader peer_address; /* if not empty, an earlier one of rank 0, which names its host */
+    struct host_port host_port;
+    int ports[PORT_CHOICES]; /* rank 0 takes the first that is free; the others try all */
+    int port_count;
     char where[SETTING_TEXT_MAX]; /* for messages */
 };
 
@@ -35,7 +35,7 @@ static int listen_at_path(const char *path)
     struct stat file;
 
     if (lstat(path, &file) == 0 && S_ISSOCK(file.st_mode)) {
-        int probe = socket_connect(&address);
+        int probe = socket_connect(&address, NULL);
         if (probe == -ECONNREFUSED)
             unlink(path);
         fd_close(&probe);
@@ -50,30 +50,30 @@ static bool lacks_zone(const struct address *address)
 
 /* A name may resolve to one thing here and another elsewhere, and an address may be translated on
  * the way. Unless it is an address of ours, listen everywhere. */
-static int listen_at(const struct host_port *endpoint)
+static int listen_at(const struct host_port *host_port)
 {
-    bool localhost = strcmp(endpoint->host, "localhost") == 0;
+    bool localhost = strcmp(host_port->host, "localhost") == 0;
     struct address address;
     int fd = -EADDRNOTAVAIL;
 
-    if (!endpoint->port)
-        return listen_at_path(endpoint->host);
-    if (address_from_text(localhost ? "127.0.0.1" : endpoint->host, endpoint->port, &address) &&
+    if (!host_port->port)
+        return listen_at_path(host_port->host);
+    if (address_from_text(localhost ? "127.0.0.1" : host_port->host, host_port->port, &address) &&
         !lacks_zone(&address))
         fd = socket_listen(&address);
-    if (fd != -EADDRNOTAVAIL || (host_port_is_local(endpoint) && !localhost))
+    if (fd != -EADDRNOTAVAIL || (host_port_is_local(host_port) && !localhost))
         return fd;
-    address_from_text(localhost ? "::1" : "::", endpoint->port, &address);
+    address_from_text(localhost ? "::1" : "::", host_port->port, &address);
     return socket_listen(&address);
 }
 
-static int listen_at_any(struct server_endpoint *root)
+static int listen_at_any(struct root_location *root)
 {
     int fd = -EADDRINUSE;
 
     for (int i = 0; i < root->port_count && fd == -EADDRINUSE; i++) {
-        root->endpoint.port = root->ports[i];
-        fd = listen_at(&root->endpoint);
+        root->host_port.port = root->ports[i];
+        fd = listen_at(&root->host_port);
     }
     errno = -fd;
     if (fd == -EADDRINUSE)
@@ -86,30 +86,30 @@ static int listen_at_any(struct server_endpoint *root)
 }
 
 /* Some launchers give MASTER_ADDR=localhost to rank 0 alone, and its real name to the others. */
-static bool may_have_remote_ranks(const struct boot *boot, const struct host_port *endpoint)
+static bool may_have_remote_ranks(const struct boot *boot, const struct host_port *host_port)
 {
-    return host_port_is_local(endpoint) && !*boot->settings->root && boot->env.host_is_named &&
+    return host_port_is_local(host_port) && !*boot->settings->root && boot->env.host_is_named &&
            boot->settings->size > 1 && boot->env.local_size != boot->settings->size;
 }
 
-static int run_as_server(struct boot *boot, struct server_endpoint *root)
+static int run_as_server(struct boot *boot, struct root_location *root)
 {
-    struct host_port *endpoint = &root->endpoint;
-    bool may_be_remote = may_have_remote_ranks(boot, endpoint);
+    struct host_port *host_port = &root->host_port;
+    bool may_be_remote = may_have_remote_ranks(boot, host_port);
     struct boot_server server;
 
     if (may_be_remote && !boot->settings->key_is_none)
-        *endpoint->host = '\0';
+        *host_port->host = '\0';
     int rc = rank0_server_open(&server, boot,
-                               host_port_is_local(endpoint) ? REACH_LOCAL : REACH_ANYWHERE);
+                               host_port_is_local(host_port) ? REACH_LOCAL : REACH_ANYWHERE);
 
     if (rc < 0)
         return rc;
     int fd = listen_at_any(root);
     if ((rc = fd < 0 ? fd : listener_add(&server.listener, fd)) == 0)
         rc = rank0_server_run(&server, boot);
-    if (fd >= 0 && !endpoint->port)
-        unlink(endpoint->host); /* while we listen, so that it cannot be a later root's */
+    if (fd >= 0 && !host_port->port)
+        unlink(host_port->host); /* while we listen, so that it cannot be a later root's */
     rank0_server_close(&server);
     if (rc == -ETIMEDOUT && may_be_remote && boot->settings->key_is_none)
         error_set("%s. With key=none and MASTER_ADDR=%s, rank 0 listens only on loopback: if ranks "
@@ -134,14 +134,14 @@ static int add_zones(struct address addresses[HOST_ADDRESSES_MAX])
                         address_ip_text(&link_local, text));
 }
 
-static int find_host(const struct server_endpoint *root, struct dial_target hosts[DIAL_TARGETS_MAX])
+static int find_host(const struct root_location *root, struct dial_target hosts[DIAL_TARGETS_MAX])
 {
     struct address addresses[HOST_ADDRESSES_MAX];
     struct boot *boot = root->boot;
 
     if (root->peer_address.left)
         return boot->addresses->targets(boot->arg, root->peer_address, hosts);
-    int found = host_port_resolve(&root->endpoint, addresses, HOST_ADDRESSES_MAX);
+    int found = host_port_resolve(&root->host_port, addresses, HOST_ADDRESSES_MAX);
     if (found == 1 && lacks_zone(addresses))
         found = add_zones(addresses);
     for (int i = 0; i < found; i++)
@@ -151,13 +151,13 @@ static int find_host(const struct server_endpoint *root, struct dial_target host
 
 static int locate(const void *arg, struct dial_target targets[DIAL_TARGETS_MAX])
 {
-    const struct server_endpoint *root = arg;
+    const struct root_location *root = arg;
     struct dial_target hosts[DIAL_TARGETS_MAX];
     int found = find_host(root, hosts), count = 0;
 
     for (int i = 0; i < found; i++) {
         bool is_ip = address_is_ip(&hosts[i].address);
-        if (root->endpoint.port && !is_ip)
+        if (root->host_port.port && !is_ip)
             continue;
         for (int port = 0; port < root->port_count && count < DIAL_TARGETS_MAX; port++) {
             targets[count] =
@@ -170,7 +170,7 @@ static int locate(const void *arg, struct dial_target targets[DIAL_TARGETS_MAX])
     return found < 0 ? found : count;
 }
 
-static int run_as_client(struct boot *boot, const struct server_endpoint *root)
+static int run_as_client(struct boot *boot, const struct root_location *root)
 {
     char name[SETTING_TEXT_MAX + 16] = "";
 
@@ -218,7 +218,7 @@ static int exclude_port(struct settings *settings, int port)
     return 0;
 }
 
-static void choose_ports(struct server_endpoint *root, const struct boot *boot, uint32_t hash)
+static void choose_ports(struct root_location *root, const struct boot *boot, uint32_t hash)
 {
     const struct settings *settings = boot->settings;
     int first = settings->first_port ? settings->first_port : FIRST_PORT;
@@ -233,17 +233,17 @@ static void choose_ports(struct server_endpoint *root, const struct boot *boot, 
         text_append(root->where, sizeof root->where, "%s%d", root->port_count ? " or " : "", port);
         root->ports[root->port_count++] = port;
     }
-    text_copy(root->endpoint.host, sizeof root->endpoint.host, boot->env.host);
-    root->endpoint.port = first;
+    text_copy(root->host_port.host, sizeof root->host_port.host, boot->env.host);
+    root->host_port.port = first;
 }
 
-static int find_endpoint(struct server_endpoint *root, struct boot *boot)
+static int find_root(struct root_location *root, struct boot *boot)
 {
     const struct settings *settings = boot->settings;
     uint32_t hash = mix_job_name(boot);
 
-    if (host_port_parse(settings->root, &root->endpoint)) {
-        root->ports[root->port_count++] = root->endpoint.port;
+    if (host_port_parse(settings->root, &root->host_port)) {
+        root->ports[root->port_count++] = root->host_port.port;
         text_append(root->where, sizeof root->where, "root=%s", settings->root);
     } else if (*boot->env.host) {
         choose_ports(root, boot, hash);
@@ -257,7 +257,8 @@ static int find_endpoint(struct server_endpoint *root, struct boot *boot)
     if (settings->rank == RANK_UNSET)
         return fail(EINVAL, "root is set, but rank is not: it takes 0 to size - 1, or auto");
     if (!settings->size && (settings->rank == 0 || boot->env.launcher))
-        return fail(EINVAL, "it needs the setting size (WIREUP_SIZE): the number of ranks, 1 to %d",
+        return fail(EINVAL,
+                    "the join needs the setting size (WIREUP_SIZE): the number of ranks, 1 to %d",
                     RANKS_MAX);
     return 0;
 }
@@ -265,11 +266,10 @@ static int find_endpoint(struct server_endpoint *root, struct boot *boot)
 int boot_by_tcp(struct boot *boot)
 {
     const struct settings *settings = boot->settings;
-    struct server_endpoint root = {.boot = boot};
+    struct root_location root = {.boot = boot};
     int rc;
 
-    if ((rc = exclude_port(boot->settings, boot->env.avoid_port)) ||
-        (rc = find_endpoint(&root, boot)))
+    if ((rc = exclude_port(boot->settings, boot->env.avoid_port)) || (rc = find_root(&root, boot)))
         return rc;
     boot->join.named = *settings->root || boot->env.host_is_named;
     return settings->rank == 0 ? run_as_server(boot, &root) : run_as_client(boot, &root);
@@ -277,17 +277,15 @@ int boot_by_tcp(struct boot *boot)
 
 int boot_again(struct boot *boot, enum reach reach, struct reader rank0_address)
 {
-    struct server_endpoint root = {.boot = boot, .peer_address = rank0_address};
+    struct root_location root = {.boot = boot, .peer_address = rank0_address};
     int rc = boot_make_address(boot, reach);
 
     if (rc < 0)
         return rc;
     text_copy(boot->env.host, sizeof boot->env.host, "its host");
     choose_ports(&root, boot, mix_job_name(boot));
-    text_copy(root.endpoint.host, sizeof root.endpoint.host, "");
-    if (reach == REACH_LOCAL) {
-        text_copy(root.endpoint.host, sizeof root.endpoint.host, "localhost");
+    text_copy(root.host_port.host, HOST_TEXT_MAX, reach == REACH_LOCAL ? "localhost" : "");
+    if (reach == REACH_LOCAL)
         root.peer_address.left = 0;
-    }
     return boot->settings->rank == 0 ? run_as_server(boot, &root) : run_as_client(boot, &root);
 }

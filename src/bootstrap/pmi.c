@@ -16,7 +16,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-/* MPICH's limit is for a whole line, with its command, space and key. */
+/* MPICH's limit is for a whole line, with its command, kvsname and key. */
 enum { PART_MAX = 300, ADDRESSES_MAX = 8 };
 #define FINALIZE_TIMEOUT (5 * SECOND)
 #define CONNECT_TIMEOUT (5 * SECOND)
@@ -108,10 +108,8 @@ static int expect(struct pmi *pmi, const char *reply)
                 command, rc, *message ? " msg=" : "", message, reply);
 }
 
-static int ask(struct pmi *pmi, const char *reply, const char *format, ...) PRINTF_LIKE(3, 4);
-
 /* Slurm takes each read for one command, so a request goes in one write. */
-static int ask(struct pmi *pmi, const char *reply, const char *format, ...)
+PRINTF_LIKE(3, 4) static int ask(struct pmi *pmi, const char *reply, const char *format, ...)
 {
     char request[PMI_LINE_MAX];
     va_list arguments;
@@ -149,7 +147,7 @@ static int dial_launcher(struct pmi *pmi, const char *where)
                                     : 0;
 
     for (int i = 0; i < count; i++) {
-        pmi->fd = socket_connect(&addresses[i]);
+        pmi->fd = socket_connect(&addresses[i], NULL);
         if (pmi->fd < 0)
             error = -pmi->fd;
         else
@@ -196,7 +194,7 @@ int pmi_open(struct pmi *pmi, const char *variable)
     pmi->value_max = (size_t)value_max;
     if ((rc = ask(pmi, "my_kvsname", "cmd=get_my_kvsname\n")) < 0)
         return rc;
-    if (value_max < 8 || !pmi_field(pmi->line, "kvsname", pmi->space, sizeof pmi->space))
+    if (value_max < 8 || !pmi_field(pmi->line, "kvsname", pmi->kvs_name, sizeof pmi->kvs_name))
         return fail(EPROTO, "the PMI launcher gave no usable vallen_max or kvsname");
     return 0;
 }
@@ -219,8 +217,8 @@ int pmi_put(struct pmi *pmi, const char *key, struct reader bytes)
         struct reader part =
             get_part(&bytes, min_size(bytes.left, min_size(PART_MAX, (pmi->value_max - 2) / 2)));
         secret_hex(hex, part.at, part.left);
-        rc = ask(pmi, "put_result", "cmd=put kvsname=%s key=%s-%d value=%s%s\n", pmi->space, key, i,
-                 hex, bytes.left ? "" : ".");
+        rc = ask(pmi, "put_result", "cmd=put kvsname=%s key=%s-%d value=%s%s\n", pmi->kvs_name, key,
+                 i, hex, bytes.left ? "" : ".");
     }
     return rc;
 }
@@ -238,7 +236,7 @@ int pmi_get(struct pmi *pmi, const char *key, struct writer *bytes)
     size_t size = 0;
 
     for (int i = 0; *end != '.'; i++) {
-        int rc = ask(pmi, "get_result", "cmd=get kvsname=%s key=%s-%d\n", pmi->space, key, i);
+        int rc = ask(pmi, "get_result", "cmd=get kvsname=%s key=%s-%d\n", pmi->kvs_name, key, i);
         if (rc < 0)
             return rc;
         bool sound = pmi_field(pmi->line, "value", hex, sizeof hex) &&

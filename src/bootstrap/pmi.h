@@ -11,7 +11,7 @@ struct pmi {
     int64_t deadline;
     int rank, size; /* given in PMI_PORT's greeting; otherwise left alone */
     size_t value_max;
-    char space[PMI_NAME_MAX];
+    char kvs_name[PMI_NAME_MAX];
     char line[2 * PMI_LINE_MAX]; /* the last reply */
 };
 
@@ -20,8 +20,8 @@ struct pmi {
 int pmi_open(struct pmi *pmi, const char *variable);
 
 /* After this the launcher lets the process live and end as it likes. After a failure, leave the
- * socket open instead: Hydra kills the job as it closes, before anyone has printed why. This
- * does so too if it fails. */
+ * socket open instead: Hydra kills the job as it closes, before anyone has printed why. If this
+ * call fails, it leaves the socket open too. */
 void pmi_finalize(struct pmi *pmi);
 
 /* Any bytes, under a short key. Others can get them after the barrier. */

@@ -98,7 +98,9 @@ static int first_free_rank(struct rank_registry *registry)
         if (!registry->slots[registry->first_free].entry &&
             !registry->slots[registry->first_free].ended)
             return registry->first_free;
-    return fail(EADDRINUSE, "all %d ranks of the job are taken", registry->size);
+    return fail(EADDRINUSE,
+                "all %d ranks of the job are taken: start fewer processes, or raise size",
+                registry->size);
 }
 
 static int choose_rank(struct rank_registry *registry, const struct join_request *request)
@@ -107,8 +109,10 @@ static int choose_rank(struct rank_registry *registry, const struct join_request
         return fail(EINVAL, "this process has size=%d, but the root has size=%d: make them equal",
                     request->size, registry->size);
     if (request->rank >= registry->size)
-        return fail(EINVAL, "this process has rank=%d, but the root has size=%d", request->rank,
-                    registry->size);
+        return fail(EINVAL,
+                    "this process has rank=%d, but the root has size=%d: give it a lower rank, or "
+                    "rank=auto",
+                    request->rank, registry->size);
     if (request->rank == RANK_AUTO)
         return first_free_rank(registry);
 
@@ -238,8 +242,8 @@ static int fail_naming_missing(const struct rank_registry *registry)
 
     if (registry->min_size < registry->size)
         text_append(need, sizeof need, ", and min_size is %d", registry->min_size);
-    if (registry->size - registry->ended <
-        registry->min_size) /* later ranks may have ended because of the first */
+    /* Only the first rank to end is named, since later ones may have ended because of it. */
+    if (registry->size - registry->ended < registry->min_size)
         return fail(ECONNRESET, "rank %d %s without joining: every rank must call wu_join%s",
                     registry->first_ended, registry->slots[registry->first_ended].ended, need);
     return fail(ETIMEDOUT,

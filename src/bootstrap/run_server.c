@@ -1,7 +1,6 @@
 /* The bootstrap server of `wireup run`, and the aggregator that unites those of several hosts. */
 #include "bootstrap/run_server.h"
 
-#include "bootstrap/registry.h"
 #include "bootstrap/server.h"
 #include "net/socket.h"
 #include "util/fd.h"
@@ -57,11 +56,9 @@ static int open_inherited_socket(struct run_server *run, struct poller *poller)
 static int open_sockets(struct run_server *run, const char *token)
 {
     char name[8 + 2 * NAME_BYTES] = "wireup-";
-    uint8_t bytes[NAME_BYTES];
     struct stat inherited = {0};
 
-    secret_random(bytes, sizeof bytes);
-    secret_hex(name + strlen(name), bytes, sizeof bytes);
+    secret_random_text(name + strlen(name), sizeof name - strlen(name));
     struct address address = address_abstract(name);
     int rc = socket_listen(&address);
     errno = -rc;
@@ -78,14 +75,11 @@ static int open_sockets(struct run_server *run, const char *token)
 
 static int make_token(char token[RUN_TOKEN_SIZE])
 {
-    uint8_t bytes[RUN_TOKEN_SIZE / 2];
     int rc = secret_init();
 
-    if (rc < 0)
-        return rc;
-    secret_random(bytes, sizeof bytes);
-    secret_hex(token, bytes, sizeof bytes);
-    return 0;
+    if (rc == 0)
+        secret_random_text(token, RUN_TOKEN_SIZE);
+    return rc;
 }
 
 static void report(struct run_server *run, enum run_report kind, struct reader first,
@@ -141,8 +135,8 @@ int run_server_receive(struct run_server *run, const void *bytes, size_t size)
     if (reader.bad || error < 0)
         return fail(EPROTO, "the outcome of the join is malformed");
     run->outcomes++;
-    if (registry->state ==
-        REGISTRY_GATHERING) { /* otherwise none of our ranks took part in that join */
+    /* Otherwise none of our ranks took part in that join. */
+    if (registry->state == REGISTRY_GATHERING) {
         registry_adopt(registry, error, reader);
         boot_server_announce(&run->server);
     }

@@ -2,7 +2,6 @@
 #include "bootstrap/server.h"
 
 #include "bootstrap/client.h"
-#include "bootstrap/key.h"
 #include "bootstrap/tree.h"
 #include "net/framed.h"
 #include "net/socket.h"
@@ -63,7 +62,8 @@ static bool share_table(struct boot_server *server)
     void *memory;
 
     if (server->shared_table < 0 && table->length > SHARE_ABOVE) {
-        server->shared_table = memfd_make("wireup-table", table->length, false, &memory);
+        server->shared_table =
+            memfd_make("wireup-table", table->length, table->length, false, &memory);
         if (server->shared_table >= 0)
             munmap(memcpy(memory, table->bytes, table->length), table->length);
     }
@@ -180,7 +180,7 @@ static struct reader note_translation(const struct accepted_client *client, stru
     return reader_of(&writer);
 }
 
-/* Closes a client's connection. With `releases`, the client has either the outcome or has died. */
+/* Closes a client's connection. With `releases`, the client either has the outcome or has died. */
 static void disconnect(struct accepted_client *client, bool releases)
 {
     struct boot_server *server = client->server;
@@ -344,9 +344,7 @@ static int add_self(struct boot_server *server, struct boot *boot)
 
     if (rc < 0)
         return rc;
-    put_table_entry(&writer,
-                    &(struct table_entry){
-                        .peer_address = reader_on(boot->peer_address, boot->peer_address_size)});
+    put_table_entry(&writer, &(struct table_entry){.peer_address = boot->own_address});
     request.entry = reader_of(&writer);
     return registry_add(&server->registry, &request, clock_now());
 }
@@ -354,18 +352,16 @@ static int add_self(struct boot_server *server, struct boot *boot)
 static int explain_failure(const struct boot_server *server, const struct boot *boot)
 {
     const struct listener *listener = &server->listener;
-    const struct error *failure = &server->registry.failure;
-    char release[ERROR_MAX / 2] = "";
+    int rc = error_raise(&server->registry.failure);
 
     if (listener->wrong_releases)
-        text_append(release, sizeof release,
-                    ". A process that runs wireup %s was refused, since this one runs %s",
-                    release_name(listener->last_wrong_release).text,
-                    release_name(release_number()).text);
-    int rc = fail(-failure->code, "%s%s%s", error_detail(failure), release,
-                  listener->wrong_keys ? ". A process with another key was refused" : "");
-    if (listener->wrong_keys)
+        error_set("%s. A process that runs wireup %s was refused, since this one runs %s",
+                  error_text(), release_name(listener->last_wrong_release).text,
+                  release_name(release_number()).text);
+    if (listener->wrong_keys) {
+        error_set("%s. A process with another key was refused", error_text());
         key_add_advice(boot);
+    }
     return rc;
 }
 

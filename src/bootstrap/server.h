@@ -9,7 +9,6 @@
 
 #include "bootstrap/boot.h"
 #include "bootstrap/registry.h"
-#include "net/listener.h"
 
 /* The server's feature bits in the handshake. */
 enum {

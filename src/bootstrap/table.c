@@ -117,5 +117,5 @@ int table_find(const struct table *table, struct reader peer_address, int guess)
             memcmp(theirs.at, peer_address.at, peer_address.left) == 0)
             return rank;
     }
-    return fail(ETIMEDOUT, "it came too late: the job has gone on without it");
+    return fail(ETIMEDOUT, "it came too late: the job has gone on without it. Raise join_timeout");
 }

@@ -2,7 +2,6 @@
 #include "bootstrap/tree.h"
 
 #include "bootstrap/registry.h"
-#include "net/dialer.h"
 #include "net/socket.h"
 
 enum { FAN_OUT = 8, CHILDREN_MAX = 32 };

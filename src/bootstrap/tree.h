@@ -5,7 +5,6 @@
 
 #include "bootstrap/boot.h"
 #include "net/framed.h"
-#include "net/listener.h"
 
 struct tree_node {
     struct boot *boot;

@@ -11,6 +11,9 @@
 
 #include <stdlib.h>
 
+/* The messages between the root and one receiver. REST carries what a deaf receiver lacks. */
+enum { ACK, POLL, REST, MESSAGES_EACH };
+
 struct rank_history {
     uint32_t polls_to, polls_from;
     bool deaf_to; /* we do not hear that rank */
@@ -30,7 +33,19 @@ struct broadcast {
     struct wu_group *group;
     struct repair_params params;
     uint8_t *buffer;
+    struct coll_message *messages; /* all that this rank may have under way */
+    size_t message_count;
 };
+
+static bool message_ended_or_failed(void *arg)
+{
+    struct broadcast *bcast = arg;
+
+    for (size_t i = 0; i < bcast->message_count; i++)
+        if (bcast->messages[i].request && bcast->messages[i].request->phase == PHASE_ENDED)
+            return true;
+    return !coll_op_is_ok(&bcast->operation);
+}
 
 static void wait_until(struct broadcast *bcast, enum group_role awaited, int64_t due, int rank)
 {
@@ -38,7 +53,8 @@ static void wait_until(struct broadcast *bcast, enum group_role awaited, int64_t
     const struct peers *peers = bcast->group->peers;
     char name[PEER_NAME_MAX];
 
-    if (!group_wait(bcast->group, awaited, earlier(due, operation->deadline)) &&
+    if (!group_wait(bcast->group, awaited, message_ended_or_failed, bcast,
+                    earlier(due, operation->deadline)) &&
         clock_now() >= operation->deadline)
         coll_op_fail(
             operation,
@@ -80,55 +96,54 @@ static void take_chunks(struct broadcast *bcast, struct repair_receiver *receive
 
 static void receive(struct broadcast *bcast, int root)
 {
-    enum { POLL, ACK, REST, LEGS };
     struct rank_history *history = &bcast->broadcaster->histories[root];
     struct coll_op *operation = &bcast->operation;
-    struct coll_message legs[LEGS] = {0};
+    struct coll_message messages[MESSAGES_EACH] = {0};
     uint8_t ack[REPAIR_ACK_MAX];
     struct repair_receiver receiver;
 
+    bcast->messages = messages;
+    bcast->message_count = MESSAGES_EACH;
     repair_receiver_start(&receiver, bcast->params, history->polls_from, history->deaf_to);
     while (coll_op_is_ok(operation)) {
-        if (!legs[POLL].request)
-            coll_op_receive(operation, &legs[POLL], root, UNSEQUENCED_TAG, NULL, 0);
-        bool polled = coll_op_test(operation, &legs[POLL]), was_deaf = receiver.deaf;
+        if (!messages[POLL].request)
+            coll_op_receive(operation, &messages[POLL], root, UNSEQUENCED_TAG, NULL, 0);
+        bool polled = coll_op_test(operation, &messages[POLL]), was_deaf = receiver.deaf;
         take_chunks(bcast, &receiver, root);
         if (polled)
             repair_take_poll(&receiver);
         history->deaf_to |= receiver.deaf && !was_deaf;
-        coll_op_test(operation, &legs[ACK]);
-        size_t size = legs[ACK].request ? 0 : repair_write_ack(&receiver, ack);
+        coll_op_test(operation, &messages[ACK]);
+        size_t size = messages[ACK].request ? 0 : repair_write_ack(&receiver, ack);
         if (size)
-            coll_op_send(operation, &legs[ACK], root, operation->tag, ack, size);
+            coll_op_send(operation, &messages[ACK], root, operation->tag, ack, size);
         if (receiver.ended)
             break;
         bool complete = receiver.deaf || receiver.have == chunk_count(&bcast->params);
         if (!polled && !size && !operation->error)
             wait_until(bcast, complete ? ROLE_NONE : ROLE_RECEIVE, NEVER, root);
     }
-    if (legs[POLL].request) { /* it is empty, so it has ended or can be cancelled */
-        request_cancel(legs[POLL].request);
-        receiver.polls += request_collect(legs[POLL].request, NULL) == 0;
-        legs[POLL].request = NULL;
+    if (messages[POLL].request) { /* it is empty, so it has ended or can be cancelled */
+        request_cancel(messages[POLL].request);
+        receiver.polls += request_collect(messages[POLL].request, NULL) == 0;
+        messages[POLL].request = NULL;
     }
     history->polls_from = receiver.polls;
     size_t held = receiver.have * bcast->params.chunk_size;
     if (receiver.deaf)
-        coll_op_receive(operation, &legs[REST], root, operation->tag,
+        coll_op_receive(operation, &messages[REST], root, operation->tag,
                         bcast->buffer ? bcast->buffer + held : NULL, bcast->params.size - held);
-    coll_op_wait(operation, legs, LEGS);
+    coll_op_wait(operation, messages, MESSAGES_EACH);
+    bcast->messages = NULL; /* they are on this stack */
     if (receiver.deaf)
         take_chunks(bcast, &receiver, root); /* only to learn whether it hears again */
 }
 
 /* ---- The root ---- */
 
-enum { ACK_LEG, POLL_LEG, REST_LEG, LEGS_EACH };
-
 struct root_state {
     struct repair_sender sender;
     struct repair_member *members;
-    struct coll_message *legs;
     uint8_t (*acks)[REPAIR_ACK_MAX];
     int count;
 };
@@ -140,9 +155,9 @@ static int rank_of(const struct broadcast *bcast, int member)
     return member_rank(collectives, collectives->index + 1 + member);
 }
 
-static struct coll_message *leg_of(const struct root_state *root, int member, int which)
+static struct coll_message *message_of(const struct broadcast *bcast, int member, int which)
 {
-    return &root->legs[(size_t)member * LEGS_EACH + (size_t)which];
+    return &bcast->messages[(size_t)member * MESSAGES_EACH + (size_t)which];
 }
 
 static void send_rest_by_unicast(struct broadcast *bcast, struct root_state *root, int i)
@@ -159,7 +174,7 @@ static void send_rest_by_unicast(struct broadcast *bcast, struct root_state *roo
                 "`wireup perf mcast` looks for the cause",
                 peer_name(peers, rank, name), peers->rank, bcast->group->address);
     history->warned = true;
-    coll_op_send(&bcast->operation, leg_of(root, i, REST_LEG), rank, bcast->operation.tag,
+    coll_op_send(&bcast->operation, message_of(bcast, i, REST), rank, bcast->operation.tag,
                  bcast->buffer ? bcast->buffer + held : NULL, bcast->params.size - held);
 }
 
@@ -167,19 +182,21 @@ static void take_acks(struct broadcast *bcast, struct root_state *root, int i, i
 {
     struct coll_op *operation = &bcast->operation;
     struct repair_member *member = &root->members[i];
-    struct coll_message *leg = leg_of(root, i, ACK_LEG);
+    struct coll_message *message = message_of(bcast, i, ACK);
     int rank = rank_of(bcast, i);
 
-    coll_op_test(operation, leg_of(root, i, POLL_LEG));
-    coll_op_test(operation, leg_of(root, i, REST_LEG));
+    coll_op_test(operation, message_of(bcast, i, POLL));
+    coll_op_test(operation, message_of(bcast, i, REST));
     while (!member->ended && !operation->error) {
-        if (!leg->request) {
-            coll_op_receive(operation, leg, rank, operation->tag, root->acks[i], REPAIR_ACK_MAX);
-            leg->any_size = true;
+        if (!message->request) {
+            coll_op_receive(operation, message, rank, operation->tag, root->acks[i],
+                            REPAIR_ACK_MAX);
+            message->any_size = true;
         }
-        if (!coll_op_test(operation, leg))
+        if (!coll_op_test(operation, message))
             return;
-        int rc = repair_take_ack(&root->sender, member, reader_on(root->acks[i], leg->size), now);
+        int rc =
+            repair_take_ack(&root->sender, member, reader_on(root->acks[i], message->size), now);
         if (rc < 0)
             coll_op_fail(operation, fail(-rc, "rank %d: %s", rank, error_text()), rank);
         else if (member->deaf)
@@ -193,13 +210,13 @@ static int64_t send_polls(struct broadcast *bcast, struct root_state *root, int6
     int64_t next = NEVER;
 
     for (int i = 0; i < root->count; i++) {
-        struct coll_message *leg = leg_of(root, i, POLL_LEG);
+        struct coll_message *message = message_of(bcast, i, POLL);
         int64_t due = repair_poll_due(&root->sender, &root->members[i]);
         if (due > now) {
             next = earlier(next, due);
-        } else if (!leg->request) {
+        } else if (!message->request) {
             repair_poll_sent(&root->sender, &root->members[i]);
-            coll_op_send(&bcast->operation, leg, rank_of(bcast, i), UNSEQUENCED_TAG, NULL, 0);
+            coll_op_send(&bcast->operation, message, rank_of(bcast, i), UNSEQUENCED_TAG, NULL, 0);
         }
     }
     return next;
@@ -274,21 +291,22 @@ static void send_to_all(struct broadcast *bcast)
 
     root.count = (int)count;
     root.members = calloc(count, sizeof *root.members);
-    root.legs = calloc(count * LEGS_EACH, sizeof *root.legs);
+    bcast->message_count = count * MESSAGES_EACH;
+    bcast->messages = calloc(bcast->message_count, sizeof *bcast->messages);
     root.acks = malloc(count * sizeof *root.acks);
-    if (root.members && root.legs && root.acks) {
+    if (root.members && bcast->messages && root.acks) {
         for (int i = 0; i < root.count; i++)
             root.members[i].polls = histories[rank_of(bcast, i)].polls_to;
         repair_sender_start(&root.sender, bcast->params, root.members, root.count);
         run_root(bcast, &root);
-        coll_op_wait(&bcast->operation, root.legs, count * LEGS_EACH);
+        coll_op_wait(&bcast->operation, bcast->messages, bcast->message_count);
         for (int i = 0; i < root.count; i++)
             histories[rank_of(bcast, i)].polls_to = root.members[i].polls;
     } else {
         coll_op_fail(&bcast->operation, fail_memory("a broadcast"), bcast->group->peers->rank);
     }
     free(root.members);
-    free(root.legs);
+    free(bcast->messages);
     free(root.acks);
 }
 

@@ -22,6 +22,12 @@ void groups_close(struct groups *groups)
     free(groups->broadcaster);
 }
 
+static void signal_ready(struct wu_group *group)
+{
+    group->is_ready = true;
+    worker_signal(group->peers->worker);
+}
+
 /* The watch stays on from one wait to the next, and is turned off only if it fires in between. */
 static void on_ready(struct watch *watch, uint32_t events)
 {
@@ -29,7 +35,7 @@ static void on_ready(struct watch *watch, uint32_t events)
 
     (void)events;
     if (group->awaited)
-        worker_signal(group->peers->worker);
+        signal_ready(group);
     else
         poller_change(&group->peers->worker->poller, watch, 0);
 }
@@ -49,7 +55,7 @@ static bool hook_poll(struct poll_source *hook)
 
     if (!(group->awaited & ROLE_RECEIVE) || !group_peek(group))
         return false;
-    worker_signal(group->peers->worker);
+    signal_ready(group);
     return true;
 }
 
@@ -59,27 +65,43 @@ static bool hook_arm(struct poll_source *hook)
 
     if (arm(group, group->awaited))
         return true;
-    worker_signal(group->peers->worker);
+    signal_ready(group);
     return false;
 }
 
 static const struct poll_source_ops hook_ops = {.poll = hook_poll, .arm = hook_arm};
 
-bool group_wait(struct wu_group *group, enum group_role awaited, int64_t deadline)
+struct group_condition {
+    const struct wu_group *group;
+    bool (*is_met)(void *arg);
+    void *arg;
+};
+
+static bool is_ready_or_met(void *arg)
+{
+    const struct group_condition *condition = arg;
+
+    return condition->group->is_ready || (condition->is_met && condition->is_met(condition->arg));
+}
+
+bool group_wait(struct wu_group *group, enum group_role awaited, bool (*is_met)(void *arg),
+                void *arg, int64_t deadline)
 {
     struct worker *worker = group->peers->worker;
 
-    if (!group->endpoint || !awaited)
-        return worker_wait(worker, NULL, NULL, deadline);
+    group->awaited = group->endpoint ? awaited : ROLE_NONE;
     /* Input is polled for, but room is only ever announced. */
-    if (awaited & ROLE_SEND && !arm(group, awaited))
-        worker_signal(worker);
-    group->awaited = awaited;
-    worker_add_hook(worker, &group->hook, &hook_ops);
-    bool time_left = worker_wait(worker, NULL, NULL, deadline);
+    group->is_ready = group->awaited & ROLE_SEND && !arm(group, awaited);
+    if (group->is_ready) /* the caller will try again at once, and must not starve the job */
+        worker_progress(worker);
+    if (group->awaited)
+        worker_add_hook(worker, &group->hook, &hook_ops);
+    bool came = worker_wait(worker, is_ready_or_met, &(struct group_condition){group, is_met, arg},
+                            deadline);
     worker_remove_hook(&group->hook);
     group->awaited = ROLE_NONE;
-    return time_left;
+    /* A flood of foreign datagrams keeps the endpoint ready, and must not defeat the deadline. */
+    return came && (deadline == NEVER || clock_now() < deadline);
 }
 
 bool groups_arm(struct groups *groups)
@@ -131,7 +153,7 @@ int group_put(struct wu_group *group, uint64_t number, const uint8_t *data, size
     burst.count = size ? (int)((burst.size + each - 1) / each) : 1;
     for (int i = 0; i < burst.count; i++) {
         memcpy(headers[i], &(uint64_t){htole64(group->id)}, 8);
-        memcpy(headers[i] + 8, &(uint32_t){htole32(group->name)}, 4);
+        memcpy(headers[i] + 8, &(uint32_t){htole32(group->sender_id)}, 4);
         memcpy(headers[i] + 12, &(uint64_t){htole64(number + (uint64_t)i)}, 8);
     }
     return group->endpoint->transport->send(group->endpoint, &burst);
@@ -151,10 +173,10 @@ int group_send(struct wu_group *group, const void *data, size_t size, size_t eac
         if (sent) {
             at += (size_t)sent * each;
             size -= (size_t)sent * each;
-        } else if (!group_wait(group, ROLE_SEND, deadline)) {
+        } else if (!group_wait(group, ROLE_SEND, NULL, NULL, deadline)) {
             return fail(ETIMEDOUT,
                         "rank %d timed out (the timeout setting) with %zu bytes left to send to "
-                        "%s: %s takes no more",
+                        "%s: %s takes no more. Check that its link is up",
                         group->peers->rank, size, group->address, group->endpoint->device);
         }
     }
@@ -163,15 +185,15 @@ int group_send(struct wu_group *group, const void *data, size_t size, size_t eac
 }
 
 /* Standalone senders get their numbers as they are first heard. */
-static int find_standalone_sender(struct wu_group *group, uint32_t name, uint64_t number,
+static int find_standalone_sender(struct wu_group *group, uint32_t sender_id, uint64_t number,
                                   uint32_t drops)
 {
     int count = group->source_count;
 
-    if (count && group->sources[group->last_source].name == name)
+    if (count && group->sources[group->last_source].sender_id == sender_id)
         return group->last_source;
     for (int i = 0; i < count; i++)
-        if (group->sources[i].name == name)
+        if (group->sources[i].sender_id == sender_id)
             return group->last_source = i;
     struct group_source *sources =
         count < STANDALONE_SENDERS_MAX
@@ -180,7 +202,7 @@ static int find_standalone_sender(struct wu_group *group, uint32_t name, uint64_
     if (!sources)
         return -1;
     sources[count] =
-        (struct group_source){.name = name, .next = number, .drops = drops, .heard = 1};
+        (struct group_source){.sender_id = sender_id, .next = number, .drops = drops, .heard = 1};
     group->sources = sources;
     return group->last_source = group->source_count++;
 }
@@ -209,23 +231,24 @@ static void account(struct wu_group *group, struct group_source *source, uint64_
 static void classify(struct wu_group *group, const uint8_t *bytes, size_t size, uint32_t drops)
 {
     uint64_t id = 0, number = 0;
-    uint32_t name = 0;
+    uint32_t sender_id = 0;
     int rank = -1;
 
     if (size >= DATAGRAM_HEADER) {
         memcpy(&id, bytes, 8);
-        memcpy(&name, bytes + 8, 4);
+        memcpy(&sender_id, bytes + 8, 4);
         memcpy(&number, bytes + 12, 8);
-        name = le32toh(name);
+        sender_id = le32toh(sender_id);
         number = le64toh(number);
     }
     if (size >= DATAGRAM_HEADER && le64toh(id) == group->id) {
-        if (name == group->name)
+        if (sender_id == group->sender_id)
             return;
         if (group->options.standalone)
-            rank = number <= INT64_MAX ? find_standalone_sender(group, name, number, drops) : -1;
-        else if (name < (uint32_t)group->source_count && group->roles[name] & ROLE_SEND)
-            rank = (int)name;
+            rank =
+                number <= INT64_MAX ? find_standalone_sender(group, sender_id, number, drops) : -1;
+        else if (sender_id < (uint32_t)group->source_count && group->roles[sender_id] & ROLE_SEND)
+            rank = (int)sender_id;
     }
     size -= DATAGRAM_HEADER;
     if (UNLIKELY(rank < 0 || (number > INT64_MAX && number != PROBE_NUMBER))) {
@@ -265,8 +288,9 @@ int group_peek(struct wu_group *group)
 }
 
 /* One living sender is reason enough to wait, so only one is watched at a time. */
-static bool has_living_sender(struct wu_group *group)
+static bool no_sender_is_left(void *arg)
 {
+    struct wu_group *group = arg;
     struct peers *peers = group->peers;
 
     for (; group->watched_sender < peers->size; group->watched_sender++) {
@@ -277,9 +301,9 @@ static bool has_living_sender(struct wu_group *group)
         if (peer)
             peer_want(peer);
         if (!peer || !peer_is_gone(peer))
-            return true;
+            return false;
     }
-    return false;
+    return true;
 }
 
 static int await_datagram(struct wu_group *group, int64_t deadline)
@@ -288,11 +312,14 @@ static int await_datagram(struct wu_group *group, int64_t deadline)
     int rc = 0;
 
     for (bool more = true; !rc && more; rc = group_peek(group)) {
-        if (deadline == NEVER && !group->options.standalone && !has_living_sender(group)) {
+        bool watches_senders = deadline == NEVER && !group->options.standalone;
+        if (watches_senders && no_sender_is_left(group)) {
             no_sender = true;
             deadline = clock_after(LATE_DATAGRAM_TIME);
         }
-        more = group_wait(group, deadline ? ROLE_RECEIVE : ROLE_NONE, deadline);
+        more =
+            group_wait(group, deadline ? ROLE_RECEIVE : ROLE_NONE,
+                       watches_senders && !no_sender ? no_sender_is_left : NULL, group, deadline);
         if (!deadline)
             break;
     }

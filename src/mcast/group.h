@@ -10,7 +10,6 @@
 #include "mcast/transport.h"
 
 /* The settings of one group, as one rank gives them. */
-
 struct group_options {
     enum group_role role;
     enum mcast_transport_id transport; /* MCAST_TRANSPORTS: the best that works */
@@ -36,10 +35,10 @@ struct groups {
 struct group_source {
     uint64_t next; /* one above the highest number so far */
     int64_t received, host_drops;
-    uint32_t drops; /* the endpoint's count at its last datagram */
-    uint32_t name;  /* in the header */
-    uint32_t heard; /* the size of its largest probe */
-    bool deaf;      /* that rank missed some sender's probes */
+    uint32_t drops;     /* the endpoint's count at its last datagram */
+    uint32_t sender_id; /* in the header: the rank, or random for a standalone sender */
+    uint32_t heard;     /* the size of its largest probe */
+    bool deaf;          /* that rank missed some sender's probes */
 };
 
 struct datagram {
@@ -56,7 +55,7 @@ struct wu_group {
     struct group_options options;    /* with the address and the transport as agreed */
     struct mcast_endpoint *endpoint; /* NULL in the role of none */
     uint64_t id, next_number;
-    uint32_t name;
+    uint32_t sender_id;
     size_t max_size, backlog; /* the least among the members */
     uint8_t *roles;
     struct group_source *sources;
@@ -72,8 +71,9 @@ struct wu_group {
     struct poll_source hook; /* linked only during a wait */
     struct watch watch;
     enum group_role awaited;
-    int watched_sender;
-    bool internal; /* opened by the library itself, so wu_arm ignores it */
+    bool is_ready;      /* during a wait: what is awaited may have come */
+    int watched_sender; /* the senders below this rank are gone */
+    bool internal;      /* opened by the library itself, so wu_arm ignores it */
     char address[ADDRESS_TEXT_MAX], reason[ERROR_MAX];
 };
 
@@ -114,8 +114,9 @@ int group_put(struct wu_group *group, uint64_t number, const uint8_t *data, size
 /* Returns 1 if group->next is a datagram, or 0. Clearing `has_next` consumes it. */
 int group_peek(struct wu_group *group);
 
-/* Waits for any signal of the worker, or for room or input as `awaited` says. Returns false at the
- * deadline. */
-bool group_wait(struct wu_group *group, enum group_role awaited, int64_t deadline);
+/* Waits until the endpoint may have room or input, as `awaited` says, or until `is_met` holds. That
+ * is a condition as for worker_wait, and may be NULL. False once the deadline has passed. */
+bool group_wait(struct wu_group *group, enum group_role awaited, bool (*is_met)(void *arg),
+                void *arg, int64_t deadline);
 
 #endif

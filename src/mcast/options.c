@@ -5,52 +5,44 @@
 
 #include <wireup/wireup.h>
 
-/* Returns the index of `value`. */
-static int pick(const char *assignment, const char *const *choices, int count)
-{
-    char shown[160], all[80] = "";
-
-    for (int i = 0; i < count; i++) {
-        if (strcmp(strchr(assignment, '=') + 1, choices[i]) == 0)
-            return i;
-        text_append(all, sizeof all, "%s%s", !i ? "" : i < count - 1 ? ", " : " or ", choices[i]);
-    }
-    text_from_bytes(shown, sizeof shown, assignment, strlen(assignment));
-    return fail(EINVAL, "bad setting %s: it takes %s", shown, all);
-}
-
 static int apply(struct group_options *options, const char *assignment)
 {
-    static const char *const names[] = {
-        "role=", "transport=", "require=", "standalone=", "address="};
-    enum { ROLE, TRANSPORT, REQUIRE, STANDALONE, ADDRESS, UNKNOWN };
-    int name = 0, rc = 0;
-    char shown[160];
+    enum { ROLE, ADDRESS, TRANSPORT, REQUIRE, STANDALONE };
+    /* Roles and transports are in the order of their enums. */
+    static const char *const choices[] = {[ROLE] = "none, send, receive or both",
+                                          [TRANSPORT] = "verbs or udp",
+                                          [REQUIRE] = "all or none",
+                                          [STANDALONE] = "no or yes"};
+    static const char names[] = "role, address, transport, require or standalone";
+    const char *equals = strchrnul(assignment, '=');
+    char shown[160], name[16];
 
-    while (name < UNKNOWN && strncmp(assignment, names[name], strlen(names[name])) != 0)
-        name++;
-    if (name == UNKNOWN) {
-        text_from_bytes(shown, sizeof shown, assignment, strlen(assignment));
+    text_from_bytes(shown, sizeof shown, assignment, strlen(assignment));
+    text_from_bytes(name, sizeof name, assignment, (size_t)(equals - assignment));
+    int setting = text_choice(names, name);
+    if (setting < 0 || !*equals)
         return fail(EINVAL,
                     "unknown setting \"%s\": write name=value, with one of the names role, "
                     "address, transport, require and standalone",
                     shown);
-    }
-    const char *value = assignment + strlen(names[name]);
-    if (!*value)
+    if (!equals[1])
         return 0;
-    if (name == ROLE)
-        options->role = rc =
-            pick(assignment, (const char *[]){"none", "send", "receive", "both"}, 4);
-    else if (name == TRANSPORT)
-        options->transport = rc = pick(assignment, mcast_transport_names, MCAST_TRANSPORTS);
-    else if (name == REQUIRE)
-        options->allows_deaf = (rc = pick(assignment, (const char *[]){"all", "none"}, 2)) == 1;
-    else if (name == STANDALONE)
-        options->standalone = (rc = pick(assignment, (const char *[]){"no", "yes"}, 2)) == 1;
+    if (setting == ADDRESS) {
+        options->has_address = true;
+        return group_address_parse(equals + 1, &options->address);
+    }
+    int choice = text_choice(choices[setting], equals + 1);
+    if (choice < 0)
+        return fail(EINVAL, "bad setting %s: it takes %s", shown, choices[setting]);
+    if (setting == ROLE)
+        options->role = choice;
+    else if (setting == TRANSPORT)
+        options->transport = choice;
+    else if (setting == REQUIRE)
+        options->allows_deaf = choice;
     else
-        options->has_address = (rc = group_address_parse(value, &options->address)) == 0;
-    return rc < 0 ? rc : 0;
+        options->standalone = choice;
+    return 0;
 }
 
 int group_options_parse(struct group_options *options, const char *const *list)

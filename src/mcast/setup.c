@@ -25,25 +25,27 @@ struct group_setup {
 
 enum { ERRNO_SIZE = 2 };
 
+static uint8_t *record_at(const struct group_setup *setup, int rank)
+{
+    return setup->records + (size_t)rank * SETUP_RECORD_SIZE;
+}
+
 static struct writer own_record(const struct group_setup *setup)
 {
-    return writer_on(setup->records + (size_t)setup->group->peers->rank * SETUP_RECORD_SIZE +
-                         ERRNO_SIZE,
+    return writer_on(record_at(setup, setup->group->peers->rank) + ERRNO_SIZE,
                      SETUP_RECORD_SIZE - ERRNO_SIZE);
 }
 
 static struct reader record_of(const struct group_setup *setup, int rank)
 {
-    return reader_on(setup->records + (size_t)rank * SETUP_RECORD_SIZE + ERRNO_SIZE,
-                     SETUP_RECORD_SIZE - ERRNO_SIZE);
+    return reader_on(record_at(setup, rank) + ERRNO_SIZE, SETUP_RECORD_SIZE - ERRNO_SIZE);
 }
 
 /* Collective. If any rank has an error, all return the first one, with its text. */
 static int gather_records(struct group_setup *setup, int error)
 {
     const struct peers *peers = setup->group->peers;
-    struct writer own =
-        writer_on(setup->records + (size_t)peers->rank * SETUP_RECORD_SIZE, ERRNO_SIZE);
+    struct writer own = writer_on(record_at(setup, peers->rank), ERRNO_SIZE);
     char text[ERROR_MAX] = "", name[PEER_NAME_MAX];
     int rank = 0, code = 0;
 
@@ -53,8 +55,7 @@ static int gather_records(struct group_setup *setup, int error)
     int rc = collective_allgather(setup->collectives, "wu_group_open", setup->records,
                                   SETUP_RECORD_SIZE, NULL, setup->deadline);
     for (; rc == 0 && rank < peers->size; rank++) {
-        struct reader record =
-            reader_on(setup->records + (size_t)rank * SETUP_RECORD_SIZE, ERRNO_SIZE);
+        struct reader record = reader_on(record_at(setup, rank), ERRNO_SIZE);
         if ((code = (int)get_number(&record, ERRNO_SIZE)))
             break;
     }
@@ -74,7 +75,7 @@ static int gather_records(struct group_setup *setup, int error)
 
 enum { SMALLER_PROBES_AFTER = 4 };
 
-static bool probes(const struct wu_group *group, int rank)
+static bool sends_probes(const struct wu_group *group, int rank)
 {
     return group->roles[rank] & ROLE_SEND &&
            (group->options.prober == WU_ANY_RANK || group->options.prober == rank);
@@ -111,7 +112,7 @@ static struct probe_result own_result(const struct wu_group *group)
 
     for (int rank = group->peers->size - 1; group->options.role & ROLE_RECEIVE && rank >= 0;
          rank--) {
-        if (rank == group->peers->rank || !probes(group, rank))
+        if (rank == group->peers->rank || !sends_probes(group, rank))
             continue;
         if (group->sources[rank].heard)
             result.size = min_size(result.size, group->sources[rank].heard);
@@ -119,6 +120,11 @@ static struct probe_result own_result(const struct wu_group *group)
             result.missed = rank;
     }
     return result;
+}
+
+static bool has_heard_all(void *group)
+{
+    return is_perfect(group, own_result(group));
 }
 
 static int listen_for_probes(struct wu_group *group, int64_t span)
@@ -130,7 +136,8 @@ static int listen_for_probes(struct wu_group *group, int64_t span)
         if (rc < 0)
             return rc;
         group->has_next = false; /* no member sends data yet */
-        more = !is_perfect(group, own_result(group)) && group_wait(group, ROLE_RECEIVE, deadline);
+        more = !has_heard_all(group) &&
+               group_wait(group, ROLE_RECEIVE, has_heard_all, group, deadline);
     }
     return 0;
 }
@@ -184,7 +191,7 @@ static int probe_members(struct group_setup *setup)
 
     for (int round = 0;; round++, span = earlier(span + span / 2, LONGEST_ROUND)) {
         struct writer record = own_record(setup);
-        int rc = probes(group, group->peers->rank) ? send_probes(group, round) : 0;
+        int rc = sends_probes(group, group->peers->rank) ? send_probes(group, round) : 0;
         if (rc == 0)
             rc = listen_for_probes(group, span);
         struct probe_result own = own_result(group);
@@ -366,12 +373,12 @@ static void identify(struct group_setup *setup)
     secret_mix(key, "group", count, sizeof count);
     group->id = get_number(&reader, 8);
     setup->seed = get_number(&reader, 8);
-    group->name = (uint32_t)group->peers->rank;
+    group->sender_id = (uint32_t)group->peers->rank;
     group->source_count = group->peers->size;
     if (group->options.standalone) {
         group->id = STANDALONE_ID;
         group->source_count = 0;
-        secret_random(&group->name, sizeof group->name);
+        secret_random(&group->sender_id, sizeof group->sender_id);
     }
 }
 

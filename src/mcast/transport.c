@@ -20,7 +20,7 @@ static int open_verbs(struct mcast_request request, struct mcast_endpoint **endp
     int rc = peers_transport(request.peers, TRANSPORT_VERBS, &verbs);
     if (rc < 0)
         return request.forced ? fail(-rc, "%s (a group over udp needs none)", error_text()) : rc;
-    const struct mcast_transport *transport = module_symbol(verbs, "wu_medium");
+    const struct mcast_transport *transport = module_symbol(verbs, "wu_mcast_transport");
     if (!transport)
         return -ENODEV;
     if (mcast_route_choose(&request, &route) == 0)

@@ -81,7 +81,6 @@ int mcast_endpoint_open(enum mcast_transport_id id, const struct mcast_request *
                         struct mcast_endpoint **endpoint);
 
 /* The interface and the hop limit for a group over UDP. */
-
 struct mcast_route {
     struct interface interface;
     int index, mtu, hops;

@@ -131,7 +131,7 @@ struct address address_of_inherited(int fd)
     return (struct address){.inherited = {.family = AF_UNSPEC, .fd = fd}};
 }
 
-static struct reader bytes_of(const struct address *address)
+struct reader address_bytes(const struct address *address)
 {
     return address->any.sa_family == AF_INET ? reader_on(&address->v4.sin_addr, 4)
                                              : reader_on(&address->v6.sin6_addr, 16);
@@ -157,7 +157,7 @@ bool address_is_ip(const struct address *address)
 bool address_is_loopback(const struct address *address)
 {
     if (address->any.sa_family == AF_INET)
-        return bytes_of(address).at[0] == IN_LOOPBACKNET;
+        return address_bytes(address).at[0] == IN_LOOPBACKNET;
     return address->any.sa_family == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
 }
 
@@ -168,7 +168,7 @@ bool address_is_link_local(const struct address *address)
 
 bool address_in_subnet(const struct address *address, const struct address *subnet, int bits)
 {
-    struct reader a = bytes_of(address), b = bytes_of(subnet);
+    struct reader a = address_bytes(address), b = address_bytes(subnet);
 
     if (address->any.sa_family != subnet->any.sa_family)
         return false;
@@ -197,7 +197,7 @@ void address_set_port(struct address *address, int port)
 const char *address_ip_text(const struct address *address, char text[ADDRESS_TEXT_MAX])
 {
     *text = '\0';
-    inet_ntop(address->any.sa_family, bytes_of(address).at, text, ADDRESS_TEXT_MAX);
+    inet_ntop(address->any.sa_family, address_bytes(address).at, text, ADDRESS_TEXT_MAX);
     return text;
 }
 
@@ -224,7 +224,7 @@ const char *address_text(const struct address *address, char text[ADDRESS_TEXT_M
 
 void put_address(struct writer *writer, const struct address *address)
 {
-    struct reader bytes = bytes_of(address);
+    struct reader bytes = address_bytes(address);
 
     put_sized(writer, bytes.at, bytes.left, 1);
 }

@@ -39,8 +39,9 @@ struct address address_of_path(const char *path);
 struct address address_abstract(const char *name);
 struct address address_of_inherited(int fd);
 
-/* From the 4 or 16 bytes of an IP address. */
+/* From and to the 4 or 16 bytes of an IP address. */
 struct address address_from_bytes(const void *bytes, size_t size, int port);
+struct reader address_bytes(const struct address *address);
 
 /* Accepts numeric IPv4 and IPv6. The latter may end in "%zone", an interface of this host. */
 bool address_from_text(const char *text, int port, struct address *address);

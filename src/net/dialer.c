@@ -285,7 +285,7 @@ static void start_attempt(struct attempt *attempt)
 {
     struct dialer *dialer = attempt->dialer;
     const struct dial_target *target = &attempt->target;
-    int fd = socket_connect_from(&target->address, target->source.size ? &target->source : NULL);
+    int fd = socket_connect(&target->address, target->source.size ? &target->source : NULL);
     uint8_t nonce[NONCE_SIZE];
 
     dialer->live++;
@@ -300,13 +300,6 @@ static void start_attempt(struct attempt *attempt)
     secret_random(nonce, sizeof nonce);
     handshake_dial(&attempt->handshake, dialer->dial.self, dialer->dial.rank, nonce);
     send_hello(attempt);
-}
-
-static void redial(struct attempt *attempt)
-{
-    attempt->must_redial = false;
-    attempt->redials++;
-    start_attempt(attempt);
 }
 
 static void start_the_rest(struct dialer *dialer)
@@ -358,8 +351,11 @@ static void start_due_attempts(struct dialer *dialer)
     for (int i = 0; i < dialer->count && dialer->outcome < DIAL_GONE; i++) {
         if (i == dialer->started && dialer->live == 0)
             start_the_rest(dialer);
-        while (dialer->attempts[i].must_redial)
-            redial(&dialer->attempts[i]);
+        for (struct attempt *attempt = &dialer->attempts[i]; attempt->must_redial;) {
+            attempt->must_redial = false;
+            attempt->redials++;
+            start_attempt(attempt);
+        }
     }
 }
 

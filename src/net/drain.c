@@ -1,6 +1,4 @@
 /* Waits for the library's TCP sockets to empty. */
-#include "net/drain.h"
-
 #include "net/socket.h"
 #include "util/clock.h"
 #include "util/fd.h"

@@ -10,31 +10,18 @@
 
 static const uint8_t ipv4_prefix[12] = {[10] = 0xff, [11] = 0xff};
 
-static struct group_address from_ip(const struct address *ip)
-{
-    struct group_address group = {.port = address_port(ip)};
-
-    if (ip->any.sa_family == AF_INET6) {
-        memcpy(group.bytes, &ip->v6.sin6_addr, sizeof group.bytes);
-    } else {
-        memcpy(group.bytes, ipv4_prefix, sizeof ipv4_prefix);
-        memcpy(group.bytes + sizeof ipv4_prefix, &ip->v4.sin_addr, 4);
-    }
-    return group;
-}
-
 static bool parse_ip(const char *text, struct group_address *group)
 {
     struct host_port host_port;
     bool has_port = host_port_parse(text, &host_port) && host_port.port;
-    char zone[IF_NAMESIZE];
-    struct address ip;
+    struct ip_literal ip;
 
-    if (!address_split_zone(has_port ? host_port.host : text, &ip, zone))
+    if (!ip_literal_parse(has_port ? host_port.host : text, &ip))
         return false;
-    address_set_port(&ip, has_port ? host_port.port : GROUP_PORT);
-    *group = from_ip(&ip);
-    text_copy(group->zone, sizeof group->zone, zone);
+    memcpy(group->bytes, ipv4_prefix, sizeof ipv4_prefix); /* an IPv6 address overwrites it */
+    memcpy(group->bytes + sizeof group->bytes - ip.size, ip.bytes, ip.size);
+    group->port = has_port ? host_port.port : GROUP_PORT;
+    text_copy(group->zone, sizeof group->zone, ip.zone);
     return true;
 }
 
@@ -115,12 +102,9 @@ bool group_address_is_ipv4(const struct group_address *group)
 
 struct address group_address_ip(const struct group_address *group)
 {
-    struct address mapped = {.v6.sin6_family = AF_INET6}, ip;
+    size_t skipped = group_address_is_ipv4(group) ? sizeof ipv4_prefix : 0;
 
-    memcpy(&mapped.v6.sin6_addr, group->bytes, sizeof group->bytes);
-    address_from_socket(&mapped.any, &ip);
-    address_set_port(&ip, group->port);
-    return ip;
+    return address_from_bytes(group->bytes + skipped, sizeof group->bytes - skipped, group->port);
 }
 
 const char *group_address_filter(const struct group_address *group, const char *otherwise,

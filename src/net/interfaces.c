@@ -5,6 +5,7 @@
 #include "util/clock.h"
 #include "util/error.h"
 #include "util/fd.h"
+#include "util/linux.h"
 #include "util/text.h"
 
 #include <fnmatch.h>
@@ -28,10 +29,8 @@ static int prefix_of(const struct sockaddr *mask)
 
     if (!address_from_socket(mask, &bits))
         return 128;
-    if (bits.any.sa_family == AF_INET)
-        return __builtin_popcount(bits.v4.sin_addr.s_addr);
-    for (int i = 0; i < 16; i++)
-        count += __builtin_popcount(bits.v6.sin6_addr.s6_addr[i]);
+    for (struct reader bytes = address_bytes(&bits); bytes.left;)
+        count += __builtin_popcountll(get_number(&bytes, 4));
     return count;
 }
 
@@ -73,9 +72,8 @@ int interfaces_load(struct interfaces *interfaces)
     size_t count = 1;
 
     *interfaces = (struct interfaces){0};
-    while (getifaddrs(&list) < 0)
-        if (errno != EINTR)
-            return fail_errno("cannot list the network interfaces");
+    if (TEMP_FAILURE_RETRY(getifaddrs(&list)) < 0)
+        return fail_errno("cannot list the network interfaces");
     for (struct ifaddrs *each = list; each; each = each->ifa_next)
         count++;
     interfaces->all = calloc(count, sizeof *interfaces->all);
@@ -97,7 +95,7 @@ const struct interface *interfaces_find(const struct interfaces *interfaces,
                                         const struct address *address)
 {
     for (int i = 0; i < interfaces->count; i++)
-        if (address_in_subnet(address, &interfaces->all[i].address, 128))
+        if (address_same_ip(address, &interfaces->all[i].address))
             return &interfaces->all[i];
     return NULL;
 }

@@ -125,10 +125,9 @@ static void on_input(struct watch *watch, uint32_t events)
     size_t size = handshake->output_size;
     bool answered =
         !size || socket_write_bytes(watch->fd, handshake->output, size) == (ssize_t)size;
-    if (handshake->state == HANDSHAKE_REFUSED) {
+    if (handshake->state == HANDSHAKE_REFUSED)
         note_refusal(listener, handshake);
-        drop(incoming);
-    } else if (!answered) {
+    if (handshake->state == HANDSHAKE_REFUSED || !answered) {
         drop(incoming);
     } else if (handshake->state == HANDSHAKE_DONE) {
         int rank = handshake->rank;

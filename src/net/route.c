@@ -33,8 +33,8 @@ static bool take_datagram(struct reader messages, void (*take)(void *, struct re
     return header.nlmsg_flags & NLM_F_MULTI;
 }
 
-/* Sends `request` and calls `take` with the body of each message of the answer. A request that
- * fails has no such request. It never waits: the kernel makes each part as the last is read. */
+/* Sends `request` and calls `take` with the body of each message of the answer. If the request
+ * fails, there is none. It never waits: the kernel makes each part as the one before is read. */
 static void netlink_ask(const struct nlmsghdr *request, void (*take)(void *arg, struct reader body),
                         void *arg)
 {
@@ -70,17 +70,18 @@ struct route_request {
     uint8_t attributes[2 * RTA_SPACE(sizeof(struct in6_addr))];
 };
 
+/* Returns the length of the address, in bits. */
 static uint8_t add_address(struct route_request *request, unsigned short type,
                            const struct address *ip)
 {
-    bool is_v4 = ip->any.sa_family == AF_INET;
-    size_t size = is_v4 ? sizeof ip->v4.sin_addr : sizeof ip->v6.sin6_addr;
+    struct reader bytes = address_bytes(ip);
     struct rtattr *attribute = (struct rtattr *)((char *)request + request->header.nlmsg_len);
 
-    *attribute = (struct rtattr){.rta_len = (unsigned short)RTA_LENGTH(size), .rta_type = type};
-    memcpy(RTA_DATA(attribute), is_v4 ? (const void *)&ip->v4.sin_addr : &ip->v6.sin6_addr, size);
+    *attribute =
+        (struct rtattr){.rta_len = (unsigned short)RTA_LENGTH(bytes.left), .rta_type = type};
+    memcpy(RTA_DATA(attribute), bytes.at, bytes.left);
     request->header.nlmsg_len += attribute->rta_len;
-    return (uint8_t)(8 * size);
+    return (uint8_t)(8 * bytes.left);
 }
 
 static void take_route(void *index, struct reader body)
@@ -122,17 +123,16 @@ struct neighbour_walk {
 static void take_neighbour(void *arg, struct reader body)
 {
     const struct neighbour_walk *walk = arg;
-    struct address address = {0};
     struct ndmsg entry;
 
     get_bytes(&body, &entry, sizeof entry);
     struct reader ip = netlink_attribute(body, NDA_DST);
-    bool is_v4 = entry.ndm_family == AF_INET;
-    address.any.sa_family = entry.ndm_family;
-    get_bytes(&ip, is_v4 ? (void *)&address.v4.sin_addr : &address.v6.sin6_addr, is_v4 ? 4 : 16);
-    if (!ip.bad && address_is_ip(&address) &&
-        entry.ndm_state & (NUD_REACHABLE | NUD_STALE | NUD_DELAY | NUD_PROBE | NUD_PERMANENT))
-        walk->visit(walk->arg, (unsigned)entry.ndm_ifindex, &address);
+    if ((entry.ndm_family != AF_INET && entry.ndm_family != AF_INET6) ||
+        (ip.left != 4 && ip.left != 16) ||
+        !(entry.ndm_state & (NUD_REACHABLE | NUD_STALE | NUD_DELAY | NUD_PROBE | NUD_PERMANENT)))
+        return;
+    struct address address = address_from_bytes(ip.at, ip.left, 0);
+    walk->visit(walk->arg, (unsigned)entry.ndm_ifindex, &address);
 }
 
 void route_each_neighbour(void (*visit)(void *arg, unsigned interface,

@@ -5,13 +5,13 @@
 #include "util/clock.h"
 #include "util/error.h"
 #include "util/fd.h"
+#include "util/linux.h"
 
 #include <limits.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 enum { FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC, PORT_TRIES = 32 };
 
@@ -101,11 +101,8 @@ int socket_listen_all(const struct address *addresses, int count, int first, int
 
 int socket_accept(int listener)
 {
-    int fd;
+    int fd = (int)TEMP_FAILURE_RETRY(FD_OPEN(accept4(listener, NULL, NULL, FLAGS)));
 
-    do
-        fd = FD_OPEN(accept4(listener, NULL, NULL, FLAGS));
-    while (fd < 0 && errno == EINTR);
     return fd < 0 ? error_negate(errno) : fd;
 }
 
@@ -123,12 +120,7 @@ static int connect_through(int inherited)
     return rc == -EPIPE ? -ECONNREFUSED : rc == -ETOOMANYREFS ? -EAGAIN : (int)rc;
 }
 
-int socket_connect(const struct address *address)
-{
-    return socket_connect_from(address, NULL);
-}
-
-int socket_connect_from(const struct address *address, const struct address *source)
+int socket_connect(const struct address *address, const struct address *source)
 {
     if (address->any.sa_family == AF_UNSPEC)
         return connect_through(address->inherited.fd);
@@ -167,7 +159,7 @@ void socket_unpace_if_local(int fd, const struct address *local)
     struct address remote;
 
     if (address_is_loopback(local) ||
-        (socket_remote_address(fd, &remote) && address_in_subnet(local, &remote, 128)))
+        (socket_remote_address(fd, &remote) && address_same_ip(local, &remote)))
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, always_allowed, sizeof always_allowed - 1);
 }
 
@@ -226,19 +218,13 @@ static ssize_t result(ssize_t count)
 
 ssize_t socket_write_bytes(int fd, const void *bytes, size_t size)
 {
-    ssize_t count;
-
-    do
-        count = result(send(fd, bytes, size, MSG_NOSIGNAL | MSG_DONTWAIT));
-    while (count == -EINTR);
-    return count;
+    return result(TEMP_FAILURE_RETRY(send(fd, bytes, size, MSG_NOSIGNAL | MSG_DONTWAIT)));
 }
 
 ssize_t socket_write(int fd, const struct iovec *pieces, size_t count, int passed)
 {
     struct msghdr message = {.msg_iov = (struct iovec *)pieces, .msg_iovlen = count};
     union fd_message control = {0};
-    ssize_t written;
 
     if (count == 1 && passed < 0)
         return socket_write_bytes(fd, pieces->iov_base, pieces->iov_len);
@@ -250,27 +236,18 @@ ssize_t socket_write(int fd, const struct iovec *pieces, size_t count, int passe
         message.msg_control = &control;
         message.msg_controllen = sizeof control;
     }
-    do
-        written = result(sendmsg(fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT));
-    while (written == -EINTR);
-    return written;
+    return result(TEMP_FAILURE_RETRY(sendmsg(fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT)));
 }
 
 ssize_t socket_read_bytes(int fd, void *bytes, size_t size)
 {
-    ssize_t count;
-
-    do
-        count = result(recv(fd, bytes, size, MSG_DONTWAIT));
-    while (count == -EINTR);
-    return count;
+    return result(TEMP_FAILURE_RETRY(recv(fd, bytes, size, MSG_DONTWAIT)));
 }
 
 ssize_t socket_read(int fd, const struct iovec *pieces, size_t count, int *passed)
 {
     struct msghdr message = {.msg_iov = (struct iovec *)pieces, .msg_iovlen = count};
     union fd_message control = {0};
-    ssize_t got;
     int arrived;
 
     if (count == 1 && !passed)
@@ -279,9 +256,8 @@ ssize_t socket_read(int fd, const struct iovec *pieces, size_t count, int *passe
         message.msg_control = &control;
         message.msg_controllen = CMSG_LEN(sizeof arrived); /* the kernel drops any more */
     }
-    do
-        got = result(recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC));
-    while (got == -EINTR);
+    ssize_t got =
+        result(TEMP_FAILURE_RETRY(recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC)));
     if (got <= 0 || !passed)
         return got;
     if (message.msg_controllen && control.header.cmsg_type == SCM_RIGHTS) {

@@ -18,9 +18,8 @@ int socket_listen_all(const struct address *addresses, int count, int first, int
 
 int socket_accept(int listener);
 
-/* Starts connecting. A TCP socket is ready when it becomes writable. */
-int socket_connect(const struct address *address);
-int socket_connect_from(const struct address *address, const struct address *source);
+/* Starts connecting, from `source` unless that is NULL. A TCP socket is ready once writable. */
+int socket_connect(const struct address *address, const struct address *source);
 
 /* The pending error, as a positive errno, or 0. */
 int socket_error(int fd);
@@ -38,6 +37,11 @@ bool socket_abandoned(int fd, int64_t peer_timeout);
 
 /* Bytes written that the other host has not acknowledged; 0 once the connection is gone. */
 size_t socket_unacknowledged(int fd);
+
+/* Returns when all that the library has written to any TCP socket is acknowledged, or at the
+ * deadline (drain.c). Other threads may use the sockets meanwhile, unless `discard_input` is set.
+ * Discarding keeps two exiting processes from each waiting for the other to read. */
+void drain_all_sockets(int64_t deadline, bool discard_input);
 
 /* False for a socket that is not IP. */
 bool socket_local_address(int fd, struct address *address);

@@ -85,7 +85,7 @@ static bool is_stale(const struct address *address)
 
     if (lstat(address->local.sun_path, &file) < 0 || !S_ISSOCK(file.st_mode))
         return false;
-    int fd = socket_connect(address);
+    int fd = socket_connect(address, NULL);
     bool refused = fd == -ECONNREFUSED;
     fd_close(&fd);
     return refused &&

@@ -157,8 +157,7 @@ static int milliseconds_until(int64_t deadline, int64_t now)
 int poller_run(struct poller *poller, int64_t deadline)
 {
     atomic_store_explicit(&poller->thread, thread_id(), memory_order_relaxed);
-    /* A receive often runs the poller, so a run with no wait and no timer does without the clock.
-     */
+    /* A receive often runs the poller, so with no wait and no timer it skips the clock. */
     int64_t before = deadline || !list_empty(&poller->timers) ? clock_now() : 0;
     int timeout_ms = deadline ? milliseconds_until(earlier(deadline, next_due(poller)), before) : 0;
     int count = dispatch(poller, timeout_ms);

@@ -95,10 +95,11 @@ static void region_free(struct wu_region *region)
  * gets are served as for registered memory. */
 static int allocate_memory(size_t size, unsigned access, void **memory, bool *mappable)
 {
-    int fd = memfd_make("wireup-region", region_file_size(size), access & WU_REMOTE_WRITE, memory);
+    size_t file_size = region_file_size(size);
+    int fd = memfd_make("wireup-region", file_size, file_size, access & WU_REMOTE_WRITE, memory);
 
     *mappable = access && fd >= 0;
-    return fd == -ENOTSUP ? memfd_make("wireup-region", region_file_size(size), true, memory) : fd;
+    return fd == -ENOTSUP ? memfd_make("wireup-region", file_size, file_size, true, memory) : fd;
 }
 
 int region_open(struct proto *proto, bool allocate, void *memory, size_t size, unsigned access,

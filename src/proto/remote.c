@@ -67,8 +67,8 @@ void remote_on_fd(void *owner, const struct frame *frame, int fd)
     void *memory;
 
     if (remote && fd >= 0 &&
-        memfd_attach(fd, region_file_size(remote->key.size), remote->key.access & WU_REMOTE_WRITE,
-                     &memory) == 0)
+        memfd_attach(fd, region_file_size(remote->key.size), region_file_size(remote->key.size),
+                     remote->key.access & WU_REMOTE_WRITE, &memory) == 0)
         remote->mapped = memory;
 }
 

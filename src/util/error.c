@@ -10,9 +10,7 @@
 
 static _Thread_local char current[ERROR_MAX], kept[ERROR_MAX];
 
-static void set(const char *format, va_list arguments) PRINTF_LIKE(1, 0);
-
-static void set(const char *format, va_list arguments)
+PRINTF_LIKE(1, 0) static void set(const char *format, va_list arguments)
 {
     char copy[ERROR_MAX];
 

@@ -1,12 +1,24 @@
-/* Constants of Linux that the oldest supported headers lack. A kernel that does not know one
- * refuses it, and each user copes with that. */
+/* What the oldest supported headers lack. A kernel that does not know one of the constants refuses
+ * it, and each user copes with that. */
 #ifndef WIREUP_UTIL_LINUX_H
 #define WIREUP_UTIL_LINUX_H
 
+#include <errno.h>
 #include <fcntl.h>
 #include <netinet/udp.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <unistd.h>
+
+#ifndef TEMP_FAILURE_RETRY /* repeats a call that a signal has interrupted; musl lacks it */
+#define TEMP_FAILURE_RETRY(call)                           \
+    __extension__({                                        \
+        long outcome;                                      \
+        while ((outcome = (call)) == -1 && errno == EINTR) \
+            continue;                                      \
+        outcome;                                           \
+    })
+#endif
 
 #ifndef UDP_SEGMENT
 #define UDP_SEGMENT 103 /* Linux 4.18 */

@@ -2,18 +2,17 @@
 #include "util/log.h"
 
 #include "util/error.h"
+#include "util/linux.h"
 #include "util/signals.h"
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <unistd.h>
 
 static void write_line(const char *line, size_t size)
 {
     NO_SIGPIPE; /* standard error may be a pipe that nobody reads */
 
-    while (write(STDERR_FILENO, line, size) < 0 && errno == EINTR)
-        continue;
+    TEMP_FAILURE_RETRY(write(STDERR_FILENO, line, size));
 }
 
 static const char *label(int level)

@@ -5,11 +5,8 @@
 #include "util/fd.h"
 #include "util/linux.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 static int map(int fd, size_t size, bool writable, void **memory)
 {
@@ -29,9 +26,8 @@ static int set_size(int fd, size_t size)
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
         return fail(
             EFBIG, "%zu bytes of shared memory exceed RLIMIT_FSIZE: raise it with ulimit -f", size);
-    while (ftruncate(fd, (off_t)size) < 0)
-        if (errno != EINTR)
-            return fail_errno("cannot size %zu bytes of shared memory", size);
+    if (TEMP_FAILURE_RETRY(ftruncate(fd, (off_t)size)) < 0)
+        return fail_errno("cannot size %zu bytes of shared memory", size);
     return 0;
 }
 
@@ -44,8 +40,7 @@ static int create(const char *name)
     return fd < 0 && errno == EINVAL ? FD_OPEN(memfd_create(name, flags)) : fd;
 }
 
-int memfd_make_partly(const char *name, size_t size, size_t mapped, bool others_write,
-                      void **memory)
+int memfd_make(const char *name, size_t size, size_t mapped, bool others_write, void **memory)
 {
     int seals =
         F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL | (others_write ? 0 : F_SEAL_FUTURE_WRITE);
@@ -69,12 +64,7 @@ int memfd_make_partly(const char *name, size_t size, size_t mapped, bool others_
     return rc;
 }
 
-int memfd_make(const char *name, size_t size, bool others_write, void **memory)
-{
-    return memfd_make_partly(name, size, size, others_write, memory);
-}
-
-int memfd_attach_partly(int fd, size_t size, size_t mapped, bool writable, void **memory)
+int memfd_attach(int fd, size_t size, size_t mapped, bool writable, void **memory)
 {
     int seals = fcntl(fd, F_GET_SEALS);
     struct stat file;
@@ -84,9 +74,4 @@ int memfd_attach_partly(int fd, size_t size, size_t mapped, bool writable, void 
         (size_t)file.st_size != size)
         return fail(EPROTO, "the shared memory received is not sealed at %zu bytes", size);
     return map(fd, mapped, writable, memory);
-}
-
-int memfd_attach(int fd, size_t size, bool writable, void **memory)
-{
-    return memfd_attach_partly(fd, size, size, writable, memory);
 }

@@ -4,17 +4,12 @@
 
 #include "util/util.h"
 
-/* Makes zeroed memory whose size is sealed, maps it, and returns its descriptor. Unless
- * `others_write`, every later mapping is read-only, which gives -ENOTSUP before Linux 5.1.
- * `name` shows in /proc/PID/maps. */
-int memfd_make(const char *name, size_t size, bool others_write, void **memory);
+/* Makes zeroed memory whose size is sealed, maps its first `mapped` bytes, and returns its
+ * descriptor. Unless `others_write`, every later mapping is read-only, which gives -ENOTSUP before
+ * Linux 5.1. `name` shows in /proc/PID/maps. */
+int memfd_make(const char *name, size_t size, size_t mapped, bool others_write, void **memory);
 
-/* Maps what another process made, after checking that it is sealed at this size. */
-int memfd_attach(int fd, size_t size, bool writable, void **memory);
-
-/* The same, but only the first `mapped` bytes are mapped. */
-int memfd_make_partly(const char *name, size_t size, size_t mapped, bool others_write,
-                      void **memory);
-int memfd_attach_partly(int fd, size_t size, size_t mapped, bool writable, void **memory);
+/* Maps the start of what another process made, after checking that it is sealed at `size`. */
+int memfd_attach(int fd, size_t size, size_t mapped, bool writable, void **memory);
 
 #endif

@@ -93,7 +93,7 @@ const void *module_load(const char *name)
     const struct module_header *module = dlsym(library, MODULE_SYMBOL);
     dlclose(library);
     if (!module || strcmp(module->build_name, build_name) != 0)
-        error_set("%s is of wireup %s, but the library is of %s", path,
+        error_set("%s is of wireup %s, but the library is of %s: install both from one build", path,
                   module ? module->build_name : "?", build_name);
     else if (module->error_text && module->error_text() != error_text())
         error_set("%s cannot use the wireup that is linked into this program: link with the flags "

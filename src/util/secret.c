@@ -45,3 +45,12 @@ void secret_hex(char *text, const void *bytes, size_t size)
 {
     sodium_bin2hex(text, 2 * size + 1, bytes, size);
 }
+
+void secret_random_text(char *text, size_t capacity)
+{
+    uint8_t bytes[SECRET_SIZE];
+
+    secret_random(bytes, sizeof bytes);
+    secret_hex(text, bytes, capacity / 2);
+    explicit_bzero(bytes, sizeof bytes);
+}

@@ -41,12 +41,6 @@ static int read_int(const char *value, long min, long max, int *out)
     return 0;
 }
 
-static int read_either(const char *value, const char *no, const char *yes, bool *out)
-{
-    *out = strcmp(value, yes) == 0;
-    return *out || strcmp(value, no) == 0 ? 0 : -EINVAL;
-}
-
 static int read_text(const char *value, char *out, size_t capacity)
 {
     text_copy(out, capacity, value);
@@ -80,11 +74,6 @@ static int parse_root(struct settings *settings, const char *value)
     if (!host_port_parse(value, &host_port))
         return -EINVAL;
     return read_text(value, settings->root, sizeof settings->root);
-}
-
-static int parse_connect(struct settings *settings, const char *value)
-{
-    return read_either(value, "lazy", "all", &settings->connect_all);
 }
 
 static void set_key(struct settings *settings, const char *key, size_t size)
@@ -126,15 +115,6 @@ static int parse_key_file(struct settings *settings, const char *value)
     return rc < 0 ? fail(EINVAL, "%s", rc == -ENODATA ? "the file is empty" : strerror(-rc)) : 0;
 }
 
-static int parse_boot(struct settings *settings, const char *value)
-{
-    static const char *const names[] = {"single", "launcher", "tcp", "pmi1", "pmix"};
-
-    if (index_of(value, names, COUNT_OF(names)) < 0)
-        return -EINVAL;
-    return read_text(value, settings->boot, sizeof settings->boot);
-}
-
 static int parse_transports(struct settings *settings, const char *value)
 {
     char item[16];
@@ -149,13 +129,6 @@ static int parse_transports(struct settings *settings, const char *value)
             settings->transports[settings->transport_count++] = (uint8_t)id;
     }
     return 0;
-}
-
-static int parse_interfaces(struct settings *settings, const char *value)
-{
-    if (!filter_is_valid(value))
-        return -EINVAL;
-    return read_text(value, settings->interfaces, sizeof settings->interfaces);
 }
 
 static int parse_advertise(struct settings *settings, const char *value)
@@ -199,8 +172,8 @@ static int parse_run_dir(struct settings *settings, const char *value)
 static int parse_single_copy(struct settings *settings, const char *value)
 {
     settings->always_single_copy = strcmp(value, "on") == 0;
-    return read_either(settings->always_single_copy ? "auto" : value, "off", "auto",
-                       &settings->single_copy);
+    settings->single_copy = strcmp(value, "off") != 0;
+    return 0;
 }
 
 static int parse_device(struct settings *settings, const char *value)
@@ -219,16 +192,15 @@ static int parse_device(struct settings *settings, const char *value)
 
 static int parse_cm(struct settings *settings, const char *value)
 {
-    int index = index_of(value, cm_names, CM_METHODS);
-
-    settings->cm = index < 0 ? CM_ANY : (enum cm_method)index;
-    return index < 0 ? index : 0;
+    settings->cm = (enum cm_method)index_of(value, cm_names, CM_METHODS);
+    return 0;
 }
 
 static int parse_endpoint(struct settings *settings, const char *value)
 {
     settings->endpoint_given = true;
-    return read_either(value, "rdm", "msg", &settings->endpoint_is_msg);
+    settings->endpoint_is_msg = strcmp(value, "msg") == 0;
+    return 0;
 }
 
 static int parse_max_transfer(struct settings *settings, const char *value)
@@ -239,26 +211,11 @@ static int parse_max_transfer(struct settings *settings, const char *value)
     return rc;
 }
 
-static int parse_broadcast(struct settings *settings, const char *value)
-{
-    return read_either(value, "tree", "multicast", &settings->broadcast_multicast);
-}
-
-static int parse_multicast_interface(struct settings *settings, const char *value)
-{
-    if (!filter_is_valid(value))
-        return -EINVAL;
-    return read_text(value, settings->multicast_interface, sizeof settings->multicast_interface);
-}
-
 static int parse_multicast_offload(struct settings *settings, const char *value)
 {
-    static const char *const names[] = {"off", "send", "both"};
-    int index = index_of(value, names, COUNT_OF(names));
-
-    settings->multicast_gso = index >= 1;
-    settings->multicast_gro = index >= 2;
-    return index < 0 ? index : 0;
+    settings->multicast_gso = strcmp(value, "off") != 0;
+    settings->multicast_gro = strcmp(value, "both") == 0;
+    return 0;
 }
 
 static int parse_spin(struct settings *settings, const char *value)
@@ -272,21 +229,20 @@ static int parse_timeout(struct settings *settings, const char *value)
     return strcmp(value, "none") == 0 ? 0 : read_seconds(value, &settings->timeout);
 }
 
+#define LOG_CHOICES "off, error, warn, info or debug"
+
 static int parse_log(struct settings *settings, const char *value)
 {
-    static const char *const names[] = {"off", "error", "warn", "info", "debug"};
     static const int levels[] = {LOG_OFF, LOG_ERR, LOG_WARNING, LOG_INFO, LOG_DEBUG};
-    int index = index_of(value, names, COUNT_OF(names));
 
-    if (index < 0)
-        return index;
-    settings->log_level = levels[index];
+    settings->log_level = levels[text_choice(LOG_CHOICES, value)];
     return 0;
 }
 
 #define STORED_IN(member) .offset = offsetof(struct settings, member)
 #define NUMBER(member, least, most) \
     .type = SETTING_INT, STORED_IN(member), .min = (least), .max = (most)
+#define FLAG(member) .is_choice = true, .type = SETTING_FLAG, STORED_IN(member)
 #define SECONDS(member) .type = SETTING_SECONDS, STORED_IN(member)
 #define TEXT(member) \
     .type = SETTING_TEXT, STORED_IN(member), .max = sizeof((struct settings *)NULL)->member
@@ -305,19 +261,19 @@ const struct setting setting_table[] = {
      NUMBER(min_size, 1, RANKS_MAX)},
     {"connect", "lazy or all", "lazy",
      "all: both ends dial during the join, which gets through a one-way firewall",
-     .parse = parse_connect},
+     FLAG(connect_all)},
     {"key", "up to 4096 bytes, or none", "made by the launcher, or else ~/.config/wireup/key",
      "a secret that every rank must hold; none lets anyone join", .secret = true,
      .parse = parse_key},
     {"key_file", "a readable file of up to 4096 bytes", "none", "a file that holds the key",
      .parse = parse_key_file},
     {"boot", "single, launcher, tcp, pmi1 or pmix", "detected", "how the ranks meet",
-     .parse = parse_boot},
+     .is_choice = true, TEXT(boot)},
     {"transports", "a list of shm, verbs, fabric and tcp", "shm,verbs,fabric,tcp",
      "the transports allowed, best first", .parse = parse_transports},
     {"interfaces", "a list of names or subnets, such as eth0,10.1.0.0/16 or ^docker*",
      "all; loopback alone in a local job", "the networks that TCP may use; ^ excludes",
-     .parse = parse_interfaces},
+     .is_filter = true, TEXT(interfaces)},
     {"advertise", "host, host:port or [v6]:port", "the address that the join saw",
      "the address at which the other ranks should dial this one, as behind NAT",
      .parse = parse_advertise},
@@ -328,31 +284,33 @@ const struct setting setting_table[] = {
      .parse = parse_run_dir},
     {"single_copy", "auto, on or off", "auto",
      "whether large messages on one host use process_vm_readv; auto: if it is faster",
-     .parse = parse_single_copy},
+     .is_choice = true, .parse = parse_single_copy},
     {"device", "a name, or name:port, such as mlx5_0:1", "chosen", "the RDMA device to use",
      .parse = parse_device},
     {"gid_index", "0 to 255", "chosen", "the entry of the RDMA port's GID table to send from",
      NUMBER(gid_index, 0, 255)},
-    {"cm", "oob, xrc or rdmacm", "chosen", "how verbs connections are made", .parse = parse_cm},
+    {"cm", "oob, xrc or rdmacm", "chosen", "how verbs connections are made", .is_choice = true,
+     .parse = parse_cm},
     {"traffic_class", "0 to 255", "0", "the traffic class of RDMA packets: DSCP times 4, plus ECN",
      NUMBER(traffic_class, 0, 255)},
     {"service_level", "0 to 15", "0", "the service level of RDMA packets",
      NUMBER(service_level, 0, 15)},
     {"provider", "a name, such as psm2 or tcp;ofi_rxm", "chosen", "the libfabric provider to use",
      TEXT(provider)},
-    {"endpoint", "rdm or msg", "rdm", "the type of libfabric endpoint", .parse = parse_endpoint},
+    {"endpoint", "rdm or msg", "rdm", "the type of libfabric endpoint", .is_choice = true,
+     .parse = parse_endpoint},
     {"max_transfer", "1024 to 1073741824 bytes", "the transport's own",
      "the largest piece handed to a transport at once", .parse = parse_max_transfer},
     {"broadcast", "tree or multicast", "tree",
-     "how wu_broadcast travels; every rank must have the same", .parse = parse_broadcast},
+     "how wu_broadcast travels; every rank must have the same", FLAG(broadcast_multicast)},
     {"multicast_interface", "a name or a subnet", "the one that the other members are on",
-     "the interface for groups over UDP", .parse = parse_multicast_interface},
+     "the interface for groups over UDP", .is_filter = true, TEXT(multicast_interface)},
     {"multicast_hops", "1 to 255", "1; 16 if a member is on another subnet",
      "the hop limit (TTL) of a group's datagrams", NUMBER(multicast_hops, 1, 255)},
     {"multicast_buffer", "4096 to 536870912 bytes", "4194304",
      "the receive buffer that a group asks for", NUMBER(multicast_buffer, 4L * KIB, 512L * MIB)},
     {"multicast_offload", "both, send or off", "both",
-     "whether groups use UDP_SEGMENT to send and UDP_GRO to receive",
+     "whether groups use UDP_SEGMENT to send and UDP_GRO to receive", .is_choice = true,
      .parse = parse_multicast_offload},
     {"probe_timeout", "seconds above 0", "3",
      "how long a group probes before it calls a receiver deaf", SECONDS(probe_timeout)},
@@ -364,7 +322,7 @@ const struct setting setting_table[] = {
      .parse = parse_timeout},
     {"spin", "seconds above 0, or auto", "auto",
      "how long a wait polls before it sleeps; auto: 0.0003 at most", .parse = parse_spin},
-    {"log", "off, error, warn, info or debug", "warn", "what to log", .parse = parse_log},
+    {"log", LOG_CHOICES, "warn", "what to log", .is_choice = true, .parse = parse_log},
 };
 
 const size_t setting_count = COUNT_OF(setting_table);
@@ -409,8 +367,14 @@ static const char *listed_value(const char *const *list, const char *name)
 static int parse(struct settings *settings, const struct setting *setting, const char *value)
 {
     void *member = (char *)settings + setting->offset;
+    int choice = setting->is_choice ? text_choice(setting->choices, value) : 0;
 
+    if (choice < 0 || (setting->is_filter && !filter_is_valid(value)))
+        return -EINVAL;
     switch (setting->type) {
+    case SETTING_FLAG:
+        *(bool *)member = choice == 1;
+        return 0;
     case SETTING_INT:
         return read_int(value, setting->min, setting->max, member);
     case SETTING_SECONDS:

@@ -73,8 +73,10 @@ struct setting {
     const char *choices;  /* what a value may be, in words */
     const char *fallback; /* the default, in words */
     const char *meaning;
-    bool secret; /* never show its value */
-    enum { SETTING_CUSTOM, SETTING_INT, SETTING_SECONDS, SETTING_TEXT } type;
+    bool secret;    /* never show its value */
+    bool is_choice; /* only the words in `choices` are accepted; the second turns a flag on */
+    bool is_filter; /* only an interface filter is accepted (address_syntax.h) */
+    enum { SETTING_CUSTOM, SETTING_FLAG, SETTING_INT, SETTING_SECONDS, SETTING_TEXT } type;
     /* For SETTING_CUSTOM. Returns 0 or -EINVAL, and may give a reason with error_set. */
     int (*parse)(struct settings *settings, const char *value);
     /* For the others: where in `struct settings` the value goes, and its range or capacity. */

@@ -1,13 +1,13 @@
 /* Bounded strings. */
 #include "util/text.h"
 
+#include "util/linux.h"
+
 #include <ctype.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { RUNS_SHOWN = 24 };
 
@@ -64,6 +64,18 @@ bool text_next_item(const char **list, char *item, size_t capacity)
     return true;
 }
 
+int text_choice(const char *choices, const char *word)
+{
+    for (int index = 0; *choices; index++) {
+        size_t length = strcspn(choices, ", ");
+        if (length == strlen(word) && strncmp(choices, word, length) == 0)
+            return index;
+        choices += length;
+        choices += strncmp(choices, " or ", 4) == 0 ? 4 : strspn(choices, ", ");
+    }
+    return -1;
+}
+
 int text_append_ranks(char *text, size_t capacity, int count, bool (*has)(const void *, int),
                       const void *arg)
 {
@@ -92,16 +104,14 @@ int text_append_ranks(char *text, size_t capacity, int count, bool (*has)(const 
 int text_read_file(const char *path, char *text, size_t capacity)
 {
     size_t length = 0;
-    ssize_t got = 1;
-    int fd;
+    ssize_t got = 0;
+    int fd = (int)TEMP_FAILURE_RETRY(open(path, O_RDONLY | O_CLOEXEC));
 
-    while ((fd = open(path, O_RDONLY | O_CLOEXEC)) < 0)
-        if (errno != EINTR)
-            return -errno;
-    while (length < capacity && (got > 0 || (got < 0 && errno == EINTR))) {
-        got = read(fd, text + length, capacity - length);
-        length += got > 0 ? (size_t)got : 0;
-    }
+    if (fd < 0)
+        return -errno;
+    while (length < capacity &&
+           (got = TEMP_FAILURE_RETRY(read(fd, text + length, capacity - length))) > 0)
+        length += (size_t)got;
     int error = got < 0 ? errno : length == capacity ? EFBIG : 0;
     close(fd);
     if (error)

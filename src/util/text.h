@@ -20,6 +20,9 @@ bool text_to_int(const char *text, long min, long max, long *value);
  * which becomes NULL after the last. Returns false when there is none left. */
 bool text_next_item(const char **list, char *item, size_t capacity);
 
+/* The position of `word` among choices that are written as "a, b or c"; or -1. */
+int text_choice(const char *choices, const char *word);
+
 /* Appends the numbers below `count` that `has` accepts, as "3, 7-9". Returns how many there are. */
 int text_append_ranks(char *text, size_t capacity, int count, bool (*has)(const void *, int),
                       const void *arg);

@@ -93,20 +93,13 @@ TEST(another_version_is_told_ours_after_eight_bytes)
     assert_int_equal(acceptor.output[6] | acceptor.output[7] << 8, release_number());
 }
 
-static struct reader share_of_release_1_2_3(const void *arg, int rank)
-{
-    static const uint8_t share[] = {10203 & 0xff, 10203 >> 8};
-
-    (void)arg;
-    (void)rank;
-    return reader_on(share, sizeof share);
-}
-
 TEST(a_join_by_allgather_names_both_releases)
 {
+    static const uint8_t release_1_2_3[] = {10203 & 0xff, 10203 >> 8};
+    struct reader record = reader_on(release_1_2_3, sizeof release_1_2_3);
     struct boot boot = {0};
 
-    assert_int_equal(records_make_table(&boot, 1, 2, share_of_release_1_2_3, NULL),
+    assert_int_equal(records_make_table(&boot, 1, 2, (struct reader[]){record, record}),
                      -EPROTONOSUPPORT);
     assert_non_null(strstr(error_text(), "rank 0 runs wireup 1.2.3"));
     assert_non_null(strstr(error_text(), release_name(release_number()).text));

@@ -39,7 +39,7 @@ struct ud {
     const char *failure;
 };
 
-extern const struct mcast_transport wu_medium;
+extern const struct mcast_transport wu_mcast_transport;
 
 static inline struct ud *ud_of(struct mcast_endpoint *endpoint)
 {
@@ -337,7 +337,7 @@ static int start(struct ud *ud, struct ibv_context *context, struct membership_r
 {
     char address[ADDRESS_TEXT_MAX];
 
-    ud->endpoint.transport = &wu_medium;
+    ud->endpoint.transport = &wu_mcast_transport;
     text_copy(ud->endpoint.device, sizeof ud->endpoint.device, join->port->info.name);
     /* Not the group's MTU: a stranger's datagram that overran a buffer would break the QP. */
     ud->stride = SLOT_LEAD + ((size_t)128 << join->port->attr.max_mtu);
@@ -412,4 +412,5 @@ static int ud_open(const struct mcast_request *request, struct mcast_endpoint **
 }
 
 /* Exported for the core, which finds it by name. */
-const struct mcast_transport wu_medium = {ud_open, ud_close, ud_send, ud_receive, ud_arm, ud_drops};
+const struct mcast_transport wu_mcast_transport = {ud_open,    ud_close, ud_send,
+                                                   ud_receive, ud_arm,   ud_drops};

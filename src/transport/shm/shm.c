@@ -99,8 +99,8 @@ static int make_segment(const struct path_params *params, struct path **path, in
     void *segment = NULL;
     int rc = check_link(params);
 
-    if (rc < 0 || (rc = memfd_make_partly("wireup-segment", SEGMENT_FILE_BYTES,
-                                          SEGMENT_FIRST_MAPPED, true, &segment)) < 0)
+    if (rc < 0 || (rc = memfd_make("wireup-segment", SEGMENT_FILE_BYTES, SEGMENT_FIRST_MAPPED, true,
+                                   &segment)) < 0)
         return rc;
     *fd = rc;
     return make_path(params, segment, path);
@@ -113,7 +113,7 @@ static int attach_segment(const struct path_params *params, struct path **path, 
     errno = EMFILE;
     if (fd < 0)
         return fail_errno("the segment's descriptor could not be passed");
-    int rc = memfd_attach_partly(fd, SEGMENT_FILE_BYTES, SEGMENT_FIRST_MAPPED, true, &segment);
+    int rc = memfd_attach(fd, SEGMENT_FILE_BYTES, SEGMENT_FIRST_MAPPED, true, &segment);
     if (rc == 0 && (rc = make_path(params, segment, path)) == 0)
         cma_probe(shm_of(*path));
     return rc;

@@ -38,7 +38,7 @@ static void load_for_group(const char *const *list)
 static void locate_root(char **variables)
 {
     environ = variables;
-    for (size_t i = 0; i < launcher_kind_count; i++) {
+    for (size_t i = 0; launcher_kinds[i].name; i++) {
         const struct launcher_kind *launcher = &launcher_kinds[i];
         /* Kubernetes has no variable to parse, and would ask a name server. */
         if (launcher->locate && strcmp(launcher->name, "Kubernetes") != 0 &&
