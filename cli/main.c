@@ -2,7 +2,7 @@
 #include "bench/coordinator/startup.h"
 #include "commands.h"
 #include "common/perftest_names.h"
-#include "launch/remote/agent.h"
+#include "launch/remote/protocol.h"
 #include "output/output.h"
 
 #include "util/text.h"

@@ -72,7 +72,7 @@ static void narrow_absence(struct finding *finding, const struct placement *plac
 
     array_each(rank, *ranks) {
         const struct host *host = placement_find(placement, *rank);
-        if (host && !host->trouble)
+        if (host && !host->why_lost)
             ranks->all[kept++] = *rank;
     }
     ranks->count = kept;
@@ -96,11 +96,11 @@ static void explain_host(struct result *result, const struct host *host)
         if ((size_t)rank < result->ranks.count)
             result->ranks.all[rank].host = keep_text(host->entry->name);
     }
-    if (host->trouble && absent.count)
+    if (host->why_lost && absent.count)
         result_add_fault(result, "absent", absent,
                          "Check that ssh HOST wireup --version works from here, without a prompt.",
                          "%s (%s) took no part: %s", show_ranks(absent).text, host->entry->name,
-                         host->trouble);
+                         host->why_lost);
     free(absent.all);
 }
 

@@ -3,12 +3,9 @@
 
 #include "common/terminal.h"
 #include "launch/local/ranks.h"
-#include "launch/local/watchdog.h"
 #include "launch/remote/ranks.h"
-
 #include "util/error.h"
 #include "util/settings.h"
-#include "util/text.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,7 +17,7 @@ enum { STARTS_BETWEEN_POLLS = 32 };
 
 #define DEFAULT_GRACE (2 * SECOND)
 #define REPORT_GRACE (10 * SECOND) /* a test ends by itself after a signal, with its results */
-#define DOUBLE_PRESS (2 * SECOND)
+#define DOUBLE_PRESS (2 * SECOND)  /* two Ctrl-Cs within this time kill the ranks */
 /* For what the ranks leave behind, such as a `tee` that is still writing. */
 #define LINGER (500 * MILLISECOND)
 
@@ -30,8 +27,6 @@ struct launcher {
 
     struct supervisor self;
     struct console console;
-    struct log log;
-    struct rank_set *ranks; /* NULL once the ranks are gone */
     struct timer timer;
 
     int status;
@@ -40,8 +35,8 @@ struct launcher {
     bool stopping;      /* SIGKILL is on its way */
     bool kill_now;      /* the grace period is over, or was cut short */
     bool rank_0_ended, hosts_refused;
-    char lost_report[2 * ERROR_MAX];
-    char *report; /* the output of a test's rank 0 on another host */
+    const char *why_no_report; /* of a test; or NULL */
+    char *report;              /* the output of a test's rank 0 on another host */
 };
 
 static void on_grace_over(struct timer *timer)
@@ -52,8 +47,8 @@ static void on_grace_over(struct timer *timer)
 static void start_grace(struct launcher *launcher)
 {
     double asked = launcher->options.grace;
-    bool awaits_report =
-        launcher->reporter && launcher->stop_signal && launcher->ranks && !launcher->rank_0_ended;
+    bool awaits_report = launcher->reporter && launcher->stop_signal && launcher->self.ranks &&
+                         !launcher->rank_0_ended;
     int64_t usual = awaits_report ? REPORT_GRACE : DEFAULT_GRACE;
 
     if (!launcher->stopping)
@@ -64,8 +59,8 @@ static void start_grace(struct launcher *launcher)
 
 static void signal_ranks(const struct launcher *launcher, int number)
 {
-    if (launcher->ranks)
-        launcher->ranks->signal(launcher->ranks, number);
+    if (launcher->self.ranks)
+        launcher->self.ranks->signal(launcher->self.ranks, number);
 }
 
 static void stop(struct launcher *launcher, int number)
@@ -102,9 +97,9 @@ static void on_signal(struct supervisor *self, struct forwarded_signal signal)
     if (launcher->pressed_at && clock_now() - launcher->pressed_at < DOUBLE_PRESS)
         launcher->kill_now = true;
     launcher->pressed_at = clock_now();
-    if (launcher->ranks && launcher->ranks->unstarted)
+    if (self->ranks && self->ranks->unstarted)
         stop(launcher, signal.number);
-    else if (launcher->ranks && launcher->ranks->remote)
+    else if (launcher->options.placement->count) /* the terminal cannot reach other hosts */
         signal_ranks(launcher, signal.number);
 }
 
@@ -115,29 +110,26 @@ static int exit_status(int wait_status)
 }
 
 /* Such as "rank 3 (n2) exited with status 1". */
-static struct words describe_end(const struct launcher *launcher, int rank, int wait_status)
+static const char *describe_end(const struct launcher *launcher, int rank, int wait_status)
 {
     const struct host *host = placement_find(launcher->options.placement, rank);
-    struct words end = {""};
+    const char *how = spawn_describe_end(wait_status);
 
-    text_append(end.text, sizeof end, "rank %d ", rank);
-    if (host)
-        text_append(end.text, sizeof end, "(%.128s) ", host->entry->name);
-    text_append(end.text, sizeof end, "%s", spawn_describe_end(wait_status).text);
-    return end;
+    return host ? keep_format("rank %d (%s) %s", rank, host->entry->name, how)
+                : keep_format("rank %d %s", rank, how);
 }
 
 /* Records why a test will give no report. Only the first reason is kept. */
-static void lose_report(struct launcher *launcher, const char *why, const char *more)
+static void lose_report(struct launcher *launcher, const char *why)
 {
-    if (!*launcher->lost_report)
-        text_append(launcher->lost_report, sizeof launcher->lost_report, "%s%s", why, more);
+    if (!launcher->why_no_report)
+        launcher->why_no_report = keep_text(why);
 }
 
 static void on_program_rank_ended(struct launcher *launcher, int rank, int wait_status)
 {
     int status = exit_status(wait_status);
-    bool stops_others = !launcher->options.keep_going && launcher->ranks->running > 0;
+    bool stops_others = !launcher->options.keep_going && launcher->self.ranks->running > 0;
 
     if (status == 0)
         return;
@@ -148,7 +140,7 @@ static void on_program_rank_ended(struct launcher *launcher, int rank, int wait_
     /* Ctrl-C and `| head` end ranks in ways that need no comment. */
     if (!(launcher->stop_signal && status == STATUS_SIGNAL + launcher->stop_signal) &&
         !(status == STATUS_SIGNAL + SIGPIPE && launcher->console.streams[STDOUT_FILENO].error))
-        console_say(&launcher->console, "%s%s", describe_end(launcher, rank, wait_status).text,
+        console_say(&launcher->console, "%s%s", describe_end(launcher, rank, wait_status),
                     stops_others ? "; stopping the other ranks" : "");
     if (!launcher->options.keep_going)
         stop(launcher, SIGTERM);
@@ -160,8 +152,8 @@ static void on_test_rank_ended(struct launcher *launcher, int rank, int wait_sta
         return;
     launcher->status = exit_status(wait_status);
     if (launcher->status > STATUS_CANNOT_RUN)
-        lose_report(launcher, describe_end(launcher, 0, wait_status).text,
-                    " before it could report");
+        lose_report(launcher, keep_format("%s before it could report",
+                                          describe_end(launcher, 0, wait_status)));
     launcher->rank_0_ended = true;
     if (launcher->stopping)
         timer_start(&launcher->self.poller, &launcher->timer, DEFAULT_GRACE, on_grace_over);
@@ -169,9 +161,9 @@ static void on_test_rank_ended(struct launcher *launcher, int rank, int wait_sta
         timer_start(&launcher->self.poller, &launcher->timer, LINGER, on_linger_over);
 }
 
-static void on_rank_ended(void *arg, int rank, int wait_status)
+static void on_rank_ended(struct supervisor *self, int rank, int wait_status)
 {
-    struct launcher *launcher = arg;
+    struct launcher *launcher = container_of(self, struct launcher, self);
 
     if (launcher->reporter)
         on_test_rank_ended(launcher, rank, wait_status);
@@ -180,18 +172,18 @@ static void on_rank_ended(void *arg, int rank, int wait_status)
 }
 
 /* Once a test runs, the loss of any host but rank 0's is for rank 0 to report. */
-static void on_host_lost(void *arg, const struct host *host)
+static void on_host_lost(struct supervisor *self, const struct host *host)
 {
-    struct launcher *launcher = arg;
-    const struct rank_set *set = launcher->ranks;
+    struct launcher *launcher = container_of(self, struct launcher, self);
+    const struct rank_set *set = launcher->self.ranks;
     bool fatal =
         launcher->reporter && !set->unstarted ? host->ranks[0] == 0 : !launcher->options.keep_going;
     char *text = new_text("%s %s: %s", set->unstarted ? "cannot start ranks on" : "host",
-                          host->entry->name, host->trouble);
+                          host->entry->name, host->why_lost);
 
     terminal_sanitize(text);
     if (launcher->reporter && fatal)
-        lose_report(launcher, text, "");
+        lose_report(launcher, text);
     else
         console_say(&launcher->console, "%s", text);
     free(text);
@@ -201,11 +193,11 @@ static void on_host_lost(void *arg, const struct host *host)
         stop(launcher, SIGTERM);
 }
 
-static void on_hosts_refused(void *arg, const char *why)
+static void on_hosts_refused(struct supervisor *self, const char *why)
 {
-    struct launcher *launcher = arg;
+    struct launcher *launcher = container_of(self, struct launcher, self);
 
-    lose_report(launcher, why, "");
+    lose_report(launcher, why);
     launcher->hosts_refused = true;
     stop(launcher, SIGTERM);
 }
@@ -215,7 +207,7 @@ static void give_up(struct launcher *launcher)
 {
     launcher->status = STATUS_CANNOT_RUN;
     if (launcher->reporter)
-        lose_report(launcher, error_text(), "");
+        lose_report(launcher, error_text());
     else
         console_say(&launcher->console, "%s", error_text());
     launcher->kill_now = true;
@@ -223,7 +215,7 @@ static void give_up(struct launcher *launcher)
 
 static void supervise(struct launcher *launcher)
 {
-    const struct rank_set *set = launcher->ranks;
+    const struct rank_set *set = launcher->self.ranks;
 
     while (set->any_left && !launcher->kill_now) {
         if (!set->running && !set->unstarted && !timer_running(&launcher->timer))
@@ -235,7 +227,7 @@ static void supervise(struct launcher *launcher)
     if (launcher->status == 0)
         launcher->status = STATUS_SIGNAL + launcher->stop_signal;
     if (launcher->reporter && launcher->status > STATUS_CANNOT_RUN)
-        lose_report(launcher, "stopped by a signal", " before rank 0 could report");
+        lose_report(launcher, "stopped by a signal before rank 0 could report");
 }
 
 /* A slow reader may take its time, unless the user has asked for the end. */
@@ -272,20 +264,16 @@ static void run_locally(struct launcher *launcher)
     struct local_ranks ranks;
 
     settings_load(&settings, NULL);
-    launcher->log = (struct log){settings.log_level, -1, log_to_console, &launcher->console};
-    launcher->ranks = &ranks.set;
+    struct log log = {settings.log_level, -1, log_to_console, &launcher->console};
     int rc =
-        local_ranks_open(&ranks, &launcher->self.poller,
+        local_ranks_open(&ranks, &launcher->self,
                          &(struct local_spec){.program = options->program,
                                               .count = options->size,
                                               .job_size = options->size,
-                                              .log = &launcher->log,
+                                              .log = &log,
                                               .binding = options->binding,
                                               .input = -1,
-                                              .sink = forwards ? &launcher->console.sink : NULL,
-                                              .mask = launcher->self.mask,
-                                              .ended = on_rank_ended,
-                                              .arg = launcher});
+                                              .sink = forwards ? &launcher->console.sink : NULL});
     while (rc == 0 && ranks.set.unstarted && !launcher->stopping && !launcher->kill_now)
         if ((rc = local_ranks_start_next(&ranks)) == 0 && ranks.started % STARTS_BETWEEN_POLLS == 0)
             poller_run(&launcher->self.poller, 0);
@@ -293,7 +281,6 @@ static void run_locally(struct launcher *launcher)
         give_up(launcher);
     supervise(launcher);
     local_ranks_close(&ranks);
-    launcher->ranks = NULL;
 }
 
 static void run_on_hosts(struct launcher *launcher)
@@ -308,30 +295,24 @@ static void run_on_hosts(struct launcher *launcher)
                                .rsh = options->rsh,
                                .exported = options->exported,
                                .console = &launcher->console,
-                               .mask = launcher->self.mask,
-                               .ended = on_rank_ended,
                                .lost = on_host_lost,
-                               .refused = on_hosts_refused,
-                               .arg = launcher};
-    int rc = launcher->reporter && !(spec.report = open_memstream(&report, &size))
-                 ? fail_memory("the report")
-                 : remote_ranks_open(&spec, &launcher->ranks);
+                               .refused = on_hosts_refused};
 
-    if (rc < 0) {
-        give_up(launcher);
-    } else {
-        supervise(launcher);
-        remote_ranks_close(launcher->ranks);
-        launcher->ranks = NULL;
+    if (launcher->reporter && !(spec.report = open_memstream(&report, &size))) {
+        lose_report(launcher, "out of memory for the report");
+        return;
     }
+    if (remote_ranks_open(&launcher->self, &spec) < 0)
+        give_up(launcher);
+    supervise(launcher);
+    remote_ranks_close(launcher->self.ranks);
     if (spec.report && fclose(spec.report) == 0 && size)
         launcher->report = report;
     else
         free(report);
-    bool all_lost = placement_find(launcher->options.placement, 0)->trouble != NULL;
+    bool all_lost = placement_find(launcher->options.placement, 0)->why_lost != NULL;
     if (launcher->reporter && !launcher->report)
-        lose_report(launcher, all_lost ? "no host could start its ranks" : "rank 0 gave no report",
-                    "");
+        lose_report(launcher, all_lost ? "no host could start its ranks" : "rank 0 gave no report");
 }
 
 static int final_status(const struct launcher *launcher)
@@ -340,8 +321,8 @@ static int final_status(const struct launcher *launcher)
 
     if (launcher->stop_signal == SIGKILL)
         return launcher->status;
-    if (*launcher->lost_report)
-        return reporter->no_report(reporter->arg, launcher->lost_report,
+    if (launcher->why_no_report)
+        return reporter->no_report(reporter->arg, launcher->why_no_report,
                                    launcher->hosts_refused ? STATUS_USAGE : STATUS_CANNOT_RUN);
     if (launcher->report)
         return reporter->remote_report(reporter->arg, launcher->report, launcher->status);
@@ -367,9 +348,10 @@ static int supervisor_main(struct supervisor *self)
 
 int launcher_run(struct launch_options options, const struct reporter *reporter)
 {
-    struct launcher launcher = {.options = options,
-                                .reporter = reporter,
-                                .self = {.run = supervisor_main, .on_signal = on_signal}};
+    struct launcher launcher = {
+        .options = options,
+        .reporter = reporter,
+        .self = {supervisor_main, on_signal, .on_rank_ended = on_rank_ended}};
 
     return run_under_watchdog(&launcher.self);
 }

@@ -1,8 +1,8 @@
 /* The command line. */
 #include "options/options.h"
 
+#include "common/save.h"
 #include "options/flags.h"
-
 #include "util/error.h"
 #include "util/settings.h"
 #include "util/text.h"
@@ -29,30 +29,6 @@ struct syntax {
     const struct flag *by_code[FIRST_LONG + FLAGS_MAX];
 };
 
-static const struct flag *const tables[] = {rank_flags, test_flags, multicast_flags, report_flags};
-
-/* The flag of these groups that follows `after`, or with NULL the first. NULL at the end. */
-static const struct flag *next_flag(const struct flag *after, unsigned groups)
-{
-    for (size_t i = 0; i < COUNT_OF(tables); i++) {
-        for (const struct flag *flag = tables[i]; flag->name; flag++) {
-            if (!after && flag->group & groups)
-                return flag;
-            if (flag == after)
-                after = NULL;
-        }
-    }
-    return NULL;
-}
-
-int find_word(const char *const *names, const char *word)
-{
-    for (int i = 0; names[i]; i++)
-        if (strcmp(names[i], word) == 0)
-            return i;
-    return -1;
-}
-
 const struct command *command_find(const struct command *commands, const char *name)
 {
     for (const struct command *command = commands; command->name; command++)
@@ -68,7 +44,7 @@ void options_free(struct options *options)
     free(options->hostfiles.all);
     free(options->test_words.all);
     placement_free(&options->placement);
-    host_list_free(&options->hosts);
+    free(options->hosts.all);
     wordfree(&options->rsh);
     free(options->error);
 }
@@ -97,7 +73,9 @@ static void describe_syntax(struct syntax *syntax, unsigned groups)
 
     /* Neither "+" nor "-" reorders the words, and "+" stops at the program's name. */
     *syntax = (struct syntax){.letters = {groups & TAKES_PROGRAM ? '+' : '-'}};
-    for (const struct flag *flag = NULL; (flag = next_flag(flag, groups));) {
+    for (const struct flag *flag = flag_table; flag->name; flag++) {
+        if (!(flag->group & groups))
+            continue;
         bool is_long = flag->name[1] == '-';
         int code = is_long ? FIRST_LONG + count : flag->name[1];
         assert(count < FLAGS_MAX);
@@ -114,8 +92,9 @@ static void refuse_word(struct options *options, unsigned groups, const char *wo
 {
     char names[512] = "";
 
-    for (const struct flag *option = NULL; (option = next_flag(option, groups));)
-        text_append(names, sizeof names, "%s, ", option->name);
+    for (const struct flag *flag = flag_table; flag->name; flag++)
+        if (flag->group & groups)
+            text_append(names, sizeof names, "%s, ", flag->name);
     options_refuse(options, "\"%.*s\" is not an option of this command, which takes %s--help",
                    (int)strcspn(word, "="), word, names);
 }
@@ -137,32 +116,31 @@ static bool perform(struct options *options, const struct flag_action *action, c
     return true;
 }
 
-static void apply(struct options *options, const struct flag *option, const char *value)
+static void apply(struct options *options, const struct flag *flag, const char *value)
 {
-    if (!option->value && value)
-        options_refuse(options, "%s takes no value", option->name);
-    else if (value_kind(option) == required_argument && !value)
-        options_refuse(options, "%s needs a value: %s", option->name, option->choices);
-    else if (!perform(options, &option->action, value ? value : ""))
-        options_refuse(options, "%s cannot be \"%s\": give %s", option->name, value,
-                       option->choices);
-    else if (option->group & TEST_GROUPS)
+    if (!flag->value && value)
+        options_refuse(options, "%s takes no value", flag->name);
+    else if (value_kind(flag) == required_argument && !value)
+        options_refuse(options, "%s needs a value: %s", flag->name, flag->choices);
+    else if (!perform(options, &flag->action, value ? value : ""))
+        options_refuse(options, "%s cannot be \"%s\": give %s", flag->name, value, flag->choices);
+    else if (flag->group & TEST_GROUPS)
         *ARRAY_ADD(options->test_words) =
-            value ? keep_format("%s=%s", option->name, value) : option->name;
+            value ? keep_format("%s=%s", flag->name, value) : flag->name;
 }
 
-static bool gives_key(const struct flag *option, const char *value)
+static bool gives_key(const struct flag *flag, const char *value)
 {
-    const char *start = strcmp(option->name, "--set") == 0 ? "key="
-                        : strcmp(option->name, "-x") == 0  ? "WIREUP_KEY="
-                                                           : NULL;
+    const char *start = strcmp(flag->name, "--set") == 0 ? "key="
+                        : strcmp(flag->name, "-x") == 0  ? "WIREUP_KEY="
+                                                         : NULL;
 
     return start && value && strncmp(value, start, strlen(start)) == 0;
 }
 
-/* Every user can read a command line. So this blanks the key in ours, and drops the words from
- * `first` to before `rest`, since the ranks of a test run the same ones. They get it as a variable.
- */
+/* Every user can read a command line, so this blanks the key in ours. The ranks of a test run the
+ * same command line, so it also drops the flag's words, from `first` to before `rest`. The ranks
+ * get the key as a variable instead. */
 static void hide_key(char **first, char **rest, const char *value)
 {
     char *key = strchr(value, '=') + 1;
@@ -315,11 +293,67 @@ bool options_export_settings(struct options *options)
 
 void options_print_help(unsigned groups)
 {
-    for (const struct flag *option = NULL; (option = next_flag(option, groups));) {
-        char usage[32];
-        snprintf(usage, sizeof usage, "%s %s", option->name, option->value ? option->value : "");
-        printf("  %-19s %s\n", usage, option->meaning);
-        if (option->choices)
-            printf("  %-19s   %s\n", "", option->choices);
+    for (const struct flag *flag = flag_table; flag->name; flag++) {
+        if (!(flag->group & groups))
+            continue;
+        printf("  %-19s %s\n", keep_format("%s %s", flag->name, or_empty(flag->value)),
+               flag->meaning);
+        if (flag->choices)
+            printf("  %-19s   %s\n", "", flag->choices);
     }
+}
+
+const struct sizes *options_sizes(const struct test_options *options)
+{
+    static const struct sizes usual = {4, {8, 4 << 10, 64 << 10, 1 << 20}};
+    static const struct sizes small = {1, {8}}, large = {1, {1 << 20}};
+
+    if (options->sizes.count)
+        return &options->sizes;
+    /* A threshold applies to every figure, and no one number suits all sizes. */
+    return options->max_latency > 0 ? &small : options->min_bandwidth > 0 ? &large : &usual;
+}
+
+/* What the command reads from the file at `path`, or NULL if nothing. */
+static const char *input_at(const struct options *options, const char *path)
+{
+    if (!path || save_is_stdout(path))
+        return NULL;
+    if (save_is_same(path, save_is_stdout(options->saved) ? "/dev/stdin" : options->saved))
+        return "the result to show";
+    if (save_is_same(path, save_is_stdout(options->baseline) ? "/dev/stdin" : options->baseline))
+        return "the baseline";
+    array_each(hostfile, options->hostfiles)
+        if (save_is_same(path, *hostfile))
+            return "the list of hosts";
+    for (size_t i = 0; i < options->rsh.we_wordc; i++)
+        if (save_is_same(path, options->rsh.we_wordv[i]))
+            return "a part of --rsh";
+    return save_is_key(path) ? "the key" : NULL;
+}
+
+bool options_check_files(struct options *options)
+{
+    struct outputs *outputs = &options->outputs;
+    const struct {
+        const char *flag, **path;
+    } files[] = {{"--json", &outputs->json}, {"--csv", &outputs->csv}, {"--html", &outputs->html}};
+
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        const char *flag = files[i].flag, *path = *files[i].path;
+        int rc = path ? save_check(path) : 0;
+        const char *input = input_at(options, path);
+        for (size_t j = 0; j < i; j++)
+            if (save_is_same(path, *files[j].path))
+                options_refuse(options, "%s and %s cannot both write to %s: give one another name",
+                               files[j].flag, flag, path);
+        if (input)
+            options_refuse(options, "%s would overwrite %s, which holds %s: give another name",
+                           flag, path, input);
+        else if (rc < 0)
+            options_refuse(options, "%s cannot write %s: %s", flag, path, strerror(-rc));
+        if (input || rc < 0)
+            *files[i].path = NULL;
+    }
+    return !options->error;
 }

@@ -1,4 +1,4 @@
-/* The command line: what it says, and its parser. The flags are in flags_*.c. */
+/* The command line: what it says, and its parser. The flags are in flags.c. */
 #ifndef WIREUP_CLI_OPTIONS_OPTIONS_H
 #define WIREUP_CLI_OPTIONS_OPTIONS_H
 
@@ -14,7 +14,7 @@
 enum option_group {
     TAKES_RANKS = 1 << 0,
     TAKES_PROGRAM = 1 << 1,
-    TAKES_MEETING = 1 << 2,
+    TAKES_MANUAL_JOIN = 1 << 2,
     TAKES_MESSAGES = 1 << 3,
     TAKES_TIMING = 1 << 4,
     TAKES_MAX_LATENCY = 1 << 5,

@@ -7,7 +7,7 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 set(cli ${PROJECT_SOURCE_DIR}/cli)
 add_executable(wireup_perftest ${sources} ${cli}/common/common.c ${cli}/common/save.c
-  ${cli}/common/terminal.c)
+  ${cli}/common/string_set.c ${cli}/common/terminal.c)
 target_include_directories(wireup_perftest PRIVATE .. ${cli} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(wireup_perftest PRIVATE wireup_verbs wireup PkgConfig::JANSSON m)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

@@ -4,70 +4,61 @@
 #include "perftest/traffic.h"
 #include "util/codec.h"
 #include "util/text.h"
-#include "util/util.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
 /* ---- Through the connection manager: the port, the QPs' connections and the groups ---- */
 
-enum { SETTINGS_MAX = 5, GROUP_LANES = 64, USUAL_QP_TIMEOUT = 14 };
+enum { SETTINGS_MAX = 5, LANES_IN_A_SET = 64, USUAL_QP_TIMEOUT = 14 };
 
 /* A client of the manager has only so many lanes, so a large -q takes several. */
-struct lane_group {
+struct lane_set {
     struct perftest_context *ctx;
     wu_cm *cm;
     size_t first; /* of the context's lanes */
-    enum ibv_qp_type type;
-    struct ibv_qp_cap cap;
 };
 
 /* perftest takes port 1 of the first device, where the manager would choose. */
-static char *device_setting(const struct perftest_params *params)
+static const char *device_setting(const struct perftest_params *params)
 {
-    const char *chosen = getenv("WIREUP_DEVICE");
+    const char *chosen = or_empty(getenv("WIREUP_DEVICE")), *setting = NULL;
     long port = params->ib_port == UNSET ? 1 : params->ib_port;
 
     if (params->device)
-        return new_text("device=%s:%ld", params->device, port);
-    if (chosen && *chosen && params->ib_port == UNSET)
+        return keep_format("device=%s:%ld", params->device, port);
+    if (*chosen && params->ib_port == UNSET)
         return NULL;
-    if (chosen && *chosen)
-        return new_text("device=%.*s:%ld", (int)strcspn(chosen, ":"), chosen, port);
+    if (*chosen)
+        return keep_format("device=%.*s:%ld", (int)strcspn(chosen, ":"), chosen, port);
     struct ibv_device **devices = ibv_get_device_list(NULL);
-    char *setting = NULL;
     if (devices && devices[0])
-        setting = new_text("device=%s:%ld", ibv_get_device_name(devices[0]), port);
+        setting = keep_format("device=%s:%ld", ibv_get_device_name(devices[0]), port);
     if (devices)
         ibv_free_device_list(devices);
     return setting;
 }
 
-static wu_cm *open_manager(wu_job *job, const struct perftest_params *params, long number)
+static wu_cm *open_manager(wu_job *job, const struct perftest_params *params, size_t number)
 {
-    char **settings = allocate(SETTINGS_MAX + 1, sizeof *settings), **next = settings;
+    const char *settings[SETTINGS_MAX + 1] = {device_setting(params)};
+    const char **next = *settings ? settings + 1 : settings;
     wu_cm *cm;
 
-    if ((*next = device_setting(params)))
-        next++;
     if (params->gid_index != UNSET)
-        *next++ = new_text("gid_index=%ld", params->gid_index);
+        *next++ = keep_format("gid_index=%ld", params->gid_index);
     if (params->traffic_class != UNSET)
-        *next++ = new_text("traffic_class=%ld", params->traffic_class);
+        *next++ = keep_format("traffic_class=%ld", params->traffic_class);
     if (params->service_level != UNSET)
-        *next++ = new_text("service_level=%ld", params->service_level);
+        *next++ = keep_format("service_level=%ld", params->service_level);
     if (params->rdma_cm || params->connection == CONNECTION_XRC)
-        *next = new_text("cm=%s", params->rdma_cm ? "rdmacm" : "xrc");
-    char *name = new_text("perftest %ld", number);
-    int rc = wu_cm_open(job, name, (const char *const *)settings, &cm);
-    free(name);
-    free_words(settings);
+        *next = params->rdma_cm ? "cm=rdmacm" : "cm=xrc";
+    int rc = wu_cm_open(job, keep_format("perftest %zu", number), settings, &cm);
     if (rc < 0)
         give_up(rc == -EINVAL ? STATUS_USAGE : STATUS_CANNOT_RUN, "%s", wu_error());
     if (params->connection == CONNECTION_XRC && !wu_cm_xrcd(cm))
-        give_up(STATUS_CANNOT_RUN, "-c XRC: %s has no XRC",
+        give_up(STATUS_CANNOT_RUN, "-c XRC: %s has no XRC. Use -c RC",
                 ibv_get_device_name(wu_cm_context(cm)->device));
     return cm;
 }
@@ -83,22 +74,37 @@ void context_check_port(const struct perftest_params *params)
     wu_leave(job);
 }
 
-static size_t count_lane_groups(const struct perftest_context *ctx)
+static size_t count_lane_sets(const struct perftest_context *ctx)
 {
-    return ((size_t)ctx->params->qps + GROUP_LANES - 1) / GROUP_LANES;
+    return ((size_t)ctx->params->qps + LANES_IN_A_SET - 1) / LANES_IN_A_SET;
 }
 
-static int describe(void *arg, int rank, unsigned lane, wu_lane_attr *attr)
+static enum ibv_qp_type qp_type(const struct perftest_params *params)
 {
-    const struct lane_group *group = arg;
-    const struct perftest_context *ctx = group->ctx;
+    return params->connection == CONNECTION_UD ? IBV_QPT_UD : IBV_QPT_RC;
+}
+
+/* One more send than the depth, for returning a credit. */
+static struct ibv_qp_cap capacities(const struct perftest_context *ctx)
+{
+    return (struct ibv_qp_cap){.max_send_wr = (uint32_t)ctx->params->tx_depth + 1,
+                               .max_recv_wr = ctx->receives ? (uint32_t)ctx->params->rx_depth : 1,
+                               .max_send_sge = 1,
+                               .max_recv_sge = 1,
+                               .max_inline_data = (uint32_t)ctx->inline_size};
+}
+
+static int describe_lane(void *arg, int rank, unsigned lane, wu_lane_attr *attr)
+{
+    const struct lane_set *set = arg;
+    const struct perftest_context *ctx = set->ctx;
 
     (void)rank;
     attr->pd = ctx->pd;
     attr->send_cq = attr->recv_cq = ctx->cq;
-    attr->xrc_srq = ctx->lanes[group->first + lane].xrc_srq;
-    attr->cap = group->cap;
-    attr->type = group->type;
+    attr->xrc_srq = ctx->lanes[set->first + lane].xrc_srq;
+    attr->cap = capacities(ctx);
+    attr->type = qp_type(ctx->params);
     attr->access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
     if (!context_is_iwarp(ctx))
         attr->timeout = (uint8_t)(ctx->params->qp_timeout == UNSET ? USUAL_QP_TIMEOUT
@@ -111,7 +117,7 @@ static int describe(void *arg, int rank, unsigned lane, wu_lane_attr *attr)
 
 static int prepare(void *arg, int rank, void *hello)
 {
-    const struct perftest_context *ctx = ((struct lane_group *)arg)->ctx;
+    const struct perftest_context *ctx = ((struct lane_set *)arg)->ctx;
     struct writer writer = writer_on(hello, WU_HELLO_MAX);
 
     (void)rank;
@@ -124,7 +130,7 @@ static int prepare(void *arg, int rank, void *hello)
 
 static void connected(void *arg, int rank, const void *hello, size_t size)
 {
-    struct perftest_context *ctx = ((struct lane_group *)arg)->ctx;
+    struct perftest_context *ctx = ((struct lane_set *)arg)->ctx;
     struct reader reader = reader_on(hello, size);
 
     (void)rank;
@@ -136,10 +142,10 @@ static void connected(void *arg, int rank, const void *hello, size_t size)
 
 static void disconnected(void *arg, int rank, int error, const char *why)
 {
-    struct perftest_context *ctx = ((struct lane_group *)arg)->ctx;
+    struct perftest_context *ctx = ((struct lane_set *)arg)->ctx;
 
     (void)rank, (void)error;
-    snprintf(ctx->lost, sizeof ctx->lost, "the RDMA connection has ended: %s", why);
+    ctx->lost = keep_format("the RDMA connection has ended: %s", why);
 }
 
 static void address_lane(struct perftest_context *ctx, struct perftest_lane *lane,
@@ -158,36 +164,32 @@ static void address_lane(struct perftest_context *ctx, struct perftest_lane *lan
     }
 }
 
-static void connect_lane_group(struct lane_group *group)
+static void connect_lane_set(struct lane_set *set)
 {
-    struct perftest_context *ctx = group->ctx;
-    unsigned count = (unsigned)min_size(GROUP_LANES, (size_t)ctx->params->qps - group->first);
-    wu_cm_client client = {sizeof client, group,     count,        describe,
+    struct perftest_context *ctx = set->ctx;
+    unsigned count = (unsigned)min_size(LANES_IN_A_SET, (size_t)ctx->params->qps - set->first);
+    wu_cm_client client = {sizeof client, set,       count,        describe_lane,
                            prepare,       connected, disconnected, NULL};
     wu_request *request;
 
-    if (wu_cm_start(group->cm, &client) < 0 ||
-        wu_cm_connect(group->cm, remotes[0].rank, &request) < 0 ||
+    if (wu_cm_start(set->cm, &client) < 0 ||
+        wu_cm_connect(set->cm, remotes[0].rank, &request) < 0 ||
         wu_wait(&request, NULL, WU_FOREVER) < 0)
         give_up(STATUS_CANNOT_RUN, "%s", wu_error());
     traffic_check_qps(ctx);
     for (unsigned i = 0; i < count; i++) {
-        const wu_lane *given = wu_cm_lane(group->cm, remotes[0].rank, i);
-        ctx->lanes[group->first + i].qp = given->qp;
-        address_lane(ctx, &ctx->lanes[group->first + i], given);
+        const wu_lane *given = wu_cm_lane(set->cm, remotes[0].rank, i);
+        ctx->lanes[set->first + i].qp = given->qp;
+        address_lane(ctx, &ctx->lanes[set->first + i], given);
     }
 }
 
 /* Gives each lane a QP that is connected to the other side's. */
-static void connect_lanes(struct perftest_context *ctx, enum ibv_qp_type type,
-                          struct ibv_qp_cap cap)
+static void connect_lanes(struct perftest_context *ctx)
 {
     remotes_barrier(ctx->params);
-    for (size_t i = 0; i < count_lane_groups(ctx); i++) {
-        ctx->lane_groups[i].type = type;
-        ctx->lane_groups[i].cap = cap;
-        connect_lane_group(&ctx->lane_groups[i]);
-    }
+    for (size_t i = 0; i < count_lane_sets(ctx); i++)
+        connect_lane_set(&ctx->lane_sets[i]);
     const char *method = wu_cm_info(ctx->cm, remotes[0].rank, "method");
     const char *gid_index = wu_cm_info(ctx->cm, remotes[0].rank, "gid_index");
     ctx->by_rdma_cm = method && strcmp(method, "rdmacm") == 0;
@@ -231,21 +233,6 @@ static void *require_made(void *object, const char *what)
     give_up(STATUS_CANNOT_RUN, "cannot make %s: %s", what, strerror(error));
 }
 
-static enum ibv_qp_type qp_type(const struct perftest_params *params)
-{
-    return params->connection == CONNECTION_UD ? IBV_QPT_UD : IBV_QPT_RC;
-}
-
-/* One more send than the depth, for returning a credit. */
-static struct ibv_qp_cap capacities(const struct perftest_context *ctx)
-{
-    return (struct ibv_qp_cap){.max_send_wr = (uint32_t)ctx->params->tx_depth + 1,
-                               .max_recv_wr = ctx->receives ? (uint32_t)ctx->params->rx_depth : 1,
-                               .max_send_sge = 1,
-                               .max_recv_sge = 1,
-                               .max_inline_data = (uint32_t)ctx->inline_size};
-}
-
 static struct ibv_qp *create_qp(const struct perftest_context *ctx)
 {
     struct ibv_qp_init_attr attr = {.send_cq = ctx->cq,
@@ -256,6 +243,12 @@ static struct ibv_qp *create_qp(const struct perftest_context *ctx)
     return ibv_create_qp(ctx->pd, &attr);
 }
 
+static void require_at_most(const char *what, long wanted, long most)
+{
+    if (wanted > most)
+        give_up(STATUS_USAGE, "%s is %ld, but the device takes %ld: lower it", what, wanted, most);
+}
+
 /* No attribute of a device says how much it takes inline. */
 static void find_inline_size(struct perftest_context *ctx)
 {
@@ -264,25 +257,17 @@ static void find_inline_size(struct perftest_context *ctx)
                  : params->verb == VERB_WRITE                  ? 220
                  : params->connection == CONNECTION_UD         ? 188
                                                                : 236;
-    long wanted = params->inline_size == UNSET ? usual : params->inline_size;
     struct ibv_qp *qp;
 
-    ctx->inline_size = wanted;
+    ctx->inline_size = params->inline_size == UNSET ? usual : params->inline_size;
     while (!(qp = create_qp(ctx)) && ctx->inline_size)
         ctx->inline_size = (ctx->inline_size - 1) / 4 * 4;
     if (!qp && errno == EOPNOTSUPP)
-        give_up(STATUS_CANNOT_RUN, "-c %s: %s has no such QPs",
+        give_up(STATUS_CANNOT_RUN, "-c %s: %s has no such QPs. Use -c RC",
                 connection_names[params->connection],
                 ibv_get_device_name(ctx->pd->context->device));
     ibv_destroy_qp(require_made(qp, "a QP"));
-    if (ctx->inline_size < params->inline_size)
-        give_up(STATUS_USAGE, "-I is %ld, but the device takes %ld", wanted, ctx->inline_size);
-}
-
-static void require_at_most(const char *what, long wanted, long most)
-{
-    if (wanted > most)
-        give_up(STATUS_USAGE, "%s is %ld, but the device takes %ld", what, wanted, most);
+    require_at_most("-I", params->inline_size, ctx->inline_size);
 }
 
 static void refuse_what_the_port_ignores(const struct perftest_context *ctx)
@@ -309,13 +294,11 @@ void context_open(struct perftest_context *ctx, const struct perftest_params *pa
                                   .gid_index = params->gid_index,
                                   .sends = is_client || answers,
                                   .receives = params->verb == VERB_SEND && (!is_client || answers)};
-    ctx->lane_groups = allocate(count_lane_groups(ctx), sizeof *ctx->lane_groups);
-    for (size_t i = 0; i < count_lane_groups(ctx); i++)
-        ctx->lane_groups[i] =
-            (struct lane_group){.ctx = ctx,
-                                .cm = open_manager(remotes[0].job, params, (long)i),
-                                .first = i * GROUP_LANES};
-    ctx->cm = ctx->lane_groups[0].cm;
+    ctx->lane_sets = allocate(count_lane_sets(ctx), sizeof *ctx->lane_sets);
+    for (size_t i = 0; i < count_lane_sets(ctx); i++)
+        ctx->lane_sets[i] = (struct lane_set){
+            .ctx = ctx, .cm = open_manager(remotes[0].job, params, i), .first = i * LANES_IN_A_SET};
+    ctx->cm = ctx->lane_sets[0].cm;
     struct ibv_context *context = wu_cm_context(ctx->cm);
     if ((errno = ibv_query_device(context, &ctx->device)) ||
         (errno = ibv_query_port(context, wu_cm_port(ctx->cm), &ctx->port)))
@@ -350,7 +333,7 @@ static void fit_size(struct perftest_context *ctx)
                         ctx->port.max_msg_sz ? ctx->port.max_msg_sz : params->size);
     } else if (params->size > ctx->mtu) {
         if (params->size_given)
-            give_up(STATUS_USAGE, "-s is %ld, but a datagram holds one MTU, which is %ld",
+            give_up(STATUS_USAGE, "-s is %ld, but a datagram holds one MTU, which is %ld: lower -s",
                     params->size, ctx->mtu);
         ctx->largest = ctx->mtu;
     }
@@ -359,20 +342,19 @@ static void fit_size(struct perftest_context *ctx)
 static void register_memory(struct perftest_context *ctx)
 {
     const struct perftest_params *params = ctx->params;
-    size_t area = ((size_t)ctx->largest + GRH_BYTES + PAGE - 1) / PAGE * PAGE;
+    size_t area = round_up((size_t)ctx->largest + GRH_BYTES, PAGE);
     size_t areas = params->latency || params->both_ways ? 2 : 1;
     unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-    char what[64];
 
     ctx->memory_size = areas * area + 2 * (size_t)params->qps;
-    snprintf(what, sizeof what, "%zu KiB of registered memory", ctx->memory_size >> 10);
+    const char *what = keep_format("%zu KiB of registered memory", ctx->memory_size >> 10);
     void *memory =
         mmap(NULL, ctx->memory_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    ctx->memory = ctx->in = require_made(memory == MAP_FAILED ? NULL : memory, what);
+    ctx->in = require_made(memory == MAP_FAILED ? NULL : memory, what);
     ctx->out = ctx->in + (areas - 1) * area;
     ctx->credits_in = ctx->in + areas * area;
     ctx->credits_out = ctx->credits_in + params->qps;
-    ctx->mr = require_made(ibv_reg_mr(ctx->pd, ctx->memory, ctx->memory_size, access), what);
+    ctx->mr = require_made(ibv_reg_mr(ctx->pd, ctx->in, ctx->memory_size, access), what);
 }
 
 static struct ibv_srq *create_xrc_srq(const struct perftest_context *ctx)
@@ -399,7 +381,7 @@ void context_connect(struct perftest_context *ctx)
         ctx->lanes[0].qp = require_made(create_qp(ctx), "a QP");
         connect_to_groups(ctx);
     } else {
-        connect_lanes(ctx, qp_type(ctx->params), capacities(ctx));
+        connect_lanes(ctx);
     }
     fit_size(ctx); /* the path's MTU may be below both ports' */
     traffic_prepare(ctx);
@@ -407,9 +389,9 @@ void context_connect(struct perftest_context *ctx)
 
 void context_close(struct perftest_context *ctx)
 {
-    for (size_t i = 0; i < count_lane_groups(ctx); i++)
-        wu_cm_close(ctx->lane_groups[i].cm);
-    free(ctx->lane_groups);
+    for (size_t i = 0; i < count_lane_sets(ctx); i++)
+        wu_cm_close(ctx->lane_sets[i].cm);
+    free(ctx->lane_sets);
     if (ctx->params->multicast)
         ibv_destroy_qp(ctx->lanes[0].qp);
     for (long i = 0; i < ctx->params->qps; i++)
@@ -418,7 +400,7 @@ void context_close(struct perftest_context *ctx)
     ibv_destroy_cq(ctx->cq);
     ibv_dereg_mr(ctx->mr);
     ibv_dealloc_pd(ctx->pd);
-    munmap(ctx->memory, ctx->memory_size);
+    munmap(ctx->in, ctx->memory_size);
     free(ctx->lanes);
     free(ctx->list);
 }

@@ -23,33 +23,35 @@ struct perftest_lane {
 
 struct perftest_context {
     const struct perftest_params *params;
-    struct lane_group *lane_groups; /* one client of the manager for each */
-    wu_cm *cm;                      /* the first group's; all share a device context */
+    struct lane_set *lane_sets; /* one client of the manager for each */
+    wu_cm *cm;                  /* the first set's; all share a device context */
     struct ibv_device_attr device;
     struct ibv_port_attr port;
     struct ibv_pd *pd;
     struct ibv_cq *cq;
     struct ibv_mr *mr;
     struct perftest_lane *lanes;
-    long mtu, inline_size, reads, largest, gid_index;
+    long mtu, inline_size, gid_index;
+    long reads, largest; /* the most RDMA reads in flight, and the largest message */
     bool by_rdma_cm;
     bool sends, receives; /* whether this side posts work, and receives */
 
-    /* One registered block: what arrives, what leaves, and each lane's two credit counters. */
-    uint8_t *memory, *in, *out, *credits_in, *credits_out;
+    /* One registered block, from `in` on: what arrives, what leaves, and each lane's two credit
+     * counters. */
+    uint8_t *in, *out, *credits_in, *credits_out;
     size_t memory_size;
     struct {
         uint64_t in, credits_in;
         uint32_t rkey, rx_depth;
     } remote;
-    char lost[1024]; /* why the manager took the QPs away */
+    const char *lost; /* why the manager took the QPs away; or NULL */
 
     /* For traffic.c. */
-    struct ibv_send_wr *list;
-    struct ibv_sge piece;
+    struct ibv_send_wr *list; /* as many as -l posts in one call */
+    struct ibv_sge sge;
     uint64_t probes_heard;
     unsigned empty_polls;
-    double next_look;
+    double next_check;
 };
 
 /* Finds a wrong device, port or GID before anyone waits for us. */

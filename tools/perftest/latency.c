@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Nothing sends a lost datagram again. */
+/* Nothing sends a lost datagram again, so the test fails if an answer takes this long. */
 #define DATAGRAM_SECONDS 5.0
 
 /* A write is noticed by its last byte, which changes every time. */
@@ -61,12 +61,14 @@ static double round_trip(struct pingpong *pingpong, double start)
     while (!has_arrived(pingpong))
         if (traffic_wait(ctx) && ctx->params->connection == CONNECTION_UD &&
             now() > start + DATAGRAM_SECONDS)
-            give_up(STATUS_FAULT, "a datagram to or from %s was lost: no answer came in %.0f s",
+            give_up(STATUS_FAULT,
+                    "a datagram to or from %s was lost: no answer came in %.0f s. `wireup check` "
+                    "tests the path",
                     remotes[0].name, DATAGRAM_SECONDS);
     return now();
 }
 
-/* Until the client's figures come. */
+/* Answers each message until the client sends its result. */
 static void answer(struct pingpong *pingpong)
 {
     for (;;) {

@@ -129,8 +129,7 @@ static bool run(struct perftest_context *ctx)
 }
 
 /* Soft-iWARP raises SIGPIPE in a send to a side that has just died, and we must live to report
- * that. A standard output that nobody reads still ends us, as it does any command before `|
- * head`. */
+ * that. If nobody reads our standard output, as after `| head`, the signal still ends us. */
 static void on_sigpipe(int number)
 {
     struct pollfd output = {.fd = STDOUT_FILENO};

@@ -5,23 +5,11 @@
 #include "common/save.h"
 #include "common/terminal.h"
 
-#include "util/text.h"
-
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { RULE_WIDTH = 87, BANNER_LINES_MAX = 20, COLUMNS_MAX = 9 };
-
-struct banner_line {
-    const char *label, *key, *unit; /* only numbers have a unit, if an empty one */
-    char value[80];
-};
-
-struct banner {
-    struct banner_line each[BANNER_LINES_MAX];
-    int count;
-};
+enum { RULE_WIDTH = 87, COLUMNS_MAX = 9 };
 
 struct result_column {
     const char *heading, *key;
@@ -40,21 +28,33 @@ static void print_rule(void)
     putchar('\n');
 }
 
-static void add_text(struct banner *banner, const char *label, const char *key, const char *value)
+static void write_text(FILE *file, const char *text)
 {
-    struct banner_line *line = &banner->each[banner->count++];
+    json_t *string = json_string(text);
 
-    *line = (struct banner_line){.label = label, .key = key};
-    text_copy(line->value, sizeof line->value, value);
+    if (!string || json_dumpf(string, file, JSON_ENCODE_ANY) < 0)
+        fputs("null", file);
+    json_decref(string);
 }
 
-static void add_number(struct banner *banner, const char *label, const char *key, long value,
-                       const char *unit)
+/* One line of the banner, or of the JSON unless `json` is NULL. */
+static void show_text(FILE *json, const char *label, const char *key, const char *value)
 {
-    struct banner_line *line = &banner->each[banner->count++];
+    if (json) {
+        fprintf(json, ",\n\"%s\": ", key);
+        write_text(json, value);
+    } else {
+        printf(" %-16s: %s\n", label, value);
+    }
+}
 
-    *line = (struct banner_line){.label = label, .key = key, .unit = unit};
-    snprintf(line->value, sizeof line->value, "%ld", value);
+static void show_number(FILE *json, const char *label, const char *key, long value,
+                        const char *unit)
+{
+    if (json)
+        fprintf(json, ",\n\"%s\": %ld", key, value);
+    else
+        printf(" %-16s: %ld%s\n", label, value, unit);
 }
 
 static struct words title(const struct perftest_params *params, char space)
@@ -71,39 +71,38 @@ static struct words title(const struct perftest_params *params, char space)
     return words;
 }
 
-static void fill_banner(const struct perftest_context *ctx, struct banner *banner)
+static void show_test_info(const struct perftest_context *ctx, FILE *json)
 {
     const struct perftest_params *params = ctx->params;
     struct ibv_device *device = ctx->pd->context->device;
 
-    banner->count = 0;
-    add_text(banner, "Dual-port", "Dual_port", "OFF");
-    add_text(banner, "Device", "Device", ibv_get_device_name(device));
-    add_number(banner, "Number of qps", "Number_of_qps", params->qps, "");
-    add_text(banner, "Transport type", "Transport_type", context_is_iwarp(ctx) ? "IW" : "IB");
-    add_text(banner, "Connection type", "Connection_type", connection_names[params->connection]);
-    add_text(banner, "Using SRQ", "Using_SRQ", params->connection == CONNECTION_XRC ? "ON" : "OFF");
-    add_text(banner, "PCIe relax order", "PCIe_relax_order", "OFF");
-    add_text(banner, "ibv_wr* API", "ibv_wr_API", "OFF");
+    show_text(json, "Dual-port", "Dual_port", "OFF");
+    show_text(json, "Device", "Device", ibv_get_device_name(device));
+    show_number(json, "Number of qps", "Number_of_qps", params->qps, "");
+    show_text(json, "Transport type", "Transport_type", context_is_iwarp(ctx) ? "IW" : "IB");
+    show_text(json, "Connection type", "Connection_type", connection_names[params->connection]);
+    show_text(json, "Using SRQ", "Using_SRQ", params->connection == CONNECTION_XRC ? "ON" : "OFF");
+    show_text(json, "PCIe relax order", "PCIe_relax_order", "OFF");
+    show_text(json, "ibv_wr* API", "ibv_wr_API", "OFF");
     if (ctx->sends)
-        add_number(banner, "TX depth", "TX_depth", params->tx_depth, "");
+        show_number(json, "TX depth", "TX_depth", params->tx_depth, "");
     if (ctx->receives)
-        add_number(banner, "RX depth", "RX_depth", params->rx_depth, "");
+        show_number(json, "RX depth", "RX_depth", params->rx_depth, "");
     if (params->post_list > 1)
-        add_number(banner, "Post List", "Post_List", params->post_list, "");
+        show_number(json, "Post List", "Post_List", params->post_list, "");
     if (!params->latency)
-        add_number(banner, "CQ Moderation", "CQ_Moderation", params->moderation, "");
-    add_number(banner, "Mtu", "Mtu", ctx->mtu, "[B]");
-    add_text(banner, "Link type", "Link_type",
-             ctx->port.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "IB");
+        show_number(json, "CQ Moderation", "CQ_Moderation", params->moderation, "");
+    show_number(json, "Mtu", "Mtu", ctx->mtu, "[B]");
+    show_text(json, "Link type", "Link_type",
+              ctx->port.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "IB");
     if (ctx->gid_index != UNSET)
-        add_number(banner, "GID index", "GID_index", ctx->gid_index, "");
+        show_number(json, "GID index", "GID_index", ctx->gid_index, "");
     if (params->verb == VERB_READ)
-        add_number(banner, "Outstand reads", "Outstand_reads", ctx->reads, "");
+        show_number(json, "Outstand reads", "Outstand_reads", ctx->reads, "");
     else
-        add_number(banner, "Max inline data", "Max_inline_data", ctx->inline_size, "[B]");
-    add_text(banner, "rdma_cm QPs", "rdma_cm_QPs", ctx->by_rdma_cm ? "ON" : "OFF");
-    add_text(banner, "Data ex. method", "Data_ex_method", "Ethernet");
+        show_number(json, "Max inline data", "Max_inline_data", ctx->inline_size, "[B]");
+    show_text(json, "rdma_cm QPs", "rdma_cm_QPs", ctx->by_rdma_cm ? "ON" : "OFF");
+    show_text(json, "Data ex. method", "Data_ex_method", "Ethernet");
 }
 
 double output_bandwidth(const struct perftest_params *params, long size, double rate)
@@ -161,15 +160,11 @@ void output_waiting(const struct perftest_params *params)
 
 void output_banner(const struct perftest_context *ctx)
 {
-    struct banner banner;
-
     if (ctx->params->bare != UNSET)
         return;
-    fill_banner(ctx, &banner);
     print_rule();
     printf("%20s%s\n", "", title(ctx->params, ' ').text);
-    for (const struct banner_line *line = banner.each; line < banner.each + banner.count; line++)
-        printf(" %-16s: %s%s\n", line->label, line->value, line->unit ? line->unit : "");
+    show_test_info(ctx, NULL);
     print_rule();
 }
 
@@ -219,15 +214,6 @@ static void print_result(const struct result_row *row, const struct remote_side 
     putchar('\n');
 }
 
-static void write_text(FILE *file, const char *text)
-{
-    json_t *string = json_string(text);
-
-    if (!string || json_dumpf(string, file, JSON_ENCODE_ANY) < 0)
-        fputs("null", file);
-    json_decref(string);
-}
-
 /* The keys differ from those of "results", which scripts find with awk. */
 static void write_receivers(FILE *file, const struct result_row *row)
 {
@@ -252,17 +238,9 @@ static void write_json(FILE *file, const void *arg)
     const struct result_row *row = arg;
     const struct perftest_params *params = row->ctx->params;
     struct result_columns columns = columns_of(params, row->size, &row->result);
-    struct banner banner;
 
-    fill_banner(row->ctx, &banner);
     fprintf(file, "{\n\"test_info\": {\n\"test\": \"%s\"", title(params, '_').text);
-    for (const struct banner_line *line = banner.each; line < banner.each + banner.count; line++) {
-        fprintf(file, ",\n\"%s\": ", line->key);
-        if (line->unit)
-            fputs(line->value, file);
-        else
-            write_text(file, line->value);
-    }
+    show_test_info(row->ctx, file);
     fputs("\n},\n\"results\": {\n", file);
     for (const struct result_column *column = columns.each; column->key; column++)
         fprintf(file, "\"%s\": %.*f%s\n", column->key, column->decimals, column->value,

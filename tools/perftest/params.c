@@ -3,10 +3,9 @@
 
 #include "common/perftest_names.h"
 #include "common/save.h"
-
+#include "net/group_address.h"
 #include "util/text.h"
 
-#include <arpa/inet.h>
 #include <getopt.h>
 #include <limits.h>
 #include <math.h>
@@ -113,30 +112,19 @@ static bool applies(const struct perftest_flag *flag, const struct perftest_para
     return flag->tests & 1 << params->verb && flag->tests & (params->latency ? LAT : BW);
 }
 
-static struct words spelling(const struct perftest_flag *flag)
+static const char *spelling(const struct perftest_flag *flag)
 {
-    struct words words = {""};
-
-    if (flag->letter)
-        text_append(words.text, sizeof words.text, "-%c, ", flag->letter);
-    text_append(words.text, sizeof words.text, "--%s", flag->name);
-    return words;
+    return flag->letter ? keep_format("-%c, --%s", flag->letter, flag->name)
+                        : keep_format("--%s", flag->name);
 }
 
 static bool read_number(const struct perftest_flag *flag, const char *text, long *value)
 {
-    char digits[32];
-    size_t length = strlen(text);
-    long unit = 1;
-
-    if (!length || length >= sizeof digits)
-        return false;
-    if (flag->form == SIZE)
-        unit = text[length - 1] == 'K' ? 1 << 10 : text[length - 1] == 'M' ? 1 << 20 : 1;
-    text_copy(digits, length + (unit == 1), text);
     char *end;
-    *value = strtol(digits, &end, 0); /* scripts write traffic classes in hexadecimal */
-    if (end == digits || *end || *value < flag->least || *value > flag->most / unit)
+
+    *value = strtol(text, &end, 0); /* scripts write traffic classes in hexadecimal */
+    long unit = flag->form != SIZE ? 1 : *end == 'K' ? KIB : *end == 'M' ? MIB : 1;
+    if (end == text || end[unit > 1] || *value < flag->least || *value > flag->most / unit)
         return false;
     *value *= unit;
     return true;
@@ -158,7 +146,7 @@ static void take(struct perftest_params *params, const struct perftest_flag *fla
     char *end;
 
     if (!applies(flag, params))
-        params_refuse(params, "%s is not for this test: see --help", spelling(flag).text);
+        params_refuse(params, "%s is not for this test: see --help", spelling(flag));
     switch (flag->form) {
     case SWITCH:
         *(bool *)field = true;
@@ -169,18 +157,17 @@ static void take(struct perftest_params *params, const struct perftest_flag *fla
     case REAL:
         *(double *)field = strtod(text, &end);
         if (end == text || *end || !isfinite(*(double *)field) || *(double *)field < 0)
-            params_refuse(params, "%s takes a number, not \"%s\"", spelling(flag).text, text);
+            params_refuse(params, "%s takes a number, not \"%s\"", spelling(flag), text);
         break;
     case CHOICE:
         if ((*(long *)field = read_choice(flag->value, text)) == UNSET)
-            params_refuse(params, "%s %s is not supported: it takes one of %s", spelling(flag).text,
+            params_refuse(params, "%s %s is not supported: it takes one of %s", spelling(flag),
                           text, flag->value);
         break;
     default:
         if (!read_number(flag, text, field))
-            params_refuse(params, "%s takes %ld to %ld%s, not \"%s\"", spelling(flag).text,
-                          flag->least, flag->most,
-                          flag->form == SIZE ? ", with K or M if you like" : "", text);
+            params_refuse(params, "%s takes %ld to %ld%s, not \"%s\"", spelling(flag), flag->least,
+                          flag->most, flag->form == SIZE ? ", with K or M if you like" : "", text);
     }
 }
 
@@ -200,7 +187,7 @@ static _Noreturn void refuse_flag(const struct perftest_params *params, const ch
     const struct perftest_flag *known = flag_with(optopt);
 
     if (known)
-        params_refuse(params, "%s %s", spelling(known).text,
+        params_refuse(params, "%s %s", spelling(known),
                       known->form == SWITCH ? "takes no value" : "needs a value");
     if (optopt)
         params_refuse(params, "-%c is not supported: --help lists what is", optopt);
@@ -247,11 +234,11 @@ static void params_print_help(const struct perftest_params *params)
     puts("\nTakes perftest's flags and prints its table. Both sides must run wireup.\n\n"
          "Options, with their defaults:");
     for (const struct perftest_flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
-        struct words shown = spelling(flag);
+        const char *shown = spelling(flag);
         if (flag->value)
-            text_append(shown.text, sizeof shown.text, "=%s", flag->value);
+            shown = keep_format("%s=%s", shown, flag->value);
         if (applies(flag, params))
-            printf("  %-27s %s\n", shown.text, flag->help);
+            printf("  %-27s %s\n", shown, flag->help);
     }
 }
 
@@ -281,37 +268,20 @@ static void at_most(long *value, long most)
         *value = most;
 }
 
-/* perftest's own form: 16 numbers with colons between them. */
-static bool read_mgid(const char *text, struct in6_addr *group)
-{
-    for (int i = 0; i < 16; i++) {
-        char *end;
-        long byte = strtol(text, &end, strncasecmp(text, "0x", 2) ? 10 : 16);
-        if (end == text || byte < 0 || byte > 255 || *end != (i < 15 ? ':' : '\0'))
-            return false;
-        group->s6_addr[i] = (uint8_t)byte;
-        text = end + 1;
-    }
-    return true;
-}
-
+/* Answers go to a second group, which differs from the first in its last bit. */
 static void choose_groups(struct perftest_params *params)
 {
-    const char *text = params->mgid ? params->mgid : DEFAULT_GROUP;
-    struct in6_addr group = {.s6_addr = {[10] = 0xff, 0xff}};
-    uint8_t *ipv4 = &group.s6_addr[12];
+    const char *given = params->mgid ? params->mgid : DEFAULT_GROUP;
+    char text[ADDRESS_TEXT_MAX];
+    struct group_address group;
 
-    bool read = inet_pton(AF_INET, text, ipv4) == 1 || inet_pton(AF_INET6, text, &group) == 1 ||
-                read_mgid(text, &group);
-    bool is_ipv4 = IN6_IS_ADDR_V4MAPPED(&group);
-    if (!read || !(is_ipv4 ? *ipv4 >> 4 == 0xe : IN6_IS_ADDR_MULTICAST(&group)))
+    if (group_address_parse(given, &group) < 0 || group.port != GROUP_PORT || *group.zone)
         params_refuse(params,
                       "-M takes a multicast group, as an IP address or as 16 bytes with colons, "
                       "not \"%s\"",
-                      text);
-    for (int i = 0; i < 2; i++, group.s6_addr[15] ^= 1)
-        inet_ntop(is_ipv4 ? AF_INET : AF_INET6, is_ipv4 ? ipv4 : group.s6_addr, params->groups[i],
-                  sizeof params->groups[i]);
+                      given);
+    for (int i = 0; i < 2; i++, group.bytes[15] ^= 1)
+        params->groups[i] = keep_text(group_address_text(&group, text));
 }
 
 static void resolve_connection(struct perftest_params *params)
@@ -326,7 +296,7 @@ static void resolve_connection(struct perftest_params *params)
         refuse_if(params, params->rdma_cm, "-g makes no connection: leave out -R");
         choose_groups(params);
     }
-    refuse_if(params, params->mgid && !params->multicast, "-M needs -g");
+    refuse_if(params, params->mgid && !params->multicast, "-M needs -g, which turns multicast on");
     refuse_if(params, params->server_count > 1 && (!params->multicast || params->latency),
               "give one server; only ib_send_bw -g takes several");
     refuse_if(params, params->connection == CONNECTION_UD && params->verb != VERB_SEND,
@@ -338,7 +308,7 @@ static void resolve_connection(struct perftest_params *params)
     if (params->connection == CONNECTION_UD && params->qp_timeout != UNSET)
         say("-u has no effect with -c UD, which sends nothing again");
     refuse_if(params, params->connection == CONNECTION_XRC && params->rdma_cm,
-              "-c XRC cannot be connected by -R");
+              "-c XRC cannot be connected by -R: leave out -R");
     refuse_if(params, params->mtu != UNSET && params->mtu & (params->mtu - 1),
               "-m takes 256, 512, 1024, 2048 or 4096");
 }
@@ -351,16 +321,19 @@ static void resolve_length(struct perftest_params *params)
         params->margin = 0;
     }
     if (params->duration == UNSET) {
-        refuse_if(params, params->margin != UNSET, "-f needs -D");
+        refuse_if(params, params->margin != UNSET,
+                  "-f needs -D, the duration whose ends it leaves out");
         set_default(&params->iterations,
                     params->verb == VERB_WRITE && !params->latency ? 5000 : 1000);
         return;
     }
     set_default(&params->margin, params->duration / 4);
-    refuse_if(params, 2 * params->margin >= params->duration, "-f leaves nothing of -D to measure");
-    refuse_if(params, params->all_sizes, "-a does not go with -D or --run_infinitely");
+    refuse_if(params, 2 * params->margin >= params->duration,
+              "-f leaves nothing of -D to measure: make it less than half of -D");
+    refuse_if(params, params->all_sizes,
+              "-a does not go with -D or --run_infinitely: give one size with -s");
     refuse_if(params, params->sorted_samples || params->unsorted_samples,
-              "-H and -U do not go with -D or --run_infinitely");
+              "-H and -U do not go with -D or --run_infinitely: give a count with -n");
     if (params->iterations != UNSET)
         say("-n has no effect in a run that is timed");
     params->iterations = UNSET;
@@ -374,7 +347,8 @@ static void resolve_queues(struct perftest_params *params)
     if (!params->size_given)
         params->size = params->all_sizes ? LARGEST_OF_ALL : params->latency ? 2 : 65536;
     set_default(&params->tx_depth, params->latency ? 1 : 128);
-    refuse_if(params, params->post_list > params->tx_depth, "-l is more than the depth, -t");
+    refuse_if(params, params->post_list > params->tx_depth,
+              "-l is more than the depth, -t: lower -l or raise -t");
     refuse_if(params,
               params->post_list > 1 && params->moderation != UNSET &&
                   params->post_list % params->moderation,
@@ -415,20 +389,14 @@ void params_read(struct perftest_params *params, char **words)
 {
     int index = perftest_index(words[0]);
 
-    *params = (struct perftest_params){.name = basename(words[0]),
-                                       .verb = index / 2,
-                                       .latency = index % 2,
-                                       .port = 18515,
-                                       .qp_timeout = UNSET,
-                                       .qps = 1,
-                                       .rx_depth = 512,
-                                       .post_list = 1};
-    params->ib_port = params->gid_index = params->mtu = params->traffic_class =
-        params->service_level = UNSET;
-    params->reads = params->connection = params->size = params->iterations = params->duration =
-        UNSET;
-    params->margin = params->tx_depth = params->moderation = params->inline_size = params->bare =
-        UNSET;
+    *params = (struct perftest_params){
+        .name = basename(words[0]), .verb = index / 2, .latency = index % 2};
+    for (const struct perftest_flag *flag = flags; flag < flags + COUNT_OF(flags); flag++)
+        if (flag->form == NUMBER || flag->form == SIZE || flag->form == CHOICE)
+            *(long *)((char *)params + flag->offset) = UNSET;
+    params->port = 18515;
+    params->qps = params->post_list = 1;
+    params->rx_depth = 512;
     params_parse(params, words);
     if (params->help)
         params_print_help(params);
@@ -442,13 +410,9 @@ void params_read(struct perftest_params *params, char **words)
     resolve_output(params);
 }
 
-static struct words number(long value)
+static const char *number(long value)
 {
-    struct words words = {"unset"};
-
-    if (value != UNSET)
-        snprintf(words.text, sizeof words.text, "%ld", value);
-    return words;
+    return value == UNSET ? "unset" : keep_format("%ld", value);
 }
 
 static const char *on_or_off(bool value)
@@ -461,9 +425,9 @@ void params_to_compare(const struct perftest_params *params, char *text, size_t 
     snprintf(text, capacity,
              "the test=%s\n-a=%s\n-s=%ld\n-n=%s\n-D=%s\n-f=%s\n--run_infinitely=%s\n-b=%s\n-q=%ld\n"
              "-c=%s\n-R=%s\n-g=%s\n-M=%s\n",
-             params->name, on_or_off(params->all_sizes), params->size,
-             number(params->iterations).text, number(params->duration).text,
-             number(params->margin).text, on_or_off(params->endless), on_or_off(params->both_ways),
-             params->qps, connection_names[params->connection], on_or_off(params->rdma_cm),
-             on_or_off(params->multicast), params->multicast ? params->groups[0] : "unset");
+             params->name, on_or_off(params->all_sizes), params->size, number(params->iterations),
+             number(params->duration), number(params->margin), on_or_off(params->endless),
+             on_or_off(params->both_ways), params->qps, connection_names[params->connection],
+             on_or_off(params->rdma_cm), on_or_off(params->multicast),
+             params->multicast ? params->groups[0] : "unset");
 }

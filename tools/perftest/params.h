@@ -2,9 +2,7 @@
 #ifndef WIREUP_TOOLS_PERFTEST_PARAMS_H
 #define WIREUP_TOOLS_PERFTEST_PARAMS_H
 
-#include "common/common.h"
-
-#include <netinet/in.h>
+#include "common/string_set.h"
 
 enum verb { VERB_SEND, VERB_WRITE, VERB_READ };
 enum qp_kind { CONNECTION_RC, CONNECTION_UD, CONNECTION_XRC };
@@ -23,16 +21,16 @@ struct perftest_params {
 
     const char *device;
     long port, ib_port, gid_index, mtu, traffic_class, service_level, qp_timeout, reads;
-    long connection;
+    long connection; /* an enum qp_kind */
     bool rdma_cm, multicast;
     const char *mgid;
-    char groups[2][INET6_ADDRSTRLEN]; /* to the server, and back */
+    const char *groups[2]; /* for multicast: to the server, and back */
 
     long size, iterations, duration, margin, qps;
     long tx_depth, rx_depth, moderation, post_list, inline_size;
     bool all_sizes, size_given, endless, both_ways, warm_up;
 
-    long bare;
+    long bare; /* --output: an enum bare_output */
     bool gbits, no_peak, sorted_samples, unsorted_samples, json;
     const char *json_file;
     double least_bandwidth, least_rate;

@@ -3,8 +3,8 @@
 
 #include "net/address.h"
 #include "util/error.h"
-#include "util/text.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -38,7 +38,7 @@ static void lose_remote(struct remote_side *remote, const char *why)
         exit(STATUS_CANNOT_RUN);
 }
 
-static bool has_sent(struct remote_side *remote, int timeout_ms)
+bool remote_check(struct remote_side *remote, int timeout_ms)
 {
     char text[ERROR_MAX] = "";
     wu_status status;
@@ -53,14 +53,9 @@ static bool has_sent(struct remote_side *remote, int timeout_ms)
     return rc == 0 && !remote->gone;
 }
 
-void remote_check(struct remote_side *remote, int timeout_ms)
-{
-    has_sent(remote, timeout_ms);
-}
-
 static bool receive(struct remote_side *remote, int tag, void *bytes, size_t size, int timeout_ms)
 {
-    if (!has_sent(remote, timeout_ms))
+    if (!remote_check(remote, timeout_ms))
         return false;
     if (wu_recv(remote->job, remote->rank, tag, bytes, size, NULL) < 0)
         lose_remote(remote, wu_error());
@@ -110,15 +105,15 @@ void remotes_barrier(const struct perftest_params *params)
 }
 
 /* "root=" and the server, with -p unless it has a port of its own. */
-static char *root_setting(const struct perftest_params *params, const char *host)
+static const char *root_setting(const struct perftest_params *params, const char *host)
 {
     struct host_port endpoint;
     struct address address;
     bool bare_ipv6 = strchr(host, ':') && address_from_text(host, 1, &address);
     bool has_port = !bare_ipv6 && strstr(host, *host == '[' ? "]:" : ":");
-    char *root = has_port    ? new_text("root=%s", host)
-                 : bare_ipv6 ? new_text("root=[%s]:%ld", host, params->port)
-                             : new_text("root=%s:%ld", host, params->port);
+    const char *root = has_port    ? keep_format("root=%s", host)
+                       : bare_ipv6 ? keep_format("root=[%s]:%ld", host, params->port)
+                                   : keep_format("root=%s:%ld", host, params->port);
 
     if (!host_port_parse(root + strlen("root="), &endpoint) || !endpoint.port ||
         (runs_as_client(params) && !*endpoint.host))
@@ -126,8 +121,9 @@ static char *root_setting(const struct perftest_params *params, const char *host
     return root;
 }
 
-static void join(struct remote_side *remote, const struct perftest_params *params, const char *root)
+static void join(struct remote_side *remote, const struct perftest_params *params)
 {
+    const char *root = root_setting(params, remote->host);
     bool is_client = runs_as_client(params);
     const char *settings[] = {is_client ? "rank=1" : "rank=0",
                               root,
@@ -148,8 +144,7 @@ static void join(struct remote_side *remote, const struct perftest_params *param
                 root + strlen("root="), wu_error());
     remote->rank = !is_client;
     const char *host = is_client ? remote->host : wu_peer_info(remote->job, remote->rank, "host");
-    snprintf(remote->name, sizeof remote->name, "the %s %s", is_client ? "server" : "client",
-             host ? host : "");
+    remote->name = keep_format("the %s %s", is_client ? "server" : "client", or_empty(host));
 }
 
 static bool params_agree(const struct remote_side *remote, char *ours, char *theirs)
@@ -189,19 +184,18 @@ static void compare_params(const struct perftest_params *params)
 void remotes_join(const struct perftest_params *params)
 {
     size_t count = runs_as_client(params) ? (size_t)params->server_count : 1;
-    char **roots = allocate(count + 1, sizeof *roots);
 
     remotes = allocate(count, sizeof *remotes);
     for (size_t i = 0; i < count; i++) {
         remotes[i].host = runs_as_client(params) ? params->servers[i] : "";
-        roots[i] = root_setting(params, remotes[i].host);
+        const char *root = root_setting(params, remotes[i].host);
         for (size_t earlier = 0; earlier < i; earlier++)
-            if (strcmp(roots[earlier], roots[i]) == 0)
-                params_refuse(params, "the server %s is named twice", remotes[i].host);
+            if (strcmp(root_setting(params, remotes[earlier].host), root) == 0)
+                params_refuse(params, "the server %s is named twice: name it once",
+                              remotes[i].host);
     }
     for (; (size_t)remote_count < count; remote_count++)
-        join(&remotes[remote_count], params, roots[remote_count]);
-    free_words(roots);
+        join(&remotes[remote_count], params);
     compare_params(params);
 }
 

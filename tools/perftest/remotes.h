@@ -26,9 +26,9 @@ union control_message {
 struct remote_side {
     wu_job *job;
     int rank;
-    char name[300];
+    const char *name;              /* such as "the server n1" */
     const char *host;              /* as on the command line */
-    bool gone;                     /* only while others are left */
+    bool gone;                     /* it has stopped, and the test goes on with the others */
     union control_message message; /* the last that it sent */
 };
 
@@ -54,8 +54,8 @@ void remotes_receive(void);
  * ended. */
 bool remote_receive(struct remote_side *remote, int timeout_ms);
 
-/* Notices a remote side's end, and leaves its messages for later. */
-void remote_check(struct remote_side *remote, int timeout_ms);
+/* As remote_receive, but leaves the message for later. */
+bool remote_check(struct remote_side *remote, int timeout_ms);
 
 /* The server comes out first, so it is polling when the client's first message arrives. */
 void remotes_barrier(const struct perftest_params *params);

@@ -10,7 +10,7 @@
 enum { BATCH = 16, POLLS_BEFORE_YIELD = 1024, PROBE_MS = 10, WAIT_FOR_CAUSE_MS = 200 };
 enum work_kind { WORK_SEND = 1, WORK_RECEIVE, WORK_CREDIT };
 
-#define LOOK_SECONDS 0.001
+#define CHECK_SECONDS 0.001
 #define PROBE_SECONDS 3.0
 
 static uint64_t work_id(const struct perftest_context *ctx, const struct perftest_lane *lane,
@@ -36,7 +36,7 @@ static uint32_t header_size(const struct perftest_context *ctx)
 
 void traffic_check_qps(const struct perftest_context *ctx)
 {
-    if (!*ctx->lost)
+    if (!ctx->lost)
         return;
     remote_check(&remotes[0], WAIT_FOR_CAUSE_MS);
     give_up(STATUS_FAULT, "%s", ctx->lost);
@@ -52,10 +52,10 @@ static _Noreturn void fail_work(const char *what, const char *why)
 
 static void post_receive(struct perftest_context *ctx, struct perftest_lane *lane)
 {
-    struct ibv_sge piece = {(uintptr_t)ctx->in, (uint32_t)ctx->largest + header_size(ctx),
-                            ctx->mr->lkey};
+    struct ibv_sge sge = {(uintptr_t)ctx->in, (uint32_t)ctx->largest + header_size(ctx),
+                          ctx->mr->lkey};
     struct ibv_recv_wr *bad,
-        wr = {.wr_id = work_id(ctx, lane, WORK_RECEIVE, 1), .sg_list = &piece, .num_sge = 1};
+        wr = {.wr_id = work_id(ctx, lane, WORK_RECEIVE, 1), .sg_list = &sge, .num_sge = 1};
 
     int error = lane->xrc_srq ? ibv_post_srq_recv(lane->xrc_srq, &wr, &bad)
                               : ibv_post_recv(lane->qp, &wr, &bad);
@@ -79,10 +79,10 @@ static void return_credit(struct perftest_context *ctx, struct perftest_lane *la
 
     if (lane->credit_in_flight || due == ctx->credits_out[index])
         return;
-    struct ibv_sge piece = {(uintptr_t)&ctx->credits_out[index], 1, ctx->mr->lkey};
+    struct ibv_sge sge = {(uintptr_t)&ctx->credits_out[index], 1, ctx->mr->lkey};
     struct ibv_send_wr wr = lane->address;
     wr.wr_id = work_id(ctx, lane, WORK_CREDIT, 0);
-    wr.sg_list = &piece;
+    wr.sg_list = &sge;
     wr.num_sge = 1;
     wr.opcode = IBV_WR_RDMA_WRITE;
     wr.send_flags = IBV_SEND_SIGNALED;
@@ -109,7 +109,7 @@ bool traffic_has_room(struct perftest_context *ctx, struct perftest_lane *lane, 
 
 void traffic_set_size(struct perftest_context *ctx, long size)
 {
-    ctx->piece = (struct ibv_sge){(uintptr_t)ctx->out, (uint32_t)size, ctx->mr->lkey};
+    ctx->sge = (struct ibv_sge){(uintptr_t)ctx->out, (uint32_t)size, ctx->mr->lkey};
 }
 
 void traffic_post(struct perftest_context *ctx, struct perftest_lane *lane, long count, bool last)
@@ -117,14 +117,14 @@ void traffic_post(struct perftest_context *ctx, struct perftest_lane *lane, long
     static const enum ibv_wr_opcode opcodes[] = {[VERB_SEND] = IBV_WR_SEND,
                                                  [VERB_WRITE] = IBV_WR_RDMA_WRITE,
                                                  [VERB_READ] = IBV_WR_RDMA_READ};
-    uint32_t size = ctx->piece.length;
+    uint32_t size = ctx->sge.length;
 
     for (struct ibv_send_wr *wr = ctx->list, *final = wr + count - 1; wr <= final; wr++) {
         wr->wr = lane->address.wr;
         wr->qp_type = lane->address.qp_type;
         wr->wr_id = work_id(ctx, lane, WORK_SEND, ++lane->unsignalled);
         wr->next = wr < final ? wr + 1 : NULL;
-        wr->sg_list = &ctx->piece;
+        wr->sg_list = &ctx->sge;
         wr->num_sge = size > 0;
         wr->opcode = opcodes[ctx->params->verb];
         wr->send_flags = size && size <= ctx->inline_size ? IBV_SEND_INLINE : 0;
@@ -137,7 +137,8 @@ void traffic_post(struct perftest_context *ctx, struct perftest_lane *lane, long
     post_send(lane, ctx->list);
 }
 
-static void take(struct perftest_context *ctx, const struct ibv_wc *wc, struct reaped *reaped)
+static void take_completion(struct perftest_context *ctx, const struct ibv_wc *wc,
+                            struct reaped *reaped)
 {
     struct perftest_lane *lane = &ctx->lanes[(uint32_t)wc->wr_id >> 8];
     enum work_kind work = wc->wr_id & 0xff;
@@ -153,7 +154,7 @@ static void take(struct perftest_context *ctx, const struct ibv_wc *wc, struct r
         /* A datagram of another size is a probe, is late, or comes from another program. */
         uint32_t size = wc->byte_len - header_size(ctx);
         ctx->probes_heard += size == 0;
-        reaped->received += size && size == ctx->piece.length;
+        reaped->received += size && size == ctx->sge.length;
         lane->received++;
         post_receive(ctx, lane);
     } else {
@@ -174,7 +175,7 @@ struct reaped traffic_reap(struct perftest_context *ctx)
     if (count)
         ctx->empty_polls = 0;
     for (int i = 0; i < count; i++)
-        take(ctx, &wcs[i], &reaped);
+        take_completion(ctx, &wcs[i], &reaped);
     return reaped;
 }
 
@@ -184,9 +185,9 @@ bool traffic_idle(struct perftest_context *ctx)
     if (++ctx->empty_polls % POLLS_BEFORE_YIELD)
         return false;
     sched_yield();
-    if (now() < ctx->next_look)
+    if (now() < ctx->next_check)
         return false;
-    ctx->next_look = now() + LOOK_SECONDS;
+    ctx->next_check = now() + CHECK_SECONDS;
     return true;
 }
 
@@ -218,8 +219,9 @@ static void reap_probes(struct perftest_context *ctx)
 }
 
 /* A join may end before the switches forward the group. Empty datagrams go out until every side has
- * said that it receives them, or has timed out: the results then show it as deaf. The client says
- * so last, so that no server stops taking probes while they still use up its receives. */
+ * said that it receives them, or has timed out: the results then show that it received nothing. The
+ * client says so last, so that no server stops taking probes while they still use up its receives.
+ */
 static void probe_groups(struct perftest_context *ctx)
 {
     double deadline = now() + PROBE_SECONDS;
@@ -231,8 +233,8 @@ static void probe_groups(struct perftest_context *ctx)
             traffic_post(ctx, ctx->lanes, 1, true);
         traffic_drain(ctx);
         reap_probes(ctx);
-        bool may_speak = !told && (!runs_as_client(ctx->params) || next == remote_count);
-        if (may_speak && (!ctx->receives || ctx->probes_heard || now() > deadline)) {
+        bool may_report = !told && (!runs_as_client(ctx->params) || next == remote_count);
+        if (may_report && (!ctx->receives || ctx->probes_heard || now() > deadline)) {
             remotes_send(NULL);
             told = true;
         } else if (next == remote_count) {

@@ -4,10 +4,8 @@
 #define WIREUP_CLI_LAUNCH_HOSTS_FORMATS_H
 
 #include "common/string_set.h"
-#include "launch/hosts/lines.h"
 #include "launch/hosts/list.h"
-
-#include <stdbool.h>
+#include "launch/hosts/plain_text.h"
 
 /* An Ansible inventory. */
 bool inventory_detect(struct lines lines);

@@ -111,8 +111,7 @@ static int take_words(struct host_list *list, char *text, const struct hostfile_
         rc = entries_add(list, word);
         /* A line of three names or more is no pair of a name and its address. */
         if (rc == 0 && traits && patterns++ && (traits->lines > 1 || patterns == 2))
-            rc = check_for_columns(traits, list->entries[first].name, list->entries[latest].name,
-                                   text);
+            rc = check_for_columns(traits, list->all[first].name, list->all[latest].name, text);
     }
     return rc;
 }

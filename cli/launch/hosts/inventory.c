@@ -20,7 +20,7 @@ struct inventory_node {
     const char *values[VARIABLES]; /* NULL if unset; they point into the file's text */
     bool inherited[VARIABLES];     /* its groups have been asked */
     ARRAY(int) groups;
-    char *name; /* of a host, as first spelt */
+    const char *name; /* of a host, as first spelt */
     int line;
 };
 
@@ -35,8 +35,8 @@ struct inventory {
     struct inventory_nodes hosts, groups;
     enum inventory_section section;
     int group;                  /* the section's */
-    struct inventory_node line; /* what the line in hand gives its hosts */
-    size_t mentions;
+    struct inventory_node line; /* what the current line gives its hosts */
+    size_t mentions;            /* of hosts so far, with repeats */
 };
 
 /* Adds it if it is new, which may move the others. */
@@ -49,10 +49,8 @@ static struct inventory_node *node_named(struct inventory_nodes *nodes, const ch
 
 static void free_nodes(struct inventory_nodes *nodes)
 {
-    for (size_t i = 0; i < nodes->list.count; i++) {
-        free(nodes->list.all[i].groups.all);
-        free(nodes->list.all[i].name);
-    }
+    array_each(node, nodes->list)
+        free(node->groups.all);
     free(nodes->list.all);
     string_set_free(&nodes->names);
 }
@@ -134,7 +132,8 @@ static int take_variable(struct inventory_node *node, char *word)
     return 0;
 }
 
-/* Everything is in the group "all", which yields to every other group. See add_host. */
+/* Everything is in the group "all", whose variables count only where no other group sets them. See
+ * add_host. */
 static void join_group(const struct inventory *inventory, struct inventory_node *node)
 {
     if (inventory->group != GROUP_ALL)
@@ -147,7 +146,7 @@ static void take_host(void *arg, const char *name)
     struct inventory_node *host = node_named(&inventory->hosts, names_canonical(name).text);
 
     if (!host->name)
-        host->name = new_text("%s", name);
+        host->name = keep_text(name);
     host->line = inventory->line.line;
     for (int i = 0; i < VARIABLES; i++)
         if (inventory->line.values[i])

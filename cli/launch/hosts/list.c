@@ -1,10 +1,8 @@
 /* A host list: adds entries to it, and reads it in whichever format it has. */
 #include "launch/hosts/list.h"
 
-#include "common/common.h"
 #include "launch/hosts/formats.h"
 #include "launch/hosts/names.h"
-#include "launch/hosts/plain_text.h"
 #include "util/error.h"
 #include "util/settings.h"
 #include "util/text.h"
@@ -29,108 +27,72 @@ static int read_slots(const char *text, int *slots)
     return 0;
 }
 
-static int refuse_repeat(const struct host_entry *entry, const char *attribute)
+/* The IGNORED ones are Hydra's. */
+enum host_attribute { SLOTS, MAX_SLOTS, PORT, USER, IGNORED, UNKNOWN };
+
+static enum host_attribute find_attribute(const char *name)
 {
-    return fail(EINVAL, "%s is given its %s twice: keep one", entry->name, attribute);
+    static const struct {
+        const char *name;
+        enum host_attribute meaning;
+    } known[] = {{"slots", SLOTS},  {"cpu", SLOTS},           {"count", SLOTS},
+                 {"np", SLOTS},     {"max_slots", MAX_SLOTS}, {"max-slots", MAX_SLOTS},
+                 {"port", PORT},    {"user", USER},           {"username", USER},
+                 {"ifhn", IGNORED}, {"binding", IGNORED}};
+
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (strcasecmp(name, known[i].name) == 0)
+            return known[i].meaning;
+    return UNKNOWN;
 }
 
-static int set_slots(struct host_entry *entry, const char *value)
+static int set_attribute(struct host_entry *entry, enum host_attribute attribute, const char *value)
 {
-    if (entry->slots != SLOTS_UNSET)
-        return refuse_repeat(entry, "slots");
-    return read_slots(value, &entry->slots);
-}
-
-static int set_max_slots(struct host_entry *entry, const char *value)
-{
-    if (entry->max_slots != SLOTS_UNSET)
-        return refuse_repeat(entry, "max_slots");
-    return read_slots(value, &entry->max_slots);
-}
-
-static int set_port(struct host_entry *entry, const char *value)
-{
+    static const char *const names[] = {"slots", "max_slots", "port", "user"};
+    const bool is_set[] = {entry->slots != SLOTS_UNSET, entry->max_slots != SLOTS_UNSET,
+                           entry->port != 0, entry->user != NULL};
     long port;
 
-    if (entry->port)
-        return refuse_repeat(entry, "port");
+    if (is_set[attribute])
+        return fail(EINVAL, "%s is given its %s twice: keep one", entry->name, names[attribute]);
+    if (attribute == USER)
+        return names_check_user(entry->user = keep_text(value));
+    if (attribute != PORT)
+        return read_slots(value, attribute == SLOTS ? &entry->slots : &entry->max_slots);
     if (!text_to_int(value, 1, UINT16_MAX, &port))
         return fail(EINVAL, "\"%.40s\" is not a port: give 1 to 65535", value);
     entry->port = (int)port;
     return 0;
 }
 
-static int set_user(struct host_entry *entry, const char *value)
-{
-    if (entry->user)
-        return refuse_repeat(entry, "user");
-    entry->user = new_text("%s", value);
-    return names_check_user(value);
-}
-
-static const struct host_attribute {
-    const char *name;
-    int (*set)(struct host_entry *entry,
-               const char *value); /* NULL for Hydra's, which are ignored */
-} attributes[] = {
-    {"slots", set_slots},
-    {"cpu", set_slots},
-    {"count", set_slots},
-    {"max_slots", set_max_slots},
-    {"max-slots", set_max_slots},
-    {"port", set_port},
-    {"user", set_user},
-    {"username", set_user},
-    {"np", set_slots},
-    {"ifhn", NULL},
-    {"binding", NULL},
-};
-
-static const struct host_attribute *find_attribute(const char *name)
-{
-    for (size_t i = 0; i < COUNT_OF(attributes); i++)
-        if (strcasecmp(name, attributes[i].name) == 0)
-            return &attributes[i];
-    return NULL;
-}
-
 bool entries_has_attribute(const char *name)
 {
-    return find_attribute(name) != NULL;
+    return find_attribute(name) != UNKNOWN;
 }
 
 int entries_set(struct host_list *list, size_t first, const char *name, const char *value)
 {
-    const struct host_attribute *found = find_attribute(name);
-    int rc;
+    enum host_attribute attribute = find_attribute(name);
 
-    if (!found)
+    if (attribute == UNKNOWN)
         return fail(EINVAL,
                     "\"%.40s=%.40s\" is neither a host name nor one of slots=, max_slots=, "
                     "port= and user=",
                     name, value);
     if (first == list->count)
-        return fail(EINVAL, "%s= has no host before it on its line", name);
-    if ((rc = names_check_length(value)) < 0)
-        return rc;
-    for (size_t i = first; rc == 0 && found->set && i < list->count; i++)
-        rc = found->set(&list->entries[i], value);
+        return fail(EINVAL, "%s= has no host before it on its line: put it after its host", name);
+    int rc = names_check_length(value);
+    for (size_t i = first; rc == 0 && attribute != IGNORED && i < list->count; i++)
+        rc = set_attribute(&list->all[i], attribute, value);
     return rc;
 }
 
 static void append(void *arg, const char *name)
 {
-    const struct addition *addition = arg;
-    struct host_list *list = addition->list;
+    struct addition *addition = arg;
 
-    if (list->count == list->capacity) {
-        list->capacity = 2 * list->capacity + 16;
-        list->entries = reallocate(list->entries, list->capacity, sizeof *list->entries);
-    }
-    struct host_entry *entry = &list->entries[list->count++];
-    *entry = addition->model;
-    entry->name = new_text("%s", name);
-    entry->user = entry->user ? new_text("%s", entry->user) : NULL;
+    addition->model.name = keep_text(name);
+    *ARRAY_ADD(*addition->list) = addition->model;
 }
 
 int entries_add(struct host_list *list, char *word)
@@ -141,8 +103,7 @@ int entries_add(struct host_list *list, char *word)
 
     if (at) {
         *at = '\0';
-        addition.model.user = word;
-        rc = names_check_user(word);
+        rc = set_attribute(&addition.model, USER, word);
         word = at + 1;
     }
     if (rc < 0 || (rc = names_cut_suffix(&word, &slots)) < 0)
@@ -156,12 +117,12 @@ int entries_add(struct host_list *list, char *word)
 int entries_finish(struct host_list *list, size_t first)
 {
     for (size_t i = first; i < list->count; i++) {
-        struct host_entry *entry = &list->entries[i];
+        struct host_entry *entry = &list->all[i];
         if (entry->slots == SLOTS_UNSET)
             entry->slots = entry->max_slots == SLOTS_UNSET ? 1 : entry->max_slots;
         if (entry->max_slots != SLOTS_UNSET && entry->slots > entry->max_slots)
-            return fail(EINVAL, "%s has slots=%d, which is above its max_slots=%d", entry->name,
-                        entry->slots, entry->max_slots);
+            return fail(EINVAL, "%s has slots=%d, which is above its max_slots=%d: lower slots",
+                        entry->name, entry->slots, entry->max_slots);
     }
     return 0;
 }
@@ -181,15 +142,9 @@ void entries_drop_repeats(struct host_list *list, size_t first)
     struct string_set seen = {0};
     size_t kept = first;
 
-    for (size_t i = first; i < list->count; i++) {
-        struct host_entry entry = list->entries[i];
-        if (first + (size_t)entry_number(&seen, &entry) == kept) {
-            list->entries[kept++] = entry;
-        } else {
-            free(entry.name);
-            free(entry.user);
-        }
-    }
+    for (size_t i = first; i < list->count; i++)
+        if (first + (size_t)entry_number(&seen, &list->all[i]) == kept)
+            list->all[kept++] = list->all[i];
     list->count = kept;
     string_set_free(&seen);
 }
@@ -218,7 +173,9 @@ static int take_text(struct host_list *list, char *text, const char *path)
     if (rc < 0)
         return path ? fail(-rc, "%s:%d: %s", path, lines.number, error_text())
                     : fail(-rc, "--hosts: %s", error_text());
-    return list->count > before ? 0 : fail(EINVAL, "%s names no host", path ? path : "--hosts");
+    return list->count > before
+               ? 0
+               : fail(EINVAL, "%s names no host: list one or more", path ? path : "--hosts");
 }
 
 int host_list_parse(struct host_list *list, const char *text)
@@ -232,13 +189,4 @@ int host_list_read(struct host_list *list, const char *path)
     int rc = plain_text_read(path, 64 * MIB, &text);
 
     return rc < 0 ? rc : take_text(list, text, path);
-}
-
-void host_list_free(struct host_list *list)
-{
-    for (size_t i = 0; i < list->count; i++) {
-        free(list->entries[i].name);
-        free(list->entries[i].user);
-    }
-    free(list->entries);
 }

@@ -6,25 +6,23 @@
 
 enum { SLOTS_UNSET = -1 };
 
-/* One mention of a host. */
+/* One mention of a host. Its texts are from keep_text. */
 struct host_entry {
-    char *name;
-    char *user; /* or NULL */
-    int port;   /* or 0 */
+    const char *name;
+    const char *user; /* or NULL */
+    int port;         /* or 0 */
     int slots;
     int max_slots; /* or SLOTS_UNSET */
 };
 
 /* All zeros is an empty list. */
 struct host_list {
-    struct host_entry *entries;
-    size_t count, capacity;
+    struct host_entry *all; /* an ARRAY */
+    size_t count;
 };
 
 /* These append. They return 0, or a negative errno with a text that gives the place and cause. */
 int host_list_parse(struct host_list *list, const char *text);
 int host_list_read(struct host_list *list, const char *path);
-
-void host_list_free(struct host_list *list);
 
 #endif

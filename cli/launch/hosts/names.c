@@ -1,6 +1,7 @@
 /* Host names, addresses and patterns. */
 #include "launch/hosts/names.h"
 
+#include "net/address.h"
 #include "util/error.h"
 #include "util/text.h"
 
@@ -8,7 +9,6 @@
 #include <ctype.h>
 #include <ifaddrs.h>
 #include <limits.h>
-#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -104,7 +104,7 @@ int names_cut_suffix(char **word, char **suffix)
     if (**word == '[' && bracket > colon && (!bracket[1] || bracket[1] == ':')) {
         *bracket = '\0';
         if (!names_is_ipv6(++*word))
-            return fail(EINVAL, "\"%.80s\" is not an IPv6 address", *word);
+            return fail(EINVAL, "\"%.80s\" is not an IPv6 address: write a range as n[1-4]", *word);
     }
     if (bracket && !(colon = strchr(bracket + 1, ':')))
         return 0;
@@ -142,30 +142,30 @@ static bool read_number(const char **at, long long *number)
     return digits > 0 && digits <= NUMBER_DIGITS_MAX;
 }
 
-/* Moves *at from the bracket or comma before the span to the one after it. */
-static bool read_span(const char **at, struct name_range *span)
+/* Moves *at from the bracket or comma before the range to the one after it. */
+static bool read_range(const char **at, struct name_range *range)
 {
     const char *start = ++*at;
     bool good = true;
 
-    *span = (struct name_range){.step = 1, .width = (int)strspn(start, DIGITS)};
-    span->of_letters =
+    *range = (struct name_range){.step = 1, .width = (int)strspn(start, DIGITS)};
+    range->of_letters =
         islower((unsigned char)start[0]) && start[1] == ':' && islower((unsigned char)start[2]);
-    if (span->of_letters) {
-        span->first = (unsigned char)start[0];
-        span->last = (unsigned char)start[2];
+    if (range->of_letters) {
+        range->first = (unsigned char)start[0];
+        range->last = (unsigned char)start[2];
         *at += 3;
     } else {
-        good = read_number(at, &span->first);
-        span->last = span->first;
+        good = read_number(at, &range->first);
+        range->last = range->first;
         if (good && (**at == '-' || **at == ':')) {
             ++*at;
-            good = read_number(at, &span->last);
+            good = read_number(at, &range->last);
         }
     }
     if (good && **at == ':') {
         ++*at;
-        good = read_number(at, &span->step) && span->step > 0;
+        good = read_number(at, &range->step) && range->step > 0;
     }
     return good && (**at == ',' || **at == ']');
 }
@@ -175,15 +175,15 @@ static long count_range(const char *pattern, const char **at)
 {
     long long count = 0;
 
-    for (struct name_range span; **at != ']';) {
-        if (!read_span(at, &span))
+    for (struct name_range range; **at != ']';) {
+        if (!read_range(at, &range))
             return fail(EINVAL, "\"%.80s\" has a bad range: write it like n[1-4,07,10-12]",
                         pattern);
-        if (span.last < span.first)
+        if (range.last < range.first)
             return fail(EINVAL,
                         "\"%.80s\" has a range that runs backwards: put its lower end first",
                         pattern);
-        count += (span.last - span.first) / span.step + 1;
+        count += (range.last - range.first) / range.step + 1;
         count = count > NAMES_MAX ? NAMES_MAX + 1 : count;
     }
     return (long)count;
@@ -252,12 +252,13 @@ static int expand(struct expansion *expansion, size_t length, const char *rest)
         return refuse_length(expansion);
     if (!end)
         return deliver(expansion);
-    for (struct name_range span; rc == 0 && at < end && read_span(&at, &span);) {
-        for (long long number = span.first; rc == 0 && number <= span.last; number += span.step) {
+    for (struct name_range range; rc == 0 && at < end && read_range(&at, &range);) {
+        for (long long number = range.first; rc == 0 && number <= range.last;
+             number += range.step) {
             char *tail = expansion->name + length;
-            int added = span.of_letters
+            int added = range.of_letters
                             ? snprintf(tail, room - length, "%c", (int)number)
-                            : snprintf(tail, room - length, "%0*lld", span.width, number);
+                            : snprintf(tail, room - length, "%0*lld", range.width, number);
             size_t longer = length + (size_t)added;
             rc = longer < room ? expand(expansion, longer, end + 1) : refuse_length(expansion);
         }
@@ -273,7 +274,8 @@ long names_expand(const char *pattern, size_t before, void (*take)(void *arg, co
     if (count < 0)
         return count;
     if (before + (size_t)count > NAMES_MAX)
-        return fail(E2BIG, "\"%.80s\" takes the list beyond 1,000,000 names", pattern);
+        return fail(E2BIG, "\"%.80s\" takes the list beyond 1,000,000 names: check its ranges",
+                    pattern);
     int rc = expand(&(struct expansion){.take = take, .arg = arg}, 0, pattern);
     return rc < 0 ? rc : count;
 }
@@ -296,33 +298,21 @@ static bool is_own_name(const char *name)
            is_called(name, own, strcspn(own, "."));
 }
 
-static bool is_same_address(const struct sockaddr *a, const struct sockaddr *b)
-{
-    const struct sockaddr_in *a4 = (const void *)a, *b4 = (const void *)b;
-    const struct sockaddr_in6 *a6 = (const void *)a, *b6 = (const void *)b;
-
-    if (a->sa_family != b->sa_family)
-        return false;
-    if (a->sa_family == AF_INET)
-        return a4->sin_addr.s_addr == b4->sin_addr.s_addr;
-    return a6->sin6_scope_id == b6->sin6_scope_id &&
-           memcmp(&a6->sin6_addr, &b6->sin6_addr, sizeof a6->sin6_addr) == 0;
-}
-
+/* The addresses are compared as text, which includes their zones. */
 static bool is_own_address(const char *name)
 {
-    struct addrinfo *address;
+    char named[ADDRESS_TEXT_MAX], own[ADDRESS_TEXT_MAX];
+    struct address address;
     struct ifaddrs *all;
     bool found = false;
 
-    if (getaddrinfo(name, NULL, &(struct addrinfo){.ai_flags = AI_NUMERICHOST}, &address) != 0)
+    if (!address_from_text(name, 0, &address) || getifaddrs(&all) < 0)
         return false;
-    if (getifaddrs(&all) == 0) {
-        for (const struct ifaddrs *each = all; each && !found; each = each->ifa_next)
-            found = each->ifa_addr && is_same_address(address->ai_addr, each->ifa_addr);
-        freeifaddrs(all);
-    }
-    freeaddrinfo(address);
+    address_text(&address, named);
+    for (const struct ifaddrs *each = all; each && !found; each = each->ifa_next)
+        found = each->ifa_addr && address_from_socket(each->ifa_addr, &address) &&
+                strcmp(address_text(&address, own), named) == 0;
+    freeifaddrs(all);
     return found;
 }
 

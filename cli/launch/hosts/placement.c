@@ -1,7 +1,6 @@
 /* Which ranks run on which host. */
 #include "launch/hosts/placement.h"
 
-#include "common/common.h"
 #include "launch/hosts/formats.h"
 #include "launch/hosts/names.h"
 
@@ -32,18 +31,18 @@ static void place_round(struct placer *placer, const struct host_list *list)
     bool first_round = placer->placed == 0;
 
     for (size_t i = 0; i < list->count && placer->placed < placer->size; i++) {
-        const struct host_entry *entry = &list->entries[i];
+        const struct host_entry *entry = &list->all[i];
         if (!entry->slots)
             continue;
         struct host *host = host_for(placer, entry);
         if (first_round) {
-            host->capped |= entry->max_slots != SLOTS_UNSET;
-            host->most += entry->max_slots != SLOTS_UNSET ? entry->max_slots : entry->slots;
+            host->has_max_slots |= entry->max_slots != SLOTS_UNSET;
+            host->max_ranks += entry->max_slots != SLOTS_UNSET ? entry->max_slots : entry->slots;
         }
         host->ranks =
             reallocate(host->ranks, (size_t)host->count + (size_t)entry->slots, sizeof(int));
         for (int slot = 0; slot < entry->slots && placer->placed < placer->size; slot++)
-            if (!host->capped || host->count < host->most)
+            if (!host->has_max_slots || host->count < host->max_ranks)
                 host->ranks[host->count++] = placer->placed++;
     }
 }
@@ -52,8 +51,8 @@ int placement_make(struct placement *placement, const struct host_list *list, in
 {
     long long slots = 0;
 
-    for (size_t i = 0; i < list->count; i++)
-        slots += list->entries[i].slots;
+    array_each(entry, *list)
+        slots += entry->slots;
     if (slots == 0)
         return fail(EINVAL, "every host of the list has 0 slots: give one at least 1");
     if (!size && slots > RANKS_MAX)
@@ -99,10 +98,8 @@ int placement_check_spread(const struct placement *placement, const struct host_
 
 void placement_free(struct placement *placement)
 {
-    for (int i = 0; i < placement->count; i++) {
+    for (int i = 0; i < placement->count; i++)
         free(placement->hosts[i].ranks);
-        free(placement->hosts[i].trouble);
-    }
     free(placement->hosts);
 }
 
@@ -124,7 +121,7 @@ void placement_move_rank_0(struct placement *placement)
 {
     struct host *first = placement->hosts, *survivor = first, *end = first + placement->count;
 
-    while (survivor < end && survivor->trouble)
+    while (survivor < end && survivor->why_lost)
         survivor++;
     if (survivor == first || survivor == end)
         return;

@@ -10,9 +10,9 @@
 struct host {
     const struct host_entry *entry; /* one in the canonical spelling, or else the first */
     int *ranks, count;
-    long most; /* with `capped`, what its mentions allow together */
-    bool capped;
-    char *trouble; /* why it was lost, or NULL */
+    bool has_max_slots;   /* in any of its mentions */
+    long max_ranks;       /* if so, what its mentions allow together */
+    const char *why_lost; /* or NULL */
 };
 
 /* Only the hosts that have ranks, in the list's order. All zeros is none. */

@@ -1,7 +1,5 @@
 /* Tables of hosts with a header, as a spreadsheet saves them or sinfo prints them. */
-#include "common/common.h"
 #include "launch/hosts/formats.h"
-#include "launch/hosts/lines.h"
 #include "launch/hosts/names.h"
 #include "util/error.h"
 #include "util/text.h"
@@ -9,7 +7,6 @@
 #include <ctype.h>
 #include <limits.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -200,7 +197,7 @@ static bool is_meant_as_label(const struct column_label *label, const struct tab
 {
     if (!label->is_ambiguous || header->places[COLUMN_SLOTS] >= 0)
         return true;
-    if (header->named == 1) /* hostfile.c asks about these two */
+    if (header->named == 1) /* for these two, hostfile.c gives an error instead */
         return *header->first.text && strcmp(label->text, "server") != 0 &&
                strcmp(label->text, "machine") != 0;
     if (header->places[COLUMN_HOST] == 0 && !signs->has_digits)
@@ -392,16 +389,15 @@ static int take_hosts(struct host_list *list, char *cell, const struct table_hea
 }
 
 /* A spreadsheet may write 2 as 2.0 or 2E+00. */
-static int describe(struct host_list *list, size_t first, const char *attribute, const char *cell)
+static int set_from_cell(struct host_list *list, size_t first, const char *attribute,
+                         const char *cell)
 {
-    char *end, whole[16];
+    char *end;
     double number = strtod(cell, &end);
 
-    if (*end || !strpbrk(cell, ".+") || !(number >= 0 && number <= INT_MAX) ||
-        number != floor(number))
-        return entries_set(list, first, attribute, cell);
-    snprintf(whole, sizeof whole, "%d", (int)number);
-    return entries_set(list, first, attribute, whole);
+    if (!*end && strpbrk(cell, ".+") && number >= 0 && number <= INT_MAX && number == floor(number))
+        cell = keep_format("%d", (int)number);
+    return entries_set(list, first, attribute, cell);
 }
 
 static int take_row(struct host_list *list, char *line, struct lines *lines,
@@ -420,7 +416,7 @@ static int take_row(struct host_list *list, char *line, struct lines *lines,
     rc = take_hosts(list, row.cells[COLUMN_HOST], header);
     for (int column = COLUMN_HOST + 1; rc == 0 && column < COLUMNS; column++)
         if (row.cells[column])
-            rc = describe(list, first, attributes[column], row.cells[column]);
+            rc = set_from_cell(list, first, attributes[column], row.cells[column]);
     return rc < 0 ? rc : entries_finish(list, first);
 }
 

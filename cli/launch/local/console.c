@@ -2,7 +2,6 @@
 #include "launch/local/console.h"
 
 #include "common/common.h"
-
 #include "util/error.h"
 
 #include <limits.h>
@@ -22,35 +21,6 @@ struct console_chunk {
     size_t size, written;
     char bytes[];
 };
-
-static void console_write(struct output_sink *sink, int fd, int rank, const char *bytes,
-                          size_t size);
-
-void console_open(struct console *console, struct poller *poller, bool label)
-{
-    struct stat files[3] = {0};
-
-    *console = (struct console){.sink = {poller, console_write, .terminal = isatty(STDOUT_FILENO),
-                                         .typing = isatty(STDIN_FILENO)},
-                                .label = label,
-                                .watch.fd = -1};
-    list_init(&console->chunks);
-    list_init(&console->sink.waiters);
-    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
-        fstat(fd, &files[fd]);
-        bool same = files[fd].st_dev == files[1].st_dev && files[fd].st_ino == files[1].st_ino;
-        console->mid_line[fd] = NOBODY;
-        console->streams[fd] = (struct console_stream){
-            .is_file = S_ISREG(files[fd].st_mode), .mid_line = &console->mid_line[same ? 1 : fd]};
-    }
-}
-
-void console_close(struct console *console)
-{
-    poller_remove(console->sink.poller, &console->watch);
-    for (struct list *node; (node = list_pop(&console->chunks));)
-        free(container_of(node, struct console_chunk, link));
-}
 
 /* Returns false if the rest must wait. The descriptor is shared with other processes, so it cannot
  * be made non-blocking; but once it polls as writable, PIPE_BUF bytes fit. */
@@ -157,4 +127,30 @@ void console_say(struct console *console, const char *format, ...)
     char *line = new_text("wireup: %s\n", text);
     console_write(&console->sink, STDERR_FILENO, LAUNCHER, line, strlen(line));
     free(line);
+}
+
+void console_open(struct console *console, struct poller *poller, bool label)
+{
+    struct stat files[3] = {0};
+
+    *console = (struct console){.sink = {poller, console_write, .terminal = isatty(STDOUT_FILENO),
+                                         .typing = isatty(STDIN_FILENO)},
+                                .label = label,
+                                .watch.fd = -1};
+    list_init(&console->chunks);
+    list_init(&console->sink.waiters);
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
+        fstat(fd, &files[fd]);
+        bool same = files[fd].st_dev == files[1].st_dev && files[fd].st_ino == files[1].st_ino;
+        console->mid_line[fd] = NOBODY;
+        console->streams[fd] = (struct console_stream){
+            .is_file = S_ISREG(files[fd].st_mode), .mid_line = &console->mid_line[same ? 1 : fd]};
+    }
+}
+
+void console_close(struct console *console)
+{
+    poller_remove(console->sink.poller, &console->watch);
+    for (struct list *node; (node = list_pop(&console->chunks));)
+        free(container_of(node, struct console_chunk, link));
 }

@@ -127,11 +127,6 @@ int cores_choose(struct cores *cores, enum binding binding, int ranks)
     return 0;
 }
 
-void cores_free(struct cores *cores)
-{
-    free(cores->sets);
-}
-
 cpu_set_t *cores_for(const struct cores *cores, int index)
 {
     if (!cores->count)

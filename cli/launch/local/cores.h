@@ -17,12 +17,11 @@ struct cores {
     int count;    /* of the sets; 0 if ranks are not bound */
     int reserved; /* the first sets, which are never given to a second rank */
     size_t set_size;
-    char *sets;
+    char *sets; /* the caller frees it */
 };
 
 /* Chooses among the CPUs that this process may use. */
 int cores_choose(struct cores *cores, enum binding binding, int ranks);
-void cores_free(struct cores *cores);
 
 /* NULL if ranks are not bound. */
 cpu_set_t *cores_for(const struct cores *cores, int index);

@@ -26,7 +26,7 @@ static void forward(struct rank_output *output, const char *bytes, size_t size)
         output->sink->write(output->sink, output->target, output->rank, bytes, size);
 }
 
-static void release(struct rank_output *output)
+static void forward_held(struct rank_output *output)
 {
     timer_stop(&output->flush_timer);
     forward(output, output->held, output->held_size);
@@ -41,7 +41,7 @@ static void on_hold_over(struct timer *timer)
 
     /* While the sink holds us back, the rest of the line may be waiting in the pipe. */
     if (output->watch.fd >= 0)
-        release(output);
+        forward_held(output);
 }
 
 /* 0 if the process has gone. */
@@ -102,7 +102,7 @@ static void hold(struct rank_output *output, const char *bytes, size_t size)
     char *grown = total <= LONGEST_LINE ? realloc(output->held, total) : NULL;
 
     if (!grown) {
-        release(output);
+        forward_held(output);
         forward(output, bytes, size);
         return;
     }
@@ -119,7 +119,7 @@ static void take(struct rank_output *output, const char *bytes, size_t size)
     /* In one piece: between two, another host's output could reach the launcher. */
     if (whole && output->held) {
         hold(output, bytes, whole);
-        release(output);
+        forward_held(output);
     } else {
         forward(output, bytes, whole);
     }
@@ -159,7 +159,7 @@ static void on_readable(struct watch *watch, uint32_t events)
     }
 }
 
-static int listen_to(struct rank_output *output)
+static int watch_output(struct rank_output *output)
 {
     return poller_add(output->sink->poller, &output->watch, output->fd, EPOLLIN, on_readable);
 }
@@ -169,7 +169,7 @@ static void on_resume(struct sink_waiter *waiter)
     struct rank_output *output = container_of(waiter, struct rank_output, waiter);
 
     /* Reading now gives each waiting rank its turn, however much another has to say. */
-    if (listen_to(output) < 0)
+    if (watch_output(output) < 0)
         rank_output_close(output);
     else
         read_once(output);
@@ -214,7 +214,7 @@ int rank_output_open(struct rank_output *output, struct output_sink *sink, int r
                                    .waiter.resume = on_resume};
     list_init(&output->waiter.link);
 
-    int rc = listen_to(output);
+    int rc = watch_output(output);
     if (rc == 0)
         return ends[1];
     rank_output_close(output);
@@ -233,7 +233,7 @@ void rank_output_close(struct rank_output *output)
 {
     if (!output->sink)
         return;
-    release(output);
+    forward_held(output);
     list_remove(&output->waiter.link);
     poller_remove(output->sink->poller, &output->watch);
     close(output->fd);

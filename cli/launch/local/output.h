@@ -7,7 +7,6 @@
 #include <sys/types.h>
 
 /* Where the ranks' output goes: the console, or in an agent the connection to the launcher. */
-
 struct output_sink {
     struct poller *poller;
     /* Output of `rank` for descriptor `fd`. It may end in the middle of a line. */

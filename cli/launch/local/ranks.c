@@ -1,14 +1,13 @@
 /* The ranks on this host. */
 #include "launch/local/ranks.h"
 
-#include "launch/local/descendants.h"
-
 #include "util/error.h"
+#include "util/fd.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 /* Pseudo-terminals are few, and shared by the whole host. */
@@ -28,18 +27,19 @@ static void signal_ranks(struct rank_set *set, int number)
 {
     const struct local_ranks *ranks = container_of(set, struct local_ranks, set);
 
-    if (!set->any_left || descendants_signal(number))
+    if (!set->any_left || descendants_signal(number) >= 0)
         return;
     for (int i = 0; i < ranks->started; i++)
         if (ranks->each[i].pid)
             kill(ranks->each[i].pid, number);
 }
 
-static void on_child_ended(struct children *children, pid_t pid, int status)
+static void on_child_ended(struct rank_set *set, pid_t pid, int status)
 {
-    struct local_ranks *ranks = container_of(children, struct local_ranks, children);
+    struct local_ranks *ranks = container_of(set, struct local_ranks, set);
 
-    ranks->set.any_left = children_remain();
+    /* Whether any child is left, ended or not. */
+    set->any_left = waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) == 0;
     for (int i = 0; i < ranks->started; i++) {
         struct local_rank *rank = &ranks->each[i];
         if (rank->pid != pid)
@@ -49,55 +49,41 @@ static void on_child_ended(struct children *children, pid_t pid, int status)
         /* Its last output belongs before any message about its end. */
         rank_output_drain(&rank->outputs[0]);
         rank_output_drain(&rank->outputs[1]);
-        ranks->spec.ended(ranks->spec.arg, number_of(ranks, i), status);
-        run_server_rank_ended(ranks->server, number_of(ranks, i), spawn_describe_end(status).text);
+        ranks->supervisor->on_rank_ended(ranks->supervisor, number_of(ranks, i), status);
+        run_server_rank_ended(ranks->server, number_of(ranks, i), spawn_describe_end(status));
         return;
     }
 }
 
-static void build_environment(struct local_ranks *ranks)
+static int export_number(const char *variable, int number)
 {
-    char size[16];
+    char text[16];
 
-    snprintf(size, sizeof size, "%d", ranks->spec.job_size);
-    setenv("WIREUP_SIZE", size, 1);
-    setenv(RUN_CONTACT_VARIABLE, run_server_contact(ranks->server), 1);
-    unsetenv("WIREUP_RANK");
-    size_t count = count_words(environ);
-    ranks->environment = allocate(count + 2, sizeof *environ);
-    memcpy(ranks->environment, environ, count * sizeof *environ);
-    ranks->environment[count] = ranks->rank_variable;
+    snprintf(text, sizeof text, "%d", number);
+    return setenv(variable, text, 1) < 0 ? fail_memory("the environment") : 0;
 }
 
-static int open_server(struct local_ranks *ranks)
-{
-    const struct local_spec *spec = &ranks->spec;
-    /* A rank costs a socket while it joins, and two pipes. */
-    int rc = spawn_make_room(spec->count, "rank", spec->sink ? 3 : 1, &ranks->descriptors);
-
-    if (rc < 0)
-        return rc;
-    return run_server_open(ranks->poller, spec->log, spec->job_size, spec->token, spec->aggregator,
-                           &ranks->server);
-}
-
-int local_ranks_open(struct local_ranks *ranks, struct poller *poller,
+int local_ranks_open(struct local_ranks *ranks, struct supervisor *supervisor,
                      const struct local_spec *spec)
 {
-    *ranks = (struct local_ranks){.set = {signal_ranks, .unstarted = spec->count},
+    *ranks = (struct local_ranks){.set = {signal_ranks, on_child_ended, .unstarted = spec->count},
                                   .spec = *spec,
-                                  .poller = poller,
-                                  .children.watch.fd = -1};
-    ranks->each = allocate((size_t)spec->count, sizeof *ranks->each);
+                                  .supervisor = supervisor,
+                                  .each = allocate((size_t)spec->count, sizeof *ranks->each)};
+    supervisor->ranks = &ranks->set;
     ranks->dev_null = open("/dev/null", O_RDONLY | O_CLOEXEC);
     if (ranks->dev_null < 0)
         return fail_errno("cannot open /dev/null");
 
-    int rc = open_server(ranks);
+    /* A rank costs a socket while it joins, and two pipes. */
+    int rc = spawn_make_room(spec->count, "rank", spec->sink ? 3 : 1);
+    if (rc == 0)
+        rc = run_server_open(&supervisor->poller, spec->log, spec->job_size, spec->token,
+                             spec->aggregator, &ranks->server);
     if (rc < 0 || (rc = cores_choose(&ranks->cores, spec->binding, spec->count)) < 0)
         return rc;
-    build_environment(ranks);
-    return children_watch(&ranks->children, poller, on_child_ended);
+    setenv(RUN_CONTACT_VARIABLE, run_server_contact(ranks->server), 1);
+    return export_number("WIREUP_SIZE", spec->job_size);
 }
 
 void local_ranks_close(struct local_ranks *ranks)
@@ -112,12 +98,10 @@ void local_ranks_close(struct local_ranks *ranks)
             rank_output_close(&ranks->each[i].outputs[which]);
         }
     }
-    poller_discard(ranks->poller, &ranks->children.watch);
+    ranks->supervisor->ranks = NULL;
     run_server_close(ranks->server);
-    if (ranks->dev_null >= 0)
-        close(ranks->dev_null);
-    cores_free(&ranks->cores);
-    free(ranks->environment);
+    fd_close(&ranks->dev_null);
+    free(ranks->cores.sets);
     free(ranks->each);
 }
 
@@ -140,20 +124,18 @@ int local_ranks_start_next(struct local_ranks *ranks)
     const struct local_spec *spec = &ranks->spec;
     int index = ranks->started, number = number_of(ranks, index);
     struct spawn spawn = {.program = spec->program,
-                          .environment = ranks->environment,
                           .standard = {number == 0 ? spec->input : ranks->dev_null, -1, -1},
                           .inherited = run_server_inherited_fd(ranks->server),
                           .cpus = cores_for(&ranks->cores, index),
-                          .cpus_size = ranks->cores.set_size,
-                          .mask = spec->mask,
-                          .descriptors = ranks->descriptors};
+                          .cpus_size = ranks->cores.set_size};
 
-    snprintf(ranks->rank_variable, sizeof ranks->rank_variable, "WIREUP_RANK=%d", number);
     int rc = open_outputs(ranks, index, spawn.standard);
+    if (rc == 0)
+        rc = export_number("WIREUP_RANK", number);
     pid_t pid = rc < 0 ? rc : spawn_process(&spawn);
-    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++)
-        if (spawn.standard[fd] >= 0)
-            close(spawn.standard[fd]);
+    unsetenv("WIREUP_RANK"); /* this process is no rank */
+    fd_close(&spawn.standard[STDOUT_FILENO]);
+    fd_close(&spawn.standard[STDERR_FILENO]);
     if (pid < 0)
         return pid;
     struct local_rank *rank = &ranks->each[index];

@@ -5,17 +5,21 @@
 #include "util/error.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum { STATUS_NOT_EXECUTED = 127, SPARE_DESCRIPTORS = 64 };
 
+/* As the user started us, and so as the processes that we start should have them. */
+static sigset_t original_mask;
+static struct rlimit original_descriptors;
+
 /* Runs on the parent's memory, so it makes system calls and nothing else. Returns on failure. */
-static void become(const struct spawn *spawn, pid_t parent)
+static void exec_child(const struct spawn *spawn, pid_t parent)
 {
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() != parent)
         return;
@@ -28,9 +32,9 @@ static void become(const struct spawn *spawn, pid_t parent)
         return;
     if (spawn->cpus && sched_setaffinity(0, spawn->cpus_size, spawn->cpus) < 0)
         return;
-    setrlimit(RLIMIT_NOFILE, &spawn->descriptors);
-    sigprocmask(SIG_SETMASK, &spawn->mask, NULL);
-    execvpe(spawn->program[0], spawn->program, spawn->environment);
+    setrlimit(RLIMIT_NOFILE, &original_descriptors);
+    sigprocmask(SIG_SETMASK, &original_mask, NULL);
+    execvp(spawn->program[0], spawn->program);
 }
 
 static int explain(const char *program, int error)
@@ -54,7 +58,7 @@ pid_t spawn_process(const struct spawn *spawn)
     // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
     pid_t pid = vfork();
     if (pid == 0) {
-        become(spawn, parent);
+        exec_child(spawn, parent);
         error = errno;
         _exit(STATUS_NOT_EXECUTED);
     }
@@ -67,11 +71,16 @@ pid_t spawn_process(const struct spawn *spawn)
     return explain(spawn->program[0], error);
 }
 
-int spawn_make_room(int count, const char *thing, int each, struct rlimit *before)
+void spawn_block_signals(const sigset_t *signals)
+{
+    sigprocmask(SIG_BLOCK, signals, &original_mask);
+}
+
+int spawn_make_room(int count, const char *thing, int each)
 {
     long need = (long)each * count + SPARE_DESCRIPTORS;
 
-    getrlimit(RLIMIT_NOFILE, before);
+    getrlimit(RLIMIT_NOFILE, &original_descriptors);
     long limit = raise_descriptor_limit();
     if (limit >= need)
         return 0;
@@ -81,16 +90,12 @@ int spawn_make_room(int count, const char *thing, int each, struct rlimit *befor
                 count, thing, plural(count), need, limit);
 }
 
-struct words spawn_describe_end(int wait_status)
+const char *spawn_describe_end(int wait_status)
 {
-    struct words how;
-
     if (WIFEXITED(wait_status))
-        snprintf(how.text, sizeof how, "exited with status %d", WEXITSTATUS(wait_status));
-    else
-        snprintf(how.text, sizeof how, "was killed by signal %d (%s)", WTERMSIG(wait_status),
-                 strsignal(WTERMSIG(wait_status)));
-    return how;
+        return keep_format("exited with status %d", WEXITSTATUS(wait_status));
+    return keep_format("was killed by signal %d (%s)", WTERMSIG(wait_status),
+                       strsignal(WTERMSIG(wait_status)));
 }
 
 void spawn_forget_outer_job(void)

@@ -1,9 +1,6 @@
 /* The agent on one host. */
-#include "launch/remote/agent.h"
-
 #include "bootstrap/launcher_env.h"
 #include "launch/local/ranks.h"
-#include "launch/local/watchdog.h"
 #include "launch/remote/protocol.h"
 #include "launch/remote/stdin.h"
 #include "net/interfaces.h"
@@ -65,7 +62,7 @@ static void advertise_named_address(const struct agent_spec *spec)
     char text[ADDRESS_TEXT_MAX];
     struct address address;
 
-    if (spec->count == spec->job_size || env_value(ADVERTISE_VARIABLE))
+    if ((int)spec->ranks.count == spec->job_size || env_value(ADVERTISE_VARIABLE))
         return;
     if (from_number(spec->host, &address) || from_ssh(spec, &address) ||
         from_name(spec->host, &address))
@@ -86,11 +83,9 @@ struct agent {
     long unacked;
     struct stdin_receiver input;
 
-    uint8_t *spec_bytes;
-    struct agent_spec spec;
+    struct agent_spec spec; /* all zeros until it has come */
     struct log log;
     struct local_ranks ranks;
-    bool started;
     int64_t end_by; /* NEVER until the job is to be killed */
 };
 
@@ -109,12 +104,11 @@ static void give_up(struct agent *agent, const char *why)
 
 static void send_hello(struct framed_conn *conn)
 {
-    struct words version = agent_version();
     struct place place = place_here();
-    uint8_t bytes[sizeof version + sizeof place];
+    uint8_t bytes[sizeof(struct words) + sizeof place];
     struct writer writer = writer_on(bytes, sizeof bytes);
 
-    put_bytes(&writer, version.text, strlen(version.text) + 1);
+    put_bytes(&writer, agent_version(), strlen(agent_version()) + 1);
     put_number(&writer, place.kernel, sizeof place.kernel);
     put_number(&writer, place.net_ns, sizeof place.net_ns);
     framed_send(conn, AGENT_HELLO, AGENT_MAGIC, bytes, writer.size);
@@ -129,9 +123,9 @@ static void send_output(struct output_sink *sink, int fd, int rank, const char *
     sink->busy = agent->unacked >= WINDOW;
 }
 
-static void send_end(void *arg, int rank, int wait_status)
+static void send_end(struct supervisor *self, int rank, int wait_status)
 {
-    struct agent *agent = arg;
+    struct agent *agent = container_of(self, struct agent, self);
     uint8_t bytes[4];
     struct writer writer = writer_on(bytes, sizeof bytes);
 
@@ -165,11 +159,8 @@ static int apply_environment(const struct agent_spec *spec)
                     "cannot enter the working directory %s: %s. Start the job from a directory "
                     "that every host has",
                     spec->directory, strerror(errno));
-    for (char **variable = spec->variables; *variable; variable++) {
-        char *value = *variable;
-        const char *name = strsep(&value, "=");
-        setenv(name, value ? value : "", 1);
-    }
+    array_each(variable, spec->variables)
+        setenv(variable->name, variable->value, 1);
     unsetenv("WIREUP_KEY_FILE");
     advertise_named_address(spec);
     return 0;
@@ -184,48 +175,34 @@ static int open_ranks(struct agent *agent, int input)
     agent->log = (struct log){settings.log_level, -1, send_log, &agent->conn};
     agent->sink.terminal = spec->terminal;
     agent->sink.typing = spec->typing;
-    agent->started = true;
     if (spec->own_test)
-        spec->program[0] = own_path();
-    return local_ranks_open(&agent->ranks, &agent->self.poller,
-                            &(struct local_spec){.program = spec->program,
-                                                 .numbers = spec->ranks,
-                                                 .count = spec->count,
+        spec->program.all[0] = own_path();
+    return local_ranks_open(&agent->ranks, &agent->self,
+                            &(struct local_spec){.program = (char **)spec->program.all,
+                                                 .numbers = spec->ranks.all,
+                                                 .count = (int)spec->ranks.count,
                                                  .job_size = spec->job_size,
                                                  .log = &agent->log,
                                                  .token = spec->token,
                                                  .aggregator = {send_join, &agent->conn},
                                                  .binding = spec->binding,
                                                  .input = input,
-                                                 .sink = &agent->sink,
-                                                 .mask = agent->self.mask,
-                                                 .ended = send_end,
-                                                 .arg = agent});
+                                                 .sink = &agent->sink});
 }
 
-static int start_ranks(struct agent *agent)
+static void start_ranks(struct agent *agent)
 {
     int input = -1, rc = apply_environment(&agent->spec);
 
-    if (rc == 0 && agent->spec.ranks[0] == 0 && !agent->spec.own_test)
+    if (rc == 0 && agent->spec.ranks.all[0] == 0 && !agent->spec.own_test)
         rc = input = stdin_receiver_open(&agent->input, &agent->conn);
     if (rc >= 0)
         rc = open_ranks(agent, input);
     while (rc == 0 && agent->ranks.set.unstarted)
         rc = local_ranks_start_next(&agent->ranks);
     fd_close(&input);
-    return rc;
-}
-
-static bool take_spec(struct agent *agent, struct framed_message *message)
-{
-    agent->spec_bytes = message->body;
-    message->body = NULL;
-    if (!agent_spec_read(&agent->spec, reader_on(agent->spec_bytes, message->size)))
-        return false;
-    if (start_ranks(agent) < 0)
+    if (rc < 0)
         give_up(agent, error_text());
-    return true;
 }
 
 static bool on_message(struct framed_conn *conn, struct framed_message *message)
@@ -235,9 +212,13 @@ static bool on_message(struct framed_conn *conn, struct framed_message *message)
 
     if (agent->end_by != NEVER)
         return true;
-    if (!agent->spec_bytes)
-        return message->type == AGENT_SPEC && take_spec(agent, message);
-    if (!agent->started) /* the ranks have all ended */
+    if (!agent->spec.job_size) {
+        if (message->type != AGENT_SPEC || !agent_spec_read(&agent->spec, body))
+            return false;
+        start_ranks(agent);
+        return true;
+    }
+    if (!agent->self.ranks) /* they have all ended */
         return true;
     switch (message->type) {
     case AGENT_JOIN:
@@ -274,11 +255,8 @@ static void on_conn_ended(struct framed_conn *conn, enum framed_end why)
 
 static void on_signal(struct supervisor *self, struct forwarded_signal signal)
 {
-    char why[80];
-
-    snprintf(why, sizeof why, "its wireup got signal %d (%s)", signal.number,
-             strsignal(signal.number));
-    give_up(container_of(self, struct agent, self), why);
+    give_up(container_of(self, struct agent, self),
+            keep_format("its wireup got signal %d (%s)", signal.number, strsignal(signal.number)));
 }
 
 /* Moves the connection off the standard descriptors, which ranks would inherit. */
@@ -302,11 +280,10 @@ static int open_conn(struct agent *agent)
 
 static void serve(struct agent *agent)
 {
-    while (agent->end_by == NEVER && (!agent->started || agent->ranks.set.any_left))
+    while (agent->end_by == NEVER && (!agent->self.ranks || agent->ranks.set.any_left))
         poller_run(&agent->self.poller, NEVER);
-    if (agent->started)
+    if (agent->self.ranks)
         local_ranks_close(&agent->ranks);
-    agent->started = false;
     stdin_receiver_close(&agent->input);
     while (framed_busy(&agent->conn) && clock_now() < agent->end_by)
         poller_run(&agent->self.poller, agent->end_by);
@@ -325,8 +302,7 @@ static int supervisor_main(struct supervisor *self)
     }
     serve(agent);
     framed_close(&agent->conn);
-    agent_spec_free(&agent->spec);
-    free(agent->spec_bytes);
+    record_free(agent_spec_fields, &agent->spec);
     return agent->end_by == NEVER ? STATUS_OK : STATUS_CANNOT_RUN;
 }
 
@@ -339,7 +315,7 @@ int agent_main(void)
             "leave -t out of --rsh");
         return STATUS_USAGE;
     }
-    agent.self = (struct supervisor){.run = supervisor_main, .on_signal = on_signal};
+    agent.self = (struct supervisor){supervisor_main, on_signal, .on_rank_ended = send_end};
     int status = run_under_watchdog(&agent.self);
     if (status < 0)
         say("%s", error_text());

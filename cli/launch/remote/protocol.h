@@ -1,5 +1,5 @@
-/* The messages between the launcher and one host's agent, over the standard input and output of
- * ssh.
+/* The agent, which the launcher starts on each host to run that host's ranks, and the messages
+ * between the two. They go over the standard input and output of ssh.
  *
  * Sending never blocks, and both ends always read. So the ranks' output and input, which could fill
  * memory, move only as the receiver asks for them, and a signal never waits long behind them. */
@@ -7,11 +7,14 @@
 #define WIREUP_CLI_LAUNCH_REMOTE_PROTOCOL_H
 
 #include "common/assignments.h"
-#include "common/common.h"
+#include "common/record.h"
 #include "launch/local/cores.h"
-
 #include "net/framed.h"
 #include "util/codec.h"
+
+/* The word after "wireup" that makes it an agent. agent_main returns the exit status. */
+#define AGENT_COMMAND "agent"
+int agent_main(void);
 
 /* The types of the framed messages, with what their number and body hold. */
 enum agent_message {
@@ -38,29 +41,28 @@ enum agent_message {
 /* Marks the start of the messages, since a login shell's start-up files may print anything. */
 enum { AGENT_MAGIC = 0x70755777 };
 
-struct words agent_version(void);
+const char *agent_version(void);
 
-/* What an agent is to run. It travels as bytes, so nothing needs quoting. */
+/* What an agent is to run. It travels as a record, so nothing needs quoting. */
 struct agent_spec {
     int job_size;
-    int *ranks, count; /* this host's */
+    ARRAY(int) ranks; /* this host's */
     enum binding binding;
     bool own_test;         /* the program is the agent's own wireup */
     bool terminal, typing; /* as in the launcher's sink */
     const char *token, *directory;
     const char *host;                    /* as the host list names it */
     const char *launcher_ssh_connection; /* the launcher's own SSH_CONNECTION; may be empty */
-    char **program;
-    char **variables; /* NAME=VALUE */
+    ARRAY(const char *) program;         /* its words, and NULL */
+    struct assignments variables;
 };
 
-/* The launcher's settings and those that -x names. Free them with free_words. */
-char **agent_spec_variables(const struct assignments *exported);
+extern const struct field agent_spec_fields[];
 
-void agent_spec_send(const struct agent_spec *spec, struct framed_conn *conn);
+/* The launcher's settings, and the variables that -x names. */
+struct assignments agent_spec_variables(const struct assignments *exported);
 
-/* The spec points into `body`. Call agent_spec_free even if it is malformed, which gives false. */
+/* Returns false if it is malformed. Either way, free it with record_free. */
 bool agent_spec_read(struct agent_spec *spec, struct reader body);
-void agent_spec_free(struct agent_spec *spec);
 
 #endif

@@ -1,15 +1,11 @@
 /* The ranks on other hosts. */
 #include "launch/remote/ranks.h"
 
-#include "launch/local/descendants.h"
-#include "launch/remote/protocol.h"
+#include "bootstrap/run_server.h"
 #include "launch/remote/ssh.h"
 #include "launch/remote/stdin.h"
-
-#include "bootstrap/run_server.h"
 #include "util/error.h"
 #include "util/secret.h"
-#include "util/settings.h"
 #include "util/text.h"
 
 #include <stdlib.h>
@@ -38,20 +34,19 @@ struct remote_host {
 struct remote_ranks {
     struct rank_set set;
     struct remote_spec spec;
-    struct poller *poller;
+    struct supervisor *supervisor;
     struct settings settings;
-    struct spawn spawn;
     struct run_aggregator *aggregator;
     struct remote_host *remotes;
     int count;
     struct list queue; /* of the hosts that wait for their turn to log in */
     int fan_out;
-    int logging_in, retrying,
-        alive; /* hosts that have yet to answer; wait to retry; have a process */
+    int alive;      /* hosts that have an ssh process */
+    int logging_in; /* those of them whose agent has yet to answer */
+    int retrying;   /* hosts that wait to log in again */
     bool cancelled;
     bool *ended; /* by rank */
     char *directory;
-    struct children children;
     struct timer next_step;
     struct stdin_sender input;
 };
@@ -94,25 +89,23 @@ static void report_ranks_lost(struct remote_host *remote)
 {
     struct remote_ranks *ranks = remote->ranks;
     const struct host *host = remote->host;
-    char *how = new_text("was lost with its host %s", host->entry->name);
+    const char *how = keep_format("was lost with its host %s", host->entry->name);
 
     for (int i = 0; i < host->count; i++)
         if (!ranks->ended[host->ranks[i]])
             run_aggregator_rank_ended(ranks->aggregator, host->ranks[i], how);
     ranks->set.running -= remote->running;
     remote->running = 0;
-    free(how);
 }
 
-/* Consumes `why`. */
-static void lose_host(struct remote_host *remote, char *why)
+static void lose_host(struct remote_host *remote, const char *why)
 {
     struct remote_ranks *ranks = remote->ranks;
 
-    remote->host->trouble = why;
+    remote->host->why_lost = why;
     if (!ranks->set.unstarted)
         report_ranks_lost(remote);
-    ranks->spec.lost(ranks->spec.arg, remote->host);
+    ranks->spec.lost(ranks->supervisor, remote->host);
 }
 
 /* ---- Messages from the agents ---- */
@@ -158,7 +151,7 @@ static bool take_end(struct remote_host *remote, int rank, struct reader body)
     ranks->ended[rank] = true;
     remote->running--;
     ranks->set.running--;
-    ranks->spec.ended(ranks->spec.arg, rank, wait_status);
+    ranks->supervisor->on_rank_ended(ranks->supervisor, rank, wait_status);
     return true;
 }
 
@@ -176,7 +169,7 @@ static bool on_message(struct ssh_session *ssh, struct framed_message *message)
     switch (message->type) {
     case AGENT_HELLO:
         ranks->logging_in--;
-        timer_start(ranks->poller, &ranks->next_step, 0, advance_logins);
+        timer_start(&ranks->supervisor->poller, &ranks->next_step, 0, advance_logins);
         return true;
     case AGENT_STDOUT:
     case AGENT_STDERR:
@@ -210,7 +203,7 @@ static void on_retry(struct timer *timer)
 
     ranks->retrying--;
     list_append(&ranks->queue, &remote->queue_link);
-    timer_start(ranks->poller, &ranks->next_step, 0, advance_logins);
+    timer_start(&ranks->supervisor->poller, &ranks->next_step, 0, advance_logins);
 }
 
 /* The delay doubles each time. It is random, so that those dropped together return apart. */
@@ -223,35 +216,32 @@ static void retry_later(struct remote_host *remote)
     secret_random(&jitter, sizeof jitter);
     ranks->fan_out = FAN_OUT_AFTER_A_DROP;
     ranks->retrying++;
-    timer_start(ranks->poller, &remote->retry, least + jitter % least, on_retry);
+    timer_start(&ranks->supervisor->poller, &remote->retry, least + jitter % least, on_retry);
 }
 
 static void on_session_ended(struct remote_host *remote, int wait_status)
 {
     struct remote_ranks *ranks = remote->ranks;
-    char *why = ssh_session_close(&remote->ssh, wait_status);
-    bool retries = !ranks->cancelled && remote->ssh.dropped && remote->retries < RETRIES_MAX;
+    const char *why = ssh_session_close(&remote->ssh, wait_status);
 
     list_remove(&remote->waiter.link);
     if (ranks->input.conn == &remote->ssh.conn)
         stdin_sender_close(&ranks->input);
     ranks->logging_in -= !remote->ssh.greeted;
     ranks->alive--;
-    if (retries)
+    if (!ranks->cancelled && remote->ssh.dropped && remote->retries < RETRIES_MAX)
         retry_later(remote);
-    if (!retries && !ranks->cancelled && (remote->running || ranks->set.unstarted))
+    else if (!ranks->cancelled && (remote->running || ranks->set.unstarted))
         lose_host(remote, why);
-    else
-        free(why);
     if (ranks->set.unstarted && !ranks->cancelled)
-        timer_start(ranks->poller, &ranks->next_step, 0, advance_logins);
+        timer_start(&ranks->supervisor->poller, &ranks->next_step, 0, advance_logins);
     else
         ranks->set.any_left = ranks->alive > 0;
 }
 
-static void on_child_ended(struct children *children, pid_t pid, int wait_status)
+static void on_child_ended(struct rank_set *set, pid_t pid, int wait_status)
 {
-    struct remote_ranks *ranks = container_of(children, struct remote_ranks, children);
+    struct remote_ranks *ranks = container_of(set, struct remote_ranks, set);
 
     for (int i = 0; i < ranks->count; i++)
         if (ranks->remotes[i].ssh.pid == pid)
@@ -264,19 +254,32 @@ static void log_in(struct remote_host *remote)
 {
     struct remote_ranks *ranks = remote->ranks;
 
-    if (ssh_session_open(&remote->ssh, ranks->spawn, &ranks->settings) < 0) {
-        lose_host(remote, new_text("%s", error_text()));
+    if (ssh_session_open(&remote->ssh, &ranks->settings) < 0) {
+        lose_host(remote, keep_text(error_text()));
     } else {
         ranks->logging_in++;
         ranks->alive++;
     }
 }
 
+static void send_spec(struct remote_host *remote, struct agent_spec spec)
+{
+    struct any_array bytes = {0};
+
+    spec.host = remote->host->entry->name;
+    spec.ranks.all = remote->host->ranks;
+    spec.ranks.count = (size_t)remote->host->count;
+    record_encode(agent_spec_fields, &spec, &bytes);
+    framed_send(&remote->ssh.conn, AGENT_SPEC, 0, bytes.all, bytes.count);
+    free(bytes.all);
+    remote->ranks->set.running += remote->running = remote->host->count;
+}
+
 static void start_ranks(struct remote_ranks *ranks)
 {
     const struct output_sink *sink = &ranks->spec.console->sink;
+    char **program = ranks->spec.program;
     bool own_test = ranks->spec.report != NULL;
-    const char *login = getenv("SSH_CONNECTION");
     struct agent_spec spec = {.job_size = ranks->spec.size,
                               .binding = ranks->spec.binding,
                               .own_test = own_test,
@@ -284,36 +287,26 @@ static void start_ranks(struct remote_ranks *ranks)
                               .typing = sink->typing,
                               .token = run_aggregator_token(ranks->aggregator),
                               .directory = ranks->directory,
-                              .launcher_ssh_connection = login ? login : "",
-                              .program = ranks->spec.program,
+                              .launcher_ssh_connection = or_empty(getenv("SSH_CONNECTION")),
+                              .program = {(const char **)program, count_words(program) + 1},
                               .variables = agent_spec_variables(ranks->spec.exported)};
 
     if (own_test)
         placement_move_rank_0(ranks->spec.placement);
     for (struct remote_host *each = ranks->remotes; each < ranks->remotes + ranks->count; each++) {
-        spec.host = each->host->entry->name;
-        spec.ranks = each->host->ranks;
-        spec.count = each->host->count;
-        if (each->host->trouble) {
+        if (each->host->why_lost)
             report_ranks_lost(each);
-        } else {
-            agent_spec_send(&spec, &each->ssh.conn);
-            ranks->set.running += each->running = spec.count;
-        }
+        else
+            send_spec(each, spec);
     }
-    free_words(spec.variables);
+    free(spec.variables.all);
     ranks->set.unstarted = 0;
     ranks->set.any_left = ranks->alive > 0;
 }
 
-static struct words name_with_port(const struct host_entry *entry)
+static const char *name_with_port(const struct host_entry *entry)
 {
-    struct words name = {""};
-
-    text_append(name.text, sizeof name, "%s", entry->name);
-    if (entry->port)
-        text_append(name.text, sizeof name, " port=%d", entry->port);
-    return name;
+    return entry->port ? keep_format("%s port=%d", entry->name, entry->port) : entry->name;
 }
 
 /* Whether two different names or ports have led to one network stack. */
@@ -321,7 +314,7 @@ static bool is_alias(const struct remote_host *a, const struct remote_host *b)
 {
     const struct host_entry *first = a->host->entry, *second = b->host->entry;
 
-    return !a->host->trouble && !b->host->trouble && a->ssh.place.kernel && a->ssh.place.net_ns &&
+    return !a->host->why_lost && !b->host->why_lost && a->ssh.place.kernel && a->ssh.place.net_ns &&
            a->ssh.place.kernel == b->ssh.place.kernel &&
            a->ssh.place.net_ns == b->ssh.place.net_ns &&
            (first->port != second->port || strcasecmp(first->name, second->name) != 0);
@@ -339,8 +332,7 @@ static int check_for_aliases(const struct remote_ranks *ranks)
                             "%s and %s are one host, so a test between them would not cross the "
                             "network. List each host once; to test within a host, give it slots, "
                             "as in HOST:2",
-                            name_with_port(all[j].host->entry).text,
-                            name_with_port(all[i].host->entry).text);
+                            name_with_port(all[j].host->entry), name_with_port(all[i].host->entry));
     return 0;
 }
 
@@ -353,59 +345,49 @@ static void advance_logins(struct timer *timer)
     if (ranks->cancelled || ranks->logging_in || ranks->retrying || !ranks->set.unstarted)
         return;
     if (ranks->spec.report && check_for_aliases(ranks) < 0)
-        ranks->spec.refused(ranks->spec.arg, error_text());
+        ranks->spec.refused(ranks->supervisor, error_text());
     else
         start_ranks(ranks);
 }
 
 static int prepare(struct remote_ranks *ranks)
 {
-    int rc = spawn_make_room(ranks->count, "ssh connection", DESCRIPTORS_FOR_A_HOST,
-                             &ranks->spawn.descriptors);
+    int rc = spawn_make_room(ranks->count, "ssh connection", DESCRIPTORS_FOR_A_HOST);
 
     if (rc < 0 || (rc = settings_load(&ranks->settings, NULL)) < 0 || (rc = secret_init()) < 0)
         return rc;
     /* As the shell names it: behind a link, other hosts may mount it elsewhere. */
     if (!(ranks->directory = get_current_dir_name()))
         return fail_errno("cannot find the working directory");
-    if ((rc = children_watch(&ranks->children, ranks->poller, on_child_ended)) < 0)
-        return rc;
-    return run_aggregator_open(ranks->poller, ranks->spec.size,
+    return run_aggregator_open(&ranks->supervisor->poller, ranks->spec.size,
                                (struct run_link){send_outcome, ranks}, &ranks->aggregator);
 }
 
-int remote_ranks_open(const struct remote_spec *spec, struct rank_set **set)
+int remote_ranks_open(struct supervisor *supervisor, const struct remote_spec *spec)
 {
     const struct placement *placement = spec->placement;
     struct remote_ranks *ranks = allocate(1, sizeof *ranks);
 
     *ranks = (struct remote_ranks){
-        .set = {signal_ranks, .unstarted = spec->size, .any_left = true, .remote = true},
+        .set = {signal_ranks, on_child_ended, .unstarted = spec->size, .any_left = true},
         .spec = *spec,
-        .poller = spec->console->sink.poller,
-        .spawn.mask = spec->mask,
+        .supervisor = supervisor,
         .remotes = allocate((size_t)placement->count, sizeof *ranks->remotes),
         .count = placement->count,
         .ended = allocate((size_t)spec->size, sizeof *ranks->ended),
-        .fan_out = FAN_OUT,
-        .children.watch.fd = -1};
+        .fan_out = FAN_OUT};
+    supervisor->ranks = &ranks->set;
     list_init(&ranks->queue);
     for (int i = 0; i < ranks->count; i++) {
         ranks->remotes[i] = (struct remote_host){
             ranks, &placement->hosts[i],
-            .ssh = {ranks->poller, placement->hosts[i].entry, spec->rsh, on_message},
+            .ssh = {&supervisor->poller, placement->hosts[i].entry, spec->rsh, on_message},
             .waiter.resume = acknowledge};
         list_init(&ranks->remotes[i].waiter.link);
         list_append(&ranks->queue, &ranks->remotes[i].queue_link);
     }
-    int rc = prepare(ranks);
-    if (rc < 0) {
-        remote_ranks_close(&ranks->set);
-        return rc;
-    }
-    timer_start(ranks->poller, &ranks->next_step, 0, advance_logins);
-    *set = &ranks->set;
-    return 0;
+    timer_start(&ranks->supervisor->poller, &ranks->next_step, 0, advance_logins);
+    return prepare(ranks);
 }
 
 void remote_ranks_close(struct rank_set *set)
@@ -414,9 +396,9 @@ void remote_ranks_close(struct rank_set *set)
 
     cancel_all(ranks);
     while (ranks->alive)
-        poller_run(ranks->poller, NEVER);
+        poller_run(&ranks->supervisor->poller, NEVER);
     timer_stop(&ranks->next_step);
-    poller_discard(ranks->poller, &ranks->children.watch);
+    ranks->supervisor->ranks = NULL;
     run_aggregator_close(ranks->aggregator);
     free(ranks->directory);
     free(ranks->ended);

@@ -9,13 +9,13 @@
 #include "common/assignments.h"
 #include "launch/hosts/placement.h"
 #include "launch/local/console.h"
-#include "launch/local/ranks.h"
+#include "launch/local/cores.h"
+#include "launch/local/supervisor.h"
 
-#include <signal.h>
 #include <stdio.h>
 
 struct remote_spec {
-    struct placement *placement; /* a lost host gets its `trouble` */
+    struct placement *placement; /* a lost host gets its `why_lost` */
     int size;
     char **program;
     enum binding binding;
@@ -23,17 +23,15 @@ struct remote_spec {
     const struct assignments *exported; /* the variables of -x */
     struct console *console;
     FILE *report; /* for one of our own tests: takes rank 0's standard output */
-    sigset_t mask;
-    void (*ended)(void *arg, int rank, int wait_status);
     /* Those of its ranks that had not ended will not be heard of again. */
-    void (*lost)(void *arg, const struct host *host);
+    void (*lost)(struct supervisor *supervisor, const struct host *host);
     /* The hosts are unfit for a test, so no rank will start. */
-    void (*refused)(void *arg, const char *why);
-    void *arg;
+    void (*refused)(struct supervisor *supervisor, const char *why);
 };
 
-/* Works inside poller_run. SIGCHLD must be blocked. */
-int remote_ranks_open(const struct remote_spec *spec, struct rank_set **set);
+/* Makes them the supervisor's `ranks`. The logins then go on inside poller_run. Call
+ * remote_ranks_close even if this fails. */
+int remote_ranks_open(struct supervisor *supervisor, const struct remote_spec *spec);
 
 /* Has the agents kill whatever is left, and waits a little for them. */
 void remote_ranks_close(struct rank_set *set);

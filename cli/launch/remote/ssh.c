@@ -2,7 +2,6 @@
 #include "launch/remote/ssh.h"
 
 #include "launch/hosts/names.h"
-#include "launch/remote/agent.h"
 #include "util/error.h"
 #include "util/fd.h"
 #include "util/text.h"
@@ -90,11 +89,10 @@ enum { STATUS_NOT_FOUND = 127, STATUS_SSH_FAILED = 255, READS_TO_DRAIN = 256 };
 
 #define EXIT_TIME (3 * SECOND)
 
-static void note_trouble(struct ssh_session *ssh, char *text)
+/* Only the first is kept. `text` must last. */
+static void note_trouble(struct ssh_session *ssh, const char *text)
 {
-    if (ssh->trouble)
-        free(text);
-    else
+    if (!ssh->trouble)
         ssh->trouble = text;
 }
 
@@ -109,8 +107,8 @@ static void on_time_up(struct timer *timer)
 static void on_hello_overdue(struct timer *timer)
 {
     note_trouble(container_of(timer, struct ssh_session, timer),
-                 new_text("no wireup answered within join_timeout. Check that one can log in there "
-                          "without a prompt"));
+                 "no wireup answered within join_timeout. Check that one can log in there "
+                 "without a prompt");
     on_time_up(timer);
 }
 
@@ -131,10 +129,10 @@ static void on_conn_ended(struct framed_conn *conn, enum framed_end why)
     struct ssh_session *ssh = container_of(conn, struct ssh_session, conn);
 
     if (why == FRAMED_NO_MEMORY)
-        note_trouble(ssh, new_text("the launcher has no memory for a message from there"));
+        note_trouble(ssh, "the launcher has no memory for a message from there");
     if (why == FRAMED_GARBLED)
-        note_trouble(ssh, new_text("something else wrote among the messages of its wireup. "
-                                   "Check the start-up files of the shell there"));
+        note_trouble(ssh, "something else wrote among the messages of its wireup. "
+                          "Check the start-up files of the shell there");
     await_end(ssh, EXIT_TIME);
 }
 
@@ -149,13 +147,13 @@ static bool on_message(struct framed_conn *conn, struct framed_message *message)
     size_t length = strnlen((const char *)body.at, body.left);
     text_from_bytes(text, sizeof text, body.at, length);
     if (message->type == AGENT_FAILED) {
-        note_trouble(ssh, new_text("%s", text));
+        note_trouble(ssh, keep_text(text));
         return true;
     }
-    if (strcmp(text, agent_version().text) != 0)
-        note_trouble(ssh, new_text("it has wireup %.80s, and this is %s. Use one version on all "
-                                   "hosts",
-                                   text, agent_version().text));
+    if (strcmp(text, agent_version()) != 0)
+        note_trouble(ssh, keep_format("it has wireup %.80s, and this is %s. Use one version on all "
+                                      "hosts",
+                                      text, agent_version()));
     if (ssh->greeted || ssh->trouble)
         return false;
     get_part(&body, length + 1);
@@ -231,18 +229,15 @@ static int watch_pipes(struct ssh_session *ssh, int ours[3])
     return rc;
 }
 
-int ssh_session_open(struct ssh_session *ssh, struct spawn spawn, const struct settings *settings)
+int ssh_session_open(struct ssh_session *ssh, const struct settings *settings)
 {
     int ours[3] = {-1, -1, -1};
+    /* In its own session it has no terminal, so it can neither prompt nor be killed by Ctrl-C. */
+    struct spawn spawn = {agent_command(ssh->host, ssh->rsh, in_seconds(settings->peer_timeout)),
+                          .standard = {-1, -1, -1}, .inherited = -1, .own_session = true};
 
-    spawn.program = agent_command(ssh->host, ssh->rsh, in_seconds(settings->peer_timeout));
-    ssh->errors.fd = spawn.inherited = -1;
+    ssh->errors.fd = -1;
     ssh->stderr_tail[ssh->stderr_size = 0] = '\0';
-    memcpy(spawn.standard, ours, sizeof ours);
-    /* Without the terminal it can neither prompt nor be killed by Ctrl-C. */
-    spawn.own_session = true;
-    spawn.environment = environ;
-
     int rc = make_pipes(spawn.standard, ours);
     if (rc == 0 && (rc = watch_pipes(ssh, ours)) == 0)
         rc = ssh->pid = spawn_process(&spawn);
@@ -287,7 +282,7 @@ static bool was_dropped(const struct ssh_session *ssh, int wait_status)
            !mentions_any(ssh->stderr_tail, other_causes);
 }
 
-static char *explain(struct ssh_session *ssh, int wait_status)
+static const char *explain(struct ssh_session *ssh, int wait_status)
 {
     const char *program = !needs_login(ssh->host) ? "wireup " AGENT_COMMAND
                           : ssh->rsh              ? ssh->rsh[0]
@@ -301,25 +296,23 @@ static char *explain(struct ssh_session *ssh, int wait_status)
         if (*line)
             text_append(words, sizeof words, "%s%s", *words ? " / " : ": ", line);
     }
+    if (ssh->trouble && (ssh->greeted || !*words))
+        return ssh->trouble;
     if (ssh->trouble)
-        return ssh->greeted || !*words ? new_text("%s", ssh->trouble)
-                                       : new_text("%s. %s said%s", ssh->trouble, program, words);
+        return keep_format("%s. %s said%s", ssh->trouble, program, words);
     if (missing)
-        return new_text("%s %s%s. Install wireup there, as %s or in the PATH of a remote command",
-                        program, spawn_describe_end(wait_status).text, words, own_path());
-    return new_text("%s %s%s", program, spawn_describe_end(wait_status).text, words);
+        return keep_format(
+            "%s %s%s. Install wireup there, as %s or in the PATH of a remote command", program,
+            spawn_describe_end(wait_status), words, own_path());
+    return keep_format("%s %s%s", program, spawn_describe_end(wait_status), words);
 }
 
-char *ssh_session_close(struct ssh_session *ssh, int wait_status)
+const char *ssh_session_close(struct ssh_session *ssh, int wait_status)
 {
     framed_drain(&ssh->conn);
     for (int i = 0; i < READS_TO_DRAIN && ssh->errors.fd >= 0 && read_stderr(ssh); i++)
         continue;
     release(ssh);
     ssh->dropped = was_dropped(ssh, wait_status);
-
-    char *why = explain(ssh, wait_status);
-    free(ssh->trouble);
-    ssh->trouble = NULL;
-    return why;
+    return explain(ssh, wait_status);
 }

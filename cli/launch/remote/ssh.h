@@ -6,7 +6,6 @@
 #include "launch/hosts/list.h"
 #include "launch/local/spawn.h"
 #include "launch/remote/protocol.h"
-
 #include "util/place.h"
 #include "util/settings.h"
 
@@ -19,27 +18,26 @@ struct ssh_session {
     char *const *rsh; /* the words of --rsh, or NULL for ssh */
     bool (*receive)(struct ssh_session *ssh, struct framed_message *message);
 
-    pid_t pid; /* 0 unless it runs */
-    bool greeted;
+    pid_t pid;          /* 0 unless it runs */
+    bool greeted;       /* its AGENT_HELLO has come */
     struct place place; /* the agent's kernel and network namespace, once it has greeted */
-    bool dropped; /* after ssh_session_close: a server hung up before the login, as a busy sshd does
-                   */
+    bool dropped;       /* once closed: the server hung up before the login, as a busy sshd does */
     struct framed_conn conn;
     struct timer timer;
     struct watch errors;
     char stderr_tail[STDERR_TAIL_MAX]; /* the end of its standard error */
     size_t stderr_size;
-    char *trouble; /* what we ourselves know to be wrong, or NULL */
+    const char *trouble; /* what we ourselves know to be wrong, or NULL */
 };
 
-/* `spawn` gives the signal mask and the descriptor limit. The agent has join_timeout to answer. */
-int ssh_session_open(struct ssh_session *ssh, struct spawn spawn, const struct settings *settings);
+/* The agent has join_timeout to answer. */
+int ssh_session_open(struct ssh_session *ssh, const struct settings *settings);
 
 /* Makes the agent kill its ranks and end, and soon kills ssh if that has not ended it. */
 void ssh_session_cancel(struct ssh_session *ssh);
 
 /* Call when the process has ended. Takes its last messages, and returns what to say if the end
- * turns out to be a failure, which the caller frees. */
-char *ssh_session_close(struct ssh_session *ssh, int wait_status);
+ * turns out to be a failure. */
+const char *ssh_session_close(struct ssh_session *ssh, int wait_status);
 
 #endif

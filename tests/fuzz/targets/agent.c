@@ -14,13 +14,14 @@ static bool take(struct framed_conn *conn, struct framed_message *message)
     REQUIRE(message->type >= AGENT_HELLO && message->type <= AGENT_LAST_TYPE);
     if (message->type == AGENT_SPEC && agent_spec_read(&spec, reader_on(body, message->size))) {
         size_t length = strlen(spec.token) + strlen(spec.directory);
-        for (char **word = spec.program; *word; word++)
+        for (const char **word = spec.program.all; *word; word++)
             length += strlen(*word);
-        for (char **word = spec.variables; *word; word++)
-            length += strlen(*word);
-        REQUIRE(length < message->size && spec.count > 0 && spec.job_size > 0);
+        array_each(variable, spec.variables) length +=
+            strlen(variable->name) + strlen(variable->value);
+        REQUIRE(length < message->size && spec.ranks.count > 0 && spec.job_size > 0);
     }
-    agent_spec_free(&spec);
+    record_free(agent_spec_fields, &spec);
+    forget_kept_texts();
     return true;
 }
 

@@ -1,6 +1,7 @@
 /* A host list, as a file and as the value of --hosts, and the ranks that it places. */
 #include "fuzz.h"
 
+#include "common/string_set.h"
 #include "launch/hosts/names.h"
 #include "launch/hosts/placement.h"
 
@@ -27,7 +28,7 @@ static void check(struct host_list *list, int rc)
 
     REQUIRE(rc == 0 ? list->count > 0 : *error_text());
     for (size_t i = 0; rc == 0 && i < list->count; i++) {
-        const char *name = list->entries[i].name, *user = list->entries[i].user;
+        const char *name = list->all[i].name, *user = list->all[i].user;
         /* These go on the command line of ssh. */
         REQUIRE(*name && *name != '-' && is_printable(name) && !strpbrk(name, " ;&|$`'\"<>()*\\"));
         REQUIRE(!user || (*user != '-' && is_printable(user) && !strpbrk(user, " ;&|$`'\"<>()")));
@@ -36,7 +37,7 @@ static void check(struct host_list *list, int rc)
         for (int rank = 0; rank < 5; rank++)
             REQUIRE(placement_find(&placement, rank));
     placement_free(&placement);
-    host_list_free(list);
+    free(list->all);
 }
 
 TARGET(hosts)
@@ -49,5 +50,6 @@ TARGET(hosts)
         check(&from_file, host_list_read(&from_file, file_of(input)));
         check(&from_option, host_list_parse(&from_option, text));
     }
+    forget_kept_texts();
     free(text);
 }

@@ -96,4 +96,5 @@ TARGET(perftest)
         }
     }
     remotes_leave();
+    forget_kept_texts();
 }
