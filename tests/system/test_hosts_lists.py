@@ -211,7 +211,8 @@ def test_a_file_that_is_no_list_is_named(refusal, scratch):
     (scratch / "cut").write_bytes("a\n".encode("utf-16")[:-1])
     (scratch / "header").write_text("Hostname,Rack\n")
     for path, cause in {"missing": "No such file", ".": "directory", "empty": "names no host",
-                        "header": "names no host", "unmarked": "UTF-8", "cut": "UTF-8",
+                        "header": "names no host", "cut": "UTF-8",
+                        "unmarked": "UTF-8 or UTF-16: save it as CSV or plain text",
                         "wide": "UTF-8", "/dev/zero": "too large"}.items():
         error = refusal("--hostfile", path)
         assert path in error and cause in error

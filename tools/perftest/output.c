@@ -6,7 +6,6 @@
 #include "common/terminal.h"
 
 #include <jansson.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { RULE_WIDTH = 87, COLUMNS_MAX = 9 };

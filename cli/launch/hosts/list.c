@@ -188,5 +188,8 @@ int host_list_read(struct host_list *list, const char *path)
     char *text;
     int rc = plain_text_read(path, 64 * MIB, &text);
 
+    if (rc == -EILSEQ) /* most likely a spreadsheet's own format */
+        return fail(EINVAL, "%s is not text in UTF-8 or UTF-16: save it as CSV or plain text",
+                    path);
     return rc < 0 ? rc : take_text(list, text, path);
 }

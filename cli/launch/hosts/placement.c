@@ -87,12 +87,12 @@ int placement_check_spread(const struct placement *placement, const struct host_
         if (!is_same_host(first, placement->hosts[i].entry))
             return 0;
     for (size_t i = 0; i < list->count; i++)
-        if (list->entries[i].slots && !is_same_host(first, &list->entries[i]))
+        if (list->all[i].slots && !is_same_host(first, &list->all[i]))
             return fail(EINVAL,
                         "every rank fits in the slots of %s, so the test would not cross the "
                         "network to %s. Leave out -n, or give each host one slot; to test within "
                         "a host, list only that one",
-                        first->name, list->entries[i].name);
+                        first->name, list->all[i].name);
     return 0;
 }
 

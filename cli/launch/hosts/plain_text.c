@@ -104,7 +104,7 @@ int plain_text_read(const char *path, size_t limit, char **text)
         if (rc == -EFBIG)
             return fail(EFBIG, "%s is too large: the limit is %zu MiB", path, limit / MIB);
         if (rc == -EILSEQ)
-            return fail(EINVAL, "%s is not text in UTF-8 or UTF-16: save it as UTF-8 text", path);
+            return fail(EILSEQ, "%s is not text in UTF-8 or UTF-16: save it as UTF-8 text", path);
         return fail(-rc, "cannot read %s: %s", path, strerror(-rc));
     }
     bytes[size] = '\0';

@@ -9,7 +9,7 @@
  * marks, UTF-16 that has one, carriage returns and no-break spaces. The caller frees the result. */
 char *plain_text_from(const char *text);
 
-/* Returns 0, or a negative errno with a text that names the file. */
+/* Returns 0, or a negative errno with a text that names the file: -EILSEQ if it is not text. */
 int plain_text_read(const char *path, size_t limit, char **text);
 
 #define BLANKS " \t\f\v"

@@ -379,10 +379,11 @@ int remote_ranks_open(struct supervisor *supervisor, const struct remote_spec *s
     supervisor->ranks = &ranks->set;
     list_init(&ranks->queue);
     for (int i = 0; i < ranks->count; i++) {
-        ranks->remotes[i] = (struct remote_host){
-            ranks, &placement->hosts[i],
-            .ssh = {&supervisor->poller, placement->hosts[i].entry, spec->rsh, on_message},
-            .waiter.resume = acknowledge};
+        ranks->remotes[i] =
+            (struct remote_host){ranks, &placement->hosts[i],
+                                 .ssh = {&supervisor->poller, placement->hosts[i].entry, spec->rsh,
+                                         .receive = on_message},
+                                 .waiter.resume = acknowledge};
         list_init(&ranks->remotes[i].waiter.link);
         list_append(&ranks->queue, &ranks->remotes[i].queue_link);
     }
