@@ -140,7 +140,7 @@ def test_launchers_without_pmi_give_each_rank_its_place(network, launcher, more,
 @pytest.mark.parametrize("variables", [
     flux(0, FLUX_JOB_SIZE=1, FLUX_JOB_NNODES=1), pals(0, PMI_SIZE=1), pals(0, WIREUP_SIZE=1),
     leader_worker_set(0, LWS_GROUP_SIZE=1), {"JSM_NAMESPACE_SIZE": 1},
-    {"PBS_VNODENUM": 0, "PBS_NODENUM": 0}])
+    {"PBS_VNODENUM": 0, "PBS_NODENUM": 0}, {"MP_CHILD": 0}, {"AWS_BATCH_JOB_NODE_INDEX": 0}])
 def test_a_launchers_only_rank_runs_alone(network, variables):
     assert network.run(*JOIN, env=variables).out == "joined 0 of 1\n"
 
@@ -220,6 +220,8 @@ NONSENSE = {
     "JSM_NAMESPACE_RANK=0 JSM_NAMESPACE_SIZE=2": "jsrun .*WIREUP_ROOT",
     "MV2_COMM_WORLD_SIZE=2": "mpirun_rsh",
     "ALPS_APP_PE=1": "aprun",
+    "MP_CHILD=1": "IBM POE .*WIREUP_ROOT",
+    "AWS_BATCH_JOB_NODE_INDEX=1": "AWS Batch.*WIREUP_ROOT",
     "HOROVOD_SIZE=2": "horovodrun",
     "PBS_VNODENUM=1": "pbsdsh",
     "PBS_NODENUM=1": "pbsdsh",
