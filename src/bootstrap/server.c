@@ -365,6 +365,20 @@ static int explain_failure(const struct boot_server *server, const struct boot *
     return rc;
 }
 
+/* A join that goes on without some ranks has no error text in which to say this. */
+static void warn_of_refusals(const struct listener *listener)
+{
+    if (listener->wrong_releases)
+        log_say(listener->log, LOG_WARNING,
+                "a process that runs wireup %s was refused, since this one runs %s. Use one "
+                "release of wireup",
+                release_name(listener->last_wrong_release).text,
+                release_name(release_number()).text);
+    if (listener->wrong_keys)
+        log_say(listener->log, LOG_WARNING,
+                "a process with another key was refused. Give every rank the same key");
+}
+
 int rank0_server_run(struct boot_server *server, struct boot *boot)
 {
     struct rank_registry *registry = &server->registry;
@@ -375,6 +389,8 @@ int rank0_server_run(struct boot_server *server, struct boot *boot)
     boot_server_update(server);
     while (registry->state == REGISTRY_GATHERING)
         poller_run(boot->poller, NEVER);
+    if (registry->state == REGISTRY_COMPLETE && registry->joined < registry->size)
+        warn_of_refusals(&server->listener);
     boot->rank = 0;
     boot->table = registry->table; /* shared with the server until that has finished */
     registry_release(registry, 0);

@@ -158,6 +158,17 @@ def test_a_root_that_waits_in_vain_names_the_release_that_it_refused(here, scrat
         assert f"5.1.13 was refused, since this one runs {ours}" in refusal(root, "ETIMEDOUT")
 
 
+def test_a_root_that_goes_on_without_a_rank_says_whom_it_refused(here, scratch):
+    root = here.start_rank(0, 2, *JOIN, "join_timeout=2", "min_size=1", "key=ours")
+    with socket.socket(socket.AF_UNIX) as caller:
+        wait_until(lambda: caller.connect_ex(str(scratch / "root")) == 0, "rank 0 to listen")
+        caller.sendall(b"wireup" + (50113).to_bytes(2, "little"))
+        stranger = here.start_rank(1, 2, *JOIN, "join_timeout=1", "key=theirs")
+        said = root.finish(None).err
+    stranger.finish(None)
+    assert "5.1.13 was refused" in said and "another key was refused" in said
+
+
 @pytest.mark.parametrize("root", [ROOT, "./root"])
 def test_a_local_job_listens_on_loopback_only(network, root):
     host = network.add_host(ipv6=True)
