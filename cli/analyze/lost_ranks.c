@@ -30,7 +30,7 @@ static void find_unreached(struct result *result, const struct participant *part
         : ranks.count > 1    ? RANKS(0)
                              : RANKS(0, ranks.all[0]),
         first->bad_setting
-            ? "Correct that setting; `wireup info` shows what each host has."
+            ? "Correct that setting: wireup info shows what each host has."
             : "A firewall or a missing route is likely: open a range, and name it in the ports "
               "setting.",
         "%s took no part, for lack of a path to rank 0: %s", show_ranks(ranks).text, first->why);

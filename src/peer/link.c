@@ -24,7 +24,7 @@ void links_hang_up(struct peer *peer, const char *lead, int code)
 
     text_copy(cause, sizeof cause, error_text());
     put_number(&payload, (uint64_t)code, 2);
-    put_number(&payload, peer->select.rdma_misconfigured, 1);
+    put_number(&payload, peer->select.bad_setting, 1);
     put_bytes(&payload, lead, strlen(lead));
     put_bytes(&payload, cause, strlen(cause));
     list_each(node, &peer->links)
@@ -38,7 +38,7 @@ static int receive_hang_up(struct peer *peer, struct reader payload)
     int code = get_number(&payload, 2) == EHOSTUNREACH ? EHOSTUNREACH : ECONNRESET;
     char text[ERROR_MAX];
 
-    peer->select.rdma_misconfigured |= get_number(&payload, 1) != 0;
+    peer->select.bad_setting |= get_number(&payload, 1) != 0;
     text_from_bytes(text, sizeof text, payload.at, payload.left);
     return fail(code, "%s", text);
 }

@@ -111,7 +111,7 @@ static void note_refusal(struct path_select *select, int error)
     path_select_note(select, clause);
     if (select->transport == TRANSPORT_VERBS || select->transport == TRANSPORT_FABRIC) {
         select->rdma_failed |= error != -ENODEV;
-        select->rdma_misconfigured |= error == -EINVAL;
+        select->bad_setting |= error == -EINVAL;
     }
 }
 
@@ -129,7 +129,7 @@ static unsigned open_next(struct path_select *select)
         select->transport = settings->transports[select->position];
         if (!(select->other_transports & 1U << select->transport)) {
             note_left_out(select, select->other_rank);
-        } else if (select->transport == TRANSPORT_TCP && select->rdma_misconfigured) {
+        } else if (select->transport == TRANSPORT_TCP && select->bad_setting) {
             note_refusal(select, fail(EINVAL, "it would hide that bad setting"));
         } else {
             select->state = SELECT_OPENING;
@@ -138,6 +138,8 @@ static unsigned open_next(struct path_select *select)
             return SELECT_OPEN;
         }
     }
+    /* The control link works and no device has failed, so only the setting keeps out TCP. */
+    select->bad_setting |= !allows(settings, TRANSPORT_TCP) && !select->rdma_failed;
     error_set(settings->transports_given
                   ? "%sand the transports setting of rank %d allows nothing else"
                   : "%sand rank %d has no other transport",

@@ -44,7 +44,7 @@ struct path_select {
     uint32_t serial;
     bool other_passed;
     bool rdma_failed;        /* RDMA was there to use, and did not work */
-    bool rdma_misconfigured; /* a bad setting was the cause */
+    bool bad_setting;        /* a setting is to blame, and not the network */
     enum frame_type to_send; /* for SELECT_SEND */
     struct error failure;    /* for SELECT_FAIL, and for sending a DECLINE */
     char *refusals;          /* "no shm because ...; " for each better transport; may be NULL */

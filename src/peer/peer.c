@@ -285,7 +285,7 @@ static void store_failure(struct peer *peer, enum peer_state state, int error)
     peer->failure.step = state == PEER_LEFT              ? STEP_LEAVE
                          : peer->state == PEER_CONNECTED ? STEP_COMMUNICATE
                                                          : STEP_CONNECT;
-    if (peer->failure.step == STEP_CONNECT && peer->select.rdma_misconfigured)
+    if (peer->failure.step == STEP_CONNECT && peer->select.bad_setting)
         peer->failure.cause = CAUSE_SETTING;
     peer_failure(peer);
     log_say(peer->peers->log, state == PEER_LEFT ? LOG_DEBUG : LOG_INFO, "%s", error_text());

@@ -1,4 +1,5 @@
 """Hosts with no RDMA device."""
+import json
 import re
 
 import pytest
@@ -35,6 +36,14 @@ def test_the_command_does_not_link_rdma_core(here):
 def test_asking_for_verbs_fails_with_the_reason(hosts):
     for rank in finish_all(start_across(hosts, example("ring"), settings=ONLY_VERBS), 1):
         assert "no RDMA device" in rank.err
+
+
+def test_check_blames_the_transports_setting_and_no_firewall(hosts):
+    ranks = start_across(hosts, WIREUP, "check", "--json", "-", settings=ONLY_VERBS)
+    [finding] = json.loads(ranks[0].finish(1).out)["findings"]
+    assert "no RDMA device" in finding["text"]
+    assert finding["advice"].startswith("Correct that setting")
+    assert ranks[1].finish(None).status > 0
 
 
 def test_the_manager_fails_with_the_reason(hosts):

@@ -152,7 +152,7 @@ static void run_schedule(void)
     EXPECT(lower.select.other_transports & 1U << lower.select.transport);
     EXPECT(lower.select.tries == higher.select.tries);
     EXPECT(lower.select.rdma_failed == higher.select.rdma_failed);
-    EXPECT(!lower.select.rdma_misconfigured || lower.select.transport != TRANSPORT_TCP);
+    EXPECT(!lower.select.bad_setting || lower.select.transport != TRANSPORT_TCP);
     EXPECT(!strcmp(path_select_refusals(&lower.select), path_select_refusals(&higher.select)));
     expect_a_reason_for_each_before(lower.select.position, path_select_refusals(&lower.select));
 }
