@@ -251,8 +251,8 @@ int repair_take_ack(struct repair_sender *sender, struct repair_member *member, 
         sender->remaining--;
     } else {
         if (ack.seen_end > member->seen_end) {
-            struct chunk_range news = {member->seen_end, ack.seen_end - member->seen_end};
-            adapt(sender, news, queue_repairs(sender, &ack, news, 0));
+            struct chunk_range fresh = {member->seen_end, ack.seen_end - member->seen_end};
+            adapt(sender, fresh, queue_repairs(sender, &ack, fresh, 0));
             member->seen_end = ack.seen_end;
         }
         if (member->polled && ack.polls == member->polls)

@@ -28,7 +28,7 @@ extern struct client {
     struct fi_info *hints;
     struct end ends[RANKS_MAX]; /* RDM has only the first */
     int binds, sends_done;
-    struct news {
+    struct events {
         int connections, disconnections, greetings, error;
         char why[1024];
     } of[RANKS_MAX];

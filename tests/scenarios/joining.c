@@ -87,7 +87,7 @@ CASE(dial_all_at_once, .ranks = 3, .start = NOT_JOINED)
         if (round % 2)
             recv_payload(next, 0, 0);
         OK(finish(&first));
-        /* The loser of a crossing may take a moment to close. */
+        /* The loser of a simultaneous connect may take a moment to close. */
         while (count_descriptors(is_connected_socket) > inherited + 2)
             serve_for(1);
         EQUAL(count_descriptors(is_connected_socket), inherited + 2);

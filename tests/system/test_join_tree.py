@@ -9,7 +9,7 @@ from harness import finish_all, joined, places, scenario, wait_until, with_descr
 pytestmark = pytest.mark.plain
 JOIN = scenario("only_join")
 SIZE = 80  # rank 1's children are 9 to 16, and rank 9's are 73 to 79
-CARD_BYTES = 64  # at least
+ADDRESS_BYTES = 64  # at least
 HANDSHAKE_BYTES = 72  # a hello and a proof
 
 
@@ -31,8 +31,8 @@ def assert_all_join(ranks):
 
 def test_the_root_sends_far_fewer_tables_than_there_are_ranks(hosts):
     assert_all_join(start(hosts, range(SIZE)))
-    assert hosts[0].sent_bytes() < SIZE * SIZE * CARD_BYTES / 2
-    assert hosts[1].sent_bytes() > 8 * SIZE * CARD_BYTES
+    assert hosts[0].sent_bytes() < SIZE * SIZE * ADDRESS_BYTES / 2
+    assert hosts[1].sent_bytes() > 8 * SIZE * ADDRESS_BYTES
 
 
 @pytest.mark.parametrize("action", ["drop", "reject"])
@@ -47,16 +47,16 @@ def acknowledged(host):
     return sum(map(int, re.findall(r"bytes_acked:(\d+)", host.run("ss", "-Htni").out)))
 
 
-def stop_after_check_in(hosts, rank_1):
+def stop_after_join_request(hosts, rank_1):
     wait_until(lambda: len(hosts[1].listeners()) == 2, "rank 1 to listen for its parent")
-    wait_until(lambda: acknowledged(hosts[1]) > HANDSHAKE_BYTES + CARD_BYTES,
+    wait_until(lambda: acknowledged(hosts[1]) > HANDSHAKE_BYTES + ADDRESS_BYTES,
                "the request of rank 1")
     rank_1.signal(signal.SIGSTOP)
 
 
 def start_with_rank_1_stopped(hosts):
     ranks = start(hosts, [0, 1])
-    stop_after_check_in(hosts, ranks[1])
+    stop_after_join_request(hosts, ranks[1])
     return ranks + start(hosts, range(2, SIZE))
 
 
@@ -84,7 +84,7 @@ def test_a_root_with_few_descriptors_has_ranks_come_back(hosts, firewall):
 def test_a_slow_root_still_hears_that_every_rank_has_the_table(hosts):
     """Rank 1 holds back its part of the tree until the root is stopped, which outlasts a visit."""
     root, inner = start(hosts, [0], with_descriptors(32)) + start(hosts, [1])
-    stop_after_check_in(hosts, inner)
+    stop_after_join_request(hosts, inner)
     others = start(hosts, range(2, SIZE))
     wait_until(lambda: any(rank.out for rank in others), "the first tables")
     root.signal(signal.SIGSTOP)

@@ -26,7 +26,7 @@ def test_a_store_of_the_callers_own_is_enough(here, size):
     assert places("\n".join(outcomes(ranks))) == joined(size)
 
 
-def test_hosts_with_cards_of_different_sizes_make_the_same_calls(network):
+def test_hosts_with_addresses_of_different_sizes_make_the_same_calls(network):
     hosts = [network.add_host(), network.add_host(ipv6=True)]
     ranks = [start(hosts[rank % 2], rank, 4) for rank in range(4)]
     assert places("\n".join(outcomes(ranks))) == joined(4)

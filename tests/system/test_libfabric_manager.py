@@ -29,7 +29,7 @@ def test_the_example_across_hosts(fabric):
 
 
 @on(*SYSTEM, *DOUBLES, *NEWEST)
-def test_crossing_connects_leave_one_route(fabric):
+def test_simultaneous_connects_leave_one_route(fabric):
     fabric.run(4, *client("greet_all"), transport="shm,tcp")
 
 

@@ -11,7 +11,7 @@ on_transports = pytest.mark.parametrize("transport", ["shm", "tcp"])
 
 
 @on_transports
-def test_crossing_dials_leave_one_link_for_each_pair(here, transport):
+def test_simultaneous_dials_leave_one_link_for_each_pair(here, transport):
     rounds = 1000 if LONG or not SANITIZED else 200
     job = here.launch(3, *scenario("dial_all_at_once", rounds), settings={"transports": transport})
     assert job.finish(limit=300).err == ""

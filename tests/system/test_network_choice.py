@@ -171,7 +171,7 @@ def test_a_faster_network_that_fails_is_named(network):
 # ---- Many addresses ----
 
 def hosts_with_many_addresses(network, count=2):
-    """Each has more addresses that lead nowhere than a card holds, ahead of the one that works."""
+    """Each has more useless addresses than a rank can publish, ahead of the one that works."""
     hosts = network.add_hosts(count)
     for number, host in enumerate(hosts, 1):
         lines = ["addr flush dev eth0"]

@@ -30,7 +30,7 @@ def test_an_interface_whose_packets_vanish_delays_nobody(network):
     hosts = network.add_hosts(2)
     for number, host in enumerate(hosts, 1):
         network.add_interface(host, "eth1", f"10.1.0.{number}/24", "br1")
-        host.filter_input("iif eth0 drop")  # the first on each card
+        host.filter_input("iif eth0 drop")  # the first in each peer address
     assert interfaces_used(hosts, root="10.1.0.1:7000") == {"eth1"}
 
 

@@ -31,7 +31,7 @@ def test_two_clients_connect_beside_the_transport(way):
 
 
 @on_each_driver
-def test_crossing_connects_leave_one_set_of_qps(way):
+def test_simultaneous_connects_leave_one_set_of_qps(way):
     ranks = way.start(2, *manager("dial_at_once", REPEATS), settings=ONLY_TCP)
     for stage, qps in ("connected", 2), ("parted", 0):
         for rank, host in zip(ranks, way.hosts):

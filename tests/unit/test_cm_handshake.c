@@ -118,7 +118,7 @@ static void stormy_then_calm(void)
         EXPECT(ends[me].handshake.step == CM_STEP_CONNECTED && ends[me].builds == 1);
 }
 
-TEST(crossings_refusals_and_reconnects_leave_one_connection)
+TEST(simultaneous_connects_refusals_and_reconnects_leave_one_connection)
 {
     for_seeds(5000, stormy_then_calm);
 }
@@ -146,7 +146,7 @@ TEST(only_an_offer_can_open_a_round)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(crossings_refusals_and_reconnects_leave_one_connection),
+        cmocka_unit_test(simultaneous_connects_refusals_and_reconnects_leave_one_connection),
         cmocka_unit_test(an_offer_waits_for_a_client_that_does_not_answer),
         cmocka_unit_test(only_an_offer_can_open_a_round),
     };
