@@ -178,10 +178,14 @@ int key_take_default(struct boot *boot)
 
 void key_add_advice(const struct boot *boot)
 {
-    if (*boot->default_key)
-        error_set("%s. This rank has the default key: copy %s from rank 0's host to the same place "
-                  "on the others, or " OTHER_WAY,
-                  error_text(), boot->default_key);
+    const char *own = boot->default_key, *usual = "~/.config/wireup/key";
+    bool is_root = boot->settings->rank == 0;
+
+    if (*own) /* the other hosts may have other home directories */
+        error_set("%s. This rank has the default key: copy %s from rank 0's host to %s on %s, "
+                  "or " OTHER_WAY,
+                  error_text(), is_root ? own : usual, is_root ? usual : own,
+                  is_root ? "the others" : "this one");
     else if (boot->settings->key_is_none)
         error_set("%s. This rank has key=none: set that on every rank, or on none", error_text());
 }

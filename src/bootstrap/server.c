@@ -349,11 +349,9 @@ static int add_self(struct boot_server *server, struct boot *boot)
     return registry_add(&server->registry, &request, clock_now());
 }
 
-static int explain_failure(const struct boot_server *server, const struct boot *boot)
+/* Appends to the present error text why processes were refused, if any were. */
+static void add_refusals(const struct listener *listener, const struct boot *boot)
 {
-    const struct listener *listener = &server->listener;
-    int rc = error_raise(&server->registry.failure);
-
     if (listener->wrong_releases)
         error_set("%s. A process that runs wireup %s was refused, since this one runs %s",
                   error_text(), release_name(listener->last_wrong_release).text,
@@ -362,7 +360,26 @@ static int explain_failure(const struct boot_server *server, const struct boot *
         error_set("%s. A process with another key was refused", error_text());
         key_add_advice(boot);
     }
-    return rc;
+}
+
+/* A join that goes on without some ranks succeeds, so only a warning can say why they are absent.
+ */
+static int report_outcome(const struct boot_server *server, const struct boot *boot)
+{
+    const struct rank_registry *registry = &server->registry;
+    const struct listener *listener = &server->listener;
+
+    if (registry->state == REGISTRY_FAILED) {
+        int rc = error_raise(&registry->failure);
+        add_refusals(listener, boot);
+        return rc;
+    }
+    if (registry->joined < registry->size && (listener->wrong_keys || listener->wrong_releases)) {
+        error_set("only %d of %d ranks joined", registry->joined, registry->size);
+        add_refusals(listener, boot);
+        log_say(boot->log, LOG_WARNING, "%s", error_text());
+    }
+    return 0;
 }
 
 /* A join that goes on without some ranks has no error text in which to say this. */
@@ -400,5 +417,5 @@ int rank0_server_run(struct boot_server *server, struct boot *boot)
     while (!server->finished)
         poller_run(boot->poller, NEVER);
     registry->table = (struct table){0};
-    return registry->state == REGISTRY_COMPLETE ? 0 : explain_failure(server, boot);
+    return report_outcome(server, boot);
 }

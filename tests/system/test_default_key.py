@@ -47,7 +47,8 @@ def test_another_home_is_refused_until_it_has_a_copy_of_the_key(network, scratch
 
     root = start(0, "mine")
     text = refusal(start(1, "theirs"), "EACCES")
-    assert f"copy {scratch}/theirs/{KEY} from rank 0's host" in text and "key_file" in text
+    assert f"copy ~/{KEY} from rank 0's host to {scratch}/theirs/{KEY} on this one" in text
+    assert "key_file" in text
     (scratch / "theirs" / KEY).write_text((scratch / "mine" / KEY).read_text())
     assert_joined([root, start(1, "theirs")])
 
@@ -57,6 +58,15 @@ def test_a_listening_command_admits_only_its_own_user(network, scratch):
     join = [WIREUP, "check", "--join", "127.0.0.1"]
     assert KEY in network.run(*join, env=at(scratch / "theirs"), status=3).err
     finish_all([root, network.start(*join, env=at(scratch / "mine"))])
+
+
+def test_a_listening_command_says_that_an_absent_rank_had_another_key(network, scratch):
+    root = network.start(WIREUP, "check", "--listen", "-n", 2,
+                         env={**at(scratch / "mine"), "WIREUP_JOIN_TIMEOUT": 3})
+    network.run(WIREUP, "check", "--join", "127.0.0.1", env=at(scratch / "theirs"), status=3)
+    err = root.finish(status=1).err
+    assert "only 1 of 2 ranks joined. A process with another key was refused" in err
+    assert f"copy {scratch}/mine/{KEY} from rank 0's host to ~/{KEY} on the others" in err
 
 
 def test_a_perftest_server_admits_only_its_own_user(network, double, scratch):
