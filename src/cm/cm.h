@@ -233,8 +233,6 @@ static inline bool cm_conn_is_lower(const struct cm_conn *conn)
 
 /* ---- Between the files of this folder. ---- */
 
-struct cm_conn *cm_conn_find(const struct conn_manager *manager, int rank, const char *name);
-struct cm_conn *cm_conn_get(struct conn_manager *manager, int rank, const char *name);
 void cm_conn_free(struct cm_conn *conn);
 void cm_conn_request(struct cm_conn *conn);
 

@@ -27,34 +27,6 @@ static struct reader message_read(const struct cm_message *message)
     return reader_on(message->bytes, message->size);
 }
 
-struct cm_conn *cm_conn_find(const struct conn_manager *manager, int rank, const char *name)
-{
-    struct cm_conn *conn = manager->conns ? manager->conns[rank] : NULL;
-
-    while (conn && strcmp(conn->name, name) != 0)
-        conn = conn->next;
-    return conn;
-}
-
-struct cm_conn *cm_conn_get(struct conn_manager *manager, int rank, const char *name)
-{
-    struct cm_conn *conn = cm_conn_find(manager, rank, name);
-
-    if (!manager->conns)
-        manager->conns = calloc((size_t)manager->size, sizeof(struct cm_conn *));
-    if (conn || !manager->conns || !(conn = calloc(1, sizeof *conn)))
-        return conn;
-    conn->manager = manager;
-    conn->rank = rank;
-    text_copy(conn->name, sizeof conn->name, name);
-    list_init(&conn->in_client);
-    list_init(&conn->to_self);
-    list_init(&conn->waiters);
-    list_init(&conn->next_waiters);
-    conn->next = manager->conns[rank];
-    return manager->conns[rank] = conn;
-}
-
 static void forget_round(struct cm_conn *conn)
 {
     timer_stop(&conn->grace);
@@ -173,14 +145,13 @@ int cm_conn_refused(struct cm_conn *conn, const char *callback, int result)
 static const char *reason_for_client(struct cm_conn *conn, const char *cause)
 {
     struct conn_manager *manager = conn->manager;
-
     char text[ERROR_MAX] = "";
 
     if (!conn->client->is_internal && conn->their_error) {
         struct cm_location other = cm_locate(manager, conn->rank);
         text_append(text, sizeof text,
                     "client \"%s\" on rank %d %s %s: ", strchr(conn->name, ':') + 1, manager->rank,
-                    conn->handshake.step == CM_STEP_CONNECTED ? "has parted from"
+                    conn->handshake.step == CM_STEP_CONNECTED ? "is disconnected from"
                                                               : "cannot connect to",
                     other.name);
     }

@@ -1,15 +1,15 @@
 /* The manager and its clients: their opening and closing, and the events that come from the peer
  * layer. */
 #include "cm/cm.h"
-
+#include "util/fd.h"
 #include "util/text.h"
 
-#include "util/fd.h"
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 enum { CONNS_PER_RANK_MAX = 1024 };
+#define POLL_INTERVAL MILLISECOND /* for a `progress` that gives no descriptor */
 
 void cm_open(struct conn_manager *manager)
 {
@@ -72,6 +72,34 @@ static struct cm_conn *first_conn(const struct conn_manager *manager, int rank)
     return manager->conns ? manager->conns[rank] : NULL;
 }
 
+static struct cm_conn *find_conn(const struct conn_manager *manager, int rank, const char *name)
+{
+    struct cm_conn *conn = first_conn(manager, rank);
+
+    while (conn && strcmp(conn->name, name) != 0)
+        conn = conn->next;
+    return conn;
+}
+
+static struct cm_conn *get_conn(struct conn_manager *manager, int rank, const char *name)
+{
+    struct cm_conn *conn = find_conn(manager, rank, name);
+
+    if (!manager->conns)
+        manager->conns = calloc((size_t)manager->size, sizeof(struct cm_conn *));
+    if (conn || !manager->conns || !(conn = calloc(1, sizeof *conn)))
+        return conn;
+    conn->manager = manager;
+    conn->rank = rank;
+    text_copy(conn->name, sizeof conn->name, name);
+    list_init(&conn->in_client);
+    list_init(&conn->to_self);
+    list_init(&conn->waiters);
+    list_init(&conn->next_waiters);
+    conn->next = manager->conns[rank];
+    return manager->conns[rank] = conn;
+}
+
 static void attach_conn(struct cm_client *client, struct cm_conn *conn)
 {
     conn->client = client;
@@ -100,7 +128,7 @@ int cm_receive(struct conn_manager *manager, int rank, unsigned type, struct rea
         return fail(EPROTO, "it sent junk (a malformed handshake, or over %d clients' names)",
                     CONNS_PER_RANK_MAX);
     get_bytes(&sent_name, name, sent_name.left);
-    struct cm_conn *conn = cm_conn_get(manager, rank, name);
+    struct cm_conn *conn = get_conn(manager, rank, name);
     if (!conn)
         return fail_memory("a handshake");
     if (!conn->client)
@@ -125,8 +153,6 @@ void cm_peer_lost(struct conn_manager *manager, int rank, int error, const char 
         cm_conn_run(conn);
     }
 }
-
-#define POLL_INTERVAL MILLISECOND
 
 /* ---- A client's `progress` callback ---- */
 
@@ -158,6 +184,7 @@ static void on_readable(struct watch *watch, uint32_t events)
     poller_discard(&container_of(watch, struct cm_client, watch)->manager->worker->poller, watch);
 }
 
+/* The timer only ends the sleep. */
 static void on_poll_timer(struct timer *timer)
 {
     (void)timer;
@@ -222,7 +249,7 @@ void cm_client_start(struct cm_client *client, const struct cm_callbacks *callba
     if (callbacks->progress)
         worker_add_hook(manager->worker, &client->hook, &hook_ops);
     for (int rank = 0; !client->is_internal && manager->conns && rank < manager->size; rank++) {
-        struct cm_conn *conn = cm_conn_find(manager, rank, client->name);
+        struct cm_conn *conn = find_conn(manager, rank, client->name);
         if (conn) {
             attach_conn(client, conn);
             cm_conn_run_soon(conn);
@@ -233,7 +260,7 @@ void cm_client_start(struct cm_client *client, const struct cm_callbacks *callba
 struct cm_conn *cm_client_conn(const struct cm_client *client, int rank)
 {
     bool exists = rank >= 0 && rank < client->manager->size;
-    struct cm_conn *conn = exists ? cm_conn_find(client->manager, rank, client->name) : NULL;
+    struct cm_conn *conn = exists ? find_conn(client->manager, rank, client->name) : NULL;
 
     return conn && conn->client == client ? conn : NULL;
 }
@@ -247,7 +274,7 @@ int cm_client_connect(struct cm_client *client, int rank)
             EINVAL,
             "client \"%s\" on rank %d cannot connect: it is closing, or has not been started",
             strchr(client->name, ':') + 1, manager->rank);
-    struct cm_conn *conn = cm_conn_get(manager, rank, client->name);
+    struct cm_conn *conn = get_conn(manager, rank, client->name);
     if (!conn)
         return fail_memory("a connection");
     attach_conn(client, conn);

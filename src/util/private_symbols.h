@@ -158,6 +158,5 @@ EXPORT_PRIVATELY(transport_never_inject)
 EXPORT_PRIVATELY(transport_refuse_control)
 EXPORT_PRIVATELY(transport_skip_trial)
 EXPORT_PRIVATELY(rdma_op_done)
-EXPORT_PRIVATELY(rdma_op_end_sends)
 
 #endif

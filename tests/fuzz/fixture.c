@@ -54,13 +54,19 @@ static void send_transport_frame(struct fixture *fixture, enum frame_type type,
                  payload.size);
 }
 
+void fixture_propose(struct fixture *fixture, enum transport_id transport)
+{
+    send_transport_frame(fixture, FRAME_PROPOSE, transport);
+    fixture_poll(fixture);
+}
+
 void fixture_connect(struct fixture *fixture, enum transport_id transport)
 {
     if (fixture->other->rank == 1) {
         send_transport_frame(fixture, FRAME_ACCEPT, transport);
         send_transport_frame(fixture, FRAME_PASSED, transport);
     } else {
-        send_transport_frame(fixture, FRAME_PROPOSE, transport);
+        fixture_propose(fixture, transport);
         for (int i = 0; i < PASSES_MAX && fixture->other->select.state != SELECT_PASSED; i++)
             fixture_poll(fixture);
         send_transport_frame(fixture, FRAME_CONFIRM, transport);

@@ -28,6 +28,9 @@ void fixture_open(struct fixture *fixture, int rank, const char *transports, con
 /* Says what a rank says to agree on the transport. With shm, the job must be rank 0. */
 void fixture_connect(struct fixture *fixture, enum transport_id transport);
 
+/* Says only the first of that, to a job that is rank 1. */
+void fixture_propose(struct fixture *fixture, enum transport_id transport);
+
 /* Offers the regions, and takes a key to one of the other rank's. */
 void fixture_open_regions(struct fixture *fixture);
 

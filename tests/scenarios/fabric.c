@@ -72,6 +72,56 @@ CASE(keep_a_buffer_from_a_dropped_transfer, .ranks = 3, .parts = true)
     buffer_free(buffer, SIZE);
 }
 
+/* Returns whether rank 1 answered while the path to `leaver` was still quiescing. */
+static bool echo_while_losing(int leaver, char *buffer)
+{
+    wu_request *request;
+
+    OK(wu_recv(job, leaver, 2, NULL, 0, NULL));
+    OK(wu_irecv(job, leaver, 1, buffer, LARGE, &request));
+    mark(numbered("registered", leaver));
+    await_mark(numbered("left", leaver));
+    serve_for(1); /* reads the goodbye */
+    OK(wu_send(job, 1, 3, "", 1));
+    OK(wu_recv(job, 1, 3, &(char){0}, 1, NULL));
+    if (wu_wait(&request, NULL, 0) != -ETIMEDOUT)
+        return false;
+    OK(wu_disconnect(job, leaver)); /* must not close the endpoint that rank 1's path shares */
+    CHECK(finish(&request) < 0);
+    return true;
+}
+
+/* Ranks 2 and up each leave in a transfer to rank 0 that the provider cannot stop. A path quiesces
+ * only for a moment, which a busy host may miss, so one success is enough. */
+CASE(others_progress_while_a_path_quiesces, .ranks = 6, .parts = true)
+{
+    char *buffer = buffer_new(LARGE);
+    wu_request *request;
+    int echoes = 0;
+
+    if (me >= 2) {
+        OK(wu_isend(job, 0, 1, buffer, LARGE, &request));
+        OK(wu_send(job, 0, 2, NULL, 0));
+        mark(numbered("sent", me));
+        await_mark(numbered("registered", me));
+        leave();
+        mark(numbered("left", me));
+    }
+    for (int leaver = 2; me < 2 && leaver < ranks; leaver++) {
+        if (me == 0) {
+            serve_until_mark(numbered("sent", leaver));
+            echoes += echo_while_losing(leaver, buffer);
+        } else {
+            OK(wu_recv(job, 0, 3, buffer, 1, NULL));
+            OK(wu_send(job, 0, 3, buffer, 1));
+        }
+    }
+    CHECK(me != 0 || echoes > 0);
+    if (me < 2)
+        talk_with(1 - me);
+    buffer_free(buffer, LARGE);
+}
+
 CASE(lose_a_transfer_to_a_firewall, .ranks = 2, .parts = true)
 {
     char *buffer = buffer_new(LARGE);

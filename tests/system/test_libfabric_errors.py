@@ -1,4 +1,6 @@
 """Networks and settings with which libfabric's endpoints cannot connect."""
+import re
+
 from command_tools import report_of
 from harness import refusal
 from libfabric_tools import MSG, RXM, SHM, client, needs_libfabric, on
@@ -21,7 +23,12 @@ def under_two_kernels(hosts):
 
 @on(RXM)
 def test_a_device_that_is_not_there_is_named_beside_those_that_are(fabric):
-    for text in refusals(fabric, fabric.hosts(2), "EINVAL", device="mlx9", interfaces="eth0"):
+    hosts = fabric.hosts(2)
+    for number, host in enumerate(hosts, 1):
+        for name in (10, 1, 11):  # one name begins the others
+            fabric.place.add_interface(host, f"eth{name}", f"10.88.{name}.{number}/24", f"br{name}")
+    for text in refusals(fabric, hosts, "EINVAL", device="mlx9", interfaces="eth0"):
+        assert re.search(r"ofi_rxm on eth1\b", text)
         assert "on device=mlx9 within interfaces=eth0; it offers" in text
         assert text.count("tcp;ofi_rxm on eth0") == 1
 

@@ -161,6 +161,11 @@ def test_a_dropped_transfer_never_reaches_its_buffer_again(fabric):
     fabric.run(3, *scenario("keep_a_buffer_from_a_dropped_transfer"))
 
 
+@on(Provider("net"))
+def test_other_peers_progress_while_a_path_quiesces(fabric):
+    fabric.run(6, *scenario("others_progress_while_a_path_quiesces", transport="fabric"))
+
+
 # ---- Bad input ----
 
 def refusals(fabric, program, *each):

@@ -102,6 +102,16 @@ const char *endpoint_type_name(enum fi_ep_type type)
     return type == FI_EP_MSG ? "msg" : type == FI_EP_RDM ? "rdm" : "dgram";
 }
 
+void append_once(char *list, size_t capacity, const char *separator, const char *item)
+{
+    size_t size = strlen(item);
+
+    for (const char *at = list; *at && (at = strstr(at, item)); at++)
+        if ((at == list || at[-1] == ' ') && (!at[size] || at[size] == *separator))
+            return;
+    text_append(list, capacity, "%s%s", *list ? separator : "", item);
+}
+
 void ofi_append_providers(char *text, size_t capacity)
 {
     struct fi_info *all = NULL;
@@ -109,13 +119,13 @@ void ofi_append_providers(char *text, size_t capacity)
 
     fi_getinfo(FABRIC_API, NULL, NULL, 0, NULL, &all);
     for (struct fi_info *info = all; info; info = info->next) {
-        snprintf(item, sizeof item, ", %s (%s)", info->fabric_attr->prov_name,
+        snprintf(item, sizeof item, "%s (%s)", info->fabric_attr->prov_name,
                  endpoint_type_name(info->ep_attr->type));
-        if (info->ep_attr->type != FI_EP_DGRAM && !strstr(list, item))
-            text_append(list, sizeof list, "%s", item);
+        if (info->ep_attr->type != FI_EP_DGRAM)
+            append_once(list, sizeof list, ", ", item);
     }
     fi_freeinfo(all);
-    text_append(text, capacity, "%s", *list ? list + 2 : "no provider");
+    text_append(text, capacity, "%s", *list ? list : "no provider");
 }
 
 bool ofi_ip(const struct fi_info *info, const void *bytes, struct address *address)

@@ -34,6 +34,9 @@ int ofi_error(ssize_t result, const char *format, ...) PRINTF_LIKE(2, 3);
 
 const char *endpoint_type_name(enum fi_ep_type type);
 
+/* Adds `item` to the list unless it is there. The separator ends with a space. */
+void append_once(char *list, size_t capacity, const char *separator, const char *item);
+
 /* Appends the providers that this host has: "tcp (msg), tcp;ofi_rxm (rdm)". */
 void ofi_append_providers(char *text, size_t capacity);
 

@@ -10,8 +10,8 @@
 
 enum { ENDPOINT_NAME_MAX = 1024 };
 
-/* A fabric, with its domain and its event queue once they are needed. All but the event queue
- * outlive the client. */
+/* A fabric, with its domain and its event queue once they are needed. The fabric and the
+ * domain stay until the job ends, since what a program made in them may outlive its client. */
 struct ofi_domain {
     struct cm_resource resource;
     struct list link; /* in the owner's list */

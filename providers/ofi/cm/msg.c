@@ -11,6 +11,17 @@ enum { PORT_TRIES = 32, EVENT_DATA_MAX = 256, EVENTS_AT_ONCE = 64 };
 #define POLL_INTERVAL (10 * MILLISECOND) /* for an event queue without a descriptor */
 
 static int events_open(struct ofi_domain *domain);
+static void on_due(struct timer *timer);
+
+static struct worker *worker_of(const struct ofi_domain *domain)
+{
+    return domain->owner->client.manager->worker;
+}
+
+void events_poll_soon(struct ofi_domain *domain)
+{
+    worker_call_soon(worker_of(domain), &domain->timer, on_due);
+}
 
 /* In the domain of the connection's `info`. An acceptor's endpoint is made from the request. */
 static int make_endpoint(struct cm_conn *base, struct fi_info *from)
@@ -186,11 +197,6 @@ const struct cm_driver msg_driver = {.name = "fabric",
 
 /* ---- The event queue ---- */
 
-static struct worker *worker_of(const struct ofi_domain *domain)
-{
-    return domain->owner->client.manager->worker;
-}
-
 /* An event may name an endpoint that has closed, so its context cannot be trusted. */
 static struct ofi_conn *find_conn(const struct wu_fabric *fabric, const struct fid *endpoint)
 {
@@ -248,8 +254,6 @@ static bool handle_event(struct ofi_domain *domain)
     return true;
 }
 
-static void on_due(struct timer *timer);
-
 static void handle_events(struct ofi_domain *domain)
 {
     struct fid *queue = &domain->events->fid;
@@ -272,11 +276,6 @@ static void on_readable(struct watch *watch, uint32_t events)
 {
     (void)events;
     handle_events(container_of(watch, struct ofi_domain, watch));
-}
-
-void events_poll_soon(struct ofi_domain *domain)
-{
-    worker_call_soon(worker_of(domain), &domain->timer, on_due);
 }
 
 static int events_open(struct ofi_domain *domain)

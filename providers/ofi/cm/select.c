@@ -4,6 +4,7 @@
 #include "util/text.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <strings.h>
 
 enum { UNFIT = -1, INTERFACES_MAX = 1 << 16 };
@@ -106,12 +107,10 @@ static void append_domains(char *text, size_t capacity, const struct fi_info *al
     char list[ERROR_MAX / 2] = "", item[80];
 
     for (const struct fi_info *info = all; info; info = info->next) {
-        text_copy(item, sizeof item, ", ");
-        text_append(item, sizeof item, "%s on %s", provider_of(info), info->domain_attr->name);
-        if (!strstr(list, item))
-            text_append(list, sizeof list, "%s", item);
+        snprintf(item, sizeof item, "%s on %s", provider_of(info), info->domain_attr->name);
+        append_once(list, sizeof list, ", ", item);
     }
-    text_append(text, capacity, "%s", list + 2);
+    text_append(text, capacity, "%s", list);
 }
 
 /* `fitting` is what the hints alone allow. */

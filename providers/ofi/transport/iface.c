@@ -223,11 +223,6 @@ int ofi_iface_open(struct wu_fabric *client, const wu_route *route, struct ofi_i
     return rc;
 }
 
-int ofi_iface_start(struct ofi_iface *iface)
-{
-    return rdma_iface_open(&iface->rdma);
-}
-
 void ofi_iface_unbind(struct ofi_iface *iface)
 {
     list_each(node, &iface->pools)

@@ -83,8 +83,8 @@ struct ofi_path {
     int transfer_regs;   /* registrations that point to this path */
     uint32_t bulk_until; /* the number after that of the last packet that was not injected */
     int64_t woke_peer_at;
-    bool has_timeout,
-        has_moved; /* a progress timeout runs; something has completed since it last looked */
+    bool has_timeout; /* a progress timeout runs */
+    bool has_moved;   /* something has completed since that last looked */
     const char *device;
 };
 
@@ -108,10 +108,8 @@ static inline struct ofi_mr *ofi_mr_of(struct mem_reg *reg)
 /* What the transport asks of a provider, and can honour. NULL when out of memory. */
 struct fi_info *ofi_transport_hints(enum fi_ep_type type);
 
-/* Opens the CQ. The rest is left to ofi_iface_start, since it needs an RDM endpoint to be enabled.
- */
+/* Opens the CQ. Call rdma_iface_open next, but for RDM only once the endpoint is enabled. */
 int ofi_iface_open(struct wu_fabric *client, const wu_route *route, struct ofi_iface **out);
-int ofi_iface_start(struct ofi_iface *iface);
 
 /* Call it before the RDM endpoint closes. */
 void ofi_iface_unbind(struct ofi_iface *iface);

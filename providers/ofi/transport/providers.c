@@ -1,9 +1,6 @@
 /* The providers of this host, and whether the transport can use each. */
 #include "ofi/transport/iface.h"
 #include "transport/device_summary.h"
-#include "util/text.h"
-
-enum { ITEM_MAX = 96 };
 
 struct provider_listing {
     void (*visit)(void *arg, const struct provider_summary *summary);
@@ -60,25 +57,20 @@ static const char *why_not(char *name, enum fi_ep_type type)
 
 static void show(const struct provider_listing *listing, const struct fi_info *first)
 {
-    char *name = first->fabric_attr->prov_name, domains[ERROR_MAX] = "", item[ITEM_MAX];
+    char *name = first->fabric_attr->prov_name, domains[ERROR_MAX] = "";
     enum fi_ep_type type = first->ep_attr->type;
 
-    for (const struct fi_info *info = first; info; info = first_of(info->next, name, type)) {
-        item[0] = '\0';
-        text_append(item, sizeof item, " %s ", info->domain_attr->name);
-        if (!strstr(domains, item))
-            text_append(domains, sizeof domains, "%s", item + (*domains != '\0'));
-    }
-    domains[strlen(domains) - 1] = '\0';
+    for (const struct fi_info *info = first; info; info = first_of(info->next, name, type))
+        append_once(domains, sizeof domains, " ", info->domain_attr->name);
     listing->visit(listing->arg,
-                   &(struct provider_summary){name, endpoint_type_name(type), domains + 1,
+                   &(struct provider_summary){name, endpoint_type_name(type), domains,
                                               type == FI_EP_DGRAM ? "its endpoints are unreliable"
                                                                   : why_not(name, type),
                                               quirks_of(name)->is_software});
 }
 
-/* Layers such as ofi_rxm are no providers by themselves. */
-static void show_idle(const struct provider_listing *listing)
+/* Those that are built in but offer nothing here. Layers such as ofi_rxm do not count. */
+static void show_unavailable(const struct provider_listing *listing)
 {
     struct fi_info *built_in = NULL;
 
@@ -105,7 +97,7 @@ uint32_t ofi_list_providers(void (*visit)(void *arg, const struct provider_summa
     for (const struct fi_info *info = listing.all; info; info = info->next)
         if (first_of(listing.all, info->fabric_attr->prov_name, info->ep_attr->type) == info)
             show(&listing, info);
-    show_idle(&listing);
+    show_unavailable(&listing);
     fi_freeinfo(listing.all);
     return fi_version();
 }

@@ -69,7 +69,7 @@ static const char *name_of(const struct rdma_op *op)
 
 static void fail_path(struct rdma_path *path, const char *what, int error)
 {
-    rdma_path_fail(path, fail(path->proved ? ECONNRESET : EHOSTUNREACH,
+    rdma_path_fail(path, fail(path->passed_trial ? ECONNRESET : EHOSTUNREACH,
                               "a %s of %s on rank %d failed: %s", what,
                               ofi_provider(ofi_iface_of(path->iface)->client), path->iface->rank,
                               fi_strerror(error)));
@@ -88,7 +88,7 @@ static bool has_pending_ops(void *arg)
 /* Once a connection has failed, some providers give -FI_EAGAIN for ever, or never end an access. */
 static void start_op_timeout(struct ofi_path *path)
 {
-    if (path->has_timeout || !path->rdma.proved)
+    if (path->has_timeout || !path->rdma.passed_trial)
         return;
     struct cm_conn *conn = cm_client_conn(&path->iface->client->client, path->rdma.rank);
     path->has_timeout = true;
@@ -110,7 +110,6 @@ void queue_post(struct rdma_path *base)
         if (rc < 0)
             break;
         path->iface->ops_out++;
-
         list_remove(node);
         list_append(&path->posted, node);
     }
@@ -194,8 +193,7 @@ static inline void post_receives(struct ofi_iface *iface)
 
 static inline ssize_t read_cq(struct ofi_iface *iface, struct fi_cq_msg_entry *entries)
 {
-    NO_SIGPIPE_IF(iface->rdma.is_soft_iwarp &&
-                  iface->endpoint); /* ofi_rxm sends as it progresses */
+    NO_SIGPIPE_IF(iface->rdma.is_soft_iwarp && iface->endpoint); /* ofi_rxm sends in here */
 
     return fi_cq_read(iface->cq, entries, COMPLETIONS_AT_ONCE);
 }

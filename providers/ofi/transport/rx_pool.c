@@ -3,7 +3,6 @@
 #include "util/signals.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 static size_t size_of(const struct ofi_iface *iface, const struct rx_pool *pool)
 {
@@ -15,7 +14,7 @@ static void free_pool(struct ofi_iface *iface, struct rx_pool *pool)
     list_remove(&pool->link);
     if (pool->reg)
         pool->reg->release(pool->reg);
-    if (pool->memory != MAP_FAILED)
+    if (pool->memory)
         munmap(pool->memory, size_of(iface, pool));
     free(pool);
 }
@@ -30,14 +29,12 @@ int rx_pool_open(struct ofi_iface *iface, struct fid_ep *endpoint, int count, st
     pool->count = count;
     list_append(&iface->pools, &pool->link);
     size_t size = size_of(iface, pool);
-    pool->memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (pool->memory == MAP_FAILED)
-        error_set("out of memory for receive buffers");
-    else
+    if ((pool->memory = map_buffers(size)))
         pool->reg = rdma->provider->register_memory(rdma, pool->memory, size, MEM_LOCAL_WRITE);
     if (!pool->reg) {
+        int rc = pool->memory ? -ENOMEM : fail_memory("receive buffers");
         free_pool(iface, pool);
-        return -ENOMEM;
+        return rc;
     }
     pool->endpoint = endpoint;
     for (int i = 0; i < count; i++) {

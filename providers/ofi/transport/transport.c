@@ -11,10 +11,8 @@
 /* What the transport has in one job. */
 struct ofi_transport {
     struct cm_resource resource;
-    struct conn_manager *manager;
     struct wu_fabric *client;
     struct list ifaces;
-
     struct error failure;     /* once set, no more paths open */
     struct ofi_path *paths[]; /* by rank */
 };
@@ -42,7 +40,7 @@ static int add_iface(struct ofi_transport *transport, const wu_route *route,
 {
     int rc = ofi_iface_open(transport->client, route, iface);
 
-    if (rc == 0 && !(*iface)->endpoint && (rc = ofi_iface_start(*iface)) < 0)
+    if (rc == 0 && !(*iface)->endpoint && (rc = rdma_iface_open(&(*iface)->rdma)) < 0)
         ofi_iface_close(*iface);
     if (rc == 0)
         list_append(&transport->ifaces, &(*iface)->link);
@@ -100,7 +98,7 @@ static int on_prepare(void *arg, int rank, void *hello)
 
 static bool is_on_trial(void *arg)
 {
-    return !((struct ofi_path *)arg)->rdma.proved;
+    return !((struct ofi_path *)arg)->rdma.passed_trial;
 }
 
 static void on_connected(void *arg, int rank, const void *hello, size_t size)
@@ -146,13 +144,13 @@ static void close_transport(struct cm_resource *resource)
     struct ofi_transport *transport = container_of(resource, struct ofi_transport, resource);
 
     close_client(transport);
-
     error_clear(&transport->failure);
     free(transport);
 }
 
-static int open_client(struct ofi_transport *transport, const struct settings *settings)
+static int open_client(struct ofi_transport *transport, struct conn_manager *manager)
 {
+    const struct settings *settings = manager->settings;
     struct fi_info *hints = ofi_transport_hints(settings->endpoint_is_msg ? FI_EP_MSG : FI_EP_RDM);
     wu_fabric_client client = {.arg = transport,
                                .version = FABRIC_API,
@@ -161,12 +159,12 @@ static int open_client(struct ofi_transport *transport, const struct settings *s
                                .prepare = on_prepare,
                                .connected = on_connected,
                                .disconnected = on_disconnected};
-    int rc = hints ? ofi_cm_open(transport->manager, NULL, settings, &client, &transport->client)
+    int rc = hints ? ofi_cm_open(manager, NULL, settings, &client, &transport->client)
                    : fail_memory("hints");
 
     fi_freeinfo(hints);
     if (rc == 0 && !settings->endpoint_is_msg)
-        rc = ofi_iface_start(container_of(transport->ifaces.next, struct ofi_iface, link));
+        rc = rdma_iface_open(&container_of(transport->ifaces.next, struct ofi_iface, link)->rdma);
     return rc;
 }
 
@@ -182,10 +180,9 @@ static struct ofi_transport *get_transport(struct conn_manager *manager)
     if (!transport)
         return NULL;
     transport->resource = (struct cm_resource){.key = &fabric_transport, .close = close_transport};
-    transport->manager = manager;
     list_init(&transport->ifaces);
     list_append(&manager->resources, &transport->resource.link);
-    int rc = open_client(transport, manager->settings);
+    int rc = open_client(transport, manager);
     if (rc < 0) {
         error_store(&transport->failure, rc);
         close_client(transport);
@@ -290,7 +287,6 @@ static void close_endpoint(struct ofi_path *stuck, bool is_leaving)
     list_each(node, &iface->rdma.paths) {
         struct rdma_path *path = container_of(node, struct rdma_path, in_iface);
         rdma_path_drain(&path->path);
-
         if (is_leaving)
             rdma_path_stop(path);
         else
@@ -324,7 +320,6 @@ static void fabric_close(struct path *base)
     rdma_path_stop(&path->rdma);
     if (is_unstoppable(path) && path->rdma.draining)
         close_endpoint(path, is_leaving);
-
     cm_client_disconnect(&path->transport->client->client, path->rdma.rank);
     rdma_path_finish(&path->rdma);
     if (path->transfer_regs)

@@ -99,8 +99,7 @@ static int check_qp(const wu_cm *cm, const struct membership_request *request)
 {
     const struct ibv_qp *qp = request->qp;
 
-    if (!qp || qp->qp_type != IBV_QPT_UD ||
-        qp->context != adapter_of(cm->devices, cm->ports[0])->context)
+    if (!qp || qp->qp_type != IBV_QPT_UD || qp->context != wu_cm_context(cm))
         return fail(EINVAL, "`qp` must be of the type IBV_QPT_UD, and made in wu_cm_context");
     list_each(node, &cm->memberships) {
         const struct membership_request *old =

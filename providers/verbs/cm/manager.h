@@ -82,6 +82,12 @@ static inline struct verbs_adapter *conn_adapter(const struct verbs_conn *conn)
     return adapter_of(conn->cm->devices, conn->port);
 }
 
+/* The chosen ports and addresses, for an error text. */
+static inline const char *route_text(const struct verbs_conn *conn)
+{
+    return conn->base->reason ? conn->base->reason : "";
+}
+
 #define each_lane(each, conn)                                                                    \
     for (struct verbs_lane * (each) = (conn)->lanes; (each) < (conn)->lanes + (conn)->cm->lanes; \
          (each)++)

@@ -36,7 +36,7 @@ struct membership {
     struct watch events;
     struct timer retry;
 
-    /* In RDMA CM's place, on RoCE and on InfiniBand. */
+    /* Where RDMA CM cannot join: the first on RoCE, the second on InfiniBand. */
     int socket;
     struct sa_member *at_sa;
 };

@@ -90,8 +90,7 @@ static enum reachability reach_by_ip(const struct port_source *own, const struct
     if (!address_is_ip(from) || from->any.sa_family != to->any.sa_family ||
         address_is_link_local(from) != address_is_link_local(to))
         return UNREACHED;
-    if (address_in_subnet(from, to, 128) &&
-        !same_host) /* an address that every host has, such as a bridge's */
+    if (address_in_subnet(from, to, 128) && !same_host) /* both hosts have it, as a bridge's */
         return UNREACHED;
     if (address_is_link_local(from))
         return REACHED_ON_LINK;

@@ -53,7 +53,6 @@ enum reachability {
     REACHED_BY_ROUTER,
     REACHED_IN_SUBNET,
     REACHED_BY_CONTROL_LINK /* which joins these two addresses already */
-
 };
 
 struct source_pair {

@@ -29,8 +29,7 @@ static int modify(const struct verbs_conn *conn, struct ibv_qp *qp, struct ibv_q
     /* On RoCE, the kernel looks up the other port's MAC address here. */
     bool is_silent = code == ETIMEDOUT || code == ENETUNREACH || code == EHOSTUNREACH;
     return fail(EHOSTUNREACH, "rank %d cannot take a QP to %s (%s): %s%s",
-                conn->base->manager->rank, states[attr->qp_state],
-                conn->base->reason ? conn->base->reason : "", strerror(code),
+                conn->base->manager->rank, states[attr->qp_state], route_text(conn), strerror(code),
                 is_silent ? ": the other address does not answer on that interface" : "");
 }
 
@@ -92,7 +91,6 @@ int qp_create(struct verbs_conn *conn, struct verbs_lane *lane, unsigned extra_s
 
 struct ibv_ah_attr qp_address(const struct verbs_conn *conn, const struct verbs_lane *lane)
 {
-
     /* InfiniBand needs no GRH within a subnet, but only that can carry a GID or a traffic class. */
     return (struct ibv_ah_attr){.grh = {.dgid = conn->to.gid,
                                         .sgid_index = (uint8_t)conn->from.gid_index,

@@ -69,7 +69,7 @@ static void drop_id(struct rdma_cm_id **id)
 static int fail_call(const struct verbs_conn *conn, const char *call)
 {
     return fail(EHOSTUNREACH, "%s failed on rank %d (%s): %s", call, conn->base->manager->rank,
-                conn->base->reason ? conn->base->reason : "", strerror(errno));
+                route_text(conn), strerror(errno));
 }
 
 static int make_id(struct verbs_conn *conn, const struct verbs_lane *lane, struct rdma_cm_id **id)
@@ -96,8 +96,7 @@ static struct rdma_conn_param parameters(const struct verbs_lane *lane)
                                     .qp_num = lane->view.qp->qp_num};
 }
 
-/* On iWARP the kernel moves the QP. Elsewhere RDMA CM gives the path, and the rest is as for oob.
- */
+/* On iWARP the kernel takes the QP to RTS. Elsewhere we do, on the path that RDMA CM gives. */
 static int connect_qp(struct verbs_conn *conn, struct verbs_lane *lane)
 {
     struct ibv_qp_attr attr = {.qp_state = IBV_QPS_RTR};
@@ -122,8 +121,7 @@ static void on_reply_timeout(struct timer *timer)
 
     cm_conn_fail(conn->base,
                  fail(EHOSTUNREACH, "RDMA CM's messages from rank %d do not reach rank %d (%s): %s",
-                      conn->base->rank, conn->base->manager->rank,
-                      conn->base->reason ? conn->base->reason : "",
+                      conn->base->rank, conn->base->manager->rank, route_text(conn),
                       link_kind_advice(conn->port->info.kind)));
 }
 
@@ -278,8 +276,7 @@ static int listen_at(struct verbs_conn *conn, int port)
     return rc;
 }
 
-/* iWARP's ports are TCP's, so they follow the setting, and RDMA CM may pick one that a socket has.
- */
+/* iWARP listens on TCP ports, so `ports` applies, and a socket may already have one. */
 static int start_listening(struct verbs_conn *conn)
 {
     const struct settings *settings = &conn->cm->settings;
@@ -368,7 +365,7 @@ static void on_channel_ready(struct watch *watch, uint32_t events)
             event->param.conn.private_data_len >= PRIVATE_DATA_SIZE)
             memcpy(private_data, event->param.conn.private_data, PRIVATE_DATA_SIZE);
         error_set("RDMA CM on rank %d reports %s, status %d (%s): %s", devices->manager->rank,
-                  rdma_event_str(type), event->status, conn->base->reason ? conn->base->reason : "",
+                  rdma_event_str(type), event->status, route_text(conn),
                   link_kind_advice(conn->port->info.kind));
         rdma_ack_cm_event(event); /* first, since destroying an id waits for this */
         int rc = type == RDMA_CM_EVENT_CONNECT_REQUEST
@@ -404,10 +401,10 @@ static int create(struct cm_conn *base)
     struct verbs_conn *conn = base->state;
     int rc = open_channel(conn);
 
-    if (rc == 0 && !(conn->rdmacm = calloc(1, sizeof *conn->rdmacm)))
-        return fail_memory("a connection");
     if (rc < 0)
         return rc;
+    if (!(conn->rdmacm = calloc(1, sizeof *conn->rdmacm)))
+        return fail_memory("a connection");
     conn->rdmacm->conn = conn;
     each_lane(lane, conn)
         rc = rc < 0 ? rc : qp_create(conn, lane, is_iwarp(conn) && cm_conn_is_lower(conn->base));

@@ -43,25 +43,12 @@ static int write_offers(struct cm_conn *base, struct writer *writer)
     return rc;
 }
 
-static int read_their_offer(const struct cm_conn *base, int index, struct verbs_offer *offer)
+static int read_next_offer(const struct cm_conn *base, struct reader *rest,
+                           struct verbs_offer *offer)
 {
-    struct reader all = cm_conn_their_offer(base);
-
-    while (index--)
-        get_sized(&all, 2);
-    if (!offer_read(offer, get_sized(&all, 2)) || all.bad)
+    if (!offer_read(offer, get_sized(rest, 2)) || rest->bad)
         return fail(EPROTO, "rank %d sent a malformed offer", base->rank);
     return 0;
-}
-
-static int count_their_offers(const struct cm_conn *base)
-{
-    struct reader all = cm_conn_their_offer(base);
-    int count = 0;
-
-    for (; all.left && !all.bad && count < CLIENT_PORTS_MAX; count++)
-        get_sized(&all, 2);
-    return count;
 }
 
 /* ---- Choosing the ports, for the transport ---- */
@@ -103,10 +90,11 @@ static int choose_ports(struct verbs_conn *conn, bool same_host, struct verbs_ro
     char own_text[ERROR_MAX / 3] = "", their_text[ERROR_MAX / 3] = "";
     struct wu_cm *cm = conn->cm;
     struct verbs_offer their;
-    int count = 0, their_count = count_their_offers(conn->base);
+    struct reader rest = cm_conn_their_offer(conn->base);
+    int count = 0;
 
-    for (int j = 0; j < their_count; j++) {
-        int rc = read_their_offer(conn->base, j, &their);
+    for (int j = 0; rest.left && j < CLIENT_PORTS_MAX; j++) {
+        int rc = read_next_offer(conn->base, &rest, &their);
         if (rc < 0)
             return rc;
         append_port(their_text, &their.port);
@@ -139,8 +127,11 @@ struct verbs_agreement {
 
 static int agree(struct verbs_conn *conn, struct verbs_route route, struct verbs_agreement *agreed)
 {
-    int rc = read_their_offer(conn->base, route.their_port, &agreed->their);
+    struct reader rest = cm_conn_their_offer(conn->base);
 
+    for (int i = 0; i < route.their_port; i++)
+        get_sized(&rest, 2);
+    int rc = read_next_offer(conn->base, &rest, &agreed->their);
     conn->port = conn->cm->ports[route.own_port];
     conn->base->device = cm_conn_keep_text(conn->base, conn->port->info.name);
     offer_make(conn, &agreed->own);

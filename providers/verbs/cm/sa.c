@@ -102,8 +102,7 @@ static struct group_attr attr_of(const struct umad_sa_mcmember_record *record)
     return group_attr;
 }
 
-/* Needs the mutex. If the SA cannot be reached, the stored bits stay for the next holder to remove.
- */
+/* Needs the mutex. If the SA does not answer, the bits stay for the next holder to remove. */
 static int release_membership(struct sa_member *member)
 {
     struct host_refcount *refcount = &member->refcount;

@@ -1,17 +1,18 @@
 /* Multicast over a verbs UD queue pair. Datagrams are copied into registered slots to be sent, and
  * are read where the device put them. */
 #include "mcast/transport.h"
+#include "transport/rdma/rdma.h"
+#include "util/text.h"
 #include "verbs/cm/membership.h"
 
-#include "util/text.h"
 #include <poll.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 /* A slot's datagram starts on a cache line, and a received one has its GRH just before that. */
 enum { GRH_SIZE = 40, SLOT_LEAD = 64 };
+#define LINGER SECOND
 
 /* A work queue and its buffers, which are used in turn. The counts only grow. */
 struct ud_queue {
@@ -45,8 +46,6 @@ static inline struct ud *ud_of(struct mcast_endpoint *endpoint)
 {
     return container_of(endpoint, struct ud, endpoint);
 }
-
-#define LINGER SECOND
 
 static uint8_t *slot_of(const struct ud *ud, const struct ud_queue *queue, uint64_t count)
 {
@@ -220,7 +219,7 @@ static void ask_for_event(struct ud *ud, struct ud_queue *queue)
     queue->armed = true;
 }
 
-/* What completed before the asking brings no event, so each queue is looked at again. */
+/* A completion from before ibv_req_notify_cq brings no event, so each CQ is polled again. */
 static uint32_t ud_arm(struct mcast_endpoint *endpoint, enum group_role awaited)
 {
     struct ud *ud = ud_of(endpoint);
@@ -314,10 +313,7 @@ static bool create_qp(struct ud *ud, uint32_t inline_size)
 static int create_queues(struct ud *ud, struct ibv_context *context, int rank)
 {
     ud->memory_size = ((size_t)ud->out.depth + ud->in.depth) * ud->stride;
-    void *memory =
-        mmap(NULL, ud->memory_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-    ud->memory = memory == MAP_FAILED ? NULL : memory;
+    ud->memory = map_buffers(ud->memory_size);
     if (!ud->memory || !(ud->arrived = calloc(ud->in.depth + 1, sizeof *ud->arrived)))
         return fail_memory("datagrams");
     ud->out.memory = ud->memory;
@@ -394,7 +390,6 @@ static int ud_open(const struct mcast_request *request, struct mcast_endpoint **
                                       .interface = request->interface,
                                       .hops = settings->multicast_hops ? settings->multicast_hops
                                                                        : !request->roles};
-
     struct verbs_devices *devices;
     int rc;
 

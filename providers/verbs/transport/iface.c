@@ -2,13 +2,12 @@
 #include "verbs/transport/iface.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 enum {
     FIRST_CREDITS = 16,
     CREDITS_MAX = 512,
     OP_COUNT = 128,
-    COMPLETIONS_BESIDES = 4096, /* of sends, and of those that failing QPs flush */
+    OTHER_COMPLETIONS = 4096, /* of sends, and of those that failing QPs flush */
     POLL_BATCH = 16,
 };
 
@@ -89,7 +88,7 @@ static void repost(struct verbs_iface *iface)
         ibv_post_srq_recv(iface->srq, requests, &bad);
 }
 
-static inline void give_back(struct verbs_iface *iface, struct receive_buffer *buffer)
+static inline void repost_later(struct verbs_iface *iface, struct receive_buffer *buffer)
 {
     iface->spent[iface->spent_count++] = buffer;
     if (iface->spent_count == REPOST_BATCH)
@@ -101,11 +100,9 @@ static int add_receives(struct rdma_iface *rdma, int count)
     struct verbs_iface *iface = verbs_iface_of(rdma);
     size_t size = (size_t)count * VERBS_PACKET;
     struct receive_slab *slab = malloc(sizeof *slab + (size_t)count * sizeof *slab->buffers);
-    uint8_t *memory =
-        slab ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-             : MAP_FAILED;
+    uint8_t *memory = slab ? map_buffers(size) : NULL;
 
-    if (memory == MAP_FAILED) {
+    if (!memory) {
         free(slab);
         return fail_memory("receive buffers");
     }
@@ -121,7 +118,7 @@ static int add_receives(struct rdma_iface *rdma, int count)
         slab->buffers[i] =
             (struct receive_buffer){memory + (size_t)i * VERBS_PACKET,
                                     container_of(slab->reg, struct verbs_mr, reg)->mr->lkey};
-        give_back(iface, &slab->buffers[i]);
+        repost_later(iface, &slab->buffers[i]);
     }
     repost(iface);
     return 0;
@@ -143,7 +140,7 @@ static bool poll_cq(struct rdma_iface *rdma)
         } else if (buffer) {
             if (LIKELY(each->status == IBV_WC_SUCCESS))
                 rdma_iface_receive(rdma, buffer->bytes, each->byte_len);
-            give_back(iface, buffer);
+            repost_later(iface, buffer);
         }
     }
     return count > 0;
@@ -216,7 +213,7 @@ static struct ibv_srq *create_srq(struct verbs_iface *iface, uint32_t depth)
 
 static int limit_credits(const struct ibv_device_attr *limits, int ranks)
 {
-    int receives = limits->max_cqe - COMPLETIONS_BESIDES;
+    int receives = limits->max_cqe - OTHER_COMPLETIONS;
     int credits =
         ((limits->max_srq_wr < receives ? limits->max_srq_wr : receives) - SPARE_RECEIVES) /
         RX_CREDIT_PACKETS;
@@ -238,8 +235,7 @@ static int create_queues(struct verbs_iface *iface)
                     rdma->rank);
     if (!(iface->pd = ibv_alloc_pd(context)) ||
         !(iface->channel = ibv_create_comp_channel(context)) ||
-        !(iface->cq =
-              ibv_create_cq(context, depth + COMPLETIONS_BESIDES, NULL, iface->channel, 0)) ||
+        !(iface->cq = ibv_create_cq(context, depth + OTHER_COMPLETIONS, NULL, iface->channel, 0)) ||
         !(iface->srq = create_srq(iface, (uint32_t)depth)))
         return fail_locking(rdma->rank, rdma_iface_memory(rdma) + MIB, "create its RDMA queues");
     rdma->inject_max = find_inline_max(iface);

@@ -31,7 +31,6 @@ int queue_attach(struct verbs_path *path, const wu_lane *lane)
             return -ENOMEM;
         }
         queue->qp = lane->qp;
-
         list_init(&queue->ops);
     }
     queue->users++;
@@ -172,7 +171,7 @@ static bool post_batch(struct verbs_path *path)
         if (waits || code)
             list_append(&queue->ops, node);
         if (waits && !code)
-            rdma_op_end_sends(op);
+            end_sends(&op->frames, 0);
         else if (!code)
             rdma_op_done(&path->iface->rdma, op, true);
     }

@@ -203,23 +203,17 @@ static void verbs_describe(struct path *base, struct path_info *info)
     text_copy(info->device, ERROR_MAX, path->iface->port->info.name);
 }
 
-/* The other end may still be in its own trial, and would learn only that this one disconnected. */
-static void report_failed_trial(struct verbs_path *path)
-{
-    struct cm_conn *conn = cm_client_conn(&path->transport->cm->client, path->rdma.rank);
-
-    cm_conn_fail(conn,
-                 fail(ECONNRESET, "the trial read of rank %d failed", path->iface->rdma.rank));
-}
-
 static void verbs_close(struct path *base)
 {
     struct verbs_path *path = own_path(base);
+    struct cm_client *client = &path->transport->cm->client;
 
-    if (path->queue && path->rdma.stopped && !path->rdma.proved)
-        report_failed_trial(path);
+    /* The other end may still be in its own trial, and would learn only of a disconnect. */
+    if (path->queue && path->rdma.stopped && !path->rdma.passed_trial)
+        cm_conn_fail(cm_client_conn(client, path->rdma.rank),
+                     fail(ECONNRESET, "the trial read of rank %d failed", path->iface->rdma.rank));
     rdma_path_stop(&path->rdma);
-    cm_client_disconnect(&path->transport->cm->client, path->rdma.rank);
+    cm_client_disconnect(client, path->rdma.rank);
     rdma_path_finish(&path->rdma);
     path->transport->paths[path->rdma.rank] = NULL;
     free(path);

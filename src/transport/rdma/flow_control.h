@@ -24,11 +24,10 @@ enum { FLOW_GRANT = 1, FLOW_RECALL = 2, FLOW_RETURN = 4 };
 enum rx_credit { RX_CREDIT_NONE, RX_CREDIT_GRANTED, RX_CREDIT_RECALLED };
 enum packet_route { ROUTE_NONE, ROUTE_DEVICE, ROUTE_LINK };
 
-/* What each packet carries. Packets are delivered in the order of `number`, whatever their route.
- */
+/* What each packet carries. Packets are delivered in order of `number`, whatever their route. */
 struct flow_header {
-    uint32_t number; /* so wide that a late duplicate is never taken for a new packet */
-    uint16_t received;
+    uint32_t number;   /* so wide that a late duplicate is never taken for a new packet */
+    uint16_t received; /* acknowledges the packets before this number */
     uint8_t flags;
 };
 

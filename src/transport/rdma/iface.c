@@ -1,10 +1,8 @@
-/* What the paths of one interface share: operations with their send buffers, and receive credits.
- */
+/* What the paths of an interface share: operations, their send buffers, and receive credits. */
 #include "transport/rdma/rdma.h"
 #include "util/secret.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 enum { RECALL_EVERY = 8, GROW_AFTER = 64 /* tunnelled packets */, CREDITS_AT_ONCE = 4 };
 #define IDLE_BEFORE_RECALL (20 * MILLISECOND)
@@ -38,9 +36,7 @@ int rdma_iface_open(struct rdma_iface *iface)
     list_init(&iface->free_ops);
     iface->by_rank = calloc((size_t)iface->size, sizeof(struct rdma_path *));
     iface->ops = calloc((size_t)iface->op_count, sizeof *iface->ops);
-    void *memory =
-        mmap(NULL, own_memory(iface), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    iface->memory = memory == MAP_FAILED ? NULL : memory;
+    iface->memory = map_buffers(own_memory(iface));
     if (!iface->by_rank || !iface->ops || !iface->memory)
         return fail_memory("send buffers");
     secret_random(iface->memory + PROBE_SIZE - 8, 8);
@@ -119,11 +115,6 @@ struct rdma_op *rdma_op_new(struct rdma_path *path, enum rdma_op_kind kind)
     return op;
 }
 
-void rdma_op_end_sends(struct rdma_op *op)
-{
-    end_sends(&op->frames, 0);
-}
-
 void rdma_op_done(struct rdma_iface *iface, struct rdma_op *op, bool succeeded)
 {
     struct rdma_path *path = op->path;
@@ -135,7 +126,7 @@ void rdma_op_done(struct rdma_iface *iface, struct rdma_op *op, bool succeeded)
         if (op->kind == OP_SEND) {
             path->resend.sends_done++;
             path->resend.stalled &= --path->resend.sends_out > 0;
-            rdma_op_end_sends(op);
+            end_sends(&op->frames, 0);
         } else {
             rma_part_done(op);
         }
@@ -143,8 +134,7 @@ void rdma_op_done(struct rdma_iface *iface, struct rdma_op *op, bool succeeded)
         list_move_all(&path->path.queue, &op->frames);
     }
     op->path = NULL;
-    list_append(iface->free_ops.next,
-                &op->link); /* at the head, so that it is reused while in the cache */
+    list_append(iface->free_ops.next, &op->link); /* at the head, to be reused while cached */
 }
 
 /* ---- Receive credits ---- */

@@ -2,7 +2,6 @@
 #include "transport/rdma/rdma.h"
 #include "util/secret.h"
 
-#include <stdlib.h>
 #include <wireup/wireup.h>
 
 #define TRIAL_TIMEOUT_MAX (5 * SECOND)
@@ -63,19 +62,12 @@ int rdma_path_hello(struct rdma_path *path, void *hello)
     return (int)writer.size;
 }
 
-static void pass_trial(struct rdma_path *path)
-{
-    timer_stop(&path->timer);
-    path->proved = true;
-    path->path.trial_passed(&path->path, path->path.opener);
-}
-
 static void on_trial_over(struct timer *timer)
 {
     struct rdma_path *path = container_of(timer, struct rdma_path, timer);
 
     path->iface->provider->poll(path->iface);
-    if (!path->proved)
+    if (!path->passed_trial)
         rdma_path_fail(path, fail(EHOSTUNREACH, "a trial read got no answer in %g s",
                                   in_seconds(path->trial_limit)));
 }
@@ -102,11 +94,13 @@ void rdma_path_probed(struct rdma_path *path, const uint8_t *bytes)
 {
     if (path->stopped)
         return;
-    if (value_of_probe(bytes) != path->probe_value)
+    if (value_of_probe(bytes) != path->probe_value) {
         rdma_path_fail(path, fail(EIO, "a trial read brought the wrong bytes"));
-    else if (!path->proved)
-        pass_trial(path);
-    else {
+    } else if (!path->passed_trial) {
+        timer_stop(&path->timer);
+        path->passed_trial = true;
+        path->path.trial_passed(&path->path, path->path.opener);
+    } else {
         path->fenced = true;
         worker_signal(path->iface->worker);
     }
@@ -143,8 +137,7 @@ bool rdma_path_arm(struct poll_source *source)
 
 /* ---- The end ---- */
 
-/* The probe is read once more as a fence: its answer shows that the sends before it have arrived.
- */
+/* The probe is read again as a fence: its answer shows that the sends before it have arrived. */
 bool rdma_path_drain(struct path *base)
 {
     struct rdma_path *path = rdma_path_of(base);
@@ -182,12 +175,12 @@ void rdma_path_fail(struct rdma_path *path, int error)
     path->stopped = true;
     worker_signal(path->path.worker);
     timer_stop(&path->timer);
-    if (path->route && path->advice && !path->proved)
+    if (path->route && path->advice && !path->passed_trial)
         error_set("RDMA from rank %d to rank %d fails: %s (%s). %s", path->iface->rank, path->rank,
                   error_text(), path->route, path->advice);
     else if (path->route)
         error_set("%s (%s)", error_text(), path->route);
-    if (!path->proved) {
+    if (!path->passed_trial) {
         path_break(&path->path, error);
         return;
     }
@@ -220,13 +213,20 @@ void rdma_path_stop(struct rdma_path *path)
 
 void rdma_path_finish(struct rdma_path *path)
 {
-    path->path.link->awaits_close |= path->is_shared && path->proved;
+    path->path.link->awaits_close |= path->is_shared && path->passed_trial;
     if (path->iface)
         detach_from_iface(path, path->iface);
-    packets_drop_tunnel(path);
+    if (path->tunnel) {
+        list_move_all(&path->path.queue, &path->tunnel->frames);
+        path->tunnel->path = NULL;
+    }
     packets_drop_early(path);
     resend_finish(path);
-    rma_fail_all(path);
+    list_move_all(&path->rma_started, &path->rma_waiting);
+    for (struct list *node; (node = list_pop(&path->rma_started));) {
+        struct rma_transfer *transfer = container_of(node, struct rma_transfer, link);
+        transfer->done(transfer, -ECONNRESET);
+    }
     path_finish(&path->path);
     timer_stop(&path->timer);
     error_clear(&path->failure);

@@ -1,6 +1,7 @@
 /* The part of an RDMA transport that verbs and libfabric share. It cuts frames into packets, keeps
  * the flow control (flow_control.h), splits RDMA reads and writes into parts, and runs a new path's
- * trial. A provider drives the device, through struct rdma_iface_ops.
+ * trial. The provider (providers/verbs or providers/ofi) drives the device, through struct
+ * rdma_iface_ops.
  *
  * An interface is one port or libfabric domain. Its paths share its send buffers and its pool of
  * receive buffers. */
@@ -14,11 +15,14 @@
 #include "transport/transport.h"
 #include "util/log.h"
 
+#include <sys/mman.h>
+
 enum {
     PACKET_HEADER_SIZE = 16,
     PACKET_INJECT_MAX = 512,
-    PROBE_SIZE = 4096,   /* the largest MTU, so that a trial meets any smaller one on the way */
-    SPARE_RECEIVES = 32, /* beyond those that credits cover: so many may wait to be posted again */
+    /* What a trial reads. It is the largest MTU, so a link with a smaller one fails the trial. */
+    PROBE_SIZE = 4096,
+    SPARE_RECEIVES = 32, /* beyond what credits cover, since used buffers are posted in batches */
 };
 
 enum rdma_op_kind { OP_SEND, OP_WRITE, OP_READ };
@@ -42,8 +46,7 @@ struct rdma_op {
 
 struct rdma_iface;
 
-/* What a provider implements. None of these may close a path: report a failure with rdma_path_fail.
- */
+/* What a provider implements. None may close a path: report a failure with rdma_path_fail. */
 struct rdma_iface_ops {
     /* Adds `count` buffers to the receive pool, and posts them. An error has a text. */
     int (*add_receives)(struct rdma_iface *iface, int count);
@@ -66,7 +69,7 @@ struct rdma_iface {
     const struct rdma_iface_ops *provider;
     struct worker *worker;
     const struct log *log;
-    int rank, size;
+    int rank, size;     /* this process in its job */
     size_t packet_size; /* at least PROBE_SIZE, and the same at every rank */
     size_t inject_max, rma_max;
     size_t read_max; /* if not 0, a lower limit for reads */
@@ -112,15 +115,16 @@ struct rdma_path {
     struct list ready; /* operations that are yet to be posted */
     int rank;
     uint32_t token, their_token; /* random, to tell this path's packets from strays */
-    bool flushing, draining, stopped;
-    bool is_shared; /* sending on it to a rank that has gone breaks the paths to its neighbours */
-    size_t batched; /* bytes queued since the last flush */
+    bool flushing, draining;     /* inside rdma_path_flush; rdma_path_drain has begun */
+    bool stopped;                /* it posts nothing more, and is about to close */
+    bool is_shared;              /* it shares an XRC QP with other paths; see peer_may_have_left */
+    size_t batched;              /* bytes queued since the last flush */
     size_t inject_max;
 
     struct list rma_waiting; /* transfers with parts yet to start */
     struct list rma_started;
-    int ops_out, parts_out;
-    int reads_out; /* counted only on soft-iWARP */
+    int ops_out, parts_out; /* "out": started, and not yet complete */
+    int reads_out;          /* counted only on soft-iWARP */
     size_t bytes_out;
 
     struct tunnel_packet *tunnel; /* the last packet that the link has yet to take */
@@ -130,7 +134,7 @@ struct rdma_path {
 
     /* The other rank's probe page. Reading it is the trial, and later serves as a fence. */
     uint64_t probe_address, probe_key, probe_value;
-    bool wants_probe, proved, fenced;
+    bool wants_probe, passed_trial, fenced;
     int64_t trial_limit;
     struct timer timer;         /* for the trial, or for EXPLANATION_GRACE */
     struct error failure;       /* during the grace */
@@ -157,15 +161,29 @@ void rdma_iface_close(struct rdma_iface *iface);
 /* The memory that rdma_iface_open registers, receive buffers included. */
 size_t rdma_iface_memory(const struct rdma_iface *iface);
 
+/* Whole pages for buffers that will be registered, or NULL. Free them with munmap. */
+static inline uint8_t *map_buffers(size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
 /* A packet has come. The provider may reuse its buffer on return. */
 void rdma_iface_receive(struct rdma_iface *iface, const uint8_t *bytes, size_t size);
 
 /* Has the worker poll the interface, and arm it again afterwards. */
 void rdma_iface_wake(struct rdma_iface *iface);
 
-/* Optional, before rdma_op_done: the packet will be delivered with no further call, so the sends in
- * it may end. */
-void rdma_op_end_sends(struct rdma_op *op);
+/* Ends the sends of these frames. A provider may do so for an operation's `frames` before
+ * rdma_op_done, once the packet will be delivered with no further call. */
+static inline void end_sends(struct list *frames, int error)
+{
+    for (struct list *node; (node = list_pop(frames));) {
+        struct outgoing *outgoing = container_of(node, struct outgoing, link);
+        outgoing->sent(outgoing, error);
+    }
+}
 
 /* The device has completed the operation. After an error, call rdma_path_fail too. */
 void rdma_op_done(struct rdma_iface *iface, struct rdma_op *op, bool succeeded);
@@ -233,14 +251,6 @@ static inline bool peer_may_have_left(const struct rdma_path *path)
             worker_time_since_poller(path->path.worker) > 20 * MILLISECOND);
 }
 
-static inline void end_sends(struct list *frames, int error)
-{
-    for (struct list *node; (node = list_pop(frames));) {
-        struct outgoing *outgoing = container_of(node, struct outgoing, link);
-        outgoing->sent(outgoing, error);
-    }
-}
-
 /* NULL if all are in use: the path is then flushed again on each poll. */
 struct rdma_op *rdma_op_new(struct rdma_path *path, enum rdma_op_kind kind);
 void rdma_path_block(struct rdma_path *path);
@@ -265,14 +275,13 @@ void resend_confirm(struct rdma_path *path, uint16_t received);
 /* Sends a closing path's last acknowledgement. Nothing waits for it to go. */
 void packets_send_final_ack(struct rdma_path *path);
 
-void packets_drop_tunnel(struct rdma_path *path);
+/* Early packets are those that cannot be delivered yet; see receive.c. */
 bool packets_deliver_early(struct rdma_path *path);
 void packets_drop_early(struct rdma_path *path);
 
 /* Adds the next part of a transfer, or a probe, to `ready`. False if none can go now. */
 bool rma_start_part(struct rdma_path *path);
 void rma_part_done(struct rdma_op *op);
-void rma_fail_all(struct rdma_path *path);
 void rdma_path_probed(struct rdma_path *path, const uint8_t *bytes);
 
 /* A read or write has completed on iWARP. False if the operation has more to do, and is in `ready`

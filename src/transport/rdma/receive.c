@@ -5,8 +5,7 @@
 
 enum { EARLY_MAX = 4 * RX_CREDIT_PACKETS };
 
-/* A copy of a packet that overtook one on the other route, or came before the path was confirmed.
- */
+/* A copy of a packet that overtook another, or that came before the path was confirmed. */
 struct early_packet {
     struct list link;
     uint32_t number;

@@ -9,9 +9,8 @@
 #include <stdlib.h>
 
 #define COMPLETION_TIMEOUT (2 * MILLISECOND)
-#define KEEP_FOR                                                                     \
-    SECOND /* then copies are resent and freed, so that an idle peer costs no memory \
-            */
+/* After this long, copies are resent and freed, so that an idle peer costs no memory. */
+#define KEEP_FOR SECOND
 
 static struct tunnel_packet *copy_at(struct list *node)
 {

@@ -86,14 +86,5 @@ void rma_part_done(struct rdma_op *op)
     transfer->done(transfer, 0);
 }
 
-void rma_fail_all(struct rdma_path *path)
-{
-    for (struct list *node;
-         (node = list_pop(&path->rma_started)) || (node = list_pop(&path->rma_waiting));) {
-        struct rma_transfer *transfer = container_of(node, struct rma_transfer, link);
-        transfer->done(transfer, -ECONNRESET);
-    }
-}
-
 const struct rma_ops rdma_rma_ops = {.register_memory = rdma_path_register,
                                      .start = rdma_path_start_rma};

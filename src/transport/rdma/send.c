@@ -1,7 +1,6 @@
 /* Cuts frames into packets. The first send after a wait goes at once. Those that follow it are held
- * until the next wait, so that they can share packets. */
+ * until the next wait, or until they fill four packets, so that they can share packets. */
 #include "transport/rdma/rdma.h"
-#include "transport/thresholds.h"
 
 #include <stdlib.h>
 
@@ -47,7 +46,8 @@ static size_t add_frames(struct rdma_path *path, uint8_t *bytes, size_t size, si
     return size;
 }
 
-static size_t fill(struct rdma_path *path, uint8_t *bytes, size_t capacity, struct list *frames)
+static size_t fill_packet(struct rdma_path *path, uint8_t *bytes, size_t capacity,
+                          struct list *frames)
 {
     write_header(path, bytes);
     flow_sent(&path->flow);
@@ -65,14 +65,6 @@ static void on_tunnelled(struct outgoing *outgoing, int error)
     }
     end_sends(&tunnel->frames, error);
     free(tunnel);
-}
-
-void packets_drop_tunnel(struct rdma_path *path)
-{
-    if (!path->tunnel)
-        return;
-    list_move_all(&path->path.queue, &path->tunnel->frames);
-    path->tunnel->path = NULL;
 }
 
 struct tunnel_packet *tunnel_new(struct rdma_path *path, size_t size)
@@ -113,7 +105,8 @@ static bool send_by_link(struct rdma_path *path, bool with_frames)
     struct tunnel_packet *tunnel = tunnel_new(path, capacity);
     if (!tunnel)
         return false;
-    tunnel->out.frame.length = (uint32_t)fill(path, tunnel->bytes, capacity, &tunnel->frames);
+    tunnel->out.frame.length =
+        (uint32_t)fill_packet(path, tunnel->bytes, capacity, &tunnel->frames);
     tunnel->out.ends_one = with_frames;
     tunnel_send(path, tunnel);
     return true;
@@ -153,8 +146,8 @@ static bool make_packet(struct rdma_path *path)
     struct rdma_op *op = rdma_op_new(path, OP_SEND);
     if (!op)
         return false;
-    op->size = fill(path, op->buffer, has_frames ? path->iface->packet_size : PACKET_HEADER_SIZE,
-                    &op->frames);
+    op->size = fill_packet(path, op->buffer,
+                           has_frames ? path->iface->packet_size : PACKET_HEADER_SIZE, &op->frames);
     if (path->iface->needs_resend)
         resend_keep(path, op->buffer, op->size, ends_one(&op->frames));
     return true;

@@ -8,6 +8,8 @@ enum { CALL, FROM_DEVICE, FROM_LINK, STEPS };
 
 static struct rdma_iface iface;
 static struct list posted;
+static bool stays_unattached; /* as while the connection manager has yet to choose a port */
+static int open_paths;
 
 static int add_receives(struct rdma_iface *own, int count)
 {
@@ -69,9 +71,11 @@ static int open_path(const struct path_params *params, struct path **out, int *f
 static int start_trial(const struct path_params *params, struct path *base)
 {
     uint8_t hello[WU_HELLO_MAX] = {0}, own[WU_HELLO_MAX];
-    int size = rdma_path_hello(rdma_path_of(base), own);
 
     (void)params;
+    if (stays_unattached)
+        return 0;
+    int size = rdma_path_hello(rdma_path_of(base), own);
     rdma_path_start(rdma_path_of(base), reader_on(hello, (size_t)size));
     return 0;
 }
@@ -88,6 +92,7 @@ static void close_path(struct path *base)
         rdma_op_done(&iface, container_of(node, struct rdma_op, link), false);
     rdma_path_finish(rdma_path_of(base));
     free(rdma_path_of(base));
+    open_paths--;
 }
 
 static const struct transport transport = {RDMA_TRANSPORT_DEFAULTS, .name = "verbs",
@@ -101,7 +106,9 @@ static int open_path(const struct path_params *params, struct path **out, int *f
     (void)fd;
     REQUIRE(path);
     rdma_path_init(path, &transport, params);
-    rdma_path_attach(path, &iface);
+    if (!stays_unattached)
+        rdma_path_attach(path, &iface);
+    open_paths++;
     *out = &path->path;
     return 0;
 }
@@ -139,6 +146,20 @@ static void run_step(struct fixture *fixture, unsigned step, struct reader *inpu
     free(packet);
 }
 
+/* A frame for the transport, before the path has an interface, only ends the link. */
+static void send_too_soon(struct fixture *fixture, struct reader *input)
+{
+    struct frame frame = {.type = get_byte(input) % 2 ? FRAME_PACKET : FRAME_WAKE,
+                          .length = get_byte(input)};
+
+    fixture_propose(fixture, TRANSPORT_VERBS);
+    REQUIRE(open_paths == 1);
+    fixture_send(fixture, frame, NULL, frame.length);
+    fixture_poll(fixture);
+    fixture_poll(fixture);
+    REQUIRE(open_paths == 0 && fixture->other->state != PEER_CONNECTED);
+}
+
 TARGET(packet)
 {
     static const struct rdma_iface_ops provider = {.add_receives = add_receives,
@@ -168,7 +189,11 @@ TARGET(packet)
     list_init(&posted);
     REQUIRE(rdma_iface_open(&iface) == 0);
     fixture.job->peers.loaded[TRANSPORT_VERBS].transport = &transport;
-    fixture_connect(&fixture, TRANSPORT_VERBS);
+    stays_unattached = flags == UINT8_MAX;
+    if (stays_unattached)
+        send_too_soon(&fixture, &input);
+    else
+        fixture_connect(&fixture, TRANSPORT_VERBS);
     fixture_open_regions(&fixture);
     while (input.left && fixture.other->paths[0])
         run_step(&fixture, get_byte(&input) % STEPS, &input);
