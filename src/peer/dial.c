@@ -3,10 +3,11 @@
 #include "util/fd.h"
 #include "util/text.h"
 
-enum { FREE_DROPS = 20, DESCRIPTORS_BESIDES = 16 };
+enum { FREE_DROPS = 20 };        /* dropped handshakes that do not count towards peer_timeout */
+enum { OTHER_DESCRIPTORS = 16 }; /* that a rank needs beside one for each peer */
 #define FIRST_PAUSE MILLISECOND
 #define LONGEST_PAUSE SECOND
-#define LONGEST_RACE (2 * SECOND) /* so that a dead address does not delay retrying the others */
+#define LONGEST_DIAL (2 * SECOND) /* so that a dead address does not delay retrying the others */
 /* How long a pair waits for a silent network before it settles for a worse one. GRACE outlasts one
  * lost SYN. SHORT_GRACE applies once a network has been silent, or every pair would wait as long.
  */
@@ -96,7 +97,8 @@ static int explain(struct peer *peer, const struct dial_result *result)
     if (result->outcome == DIAL_NO_RESOURCES)
         peer->failure.cause = CAUSE_NO_DESCRIPTORS;
     if (result->outcome == DIAL_GONE)
-        return fail(ECONNRESET, "it no longer listens, so it has died or left the job (%s)",
+        return fail(ECONNRESET,
+                    "it has died or left the job: look at its output. It no longer listens (%s)",
                     result->why);
     if (result->outcome == DIAL_GAVE_UP)
         return fail(ECONNRESET, "it has given up on this rank");
@@ -104,7 +106,7 @@ static int explain(struct peer *peer, const struct dial_result *result)
         return fail(
             EHOSTUNREACH,
             "%s. Each peer in use costs a descriptor, so talking to all %d ranks needs about %d",
-            result->why, peers->size, peers->size + DESCRIPTORS_BESIDES);
+            result->why, peers->size, peers->size + OTHER_DESCRIPTORS);
     destination_find(peers, peer->rank, &other);
     int count = dial_targets_list(&peers->local, &other, targets, notes);
     if (other.translated || other.published.advertised.size ||
@@ -182,7 +184,7 @@ static void on_dial_due(struct timer *timer)
                         .self = &peers->identity,
                         .rank = peer->rank,
                         .connect_timeout =
-                            left > 0 ? earlier(left, LONGEST_RACE) : earlier(peer_timeout, SECOND),
+                            left > 0 ? earlier(left, LONGEST_DIAL) : earlier(peer_timeout, SECOND),
                         .peer_timeout = peer_timeout,
                         .grace = peers->met_silent_network ? SHORT_GRACE : GRACE,
                         .done = on_dialled,

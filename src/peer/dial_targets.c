@@ -37,7 +37,8 @@ static void add_by_priority(struct targets *targets, const struct dial_target *t
     targets->all[place] = *target;
 }
 
-/* The lower rank's order decides the transport, but either rank may be the one to dial. */
+/* Whether to dial a Unix socket, which shm needs. Both ranks' lists of transports count: the lower
+ * rank's order decides the transport, but either rank may be the one to dial. */
 static bool wants_local_link(const struct peer_address *a, const struct peer_address *b)
 {
     bool both_tcp = peer_address_offers(a, TRANSPORT_TCP) && peer_address_offers(b, TRANSPORT_TCP);
@@ -46,6 +47,17 @@ static bool wants_local_link(const struct peer_address *a, const struct peer_add
     return !ids_differ(a->place.kernel, b->place.kernel) &&
            (!both_tcp ||
             (both_shm && (a->transports[0] != TRANSPORT_TCP || b->transports[0] != TRANSPORT_TCP)));
+}
+
+enum address_class { ROUTED_V4, ROUTED_V6, LINK_LOCAL, LOOPBACK };
+
+static enum address_class address_class_of(const struct address *address)
+{
+    if (address_is_loopback(address))
+        return LOOPBACK;
+    if (address_is_link_local(address))
+        return LINK_LOCAL;
+    return address->any.sa_family == AF_INET ? ROUTED_V4 : ROUTED_V6;
 }
 
 /* The interface to dial from, among those that the interfaces setting allows. It is one in the
@@ -116,7 +128,8 @@ static int priority_of(const struct local_address *local, const struct dial_targ
     return egress ? (int)earlier(egress->speed, network.speed) : 0;
 }
 
-/* Returns how many targets the address makes. Notes why, if there is none. */
+/* Returns how many targets the address makes: one for each interface if it is link-local. If there
+ * is none, notes why. */
 static int make_targets(struct targets *targets, const struct address *address,
                         struct address zoned[ZONES_MAX], struct address *source)
 {
@@ -125,7 +138,6 @@ static int make_targets(struct targets *targets, const struct address *address,
     const char *filter = local->settings->interfaces;
     char text[ADDRESS_TEXT_MAX];
 
-    *source = (struct address){0};
     zoned[0] = *address;
     if (targets->elsewhere && address_is_loopback(address)) {
         if (targets->other->published.address_count == 1)
@@ -150,32 +162,22 @@ static int make_targets(struct targets *targets, const struct address *address,
     return chosen != NULL;
 }
 
+/* `network` is NULL for an address that NAT translates. NAT may forward only the root's port, and
+ * the rank's own addresses may be reachable anyway. So it gets the priority of the best of those,
+ * and neither waits for the other. */
 static void add_address(struct targets *targets, const struct address *address,
-                        struct network_info network)
+                        const struct network_info *network)
 {
     struct address zoned[ZONES_MAX];
     struct dial_target target = {0};
     int count = make_targets(targets, address, zoned, &target.source);
 
-    for (int i = 0; i < count; i++) {
-        target.address = zoned[i];
-        target.priority = priority_of(targets->local, &target, network);
-        add_by_priority(targets, &target);
-    }
-}
-
-/* NAT may forward only the root's port, and the rank's own addresses may be reachable anyway. So a
- * translated address gets the priority of the best of those, and neither waits for the other. */
-static void add_translated(struct targets *targets, const struct address *address)
-{
-    struct address zoned[ZONES_MAX];
-    struct dial_target target = {0};
-    int count = make_targets(targets, address, zoned, &target.source);
-
-    for (int i = 0; i < targets->count; i++)
+    for (int i = 0; !network && i < targets->count; i++)
         target.priority = (int)later(target.priority, targets->all[i].priority);
     for (int i = 0; i < count; i++) {
         target.address = zoned[i];
+        if (network)
+            target.priority = priority_of(targets->local, &target, *network);
         add_by_priority(targets, &target);
     }
 }
@@ -193,16 +195,14 @@ static void add_remote_targets(struct targets *targets)
     address_set_port(&joined, address_port(published->addresses));
     if (joined.size && !other->translated && !published->restricted &&
         !peer_address_has_ip(published, &joined))
-        add_address(targets, &joined, (struct network_info){LINK_SPEED_MAX, named});
+        add_address(targets, &joined, &(struct network_info){LINK_SPEED_MAX, named});
     for (int i = 0; i < published->address_count; i++) {
         struct network_info network = published->networks[i];
         network.named |= named && address_same_ip(&published->addresses[i], &joined);
-        add_address(targets, &published->addresses[i], network);
+        add_address(targets, &published->addresses[i], &network);
     }
-    if (published->advertised.size)
-        add_translated(targets, &published->advertised);
-    else if (other->translated)
-        add_translated(targets, &joined);
+    if (published->advertised.size || other->translated)
+        add_address(targets, published->advertised.size ? &published->advertised : &joined, NULL);
 }
 
 static bool is_elsewhere(const struct peer_address *own, const struct peer_address *other)

@@ -47,10 +47,10 @@ static const char *from_address(struct peers *peers, int rank, const char *name)
 
 static const char *from_ended(const struct peer *peer, const char *name)
 {
-    char text[ERROR_MAX];
-
-    if (strcmp(name, "reason") == 0 && peer_is_gone(peer))
-        return peers_keep(peer->peers, peer_failure_text(peer, text));
+    if (strcmp(name, "reason") == 0 && peer_is_gone(peer)) {
+        peer_failure(peer);
+        return peers_keep(peer->peers, error_text());
+    }
     if (strcmp(name, "method") == 0)
         return peer->last_method;
     return strcmp(name, "transport") == 0 ? peer->last_transport : NULL;

@@ -8,8 +8,7 @@
 #define FIRST_PAUSE (50 * MICROSECOND)
 #define LONGEST_PAUSE (10 * MILLISECOND)
 #define GOODBYE_TIMEOUT (300 * MILLISECOND) /* for a goodbye stuck behind an abandoned transfer */
-
-#define DRAIN_TIMEOUT SECOND /* for a rank that we give up on */
+#define DRAIN_TIMEOUT SECOND                /* for a rank that we give up on */
 
 static bool is_drained(void *arg)
 {
@@ -18,8 +17,10 @@ static bool is_drained(void *arg)
 
     if (peer->state != PEER_CONNECTED || !peer->link || peer->link->failure.code)
         return true;
-    for (int i = 0; i < peer->path_count; i++)
-        drained &= peer->paths[i]->failure.code || peer->paths[i]->transport->drain(peer->paths[i]);
+    for (int i = 0; i < peer->path_count; i++) {
+        struct path *path = peer->paths[i];
+        drained &= path->failure.code || !path->transport->drain || path->transport->drain(path);
+    }
     return drained;
 }
 
@@ -59,8 +60,7 @@ void peer_hang_up(struct peer *peer, const char *why)
     if (!worker_in_callback(worker)) {
         worker_wait(worker, is_drained, peer, deadline);
         break_off(peer, why);
-        if (!peer_is_gone(peer)) /* its paths are quiescing */
-            worker_wait(worker, is_gone, peer, NEVER);
+        worker_wait(worker, is_gone, peer, NEVER); /* its paths may have to quiesce */
     } else if (!peer->hang_up_by) {
         peer->hang_up_by = deadline;
         worker_call_soon(worker, &peer->hang_up, on_hang_up_due);
@@ -96,22 +96,31 @@ static bool link_may_close(const struct peer *peer, bool awaits_goodbye)
            (!peer->link->awaits_close || peer->link->failure.code);
 }
 
-/* Closes the links that may close, and returns a peer that has one left, or NULL. */
-static struct peer *close_finished(struct peers *peers, enum leave_manner manner,
-                                   bool awaits_goodbye)
-{
-    struct peer *waiting = NULL;
+struct leaving {
+    struct peers *peers;
+    enum leave_manner manner;
+    int64_t goodbye_deadline;
+    struct peer *waiting; /* one that still has a link */
+};
 
-    list_each(node, &peers->in_use) {
+/* Closes the links that may close, and returns whether none is left. */
+static bool close_finished(void *arg)
+{
+    struct leaving *leaving = arg;
+    bool awaits_goodbye =
+        leaving->manner == LEAVE_WITH_GOODBYE && clock_now() < leaving->goodbye_deadline;
+
+    leaving->waiting = NULL;
+    list_each(node, &leaving->peers->in_use) {
         struct peer *peer = container_of(node, struct peer, in_use);
         if (!peer->said_goodbye && is_drained(peer))
-            say_goodbye(peer, manner);
-        if (!link_may_close(peer, awaits_goodbye))
-            waiting = peer;
-        else
+            say_goodbye(peer, leaving->manner);
+        if (link_may_close(peer, awaits_goodbye))
             links_close(peer);
+        else
+            leaving->waiting = peer;
     }
-    return waiting;
+    return !leaving->waiting;
 }
 
 /* An outage that a link would survive must not use up the time for leaving. */
@@ -133,7 +142,8 @@ static bool outage_needs_more_time(struct peers *peers, int64_t now)
 
 int peers_leave(struct peers *peers, enum leave_manner manner)
 {
-    int64_t start = clock_now(), deadline = start + peers->settings->peer_timeout;
+    int64_t timeout = peers->settings->peer_timeout, deadline = clock_after(timeout);
+    struct leaving leaving = {peers, manner, earlier(clock_after(GOODBYE_TIMEOUT), deadline), NULL};
     char name[PEER_NAME_MAX];
 
     peers->leaving = true;
@@ -144,21 +154,17 @@ int peers_leave(struct peers *peers, enum leave_manner manner)
     }
     listener_close(&peers->listener);
     local_address_close(&peers->local);
-    /* No event tells of an acknowledgement, so look again and again. */
+    /* No event tells of an acknowledgement, so each wait is short. */
     for (int64_t pause = FIRST_PAUSE;; pause = earlier(2 * pause, LONGEST_PAUSE)) {
         int64_t now = clock_now();
-        bool awaits_goodbye =
-            manner == LEAVE_WITH_GOODBYE && now < earlier(start + GOODBYE_TIMEOUT, deadline);
-        struct peer *waiting = close_finished(peers, manner, awaits_goodbye);
-        if (!waiting)
+        if (worker_wait(peers->worker, close_finished, &leaving, now + pause))
             return 0;
         if (!outage_needs_more_time(peers, now) && now >= deadline)
-            return fail(
-                ETIMEDOUT,
-                "rank %d left while the host of %s had not taken all that was sent to it: "
-                "that rank has not called wireup for peer_timeout (%g s), or its host is cut off",
-                peers->rank, peer_name(peers, waiting->rank, name),
-                in_seconds(peers->settings->peer_timeout));
-        worker_wait(peers->worker, NULL, NULL, now + pause);
+            break;
     }
+    return fail(ETIMEDOUT,
+                "%s has not called wireup for peer_timeout (%g s), or its host is cut off: raise "
+                "peer_timeout if it computes that long. Rank %d left while that host had not taken "
+                "all that was sent to it",
+                peer_name(peers, leaving.waiting->rank, name), in_seconds(timeout), peers->rank);
 }

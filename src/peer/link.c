@@ -6,7 +6,7 @@
 /* Errors with which a link is broken on purpose. */
 enum { SAID_GOODBYE = -ESHUTDOWN, NOT_CHOSEN = -ECANCELED };
 
-enum { FREE_LOSSES = 8 };
+enum { FREE_LOSSES = 8 }; /* lost links that are never held against a peer */
 
 void links_close(struct peer *peer)
 {
@@ -80,7 +80,7 @@ static int dispatch(struct peer *peer, const struct frame *frame, struct reader 
         return cm_receive(&peer->peers->manager, peer->rank, frame->cm_type, payload);
     if (frame->type < FRAME_WAKE && !is_connected)
         path_setup_receive(peer, frame->type, payload, fd);
-    else if (frame->type >= FRAME_WAKE && is_connected)
+    else if (frame->type >= FRAME_WAKE && is_connected && peer->paths[0]->transport->control)
         peer->paths[0]->transport->control(peer->paths[0], frame, payload, fd);
     else
         return control_link_junk();
@@ -94,7 +94,7 @@ static void on_received(struct control_link *link, const struct frame *frame, st
 
     if (peer_is_gone(peer))
         return;
-    if (simul_connect_link_spoke(&peer->connect) & SIMUL_CHOOSE)
+    if (simul_connect_frame_came(&peer->connect) & SIMUL_CHOOSE)
         choose(peer, link);
     int rc = dispatch(peer, frame, payload, fd);
     if (rc < 0)
@@ -106,9 +106,9 @@ static void on_received(struct control_link *link, const struct frame *frame, st
 static bool keeps_losing_links(struct peer *peer)
 {
     if (peer->links_lost++ == 0)
-        peer->losing_since = clock_now();
+        peer->first_loss_at = clock_now();
     return peer->links_lost > FREE_LOSSES &&
-           clock_now() - peer->losing_since >= peer->peers->settings->peer_timeout;
+           clock_now() - peer->first_loss_at >= peer->peers->settings->peer_timeout;
 }
 
 static void on_broken(struct control_link *link)
@@ -123,7 +123,7 @@ static void on_broken(struct control_link *link)
         control_link_close(link);
         return;
     }
-    if (!is_connected && !peer->connect.heard && keeps_losing_links(peer))
+    if (!is_connected && !peer->connect.has_received && keeps_losing_links(peer))
         error =
             fail(EHOSTUNREACH, "each of %d connections broke after its handshake, and the last: %s",
                  peer->links_lost, error_text());
@@ -169,7 +169,7 @@ void link_up(struct peer *peer, int fd)
     list_append(&peer->links, &link->in_owner);
     if (actions & SIMUL_CHOOSE)
         choose(peer, link);
-    if (actions & SIMUL_SPEAK)
+    if (actions & SIMUL_SEND_FIRST)
         path_setup_start(peer);
 }
 

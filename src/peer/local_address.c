@@ -124,24 +124,15 @@ enum evidence {
     NAMED = 1 << 6,
 };
 
-struct candidate {
+struct own_ip {
     const struct interface *interface;
     unsigned evidence;
 };
 
-struct candidates {
-    struct candidate *all;
+struct own_ips {
+    struct own_ip *all;
     int count;
 };
-
-enum address_class address_class_of(const struct address *address)
-{
-    if (address_is_loopback(address))
-        return LOOPBACK;
-    if (address_is_link_local(address))
-        return LINK_LOCAL;
-    return address->any.sa_family == AF_INET ? ROUTED_V4 : ROUTED_V6;
-}
 
 static bool is_alias(const struct interfaces *interfaces, const struct interface *interface)
 {
@@ -165,19 +156,19 @@ static unsigned evidence_for(const struct local_address *local, const struct int
 
 static void note_neighbour(void *arg, unsigned index, const struct address *neighbour)
 {
-    struct candidates *candidates = arg;
+    struct own_ips *ips = arg;
 
-    for (int i = 0; i < candidates->count; i++) {
-        const struct interface *interface = candidates->all[i].interface;
+    for (int i = 0; i < ips->count; i++) {
+        const struct interface *interface = ips->all[i].interface;
         if (interface->index == index &&
             address_in_subnet(neighbour, &interface->address, interface->prefix))
-            candidates->all[i].evidence |= HAS_NEIGHBOUR;
+            ips->all[i].evidence |= HAS_NEIGHBOUR;
     }
 }
 
 static int likeliest_first(const void *left, const void *right)
 {
-    const struct candidate *a = left, *b = right;
+    const struct own_ip *a = left, *b = right;
 
     if (a->evidence != b->evidence)
         return a->evidence > b->evidence ? -1 : 1;
@@ -188,19 +179,19 @@ static int likeliest_first(const void *left, const void *right)
 
 /* Every interface has a link-local address, so they would swell the table. They are left out if a
  * routed address leads out, unless the job is known to use them. */
-static void drop_spare_link_local(struct candidates *candidates)
+static void drop_spare_link_local(struct own_ips *ips)
 {
     bool has_routed = false;
     int kept = 0;
 
-    for (int i = 0; i < candidates->count; i++)
-        has_routed |= candidates->all[i].evidence >= LEADS_OUT &&
-                      !address_is_link_local(&candidates->all[i].interface->address);
-    for (int i = 0; i < candidates->count; i++)
-        if (!has_routed || candidates->all[i].evidence >= USED_BY_JOIN ||
-            !address_is_link_local(&candidates->all[i].interface->address))
-            candidates->all[kept++] = candidates->all[i];
-    candidates->count = kept;
+    for (int i = 0; i < ips->count; i++)
+        has_routed |= ips->all[i].evidence >= LEADS_OUT &&
+                      !address_is_link_local(&ips->all[i].interface->address);
+    for (int i = 0; i < ips->count; i++)
+        if (!has_routed || ips->all[i].evidence >= USED_BY_JOIN ||
+            !address_is_link_local(&ips->all[i].interface->address))
+            ips->all[kept++] = ips->all[i];
+    ips->count = kept;
 }
 
 static void publish_ip(struct peer_address *published, const struct interface *interface,
@@ -234,9 +225,8 @@ static int choose_ips(struct local_address *local, const struct address *adverti
 
     if (rc < 0)
         return rc;
-    struct candidates candidates = {calloc((size_t)interfaces->count + 1, sizeof *candidates.all),
-                                    0};
-    if (!candidates.all)
+    struct own_ips ips = {calloc((size_t)interfaces->count + 1, sizeof *ips.all), 0};
+    if (!ips.all)
         return fail_memory("the list of network interfaces");
     interfaces_measure_speed(interfaces);
     for (int i = 0; i < interfaces->count; i++) {
@@ -244,20 +234,20 @@ static int choose_ips(struct local_address *local, const struct address *adverti
         if (!interfaces_filter_accepts(local->settings->interfaces, each))
             continue;
         if (!address_is_loopback(&each->address))
-            candidates.all[candidates.count++] =
-                (struct candidate){each, evidence_for(local, each, advertised, count)};
+            ips.all[ips.count++] =
+                (struct own_ip){each, evidence_for(local, each, advertised, count)};
         else if (!loopback)
             loopback = each;
     }
-    drop_spare_link_local(&candidates);
-    if (candidates.count > ROOM)
-        route_each_neighbour(note_neighbour, &candidates);
-    qsort(candidates.all, (size_t)candidates.count, sizeof *candidates.all, likeliest_first);
-    for (int i = 0; i < candidates.count && i < ROOM; i++)
-        publish_ip(published, candidates.all[i].interface, candidates.all[i].evidence & NAMED);
+    drop_spare_link_local(&ips);
+    if (ips.count > ROOM)
+        route_each_neighbour(note_neighbour, &ips);
+    qsort(ips.all, (size_t)ips.count, sizeof *ips.all, likeliest_first);
+    for (int i = 0; i < ips.count && i < ROOM; i++)
+        publish_ip(published, ips.all[i].interface, ips.all[i].evidence & NAMED);
     if (loopback)
         publish_ip(published, loopback, false);
-    free(candidates.all);
+    free(ips.all);
     return published->address_count || !*local->settings->interfaces ? 0 : refuse_interfaces(local);
 }
 
@@ -274,12 +264,14 @@ static int listen_at(struct local_address *local, const struct address *addresse
     int fds[PEER_IPS_MAX];
     int port = socket_listen_all(addresses, count, settings->first_port, settings->last_port, fds);
 
-    for (int i = 0; port >= 0 && i < count; i++)
+    if (port < 0)
+        return port;
+    for (int i = 0; i < count; i++)
         if (fds[i] >= 0)
             local->sockets[local->socket_count++] = fds[i];
-    for (int i = 0; port >= 0 && i < published->address_count; i++)
+    for (int i = 0; i < published->address_count; i++)
         address_set_port(&published->addresses[i], port);
-    return port < 0 ? port : 0;
+    return 0;
 }
 
 /* A container may have no loopback, and still reach the others through run_dir. */
@@ -357,7 +349,7 @@ static int listen_on_tcp(struct local_address *local, enum reach reach)
     return rc;
 }
 
-/* ---- The whole ---- */
+/* ---- Opening and closing ---- */
 
 int local_address_open(struct local_address *local, enum reach reach)
 {

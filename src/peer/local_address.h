@@ -46,9 +46,6 @@ int dial_targets_list(struct local_address *local, const struct destination *oth
 bool dial_targets_are_all_local(const struct local_address *local,
                                 const struct peer_address *other);
 
-enum address_class { ROUTED_V4, ROUTED_V6, LINK_LOCAL, LOOPBACK };
-enum address_class address_class_of(const struct address *address);
-
 /* A rank's Unix sockets. The second is looked for in this rank's own run_dir. */
 struct address abstract_socket_of(const struct peer_address *published);
 struct address run_dir_socket_of(const struct local_address *local,

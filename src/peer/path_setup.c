@@ -95,17 +95,16 @@ static unsigned report_failure(struct peer *peer, int error)
     return path_select_failed(&peer->select, error, has_alternative(peer));
 }
 
-static void on_trial_passed(struct path *path, void *opener)
+static void on_trial_passed(struct path *path)
 {
-    struct peer *peer = opener;
+    struct peer *peer = path->opener;
 
-    (void)path;
     carry_out(peer, path_select_passed(&peer->select), -1);
 }
 
-static void on_candidate_broken(struct path *path, void *opener)
+static void on_candidate_broken(struct path *path)
 {
-    struct peer *peer = opener;
+    struct peer *peer = path->opener;
 
     if (!peer->peers->leaving)
         carry_out(peer, report_failure(peer, path->failure.code), -1);
@@ -145,7 +144,9 @@ static unsigned open_candidate(struct peer *peer, int *fd)
 static unsigned start_trial(struct peer *peer)
 {
     struct path_params params = params_of(peer);
-    int rc = peer->candidate->transport->start_trial(&params, peer->candidate);
+    const struct transport *transport = peer->candidate->transport;
+    int rc =
+        transport->start_trial ? transport->start_trial(&params, peer->candidate) : TRIAL_PASSED;
 
     if (rc < 0)
         return report_failure(peer, rc);
@@ -173,7 +174,8 @@ static void carry_out(struct peer *peer, unsigned actions, int received_fd)
             peer_close_paths(peer);
             fd_close(&own_fd);
         }
-        if (actions & SELECT_USE) /* before CONFIRM goes, so that the other end sees its effect */
+        /* Before CONFIRM goes, so that the other end sees its effect. */
+        if (actions & SELECT_USE && peer->candidate->transport->confirm)
             peer->candidate->transport->confirm(peer->candidate);
         if (actions & SELECT_SEND)
             queue_message(peer, own_fd);
@@ -218,7 +220,7 @@ void path_setup_receive(struct peer *peer, enum frame_type type, struct reader p
     /* These lead to using the candidate, so a break that is still to be reported goes first. */
     if ((type == FRAME_PASSED || type == FRAME_CONFIRM) && path && path->failure.code) {
         error_raise(&path->failure);
-        on_candidate_broken(path, peer);
+        on_candidate_broken(path);
     }
     carry_out(peer, path_select_receive(&peer->select, type, payload, has_alternative(peer)), fd);
 }

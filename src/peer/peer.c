@@ -187,32 +187,25 @@ struct peer *peers_get(struct peers *peers, int rank)
     return peers->all[rank] = peer;
 }
 
-static void connect_self(struct peer *peer)
+void peer_want(struct peer *peer)
 {
-    struct path *path = self_open(peer->peers->worker);
+    struct path *self;
 
-    if (path)
-        peer_connected(peer, path);
+    if (peer->state > PEER_CONNECTING || !simul_connect_want(&peer->connect))
+        return;
+    peer->state = PEER_CONNECTING;
+    if (peer->rank != peer->peers->rank)
+        dial_schedule(peer);
+    else if ((self = self_open(peer->peers->worker)))
+        peer_connected(peer, self);
     else
         peer_end(peer, PEER_FAILED, fail_memory("the path from a rank to itself"));
 }
 
-void peer_want(struct peer *peer)
+static void on_path_broken(struct path *path)
 {
-    if (peer->state > PEER_CONNECTING || !simul_connect_want(&peer->connect))
-        return;
-    peer->state = PEER_CONNECTING;
-    if (peer->rank == peer->peers->rank)
-        connect_self(peer);
-    else
-        dial_schedule(peer);
-}
+    struct peer *peer = path->opener;
 
-static void on_path_broken(struct path *path, void *opener)
-{
-    struct peer *peer = opener;
-
-    (void)path;
     if (peer->peers->leaving)
         return;
     /* Otherwise the other rank would take the closing of the link for a death. */
@@ -312,7 +305,9 @@ void peer_end(struct peer *peer, enum peer_state state, int error)
     links_close(peer);
     worker_signal(peers->worker);
     peers->events->ended(peers->arg, peer);
-    cm_peer_lost(&peers->manager, peer->rank, error, peer_failure_text(peer, why));
+    peer_failure(peer);
+    text_copy(why, sizeof why, error_text());
+    cm_peer_lost(&peers->manager, peer->rank, error, why);
 }
 
 static void on_quiesced(struct timer *timer)
@@ -332,7 +327,8 @@ void peer_lose(struct peer *peer, enum peer_state state, int error)
     peer->loss.state = state;
     error_store(&peer->loss.failure, error);
     for (int i = 0; i < peer->path_count; i++)
-        delay = later(delay, peer->paths[i]->transport->quiesce(peer->paths[i]));
+        if (peer->paths[i]->transport->quiesce)
+            delay = later(delay, peer->paths[i]->transport->quiesce(peer->paths[i]));
     if (delay)
         timer_start(&peer->peers->worker->poller, &peer->loss.timer, delay, on_quiesced);
     else
@@ -345,11 +341,4 @@ int peer_failure(const struct peer *peer)
 
     return error_raise_for_user(&peer->failure, peer->peers->rank,
                                 peer_name(peer->peers, peer->rank, name));
-}
-
-const char *peer_failure_text(const struct peer *peer, char text[ERROR_MAX])
-{
-    peer_failure(peer);
-    text_copy(text, ERROR_MAX, error_text());
-    return text;
 }

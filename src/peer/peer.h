@@ -37,7 +37,7 @@ struct peer {
         int drops;
     } dial;
     int links_lost; /* before the pair had a path */
-    int64_t losing_since;
+    int64_t first_loss_at;
 
     /* Getting a path: path_setup.c. */
     struct path_select select;
@@ -133,9 +133,6 @@ void peer_hang_up(struct peer *peer, const char *why);
 
 /* For a peer that is gone: sets the error text, and returns the error. */
 int peer_failure(const struct peer *peer);
-
-/* The same words, in `text`, which it returns. */
-const char *peer_failure_text(const struct peer *peer, char text[ERROR_MAX]);
 
 static inline bool peer_is_gone(const struct peer *peer)
 {

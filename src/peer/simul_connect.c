@@ -36,15 +36,15 @@ unsigned simul_connect_link_up(struct simul_connect *connect)
         return SIMUL_STOP_DIAL;
     }
     connect->chosen = true;
-    return SIMUL_STOP_DIAL | SIMUL_CHOOSE | SIMUL_SPEAK;
+    return SIMUL_STOP_DIAL | SIMUL_CHOOSE | SIMUL_SEND_FIRST;
 }
 
-unsigned simul_connect_link_spoke(struct simul_connect *connect)
+unsigned simul_connect_frame_came(struct simul_connect *connect)
 {
     bool was_chosen = connect->chosen;
 
     assert(connect->chosen || connect->held);
-    connect->chosen = connect->heard = true;
+    connect->chosen = connect->has_received = true;
     connect->held = 0;
     return was_chosen ? 0 : SIMUL_CHOOSE;
 }
@@ -52,7 +52,7 @@ unsigned simul_connect_link_spoke(struct simul_connect *connect)
 unsigned simul_connect_link_down(struct simul_connect *connect)
 {
     assert(connect->chosen || connect->held);
-    if (connect->heard)
+    if (connect->has_received)
         return SIMUL_FAIL;
     if (connect->chosen)
         connect->chosen = false;

@@ -15,7 +15,7 @@ struct simul_connect {
     bool wanted;  /* an operation needs the path */
     bool dialing; /* a dial is running or due */
     bool chosen;
-    bool heard; /* the other rank has spoken on the chosen link */
+    bool has_received; /* a frame has come on the chosen link */
     bool over;
     int held; /* links that are not chosen */
 };
@@ -23,9 +23,9 @@ struct simul_connect {
 /* Each event gives a set of these, to be done in this order. */
 enum {
     SIMUL_STOP_DIAL = 1,
-    SIMUL_DROP = 2,   /* close this link; no event follows for it */
-    SIMUL_CHOOSE = 4, /* this is the link: close the others likewise */
-    SIMUL_SPEAK = 8,
+    SIMUL_DROP = 2,       /* close this link; no event follows for it */
+    SIMUL_CHOOSE = 4,     /* this is the link: close the others likewise */
+    SIMUL_SEND_FIRST = 8, /* send the first frame on it */
     SIMUL_DIAL = 16,
     SIMUL_FAIL = 32,
 };
@@ -35,7 +35,7 @@ unsigned simul_connect_dial_failed(struct simul_connect *connect, bool for_good)
 
 /* A link has passed the handshake. If we dialled it, that dial is over. */
 unsigned simul_connect_link_up(struct simul_connect *connect);
-unsigned simul_connect_link_spoke(struct simul_connect *connect);
+unsigned simul_connect_frame_came(struct simul_connect *connect);
 unsigned simul_connect_link_down(struct simul_connect *connect);
 
 /* The rank has failed or left, for whatever cause. The caller closes everything. */

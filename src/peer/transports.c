@@ -15,7 +15,7 @@ static bool exists(const char *pattern)
     return any;
 }
 
-/* Slingshot, EFA, Omni-Path and True Scale. The last three have verbs, but lame or slow ones. */
+/* Slingshot, EFA, Omni-Path and True Scale. The last three have verbs, but limited or slow ones. */
 static bool has_fabric_device(void)
 {
     return exists("/sys/class/cxi/cxi*") || exists("/sys/bus/pci/drivers/efa/*/infiniband") ||

@@ -31,28 +31,25 @@ void control_link_break(struct control_link *link, int error)
     worker_call_soon(link->worker, &link->breaking, on_breaking);
 }
 
-static int explain_end(int error, double peer_timeout)
+/* Words the end of a connection, which came with this negative errno, or 0. */
+static int explain_end(const struct control_link *link, int error)
 {
+    if (!error)
+        error = link->write_error;
     if (!error || error == -ECONNRESET || error == -EPIPE)
-        return fail(ECONNRESET, "its connection closed without a goodbye, so it has died, or gone "
-                                "in the middle of a transfer");
+        return fail(ECONNRESET, "it has died, or gone in the middle of a transfer: look at its "
+                                "output. Its connection closed without a goodbye");
     if (error == LINK_UNACKNOWLEDGED)
         return fail(ECONNRESET,
-                    "its host has acknowledged nothing for peer_timeout (%g s), so it "
-                    "is down or cut off, or the path drops large packets",
-                    peer_timeout);
+                    "its host is down or cut off, or the path drops large packets: run wireup "
+                    "check. That host has acknowledged nothing for peer_timeout (%g s)",
+                    in_seconds(link->peer_timeout));
     if (error == -ETIMEDOUT || error == -EHOSTUNREACH || error == -ENETUNREACH)
         return fail(ECONNRESET,
-                    "its host has not answered for peer_timeout (%g s), so it is down or cut off",
-                    peer_timeout);
+                    "its host is down or cut off: run wireup check. That host has not answered for "
+                    "peer_timeout (%g s)",
+                    in_seconds(link->peer_timeout));
     return fail(ECONNRESET, "its connection broke: %s", strerror(-error));
-}
-
-/* For a connection that has ended with this negative errno, or 0. */
-static void connection_ended(struct control_link *link, int error)
-{
-    control_link_break(
-        link, explain_end(error ? error : link->write_error, in_seconds(link->peer_timeout)));
 }
 
 /* ---- Reading: many small frames in one call, and a large payload straight into place ---- */
@@ -156,7 +153,7 @@ bool control_link_read(struct control_link *link)
     if (got == -EAGAIN)
         return false;
     if (got <= 0) {
-        connection_ended(link, (int)got);
+        control_link_break(link, explain_end(link, (int)got));
         return true;
     }
     if (direct) {
@@ -262,7 +259,7 @@ static void fail_after_reading(struct control_link *link, int error)
     link->write_error = error;
     while (!link->failure.code && control_link_read(link))
         continue;
-    connection_ended(link, error);
+    control_link_break(link, explain_end(link, error));
 }
 
 static void on_watchdog(struct timer *timer)
@@ -315,14 +312,12 @@ static void note_written(struct control_link *link, size_t size)
 
 static void on_retry(struct timer *timer)
 {
-    control_link_write(container_of(timer, struct control_link, retry));
-}
-
-static void on_write_failed(struct timer *timer)
-{
     struct control_link *link = container_of(timer, struct control_link, retry);
 
-    fail_after_reading(link, link->write_error);
+    if (link->write_error)
+        fail_after_reading(link, link->write_error);
+    else
+        control_link_write(link);
 }
 
 static void note_failure(struct control_link *link, int error)
@@ -338,7 +333,7 @@ static void note_failure(struct control_link *link, int error)
     } else {
         /* Not now, because this may be a callback of a read. */
         link->write_error = error;
-        worker_call_soon(link->worker, &link->retry, on_write_failed);
+        worker_call_soon(link->worker, &link->retry, on_retry);
     }
 }
 

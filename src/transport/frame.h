@@ -40,7 +40,7 @@ enum frame_type {
     FRAME_PASSED,
     FRAME_DECLINE,
     FRAME_CONFIRM,
-    FRAME_CM, /* a message of the connection manager, whose type is `id` */
+    FRAME_CM, /* cm_type. The payload is a message of the connection manager */
     FRAME_LEAVE,
     FRAME_HANG_UP,   /* the sender gives up on the reader, and says why */
     FRAME_SKIPPED,   /* a text: why the link is not on the best network */

@@ -1,5 +1,5 @@
-/* What all paths have in common, and the defaults for a transport's optional calls. */
-#include "transport/control_link.h"
+/* What all paths have in common. */
+#include "transport/transport.h"
 
 void path_init(struct path *path, const struct transport *transport, struct worker *worker)
 {
@@ -30,7 +30,7 @@ static void on_breaking(struct timer *timer)
     struct path *path = container_of(timer, struct path, breaking);
 
     error_raise(&path->failure);
-    path->broken(path, path->opener);
+    path->broken(path);
 }
 
 void path_break(struct path *path, int error)
@@ -50,38 +50,8 @@ bool path_withdraw(struct outgoing *outgoing)
     return true;
 }
 
-int transport_skip_trial(const struct path_params *params, struct path *path)
-{
-    (void)params, (void)path;
-    return TRIAL_PASSED;
-}
-
-void transport_confirm_nothing(struct path *path)
-{
-    (void)path;
-}
-
 bool transport_never_inject(struct path *path, struct envelope envelope, const void *payload)
 {
     (void)path, (void)envelope, (void)payload;
     return false;
-}
-
-void transport_refuse_control(struct path *path, const struct frame *frame, struct reader payload,
-                              int fd)
-{
-    (void)frame, (void)payload, (void)fd;
-    control_link_break(path->link, control_link_junk());
-}
-
-bool transport_always_drained(struct path *path)
-{
-    (void)path;
-    return true;
-}
-
-int64_t transport_close_at_once(struct path *path)
-{
-    (void)path;
-    return 0;
 }

@@ -78,13 +78,13 @@ static void self_close(struct path *path)
 }
 
 static const struct transport self_transport = {
-    TRANSPORT_DEFAULTS,
     .name = "self",
     .eager_max = SHM_EAGER_MAX,
     .max_transfer = MAX_TRANSFER,
     .describe = self_describe,
     .close = self_close,
     .send = self_send,
+    .inject = transport_never_inject,
     .progress = {.flush = self_flush, .poll = self_poll, .arm = self_arm},
     .single_copy = &self_single_copy,
 };

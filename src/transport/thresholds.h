@@ -1,8 +1,7 @@
-/* The sizes at which a message takes another route. Tests try one byte either side of each. */
+/* The sizes at which a message takes another route. Add any new one to the list in
+ * tests/support/payload.c, so that tests try one byte either side of it. */
 #ifndef WIREUP_TRANSPORT_THRESHOLDS_H
 #define WIREUP_TRANSPORT_THRESHOLDS_H
-
-#include <stddef.h>
 
 enum {
     UNEXPECTED_INLINE_MAX = 8,    /* an unreceived payload fits in its queue entry */
@@ -23,32 +22,6 @@ enum {
     CREDIT_WINDOW = 512 * 1024, /* unreceived payload that one sender may cause */
     SHM_BULK_BYTES = 1024 * 1024,
     MAX_TRANSFER = 1024 * 1024, /* the default for the largest frame */
-};
-
-static const size_t transport_thresholds[] __attribute__((unused)) = {
-    UNEXPECTED_INLINE_MAX,
-    TINY_MAX,
-    SHM_INLINE_MAX,
-    UNEXPECTED_POOLED_MIN,
-    128,
-    256,
-    512,
-    BUFFERED_MAX,
-    TCP_GATHER_MAX,
-    COPY_STEP,
-    VERBS_PACKET - 32,
-    VERBS_PACKET,
-    FABRIC_PACKET - 32,
-    FABRIC_PACKET,
-    SHM_CHUNK,
-    TCP_READ_AHEAD,
-    PACKET_EAGER_MAX,
-    SHM_EAGER_MAX,
-    TCP_EAGER_MAX,
-    DIRECT_MIN,
-    CREDIT_WINDOW,
-    SHM_BULK_BYTES,
-    MAX_TRANSFER,
 };
 
 #endif

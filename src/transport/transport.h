@@ -53,7 +53,7 @@ struct rma_transfer {
     struct list link;
     bool is_write;
     uint8_t *buffer;
-    size_t size, piece;  /* in all; and at most at once */
+    size_t size, piece;  /* bytes in all, and the most for one work request */
     struct mem_reg *reg; /* of the buffer; may be NULL up to the path's `unregistered_max` */
     uint64_t address, key;
     size_t started, finished; /* bytes */
@@ -95,7 +95,7 @@ struct path {
     const struct path_events *events; /* NULL until the path is in use */
     void *owner;                      /* for `events` */
     struct list queue;                /* of outgoing */
-    size_t first_taken;               /* payload of the first of those that has gone */
+    size_t first_taken;               /* how much of the first one's payload has gone */
     struct sink sink;
     struct control_link *link; /* it outlives the path. NULL from a rank to itself */
 
@@ -103,19 +103,19 @@ struct path {
     bool can_read;       /* this rank can reach the other's memory */
     bool peer_can_write; /* and the other way round */
 
-    /* For transport->rdma. */
+    /* For transport->rma. */
     const void *domain; /* NULL if RDMA reads and writes do not work */
     size_t unregistered_max;
-    bool close_stops_writes; /* the other rank's, so memory need not be deregistered for that */
-    bool dereg_stops_access; /* even one that has begun, so regions may stay registered */
+    bool close_stops_writes; /* closing the path stops the other rank's writes */
+    bool dereg_stops_access; /* deregistering stops even an access that has begun */
 
     bool has_alternative; /* if its trial fails, the transport has another way to try */
     struct error failure; /* once it has a code, nothing moves */
     struct timer breaking;
 
     /* The peer layer's. `broken` runs from the poller, with `failure` as the error text. */
-    void (*broken)(struct path *path, void *opener);
-    void (*trial_passed)(struct path *path, void *opener);
+    void (*broken)(struct path *path);
+    void (*trial_passed)(struct path *path);
     void *opener;
 };
 
@@ -138,11 +138,11 @@ struct path_info {
 
 /* Copies that the CPU makes from or to the other rank's memory, where the path has `can_read`. */
 struct single_copy_ops {
-    /* After an error the caller sends the same bytes as frames. `cts` is the number of the
+    /* After an error the caller sends the same bytes as frames. `cts` is the serial of the
      * FRAME_CTS that asked for the write, or 0. */
     int (*read)(struct path *path, void *to, uint64_t address, size_t size);
     int (*write)(struct path *path, uint64_t cts, uint64_t address, const void *from, size_t size);
-    /* Forbids the other rank's writes for each FRAME_CTS up to this number. Returns false if that
+    /* Forbids the other rank's writes for each FRAME_CTS up to this serial. Returns false if that
      * rank is at work: it is writing now, or its frames wait to be read. */
     bool (*take_over)(struct path *path, uint64_t cts);
     /* Whether a single copy is faster than frames now, for DIRECT_MIN bytes or more. */
@@ -159,7 +159,7 @@ struct rma_ops {
 
 enum { TRIAL_PASSED = 1 };
 
-/* Start its initializer with TRANSPORT_DEFAULTS, which supplies the calls marked optional.
+/* A call marked optional may be NULL, if the transport has nothing to do at that point.
  * peer/path_select.h shows when each end calls the first three. */
 struct transport {
     const char *name;
@@ -178,12 +178,13 @@ struct transport {
 
     /* Returns true if the frame went at once; `sent` then does not run. */
     bool (*send)(struct path *path, struct outgoing *outgoing);
-    /* Optional: a short cut for a FRAME_EAGER of up to `inject_max`. False, having done nothing,
-     * if it cannot go now. */
+    /* A short cut for a FRAME_EAGER of up to `inject_max`. False, having done nothing, if it cannot
+     * go now. A transport without one puts transport_never_inject here. */
     bool (*inject)(struct path *path, struct envelope envelope, const void *payload);
     /* How the worker polls a path. `flush` finishes what `send` put off with path_defer_flush. */
     struct poll_source_ops progress;
-    /* Optional: a frame from FRAME_WAKE on has come on the control link. */
+    /* Optional: a frame from FRAME_WAKE on has come on the control link. Without this call, such
+     * a frame breaks the link. */
     void (*control)(struct path *path, const struct frame *frame, struct reader payload, int fd);
     void (*describe)(struct path *path, struct path_info *info);
 
@@ -200,19 +201,7 @@ struct transport {
     const struct rma_ops *rma;
 };
 
-int transport_skip_trial(const struct path_params *params, struct path *path);
-void transport_confirm_nothing(struct path *path);
 bool transport_never_inject(struct path *path, struct envelope envelope, const void *payload);
-void transport_refuse_control(struct path *path, const struct frame *frame, struct reader payload,
-                              int fd);
-bool transport_always_drained(struct path *path);
-int64_t transport_close_at_once(struct path *path);
-
-#pragma GCC diagnostic ignored "-Woverride-init" /* which is what defaults are for */
-#define TRANSPORT_DEFAULTS                                                     \
-    .start_trial = transport_skip_trial, .confirm = transport_confirm_nothing, \
-    .inject = transport_never_inject, .control = transport_refuse_control,     \
-    .drain = transport_always_drained, .quiesce = transport_close_at_once
 
 extern const struct transport shm_transport, tcp_transport;
 

@@ -151,12 +151,6 @@ EXPORT_PRIVATELY(cm_conn_fail_after_grace)
 EXPORT_PRIVATELY(timer_running)
 EXPORT_PRIVATELY(timer_start)
 EXPORT_PRIVATELY(timer_stop)
-EXPORT_PRIVATELY(transport_always_drained)
-EXPORT_PRIVATELY(transport_close_at_once)
-EXPORT_PRIVATELY(transport_confirm_nothing)
-EXPORT_PRIVATELY(transport_never_inject)
-EXPORT_PRIVATELY(transport_refuse_control)
-EXPORT_PRIVATELY(transport_skip_trial)
 EXPORT_PRIVATELY(rdma_op_done)
 
 #endif

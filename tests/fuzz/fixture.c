@@ -210,7 +210,7 @@ void fixture_call(struct fixture *fixture, struct reader *input)
 void fixture_close(struct fixture *fixture)
 {
     fixture_poll(fixture);
-    bool was_heard = fixture->other->connect.heard;
+    bool was_heard = fixture->other->connect.has_received;
 
     close(fixture->link);
     for (int i = 0; was_heard && !peer_is_gone(fixture->other); i++) {

@@ -7,6 +7,32 @@
 enum { GUARD = 64, GUARD_BYTE = 0x5a, EVERY_SIZE_UP_TO = 130, LAST_POWER = 4 << 20 };
 enum { HUGE_PAGES_FROM = 32 << 20 };
 
+static const size_t transport_thresholds[] = {
+    UNEXPECTED_INLINE_MAX,
+    TINY_MAX,
+    SHM_INLINE_MAX,
+    UNEXPECTED_POOLED_MIN,
+    128,
+    256,
+    512,
+    BUFFERED_MAX,
+    TCP_GATHER_MAX,
+    COPY_STEP,
+    VERBS_PACKET - 32,
+    VERBS_PACKET,
+    FABRIC_PACKET - 32,
+    FABRIC_PACKET,
+    SHM_CHUNK,
+    TCP_READ_AHEAD,
+    PACKET_EAGER_MAX,
+    SHM_EAGER_MAX,
+    TCP_EAGER_MAX,
+    DIRECT_MIN,
+    CREDIT_WINDOW,
+    SHM_BULK_BYTES,
+    MAX_TRANSFER,
+};
+
 static size_t front_guard(size_t size)
 {
     return GUARD + size % 7;

@@ -67,7 +67,7 @@ static void act(int rank, int link, unsigned actions)
     self->dial_due &= !(actions & SIMUL_STOP_DIAL);
     if (actions & SIMUL_CHOOSE)
         self->chosen = link;
-    if (actions & SIMUL_SPEAK)
+    if (actions & SIMUL_SEND_FIRST)
         write_to(link, "P", 1);
     if (actions & SIMUL_DIAL) {
         EXPECT(!self->dial_due);
@@ -158,7 +158,7 @@ static void read_link(int i)
     struct rank *self = &ranks[socket->rank];
     uint8_t word = socket->input[socket->read++];
 
-    act(socket->rank, i, simul_connect_link_spoke(&self->connect));
+    act(socket->rank, i, simul_connect_frame_came(&self->connect));
     EXPECT(self->chosen == i && !self->connected);
     if (word != 'C')
         write_to(i, word == 'P' ? "A" : "C", 1);

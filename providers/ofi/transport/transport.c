@@ -335,7 +335,7 @@ static const struct rma_ops fabric_rma = {.register_memory = fabric_register,
                                           .start = rdma_path_start_rma};
 
 static const struct transport fabric_transport = {
-    RDMA_TRANSPORT_DEFAULTS,   .name = "fabric",
+    RDMA_TRANSPORT_COMMON,     .name = "fabric",
     .open = open_path,         .start_trial = fabric_start_trial,
     .control = fabric_control, .describe = fabric_describe,
     .drain = fabric_drain,     .quiesce = fabric_quiesce,

@@ -220,9 +220,15 @@ static void verbs_close(struct path *base)
 }
 
 static const struct transport verbs_transport = {
-    RDMA_TRANSPORT_DEFAULTS,    .name = "verbs",
-    .open = open_path,          .start_trial = verbs_start_trial,
-    .describe = verbs_describe, .close = verbs_close,
+    RDMA_TRANSPORT_COMMON,
+    .name = "verbs",
+    .open = open_path,
+    .start_trial = verbs_start_trial,
+    .describe = verbs_describe,
+    .close = verbs_close,
+    .control = rdma_path_control,
+    .drain = rdma_path_drain,
+    .rma = &rdma_rma_ops,
 };
 
 const struct transport_module wu_module = {

@@ -99,7 +99,7 @@ void rdma_path_probed(struct rdma_path *path, const uint8_t *bytes)
     } else if (!path->passed_trial) {
         timer_stop(&path->timer);
         path->passed_trial = true;
-        path->path.trial_passed(&path->path, path->path.opener);
+        path->path.trial_passed(&path->path);
     } else {
         path->fenced = true;
         worker_signal(path->iface->worker);

@@ -220,13 +220,11 @@ void rdma_path_start_rma(struct path *base, struct rma_transfer *transfer);
 
 extern const struct rma_ops rdma_rma_ops;
 
-/* In place of TRANSPORT_DEFAULTS. */
-#define RDMA_TRANSPORT_DEFAULTS                                                               \
-    TRANSPORT_DEFAULTS,                                                                       \
-        .inject_max = PACKET_INJECT_MAX, .eager_max = PACKET_EAGER_MAX,                       \
-        .max_transfer = MAX_TRANSFER, .send = rdma_path_send, .inject = rdma_path_inject,     \
-        .progress = {.poll = rdma_path_poll, .arm = rdma_path_arm, .flush = rdma_path_flush}, \
-        .drain = rdma_path_drain, .control = rdma_path_control, .rma = &rdma_rma_ops
+/* The members of struct transport that are the same for every provider. */
+#define RDMA_TRANSPORT_COMMON                                                                     \
+    .inject_max = PACKET_INJECT_MAX, .eager_max = PACKET_EAGER_MAX, .max_transfer = MAX_TRANSFER, \
+    .send = rdma_path_send, .inject = rdma_path_inject,                                           \
+    .progress = {.poll = rdma_path_poll, .arm = rdma_path_arm, .flush = rdma_path_flush}
 
 /* ---- Between the files of this folder. ---- */
 

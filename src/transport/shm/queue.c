@@ -6,7 +6,6 @@
  * The payload of a rendezvous (FRAME_DATA) is different: each chunk is a frame of its own, which
  * goes only when no other frame waits. So a sender that stops making calls leaves no frame half
  * written, and no later message stuck behind a large one. */
-#include "progress/worker.h"
 #include "transport/control_link.h"
 #include "transport/shm/batch.h"
 

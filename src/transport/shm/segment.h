@@ -17,8 +17,8 @@ enum { CMA_WORKS, CMA_OFF = -1, CMA_NAMESPACES = -2, CMA_NO_PID = -3, CMA_WRONG_
 /* What one rank publishes to the other, beside its ring. */
 struct shm_side {
     _Alignas(LINE_PAIR) _Atomic uint32_t taken; /* slots read from the other's ring */
-    _Alignas(
-        LINE_PAIR) _Atomic uint32_t wake; /* WAKE_FOR_*: it is not polling; the other clears it */
+    /* WAKE_FOR_* while this rank is not polling. The other clears it as it sends FRAME_WAKE. */
+    _Alignas(LINE_PAIR) _Atomic uint32_t wake;
     _Alignas(LINE_PAIR) _Atomic uint32_t closed;
     _Atomic uint32_t writing;        /* into the other's private memory */
     _Atomic uint64_t first_live_cts; /* the other rank must not write for an earlier CTS */
@@ -26,8 +26,7 @@ struct shm_side {
     uint64_t cookie, cookie_address; /* the address is 0 under single_copy=off */
     uint64_t segment_address;
     _Atomic uint32_t chunk_time; /* see copy_select.h */
-    /* 0, or the open batch (batch.h): its slot's count in the high half, and bulk_pack in the low.
-     */
+    /* 0, or the open batch (batch.h): its slot's count in the high half, bulk_pack in the low. */
     _Alignas(CACHE_LINE) _Atomic uint64_t open_batch;
 };
 

@@ -1,5 +1,4 @@
 /* The shm transport: a memfd segment for each pair, passed over the local control link. */
-#include "progress/worker.h"
 #include "transport/control_link.h"
 #include "transport/shm/segment.h"
 #include "util/memfd.h"
@@ -160,7 +159,6 @@ static void shm_close(struct path *path)
 }
 
 const struct transport shm_transport = {
-    TRANSPORT_DEFAULTS,
     .name = "shm",
     .inject_max = SHM_CHUNK,
     .eager_max = SHM_EAGER_MAX,

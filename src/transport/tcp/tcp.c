@@ -126,9 +126,14 @@ static void tcp_close(struct path *path)
 }
 
 const struct transport tcp_transport = {
-    TRANSPORT_DEFAULTS,         .name = "tcp",
-    .eager_max = TCP_EAGER_MAX, .max_transfer = MAX_TRANSFER,
-    .open = tcp_open,           .confirm = tcp_confirm,
-    .send = tcp_send,           .progress = {.flush = tcp_flush, .poll = tcp_poll, .arm = tcp_arm},
-    .describe = tcp_describe,   .close = tcp_close,
+    .name = "tcp",
+    .eager_max = TCP_EAGER_MAX,
+    .max_transfer = MAX_TRANSFER,
+    .open = tcp_open,
+    .confirm = tcp_confirm,
+    .send = tcp_send,
+    .inject = transport_never_inject,
+    .progress = {.flush = tcp_flush, .poll = tcp_poll, .arm = tcp_arm},
+    .describe = tcp_describe,
+    .close = tcp_close,
 };

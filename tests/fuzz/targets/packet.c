@@ -95,9 +95,11 @@ static void close_path(struct path *base)
     open_paths--;
 }
 
-static const struct transport transport = {RDMA_TRANSPORT_DEFAULTS, .name = "verbs",
-                                           .open = open_path,       .start_trial = start_trial,
-                                           .describe = describe,    .close = close_path};
+static const struct transport transport = {
+    RDMA_TRANSPORT_COMMON,        .name = "verbs",          .open = open_path,
+    .start_trial = start_trial,   .describe = describe,     .close = close_path,
+    .control = rdma_path_control, .drain = rdma_path_drain, .rma = &rdma_rma_ops,
+};
 
 static int open_path(const struct path_params *params, struct path **out, int *fd)
 {
