@@ -1,8 +1,6 @@
 /* The public collective calls, and the key-value exchange. */
 #include "api/job.h"
 
-#include "mcast/group.h"
-
 ssize_t copy_out(struct reader bytes, void *buffer, size_t capacity, const char *call)
 {
     if (buffer && bytes.left > capacity)

@@ -3,7 +3,6 @@
 
 #include "api/fresh_path.h"
 #include "bootstrap/allgather.h"
-#include "mcast/group.h"
 
 #include <stdlib.h>
 
@@ -30,11 +29,12 @@ static void end_conn_requests(struct list *waiters, int error, const char *why)
 
 int job_await_conn(struct wu_job *job, struct cm_conn *conn, wu_request **request)
 {
-    int rc = request_new_generalized(&job->proto, conn->rank, request);
-
-    if (rc == 0)
-        cm_conn_await(conn, &(*request)->in_channel, end_conn_requests);
-    return rc;
+    *request = request_new(channel_get(&job->proto, conn->rank), REQUEST_GENERALIZED, NULL, 0);
+    if (!*request)
+        return fail_memory("a request");
+    list_remove(&(*request)->in_channel); /* the connection ends it, and not the channel */
+    cm_conn_await(conn, &(*request)->in_channel, end_conn_requests);
+    return 0;
 }
 
 const char *wu_error(void)

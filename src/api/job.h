@@ -60,7 +60,8 @@ static inline int check_job(const struct wu_job *job, const char *call)
     return 0;
 }
 
-/* The same for the providers' libraries. Exporting fd_epoch would slow every call of this one. */
+/* check_job for the providers' libraries. They cannot use the inline one, because exporting
+ * fd_epoch would slow every call of this library. */
 int job_check(const struct wu_job *job, const char *call);
 
 static inline int check_rank(const struct wu_job *job, int rank, int lowest, const char *call)

@@ -1,4 +1,4 @@
-/* Allgather, and the barrier that it is with no bytes. */
+/* Allgather. With no bytes, it serves as the barrier. */
 #include "coll/collective.h"
 
 struct blocks {
@@ -44,8 +44,7 @@ static void start_blocks(struct coll_op *op, struct coll_message messages[2],
         start(op, &messages[1], sends, partner, blocks->all + from, to - from);
 }
 
-/* Bruck's algorithm, in place: after each round a rank holds twice as many blocks, from its own on.
- */
+/* Bruck's algorithm, in place: each round doubles the blocks that a rank holds, from its own on. */
 int collective_allgather(struct collectives *collectives, const char *name, void *all, size_t size,
                          const size_t *offsets, int64_t deadline)
 {

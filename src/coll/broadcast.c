@@ -101,8 +101,8 @@ static void relay_segments(struct broadcast_tree *tree, struct tree_shape shape,
                            size_t size)
 {
     struct coll_op *op = &tree->op;
-    struct coll_message messages[(1 + FANOUT_MAX) * AHEAD] = {
-        0}; /* the parent's, and then each child's */
+    /* The parent's, and then each child's. */
+    struct coll_message messages[(1 + FANOUT_MAX) * AHEAD] = {0};
     size_t segment = shape.segment, asked = tree->position ? 0 : size;
     int first_child = tree->position * shape.fanout + 1;
 

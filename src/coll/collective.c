@@ -208,15 +208,14 @@ static bool collect_ended(void *arg)
     struct coll_op *op = wait->op;
     bool busy = false, had_any = false;
 
-    for (struct coll_message *message = wait->messages; message < wait->messages + wait->count;
-         message++) {
-        had_any |= message->request != NULL;
-        coll_op_test(op, message);
+    for (size_t i = 0; i < wait->count; i++) {
+        had_any |= wait->messages[i].request != NULL;
+        coll_op_test(op, &wait->messages[i]);
     }
     if (had_any)
-        coll_op_is_ok(op);
-    for (struct coll_message *message = wait->messages; message < wait->messages + wait->count;
-         message++) {
+        coll_op_is_ok(op); /* notices a revocation */
+    for (size_t i = 0; i < wait->count; i++) {
+        struct coll_message *message = &wait->messages[i];
         if (message->request && (wait->is_late || (op->error && request_cancel(message->request))))
             collect(op, message, wait->is_late);
         busy |= message->request != NULL;

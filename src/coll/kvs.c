@@ -203,11 +203,11 @@ static int gather_records(struct kvs *kvs, const size_t *offsets, int64_t deadli
         writer_on(all + offsets[peers->rank], offsets[peers->rank + 1] - offsets[peers->rank]);
     records_write(&kvs->staged, &own);
     int rc = collective_allgather(kvs->collectives, "wu_fence", all, 0, offsets, deadline);
-    for (int rank = 0; rc == 0 && rank < peers->size; rank++)
-        if ((rc = records_read(&kvs->visible, rank,
-                               reader_on(all + offsets[rank], offsets[rank + 1] - offsets[rank]))) <
-            0)
+    for (int rank = 0; rc == 0 && rank < peers->size; rank++) {
+        struct reader block = reader_on(all + offsets[rank], offsets[rank + 1] - offsets[rank]);
+        if ((rc = records_read(&kvs->visible, rank, block)) < 0)
             rc = collective_abort(kvs->collectives, "wu_fence", rc);
+    }
     free(all);
     return rc;
 }

@@ -1,4 +1,4 @@
-/* Makes channels, and has the less common ways of sending on one. */
+/* Makes channels, queues frames on them for later, and takes frames back. */
 #include "proto/request.h"
 
 #include <stdlib.h>
@@ -13,9 +13,9 @@ struct channel *channel_of(struct proto *proto, struct peer *peer)
     channel->proto = proto;
     list_init(&channel->waiting);
     list_init(&channel->requests);
-    list_init(&channel->watched);
+    list_init(&channel->timed_receives);
     list_init(&channel->in_deaths);
-    list_init(&channel->in_watched_channels);
+    list_init(&channel->in_timed_channels);
     for (int id = 0; id < CONTEXTS; id++) {
         struct match_queues *queues = &channel->queues[id];
         queues->context = proto->contexts[id];

@@ -23,7 +23,7 @@ struct channel {
     struct proto *proto;
     struct credit credit;
     size_t inject_max, eager_max, max_transfer;
-    struct list waiting;  /* requests that cannot start: there is no path, or a notify is first */
+    struct list waiting;  /* requests that wait for the path, or behind a notify */
     struct list requests; /* all unfinished ones, except for posted receives */
     bool is_resuming;     /* inside send_resume */
 
@@ -39,10 +39,10 @@ struct channel {
     struct match_queues queues[CONTEXTS];
 
     struct rndv_pair rndv;
-    struct list watched; /* receives that this rank could finish alone, oldest first */
-    bool watched_moved;  /* data has come since the stall timer last fired */
+    struct list timed_receives; /* receives that this rank could finish alone, oldest first */
+    bool data_came;             /* data has come since the stall timer last fired */
 
-    struct list in_channels, in_deaths, in_watched_channels; /* lists of the proto */
+    struct list in_channels, in_deaths, in_timed_channels; /* lists of the proto */
 };
 
 /* Finds or makes the channel of a peer. NULL when out of memory. */
@@ -83,7 +83,7 @@ static inline bool channel_single_copy_pays(const struct channel *channel, size_
 {
     struct path *path = channel->path;
 
-    return size >= DIRECT_MIN && path->transport->single_copy->is_faster(path);
+    return size >= SINGLE_COPY_MIN && path->transport->single_copy->is_faster(path);
 }
 
 /* Tells the worker that an answer is likely, and worth spinning for. */

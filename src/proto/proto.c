@@ -192,7 +192,7 @@ void proto_open(struct proto *proto, struct worker *worker, struct peers *peers)
         .worker = worker, .peers = peers, .requests.size = sizeof(struct wu_request)};
     list_init(&proto->channels);
     list_init(&proto->deaths);
-    list_init(&proto->watched_channels);
+    list_init(&proto->timed_channels);
     list_init(&proto->ended);
     unexpected_init(proto);
     transfer_init(proto);

@@ -67,7 +67,7 @@ struct proto {
 
     /* rndv.c and transfer.c */
     struct handles request_ids;
-    struct list watched_channels; /* that have a rendezvous which this rank could finish alone */
+    struct list timed_channels; /* that have a rendezvous which this rank could finish alone */
     struct timer stall_timer;
     struct pool fragments, device_transfers;
 

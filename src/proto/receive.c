@@ -1,4 +1,5 @@
-/* Matches messages with receives, whichever comes first. */
+/* Finds the receive for each message that comes, and the message for each receive that is posted.
+ */
 #include "proto/receive.h"
 
 #include "proto/rndv.h"
@@ -294,8 +295,7 @@ void receive_repost(struct match_context *context)
         return;
     context->must_repost = false;
     list_init(&rest);
-    for (struct list *node; (node = list_pop(&context->any_source));)
-        list_append(&rest, node);
+    list_move_all(&rest, &context->any_source);
     for (struct list *node; (node = list_pop(&rest));) {
         struct wu_request *request = container_of(node, struct wu_request, any_source.in_context);
         list_append(&context->any_source, node);

@@ -56,8 +56,8 @@ int receive_eager_begin(struct match_queues *queues, const struct frame *frame);
 int receive_eager_end(struct match_queues *queues);
 int receive_on_rts(struct match_queues *queues, const struct frame *frame);
 
-/* The `whole` and `run` of path_events, with fast paths for a user's messages that match the oldest
- * receives. */
+/* The `whole` and `packed` of path_events, with fast paths for a user's messages that match the
+ * oldest receives. */
 int receive_whole(void *owner, const struct frame *frame, const void *payload);
 int receive_packed(void *owner, struct reader *packed);
 

@@ -126,7 +126,8 @@ int remote_open(struct proto *proto, const void *bytes, size_t size, struct wu_r
                     "these %zu bytes are not a region's key: pass exactly what wu_region_key gave",
                     size);
     if (key.job != region_job_of(proto) || key.rank >= proto->peers->size)
-        return fail(EACCES, "this key is for a region of another job");
+        return fail(EACCES,
+                    "this key is for a region of another job: open it with the job that made it");
     struct channel *channel = channel_get(proto, key.rank);
     struct wu_remote *remote = channel ? malloc(sizeof *remote) : NULL;
     uint32_t id = remote ? handles_add(&proto->remotes, remote) : 0;
@@ -210,7 +211,7 @@ static bool start_rdma(struct wu_request *request)
            transfer_by_rdma(request, 0, request->size, rdma->address + offset, rdma->rkey);
 }
 
-void remote_launch(struct wu_request *request)
+void remote_issue(struct wu_request *request)
 {
     struct wu_remote *remote = request->origin.remote;
     struct channel *channel = request->channel;

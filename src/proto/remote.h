@@ -24,10 +24,10 @@ int remote_notify(struct wu_remote *remote, int64_t tag, const void *data, size_
                   struct wu_request **out);
 
 /* For send.c. The second gives 1 for now, 0 for later, or the error of a put before it. */
-void remote_launch(struct wu_request *request);
+void remote_issue(struct wu_request *request);
 int remote_notify_may_start(const struct wu_request *notify);
 
-/* Frames: a REGION_RKEY or REGION_CLOSED; and a REGION_FD, as the `memory` of path_events. */
+/* Frames: a REGION_RKEY or REGION_CLOSED; and a REGION_FD, as the `region_fd` of path_events. */
 int remote_on_rkey(struct channel *channel, const struct frame *frame);
 void remote_on_fd(void *owner, const struct frame *frame, int fd);
 

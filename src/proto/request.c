@@ -17,7 +17,7 @@ void request_send_first_frame(struct wu_request *request)
 
     out->payload = buffer_at(&request->buffer, 0);
     out->sent = on_first_frame_sent;
-    out->ends_one = out->frame.type == FRAME_EAGER;
+    out->ends_request = out->frame.type == FRAME_EAGER;
     channel_expect_answer(request->channel);
     channel_send(request->channel, out);
 }
@@ -32,18 +32,6 @@ int request_watch(struct proto *proto, int rank, struct wu_request **out)
     request->phase = PHASE_POSTED;
     if (peer_is_gone(peer))
         request_end(request, peer->state == PEER_LEFT ? 0 : peer->failure.code);
-    *out = request;
-    return 0;
-}
-
-int request_new_generalized(struct proto *proto, int rank, struct wu_request **out)
-{
-    struct wu_request *request =
-        request_new(channel_get(proto, rank), REQUEST_GENERALIZED, NULL, 0);
-
-    if (!request)
-        return fail_memory("a request");
-    list_remove(&request->in_channel);
     *out = request;
     return 0;
 }

@@ -87,7 +87,7 @@ struct wu_request {
     size_t size;       /* of the message */
     uint64_t ended_at; /* among all that have ended */
     struct list in_channel;
-    int holds;                                  /* it ends when the last one is released */
+    int holds; /* counts the frames and transfers that it awaits; it ends at 0 */
     void (*on_end)(struct wu_request *request); /* may be NULL */
     struct fragment *fragment;                  /* transfer.c: the frame that sends its payload */
     struct {
@@ -97,7 +97,7 @@ struct wu_request {
         struct rndv_receiver receiver;
         uint32_t peer_id;      /* what the peer calls its end */
         uint64_t peer_address; /* of the sender's buffer */
-        struct list in_watched;
+        struct list in_timed;
     } rndv;
 
     /* Set by whoever uses them. */
@@ -192,10 +192,6 @@ void request_send_first_frame(struct wu_request *request);
 
 /* A request that ends when the rank leaves or fails. */
 int request_watch(struct proto *proto, int rank, struct wu_request **out);
-
-/* The caller ends it with request_end, having set `error_text`, and may use `in_channel` until
- * then. The rank is only for its status. */
-int request_new_generalized(struct proto *proto, int rank, struct wu_request **out);
 
 /* ---- Ending ---- */
 

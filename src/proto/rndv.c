@@ -15,10 +15,10 @@ static bool finish_oldest_alone(struct channel *channel)
 {
     struct path *path = channel->path;
 
-    if (!path || list_empty(&channel->watched))
+    if (!path || list_empty(&channel->timed_receives))
         return false;
     struct wu_request *request =
-        container_of(channel->watched.next, struct wu_request, rndv.in_watched);
+        container_of(channel->timed_receives.next, struct wu_request, rndv.in_timed);
     struct rndv_receiver *receiver = &request->rndv.receiver;
     if (!rndv_receiver_can_finish_alone(receiver) || channel->incoming.request == request ||
         !path->transport->single_copy->take_over(path, receiver->serial))
@@ -32,28 +32,28 @@ static void on_stall_timer(struct timer *timer)
 {
     struct proto *proto = container_of(timer, struct proto, stall_timer);
 
-    list_each(node, &proto->watched_channels) {
-        struct channel *channel = container_of(node, struct channel, in_watched_channels);
-        while (!channel->watched_moved && finish_oldest_alone(channel))
+    list_each(node, &proto->timed_channels) {
+        struct channel *channel = container_of(node, struct channel, in_timed_channels);
+        while (!channel->data_came && finish_oldest_alone(channel))
             continue;
-        channel->watched_moved = false;
+        channel->data_came = false;
     }
-    if (!list_empty(&proto->watched_channels))
+    if (!list_empty(&proto->timed_channels))
         timer_start(&proto->worker->poller, timer, STALL_AFTER, on_stall_timer);
 }
 
-static void watch_for_stall(struct wu_request *request)
+static void start_stall_timer(struct wu_request *request)
 {
     struct channel *channel = request->channel;
     struct proto *proto = request->proto;
 
-    list_append(&channel->watched, &request->rndv.in_watched);
-    if (list_linked(&channel->in_watched_channels))
+    list_append(&channel->timed_receives, &request->rndv.in_timed);
+    if (list_linked(&channel->in_timed_channels))
         return;
-    list_append(&proto->watched_channels, &channel->in_watched_channels);
+    list_append(&proto->timed_channels, &channel->in_timed_channels);
     /* A timer that runs already may fire too soon to judge this channel. */
-    channel->watched_moved = timer_running(&proto->stall_timer);
-    if (!channel->watched_moved)
+    channel->data_came = timer_running(&proto->stall_timer);
+    if (!channel->data_came)
         timer_start(&proto->worker->poller, &proto->stall_timer, STALL_AFTER, on_stall_timer);
 }
 
@@ -61,7 +61,7 @@ static void watch_for_stall(struct wu_request *request)
 
 static bool assign_id(struct wu_request *request)
 {
-    list_init(&request->rndv.in_watched);
+    list_init(&request->rndv.in_timed);
     request->rndv.id = handles_add(&request->proto->request_ids, request);
     return request->rndv.id;
 }
@@ -71,12 +71,12 @@ void rndv_stop_awaiting(struct wu_request *request)
     struct channel *channel = request->channel;
 
     handles_remove(&request->proto->request_ids, &request->rndv.id);
-    if (!list_linked(&request->rndv.in_watched))
+    if (!list_linked(&request->rndv.in_timed))
         return;
-    list_remove(&request->rndv.in_watched);
-    if (list_empty(&channel->watched))
-        list_remove(&channel->in_watched_channels);
-    if (list_empty(&request->proto->watched_channels))
+    list_remove(&request->rndv.in_timed);
+    if (list_empty(&channel->timed_receives))
+        list_remove(&channel->in_timed_channels);
+    if (list_empty(&request->proto->timed_channels))
         timer_stop(&request->proto->stall_timer);
 }
 
@@ -183,8 +183,7 @@ static void ask_for_rdma(struct wu_request *request, struct frame *cts)
     struct path *path = request->channel->path;
     struct buffer *buffer = &request->buffer;
     unsigned rights = MEM_LOCAL_WRITE | MEM_REMOTE_WRITE;
-    /* A region stays registered after a failure, so the path must then be able to stop the write.
-     */
+    /* A region stays registered after a failure, so closing the path must stop the write. */
     struct mem_reg *reg =
         path->close_stops_writes
             ? region_find_registration(request->channel, buffer_at(buffer, 0), cts->size, rights)
@@ -201,8 +200,8 @@ static bool send_cts(struct wu_request *request, struct rndv_part part)
 {
     if (!request->rndv.id && !assign_id(request))
         return false;
-    if (part.serial && !list_linked(&request->rndv.in_watched))
-        watch_for_stall(request);
+    if (part.serial && !list_linked(&request->rndv.in_timed))
+        start_stall_timer(request);
     struct frame cts = {.type = FRAME_CTS,
                         .serial = part.serial,
                         .id = request->rndv.id,
@@ -289,7 +288,7 @@ int rndv_on_data(struct channel *channel, const struct frame *frame)
 
     if (rndv_pair_drops(&channel->rndv, frame->serial))
         return 0;
-    channel->watched_moved = true;
+    channel->data_came = true;
     if (!request || request->rndv.sender.step != RNDV_NOT_SENDING ||
         !rndv_receiver_accepts(&request->rndv.receiver, frame->offset, size))
         return junk("bytes that were not asked for");

@@ -100,8 +100,8 @@ struct rndv_receiver {
     enum rndv_method method; /* for the tail */
     bool owes_fin, read_has_failed;
     uint64_t serial;
-    size_t wanted;  /* bytes of the message, which is more if it is truncated */
-    size_t head;    /* the first so many of those are read, and the rest is the tail */
+    size_t wanted;  /* bytes to receive: fewer than the message has, if it is truncated */
+    size_t head;    /* how many of those this rank reads; the sender moves the rest, the tail */
     size_t missing; /* asked for, and not here yet */
 };
 

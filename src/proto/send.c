@@ -4,13 +4,13 @@
 #include "proto/remote.h"
 #include "proto/rndv.h"
 
-static void launch(struct wu_request *request)
+static void issue(struct wu_request *request)
 {
     struct channel *channel = request->channel;
     struct frame *frame = &request->first_frame.frame;
 
     if (UNLIKELY(request->kind != REQUEST_SEND)) {
-        remote_launch(request);
+        remote_issue(request);
     } else if (LIKELY(channel_can_send_eager(channel, request->size))) {
         credit_spend(&channel->credit, request->size);
         frame->type = FRAME_EAGER;
@@ -46,7 +46,7 @@ void send_resume(struct channel *channel)
         if (rc < 0)
             request_end(request, rc);
         else
-            launch(request);
+            issue(request);
     }
     channel->is_resuming = false;
 }
@@ -56,7 +56,7 @@ void send_start(struct wu_request *request)
     struct channel *channel = request->channel;
 
     if (LIKELY(channel->path && list_empty(&channel->waiting) && may_start(request) == 1)) {
-        launch(request);
+        issue(request);
     } else if (peer_is_gone(channel->peer)) {
         request_end(request, channel->peer->failure.code);
     } else {

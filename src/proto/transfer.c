@@ -37,7 +37,7 @@ static void send_data(struct fragment *fragment, size_t offset)
     out->frame.offset = offset;
     out->frame.length = (uint32_t)min_size(fragment->end - offset, fragment->channel->max_transfer);
     out->payload = buffer_at(&fragment->holder->buffer, offset);
-    out->ends_one = offset + out->frame.length == fragment->end;
+    out->ends_request = offset + out->frame.length == fragment->end;
     channel_send_later(fragment->channel, out);
 }
 
@@ -74,7 +74,7 @@ static struct fragment *fragment_new(struct channel *channel, struct frame frame
         return NULL;
     }
     *fragment = (struct fragment){
-        .out = {.frame = frame, .sent = on_fragment_sent, .ends_one = frame.type == FRAME_FIN},
+        .out = {.frame = frame, .sent = on_fragment_sent, .ends_request = frame.type == FRAME_FIN},
         .channel = channel,
         .holder = holder};
     return fragment;

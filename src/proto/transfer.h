@@ -1,5 +1,4 @@
-/* Sends what follows a request's first frame: answers, and payloads by each of the three methods.
- */
+/* Sends what follows a request's first frame: answers, and payloads by any enum rndv_method. */
 #ifndef WIREUP_PROTO_TRANSFER_H
 #define WIREUP_PROTO_TRANSFER_H
 

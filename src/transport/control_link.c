@@ -297,7 +297,7 @@ static void note_written(struct control_link *link, size_t size)
         if (left < whole)
             break;
         left -= whole;
-        if (outgoing->ends_one)
+        if (outgoing->ends_request)
             link->completed = link->written - left;
         list_append(&finished, list_pop(&link->queue));
     }
@@ -471,7 +471,7 @@ void control_link_abandon(struct control_link *link)
     link->sink = &link->control_sink;
     list_each(node, &link->queue) {
         struct outgoing *outgoing = container_of(node, struct outgoing, link);
-        outgoing->ends_one = false;
+        outgoing->ends_request = false;
         if (outgoing->frame.type < FRAME_FIRST_CONTROL && path_withdraw(outgoing))
             outgoing->sent(outgoing, -ECANCELED);
     }

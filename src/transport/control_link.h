@@ -41,7 +41,7 @@ struct control_link {
     bool blocked;         /* the socket's buffer is full */
     int write_error;
     uint64_t written;   /* bytes in all */
-    uint64_t completed; /* bytes up to the end of the last frame that had `ends_one` */
+    uint64_t completed; /* bytes up to the end of the last frame that had `ends_request` */
     struct timer retry, watchdog;
     struct liveness liveness;
     struct outgoing wake; /* in use while it has a `sent` */

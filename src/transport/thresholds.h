@@ -18,8 +18,8 @@ enum {
     PACKET_EAGER_MAX = 64 * 1024, /* above it, an RDMA device moves the payload by itself */
     SHM_EAGER_MAX = 128 * 1024,   /* sent without waiting for the receive */
     TCP_EAGER_MAX = 128 * 1024,
-    DIRECT_MIN = 256 * 1024,    /* below this, two overlapping copies beat a single copy */
-    CREDIT_WINDOW = 512 * 1024, /* unreceived payload that one sender may cause */
+    SINGLE_COPY_MIN = 256 * 1024, /* below this, two overlapping copies beat a single copy */
+    CREDIT_WINDOW = 512 * 1024,   /* unreceived payload that one sender may cause */
     SHM_BULK_BYTES = 1024 * 1024,
     MAX_TRANSFER = 1024 * 1024, /* the default for the largest frame */
 };

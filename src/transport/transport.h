@@ -26,7 +26,7 @@ struct outgoing {
     struct frame frame;
     const void *payload;
     bool begun;           /* the transport has taken some of it. Clear this before sending */
-    bool ends_one;        /* an operation ends with it, so wu_leave must see it delivered */
+    bool ends_request;    /* an operation ends with it, so wu_leave must see it delivered */
     uint16_t last_packet; /* on an RDMA path: the number of the packet in which it ends */
     /* With 0, delivery needs no further call from this rank. It may send again. */
     void (*sent)(struct outgoing *outgoing, int error);
@@ -73,9 +73,9 @@ struct path_events {
     int (*whole)(void *owner, const struct frame *frame, const void *payload);
     /* A short cut for messages that lie packed_size apart. Takes as many from the front as it
      * likes, and returns 0 or PATH_ENOUGH. */
-    int (*run)(void *owner, struct reader *packed);
+    int (*packed)(void *owner, struct reader *packed);
     /* FRAME_REGION_FD has come. The descriptor is only lent, and is negative if it was lost. */
-    void (*memory)(void *owner, const struct frame *frame, int fd);
+    void (*region_fd)(void *owner, const struct frame *frame, int fd);
 };
 
 enum { PATH_ENOUGH = 1 };
@@ -145,7 +145,7 @@ struct single_copy_ops {
     /* Forbids the other rank's writes for each FRAME_CTS up to this serial. Returns false if that
      * rank is at work: it is writing now, or its frames wait to be read. */
     bool (*take_over)(struct path *path, uint64_t cts);
-    /* Whether a single copy is faster than frames now, for DIRECT_MIN bytes or more. */
+    /* Whether a single copy is faster than frames now, for SINGLE_COPY_MIN bytes or more. */
     bool (*is_faster)(struct path *path);
 };
 

@@ -6,7 +6,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { REGION_SIZE = 200, BUFFER_MAX = DIRECT_MIN + 256, PASSES_MAX = 1000 };
+enum { REGION_SIZE = 200, BUFFER_MAX = SINGLE_COPY_MIN + 256, PASSES_MAX = 1000 };
 
 static const uint8_t zeros[BUFFER_MAX];
 

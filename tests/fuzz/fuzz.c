@@ -41,7 +41,7 @@ void broken(const char *promise, const char *file, int line)
 
 uint64_t get_value(struct reader *input)
 {
-    static const uint64_t limits[] = {BUFFERED_MAX, SHM_CHUNK,  TCP_EAGER_MAX, DIRECT_MIN,
+    static const uint64_t limits[] = {BUFFERED_MAX, SHM_CHUNK,  TCP_EAGER_MAX, SINGLE_COPY_MIN,
                                       INT32_MAX,    UINT32_MAX, INT64_MAX,     UINT64_MAX};
     enum { FIRST_LIMIT = 240, FIRST_LONG = FIRST_LIMIT + COUNT_OF(limits) };
     unsigned first = get_byte(input);

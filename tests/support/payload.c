@@ -27,7 +27,7 @@ static const size_t transport_thresholds[] = {
     PACKET_EAGER_MAX,
     SHM_EAGER_MAX,
     TCP_EAGER_MAX,
-    DIRECT_MIN,
+    SINGLE_COPY_MIN,
     CREDIT_WINDOW,
     SHM_BULK_BYTES,
     MAX_TRANSFER,

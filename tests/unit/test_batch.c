@@ -27,7 +27,7 @@ static int on_whole(void *owner, const struct frame *frame, const void *payload)
     return below(8) ? 0 : PATH_ENOUGH;
 }
 
-static int on_run(void *owner, struct reader *packed)
+static int on_packed(void *owner, struct reader *packed)
 {
     (void)owner;
     (void)packed;
@@ -37,7 +37,7 @@ static int on_run(void *owner, struct reader *packed)
 /* Starts as if `count` slots had passed. */
 static void reset(uint64_t count)
 {
-    static const struct path_events events = {.whole = on_whole, .run = on_run};
+    static const struct path_events events = {.whole = on_whole, .packed = on_packed};
 
     for (uint64_t i = count; i < count + RING_SLOTS; i++)
         slots[i % RING_SLOTS].stamp = ring_stamp(i) - 1;

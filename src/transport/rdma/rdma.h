@@ -258,7 +258,7 @@ struct tunnel_packet *tunnel_new(struct rdma_path *path, size_t size);
 void tunnel_send(struct rdma_path *path, struct tunnel_packet *tunnel);
 
 /* Keeps a copy of the packet that was numbered last. */
-void resend_keep(struct rdma_path *path, const uint8_t *bytes, size_t size, bool ends_one);
+void resend_keep(struct rdma_path *path, const uint8_t *bytes, size_t size, bool ends_request);
 
 /* Resends every copy over the control link, which also ends the sends in them. */
 void resend_all(struct rdma_path *path);

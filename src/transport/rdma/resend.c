@@ -68,7 +68,7 @@ void resend_ended(struct rdma_path *path)
     forget_acknowledged(path);
     list_each(node, copies) {
         count++;
-        if (copy_at(node)->out.ends_one)
+        if (copy_at(node)->out.ends_request)
             needed = count;
     }
     for (struct list *node; (node = list_pop(copies)); needed--) {
@@ -134,7 +134,7 @@ static void on_idle(struct timer *timer)
     timer_start(&path->iface->worker->poller, timer, KEEP_FOR, on_idle);
 }
 
-void resend_keep(struct rdma_path *path, const uint8_t *bytes, size_t size, bool ends_one)
+void resend_keep(struct rdma_path *path, const uint8_t *bytes, size_t size, bool ends_request)
 {
     struct poller *poller = &path->iface->worker->poller;
     struct resend_state *resend = &path->resend;
@@ -145,7 +145,7 @@ void resend_keep(struct rdma_path *path, const uint8_t *bytes, size_t size, bool
         return;
     copy_bytes(copy->bytes, bytes, size);
     copy->number = (uint16_t)(path->flow.sent - 1);
-    copy->out.ends_one = ends_one;
+    copy->out.ends_request = ends_request;
     list_append(&resend->copies, &copy->out.link);
     if (!timer_running(&resend->idle))
         timer_start(poller, &resend->idle, KEEP_FOR, on_idle);

@@ -107,7 +107,7 @@ static bool send_by_link(struct rdma_path *path, bool with_frames)
         return false;
     tunnel->out.frame.length =
         (uint32_t)fill_packet(path, tunnel->bytes, capacity, &tunnel->frames);
-    tunnel->out.ends_one = with_frames;
+    tunnel->out.ends_request = with_frames;
     tunnel_send(path, tunnel);
     return true;
 }
@@ -121,10 +121,10 @@ void packets_send_final_ack(struct rdma_path *path)
                       reader_on(bytes, sizeof bytes), -1);
 }
 
-static bool ends_one(const struct list *frames)
+static bool ends_request(const struct list *frames)
 {
     list_each(node, frames)
-        if (container_of(node, struct outgoing, link)->ends_one)
+        if (container_of(node, struct outgoing, link)->ends_request)
             return true;
     return false;
 }
@@ -149,7 +149,7 @@ static bool make_packet(struct rdma_path *path)
     op->size = fill_packet(path, op->buffer,
                            has_frames ? path->iface->packet_size : PACKET_HEADER_SIZE, &op->frames);
     if (path->iface->needs_resend)
-        resend_keep(path, op->buffer, op->size, ends_one(&op->frames));
+        resend_keep(path, op->buffer, op->size, ends_request(&op->frames));
     return true;
 }
 

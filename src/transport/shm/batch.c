@@ -57,7 +57,7 @@ int batch_take(struct shm *shm, uint32_t bulk)
         return shm_junk();
     struct reader rest = reader_on(shm->in.bulk + bulk_offset(bulk) + taken, size - taken);
     while (rest.left && rc == 0 && !path->failure.code)
-        if ((rc = path->events->run(path->owner, &rest)) == 0 && rest.left)
+        if ((rc = path->events->packed(path->owner, &rest)) == 0 && rest.left)
             rc = take_one(path, &rest);
     shm->batch.taken = (uint32_t)(size - rest.left);
     shm->batch.awaited_until = rest.left ? 0 : clock_now() + NEXT_SLOT_WAIT;

@@ -139,7 +139,7 @@ static void shm_control(struct path *path, const struct frame *frame, struct rea
 {
     (void)payload;
     if (frame->type == FRAME_REGION_FD)
-        path->events->memory(path->owner, frame, fd);
+        path->events->region_fd(path->owner, frame, fd);
     path_activate(path);
 }
 
@@ -149,8 +149,7 @@ static void shm_close(struct path *path)
 
     cma_revoke(shm);
     timer_stop(&shm->trimming);
-    for (struct list *node; (node = list_pop(&shm->data));)
-        list_append(&path->queue, node);
+    list_move_all(&path->queue, &shm->data);
     path_finish(path);
     munmap(shm->segment, shm->bulk ? SEGMENT_BULK_AT : SEGMENT_FIRST_MAPPED);
     if (shm->bulk)
