@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(wireup VERSION 0.1.0 LANGUAGES C
+project(wireup VERSION 0.2.0 LANGUAGES C
   DESCRIPTION "Connect N processes over the best path between each pair")
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
