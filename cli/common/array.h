@@ -12,8 +12,8 @@
     }
 
 /* Adds an item of all zeros, and gives a pointer to it. The other items may move. */
-#define ARRAY_ADD(array)                                                           \
-    ((array).all = array_grow((array).all, (array).count, sizeof((array).all[0])), \
+#define ARRAY_ADD(array)                                                                     \
+    ((array).all = array_grow((array).all, (array).count, sizeof(__typeof__(*(array).all))), \
      &(array).all[(array).count++])
 
 /* Makes it empty, but with an `all` that is not NULL. JSON tells the two apart. */

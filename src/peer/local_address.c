@@ -219,7 +219,7 @@ static int choose_ips(struct local_address *local, const struct address *adverti
 {
     enum { ROOM = PEER_IPS_MAX - 1 }; /* the last place is for loopback */
     struct interfaces *interfaces = &local->interfaces;
-    const struct interface *loopback = NULL;
+    int loopback = -1;
     struct peer_address *published = &local->published;
     int rc = interfaces_load(interfaces);
 
@@ -236,8 +236,8 @@ static int choose_ips(struct local_address *local, const struct address *adverti
         if (!address_is_loopback(&each->address))
             ips.all[ips.count++] =
                 (struct own_ip){each, evidence_for(local, each, advertised, count)};
-        else if (!loopback)
-            loopback = each;
+        else if (loopback < 0)
+            loopback = i;
     }
     drop_spare_link_local(&ips);
     if (ips.count > ROOM)
@@ -245,8 +245,8 @@ static int choose_ips(struct local_address *local, const struct address *adverti
     qsort(ips.all, (size_t)ips.count, sizeof *ips.all, likeliest_first);
     for (int i = 0; i < ips.count && i < ROOM; i++)
         publish_ip(published, ips.all[i].interface, ips.all[i].evidence & NAMED);
-    if (loopback)
-        publish_ip(published, loopback, false);
+    if (loopback >= 0)
+        publish_ip(published, &interfaces->all[loopback], false);
     free(ips.all);
     return published->address_count || !*local->settings->interfaces ? 0 : refuse_interfaces(local);
 }

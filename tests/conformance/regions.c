@@ -386,8 +386,8 @@ CASE(a_region_is_busy_exactly_while_a_receive_lies_in_it, .ranks = 2)
 {
     enum { COUNT = 8 };
     char memory[COUNT];
-    wu_region *regions[COUNT];
-    wu_request *receives[COUNT];
+    wu_region *regions[COUNT] = {0};
+    wu_request *receives[COUNT] = {0};
 
     for (int i = 0; i < COUNT && me == OWNER; i++) {
         OK(wu_region_register(job, memory + i, 1, 0, &regions[i]));

@@ -1,4 +1,4 @@
-/* What a fuzz target is, and the ways in which it takes its input apart. See docs/dev/testing.md. */
+/* What a fuzz target is, and how it takes its input apart. See docs/dev/testing.md. */
 #ifndef WIREUP_TESTS_FUZZ_FUZZ_H
 #define WIREUP_TESTS_FUZZ_FUZZ_H
 

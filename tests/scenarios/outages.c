@@ -178,7 +178,7 @@ static void *send_and_wait(void *arg)
 static void on_signal(int number)
 {
     (void)number;
-    exit(0); /* NOLINT(bugprone-signal-handler): programs do */
+    exit(0); /* NOLINT(bugprone-signal-handler,cert-sig30-c): programs do */
 }
 
 static void exit_as_told(const char *how)

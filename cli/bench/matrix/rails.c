@@ -65,7 +65,7 @@ static int hosts_with(const struct rail_sort *sort, const char *trait)
 {
     int number = *trait ? string_set_find(&sort->traits, trait) : -1;
 
-    return number < 0 ? 0 : sort->counts.all[number].hosts;
+    return number >= 0 && sort->counts.count ? sort->counts.all[number].hosts : 0;
 }
 
 /* What it has in common with its counterparts on other hosts. `place` is its index on its own. */
