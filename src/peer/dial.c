@@ -43,18 +43,27 @@ static int blame_network(const struct peers *peers, const struct peer_address *t
 {
     const struct peer_address *own = &peers->local.published;
     bool is_full = theirs->address_count == PEER_IPS_MAX;
+    bool was_refused = result->outcome == DIAL_REFUSED;
+    /* A firewall that rejects can cause either of these answers, so it is always named too. */
+    const char *likelier =
+        was_refused ? "it has probably exited, since the connection was refused: look at its "
+                      "output. If it still runs, "
+        : result->outcome == DIAL_UNREACHABLE
+            ? "a link or route to it is probably down: check those of the addresses below. If "
+              "they are up, "
+            : "";
 
     return fail(
         EHOSTUNREACH,
-        "a firewall on %s may be blocking new connections from %s: open a range and set "
-        "WIREUP_PORTS%s. It may also be that %s.%s%s Tried for %g s: %.400s%.150s",
-        theirs->host, own->host,
+        "%sa firewall on %s may be blocking new connections from %s: open a range and set "
+        "WIREUP_PORTS%s.%s%s%s Tried for %g s: %.400s%.150s",
+        likelier, theirs->host, own->host,
         peers->settings->connect_all ? ", since dialling fails both ways"
                                      : ", or set WIREUP_CONNECT=all so that both ends dial",
-        result->outcome == DIAL_TIMED_OUT ? "that host is down" : "the rank has died or left",
+        *likelier ? "" : " It may also be that the link to it has gone down.",
         is_full ? " It may have more addresses than it can offer: choose with WIREUP_INTERFACES."
                 : "",
-        ids_agree(theirs->place.kernel, own->place.kernel)
+        !was_refused && ids_agree(theirs->place.kernel, own->place.kernel)
             ? " Containers on one host can instead share a WIREUP_RUN_DIR."
             : "",
         in_seconds(peers->settings->peer_timeout), result->why, notes);
@@ -75,16 +84,19 @@ static int blame_nat(const struct peers *peers, const struct destination *other,
                     address_ip_text(&other->joined, text));
     else
         text_append(evidence, sizeof evidence, "all its addresses are this host's too");
-    return fail(EHOSTUNREACH,
-                "it seems to be behind NAT, since %s. Set WIREUP_PORTS to a range, publish that "
-                "range, and set WIREUP_ADVERTISE there to the address at which it is published.%s "
-                "Tried for %g s: %.300s%.150s",
-                evidence,
-                ids_agree(theirs->place.kernel, peers->local.published.place.kernel)
-                    ? " Containers on one host can instead share a WIREUP_RUN_DIR."
-                    : "",
-                in_seconds(peers->settings->peer_timeout),
-                *result->why ? result->why : "no address leads there", notes);
+    return fail(
+        EHOSTUNREACH,
+        "it seems to be behind NAT, since %s. Set WIREUP_PORTS to a range, and publish that "
+        "range.%s%s Tried for %g s: %.300s%.150s",
+        evidence,
+        other->translated && !theirs->advertised.size
+            ? ""
+            : " Set WIREUP_ADVERTISE there to the address at which it is published.",
+        ids_agree(theirs->place.kernel, peers->local.published.place.kernel)
+            ? " Containers on one host can instead share a WIREUP_RUN_DIR."
+            : "",
+        in_seconds(peers->settings->peer_timeout),
+        *result->why ? result->why : "no address leads there", notes);
 }
 
 static int explain(struct peer *peer, const struct dial_result *result)

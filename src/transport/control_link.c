@@ -37,8 +37,10 @@ static int explain_end(const struct control_link *link, int error)
     if (!error)
         error = link->write_error;
     if (!error || error == -ECONNRESET || error == -EPIPE)
-        return fail(ECONNRESET, "it has died, or gone in the middle of a transfer: look at its "
-                                "output. Its connection closed without a goodbye");
+        return fail(
+            ECONNRESET,
+            "it has died, or exited without wu_leave: look at its output. Its connection closed "
+            "without a goodbye, which wu_leave in the middle of a transfer can also cause");
     if (error == LINK_UNACKNOWLEDGED)
         return fail(ECONNRESET,
                     "its host is down or cut off, or the path drops large packets: run wireup "

@@ -315,6 +315,7 @@ def test_nat_is_named_when_only_the_port_of_the_root_is_published(network):
     for number, rank in zip([2, 1], finish_all(start_in(inside, *CONNECT, peer_timeout=0.3))):
         assert re.match(rf"EHOSTUNREACH .*behind NAT, since the join saw it at 10\.77\.0\.{number},"
                         ".*WIREUP_PORTS.*publish", rank.out)
+        assert "WIREUP_ADVERTISE" not in rank.out
 
 
 def test_a_service_address_for_the_root_alone_costs_nothing(network):

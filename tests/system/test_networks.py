@@ -96,8 +96,9 @@ def test_check_tells_that_only_small_messages_pass_a_narrow_link(network):
     assert re.search(r"small.*large.*MTU", json.dumps(report["findings"]), re.I)
 
 
-@pytest.mark.parametrize("action", ["drop", "reject with tcp reset"])
-def test_a_firewall_is_named_with_direction_address_and_remedy(network, action):
+@pytest.mark.parametrize("action, likeliest", [
+    ("drop", "a firewall on h2"), ("reject with tcp reset", "it has probably exited")])
+def test_a_firewall_is_named_with_direction_address_and_remedy(network, action, likeliest):
     hosts = network.add_hosts(2)
     hosts[1].filter_input(f"{NEW} {action}")
     ranks = start_across(hosts, *scenario("dial_one_way", 0),
@@ -105,6 +106,15 @@ def test_a_firewall_is_named_with_direction_address_and_remedy(network, action):
     text = finish_all(ranks)[0].out
     assert re.match(r"EHOSTUNREACH rank 0 .*rank 1 \(h2\).*10\.77\.0\.2:7100", text)
     assert re.search("firewall on h2 .* from h1.*WIREUP_PORTS.*WIREUP_CONNECT=all", text)
+    assert f"(h2): {likeliest}" in text
+
+
+def test_a_missing_route_is_named_before_a_firewall(network):
+    hosts = network.add_hosts(2)
+    hosts[0].run("ip", "rule", "add", "ipproto", "tcp", "dport", 7100, "unreachable")
+    ranks = start_across(hosts, *scenario("dial_one_way", 0),
+                         settings={"peer_timeout": 0.3, "ports": 7100})
+    assert "(h2): a link or route to it is probably down" in finish_all(ranks)[0].out
 
 
 @pytest.mark.parametrize("action", ["drop", "reject with tcp reset"])
