@@ -1,6 +1,7 @@
 /* How a rank sleeps on an interface's completion queue, and is woken. */
 #include "ofi/transport/iface.h"
 #include "util/fd.h"
+#include "util/signals.h"
 
 #include <poll.h>
 
@@ -118,6 +119,7 @@ bool sleep_arm(struct rdma_iface *rdma)
     if (queue_poll(rdma) ||
         (!worker_cpu_is_shared(rdma->worker) && clock_now() < iface->awake_until))
         return false;
+    NO_SIGPIPE_IF(rdma->is_soft_iwarp && iface->endpoint); /* ofi_rxm may send in fi_trywait */
     int rc =
         iface->wait_mode == WAIT_BY_POLLING ? -FI_ENOSYS : fi_trywait(iface->fabric, &queue, 1);
     if (rc == -FI_EAGAIN)
