@@ -127,6 +127,26 @@ TEST(pages_follow_a_small_backlog_and_a_large_one_still_fits)
     for_seeds(200, trail_and_stop);
 }
 
+TEST(a_stream_of_large_frames_uses_the_whole_area_and_one_at_a_time_do_not)
+{
+    reset(0);
+    assert_true(write_one(SHM_CHUNK));
+    for (int i = 0; i < 200; i++) { /* the reader is always one payload behind */
+        assert_true(write_one(i % 2 ? SHM_CHUNK : 1000));
+        read_one();
+    }
+    assert_true(writer.peak > SHM_BULK_BYTES - SHM_CHUNK);
+
+    reset(0);
+    for (int i = 0; i < 100; i++) {
+        for (int chunk = 0; chunk < 3; chunk++)
+            assert_true(write_one(SHM_CHUNK));
+        while (reader.read < writer.written)
+            read_one();
+    }
+    assert_true(writer.peak <= SHM_BULK_BYTES / 4);
+}
+
 TEST(an_idle_writer_takes_exactly_the_lines_of_its_next_payload)
 {
     enum { SIZE = 10000, UNTOUCHED = 0xff };
@@ -169,6 +189,7 @@ int main(void)
         cmocka_unit_test(nothing_is_overwritten_and_an_empty_ring_has_room),
         cmocka_unit_test(a_reader_that_keeps_up_leaves_most_pages_untouched),
         cmocka_unit_test(pages_follow_a_small_backlog_and_a_large_one_still_fits),
+        cmocka_unit_test(a_stream_of_large_frames_uses_the_whole_area_and_one_at_a_time_do_not),
         cmocka_unit_test(an_idle_writer_takes_exactly_the_lines_of_its_next_payload),
         cmocka_unit_test(junk_from_either_end_is_noticed),
     };

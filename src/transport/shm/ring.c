@@ -70,13 +70,21 @@ static bool may_rewind(const struct ring_writer *writer, size_t size)
            last >= REWIND_AFTER_PAYLOADS * min_size(size, SHM_CHUNK);
 }
 
-static void rewind_if_little_is_unread(struct ring_writer *writer)
+static bool rewind_if_all_is_read(struct ring_writer *writer)
 {
     ring_refresh(writer);
+    if (writer->freed != writer->written)
+        return false;
+    writer->head = writer->starts[writer->written % RING_SLOTS] = 0;
+    return true;
+}
+
+static void rewind_if_little_is_unread(struct ring_writer *writer)
+{
+    if (rewind_if_all_is_read(writer))
+        return;
     size_t head = writer->head, tail = tail_of(writer);
-    if (writer->freed == writer->written) {
-        writer->head = writer->starts[writer->written % RING_SLOTS] = 0;
-    } else if (tail <= head && head - tail <= head / 4) {
+    if (tail <= head && head - tail <= head / 4) {
         writer->wrapped_at = writer->head;
         writer->head = 0;
     }
@@ -97,12 +105,25 @@ static bool undo_rewind(struct ring_writer *writer, size_t size)
     return true;
 }
 
+/* Whether this payload is a whole chunk, or follows one. */
+static bool is_part_of_large_frame(const struct ring_writer *writer, size_t size)
+{
+    return size == SHM_CHUNK ||
+           writer->head - writer->starts[(writer->written - 1) % RING_SLOTS] == SHM_CHUNK;
+}
+
 uint8_t *ring_claim_bulk(struct ring_writer *writer, size_t size)
 {
     writer->expected = 0; /* those lines are no longer free */
     size = round_up(size, CACHE_LINE);
-    if (may_rewind(writer, size))
-        rewind_if_little_is_unread(writer);
+    /* A stream of large frames takes up to half as long again in a small part of the area as in all
+     * of it. So those start again only after a pause, in which the reader has caught up. */
+    if (!is_part_of_large_frame(writer, size)) {
+        if (may_rewind(writer, size))
+            rewind_if_little_is_unread(writer);
+    } else if (writer->head >= REWIND_AFTER_PAYLOADS * SHM_CHUNK) {
+        rewind_if_all_is_read(writer);
+    }
     if (!find_room(writer, size) && !(ring_refresh(writer) && find_room(writer, size)) &&
         !undo_rewind(writer, size))
         return NULL;
