@@ -143,6 +143,7 @@ TEST(a_stream_of_large_frames_uses_the_whole_area_and_one_at_a_time_do_not)
             assert_true(write_one(SHM_CHUNK));
         while (reader.read < writer.written)
             read_one();
+        writer.has_paused = true;
     }
     assert_true(writer.peak <= SHM_BULK_BYTES / 4);
 }

@@ -254,6 +254,7 @@ void shm_flush(struct poll_source *source)
     batch_end(shm);
     if (UNLIKELY(shm_has_queued(shm)))
         push_queued(shm);
+    shm->out.has_paused = true;
     if (shm->announced != shm->out.written)
         wake_with_fence(shm);
 }

@@ -121,8 +121,10 @@ uint8_t *ring_claim_bulk(struct ring_writer *writer, size_t size)
     if (!is_part_of_large_frame(writer, size)) {
         if (may_rewind(writer, size))
             rewind_if_little_is_unread(writer);
-    } else if (writer->head >= REWIND_AFTER_PAYLOADS * SHM_CHUNK) {
-        rewind_if_all_is_read(writer);
+    } else if (writer->has_paused) {
+        writer->has_paused = false;
+        if (writer->head >= REWIND_AFTER_PAYLOADS * SHM_CHUNK)
+            rewind_if_all_is_read(writer);
     }
     if (!find_room(writer, size) && !(ring_refresh(writer) && find_room(writer, size)) &&
         !undo_rewind(writer, size))
