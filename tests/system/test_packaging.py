@@ -1,6 +1,8 @@
 """What an installed tree offers to a user's program."""
+import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from harness import BUILD, SOURCE, finish_all, scenario
@@ -86,3 +88,12 @@ def test_the_version_is_the_same_everywhere(here, prefix):
     assert re.fullmatch(r"\d+\.\d+\.\d+", version)
     assert pkg_config(here, prefix, "--modversion", "wireup") == [version]
     assert version in here.run(prefix / "bin/wireup", "--version").out
+
+
+def test_the_packages_are_built_from_every_folder_of_the_product():
+    """Building them takes too long for every run."""
+    copied = re.search(r"^cp -R (.*?)\"", (SOURCE / "scripts/package").read_text(), re.M | re.S)[1]
+    commands = json.loads((BUILD / "compile_commands.json").read_text())
+    files = (Path(command["file"]) for command in commands)
+    folders = {file.relative_to(SOURCE).parts[0] for file in files if BUILD not in file.parents}
+    assert folders - set(copied.split()) == {"tests"}
