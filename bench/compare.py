@@ -115,7 +115,8 @@ def from_conda_forge(directory: str, packages: str, launcher: str) -> Library:
     return installed_at(prefix, launcher, "mpi")
 
 
-def build(work: Path, wireup: Path | None, flags: str = "") -> dict[str, Library]:
+def build(work: Path, wireup: Path | None, flags: str = "",
+          earlier: Path | None = None) -> dict[str, Library]:
     """Compiles the yardstick against each library that is there, and returns those."""
     known = {"ompi5": from_conda_forge("ompi", "openmpi=5 ucx", "mpirun"),
              "mpich5": from_conda_forge("mpich", "mpich=5", "mpiexec"),
@@ -124,23 +125,15 @@ def build(work: Path, wireup: Path | None, flags: str = "") -> dict[str, Library
     for name in [name for name, library in known.items() if not shutil.which(library.launcher)]:
         print(f"Leaving out {name}: there is no {known.pop(name).launcher}. Versions 5 are"
               " installed with micromamba, and 4 with apt-get.", file=sys.stderr)
-    if wireup:
-        known["wireup"] = installed_at(wireup, "wireup run", "wireup", f"-I{HERE}/on_wireup")
+    for name, prefix in ("wireup", wireup), ("earlier", earlier):
+        if prefix:
+            known[name] = installed_at(prefix, "wireup run", "wireup", f"-I{HERE}/on_wireup")
     work.mkdir(parents=True, exist_ok=True)
     for name, library in known.items():
         shell(library.compiler.format(
             f"-w {OPTIMIZE} {flags} {HERE}/mpi_yardstick.c -o {work}/on-{name}"))
     shell(f"cc {OPTIMIZE} {HERE}/limits.c -o {work}/limits")
     return known
-
-
-def add_earlier_build(known: dict[str, Library], work: Path, prefix: Path) -> None:
-    """Makes it a contender in every case, with the same options as this build."""
-    known["earlier"] = installed_at(prefix, "wireup run", "wireup", f"-I{HERE}/on_wireup")
-    shell(known["earlier"].compiler.format(
-        f"-w {OPTIMIZE} {HERE}/mpi_yardstick.c -o {work}/on-earlier"))
-    for case in CASES.values():
-        case.contenders["wireup earlier"] = Contender("earlier", case.contenders["wireup"].options)
 
 
 def parse(line: str, wall_ms: float) -> Figures:
@@ -175,9 +168,11 @@ def run(job: str, case: Case) -> Figures:
 
 def measure(case: Case, known: dict[str, Library], work: Path, rounds: int) -> dict[str, Row]:
     """Contenders alternate, so that a slow spell of the machine falls on all of them."""
+    contenders = {**case.contenders,
+                  "wireup earlier": Contender("earlier", case.contenders["wireup"].options)}
     jobs = {label: f"{known[library].launcher} {options} -n {case.ranks} {case.wrap}"
                    f" {work}/on-{library} {case.steps}"
-            for label, (library, options) in case.contenders.items() if library in known}
+            for label, (library, options) in contenders.items() if library in known}
     if case.bare:
         jobs["bare"] = " && ".join(f"{work}/limits {arguments}" for arguments in case.bare)
     runs: dict[str, list[Figures]] = {label: [] for label in jobs}
@@ -236,9 +231,7 @@ def options() -> argparse.Namespace:
 
 def main() -> int:
     args = options()
-    known = build(args.work, args.wireup)
-    if args.earlier:
-        add_earlier_build(known, args.work, args.earlier)
+    known = build(args.work, args.wireup, earlier=args.earlier)
     failed = []
     for name in args.cases:
         case = replace(CASES[name], steps=args.steps, bare=[]) if args.steps else CASES[name]
