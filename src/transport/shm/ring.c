@@ -112,20 +112,27 @@ static bool is_part_of_large_frame(const struct ring_writer *writer, size_t size
            writer->head - writer->starts[(writer->written - 1) % RING_SLOTS] == SHM_CHUNK;
 }
 
+/* Going back to the start of the bulk area keeps few pages in use. But a stream of large frames
+ * that stays within a small part of the area takes up to 50% longer. So a large frame goes back
+ * only if it is the first after a pause, and the reader has caught up. */
+static void consider_rewind(struct ring_writer *writer, size_t size)
+{
+    bool is_large = is_part_of_large_frame(writer, size);
+
+    if (!is_large && may_rewind(writer, size))
+        rewind_if_little_is_unread(writer);
+    if (!is_large || !writer->has_paused)
+        return;
+    writer->has_paused = false;
+    if (writer->head >= REWIND_AFTER_PAYLOADS * SHM_CHUNK)
+        rewind_if_all_is_read(writer);
+}
+
 uint8_t *ring_claim_bulk(struct ring_writer *writer, size_t size)
 {
     writer->expected = 0; /* those lines are no longer free */
     size = round_up(size, CACHE_LINE);
-    /* A stream of large frames takes up to half as long again in a small part of the area as in all
-     * of it. So those start again only after a pause, in which the reader has caught up. */
-    if (!is_part_of_large_frame(writer, size)) {
-        if (may_rewind(writer, size))
-            rewind_if_little_is_unread(writer);
-    } else if (writer->has_paused) {
-        writer->has_paused = false;
-        if (writer->head >= REWIND_AFTER_PAYLOADS * SHM_CHUNK)
-            rewind_if_all_is_read(writer);
-    }
+    consider_rewind(writer, size);
     if (!find_room(writer, size) && !(ring_refresh(writer) && find_room(writer, size)) &&
         !undo_rewind(writer, size))
         return NULL;

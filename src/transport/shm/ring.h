@@ -37,7 +37,7 @@ struct ring_writer {
     uint32_t peak;             /* the highest `head` since ring_shrink */
     uint64_t written_at_shrink;
     uint32_t starts[RING_SLOTS]; /* `head` before each slot was written */
-    bool has_paused;             /* a burst has ended since the last large frame began */
+    bool has_paused;             /* the rank has waited or polled since its last large frame */
     bool corrupt;
 };
 
