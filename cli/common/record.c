@@ -123,9 +123,11 @@ static void encode_value(const struct field *field, const void *value, struct an
     } else if (field->type == FIELD_TYPE_REAL) {
         uint64_t bits;
         memcpy(&bits, &(double){field_get_number(field, value)}, sizeof bits);
-        encode_integer(out, __builtin_bswap64(bits)); /* a round number ends in zeros */
+        /* The low bytes of a round number are zeros. Swapped to the top, they are not sent. */
+        encode_integer(out, __builtin_bswap64(bits));
     } else {
-        encode_integer(out, (uint64_t)field_get_integer(field, value) + 1); /* NONE is short too */
+        /* Adding 1 turns NONE, which is -1, into a single byte. */
+        encode_integer(out, (uint64_t)field_get_integer(field, value) + 1);
     }
 }
 

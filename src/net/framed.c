@@ -8,7 +8,8 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-/* A drain takes more messages than a pipe can hold, but ends even if the other end writes on. */
+/* READS_TO_DRAIN is more messages than a pipe can hold, so framed_drain empties it. The bound makes
+ * that call return even if the other end keeps writing. */
 enum { READS_TO_DRAIN = 65536, PIPE_READS_PER_EVENT = 64 };
 
 struct framed_queued {
@@ -182,6 +183,8 @@ static int take_header(struct framed_conn *conn)
     message->type = (int)get_number(&header, 1);
     message->number = get_int(&header);
     message->size = get_number(&header, 4);
+    /* Other output, such as a login's banner, may precede the first message, whose type is 1. Skip
+     * to the next byte that could begin that message. */
     if (conn->awaits_magic && (message->type != 1 || message->number != protocol->magic)) {
         const uint8_t *next = memchr(conn->header + 1, 1, FRAMED_HEADER_SIZE - 1);
         conn->received = next ? (size_t)(conn->header + FRAMED_HEADER_SIZE - next) : 0;

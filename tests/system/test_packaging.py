@@ -91,7 +91,7 @@ def test_the_version_is_the_same_everywhere(here, prefix):
 
 
 def test_the_packages_are_built_from_every_folder_of_the_product():
-    """Building them takes too long for every run."""
+    """`make package` is too slow for every run, so this checks only what it copies."""
     copied = re.search(r"^cp -R (.*?)\"", (SOURCE / "scripts/package").read_text(), re.M | re.S)[1]
     commands = json.loads((BUILD / "compile_commands.json").read_text())
     files = (Path(command["file"]) for command in commands)

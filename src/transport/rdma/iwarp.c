@@ -18,7 +18,8 @@ static void fence_write(struct rdma_op *op)
     path_defer_flush(&path->path);
 }
 
-/* An injected packet would pass `ready` by, so there is none while a read is out. */
+/* An injected packet is posted directly, and would overtake the operations that wait in `ready`
+ * for a read to complete. So injecting is turned off while a read is outstanding. */
 static void count_reads(struct rdma_path *path, int change)
 {
     path->reads_out += change;
