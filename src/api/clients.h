@@ -5,11 +5,16 @@
 
 #include "api/job.h"
 
+static inline struct wu_job *job_of_client(const struct cm_client *client)
+{
+    return &container_of(client->manager, struct runtime, peers.manager)->joined;
+}
+
 static inline int check_client(const struct cm_client *client, const char *call)
 {
     if (!client)
         return refuse(EINVAL, "%s: its first argument is NULL", call);
-    return job_check(container_of(client->manager, struct wu_job, peers.manager), call);
+    return job_check(job_of_client(client), call);
 }
 
 static inline int check_client_rank(const struct cm_client *client, int rank, const char *call)
@@ -31,9 +36,8 @@ static inline int connect_client(struct cm_client *client, int rank, wu_request 
         *request = NULL;
     if (rc < 0)
         return rc;
-    struct wu_job *job = container_of(client->manager, struct wu_job, peers.manager);
     if ((rc = cm_client_connect(client, rank)) == 0 && request)
-        rc = job_await_conn(job, cm_client_conn(client, rank), request);
+        rc = job_await_conn(job_of_client(client), cm_client_conn(client, rank), request);
     return result(rc);
 }
 

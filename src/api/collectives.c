@@ -62,7 +62,7 @@ int wu_allgather(wu_job *job, const void *mine, size_t size, void *all)
     if ((rc = check_job(job, __func__)) || (rc = check_buffer(mine, size, __func__)) ||
         (rc = check_buffer(all, size, __func__)))
         return rc;
-    const struct peers *peers = &job->peers;
+    const struct peers *peers = &job->runtime->peers;
     if (size > PTRDIFF_MAX / (size_t)peers->size)
         return refuse(EMSGSIZE, "wu_allgather: no buffer holds %d times %zu bytes", peers->size,
                       size);
@@ -81,10 +81,10 @@ int wu_broadcast(wu_job *job, int root, void *buffer, size_t size)
 
     if ((rc = check_rank(job, root, 0, __func__)) || (rc = check_buffer(buffer, size, __func__)))
         return rc;
-    if (job->collectives.members && peers_is_absent(&job->peers, root))
+    if (job->collectives.members && peers_is_absent(&job->runtime->peers, root))
         return result(collective_abort(&job->collectives, __func__,
                                        fail(EHOSTUNREACH, "its root, rank %d, is absent", root)));
-    if (job->settings.broadcast_multicast)
+    if (job->runtime->settings.broadcast_multicast)
         return result(groups_broadcast(&job->groups, root, buffer, size, default_deadline(job)));
     return result(
         collective_broadcast(&job->collectives, root, buffer, size, default_deadline(job)));

@@ -32,7 +32,7 @@ int wu_group_open(wu_job *job, const char *const *settings, wu_group **group)
 
 void wu_group_close(wu_group *group)
 {
-    if (group && job_of_group(group)->epoch == fd_epoch)
+    if (group && job_of_group(group)->runtime->epoch == fd_epoch)
         group_close(group);
 }
 

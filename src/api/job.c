@@ -29,7 +29,8 @@ static void end_conn_requests(struct list *waiters, int error, const char *why)
 
 int job_await_conn(struct wu_job *job, struct cm_conn *conn, wu_request **request)
 {
-    *request = request_new(channel_get(&job->proto, conn->rank), REQUEST_GENERALIZED, NULL, 0);
+    *request =
+        request_new(channel_get(&job->runtime->proto, conn->rank), REQUEST_GENERALIZED, NULL, 0);
     if (!*request)
         return fail_memory("a request");
     list_remove(&(*request)->in_channel); /* the connection ends it, and not the channel */
@@ -46,7 +47,7 @@ const char *wu_error(void)
 
 void wu_set_logger(wu_job *job, void (*write)(void *arg, int level, const char *text), void *arg)
 {
-    struct log *log = job ? &job->log : &next_log;
+    struct log *log = job ? &job->runtime->log : &next_log;
 
     log->write = write;
     log->arg = arg;
@@ -61,11 +62,11 @@ static int await_path(struct wu_job *job, struct peer *peer, int64_t deadline)
 {
     char name[PEER_NAME_MAX];
 
-    worker_progress_if_due(&job->worker);
-    if (!worker_wait(&job->worker, has_path_or_is_gone, peer, deadline))
+    worker_progress_if_due(&job->runtime->worker);
+    if (!worker_wait(&job->runtime->worker, has_path_or_is_gone, peer, deadline))
         return fail(ETIMEDOUT,
                     "rank %d has no path to %s yet: that rank must be inside a call to answer",
-                    job->peers.rank, peer_name(&job->peers, peer->rank, name));
+                    job->rank, peer_name(&job->runtime->peers, peer->rank, name));
     return peer_is_gone(peer) ? peer_failure(peer) : 0;
 }
 
@@ -78,8 +79,8 @@ static bool is_missing_path(const struct peer *peer)
 /* Waits for every path before it fails, so that the other ranks can finish opening theirs. */
 static int connect_all(struct wu_job *job)
 {
-    struct peers *peers = &job->peers;
-    int64_t deadline = clock_after(job->settings.join_timeout);
+    struct peers *peers = &job->runtime->peers;
+    int64_t deadline = clock_after(job->runtime->settings.join_timeout);
     struct peer *first = NULL;
     int missing = 0, others = -1;
 
@@ -97,112 +98,118 @@ static int connect_all(struct wu_job *job)
     if (!first)
         return 0;
     char name[PEER_NAME_MAX];
-    int rc =
-        peer_is_gone(first)
-            ? peer_failure(first)
-            : fail(ETIMEDOUT,
-                   "%s did not answer within join_timeout (%g s): give every rank connect=all",
-                   peer_name(peers, first->rank, name), in_seconds(job->settings.join_timeout));
+    int rc = peer_is_gone(first)
+                 ? peer_failure(first)
+                 : fail(ETIMEDOUT,
+                        "%s did not answer within join_timeout (%g s): give every rank connect=all",
+                        peer_name(peers, first->rank, name),
+                        in_seconds(job->runtime->settings.join_timeout));
     return fail(-rc, "connect=all could not open %d of %d paths: %s", missing, others,
                 error_text());
 }
 
-static void job_free(struct wu_job *job)
+static void runtime_free(struct runtime *runtime)
 {
-    peers_close(&job->peers);
-    worker_close(&job->worker);
-    explicit_bzero(job->settings.key, sizeof job->settings.key);
-    free(job);
+    peers_close(&runtime->peers);
+    worker_close(&runtime->worker);
+    explicit_bzero(runtime->settings.key, sizeof runtime->settings.key);
+    free(runtime);
 }
 
-int job_stop(struct wu_job *job, enum leave_manner manner)
+int runtime_stop(struct runtime *runtime, enum leave_manner manner)
 {
-    job->is_stopping = true;
-    groups_close(&job->groups);
-    cm_close_user_clients(&job->peers.manager);
-    proto_stop(&job->proto);
-    return peers_leave(&job->peers, manner);
+    runtime->is_stopping = true;
+    groups_close(&runtime->joined.groups);
+    cm_close_user_clients(&runtime->peers.manager);
+    proto_stop(&runtime->proto);
+    return peers_leave(&runtime->peers, manner);
 }
 
-static int leave(struct wu_job *job)
+static int leave(struct runtime *runtime)
 {
-    int rc = result(job_stop(job, LEAVE_WITH_GOODBYE));
+    int rc = result(runtime_stop(runtime, LEAVE_WITH_GOODBYE));
 
-    exit_remove_job(job);
-    kvs_close(&job->kvs);
-    collectives_close(&job->collectives);
-    proto_close(&job->proto);
-    job_free(job);
+    exit_remove_runtime(runtime);
+    kvs_close(&runtime->joined.kvs);
+    collectives_close(&runtime->joined.collectives);
+    proto_close(&runtime->proto);
+    runtime_free(runtime);
     return rc;
 }
 
-static int refuse_join(const struct wu_job *job, int rc)
+static int refuse_join(const struct runtime *runtime, int rc)
 {
-    if (job->settings.rank < 0)
+    if (runtime->settings.rank < 0)
         return refuse(-rc, "cannot join: %s", error_text());
-    return refuse(-rc, "rank %d cannot join: %s", job->settings.rank, error_text());
+    return refuse(-rc, "rank %d cannot join: %s", runtime->settings.rank, error_text());
 }
 
-/* Frees the job on failure. */
-static int join(struct wu_job *job, const struct boot_allgather *caller)
+/* Frees the runtime on failure. */
+static int join(struct runtime *runtime, const struct boot_allgather *caller)
 {
-    int rc = peers_join(&job->peers, &job->worker, &job->settings, &job->log, caller);
+    struct wu_job *job = &runtime->joined;
+    int rc =
+        peers_join(&runtime->peers, &runtime->worker, &runtime->settings, &runtime->log, caller);
 
     if (rc < 0) {
-        rc = refuse_join(job, rc);
-        job_free(job);
+        rc = refuse_join(runtime, rc);
+        runtime_free(runtime);
         return rc;
     }
-    proto_open(&job->proto, &job->worker, &job->peers);
-    proto_add_context(&job->proto, &job->context, CONTEXT_USER, NULL);
+    job->rank = runtime->peers.rank;
+    job->size = runtime->peers.size;
+    proto_open(&runtime->proto, &runtime->worker, &runtime->peers);
+    proto_add_context(&runtime->proto, &job->context, CONTEXT_USER, NULL);
     job->kvs.collectives = &job->collectives;
     groups_open(&job->groups, &job->collectives);
-    rc = collectives_open(&job->collectives, &job->proto);
-    if (rc == 0 && job->settings.connect_all)
+    rc = collectives_open(&job->collectives, &runtime->proto);
+    if (rc == 0 && runtime->settings.connect_all)
         rc = connect_all(job);
     if (rc < 0) {
-        rc = refuse_join(job, rc);
-        leave(job);
+        rc = refuse_join(runtime, rc);
+        leave(runtime);
         return rc;
     }
-    exit_add_job(job);
-    log_say(&job->log, LOG_INFO, "joined as rank %d of %d", job->peers.rank, job->peers.size);
+    exit_add_runtime(runtime);
+    log_say(&runtime->log, LOG_INFO, "joined as rank %d of %d", runtime->peers.rank,
+            runtime->peers.size);
     return 0;
 }
 
-static int make_job(const char *const *settings, struct wu_job **out)
+static int make_runtime(const char *const *settings, struct runtime **out)
 {
-    struct wu_job *job = calloc(1, sizeof *job);
+    struct runtime *runtime = calloc(1, sizeof *runtime);
     int rc;
 
-    if (!job)
+    if (!runtime)
         return fail_memory("a job");
-    if ((rc = settings_load(&job->settings, settings)) < 0 ||
-        (rc = worker_open(&job->worker, job->settings.spin)) < 0) {
-        explicit_bzero(job->settings.key, sizeof job->settings.key);
-        free(job);
+    if ((rc = settings_load(&runtime->settings, settings)) < 0 ||
+        (rc = worker_open(&runtime->worker, runtime->settings.spin)) < 0) {
+        explicit_bzero(runtime->settings.key, sizeof runtime->settings.key);
+        free(runtime);
         return rc;
     }
-    job->epoch = fd_epoch;
-    list_init(&job->in_process);
-    job->log =
-        (struct log){job->settings.log_level, job->settings.rank, next_log.write, next_log.arg};
-    settings_warn_unknown(&job->log);
-    *out = job;
+    runtime->epoch = fd_epoch;
+    list_init(&runtime->in_process);
+    runtime->log = (struct log){runtime->settings.log_level, runtime->settings.rank, next_log.write,
+                                next_log.arg};
+    settings_warn_unknown(&runtime->log);
+    runtime->joined.runtime = runtime;
+    *out = runtime;
     return 0;
 }
 
 static int make_and_join(const char *const *settings, const struct boot_allgather *caller,
                          wu_job **job)
 {
-    struct wu_job *made = NULL;
-    int rc = result(make_job(settings, &made));
+    struct runtime *made = NULL;
+    int rc = result(make_runtime(settings, &made));
 
     if (rc == 0)
         rc = join(made, caller);
     else if (caller)
         boot_decline(caller, rc);
-    *job = rc == 0 ? made : NULL;
+    *job = rc == 0 ? &made->joined : NULL;
     return rc;
 }
 
@@ -252,18 +259,17 @@ static int allgather_of_pair(void *arg, const void *mine, size_t size, void *all
 int fresh_path_open(wu_job *job, int rank, const char *const *settings,
                     fresh_path_exchange *exchange, void *arg, wu_job **path)
 {
-    int own = job->peers.rank, ranks[] = {own < rank ? own : rank, own < rank ? rank : own};
+    int own = job->rank, ranks[] = {own < rank ? own : rank, own < rank ? rank : own};
     struct pair_exchange pair = {exchange, arg, own > rank};
 
     return make_and_join(
         settings,
-        &(struct boot_allgather){pair.place, 2, allgather_of_pair, &pair, ranks, job->peers.size},
-        path);
+        &(struct boot_allgather){pair.place, 2, allgather_of_pair, &pair, ranks, job->size}, path);
 }
 
 struct peer_failure job_peer_failure(wu_job *job, int rank)
 {
-    const struct peer *peer = job->peers.all[rank];
+    const struct peer *peer = job->runtime->peers.all[rank];
 
     if (!peer || peer->state != PEER_FAILED)
         return (struct peer_failure){0};
@@ -274,17 +280,17 @@ struct peer_failure job_peer_failure(wu_job *job, int rank)
 int wu_leave(wu_job *job)
 {
     /* In a forked child the descriptors are closed, and the shared memory is still the parent's. */
-    return job && job->epoch == fd_epoch ? leave(job) : 0;
+    return job && job->runtime->epoch == fd_epoch ? leave(job->runtime) : 0;
 }
 
 int wu_rank(const wu_job *job)
 {
-    return job ? job->peers.rank : check_job(job, __func__);
+    return job ? job->rank : check_job(job, __func__);
 }
 
 int wu_size(const wu_job *job)
 {
-    return job ? job->peers.size : check_job(job, __func__);
+    return job ? job->size : check_job(job, __func__);
 }
 
 static int find_peer(struct wu_job *job, int rank, const char *call, struct peer **peer)
@@ -293,7 +299,7 @@ static int find_peer(struct wu_job *job, int rank, const char *call, struct peer
 
     if (rc < 0)
         return rc;
-    *peer = peers_get(&job->peers, rank);
+    *peer = peers_get(&job->runtime->peers, rank);
     return *peer ? 0 : result(fail_memory("a peer"));
 }
 
@@ -315,7 +321,7 @@ int wu_disconnect(wu_job *job, int rank)
 
     if (rc < 0)
         return rc;
-    if (rank == job->peers.rank)
+    if (rank == job->rank)
         return refuse(EINVAL, "wu_disconnect: rank %d is this rank itself: use wu_leave", rank);
     peer_hang_up(peer, "the program called wu_disconnect");
     return 0;
@@ -328,14 +334,14 @@ int wu_watch(wu_job *job, int rank, wu_request **request)
     if ((rc = check_rank(job, rank, 0, __func__)) ||
         (rc = check_given(request, "request", __func__)))
         return rc;
-    return result(request_watch(&job->proto, rank, request));
+    return result(request_watch(&job->runtime->proto, rank, request));
 }
 
 const char *wu_peer_info(wu_job *job, int rank, const char *name)
 {
-    if (!job || job->epoch != fd_epoch || rank < 0 || rank >= job->peers.size || !name)
+    if (!job || job->runtime->epoch != fd_epoch || rank < 0 || rank >= job->size || !name)
         return NULL;
     if (strcmp(name, "broadcast") == 0)
         return groups_broadcast_method(&job->groups);
-    return peers_info(&job->peers, rank, name);
+    return peers_info(&job->runtime->peers, rank, name);
 }

@@ -8,13 +8,20 @@
 #include "util/fd.h"
 
 struct wu_job {
-    unsigned epoch; /* see fd_epoch */
-    struct worker worker;
-    struct proto proto;
+    struct runtime *runtime;
+    int rank, size;
     struct match_context context; /* of the user's messages */
     struct collectives collectives;
     struct kvs kvs;
     struct groups groups;
+};
+
+/* All that one wu_join sets up: the job that was joined, and what it shares with its sub-jobs. */
+struct runtime {
+    unsigned epoch; /* see fd_epoch */
+    struct worker worker;
+    struct proto proto;
+    struct wu_job joined;
     struct log log;
     struct peers peers;
     struct settings settings;
@@ -23,18 +30,24 @@ struct wu_job {
 };
 
 /* Abandons what is unfinished, delivers the sends that have ended, and closes the paths. */
-int job_stop(struct wu_job *job, enum leave_manner manner);
+int runtime_stop(struct runtime *runtime, enum leave_manner manner);
 
 /* A request that ends when a client of the connection manager has connected, or has failed to. */
 int job_await_conn(struct wu_job *job, struct cm_conn *conn, wu_request **request);
 
 /* Between these two calls, the job is stopped cleanly if the process exits. */
-void exit_add_job(struct wu_job *job);
-void exit_remove_job(struct wu_job *job);
+void exit_add_runtime(struct runtime *runtime);
+void exit_remove_runtime(struct runtime *runtime);
 
+static inline struct runtime *runtime_of(struct proto *proto)
+{
+    return container_of(proto, struct runtime, proto);
+}
+
+/* The job that was joined. */
 static inline struct wu_job *job_of(struct proto *proto)
 {
-    return container_of(proto, struct wu_job, proto);
+    return &runtime_of(proto)->joined;
 }
 
 /* Every public call returns through this, which makes the error's text the one that wu_error gives.
@@ -53,10 +66,10 @@ static inline int check_job(const struct wu_job *job, const char *call)
 {
     if (UNLIKELY(!job))
         return refuse(EINVAL, "%s: the job is NULL", call);
-    if (UNLIKELY(job->epoch != fd_epoch))
+    if (UNLIKELY(job->runtime->epoch != fd_epoch))
         return refuse(
             EBADF, "%s: this process is a fork of rank %d, or is exiting, and cannot use its job",
-            call, job->peers.rank);
+            call, job->runtime->peers.rank);
     return 0;
 }
 
@@ -68,9 +81,9 @@ static inline int check_rank(const struct wu_job *job, int rank, int lowest, con
 {
     int rc = check_job(job, call);
 
-    if (UNLIKELY(rc == 0 && (rank < lowest || rank >= job->peers.size)))
+    if (UNLIKELY(rc == 0 && (rank < lowest || rank >= job->size)))
         return refuse(EINVAL, "%s: there is no rank %d: this job has ranks 0 to %d", call, rank,
-                      job->peers.size - 1);
+                      job->size - 1);
     return rc;
 }
 
@@ -112,7 +125,7 @@ static inline int64_t deadline_of(int timeout_ms)
 /* For a blocking call that has no time limit of its own. */
 static inline int64_t default_deadline(const struct wu_job *job)
 {
-    return clock_after(job->settings.timeout);
+    return clock_after(job->runtime->settings.timeout);
 }
 
 /* As wu_lookup: copies `bytes` out, or gives their size alone. */

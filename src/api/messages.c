@@ -20,7 +20,7 @@ static inline int check_message(const struct wu_job *job, int rank, int64_t tag,
 static ALWAYS_INLINE bool is_valid_without_wildcard(const struct wu_job *job, int rank, int64_t tag,
                                                     const void *buffer, size_t size)
 {
-    return job && job->epoch == fd_epoch && (unsigned)rank < (unsigned)job->peers.size &&
+    return job && job->runtime->epoch == fd_epoch && (unsigned)rank < (unsigned)job->size &&
            (tag | (int64_t)size) >= 0 && (buffer || !size);
 }
 
@@ -29,7 +29,7 @@ static ALWAYS_INLINE struct channel *fast_path_channel(const struct wu_job *job,
                                                        int64_t tag, const void *buffer, size_t size)
 {
     return LIKELY(is_valid_without_wildcard(job, rank, tag, buffer, size))
-               ? channel_if_open(&job->peers, rank)
+               ? channel_if_open(&job->runtime->peers, rank)
                : NULL;
 }
 
@@ -37,7 +37,7 @@ static ALWAYS_INLINE struct channel *fast_path_channel(const struct wu_job *job,
 static int fail_if_no_sender_left(const struct wu_job *job, int rank, int64_t deadline,
                                   wu_status *status)
 {
-    const struct peers *peers = &job->peers;
+    const struct peers *peers = &job->runtime->peers;
     int rc = 0;
 
     if (deadline != NEVER)
@@ -73,7 +73,7 @@ static bool receive_ended_or_cannot(void *arg)
     if (wait->request->phase != PHASE_POSTED)
         return request_has_ended(wait->request);
     if (wait->rank == WU_ANY_RANK)
-        wait->rc = proto_report_death(&wait->job->proto, wait->status);
+        wait->rc = proto_report_death(&wait->job->runtime->proto, wait->status);
     if (wait->rc >= 0)
         wait->rc = fail_if_no_sender_left(wait->job, wait->rank, wait->deadline, wait->status);
     return wait->rc < 0;
@@ -82,7 +82,7 @@ static bool receive_ended_or_cannot(void *arg)
 /* Ends a receive from any rank or from this one, where no peer's failure ends the request. */
 static NEVER_INLINE int wait_for_any_or_self(struct message_wait wait)
 {
-    if (!worker_wait(&wait.job->worker, receive_ended_or_cannot, &wait, wait.deadline))
+    if (!worker_wait(&wait.job->runtime->worker, receive_ended_or_cannot, &wait, wait.deadline))
         return result(request_give_up(wait.request, wait.status, no_effect));
     if (result(wait.rc) >= 0)
         return result(request_collect(wait.request, wait.status));
@@ -103,12 +103,13 @@ int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, w
          (rc = result(receive_post(&job->context, rank, tag, buffer, capacity, &request))) < 0))
         return rc;
     int64_t deadline = default_deadline(job);
-    if (request->phase == PHASE_ENDED || worker_has_deferred(&job->worker))
-        worker_progress_if_due(&job->worker);
-    if (request->phase != PHASE_ENDED && UNLIKELY(rank == WU_ANY_RANK || rank == job->peers.rank))
+    if (request->phase == PHASE_ENDED || worker_has_deferred(&job->runtime->worker))
+        worker_progress_if_due(&job->runtime->worker);
+    if (request->phase != PHASE_ENDED &&
+        UNLIKELY(rank == WU_ANY_RANK || rank == job->runtime->peers.rank))
         return wait_for_any_or_self(
             (struct message_wait){job, request, rank, tag, deadline, status, 0});
-    if (!worker_wait(&job->worker, request_has_ended, request, deadline))
+    if (!worker_wait(&job->runtime->worker, request_has_ended, request, deadline))
         return result(request_give_up(request, status, no_effect));
     if (UNLIKELY(request->error))
         return result(request_collect(request, status));
@@ -122,7 +123,7 @@ static NEVER_INLINE int send_and_wait(wu_job *job, int rank, int64_t tag, const 
     struct wu_request *request;
 
     /* Nobody else can post the receive for a message to this rank. */
-    if (rank == job->peers.rank && receive_is_missing_for_self(&job->context, tag, size))
+    if (rank == job->runtime->peers.rank && receive_is_missing_for_self(&job->context, tag, size))
         return refuse(EDEADLK,
                       "rank %d would wait for ever to send %zu bytes to itself: post the receive "
                       "first, or use wu_isend",
@@ -130,8 +131,8 @@ static NEVER_INLINE int send_and_wait(wu_job *job, int rank, int64_t tag, const 
     int rc = send_post(&job->context, rank, tag, data, size, &request);
     if (rc < 0)
         return result(rc);
-    worker_flush(&job->worker);
-    if (!worker_wait(&job->worker, request_has_ended, request, default_deadline(job)))
+    worker_flush(&job->runtime->worker);
+    if (!worker_wait(&job->runtime->worker, request_has_ended, request, default_deadline(job)))
         return result(request_give_up(request, NULL, no_effect));
     return result(request_collect(request, NULL));
 }
@@ -140,11 +141,12 @@ int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
 {
     if (UNLIKELY(!is_valid_without_wildcard(job, rank, tag, data, size)))
         return check_message(job, rank, tag, 0, data, size, __func__);
-    worker_progress_if_due(&job->worker); /* first, so that a send to a rank long dead fails */
-    struct channel *channel = channel_if_open(&job->peers, rank);
+    worker_progress_if_due(
+        &job->runtime->worker); /* first, so that a send to a rank long dead fails */
+    struct channel *channel = channel_if_open(&job->runtime->peers, rank);
     if (UNLIKELY(!channel || !send_inject(channel, CONTEXT_USER, tag, data, size)))
         return send_and_wait(job, rank, tag, data, size);
-    worker_flush(&job->worker);
+    worker_flush(&job->runtime->worker);
     return 0;
 }
 
@@ -165,9 +167,9 @@ int wu_probe(wu_job *job, int rank, int64_t tag, wu_status *status, int timeout_
 
     if (rc < 0)
         return rc;
-    worker_progress_if_due(&job->worker);
+    worker_progress_if_due(&job->runtime->worker);
     job->context.is_probing = true;
-    if (!worker_wait(&job->worker, probe_matched_or_cannot, &wait, wait.deadline))
+    if (!worker_wait(&job->runtime->worker, probe_matched_or_cannot, &wait, wait.deadline))
         wait.rc = fail(ETIMEDOUT, "no matching message has come yet");
     job->context.is_probing = false;
     return result(wait.rc < 0 ? wait.rc : 0);
@@ -189,9 +191,10 @@ static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const voi
         (rc = check_given(request, "request", "wu_isend")))
         return rc;
     /* As in wu_send, but once for a burst. */
-    if (!worker_has_deferred(&job->worker) || !worker_tick_unchanged(&job->worker))
-        worker_progress_if_due(&job->worker);
-    struct channel *channel = channel_if_open(&job->peers, rank);
+    if (!worker_has_deferred(&job->runtime->worker) ||
+        !worker_tick_unchanged(&job->runtime->worker))
+        worker_progress_if_due(&job->runtime->worker);
+    struct channel *channel = channel_if_open(&job->runtime->peers, rank);
     if (channel && send_at_once(channel, tag, data, size, request))
         return 0;
     return result(send_post(&job->context, rank, tag, data, size, request));
@@ -202,7 +205,8 @@ int wu_isend(wu_job *job, int rank, int64_t tag, const void *data, size_t size,
 {
     struct channel *channel = fast_path_channel(job, rank, tag, data, size);
 
-    if (LIKELY(channel && worker_has_deferred(&job->worker) && worker_skip_clock(&job->worker) &&
+    if (LIKELY(channel && worker_has_deferred(&job->runtime->worker) &&
+               worker_skip_clock(&job->runtime->worker) &&
                send_at_once(channel, tag, data, size, request)))
         return 0;
     return start_send(job, rank, tag, data, size, request);

@@ -22,7 +22,7 @@ static int open_region(wu_job *job, bool allocate, void *memory, size_t size, un
         return refuse(-rc, "%s cannot give %s: %s", call,
                       access & WU_REMOTE_WRITE ? "WU_REMOTE_WRITE" : "WU_REMOTE_READ",
                       error_text());
-    return result(region_open(&job->proto, allocate, memory, size, access, region));
+    return result(region_open(&job->runtime->proto, allocate, memory, size, access, region));
 }
 
 int wu_region_register(wu_job *job, void *memory, size_t size, unsigned access, wu_region **region)
@@ -65,7 +65,7 @@ int wu_remote_open(wu_job *job, const void *key, size_t size, wu_remote **remote
     if ((rc = check_job(job, __func__)) || (rc = check_buffer(key, size, __func__)) ||
         (rc = check_given(remote, "remote", __func__)))
         return rc;
-    return result(remote_open(&job->proto, key, size, remote));
+    return result(remote_open(&job->runtime->proto, key, size, remote));
 }
 
 void wu_remote_close(wu_remote *remote)

@@ -21,9 +21,11 @@ static NEVER_INLINE int await(wu_request **request, wu_status *status, int timeo
     if ((rc = check_job(job, "wu_wait")) < 0)
         return rc;
     if (awaited->phase == PHASE_ENDED) {
-        if (!worker_is_caught_up(&job->worker) || !worker_tick_unchanged(&job->worker))
-            worker_progress_if_due(&job->worker);
-    } else if (!worker_wait(&job->worker, request_has_ended, awaited, deadline_of(timeout_ms))) {
+        if (!worker_is_caught_up(&job->runtime->worker) ||
+            !worker_tick_unchanged(&job->runtime->worker))
+            worker_progress_if_due(&job->runtime->worker);
+    } else if (!worker_wait(&job->runtime->worker, request_has_ended, awaited,
+                            deadline_of(timeout_ms))) {
         return still_running();
     }
     *request = NULL;
@@ -35,9 +37,9 @@ int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
     struct wu_request *awaited = LIKELY(request) ? *request : NULL;
 
     if (UNLIKELY(!awaited || awaited->phase != PHASE_ENDED || awaited->error ||
-                 job_of(awaited->proto)->epoch != fd_epoch ||
-                 !worker_is_caught_up(&job_of(awaited->proto)->worker) ||
-                 !worker_skip_clock(&job_of(awaited->proto)->worker)))
+                 runtime_of(awaited->proto)->epoch != fd_epoch ||
+                 !worker_is_caught_up(&runtime_of(awaited->proto)->worker) ||
+                 !worker_skip_clock(&runtime_of(awaited->proto)->worker)))
         return await(request, status, timeout_ms);
     *request = NULL;
     request_report(awaited, status);
@@ -89,8 +91,8 @@ int wu_wait_any(wu_request **requests, size_t count, wu_status *status, int time
     if (rc < 0)
         return rc;
     int64_t deadline = deadline_of(timeout_ms);
-    worker_progress_if_due(&job->worker);
-    if (!worker_wait(&job->worker, any_has_ended, &wait, deadline))
+    worker_progress_if_due(&job->runtime->worker);
+    if (!worker_wait(&job->runtime->worker, any_has_ended, &wait, deadline))
         return still_running();
     result(request_collect(requests[wait.first], status));
     requests[wait.first] = NULL;
@@ -119,7 +121,7 @@ void wu_detach(wu_request *request, void *context)
 
 static uint64_t events_so_far(const struct wu_job *job)
 {
-    return job->proto.ended_count + worker_user_events(&job->worker);
+    return job->runtime->proto.ended_count + worker_user_events(&job->runtime->worker);
 }
 
 struct event_wait {
@@ -140,12 +142,12 @@ int wu_poll(wu_job *job, wu_status *ended, size_t capacity, int timeout_ms)
 
     if ((rc = check_job(job, __func__)) || (rc = check_buffer(ended, capacity, __func__)))
         return rc;
-    struct proto *proto = &job->proto;
+    struct proto *proto = &job->runtime->proto;
     if (capacity && !list_empty(&proto->ended)) {
-        worker_progress_if_due(&job->worker);
+        worker_progress_if_due(&job->runtime->worker);
     } else {
         struct event_wait wait = {job, events_so_far(job)};
-        worker_wait(&job->worker, has_new_event, &wait, deadline_of(timeout_ms));
+        worker_wait(&job->runtime->worker, has_new_event, &wait, deadline_of(timeout_ms));
     }
     for (struct list *node;
          (size_t)count < capacity && count < INT32_MAX && (node = list_pop(&proto->ended));)
@@ -157,7 +159,7 @@ int wu_fd(const wu_job *job)
 {
     int rc = check_job(job, __func__);
 
-    return rc < 0 ? rc : job->worker.poller.fd;
+    return rc < 0 ? rc : job->runtime->worker.poller.fd;
 }
 
 int wu_arm(wu_job *job)
@@ -169,11 +171,11 @@ int wu_arm(wu_job *job)
     if (!groups_arm(&job->groups))
         return refuse(EAGAIN, "a group has a datagram now");
     uint64_t before = events_so_far(job);
-    bool is_quiet = worker_arm(&job->worker);
+    bool is_quiet = worker_arm(&job->runtime->worker);
     if (proto_take_changes(&job->context))
         return refuse(EAGAIN, "a message has come, a request has ended, or a rank's state has "
                               "changed since the last wu_arm: look again before sleeping");
-    if (!is_quiet || !list_empty(&job->proto.ended) || events_so_far(job) != before)
+    if (!is_quiet || !list_empty(&job->runtime->proto.ended) || events_so_far(job) != before)
         return refuse(EAGAIN, "the job needs wu_poll now");
     return 0;
 }

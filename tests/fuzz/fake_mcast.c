@@ -99,7 +99,7 @@ int __wrap_mcast_endpoint_open(enum mcast_transport_id id, const struct mcast_re
                                                      .receive = receive_next,
                                                      .arm = arm,
                                                      .drops = count_drops};
-    struct wu_job *job = container_of(request->peers, struct wu_job, peers);
+    struct wu_job *job = &container_of(request->peers, struct runtime, peers)->joined;
 
     (void)id;
     fake.group = container_of(job->groups.all.prev, struct wu_group, link);

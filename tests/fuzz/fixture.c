@@ -32,14 +32,14 @@ void fixture_open(struct fixture *fixture, int rank, const char *transports, con
     REQUIRE(wu_join_with(settings, rank, 2, mirror, &rounds, &fixture->job) == 0);
     REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     fixture->link = ends[1];
-    fixture->other = peers_get(&fixture->job->peers, !rank);
+    fixture->other = peers_get(&fixture->job->runtime->peers, !rank);
     link_up(fixture->other, ends[0]);
 }
 
 void fixture_poll(struct fixture *fixture)
 {
-    worker_poll_soon(&fixture->job->worker);
-    worker_progress(&fixture->job->worker);
+    worker_poll_soon(&fixture->job->runtime->worker);
+    worker_progress(&fixture->job->runtime->worker);
 }
 
 static void send_transport_frame(struct fixture *fixture, enum frame_type type,
@@ -80,7 +80,7 @@ void fixture_open_regions(struct fixture *fixture)
     enum { BOTH = WU_REMOTE_READ | WU_REMOTE_WRITE };
     wu_job *job = fixture->job;
     wu_region **regions = fixture->regions;
-    struct region_key key = {.job = region_job_of(&job->proto),
+    struct region_key key = {.job = region_job_of(&job->runtime->proto),
                              .rank = fixture->other->rank,
                              .size = BUFFER_MAX,
                              .access = BOTH,

@@ -34,11 +34,11 @@ int wu_fabric_open(wu_job *job, const char *name, const char *const *settings,
         return rc;
     if (!copy.version)
         copy.version = FABRIC_API;
-    struct settings chosen = job->settings;
+    struct settings chosen = job->runtime->settings;
     if ((rc = settings_override(&chosen, settings, "provider, device, interfaces")) < 0 ||
-        (rc = ofi_cm_open(&job->peers.manager, name, &chosen, &copy, fabric)) < 0)
-        rc = refuse(-rc, "rank %d cannot open the libfabric client \"%.70s\": %s", job->peers.rank,
-                    name, error_text());
+        (rc = ofi_cm_open(&job->runtime->peers.manager, name, &chosen, &copy, fabric)) < 0)
+        rc = refuse(-rc, "rank %d cannot open the libfabric client \"%.70s\": %s", job->rank, name,
+                    error_text());
     explicit_bzero(chosen.key, sizeof chosen.key);
     return rc;
 }

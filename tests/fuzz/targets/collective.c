@@ -66,8 +66,8 @@ TARGET(collective)
     fixture_open(&scripted.fixture, 0, "transports=tcp", "broadcast=multicast");
     fixture_connect(&scripted.fixture, TRANSPORT_TCP);
     wu_job *job = scripted.fixture.job;
-    job->settings.probe_timeout = 2 * MILLISECOND;
-    worker_add_hook(&job->worker, &scripted.hook, &hook_ops);
+    job->runtime->settings.probe_timeout = 2 * MILLISECOND;
+    worker_add_hook(&job->runtime->worker, &scripted.hook, &hook_ops);
     if (call == FENCE && wu_publish(job, WU_SCOPE_ALL, "a", "b", 1) == 0 && wu_fence(job) == 0)
         wu_lookup(job, 1, "a", buffer, BROADCAST_SIZE);
     else if (call == GROUP)

@@ -26,7 +26,7 @@ static struct wu_fabric *open_client(wu_job *job, unsigned flags)
 
     hints->ep_attr->type = flags & IS_MSG ? FI_EP_MSG : FI_EP_RDM;
     const char *name = flags & IS_TRANSPORT ? NULL : "fuzz";
-    REQUIRE(ofi_cm_open(&job->peers.manager, name, &settings, &user, &fabric) == 0);
+    REQUIRE(ofi_cm_open(&job->runtime->peers.manager, name, &settings, &user, &fabric) == 0);
     fi_freeinfo(hints);
     return fabric;
 }

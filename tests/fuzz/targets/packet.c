@@ -175,8 +175,8 @@ TARGET(packet)
 
     fixture_open(&fixture, 1, "transports=verbs", NULL);
     iface = (struct rdma_iface){.provider = &provider,
-                                .worker = &fixture.job->worker,
-                                .log = &fixture.job->log,
+                                .worker = &fixture.job->runtime->worker,
+                                .log = &fixture.job->runtime->log,
                                 .rank = 1,
                                 .size = 2,
                                 .packet_size = PROBE_SIZE,
@@ -190,7 +190,7 @@ TARGET(packet)
                                 .needs_resend = flags & 8};
     list_init(&posted);
     REQUIRE(rdma_iface_open(&iface) == 0);
-    fixture.job->peers.loaded[TRANSPORT_VERBS].transport = &transport;
+    fixture.job->runtime->peers.loaded[TRANSPORT_VERBS].transport = &transport;
     stays_unattached = flags == UINT8_MAX;
     if (stays_unattached)
         send_too_soon(&fixture, &input);
