@@ -5,7 +5,6 @@
 #include "bootstrap/server.h"
 #include "bootstrap/tree.h"
 #include "net/socket.h"
-#include "util/fd.h"
 #include "util/memfd.h"
 #include "util/text.h"
 
@@ -158,7 +157,7 @@ static int make_entry(struct boot_client *client, int fd, uint32_t features)
     return 0;
 }
 
-static int send_request(struct boot_client *client, int fd, uint32_t features)
+static int send_request(struct boot_client *client, struct connection connection, uint32_t features)
 {
     static const struct framed_protocol protocol = {.last_type = JOIN_SHARED_TABLE,
                                                     .body_max = FRAMED_BODY_MAX,
@@ -167,13 +166,13 @@ static int send_request(struct boot_client *client, int fd, uint32_t features)
     struct boot *boot = client->boot;
     uint8_t bytes[JOIN_REQUEST_MAX];
     struct writer writer = writer_on(bytes, sizeof bytes);
-    int rc = client->request.entry.left ? 0 : make_entry(client, fd, features);
+    int rc = client->request.entry.left ? 0 : make_entry(client, connection.fd, features);
 
     if (rc < 0) {
-        fd_close(&fd);
+        connection_close(&connection);
         return rc;
     }
-    if ((rc = framed_open(&client->conn, boot->poller, fd, fd, &protocol)) < 0)
+    if ((rc = framed_open_socket(&client->conn, boot->poller, connection, &protocol)) < 0)
         return rc;
     client->request.time_left = boot->deadline - clock_now();
     client->requests_sent++;
@@ -205,8 +204,9 @@ static void on_dialled(void *arg, const struct dial_result *result)
 
     client->dialer = NULL;
     client->gone = result->outcome < DIAL_DROPPED && result->outcome != DIAL_TIMED_OUT;
-    int rc = result->outcome == DIAL_CONNECTED ? send_request(client, result->fd, result->features)
-                                               : explain(client->server, result);
+    int rc = result->outcome == DIAL_CONNECTED
+                 ? send_request(client, result->connection, result->features)
+                 : explain(client->server, result);
     if (rc < 0)
         end_attempt(client, rc);
 }

@@ -245,7 +245,7 @@ static void on_client_ended(struct framed_conn *conn, enum framed_end why)
                why != FRAMED_GARBLED && (!error || error == EPIPE || error == ECONNRESET));
 }
 
-static void on_accepted(struct listener *listener, int fd, int rank)
+static void on_accepted(struct listener *listener, struct connection connection, int rank)
 {
     static const struct framed_protocol protocol = {.last_type = JOIN_REQUEST,
                                                     .body_max = JOIN_REQUEST_MAX,
@@ -254,14 +254,14 @@ static void on_accepted(struct listener *listener, int fd, int rank)
     struct boot_server *server = container_of(listener, struct boot_server, listener);
     struct accepted_client *client = calloc(1, sizeof *client);
     struct address address;
-    bool local = !socket_local_address(fd, &address);
+    bool local = !socket_local_address(connection.fd, &address);
 
     (void)rank;
     if (!local)
-        socket_tune(fd, listener->peer_timeout);
+        socket_tune(connection.fd, listener->peer_timeout);
     if (!client)
-        fd_close(&fd);
-    if (!client || framed_open(&client->conn, listener->poller, fd, fd, &protocol) < 0) {
+        connection_close(&connection);
+    if (!client || framed_open_socket(&client->conn, listener->poller, connection, &protocol) < 0) {
         free(client);
         return;
     }

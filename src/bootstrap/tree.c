@@ -36,13 +36,13 @@ static const struct framed_protocol from_parent = {
     .last_type = JOIN_TABLE, .body_max = FRAMED_BODY_MAX, .receive = on_table, .ended = on_ended};
 static const struct framed_protocol from_child = {.ended = on_ended}; /* it sends nothing */
 
-static void on_accepted(struct listener *listener, int fd, int rank)
+static void on_accepted(struct listener *listener, struct connection connection, int rank)
 {
     struct tree_node *tree = container_of(listener, struct tree_node, listener);
 
     (void)rank;
     framed_close(&tree->from_parent);
-    framed_open(&tree->from_parent, listener->poller, fd, fd, &from_parent);
+    framed_open_socket(&tree->from_parent, listener->poller, connection, &from_parent);
 }
 
 int tree_listen(struct tree_node *tree, struct boot *boot, const struct identity *self,
@@ -81,7 +81,7 @@ static void on_dialled(void *arg, const struct dial_result *result)
     child->dialer = NULL;
     if (result->outcome != DIAL_CONNECTED)
         log_say(boot->log, LOG_INFO, "leaving a rank's table to the root: %s", result->why);
-    else if (framed_open(&child->conn, boot->poller, result->fd, result->fd, &from_child) == 0)
+    else if (framed_open_socket(&child->conn, boot->poller, result->connection, &from_child) == 0)
         framed_send_borrowed(&child->conn, JOIN_TABLE, 0, boot->table.bytes, boot->table.length,
                              -1);
 }

@@ -177,7 +177,7 @@ static void fail_with_errno(struct attempt *attempt, int error)
 static void finish(struct dialer *dialer, struct attempt *chosen)
 {
     struct dial dial = dialer->dial;
-    struct dial_result result = {.outcome = dialer->outcome, .fd = -1};
+    struct dial_result result = {.outcome = dialer->outcome, .connection.fd = -1};
     const struct attempt *best_failed = NULL;
 
     for (struct attempt *each = dialer->attempts; each < dialer->attempts + dialer->started;
@@ -190,7 +190,7 @@ static void finish(struct dialer *dialer, struct attempt *chosen)
     }
     if (chosen) {
         result.outcome = DIAL_CONNECTED;
-        result.fd = poller_remove(dial.poller, &chosen->watch);
+        result.connection.fd = poller_remove(dial.poller, &chosen->watch);
         result.features = chosen->handshake.features;
     }
     if (chosen && best_failed && best_failed->target.priority > chosen->target.priority) {

@@ -5,6 +5,7 @@
 #define WIREUP_NET_DIALER_H
 
 #include "net/address.h"
+#include "net/connection.h"
 #include "net/handshake.h"
 #include "progress/poller.h"
 #include "util/error.h"
@@ -34,7 +35,7 @@ enum dial_outcome {
 
 struct dial_result {
     enum dial_outcome outcome;
-    int fd; /* when connected; the callback takes it over */
+    struct connection connection; /* when connected; the callback takes it over */
     uint32_t features;
     char why[ERROR_MAX]; /* what happened at each address */
     /* When connected, and an address of a higher priority has failed: the first such, and how. */

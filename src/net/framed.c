@@ -1,12 +1,14 @@
 /* Whole messages over a non-blocking stream. */
 #include "net/framed.h"
 
-#include "net/socket.h"
+#include "util/codec.h"
 #include "util/error.h"
 #include "util/fd.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 /* READS_TO_DRAIN is more messages than a pipe can hold, so framed_drain empties it. The bound makes
  * that call return even if the other end keeps writing. */
@@ -62,16 +64,16 @@ static void fail_sending(struct framed_conn *conn, int error)
 }
 
 /* Returns 0 once all of it has gone, or a negative errno. */
-static int write_message(const struct framed_conn *conn, struct framed_queued *message)
+static int write_message(struct framed_conn *conn, struct framed_queued *message)
 {
     while (message->sent < FRAMED_HEADER_SIZE + message->size) {
         size_t of_header = min_size(message->sent, FRAMED_HEADER_SIZE);
         size_t of_body = message->sent - of_header;
         struct iovec pieces[] = {{message->header + of_header, FRAMED_HEADER_SIZE - of_header},
                                  {(void *)(message->body + of_body), message->size - of_body}};
-        ssize_t written = conn->is_socket
-                              ? socket_write(conn->out, pieces, 2, message->sent ? -1 : message->fd)
-                              : writev(conn->out, pieces, 2);
+        ssize_t written = conn->is_socket ? connection_write(&conn->socket, pieces, 2,
+                                                             message->sent ? -1 : message->fd)
+                                          : writev(conn->out, pieces, 2);
         if (written < 0)
             return conn->is_socket ? (int)written : -errno;
         message->sent += (size_t)written;
@@ -148,12 +150,17 @@ static void stop_receiving(struct framed_conn *conn)
     if (conn->is_socket) {
         drop_queue(conn);
         conn->out = -1;
+        timer_stop(&conn->more_input);
+        poller_remove(conn->poller, &conn->in);
+        connection_close(&conn->socket);
     }
     poller_discard(conn->poller, &conn->in);
     fd_close(&conn->incoming.fd);
     free(conn->incoming.body);
     conn->incoming.body = NULL;
 }
+
+static void on_more_input(struct timer *timer);
 
 /* Reads no further than the end of the header or of the body. Returns 0 or a negative errno. */
 static int read_part(struct framed_conn *conn)
@@ -164,9 +171,11 @@ static int read_part(struct framed_conn *conn)
                             ? (struct iovec){conn->header + at, FRAMED_HEADER_SIZE - at}
                             : (struct iovec){message->body + (at - FRAMED_HEADER_SIZE),
                                              message->size - (at - FRAMED_HEADER_SIZE)};
-    ssize_t got = conn->is_socket ? socket_read(conn->in.fd, &room, 1, &message->fd)
+    ssize_t got = conn->is_socket ? connection_read(&conn->socket, &room, 1, &message->fd)
                                   : readv(conn->in.fd, &room, 1);
 
+    if (connection_has_input(&conn->socket))
+        timer_start(conn->poller, &conn->more_input, 0, on_more_input);
     if (got <= 0)
         return !got ? -ECONNRESET : conn->is_socket ? (int)got : -errno;
     conn->received += (size_t)got;
@@ -238,6 +247,11 @@ static void receive_up_to(struct framed_conn *conn, int reads)
         continue;
 }
 
+static void on_more_input(struct timer *timer)
+{
+    receive_once(container_of(timer, struct framed_conn, more_input));
+}
+
 static void on_ready(struct watch *watch, uint32_t events)
 {
     struct framed_conn *conn = container_of(watch, struct framed_conn, in);
@@ -254,13 +268,16 @@ void framed_drain(struct framed_conn *conn)
         receive_up_to(conn, READS_TO_DRAIN);
 }
 
-int framed_open(struct framed_conn *conn, struct poller *poller, int in, int out,
-                const struct framed_protocol *protocol)
+static int open_stream(struct framed_conn *conn, struct poller *poller, struct connection input,
+                       int out, const struct framed_protocol *protocol)
 {
+    int in = input.fd;
+
     *conn = (struct framed_conn){.poller = poller,
                                  .protocol = protocol,
                                  .is_socket = in == out,
                                  .awaits_magic = protocol->magic != 0,
+                                 .socket = in == out ? input : (struct connection){.fd = -1},
                                  .incoming.fd = -1,
                                  .out = out,
                                  .room.fd = -1};
@@ -271,10 +288,23 @@ int framed_open(struct framed_conn *conn, struct poller *poller, int in, int out
     }
     int rc = poller_add(poller, &conn->in, in, EPOLLIN, on_ready);
     if (rc < 0) {
+        if (!conn->is_socket)
+            fd_close(&in);
         framed_close(conn);
-        fd_close(&in);
     }
     return rc;
+}
+
+int framed_open_socket(struct framed_conn *conn, struct poller *poller, struct connection socket,
+                       const struct framed_protocol *protocol)
+{
+    return open_stream(conn, poller, socket, socket.fd, protocol);
+}
+
+int framed_open(struct framed_conn *conn, struct poller *poller, int in, int out,
+                const struct framed_protocol *protocol)
+{
+    return open_stream(conn, poller, (struct connection){.fd = in}, out, protocol);
 }
 
 void framed_close(struct framed_conn *conn)

@@ -6,6 +6,7 @@
 #ifndef WIREUP_NET_FRAMED_H
 #define WIREUP_NET_FRAMED_H
 
+#include "net/connection.h"
 #include "progress/poller.h"
 
 enum { FRAMED_HEADER_SIZE = 9, FRAMED_BODY_MAX = 1 << 30 };
@@ -40,7 +41,10 @@ struct framed_conn {
     const struct framed_protocol *protocol;
     bool is_socket, awaits_magic;
 
+    struct connection socket; /* closed if the stream is two pipes */
+
     struct watch in;
+    struct timer more_input; /* runs while the socket has input that the poller does not report */
     uint8_t header[FRAMED_HEADER_SIZE];
     struct framed_message incoming;
     size_t received; /* of that message, with its header */
@@ -51,8 +55,10 @@ struct framed_conn {
     int send_error; /* the errno that ended sending, or 0 */
 };
 
-/* Takes over the descriptors, also on failure. They are one socket, or two pipes. For pipes, the
- * caller must block SIGPIPE. */
+/* These take over the stream, also on failure. `in` and `out` are one socket, or two pipes. For
+ * pipes, the caller must block SIGPIPE. */
+int framed_open_socket(struct framed_conn *conn, struct poller *poller, struct connection socket,
+                       const struct framed_protocol *protocol);
 int framed_open(struct framed_conn *conn, struct poller *poller, int in, int out,
                 const struct framed_protocol *protocol);
 void framed_close(struct framed_conn *conn);

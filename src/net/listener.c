@@ -30,11 +30,11 @@ static void listen_for(struct listener *listener, uint32_t events)
         poller_change(listener->poller, &listener->sockets[i].watch, events);
 }
 
-/* Forgets the connection and returns its descriptor. */
-static int release(struct incoming *incoming)
+/* Forgets the connection and returns it. */
+static struct connection release(struct incoming *incoming)
 {
     struct listener *listener = incoming->listener;
-    int fd = poller_remove(listener->poller, &incoming->watch);
+    struct connection connection = {.fd = poller_remove(listener->poller, &incoming->watch)};
 
     list_remove(&incoming->link);
     timer_stop(&incoming->hello_timer);
@@ -42,14 +42,14 @@ static int release(struct incoming *incoming)
     listener->pending--;
     timer_stop(&listener->pause);
     listen_for(listener, EPOLLIN);
-    return fd;
+    return connection;
 }
 
 static void drop(struct incoming *incoming)
 {
-    int fd = release(incoming);
+    struct connection connection = release(incoming);
 
-    fd_close(&fd);
+    connection_close(&connection);
 }
 
 /* A rank that is dropped here dials again. */

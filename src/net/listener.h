@@ -3,6 +3,7 @@
 #ifndef WIREUP_NET_LISTENER_H
 #define WIREUP_NET_LISTENER_H
 
+#include "net/connection.h"
 #include "net/handshake.h"
 #include "progress/poller.h"
 #include "util/log.h"
@@ -14,8 +15,8 @@ struct listener;
 struct listener_events {
     /* Optional: decides on a hello. It was signed with the key, but may be a replay. */
     enum hello_status (*greeted)(struct listener *listener, int rank);
-    /* Takes over `fd`. Must not close the listener. */
-    void (*accepted)(struct listener *listener, int fd, int rank);
+    /* Takes over the connection. Must not close the listener. */
+    void (*accepted)(struct listener *listener, struct connection connection, int rank);
 };
 
 struct listener {

@@ -154,7 +154,7 @@ static void on_dialled(void *arg, const struct dial_result *result)
         (result->outcome == DIAL_DROPPED && peer->dial.drops++ < FREE_DROPS))
         peer->dial.failing_since = 0;
     if (result->outcome == DIAL_CONNECTED) {
-        link_up(peer, result->fd);
+        link_up(peer, result->connection);
         if (*result->skipped)
             report_skipped_network(peer, result);
         return;

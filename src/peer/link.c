@@ -1,6 +1,5 @@
 /* A peer's control links: does the I/O for simul_connect.h, and dispatches the frames that come. */
 #include "peer/peer.h"
-#include "util/fd.h"
 #include "util/text.h"
 
 /* Errors with which a link is broken on purpose. */
@@ -146,7 +145,7 @@ static void on_broken(struct control_link *link)
         peer->state = PEER_IDLE;
 }
 
-void link_up(struct peer *peer, int fd)
+void link_up(struct peer *peer, struct connection connection)
 {
     struct peers *peers = peer->peers;
     unsigned actions = simul_connect_link_up(&peer->connect);
@@ -155,11 +154,11 @@ void link_up(struct peer *peer, int fd)
     if (actions & SIMUL_STOP_DIAL)
         dial_stop(peer);
     if (actions & SIMUL_DROP) {
-        fd_close(&fd);
+        connection_close(&connection);
         return;
     }
     peer->state = PEER_CONNECTING;
-    if (control_link_open(peers->worker, fd, peers->settings->peer_timeout, &link) < 0) {
+    if (control_link_open(peers->worker, connection, peers->settings->peer_timeout, &link) < 0) {
         peer_end(peer, PEER_FAILED, -EHOSTUNREACH);
         return;
     }
@@ -193,9 +192,9 @@ static enum hello_status on_greeted(struct listener *listener, int rank)
     return HELLO_ACCEPTED;
 }
 
-static void on_accepted(struct listener *listener, int fd, int rank)
+static void on_accepted(struct listener *listener, struct connection connection, int rank)
 {
-    link_up(caller_of(listener, rank), fd);
+    link_up(caller_of(listener, rank), connection);
 }
 
 const struct listener_events link_listener_events = {.greeted = on_greeted,

@@ -173,7 +173,7 @@ static inline struct control_link *link_at(struct list *node)
 }
 
 /* Takes over a connection that has passed the handshake. */
-void link_up(struct peer *peer, int fd);
+void link_up(struct peer *peer, struct connection connection);
 
 /* Sends FRAME_HANG_UP with `lead` and the error text, which it leaves as it is. */
 void links_hang_up(struct peer *peer, const char *lead, int code);

@@ -139,7 +139,7 @@ static bool takes_input(const struct control_link *link)
            !(link->data_path && link->data_path->failure.code);
 }
 
-bool control_link_read(struct control_link *link)
+static bool read_once(struct control_link *link)
 {
     struct sink *sink = link->sink;
     uint8_t *buffer = worker_read_buffer(link->worker);
@@ -148,8 +148,8 @@ bool control_link_read(struct control_link *link)
     size_t ahead = link->frame.length >= LARGE_PAYLOAD && direct == sink->left ? SHORT_READ_AHEAD
                                                                                : TCP_READ_AHEAD;
     struct iovec pieces[] = {{sink->at, direct}, {buffer, ahead}};
-    ssize_t got = socket_read(link->watch.fd, pieces + !direct, direct ? 2 : 1,
-                              link->is_tcp ? NULL : &link->received_fd);
+    ssize_t got = connection_read(&link->connection, pieces + !direct, direct ? 2 : 1,
+                                  link->is_tcp ? NULL : &link->received_fd);
     int rc = 0;
 
     if (got == -EAGAIN)
@@ -169,6 +169,15 @@ bool control_link_read(struct control_link *link)
     if (rc < 0)
         control_link_break(link, rc);
     return true;
+}
+
+bool control_link_read(struct control_link *link)
+{
+    bool moved = read_once(link);
+
+    while (moved && !link->failure.code && connection_has_input(&link->connection))
+        read_once(link);
+    return moved;
 }
 
 /* ---- Writing: many queued frames in one call ---- */
@@ -284,6 +293,20 @@ static void watch_delivery(struct control_link *link)
                     on_watchdog);
 }
 
+/* Frames that the connection has encrypted must follow as they are, so they count as begun.
+ * `written` is what the last write took, which note_written has yet to see. */
+static void note_committed(struct control_link *link, size_t written)
+{
+    size_t committed = connection_committed(&link->connection);
+    size_t left = committed ? link->first_written + written + committed : 0;
+
+    for (struct list *node = link->queue.next; left && node != &link->queue; node = node->next) {
+        struct outgoing *outgoing = container_of(node, struct outgoing, link);
+        outgoing->begun = true;
+        left -= min_size(left, frame_wire_size(&outgoing->frame));
+    }
+}
+
 /* Takes the frames that a write has finished off the queue. */
 static void note_written(struct control_link *link, size_t size)
 {
@@ -348,9 +371,10 @@ bool control_link_write(struct control_link *link)
     worker_enter_callbacks(link->worker); /* so that what a callback sends only joins the queue */
     for (int i = 0; !list_empty(&link->queue) && !link->failure.code && !link->write_error; i++) {
         gather(&list, link);
-        ssize_t written = i == WRITES_AT_ONCE
-                              ? -EAGAIN
-                              : socket_write(link->watch.fd, list.pieces, list.count, list.fd);
+        ssize_t written = i == WRITES_AT_ONCE ? -EAGAIN
+                                              : connection_write(&link->connection, list.pieces,
+                                                                 list.count, list.fd);
+        note_committed(link, written < 0 ? 0 : (size_t)written);
         if (written < 0) {
             note_failure(link, (int)written);
             break;
@@ -435,22 +459,24 @@ static void on_ready(struct watch *watch, uint32_t events)
         path_activate(link->data_path);
 }
 
-int control_link_open(struct worker *worker, int fd, int64_t peer_timeout,
+int control_link_open(struct worker *worker, struct connection connection, int64_t peer_timeout,
                       struct control_link **out)
 {
     struct control_link *link = calloc(1, sizeof *link);
     struct address address;
+    int fd = connection.fd;
     int rc = link ? poller_add(&worker->poller, &link->watch, fd, INPUT_EVENTS, on_ready)
                   : fail_memory("a connection");
 
     if (rc < 0) {
         free(link);
-        fd_close(&fd);
+        connection_close(&connection);
         return rc;
     }
     list_init(&link->in_owner);
     list_init(&link->queue);
     link->worker = worker;
+    link->connection = connection;
     link->is_tcp = socket_local_address(fd, &address);
     link->peer_timeout = peer_timeout;
     link->sink = &link->control_sink;
@@ -489,7 +515,7 @@ void control_link_stop(struct control_link *link)
 
 enum link_delivery control_link_delivery(const struct control_link *link)
 {
-    size_t pending = link->is_tcp ? socket_unacknowledged(link->watch.fd) : 0;
+    size_t pending = link->is_tcp ? connection_unacknowledged(&link->connection) : 0;
 
     /* A host that has vanished leaves bytes pending; one whose rank has gone resets the socket. */
     if (!pending && (link->failure.code || link->write_error || list_empty(&link->queue)))
@@ -501,7 +527,8 @@ void control_link_close(struct control_link *link)
 {
     link->failure.code = -ECONNRESET;
     outgoing_fail_all(&link->queue);
-    poller_discard(&link->worker->poller, &link->watch);
+    poller_remove(&link->worker->poller, &link->watch);
+    connection_close(&link->connection);
     timer_stop(&link->breaking);
     timer_stop(&link->retry);
     timer_stop(&link->watchdog);

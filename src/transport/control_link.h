@@ -4,6 +4,7 @@
 #ifndef WIREUP_TRANSPORT_CONTROL_LINK_H
 #define WIREUP_TRANSPORT_CONTROL_LINK_H
 
+#include "net/connection.h"
 #include "net/liveness.h"
 #include "transport/transport.h"
 
@@ -17,6 +18,7 @@ struct control_link {
     struct list in_owner;
 
     struct worker *worker;
+    struct connection connection;
     struct watch watch;
     bool is_tcp;
     int64_t peer_timeout;
@@ -49,8 +51,8 @@ struct control_link {
 
 #define control_link_junk() fail(EPROTO, "it sent junk on the control link")
 
-/* Takes over `fd`, also on failure. Then set the owner's fields. */
-int control_link_open(struct worker *worker, int fd, int64_t peer_timeout,
+/* Takes over the connection, also on failure. Then set the owner's fields. */
+int control_link_open(struct worker *worker, struct connection connection, int64_t peer_timeout,
                       struct control_link **out);
 
 /* Not for use in `received`, nor before the paths that use the link have closed. */
