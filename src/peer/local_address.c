@@ -360,6 +360,7 @@ int local_address_open(struct local_address *local, enum reach reach)
     gethostname(host, sizeof host - 1);
     text_from_bytes(published->host, sizeof published->host, host, strlen(host));
     published->place = place_here();
+    secret_random(&published->incarnation, sizeof published->incarnation);
     secret_random(&published->socket_id, sizeof published->socket_id);
     memcpy(published->transports, settings->transports, sizeof published->transports);
     published->transport_count = settings->transport_count;

@@ -113,6 +113,19 @@ int peers_join(struct peers *peers, struct worker *worker, struct settings *sett
     return start_listening(peers);
 }
 
+static void peer_free(struct peer *peer)
+{
+    dial_stop(peer);
+    timer_stop(&peer->hang_up);
+    links_close(peer);
+    timer_stop(&peer->loss.timer);
+    path_select_free(&peer->select);
+    error_clear(&peer->loss.failure);
+    free(peer->skipped_network);
+    error_clear(&peer->failure);
+    free(peer);
+}
+
 void peers_close(struct peers *peers)
 {
     destination_unshare_own(peers);
@@ -121,18 +134,8 @@ void peers_close(struct peers *peers)
     list_each(node, &peers->in_use)
         peer_close_paths(container_of(node, struct peer, in_use));
     cm_close(&peers->manager);
-    for (struct list *node; (node = list_pop(&peers->in_use));) {
-        struct peer *peer = container_of(node, struct peer, in_use);
-        dial_stop(peer);
-        timer_stop(&peer->hang_up);
-        links_close(peer);
-        timer_stop(&peer->loss.timer);
-        path_select_free(&peer->select);
-        error_clear(&peer->loss.failure);
-        free(peer->skipped_network);
-        error_clear(&peer->failure);
-        free(peer);
-    }
+    for (struct list *node; (node = list_pop(&peers->in_use));)
+        peer_free(container_of(node, struct peer, in_use));
     for (struct list *node; (node = list_pop(&peers->lingering));)
         control_link_close(link_at(node));
     for (int id = 0; id < TRANSPORTS; id++)
@@ -153,6 +156,15 @@ bool peers_address(const struct peers *peers, int rank, struct peer_address *add
     return peer_address_read(address, table_entry(&peers->table, rank).peer_address);
 }
 
+uint64_t peers_incarnation(const struct peers *peers, int rank)
+{
+    struct peer_address address;
+
+    if (peers->all[rank])
+        return peers->all[rank]->incarnation;
+    return peers_address(peers, rank, &address) ? address.incarnation : 0;
+}
+
 const char *peer_name(const struct peers *peers, int rank, char text[PEER_NAME_MAX])
 {
     struct peer_address address;
@@ -170,6 +182,7 @@ struct peer *peers_get(struct peers *peers, int rank)
     if (peer || !(peer = calloc(1, sizeof *peer)))
         return peer;
     peer->rank = rank;
+    peer->incarnation = peers_incarnation(peers, rank);
     peer->peers = peers;
     peer->connect.is_lower = peers->rank < rank;
     path_select_init(&peer->select, peers->settings, peers->rank, rank);

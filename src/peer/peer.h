@@ -22,6 +22,8 @@ struct peer {
     void *channel; /* the protocol layer's */
     enum peer_state state;
     int rank;
+    uint64_t incarnation; /* as in its address; 0 for an absent rank */
+    int holds; /* while anything holds an attached peer, its number is not given to another */
     struct peers *peers;
     struct list in_use;
 
@@ -110,6 +112,9 @@ void peers_close(struct peers *peers);
 bool peers_is_absent(const struct peers *peers, int rank);
 bool peers_address(const struct peers *peers, int rank, struct peer_address *address);
 
+/* What tells a process from every other, whatever number each of its peers has for it. */
+uint64_t peers_incarnation(const struct peers *peers, int rank);
+
 /* "rank 3 (n07)". Returns `text`. */
 enum { PEER_NAME_MAX = PEER_HOST_MAX + 24 };
 const char *peer_name(const struct peers *peers, int rank, char text[PEER_NAME_MAX]);
@@ -137,6 +142,12 @@ int peer_failure(const struct peer *peer);
 static inline bool peer_is_gone(const struct peer *peer)
 {
     return peer->state > PEER_CONNECTED;
+}
+
+/* Whether it is from outside the job. Its number then means nothing to any other process. */
+static inline bool peer_is_attached(const struct peer *peer)
+{
+    return peer->rank >= peer->peers->size;
 }
 
 /* Loads the transport's module if need be. An error's text is the reason. */

@@ -10,6 +10,7 @@ _Static_assert(OTHER_FIELDS_MAX + PEER_IPS_MAX * ADDRESS_SIZE_MAX <= PEER_ADDRES
 
 void peer_address_write(const struct peer_address *peer, struct writer *writer)
 {
+    put_number(writer, peer->incarnation, 8);
     put_number(writer, peer->socket_id, 8);
     put_number(writer, peer->place.kernel, 8);
     put_number(writer, peer->place.user_ns, 8);
@@ -34,6 +35,7 @@ void peer_address_write(const struct peer_address *peer, struct writer *writer)
 
 bool peer_address_read(struct peer_address *peer, struct reader reader)
 {
+    peer->incarnation = get_number(&reader, 8);
     peer->socket_id = get_number(&reader, 8);
     peer->place.kernel = get_number(&reader, 8);
     peer->place.user_ns = get_number(&reader, 8);

@@ -17,8 +17,9 @@ struct network_info {
 
 struct peer_address {
     struct place place;
-    uint64_t socket_id;  /* random; names its Unix sockets */
-    uint64_t run_dir_id; /* the same for one directory however it is mounted; 0 without one */
+    uint64_t incarnation; /* random: a process that restarts, or joins again, has another */
+    uint64_t socket_id;   /* random; names its Unix sockets */
+    uint64_t run_dir_id;  /* the same for one directory however it is mounted; 0 without one */
     uint8_t transports[TRANSPORTS_MAX];
     int transport_count;
     char host[PEER_HOST_MAX];
