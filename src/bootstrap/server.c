@@ -245,7 +245,8 @@ static void on_client_ended(struct framed_conn *conn, enum framed_end why)
                why != FRAMED_GARBLED && (!error || error == EPIPE || error == ECONNRESET));
 }
 
-static void on_accepted(struct listener *listener, struct connection connection, int rank)
+static void on_accepted(struct listener *listener, struct connection connection,
+                        struct caller caller)
 {
     static const struct framed_protocol protocol = {.last_type = JOIN_REQUEST,
                                                     .body_max = JOIN_REQUEST_MAX,
@@ -256,7 +257,7 @@ static void on_accepted(struct listener *listener, struct connection connection,
     struct address address;
     bool local = !socket_local_address(connection.fd, &address);
 
-    (void)rank;
+    (void)caller;
     if (!local)
         socket_tune(connection.fd, listener->peer_timeout);
     if (!client)

@@ -36,11 +36,12 @@ static const struct framed_protocol from_parent = {
     .last_type = JOIN_TABLE, .body_max = FRAMED_BODY_MAX, .receive = on_table, .ended = on_ended};
 static const struct framed_protocol from_child = {.ended = on_ended}; /* it sends nothing */
 
-static void on_accepted(struct listener *listener, struct connection connection, int rank)
+static void on_accepted(struct listener *listener, struct connection connection,
+                        struct caller caller)
 {
     struct tree_node *tree = container_of(listener, struct tree_node, listener);
 
-    (void)rank;
+    (void)caller;
     framed_close(&tree->from_parent);
     framed_open_socket(&tree->from_parent, listener->poller, connection, &from_parent);
 }

@@ -192,6 +192,7 @@ static void finish(struct dialer *dialer, struct attempt *chosen)
         result.outcome = DIAL_CONNECTED;
         result.connection.fd = poller_remove(dial.poller, &chosen->watch);
         result.features = chosen->handshake.features;
+        result.target = chosen->target;
     }
     if (chosen && best_failed && best_failed->target.priority > chosen->target.priority) {
         result.skipped_priority = best_failed->target.priority;
@@ -298,7 +299,8 @@ static void start_attempt(struct attempt *attempt)
     if (address_is_ip(&target->address))
         socket_tune(fd, dialer->dial.peer_timeout);
     secret_random(nonce, sizeof nonce);
-    handshake_dial(&attempt->handshake, dialer->dial.self, dialer->dial.rank, nonce);
+    handshake_dial(&attempt->handshake, dialer->dial.self, dialer->dial.rank, dialer->dial.purpose,
+                   nonce);
     send_hello(attempt);
 }
 

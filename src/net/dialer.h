@@ -37,7 +37,8 @@ struct dial_result {
     enum dial_outcome outcome;
     struct connection connection; /* when connected; the callback takes it over */
     uint32_t features;
-    char why[ERROR_MAX]; /* what happened at each address */
+    struct dial_target target; /* that it leads to */
+    char why[ERROR_MAX];       /* what happened at each address */
     /* When connected, and an address of a higher priority has failed: the first such, and how. */
     int skipped_priority;
     bool skipped_silent;
@@ -48,6 +49,7 @@ struct dial {
     struct poller *poller;
     const struct identity *self;
     int rank;
+    struct purpose purpose;
     /* Only the kernel's part is timed: a process that has been reached may take any time. */
     int64_t connect_timeout, peer_timeout;
     /* How long an address that has answered waits for silent ones of a higher priority. With 0, all

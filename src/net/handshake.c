@@ -8,7 +8,6 @@
 
 enum {
     MAGIC_SIZE = 6,
-    INCARNATION = 0, /* reserved, to tell a restarted rank from its earlier process */
     REPLY_END = 2 * GREETING_SIZE,
     PROOF_END = REPLY_END + SIGNATURE_SIZE,
 };
@@ -32,16 +31,18 @@ static bool has_valid_signature(const struct handshake *handshake)
                          handshake->transcript + signature);
 }
 
-/* A hello carries the two ranks in `first` and `second`; a reply, the status and its detail. */
+/* A hello carries the two ranks in `first` and `second`; a reply, the status and its detail. A
+ * hello has its purpose where a reply has the features. */
 static void write_greeting(struct handshake *handshake, size_t start, uint32_t first,
                            uint32_t second, const uint8_t nonce[NONCE_SIZE])
 {
     struct writer writer = writer_on(handshake->transcript + start, GREETING_SIZE);
+    struct purpose purpose = handshake->purpose;
 
     put_bytes(&writer, "wireup", MAGIC_SIZE);
     put_number(&writer, release_number(), RELEASE_SIZE);
-    put_number(&writer, handshake->self->features, 4);
-    put_number(&writer, INCARNATION, 4);
+    put_number(&writer, start ? handshake->self->features : purpose.number << 8 | purpose.kind, 4);
+    put_number(&writer, handshake->self->incarnation, 4);
     put_number(&writer, first, 4);
     put_number(&writer, second, 4);
     put_bytes(&writer, nonce, NONCE_SIZE);
@@ -63,9 +64,10 @@ static bool is_unsigned(uint32_t status)
 }
 
 void handshake_dial(struct handshake *handshake, const struct identity *self, int rank,
-                    const uint8_t nonce[NONCE_SIZE])
+                    struct purpose purpose, const uint8_t nonce[NONCE_SIZE])
 {
-    *handshake = (struct handshake){.state = HANDSHAKE_AWAITS_REPLY, .self = self, .rank = rank};
+    *handshake = (struct handshake){
+        .state = HANDSHAKE_AWAITS_REPLY, .self = self, .rank = rank, .purpose = purpose};
     write_greeting(handshake, 0, (uint32_t)self->rank, (uint32_t)rank, nonce);
     sign(handshake, GREETING_SIZE);
 }
@@ -152,13 +154,16 @@ static void take_greeting(struct handshake *handshake, bool is_hello)
         }
         refuse(handshake, HELLO_WRONG_VERSION, release);
     } else if (have == GREETING_SIZE) {
-        handshake->features = (uint32_t)get_number(&reader, 4);
-        get_part(&reader, 4); /* the incarnation */
+        uint32_t word = (uint32_t)get_number(&reader, 4);
+        handshake->incarnation = (uint32_t)get_number(&reader, 4);
         int first = get_int(&reader), second = get_int(&reader);
-        if (is_hello)
+        if (is_hello) {
+            handshake->purpose = (struct purpose){(uint8_t)word, word >> 8};
             take_hello(handshake, first, second);
-        else
+        } else {
+            handshake->features = word;
             take_reply(handshake, (uint32_t)first, (uint32_t)second);
+        }
     }
 }
 

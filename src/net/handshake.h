@@ -19,7 +19,22 @@ enum {
 struct identity {
     uint8_t key[SECRET_SIZE];
     int rank;
-    uint32_t features; /* for the other end */
+    uint32_t features;    /* for those who dial it */
+    uint32_t incarnation; /* the low bits of the process's */
+};
+
+enum purpose_kind {
+    PURPOSE_FIRST,  /* a join, or a pair's first control link */
+    PURPOSE_RESUME, /* replaces the connection of a control link */
+    PURPOSE_BULK,   /* a further path of a connected pair */
+};
+
+enum { PURPOSE_NUMBER_MAX = (1 << 24) - 1 };
+
+/* What a connection is for, as its hello says. */
+struct purpose {
+    uint8_t kind;
+    uint32_t number; /* each kind gives it a meaning */
 };
 
 enum hello_status {
@@ -45,8 +60,9 @@ enum handshake_state {
 struct handshake {
     enum handshake_state state;
     const struct identity *self;
-    int rank; /* the other end's, as are the features */
-    uint32_t features;
+    int rank; /* the other end's, as are the next two */
+    uint32_t features, incarnation;
+    struct purpose purpose;
     enum hello_status status;
     uint32_t detail;
     const uint8_t *output;
@@ -56,7 +72,7 @@ struct handshake {
 };
 
 void handshake_dial(struct handshake *handshake, const struct identity *self, int rank,
-                    const uint8_t nonce[NONCE_SIZE]);
+                    struct purpose purpose, const uint8_t nonce[NONCE_SIZE]);
 void handshake_accept(struct handshake *handshake, const struct identity *self);
 
 /* How many bytes it needs next. Give it no more: what follows belongs to the connection. */

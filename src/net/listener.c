@@ -75,6 +75,11 @@ static void on_hello_timeout(struct timer *timer)
     drop(incoming);
 }
 
+static struct caller caller_of(const struct handshake *handshake)
+{
+    return (struct caller){handshake->rank, handshake->incarnation, handshake->purpose};
+}
+
 static void answer(struct incoming *incoming)
 {
     struct listener *listener = incoming->listener;
@@ -82,7 +87,7 @@ static void answer(struct incoming *incoming)
     uint8_t nonce[NONCE_SIZE];
 
     if (listener->events->greeted)
-        status = listener->events->greeted(listener, incoming->handshake.rank);
+        status = listener->events->greeted(listener, caller_of(&incoming->handshake));
     secret_random(nonce, sizeof nonce);
     handshake_answer(&incoming->handshake, status,
                      status == HELLO_NO_DESCRIPTORS ? (uint32_t)fd_limit() : 0, nonce);
@@ -130,8 +135,8 @@ static void on_input(struct watch *watch, uint32_t events)
     if (handshake->state == HANDSHAKE_REFUSED || !answered) {
         drop(incoming);
     } else if (handshake->state == HANDSHAKE_DONE) {
-        int rank = handshake->rank;
-        listener->events->accepted(listener, release(incoming), rank);
+        struct caller caller = caller_of(handshake);
+        listener->events->accepted(listener, release(incoming), caller);
     }
 }
 

@@ -12,11 +12,18 @@ enum { LISTENER_SOCKETS_MAX = 34, LISTENER_PENDING_MAX = 256 };
 
 struct listener;
 
+/* What a hello says of its dialler. */
+struct caller {
+    int rank;
+    uint32_t incarnation;
+    struct purpose purpose;
+};
+
 struct listener_events {
     /* Optional: decides on a hello. It was signed with the key, but may be a replay. */
-    enum hello_status (*greeted)(struct listener *listener, int rank);
+    enum hello_status (*greeted)(struct listener *listener, struct caller caller);
     /* Takes over the connection. Must not close the listener. */
-    void (*accepted)(struct listener *listener, struct connection connection, int rank);
+    void (*accepted)(struct listener *listener, struct connection connection, struct caller caller);
 };
 
 struct listener {

@@ -181,9 +181,9 @@ static struct peer *caller_of(struct listener *listener, int rank)
     return rank >= 0 && rank < peers->size && rank != peers->rank ? peers_get(peers, rank) : NULL;
 }
 
-static enum hello_status on_greeted(struct listener *listener, int rank)
+static enum hello_status on_greeted(struct listener *listener, struct caller caller)
 {
-    struct peer *peer = caller_of(listener, rank);
+    struct peer *peer = caller_of(listener, caller.rank);
 
     if (!peer || peer_is_gone(peer))
         return peer && peer->failure.cause == CAUSE_NO_DESCRIPTORS ? HELLO_NO_DESCRIPTORS
@@ -192,9 +192,10 @@ static enum hello_status on_greeted(struct listener *listener, int rank)
     return HELLO_ACCEPTED;
 }
 
-static void on_accepted(struct listener *listener, struct connection connection, int rank)
+static void on_accepted(struct listener *listener, struct connection connection,
+                        struct caller caller)
 {
-    link_up(caller_of(listener, rank), connection);
+    link_up(caller_of(listener, caller.rank), connection);
 }
 
 const struct listener_events link_listener_events = {.greeted = on_greeted,

@@ -96,6 +96,7 @@ int peers_join(struct peers *peers, struct worker *worker, struct settings *sett
     if (rc < 0)
         return rc;
     log->rank = peers->rank = peers->identity.rank = boot.rank;
+    peers->identity.incarnation = (uint32_t)peers->local.published.incarnation;
     peers->size = boot.table.size;
     memcpy(peers->identity.key, boot.secret, SECRET_SIZE);
     destination_share_own(peers);

@@ -3,7 +3,8 @@
 #include "net/handshake.h"
 #include "unit.h"
 
-static const struct identity three = {.key = {1}, .rank = 3, .features = 0x80000001};
+static const struct identity three = {.key = {1}, .rank = 3, .incarnation = 0x80000001};
+static const struct purpose bulk = {PURPOSE_BULK, PURPOSE_NUMBER_MAX - 1};
 static const struct identity seven = {.key = {1}, .rank = 7, .features = 6};
 static const uint8_t nonces[][NONCE_SIZE] = {{1}, {2}, {3}};
 
@@ -31,7 +32,7 @@ static struct handshake dialler, acceptor;
 
 static void shake(const struct identity *answering, int to, enum hello_status status, size_t flip)
 {
-    handshake_dial(&dialler, &three, to, nonces[0]);
+    handshake_dial(&dialler, &three, to, bulk, nonces[0]);
     handshake_accept(&acceptor, answering);
     carry(&dialler, &acceptor, &flip);
     if (acceptor.state == HANDSHAKE_AWAITS_ANSWER)
@@ -47,7 +48,8 @@ static void succeed(void)
     shake(&seven, 7, HELLO_ACCEPTED, SIZE_MAX);
     EXPECT(dialler.state == HANDSHAKE_DONE && acceptor.state == HANDSHAKE_DONE);
     EXPECT(acceptor.rank == 3);
-    EXPECT(acceptor.features == three.features && dialler.features == seven.features);
+    EXPECT(acceptor.incarnation == three.incarnation && dialler.features == seven.features);
+    EXPECT(acceptor.purpose.kind == bulk.kind && acceptor.purpose.number == bulk.number);
 }
 
 TEST(it_succeeds_however_the_bytes_are_split)
@@ -125,7 +127,7 @@ TEST(a_recording_of_either_side_gets_nowhere)
     feed(&victim, dialler.transcript + 2 * GREETING_SIZE, SIGNATURE_SIZE);
     assert_int_equal(victim.state, HANDSHAKE_REFUSED);
 
-    handshake_dial(&victim, &three, 7, nonces[2]);
+    handshake_dial(&victim, &three, 7, bulk, nonces[2]);
     feed(&victim, dialler.transcript + GREETING_SIZE, GREETING_SIZE);
     assert_int_equal(victim.state, HANDSHAKE_REFUSED);
 }
@@ -136,7 +138,7 @@ TEST(its_own_hello_is_no_reply)
 
     for (int rank = 0; rank <= HELLO_MALFORMED;
          rank++) { /* a rank sits where a reply's status does */
-        handshake_dial(&dialler, &(struct identity){.rank = rank}, 9, nonces[0]);
+        handshake_dial(&dialler, &(struct identity){.rank = rank}, 9, bulk, nonces[0]);
         carry(&dialler, &dialler, &flip);
         assert_int_equal(dialler.status, HELLO_MALFORMED);
     }

@@ -106,7 +106,8 @@ static void dial(int rank)
     for (size_t addresses = 1 + below(3); addresses; addresses--) {
         int i = open_pair(rank);
         fresh_nonce(nonce);
-        handshake_dial(&sockets[i].handshake, &ranks[rank].identity, !rank, nonce);
+        handshake_dial(&sockets[i].handshake, &ranks[rank].identity, !rank, (struct purpose){0},
+                       nonce);
         write_to(i, sockets[i].handshake.output, GREETING_SIZE);
     }
 }

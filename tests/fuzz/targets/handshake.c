@@ -34,7 +34,7 @@ TARGET(handshake)
 
     secret_random(nonce, sizeof nonce); /* or a signature from one run would serve in the next */
     if (flags & DIALS)
-        handshake_dial(&handshake, &self, 0, nonce);
+        handshake_dial(&handshake, &self, 0, (struct purpose){0}, nonce);
     else
         handshake_accept(&handshake, &self);
     for (size_t size; (size = min_size(handshake_wants(&handshake), input.left));) {
