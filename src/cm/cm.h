@@ -15,6 +15,7 @@
 #include "util/codec.h"
 #include "util/error.h"
 #include "util/log.h"
+#include "util/pointers.h"
 #include "util/secret.h"
 #include "util/settings.h"
 
@@ -53,21 +54,23 @@ struct cm_peer_ops {
     void (*locate)(struct conn_manager *manager, int rank, struct cm_location *location);
     /* A copy that stays valid until the job ends. NULL for an empty text. */
     const char *(*keep)(struct conn_manager *manager, const char *text);
+    bool (*is_lower)(struct conn_manager *manager, int rank); /* as cm_conn_is_lower */
 };
 
 struct conn_manager {
     struct worker *worker;
     const struct settings *settings;
     const struct log *log;
-    int rank, size;
+    int rank, size;     /* numbers from `size` on are attached peers, which only transports see */
+    int peers_expected; /* for sizing queues: `size`, and more if processes may attach */
     uint8_t job_secret[SECRET_SIZE]; /* the same on every rank; never send it */
     const struct cm_peer_ops *peer_ops;
 
     /* Ends the requests that wait for a connection; see cm_conn_await. */
     void (*end_requests)(struct list *requests, int error, const char *why);
     struct list clients, resources;
-    struct cm_conn **conns; /* a chain for each rank; NULL until first needed */
-    int callback_depth;     /* how many clients' callbacks are running */
+    struct pointers conns; /* a chain of cm_conn for each rank */
+    int callback_depth;    /* how many clients' callbacks are running */
 };
 
 /* Something that a provider keeps until the job ends. The newest is closed first. */
@@ -163,6 +166,9 @@ int cm_receive(struct conn_manager *manager, int rank, unsigned type, struct rea
 void cm_peer_connected(struct conn_manager *manager, int rank);
 void cm_peer_lost(struct conn_manager *manager, int rank, int error, const char *why);
 
+/* Frees the connections of a peer that has been lost, before its number is given to another. */
+void cm_peer_released(struct conn_manager *manager, int rank);
+
 /* ---- For providers. ---- */
 
 struct cm_resource *cm_find_resource(const struct conn_manager *manager, const void *key);
@@ -228,7 +234,7 @@ static inline struct cm_location cm_locate(struct conn_manager *manager, int ran
 /* Whether this end has the lower rank, and so makes the choices that only one end can make. */
 static inline bool cm_conn_is_lower(const struct cm_conn *conn)
 {
-    return conn->manager->rank <= conn->rank;
+    return conn->manager->peer_ops->is_lower(conn->manager, conn->rank);
 }
 
 /* ---- Between the files of this folder. ---- */

@@ -36,13 +36,9 @@ void cm_close(struct conn_manager *manager)
         list_remove(&resource->link);
         resource->close(resource);
     }
-    for (int rank = 0; manager->conns && rank < manager->size; rank++) {
-        for (struct cm_conn *conn; (conn = manager->conns[rank]);) {
-            manager->conns[rank] = conn->next;
-            cm_conn_free(conn);
-        }
-    }
-    free(manager->conns);
+    for (int rank = 0; rank < manager->conns.capacity; rank++)
+        cm_peer_released(manager, rank);
+    free(manager->conns.all);
     explicit_bzero(manager->job_secret, sizeof manager->job_secret);
 }
 
@@ -69,7 +65,7 @@ void cm_callback_end(struct conn_manager *manager)
 
 static struct cm_conn *first_conn(const struct conn_manager *manager, int rank)
 {
-    return manager->conns ? manager->conns[rank] : NULL;
+    return pointers_get(&manager->conns, rank);
 }
 
 static struct cm_conn *find_conn(const struct conn_manager *manager, int rank, const char *name)
@@ -85,9 +81,7 @@ static struct cm_conn *get_conn(struct conn_manager *manager, int rank, const ch
 {
     struct cm_conn *conn = find_conn(manager, rank, name);
 
-    if (!manager->conns)
-        manager->conns = calloc((size_t)manager->size, sizeof(struct cm_conn *));
-    if (conn || !manager->conns || !(conn = calloc(1, sizeof *conn)))
+    if (conn || !pointers_reserve(&manager->conns, rank) || !(conn = calloc(1, sizeof *conn)))
         return conn;
     conn->manager = manager;
     conn->rank = rank;
@@ -96,8 +90,9 @@ static struct cm_conn *get_conn(struct conn_manager *manager, int rank, const ch
     list_init(&conn->to_self);
     list_init(&conn->waiters);
     list_init(&conn->next_waiters);
-    conn->next = manager->conns[rank];
-    return manager->conns[rank] = conn;
+    conn->next = manager->conns.all[rank];
+    manager->conns.all[rank] = conn;
+    return conn;
 }
 
 static void attach_conn(struct cm_client *client, struct cm_conn *conn)
@@ -131,7 +126,7 @@ int cm_receive(struct conn_manager *manager, int rank, unsigned type, struct rea
     struct cm_conn *conn = get_conn(manager, rank, name);
     if (!conn)
         return fail_memory("a handshake");
-    if (!conn->client)
+    if (!conn->client && rank < manager->size)
         find_client(conn);
     return cm_conn_receive(conn, type, bytes);
 }
@@ -151,6 +146,15 @@ void cm_peer_lost(struct conn_manager *manager, int rank, int error, const char 
         error_set("%s", why);
         cm_conn_abort(conn, error, 0);
         cm_conn_run(conn);
+    }
+}
+
+void cm_peer_released(struct conn_manager *manager, int rank)
+{
+    for (struct cm_conn *conn; (conn = first_conn(manager, rank));) {
+        manager->conns.all[rank] = conn->next;
+        list_remove(&conn->in_client);
+        cm_conn_free(conn);
     }
 }
 
@@ -248,7 +252,7 @@ void cm_client_start(struct cm_client *client, const struct cm_callbacks *callba
     client->started = true;
     if (callbacks->progress)
         worker_add_hook(manager->worker, &client->hook, &hook_ops);
-    for (int rank = 0; !client->is_internal && manager->conns && rank < manager->size; rank++) {
+    for (int rank = 0; !client->is_internal && rank < manager->size; rank++) {
         struct cm_conn *conn = find_conn(manager, rank, client->name);
         if (conn) {
             attach_conn(client, conn);
@@ -259,8 +263,7 @@ void cm_client_start(struct cm_client *client, const struct cm_callbacks *callba
 
 struct cm_conn *cm_client_conn(const struct cm_client *client, int rank)
 {
-    bool exists = rank >= 0 && rank < client->manager->size;
-    struct cm_conn *conn = exists ? find_conn(client->manager, rank, client->name) : NULL;
+    struct cm_conn *conn = find_conn(client->manager, rank, client->name);
 
     return conn && conn->client == client ? conn : NULL;
 }
@@ -359,7 +362,7 @@ const char *cm_client_info(const struct cm_client *client, int rank, const char 
 {
     const struct cm_conn *conn = cm_client_conn(client, rank);
 
-    if (rank < 0 || rank >= client->manager->size)
+    if (!conn && (rank < 0 || rank >= client->manager->size))
         return NULL;
     if (strcmp(name, "state") == 0)
         return state_of(conn);

@@ -54,16 +54,22 @@ static const char *keep(struct conn_manager *manager, const char *text)
     return peers_keep(peers_of(manager), text);
 }
 
+static bool is_lower(struct conn_manager *manager, int rank)
+{
+    return rank < manager->size ? manager->rank <= rank
+                                : peers_of(manager)->all[rank]->connect.is_lower;
+}
+
 void peers_open_cm(struct peers *peers)
 {
-    static const struct cm_peer_ops ops = {want, send_message, locate, keep};
+    static const struct cm_peer_ops ops = {want, send_message, locate, keep, is_lower};
     struct conn_manager *manager = &peers->manager;
 
     manager->worker = peers->worker;
     manager->settings = peers->settings;
     manager->log = peers->log;
     manager->rank = peers->rank;
-    manager->size = peers->size;
+    manager->size = manager->peers_expected = peers->size;
     manager->peer_ops = &ops;
     memcpy(manager->job_secret, peers->identity.key, SECRET_SIZE);
     secret_mix(manager->job_secret, "cm", "", 0);

@@ -77,6 +77,22 @@ static bool is_lower(const struct path_select *select)
     return select->rank < select->other_rank;
 }
 
+struct end_name {
+    char text[32];
+};
+
+static struct end_name name_of(int rank)
+{
+    struct end_name name = {""};
+
+    if (rank >= 0)
+        text_append(name.text, sizeof name.text, "rank %d", rank);
+    else
+        text_append(name.text, sizeof name.text, "the %s process",
+                    rank == SELECT_LISTENER ? "listening" : "attaching");
+    return name;
+}
+
 static bool allows(const struct settings *settings, unsigned transport)
 {
     return memchr(settings->transports, (int)transport, (size_t)settings->transport_count);
@@ -117,7 +133,8 @@ static void note_refusal(struct path_select *select, int error)
 
 static void note_left_out(struct path_select *select, int rank)
 {
-    note_refusal(select, fail(ENODEV, "the transports setting of rank %d leaves it out", rank));
+    note_refusal(select,
+                 fail(ENODEV, "the transports setting of %s leaves it out", name_of(rank).text));
 }
 
 /* Opens the first transport from `position` on that is worth proposing. */
@@ -140,10 +157,9 @@ static unsigned open_next(struct path_select *select)
     }
     /* The control link works and no device has failed, so only the setting keeps out TCP. */
     select->bad_setting |= !allows(settings, TRANSPORT_TCP) && !select->rdma_failed;
-    error_set(settings->transports_given
-                  ? "%sand the transports setting of rank %d allows nothing else"
-                  : "%sand rank %d has no other transport",
-              path_select_refusals(select), select->rank);
+    error_set(settings->transports_given ? "%sand the transports setting of %s allows nothing else"
+                                         : "%sand %s has no other transport",
+              path_select_refusals(select), name_of(select->rank).text);
     return give_up(select, -EHOSTUNREACH);
 }
 
@@ -167,12 +183,23 @@ static unsigned propose_again(struct path_select *select, int error, bool has_al
     return SELECT_CLOSE | open_next(select);
 }
 
+bool path_select_is_ready(const struct path_select *select)
+{
+    return select->state == SELECT_PASSED && select->other_passed;
+}
+
 static unsigned confirm_if_both_passed(struct path_select *select)
 {
-    if (select->state != SELECT_PASSED || !select->other_passed)
+    if (!path_select_is_ready(select) || select->is_held)
         return 0;
     select->state = SELECT_OVER;
     return send_message(select, FRAME_CONFIRM) | SELECT_USE;
+}
+
+unsigned path_select_release(struct path_select *select)
+{
+    select->is_held = false;
+    return confirm_if_both_passed(select);
 }
 
 static unsigned receive_at_lower(struct path_select *select, enum frame_type type,
@@ -215,7 +242,7 @@ static unsigned consider(struct path_select *select, const struct select_message
         select->state = SELECT_OPENING;
         return SELECT_CLOSE | SELECT_OPEN;
     }
-    return decline(select, fail(ENODEV, "rank %d does not have it", select->rank));
+    return decline(select, fail(ENODEV, "%s does not have it", name_of(select->rank).text));
 }
 
 static unsigned receive_at_higher(struct path_select *select, enum frame_type type,

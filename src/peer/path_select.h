@@ -22,6 +22,10 @@
 
 enum { SELECT_TRIES_MAX = 4 }; /* of one transport, which may have several pairs of ports */
 
+/* An attached pair has no numbers that both ends know. These stand for its lower and higher rank.
+ */
+enum { SELECT_LISTENER = -2, SELECT_ATTACHER = -1 };
+
 enum select_state {
     SELECT_IDLE, /* there is no candidate */
     SELECT_OPENING,
@@ -36,6 +40,7 @@ struct path_select {
     const struct settings *settings; /* for this rank's transports */
     int rank, other_rank;
     unsigned other_transports; /* the caller sets a bit for each that the other rank allows */
+    bool is_held;              /* the caller sets this at the lower rank, to delay CONFIRM */
 
     enum select_state state;
     enum transport_id transport; /* the candidate's; in the end, the chosen one */
@@ -70,6 +75,10 @@ unsigned path_select_start(struct path_select *select);
 
 unsigned path_select_opened(struct path_select *select);
 unsigned path_select_passed(struct path_select *select);
+
+/* Whether nothing but `is_held` delays CONFIRM. The second call ends the hold. */
+bool path_select_is_ready(const struct path_select *select);
+unsigned path_select_release(struct path_select *select);
 
 /* The candidate could not be opened, or has broken, and the error text says why. From an RDMA
  * transport, -ENODEV means that the host has no device, and -EINVAL that a setting is bad. With

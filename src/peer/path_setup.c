@@ -121,6 +121,7 @@ static struct path_params params_of(struct peer *peer)
                                 .manager = &peers->manager,
                                 .rank = peers->rank,
                                 .other_rank = peer->rank,
+                                .is_lower = peer->connect.is_lower,
                                 .place = peers->local.published.place,
                                 .other_place = other.place,
                                 .tries = peer->select.tries};

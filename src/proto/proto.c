@@ -140,6 +140,28 @@ static void end_requests(struct channel *channel, int error)
     }
 }
 
+/* For a channel whose requests have ended. */
+static void drop_messages(struct channel *channel)
+{
+    for (int id = 0; id < CONTEXTS; id++) {
+        struct match_queues *queues = &channel->queues[id];
+        unexpected_discard(queues, 0);
+        for (struct tag_entry *entry; (entry = tag_queue_head(&queues->lost));) {
+            tag_queue_remove(&queues->lost, entry);
+            unexpected_free(channel->proto, container_of(entry, struct unexpected, entry));
+        }
+        tag_queue_drop_index(&queues->posted);
+        tag_queue_drop_index(&queues->unexpected);
+        tag_queue_drop_index(&queues->lost);
+    }
+}
+
+static void channel_free(struct channel *channel)
+{
+    list_remove(&channel->in_channels);
+    free(channel);
+}
+
 static void on_peer_ended(void *arg, struct peer *peer)
 {
     struct proto *proto = arg;
@@ -228,17 +250,12 @@ void proto_close(struct proto *proto)
     list_each(node, &proto->channels) {
         struct channel *channel = container_of(node, struct channel, in_channels);
         end_requests(channel, -ECANCELED);
-        for (int id = 0; id < CONTEXTS; id++) {
-            unexpected_discard(&channel->queues[id], 0);
-            tag_queue_drop_index(&channel->queues[id].posted);
-            tag_queue_drop_index(&channel->queues[id].unexpected);
-            tag_queue_drop_index(&channel->queues[id].lost);
-        }
+        drop_messages(channel);
     }
     remotes_close(proto);
     regions_close(proto);
     for (struct list *node; (node = list_pop(&proto->channels));)
-        free(container_of(node, struct channel, in_channels));
+        channel_free(container_of(node, struct channel, in_channels));
     handles_free(&proto->request_ids);
     pool_clear(&proto->requests);
     pool_clear(&proto->unexpected);

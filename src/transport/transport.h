@@ -127,6 +127,7 @@ struct path_params {
     const struct settings *settings;
     struct conn_manager *manager;
     int rank, other_rank;
+    bool is_lower; /* this end proposes. With an attached peer, the two numbers do not say that */
     struct place place, other_place;
     int tries; /* earlier paths of this transport that failed, and had `has_alternative` */
 };

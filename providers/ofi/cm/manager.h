@@ -39,8 +39,8 @@ struct wu_fabric {
 
     wu_route shared; /* RDM */
     struct fid_av *av;
-    struct av_entry **av_entries; /* by rank */
-    int *rank_at;                 /* by address, for those below the job's size */
+    struct pointers av_entries; /* by rank */
+    int *rank_at;               /* by address, for those below the job's size */
 
     struct fid_pep *listener; /* MSG */
     struct fi_info *listener_info;

@@ -5,8 +5,8 @@
 #include "util/signals.h"
 #include "util/text.h"
 
-/* A connection request carries the connector's rank, and the token from the acceptor's offer. */
-enum { CONNECT_DATA_SIZE = 4 + 8 };
+/* A connection request carries the token from the acceptor's offer. */
+enum { CONNECT_DATA_SIZE = 8 };
 enum { PORT_TRIES = 32, EVENT_DATA_MAX = 256, EVENTS_AT_ONCE = 64 };
 #define POLL_INTERVAL (10 * MILLISECOND) /* for an event queue without a descriptor */
 
@@ -62,7 +62,6 @@ static int connect_to(struct cm_conn *base, struct reader *offer, const struct c
     struct writer data = writer_on(bytes, sizeof bytes);
     int rc;
 
-    put_number(&data, (uint64_t)base->manager->rank, 4);
     put_number(&data, get_number(offer, 8), 8);
     if ((rc = resolve_listener(base, offer, other)) < 0 ||
         (rc = make_endpoint(base, conn->info)) < 0)
@@ -105,19 +104,27 @@ static void accept_request(struct cm_conn *base)
         cm_conn_fail(base, rc);
 }
 
+static struct ofi_conn *find_by_token(struct wu_fabric *fabric, uint64_t token)
+{
+    list_each(node, &fabric->client.conns) {
+        struct ofi_conn *conn = container_of(node, struct cm_conn, in_client)->state;
+        if (conn && conn->token == token)
+            return conn;
+    }
+    return NULL;
+}
+
 /* It may overtake the connector's offer, which comes on the control link. */
 static void on_request(struct wu_fabric *fabric, struct fi_info *request, struct reader data)
 {
-    struct cm_conn *base = cm_client_conn(&fabric->client, get_int(&data));
-    struct ofi_conn *conn = base ? base->state : NULL;
+    struct ofi_conn *conn = find_by_token(fabric, get_number(&data, 8));
 
-    if (!conn || get_number(&data, 8) != conn->token || data.bad || cm_conn_is_lower(base) ||
-        conn->request) {
+    if (!conn || data.bad || cm_conn_is_lower(conn->base) || conn->request) {
         reject(fabric, request, "wireup expects no such request");
         return;
     }
     conn->request = request;
-    accept_request(base);
+    accept_request(conn->base);
 }
 
 /* ---- Both ---- */

@@ -22,9 +22,8 @@ int rdm_open(struct wu_fabric *fabric)
     struct ofi_domain *domain;
     int rc;
 
-    fabric->av_entries = calloc(ranks, sizeof(struct av_entry *));
     fabric->rank_at = calloc(ranks, sizeof *fabric->rank_at);
-    if (!fabric->av_entries || !fabric->rank_at)
+    if (!fabric->rank_at)
         return fail_memory("an address vector");
     if ((rc = ofi_domain_get(fabric, info, true, &domain)) < 0)
         return rc;
@@ -55,21 +54,23 @@ void rdm_close(struct wu_fabric *fabric)
 {
     rdm_halt(fabric);
     CLOSE_FID(fabric->av);
-    for (int rank = 0; fabric->av_entries && rank < fabric->client.manager->size; rank++)
-        free(fabric->av_entries[rank]);
-    free(fabric->av_entries);
+    for (int rank = 0; rank < fabric->av_entries.capacity; rank++)
+        free(fabric->av_entries.all[rank]);
+    free(fabric->av_entries.all);
     free(fabric->rank_at);
 }
 
 static bool has_address(const struct wu_fabric *fabric, int rank, fi_addr_t address)
 {
-    return fabric->av_entries[rank] && fabric->av_entries[rank]->address == address;
+    const struct av_entry *entry = pointers_get(&fabric->av_entries, rank);
+
+    return entry && entry->address == address;
 }
 
 /* FI_AV_TABLE usually gives small numbers, but nothing promises that. */
 int rdm_rank_at(const struct wu_fabric *fabric, fi_addr_t address)
 {
-    int size = fabric->av_entries ? fabric->client.manager->size : 0;
+    int size = fabric->rank_at ? fabric->client.manager->size : 0;
 
     if (address < (fi_addr_t)size)
         return has_address(fabric, fabric->rank_at[address], address) ? fabric->rank_at[address]
@@ -82,19 +83,50 @@ int rdm_rank_at(const struct wu_fabric *fabric, fi_addr_t address)
 
 static void av_remove(struct wu_fabric *fabric, int rank)
 {
-    if (!fabric->av_entries[rank])
+    struct av_entry *entry = pointers_get(&fabric->av_entries, rank);
+
+    if (!entry)
         return;
     NO_SIGPIPE; /* ofi_rxm closes its hidden connection */
-    fi_av_remove(fabric->av, &fabric->av_entries[rank]->address, 1, 0);
-    free(fabric->av_entries[rank]);
-    fabric->av_entries[rank] = NULL;
+    fi_av_remove(fabric->av, &entry->address, 1, 0);
+    free(entry);
+    fabric->av_entries.all[rank] = NULL;
+}
+
+static bool has_name(const struct av_entry *entry, struct reader name)
+{
+    return entry && entry->size == name.left && memcmp(entry->name, name.at, name.left) == 0;
+}
+
+/* A process that attaches may be in the vector already, under another number. */
+static int take_over_entry(struct wu_fabric *fabric, int rank, struct reader name)
+{
+    struct pointers *entries = &fabric->av_entries;
+    int size = fabric->client.manager->size;
+
+    for (int other = rank < size ? size : 0; other < entries->capacity; other++) {
+        if (other == rank || !has_name(entries->all[other], name))
+            continue;
+        const struct cm_conn *conn = cm_client_conn(&fabric->client, other);
+        if (conn && conn->state)
+            return fail(EHOSTUNREACH, "the two processes have a path over %s already",
+                        ofi_provider(fabric));
+        av_remove(fabric, rank);
+        entries->all[rank] = entries->all[other];
+        entries->all[other] = NULL;
+    }
+    return 0;
 }
 
 static int av_insert(struct wu_fabric *fabric, int rank, struct reader name, fi_addr_t *address)
 {
-    struct av_entry *entry = fabric->av_entries[rank];
+    int rc = pointers_reserve(&fabric->av_entries, rank) ? take_over_entry(fabric, rank, name)
+                                                         : fail_memory("an address");
 
-    if (entry && entry->size == name.left && memcmp(entry->name, name.at, name.left) == 0) {
+    if (rc < 0)
+        return rc;
+    struct av_entry *entry = fabric->av_entries.all[rank];
+    if (has_name(entry, name)) {
         *address = entry->address;
         return 0;
     }
@@ -111,7 +143,7 @@ static int av_insert(struct wu_fabric *fabric, int rank, struct reader name, fi_
                            "%s on rank %d does not take the address of rank %d",
                            ofi_provider(fabric), fabric->client.manager->rank, rank);
     }
-    fabric->av_entries[rank] = entry;
+    fabric->av_entries.all[rank] = entry;
     *address = entry->address;
     if (entry->address < (fi_addr_t)fabric->client.manager->size)
         fabric->rank_at[entry->address] = rank;

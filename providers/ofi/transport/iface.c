@@ -138,13 +138,12 @@ static void describe_iface(struct ofi_iface *iface, const struct fi_info *info)
         .worker = manager->worker,
         .log = manager->log,
         .rank = manager->rank,
-        .size = manager->size,
         .packet_size = quirks->packet_size ? quirks->packet_size : FABRIC_PACKET,
         .inject_max = quirks->sends_unattended ? inject_max : 0,
         .rma_max = info->ep_attr->max_msg_size,
         .op_count = iface->memory_mode & FI_MR_LOCAL ? REGISTERED_OP_COUNT : OP_COUNT,
-        .first_credits = manager->size,
-        .credits_max = manager->size,
+        .first_credits = manager->peers_expected,
+        .credits_max = manager->peers_expected,
         .is_iwarp =
             info->ep_attr->protocol == FI_PROTO_IWARP || device_says(info, "node_type", "RNIC"),
         .is_soft_iwarp = device_says(info, "node_desc", "Software iWARP"),
@@ -157,8 +156,8 @@ static enum ofi_wait_mode best_wait_mode(const struct ofi_iface *iface, bool is_
 {
     if (!iface->quirks->has_wait_fd && iface->quirks->name)
         return WAIT_BY_POLLING;
-    return iface->quirks->prefers_pollfd && !is_rdm && iface->rdma.size <= POLLFD_RANKS_MAX &&
-                   fi_version() < FI_VERSION(1, 18)
+    return iface->quirks->prefers_pollfd && !is_rdm &&
+                   iface->rdma.credits_max <= POLLFD_RANKS_MAX && fi_version() < FI_VERSION(1, 18)
                ? WAIT_ON_POLLFDS
                : WAIT_ON_FD;
 }
@@ -167,7 +166,7 @@ static enum ofi_wait_mode best_wait_mode(const struct ofi_iface *iface, bool is_
 static int open_cq(struct ofi_iface *iface, bool is_rdm)
 {
     int fixed = iface->rdma.op_count + (is_rdm ? RDM_RECEIVES : 0);
-    int most = (QUEUE_MAX - fixed) / RECEIVES_EACH, ranks = iface->rdma.size;
+    int most = (QUEUE_MAX - fixed) / RECEIVES_EACH, ranks = iface->rdma.credits_max;
     int endpoints = is_rdm ? 0 : ranks < most ? ranks : most;
     struct fi_cq_attr attributes = {.size = (size_t)(fixed + endpoints * RECEIVES_EACH),
                                     .format = FI_CQ_FORMAT_MSG};

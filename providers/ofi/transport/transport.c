@@ -13,8 +13,8 @@ struct ofi_transport {
     struct cm_resource resource;
     struct wu_fabric *client;
     struct list ifaces;
-    struct error failure;     /* once set, no more paths open */
-    struct ofi_path *paths[]; /* by rank */
+    struct error failure;  /* once set, no more paths open */
+    struct pointers paths; /* by rank */
 };
 
 static const struct transport fabric_transport;
@@ -72,7 +72,7 @@ static int on_prepare(void *arg, int rank, void *hello)
     struct ofi_transport *transport = arg;
     const wu_route *route = ofi_cm_route(transport->client, rank);
     struct ofi_iface *iface = find_iface(transport, route->domain);
-    struct ofi_path *path = transport->paths[rank];
+    struct ofi_path *path = transport->paths.all[rank];
     int rc;
 
     path->iface = iface;
@@ -104,7 +104,7 @@ static bool is_on_trial(void *arg)
 static void on_connected(void *arg, int rank, const void *hello, size_t size)
 {
     struct ofi_transport *transport = arg;
-    struct ofi_path *path = transport->paths[rank];
+    struct ofi_path *path = transport->paths.all[rank];
     struct cm_conn *conn = cm_client_conn(&transport->client->client, rank);
 
     rdma_path_start(&path->rdma, reader_on(hello, size));
@@ -114,7 +114,7 @@ static void on_connected(void *arg, int rank, const void *hello, size_t size)
 
 static void on_disconnected(void *arg, int rank, int error, const char *why)
 {
-    struct ofi_path *path = ((struct ofi_transport *)arg)->paths[rank];
+    struct ofi_path *path = ((struct ofi_transport *)arg)->paths.all[rank];
 
     /* Deliver what has arrived, while the endpoint is still there. */
     for (int i = 0; path->endpoint && i < 4 * RX_CREDIT_PACKETS && queue_poll(&path->iface->rdma);
@@ -145,6 +145,7 @@ static void close_transport(struct cm_resource *resource)
 
     close_client(transport);
     error_clear(&transport->failure);
+    free(transport->paths.all);
     free(transport);
 }
 
@@ -175,8 +176,7 @@ static struct ofi_transport *get_transport(struct conn_manager *manager)
 
     if (resource)
         return container_of(resource, struct ofi_transport, resource);
-    struct ofi_transport *transport =
-        calloc(1, sizeof *transport + (size_t)manager->size * sizeof(struct ofi_path *));
+    struct ofi_transport *transport = calloc(1, sizeof *transport);
     if (!transport)
         return NULL;
     transport->resource = (struct cm_resource){.key = &fabric_transport, .close = close_transport};
@@ -201,13 +201,14 @@ static int open_path(const struct path_params *params, struct path **out, int *f
         return fail_memory("the fabric transport");
     if (transport->failure.code)
         return error_raise(&transport->failure);
-    struct ofi_path *path = calloc(1, sizeof *path);
+    struct ofi_path *path =
+        pointers_reserve(&transport->paths, params->other_rank) ? calloc(1, sizeof *path) : NULL;
     if (!path)
         return fail_memory("a libfabric path");
     rdma_path_init(&path->rdma, &fabric_transport, params);
     list_init(&path->posted);
     path->transport = transport;
-    transport->paths[params->other_rank] = path;
+    transport->paths.all[params->other_rank] = path;
     *out = &path->rdma.path;
     return 0;
 }
@@ -326,7 +327,7 @@ static void fabric_close(struct path *base)
         list_each(node, &path->iface->mrs)
             if (container_of(node, struct ofi_mr, link)->path == path)
                 container_of(node, struct ofi_mr, link)->path = NULL;
-    path->transport->paths[path->rdma.rank] = NULL;
+    path->transport->paths.all[path->rdma.rank] = NULL;
     free(path);
     error_set("%s", cause);
 }

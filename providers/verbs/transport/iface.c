@@ -279,13 +279,12 @@ static struct rdma_iface describe_iface(const struct conn_manager *manager,
 {
     static const struct rdma_iface_ops provider = {add_receives, register_memory, queue_inject,
                                                    queue_post,   poll_cq,         arm_cq};
-    int credits = limit_credits(&port->device->limits, manager->size);
+    int credits = limit_credits(&port->device->limits, manager->peers_expected);
 
     return (struct rdma_iface){.provider = &provider,
                                .worker = manager->worker,
                                .log = manager->log,
                                .rank = manager->rank,
-                               .size = manager->size,
                                .packet_size = VERBS_PACKET,
                                .rma_max =
                                    port->attr.max_msg_sz ? port->attr.max_msg_sz : MAX_TRANSFER,

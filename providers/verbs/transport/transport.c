@@ -9,8 +9,8 @@
 struct verbs_transport {
     struct cm_resource resource;
     struct wu_cm *cm;
-    struct list ifaces;         /* one for each port that has been chosen for a path */
-    struct verbs_path *paths[]; /* by rank */
+    struct list ifaces;    /* one for each port that has been chosen for a path */
+    struct pointers paths; /* by rank */
 };
 
 static const struct transport verbs_transport;
@@ -24,7 +24,7 @@ static struct verbs_path *own_path(struct path *path)
 
 static struct verbs_path *path_to(struct verbs_transport *transport, int rank)
 {
-    return transport->paths[rank];
+    return pointers_get(&transport->paths, rank);
 }
 
 static int on_pick_ports(void *arg, int rank, int count)
@@ -110,6 +110,7 @@ static void close_transport(struct cm_resource *resource)
     cm_client_close(&transport->cm->client);
     for (struct list *node; (node = list_pop(&transport->ifaces));)
         verbs_iface_close(container_of(node, struct verbs_iface, link));
+    free(transport->paths.all);
     free(transport);
 }
 
@@ -142,8 +143,7 @@ static int get_transport(struct conn_manager *manager, struct verbs_transport **
         *out = container_of(resource, struct verbs_transport, resource);
         return 0;
     }
-    struct verbs_transport *transport =
-        calloc(1, sizeof *transport + (size_t)manager->size * sizeof(struct verbs_path *));
+    struct verbs_transport *transport = calloc(1, sizeof *transport);
     if (!transport)
         return fail_memory("the verbs transport");
     int rc = open_client(manager, &transport->cm);
@@ -176,13 +176,14 @@ static int open_path(const struct path_params *params, struct path **out, int *f
     (void)fd;
     if (rc < 0)
         return rc;
-    struct verbs_path *path = calloc(1, sizeof *path);
+    struct verbs_path *path =
+        pointers_reserve(&transport->paths, params->other_rank) ? calloc(1, sizeof *path) : NULL;
     if (!path)
         return fail_memory("an RDMA path");
     rdma_path_init(&path->rdma, &verbs_transport, params);
     path->transport = transport;
     path->tries = params->tries;
-    transport->paths[path->rdma.rank] = path;
+    transport->paths.all[path->rdma.rank] = path;
     *out = &path->rdma.path;
     return 0;
 }
@@ -215,7 +216,7 @@ static void verbs_close(struct path *base)
     rdma_path_stop(&path->rdma);
     cm_client_disconnect(client, path->rdma.rank);
     rdma_path_finish(&path->rdma);
-    path->transport->paths[path->rdma.rank] = NULL;
+    path->transport->paths.all[path->rdma.rank] = NULL;
     free(path);
 }
 

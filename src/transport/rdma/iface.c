@@ -34,10 +34,9 @@ int rdma_iface_open(struct rdma_iface *iface)
     list_init(&iface->paths);
     list_init(&iface->blocked);
     list_init(&iface->free_ops);
-    iface->by_rank = calloc((size_t)iface->size, sizeof(struct rdma_path *));
     iface->ops = calloc((size_t)iface->op_count, sizeof *iface->ops);
     iface->memory = map_buffers(own_memory(iface));
-    if (!iface->by_rank || !iface->ops || !iface->memory)
+    if (!iface->ops || !iface->memory)
         return fail_memory("send buffers");
     secret_random(iface->memory + PROBE_SIZE - 8, 8);
     for (int i = 0; i < iface->op_count; i++) {
@@ -62,7 +61,7 @@ void rdma_iface_close(struct rdma_iface *iface)
     if (iface->memory)
         munmap(iface->memory, own_memory(iface));
     free(iface->ops);
-    free(iface->by_rank);
+    handles_free(&iface->by_handle);
 }
 
 void rdma_iface_wake(struct rdma_iface *iface)

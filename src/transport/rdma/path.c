@@ -30,7 +30,6 @@ void rdma_path_attach(struct rdma_path *path, struct rdma_iface *iface)
     path->inject_max = iface->inject_max;
     path->path.unregistered_max = iface->packet_size;
     path->path.close_stops_writes = path->path.dereg_stops_access = true;
-    iface->by_rank[path->rank] = path;
     list_append(&iface->paths, &path->in_iface);
     path_activate(&path->path);
 }
@@ -49,11 +48,14 @@ int rdma_path_hello(struct rdma_path *path, void *hello)
     struct writer writer = writer_on(hello, WU_HELLO_MAX);
     struct rdma_iface *iface = path->iface;
 
+    if (!path->handle && !(path->handle = handles_add(&iface->by_handle, path)))
+        return fail_memory("an RDMA path");
     if (iface->free_credits) {
         iface->free_credits--;
         path->flow.granted = RX_CREDIT_GRANTED;
         path->idle_since = clock_now();
     }
+    put_number(&writer, path->handle, 4);
     put_number(&writer, path->token, 4);
     put_number(&writer, path->flow.granted == RX_CREDIT_GRANTED, 1);
     put_number(&writer, iface->probe->address, 8);
@@ -74,6 +76,7 @@ static void on_trial_over(struct timer *timer)
 
 void rdma_path_start(struct rdma_path *path, struct reader hello)
 {
+    path->their_handle = (uint32_t)get_number(&hello, 4);
     path->their_token = (uint32_t)get_number(&hello, 4);
     path->flow.has_credit = get_number(&hello, 1);
     path->probe_address = get_number(&hello, 8);
@@ -198,7 +201,7 @@ static void detach_from_iface(struct rdma_path *path, struct rdma_iface *iface)
         list_move_all(&path->path.queue, &iface->ops[i].frames);
         iface->ops[i].path = NULL;
     }
-    iface->by_rank[path->rank] = NULL;
+    handles_remove(&iface->by_handle, &path->handle);
     iface->free_credits += path->flow.granted != RX_CREDIT_NONE;
     list_remove(&path->in_iface);
     list_remove(&path->blocked);

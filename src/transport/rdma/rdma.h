@@ -13,6 +13,7 @@
 #include "transport/rdma/flow_control.h"
 #include "transport/thresholds.h"
 #include "transport/transport.h"
+#include "util/handles.h"
 #include "util/log.h"
 
 #include <sys/mman.h>
@@ -69,7 +70,7 @@ struct rdma_iface {
     const struct rdma_iface_ops *provider;
     struct worker *worker;
     const struct log *log;
-    int rank, size;     /* this process in its job */
+    int rank;           /* this process in its job */
     size_t packet_size; /* at least PROBE_SIZE, and the same at every rank */
     size_t inject_max, rma_max;
     size_t read_max; /* if not 0, a lower limit for reads */
@@ -78,7 +79,7 @@ struct rdma_iface {
     /* The provider moves nothing while either rank is outside a call; see resend.c. */
     bool needs_resend;
 
-    struct rdma_path **by_rank;
+    struct handles by_handle; /* the paths that have said hello */
     struct list paths, free_ops;
     struct list blocked; /* paths that could not post everything: each poll flushes them again */
     struct rdma_op *ops;
@@ -114,11 +115,12 @@ struct rdma_path {
     struct flow_control flow;
     struct list ready; /* operations that are yet to be posted */
     int rank;
-    uint32_t token, their_token; /* random, to tell this path's packets from strays */
-    bool flushing, draining;     /* inside rdma_path_flush; rdma_path_drain has begun */
-    bool stopped;                /* it posts nothing more, and is about to close */
-    bool is_shared;              /* it shares an XRC QP with other paths; see peer_may_have_left */
-    size_t batched;              /* bytes queued since the last flush */
+    uint32_t handle, their_handle; /* what each end's interface calls the path */
+    uint32_t token, their_token;   /* random, to tell this path's packets from strays */
+    bool flushing, draining;       /* inside rdma_path_flush; rdma_path_drain has begun */
+    bool stopped;                  /* it posts nothing more, and is about to close */
+    bool is_shared; /* it shares an XRC QP with other paths; see peer_may_have_left */
+    size_t batched; /* bytes queued since the last flush */
     size_t inject_max;
 
     struct list rma_waiting; /* transfers with parts yet to start */
@@ -231,7 +233,7 @@ extern const struct rma_ops rdma_rma_ops;
 /* A packet starts with this, little-endian. Frames follow, and the last one's payload may go on in
  * the next packet. */
 struct packet_header {
-    uint32_t rank, token; /* the sender, and the token from the receiver's hello */
+    uint32_t handle, token; /* from the receiver's hello */
     uint32_t number;
     uint16_t received;
     uint8_t flags, unused;

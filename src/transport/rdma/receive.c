@@ -18,7 +18,7 @@ static inline struct packet_header header_of(const uint8_t *bytes)
     struct packet_header header;
 
     memcpy(&header, bytes, sizeof header);
-    header.rank = le32toh(header.rank);
+    header.handle = le32toh(header.handle);
     header.token = le32toh(header.token);
     header.number = le32toh(header.number);
     header.received = le16toh(header.received);
@@ -146,8 +146,7 @@ void rdma_iface_receive(struct rdma_iface *iface, const uint8_t *bytes, size_t s
     if (UNLIKELY(size < PACKET_HEADER_SIZE))
         return;
     struct packet_header header = header_of(bytes);
-    struct rdma_path *path =
-        header.rank < (uint32_t)iface->size ? iface->by_rank[header.rank] : NULL;
+    struct rdma_path *path = handles_find(&iface->by_handle, header.handle);
 
     /* Otherwise it is a stranger's, or was on its way when the path closed. */
     if (LIKELY(path && path->token == header.token))

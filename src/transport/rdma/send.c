@@ -10,7 +10,7 @@ enum { TUNNEL_MAX = PACKET_HEADER_SIZE + FRAME_LONG_SIZE + BUFFERED_MAX };
 static inline void write_header(const struct rdma_path *path, uint8_t *bytes)
 {
     struct flow_header flow = flow_next_header(&path->flow);
-    struct packet_header header = {.rank = htole32((uint32_t)path->iface->rank),
+    struct packet_header header = {.handle = htole32(path->their_handle),
                                    .token = htole32(path->their_token),
                                    .number = htole32(flow.number),
                                    .received = htole16(flow.received),

@@ -86,7 +86,7 @@ struct shm {
 
 static inline int side_of(const struct path_params *params)
 {
-    return params->rank > params->other_rank;
+    return !params->is_lower;
 }
 
 static inline struct shm *shm_of(struct path *path)

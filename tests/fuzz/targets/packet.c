@@ -118,7 +118,7 @@ static int open_path(const struct path_params *params, struct path **out, int *f
 /* Its numbers are relative to those that are due. Then come a frame, and zeros. */
 static size_t make_packet(const struct rdma_path *path, struct reader *input, uint8_t *bytes)
 {
-    struct packet_header header = {.token = htole32(path->token)};
+    struct packet_header header = {.handle = htole32(path->handle), .token = htole32(path->token)};
 
     header.number = path->flow.received + get_byte(input);
     header.received = (uint16_t)(path->flow.sent - get_byte(input));
@@ -178,7 +178,6 @@ TARGET(packet)
                                 .worker = &fixture.job->runtime->worker,
                                 .log = &fixture.job->runtime->log,
                                 .rank = 1,
-                                .size = 2,
                                 .packet_size = PROBE_SIZE,
                                 .inject_max = 64,
                                 .rma_max = (size_t)64 * KIB,
