@@ -159,7 +159,7 @@ static int join(struct runtime *runtime, const struct boot_allgather *caller)
     job->rank = runtime->peers.rank;
     job->size = runtime->peers.size;
     proto_open(&runtime->proto, &runtime->worker, &runtime->peers);
-    proto_add_context(&runtime->proto, &job->context, CONTEXT_USER, NULL);
+    context_open_fixed(&job->context, &runtime->proto, CONTEXT_USER, NULL);
     job->kvs.collectives = &job->collectives;
     groups_open(&job->groups, &job->collectives);
     rc = collectives_open(&job->collectives, &runtime->proto);
@@ -334,7 +334,7 @@ int wu_watch(wu_job *job, int rank, wu_request **request)
     if ((rc = check_rank(job, rank, 0, __func__)) ||
         (rc = check_given(request, "request", __func__)))
         return rc;
-    return result(request_watch(&job->runtime->proto, rank, request));
+    return result(request_watch(&job->context, rank, request));
 }
 
 const char *wu_peer_info(wu_job *job, int rank, const char *name)

@@ -5,6 +5,7 @@
 
 #include "coll/kvs.h"
 #include "mcast/group.h"
+#include "proto/context.h"
 #include "util/fd.h"
 
 struct wu_job {

@@ -73,7 +73,7 @@ static bool receive_ended_or_cannot(void *arg)
     if (wait->request->phase != PHASE_POSTED)
         return request_has_ended(wait->request);
     if (wait->rank == WU_ANY_RANK)
-        wait->rc = proto_report_death(&wait->job->runtime->proto, wait->status);
+        wait->rc = proto_report_death(&wait->job->context, wait->status);
     if (wait->rc >= 0)
         wait->rc = fail_if_no_sender_left(wait->job, wait->rank, wait->deadline, wait->status);
     return wait->rc < 0;

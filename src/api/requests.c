@@ -142,15 +142,14 @@ int wu_poll(wu_job *job, wu_status *ended, size_t capacity, int timeout_ms)
 
     if ((rc = check_job(job, __func__)) || (rc = check_buffer(ended, capacity, __func__)))
         return rc;
-    struct proto *proto = &job->runtime->proto;
-    if (capacity && !list_empty(&proto->ended)) {
+    if (capacity && !list_empty(&job->context.ended)) {
         worker_progress_if_due(&job->runtime->worker);
     } else {
         struct event_wait wait = {job, events_so_far(job)};
         worker_wait(&job->runtime->worker, has_new_event, &wait, deadline_of(timeout_ms));
     }
     for (struct list *node;
-         (size_t)count < capacity && count < INT32_MAX && (node = list_pop(&proto->ended));)
+         (size_t)count < capacity && count < INT32_MAX && (node = list_pop(&job->context.ended));)
         result(request_collect(container_of(node, struct wu_request, entry.link), &ended[count++]));
     return count;
 }
@@ -175,7 +174,7 @@ int wu_arm(wu_job *job)
     if (proto_take_changes(&job->context))
         return refuse(EAGAIN, "a message has come, a request has ended, or a rank's state has "
                               "changed since the last wu_arm: look again before sleeping");
-    if (!is_quiet || !list_empty(&job->runtime->proto.ended) || events_so_far(job) != before)
+    if (!is_quiet || !list_empty(&job->context.ended) || events_so_far(job) != before)
         return refuse(EAGAIN, "the job needs wu_poll now");
     return 0;
 }

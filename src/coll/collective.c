@@ -1,6 +1,7 @@
 /* What all collectives share: their members, their messages, and how one fails everywhere. */
 #include "coll/collective.h"
 
+#include "proto/context.h"
 #include "proto/receive.h"
 #include "proto/send.h"
 #include "proto/transfer.h"
@@ -41,10 +42,10 @@ static void revoke_from(struct collectives *collectives, int64_t first, int culp
     collectives->revoked_from = first;
     collectives->culprit = culprit;
     worker_signal(collectives->proto->worker);
-    list_each(node, &collectives->proto->channels) {
-        struct channel *channel = container_of(node, struct channel, in_channels);
-        send_revoke(&collectives->context, channel);
-        unexpected_discard(&channel->queues[collectives->context.id], first);
+    list_each(node, &collectives->context.queues) {
+        struct match_queues *queues = container_of(node, struct match_queues, in_context);
+        send_revoke(&collectives->context, queues->channel);
+        unexpected_discard(queues, first);
     }
 }
 
@@ -66,7 +67,7 @@ int collectives_open(struct collectives *collectives, struct proto *proto)
                                         .revoked_from = INT64_MAX,
                                         .count = peers->size,
                                         .index = peers->rank};
-    proto_add_context(proto, &collectives->context, CONTEXT_COLLECTIVE, &events);
+    context_open_fixed(&collectives->context, proto, CONTEXT_COLLECTIVE, &events);
     if (peers->gone == 0)
         return 0;
     collectives->members = calloc((size_t)peers->size, sizeof *collectives->members);

@@ -1,5 +1,5 @@
 /* Makes channels, queues frames on them for later, and takes frames back. */
-#include "proto/request.h"
+#include "proto/context.h"
 
 #include <stdlib.h>
 
@@ -14,17 +14,8 @@ struct channel *channel_of(struct proto *proto, struct peer *peer)
     list_init(&channel->waiting);
     list_init(&channel->requests);
     list_init(&channel->timed_receives);
-    list_init(&channel->in_deaths);
     list_init(&channel->in_timed_channels);
-    for (int id = 0; id < CONTEXTS; id++) {
-        struct match_queues *queues = &channel->queues[id];
-        queues->context = proto->contexts[id];
-        queues->channel = channel;
-        request_queue_init(&queues->posted);
-        tag_queue_init(&queues->unexpected);
-        tag_queue_init(&queues->lost);
-        list_init(&queues->in_context);
-    }
+    channel_open_queues(channel);
     list_append(&proto->channels, &channel->in_channels);
     return peer->channel = channel;
 }

@@ -13,9 +13,24 @@ struct match_queues {
     struct tag_queue lost;       /* unexpected messages whose payload went with their sender */
     struct match_context *context;
     struct channel *channel;
-    struct list in_context; /* in its `with_unexpected` */
-    bool may_prefetch;      /* a small message may be queued without its payload */
+    struct list in_channel;
+    struct list in_context, in_with_unexpected, in_deaths; /* lists of the context */
+    uint16_t peer_id;  /* the peer's id for a named context, once it has sent that */
+    bool may_prefetch; /* a small message may be queued without its payload */
+    bool has_left;     /* the peer has closed the context */
+    bool is_counted_gone;
 };
+
+/* A peer's queues in the named contexts, by id. */
+struct queues_table {
+    struct match_queues **all;
+    uint32_t capacity;
+};
+
+static inline struct match_queues *queues_table_get(const struct queues_table *table, uint16_t id)
+{
+    return id < table->capacity ? table->all[id] : NULL;
+}
 
 struct channel {
     struct path *path; /* while frames can be sent */
@@ -32,17 +47,19 @@ struct channel {
     struct incoming_frame {
         struct wu_request *request;
         struct unexpected *unexpected;
+        struct match_queues *queues;
         size_t length;
-        uint16_t context;
         uint8_t type;
     } incoming;
-    struct match_queues queues[CONTEXTS];
+    struct match_queues queues[CONTEXT_FIRST_NAMED];
+    struct queues_table by_own_id, by_peer_id;
+    struct list all_queues;
 
     struct rndv_pair rndv;
     struct list timed_receives; /* receives that this rank could finish alone, oldest first */
     bool data_came;             /* data has come since the stall timer last fired */
 
-    struct list in_channels, in_deaths, in_timed_channels; /* lists of the proto */
+    struct list in_channels, in_timed_channels; /* lists of the proto */
 };
 
 /* Finds or makes the channel of a peer. NULL when out of memory. */
@@ -65,6 +82,13 @@ static inline struct channel *channel_get(struct proto *proto, int rank)
     struct channel *channel = channel_if_open(proto->peers, rank);
 
     return LIKELY(channel) ? channel : channel_open(proto, rank);
+}
+
+/* By this process's id for the context. NULL if the peer has not used it. */
+static inline struct match_queues *channel_queues(struct channel *channel, uint16_t id)
+{
+    return UNLIKELY(context_is_named(id)) ? queues_table_get(&channel->by_own_id, id)
+                                          : &channel->queues[id];
 }
 
 /* The path that frames come in on. The last ones of a peer come after channel->path is cleared. */

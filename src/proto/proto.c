@@ -1,5 +1,6 @@
 /* Joins the protocols to the peers below: it routes each frame that comes in, and ends the requests
  * of a peer that has gone. */
+#include "proto/context.h"
 #include "proto/receive.h"
 #include "proto/region.h"
 #include "proto/remote.h"
@@ -16,7 +17,7 @@ _Static_assert((int)MAX_TRANSFER <= FRAME_LENGTH_MAX, "a header can hold any len
 
 static int begin_long_frame(struct channel *channel, const struct frame *frame)
 {
-    struct match_queues *queues = &channel->queues[frame->context];
+    struct match_queues *queues = channel->incoming.queues;
     struct match_context *context = queues->context;
 
     switch (frame->type) {
@@ -42,6 +43,11 @@ static int begin_long_frame(struct channel *channel, const struct frame *frame)
     case FRAME_REVOKE:
         return context->events ? context->events->on_revoke(context, frame)
                                : junk("a revocation in a context that has none");
+    case FRAME_CONTEXT_BIND:
+        return context_on_bind(channel, frame);
+    case FRAME_CONTEXT_LEFT:
+        context_on_left(channel, frame);
+        return 0;
     default:
         return junk("an unknown kind of frame");
     }
@@ -51,12 +57,14 @@ static int on_frame_begin(void *owner, const struct frame *frame)
 {
     struct channel *channel = owner;
 
-    channel->incoming = (struct incoming_frame){
-        .length = frame->length, .type = frame->type, .context = frame->context};
-    if (UNLIKELY(frame->context >= CONTEXTS || !credit_returned(&channel->credit, frame->credit)))
+    channel->incoming =
+        (struct incoming_frame){.length = frame->length,
+                                .type = frame->type,
+                                .queues = channel_queues_for_frame(channel, frame->context)};
+    if (UNLIKELY(!credit_returned(&channel->credit, frame->credit)))
         return junk("a malformed header");
     if (LIKELY(frame->type == FRAME_EAGER))
-        return receive_eager_begin(&channel->queues[frame->context], frame);
+        return receive_eager_begin(channel->incoming.queues, frame);
     return frame->type == FRAME_CREDIT ? 0 : begin_long_frame(channel, frame);
 }
 
@@ -66,7 +74,7 @@ static int on_frame_end(void *owner)
     struct wu_request *request = channel->incoming.request;
 
     if (LIKELY(channel->incoming.type == FRAME_EAGER))
-        return receive_eager_end(&channel->queues[channel->incoming.context]);
+        return receive_eager_end(channel->incoming.queues);
     channel->incoming.request = NULL;
     if (request)
         rndv_payload_arrived(request, channel->incoming.length);
@@ -106,9 +114,7 @@ static int on_peer_connected(void *arg, struct peer *peer)
     channel->eager_max = min_size(transport->eager_max, channel->max_transfer);
     channel->inject_max = min_size(transport->inject_max, channel->eager_max);
     proto->peer_changed = true;
-    for (int id = 0; id < CONTEXTS; id++)
-        if (proto->contexts[id]->events)
-            proto->contexts[id]->events->on_connected(proto->contexts[id], channel);
+    contexts_on_connected(channel);
     send_resume(channel);
     return 0;
 }
@@ -126,9 +132,11 @@ static void end_requests(struct channel *channel, int error)
     if (channel->incoming.unexpected)
         unexpected_free(channel->proto, channel->incoming.unexpected);
     channel->incoming = (struct incoming_frame){0};
-    for (int id = 0; id < CONTEXTS; id++)
-        for (struct tag_entry *entry; (entry = tag_queue_head(&channel->queues[id].posted));)
-            request_end(request_of(entry), error);
+    list_each(node, &channel->all_queues) {
+        struct tag_queue *posted = &container_of(node, struct match_queues, in_channel)->posted;
+        while (posted->count)
+            request_end(request_of(tag_queue_head(posted)), error);
+    }
     while (!list_empty(&channel->requests)) {
         struct wu_request *request =
             container_of(channel->requests.next, struct wu_request, in_channel);
@@ -137,22 +145,6 @@ static void end_requests(struct channel *channel, int error)
                 ? channel->peer->state == PEER_LEFT
                 : request->kind == REQUEST_SEND && rndv_sender_is_confirmed(&request->rndv.sender);
         request_end(request, has_succeeded ? 0 : error);
-    }
-}
-
-/* For a channel whose requests have ended. */
-static void drop_messages(struct channel *channel)
-{
-    for (int id = 0; id < CONTEXTS; id++) {
-        struct match_queues *queues = &channel->queues[id];
-        unexpected_discard(queues, 0);
-        for (struct tag_entry *entry; (entry = tag_queue_head(&queues->lost));) {
-            tag_queue_remove(&queues->lost, entry);
-            unexpected_free(channel->proto, container_of(entry, struct unexpected, entry));
-        }
-        tag_queue_drop_index(&queues->posted);
-        tag_queue_drop_index(&queues->unexpected);
-        tag_queue_drop_index(&queues->lost);
     }
 }
 
@@ -171,23 +163,19 @@ static void on_peer_ended(void *arg, struct peer *peer)
     if (!channel)
         return;
     end_requests(channel, peer->failure.code);
-    for (int id = 0; id < CONTEXTS; id++) {
-        unexpected_mark_lost(&channel->queues[id]);
-        receive_repost(proto->contexts[id]);
-    }
-    if (peer->died)
-        list_append(&proto->deaths, &channel->in_deaths);
+    contexts_on_peer_ended(channel);
 }
 
-int proto_report_death(struct proto *proto, wu_status *status)
+int proto_report_death(struct match_context *context, wu_status *status)
 {
-    struct list *node = list_pop(&proto->deaths);
+    struct list *node = list_pop(&context->deaths);
 
     if (!node)
         return 0;
-    struct peer *peer = container_of(node, struct channel, in_deaths)->peer;
+    struct peer *peer = container_of(node, struct match_queues, in_deaths)->channel->peer;
     if (status)
-        *status = (wu_status){.rank = peer->rank, .error = -ECONNRESET, .tag = ANY_TAG};
+        *status = (wu_status){
+            .rank = context_rank_of(context, peer->rank), .error = -ECONNRESET, .tag = ANY_TAG};
     return peer_failure(peer);
 }
 
@@ -213,24 +201,13 @@ void proto_open(struct proto *proto, struct worker *worker, struct peers *peers)
     *proto = (struct proto){
         .worker = worker, .peers = peers, .requests.size = sizeof(struct wu_request)};
     list_init(&proto->channels);
-    list_init(&proto->deaths);
     list_init(&proto->timed_channels);
-    list_init(&proto->ended);
+    contexts_init(proto);
     unexpected_init(proto);
     transfer_init(proto);
     remotes_init(proto);
     peers->events = &events;
     peers->arg = proto;
-}
-
-void proto_add_context(struct proto *proto, struct match_context *context, uint16_t id,
-                       const struct context_events *events)
-{
-    *context = (struct match_context){.proto = proto, .events = events, .id = id};
-    request_queue_init(&context->posted_any);
-    list_init(&context->any_source);
-    list_init(&context->with_unexpected);
-    proto->contexts[id] = context;
 }
 
 void proto_stop(struct proto *proto)
@@ -241,22 +218,19 @@ void proto_stop(struct proto *proto)
 
 void proto_close(struct proto *proto)
 {
-    for (int id = 0; id < CONTEXTS; id++) {
-        struct tag_queue *posted = &proto->contexts[id]->posted_any;
-        while (posted->count)
-            request_cancel(request_of(tag_queue_head(posted)));
-        tag_queue_drop_index(posted);
-    }
+    contexts_cancel_receives(proto);
     list_each(node, &proto->channels) {
         struct channel *channel = container_of(node, struct channel, in_channels);
         end_requests(channel, -ECANCELED);
-        drop_messages(channel);
+        channel_close_queues(channel);
     }
     remotes_close(proto);
     regions_close(proto);
     for (struct list *node; (node = list_pop(&proto->channels));)
         channel_free(container_of(node, struct channel, in_channels));
     handles_free(&proto->request_ids);
+    handles_free(&proto->named_contexts);
+    tag_queue_drop_index(&proto->contexts_by_name);
     pool_clear(&proto->requests);
     pool_clear(&proto->unexpected);
     pool_clear(&proto->fragments);

@@ -7,6 +7,7 @@
 #define WIREUP_PROTO_PROTO_H
 
 #include "peer/peer.h"
+#include "proto/members.h"
 #include "proto/tag_queue.h"
 #include "util/handles.h"
 #include "util/pool.h"
@@ -17,8 +18,20 @@
 struct channel;
 struct match_context;
 
-/* The context ids in use. Every message carries one in its header. */
-enum { CONTEXT_USER = 0, CONTEXT_COLLECTIVE, CONTEXTS };
+/* Every message carries a context id in its header. context.h explains those of sub-jobs. */
+enum {
+    CONTEXT_USER = 0,
+    CONTEXT_COLLECTIVE,
+    CONTEXT_CLOSED, /* drops the messages for any context that this process has closed */
+    CONTEXT_FIRST_NAMED,
+    CONTEXT_HANDLE_OFFSET =
+        CONTEXT_FIRST_NAMED - 1, /* from a handle, which is 1 or more, to an id */
+};
+
+static inline bool context_is_named(uint16_t id)
+{
+    return id >= CONTEXT_FIRST_NAMED;
+}
 
 /* For the owner of a context in which tags can be revoked. */
 struct context_events {
@@ -34,13 +47,23 @@ struct context_events {
 struct match_context {
     struct tag_queue posted_any; /* receives from any rank that have not matched */
     struct list any_source;      /* those, and the ones that have matched, in posting order */
-    struct list with_unexpected; /* the match_queues that hold unexpected messages */
+    struct list queues;          /* the match_queues of each peer that has used it */
+    struct list with_unexpected; /* those that hold unexpected messages */
+    struct list deaths;          /* those whose death no receive from any rank has reported yet */
+    struct list ended;           /* detached requests that wu_poll has yet to report */
+    struct list in_proto;
     struct proto *proto;
     const struct context_events *events; /* may be NULL */
     uint16_t id;
     bool must_repost;        /* a receive from any rank has lost the sender that it had matched */
     bool is_probing;         /* a caller waits for an unexpected message */
     bool has_new_unexpected; /* since the last proto_take_changes */
+
+    /* Only in a named one. */
+    struct tag_entry by_name;
+    const struct members *members;
+    struct list requests; /* all that have not been collected */
+    int gone;             /* members that are known to have failed or left */
 };
 
 enum { PAYLOAD_POOLS = 5 };
@@ -48,14 +71,18 @@ enum { PAYLOAD_POOLS = 5 };
 struct proto {
     struct worker *worker;
     struct peers *peers;
-    struct match_context *contexts[CONTEXTS];
     struct list channels;
-    struct list deaths; /* channels whose death no receive from any rank has reported yet */
-    bool peer_changed;  /* since the last proto_take_changes */
+    bool peer_changed; /* since the last proto_take_changes */
+
+    /* context.c */
+    struct match_context *contexts[CONTEXT_FIRST_NAMED];
+    struct handles named_contexts;
+    struct tag_queue contexts_by_name;
+    struct list all_contexts;
+    struct match_context closed_context;
 
     /* request.c */
     struct pool requests;
-    struct list ended;                     /* detached requests that wu_poll has yet to report */
     uint64_t ended_count, collected_count; /* of the caller's requests, ever */
     uint64_t ended_count_seen;             /* by the last proto_take_changes */
     struct ranges buffers; /* of the requests that were unfinished when a region last closed */
@@ -79,9 +106,11 @@ struct proto {
 
 void proto_open(struct proto *proto, struct worker *worker, struct peers *peers);
 
-/* Add every context before the worker next makes progress. They must last until proto_close. */
-void proto_add_context(struct proto *proto, struct match_context *context, uint16_t id,
-                       const struct context_events *events);
+static inline struct match_context *proto_context(const struct proto *proto, uint16_t id)
+{
+    return context_is_named(id) ? handles_find(&proto->named_contexts, id - CONTEXT_HANDLE_OFFSET)
+                                : proto->contexts[id];
+}
 
 /* Stop it before peers_leave, so that it sends no more, and close it before peers_close. */
 void proto_stop(struct proto *proto);
@@ -91,7 +120,7 @@ void proto_close(struct proto *proto);
 int proto_take_whole(struct channel *channel, const struct frame *frame, const void *payload);
 
 /* For a receive from any rank: -ECONNRESET once for each death, else 0. */
-int proto_report_death(struct proto *proto, wu_status *status);
+int proto_report_death(struct match_context *context, wu_status *status);
 
 /* Whether something has happened since the last call that the user can learn only by asking again:
  * a message was queued in this context, a request ended, or a rank connected or went. */

@@ -2,6 +2,7 @@
  */
 #include "proto/receive.h"
 
+#include "proto/context.h"
 #include "proto/rndv.h"
 #include "proto/transfer.h"
 #include "proto/unexpected.h"
@@ -235,7 +236,8 @@ int receive_packed(void *owner, struct reader *packed)
 /* Returns whether an unexpected message has matched. */
 static inline bool take_unexpected(struct match_context *context, struct wu_request *request)
 {
-    struct match_queues *queues = request->channel ? &request->channel->queues[context->id] : NULL;
+    struct match_queues *queues =
+        request->channel ? channel_queues(request->channel, context->id) : NULL;
     struct unexpected *message = unexpected_find(context, &queues, request->entry.tag);
 
     if (!message)
@@ -251,13 +253,14 @@ int receive_post(struct match_context *context, int rank, int64_t tag, void *buf
                  size_t capacity, struct wu_request **out)
 {
     struct proto *proto = context->proto;
-    struct channel *channel = rank == WU_ANY_RANK ? NULL : channel_get(proto, rank);
+    struct match_queues *queues = rank == WU_ANY_RANK ? NULL : context_queues(context, rank);
+    struct channel *channel = queues ? queues->channel : NULL;
     struct wu_request *request = channel || rank == WU_ANY_RANK ? pool_get(&proto->requests) : NULL;
 
     if (UNLIKELY(!request))
         return fail_memory("a request");
     request_init(request, proto, channel, REQUEST_RECEIVE, buffer, capacity);
-    request->context_id = context->id;
+    request_set_context(request, context);
     request->entry.tag = tag;
     request->order = proto->receive_order++;
     if (!channel) {
@@ -270,10 +273,10 @@ int receive_post(struct match_context *context, int rank, int64_t tag, void *buf
     if (take_unexpected(context, request))
         return 0;
     tag_queue_push(receive_queue_of(request), &request->entry);
-    if (channel && channel->path)
+    if (channel && UNLIKELY(queues_error(queues)))
+        request_end(request, queues_error(queues));
+    else if (channel && channel->path)
         path_activate(channel->path);
-    else if (channel && peer_is_gone(channel->peer))
-        request_end(request, channel->peer->failure.code);
     return 0;
 }
 
@@ -283,7 +286,7 @@ void receive_unmatch(struct wu_request *request)
     request->entry.tag = request->any_source.tag;
     request->buffer.length = request->any_source.capacity;
     request->error = 0;
-    request->proto->contexts[request->context_id]->must_repost = true;
+    request_context(request)->must_repost = true;
 }
 
 /* Builds the queue again from the list of all receives from any rank, which has their order. */
@@ -311,31 +314,28 @@ void receive_repost(struct match_context *context)
 
 int receive_probe(struct match_context *context, int rank, int64_t tag, wu_status *status)
 {
-    struct channel *channel = rank == WU_ANY_RANK ? NULL : channel_get(context->proto, rank);
-    struct match_queues *queues = channel ? &channel->queues[context->id] : NULL;
+    struct match_queues *queues = rank == WU_ANY_RANK ? NULL : context_queues(context, rank);
 
-    if (!channel && rank != WU_ANY_RANK)
+    if (!queues && rank != WU_ANY_RANK)
         return fail_memory("a peer");
     struct unexpected *message = unexpected_find(context, &queues, tag);
     if (!queues)
-        return proto_report_death(context->proto, status);
-    const struct peer *peer = queues->channel->peer;
-    bool failed = message ? message->kind == UNEXPECTED_LOST : peer_is_gone(peer);
-    if (status && (message || failed))
-        *status = (wu_status){.rank = peer->rank,
-                              .error = failed ? peer->failure.code : 0,
+        return proto_report_death(context, status);
+    int error = !message || message->kind == UNEXPECTED_LOST ? queues_error(queues) : 0;
+    if (status && (message || error))
+        *status = (wu_status){.rank = context_rank_of(context, queues->channel->peer->rank),
+                              .error = error,
                               .tag = message ? message->entry.tag : tag,
                               .size = message ? message->size : 0};
-    return failed ? peer_failure(peer) : message != NULL;
+    return error ? queues_failure(queues) : message != NULL;
 }
 
 bool receive_is_missing_for_self(struct match_context *context, int64_t tag, size_t size)
 {
-    struct channel *channel = channel_get(context->proto, context->proto->peers->rank);
+    struct match_queues *queues = context_queues(context, context->proto->peers->rank);
 
-    if (!channel || !channel->path || channel_can_send_eager(channel, size))
+    if (!queues || !queues->channel->path || channel_can_send_eager(queues->channel, size))
         return false;
-    struct match_queues *queues = &channel->queues[context->id];
     return (size > BUFFERED_MAX || queues->unexpected.count >= BUFFERED_COUNT) &&
            !oldest_for(&queues->posted, tag) && !oldest_for(&context->posted_any, tag);
 }

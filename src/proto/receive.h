@@ -33,8 +33,8 @@ static ALWAYS_INLINE struct wu_request *receive_post_quickly(struct channel *cha
 /* The queue that holds a posted receive. */
 static inline struct tag_queue *receive_queue_of(const struct wu_request *request)
 {
-    return request->channel ? &request->channel->queues[request->context_id].posted
-                            : &request->proto->contexts[request->context_id]->posted_any;
+    return request->channel ? &channel_queues(request->channel, request->context_id)->posted
+                            : &request_context(request)->posted_any;
 }
 
 /* Returns 1 and fills in `status` if a receive would match now, 0 if not, or an error. */

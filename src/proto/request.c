@@ -1,4 +1,5 @@
 /* How a request ends, and what its owner then learns. */
+#include "proto/context.h"
 #include "proto/receive.h"
 #include "proto/rndv.h"
 
@@ -22,16 +23,20 @@ void request_send_first_frame(struct wu_request *request)
     channel_send(request->channel, out);
 }
 
-int request_watch(struct proto *proto, int rank, struct wu_request **out)
+int request_watch(struct match_context *context, int rank, struct wu_request **out)
 {
-    struct wu_request *request = request_new(channel_get(proto, rank), REQUEST_WATCH, NULL, 0);
+    struct match_queues *queues = context_queues(context, rank);
+    struct wu_request *request =
+        queues ? request_new(queues->channel, REQUEST_WATCH, NULL, 0) : NULL;
 
     if (!request)
         return fail_memory("a request");
-    const struct peer *peer = request->channel->peer;
+    request_set_context(request, context);
     request->phase = PHASE_POSTED;
-    if (peer_is_gone(peer))
-        request_end(request, peer->state == PEER_LEFT ? 0 : peer->failure.code);
+    if (queues->has_left || queues->channel->peer->state == PEER_LEFT)
+        request_end(request, 0);
+    else if (queues_error(queues))
+        request_end(request, queues_error(queues));
     *out = request;
     return 0;
 }
@@ -87,7 +92,7 @@ void request_detach(struct wu_request *request, void *user_context)
 {
     request->user_context = user_context;
     if (!request->is_detached && request->phase == PHASE_ENDED)
-        list_append(&request->proto->ended, &request->entry.link);
+        list_append(&request_context(request)->ended, &request->entry.link);
     request->is_detached = true;
 }
 
@@ -114,7 +119,28 @@ __attribute__((cold, noinline)) static int explain(const struct wu_request *requ
             other, rank);
     if (request->error != -ECANCELED && peer && peer_is_gone(peer))
         return peer_failure(peer);
+    const struct match_queues *queues =
+        peer ? channel_queues(request->channel, request->context_id) : NULL;
+    if (request->error == -ECONNRESET && queues && queues->has_left)
+        return queues_failure(queues);
     return fail(-request->error, "a request of rank %d ended: %s", rank, strerror(-request->error));
+}
+
+void request_leave_context(struct wu_request *request, wu_status *status)
+{
+    if (status && request->channel)
+        status->rank = context_rank_of(request_context(request), status->rank);
+    list_remove(&request->in_context);
+}
+
+void request_abandon(struct wu_request *request)
+{
+    if (request->phase != PHASE_ENDED && !request_cancel(request) && request->channel)
+        peer_hang_up(request->channel->peer, "it left a sub-job in the middle of a transfer");
+    request_cancel(request); /* a receive from any rank has been posted again */
+    if (request->is_detached)
+        list_remove(&request->entry.link);
+    request_report(request, NULL);
 }
 
 int request_collect(struct wu_request *request, wu_status *status)
@@ -172,13 +198,15 @@ bool requests_use_memory(struct proto *proto, const void *memory, size_t size)
 {
     const size_t in_tag_queue = offsetof(struct wu_request, entry.link);
 
-    for (int id = 0; id < CONTEXTS; id++)
-        index_buffers(&proto->contexts[id]->posted_any.entries, in_tag_queue);
-    list_each(node, &proto->channels) {
-        const struct channel *channel = container_of(node, struct channel, in_channels);
-        for (int id = 0; id < CONTEXTS; id++)
-            index_buffers(&channel->queues[id].posted.entries, in_tag_queue);
-        index_buffers(&channel->requests, offsetof(struct wu_request, in_channel));
+    list_each(node, &proto->all_contexts) {
+        const struct match_context *context = container_of(node, struct match_context, in_proto);
+        index_buffers(&context->posted_any.entries, in_tag_queue);
+        list_each(inner, &context->queues)
+            index_buffers(&container_of(inner, struct match_queues, in_context)->posted.entries,
+                          in_tag_queue);
     }
+    list_each(node, &proto->channels)
+        index_buffers(&container_of(node, struct channel, in_channels)->requests,
+                      offsetof(struct wu_request, in_channel));
     return size && ranges_find_overlapping(&proto->buffers, memory, size);
 }

@@ -103,6 +103,7 @@ struct wu_request {
     /* Set by whoever uses them. */
     struct outgoing first_frame;
     struct range buffer_range;
+    struct list in_context; /* if that is a named one */
     union {
         struct { /* receive.c: what a receive from any rank needs to be posted again */
             int64_t tag;
@@ -155,6 +156,20 @@ static inline void request_init(struct wu_request *request, struct proto *proto,
     request->buffer.length = length;
 }
 
+static inline struct match_context *request_context(const struct wu_request *request)
+{
+    return proto_context(request->proto, request->context_id);
+}
+
+/* Makes a request of CONTEXT_USER one of this context. Its status then has the peer's rank in that
+ * context's job, and closing the context frees it. */
+static inline void request_set_context(struct wu_request *request, struct match_context *context)
+{
+    request->context_id = context->id;
+    if (UNLIKELY(context_is_named(context->id)))
+        list_append(&context->requests, &request->in_context);
+}
+
 /* Gives it one hold, and adds it to its channel's requests. */
 static inline void request_set_moving(struct wu_request *request, size_t size)
 {
@@ -190,8 +205,8 @@ static inline struct wu_request *request_new(struct channel *channel, enum reque
  * gone. */
 void request_send_first_frame(struct wu_request *request);
 
-/* A request that ends when the rank leaves or fails. */
-int request_watch(struct proto *proto, int rank, struct wu_request **out);
+/* A request that ends when the rank leaves the context, or fails. */
+int request_watch(struct match_context *context, int rank, struct wu_request **out);
 
 /* ---- Ending ---- */
 
@@ -213,7 +228,7 @@ static inline void request_mark_ended(struct wu_request *request)
     worker_signal(proto->worker);
     request->ended_at = proto->ended_count++;
     if (UNLIKELY(request->is_detached))
-        list_append(&proto->ended, &request->entry.link);
+        list_append(&request_context(request)->ended, &request->entry.link);
 }
 
 /* Ends a request with -ECANCELED, if it has had no effect yet. */
@@ -224,6 +239,9 @@ bool request_cancel(struct wu_request *request);
 /* Frees a request that has ended, and returns its result, with a text. `status` may be NULL. */
 int request_collect(struct wu_request *request, wu_status *status);
 
+/* For request_report alone. */
+void request_leave_context(struct wu_request *request, wu_status *status);
+
 /* As request_collect, without the error's text. */
 static inline void request_report(struct wu_request *request, wu_status *status)
 {
@@ -233,6 +251,8 @@ static inline void request_report(struct wu_request *request, wu_status *status)
                               .tag = request->entry.tag,
                               .size = request->size,
                               .context = request->user_context};
+    if (UNLIKELY(context_is_named(request->context_id)))
+        request_leave_context(request, status);
     request->proto->collected_count++;
     pool_put(&request->proto->requests, request);
 }
@@ -240,6 +260,9 @@ static inline void request_report(struct wu_request *request, wu_status *status)
 /* Frees a send or receive whose time has run out, and breaks its path if it had begun. Returns its
  * result, or -ETIMEDOUT with a text. If it had not begun, that text ends with `effect`. */
 int request_give_up(struct wu_request *request, wu_status *status, const char *effect);
+
+/* Ends a request at any step, and frees it. */
+void request_abandon(struct wu_request *request);
 
 /* Leaves it to wu_poll to collect. */
 void request_detach(struct wu_request *request, void *user_context);

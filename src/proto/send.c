@@ -1,6 +1,7 @@
 /* Starts sends, puts and gets in the order of their calls. */
 #include "proto/send.h"
 
+#include "proto/context.h"
 #include "proto/remote.h"
 #include "proto/rndv.h"
 
@@ -26,6 +27,9 @@ static void issue(struct wu_request *request)
 /* 1 if it may start now, 0 if later, or the error that ends it. */
 static int may_start(const struct wu_request *request)
 {
+    if (UNLIKELY(context_is_named(request->context_id)) && request->kind == REQUEST_SEND &&
+        channel_queues(request->channel, request->context_id)->has_left)
+        return -ECONNRESET;
     return request->is_notify ? remote_notify_may_start(request) : 1;
 }
 
@@ -70,12 +74,16 @@ int send_post(struct match_context *context, int rank, int64_t tag, const void *
               struct wu_request **out)
 {
     struct proto *proto = context->proto;
-    struct channel *channel = channel_get(proto, rank);
+    struct match_queues *queues = context_queues(context, rank);
 
-    if (UNLIKELY(!channel || (!proto->requests.free && !pool_grow(&proto->requests))))
+    if (UNLIKELY(!queues || (!proto->requests.free && !pool_grow(&proto->requests))))
         return fail_memory("a request");
-    if (channel->path && send_inject_request(channel, context->id, tag, data, size, out))
+    struct channel *channel = queues->channel;
+    if (channel->path && !queues->has_left &&
+        send_inject_request(channel, context->id, tag, data, size, out)) {
+        request_set_context(*out, context);
         return 0;
+    }
     /* Credit may have come back unseen. And a large send can afford to advance those before it,
      * while their buffers are still in the cache. */
     if (channel->path && !channel_can_send_eager(channel, size))
@@ -83,7 +91,7 @@ int send_post(struct match_context *context, int rank, int64_t tag, const void *
     struct wu_request *request = request_new(channel, REQUEST_SEND, data, size);
     if (UNLIKELY(!request))
         return fail_memory("a request");
-    request->context_id = context->id;
+    request_set_context(request, context);
     request->entry.tag = tag;
     *out = request;
     send_start(request);

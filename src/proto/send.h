@@ -50,6 +50,7 @@ static ALWAYS_INLINE bool send_inject_request(struct channel *channel, uint16_t 
     request->kind = REQUEST_SEND;
     request->phase = PHASE_ENDED;
     request->is_detached = false;
+    request->context_id = CONTEXT_USER;
     request->error = 0;
     request->user_context = NULL;
     request->entry.tag = tag;

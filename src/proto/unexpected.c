@@ -137,8 +137,8 @@ void unexpected_enqueue(struct match_queues *queues, struct unexpected *message)
 
     message->order = context->proto->unexpected_order++ % (1U << ORDER_BITS);
     tag_queue_push(&queues->unexpected, &message->entry);
-    if (!list_linked(&queues->in_context))
-        list_append(&context->with_unexpected, &queues->in_context);
+    if (!list_linked(&queues->in_with_unexpected))
+        list_append(&context->with_unexpected, &queues->in_with_unexpected);
     if (context->is_probing)
         worker_signal(context->proto->worker);
     context->has_new_unexpected = true;
@@ -151,7 +151,7 @@ void unexpected_dequeue(struct match_queues *queues, struct unexpected *message)
     tag_queue_remove(message->kind == UNEXPECTED_LOST ? &queues->lost : &queues->unexpected,
                      &message->entry);
     if (queues->unexpected.count == 0)
-        list_remove(&queues->in_context);
+        list_remove(&queues->in_with_unexpected);
 }
 
 /* The older of `oldest`, which may be NULL, and the oldest with this tag in the queue. */
@@ -177,7 +177,7 @@ struct unexpected *unexpected_find(struct match_context *context, struct match_q
     if (*queues)
         return find_older(find_older(NULL, &(*queues)->unexpected, tag), &(*queues)->lost, tag);
     list_each(node, &context->with_unexpected) {
-        struct match_queues *other = container_of(node, struct match_queues, in_context);
+        struct match_queues *other = container_of(node, struct match_queues, in_with_unexpected);
         struct unexpected *found = find_older(oldest, &other->unexpected, tag);
         if (found != oldest)
             *queues = other;
@@ -218,6 +218,14 @@ void unexpected_discard(struct match_queues *queues, int64_t first)
             unexpected_dequeue(queues, message);
             unexpected_deliver(queues->channel, message, NULL);
         }
+    }
+}
+
+void unexpected_discard_lost(struct match_queues *queues)
+{
+    for (struct tag_entry *entry; (entry = tag_queue_head(&queues->lost));) {
+        tag_queue_remove(&queues->lost, entry);
+        unexpected_free(queues->context->proto, container_of(entry, struct unexpected, entry));
     }
 }
 

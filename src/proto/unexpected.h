@@ -56,6 +56,7 @@ void unexpected_discard(struct match_queues *queues, int64_t first);
 
 /* For a peer that has gone: sets apart the messages whose payload never came. */
 void unexpected_mark_lost(struct match_queues *queues);
+void unexpected_discard_lost(struct match_queues *queues);
 
 /* A send of up to BUFFERED_MAX bytes must not wait for its receive while at most BUFFERED_COUNT
  * messages are unreceived. It may still have gone as an RTS, if larger messages held the credit, or

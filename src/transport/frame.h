@@ -32,6 +32,8 @@ enum frame_type {
     FRAME_REGION_RKEY,   /* secret, rights (0: no rkey), their_id, size, region_rkey, address */
     FRAME_REGION_CLOSED, /* secret, region: its rkey is void */
     FRAME_BATCH,         /* only in a segment: see shm/batch.h */
+    FRAME_CONTEXT_BIND,  /* tag: the name that `context` stands for; see proto/context.h */
+    FRAME_CONTEXT_LEFT,  /* tag: the name of a context that the writer has closed */
 
     /* Only on the control link. */
     FRAME_FIRST_CONTROL = 64,
