@@ -6,7 +6,7 @@
 #include "net/address.h"
 
 enum {
-    PEER_ADDRESS_MAX = 832,
+    PEER_ADDRESS_MAX = 896,
     TABLE_ENTRY_MAX = PEER_ADDRESS_MAX + 64,
     JOB_ID_SIZE = 16,
     TABLE_HEADER_SIZE = JOB_ID_SIZE + 4,

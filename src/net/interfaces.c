@@ -9,10 +9,12 @@
 #include "util/text.h"
 
 #include <fnmatch.h>
+#include <glob.h>
 #include <ifaddrs.h>
 #include <limits.h>
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
@@ -98,6 +100,31 @@ const struct interface *interfaces_find(const struct interfaces *interfaces,
         if (address_same_ip(address, &interfaces->all[i].address))
             return &interfaces->all[i];
     return NULL;
+}
+
+/* Replaces the name by that of the one interface that it is stacked on. A bond has several. */
+static bool find_lower(char name[IF_NAMESIZE])
+{
+    char pattern[64];
+    glob_t found;
+
+    snprintf(pattern, sizeof pattern, "/sys/class/net/%.*s/lower_*", (int)strcspn(name, ":"), name);
+    bool has_one = glob(pattern, GLOB_NOSORT, NULL, &found) == 0 && found.gl_pathc == 1;
+    if (has_one)
+        text_copy(name, IF_NAMESIZE, strrchr(found.gl_pathv[0], '/') + strlen("/lower_"));
+    globfree(&found);
+    return has_one;
+}
+
+uint16_t interface_link(const struct interface *interface)
+{
+    char name[IF_NAMESIZE];
+    bool is_stacked = false;
+
+    text_copy(name, sizeof name, interface->name);
+    while (find_lower(name))
+        is_stacked = true;
+    return (uint16_t)(is_stacked ? address_zone_index(name) : interface->index);
 }
 
 int interfaces_add_zones(const struct interfaces *interfaces, const char *filter,

@@ -31,6 +31,10 @@ void interfaces_free(struct interfaces *interfaces);
 /* Sets `index`, `speed` and `has_default_route` of each, from what the kernel knows. */
 void interfaces_measure_speed(struct interfaces *interfaces);
 
+/* A number for the link that carries it, which its aliases, VLANs and macvlans share. It needs
+ * `index`. */
+uint16_t interface_link(const struct interface *interface);
+
 /* Whether its name is that of a bridge or a link that leads to containers. */
 bool interface_is_for_containers(const char *name);
 

@@ -195,7 +195,8 @@ static void add_remote_targets(struct targets *targets)
     address_set_port(&joined, address_port(published->addresses));
     if (joined.size && !other->translated && !published->restricted &&
         !peer_address_has_ip(published, &joined))
-        add_address(targets, &joined, &(struct network_info){LINK_SPEED_MAX, named});
+        add_address(targets, &joined,
+                    &(struct network_info){.speed = LINK_SPEED_MAX, .named = named});
     for (int i = 0; i < published->address_count; i++) {
         struct network_info network = published->networks[i];
         network.named |= named && address_same_ip(&published->addresses[i], &joined);

@@ -197,11 +197,13 @@ static void drop_spare_link_local(struct own_ips *ips)
 static void publish_ip(struct peer_address *published, const struct interface *interface,
                        bool named)
 {
-    published->networks[published->address_count] = (struct network_info){interface->speed, named};
+    published->networks[published->address_count] =
+        (struct network_info){interface->speed, named, interface_link(interface)};
     published->addresses[published->address_count++] = interface->address;
 }
 
-static int refuse_interfaces(const struct local_address *local)
+/* `what` comes before the host's name. */
+static int refuse_interfaces(const struct local_address *local, const char *what)
 {
     char known[ERROR_MAX / 2] = "", text[ADDRESS_TEXT_MAX];
 
@@ -210,8 +212,31 @@ static int refuse_interfaces(const struct local_address *local)
         text_append(known, sizeof known, "%s%s (%s/%d)", i ? ", " : "", each->name,
                     address_ip_text(&each->address, text), each->prefix);
     }
-    return fail(EINVAL, "bad setting interfaces=%s: it selects no address of %s, which has %s",
-                local->settings->interfaces, local->published.host, *known ? known : "none");
+    return fail(EINVAL, "bad setting interfaces=%s: %s %s, which has %s",
+                local->settings->interfaces, what, local->published.host, *known ? known : "none");
+}
+
+/* A misspelt name would cost a network in silence. An interface that is only down is no error. */
+static int check_interfaces(const struct local_address *local)
+{
+    const char *filter = local->settings->interfaces;
+    char what[sizeof(struct filter_item) + 32] = "";
+    struct filter_item item;
+
+    if (!*filter)
+        return 0;
+    if (!local->published.address_count)
+        return refuse_interfaces(local, "it selects no address of");
+    for (bool is_first = true; filter_next_item(&filter, &item) > 0; is_first = false) {
+        if (item.is_excluded && is_first)
+            break;
+        if (item.is_excluded || item.subnet.size || strpbrk(item.name, "*?[") ||
+            address_zone_index(item.name))
+            continue;
+        text_append(what, sizeof what, "%s is no interface of", item.name);
+        return refuse_interfaces(local, what);
+    }
+    return 0;
 }
 
 /* `advertised` holds what the setting of that name resolves to. */
@@ -248,7 +273,7 @@ static int choose_ips(struct local_address *local, const struct address *adverti
     if (loopback >= 0)
         publish_ip(published, &interfaces->all[loopback], false);
     free(ips.all);
-    return published->address_count || !*local->settings->interfaces ? 0 : refuse_interfaces(local);
+    return check_interfaces(local);
 }
 
 /* ---- TCP sockets ---- */

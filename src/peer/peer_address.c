@@ -4,7 +4,7 @@
 #include "bootstrap/table.h"
 #include "util/text.h"
 
-enum { SPEED_SIZE = 3, ADDRESS_SIZE_MAX = 17 + SPEED_SIZE + 1, OTHER_FIELDS_MAX = 160 };
+enum { SPEED_SIZE = 3, ADDRESS_SIZE_MAX = 17 + SPEED_SIZE + 3, OTHER_FIELDS_MAX = 160 };
 _Static_assert(OTHER_FIELDS_MAX + PEER_IPS_MAX * ADDRESS_SIZE_MAX <= PEER_ADDRESS_MAX,
                "an address fits");
 
@@ -26,6 +26,7 @@ void peer_address_write(const struct peer_address *peer, struct writer *writer)
     for (int i = 0; i < peer->address_count; i++) {
         put_number(writer, (uint64_t)peer->networks[i].speed, SPEED_SIZE);
         put_number(writer, peer->networks[i].named, 1);
+        put_number(writer, peer->networks[i].link, 2);
     }
     put_number(writer, peer->restricted, 1);
     put_optional_address(writer, &peer->advertised);
@@ -55,6 +56,7 @@ bool peer_address_read(struct peer_address *peer, struct reader reader)
     for (int i = 0; i < peer->address_count; i++) {
         peer->networks[i].speed = (int)get_number(&reader, SPEED_SIZE);
         peer->networks[i].named = get_number(&reader, 1);
+        peer->networks[i].link = (uint16_t)get_number(&reader, 2);
     }
     peer->restricted = get_number(&reader, 1);
     peer->advertised = get_optional_address(&reader);

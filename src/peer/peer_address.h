@@ -11,8 +11,9 @@ enum { PEER_IPS_MAX = 32, PEER_HOST_MAX = 65 };
 
 /* What the other ranks need in order to choose among a rank's IP addresses. */
 struct network_info {
-    int speed;  /* as in struct interface */
-    bool named; /* the user named this host or the root by this network */
+    int speed;     /* as in struct interface */
+    bool named;    /* the user named this host or the root by this network */
+    uint16_t link; /* equal for addresses that share a cable: see interface_link */
 };
 
 struct peer_address {

@@ -3,6 +3,7 @@
 
 #include "util/address_syntax.h"
 #include "util/clock.h"
+#include "util/device_list.h"
 #include "util/error.h"
 #include "util/secret.h"
 #include "util/text.h"
@@ -178,16 +179,9 @@ static int parse_single_copy(struct settings *settings, const char *value)
 
 static int parse_device(struct settings *settings, const char *value)
 {
-    char whole[DEVICE_NAME_MAX + 8];
-    int rc = read_text(value, whole, sizeof whole);
-    char *port = strrchr(whole, ':');
-
-    settings->device_port = 0;
-    if (port)
-        *port++ = '\0';
-    if (rc < 0 || !*whole || (port && read_int(port, 1, 255, &settings->device_port) < 0))
+    if (!device_list_is_valid(value))
         return -EINVAL;
-    return read_text(whole, settings->device, sizeof settings->device);
+    return read_text(value, settings->device, sizeof settings->device);
 }
 
 static int parse_cm(struct settings *settings, const char *value)
@@ -274,6 +268,9 @@ const struct setting setting_table[] = {
     {"interfaces", "a list of names or subnets, such as eth0,10.1.0.0/16 or ^docker*",
      "all; loopback alone in a local job", "the networks that TCP may use; ^ excludes",
      .is_filter = true, TEXT(interfaces)},
+    {"paths", "1 to 16", "16",
+     "the most paths that a rank sends on to one peer; 1 keeps a pair on one network",
+     NUMBER(paths, 1, PATHS_MAX)},
     {"advertise", "host, host:port or [v6]:port", "the address that the join saw",
      "the address at which the other ranks should dial this one, as behind NAT",
      .parse = parse_advertise},
@@ -285,8 +282,8 @@ const struct setting setting_table[] = {
     {"single_copy", "auto, on or off", "auto",
      "whether large messages on one host use process_vm_readv; auto: if it is faster",
      .is_choice = true, .parse = parse_single_copy},
-    {"device", "a name, or name:port, such as mlx5_0:1", "chosen", "the RDMA device to use",
-     .parse = parse_device},
+    {"device", "a list of names, or of name:port, such as mlx5_0:1,mlx5_1", "all",
+     "the RDMA devices that may be used", .parse = parse_device},
     {"gid_index", "0 to 255", "chosen", "the entry of the RDMA port's GID table to send from",
      NUMBER(gid_index, 0, 255)},
     {"cm", "oob, xrc or rdmacm", "chosen", "how verbs connections are made", .is_choice = true,
@@ -416,6 +413,7 @@ int settings_load(struct settings *settings, const char *const *list)
         .rank = RANK_UNSET,
         .transports = {TRANSPORT_SHM, TRANSPORT_VERBS, TRANSPORT_FABRIC, TRANSPORT_TCP},
         .transport_count = 4,
+        .paths = PATHS_MAX,
         .gid_index = -1,
         .cm = CM_ANY,
         .single_copy = true,

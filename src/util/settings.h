@@ -13,6 +13,7 @@ enum {
     RUN_DIR_MAX = 75, /* leaves room for a socket's name in sun_path */
     TRANSPORTS_MAX = 8,
     DEVICE_NAME_MAX = 63,
+    PATHS_MAX = 16,
 };
 
 /* These numbers are sent to other ranks. */
@@ -43,9 +44,9 @@ struct settings {
     int first_port, last_port;        /* 0: any */
     char run_dir[RUN_DIR_MAX + 1];
     bool single_copy, always_single_copy;
-    char device[DEVICE_NAME_MAX + 1];
-    int device_port; /* 0: any */
-    int gid_index;   /* -1: chosen */
+    int paths;                     /* the most that a pair sends on */
+    char device[SETTING_TEXT_MAX]; /* a list: see util/device_list.h */
+    int gid_index;                 /* -1: chosen */
     enum cm_method cm;
     int traffic_class, service_level;
     char provider[DEVICE_NAME_MAX + 1];

@@ -205,6 +205,16 @@ def test_interfaces_that_select_nothing_are_refused_with_what_there_is(network):
     assert "interfaces=ib0" in text and "eth0 (10.77.0.1/24)" in text
 
 
+def test_an_unknown_name_in_a_list_of_interfaces_is_refused(network):
+    [host] = network.add_hosts(1)
+    text = refusal(start_across([host], *JOIN, "interfaces=eth0,eht1")[0], "EINVAL")
+    assert "eht1 is no interface of h1, which has" in text and "eth0 (10.77.0.1/24)" in text
+    host.ip("link add down0 type bridge")
+    for choice in "eth0,down0,ib*,10.9.0.0/16,^gone0", "^gone0,gone1":
+        assert start_across([host], *JOIN, f"interfaces={choice}")[0].finish().out.startswith(
+            "joined")
+
+
 def test_ranks_that_chose_different_networks_are_told_so(network):
     ranks = [host.start_rank(rank, 2, *scenario("try_to_connect"), settings={
         "root": "10.77.0.1:7000", "peer_timeout": 0.5, "interfaces": ["eth0", "fast0"][rank]})

@@ -18,6 +18,8 @@ BAD = {
     "boot": ("launcher", ["pigeon"]),
     "transports": ("tcp", ["pigeon", "shm,pigeon", ","]),
     "interfaces": ("subnet", ["10.0.0.0/33", "^"]),
+    "paths": ("1 to 16", ["0", "17"]),
+    "device": ("name:port", ["a,,b", "a:0", "a,b:port", ":1"]),
     "ports": ("range", ["0", "70000", "9-8", "1-", "http"]),
     "run_dir": ("directory", ["/" + "x" * 200]),
     "single_copy": ("off", ["yes"]),

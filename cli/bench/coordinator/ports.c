@@ -2,6 +2,7 @@
 #include "bench/coordinator/ports.h"
 
 #include "net/interfaces.h"
+#include "util/device_list.h"
 #include "util/settings.h"
 #include "util/text.h"
 
@@ -30,11 +31,10 @@ static struct words rdma_port_name(const char *path)
 
 static bool allows_rdma(const struct settings *settings, const char *port)
 {
-    size_t length = strlen(settings->device);
+    struct device_item own;
 
-    if (length && (strncmp(port, settings->device, length) != 0 || port[length] != ':'))
-        return false;
-    if (settings->device_port && strtol(port + length + 1, NULL, 10) != settings->device_port)
+    if (device_next_item(&port, &own) <= 0 ||
+        !device_list_allows(settings->device, own.name, own.port))
         return false;
     for (int i = 0; i < settings->transport_count; i++)
         if (settings->transports[i] == TRANSPORT_VERBS)

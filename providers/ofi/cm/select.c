@@ -1,6 +1,7 @@
 /* Chooses a provider, a domain and an address among what fi_getinfo offers. */
 #include "net/interfaces.h"
 #include "ofi/cm/library.h"
+#include "util/device_list.h"
 #include "util/text.h"
 
 #include <limits.h>
@@ -43,7 +44,7 @@ static int cost_of(const struct ofi_query *query, const struct interfaces *inter
 
     if ((query->needs_hardware && quirks->is_software) ||
         (quirks->is_local && !query->is_local && !provider_of(query->hints)) ||
-        (*query->device && (!domain || strcmp(domain, query->device) != 0)))
+        !device_list_allows(query->device, domain ? domain : "", 0))
         return UNFIT;
     return address_cost(query, interfaces, info);
 }
@@ -137,6 +138,22 @@ static int explain(const struct ofi_query *query, const struct fi_info *fitting)
     return fail(provider ? EINVAL : ENODEV, "%s (see wireup info)", text);
 }
 
+/* Whether each name in the device setting is one of these domains. */
+static bool has_all_devices(const struct ofi_query *query, const struct fi_info *all)
+{
+    struct device_item item;
+
+    for (const char *list = query->device; device_next_item(&list, &item) > 0;) {
+        const struct fi_info *info = all;
+        while (info &&
+               !(info->domain_attr->name && device_item_names(&item, info->domain_attr->name, 0)))
+            info = info->next;
+        if (!info)
+            return false;
+    }
+    return true;
+}
+
 int ofi_select(const struct ofi_query *query, struct ofi_selection *selection)
 {
     struct interfaces interfaces;
@@ -150,7 +167,7 @@ int ofi_select(const struct ofi_query *query, struct ofi_selection *selection)
                            FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
     if ((rc = interfaces_load(&interfaces)) == 0) {
         struct fi_info *best = best_of(query, &interfaces, all);
-        if (!best)
+        if (!best || !has_all_devices(query, all))
             rc = explain(query, all);
         else if (!(selection->info = fi_dupinfo(best)))
             rc = fail_memory("a provider's description");

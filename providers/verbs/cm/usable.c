@@ -1,4 +1,5 @@
 /* Which ports work and fit the settings, and what to say when none does. */
+#include "util/device_list.h"
 #include "util/error.h"
 #include "util/text.h"
 #include "verbs/cm/port.h"
@@ -46,9 +47,8 @@ int port_check_traffic_class(const struct verbs_port *port, int traffic_class)
 
 static bool is_named(const struct verbs_port *port, const struct settings *settings)
 {
-    return !*settings->device ||
-           (strcmp(ibv_get_device_name(port->device->verbs), settings->device) == 0 &&
-            (!settings->device_port || settings->device_port == port->number));
+    return device_list_allows(settings->device, ibv_get_device_name(port->device->verbs),
+                              port->number);
 }
 
 static int check_state(const struct verbs_port *port)
@@ -103,24 +103,39 @@ static int check_settings(const struct verbs_port *port, const struct settings *
     return port_check_traffic_class(port, settings->traffic_class);
 }
 
-static int refuse_device(const struct verbs_ports *ports, const struct settings *settings)
+static bool has_port(const struct verbs_ports *ports, const struct device_item *item)
 {
-    char valid[ERROR_MAX / 2] = "", port[8] = "";
+    for (int i = 0; i < ports->count; i++)
+        if (device_item_names(item, ibv_get_device_name(ports->all[i].device->verbs),
+                              ports->all[i].number))
+            return true;
+    return false;
+}
+
+static int check_names(const struct verbs_ports *ports, const struct settings *settings)
+{
+    char valid[ERROR_MAX / 2] = "";
+    struct device_item item;
 
     for (int i = 0; i < ports->count; i++)
         text_append(valid, sizeof valid, "%s%s", i ? ", " : "", ports->all[i].info.name);
-    if (settings->device_port)
-        text_append(port, sizeof port, ":%d", settings->device_port);
-    return fail(EINVAL, "bad setting device=%s%s: the RDMA ports here are %s%s%s", settings->device,
-                port, *valid ? valid : "none", *ports->unopened ? ", and " : "", ports->unopened);
+    for (const char *list = settings->device; device_next_item(&list, &item) > 0;)
+        if (!has_port(ports, &item))
+            return fail(EINVAL,
+                        "bad setting device=%s: there is no %s; the RDMA ports here are %s%s%s",
+                        settings->device, item.text, *valid ? valid : "none",
+                        *ports->unopened ? ", and " : "", ports->unopened);
+    return 0;
 }
 
 int ports_usable(const struct verbs_ports *ports, const struct settings *settings,
                  struct verbs_port **usable, int capacity)
 {
     char why[ERROR_MAX] = "";
-    int count = 0, error = 0;
+    int count = 0, error = check_names(ports, settings);
 
+    if (error)
+        return error;
     for (int i = 0; i < ports->count && count < capacity; i++) {
         struct verbs_port *port = &ports->all[i];
         if (!is_named(port, settings))
@@ -137,9 +152,7 @@ int ports_usable(const struct verbs_ports *ports, const struct settings *setting
         return count;
     if (error)
         return fail(-error, "%s", why);
-    return *settings->device
-               ? refuse_device(ports, settings)
-               : fail(EACCES, "%s: check the rights to /dev/infiniband", ports->unopened);
+    return fail(EACCES, "%s: check the rights to /dev/infiniband", ports->unopened);
 }
 
 int fail_locking(int rank, size_t need, const char *what)
