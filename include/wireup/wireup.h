@@ -8,9 +8,12 @@
  *   -EMSGSIZE      the data is larger than the buffer or than a stated limit
  *   -EACCES        wrong job key, or an access outside a memory region
  *
- * Threads. One thread at a time may use a job and what belongs to it. Jobs share no state.
- * Progress. Transfers advance only inside calls on the job, and inside every call that waits or
- * polls. A call that only starts an operation may leave work to the next of those.
+ * Threads. Any thread may make any call at any time, except that nothing may be used during or
+ * after the call that closes, frees or collects it. A thread that waits holds up no other. Messages
+ * from one thread keep their order. The caller orders the collectives of one job.
+ * Progress. Transfers advance inside every call that waits or polls. A call that only starts an
+ * operation may leave work to the next of those. With the setting progress=thread, a thread of the
+ * library's also advances them while the program computes: that rank is always "inside a call".
  * Time. `timeout_ms` is 0 to poll and WU_FOREVER for no limit. A blocking call without one waits
  * while its peer lives, or for the `timeout` setting. If that passes before the transfer began,
  * a send or receive has no effect; if after, it breaks the path. Either way the buffer is the
@@ -149,6 +152,11 @@ int wu_wait_any(wu_request **requests, size_t count, wu_status *status, int time
 /* Ends a watch or an unmatched receive with -ECANCELED, else returns -EBUSY. The request is
  * collected as usual either way. */
 int wu_cancel(wu_request *request);
+
+/* Makes the calls that are waiting on the job or its sub-jobs and have a `timeout_ms` return
+ * -EINTR, or else the next such call that would wait. Their requests run on. Safe in a signal
+ * handler. Accepts NULL. */
+void wu_wake(wu_job *job);
 
 /* ---- Event loops ---- */
 

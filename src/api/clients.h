@@ -7,8 +7,20 @@
 
 static inline struct wu_job *job_of_client(const struct cm_client *client)
 {
-    return &container_of(client->manager, struct runtime, peers.manager)->joined;
+    return client ? &container_of(client->manager, struct runtime, peers.manager)->joined : NULL;
 }
+
+static inline void unlock_from_module(struct worker *const *locked)
+{
+    if (*locked)
+        worker_unlock_slowly(*locked);
+}
+
+/* LOCK_JOB for these libraries, which cannot read fd_epoch. Either argument may be NULL. */
+#define LOCK_JOB_FROM_MODULE(job)                                                             \
+    __attribute__((cleanup(unlock_from_module), unused)) struct worker *const locked_worker = \
+        worker_lock_slowly(worker_of(job))
+#define LOCK_CLIENT(client) LOCK_JOB_FROM_MODULE(job_of_client(client))
 
 static inline int check_client(const struct cm_client *client, const char *call)
 {

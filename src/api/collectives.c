@@ -15,6 +15,7 @@ ssize_t copy_out(struct reader bytes, void *buffer, size_t capacity, const char 
 
 int wu_publish(wu_job *job, enum wu_scope scope, const char *key, const void *value, size_t size)
 {
+    LOCK_JOB(job);
     int rc;
 
     if ((rc = check_job(job, __func__)) || (rc = check_given(key, "key", __func__)) ||
@@ -30,6 +31,7 @@ int wu_publish(wu_job *job, enum wu_scope scope, const char *key, const void *va
 
 int wu_fence(wu_job *job)
 {
+    LOCK_JOB(job);
     int rc = check_job(job, __func__);
 
     return rc < 0 ? rc : result(kvs_fence(&job->kvs, default_deadline(job)));
@@ -37,6 +39,7 @@ int wu_fence(wu_job *job)
 
 ssize_t wu_lookup(wu_job *job, int rank, const char *key, void *buffer, size_t capacity)
 {
+    LOCK_JOB(job);
     struct reader value;
     int rc;
 
@@ -48,6 +51,7 @@ ssize_t wu_lookup(wu_job *job, int rank, const char *key, void *buffer, size_t c
 
 int wu_barrier(wu_job *job)
 {
+    LOCK_JOB(job);
     int rc = check_job(job, __func__);
 
     return rc < 0 ? rc
@@ -57,6 +61,7 @@ int wu_barrier(wu_job *job)
 
 int wu_allgather(wu_job *job, const void *mine, size_t size, void *all)
 {
+    LOCK_JOB(job);
     int rc;
 
     if ((rc = check_job(job, __func__)) || (rc = check_buffer(mine, size, __func__)) ||
@@ -77,6 +82,7 @@ int wu_allgather(wu_job *job, const void *mine, size_t size, void *all)
 
 int wu_broadcast(wu_job *job, int root, void *buffer, size_t size)
 {
+    LOCK_JOB(job);
     int rc;
 
     if ((rc = check_rank(job, root, 0, __func__)) || (rc = check_buffer(buffer, size, __func__)))

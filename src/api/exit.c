@@ -39,21 +39,6 @@ void exit_remove_runtime(struct runtime *runtime)
     pthread_mutex_unlock(&lock);
 }
 
-/* Calls take no lock, so this looks at which thread last ran the job's poller. Any thread that uses
- * the job does that within one clock tick. */
-static bool another_thread_may_use(const struct runtime *runtime)
-{
-    pid_t thread = runtime->worker.poller.thread;
-
-    return thread && thread != thread_id() && thread_is_alive(thread);
-}
-
-/* The program called exit from a callback or a signal handler. */
-static bool is_inside_a_call(const struct runtime *runtime)
-{
-    return worker_in_callback(&runtime->worker) || runtime->is_stopping;
-}
-
 /* A destructor, and the last of them, because the program's own exit handlers may still use the job
  * and leave it. A job that may be in use cannot be touched, so only its sockets are waited for. */
 __attribute__((destructor(101))) static void deliver_at_exit(void)
@@ -65,15 +50,16 @@ __attribute__((destructor(101))) static void deliver_at_exit(void)
         return;
     list_each(node, &runtimes) {
         struct runtime *runtime = container_of(node, struct runtime, in_process);
-        bool is_shared = another_thread_may_use(runtime);
+        bool is_shared = worker_has_other_user(&runtime->worker);
         has_other_user |= is_shared;
-        if (is_shared || is_inside_a_call(runtime)) {
+        if (is_shared || !worker_lock_if_unused(&runtime->worker)) {
             longest_timeout = later(longest_timeout, runtime->settings.peer_timeout);
             continue;
         }
         runtime->epoch = fd_epoch - 1; /* any later call is refused */
         if (runtime_stop(runtime, LEAVE_SILENTLY) < 0)
             log_say(&runtime->log, LOG_WARNING, "%s", error_text());
+        worker_unlock(&runtime->worker);
     }
     if (longest_timeout)
         drain_all_sockets(clock_after(longest_timeout), !has_other_user);

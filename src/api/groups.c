@@ -3,7 +3,7 @@
 
 static struct wu_job *job_of_group(const struct wu_group *group)
 {
-    return container_of(group->groups, struct wu_job, groups);
+    return group ? container_of(group->groups, struct wu_job, groups) : NULL;
 }
 
 static int check_group(const struct wu_group *group, enum group_role needed, const char *call)
@@ -20,6 +20,7 @@ static int check_group(const struct wu_group *group, enum group_role needed, con
 
 int wu_group_open(wu_job *job, const char *const *settings, wu_group **group)
 {
+    LOCK_JOB(job);
     struct group_options options;
     int rc;
 
@@ -32,12 +33,14 @@ int wu_group_open(wu_job *job, const char *const *settings, wu_group **group)
 
 void wu_group_close(wu_group *group)
 {
+    LOCK_JOB(job_of_group(group));
     if (group && job_of_group(group)->runtime->epoch == fd_epoch)
         group_close(group);
 }
 
 int64_t wu_group_count(wu_group *group, int rank, const char *name)
 {
+    LOCK_JOB(job_of_group(group));
     int rc;
 
     if ((rc = check_group(group, ROLE_NONE, __func__)) ||
@@ -70,6 +73,7 @@ size_t wu_group_max_size(const wu_group *group)
 
 int wu_group_send(wu_group *group, const void *data, size_t size, size_t datagram_size)
 {
+    LOCK_JOB(job_of_group(group));
     int rc;
 
     if ((rc = check_group(group, ROLE_SEND, __func__)) || (rc = check_buffer(data, size, __func__)))
@@ -89,6 +93,7 @@ int wu_group_send(wu_group *group, const void *data, size_t size, size_t datagra
 
 int wu_group_recv(wu_group *group, void *buffer, size_t capacity, wu_status *status, int timeout_ms)
 {
+    LOCK_JOB(job_of_group(group));
     struct datagram datagram;
     int rc;
 

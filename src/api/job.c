@@ -18,6 +18,16 @@ int job_check(const struct wu_job *job, const char *call)
     return check_job(job, call);
 }
 
+NEVER_INLINE int job_lock_and_check(const struct wu_job *job, const char *call)
+{
+    struct worker *locked = worker_lock_slowly(worker_of(job));
+    int rc = check_job(job, call);
+
+    if (rc < 0 && locked)
+        worker_unlock(locked);
+    return rc;
+}
+
 static void end_conn_requests(struct list *waiters, int error, const char *why)
 {
     list_each(node, waiters) {
@@ -47,6 +57,7 @@ const char *wu_error(void)
 
 void wu_set_logger(wu_job *job, void (*write)(void *arg, int level, const char *text), void *arg)
 {
+    LOCK_JOB(job);
     struct log *log = job ? &job->runtime->log : &next_log;
 
     log->write = write;
@@ -63,7 +74,10 @@ static int await_path(struct wu_job *job, struct peer *peer, int64_t deadline)
     char name[PEER_NAME_MAX];
 
     worker_progress_if_due(&job->runtime->worker);
-    if (!worker_wait(&job->runtime->worker, has_path_or_is_gone, peer, deadline))
+    int rc = worker_wait_interruptibly(&job->runtime->worker, has_path_or_is_gone, peer, deadline);
+    if (rc == -EINTR)
+        return fail_interrupted();
+    if (rc < 0)
         return fail(ETIMEDOUT,
                     "rank %d has no path to %s yet: that rank must be inside a call to answer",
                     job->rank, peer_name(&job->runtime->peers, peer->rank, name));
@@ -118,7 +132,7 @@ static void runtime_free(struct runtime *runtime)
 
 int runtime_stop(struct runtime *runtime, enum leave_manner manner)
 {
-    runtime->is_stopping = true;
+    worker_begin_stop(&runtime->worker);
     groups_close(&runtime->joined.groups);
     cm_close_user_clients(&runtime->peers.manager);
     proto_stop(&runtime->proto);
@@ -165,14 +179,16 @@ static int join(struct runtime *runtime, const struct boot_allgather *caller)
     rc = collectives_open(&job->collectives, &runtime->proto);
     if (rc == 0 && runtime->settings.connect_all)
         rc = connect_all(job);
+    if (rc == 0) {
+        log_say(&runtime->log, LOG_INFO, "joined as rank %d of %d", job->rank, job->size);
+        rc = worker_publish(&runtime->worker, runtime->settings.progress_thread);
+    }
     if (rc < 0) {
         rc = refuse_join(runtime, rc);
         leave(runtime);
         return rc;
     }
     exit_add_runtime(runtime);
-    log_say(&runtime->log, LOG_INFO, "joined as rank %d of %d", runtime->peers.rank,
-            runtime->peers.size);
     return 0;
 }
 
@@ -269,6 +285,7 @@ int fresh_path_open(wu_job *job, int rank, const char *const *settings,
 
 struct peer_failure job_peer_failure(wu_job *job, int rank)
 {
+    LOCK_JOB(job);
     const struct peer *peer = job->runtime->peers.all[rank];
 
     if (!peer || peer->state != PEER_FAILED)
@@ -280,7 +297,10 @@ struct peer_failure job_peer_failure(wu_job *job, int rank)
 int wu_leave(wu_job *job)
 {
     /* In a forked child the descriptors are closed, and the shared memory is still the parent's. */
-    return job && job->runtime->epoch == fd_epoch ? leave(job->runtime) : 0;
+    if (!job || job->runtime->epoch != fd_epoch)
+        return 0;
+    worker_lock(&job->runtime->worker); /* it is freed with the rest */
+    return leave(job->runtime);
 }
 
 int wu_rank(const wu_job *job)
@@ -305,6 +325,7 @@ static int find_peer(struct wu_job *job, int rank, const char *call, struct peer
 
 int wu_connect(wu_job *job, int rank, int timeout_ms)
 {
+    LOCK_JOB(job);
     struct peer *peer = NULL;
     int rc = find_peer(job, rank, __func__, &peer);
 
@@ -316,6 +337,7 @@ int wu_connect(wu_job *job, int rank, int timeout_ms)
 
 int wu_disconnect(wu_job *job, int rank)
 {
+    LOCK_JOB(job);
     struct peer *peer = NULL;
     int rc = find_peer(job, rank, __func__, &peer);
 
@@ -329,6 +351,7 @@ int wu_disconnect(wu_job *job, int rank)
 
 int wu_watch(wu_job *job, int rank, wu_request **request)
 {
+    LOCK_JOB(job);
     int rc;
 
     if ((rc = check_rank(job, rank, 0, __func__)) ||
@@ -339,6 +362,7 @@ int wu_watch(wu_job *job, int rank, wu_request **request)
 
 const char *wu_peer_info(wu_job *job, int rank, const char *name)
 {
+    LOCK_JOB(job);
     if (!job || job->runtime->epoch != fd_epoch || rank < 0 || rank >= job->size || !name)
         return NULL;
     if (strcmp(name, "broadcast") == 0)

@@ -15,6 +15,7 @@ struct wu_job {
     struct collectives collectives;
     struct kvs kvs;
     struct groups groups;
+    uint64_t ended_when_polled, user_events_when_polled, user_events_when_armed; /* requests.c */
 };
 
 /* All that one wu_join sets up: the job that was joined, and what it shares with its sub-jobs. */
@@ -27,7 +28,6 @@ struct runtime {
     struct peers peers;
     struct settings settings;
     struct list in_process; /* in the list of api/exit.c */
-    bool is_stopping;
 };
 
 /* Abandons what is unfinished, delivers the sends that have ended, and closes the paths. */
@@ -49,6 +49,23 @@ static inline struct runtime *runtime_of(struct proto *proto)
 static inline struct wu_job *job_of(struct proto *proto)
 {
     return &runtime_of(proto)->joined;
+}
+
+static ALWAYS_INLINE void unlock_at_end_of_block(struct worker *const *locked)
+{
+    if (LIKELY(*locked))
+        worker_unlock(*locked);
+}
+
+/* The first line of every public call that touches a job, before its checks. It holds the lock of
+ * the job's worker until the block ends, except in worker_wait. `job` may be NULL. */
+#define LOCK_JOB(job)                                                                             \
+    __attribute__((cleanup(unlock_at_end_of_block), unused)) struct worker *const locked_worker = \
+        worker_lock(worker_of(job))
+
+static inline struct worker *worker_of(const struct wu_job *job)
+{
+    return LIKELY(job) ? &job->runtime->worker : NULL;
 }
 
 /* Every public call returns through this, which makes the error's text the one that wu_error gives.
@@ -73,6 +90,25 @@ static inline int check_job(const struct wu_job *job, const char *call)
             call, job->runtime->peers.rank);
     return 0;
 }
+
+/* The slow path of LOCK_AND_CHECK_JOB. It holds the lock only if it returns 0. */
+int job_lock_and_check(const struct wu_job *job, const char *call);
+
+static ALWAYS_INLINE void unlock_checked(struct worker *const *locked)
+{
+    worker_unlock(*locked);
+}
+
+/* LOCK_JOB and check_job in fewer instructions, for the calls where each counts. It returns the
+ * check's error from the calling function. */
+#define LOCK_AND_CHECK_JOB(job)                                                   \
+    if (UNLIKELY(!(job) || !worker_lock_quickly(&(job)->runtime->worker))) {      \
+        int refusal = job_lock_and_check(job, __func__);                          \
+        if (refusal < 0)                                                          \
+            return refusal;                                                       \
+    }                                                                             \
+    __attribute__((cleanup(unlock_checked))) struct worker *const locked_worker = \
+        &(job)->runtime->worker
 
 /* check_job for the providers' libraries. They cannot use the inline one, because exporting
  * fd_epoch would slow every call of this library. */

@@ -16,12 +16,12 @@ static inline int check_message(const struct wu_job *job, int rank, int64_t tag,
     return check_buffer(buffer, size, call);
 }
 
-/* Whether check_message would pass with a `lowest` of 0, in fewer instructions. */
+/* Whether check_message would pass with a `lowest` of 0, in fewer instructions, for a job that
+ * passes check_job. */
 static ALWAYS_INLINE bool is_valid_without_wildcard(const struct wu_job *job, int rank, int64_t tag,
                                                     const void *buffer, size_t size)
 {
-    return job && job->runtime->epoch == fd_epoch && (unsigned)rank < (unsigned)job->size &&
-           (tag | (int64_t)size) >= 0 && (buffer || !size);
+    return (unsigned)rank < (unsigned)job->size && (tag | (int64_t)size) >= 0 && (buffer || !size);
 }
 
 /* NULL if the call must take the general path, which also says what is wrong with it. */
@@ -33,29 +33,6 @@ static ALWAYS_INLINE struct channel *fast_path_channel(const struct wu_job *job,
                : NULL;
 }
 
-/* Fails a wait without a time limit if no rank is left that could send the message. */
-static int fail_if_no_sender_left(const struct wu_job *job, int rank, int64_t deadline,
-                                  wu_status *status)
-{
-    const struct peers *peers = &job->runtime->peers;
-    int rc = 0;
-
-    if (deadline != NEVER)
-        return 0;
-    if (rank == peers->rank || (rank == WU_ANY_RANK && peers->size == 1))
-        rc = fail(
-            EDEADLK,
-            "rank %d would wait for ever for a message from itself: send it first, with wu_isend",
-            peers->rank);
-    else if (rank == WU_ANY_RANK && peers->gone == peers->size - 1)
-        rc = fail(ECONNRESET,
-                  "rank %d would wait for ever for a message: every other rank has left or failed",
-                  peers->rank);
-    if (rc < 0 && status)
-        *status = (wu_status){.rank = rank, .error = rc, .tag = WU_ANY_TAG};
-    return rc;
-}
-
 /* A wait for a message that may never come. */
 struct message_wait {
     struct wu_job *job;
@@ -64,18 +41,45 @@ struct message_wait {
     int64_t tag, deadline;
     wu_status *status;
     int rc;
+    bool has_other_threads; /* found out at most once, since that reads a file */
 };
+
+/* Fails a wait without a time limit if no rank or thread is left that could send the message. */
+static int fail_if_no_sender_left(struct message_wait *wait)
+{
+    const struct peers *peers = &wait->job->runtime->peers;
+    int rank = wait->rank, rc = 0;
+
+    if (wait->deadline != NEVER)
+        return 0;
+    if (rank == peers->rank || (rank == WU_ANY_RANK && peers->size == 1)) {
+        wait->has_other_threads = wait->has_other_threads || !thread_is_alone();
+        if (!wait->has_other_threads)
+            rc = fail(EDEADLK,
+                      "rank %d would wait for ever for a message from itself: send it first, with "
+                      "wu_isend",
+                      peers->rank);
+    } else if (rank == WU_ANY_RANK && peers->gone == peers->size - 1) {
+        rc = fail(ECONNRESET,
+                  "rank %d would wait for ever for a message: every other rank has left or failed",
+                  peers->rank);
+    }
+    if (rc < 0 && wait->status)
+        *wait->status = (wu_status){.rank = rank, .error = rc, .tag = WU_ANY_TAG};
+    return rc;
+}
 
 static bool receive_ended_or_cannot(void *arg)
 {
     struct message_wait *wait = arg;
 
+    wait->rc = 0;
     if (wait->request->phase != PHASE_POSTED)
         return request_has_ended(wait->request);
     if (wait->rank == WU_ANY_RANK)
         wait->rc = proto_report_death(&wait->job->context, wait->status);
     if (wait->rc >= 0)
-        wait->rc = fail_if_no_sender_left(wait->job, wait->rank, wait->deadline, wait->status);
+        wait->rc = fail_if_no_sender_left(wait);
     return wait->rc < 0;
 }
 
@@ -93,6 +97,7 @@ static NEVER_INLINE int wait_for_any_or_self(struct message_wait wait)
 
 int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, wu_status *status)
 {
+    LOCK_AND_CHECK_JOB(job);
     struct channel *channel = fast_path_channel(job, rank, tag, buffer, capacity);
     struct wu_request *request =
         channel ? receive_post_quickly(channel, tag, buffer, capacity) : NULL;
@@ -108,7 +113,7 @@ int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, w
     if (request->phase != PHASE_ENDED &&
         UNLIKELY(rank == WU_ANY_RANK || rank == job->runtime->peers.rank))
         return wait_for_any_or_self(
-            (struct message_wait){job, request, rank, tag, deadline, status, 0});
+            (struct message_wait){job, request, rank, tag, deadline, status, 0, false});
     if (!worker_wait(&job->runtime->worker, request_has_ended, request, deadline))
         return result(request_give_up(request, status, no_effect));
     if (UNLIKELY(request->error))
@@ -122,8 +127,9 @@ static NEVER_INLINE int send_and_wait(wu_job *job, int rank, int64_t tag, const 
 {
     struct wu_request *request;
 
-    /* Nobody else can post the receive for a message to this rank. */
-    if (rank == job->runtime->peers.rank && receive_is_missing_for_self(&job->context, tag, size))
+    /* Only another thread could post the receive for a message to this rank. */
+    if (rank == job->runtime->peers.rank && receive_is_missing_for_self(&job->context, tag, size) &&
+        thread_is_alone())
         return refuse(EDEADLK,
                       "rank %d would wait for ever to send %zu bytes to itself: post the receive "
                       "first, or use wu_isend",
@@ -139,14 +145,14 @@ static NEVER_INLINE int send_and_wait(wu_job *job, int rank, int64_t tag, const 
 
 int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
 {
+    LOCK_AND_CHECK_JOB(job);
     if (UNLIKELY(!is_valid_without_wildcard(job, rank, tag, data, size)))
         return check_message(job, rank, tag, 0, data, size, __func__);
-    worker_progress_if_due(
-        &job->runtime->worker); /* first, so that a send to a rank long dead fails */
+    worker_progress_if_due(locked_worker); /* first, so that a send to a rank long dead fails */
     struct channel *channel = channel_if_open(&job->runtime->peers, rank);
     if (UNLIKELY(!channel || !send_inject(channel, CONTEXT_USER, tag, data, size)))
         return send_and_wait(job, rank, tag, data, size);
-    worker_flush(&job->runtime->worker);
+    worker_flush(locked_worker);
     return 0;
 }
 
@@ -156,22 +162,26 @@ static bool probe_matched_or_cannot(void *arg)
 
     wait->rc = receive_probe(&wait->job->context, wait->rank, wait->tag, wait->status);
     if (wait->rc == 0)
-        wait->rc = fail_if_no_sender_left(wait->job, wait->rank, wait->deadline, wait->status);
+        wait->rc = fail_if_no_sender_left(wait);
     return wait->rc != 0;
 }
 
 int wu_probe(wu_job *job, int rank, int64_t tag, wu_status *status, int timeout_ms)
 {
-    struct message_wait wait = {job, NULL, rank, tag, deadline_of(timeout_ms), status, 0};
+    LOCK_JOB(job);
+    struct message_wait wait = {job, NULL, rank, tag, deadline_of(timeout_ms), status, 0, false};
     int rc = check_message(job, rank, tag, -1, NULL, 0, __func__);
 
     if (rc < 0)
         return rc;
     worker_progress_if_due(&job->runtime->worker);
-    job->context.is_probing = true;
-    if (!worker_wait(&job->runtime->worker, probe_matched_or_cannot, &wait, wait.deadline))
-        wait.rc = fail(ETIMEDOUT, "no matching message has come yet");
-    job->context.is_probing = false;
+    job->context.probes++;
+    rc = worker_wait_interruptibly(&job->runtime->worker, probe_matched_or_cannot, &wait,
+                                   wait.deadline);
+    job->context.probes--;
+    if (rc < 0)
+        wait.rc =
+            rc == -EINTR ? fail_interrupted() : fail(ETIMEDOUT, "no matching message has come yet");
     return result(wait.rc < 0 ? wait.rc : 0);
 }
 
@@ -185,6 +195,7 @@ static ALWAYS_INLINE bool send_at_once(struct channel *channel, int64_t tag, con
 static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const void *data,
                                    size_t size, wu_request **request)
 {
+    LOCK_JOB(job);
     int rc;
 
     if ((rc = check_message(job, rank, tag, 0, data, size, "wu_isend")) ||
@@ -203,18 +214,23 @@ static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const voi
 int wu_isend(wu_job *job, int rank, int64_t tag, const void *data, size_t size,
              wu_request **request)
 {
-    struct channel *channel = fast_path_channel(job, rank, tag, data, size);
+    struct worker *worker = worker_of(job);
 
-    if (LIKELY(channel && worker_has_deferred(&job->runtime->worker) &&
-               worker_skip_clock(&job->runtime->worker) &&
-               send_at_once(channel, tag, data, size, request)))
-        return 0;
+    if (LIKELY(job && worker_lock_quickly(worker))) {
+        struct channel *channel = fast_path_channel(job, rank, tag, data, size);
+        bool is_sent = channel && worker_has_deferred(worker) && worker_skip_clock(worker) &&
+                       send_at_once(channel, tag, data, size, request);
+        worker_unlock_quickly(worker);
+        if (LIKELY(is_sent))
+            return 0;
+    }
     return start_send(job, rank, tag, data, size, request);
 }
 
 static NEVER_INLINE int start_receive(wu_job *job, int rank, int64_t tag, void *buffer,
                                       size_t capacity, wu_request **request)
 {
+    LOCK_JOB(job);
     int rc;
 
     if ((rc = check_message(job, rank, tag, -1, buffer, capacity, "wu_irecv")) ||
@@ -226,10 +242,14 @@ static NEVER_INLINE int start_receive(wu_job *job, int rank, int64_t tag, void *
 int wu_irecv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity,
              wu_request **request)
 {
-    struct channel *channel = fast_path_channel(job, rank, tag, buffer, capacity);
-    struct wu_request *posted =
-        LIKELY(channel && request) ? receive_post_quickly(channel, tag, buffer, capacity) : NULL;
+    struct worker *worker = worker_of(job);
+    struct wu_request *posted = NULL;
 
+    if (LIKELY(job && request && worker_lock_quickly(worker))) {
+        struct channel *channel = fast_path_channel(job, rank, tag, buffer, capacity);
+        posted = LIKELY(channel) ? receive_post_quickly(channel, tag, buffer, capacity) : NULL;
+        worker_unlock_quickly(worker);
+    }
     if (UNLIKELY(!posted))
         return start_receive(job, rank, tag, buffer, capacity, request);
     *request = posted;

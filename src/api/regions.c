@@ -7,6 +7,7 @@
 static int open_region(wu_job *job, bool allocate, void *memory, size_t size, unsigned access,
                        wu_region **region, const char *call)
 {
+    LOCK_JOB(job);
     int rc;
 
     if ((rc = check_job(job, call)) || (rc = check_given(region, "region", call)) ||
@@ -53,6 +54,7 @@ ssize_t wu_region_key(const wu_region *region, void *buffer, size_t capacity)
 
 int wu_region_close(wu_region *region)
 {
+    LOCK_JOB(region ? job_of(region->proto) : NULL);
     int rc = region ? check_job(job_of(region->proto), __func__) : 0;
 
     return rc < 0 || !region ? rc : result(region_close(region));
@@ -60,6 +62,7 @@ int wu_region_close(wu_region *region)
 
 int wu_remote_open(wu_job *job, const void *key, size_t size, wu_remote **remote)
 {
+    LOCK_JOB(job);
     int rc;
 
     if ((rc = check_job(job, __func__)) || (rc = check_buffer(key, size, __func__)) ||
@@ -68,8 +71,14 @@ int wu_remote_open(wu_job *job, const void *key, size_t size, wu_remote **remote
     return result(remote_open(&job->runtime->proto, key, size, remote));
 }
 
+static struct wu_job *job_of_remote(const wu_remote *remote)
+{
+    return remote ? job_of(remote_proto(remote)) : NULL;
+}
+
 void wu_remote_close(wu_remote *remote)
 {
+    LOCK_JOB(job_of_remote(remote));
     if (remote)
         remote_close(remote);
 }
@@ -80,7 +89,7 @@ static int check_access(wu_remote *remote, const void *buffer, size_t size, wu_r
     int rc;
 
     if ((rc = check_given(remote, "remote", call)) ||
-        (rc = check_job(job_of(remote_proto(remote)), call)) ||
+        (rc = check_job(job_of_remote(remote), call)) ||
         (rc = check_given(request, "request", call)))
         return rc;
     *request = NULL;
@@ -89,6 +98,7 @@ static int check_access(wu_remote *remote, const void *buffer, size_t size, wu_r
 
 int wu_put(wu_remote *target, size_t offset, const void *data, size_t size, wu_request **request)
 {
+    LOCK_JOB(job_of_remote(target));
     int rc = check_access(target, data, size, request, __func__);
 
     return rc < 0 ? rc : result(remote_access(target, REQUEST_PUT, offset, data, size, request));
@@ -96,6 +106,7 @@ int wu_put(wu_remote *target, size_t offset, const void *data, size_t size, wu_r
 
 int wu_get(wu_remote *source, size_t offset, void *buffer, size_t size, wu_request **request)
 {
+    LOCK_JOB(job_of_remote(source));
     int rc = check_access(source, buffer, size, request, __func__);
 
     return rc < 0 ? rc : result(remote_access(source, REQUEST_GET, offset, buffer, size, request));
@@ -103,6 +114,7 @@ int wu_get(wu_remote *source, size_t offset, void *buffer, size_t size, wu_reque
 
 int wu_notify(wu_remote *target, int64_t tag, const void *data, size_t size, wu_request **request)
 {
+    LOCK_JOB(job_of_remote(target));
     int rc;
 
     if ((rc = check_access(target, data, size, request, __func__)) ||

@@ -1,8 +1,11 @@
 /* The public calls that wait for requests, and those for event loops. */
 #include "api/job.h"
 
-static int still_running(void)
+/* `rc` is from worker_wait_interruptibly. */
+static int still_running(int rc)
 {
+    if (rc == -EINTR)
+        return result(fail_interrupted());
     return refuse(ETIMEDOUT, "the time limit passed, and the request is still running");
 }
 
@@ -18,15 +21,16 @@ static NEVER_INLINE int await(wu_request **request, wu_status *status, int timeo
     }
     struct wu_request *awaited = *request;
     struct wu_job *job = job_of(awaited->proto);
+    LOCK_JOB(job);
     if ((rc = check_job(job, "wu_wait")) < 0)
         return rc;
     if (awaited->phase == PHASE_ENDED) {
         if (!worker_is_caught_up(&job->runtime->worker) ||
             !worker_tick_unchanged(&job->runtime->worker))
             worker_progress_if_due(&job->runtime->worker);
-    } else if (!worker_wait(&job->runtime->worker, request_has_ended, awaited,
-                            deadline_of(timeout_ms))) {
-        return still_running();
+    } else if ((rc = worker_wait_interruptibly(&job->runtime->worker, request_has_ended, awaited,
+                                               deadline_of(timeout_ms))) < 0) {
+        return still_running(rc);
     }
     *request = NULL;
     return result(request_collect(awaited, status));
@@ -36,13 +40,19 @@ int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
 {
     struct wu_request *awaited = LIKELY(request) ? *request : NULL;
 
-    if (UNLIKELY(!awaited || awaited->phase != PHASE_ENDED || awaited->error ||
-                 runtime_of(awaited->proto)->epoch != fd_epoch ||
-                 !worker_is_caught_up(&runtime_of(awaited->proto)->worker) ||
-                 !worker_skip_clock(&runtime_of(awaited->proto)->worker)))
+    if (UNLIKELY(!awaited))
         return await(request, status, timeout_ms);
+    struct worker *worker = &runtime_of(awaited->proto)->worker;
+    if (UNLIKELY(!worker_lock_quickly(worker)))
+        return await(request, status, timeout_ms);
+    if (UNLIKELY(awaited->phase != PHASE_ENDED || awaited->error || !worker_is_caught_up(worker) ||
+                 !worker_skip_clock(worker))) {
+        worker_unlock_quickly(worker);
+        return await(request, status, timeout_ms);
+    }
     *request = NULL;
     request_report(awaited, status);
+    worker_unlock_quickly(worker);
     return 0;
 }
 
@@ -78,8 +88,7 @@ static int find_job(wu_request **requests, size_t count, struct wu_job **job)
         if (requests[i])
             *job = job_of(requests[i]->proto);
     }
-    return *job ? check_job(*job, "wu_wait_any")
-                : refuse(ENOENT, "wu_wait_any: every request is NULL");
+    return *job ? 0 : refuse(ENOENT, "wu_wait_any: every request is NULL");
 }
 
 int wu_wait_any(wu_request **requests, size_t count, wu_status *status, int timeout_ms)
@@ -90,10 +99,13 @@ int wu_wait_any(wu_request **requests, size_t count, wu_status *status, int time
 
     if (rc < 0)
         return rc;
+    LOCK_JOB(job);
+    if ((rc = check_job(job, __func__)) < 0)
+        return rc;
     int64_t deadline = deadline_of(timeout_ms);
     worker_progress_if_due(&job->runtime->worker);
-    if (!worker_wait(&job->runtime->worker, any_has_ended, &wait, deadline))
-        return still_running();
+    if ((rc = worker_wait_interruptibly(&job->runtime->worker, any_has_ended, &wait, deadline)) < 0)
+        return still_running(rc);
     result(request_collect(requests[wait.first], status));
     requests[wait.first] = NULL;
     return wait.first;
@@ -101,6 +113,7 @@ int wu_wait_any(wu_request **requests, size_t count, wu_status *status, int time
 
 int wu_cancel(wu_request *request)
 {
+    LOCK_JOB(request ? job_of(request->proto) : NULL);
     int rc;
 
     if ((rc = check_given(request, "request", __func__)) ||
@@ -115,6 +128,7 @@ int wu_cancel(wu_request *request)
 
 void wu_detach(wu_request *request, void *context)
 {
+    LOCK_JOB(request ? job_of(request->proto) : NULL);
     if (request)
         request_detach(request, context);
 }
@@ -127,42 +141,71 @@ static uint64_t events_so_far(const struct wu_job *job)
 struct event_wait {
     const struct wu_job *job;
     uint64_t before;
+    bool takes_ended;
 };
 
 static bool has_new_event(void *arg)
 {
     const struct event_wait *wait = arg;
 
-    return events_so_far(wait->job) != wait->before;
+    return events_so_far(wait->job) != wait->before ||
+           (wait->takes_ended && !list_empty(&wait->job->context.ended));
+}
+
+/* Whether another thread may have ended a request, or run a callback, after the caller last looked.
+ * The wu_poll that follows must not sleep through that. */
+static bool may_have_missed_event(const struct wu_job *job)
+{
+    const struct runtime *runtime = job->runtime;
+    const struct proto *proto = &runtime->proto;
+
+    return worker_is_shared(&runtime->worker) &&
+           (worker_user_events(&runtime->worker) != job->user_events_when_polled ||
+            (proto->ended_count != job->ended_when_polled &&
+             proto->ended_count != proto->collected_count));
 }
 
 int wu_poll(wu_job *job, wu_status *ended, size_t capacity, int timeout_ms)
 {
+    LOCK_JOB(job);
     int rc, count = 0;
 
     if ((rc = check_job(job, __func__)) || (rc = check_buffer(ended, capacity, __func__)))
         return rc;
-    if (capacity && !list_empty(&job->context.ended)) {
-        worker_progress_if_due(&job->runtime->worker);
-    } else {
-        struct event_wait wait = {job, events_so_far(job)};
-        worker_wait(&job->runtime->worker, has_new_event, &wait, deadline_of(timeout_ms));
-    }
+    struct runtime *runtime = job->runtime;
+    struct event_wait wait = {job, events_so_far(job), capacity};
+    if (has_new_event(&wait))
+        worker_progress_if_due(&runtime->worker);
+    else
+        rc = worker_wait_interruptibly(&runtime->worker, has_new_event, &wait,
+                                       may_have_missed_event(job) ? 0 : deadline_of(timeout_ms));
+    if (rc == -EINTR)
+        return result(fail_interrupted());
+    job->ended_when_polled = runtime->proto.ended_count;
+    job->user_events_when_polled = worker_user_events(&runtime->worker);
     for (struct list *node;
          (size_t)count < capacity && count < INT32_MAX && (node = list_pop(&job->context.ended));)
         result(request_collect(container_of(node, struct wu_request, entry.link), &ended[count++]));
     return count;
 }
 
+void wu_wake(wu_job *job)
+{
+    if (job)
+        worker_interrupt(&job->runtime->worker);
+}
+
 int wu_fd(const wu_job *job)
 {
+    LOCK_JOB(job);
     int rc = check_job(job, __func__);
 
-    return rc < 0 ? rc : job->runtime->worker.poller.fd;
+    return rc < 0 ? rc : result(worker_fd(&job->runtime->worker));
 }
 
 int wu_arm(wu_job *job)
 {
+    LOCK_JOB(job);
     int rc = check_job(job, __func__);
 
     if (rc < 0)
@@ -174,6 +217,10 @@ int wu_arm(wu_job *job)
     if (proto_take_changes(&job->context))
         return refuse(EAGAIN, "a message has come, a request has ended, or a rank's state has "
                               "changed since the last wu_arm: look again before sleeping");
+    uint64_t user_events = worker_user_events(&job->runtime->worker);
+    if (worker_is_shared(&job->runtime->worker) && user_events != job->user_events_when_armed)
+        is_quiet = false; /* the callback may have run after the caller last looked */
+    job->user_events_when_armed = user_events;
     if (!is_quiet || !list_empty(&job->context.ended) || events_so_far(job) != before)
         return refuse(EAGAIN, "the job needs wu_poll now");
     return 0;

@@ -22,9 +22,15 @@ void groups_close(struct groups *groups)
     free(groups->broadcaster);
 }
 
+static enum group_role awaited_roles(const struct wu_group *group)
+{
+    return (group->waiting_senders ? ROLE_SEND : ROLE_NONE) |
+           (group->waiting_receivers ? ROLE_RECEIVE : ROLE_NONE);
+}
+
 static void signal_ready(struct wu_group *group)
 {
-    group->is_ready = true;
+    group->ready_count++;
     worker_signal(group->peers->worker);
 }
 
@@ -34,7 +40,7 @@ static void on_ready(struct watch *watch, uint32_t events)
     struct wu_group *group = container_of(watch, struct wu_group, watch);
 
     (void)events;
-    if (group->awaited)
+    if (awaited_roles(group))
         signal_ready(group);
     else
         poller_change(&group->peers->worker->poller, watch, 0);
@@ -53,7 +59,7 @@ static bool hook_poll(struct poll_source *hook)
 {
     struct wu_group *group = container_of(hook, struct wu_group, hook);
 
-    if (!(group->awaited & ROLE_RECEIVE) || !group_peek(group))
+    if (!group->waiting_receivers || !group_peek(group))
         return false;
     signal_ready(group);
     return true;
@@ -63,7 +69,7 @@ static bool hook_arm(struct poll_source *hook)
 {
     struct wu_group *group = container_of(hook, struct wu_group, hook);
 
-    if (arm(group, group->awaited))
+    if (arm(group, awaited_roles(group)))
         return true;
     signal_ready(group);
     return false;
@@ -73,6 +79,7 @@ static const struct poll_source_ops hook_ops = {.poll = hook_poll, .arm = hook_a
 
 struct group_condition {
     const struct wu_group *group;
+    unsigned ready_count; /* the group's, when the wait began */
     bool (*is_met)(void *arg);
     void *arg;
 };
@@ -81,27 +88,49 @@ static bool is_ready_or_met(void *arg)
 {
     const struct group_condition *condition = arg;
 
-    return condition->group->is_ready || (condition->is_met && condition->is_met(condition->arg));
+    return condition->group->ready_count != condition->ready_count ||
+           (condition->is_met && condition->is_met(condition->arg));
+}
+
+/* `change` is 1 or -1. The hook is there while any thread waits. */
+static void count_waiter(struct wu_group *group, enum group_role awaited, int change)
+{
+    bool had_any = awaited_roles(group);
+
+    group->waiting_senders += awaited & ROLE_SEND ? change : 0;
+    group->waiting_receivers += awaited & ROLE_RECEIVE ? change : 0;
+    if (!awaited_roles(group))
+        worker_remove_hook(&group->hook);
+    else if (!had_any)
+        worker_add_hook(group->peers->worker, &group->hook, &hook_ops);
+}
+
+/* As group_wait, with the result of worker_wait_until. */
+static int wait_for_role(struct wu_group *group, enum group_role awaited, bool (*is_met)(void *arg),
+                         void *arg, int64_t deadline, bool is_interruptible)
+{
+    struct worker *worker = group->peers->worker;
+    struct group_condition condition = {group, group->ready_count, is_met, arg};
+
+    if (!group->endpoint)
+        awaited = ROLE_NONE;
+    count_waiter(group, awaited, 1);
+    /* Input is polled for, but room is only ever announced. */
+    if (awaited & ROLE_SEND && !arm(group, awaited_roles(group))) {
+        signal_ready(group);
+        worker_progress(
+            worker); /* the caller will try again at once, and must not starve the job */
+    }
+    int rc = worker_wait_until(worker, is_ready_or_met, &condition, deadline, is_interruptible);
+    count_waiter(group, awaited, -1);
+    /* A flood of foreign datagrams keeps the endpoint ready, and must not defeat the deadline. */
+    return rc == 0 && deadline != NEVER && clock_now() >= deadline ? -ETIMEDOUT : rc;
 }
 
 bool group_wait(struct wu_group *group, enum group_role awaited, bool (*is_met)(void *arg),
                 void *arg, int64_t deadline)
 {
-    struct worker *worker = group->peers->worker;
-
-    group->awaited = group->endpoint ? awaited : ROLE_NONE;
-    /* Input is polled for, but room is only ever announced. */
-    group->is_ready = group->awaited & ROLE_SEND && !arm(group, awaited);
-    if (group->is_ready) /* the caller will try again at once, and must not starve the job */
-        worker_progress(worker);
-    if (group->awaited)
-        worker_add_hook(worker, &group->hook, &hook_ops);
-    bool came = worker_wait(worker, is_ready_or_met, &(struct group_condition){group, is_met, arg},
-                            deadline);
-    worker_remove_hook(&group->hook);
-    group->awaited = ROLE_NONE;
-    /* A flood of foreign datagrams keeps the endpoint ready, and must not defeat the deadline. */
-    return came && (deadline == NEVER || clock_now() < deadline);
+    return wait_for_role(group, awaited, is_met, arg, deadline, false) == 0;
 }
 
 bool groups_arm(struct groups *groups)
@@ -317,9 +346,12 @@ static int await_datagram(struct wu_group *group, int64_t deadline)
             no_sender = true;
             deadline = clock_after(LATE_DATAGRAM_TIME);
         }
-        more =
-            group_wait(group, deadline ? ROLE_RECEIVE : ROLE_NONE,
-                       watches_senders && !no_sender ? no_sender_is_left : NULL, group, deadline);
+        int waited = wait_for_role(group, deadline ? ROLE_RECEIVE : ROLE_NONE,
+                                   watches_senders && !no_sender ? no_sender_is_left : NULL, group,
+                                   deadline, true);
+        if (waited == -EINTR)
+            return fail_interrupted();
+        more = waited == 0;
         if (!deadline)
             break;
     }

@@ -70,10 +70,10 @@ struct wu_group {
 
     struct poll_source hook; /* linked only during a wait */
     struct watch watch;
-    enum group_role awaited;
-    bool is_ready;      /* during a wait: what is awaited may have come */
-    int watched_sender; /* the senders below this rank are gone */
-    bool internal;      /* opened by the library itself, so wu_arm ignores it */
+    int waiting_senders, waiting_receivers; /* threads */
+    unsigned ready_count;                   /* grows when what is awaited may have come */
+    int watched_sender;                     /* the senders below this rank are gone */
+    bool internal;                          /* opened by the library itself, so wu_arm ignores it */
     char address[ADDRESS_TEXT_MAX], reason[ERROR_MAX];
 };
 

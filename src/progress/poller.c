@@ -3,10 +3,9 @@
 
 #include "util/error.h"
 #include "util/fd.h"
-#include "util/thread.h"
 
 #include <limits.h>
-#include <stdatomic.h>
+#include <string.h>
 #include <sys/timerfd.h>
 
 enum { BATCHES_BEFORE_TIMERS = 64 };
@@ -132,12 +131,24 @@ void timer_stop(struct timer *timer)
         list_remove(&timer->link);
 }
 
+int poller_sleep(const struct poller *poller, struct epoll_event *events, int timeout_ms)
+{
+    return epoll_wait(poller->fd, events, POLLER_BATCH, timeout_ms);
+}
+
+void poller_keep_events(struct poller *poller, const struct epoll_event *events, int count)
+{
+    memcpy(poller->batch, events, (size_t)count * sizeof *events);
+    poller->batch_size = count;
+}
+
 /* Returns how many descriptors were ready, or -1 if a signal came first. */
 static int dispatch(struct poller *poller, int timeout_ms)
 {
-    int count = epoll_wait(poller->fd, poller->batch, POLLER_BATCH, timeout_ms);
+    if (!poller->batch_size)
+        poller->batch_size = poller_sleep(poller, poller->batch, timeout_ms);
 
-    poller->batch_size = count;
+    int count = poller->batch_size;
     for (int i = 0; i < count; i++) {
         struct watch *watch = poller->batch[i].data.ptr;
         if (watch)
@@ -154,9 +165,15 @@ static int milliseconds_until(int64_t deadline, int64_t now)
     return (int)earlier((later(deadline - now, 0) + MILLISECOND - 1) / MILLISECOND, INT_MAX);
 }
 
+int poller_timeout_ms(const struct poller *poller, int64_t deadline)
+{
+    return milliseconds_until(earlier(deadline, next_due(poller)), clock_now());
+}
+
 int poller_run(struct poller *poller, int64_t deadline)
 {
-    atomic_store_explicit(&poller->thread, thread_id(), memory_order_relaxed);
+    if (poller->batch_size) /* those events are older than any timer that is due */
+        return dispatch(poller, 0);
     /* A receive often runs the poller, so with no wait and no timer it skips the clock. */
     int64_t before = deadline || !list_empty(&poller->timers) ? clock_now() : 0;
     int timeout_ms = deadline ? milliseconds_until(earlier(deadline, next_due(poller)), before) : 0;

@@ -28,7 +28,6 @@ struct poller {
     struct list timers; /* soonest first */
     struct watch alarm; /* a timerfd, so that `fd` is readable when a timer is due */
     int64_t alarm_due;
-    _Atomic pid_t thread; /* the last that ran it */
     int batch_size;
     struct epoll_event batch[POLLER_BATCH]; /* the events being dispatched */
 };
@@ -57,6 +56,13 @@ bool timer_running(const struct timer *timer);
 /* Waits until something is ready, a timer is due or `deadline` (0: not at all), and runs the
  * callbacks. Returns how many ran, which may be 0 before the deadline. Not reentrant. */
 int poller_run(struct poller *poller, int64_t deadline);
+
+/* The sleep of poller_run in three steps, of which the second touches nothing that changes. It
+ * returns how many of POLLER_BATCH `events` it has filled, or -1. Events that are kept are
+ * dispatched by the next poller_run. Those that are dropped come again. */
+int poller_timeout_ms(const struct poller *poller, int64_t deadline);
+int poller_sleep(const struct poller *poller, struct epoll_event *events, int timeout_ms);
+void poller_keep_events(struct poller *poller, const struct epoll_event *events, int count);
 
 /* For a caller that sleeps on poller->fd itself: makes it readable when the next timer is due. */
 void poller_arm(struct poller *poller);

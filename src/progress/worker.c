@@ -1,34 +1,41 @@
-/* The worker: its passes, and its choice between spinning, yielding and sleeping. */
-#include "progress/worker.h"
-
-#include "util/error.h"
+/* The worker's sources and passes. */
+#include "progress/waiters.h"
 
 #include <poll.h>
-#include <sched.h>
 #include <stdlib.h>
-#include <sys/resource.h>
+#include <sys/eventfd.h>
 
-enum {
-    SPINS_BEFORE_CLOCK = 64,     /* a shorter wait is not worth reading the clock for */
-    ALWAYS_ACTIVE = 1,           /* so few sources cost too little to be worth arming */
-    YIELDS_BETWEEN_CHECKS = 128, /* of whether the CPU is still shared */
-};
+enum { ALWAYS_ACTIVE = 1 }; /* so few sources cost too little to be worth arming */
 
-/* How long a waiting rank is idle before it runs the poller, yields its CPU, and sleeps. */
-#define POLL_AFTER (8 * MICROSECOND)
-#define YIELD_AFTER (20 * MICROSECOND)
-#define SLEEP_AFTER (300 * MICROSECOND)
-#define SLEEP_SOONER (40 * MICROSECOND) /* after a long sleep, since traffic is evidently rare */
-#define LONG_SLEEP (2 * MILLISECOND)
-#define LONGEST_POLL_GAP (64 * MICROSECOND) /* between two runs of the poller, while spinning */
 #define SOURCE_IDLE_AFTER (2 * MILLISECOND)
-/* A yield to a process that computes loses a whole time slice, where a sleeper would preempt it. */
-#define COSTLY_YIELD MILLISECOND
-#define AVOID_YIELDS_FOR (100 * MILLISECOND)
+
+/* A sleeping driver must find it readable, so no other thread may read it first. */
+static void on_wakeup(struct watch *watch, uint32_t events)
+{
+    struct worker *worker = container_of(watch, struct worker, wakeup);
+
+    (void)events;
+    worker->saw_wakeup = true;
+    if (!worker->driver_is_asleep)
+        eventfd_read(watch->fd, &(eventfd_t){0});
+}
+
+static int open_wakeup(struct worker *worker)
+{
+    int fd = FD_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    int rc = fd < 0 ? fail_errno("cannot create an eventfd")
+                    : poller_add(&worker->poller, &worker->wakeup, fd, EPOLLIN, on_wakeup);
+
+    if (rc < 0)
+        fd_close(&fd);
+    return rc;
+}
 
 int worker_open(struct worker *worker, int64_t spin_time)
 {
-    *worker = (struct worker){.spin_time = spin_time};
+    *worker = (struct worker){.spin_time = spin_time, .wakeup.fd = -1, .event_loop = {-1, -1}};
+    lock_init(&worker->lock);
+    list_init(&worker->waiters);
     list_init(&worker->active);
     list_init(&worker->deferred);
     list_init(&worker->hooks);
@@ -37,9 +44,9 @@ int worker_open(struct worker *worker, int64_t spin_time)
     if (rc < 0)
         return rc;
     worker->read_buffer = malloc((size_t)2 * WORKER_BUFFER_SIZE);
-    if (!worker->read_buffer) {
-        poller_close(&worker->poller);
-        return fail_memory("socket buffers");
+    if ((rc = worker->read_buffer ? open_wakeup(worker) : fail_memory("socket buffers")) < 0) {
+        worker_close(worker);
+        return rc;
     }
     worker->write_buffer = worker->read_buffer + WORKER_BUFFER_SIZE;
     return 0;
@@ -47,6 +54,8 @@ int worker_open(struct worker *worker, int64_t spin_time)
 
 void worker_close(struct worker *worker)
 {
+    event_loop_close(worker);
+    fd_close(&worker->wakeup.fd);
     poller_close(&worker->poller);
     free(worker->read_buffer);
 }
@@ -133,8 +142,7 @@ static void arm_idle_sources(struct worker *worker, int64_t now)
     }
 }
 
-/* False if a source has work now. */
-static bool arm_all_sources(struct worker *worker)
+bool worker_arm_sources(struct worker *worker)
 {
     list_each(node, &worker->active)
         if (!arm_and_deactivate(worker, polled_source(node)))
@@ -158,11 +166,14 @@ void worker_flush(struct worker *worker)
     worker_leave_callbacks(worker);
 }
 
-static bool run_poller(struct worker *worker, int64_t deadline)
+static bool run_poller(struct worker *worker)
 {
-    worker->poller_is_due = false;
-    bool moved = poller_run(&worker->poller, deadline) > 0;
+    worker->poller_is_due = worker->saw_wakeup = false;
+    int callbacks = poller_run(&worker->poller, 0);
+    bool moved = callbacks > worker->saw_wakeup; /* that one is no traffic */
 
+    if (!background_is_caller(worker))
+        atomic_store_explicit(&worker->last_user, thread_id(), memory_order_relaxed);
     worker->calls_since_poller = 0;
     worker->poller_tick = clock_tick();
     worker->poller_time = clock_now();
@@ -170,8 +181,7 @@ static bool run_poller(struct worker *worker, int64_t deadline)
     return moved;
 }
 
-/* Returns whether anything moved. If the poller is due, it may sleep until `sleep_until`. */
-static bool pass(struct worker *worker, int64_t sleep_until)
+bool worker_pass(struct worker *worker)
 {
     bool moved = false;
 
@@ -181,7 +191,7 @@ static bool pass(struct worker *worker, int64_t sleep_until)
     if (worker_has_deferred(worker))
         worker_flush(worker);
     if (UNLIKELY(worker->poller_is_due))
-        moved = run_poller(worker, sleep_until);
+        moved = run_poller(worker);
     list_each(node, &worker->active) {
         struct poll_source *source = polled_source(node);
         if (source->ops->poll(source))
@@ -200,134 +210,17 @@ void worker_progress(struct worker *worker)
 {
     if (worker_in_callback(worker))
         return;
-    pass(worker, 0);
+    worker_pass(worker);
     if (worker->poller_is_due) /* for what that pass gave to worker_call_soon */
-        pass(worker, 0);
+        worker_pass(worker);
 }
 
-bool worker_arm(struct worker *worker)
+bool worker_arm_poller(struct worker *worker)
 {
     worker_flush(worker);
     worker_poll_soon(worker); /* for the call that follows the program's sleep */
-    bool is_quiet = arm_all_sources(worker);
+    bool is_quiet = worker_arm_sources(worker);
     poller_arm(&worker->poller); /* after the sources, since arming one may start a timer */
     /* Input that waits already would give a program that uses EPOLLET no new edge. */
     return is_quiet && poll(&(struct pollfd){.fd = worker->poller.fd, .events = POLLIN}, 1, 0) == 0;
-}
-
-/* ---- Waiting ---- */
-
-static long count_involuntary_switches(void)
-{
-    struct rusage usage = {0};
-
-    getrusage(RUSAGE_THREAD, &usage);
-    return usage.ru_nivcsw;
-}
-
-/* The kernel's count of switches says whether a yield found another process wanting this CPU. */
-static void yield_cpu(struct worker *worker, int64_t now)
-{
-    if (!worker->cpu_is_shared)
-        worker->involuntary_switches = count_involuntary_switches();
-    sched_yield();
-    if (!worker->cpu_is_shared || ++worker->yields % YIELDS_BETWEEN_CHECKS == 0) {
-        long switches = count_involuntary_switches();
-        long tolerated = worker->cpu_is_shared ? YIELDS_BETWEEN_CHECKS / 8 : 0;
-        worker->cpu_is_shared = switches - worker->involuntary_switches > tolerated;
-        worker->involuntary_switches = switches;
-        worker->no_yield_before = now + YIELD_AFTER;
-    }
-    if (worker->cpu_is_shared && clock_now() - now > COSTLY_YIELD)
-        worker->no_yield_before = now + AVOID_YIELDS_FOR;
-}
-
-/* Does not sleep if a source turns out to have work. */
-static void sleep_in_poller(struct worker *worker, int64_t now, int64_t deadline)
-{
-    if (!arm_all_sources(worker))
-        return;
-    worker_poll_soon(worker);
-    pass(worker, deadline);
-    worker->slept_long = worker->poller_time - now > LONG_SLEEP;
-}
-
-static int64_t spin_limit(const struct worker *worker)
-{
-    if (worker->spin_time)
-        return worker->spin_time;
-    return worker->slept_long ? SLEEP_SOONER : SLEEP_AFTER;
-}
-
-/* One step of waiting, after a pass that moved nothing. The longer the wait, the rarer its system
- * calls, since a message that comes during one is noticed late. */
-static void idle(struct worker *worker, int64_t now, int64_t deadline)
-{
-    if (worker->had_traffic)
-        worker->idle_since = now;
-    worker->had_traffic = false;
-
-    int64_t idle_for = now - worker->idle_since;
-    int64_t gap = earlier(later(idle_for / 16, POLL_AFTER), LONGEST_POLL_GAP);
-    bool yields_are_costly =
-        !worker->spin_time && worker->cpu_is_shared && worker->no_yield_before - now > YIELD_AFTER;
-    if ((yields_are_costly || idle_for > spin_limit(worker)) && now < deadline) {
-        sleep_in_poller(worker, now, deadline);
-        return;
-    }
-    if (worker->cpu_is_shared
-            ? !yields_are_costly
-            : idle_for > YIELD_AFTER && now > worker->no_yield_before + 4 * (gap - POLL_AFTER))
-        yield_cpu(worker, now);
-    if (!worker->active_count || (idle_for > POLL_AFTER && now - worker->poller_time > gap))
-        worker_poll_soon(worker);
-}
-
-static void cpu_relax(void)
-{
-#if defined(__x86_64__) || defined(__i386__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-}
-
-static bool run_until_event(struct worker *worker, int64_t deadline)
-{
-    worker_count_call(worker);
-    worker->poller_is_due |= !worker->active_count;
-    for (unsigned spins = 0;; spins++) {
-        bool moved = pass(worker, 0);
-        if (worker->has_event) /* poller_time is a tick old at most, and saves reading the clock */
-            return deadline && worker->poller_time < deadline;
-        if (moved && deadline == NEVER) {
-            spins = 0;
-            worker_count_call(worker);
-            continue;
-        }
-        if (!moved && deadline && spins < SPINS_BEFORE_CLOCK && !worker->cpu_is_shared &&
-            worker->active_count) {
-            cpu_relax();
-            continue;
-        }
-        int64_t now = clock_now();
-        if (moved)
-            worker_count_call(worker);
-        else
-            idle(worker, now, deadline);
-        if (now >= deadline && worker->poller_is_due && !worker->has_event)
-            pass(worker, 0);
-        if (worker->has_event || now >= deadline)
-            return now < deadline;
-    }
-}
-
-/* Only this clears `has_event`, so a signal that came since the condition was tested is kept. */
-bool worker_run_until_event(struct worker *worker, int64_t deadline)
-{
-    if (UNLIKELY(worker_in_callback(worker)))
-        return false;
-    bool time_left = run_until_event(worker, deadline);
-    worker->has_event = false;
-    return time_left;
 }

@@ -5,13 +5,20 @@
  * the poller's callbacks activates it again. A busy worker runs the poller only now and then.
  *
  * One pass runs the poller if that is due, polls the active sources and the hooks, and flushes the
- * sends that were deferred. Passes never nest, and no callback may wait. */
+ * sends that were deferred. Passes never nest, and no callback may wait.
+ *
+ * One lock guards the worker and all that it drives. A thread holds it throughout a public call,
+ * except while that call waits. */
 #ifndef WIREUP_PROGRESS_WORKER_H
 #define WIREUP_PROGRESS_WORKER_H
 
+#include "progress/lock.h"
 #include "progress/poller.h"
+#include "util/error.h"
 
+struct background;
 struct poll_source;
+struct waiter;
 
 struct poll_source_ops {
     /* Moves what it can, and returns whether anything moved. */
@@ -42,15 +49,18 @@ struct worker {
     unsigned callback_depth;  /* not 0 while callbacks may run; see worker_enter_callbacks */
     unsigned pass_number;     /* counts passes */
     bool has_event;           /* a waiter's condition may have changed */
+    bool must_test_waiters;   /* has_event was cleared by a thread that tested only its own */
     bool poller_is_due;       /* the next pass runs the poller */
     bool had_traffic;         /* since `idle_since` */
     uint8_t clock_skips_left; /* see worker_tick_unchanged */
     uint8_t next_clock_skips;
     uint64_t user_events; /* see worker_signal_user */
+    struct lock lock;
 
     /* When the poller last ran. */
     unsigned calls_since_poller;
     int64_t poller_tick, poller_time; /* by clock_tick, and by clock_now */
+    _Atomic pid_t last_user;          /* the last of the program's threads to run it */
 
     /* What decides between spinning, yielding and sleeping. */
     int64_t spin_time; /* the `spin` setting; 0 lets the worker choose */
@@ -61,6 +71,28 @@ struct worker {
     bool slept_long;    /* in the last sleep */
     unsigned yields;
     long involuntary_switches; /* the kernel's count, when last read */
+    uintptr_t yielding_thread; /* whose count that is */
+
+    /* The threads that wait: see waiters.h. */
+    struct list waiters;
+    struct waiter *driver;
+    uintptr_t driver_thread;
+    bool driver_is_asleep, driver_was_woken;
+    bool tests_for_others;
+    bool saw_wakeup;     /* in this run of the poller */
+    struct watch wakeup; /* an eventfd, which ends the driver's sleep */
+    _Atomic bool interrupt_is_pending;
+
+    /* The threads that sleep outside any call. */
+    bool has_news; /* for the event loop, since the lock was last released */
+    struct {
+        int fd;            /* an epoll set of the poller and `news_fd` */
+        int news_fd;       /* an eventfd, for what other threads have done */
+        uintptr_t sleeper; /* the thread that armed it, until it is told of news */
+        bool was_told;
+    } event_loop;
+    struct background *background; /* the progress thread, or NULL */
+    bool is_stopping;
 
     uint8_t *read_buffer, *write_buffer;
     struct poller poller;
@@ -68,8 +100,64 @@ struct worker {
 
 enum { WORKER_BUFFER_SIZE = 64 * KIB, CALLS_BETWEEN_POLLS = 2048, CLOCK_SKIPS_MAX = 15 };
 
+/* The caller then holds the lock, and no other thread may use the worker before worker_publish. */
 int worker_open(struct worker *worker, int64_t spin_time);
+
+/* Releases a new worker to all threads. If the progress thread cannot start, it stays as it was. */
+int worker_publish(struct worker *worker, bool with_progress_thread);
+
+/* Ends the progress thread, if there is one. From now on the worker is the caller's, who holds the
+ * lock, and worker_lock_if_unused fails. */
+void worker_begin_stop(struct worker *worker);
+
+/* The lock may be held, and goes with the rest. */
 void worker_close(struct worker *worker);
+
+/* ---- The lock ---- */
+
+/* As worker_lock and worker_unlock, without the inline fast paths, which modules cannot use. */
+struct worker *worker_lock_slowly(struct worker *worker);
+void worker_unlock_slowly(struct worker *worker);
+
+/* Returns the worker; or NULL, with no lock taken, if that is NULL or the process is a fork. A
+ * thread may take it again, as a callback does that makes a public call. */
+static ALWAYS_INLINE struct worker *worker_lock(struct worker *worker)
+{
+    return LIKELY(worker && lock_try_biased(&worker->lock)) ? worker : worker_lock_slowly(worker);
+}
+
+static ALWAYS_INLINE void worker_unlock(struct worker *worker)
+{
+    if (LIKELY(lock_hold_is_biased(&worker->lock)))
+        lock_release_biased(&worker->lock);
+    else
+        worker_unlock_slowly(worker);
+}
+
+/* The fast path of worker_lock alone, which also proves that the process is no fork and that no
+ * exit handler has stopped the job. Nothing may wait before worker_unlock_quickly. */
+static ALWAYS_INLINE bool worker_lock_quickly(struct worker *worker)
+{
+    return lock_try_biased(&worker->lock);
+}
+
+static ALWAYS_INLINE void worker_unlock_quickly(struct worker *worker)
+{
+    lock_release_biased(&worker->lock);
+}
+
+/* Whether another thread may have made progress since this one's last call. */
+static inline bool worker_is_shared(const struct worker *worker)
+{
+    return lock_is_shared(&worker->lock);
+}
+
+/* For an exit handler: whether another of the program's threads, which still lives, was the last
+ * to make progress. Any thread that keeps using the worker does that within one clock tick. */
+bool worker_has_other_user(const struct worker *worker);
+
+/* For an exit handler: takes the lock only if no thread, this one included, is inside a call. */
+bool worker_lock_if_unused(struct worker *worker);
 
 /* ---- Making progress ---- */
 
@@ -79,8 +167,11 @@ void worker_progress(struct worker *worker);
 /* Sends what sources have deferred. */
 void worker_flush(struct worker *worker);
 
-/* For a program that sleeps on poller.fd itself: makes that readable when there is work. False if
- * there is some now. */
+/* The descriptor for a program's own event loop, which is made at the first call; or an error. */
+int worker_fd(struct worker *worker);
+
+/* Makes worker_fd readable when there is work, or another thread has done some. False if there is
+ * work now. */
 bool worker_arm(struct worker *worker);
 
 /* Runs `fire` from the poller, on the next pass. */
@@ -146,22 +237,56 @@ static inline bool worker_skip_clock(struct worker *worker)
 
 /* ---- Waiting ---- */
 
-/* For worker_wait alone. Makes passes until an event or the deadline; false if the time is up. */
-bool worker_run_until_event(struct worker *worker, int64_t deadline);
+/* For worker_wait_until alone: the first pass of a wait, and all the rest. */
+enum pass_outcome { PASS_IDLE, PASS_MOVED, PASS_SIGNALLED, PASS_REFUSED };
+enum pass_outcome worker_begin_wait(struct worker *worker);
+int worker_finish_wait(struct worker *worker, bool (*is_met)(void *arg), void *arg,
+                       int64_t deadline, bool is_interruptible, enum pass_outcome first);
+
+/* What the next two have in common. */
+static ALWAYS_INLINE int worker_wait_until(struct worker *worker, bool (*is_met)(void *arg),
+                                           void *arg, int64_t deadline, bool is_interruptible)
+{
+    if (is_met(arg))
+        return 0;
+    enum pass_outcome first = worker_begin_wait(worker);
+    if (first == PASS_SIGNALLED && is_met(arg))
+        return 0;
+    return worker_finish_wait(worker, is_met, arg, deadline, is_interruptible, first);
+}
 
 /* Makes progress until `is_met` holds, and returns false if the deadline comes first. A deadline of
- * 0 polls once. The condition is tested at the start, after each worker_signal, and at the
- * deadline. NULL stands for any signal. Inside a callback no progress is made: the time is up. */
+ * 0 polls once. Inside a callback no progress is made: the time is up.
+ *
+ * Other threads take the lock meanwhile. The condition is tested at the start, after each
+ * worker_signal, and at the deadline, by any thread that has the lock. The last test is the
+ * caller's own, so the condition holds on return. So while worker_tests_for_others, it must
+ * consume nothing that it needs in order to hold again. */
 static ALWAYS_INLINE bool worker_wait(struct worker *worker, bool (*is_met)(void *arg), void *arg,
                                       int64_t deadline)
 {
-    if (!is_met)
-        return worker_run_until_event(worker, deadline);
-    while (!is_met(arg))
-        if (UNLIKELY(!worker_run_until_event(worker, deadline)))
-            return is_met(arg);
-    return true;
+    return worker_wait_until(worker, is_met, arg, deadline, false) == 0;
 }
+
+/* As worker_wait, for a public call that has a `timeout_ms`. Returns 0, -ETIMEDOUT, or -EINTR after
+ * worker_interrupt. It sets no error text: see fail_interrupted. */
+static ALWAYS_INLINE int worker_wait_interruptibly(struct worker *worker, bool (*is_met)(void *arg),
+                                                   void *arg, int64_t deadline)
+{
+    return worker_wait_until(worker, is_met, arg, deadline, true);
+}
+
+#define fail_interrupted() fail(EINTR, "wu_wake ended the wait")
+
+/* Whether the condition that is being tested belongs to another thread's wait. */
+static inline bool worker_tests_for_others(const struct worker *worker)
+{
+    return worker->tests_for_others;
+}
+
+/* Ends the interruptible waits, or else the next. Needs no lock, and is safe in a signal handler.
+ */
+void worker_interrupt(struct worker *worker);
 
 /* Says that something has happened that a waiter's condition may depend on. */
 static inline void worker_signal(struct worker *worker)

@@ -168,10 +168,12 @@ static void on_peer_ended(void *arg, struct peer *peer)
 
 int proto_report_death(struct match_context *context, wu_status *status)
 {
-    struct list *node = list_pop(&context->deaths);
+    struct list *node = context->deaths.next;
 
-    if (!node)
+    if (list_empty(&context->deaths))
         return 0;
+    if (!worker_tests_for_others(context->proto->worker))
+        list_remove(node);
     struct peer *peer = container_of(node, struct match_queues, in_deaths)->channel->peer;
     if (status)
         *status = (wu_status){

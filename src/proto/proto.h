@@ -54,9 +54,9 @@ struct match_context {
     struct list in_proto;
     struct proto *proto;
     const struct context_events *events; /* may be NULL */
+    unsigned probes;                     /* callers that wait for an unexpected message */
     uint16_t id;
     bool must_repost;        /* a receive from any rank has lost the sender that it had matched */
-    bool is_probing;         /* a caller waits for an unexpected message */
     bool has_new_unexpected; /* since the last proto_take_changes */
 
     /* Only in a named one. */

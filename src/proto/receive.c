@@ -110,7 +110,7 @@ int receive_eager_end(struct match_queues *queues)
         /* A receive may have been posted while the message was coming in. */
         match_or_queue(queues, incoming.unexpected);
         /* Polling must not stop early for a rank that is gone: its last frames get few passes. */
-        return queues->context->is_probing && !peer_is_gone(channel->peer) ? PATH_ENOUGH : 0;
+        return queues->context->probes && !peer_is_gone(channel->peer) ? PATH_ENOUGH : 0;
     }
     transfer_free_credit(channel, incoming.length);
     request_release(incoming.request);

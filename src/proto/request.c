@@ -91,8 +91,10 @@ bool request_cancel(struct wu_request *request)
 void request_detach(struct wu_request *request, void *user_context)
 {
     request->user_context = user_context;
-    if (!request->is_detached && request->phase == PHASE_ENDED)
+    if (!request->is_detached && request->phase == PHASE_ENDED) {
         list_append(&request_context(request)->ended, &request->entry.link);
+        worker_signal(request->proto->worker);
+    }
     request->is_detached = true;
 }
 

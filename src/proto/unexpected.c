@@ -139,7 +139,7 @@ void unexpected_enqueue(struct match_queues *queues, struct unexpected *message)
     tag_queue_push(&queues->unexpected, &message->entry);
     if (!list_linked(&queues->in_with_unexpected))
         list_append(&context->with_unexpected, &queues->in_with_unexpected);
-    if (context->is_probing)
+    if (context->probes)
         worker_signal(context->proto->worker);
     context->has_new_unexpected = true;
     queues->may_prefetch |= needs_prefetch(message);

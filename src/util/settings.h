@@ -31,7 +31,7 @@ struct settings {
     char root[SETTING_TEXT_MAX];
     char job[SETTING_TEXT_MAX];
     char boot[16];
-    bool connect_all;
+    bool connect_all, progress_thread;
     bool has_key;     /* also with key=none */
     bool key_is_none; /* then the hash is all zeros */
     uint8_t key[32];  /* a hash of the key as given */

@@ -1,9 +1,14 @@
-/* The process's threads. */
+/* Names, starts and counts threads. */
 #include "util/thread.h"
 
+#include "util/error.h"
 #include "util/fd.h"
+#include "util/text.h"
 
-#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -22,6 +27,56 @@ pid_t thread_id(void)
 bool thread_is_alive(pid_t id)
 {
     return syscall(SYS_tgkill, getpid(), id, 0) == 0 || errno != ESRCH;
+}
+
+/* How many threads of thread_start are running. A forked child has none of them, so the high half
+ * holds the fd_epoch in which they were counted. */
+static _Atomic uint64_t own_threads;
+
+static unsigned count_of(uint64_t tally)
+{
+    return tally >> 32 == fd_epoch ? (uint32_t)tally : 0;
+}
+
+static void count_own_threads(int change)
+{
+    uint64_t old = own_threads;
+
+    while (!atomic_compare_exchange_weak(
+        &own_threads, &old, (uint64_t)fd_epoch << 32 | (count_of(old) + (unsigned)change)))
+        continue;
+}
+
+int thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg)
+{
+    sigset_t all, before;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(thread, NULL, run, arg);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error)
+        return fail(error, "%s", strerror(error));
+    pthread_setname_np(*thread, name);
+    count_own_threads(1);
+    return 0;
+}
+
+void thread_join(pthread_t thread)
+{
+    count_own_threads(-1);
+    pthread_join(thread, NULL);
+}
+
+bool thread_is_alone(void)
+{
+    static const char label[] = "\nThreads:";
+    char status[8 * KIB];
+
+    if (text_read_file("/proc/self/status", status, sizeof status) < 0)
+        return false;
+    const char *line = strstr(status, label);
+    return line && strtoul(line + strlen(label), NULL, 10) == 1 + count_of(own_threads);
 }
 
 bool thread_lock_briefly(pthread_mutex_t *lock)

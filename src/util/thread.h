@@ -1,4 +1,4 @@
-/* What code that runs at exit needs to know of the process's threads. */
+/* The process's threads. */
 #ifndef WIREUP_UTIL_THREAD_H
 #define WIREUP_UTIL_THREAD_H
 
@@ -10,7 +10,38 @@
 /* The kernel's id of the calling thread. Only a thread's first call asks the kernel. */
 pid_t thread_id(void);
 
+/* Tells the living threads apart in one instruction, and is never 0. */
+static ALWAYS_INLINE uintptr_t thread_pointer(void)
+{
+#if defined(__x86_64__) && !defined(__ILP32__)
+    uintptr_t pointer;
+    __asm__("mov %%fs:0, %0" : "=r"(pointer));
+    return pointer;
+#elif defined(__aarch64__)
+    return (uintptr_t)__builtin_thread_pointer();
+#else
+    return (uintptr_t)pthread_self();
+#endif
+}
+
+/* For each turn of a loop that spins. */
+static inline void cpu_relax(void)
+{
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 bool thread_is_alive(pid_t id);
+
+/* Starts a thread of the library's own, with every signal blocked. Returns 0 or an error. */
+int thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg);
+void thread_join(pthread_t thread);
+
+/* Whether the caller is known to be the only thread, apart from those of thread_start. */
+bool thread_is_alone(void);
 
 /* Gives up after a second, since a signal may have interrupted this thread while it held `lock`. */
 bool thread_lock_briefly(pthread_mutex_t *lock);

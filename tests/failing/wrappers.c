@@ -94,6 +94,7 @@ FAILS(epoll_ctl, b == EPOLL_CTL_ADD ? ENOSPC : 0, NO_SIGNALS, int, -1,
       (int a, int b, int c, struct epoll_event *d), (a, b, c, d))
 FAILS(epoll_wait, 0, SIGNALS, int, -1, (int a, struct epoll_event *b, int c, int d), (a, b, c, d))
 FAILS(poll, ENOMEM, SIGNALS, int, -1, (struct pollfd *a, nfds_t b, int c), (a, b, c))
+FAILS(eventfd, EMFILE, NO_SIGNALS, int, -1, (unsigned a, int b), (a, b))
 FAILS(timerfd_create, EMFILE, NO_SIGNALS, int, -1, (int a, int b), (a, b))
 
 FAILS(getifaddrs, ENOMEM, NO_SIGNALS, int, -1, (struct ifaddrs **a), (a))

@@ -80,6 +80,7 @@ CANNOT_FAIL = """
     clock_gettime close closedir fclose free freeaddrinfo freeifaddrs getpid getppid malloc_trim
     munmap sched_yield tdestroy tfind time timerfd_settime explicit_bzero fnmatch gai_strerror
     getenv globfree environ dl_iterate_phdr dladdr dlclose dlerror geteuid fileno getpagesize
+    eventfd_read eventfd_write nanosleep
     htonl htons ntohl ntohs"""
 NOT_TRIED = "dlopen dlsym getdelim getpwuid_r glob prctl readdir syscall"
 PURE = r"_|MPI_|mem(?!fd)|str(?!dup)|v?snprintf|inet_|pthread_|sig|crypto_|sodium_|random|qsort"

@@ -2,15 +2,30 @@
 #include "progress/worker.h"
 #include "unit.h"
 
+static bool is_never_met(void *tests)
+{
+    ++*(int *)tests;
+    return false;
+}
+
+/* How often a wait that fails tests its condition. */
+static int tests_in_wait(struct worker *worker, int64_t span)
+{
+    int tests = 0;
+
+    assert_false(worker_wait(worker, is_never_met, &tests, clock_after(span)));
+    return tests;
+}
+
 /* A request can end outside a wait, as when a failing collective tells the other ranks. */
-TEST(a_signal_from_before_a_wait_ends_that_wait_and_no_other)
+TEST(a_signal_from_before_a_wait_reaches_that_wait_and_no_other)
 {
     struct worker worker;
 
     assert_int_equal(worker_open(&worker, 0), 0);
     worker_signal(&worker);
-    assert_true(worker_wait(&worker, NULL, NULL, clock_after(60 * SECOND)));
-    assert_false(worker_wait(&worker, NULL, NULL, clock_after(MILLISECOND)));
+    assert_int_equal(tests_in_wait(&worker, MILLISECOND), 3);
+    assert_int_equal(tests_in_wait(&worker, MILLISECOND), 2); /* at the start and the deadline */
     worker_close(&worker);
 }
 
@@ -38,11 +53,11 @@ TEST(a_wait_sleeps_only_after_the_spin_setting)
     worker_add_hook(&worker, &hook, &ops);
     worker.spin_time = 600 * SECOND;
     worker_note_traffic(&worker);
-    assert_false(worker_wait(&worker, NULL, NULL, clock_after(50 * MILLISECOND)));
+    tests_in_wait(&worker, 50 * MILLISECOND);
     assert_int_equal(sleeps, 0);
     worker.spin_time = 10 * MILLISECOND;
     for (int64_t end = clock_after(60 * SECOND); !sleeps && clock_now() < end;)
-        worker_wait(&worker, NULL, NULL, clock_after(10 * MILLISECOND));
+        tests_in_wait(&worker, 10 * MILLISECOND);
     assert_true(sleeps > 0);
     worker_close(&worker);
 }
@@ -161,7 +176,7 @@ int main(void)
         cmocka_unit_test(a_wait_ends_with_its_condition_or_its_deadline),
         cmocka_unit_test(no_pass_starts_inside_a_callback),
         cmocka_unit_test(an_armed_source_is_not_polled_and_a_stopped_one_is_not_armed),
-        cmocka_unit_test(a_signal_from_before_a_wait_ends_that_wait_and_no_other),
+        cmocka_unit_test(a_signal_from_before_a_wait_reaches_that_wait_and_no_other),
         cmocka_unit_test(a_wait_sleeps_only_after_the_spin_setting),
         cmocka_unit_test(only_a_run_of_quick_calls_skips_the_clock)};
 

@@ -2,9 +2,9 @@
 #include "api/clients.h"
 #include "ofi/cm/manager.h"
 
-static struct cm_client *client_of(wu_fabric *fabric)
+static struct cm_client *client_of(const wu_fabric *fabric)
 {
-    return fabric ? &fabric->client : NULL;
+    return fabric ? (struct cm_client *)&fabric->client : NULL;
 }
 
 static int check_callbacks_and_hints(const wu_fabric_client *client)
@@ -22,6 +22,7 @@ static int check_callbacks_and_hints(const wu_fabric_client *client)
 int wu_fabric_open(wu_job *job, const char *name, const char *const *settings,
                    const wu_fabric_client *client, wu_fabric **fabric)
 {
+    LOCK_JOB_FROM_MODULE(job);
     wu_fabric_client copy;
     int rc;
 
@@ -45,21 +46,25 @@ int wu_fabric_open(wu_job *job, const char *name, const char *const *settings,
 
 int wu_fabric_connect(wu_fabric *fabric, int rank, wu_request **request)
 {
+    LOCK_CLIENT(client_of(fabric));
     return connect_client(client_of(fabric), rank, request, __func__);
 }
 
 void wu_fabric_disconnect(wu_fabric *fabric, int rank)
 {
+    LOCK_CLIENT(client_of(fabric));
     disconnect_client(client_of(fabric), rank, __func__);
 }
 
 const wu_route *wu_fabric_route(const wu_fabric *fabric, int rank)
 {
+    LOCK_CLIENT(client_of(fabric));
     return fabric ? ofi_cm_route(fabric, rank) : NULL;
 }
 
 int wu_fabric_rank(const wu_fabric *fabric, fi_addr_t address)
 {
+    LOCK_CLIENT(client_of(fabric));
     if (!fabric) {
         check_client(NULL, __func__);
         return -ENOENT;
@@ -73,11 +78,13 @@ int wu_fabric_rank(const wu_fabric *fabric, fi_addr_t address)
 
 const char *wu_fabric_info(wu_fabric *fabric, int rank, const char *name)
 {
+    LOCK_CLIENT(client_of(fabric));
     return fabric && name ? cm_client_info(&fabric->client, rank, name) : NULL;
 }
 
 void wu_fabric_close(wu_fabric *fabric)
 {
+    LOCK_CLIENT(client_of(fabric));
     if (fabric && check_client(&fabric->client, __func__) == 0)
         cm_client_close(&fabric->client);
 }

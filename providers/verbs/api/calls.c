@@ -2,13 +2,14 @@
 #include "api/clients.h"
 #include "verbs/cm/membership.h"
 
-static struct cm_client *client_of(wu_cm *cm)
+static struct cm_client *client_of(const wu_cm *cm)
 {
-    return cm ? &cm->client : NULL;
+    return cm ? (struct cm_client *)&cm->client : NULL;
 }
 
 int wu_cm_open(wu_job *job, const char *name, const char *const *settings, wu_cm **cm)
 {
+    LOCK_JOB_FROM_MODULE(job);
     struct verbs_port *port = NULL;
     struct verbs_devices *devices = NULL;
     int rc;
@@ -33,11 +34,13 @@ int wu_cm_open(wu_job *job, const char *name, const char *const *settings, wu_cm
 
 struct ibv_context *wu_cm_context(const wu_cm *cm)
 {
+    LOCK_CLIENT(client_of(cm));
     return cm ? adapter_of(cm->devices, cm->ports[0])->context : NULL;
 }
 
 struct ibv_xrcd *wu_cm_xrcd(const wu_cm *cm)
 {
+    LOCK_CLIENT(client_of(cm));
     return cm ? adapter_xrcd(adapter_of(cm->devices, cm->ports[0])) : NULL;
 }
 
@@ -48,6 +51,7 @@ uint8_t wu_cm_port(const wu_cm *cm)
 
 int wu_cm_start(wu_cm *cm, const wu_cm_client *client)
 {
+    LOCK_CLIENT(client_of(cm));
     wu_cm_client copy;
     int rc;
 
@@ -66,26 +70,31 @@ int wu_cm_start(wu_cm *cm, const wu_cm_client *client)
 
 int wu_cm_connect(wu_cm *cm, int rank, wu_request **request)
 {
+    LOCK_CLIENT(client_of(cm));
     return connect_client(client_of(cm), rank, request, __func__);
 }
 
 void wu_cm_disconnect(wu_cm *cm, int rank)
 {
+    LOCK_CLIENT(client_of(cm));
     disconnect_client(client_of(cm), rank, __func__);
 }
 
 const wu_lane *wu_cm_lane(const wu_cm *cm, int rank, unsigned lane)
 {
+    LOCK_CLIENT(client_of(cm));
     return cm ? verbs_cm_lane(cm, rank, lane) : NULL;
 }
 
 const char *wu_cm_info(wu_cm *cm, int rank, const char *name)
 {
+    LOCK_CLIENT(client_of(cm));
     return cm && name ? verbs_cm_info(cm, rank, name) : NULL;
 }
 
 void wu_cm_close(wu_cm *cm)
 {
+    LOCK_CLIENT(client_of(cm));
     if (!cm || check_client(&cm->client, __func__) < 0)
         return;
     /* At once, even in a callback: the caller may destroy its QPs next. */
@@ -125,6 +134,7 @@ static const uint32_t *qkey_in_use(const wu_cm *cm, const struct ibv_qp *qp)
 int wu_cm_join(wu_cm *cm, const char *group, struct ibv_qp *qp, unsigned flags,
                const wu_lane **lane)
 {
+    LOCK_CLIENT(client_of(cm));
     struct membership *membership = NULL;
     char shown[ADDRESS_TEXT_MAX];
     int rc;
