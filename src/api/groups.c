@@ -24,7 +24,7 @@ int wu_group_open(wu_job *job, const char *const *settings, wu_group **group)
     struct group_options options;
     int rc;
 
-    if ((rc = check_job(job, __func__)) || (rc = check_given(group, "group", __func__)))
+    if ((rc = job_check(job, __func__)) || (rc = check_given(group, "group", __func__)))
         return rc;
     rc = group_options_parse(&options, settings);
     rc = group_open(&job->groups, &options, rc, default_deadline(job), group);

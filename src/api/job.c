@@ -15,7 +15,12 @@ const char *wu_version(void)
 
 int job_check(const struct wu_job *job, const char *call)
 {
-    return check_job(job, call);
+    int rc = check_job(job, call);
+
+    if (rc == 0 && is_subjob(job))
+        return refuse(EOPNOTSUPP, "%s does not work on a sub-job: pass the job that was joined",
+                      call);
+    return rc;
 }
 
 NEVER_INLINE int job_lock_and_check(const struct wu_job *job, const char *call)
@@ -171,7 +176,7 @@ static int join(struct runtime *runtime, const struct boot_allgather *caller)
         return rc;
     }
     job->rank = runtime->peers.rank;
-    job->size = runtime->peers.size;
+    job->size = job->fast_path_ranks = runtime->peers.size;
     proto_open(&runtime->proto, &runtime->worker, &runtime->peers);
     context_open_fixed(&job->context, &runtime->proto, CONTEXT_USER, NULL);
     job->kvs.collectives = &job->collectives;
@@ -319,7 +324,7 @@ static int find_peer(struct wu_job *job, int rank, const char *call, struct peer
 
     if (rc < 0)
         return rc;
-    *peer = peers_get(&job->runtime->peers, rank);
+    *peer = peers_get(&job->runtime->peers, peer_of(job, rank));
     return *peer ? 0 : result(fail_memory("a peer"));
 }
 
@@ -357,7 +362,7 @@ int wu_watch(wu_job *job, int rank, wu_request **request)
     if ((rc = check_rank(job, rank, 0, __func__)) ||
         (rc = check_given(request, "request", __func__)))
         return rc;
-    return result(request_watch(&job->context, rank, request));
+    return result(request_watch(&job->context, peer_of(job, rank), request));
 }
 
 const char *wu_peer_info(wu_job *job, int rank, const char *name)
@@ -367,5 +372,5 @@ const char *wu_peer_info(wu_job *job, int rank, const char *name)
         return NULL;
     if (strcmp(name, "broadcast") == 0)
         return groups_broadcast_method(&job->groups);
-    return peers_info(&job->runtime->peers, rank, name);
+    return peers_info(&job->runtime->peers, peer_of(job, rank), name);
 }

@@ -11,6 +11,7 @@
 struct wu_job {
     struct runtime *runtime;
     int rank, size;
+    int fast_path_ranks; /* the fast paths serve the numbers below this: none in a sub-job */
     struct match_context context; /* of the user's messages */
     struct collectives collectives;
     struct kvs kvs;
@@ -49,6 +50,17 @@ static inline struct runtime *runtime_of(struct proto *proto)
 static inline struct wu_job *job_of(struct proto *proto)
 {
     return &runtime_of(proto)->joined;
+}
+
+static inline bool is_subjob(const struct wu_job *job)
+{
+    return job->context.members;
+}
+
+/* The layers below know a rank by its number in the joined job. WU_ANY_RANK stays as it is. */
+static inline int peer_of(const struct wu_job *job, int rank)
+{
+    return UNLIKELY(is_subjob(job)) && rank >= 0 ? job->context.members->peers[rank] : rank;
 }
 
 static ALWAYS_INLINE void unlock_at_end_of_block(struct worker *const *locked)
@@ -110,8 +122,8 @@ static ALWAYS_INLINE void unlock_checked(struct worker *const *locked)
     __attribute__((cleanup(unlock_checked))) struct worker *const locked_worker = \
         &(job)->runtime->worker
 
-/* check_job for the providers' libraries. They cannot use the inline one, because exporting
- * fd_epoch would slow every call of this library. */
+/* check_job for the calls that do not work on a sub-job, which include the providers'. It is not
+ * inline, because exporting fd_epoch to those would slow every call of this library. */
 int job_check(const struct wu_job *job, const char *call);
 
 static inline int check_rank(const struct wu_job *job, int rank, int lowest, const char *call)

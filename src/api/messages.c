@@ -16,19 +16,19 @@ static inline int check_message(const struct wu_job *job, int rank, int64_t tag,
     return check_buffer(buffer, size, call);
 }
 
-/* Whether check_message would pass with a `lowest` of 0, in fewer instructions, for a job that
- * passes check_job. */
-static ALWAYS_INLINE bool is_valid_without_wildcard(const struct wu_job *job, int rank, int64_t tag,
-                                                    const void *buffer, size_t size)
+/* Whether the fast paths may serve the call, on a job that passes check_job. */
+static ALWAYS_INLINE bool suits_fast_path(const struct wu_job *job, int rank, int64_t tag,
+                                          const void *buffer, size_t size)
 {
-    return (unsigned)rank < (unsigned)job->size && (tag | (int64_t)size) >= 0 && (buffer || !size);
+    return (unsigned)rank < (unsigned)job->fast_path_ranks && (tag | (int64_t)size) >= 0 &&
+           (buffer || !size);
 }
 
 /* NULL if the call must take the general path, which also says what is wrong with it. */
 static ALWAYS_INLINE struct channel *fast_path_channel(const struct wu_job *job, int rank,
                                                        int64_t tag, const void *buffer, size_t size)
 {
-    return LIKELY(is_valid_without_wildcard(job, rank, tag, buffer, size))
+    return LIKELY(suits_fast_path(job, rank, tag, buffer, size))
                ? channel_if_open(&job->runtime->peers, rank)
                : NULL;
 }
@@ -47,22 +47,23 @@ struct message_wait {
 /* Fails a wait without a time limit if no rank or thread is left that could send the message. */
 static int fail_if_no_sender_left(struct message_wait *wait)
 {
-    const struct peers *peers = &wait->job->runtime->peers;
+    const struct wu_job *job = wait->job;
+    int gone = is_subjob(job) ? job->context.gone : job->runtime->peers.gone;
     int rank = wait->rank, rc = 0;
 
     if (wait->deadline != NEVER)
         return 0;
-    if (rank == peers->rank || (rank == WU_ANY_RANK && peers->size == 1)) {
+    if (rank == job->rank || (rank == WU_ANY_RANK && job->size == 1)) {
         wait->has_other_threads = wait->has_other_threads || !thread_is_alone();
         if (!wait->has_other_threads)
             rc = fail(EDEADLK,
                       "rank %d would wait for ever for a message from itself: send it first, with "
                       "wu_isend",
-                      peers->rank);
-    } else if (rank == WU_ANY_RANK && peers->gone == peers->size - 1) {
+                      job->rank);
+    } else if (rank == WU_ANY_RANK && gone == job->size - 1) {
         rc = fail(ECONNRESET,
                   "rank %d would wait for ever for a message: every other rank has left or failed",
-                  peers->rank);
+                  job->rank);
     }
     if (rc < 0 && wait->status)
         *wait->status = (wu_status){.rank = rank, .error = rc, .tag = WU_ANY_TAG};
@@ -105,13 +106,13 @@ int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, w
 
     if (UNLIKELY(!request) &&
         ((rc = check_message(job, rank, tag, -1, buffer, capacity, __func__)) < 0 ||
-         (rc = result(receive_post(&job->context, rank, tag, buffer, capacity, &request))) < 0))
+         (rc = result(receive_post(&job->context, peer_of(job, rank), tag, buffer, capacity,
+                                   &request))) < 0))
         return rc;
     int64_t deadline = default_deadline(job);
     if (request->phase == PHASE_ENDED || worker_has_deferred(&job->runtime->worker))
         worker_progress_if_due(&job->runtime->worker);
-    if (request->phase != PHASE_ENDED &&
-        UNLIKELY(rank == WU_ANY_RANK || rank == job->runtime->peers.rank))
+    if (request->phase != PHASE_ENDED && UNLIKELY(rank == WU_ANY_RANK || rank == job->rank))
         return wait_for_any_or_self(
             (struct message_wait){job, request, rank, tag, deadline, status, 0, false});
     if (!worker_wait(&job->runtime->worker, request_has_ended, request, deadline))
@@ -126,15 +127,19 @@ static NEVER_INLINE int send_and_wait(wu_job *job, int rank, int64_t tag, const 
                                       size_t size)
 {
     struct wu_request *request;
+    int rc = check_message(job, rank, tag, 0, data, size, "wu_send");
 
+    if (rc < 0)
+        return rc;
+    worker_progress_if_due(&job->runtime->worker);
     /* Only another thread could post the receive for a message to this rank. */
-    if (rank == job->runtime->peers.rank && receive_is_missing_for_self(&job->context, tag, size) &&
+    if (rank == job->rank && receive_is_missing_for_self(&job->context, tag, size) &&
         thread_is_alone())
         return refuse(EDEADLK,
                       "rank %d would wait for ever to send %zu bytes to itself: post the receive "
                       "first, or use wu_isend",
                       rank, size);
-    int rc = send_post(&job->context, rank, tag, data, size, &request);
+    rc = send_post(&job->context, peer_of(job, rank), tag, data, size, &request);
     if (rc < 0)
         return result(rc);
     worker_flush(&job->runtime->worker);
@@ -146,8 +151,8 @@ static NEVER_INLINE int send_and_wait(wu_job *job, int rank, int64_t tag, const 
 int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
 {
     LOCK_AND_CHECK_JOB(job);
-    if (UNLIKELY(!is_valid_without_wildcard(job, rank, tag, data, size)))
-        return check_message(job, rank, tag, 0, data, size, __func__);
+    if (UNLIKELY(!suits_fast_path(job, rank, tag, data, size)))
+        return send_and_wait(job, rank, tag, data, size);
     worker_progress_if_due(locked_worker); /* first, so that a send to a rank long dead fails */
     struct channel *channel = channel_if_open(&job->runtime->peers, rank);
     if (UNLIKELY(!channel || !send_inject(channel, CONTEXT_USER, tag, data, size)))
@@ -160,7 +165,8 @@ static bool probe_matched_or_cannot(void *arg)
 {
     struct message_wait *wait = arg;
 
-    wait->rc = receive_probe(&wait->job->context, wait->rank, wait->tag, wait->status);
+    wait->rc =
+        receive_probe(&wait->job->context, peer_of(wait->job, wait->rank), wait->tag, wait->status);
     if (wait->rc == 0)
         wait->rc = fail_if_no_sender_left(wait);
     return wait->rc != 0;
@@ -205,10 +211,10 @@ static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const voi
     if (!worker_has_deferred(&job->runtime->worker) ||
         !worker_tick_unchanged(&job->runtime->worker))
         worker_progress_if_due(&job->runtime->worker);
-    struct channel *channel = channel_if_open(&job->runtime->peers, rank);
+    struct channel *channel = fast_path_channel(job, rank, tag, data, size);
     if (channel && send_at_once(channel, tag, data, size, request))
         return 0;
-    return result(send_post(&job->context, rank, tag, data, size, request));
+    return result(send_post(&job->context, peer_of(job, rank), tag, data, size, request));
 }
 
 int wu_isend(wu_job *job, int rank, int64_t tag, const void *data, size_t size,
@@ -236,7 +242,7 @@ static NEVER_INLINE int start_receive(wu_job *job, int rank, int64_t tag, void *
     if ((rc = check_message(job, rank, tag, -1, buffer, capacity, "wu_irecv")) ||
         (rc = check_given(request, "request", "wu_irecv")))
         return rc;
-    return result(receive_post(&job->context, rank, tag, buffer, capacity, request));
+    return result(receive_post(&job->context, peer_of(job, rank), tag, buffer, capacity, request));
 }
 
 int wu_irecv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity,

@@ -68,7 +68,7 @@ int wu_remote_open(wu_job *job, const void *key, size_t size, wu_remote **remote
     if ((rc = check_job(job, __func__)) || (rc = check_buffer(key, size, __func__)) ||
         (rc = check_given(remote, "remote", __func__)))
         return rc;
-    return result(remote_open(&job->runtime->proto, key, size, remote));
+    return result(remote_open(&job->context, key, size, remote));
 }
 
 static struct wu_job *job_of_remote(const wu_remote *remote)

@@ -37,6 +37,7 @@ static int receive_hang_up(struct peer *peer, struct reader payload)
     int code = get_number(&payload, 2) == EHOSTUNREACH ? EHOSTUNREACH : ECONNRESET;
     char text[ERROR_MAX];
 
+    peer->hung_up = true;
     peer->select.bad_setting |= get_number(&payload, 1) != 0;
     text_from_bytes(text, sizeof text, payload.at, payload.left);
     return fail(code, "%s", text);

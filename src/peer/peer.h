@@ -59,7 +59,8 @@ struct peer {
 
     /* Once it has left or failed. */
     struct error failure;
-    bool died; /* it was connected, and went without our asking or its saying goodbye */
+    bool died;    /* it was connected, and went without our asking or its saying goodbye */
+    bool hung_up; /* it gave up on this process, and said so */
     const char *last_transport, *last_method;
 };
 

@@ -2,6 +2,7 @@
 #include "proto/context.h"
 
 #include "proto/receive.h"
+#include "proto/remote.h"
 #include "proto/transfer.h"
 #include "proto/unexpected.h"
 #include "util/secret.h"
@@ -149,6 +150,7 @@ static void context_init(struct match_context *context, struct proto *proto, uin
     list_init(&context->deaths);
     list_init(&context->requests);
     list_init(&context->ended);
+    list_init(&context->remotes);
     list_append(&proto->all_contexts, &context->in_proto);
 }
 
@@ -209,24 +211,18 @@ int context_open(struct match_context *context, struct proto *proto, uint64_t na
 
 static void send_left(struct channel *channel, uint64_t name)
 {
-    if (channel && channel->path)
-        transfer_send_header(channel, (struct frame){.type = FRAME_CONTEXT_LEFT, .tag = name},
-                             NULL);
+    transfer_send_header(channel, (struct frame){.type = FRAME_CONTEXT_LEFT, .tag = name}, NULL);
 }
 
-/* A member that has used the context with this one has to know. One that is merely connected is
- * told as well, so that it does not wait for ever to receive from any rank. */
-static void tell_members(const struct match_context *context)
+void context_tell_connected(struct match_context *context)
 {
     const struct members *members = context->members;
-    uint64_t name = (uint64_t)context->by_name.tag;
 
-    for (int rank = 0; members && rank < members->count; rank++)
-        send_left(channel_if_open(context->proto->peers, members->peers[rank]), name);
-    if (members)
-        return;
-    list_each(node, &context->queues)
-        send_left(container_of(node, struct match_queues, in_context)->channel, name);
+    for (int rank = 0; rank < members->count; rank++) {
+        struct channel *channel = channel_if_open(context->proto->peers, members->peers[rank]);
+        if (channel && !channel_queues(channel, context->id))
+            send_left(channel, (uint64_t)context->by_name.tag);
+    }
 }
 
 void context_close(struct match_context *context)
@@ -238,9 +234,12 @@ void context_close(struct match_context *context)
     uint32_t handle = context->id - CONTEXT_HANDLE_OFFSET;
     while (!list_empty(&context->requests))
         request_abandon(container_of(context->requests.next, struct wu_request, in_context));
-    tell_members(context);
-    list_each(node, &context->queues)
-        queues_close(container_of(node, struct match_queues, in_context));
+    remotes_close_in(context);
+    list_each(node, &context->queues) {
+        struct match_queues *queues = container_of(node, struct match_queues, in_context);
+        send_left(queues->channel, (uint64_t)context->by_name.tag);
+        queues_close(queues);
+    }
     tag_queue_drop_index(&context->posted_any);
     tag_queue_remove(&proto->contexts_by_name, &context->by_name);
     handles_remove(&proto->named_contexts, &handle);

@@ -22,9 +22,14 @@ void context_open_fixed(struct match_context *context, struct proto *proto, uint
 int context_open(struct match_context *context, struct proto *proto, uint64_t name,
                  const struct members *members, const struct context_events *events);
 
-/* For a named one: ends and frees its requests, and drops its unexpected messages. Harmless on one
- * that is all zeros, or closed. One that lasts until proto_close needs no closing. */
+/* For a named one: ends and frees its requests and remotes, and drops its unexpected messages.
+ * Harmless on one that is all zeros, or closed. One that lasts until proto_close needs no closing.
+ */
 void context_close(struct match_context *context);
+
+/* Before context_close: also tells the connected members that have not used it with this process,
+ * so that none waits for ever to receive from any rank. */
+void context_tell_connected(struct match_context *context);
 
 /* For proto_close, before the channels go. */
 void contexts_cancel_receives(struct proto *proto);

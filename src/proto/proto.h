@@ -51,6 +51,7 @@ struct match_context {
     struct list with_unexpected; /* those that hold unexpected messages */
     struct list deaths;          /* those whose death no receive from any rank has reported yet */
     struct list ended;           /* detached requests that wu_poll has yet to report */
+    struct list remotes;
     struct list in_proto;
     struct proto *proto;
     const struct context_events *events; /* may be NULL */

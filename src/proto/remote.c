@@ -1,6 +1,7 @@
 /* Remote regions, and the puts, gets and notifies on them. */
 #include "proto/remote.h"
 
+#include "proto/context.h"
 #include "proto/region.h"
 #include "proto/rndv.h"
 #include "proto/send.h"
@@ -13,6 +14,8 @@
 
 struct wu_remote {
     struct proto *proto;
+    struct match_context *context;
+    struct list in_context; /* until the caller closes it */
     struct region_key key;
     uint32_t id;
     int users;           /* the caller, and each request */
@@ -117,8 +120,10 @@ void remotes_init(struct proto *proto)
                                                             offsetof(struct wu_remote, by_secret));
 }
 
-int remote_open(struct proto *proto, const void *bytes, size_t size, struct wu_remote **out)
+int remote_open(struct match_context *context, const void *bytes, size_t size,
+                struct wu_remote **out)
 {
+    struct proto *proto = context->proto;
     struct region_key key;
 
     if (!region_key_read(&key, bytes, size))
@@ -128,16 +133,23 @@ int remote_open(struct proto *proto, const void *bytes, size_t size, struct wu_r
     if (key.job != region_job_of(proto) || key.rank >= proto->peers->size)
         return fail(EACCES,
                     "this key is for a region of another job: open it with the job that made it");
-    struct channel *channel = channel_get(proto, key.rank);
-    struct wu_remote *remote = channel ? malloc(sizeof *remote) : NULL;
+    if (context_rank_of(context, key.rank) < 0)
+        return fail(
+            EINVAL,
+            "this key is for a region of rank %d of the joined job, which is not in this sub-job",
+            key.rank);
+    struct match_queues *queues = context_queues(context, key.rank);
+    struct wu_remote *remote = queues ? malloc(sizeof *remote) : NULL;
     uint32_t id = remote ? handles_add(&proto->remotes, remote) : 0;
     if (!id) {
         free(remote);
         return fail_memory("a remote region");
     }
-    *remote = (struct wu_remote){.proto = proto, .key = key, .id = id, .users = 1};
+    *remote =
+        (struct wu_remote){.proto = proto, .context = context, .key = key, .id = id, .users = 1};
+    list_append(&context->remotes, &remote->in_context);
     list_init(&remote->puts);
-    query_region(remote, channel);
+    query_region(remote, queues->channel);
     *out = remote;
     return 0;
 }
@@ -147,7 +159,7 @@ struct proto *remote_proto(const struct wu_remote *remote)
     return remote->proto;
 }
 
-void remote_close(struct wu_remote *remote)
+static void release(struct wu_remote *remote)
 {
     if (--remote->users)
         return;
@@ -155,6 +167,18 @@ void remote_close(struct wu_remote *remote)
     drop_rkey(remote);
     handles_remove(&remote->proto->remotes, &remote->id);
     free(remote);
+}
+
+void remote_close(struct wu_remote *remote)
+{
+    list_remove(&remote->in_context);
+    release(remote);
+}
+
+void remotes_close_in(struct match_context *context)
+{
+    list_each(node, &context->remotes)
+        remote_close(container_of(node, struct wu_remote, in_context));
 }
 
 void remotes_close(struct proto *proto)
@@ -179,7 +203,7 @@ static void on_request_end(struct wu_request *request)
             remote->failed_at = request->order;
         }
     }
-    remote_close(remote);
+    release(remote);
     if (request->kind == REQUEST_PUT)
         send_resume(request->channel);
 }
@@ -192,6 +216,7 @@ static struct wu_request *new_request(struct wu_remote *remote, enum request_kin
 
     if (!request)
         return NULL;
+    request_set_context(request, remote->context);
     request->on_end = on_request_end;
     request->origin.remote = remote;
     request->order = remote->next_order++;

@@ -10,8 +10,12 @@
 void remotes_init(struct proto *proto);
 void remotes_close(struct proto *proto);
 
-/* `bytes` is a region's key. */
-int remote_open(struct proto *proto, const void *bytes, size_t size, struct wu_remote **out);
+/* Closes those that were opened in a named context. */
+void remotes_close_in(struct match_context *context);
+
+/* `bytes` is a region's key. The remote's requests belong to `context`. */
+int remote_open(struct match_context *context, const void *bytes, size_t size,
+                struct wu_remote **out);
 void remote_close(struct wu_remote *remote);
 struct proto *remote_proto(const struct wu_remote *remote);
 
