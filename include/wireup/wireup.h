@@ -149,8 +149,8 @@ int wu_wait(wu_request **request, wu_status *status, int timeout_ms);
  * status->error; -ENOENT if all are NULL. */
 int wu_wait_any(wu_request **requests, size_t count, wu_status *status, int timeout_ms);
 
-/* Ends a watch or an unmatched receive with -ECANCELED, else returns -EBUSY. The request is
- * collected as usual either way. */
+/* Ends a watch, attach, accept or unmatched receive with -ECANCELED, else returns -EBUSY. The
+ * request is collected as usual either way. */
 int wu_cancel(wu_request *request);
 
 /* Makes the calls that are waiting on the job or its sub-jobs and have a `timeout_ms` return
@@ -208,6 +208,32 @@ int wu_get(wu_remote *source, size_t offset, void *buffer, size_t size, wu_reque
 
 /* A message that arrives after all puts started on `target`, and not at all if one failed. */
 int wu_notify(wu_remote *target, int64_t tag, const void *data, size_t size, wu_request **request);
+
+/* ---- Peers from outside the job ----
+ * An attached peer gets a number from wu_size(job) upwards, which works as a rank in messages,
+ * regions, wu_watch and wu_peer_info, and which WU_ANY_RANK matches. It takes the best path, as any
+ * rank does. Numbers are local to a process. Attached peers take no part in the job's collectives.
+ * Both ends must hold the same key: the `key` or `key_file` setting, or else the user's default
+ * key. A process that restarts is a new peer, and nothing sent to its past reaches it. */
+
+/* Lets other processes attach at `address`, which is written as the `root` setting is. With NULL,
+ * the library picks the port. One port serves any number of peers. A job listens only once. */
+int wu_listen(wu_job *job, const char *address);
+
+/* After wu_listen: text with a final NUL, which wu_attach accepts. Sizes as for wu_lookup. */
+ssize_t wu_address(wu_job *job, char *buffer, size_t capacity);
+
+/* Each request ends with the peer's number in status->rank. An attach ends once it is accepted, and
+ * keeps trying for `join_timeout`. It gets -ECONNREFUSED if 1,024 others wait to be accepted. A
+ * host's name is looked up inside wu_attach, which may wait for DNS. */
+int wu_attach(wu_job *job, const char *address, wu_request **request);
+int wu_accept(wu_job *job, wu_request **request);
+
+/* Says goodbye to an attached peer without blocking, and frees its number for reuse. Sends that
+ * have ended are still delivered. Its other requests end with -ECONNRESET, and its unreceived
+ * messages are dropped. Call it also for a peer that has left or failed. The number is not reused
+ * while an uncollected request or an open wu_remote names it. */
+int wu_forget(wu_job *job, int rank);
 
 /* ---- Multicast datagrams: sent once, copied by the network, possibly lost. ---- */
 

@@ -320,7 +320,7 @@ int wu_size(const wu_job *job)
 
 static int find_peer(struct wu_job *job, int rank, const char *call, struct peer **peer)
 {
-    int rc = check_rank(job, rank, 0, call);
+    int rc = check_peer(job, rank, 0, call);
 
     if (rc < 0)
         return rc;
@@ -359,7 +359,7 @@ int wu_watch(wu_job *job, int rank, wu_request **request)
     LOCK_JOB(job);
     int rc;
 
-    if ((rc = check_rank(job, rank, 0, __func__)) ||
+    if ((rc = check_peer(job, rank, 0, __func__)) ||
         (rc = check_given(request, "request", __func__)))
         return rc;
     return result(request_watch(&job->context, peer_of(job, rank), request));
@@ -368,7 +368,7 @@ int wu_watch(wu_job *job, int rank, wu_request **request)
 const char *wu_peer_info(wu_job *job, int rank, const char *name)
 {
     LOCK_JOB(job);
-    if (!job || job->runtime->epoch != fd_epoch || rank < 0 || rank >= job->size || !name)
+    if (!job || job->runtime->epoch != fd_epoch || !job_has_peer(job, rank) || !name)
         return NULL;
     if (strcmp(name, "broadcast") == 0)
         return groups_broadcast_method(&job->groups);

@@ -11,7 +11,9 @@
 struct wu_job {
     struct runtime *runtime;
     int rank, size;
-    int fast_path_ranks; /* the fast paths serve the numbers below this: none in a sub-job */
+    /* The fast paths serve the numbers below this: the ranks, and all that attached peers have had.
+     * It is 0 in a sub-job. */
+    int fast_path_ranks;
     struct match_context context; /* of the user's messages */
     struct collectives collectives;
     struct kvs kvs;
@@ -134,6 +136,23 @@ static inline int check_rank(const struct wu_job *job, int rank, int lowest, con
         return refuse(EINVAL, "%s: there is no rank %d: this job has ranks 0 to %d", call, rank,
                       job->size - 1);
     return rc;
+}
+
+/* Says why neither a rank nor an attached peer has this number. */
+int refuse_peer(const struct wu_job *job, int rank, const char *call) __attribute__((cold));
+
+static inline bool job_has_peer(const struct wu_job *job, int rank)
+{
+    return (unsigned)rank < (unsigned)job->size ||
+           (rank < job->fast_path_ranks && attached_exists(&job->runtime->peers, rank));
+}
+
+/* As check_rank, where an attached peer will do too. */
+static inline int check_peer(const struct wu_job *job, int rank, int lowest, const char *call)
+{
+    int rc = check_job(job, call);
+
+    return rc < 0 || rank == lowest || job_has_peer(job, rank) ? rc : refuse_peer(job, rank, call);
 }
 
 static inline int check_buffer(const void *buffer, size_t size, const char *call)

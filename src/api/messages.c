@@ -11,7 +11,7 @@ static inline int check_message(const struct wu_job *job, int rank, int64_t tag,
 {
     int rc;
 
-    if ((rc = check_rank(job, rank, lowest, call)) || (rc = check_tag(tag, lowest, call)))
+    if ((rc = check_peer(job, rank, lowest, call)) || (rc = check_tag(tag, lowest, call)))
         return rc;
     return check_buffer(buffer, size, call);
 }
@@ -51,9 +51,10 @@ static int fail_if_no_sender_left(struct message_wait *wait)
     int gone = is_subjob(job) ? job->context.gone : job->runtime->peers.gone;
     int rank = wait->rank, rc = 0;
 
-    if (wait->deadline != NEVER)
+    if (wait->deadline != NEVER ||
+        (rank == WU_ANY_RANK && !is_subjob(job) && attached_may_send(&job->runtime->peers)))
         return 0;
-    if (rank == job->rank || (rank == WU_ANY_RANK && job->size == 1)) {
+    if (rank == job->rank || (rank == WU_ANY_RANK && job->size == 1 && job->fast_path_ranks <= 1)) {
         wait->has_other_threads = wait->has_other_threads || !thread_is_alone();
         if (!wait->has_other_threads)
             rc = fail(EDEADLK,
@@ -180,11 +181,16 @@ int wu_probe(wu_job *job, int rank, int64_t tag, wu_status *status, int timeout_
 
     if (rc < 0)
         return rc;
+    struct peer *attached = rank >= job->size ? job->runtime->peers.all[rank] : NULL;
+    if (attached) /* another thread may forget it meanwhile */
+        attached->holds++;
     worker_progress_if_due(&job->runtime->worker);
     job->context.probes++;
     rc = worker_wait_interruptibly(&job->runtime->worker, probe_matched_or_cannot, &wait,
                                    wait.deadline);
     job->context.probes--;
+    if (attached)
+        attached->holds--;
     if (rc < 0)
         wait.rc =
             rc == -EINTR ? fail_interrupted() : fail(ETIMEDOUT, "no matching message has come yet");

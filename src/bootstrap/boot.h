@@ -109,6 +109,11 @@ int key_take_default(struct boot *boot);
  * or a negative errno. */
 int key_default_path(char path[PATH_MAX]);
 
+/* The secret for attached peers: from the key in the settings, or else from the default key, whose
+ * file is then stored in `path`. */
+int key_for_attaching(const struct settings *settings, uint8_t key[SECRET_SIZE],
+                      char path[PATH_MAX]);
+
 /* Appends to the present error text what to do about ranks whose keys differ. */
 void key_add_advice(const struct boot *boot);
 

@@ -163,7 +163,6 @@ int key_take_default(struct boot *boot)
         return 0;
     if (settings->size == 1 && settings->rank == 0) { /* nobody else needs to know it */
         secret_random(settings->key, sizeof settings->key);
-        settings->has_key = true;
         return 0;
     }
     int rc = find_or_make_file(path);
@@ -171,9 +170,25 @@ int key_take_default(struct boot *boot)
         return root_is_private(settings) ? 0 : rc;
     if ((rc = read_file(settings, path)) < 0)
         return fail(-rc, "%s. Or " OTHER_WAY, error_text());
+    settings->key_is_default = true;
     text_copy(boot->default_key, sizeof boot->default_key, path);
     log_say(boot->log, LOG_INFO, "using the default key %s", path);
     return 0;
+}
+
+int key_for_attaching(const struct settings *settings, uint8_t key[SECRET_SIZE],
+                      char path[PATH_MAX])
+{
+    struct settings with_key = *settings;
+    int rc = 0;
+
+    if ((!settings->has_key || settings->key_is_default) && (rc = find_or_make_file(path)) == 0 &&
+        (rc = read_file(&with_key, path)) < 0)
+        error_set("%s. Or " OTHER_WAY, error_text());
+    memcpy(key, with_key.key, SECRET_SIZE);
+    secret_mix(key, "attach", "", 0);
+    explicit_bzero(with_key.key, sizeof with_key.key);
+    return rc;
 }
 
 void key_add_advice(const struct boot *boot)

@@ -3,12 +3,9 @@
  * a few ports that follow from the job's name. */
 #include "bootstrap/client.h"
 #include "bootstrap/server.h"
-#include "net/interfaces.h"
-#include "net/socket.h"
-#include "util/fd.h"
+#include "net/host_port.h"
 #include "util/text.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -28,52 +25,13 @@ struct root_location {
     char where[SETTING_TEXT_MAX]; /* for messages */
 };
 
-/* A root that was killed leaves its socket behind. */
-static int listen_at_path(const char *path)
-{
-    struct address address = address_of_path(path);
-    struct stat file;
-
-    if (lstat(path, &file) == 0 && S_ISSOCK(file.st_mode)) {
-        int probe = socket_connect(&address, NULL);
-        if (probe == -ECONNREFUSED)
-            unlink(path);
-        fd_close(&probe);
-    }
-    return socket_listen(&address);
-}
-
-static bool lacks_zone(const struct address *address)
-{
-    return address_is_link_local(address) && !address->v6.sin6_scope_id;
-}
-
-/* A name may resolve to one thing here and another elsewhere, and an address may be translated on
- * the way. Unless it is an address of ours, listen everywhere. */
-static int listen_at(const struct host_port *host_port)
-{
-    bool localhost = strcmp(host_port->host, "localhost") == 0;
-    struct address address;
-    int fd = -EADDRNOTAVAIL;
-
-    if (!host_port->port)
-        return listen_at_path(host_port->host);
-    if (address_from_text(localhost ? "127.0.0.1" : host_port->host, host_port->port, &address) &&
-        !lacks_zone(&address))
-        fd = socket_listen(&address);
-    if (fd != -EADDRNOTAVAIL || (host_port_is_local(host_port) && !localhost))
-        return fd;
-    address_from_text(localhost ? "::1" : "::", host_port->port, &address);
-    return socket_listen(&address);
-}
-
 static int listen_at_any(struct root_location *root)
 {
     int fd = -EADDRINUSE;
 
     for (int i = 0; i < root->port_count && fd == -EADDRINUSE; i++) {
         root->host_port.port = root->ports[i];
-        fd = listen_at(&root->host_port);
+        fd = host_port_listen(&root->host_port);
     }
     errno = -fd;
     if (fd == -EADDRINUSE)
@@ -118,22 +76,6 @@ static int run_as_server(struct boot *boot, struct root_location *root)
     return rc;
 }
 
-static int add_zones(struct address addresses[HOST_ADDRESSES_MAX])
-{
-    struct address link_local = addresses[0];
-    struct interfaces interfaces;
-    char text[ADDRESS_TEXT_MAX];
-    int rc = interfaces_load(&interfaces);
-
-    if (rc < 0)
-        return rc;
-    int count = interfaces_add_zones(&interfaces, "", &link_local, addresses, HOST_ADDRESSES_MAX);
-    interfaces_free(&interfaces);
-    return count ? count
-                 : fail(EHOSTUNREACH, "no interface has a link-local address, so none leads to %s",
-                        address_ip_text(&link_local, text));
-}
-
 static int find_host(const struct root_location *root, struct dial_target hosts[DIAL_TARGETS_MAX])
 {
     struct address addresses[HOST_ADDRESSES_MAX];
@@ -141,9 +83,7 @@ static int find_host(const struct root_location *root, struct dial_target hosts[
 
     if (root->peer_address.left)
         return boot->addresses->targets(boot->arg, root->peer_address, hosts);
-    int found = host_port_resolve(&root->host_port, addresses, HOST_ADDRESSES_MAX);
-    if (found == 1 && lacks_zone(addresses))
-        found = add_zones(addresses);
+    int found = host_port_find(&root->host_port, addresses, HOST_ADDRESSES_MAX);
     for (int i = 0; i < found; i++)
         hosts[i] = (struct dial_target){.address = addresses[i]};
     return found;

@@ -54,7 +54,7 @@ struct cm_peer_ops {
     void (*locate)(struct conn_manager *manager, int rank, struct cm_location *location);
     /* A copy that stays valid until the job ends. NULL for an empty text. */
     const char *(*keep)(struct conn_manager *manager, const char *text);
-    bool (*is_lower)(struct conn_manager *manager, int rank); /* as cm_conn_is_lower */
+    bool (*is_lower)(struct conn_manager *manager, int rank); /* than this attached peer */
 };
 
 struct conn_manager {
@@ -234,7 +234,10 @@ static inline struct cm_location cm_locate(struct conn_manager *manager, int ran
 /* Whether this end has the lower rank, and so makes the choices that only one end can make. */
 static inline bool cm_conn_is_lower(const struct cm_conn *conn)
 {
-    return conn->manager->peer_ops->is_lower(conn->manager, conn->rank);
+    struct conn_manager *manager = conn->manager;
+
+    return conn->rank < manager->size ? manager->rank <= conn->rank
+                                      : manager->peer_ops->is_lower(manager, conn->rank);
 }
 
 /* ---- Between the files of this folder. ---- */

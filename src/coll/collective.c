@@ -26,7 +26,8 @@ static void send_revoke(struct match_context *context, struct channel *channel)
 {
     const struct collectives *collectives = collectives_of(context);
 
-    if (collectives->revoked_from != INT64_MAX)
+    if (collectives->revoked_from != INT64_MAX &&
+        (context_is_named(context->id) || !peer_is_attached(channel->peer)))
         transfer_send_header(channel,
                              (struct frame){.type = FRAME_REVOKE,
                                             .context = context->id,

@@ -1,6 +1,6 @@
 /* The peer layer's services to the RDMA connection manager. */
 #include "net/socket.h"
-#include "peer/peer.h"
+#include "peer/attach.h"
 #include "util/fd.h"
 #include "util/text.h"
 
@@ -43,6 +43,8 @@ static void locate(struct conn_manager *manager, int rank, struct cm_location *l
         socket_local_address(peer->link->watch.fd, &location->link);
     if (!peers_address(peers, rank, &address))
         return;
+    if (rank == peers->rank && peers->attachments) /* a job on one host publishes only loopback */
+        address = peers->attachments->local.published;
     location->same_host = ids_agree(address.place.kernel, peers->local.published.place.kernel);
     location->address_count = (int)earlier(address.address_count, CM_ADDRESSES_MAX);
     memcpy(location->addresses, address.addresses,
@@ -56,8 +58,7 @@ static const char *keep(struct conn_manager *manager, const char *text)
 
 static bool is_lower(struct conn_manager *manager, int rank)
 {
-    return rank < manager->size ? manager->rank <= rank
-                                : peers_of(manager)->all[rank]->connect.is_lower;
+    return peers_of(manager)->all[rank]->connect.is_lower;
 }
 
 void peers_open_cm(struct peers *peers)

@@ -212,24 +212,41 @@ static bool is_elsewhere(const struct peer_address *own, const struct peer_addre
            ids_differ(own->place.net_ns, other->place.net_ns);
 }
 
+static bool is_same_network(const struct peer_address *own, const struct peer_address *other)
+{
+    return ids_agree(own->place.kernel, other->place.kernel) &&
+           ids_agree(own->place.net_ns, other->place.net_ns);
+}
+
+int dial_targets_list_local(const struct local_address *local, const struct peer_address *other,
+                            struct dial_target all[DIAL_TARGETS_MAX])
+{
+    const struct peer_address *own = &local->published;
+    struct targets targets = {.all = all};
+
+    if (!wants_local_link(own, other))
+        return 0;
+    if (!ids_differ(own->place.net_ns, other->place.net_ns))
+        add_first(&targets, abstract_socket_of(other), is_same_network(own, other));
+    if (own->run_dir_id && other->run_dir_id)
+        add_first(&targets, run_dir_socket_of(local, other),
+                  ids_agree(own->place.kernel, other->place.kernel) &&
+                      own->run_dir_id == other->run_dir_id);
+    return targets.count;
+}
+
 int dial_targets_list(struct local_address *local, const struct destination *other,
                       struct dial_target all[DIAL_TARGETS_MAX], char notes[ERROR_MAX])
 {
     const struct peer_address *own = &local->published, *published = &other->published;
-    bool same_kernel = ids_agree(own->place.kernel, published->place.kernel);
-    bool same_network = same_kernel && ids_agree(own->place.net_ns, published->place.net_ns);
     struct targets targets = {local, other, is_elsewhere(own, published), .all = all};
 
     targets.notes = notes;
-    if (wants_local_link(own, published) && !ids_differ(own->place.net_ns, published->place.net_ns))
-        add_first(&targets, abstract_socket_of(published), same_network);
-    if (wants_local_link(own, published) && own->run_dir_id && published->run_dir_id)
-        add_first(&targets, run_dir_socket_of(local, published),
-                  same_kernel && own->run_dir_id == published->run_dir_id);
+    targets.count = dial_targets_list_local(local, published, all);
     if (!published->address_count)
         return targets.count;
     const struct address *last = &published->addresses[published->address_count - 1];
-    if (same_network && !address_is_link_local(last))
+    if (is_same_network(own, published) && !address_is_link_local(last))
         add_first(&targets, *last, true);
     else
         add_remote_targets(&targets);

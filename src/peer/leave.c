@@ -2,7 +2,7 @@
  *
  * Input that reaches a closed TCP socket brings a reset, which discards whatever that socket still
  * had to send. So a link stays open until the other host has acknowledged its data. */
-#include "peer/peer.h"
+#include "peer/attach.h"
 #include "util/text.h"
 
 #define FIRST_PAUSE (50 * MICROSECOND)
@@ -29,6 +29,13 @@ static void break_off(struct peer *peer, const char *why)
     if (peer_is_gone(peer))
         return;
     simul_connect_end(&peer->connect); /* first, so that this does not count as a death */
+    if (peer->attached && peer->attached->is_forgotten) {
+        if (peer->link)
+            control_link_post(peer->link, (struct frame){.type = FRAME_LEAVE}, reader_on(NULL, 0),
+                              -1);
+        peer_lose(peer, PEER_FAILED, fail(ECONNRESET, "the program called wu_forget"));
+        return;
+    }
     error_set("%s", why);
     links_hang_up(peer, "it gave up on this rank because ", ECONNRESET);
     peer_lose(peer, PEER_FAILED, fail(ECONNRESET, "this rank gave up on it because %s", why));
@@ -58,13 +65,26 @@ void peer_hang_up(struct peer *peer, const char *why)
     int64_t deadline = clock_after(DRAIN_TIMEOUT);
 
     if (!worker_in_callback(worker)) {
+        peer->holds++; /* another thread may forget it meanwhile */
         worker_wait(worker, is_drained, peer, deadline);
         break_off(peer, why);
         worker_wait(worker, is_gone, peer, NEVER); /* its paths may have to quiesce */
+        peer->holds--;
     } else if (!peer->hang_up_by) {
         peer->hang_up_by = deadline;
         worker_call_soon(worker, &peer->hang_up, on_hang_up_due);
     }
+}
+
+void peer_say_goodbye(struct peer *peer)
+{
+    struct worker *worker = peer->peers->worker;
+
+    peer->hang_up_by = clock_after(DRAIN_TIMEOUT);
+    if (peer->state == PEER_CONNECTED && worker_in_callback(worker))
+        worker_call_soon(worker, &peer->hang_up, on_hang_up_due);
+    else
+        on_hang_up_due(&peer->hang_up);
 }
 
 static void say_goodbye(struct peer *peer, enum leave_manner manner)
@@ -152,6 +172,7 @@ int peers_leave(struct peers *peers, enum leave_manner manner)
         for (int i = 0; i < peer->path_count; i++)
             peer->paths[i]->events = NULL;
     }
+    attachments_stop(peers);
     listener_close(&peers->listener);
     local_address_close(&peers->local);
     /* No event tells of an acknowledgement, so each wait is short. */

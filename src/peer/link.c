@@ -146,6 +146,23 @@ static void on_broken(struct control_link *link)
         peer->state = PEER_IDLE;
 }
 
+static void add_link(struct peer *peer, struct control_link *link)
+{
+    link->received = on_received;
+    link->broken = on_broken;
+    link->owner = peer;
+    list_append(&peer->links, &link->in_owner);
+}
+
+void link_adopt(struct peer *peer, struct control_link *link)
+{
+    simul_connect_link_up(&peer->connect);
+    simul_connect_frame_came(&peer->connect);
+    peer->state = PEER_CONNECTING;
+    add_link(peer, link);
+    peer->link = link;
+}
+
 void link_up(struct peer *peer, struct connection connection)
 {
     struct peers *peers = peer->peers;
@@ -163,10 +180,7 @@ void link_up(struct peer *peer, struct connection connection)
         peer_end(peer, PEER_FAILED, -EHOSTUNREACH);
         return;
     }
-    link->received = on_received;
-    link->broken = on_broken;
-    link->owner = peer;
-    list_append(&peer->links, &link->in_owner);
+    add_link(peer, link);
     if (actions & SIMUL_CHOOSE)
         choose(peer, link);
     if (actions & SIMUL_SEND_FIRST)

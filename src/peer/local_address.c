@@ -51,12 +51,29 @@ struct address run_dir_socket_of(const struct local_address *local,
     return in_run_dir(local, name);
 }
 
-static int listen_on_unix(struct local_address *local)
+static int find_run_dir(struct local_address *local)
+{
+    struct stat directory;
+
+    if (stat(local->settings->run_dir, &directory) < 0)
+        return error_negate(errno);
+    local->published.run_dir_id = (uint64_t)directory.st_dev << 40 ^ directory.st_ino;
+    return 0;
+}
+
+static int refuse_run_dir(const char *run_dir, int error)
+{
+    return fail(EINVAL,
+                "bad setting run_dir=%s: %s: it takes a directory in which this process "
+                "may make a socket",
+                run_dir, strerror(-error));
+}
+
+int local_address_listen_on_unix(struct local_address *local)
 {
     const char *run_dir = local->settings->run_dir;
     struct address address = abstract_socket_of(&local->published);
     int fd = socket_listen(&address);
-    struct stat directory;
 
     errno = -fd;
     if (fd < 0)
@@ -65,15 +82,10 @@ static int listen_on_unix(struct local_address *local)
     if (!*run_dir)
         return 0;
     address = run_dir_socket_of(local, &local->published);
-    fd = stat(run_dir, &directory) < 0 ? error_negate(errno) : socket_listen(&address);
-    if (fd < 0)
-        return fail(EINVAL,
-                    "bad setting run_dir=%s: %s: it takes a directory in which this process "
-                    "may make a socket",
-                    run_dir, strerror(-fd));
+    if ((fd = find_run_dir(local)) < 0 || (fd = socket_listen(&address)) < 0)
+        return refuse_run_dir(run_dir, fd);
     local->sockets[local->socket_count++] = fd;
     local->in_run_dir = true;
-    local->published.run_dir_id = (uint64_t)directory.st_dev << 40 ^ directory.st_ino;
     return 0;
 }
 
@@ -376,7 +388,7 @@ static int listen_on_tcp(struct local_address *local, enum reach reach)
 
 /* ---- Opening and closing ---- */
 
-int local_address_open(struct local_address *local, enum reach reach)
+static void describe_process(struct local_address *local)
 {
     const struct settings *settings = local->settings;
     struct peer_address *published = &local->published;
@@ -389,10 +401,31 @@ int local_address_open(struct local_address *local, enum reach reach)
     secret_random(&published->socket_id, sizeof published->socket_id);
     memcpy(published->transports, settings->transports, sizeof published->transports);
     published->transport_count = settings->transport_count;
+}
+
+int local_address_open(struct local_address *local, enum reach reach)
+{
+    describe_process(local);
     if (reach == REACH_NOBODY)
         return 0;
-    int rc = listen_on_unix(local);
+    int rc = local_address_listen_on_unix(local);
     return rc < 0 ? rc : listen_on_tcp(local, reach);
+}
+
+int local_address_describe(struct local_address *local)
+{
+    const char *run_dir = local->settings->run_dir;
+
+    describe_process(local);
+    int rc = *run_dir ? find_run_dir(local) : 0;
+    return rc < 0 ? refuse_run_dir(run_dir, rc) : choose_ips(local, NULL, 0);
+}
+
+int local_address_listen_on_tcp(struct local_address *local)
+{
+    interfaces_free(&local->interfaces);
+    local->published.address_count = 0;
+    return listen_on_tcp(local, REACH_ANYWHERE);
 }
 
 int local_address_hand_over(struct local_address *local, struct listener *listener)

@@ -24,6 +24,12 @@ int local_address_open(struct local_address *local, enum reach reach);
 int local_address_hand_over(struct local_address *local, struct listener *listener);
 void local_address_close(struct local_address *local);
 
+/* For attached peers, local_address_open in steps. The first listens nowhere, and leaves the port
+ * at 0. The last listens as for REACH_ANYWHERE. */
+int local_address_describe(struct local_address *local);
+int local_address_listen_on_unix(struct local_address *local);
+int local_address_listen_on_tcp(struct local_address *local);
+
 /* Removes the sockets that killed ranks left in run_dir. */
 void local_address_sweep(const struct local_address *local);
 
@@ -41,6 +47,10 @@ struct destination {
  * it passed over, and why. */
 int dial_targets_list(struct local_address *local, const struct destination *other,
                       struct dial_target all[DIAL_TARGETS_MAX], char notes[ERROR_MAX]);
+
+/* The first of those: the rank's Unix sockets, if the pair should use one. */
+int dial_targets_list_local(const struct local_address *local, const struct peer_address *other,
+                            struct dial_target all[DIAL_TARGETS_MAX]);
 
 /* Whether the rank is elsewhere, and offers only addresses that this host has too. */
 bool dial_targets_are_all_local(const struct local_address *local,

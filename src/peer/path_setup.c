@@ -1,5 +1,5 @@
 /* Sets up a peer's path: does the I/O for the state machine in path_select.h. */
-#include "peer/peer.h"
+#include "peer/attach.h"
 #include "util/fd.h"
 #include "util/text.h"
 
@@ -193,16 +193,36 @@ static void carry_out(struct peer *peer, unsigned actions, int received_fd)
         use_candidate(peer);
     else if (actions & SELECT_FAIL)
         fail_pair(peer);
+    else if (path_select_is_ready(&peer->select))
+        attach_on_path_ready(peer);
 }
 
 /* ---- Events from the link ---- */
+
+void path_setup_init(struct peer *peer)
+{
+    const struct peers *peers = peer->peers;
+
+    if (!peer->attached)
+        path_select_init(&peer->select, peers->settings, peers->rank, peer->rank);
+    else if (peer->connect.is_lower)
+        path_select_init(&peer->select, peers->settings, SELECT_LISTENER, SELECT_ATTACHER);
+    else
+        path_select_init(&peer->select, peers->settings, SELECT_ATTACHER, SELECT_LISTENER);
+    peer->select.is_held = peer->attached;
+}
+
+void path_setup_release(struct peer *peer)
+{
+    carry_out(peer, path_select_release(&peer->select), -1);
+}
 
 void path_setup_start(struct peer *peer)
 {
     struct peers *peers = peer->peers;
     struct peer_address other;
 
-    path_select_init(&peer->select, peers->settings, peers->rank, peer->rank);
+    path_setup_init(peer);
     peers_address(peers, peer->rank, &other);
     for (int id = 0; id < TRANSPORTS; id++)
         peer->select.other_transports |= (unsigned)peer_address_offers(&other, id) << id;

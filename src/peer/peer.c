@@ -1,6 +1,7 @@
 /* The table of peers, and how a peer begins and ends. */
 #include "peer/peer.h"
 
+#include "peer/attach.h"
 #include "util/text.h"
 
 #include <search.h>
@@ -114,8 +115,10 @@ int peers_join(struct peers *peers, struct worker *worker, struct settings *sett
     return start_listening(peers);
 }
 
-static void peer_free(struct peer *peer)
+void peer_free(struct peer *peer)
 {
+    list_remove(&peer->in_use);
+    free(peer->attached);
     dial_stop(peer);
     timer_stop(&peer->hang_up);
     links_close(peer);
@@ -130,6 +133,7 @@ static void peer_free(struct peer *peer)
 void peers_close(struct peers *peers)
 {
     destination_unshare_own(peers);
+    attachments_close(peers);
     listener_close(&peers->listener);
     local_address_close(&peers->local);
     list_each(node, &peers->in_use)
@@ -149,11 +153,15 @@ void peers_close(struct peers *peers)
 
 bool peers_is_absent(const struct peers *peers, int rank)
 {
-    return !table_entry(&peers->table, rank).peer_address.left;
+    return rank < peers->size && !table_entry(&peers->table, rank).peer_address.left;
 }
 
 bool peers_address(const struct peers *peers, int rank, struct peer_address *address)
 {
+    if (rank >= peers->size) {
+        const struct attached_peer *attached = peers->all[rank]->attached;
+        return peer_address_read(address, reader_on(attached->address, attached->address_size));
+    }
     return peer_address_read(address, table_entry(&peers->table, rank).peer_address);
 }
 
@@ -170,10 +178,20 @@ const char *peer_name(const struct peers *peers, int rank, char text[PEER_NAME_M
 {
     struct peer_address address;
 
-    snprintf(text, PEER_NAME_MAX, "rank %d", rank);
+    snprintf(text, PEER_NAME_MAX, "%s %d", rank < peers->size ? "rank" : "attached peer", rank);
     if (peers_address(peers, rank, &address))
         text_append(text, PEER_NAME_MAX, " (%s)", address.host);
     return text;
+}
+
+void peer_init(struct peer *peer, struct peers *peers, int rank)
+{
+    peer->rank = rank;
+    peer->peers = peers;
+    path_setup_init(peer);
+    list_init(&peer->links);
+    list_append(&peers->in_use, &peer->in_use);
+    peers->all[rank] = peer;
 }
 
 struct peer *peers_get(struct peers *peers, int rank)
@@ -182,13 +200,9 @@ struct peer *peers_get(struct peers *peers, int rank)
 
     if (peer || !(peer = calloc(1, sizeof *peer)))
         return peer;
-    peer->rank = rank;
     peer->incarnation = peers_incarnation(peers, rank);
-    peer->peers = peers;
     peer->connect.is_lower = peers->rank < rank;
-    path_select_init(&peer->select, peers->settings, peers->rank, rank);
-    list_init(&peer->links);
-    list_append(&peers->in_use, &peer->in_use);
+    peer_init(peer, peers, rank);
     if (peers_is_absent(peers, rank)) {
         peer->state = PEER_ABSENT;
         error_store(&peer->failure,
@@ -198,7 +212,7 @@ struct peer *peers_get(struct peers *peers, int rank)
                          rank));
         simul_connect_end(&peer->connect);
     }
-    return peers->all[rank] = peer;
+    return peer;
 }
 
 void peer_want(struct peer *peer)
@@ -250,6 +264,8 @@ void peer_connected(struct peer *peer, struct path *path)
                 path->transport->name, info.method, path_select_refusals(&peer->select),
                 info.reason);
     }
+    if (peer->attached)
+        attached_on_connected(peer);
 }
 
 static void close_path(struct path **slot)
@@ -309,7 +325,7 @@ void peer_end(struct peer *peer, enum peer_state state, int error)
     store_failure(peer, state, error);
     peer->died = was_connected && state == PEER_FAILED && !peer->connect.over;
     peer->state = state;
-    peers->gone++;
+    peers->gone += !peer->attached;
     simul_connect_end(&peer->connect);
     if (was_connected)
         take_last_frames(peer);
@@ -322,6 +338,8 @@ void peer_end(struct peer *peer, enum peer_state state, int error)
     peer_failure(peer);
     text_copy(why, sizeof why, error_text());
     cm_peer_lost(&peers->manager, peer->rank, error, why);
+    if (peer->attached)
+        attached_on_ended(peer);
 }
 
 static void on_quiesced(struct timer *timer)
@@ -353,6 +371,10 @@ int peer_failure(const struct peer *peer)
 {
     char name[PEER_NAME_MAX];
 
+    if (peer->attached && peer->state == PEER_LEFT)
+        return fail(ECONNRESET,
+                    "%s has called wu_forget or wu_leave: free its number with wu_forget",
+                    peer_name(peer->peers, peer->rank, name));
     return error_raise_for_user(&peer->failure, peer->peers->rank,
                                 peer_name(peer->peers, peer->rank, name));
 }

@@ -24,6 +24,7 @@ struct peer {
     int rank;
     uint64_t incarnation; /* as in its address; 0 for an absent rank */
     int holds; /* while anything holds an attached peer, its number is not given to another */
+    struct attached_peer *attached; /* attach.h; NULL for a rank */
     struct peers *peers;
     struct list in_use;
 
@@ -71,10 +72,14 @@ struct peer_events {
     void (*ending)(void *arg, struct peer *peer);
     /* The paths have closed, and `state` and `failure` say how. */
     void (*ended)(void *arg, struct peer *peer);
+    /* Nothing more is to be sent to this attached peer or received from it. It may end later. */
+    void (*forgotten)(void *arg, struct peer *peer);
+    /* Frees what is kept for a forgotten peer that has ended. False if that is still needed. */
+    bool (*release)(void *arg, struct peer *peer);
 };
 
 struct peers {
-    struct peer **all;
+    struct peer **all; /* the ranks, and then the attached peers; it moves as it grows */
     int rank, size;
     struct worker *worker;
     const struct settings *settings;
@@ -86,6 +91,7 @@ struct peers {
     struct local_address local;
     struct identity identity;
     struct listener listener;
+    struct attachments *attachments; /* attach.h; NULL until it is needed */
     struct conn_manager manager;
     struct list in_use;
     struct list lingering; /* see link_linger */
@@ -117,7 +123,7 @@ bool peers_address(const struct peers *peers, int rank, struct peer_address *add
 uint64_t peers_incarnation(const struct peers *peers, int rank);
 
 /* "rank 3 (n07)". Returns `text`. */
-enum { PEER_NAME_MAX = PEER_HOST_MAX + 24 };
+enum { PEER_NAME_MAX = PEER_HOST_MAX + 28 };
 const char *peer_name(const struct peers *peers, int rank, char text[PEER_NAME_MAX]);
 
 /* Makes the peer on first use. NULL when out of memory. */
@@ -158,6 +164,10 @@ int peers_transport(struct peers *peers, int id, const struct transport **transp
 
 /* peer.c */
 
+/* For a peer that is all zeros but for its incarnation, `attached` and connect.is_lower. */
+void peer_init(struct peer *peer, struct peers *peers, int rank);
+void peer_free(struct peer *peer);
+
 void peer_connected(struct peer *peer, struct path *path);
 
 /* Both take the cause from the error text, and are not for use in a path's own callbacks. The first
@@ -169,6 +179,11 @@ void peer_lose(struct peer *peer, enum peer_state state, int error);
 void peer_close_paths(struct peer *peer);
 
 void peers_open_cm(struct peers *peers);
+
+/* leave.c */
+
+/* As peer_hang_up for a forgotten peer, which sees this process leave. It never waits. */
+void peer_say_goodbye(struct peer *peer);
 
 /* dial.c */
 
@@ -187,6 +202,9 @@ static inline struct control_link *link_at(struct list *node)
 /* Takes over a connection that has passed the handshake. */
 void link_up(struct peer *peer, struct connection connection);
 
+/* Gives an attached peer the link on which it came. */
+void link_adopt(struct peer *peer, struct control_link *link);
+
 /* Sends FRAME_HANG_UP with `lead` and the error text, which it leaves as it is. */
 void links_hang_up(struct peer *peer, const char *lead, int code);
 
@@ -197,6 +215,12 @@ void link_linger(struct peer *peer);
 void links_close(struct peer *peer);
 
 /* path_setup.c */
+
+/* Readies peer->select, or starts it afresh. */
+void path_setup_init(struct peer *peer);
+
+/* Confirms the path of an attached peer that has been accepted. */
+void path_setup_release(struct peer *peer);
 
 /* At the lower rank, on the chosen link. */
 void path_setup_start(struct peer *peer);

@@ -41,6 +41,8 @@ struct channel {
     struct list waiting;  /* requests that wait for the path, or behind a notify */
     struct list requests; /* all unfinished ones, except for posted receives */
     bool is_resuming;     /* inside send_resume */
+    bool is_forgotten;    /* by wu_forget: what still comes is dropped */
+    uint32_t uncollected; /* requests that have ended, and will report this peer's number */
 
     /* The frame whose payload is coming in. That goes to a request, an unexpected message, or
      * nowhere. */

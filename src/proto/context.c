@@ -273,13 +273,26 @@ void contexts_on_peer_ended(struct channel *channel)
                                                        : channel_queues(channel, context->id);
         if (!queues)
             continue;
-        count_gone(queues);
+        if (context->members || !peer_is_attached(channel->peer))
+            count_gone(queues);
         unexpected_mark_lost(queues);
         receive_repost(context);
-        if (channel->peer->died && !queues->has_left)
+        if (channel->peer->died && !queues->has_left &&
+            (!channel->is_forgotten || context_is_named(context->id)))
             list_append(&context->deaths, &queues->in_deaths);
     }
     worker_signal(channel->proto->worker);
+}
+
+void contexts_on_peer_forgotten(struct channel *channel)
+{
+    list_each(node, &channel->all_queues) {
+        struct match_queues *queues = container_of(node, struct match_queues, in_channel);
+        unexpected_discard(queues, 0);
+        unexpected_discard_lost(queues);
+        if (!context_is_named(queues->context->id))
+            list_remove(&queues->in_deaths);
+    }
 }
 
 static struct match_queues *queues_named(struct channel *channel, uint64_t name)

@@ -86,6 +86,7 @@ void contexts_on_connected(struct channel *channel);
 
 /* After the peer's requests have ended. */
 void contexts_on_peer_ended(struct channel *channel);
+void contexts_on_peer_forgotten(struct channel *channel);
 
 int context_on_bind(struct channel *channel, const struct frame *frame);
 void context_on_left(struct channel *channel, const struct frame *frame);

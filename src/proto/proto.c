@@ -41,6 +41,8 @@ static int begin_long_frame(struct channel *channel, const struct frame *frame)
     case FRAME_REGION_CLOSED:
         return remote_on_rkey(channel, frame);
     case FRAME_REVOKE:
+        if (context->id == CONTEXT_COLLECTIVE && peer_is_attached(channel->peer))
+            return junk("a revocation from outside the job");
         return context->events ? context->events->on_revoke(context, frame)
                                : junk("a revocation in a context that has none");
     case FRAME_CONTEXT_BIND:
@@ -166,6 +168,32 @@ static void on_peer_ended(void *arg, struct peer *peer)
     contexts_on_peer_ended(channel);
 }
 
+static void on_peer_forgotten(void *arg, struct peer *peer)
+{
+    struct channel *channel = peer->channel;
+
+    (void)arg;
+    if (!channel)
+        return;
+    channel->is_forgotten = true;
+    channel->path = NULL;
+    contexts_on_peer_forgotten(channel);
+}
+
+static bool on_peer_release(void *arg, struct peer *peer)
+{
+    struct channel *channel = peer->channel;
+
+    (void)arg;
+    if (!channel)
+        return true;
+    if (channel->uncollected)
+        return false;
+    channel_close_queues(channel);
+    channel_free(channel);
+    return true;
+}
+
 int proto_report_death(struct match_context *context, wu_status *status)
 {
     struct list *node = context->deaths.next;
@@ -198,7 +226,8 @@ bool proto_take_changes(struct match_context *context)
 
 void proto_open(struct proto *proto, struct worker *worker, struct peers *peers)
 {
-    static const struct peer_events events = {on_peer_connected, on_peer_ending, on_peer_ended};
+    static const struct peer_events events = {on_peer_connected, on_peer_ending, on_peer_ended,
+                                              on_peer_forgotten, on_peer_release};
 
     *proto = (struct proto){
         .worker = worker, .peers = peers, .requests.size = sizeof(struct wu_request)};

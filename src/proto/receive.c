@@ -44,7 +44,7 @@ static inline struct wu_request *match(struct match_queues *queues, int64_t tag,
     struct tag_queue *any = &queues->context->posted_any;
     struct wu_request *request = oldest_for(&queues->posted, tag);
 
-    if (any->count && !is_lost)
+    if (any->count && !is_lost && !queues->channel->is_forgotten)
         request = older(request, oldest_for(any, tag));
     if (!request)
         return NULL;
@@ -60,7 +60,8 @@ static void match_or_queue(struct match_queues *queues, struct unexpected *messa
     bool is_lost = message->kind == UNEXPECTED_RTS && !queues->channel->path;
     struct wu_request *request = match(queues, tag, message->size, is_lost);
 
-    if (request || (context->events && context->events->is_revoked(context, tag)))
+    if (request || queues->channel->is_forgotten ||
+        (context->events && context->events->is_revoked(context, tag)))
         unexpected_deliver(queues->channel, message, request);
     else
         unexpected_enqueue(queues, message);
@@ -224,6 +225,7 @@ int receive_packed(void *owner, struct reader *packed)
     *packed = reader_on(at, (size_t)(end - at));
     list_drop_before(&posted->entries, node);
     posted->count -= (uint32_t)(ended - proto->ended_count);
+    channel->uncollected += (uint32_t)(ended - proto->ended_count);
     credit_charge_and_free(&channel->credit, cost);
     if (ended != proto->ended_count)
         worker_signal(proto->worker);

@@ -21,19 +21,12 @@ struct region_tail *region_tail_of(uint8_t *memory, size_t size)
     return (struct region_tail *)(memory + round_up(size, TAIL_ALIGNMENT));
 }
 
-uint64_t region_job_of(const struct proto *proto)
-{
-    struct reader job_id = reader_on(proto->peers->table.bytes, JOB_ID_SIZE);
-
-    return get_number(&job_id, 8);
-}
-
 void region_key_write(const struct region_key *key, uint8_t bytes[REGION_KEY_SIZE])
 {
     struct writer writer = writer_on(bytes, REGION_KEY_SIZE);
 
     put_number(&writer, KEY_FORMAT, 1);
-    put_number(&writer, key->job, 8);
+    put_number(&writer, key->owner, 8);
     put_number(&writer, (uint64_t)key->rank, 4);
     put_number(&writer, key->id, 4);
     put_number(&writer, key->secret, 8);
@@ -47,7 +40,7 @@ bool region_key_read(struct region_key *key, const void *bytes, size_t size)
     struct reader reader = reader_on(bytes, size);
     uint64_t format = get_number(&reader, 1);
 
-    key->job = get_number(&reader, 8);
+    key->owner = get_number(&reader, 8);
     key->rank = get_int(&reader);
     key->id = (uint32_t)get_number(&reader, 4);
     key->secret = get_number(&reader, 8);
@@ -67,8 +60,12 @@ static void deregister(struct wu_region *region)
     struct frame closed = {
         .type = FRAME_REGION_CLOSED, .secret = region->key.secret, .region = region->key.id};
 
-    for (size_t i = 0; i < region->rkey_holder_count; i++)
-        transfer_send_header(region->rkey_holders[i], closed, NULL);
+    for (size_t i = 0; i < region->rkey_holder_count; i++) {
+        struct rkey_holder holder = region->rkey_holders[i];
+        struct channel *channel = channel_if_open(region->proto->peers, holder.rank);
+        if (channel && channel->peer->incarnation == holder.incarnation && channel->path->domain)
+            transfer_send_header(channel, closed, NULL);
+    }
     free(region->rkey_holders);
     for (struct mem_reg *reg; (reg = region->registrations);) {
         region->registrations = reg->next;
@@ -118,7 +115,7 @@ int region_open(struct proto *proto, bool allocate, void *memory, size_t size, u
     *region = (struct wu_region){.proto = proto,
                                  .memory = memory,
                                  .fd = fd,
-                                 .key = {.job = region_job_of(proto),
+                                 .key = {.owner = proto->peers->local.published.incarnation,
                                          .rank = proto->peers->rank,
                                          .id = handles_add(&proto->regions, region),
                                          .size = size,
@@ -211,17 +208,20 @@ struct mem_reg *region_find_registration(struct channel *channel, const uint8_t 
     return registration_for(region, channel->path);
 }
 
-static bool add_rkey_holder(struct wu_region *region, struct channel *channel)
+static bool add_rkey_holder(struct wu_region *region, const struct peer *peer)
 {
-    for (size_t i = 0; i < region->rkey_holder_count; i++)
-        if (region->rkey_holders[i] == channel)
-            return true;
-    struct channel **holders =
-        realloc(region->rkey_holders, (region->rkey_holder_count + 1) * sizeof(struct channel *));
-    if (!holders)
-        return false;
-    region->rkey_holders = holders;
-    holders[region->rkey_holder_count++] = channel;
+    size_t count = region->rkey_holder_count, i = 0;
+
+    while (i < count && region->rkey_holders[i].rank != peer->rank)
+        i++;
+    if (i == count) {
+        struct rkey_holder *holders = realloc(region->rkey_holders, (count + 1) * sizeof *holders);
+        if (!holders)
+            return false;
+        region->rkey_holders = holders;
+        region->rkey_holder_count++;
+    }
+    region->rkey_holders[i] = (struct rkey_holder){peer->rank, peer->incarnation};
     return true;
 }
 
@@ -243,7 +243,7 @@ int region_on_query(struct channel *channel, const struct frame *frame)
     if (path && path->domain) {
         struct mem_reg *reg = region && region->key.access ? registration_for(region, path) : NULL;
         answer.type = FRAME_REGION_RKEY;
-        if (reg && add_rkey_holder(region, channel)) {
+        if (reg && add_rkey_holder(region, channel->peer)) {
             answer.rights = region->key.access;
             answer.size = region->key.size;
             answer.region_rkey = reg->key;

@@ -9,8 +9,8 @@
 #include <stdatomic.h>
 
 struct region_key {
-    uint64_t job; /* so that a key from another job is refused */
-    int rank;
+    uint64_t owner; /* its incarnation */
+    int rank; /* in the owner's job. A remote region has this process's number for the owner */
     uint32_t id;
     uint64_t secret, size;
     unsigned access;
@@ -21,7 +21,6 @@ enum { REGION_KEY_SIZE = 35 };
 
 void region_key_write(const struct region_key *key, uint8_t bytes[REGION_KEY_SIZE]);
 bool region_key_read(struct region_key *key, const void *bytes, size_t size);
-uint64_t region_job_of(const struct proto *proto);
 
 /* Follows allocated memory in its memfd, so that a rank that has mapped it sees the close. */
 struct region_tail {
@@ -41,7 +40,10 @@ struct wu_region {
     struct range range;            /* in the proto's `region_ranges` */
     struct mem_reg *registrations; /* one for each device that has used it */
     bool cannot_register;
-    struct channel **rkey_holders; /* peers that must be told when it closes */
+    struct rkey_holder { /* a peer that must be told when it closes */
+        int rank;
+        uint64_t incarnation;
+    } * rkey_holders;
     size_t rkey_holder_count;
 };
 

@@ -120,6 +120,15 @@ void remotes_init(struct proto *proto)
                                                             offsetof(struct wu_remote, by_secret));
 }
 
+/* This process's number for the owner, or -1. */
+static int find_owner(const struct peers *peers, const struct region_key *key)
+{
+    if (key->rank < peers->size && peers_incarnation(peers, key->rank) == key->owner)
+        return key->rank;
+    const struct peer *attached = attached_find(peers, key->owner);
+    return attached ? attached->rank : -1;
+}
+
 int remote_open(struct match_context *context, const void *bytes, size_t size,
                 struct wu_remote **out)
 {
@@ -130,9 +139,10 @@ int remote_open(struct match_context *context, const void *bytes, size_t size,
         return fail(EINVAL,
                     "these %zu bytes are not a region's key: pass exactly what wu_region_key gave",
                     size);
-    if (key.job != region_job_of(proto) || key.rank >= proto->peers->size)
+    if ((key.rank = find_owner(proto->peers, &key)) < 0)
         return fail(EACCES,
-                    "this key is for a region of another job: open it with the job that made it");
+                    "this key is for a region of another job, or of a peer that is no longer "
+                    "attached: get a new key from a connected peer");
     if (context_rank_of(context, key.rank) < 0)
         return fail(
             EINVAL,
@@ -149,6 +159,7 @@ int remote_open(struct match_context *context, const void *bytes, size_t size,
         (struct wu_remote){.proto = proto, .context = context, .key = key, .id = id, .users = 1};
     list_append(&context->remotes, &remote->in_context);
     list_init(&remote->puts);
+    queues->channel->peer->holds++;
     query_region(remote, queues->channel);
     *out = remote;
     return 0;
@@ -165,6 +176,7 @@ static void release(struct wu_remote *remote)
         return;
     unmap(remote);
     drop_rkey(remote);
+    remote->proto->peers->all[remote->key.rank]->holds--;
     handles_remove(&remote->proto->remotes, &remote->id);
     free(remote);
 }

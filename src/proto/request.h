@@ -2,6 +2,7 @@
 #ifndef WIREUP_PROTO_REQUEST_H
 #define WIREUP_PROTO_REQUEST_H
 
+#include "peer/attach.h"
 #include "proto/channel.h"
 
 /* The memory that a request moves. The protocols reach it only through the functions below, so
@@ -52,6 +53,7 @@ enum request_kind {
     REQUEST_WATCH,
     REQUEST_PUT,
     REQUEST_GET,
+    REQUEST_ATTACH,      /* or an accept. It has a channel only once it has succeeded */
     REQUEST_GENERALIZED, /* as in MPI: a layer above does the work, and ends it */
 
     /* The library's own, which no caller sees. They are freed as they end. */
@@ -119,7 +121,8 @@ struct wu_request {
             size_t offset;
             struct list in_puts;
         } origin;
-        struct list in_region;  /* region.c */
+        struct list in_region; /* region.c */
+        struct attach_wait attach;
         const char *error_text; /* of a generalized request */
     };
 };
@@ -227,6 +230,8 @@ static inline void request_mark_ended(struct wu_request *request)
     request->phase = PHASE_ENDED;
     worker_signal(proto->worker);
     request->ended_at = proto->ended_count++;
+    if (LIKELY(request->channel))
+        request->channel->uncollected++;
     if (UNLIKELY(request->is_detached))
         list_append(&request_context(request)->ended, &request->entry.link);
 }
@@ -253,6 +258,8 @@ static inline void request_report(struct wu_request *request, wu_status *status)
                               .context = request->user_context};
     if (UNLIKELY(context_is_named(request->context_id)))
         request_leave_context(request, status);
+    if (LIKELY(request->channel))
+        request->channel->uncollected--;
     request->proto->collected_count++;
     pool_put(&request->proto->requests, request);
 }

@@ -56,6 +56,7 @@ static ALWAYS_INLINE bool send_inject_request(struct channel *channel, uint16_t 
     request->entry.tag = tag;
     request->size = size;
     request->ended_at = proto->ended_count++;
+    channel->uncollected++;
     return true;
 }
 

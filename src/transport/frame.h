@@ -49,6 +49,8 @@ enum frame_type {
     FRAME_WAKE,      /* this and those below go to the path's transport */
     FRAME_REGION_FD, /* secret, their_id; it travels beside a memfd */
     FRAME_PACKET,    /* an RDMA path's packet, tunnelled */
+
+    FRAME_ATTACH = 127, /* only before the link has a peer: see peer/attach_message.h */
 };
 
 /* No type of frame uses two members of one union. */

@@ -32,9 +32,10 @@ struct settings {
     char job[SETTING_TEXT_MAX];
     char boot[16];
     bool connect_all, progress_thread;
-    bool has_key;     /* also with key=none */
-    bool key_is_none; /* then the hash is all zeros */
-    uint8_t key[32];  /* a hash of the key as given */
+    bool has_key;        /* also with key=none */
+    bool key_is_none;    /* then the hash is all zeros */
+    bool key_is_default; /* the join has read it from the user's default key */
+    uint8_t key[32];     /* a hash of the key as given */
     uint8_t transports[TRANSPORTS_MAX];
     int transport_count;
     bool transports_given;

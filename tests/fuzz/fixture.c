@@ -80,7 +80,7 @@ void fixture_open_regions(struct fixture *fixture)
     enum { BOTH = WU_REMOTE_READ | WU_REMOTE_WRITE };
     wu_job *job = fixture->job;
     wu_region **regions = fixture->regions;
-    struct region_key key = {.job = region_job_of(&job->runtime->proto),
+    struct region_key key = {.owner = fixture->other->incarnation,
                              .rank = fixture->other->rank,
                              .size = BUFFER_MAX,
                              .access = BOTH,

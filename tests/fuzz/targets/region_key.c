@@ -4,7 +4,7 @@
 #include "api/job.h"
 #include "proto/region.h"
 
-enum { REGION_SIZE = 100, JOB_AT = 1 };
+enum { REGION_SIZE = 100, OWNER_AT = 1 };
 
 static void access_region(wu_remote *remote, bool puts, size_t offset, size_t size)
 {
@@ -31,8 +31,8 @@ TARGET(region_key)
     REQUIRE(wu_region_register(job, memory, REGION_SIZE, access, &region) == 0);
     region->key.secret = 0;
     region_key_write(&region->key, own);
-    if (flags & 4 && input.left >= JOB_AT + 8) /* no fuzzer would guess the job's id */
-        memcpy(key + JOB_AT, own + JOB_AT, 8);
+    if (flags & 4 && input.left >= OWNER_AT + 8) /* no fuzzer would guess the incarnation */
+        memcpy(key + OWNER_AT, own + OWNER_AT, 8);
     if (wu_remote_open(job, key, input.left, &remote) == 0) {
         access_region(remote, true, offset, size);
         access_region(remote, false, offset, size);

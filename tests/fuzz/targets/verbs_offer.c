@@ -25,7 +25,7 @@ static bool read_offer(struct verbs_offer *offer, struct reader bytes)
 /* As the rank with the offer of that number. Returns the method, or the error. */
 static int agree(struct verbs_offer offers[2], int rank, enum ibv_mtu mtus[LANES_MAX])
 {
-    struct conn_manager manager = {.rank = rank};
+    struct conn_manager manager = {.rank = rank, .size = 2};
     struct cm_conn base = {.manager = &manager, .rank = !rank};
     struct verbs_port port = {.info = offers[rank].port};
     struct wu_cm cm = {.lanes = offers[rank].lane_count};
