@@ -39,6 +39,9 @@ struct attached_peer {
     struct attach_setup *setup; /* NULL once the program has its number */
     bool is_forgotten;
     struct list in_forgotten;
+    /* Of the attaching process, at both ends: its rank and incarnation are those of the ticket. */
+    struct identity identity;
+    struct address dialled; /* at the attaching end, if that was over TCP */
     size_t address_size;
     uint8_t address[];
 };
@@ -94,16 +97,19 @@ int attachments_open(struct peers *peers);
 void attachments_stop(struct peers *peers);
 void attachments_close(struct peers *peers);
 
-/* Makes the setup's peer, and gives it the link. */
+/* Makes the setup's peer, and gives it the link. The listener's end also sends WELCOME. */
 int attached_add(struct attach_setup *setup, const struct attach_message *greeting, bool is_lower);
 
 /* Closes the setup's link, or forgets its peer. `settled` does not run. */
 void attached_abandon(struct attach_setup *setup);
 
+/* As destination_find. At the listener it gives no address, since only the other end can dial. */
+void attached_destination(const struct peer *peer, struct destination *destination);
+
 void attached_on_connected(struct peer *peer);
 void attached_on_ended(struct peer *peer);
 
-/* Sends a message with this process's peer address. */
+/* Sends a message other than WELCOME. */
 void attach_send(struct attach_setup *setup, enum attach_message_type type);
 
 /* attach_listen.c */

@@ -111,7 +111,6 @@ static int answer(struct attach_setup *setup, const struct attach_message *reque
         attach_send(setup, ATTACH_GO_LOCAL);
         return 0;
     }
-    attach_send(setup, ATTACH_WELCOME);
     int rc = attached_add(setup, request, true);
     if (rc == 0)
         path_setup_start(setup->peer);
@@ -161,11 +160,47 @@ void attach_listener_take(struct peers *peers, struct connection connection)
     link->owner = incoming;
 }
 
+/* ---- The handshake. A further connection of a pair goes on as one between ranks does. ---- */
+
+static struct peers *peers_of(struct listener *listener)
+{
+    return container_of(listener, struct attachments, listener)->peers;
+}
+
+/* Returns false unless the caller has the ticket of a peer. */
+static bool find_caller(const struct peers *peers, struct caller *caller)
+{
+    const struct peer *peer =
+        attached_exists(peers, caller->rank) ? peers->all[caller->rank] : NULL;
+
+    if (!peer || !peer->connect.is_lower ||
+        caller->incarnation != peer->attached->identity.incarnation)
+        return false;
+    caller->incarnation = (uint32_t)peer->incarnation;
+    return true;
+}
+
+static enum hello_status on_greeted(struct listener *listener, struct caller caller)
+{
+    struct peers *peers = peers_of(listener);
+
+    if (caller.purpose.kind == PURPOSE_FIRST)
+        return HELLO_ACCEPTED;
+    return find_caller(peers, &caller) ? link_listener_events.greeted(&peers->listener, caller)
+                                       : HELLO_GAVE_UP;
+}
+
 static void on_accepted(struct listener *listener, struct connection connection,
                         struct caller caller)
 {
-    (void)caller;
-    attach_listener_take(container_of(listener, struct attachments, listener)->peers, connection);
+    struct peers *peers = peers_of(listener);
+
+    if (caller.purpose.kind == PURPOSE_FIRST)
+        attach_listener_take(peers, connection);
+    else if (find_caller(peers, &caller))
+        link_listener_events.accepted(&peers->listener, connection, caller);
+    else
+        connection_close(&connection);
 }
 
 /* ---- Listening ---- */
@@ -259,7 +294,7 @@ static int open_sockets(struct attachments *attachments, const char *address)
 
 int attach_listen(struct peers *peers, const char *address)
 {
-    static const struct listener_events events = {.accepted = on_accepted};
+    static const struct listener_events events = {on_greeted, on_accepted};
     int rc = attachments_open(peers);
 
     if (rc < 0)

@@ -10,6 +10,8 @@ int attach_message_read(struct attach_message *message, const struct frame *fram
 {
     uint64_t type = get_number(&payload, 1);
 
+    message->ticket.number = get_int(&payload);
+    message->ticket.token = (uint32_t)get_number(&payload, 4);
     if (frame->type != FRAME_ATTACH || type > ATTACH_REFUSAL || payload.left > PEER_ADDRESS_MAX ||
         !peer_address_read(&message->address, payload))
         return fail(EPROTO, "it sent junk in place of its address");

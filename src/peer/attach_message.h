@@ -22,9 +22,18 @@ enum attach_message_type {
     ATTACH_REFUSAL, /* too many attaches wait to be accepted */
 };
 
-/* The payload of a FRAME_ATTACH is the type (1 byte), and its sender's peer address. */
+/* What the attaching process says in the hello of a later connection, to name the pair. The number
+ * is the listener's for it. That may be used again, so a random token goes with it. */
+struct attach_ticket {
+    int number;
+    uint32_t token;
+};
+
+/* The payload of a FRAME_ATTACH is the type (1 byte), the ticket (4 and 4), and its sender's peer
+ * address. */
 struct attach_message {
     enum attach_message_type type;
+    struct attach_ticket ticket; /* in a WELCOME */
     struct peer_address address;
     struct reader address_bytes;
 };

@@ -1,6 +1,8 @@
 /* The numbers of attached peers: giving them out, finding them, and using them again. */
 #include "peer/attach.h"
 
+#include "net/socket.h"
+
 #include <search.h>
 #include <stdlib.h>
 
@@ -63,14 +65,23 @@ void attachments_close(struct peers *peers)
     peers->attachments = NULL;
 }
 
-void attach_send(struct attach_setup *setup, enum attach_message_type type)
+static void queue_message(struct attach_setup *setup, enum attach_message_type type,
+                          struct attach_ticket ticket)
 {
-    uint8_t bytes[1 + PEER_ADDRESS_MAX];
+    uint8_t bytes[1 + sizeof ticket + PEER_ADDRESS_MAX];
     struct writer payload = writer_on(bytes, sizeof bytes);
 
     put_number(&payload, type, 1);
+    put_number(&payload, (uint64_t)ticket.number, 4);
+    put_number(&payload, ticket.token, 4);
     peer_address_write(&setup->peers->attachments->local.published, &payload);
-    control_link_post(setup->link, (struct frame){.type = FRAME_ATTACH}, reader_of(&payload), -1);
+    control_link_queue(setup->link, (struct frame){.type = FRAME_ATTACH}, reader_of(&payload), -1);
+}
+
+void attach_send(struct attach_setup *setup, enum attach_message_type type)
+{
+    queue_message(setup, type, (struct attach_ticket){0});
+    control_link_write(setup->link);
 }
 
 /* ---- Finding ---- */
@@ -157,6 +168,24 @@ static int take_new_number(struct attachments *attachments)
     return peers->size + attachments->count++;
 }
 
+static void take_ticket(struct attach_setup *setup, struct attach_ticket ticket)
+{
+    struct peer *peer = setup->peer;
+    struct attached_peer *attached = peer->attached;
+
+    if (peer->connect.is_lower) {
+        ticket.number = peer->rank;
+        secret_random(&ticket.token, sizeof ticket.token);
+        queue_message(setup, ATTACH_WELCOME, ticket);
+        control_link_write(setup->link);
+    } else if (setup->link->is_tcp) {
+        socket_remote_address(setup->link->watch.fd, &attached->dialled);
+    }
+    attached->identity = setup->peers->attachments->identity;
+    attached->identity.rank = ticket.number;
+    attached->identity.incarnation = ticket.token;
+}
+
 int attached_add(struct attach_setup *setup, const struct attach_message *greeting, bool is_lower)
 {
     struct peers *peers = setup->peers;
@@ -179,9 +208,10 @@ int attached_add(struct attach_setup *setup, const struct attach_message *greeti
     peer->incarnation = greeting->address.incarnation;
     peer->connect.is_lower = is_lower;
     peer_init(peer, peers, rank);
+    setup->peer = peer;
+    take_ticket(setup, greeting->ticket);
     link_adopt(peer, setup->link);
     setup->link = NULL;
-    setup->peer = peer;
     return 0;
 }
 
@@ -202,6 +232,30 @@ void attached_on_connected(struct peer *peer)
         settle(peer);
     else
         path_break(peer->paths[0], fail_memory("an attached peer"));
+}
+
+/* The address that worked counts as the one that the user named. The listener publishes a port only
+ * if it listens on its other addresses too. */
+void attached_destination(const struct peer *peer, struct destination *destination)
+{
+    const struct address *dialled = &peer->attached->dialled;
+    struct peer_address *published = &destination->published;
+    bool is_published = false;
+
+    *destination = (struct destination){0};
+    peers_address(peer->peers, peer->rank, published);
+    if (!dialled->size || !published->address_count || !address_port(published->addresses)) {
+        published->address_count = dialled->size > 0;
+        published->addresses[0] = *dialled;
+        published->advertised.size = 0;
+    }
+    for (int i = 0; i < published->address_count; i++) {
+        published->networks[i].named = address_same_ip(&published->addresses[i], dialled) &&
+                                       address_port(published->addresses) == address_port(dialled);
+        is_published |= published->networks[i].named;
+    }
+    if (!is_published)
+        published->advertised = *dialled;
 }
 
 /* ---- The end ---- */

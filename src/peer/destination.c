@@ -1,5 +1,5 @@
 /* What the join has shown of the way to each rank, this one included. */
-#include "peer/peer.h"
+#include "peer/attach.h"
 
 #include <pthread.h>
 
@@ -44,7 +44,21 @@ bool destination_find(const struct peers *peers, int rank, struct destination *d
 {
     struct table_entry own = table_entry(&peers->table, peers->rank);
 
-    return find(peers, rank, &own, destination);
+    if (rank < peers->size)
+        return find(peers, rank, &own, destination);
+    attached_destination(peers->all[rank], destination);
+    return true;
+}
+
+bool destination_can_dial(const struct peer *peer)
+{
+    return !peer->attached || !peer->connect.is_lower;
+}
+
+void destination_name_ends(const struct peer *peer, struct dial *dial)
+{
+    dial->self = peer->attached ? &peer->attached->identity : &peer->peers->identity;
+    dial->rank = peer->attached ? ATTACH_ID : peer->rank;
 }
 
 /* A rank that came from the far side of NAT knows the most. */

@@ -1,5 +1,5 @@
 /* A peer's control links: does the I/O for simul_connect.h, and dispatches the frames that come. */
-#include "peer/peer.h"
+#include "peer/attach.h"
 #include "util/text.h"
 
 /* Errors with which a link is broken on purpose. */
@@ -193,6 +193,8 @@ static struct peer *caller_of(struct listener *listener, int rank)
 {
     struct peers *peers = container_of(listener, struct peers, listener);
 
+    if (attached_exists(peers, rank))
+        return peers->all[rank];
     return rank >= 0 && rank < peers->size && rank != peers->rank ? peers_get(peers, rank) : NULL;
 }
 

@@ -234,6 +234,12 @@ void path_setup_note_skipped_network(struct peer *peer, const char *why);
 /* False for an absent rank, or a malformed address. */
 bool destination_find(const struct peers *peers, int rank, struct destination *destination);
 
+/* False at the listener of an attached pair. */
+bool destination_can_dial(const struct peer *peer);
+
+/* Sets `self` and `rank`, for a dial to a rank or to an attached peer. */
+void destination_name_ends(const struct peer *peer, struct dial *dial);
+
 /* The addresses by which a join over TCP reached this rank are kept while that job lasts, for the
  * process's later joins. The last call gives all zeros if none are kept. */
 void destination_share_own(const struct peers *peers);
