@@ -43,6 +43,7 @@ endif()
 
 add_preload(broken-pipe doubles/broken_pipe.c)
 add_preload(old-kernel doubles/old_kernel.c)
+add_preload(resets doubles/resets.c)
 add_subdirectory(doubles/verbs)
 add_subdirectory(multicast)
 add_subdirectory(failing)

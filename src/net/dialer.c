@@ -75,10 +75,13 @@ static enum dial_outcome outcome_of_errno(const struct attempt *attempt)
 
 static enum dial_outcome outcome_of(const struct attempt *attempt)
 {
-    static const enum dial_outcome by_status[] = {
-        [HELLO_WRONG_KEY] = DIAL_WRONG_KEY,         [HELLO_NO_DESCRIPTORS] = DIAL_NO_RESOURCES,
-        [HELLO_WRONG_RANK] = DIAL_REFUSED,          [HELLO_GAVE_UP] = DIAL_GAVE_UP,
-        [HELLO_WRONG_VERSION] = DIAL_WRONG_VERSION, [HELLO_MALFORMED] = DIAL_REFUSED};
+    static const enum dial_outcome by_status[] = {[HELLO_WRONG_KEY] = DIAL_WRONG_KEY,
+                                                  [HELLO_NO_DESCRIPTORS] = DIAL_NO_RESOURCES,
+                                                  [HELLO_WRONG_RANK] = DIAL_REFUSED,
+                                                  [HELLO_GAVE_UP] = DIAL_GAVE_UP,
+                                                  [HELLO_WRONG_VERSION] = DIAL_WRONG_VERSION,
+                                                  [HELLO_MALFORMED] = DIAL_REFUSED,
+                                                  [HELLO_LEAVING] = DIAL_GONE};
 
     if (attempt->failure == FAILED_IN_HANDSHAKE)
         return by_status[attempt->handshake.status];
@@ -99,6 +102,8 @@ static void describe_refusal(const struct handshake *handshake, char *text, size
         text_append(text, capacity, "belongs to another job");
     else if (handshake->status == HELLO_WRONG_RANK)
         text_append(text, capacity, "leads to rank %d", (int)detail);
+    else if (handshake->status == HELLO_LEAVING)
+        text_append(text, capacity, "is leaving the job");
     else if (handshake->status == HELLO_GAVE_UP)
         text_append(text, capacity, "has given up on this rank");
     else if (handshake->status == HELLO_WRONG_VERSION)
@@ -188,6 +193,8 @@ static void finish(struct dialer *dialer, struct attempt *chosen)
         if (!best_failed || each->target.priority > best_failed->target.priority)
             best_failed = each;
     }
+    if (best_failed)
+        result.target = best_failed->target;
     if (chosen) {
         result.outcome = DIAL_CONNECTED;
         result.connection.fd = poller_remove(dial.poller, &chosen->watch);

@@ -37,7 +37,7 @@ struct dial_result {
     enum dial_outcome outcome;
     struct connection connection; /* when connected; the callback takes it over */
     uint32_t features;
-    struct dial_target target; /* that it leads to */
+    struct dial_target target; /* that it leads to, or else the best that has failed */
     char why[ERROR_MAX];       /* what happened at each address */
     /* When connected, and an address of a higher priority has failed: the first such, and how. */
     int skipped_priority;

@@ -42,8 +42,9 @@ enum hello_status {
     HELLO_WRONG_KEY,      /* unsigned */
     HELLO_NO_DESCRIPTORS, /* unsigned; the detail is the limit */
     HELLO_WRONG_RANK,     /* unsigned; the detail is the right one */
-    HELLO_GAVE_UP,        /* the acceptor counts the dialler as failed */
-    HELLO_WRONG_VERSION,  /* these two are never sent; the detail is the other's release */
+    HELLO_LEAVING,
+    HELLO_GAVE_UP,       /* the acceptor counts the dialler as failed */
+    HELLO_WRONG_VERSION, /* these two are never sent; the detail is the other's release */
     HELLO_MALFORMED,
 };
 

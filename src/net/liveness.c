@@ -1,6 +1,8 @@
 /* Tells a TCP outage that must be survived from one that must be reported. */
 #include "net/liveness.h"
 
+#include "net/socket.h"
+
 #include <limits.h>
 #include <netinet/in.h>
 
@@ -20,6 +22,10 @@ enum {
 #define LONGEST_TICK (10 * MILLISECOND) /* the kernel counts the times of tcp_info in ticks */
 #define ANSWER_TIME (250 * MILLISECOND) /* plus the round trip; an ACK may be 200 ms late */
 
+/* So that a pair that has another network moves there within a second. */
+#define SILENT_AFTER (350 * MILLISECOND)
+#define LONGEST_PERIOD (150 * MILLISECOND)
+
 static int64_t divide_up(int64_t dividend, int64_t divisor)
 {
     return (dividend + divisor - 1) / divisor;
@@ -38,7 +44,7 @@ struct keepalive liveness_keepalive(int64_t peer_timeout)
 
 int64_t liveness_period(int64_t peer_timeout)
 {
-    return later(peer_timeout / CHECKS_PER_TIMEOUT, MILLISECOND);
+    return earlier(later(peer_timeout / CHECKS_PER_TIMEOUT, MILLISECOND), LONGEST_PERIOD);
 }
 
 /* The kernel backs off after every try, but counts only the unanswered ones. */
@@ -85,12 +91,14 @@ static void await_last_try(struct liveness *liveness, const struct tcp_info *inf
 struct liveness_result liveness_judge(struct liveness *liveness, const struct tcp_info *info,
                                       int64_t now, int64_t peer_timeout)
 {
-    struct liveness_result result = {false, liveness_period(peer_timeout), NEVER};
+    struct liveness_result result = {.check_after = liveness_period(peer_timeout),
+                                     .rto_max = NEVER};
     int tries = info->tcpi_retransmits + info->tcpi_probes;
     bool unanswered = tries || info->tcpi_last_data_sent < info->tcpi_last_ack_recv;
 
     if (!unanswered || heard_at(info, now) + LONGEST_TICK > liveness->checked_at)
         liveness->deadline = liveness->answer_due = 0;
+    result.silent = liveness->deadline && tries && now - heard_at(info, now) >= SILENT_AFTER;
     if (unanswered && !liveness->deadline) {
         liveness->deadline = outage_start(info, now, peer_timeout) + peer_timeout + NEIGHBOUR_RETRY;
         liveness->tries = tries;
@@ -135,7 +143,8 @@ struct liveness_result liveness_check(struct liveness *liveness, int fd, int64_t
     socklen_t size = sizeof info;
 
     if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) < 0)
-        return (struct liveness_result){false, liveness_period(peer_timeout), NEVER};
+        return (struct liveness_result){.check_after = liveness_period(peer_timeout),
+                                        .rto_max = NEVER};
     struct liveness_result result = liveness_judge(liveness, &info, clock_now(), peer_timeout);
     limit_backoff(liveness, fd, result.rto_max);
     /* Or the kernel would give up on retransmitting at a time of its own, which follows rto_max. */
@@ -143,7 +152,6 @@ struct liveness_result liveness_check(struct liveness *liveness, int fd, int64_t
     /* Closing must now reset the connection. Otherwise the kernel would go on retransmitting, and
      * where only the way back has failed, the peer would take that for a sign of life. */
     if (result.unreachable)
-        setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
-                   sizeof(struct linger));
+        socket_reset_on_close(fd);
     return result;
 }

@@ -28,6 +28,7 @@ struct liveness {
 };
 
 struct liveness_result {
+    bool silent; /* it has been tried again in vain, so another connection is worth dialling */
     bool unreachable;
     int64_t check_after;
     int64_t rto_max; /* how far apart the kernel's tries may be from now on; or NEVER */

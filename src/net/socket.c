@@ -189,6 +189,18 @@ size_t socket_unacknowledged(int fd)
     return (size_t)bytes;
 }
 
+bool socket_has_closed(int fd)
+{
+    struct tcp_info info;
+
+    return get_info(fd, &info) && info.tcpi_state == TCP_CLOSE;
+}
+
+void socket_reset_on_close(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+}
+
 bool socket_local_address(int fd, struct address *address)
 {
     struct address raw = {.size = sizeof raw.local};

@@ -38,6 +38,13 @@ bool socket_abandoned(int fd, int64_t peer_timeout);
 /* Bytes written that the other host has not acknowledged; 0 once the connection is gone. */
 size_t socket_unacknowledged(int fd);
 
+/* Whether a TCP connection has been reset, or has timed out. */
+bool socket_has_closed(int fd);
+
+/* Has closing the socket reset its connection, so that the other end does not take it for an exit.
+ */
+void socket_reset_on_close(int fd);
+
 /* Returns when all that the library has written to any TCP socket is acknowledged, or at the
  * deadline (drain.c). Other threads may use the sockets meanwhile, unless `discard_input` is set.
  * Discarding keeps two exiting processes from each waiting for the other to read. */

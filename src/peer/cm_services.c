@@ -40,7 +40,7 @@ static void locate(struct conn_manager *manager, int rank, struct cm_location *l
     *location = (struct cm_location){0};
     text_copy(location->name, sizeof location->name, peer_name(peers, rank, name));
     if (peer && peer->link && peer->link->is_tcp)
-        socket_local_address(peer->link->watch.fd, &location->link);
+        location->link = peer->link->local;
     if (!peers_address(peers, rank, &address))
         return;
     if (rank == peers->rank && peers->attachments) /* a job on one host publishes only loopback */

@@ -154,7 +154,7 @@ static void on_dialled(void *arg, const struct dial_result *result)
         (result->outcome == DIAL_DROPPED && peer->dial.drops++ < FREE_DROPS))
         peer->dial.failing_since = 0;
     if (result->outcome == DIAL_CONNECTED) {
-        link_up(peer, result->connection);
+        link_up(peer, result->connection, peer->dial.purpose);
         if (*result->skipped)
             report_skipped_network(peer, result);
         return;
@@ -191,10 +191,15 @@ static void on_dial_due(struct timer *timer)
     if (!peer->dial.failing_since)
         peer->dial.failing_since = now;
     peer->dial.started_at = now;
+    /* The lower rank may have chosen the link that this one has lost, and be waiting to resume it.
+     */
+    if (peer->links_lost && !peer->connect.is_lower)
+        peer->dial.purpose = (struct purpose){PURPOSE_RESUME, 2 * (uint32_t)peer->links_lost};
     int64_t left = peer->dial.failing_since + peer_timeout - now;
     struct dial dial = {.poller = &peers->worker->poller,
                         .self = &peers->identity,
                         .rank = peer->rank,
+                        .purpose = peer->dial.purpose,
                         .connect_timeout =
                             left > 0 ? earlier(left, LONGEST_DIAL) : earlier(peer_timeout, SECOND),
                         .peer_timeout = peer_timeout,

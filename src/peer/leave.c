@@ -152,12 +152,23 @@ static bool outage_needs_more_time(struct peers *peers, int64_t now)
         struct peer *peer = container_of(node, struct peer, in_use);
         if (!peer->link || peer->link->failure.code)
             continue;
-        if (liveness_in_outage(&peer->link->liveness))
+        if (liveness_in_outage(&peer->link->liveness) ||
+            (peer->link->stream.state == STREAM_DOWN && !peer->outage_seen_at))
             peer->outage_seen_at = now;
         needs_more |=
             peer->outage_seen_at && now < peer->outage_seen_at + peers->settings->peer_timeout;
     }
     return needs_more;
+}
+
+static bool has_resumable_link(const struct peers *peers)
+{
+    list_each(node, &peers->in_use) {
+        const struct control_link *link = container_of(node, struct peer, in_use)->link;
+        if (link && link->is_resumable)
+            return true;
+    }
+    return false;
 }
 
 int peers_leave(struct peers *peers, enum leave_manner manner)
@@ -173,7 +184,8 @@ int peers_leave(struct peers *peers, enum leave_manner manner)
             peer->paths[i]->events = NULL;
     }
     attachments_stop(peers);
-    listener_close(&peers->listener);
+    if (!has_resumable_link(peers)) /* whose other end may yet have to dial */
+        listener_close(&peers->listener);
     local_address_close(&peers->local);
     /* No event tells of an acknowledgement, so each wait is short. */
     for (int64_t pause = FIRST_PAUSE;; pause = earlier(2 * pause, LONGEST_PAUSE)) {

@@ -1,4 +1,5 @@
 /* A peer's control links: does the I/O for simul_connect.h, and dispatches the frames that come. */
+#include "net/socket.h"
 #include "peer/attach.h"
 #include "util/text.h"
 
@@ -9,6 +10,7 @@ enum { FREE_LOSSES = 8 }; /* lost links that are never held against a peer */
 
 void links_close(struct peer *peer)
 {
+    reconnect_stop(peer);
     peer->link = NULL;
     for (struct list *node; (node = list_pop(&peer->links));)
         control_link_close(link_at(node));
@@ -47,9 +49,12 @@ void link_linger(struct peer *peer)
 {
     struct control_link *link = peer->link;
 
-    if (!link || link->failure.code || control_link_delivery(link) != DELIVERY_OWED)
+    if (!link || link->failure.code || link->stream.state != STREAM_FLOWING ||
+        control_link_delivery(link) != DELIVERY_OWED)
         return;
     control_link_stop(link);
+    link->is_final = true;
+    link->changed = NULL;
     shutdown(link->watch.fd, SHUT_WR);
     link->broken = control_link_close;
     list_remove(&link->in_owner);
@@ -63,9 +68,12 @@ static void choose(struct peer *peer, struct control_link *link)
     list_each(node, &peer->links) {
         if (link_at(node) == link)
             continue;
+        socket_reset_on_close(link_at(node)->watch.fd);
         control_link_break(link_at(node), fail(ECANCELED, "another link was chosen"));
         link_at(node)->failure.code = NOT_CHOSEN; /* also if it had broken already */
     }
+    reconnect_prepare(peer);
+    path_setup_tell_skipped_network(peer);
 }
 
 static int dispatch(struct peer *peer, const struct frame *frame, struct reader payload, int fd)
@@ -119,6 +127,8 @@ static void on_broken(struct control_link *link)
 
     if (peer->peers->leaving)
         return;
+    if (link == peer->skipped_on)
+        peer->skipped_on = NULL;
     if (error == NOT_CHOSEN) {
         control_link_close(link);
         return;
@@ -137,6 +147,8 @@ static void on_broken(struct control_link *link)
     }
     if (link == peer->link) {
         peer_close_paths(peer);
+        reconnect_stop(peer);
+        peer->reconnect = (struct reconnect){0};
         peer->link = NULL;
     }
     control_link_close(link);
@@ -150,6 +162,7 @@ static void add_link(struct peer *peer, struct control_link *link)
 {
     link->received = on_received;
     link->broken = on_broken;
+    link->changed = link->is_resumable ? reconnect_on_change : NULL;
     link->owner = peer;
     list_append(&peer->links, &link->in_owner);
 }
@@ -163,10 +176,18 @@ void link_adopt(struct peer *peer, struct control_link *link)
     peer->link = link;
 }
 
-void link_up(struct peer *peer, struct connection connection)
+/* An end that has chosen no link has consumed nothing, so it resumes from the stream's start. */
+void link_up(struct peer *peer, struct connection connection, struct purpose purpose)
 {
     struct peers *peers = peer->peers;
-    unsigned actions = simul_connect_link_up(&peer->connect);
+    struct address local;
+    bool resumes = purpose.kind == PURPOSE_RESUME && socket_local_address(connection.fd, &local);
+
+    if (resumes && peer->link) {
+        reconnect_adopt(peer, connection, purpose.number);
+        return;
+    }
+    unsigned actions = peers->leaving ? SIMUL_DROP : simul_connect_link_up(&peer->connect);
     struct control_link *link;
 
     if (actions & SIMUL_STOP_DIAL)
@@ -180,7 +201,10 @@ void link_up(struct peer *peer, struct connection connection)
         peer_end(peer, PEER_FAILED, -EHOSTUNREACH);
         return;
     }
+    link->is_resumable = link->is_tcp;
     add_link(peer, link);
+    if (resumes)
+        control_link_greet(link, purpose.number);
     if (actions & SIMUL_CHOOSE)
         choose(peer, link);
     if (actions & SIMUL_SEND_FIRST)
@@ -205,6 +229,10 @@ static enum hello_status on_greeted(struct listener *listener, struct caller cal
     if (!peer || peer_is_gone(peer))
         return peer && peer->failure.cause == CAUSE_NO_DESCRIPTORS ? HELLO_NO_DESCRIPTORS
                                                                    : HELLO_GAVE_UP;
+    if (caller.purpose.kind != PURPOSE_FIRST && caller.incarnation != (uint32_t)peer->incarnation)
+        return HELLO_GAVE_UP;
+    if (peer->peers->leaving && !(caller.purpose.kind == PURPOSE_RESUME && peer->link))
+        return HELLO_LEAVING;
     peer->dial.greeted_at = clock_now();
     return HELLO_ACCEPTED;
 }
@@ -212,7 +240,7 @@ static enum hello_status on_greeted(struct listener *listener, struct caller cal
 static void on_accepted(struct listener *listener, struct connection connection,
                         struct caller caller)
 {
-    link_up(caller_of(listener, caller.rank), connection);
+    link_up(caller_of(listener, caller.rank), connection, caller.purpose);
 }
 
 const struct listener_events link_listener_events = {.greeted = on_greeted,

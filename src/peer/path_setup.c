@@ -15,16 +15,25 @@ static void set_skipped_network(struct peer *peer, const char *why)
     peer->skipped_network = why ? strdup(why) : NULL;
 }
 
-/* The higher rank does not know yet whether its link will be chosen. So it only tells the lower
- * rank, which keeps the text and sends it back. That arrives before CONFIRM. */
+/* The higher rank sends nothing on a link until that is chosen. The text then goes before its
+ * ACCEPT, and so arrives before the lower rank uses a path. */
 void path_setup_note_skipped_network(struct peer *peer, const char *why)
 {
     if (list_empty(&peer->links))
         return;
-    if (peer->connect.is_lower)
-        set_skipped_network(peer, why);
-    control_link_post(link_at(peer->links.prev), (struct frame){.type = FRAME_SKIPPED},
-                      reader_on_text(why), -1);
+    set_skipped_network(peer, why);
+    peer->skipped_on = link_at(peer->links.prev);
+    if (peer->link)
+        path_setup_tell_skipped_network(peer);
+}
+
+void path_setup_tell_skipped_network(struct peer *peer)
+{
+    if (peer->skipped_network && peer->skipped_on == peer->link)
+        control_link_post(peer->link, (struct frame){.type = FRAME_SKIPPED},
+                          reader_on_text(peer->skipped_network), -1);
+    else
+        set_skipped_network(peer, NULL);
 }
 
 static void receive_skipped_network(struct peer *peer, struct reader payload)
@@ -32,10 +41,7 @@ static void receive_skipped_network(struct peer *peer, struct reader payload)
     char why[ERROR_MAX];
 
     text_from_bytes(why, sizeof why, payload.at, payload.left);
-    if (!peer->connect.is_lower)
-        set_skipped_network(peer, why);
-    else if (!peer->skipped_network)
-        path_setup_note_skipped_network(peer, why);
+    set_skipped_network(peer, why);
 }
 
 /* ---- The outcome ---- */

@@ -2,6 +2,7 @@
 #include "peer/peer.h"
 
 #include "peer/attach.h"
+#include "util/fd.h"
 #include "util/text.h"
 
 #include <search.h>
@@ -82,8 +83,11 @@ int peers_join(struct peers *peers, struct worker *worker, struct settings *sett
                         .arg = &joining,
                         .allgather = caller};
 
-    *peers = (struct peers){
-        .worker = worker, .settings = settings, .log = log, .local.settings = settings};
+    *peers = (struct peers){.worker = worker,
+                            .settings = settings,
+                            .log = log,
+                            .local.settings = settings,
+                            .held_port = -1};
     list_init(&peers->in_use);
     list_init(&peers->lingering);
     cm_open(&peers->manager);
@@ -136,6 +140,7 @@ void peers_close(struct peers *peers)
     attachments_close(peers);
     listener_close(&peers->listener);
     local_address_close(&peers->local);
+    fd_close(&peers->held_port);
     list_each(node, &peers->in_use)
         peer_close_paths(container_of(node, struct peer, in_use));
     cm_close(&peers->manager);

@@ -9,6 +9,7 @@
 #include "cm/cm.h"
 #include "peer/local_address.h"
 #include "peer/path_select.h"
+#include "peer/reconnect.h"
 #include "peer/simul_connect.h"
 #include "transport/control_link.h"
 
@@ -38,14 +39,17 @@ struct peer {
         int64_t failing_since, started_at, pause;
         int64_t greeted_at; /* when the other rank's own dial last reached this one */
         int drops;
+        struct purpose purpose;
     } dial;
     int links_lost; /* before the pair had a path */
     int64_t first_loss_at;
+    struct reconnect reconnect;
 
     /* Getting a path: path_setup.c. */
     struct path_select select;
     struct path *candidate; /* the path on trial */
     char *skipped_network;  /* why the link is not on the best network, until there is a path */
+    const struct control_link *skipped_on; /* the link that this is about */
 
     /* On the way to its end: peer.c and leave.c. */
     struct {
@@ -96,7 +100,8 @@ struct peers {
     struct list in_use;
     struct list lingering; /* see link_linger */
     int gone;              /* ranks that are absent, or have left or failed */
-    bool leaving, warned_of_fallback, warned_of_network, met_silent_network;
+    bool leaving, warned_of_fallback, warned_of_network, met_silent_network, warned_of_move;
+    int held_port; /* see net/port_probe.h; -1 until a link leaves this host */
     struct loaded_transport {
         const struct transport *transport;
         struct error failure;
@@ -200,7 +205,7 @@ static inline struct control_link *link_at(struct list *node)
 }
 
 /* Takes over a connection that has passed the handshake. */
-void link_up(struct peer *peer, struct connection connection);
+void link_up(struct peer *peer, struct connection connection, struct purpose purpose);
 
 /* Gives an attached peer the link on which it came. */
 void link_adopt(struct peer *peer, struct control_link *link);
@@ -228,6 +233,9 @@ void path_setup_receive(struct peer *peer, enum frame_type type, struct reader p
 
 /* This rank has just dialled the link, and a better network has failed: tells both ends why. */
 void path_setup_note_skipped_network(struct peer *peer, const char *why);
+
+/* The link has been chosen. */
+void path_setup_tell_skipped_network(struct peer *peer);
 
 /* destination.c */
 

@@ -50,6 +50,7 @@ enum frame_type {
     FRAME_REGION_FD, /* secret, their_id; it travels beside a memfd */
     FRAME_PACKET,    /* an RDMA path's packet, tunnelled */
 
+    FRAME_ACK = 96, /* size: the bytes of other frames that the link has consumed; see stream.h */
     FRAME_ATTACH = 127, /* only before the link has a peer: see peer/attach_message.h */
 };
 

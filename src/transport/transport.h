@@ -20,14 +20,23 @@ struct path;
 
 /* ---- What is handed to a path ---- */
 
+/* The owner of payloads that a path may go on using after their `sent`, in case it must send them
+ * again. `changed` runs as that begins and as it ends, but not when the path closes. */
+struct lender {
+    struct list link; /* linked while the loan lasts */
+    uint64_t until;
+    void (*changed)(struct lender *lender, bool is_lending);
+};
+
 /* A frame on its way out. It and its payload belong to the path until `sent` runs. */
 struct outgoing {
     struct list link;
     struct frame frame;
     const void *payload;
-    bool begun;           /* the transport has taken some of it. Clear this before sending */
-    bool ends_request;    /* an operation ends with it, so wu_leave must see it delivered */
-    uint16_t last_packet; /* on an RDMA path: the number of the packet in which it ends */
+    struct lender *lender; /* read only for a FRAME_DATA; with NULL the path keeps a copy */
+    bool begun;            /* the transport has taken some of it. Clear this before sending */
+    bool ends_request;     /* an operation ends with it, so wu_leave must see it delivered */
+    uint16_t last_packet;  /* on an RDMA path: the number of the packet in which it ends */
     /* With 0, delivery needs no further call from this rank. It may send again. */
     void (*sent)(struct outgoing *outgoing, int error);
 };

@@ -33,7 +33,7 @@ void fixture_open(struct fixture *fixture, int rank, const char *transports, con
     REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     fixture->link = ends[1];
     fixture->other = peers_get(&fixture->job->runtime->peers, !rank);
-    link_up(fixture->other, (struct connection){.fd = ends[0]});
+    link_up(fixture->other, (struct connection){.fd = ends[0]}, (struct purpose){0});
 }
 
 void fixture_poll(struct fixture *fixture)

@@ -74,12 +74,13 @@ static void open_path(struct pair_test *test)
 {
     const struct pair_order *order = &test->order;
     wu_job *job = test->relay->coordinator->job;
-    const char *settings[6] = {0}, **next = settings;
+    const char *settings[7] = {0}, **next = settings;
 
     /* Under connect=all, the call goes on to connect. */
     *next++ = keep_format("join_timeout=%.3f", order->seconds);
     /* Other networks would make up for a bad one. */
     *next++ = "paths=1";
+    *next++ = "reconnect=off";
     /* What one pair would warn of, all would, and the result says it once. */
     if (!getenv("WIREUP_LOG"))
         *next++ = "log=error";

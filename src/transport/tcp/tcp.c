@@ -3,7 +3,6 @@
  * The first frame after a wait is written at once. Those that follow it are kept until the next
  * flush, and then go in one write. */
 #include "net/interfaces.h"
-#include "net/socket.h"
 #include "transport/control_link.h"
 #include "transport/thresholds.h"
 #include "util/text.h"
@@ -97,20 +96,18 @@ static void tcp_describe(struct path *path, struct path_info *info)
 {
     char from[ADDRESS_TEXT_MAX], to[ADDRESS_TEXT_MAX];
     struct interfaces interfaces;
-    struct address local, remote;
-    int fd = path->link->watch.fd;
+    const struct address *local = &path->link->local;
 
     if (!path->link->is_tcp) {
         text_copy(info->method, ERROR_MAX, "unix");
         text_copy(info->reason, ERROR_MAX, "the data goes over the local control socket");
-    } else if (socket_local_address(fd, &local) && interfaces_load(&interfaces) == 0) {
-        const struct interface *interface = interfaces_find(&interfaces, &local);
-        const char *name = address_is_loopback(&local) ? "lo" : interface ? interface->name : "";
+    } else if (interfaces_load(&interfaces) == 0) {
+        const struct interface *interface = interfaces_find(&interfaces, local);
+        const char *name = address_is_loopback(local) ? "lo" : interface ? interface->name : "";
         text_copy(info->method, ERROR_MAX, name);
         text_copy(info->device, ERROR_MAX, name);
-        if (socket_remote_address(fd, &remote))
-            text_append(info->reason, ERROR_MAX, "TCP from %s to %s", address_text(&local, from),
-                        address_text(&remote, to));
+        text_append(info->reason, ERROR_MAX, "TCP from %s to %s", address_text(local, from),
+                    address_text(&path->link->remote, to));
         interfaces_free(&interfaces);
     }
 }
