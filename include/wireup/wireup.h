@@ -15,11 +15,10 @@
  * operation may leave work to the next of those. With the setting progress=thread, a thread of the
  * library's also advances them while the program computes: that rank is always "inside a call".
  * Time. `timeout_ms` is 0 to poll and WU_FOREVER for no limit. A blocking call without one waits
- * while its peer lives, or for the `timeout` setting. If that passes before the transfer began,
- * a send or receive has no effect; if after, it breaks the path. Either way the buffer is the
- * caller's again. A collective that times out has failed. No request ends with -ETIMEDOUT.
- * Growth. Unknown flag bits give -EINVAL. New states and names may appear. A failed rank stays
- * failed unless a setting says otherwise.
+ * while its peer lives, or for the `timeout` setting. If that passes, a send or receive is aborted
+ * as by wu_abort, and gives -ETIMEDOUT. A collective that times out has failed. No request ends
+ * with -ETIMEDOUT. Growth. Unknown flag bits give -EINVAL. New states and names may appear. A
+ * failed rank stays failed unless a setting says otherwise.
  */
 #ifndef WIREUP_WIREUP_H
 #define WIREUP_WIREUP_H
@@ -27,6 +26,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
+#include <sys/uio.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -141,6 +141,20 @@ int wu_isend(wu_job *job, int rank, int64_t tag, const void *data, size_t size,
 int wu_irecv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity,
              wu_request **request);
 
+/* As wu_isend and wu_irecv, for one message in up to 1,024 parts. The two ends may cut it
+ * differently. The array is free on return; the parts belong to the library until the request ends.
+ */
+int wu_isendv(wu_job *job, int rank, int64_t tag, const struct iovec *parts, int count,
+              wu_request **request);
+int wu_irecvv(wu_job *job, int rank, int64_t tag, const struct iovec *parts, int count,
+              wu_request **request);
+
+/* Receives a message of unknown size. On success *data is memory for the caller to free(), and
+ * status->size its size. Otherwise it is NULL. One above `limit` is consumed, with -EMSGSIZE.
+ * `data` belongs to the library until the request ends. */
+int wu_irecv_alloc(wu_job *job, int rank, int64_t tag, size_t limit, void **data,
+                   wu_request **request);
+
 /* If the request ends in time: frees it, sets *request to NULL and returns its result. Otherwise
  * returns -ETIMEDOUT and leaves it running. A NULL *request returns 0. */
 int wu_wait(wu_request **request, wu_status *status, int timeout_ms);
@@ -152,6 +166,13 @@ int wu_wait_any(wu_request **requests, size_t count, wu_status *status, int time
 /* Ends a watch, attach, accept or unmatched receive with -ECANCELED, else returns -EBUSY. The
  * request is collected as usual either way. */
 int wu_cancel(wu_request *request);
+
+/* Ends a send, receive, put, get, attach or accept with -ECANCELED, unless it has ended, and keeps
+ * the peer. On return the buffer is the caller's again. An aborted send is received whole or not at
+ * all; an aborted receive consumes a message that it had matched; an aborted put may have been done
+ * in part. It needs no answer from the peer, except to wait out a piece that the peer or a device
+ * is copying. The request is collected as usual. */
+int wu_abort(wu_request *request);
 
 /* Makes the calls that are waiting on the job or its sub-jobs and have a `timeout_ms` return
  * -EINTR, or else the next such call that would wait. Their requests run on. Safe in a signal

@@ -350,7 +350,9 @@ int wu_disconnect(wu_job *job, int rank)
         return rc;
     if (rank == job->rank)
         return refuse(EINVAL, "wu_disconnect: rank %d is this rank itself: use wu_leave", rank);
-    peer_hang_up(peer, "the program called wu_disconnect");
+    peer_hang_up(peer, worker_in_callback(&job->runtime->worker)
+                           ? "the program asked for that in a callback"
+                           : "the program called wu_disconnect");
     return 0;
 }
 

@@ -6,6 +6,7 @@
 #include "coll/kvs.h"
 #include "mcast/group.h"
 #include "proto/context.h"
+#include "proto/request.h"
 #include "util/fd.h"
 
 struct wu_job {
@@ -176,12 +177,6 @@ static inline int check_tag(int64_t tag, int64_t lowest, const char *call)
 static inline int check_given(const void *pointer, const char *name, const char *call)
 {
     return UNLIKELY(!pointer) ? refuse(EINVAL, "%s: `%s` is NULL", call, name) : 0;
-}
-
-/* A condition for worker_wait. */
-static inline bool request_has_ended(void *request)
-{
-    return ((struct wu_request *)request)->phase == PHASE_ENDED;
 }
 
 /* A deadline for worker_wait. */

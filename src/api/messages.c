@@ -1,5 +1,6 @@
 /* The public calls that send and receive. */
 #include "api/job.h"
+#include "proto/abort.h"
 #include "proto/receive.h"
 #include "proto/send.h"
 
@@ -204,6 +205,13 @@ static ALWAYS_INLINE bool send_at_once(struct channel *channel, int64_t tag, con
            send_inject_request(channel, CONTEXT_USER, tag, data, size, request);
 }
 
+/* As in wu_send, but once for a burst. */
+static ALWAYS_INLINE void progress_before_send(struct worker *worker)
+{
+    if (!worker_has_deferred(worker) || !worker_tick_unchanged(worker))
+        worker_progress_if_due(worker);
+}
+
 static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const void *data,
                                    size_t size, wu_request **request)
 {
@@ -213,10 +221,7 @@ static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const voi
     if ((rc = check_message(job, rank, tag, 0, data, size, "wu_isend")) ||
         (rc = check_given(request, "request", "wu_isend")))
         return rc;
-    /* As in wu_send, but once for a burst. */
-    if (!worker_has_deferred(&job->runtime->worker) ||
-        !worker_tick_unchanged(&job->runtime->worker))
-        worker_progress_if_due(&job->runtime->worker);
+    progress_before_send(&job->runtime->worker);
     struct channel *channel = fast_path_channel(job, rank, tag, data, size);
     if (channel && send_at_once(channel, tag, data, size, request))
         return 0;
@@ -266,4 +271,76 @@ int wu_irecv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity,
         return start_receive(job, rank, tag, buffer, capacity, request);
     *request = posted;
     return 0;
+}
+
+/* ---- Messages in parts, and of unknown size ---- */
+
+static int check_parts(const struct iovec *parts, int count, size_t *size, const char *call)
+{
+    if (count < 0)
+        return refuse(EINVAL, "%s: `count` is %d, but cannot be negative", call, count);
+    if (count > PARTS_MAX)
+        return refuse(EMSGSIZE, "%s: a message has at most %d parts, not %d: join some of them",
+                      call, PARTS_MAX, count);
+    if (count && !parts)
+        return refuse(EINVAL, "%s: `parts` is NULL, but `count` is %d", call, count);
+    for (int i = 0; i < count; i++) {
+        if (!parts[i].iov_base && parts[i].iov_len)
+            return refuse(EINVAL, "%s: part %d is NULL, but its size is %zu", call, i,
+                          parts[i].iov_len);
+        if (parts[i].iov_len > PTRDIFF_MAX - *size)
+            return refuse(EINVAL,
+                          "%s: with part %d, of %zu bytes, the message is larger than any memory; "
+                          "is a size a negative number?",
+                          call, i, parts[i].iov_len);
+        *size += parts[i].iov_len;
+    }
+    return 0;
+}
+
+int wu_isendv(wu_job *job, int rank, int64_t tag, const struct iovec *parts, int count,
+              wu_request **request)
+{
+    LOCK_JOB(job);
+    size_t size = 0;
+    int rc;
+
+    if ((rc = check_message(job, rank, tag, 0, NULL, 0, __func__)) ||
+        (rc = check_parts(parts, count, &size, __func__)) ||
+        (rc = check_given(request, "request", __func__)))
+        return rc;
+    progress_before_send(&job->runtime->worker);
+    return result(
+        send_post_parts(&job->context, peer_of(job, rank), tag, parts, count, size, request));
+}
+
+int wu_irecvv(wu_job *job, int rank, int64_t tag, const struct iovec *parts, int count,
+              wu_request **request)
+{
+    LOCK_JOB(job);
+    size_t capacity = 0;
+    int rc;
+
+    if ((rc = check_message(job, rank, tag, -1, NULL, 0, __func__)) ||
+        (rc = check_parts(parts, count, &capacity, __func__)) ||
+        (rc = check_given(request, "request", __func__)))
+        return rc;
+    return result(receive_post_parts(&job->context, peer_of(job, rank), tag, parts, count, capacity,
+                                     request));
+}
+
+int wu_irecv_alloc(wu_job *job, int rank, int64_t tag, size_t limit, void **data,
+                   wu_request **request)
+{
+    LOCK_JOB(job);
+    int rc;
+
+    if (data)
+        *data = NULL;
+    if ((rc = check_message(job, rank, tag, -1, NULL, 0, __func__)) ||
+        (rc = check_given(data, "data", __func__)) ||
+        (rc = check_given(request, "request", __func__)))
+        return rc;
+    return result(
+        receive_post_allocating(&job->context, peer_of(job, rank), tag, limit, data, request));
 }

@@ -1,5 +1,6 @@
 /* The public calls that wait for requests, and those for event loops. */
 #include "api/job.h"
+#include "proto/abort.h"
 
 /* `rc` is from worker_wait_interruptibly. */
 static int still_running(int rc)
@@ -121,9 +122,24 @@ int wu_cancel(wu_request *request)
         return rc;
     if (request->phase == PHASE_POSTED && request_cancel(request))
         return 0;
-    return refuse(
-        EBUSY,
-        "wu_cancel: only a watch or an unmatched receive can be cancelled: wait for this request");
+    return refuse(EBUSY, "wu_cancel: only a watch or an unmatched receive can be cancelled: wait "
+                         "for this request, or use wu_abort");
+}
+
+int wu_abort(wu_request *request)
+{
+    LOCK_JOB(request ? job_of(request->proto) : NULL);
+    int rc;
+
+    if ((rc = check_given(request, "request", __func__)) ||
+        (rc = check_job(job_of(request->proto), __func__)))
+        return rc;
+    if (request_abort_and_wait(request))
+        return 0;
+    if (request->kind == REQUEST_GENERALIZED)
+        return refuse(EBUSY, "wu_abort: this kind of request cannot be aborted: wait for it");
+    return refuse(EBUSY, "wu_abort: a callback cannot wait for the RDMA device that still uses the "
+                         "buffer. The request ends once that has stopped: wait for it");
 }
 
 void wu_detach(wu_request *request, void *context)

@@ -1,6 +1,7 @@
 /* What all collectives share: their members, their messages, and how one fails everywhere. */
 #include "coll/collective.h"
 
+#include "proto/abort.h"
 #include "proto/context.h"
 #include "proto/receive.h"
 #include "proto/send.h"

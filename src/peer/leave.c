@@ -49,7 +49,7 @@ static void on_hang_up_due(struct timer *timer)
     if (peer->peers->leaving)
         return;
     if (is_drained(peer) || clock_now() >= peer->hang_up_by)
-        break_off(peer, "the program asked for that in a callback");
+        break_off(peer, peer->hang_up_why);
     else
         timer_start(&peer->peers->worker->poller, timer, MILLISECOND, on_hang_up_due);
 }
@@ -72,6 +72,7 @@ void peer_hang_up(struct peer *peer, const char *why)
         peer->holds--;
     } else if (!peer->hang_up_by) {
         peer->hang_up_by = deadline;
+        peer->hang_up_why = why;
         worker_call_soon(worker, &peer->hang_up, on_hang_up_due);
     }
 }

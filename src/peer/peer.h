@@ -59,6 +59,7 @@ struct peer {
     } loss;               /* the arguments for peer_end, while the paths quiesce */
     struct timer hang_up; /* after wu_disconnect in a callback */
     int64_t hang_up_by;
+    const char *hang_up_why;
     int64_t outage_seen_at; /* while this rank leaves */
     bool said_goodbye;
 

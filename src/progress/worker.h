@@ -411,6 +411,12 @@ static inline int64_t worker_time_since_poller(const struct worker *worker)
     return clock_tick() - worker->poller_tick;
 }
 
+/* When the poller last ran, by clock_tick. */
+static inline int64_t worker_poller_tick(const struct worker *worker)
+{
+    return worker->poller_tick;
+}
+
 /* Scratch space of WORKER_BUFFER_SIZE bytes each, which all sockets share. */
 static inline uint8_t *worker_read_buffer(const struct worker *worker)
 {

@@ -13,6 +13,8 @@ struct channel *channel_of(struct proto *proto, struct peer *peer)
     channel->proto = proto;
     list_init(&channel->waiting);
     list_init(&channel->requests);
+    list_init(&channel->pushes);
+    list_init(&channel->fragments);
     list_init(&channel->timed_receives);
     list_init(&channel->in_timed_channels);
     channel_open_queues(channel);
@@ -47,6 +49,18 @@ bool channel_withdraw(struct channel *channel, struct outgoing *outgoing)
         credit_undo_spend(&channel->credit, outgoing->frame.length);
     credit_undo_repay(&channel->credit, outgoing->frame.credit);
     return true;
+}
+
+void *channel_copy_payload(struct channel *channel, struct outgoing *outgoing)
+{
+    size_t length = outgoing->frame.length;
+    void *copy = length ? malloc(length) : NULL;
+
+    if (copy)
+        outgoing->payload = memcpy(copy, outgoing->payload, length);
+    else if (length)
+        channel_out_of_memory(channel);
+    return copy;
 }
 
 int channel_out_of_memory(struct channel *channel)

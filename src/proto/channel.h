@@ -15,9 +15,10 @@ struct match_queues {
     struct channel *channel;
     struct list in_channel;
     struct list in_context, in_with_unexpected, in_deaths; /* lists of the context */
-    uint16_t peer_id;  /* the peer's id for a named context, once it has sent that */
-    bool may_prefetch; /* a small message may be queued without its payload */
-    bool has_left;     /* the peer has closed the context */
+    uint16_t peer_id;             /* the peer's id for a named context, once it has sent that */
+    bool may_prefetch;            /* a small message may be queued without its payload */
+    uint8_t taken_since_prefetch; /* see unexpected_prefetch_after */
+    bool has_left;                /* the peer has closed the context */
     bool is_counted_gone;
 };
 
@@ -43,6 +44,7 @@ struct channel {
     bool is_resuming;     /* inside send_resume */
     bool is_forgotten;    /* by wu_forget: what still comes is dropped */
     uint32_t uncollected; /* requests that have ended, and will report this peer's number */
+    uint32_t uncredited; /* bytes of sends that have found no credit since the last look for more */
 
     /* The frame whose payload is coming in. That goes to a request, an unexpected message, or
      * nowhere. */
@@ -57,9 +59,16 @@ struct channel {
     struct queues_table by_own_id, by_peer_id;
     struct list all_queues;
 
+    /* transfer.c */
+    struct list pushes;    /* that wait for their turn */
+    struct list fragments; /* each FRAME_DATA that the path holds */
+    size_t fragments_out, fragment_bytes_out;
+    struct copy_job push_job;
+
     struct rndv_pair rndv;
     struct list timed_receives; /* receives that this rank could finish alone, oldest first */
     bool data_came;             /* data has come since the stall timer last fired */
+    int64_t answered_at;        /* on an RDMA path: when data last came */
 
     struct list in_channels, in_timed_channels; /* lists of the proto */
 };
@@ -136,6 +145,10 @@ void channel_send_later(struct channel *channel, struct outgoing *outgoing);
 
 /* Takes back a frame, and its credit, if the path has not begun it. Its `sent` does not run. */
 bool channel_withdraw(struct channel *channel, struct outgoing *outgoing);
+
+/* Has a frame that the path holds send a copy of its payload, and returns that for the caller to
+ * free once the frame has gone. Without memory for it, the path breaks. */
+void *channel_copy_payload(struct channel *channel, struct outgoing *outgoing);
 
 /* Breaks the path for lack of memory, when no caller can be told. Returns -ENOMEM. */
 int channel_out_of_memory(struct channel *channel);

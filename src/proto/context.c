@@ -1,6 +1,7 @@
 /* Keeps the match contexts, and each peer's queues in them. */
 #include "proto/context.h"
 
+#include "proto/abort.h"
 #include "proto/receive.h"
 #include "proto/remote.h"
 #include "proto/transfer.h"

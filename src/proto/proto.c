@@ -31,6 +31,10 @@ static int begin_long_frame(struct channel *channel, const struct frame *frame)
         return rndv_on_data(channel, frame);
     case FRAME_FIN:
         return rndv_on_fin(channel, frame);
+    case FRAME_ABORT:
+        return receive_on_abort(queues, frame);
+    case FRAME_STOP:
+        return rndv_on_stop(channel, frame);
     case FRAME_PUT:
     case FRAME_PUT_RTS:
     case FRAME_GET:
@@ -134,6 +138,7 @@ static void end_requests(struct channel *channel, int error)
     if (channel->incoming.unexpected)
         unexpected_free(channel->proto, channel->incoming.unexpected);
     channel->incoming = (struct incoming_frame){0};
+    copy_job_cancel(&channel->push_job);
     list_each(node, &channel->all_queues) {
         struct tag_queue *posted = &container_of(node, struct match_queues, in_channel)->posted;
         while (posted->count)
@@ -233,6 +238,8 @@ void proto_open(struct proto *proto, struct worker *worker, struct peers *peers)
         .worker = worker, .peers = peers, .requests.size = sizeof(struct wu_request)};
     list_init(&proto->channels);
     list_init(&proto->timed_channels);
+    list_init(&proto->parts_in_use);
+    copier_init(&proto->copier, worker);
     contexts_init(proto);
     unexpected_init(proto);
     transfer_init(proto);
@@ -265,7 +272,7 @@ void proto_close(struct proto *proto)
     pool_clear(&proto->requests);
     pool_clear(&proto->unexpected);
     pool_clear(&proto->fragments);
-    pool_clear(&proto->device_transfers);
+    pool_clear(&proto->pushes);
     for (int i = 0; i < PAYLOAD_POOLS; i++)
         pool_clear(&proto->payloads[i]);
 }

@@ -7,6 +7,7 @@
 #define WIREUP_PROTO_PROTO_H
 
 #include "peer/peer.h"
+#include "proto/copier.h"
 #include "proto/members.h"
 #include "proto/tag_queue.h"
 #include "util/handles.h"
@@ -86,7 +87,8 @@ struct proto {
     struct pool requests;
     uint64_t ended_count, collected_count; /* of the caller's requests, ever */
     uint64_t ended_count_seen;             /* by the last proto_take_changes */
-    struct ranges buffers; /* of the requests that were unfinished when a region last closed */
+    struct ranges buffers;    /* of the requests that were unfinished when a region last closed */
+    struct list parts_in_use; /* of the unfinished requests whose buffers are in parts */
 
     /* receive.c and unexpected.c */
     uint64_t receive_order;
@@ -97,7 +99,8 @@ struct proto {
     struct handles request_ids;
     struct list timed_channels; /* that have a rendezvous which this rank could finish alone */
     struct timer stall_timer;
-    struct pool fragments, device_transfers;
+    struct pool fragments, pushes;
+    struct copier copier;
 
     /* region.c and remote.c */
     struct handles regions, remotes;

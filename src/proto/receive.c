@@ -7,6 +7,8 @@
 #include "proto/transfer.h"
 #include "proto/unexpected.h"
 
+#include <stdlib.h>
+
 /* ---- Finding a receive for a message ---- */
 
 static struct wu_request *older(struct wu_request *a, struct wu_request *b)
@@ -24,10 +26,23 @@ static inline struct wu_request *oldest_for(struct tag_queue *queue, int64_t tag
                  queue->wildcards ? request_of(tag_queue_search(queue, ANY_TAG)) : NULL);
 }
 
+/* For a receive that has matched. After an error it takes none of the message. */
+static void allocate_buffer(struct wu_request *request)
+{
+    struct buffer *buffer = &request->buffer;
+
+    if (!request->error && !(buffer->address = malloc(buffer->length ? buffer->length : 1)))
+        request->error = -ENOMEM;
+    if (request->error)
+        buffer->length = 0;
+}
+
 static inline void set_matched(struct wu_request *request, struct channel *channel, int64_t tag,
                                size_t size)
 {
     request_unindex_buffer(request);
+    request->receive.tag = request->entry.tag;
+    request->receive.capacity = request->buffer.length;
     request->channel = channel;
     request->entry.tag = tag;
     request_set_moving(request, size);
@@ -35,6 +50,8 @@ static inline void set_matched(struct wu_request *request, struct channel *chann
         request->error = -EMSGSIZE;
     else
         request->buffer.length = size;
+    if (UNLIKELY(request->allocates))
+        allocate_buffer(request);
 }
 
 /* A message whose payload is lost with its sender must not fail a receive from any rank. */
@@ -76,8 +93,8 @@ static struct wu_request *match_payload(struct match_queues *queues, const struc
 
     queues->channel->incoming.request = request;
     if (request)
-        buffer_set_sink(&request->buffer, 0, request->buffer.length,
-                        channel_input(queues->channel));
+        buffer_aim(&request->buffer, 0, request->buffer.length,
+                   &channel_input(queues->channel)->sink);
     return request;
 }
 
@@ -141,6 +158,16 @@ int receive_on_rts(struct match_queues *queues, const struct frame *frame)
     return 0;
 }
 
+int receive_on_abort(struct match_queues *queues, const struct frame *frame)
+{
+    if (!frame->id || frame->tag > INT64_MAX || frame->aborts > UINT32_MAX)
+        return junk("a malformed abort");
+    rndv_hear_aborts(queues->channel, frame);
+    if (frame->their_id || !unexpected_withdraw(queues, (int64_t)frame->tag, frame->id))
+        rndv_on_abort(queues->channel, frame);
+    return 0;
+}
+
 /* ---- Fast paths ---- */
 
 /* Completes the oldest posted receive with a message that took `cost` in credit. */
@@ -154,7 +181,7 @@ static ALWAYS_INLINE int fill_oldest(struct channel *channel, struct wu_request 
     posted->count--;
     request->size = size;
     request_mark_ended(request);
-    buffer_fill(&request->buffer, payload, size);
+    copy_bytes(buffer_start(&request->buffer), payload, size);
     return posted->count ? 0 : PATH_ENOUGH;
 }
 
@@ -170,6 +197,12 @@ static inline bool matches_in_order(const struct match_queues *queues)
     return queues->posted.count && !queues->posted.indexed && !queues->context->posted_any.count;
 }
 
+/* The two flags are neighbours, so that this takes one comparison. */
+static ALWAYS_INLINE bool has_plain_buffer(const struct wu_request *request)
+{
+    return !request->buffer_is_indexed && !request->buffer_is_special;
+}
+
 int receive_whole(void *owner, const struct frame *frame, const void *payload)
 {
     struct channel *channel = owner;
@@ -183,7 +216,7 @@ int receive_whole(void *owner, const struct frame *frame, const void *payload)
     if (UNLIKELY(frame->type != FRAME_EAGER || frame->context != CONTEXT_USER ||
                  !matches_in_order(queues) || request->entry.tag != (int64_t)frame->tag ||
                  request->entry.tag < 0 || size > request->buffer.length ||
-                 request->buffer_is_indexed || frame->credit > credit->spent ||
+                 !has_plain_buffer(request) || frame->credit > credit->spent ||
                  !credit_is_ample(credit, cost)))
         return proto_take_whole(channel, frame, payload);
     credit->spent -= frame->credit;
@@ -211,7 +244,7 @@ int receive_packed(void *owner, struct reader *packed)
         size_t size = envelope_length(envelope);
         if (UNLIKELY(!envelope_is_plain(envelope) || size > TINY_MAX ||
                      packed_size(size) > (size_t)(end - at) || size > request->buffer.length ||
-                     request->is_detached || request->buffer_is_indexed ||
+                     request->is_detached || !has_plain_buffer(request) ||
                      request->entry.tag != (int64_t)envelope.tag || request->entry.tag < 0))
             break;
         node = node->next;
@@ -219,7 +252,7 @@ int receive_packed(void *owner, struct reader *packed)
         request->size = size;
         request->phase = PHASE_ENDED;
         request->ended_at = ended++;
-        buffer_fill(&request->buffer, at + FRAME_SHORT_SIZE, size);
+        copy_bytes(buffer_start(&request->buffer), at + FRAME_SHORT_SIZE, size);
         at += packed_size(size);
     }
     *packed = reader_on(at, (size_t)(end - at));
@@ -244,6 +277,7 @@ static inline bool take_unexpected(struct match_context *context, struct wu_requ
 
     if (!message)
         return false;
+    unexpected_prefetch_after(queues, message);
     unexpected_dequeue(queues, message);
     set_matched(request, queues->channel, message->entry.tag, message->size);
     unexpected_deliver(queues->channel, message, request);
@@ -251,25 +285,31 @@ static inline bool take_unexpected(struct match_context *context, struct wu_requ
     return true;
 }
 
-int receive_post(struct match_context *context, int rank, int64_t tag, void *buffer,
-                 size_t capacity, struct wu_request **out)
+/* Takes over the buffer, also on failure. `allocation` may be NULL. */
+static ALWAYS_INLINE int post(struct match_context *context, int rank, int64_t tag,
+                              struct buffer buffer, void **allocation, struct wu_request **out)
 {
     struct proto *proto = context->proto;
     struct match_queues *queues = rank == WU_ANY_RANK ? NULL : context_queues(context, rank);
     struct channel *channel = queues ? queues->channel : NULL;
     struct wu_request *request = channel || rank == WU_ANY_RANK ? pool_get(&proto->requests) : NULL;
 
-    if (UNLIKELY(!request))
+    if (UNLIKELY(!request)) {
+        free(buffer.parts);
         return fail_memory("a request");
-    request_init(request, proto, channel, REQUEST_RECEIVE, buffer, capacity);
+    }
+    request_init(request, proto, channel, REQUEST_RECEIVE, NULL, 0);
+    request_take_buffer(request, buffer);
+    if (allocation) {
+        request->allocates = request->buffer_is_special = true;
+        request->receive.allocation = allocation;
+    }
     request_set_context(request, context);
     request->entry.tag = tag;
     request->order = proto->receive_order++;
     if (!channel) {
         request->is_from_any = true;
-        request->any_source.tag = tag;
-        request->any_source.capacity = capacity;
-        list_append(&context->any_source, &request->any_source.in_context);
+        list_append(&context->any_source, &request->receive.in_context);
     }
     *out = request;
     if (take_unexpected(context, request))
@@ -282,12 +322,73 @@ int receive_post(struct match_context *context, int rank, int64_t tag, void *buf
     return 0;
 }
 
+int receive_post(struct match_context *context, int rank, int64_t tag, void *buffer,
+                 size_t capacity, struct wu_request **out)
+{
+    return post(context, rank, tag, (struct buffer){.address = buffer, .length = capacity}, NULL,
+                out);
+}
+
+int receive_post_parts(struct match_context *context, int rank, int64_t tag,
+                       const struct iovec *parts, int count, size_t capacity,
+                       struct wu_request **out)
+{
+    struct buffer buffer;
+
+    if (!buffer_of_parts(&buffer, parts, count, capacity, false))
+        return fail_memory("the parts of a message");
+    return post(context, rank, tag, buffer, NULL, out);
+}
+
+int receive_post_allocating(struct match_context *context, int rank, int64_t tag, size_t limit,
+                            void **allocation, struct wu_request **out)
+{
+    return post(context, rank, tag, (struct buffer){.length = limit}, allocation, out);
+}
+
+/* ---- Posting a receive again ---- */
+
+static void undo_match(struct wu_request *request)
+{
+    if (request->is_from_any)
+        request->channel = NULL;
+    if (request->allocates) {
+        free(request->buffer.address);
+        request->buffer.address = NULL;
+    }
+    request->entry.tag = request->receive.tag;
+    request->buffer.length = request->receive.capacity;
+    request->error = 0;
+}
+
+void receive_post_again(struct wu_request *request)
+{
+    struct match_context *context = request_context(request);
+
+    undo_match(request);
+    worker_signal(request->proto->worker);
+    if (take_unexpected(context, request))
+        return;
+    struct tag_queue *queue = receive_queue_of(request);
+    struct list *younger = queue->entries.next;
+    while (younger != &queue->entries &&
+           container_of(younger, struct wu_request, entry.link)->order < request->order)
+        younger = younger->next;
+    request->phase = PHASE_POSTED;
+    tag_queue_insert(queue, &request->entry, younger);
+    /* The index of buffers looks for new requests only at the end of a queue. */
+    if (younger != &queue->entries &&
+        container_of(younger, struct wu_request, entry.link)->buffer_is_indexed)
+        request_index_buffer(request);
+    const struct match_queues *queues =
+        request->channel ? channel_queues(request->channel, request->context_id) : NULL;
+    if (queues && queues->has_left)
+        request_end(request, queues_error(queues));
+}
+
 void receive_unmatch(struct wu_request *request)
 {
-    request->channel = NULL;
-    request->entry.tag = request->any_source.tag;
-    request->buffer.length = request->any_source.capacity;
-    request->error = 0;
+    undo_match(request);
     request_context(request)->must_repost = true;
 }
 
@@ -302,7 +403,7 @@ void receive_repost(struct match_context *context)
     list_init(&rest);
     list_move_all(&rest, &context->any_source);
     for (struct list *node; (node = list_pop(&rest));) {
-        struct wu_request *request = container_of(node, struct wu_request, any_source.in_context);
+        struct wu_request *request = container_of(node, struct wu_request, receive.in_context);
         list_append(&context->any_source, node);
         if (request->phase == PHASE_POSTED)
             tag_queue_remove(&context->posted_any, &request->entry);

@@ -10,6 +10,13 @@
 int receive_post(struct match_context *context, int rank, int64_t tag, void *buffer,
                  size_t capacity, struct wu_request **out);
 
+/* The same into parts, and into memory that is allocated once the size is known. */
+int receive_post_parts(struct match_context *context, int rank, int64_t tag,
+                       const struct iovec *parts, int count, size_t capacity,
+                       struct wu_request **out);
+int receive_post_allocating(struct match_context *context, int rank, int64_t tag, size_t limit,
+                            void **allocation, struct wu_request **out);
+
 /* The fast path: posts a user's receive on an open path, if no unexpected message could match it.
  * Otherwise it does nothing, and returns NULL. */
 static ALWAYS_INLINE struct wu_request *receive_post_quickly(struct channel *channel, int64_t tag,
@@ -43,6 +50,10 @@ int receive_probe(struct match_context *context, int rank, int64_t tag, wu_statu
 /* Whether a send from this rank to itself would have to wait for a receive that is not posted. */
 bool receive_is_missing_for_self(struct match_context *context, int64_t tag, size_t size);
 
+/* For request_end: undoes a match whose sender has aborted, and posts the receive in its old place.
+ */
+void receive_post_again(struct wu_request *request);
+
 /* Undoes the match of a receive from any rank, because its sender has gone. */
 void receive_unmatch(struct wu_request *request);
 
@@ -55,6 +66,7 @@ void receive_repost(struct match_context *context);
 int receive_eager_begin(struct match_queues *queues, const struct frame *frame);
 int receive_eager_end(struct match_queues *queues);
 int receive_on_rts(struct match_queues *queues, const struct frame *frame);
+int receive_on_abort(struct match_queues *queues, const struct frame *frame);
 
 /* The `whole` and `packed` of path_events, with fast paths for a user's messages that match the
  * oldest receives. */

@@ -135,12 +135,9 @@ int region_open(struct proto *proto, bool allocate, void *memory, size_t size, u
 /* The rest of the put is received and dropped. */
 static void stop_put(struct wu_request *request)
 {
-    struct channel *channel = request->channel;
-
-    request->buffer.address = NULL;
+    buffer_discard(&request->buffer);
     request->error = -EACCES;
-    if (channel->incoming.request == request)
-        channel_input(channel)->sink.room = 0;
+    request_drop_input(request);
 }
 
 int region_close(struct wu_region *region)
@@ -153,7 +150,7 @@ int region_close(struct wu_region *region)
     for (struct list *node; (node = list_pop(&region->requests));) {
         struct wu_request *request = container_of(node, struct wu_request, in_region);
         if (request->kind == REQUEST_GET_TARGET)
-            transfer_stop(request);
+            transfer_cut_short(request);
         else
             stop_put(request);
     }
@@ -277,7 +274,7 @@ static void serve(struct wu_request *request, const struct frame *frame)
     } else {
         rndv_receive_attached(request, frame);
         request->channel->incoming.request = request;
-        buffer_set_sink(&request->buffer, 0, frame->length, channel_input(request->channel));
+        buffer_aim(&request->buffer, 0, frame->length, &channel_input(request->channel)->sink);
     }
 }
 

@@ -245,7 +245,7 @@ static bool start_rdma(struct wu_request *request)
 
     return rdma->rights & (request->kind == REQUEST_PUT ? WU_REMOTE_WRITE : WU_REMOTE_READ) &&
            request->size && range_fits(offset, request->size, rdma->size) &&
-           transfer_by_rdma(request, 0, request->size, rdma->address + offset, rdma->rkey);
+           transfer_by_rdma(request, rdma->address + offset, rdma->rkey);
 }
 
 void remote_issue(struct wu_request *request)
@@ -272,7 +272,7 @@ void remote_issue(struct wu_request *request)
         frame->length = (uint32_t)request->size;
     } else if (request->kind == REQUEST_PUT || (channel->path->peer_can_write &&
                                                 channel_single_copy_pays(channel, request->size))) {
-        frame->address = (uintptr_t)buffer_at(&request->buffer, 0);
+        frame->address = (uintptr_t)buffer_start(&request->buffer);
     }
     request_send_first_frame(request);
 }
@@ -283,18 +283,46 @@ static bool is_closed(const struct wu_remote *remote)
                                 memory_order_relaxed);
 }
 
-static int copy_mapped(struct wu_remote *remote, struct wu_request *request, size_t offset)
+static int copy_piece(struct wu_remote *remote, struct wu_request *request, size_t size)
 {
+    uint8_t *mine = buffer_piece(&request->buffer, request->origin.copied, size).address;
+
+    if (!remote->mapped)
+        return -EACCES;
+    uint8_t *theirs = remote->mapped + request->origin.offset + request->origin.copied;
     if (request->kind == REQUEST_PUT)
-        copy_bytes(remote->mapped + offset, buffer_at(&request->buffer, 0), request->size);
+        copy_bytes(theirs, mine, size);
     else
-        buffer_fill(&request->buffer, remote->mapped + offset, request->size);
+        copy_bytes(mine, theirs, size);
+    request->origin.copied += size;
     /* Pairs with the store in region_free: if the flag is still clear, the owner can see a put. */
     atomic_thread_fence(memory_order_seq_cst);
     if (!is_closed(remote))
         return 0;
     unmap(remote);
     return -EACCES;
+}
+
+static void resume_copy(struct copy_job *job);
+
+static inline void copy_mapped(struct wu_request *request)
+{
+    size_t size = min_size(request->size - request->origin.copied, COPY_PER_PASS);
+    int rc = copy_piece(request->origin.remote, request, size);
+
+    if (LIKELY(rc < 0 || request->origin.copied == request->size))
+        request_end(request, rc);
+    else
+        copier_wait(&request->proto->copier, &request->copy, resume_copy);
+}
+
+static void resume_copy(struct copy_job *job)
+{
+    struct wu_request *request = container_of(job, struct wu_request, copy);
+
+    copier_count(&request->proto->copier,
+                 min_size(request->size - request->origin.copied, COPY_PER_PASS));
+    copy_mapped(request);
 }
 
 static int check_access(const struct region_key *key, enum request_kind kind, size_t offset,
@@ -335,8 +363,9 @@ int remote_access(struct wu_remote *remote, enum request_kind kind, size_t offse
         return fail_memory("a request");
     *out = request;
     request->origin.offset = offset;
+    request->origin.copied = 0;
     if (remote->mapped && request->channel->path)
-        request_end(request, copy_mapped(remote, request, offset));
+        copy_mapped(request);
     else
         send_start(request);
     return 0;

@@ -1,12 +1,16 @@
 /* How a request ends, and what its owner then learns. */
+#include "proto/abort.h"
 #include "proto/context.h"
 #include "proto/receive.h"
 #include "proto/rndv.h"
+#include "proto/transfer.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 static void on_first_frame_sent(struct outgoing *outgoing, int error)
 {
+    outgoing->sent = NULL;
     /* After an error the channel is about to end all its requests. */
     if (LIKELY(error == 0))
         request_release(container_of(outgoing, struct wu_request, first_frame));
@@ -16,7 +20,7 @@ void request_send_first_frame(struct wu_request *request)
 {
     struct outgoing *out = &request->first_frame;
 
-    out->payload = buffer_at(&request->buffer, 0);
+    out->payload = buffer_start(&request->buffer);
     out->sent = on_first_frame_sent;
     out->ends_request = out->frame.type == FRAME_EAGER;
     channel_expect_answer(request->channel);
@@ -45,10 +49,40 @@ static void leave_queue(struct wu_request *request)
 {
     if (request->phase == PHASE_WAITING) {
         list_remove(&request->entry.link);
-    } else if (request->kind == REQUEST_RECEIVE) {
+    } else if (request->phase == PHASE_POSTED && request->kind == REQUEST_RECEIVE) {
         tag_queue_remove(receive_queue_of(request), &request->entry);
         request_set_moving(request, 0);
     }
+}
+
+static void give_up_buffer(struct wu_request *request, int error)
+{
+    if (request->allocates && error)
+        free(buffer_start(&request->buffer));
+    else if (request->allocates)
+        *request->receive.allocation = buffer_start(&request->buffer);
+    buffer_discard(&request->buffer);
+}
+
+void request_conclude(struct wu_request *request, int error)
+{
+    void (*on_end)(struct wu_request *) = request->on_end;
+
+    if (request->is_from_any)
+        list_remove(&request->receive.in_context);
+    if (UNLIKELY(request->buffer_is_special || error == -ECANCELED))
+        give_up_buffer(request, error);
+    request->error = error;
+    request_mark_ended(request);
+    if (UNLIKELY(on_end))
+        on_end(request);
+}
+
+static void end_internal(struct wu_request *request, int error)
+{
+    request->error = error;
+    request->on_end(request);
+    pool_put(&request->proto->requests, request);
 }
 
 void request_end(struct wu_request *request, int error)
@@ -58,30 +92,37 @@ void request_end(struct wu_request *request, int error)
     request_unindex_buffer(request);
     if (UNLIKELY(request->rndv.id))
         rndv_stop_awaiting(request);
+    if (UNLIKELY(request->pushes))
+        transfer_drop_pushes(request);
+    copy_job_cancel(&request->copy);
     buffer_deregister(&request->buffer);
     list_remove(&request->in_channel);
-    if (request->is_from_any) {
-        if (UNLIKELY(error) && request->channel && error == request->channel->peer->failure.code) {
-            receive_unmatch(request); /* a dead rank ends only the requests that name it */
-            return;
-        }
-        list_remove(&request->any_source.in_context);
-    }
-    request->error = error;
-    bool is_internal = request->kind >= REQUEST_FIRST_INTERNAL;
-    if (LIKELY(!is_internal))
-        request_mark_ended(request);
-    if (UNLIKELY(request->on_end))
-        request->on_end(request);
-    if (UNLIKELY(is_internal))
-        pool_put(&request->proto->requests, request);
+    if (UNLIKELY(request->abort.step != ABORT_NONE))
+        abort_finish(request);
+    else if (UNLIKELY(request->kind >= REQUEST_FIRST_INTERNAL))
+        end_internal(request, error);
+    else if (UNLIKELY(error == SENDER_ABORTED))
+        receive_post_again(request);
+    else if (UNLIKELY(error) && request->is_from_any && request->channel &&
+             error == request->channel->peer->failure.code)
+        receive_unmatch(request); /* a dead rank ends only the requests that name it */
+    else
+        request_conclude(request, error);
+}
+
+void request_drop_input(struct wu_request *request)
+{
+    if (request->channel->incoming.request != request)
+        return;
+    struct sink *sink = &channel_input(request->channel)->sink;
+    sink->room = sink->room_later = 0;
 }
 
 bool request_cancel(struct wu_request *request)
 {
     if (request->phase == PHASE_ENDED ||
         (request->phase == PHASE_MOVING &&
-         (request->kind != REQUEST_SEND ||
+         (request->kind != REQUEST_SEND || !request->first_frame.sent ||
           !channel_withdraw(request->channel, &request->first_frame))))
         return false;
     request_end(request, -ECANCELED);
@@ -105,6 +146,15 @@ __attribute__((cold, noinline)) static int explain(const struct wu_request *requ
 
     if (request->kind == REQUEST_GENERALIZED)
         return fail(-request->error, "%s", request->error_text);
+    if (request->error == -EMSGSIZE && request->allocates)
+        return fail(EMSGSIZE,
+                    "rank %d got a message of %zu bytes from rank %d (tag %" PRId64
+                    "), which is over the limit of %zu, and dropped it: pass a larger limit",
+                    rank, request->size, other, request->entry.tag, request->receive.capacity);
+    if (request->error == -ENOMEM && request->allocates)
+        return fail(ENOMEM,
+                    "rank %d has no memory for a message of %zu bytes from rank %d, and dropped it",
+                    rank, request->size, other);
     if (request->error == -EMSGSIZE)
         return fail(EMSGSIZE,
                     "rank %d got a message of %zu bytes from rank %d (tag %" PRId64
@@ -135,63 +185,39 @@ void request_leave_context(struct wu_request *request, wu_status *status)
     list_remove(&request->in_context);
 }
 
-void request_abandon(struct wu_request *request)
-{
-    if (request->phase != PHASE_ENDED && !request_cancel(request) && request->channel)
-        peer_hang_up(request->channel->peer, "it left a sub-job in the middle of a transfer");
-    request_cancel(request); /* a receive from any rank has been posted again */
-    if (request->is_detached)
-        list_remove(&request->entry.link);
-    request_report(request, NULL);
-}
-
 int request_collect(struct wu_request *request, wu_status *status)
 {
     int error = request->error;
 
     if (UNLIKELY(error))
         explain(request);
-    request_report(request, status);
+    request_describe(request, status);
+    if (UNLIKELY(error == -ECANCELED) && request->abort.step == ABORT_LINGERING)
+        request->abort.step = ABORT_COLLECTED;
+    else
+        pool_put(&request->proto->requests, request);
     return error;
 }
 
-int request_give_up(struct wu_request *request, wu_status *status, const char *effect)
+/* The library's own count as empty, which overlaps nothing. So do those in parts. */
+void request_index_buffer(struct wu_request *request)
 {
-    const struct peers *peers = request->proto->peers;
-    const char *verb = request->kind == REQUEST_SEND ? "sending to" : "receiving from";
-    char name[PEER_NAME_MAX] = "any rank";
+    uint8_t *start = request->kind < REQUEST_FIRST_INTERNAL ? buffer_start(&request->buffer) : NULL;
 
-    if (request->phase == PHASE_ENDED)
-        return request_collect(request, status);
-    if (request->channel)
-        peer_name(peers, request->channel->peer->rank, name);
-    bool had_begun = !request_cancel(request);
-    if (had_begun && request->channel)
-        peer_hang_up(request->channel->peer,
-                     "a transfer that had begun ran into the timeout setting");
-    request_cancel(request); /* a receive from any rank has been posted again */
-    if (request->error == 0 || request->error == -EMSGSIZE) /* the peer's last frames ended it */
-        return request_collect(request, status);
-    request->error = -ETIMEDOUT;
-    request_collect(request, status);
-    return fail(ETIMEDOUT, "rank %d timed out %s %s after %g s (the timeout setting); %s",
-                peers->rank, verb, name, in_seconds(peers->settings->timeout),
-                had_begun ? "the transfer had begun, so the path is now broken" : effect);
+    request->buffer_is_indexed = true;
+    ranges_add(&request->proto->buffers, &request->buffer_range, start,
+               start ? request->buffer.length : 0);
 }
 
 /* Indexes the requests that have joined this list since the last time, which are at its end. Their
- * link is `link_offset` bytes into them. The library's own count as empty, which overlaps nothing.
- */
+ * link is `link_offset` bytes into them. */
 static void index_buffers(const struct list *requests, size_t link_offset)
 {
     for (struct list *node = requests->prev; node != requests; node = node->prev) {
         struct wu_request *request = (struct wu_request *)((char *)node - link_offset);
-        size_t length = request->kind < REQUEST_FIRST_INTERNAL ? request->buffer.length : 0;
         if (request->buffer_is_indexed)
             return;
-        request->buffer_is_indexed = true;
-        ranges_add(&request->proto->buffers, &request->buffer_range,
-                   length ? buffer_at(&request->buffer, 0) : NULL, length);
+        request_index_buffer(request);
     }
 }
 
@@ -210,5 +236,8 @@ bool requests_use_memory(struct proto *proto, const void *memory, size_t size)
     list_each(node, &proto->channels)
         index_buffers(&container_of(node, struct channel, in_channels)->requests,
                       offsetof(struct wu_request, in_channel));
+    list_each(node, &proto->parts_in_use)
+        if (size && parts_overlap(container_of(node, struct parts, in_use), memory, size))
+            return true;
     return size && ranges_find_overlapping(&proto->buffers, memory, size);
 }

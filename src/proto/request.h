@@ -3,49 +3,8 @@
 #define WIREUP_PROTO_REQUEST_H
 
 #include "peer/attach.h"
+#include "proto/buffer.h"
 #include "proto/channel.h"
-
-/* The memory that a request moves. The protocols reach it only through the functions below, so
- * those are where a list of parts, or memory that the CPU cannot touch, would be handled. */
-struct buffer {
-    uint8_t *address;             /* NULL discards what is received */
-    size_t length;                /* once a receive has matched, the bytes that it takes */
-    struct mem_reg *registration; /* made for this request alone, or NULL */
-};
-
-static inline uint8_t *buffer_at(const struct buffer *buffer, size_t offset)
-{
-    return buffer->address ? buffer->address + offset : NULL;
-}
-
-static ALWAYS_INLINE void buffer_fill(const struct buffer *buffer, const void *bytes, size_t size)
-{
-    copy_bytes(buffer->address, bytes, size);
-}
-
-/* Directs the payload that is coming in to this part of the buffer. */
-static inline void buffer_set_sink(const struct buffer *buffer, size_t offset, size_t size,
-                                   struct path *path)
-{
-    path->sink.at = buffer_at(buffer, offset);
-    path->sink.room = buffer->address ? size : 0;
-}
-
-/* Registers part of it with the path's device, until buffer_deregister. NULL if that fails. */
-static inline struct mem_reg *buffer_register(struct buffer *buffer, size_t offset, size_t size,
-                                              struct path *path, unsigned rights)
-{
-    buffer->registration =
-        path->transport->rma->register_memory(path, buffer_at(buffer, offset), size, rights);
-    return buffer->registration;
-}
-
-static inline void buffer_deregister(struct buffer *buffer)
-{
-    if (UNLIKELY(buffer->registration))
-        buffer->registration->release(buffer->registration);
-    buffer->registration = NULL;
-}
 
 enum request_kind {
     REQUEST_SEND,
@@ -70,6 +29,18 @@ enum request_phase {
     PHASE_ENDED,
 };
 
+/* How far an abort has got: see abort.h. */
+enum abort_step {
+    ABORT_NONE,
+    ABORT_STOPPING,  /* a device still uses its buffer */
+    ABORT_LINGERING, /* it has ended for its caller, but not for its peer */
+    ABORT_COLLECTED, /* and its caller has collected it */
+};
+
+/* The error with which a receive loses the message that it had matched, as its sender aborts. No
+ * caller sees it, since the receive is posted again. */
+enum { SENDER_ABORTED = -ERESTART };
+
 struct wu_request {
     /* Set by request_init. This is all that a posted receive has. */
     struct tag_entry entry;      /* its link also serves `waiting`, and the list of ended ones */
@@ -77,8 +48,9 @@ struct wu_request {
     struct proto *proto;
     struct channel *channel; /* NULL for a receive from any rank that has not matched */
     uint8_t kind, phase;
-    bool is_detached, is_from_any, is_notify;
     bool buffer_is_indexed; /* by `buffer_range`, in the proto's `buffers` */
+    bool buffer_is_special; /* it is in parts, or the library allocates it */
+    bool is_detached, is_from_any, is_notify, allocates;
     uint16_t context_id;
     int error;
     void *user_context; /* from wu_detach */
@@ -91,34 +63,47 @@ struct wu_request {
     struct list in_channel;
     int holds; /* counts the frames and transfers that it awaits; it ends at 0 */
     void (*on_end)(struct wu_request *request); /* may be NULL */
-    struct fragment *fragment;                  /* transfer.c: the frame that sends its payload */
+    /* For a generalized request that can be aborted: stops its work, and ends it. Otherwise NULL.
+     */
+    void (*on_abort)(struct wu_request *request);
+    struct push *pushes;  /* transfer.c */
+    struct copy_job copy; /* for a single copy into its buffer, or a copy to or from a mapping */
     struct {
-        uint32_t id; /* what the peer's frames call it; 0 unless it awaits any */
+        uint32_t id;      /* what the peer's frames call it; 0 unless it awaits any */
+        uint32_t peer_id; /* what the peer calls its end; 0 until that is known */
+        bool gave_rkey;   /* the peer's device may write to its buffer */
         struct rndv_sender sender;
         /* Set only by a rendezvous. */
         struct rndv_receiver receiver;
-        uint32_t peer_id;      /* what the peer calls its end */
         uint64_t peer_address; /* of the sender's buffer */
         struct list in_timed;
     } rndv;
+    struct request_abort {
+        enum abort_step step;
+        /* Set only by an abort. */
+        void *payload; /* a copy of its first frame's */
+        struct timer timer;
+    } abort;
 
     /* Set by whoever uses them. */
-    struct outgoing first_frame;
+    struct outgoing first_frame; /* the path holds it while it has a `sent` */
     struct range buffer_range;
     struct list in_context; /* if that is a named one */
     union {
-        struct { /* receive.c: what a receive from any rank needs to be posted again */
-            int64_t tag;
-            size_t capacity;
-            struct list in_context;
-        } any_source;
-        struct { /* unexpected.c */
+        struct {               /* receive.c */
+            int64_t tag;       /* as it was posted, for when it must be posted again */
+            size_t capacity;   /* likewise */
+            void **allocation; /* where the caller finds the buffer, if the request `allocates` */
+            struct list in_context; /* if it is from any rank */
+        } receive;
+        struct {                         /* unexpected.c */
+            struct match_queues *queues; /* that hold the message */
             struct unexpected *message;
             struct wu_request *receive; /* that has matched the message meanwhile */
         } prefetch;
         struct { /* remote.c */
             struct wu_remote *remote;
-            size_t offset;
+            size_t offset, copied; /* in the region; and bytes so far, if that is mapped */
             struct list in_puts;
         } origin;
         struct list in_region; /* region.c */
@@ -151,12 +136,21 @@ static inline void request_init(struct wu_request *request, struct proto *proto,
     request->kind = (uint8_t)kind;
     request->phase = PHASE_POSTED;
     request->context_id = CONTEXT_USER;
-    request->is_detached = request->is_from_any = request->is_notify = false;
-    request->buffer_is_indexed = false;
+    request->is_detached = request->is_from_any = request->is_notify = request->allocates = false;
+    request->buffer_is_indexed = request->buffer_is_special = false;
     request->error = 0;
     request->user_context = NULL;
     request->buffer.address = (uint8_t *)buffer;
     request->buffer.length = length;
+}
+
+/* For a request that has been given no memory yet. */
+static inline void request_take_buffer(struct wu_request *request, struct buffer buffer)
+{
+    request->buffer = buffer;
+    request->buffer_is_special = buffer.parts;
+    if (buffer.parts)
+        list_append(&request->proto->parts_in_use, &buffer.parts->in_use);
 }
 
 static inline struct match_context *request_context(const struct wu_request *request)
@@ -181,12 +175,19 @@ static inline void request_set_moving(struct wu_request *request, size_t size)
     else
         list_init(&request->in_channel);
     request->phase = PHASE_MOVING;
+    if (LIKELY(!request->buffer_is_special))
+        request->buffer.parts = NULL;
     request->buffer.registration = NULL;
     request->size = size;
     request->holds = 1;
     request->on_end = NULL;
-    request->fragment = NULL;
-    request->rndv.id = 0;
+    request->on_abort = NULL;
+    request->pushes = NULL;
+    request->copy.resume = NULL;
+    request->abort.step = ABORT_NONE;
+    request->first_frame.sent = NULL;
+    request->rndv.id = request->rndv.peer_id = 0;
+    request->rndv.gave_rkey = false;
     request->rndv.sender.step = RNDV_NOT_SENDING;
 }
 
@@ -216,6 +217,12 @@ int request_watch(struct match_context *context, int rank, struct wu_request **o
 /* Takes it out of whatever it waits in. The path must hold no frame of it. */
 void request_end(struct wu_request *request, int error);
 
+/* The part of request_end that its caller sees. It lets go of the buffer. */
+void request_conclude(struct wu_request *request, int error);
+
+/* Discards the rest of a payload that is coming in for the request. */
+void request_drop_input(struct wu_request *request);
+
 static inline void request_release(struct wu_request *request)
 {
     if (--request->holds == 0)
@@ -241,14 +248,19 @@ bool request_cancel(struct wu_request *request);
 
 /* ---- Collecting ---- */
 
+/* A condition for worker_wait. */
+static inline bool request_has_ended(void *request)
+{
+    return ((struct wu_request *)request)->phase == PHASE_ENDED;
+}
+
 /* Frees a request that has ended, and returns its result, with a text. `status` may be NULL. */
 int request_collect(struct wu_request *request, wu_status *status);
 
 /* For request_report alone. */
 void request_leave_context(struct wu_request *request, wu_status *status);
 
-/* As request_collect, without the error's text. */
-static inline void request_report(struct wu_request *request, wu_status *status)
+static inline void request_describe(struct wu_request *request, wu_status *status)
 {
     if (status)
         *status = (wu_status){.rank = request->channel ? request->channel->peer->rank : WU_ANY_RANK,
@@ -261,15 +273,14 @@ static inline void request_report(struct wu_request *request, wu_status *status)
     if (LIKELY(request->channel))
         request->channel->uncollected--;
     request->proto->collected_count++;
-    pool_put(&request->proto->requests, request);
 }
 
-/* Frees a send or receive whose time has run out, and breaks its path if it had begun. Returns its
- * result, or -ETIMEDOUT with a text. If it had not begun, that text ends with `effect`. */
-int request_give_up(struct wu_request *request, wu_status *status, const char *effect);
-
-/* Ends a request at any step, and frees it. */
-void request_abandon(struct wu_request *request);
+/* As request_collect, for a request that has succeeded. */
+static inline void request_report(struct wu_request *request, wu_status *status)
+{
+    request_describe(request, status);
+    pool_put(&request->proto->requests, request);
+}
 
 /* Leaves it to wu_poll to collect. */
 void request_detach(struct wu_request *request, void *user_context);
@@ -278,6 +289,8 @@ void request_detach(struct wu_request *request, void *user_context);
 
 /* Whether an unfinished request of the caller's has its buffer in this memory. */
 bool requests_use_memory(struct proto *proto, const void *memory, size_t size);
+
+void request_index_buffer(struct wu_request *request);
 
 /* Call it when a request ends, or moves to another list. */
 static inline void request_unindex_buffer(struct wu_request *request)

@@ -1,11 +1,15 @@
 /* Does the I/O for the rendezvous state machines, and times senders that may have stalled. */
 #include "proto/rndv.h"
 
+#include "proto/abort.h"
 #include "proto/region.h"
 #include "proto/transfer.h"
 
 /* Longer than a sleeping sender usually takes to wake. */
 #define STALL_AFTER (200 * MICROSECOND)
+
+/* A sender that has answered so recently is taken to be inside a call. */
+#define PRESENT_FOR MILLISECOND
 
 static void run_receiver(struct wu_request *request);
 
@@ -26,6 +30,18 @@ static bool finish_oldest_alone(struct channel *channel)
     rndv_receiver_finish_alone(receiver);
     run_receiver(request);
     return true;
+}
+
+/* A large read goes on in later passes. Once it has finished alone, so may those behind it. */
+static void resume_reading(struct copy_job *job)
+{
+    struct wu_request *request = container_of(job, struct wu_request, copy);
+    struct channel *channel = request->channel;
+    bool is_alone = request->rndv.receiver.step == RNDV_READ_REST;
+
+    run_receiver(request);
+    while (is_alone && !channel->data_came && finish_oldest_alone(channel))
+        continue;
 }
 
 static void on_stall_timer(struct timer *timer)
@@ -85,6 +101,7 @@ static void finish(struct wu_request *request)
 {
     if (request->rndv.id)
         rndv_stop_awaiting(request);
+    copy_job_cancel(&request->copy);
     request_release(request);
 }
 
@@ -125,15 +142,16 @@ void rndv_send(struct wu_request *request)
                        .tag = (uint64_t)request->entry.tag,
                        .id = request->rndv.id,
                        .size = request->size,
-                       .address = (uintptr_t)buffer_at(&request->buffer, 0)};
+                       .address = (uintptr_t)buffer_start(&request->buffer)};
     request_send_first_frame(request);
 }
 
+/* It keeps its id until its bytes have gone, since an ABORT names the receive by that. */
 static void finish_sender(struct wu_request *request)
 {
-    if (request->kind == REQUEST_SEND && request->size <= BUFFERED_MAX)
+    if (request->kind == REQUEST_SEND && request->size <= BUFFERED_MAX && !request->abort.step)
         credit_open_reserve(&request->channel->credit);
-    finish(request);
+    request_release(request);
 }
 
 int rndv_on_cts(struct channel *channel, const struct frame *frame)
@@ -148,7 +166,8 @@ int rndv_on_cts(struct channel *channel, const struct frame *frame)
     if (!request || !rndv_sender_on_cts(&request->rndv.sender, part))
         return junk("a request for bytes that were not offered");
     request->rndv.peer_id = frame->id;
-    transfer_push(request, part, frame->address, frame->type == FRAME_CTS ? 0 : frame->rkey);
+    if (request->abort.step == ABORT_NONE)
+        transfer_push(request, part, frame->address, frame->type == FRAME_CTS ? 0 : frame->rkey);
     if (!rndv_sender_awaits_frames(&request->rndv.sender))
         finish_sender(request);
     return 0;
@@ -161,10 +180,13 @@ int rndv_on_fin(struct channel *channel, const struct frame *frame)
 
     if (!request || !(refuses_get || rndv_sender_on_fin(&request->rndv.sender)))
         return junk("the end of a transfer that had not begun");
-    if (frame->error && request->kind != REQUEST_SEND)
+    if (frame->error && request->kind != REQUEST_SEND && request->abort.step == ABORT_NONE)
         request->error = -EACCES;
-    transfer_withdraw(request);
-    finish_sender(request);
+    transfer_stop(request);
+    if (refuses_get)
+        finish(request);
+    else
+        finish_sender(request);
     return 0;
 }
 
@@ -177,31 +199,52 @@ void rndv_send_fin(struct channel *channel, uint32_t peer_id, int error, struct 
         holder);
 }
 
-/* If the buffer can be registered, turns the CTS for all of it into a CTS_RDMA. */
-static void ask_for_rdma(struct wu_request *request, struct frame *cts)
+/* If the piece can be registered, turns its CTS into a CTS_RDMA. */
+static void ask_for_rdma(struct wu_request *request, struct part piece, struct frame *cts)
 {
     struct path *path = request->channel->path;
-    struct buffer *buffer = &request->buffer;
     unsigned rights = MEM_LOCAL_WRITE | MEM_REMOTE_WRITE;
     /* A region stays registered after a failure, so closing the path must stop the write. */
     struct mem_reg *reg =
         path->close_stops_writes
-            ? region_find_registration(request->channel, buffer_at(buffer, 0), cts->size, rights)
+            ? region_find_registration(request->channel, piece.address, piece.size, rights)
             : NULL;
 
-    if (!reg && !(reg = buffer_register(buffer, 0, cts->size, path, rights)))
+    /* An abort would have to wait for a sender with a key that cannot be withdrawn. So one that may
+     * be away is asked for a few bytes first. */
+    if ((reg || !path->dereg_stops_access) &&
+        clock_now() - request->channel->answered_at > PRESENT_FOR) {
+        cts->size = min_size(cts->size, BUFFERED_MAX);
         return;
+    }
+    if (!reg && !(reg = buffer_register(&request->buffer, piece, path, rights)))
+        return;
+    request->rndv.gave_rkey = true;
     cts->type = FRAME_CTS_RDMA;
-    cts->address = reg->address + (uint64_t)(buffer_at(buffer, 0) - reg->memory);
+    cts->address = reg->address + (uint64_t)(piece.address - reg->memory);
     cts->rkey = reg->key;
 }
 
-static bool send_cts(struct wu_request *request, struct rndv_part part)
+/* A write needs a contiguous piece. Small parts come as frames instead. */
+static struct rndv_part writable_part(const struct buffer *buffer, struct rndv_part part)
 {
-    if (!request->rndv.id && !assign_id(request))
-        return false;
+    size_t small = buffer_is_split(buffer) ? buffer_small_run(buffer, part.offset, part.size) : 0;
+
+    if (small)
+        return (struct rndv_part){.offset = part.offset, .size = small};
+    part.size = buffer_piece(buffer, part.offset, part.size).size;
+    if (part.method == RNDV_BY_RDMA)
+        part.size = min_size(part.size, RDMA_ASK_MAX);
+    return part;
+}
+
+static void send_cts(struct wu_request *request, struct rndv_part part)
+{
+    if (part.method != RNDV_BY_FRAMES && rndv_receiver_may_ask_for_less(&request->rndv.receiver))
+        part = writable_part(&request->buffer, part);
     if (part.serial && !list_linked(&request->rndv.in_timed))
         start_stall_timer(request);
+    struct part piece = buffer_piece(&request->buffer, part.offset, part.size);
     struct frame cts = {.type = FRAME_CTS,
                         .serial = part.serial,
                         .id = request->rndv.id,
@@ -209,20 +252,35 @@ static bool send_cts(struct wu_request *request, struct rndv_part part)
                         .size = part.size,
                         .offset = part.offset};
     if (part.method == RNDV_BY_SINGLE_COPY)
-        cts.address = (uintptr_t)buffer_at(&request->buffer, part.offset);
+        cts.address = (uintptr_t)piece.address;
     else if (part.method == RNDV_BY_RDMA)
-        ask_for_rdma(request, &cts);
-    transfer_send_header(request->channel, cts, request);
-    return true;
+        ask_for_rdma(request, piece, &cts);
+    rndv_receiver_on_cts(&request->rndv.receiver, cts.size);
+    transfer_send_header(request->channel, cts, NULL);
 }
 
-static bool read_part(struct wu_request *request, struct rndv_part part)
+/* Reads the first piece of the part. False if that must wait for a later pass. */
+static bool read_piece(struct wu_request *request, struct rndv_part part)
 {
-    struct path *path = request->channel->path;
+    struct channel *channel = request->channel;
+    struct copier *copier = &request->proto->copier;
+    struct part piece = buffer_piece(&request->buffer, part.offset, part.size);
 
-    return path->transport->single_copy->read(path, buffer_at(&request->buffer, part.offset),
-                                              request->rndv.peer_address + part.offset,
-                                              part.size) == 0;
+    if (channel->incoming.request == request) /* the end of that frame goes on from here */
+        return false;
+    if (piece.address && !(piece.size = copier_allows(copier, piece.size))) {
+        copier_wait(copier, &request->copy, resume_reading);
+        return false;
+    }
+    if (piece.address) {
+        copier_count(copier, piece.size);
+        if (channel->path->transport->single_copy->read(channel->path, piece.address,
+                                                        request->rndv.peer_address + piece.offset,
+                                                        piece.size))
+            piece.size = 0;
+    }
+    rndv_receiver_on_read(&request->rndv.receiver, &channel->rndv, piece.size);
+    return true;
 }
 
 static void run_receiver(struct wu_request *request)
@@ -234,13 +292,18 @@ static void run_receiver(struct wu_request *request)
         switch (rndv_receiver_next(receiver, &part)) {
         case RNDV_WAIT:
             return;
-        case RNDV_SEND_CTS:
-            if (send_cts(request, part))
-                break;
-            channel_out_of_memory(channel); /* which will end the request */
-            return;
+        case RNDV_SEND_CTS: /* without a path, the channel is about to end the request */
+            if (!channel->path)
+                return;
+            if (!request->rndv.id && !assign_id(request)) {
+                channel_out_of_memory(channel);
+                return;
+            }
+            send_cts(request, part);
+            break;
         case RNDV_READ:
-            rndv_receiver_on_read(receiver, &channel->rndv, read_part(request, part));
+            if (!channel->path || !read_piece(request, part))
+                return;
             break;
         case RNDV_SEND_FIN:
             rndv_send_fin(channel, request->rndv.peer_id, 0, request);
@@ -252,26 +315,47 @@ static void run_receiver(struct wu_request *request)
     }
 }
 
+/* A sender whose buffer is in parts gives no address, and so cannot be read. */
+static struct rndv_options options_for(const struct wu_request *request, uint64_t sender_address)
+{
+    const struct channel *channel = request->channel;
+    const struct path *path = channel->path;
+    const struct buffer *buffer = &request->buffer;
+    bool is_split = buffer_is_split(buffer);
+    bool copy_pays =
+        path->can_read &&
+        !(is_split && buffer->length / (size_t)buffer->parts->count < PART_DIRECT_MIN) &&
+        channel_single_copy_pays(channel, buffer->length);
+    struct rndv_options options = {.can_read = path->can_read && sender_address,
+                                   .read_pays = copy_pays,
+                                   .sender_can_write = path->peer_can_write && !is_split,
+                                   .is_put_target = request->kind == REQUEST_PUT_TARGET,
+                                   .is_truncated = buffer->length < request->size};
+
+    if (copy_pays && path->peer_can_write)
+        options.method = RNDV_BY_SINGLE_COPY;
+    else if (path->domain && request->kind == REQUEST_RECEIVE &&
+             buffer->length > channel->eager_max)
+        options.method = RNDV_BY_RDMA;
+    return options;
+}
+
 void rndv_receive(struct wu_request *request, uint32_t sender_id, uint64_t sender_address)
 {
     struct channel *channel = request->channel;
-    struct path *path = channel->path;
-    size_t wanted = request->buffer.length;
 
-    if (!path) {
+    /* Among a peer's last frames, an ABORT may follow. If none does, the channel ends the request.
+     */
+    if (!channel_input(channel)) {
         request_end(request, channel->peer->failure.code);
         return;
     }
-    struct rndv_options options = {.can_read = path->can_read,
-                                   .read_pays =
-                                       path->can_read && channel_single_copy_pays(channel, wanted),
-                                   .sender_can_write = path->peer_can_write,
-                                   .rdma_pays = path->domain && request->kind == REQUEST_RECEIVE &&
-                                                wanted > channel->eager_max,
-                                   .is_put_target = request->kind == REQUEST_PUT_TARGET};
     request->rndv.peer_id = sender_id;
     request->rndv.peer_address = sender_address;
-    rndv_receiver_start(&request->rndv.receiver, &channel->rndv, wanted, options);
+    rndv_receiver_start(&request->rndv.receiver, &channel->rndv, request->buffer.length,
+                        channel->path ? options_for(request, sender_address)
+                                      : (struct rndv_options){0});
+    copier_begin_call(&request->proto->copier);
     run_receiver(request);
 }
 
@@ -295,12 +379,102 @@ int rndv_on_data(struct channel *channel, const struct frame *frame)
     channel->incoming.request = request;
     channel->incoming.length = size;
     if (frame->type == FRAME_DATA)
-        buffer_set_sink(&request->buffer, frame->offset, size, channel_input(channel));
+        buffer_aim(&request->buffer, frame->offset, size, &channel_input(channel)->sink);
     return 0;
 }
 
 void rndv_payload_arrived(struct wu_request *request, size_t size)
 {
     rndv_receiver_on_data(&request->rndv.receiver, size);
+    if (channel_input(request->channel)->domain)
+        request->channel->answered_at = clock_now();
+    if (request->rndv.gave_rkey && !request->rndv.receiver.missing) {
+        request->rndv.gave_rkey = false;
+        buffer_deregister(&request->buffer);
+        abort_on_device_stopped(request);
+    }
     run_receiver(request);
+}
+
+/* ---- Aborts ---- */
+
+/* Until the peer has the frame that carries the result, its single copies fail. */
+static uint32_t suspend_single_copies(struct channel *channel, enum awaited_copy awaited)
+{
+    struct path *path = channel_input(channel);
+
+    return path->transport->single_copy ? path->transport->single_copy->suspend(path, awaited) : 0;
+}
+
+void rndv_hear_aborts(struct channel *channel, const struct frame *frame)
+{
+    if (frame->aborts)
+        channel_input(channel)->aborts_heard = (uint32_t)frame->aborts;
+}
+
+/* Whether its `rndv.receiver` has started and not finished. */
+static bool is_receiving(const struct wu_request *request)
+{
+    if (request->kind == REQUEST_GET)
+        return request->rndv.id;
+    return request->rndv.peer_id && request->rndv.sender.step == RNDV_NOT_SENDING &&
+           request->kind != REQUEST_GET_TARGET && request->rndv.receiver.step != RNDV_RECEIVED;
+}
+
+static void abort_receiver(struct wu_request *request)
+{
+    struct channel *channel = request->channel;
+
+    if (rndv_receiver_abort(&request->rndv.receiver) && request->rndv.id)
+        transfer_send_header(channel,
+                             (struct frame){.type = FRAME_STOP,
+                                            .id = request->rndv.id,
+                                            .aborts = suspend_single_copies(channel, AWAIT_WRITE)},
+                             NULL);
+}
+
+void rndv_abort(struct wu_request *request, bool has_withheld)
+{
+    /* A receive discards a read that has failed, but what a put's target has read stays. */
+    enum awaited_copy awaited = request->kind == REQUEST_PUT ? AWAIT_READ : AWAIT_NOTHING;
+
+    if (is_receiving(request))
+        abort_receiver(request); /* a read that waits for its turn then finds nothing to do */
+    else if (rndv_sender_owes_abort(&request->rndv.sender, has_withheld))
+        transfer_send_abort(request, suspend_single_copies(request->channel, awaited));
+}
+
+/* A sender that has seen no CTS knows only its own id. */
+static struct wu_request *receiver_of_abort(struct channel *channel, const struct frame *frame)
+{
+    if (frame->their_id)
+        return request_named(channel, frame);
+    list_each(node, &channel->requests) {
+        struct wu_request *request = container_of(node, struct wu_request, in_channel);
+        if (request->rndv.peer_id == frame->id && is_receiving(request))
+            return request;
+    }
+    return NULL;
+}
+
+void rndv_on_abort(struct channel *channel, const struct frame *frame)
+{
+    struct wu_request *request = receiver_of_abort(channel, frame);
+
+    if (!request || request->rndv.peer_id != frame->id || !is_receiving(request))
+        return; /* it has finished */
+    if (request->rndv.receiver.owes_fin)
+        rndv_send_fin(channel, frame->id, 0, NULL);
+    request_end(request, SENDER_ABORTED);
+}
+
+int rndv_on_stop(struct channel *channel, const struct frame *frame)
+{
+    if (!frame->id || frame->aborts > UINT32_MAX)
+        return junk("a malformed request to stop");
+    rndv_hear_aborts(channel, frame);
+    struct wu_request *request = transfer_find(channel, frame->id);
+    if (request)
+        transfer_cut_short(request);
+    return 0;
 }

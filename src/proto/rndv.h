@@ -24,10 +24,19 @@ void rndv_receive_attached(struct wu_request *request, const struct frame *frame
  * `holder` is as for transfer_send_header. */
 void rndv_send_fin(struct channel *channel, uint32_t peer_id, int error, struct wu_request *holder);
 
+/* Tells the peer that the request is aborted, if it must know, and stops its single copies.
+ * `has_withheld` is from transfer_stop. */
+void rndv_abort(struct wu_request *request, bool has_withheld);
+
+/* For each FRAME_ABORT; and for one that names no unexpected message. */
+void rndv_hear_aborts(struct channel *channel, const struct frame *frame);
+void rndv_on_abort(struct channel *channel, const struct frame *frame);
+
 /* Frames. A negative errno, with a text, breaks the path. */
 int rndv_on_cts(struct channel *channel, const struct frame *frame);
 int rndv_on_data(struct channel *channel, const struct frame *frame);
 int rndv_on_fin(struct channel *channel, const struct frame *frame);
+int rndv_on_stop(struct channel *channel, const struct frame *frame);
 
 /* The bytes that a frame announced for this request are now in its buffer. */
 void rndv_payload_arrived(struct wu_request *request, size_t size);

@@ -6,7 +6,9 @@
  *   the receiver reads it all   FIN
  *   each copies half at once    CTS for the second half, answered as above; then FIN
  *
- * If a read fails, a CTS asks for those bytes too. If no bytes are wanted, only FIN goes.
+ * If a read fails, a CTS asks for those bytes too. A receiver may also ask for one piece at a time,
+ * as it must for writes to a buffer in parts. Unless it has asked for the whole message, it ends
+ * with FIN.
  *
  * A sender may be computing, outside any call. So a receiver that can read the sender's memory
  * finishes alone if no answer comes for a moment. Two rules make that safe:
@@ -14,6 +16,14 @@
  * - Its CTS has a serial number, which the answers repeat. The receiver drops the answers to a
  *   rendezvous that it has finished alone, and the transport refuses the writes for it.
  * - After a CTS with a serial number the send ends only at FIN, so its buffer stays valid.
+ *
+ * Either end may abort, and gives its buffer back without waiting for an answer:
+ *
+ * - A sender that may still be asked for bytes, or has withheld some, sends ABORT, and answers no
+ *   later CTS. The receiver forgets the message, and sends FIN if it owes one.
+ * - A receiver asks for no more, and discards what comes. If bytes are missing it sends STOP, which
+ *   the sender answers with ABORT if it withholds any.
+ * - Until the other end has read that frame, the transport makes its single copies fail.
  *
  * RMA uses the same two ends. A put is a send that always ends at FIN, which brings the target's
  * verdict. A get is a receive that has already asked for everything. */
@@ -40,7 +50,7 @@ struct rndv_part {
 
 enum rndv_sender_step {
     RNDV_NOT_SENDING,
-    RNDV_AWAIT_CTS,
+    RNDV_AWAIT_CTS, /* a FIN may come instead */
     RNDV_AWAIT_FIN, /* a CTS may come too */
     RNDV_CLEARED,   /* no FIN will come: the send ends once the bytes asked for have gone */
     RNDV_CONFIRMED, /* FIN has come: bytes that have not gone yet are not needed */
@@ -62,6 +72,12 @@ static inline bool rndv_sender_awaits_frames(const struct rndv_sender *sender)
     return sender->step == RNDV_AWAIT_CTS || sender->step == RNDV_AWAIT_FIN;
 }
 
+/* For a send or put that is aborted: whether to send ABORT. */
+static inline bool rndv_sender_owes_abort(const struct rndv_sender *sender, bool has_withheld)
+{
+    return rndv_sender_awaits_frames(sender) || (sender->step == RNDV_CLEARED && has_withheld);
+}
+
 /* If so, the send has succeeded even if the receiver dies now. */
 static inline bool rndv_sender_is_confirmed(const struct rndv_sender *sender)
 {
@@ -79,11 +95,11 @@ struct rndv_pair {
 
 /* What the path can do for a message, and what receives it. */
 struct rndv_options {
-    bool can_read;         /* this rank can read the sender's memory */
-    bool read_pays;        /* and that is faster than frames */
-    bool sender_can_write; /* to this rank's memory, with a single copy */
-    bool rdma_pays;
-    bool is_put_target;
+    bool can_read;           /* this rank can read the sender's memory */
+    bool read_pays;          /* and that is faster than frames */
+    bool sender_can_write;   /* to this rank's memory, with a single copy */
+    enum rndv_method method; /* for a receiver that cannot read */
+    bool is_put_target, is_truncated;
 };
 
 enum rndv_receiver_step {
@@ -98,17 +114,19 @@ enum rndv_receiver_step {
 struct rndv_receiver {
     enum rndv_receiver_step step;
     enum rndv_method method; /* for the tail */
-    bool owes_fin, read_has_failed;
+    bool owes_fin, read_has_failed, is_truncated, is_aborted;
     uint64_t serial;
     size_t wanted;  /* bytes to receive: fewer than the message has, if it is truncated */
     size_t head;    /* how many of those this rank reads; the sender moves the rest, the tail */
+    size_t read;    /* where the next read starts */
+    size_t asked;   /* where the part of the tail that has not been asked for starts */
     size_t missing; /* asked for, and not here yet */
 };
 
 enum rndv_action {
-    RNDV_WAIT, /* until data comes, or the sender has stalled */
-    RNDV_SEND_CTS,
-    RNDV_READ, /* and then call rndv_receiver_on_read */
+    RNDV_WAIT,     /* until data comes, or the sender has stalled */
+    RNDV_SEND_CTS, /* and then call rndv_receiver_on_cts */
+    RNDV_READ,     /* now or later, and then call rndv_receiver_on_read */
     RNDV_SEND_FIN,
     RNDV_FINISH,
 };
@@ -124,7 +142,19 @@ void rndv_receiver_expect(struct rndv_receiver *receiver, size_t size, bool owes
  * it until it says RNDV_WAIT or RNDV_FINISH. */
 enum rndv_action rndv_receiver_next(struct rndv_receiver *receiver, struct rndv_part *part);
 
-void rndv_receiver_on_read(struct rndv_receiver *receiver, struct rndv_pair *pair, bool worked);
+/* `size` may be less than the action named, if rndv_receiver_may_ask_for_less. */
+void rndv_receiver_on_cts(struct rndv_receiver *receiver, size_t size);
+
+static inline bool rndv_receiver_may_ask_for_less(const struct rndv_receiver *receiver)
+{
+    return receiver->step == RNDV_ASK_FOR_TAIL && !receiver->serial;
+}
+
+/* `size` may be less than the action named. It is 0 if the read failed. */
+void rndv_receiver_on_read(struct rndv_receiver *receiver, struct rndv_pair *pair, size_t size);
+
+/* The receive is aborted. Returns whether to send STOP. */
+bool rndv_receiver_abort(struct rndv_receiver *receiver);
 
 /* Whether a DATA or WRITTEN for these bytes keeps to the protocol; and once they are in place. */
 bool rndv_receiver_accepts(const struct rndv_receiver *receiver, size_t offset, size_t size);

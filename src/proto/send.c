@@ -5,6 +5,11 @@
 #include "proto/remote.h"
 #include "proto/rndv.h"
 
+#include <stdlib.h>
+
+/* A burst of sends without credit looks for more after this many bytes. */
+enum { LOOK_AFTER = 64 * KIB };
+
 static void issue(struct wu_request *request)
 {
     struct channel *channel = request->channel;
@@ -12,7 +17,8 @@ static void issue(struct wu_request *request)
 
     if (UNLIKELY(request->kind != REQUEST_SEND)) {
         remote_issue(request);
-    } else if (LIKELY(channel_can_send_eager(channel, request->size))) {
+    } else if (LIKELY(channel_can_send_eager(channel, request->size) &&
+                      !buffer_is_split(&request->buffer))) {
         credit_spend(&channel->credit, request->size);
         frame->type = FRAME_EAGER;
         frame->length = (uint32_t)request->size;
@@ -70,30 +76,63 @@ void send_start(struct wu_request *request)
     }
 }
 
-int send_post(struct match_context *context, int rank, int64_t tag, const void *data, size_t size,
-              struct wu_request **out)
+/* Credit may have come back unseen. And a large send can afford to advance those before it, while
+ * their buffers are still in the cache. But a look also flushes, so a burst seldom takes one. */
+static void look_for_credit(struct channel *channel, size_t size)
+{
+    struct worker *worker = channel->proto->worker;
+
+    channel->uncredited += FRAME_LONG_SIZE + (uint32_t)min_size(size, LOOK_AFTER);
+    if (worker_has_deferred(worker) && channel->uncredited < LOOK_AFTER)
+        return;
+    channel->uncredited = 0;
+    worker_progress(worker);
+}
+
+/* Takes over the buffer, also on failure. */
+static ALWAYS_INLINE int post(struct match_context *context, int rank, int64_t tag,
+                              struct buffer buffer, struct wu_request **out)
 {
     struct proto *proto = context->proto;
     struct match_queues *queues = context_queues(context, rank);
+    struct channel *channel = queues ? queues->channel : NULL;
+    bool can_start = channel && (proto->requests.free || pool_grow(&proto->requests));
 
-    if (UNLIKELY(!queues || (!proto->requests.free && !pool_grow(&proto->requests))))
-        return fail_memory("a request");
-    struct channel *channel = queues->channel;
-    if (channel->path && !queues->has_left &&
-        send_inject_request(channel, context->id, tag, data, size, out)) {
+    if (LIKELY(can_start) && channel->path && !queues->has_left && !buffer_is_split(&buffer) &&
+        send_inject_request(channel, context->id, tag, buffer_start(&buffer), buffer.length, out)) {
         request_set_context(*out, context);
+        free(buffer.parts);
         return 0;
     }
-    /* Credit may have come back unseen. And a large send can afford to advance those before it,
-     * while their buffers are still in the cache. */
-    if (channel->path && !channel_can_send_eager(channel, size))
-        worker_progress(proto->worker);
-    struct wu_request *request = request_new(channel, REQUEST_SEND, data, size);
-    if (UNLIKELY(!request))
+    if (LIKELY(can_start) && channel->path && !channel_can_send_eager(channel, buffer.length))
+        look_for_credit(channel, buffer.length);
+    struct wu_request *request =
+        LIKELY(can_start) ? request_new(channel, REQUEST_SEND, NULL, buffer.length) : NULL;
+    if (UNLIKELY(!request)) {
+        free(buffer.parts);
         return fail_memory("a request");
+    }
+    request_take_buffer(request, buffer);
     request_set_context(request, context);
     request->entry.tag = tag;
     *out = request;
     send_start(request);
     return 0;
+}
+
+int send_post(struct match_context *context, int rank, int64_t tag, const void *data, size_t size,
+              struct wu_request **out)
+{
+    return post(context, rank, tag, (struct buffer){.address = (uint8_t *)data, .length = size},
+                out);
+}
+
+int send_post_parts(struct match_context *context, int rank, int64_t tag, const struct iovec *parts,
+                    int count, size_t size, struct wu_request **out)
+{
+    struct buffer buffer;
+
+    if (!buffer_of_parts(&buffer, parts, count, size, true))
+        return fail_memory("the parts of a message");
+    return post(context, rank, tag, buffer, out);
 }

@@ -9,6 +9,10 @@
 int send_post(struct match_context *context, int rank, int64_t tag, const void *data, size_t size,
               struct wu_request **out);
 
+/* The same for parts that hold `size` bytes. */
+int send_post_parts(struct match_context *context, int rank, int64_t tag, const struct iovec *parts,
+                    int count, size_t size, struct wu_request **out);
+
 /* Starts a send, put or get, or has it wait in its channel, in order, until it can start. */
 void send_start(struct wu_request *request);
 

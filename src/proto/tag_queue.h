@@ -59,6 +59,17 @@ static inline void tag_queue_push(struct tag_queue *queue, struct tag_entry *ent
         tag_queue_index(queue, entry);
 }
 
+/* Adds an entry before `next`, which is the link of another, or `entries`. */
+static inline void tag_queue_insert(struct tag_queue *queue, struct tag_entry *entry,
+                                    struct list *next)
+{
+    if (next != &queue->entries)
+        tag_queue_drop_index(queue);
+    tag_queue_push(queue, entry);
+    list_remove(&entry->link);
+    list_append(next, &entry->link);
+}
+
 static inline void tag_queue_remove(struct tag_queue *queue, struct tag_entry *entry)
 {
     list_remove(&entry->link);

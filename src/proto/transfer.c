@@ -1,62 +1,66 @@
 /* Sends answers, and moves payloads as fragments, with a single copy, or by RDMA. */
 #include "proto/transfer.h"
 
+#include "proto/abort.h"
 #include "proto/region.h"
 
 #include <stdlib.h>
 
-/* A frame that is no request's first: a header alone, or each DATA of a payload in turn. */
+/* The most payload that a path is given at once, since other frames queue behind it. */
+enum { FRAGMENTS_OUT_MAX = 64, FRAGMENT_BYTES_OUT_MAX = MAX_TRANSFER };
+
+/* A frame that is no request's first: a header alone, or a DATA with one piece of a push. */
 struct fragment {
     struct outgoing out;
     struct channel *channel;
     struct wu_request *holder;
-    size_t end; /* of the part that it is sending */
-    void *copy; /* of its payload, once the region that held that has closed */
+    /* Only for a DATA. */
+    struct list in_channel; /* in its `fragments` */
+    size_t size;            /* a path may cut the frame shorter as it goes */
+    void *copy;             /* of the payload, once its buffer has been taken back */
 };
 
-/* An RDMA write or read of a request's buffer. */
-struct device_transfer {
-    struct rma_transfer rma;
+struct push {
+    struct list in_channel; /* in its `pushes`, unless the device is at work on it */
     struct wu_request *request;
-    size_t offset;
+    struct push *next;      /* of the same request */
+    struct rndv_part rest;  /* what has yet to go */
+    uint64_t address, rkey; /* of that, at the peer */
+    bool is_on_device, is_stopped;
+    struct rma_transfer rma;
 };
+
+static void run_pushes(struct copy_job *job);
 
 void transfer_init(struct proto *proto)
 {
     proto->fragments.size = sizeof(struct fragment);
-    proto->device_transfers.size = sizeof(struct device_transfer);
+    proto->pushes.size = sizeof(struct push);
 }
 
 /* ---- Frames ---- */
 
-/* One fragment at a time, so that other frames can go between them. */
-static void send_data(struct fragment *fragment, size_t offset)
+static void run_pushes_soon(struct channel *channel)
 {
-    struct outgoing *out = &fragment->out;
-
-    out->frame.offset = offset;
-    out->frame.length = (uint32_t)min_size(fragment->end - offset, fragment->channel->max_transfer);
-    out->payload = buffer_at(&fragment->holder->buffer, offset);
-    out->ends_request = offset + out->frame.length == fragment->end;
-    channel_send_later(fragment->channel, out);
+    if (channel->path && !list_empty(&channel->pushes))
+        copier_wait(&channel->proto->copier, &channel->push_job, run_pushes);
 }
 
 static void on_fragment_sent(struct outgoing *outgoing, int error)
 {
     struct fragment *fragment = container_of(outgoing, struct fragment, out);
+    struct channel *channel = fragment->channel;
     struct wu_request *holder = fragment->holder;
-    size_t next = outgoing->frame.offset + outgoing->frame.length;
-    bool has_more = outgoing->frame.type == FRAME_DATA && next < fragment->end;
 
-    if (has_more && !error && fragment->channel->path) {
-        send_data(fragment, next);
-        return;
+    if (outgoing->frame.type == FRAME_DATA) {
+        list_remove(&fragment->in_channel);
+        channel->fragments_out--;
+        channel->fragment_bytes_out -= fragment->size;
+        free(fragment->copy);
+        run_pushes_soon(channel);
     }
-    free(fragment->copy);
-    if (outgoing->frame.type == FRAME_DATA && holder->fragment == fragment)
-        holder->fragment = NULL;
-    pool_put(&fragment->channel->proto->fragments, fragment);
-    if (holder && !error && !has_more) /* otherwise the channel is about to end all its requests */
+    pool_put(&channel->proto->fragments, fragment);
+    if (holder && !error) /* otherwise the channel is about to end all its requests */
         request_release(holder);
 }
 
@@ -90,123 +94,314 @@ void transfer_send_header(struct channel *channel, struct frame frame, struct wu
     }
 }
 
-static void push_frames(struct wu_request *request, struct rndv_part part)
+static void send_fragment(const struct push *push, struct part piece)
 {
-    struct frame data = {
-        .type = FRAME_DATA, .serial = part.serial, .their_id = request->rndv.peer_id};
-    struct fragment *fragment = fragment_new(request->channel, data, request);
+    struct channel *channel = push->request->channel;
+    struct frame data = {.type = FRAME_DATA,
+                         .length = (uint32_t)piece.size,
+                         .serial = push->rest.serial,
+                         .their_id = push->request->rndv.peer_id,
+                         .offset = piece.offset};
+    struct fragment *fragment = fragment_new(channel, data, push->request);
 
     if (!fragment)
         return;
-    fragment->end = part.offset + part.size;
-    request->fragment = fragment;
-    send_data(fragment, part.offset);
+    fragment->out.payload = piece.address;
+    fragment->out.ends_request = piece.size == push->rest.size;
+    fragment->size = piece.size;
+    list_append(&channel->fragments, &fragment->in_channel);
+    channel->fragments_out++;
+    channel->fragment_bytes_out += piece.size;
+    channel_send_later(channel, &fragment->out);
 }
 
-bool transfer_withdraw(struct wu_request *request)
+static void send_written(const struct push *push, size_t size)
 {
-    struct fragment *fragment = request->fragment;
-
-    if (!fragment || !channel_withdraw(request->channel, &fragment->out))
-        return false;
-    fragment->end = 0;
-    on_fragment_sent(&fragment->out, 0);
-    return true;
-}
-
-void transfer_stop(struct wu_request *request)
-{
-    struct fragment *fragment = request->fragment;
-
-    if (!fragment || !fragment->out.frame.length)
-        return;
-    request->error = -EACCES;
-    if (transfer_withdraw(request))
-        return;
-    /* The path must finish the fragment that it has begun, so that is copied. Few are ever begun at
-     * once. If it is the last one, the get succeeds after all. */
-    struct outgoing *out = &fragment->out;
-    if (out->frame.offset + out->frame.length == fragment->end)
-        request->error = 0;
-    fragment->end = 0;
-    fragment->copy = malloc(out->frame.length);
-    if (fragment->copy)
-        out->payload = memcpy(fragment->copy, out->payload, out->frame.length);
-    else
-        channel_out_of_memory(request->channel);
-}
-
-/* ---- Writes ---- */
-
-static void send_written(struct wu_request *request, struct rndv_part part)
-{
-    transfer_send_header(request->channel,
+    transfer_send_header(push->request->channel,
                          (struct frame){.type = FRAME_WRITTEN,
-                                        .serial = part.serial,
-                                        .their_id = request->rndv.peer_id,
-                                        .size = part.size,
-                                        .offset = part.offset},
-                         request);
+                                        .serial = push->rest.serial,
+                                        .their_id = push->request->rndv.peer_id,
+                                        .size = size,
+                                        .offset = push->rest.offset},
+                         push->request);
 }
+
+void transfer_send_abort(struct wu_request *request, uint32_t aborts)
+{
+    if (!transfer_is_on_device(request))
+        transfer_send_header(request->channel,
+                             (struct frame){.type = FRAME_ABORT,
+                                            .context = request->context_id,
+                                            .tag = (uint64_t)request->entry.tag,
+                                            .id = request->first_frame.frame.id,
+                                            .their_id = request->rndv.peer_id,
+                                            .aborts = aborts},
+                             NULL);
+}
+
+/* ---- Pushes ---- */
+
+/* It has a hold on its request. NULL when out of memory. */
+static struct push *push_new(struct wu_request *request, struct rndv_part part, uint64_t address,
+                             uint64_t rkey)
+{
+    struct push *push = pool_get(&request->proto->pushes);
+
+    if (!push)
+        return NULL;
+    *push = (struct push){.request = request,
+                          .next = request->pushes,
+                          .rest = part,
+                          .address = address,
+                          .rkey = rkey};
+    list_init(&push->in_channel);
+    request->holds++;
+    return request->pushes = push;
+}
+
+/* Leaves its hold to the caller. */
+static void push_free(struct push *push)
+{
+    struct push **link = &push->request->pushes;
+
+    while (*link != push)
+        link = &(*link)->next;
+    *link = push->next;
+    list_remove(&push->in_channel);
+    pool_put(&push->request->proto->pushes, push);
+}
+
+static void push_end(struct push *push)
+{
+    struct wu_request *request = push->request;
+
+    push_free(push);
+    request_release(request);
+}
+
+/* Notes that a piece has gone. The rest waits for its next turn. */
+static void push_advance(struct push *push, size_t size)
+{
+    push->rest.offset += size;
+    push->rest.size -= size;
+    push->address += size;
+    list_remove(&push->in_channel);
+    if (push->rest.size)
+        list_append(&push->request->channel->pushes, &push->in_channel);
+    else
+        push_end(push);
+}
+
+void transfer_drop_pushes(struct wu_request *request)
+{
+    while (request->pushes)
+        push_free(request->pushes);
+}
+
+/* ---- RDMA ---- */
 
 static void on_rdma_done(struct rma_transfer *rma, int error)
 {
-    struct device_transfer *transfer = container_of(rma, struct device_transfer, rma);
-    struct wu_request *request = transfer->request;
+    struct push *push = container_of(rma, struct push, rma);
+    struct wu_request *request = push->request;
+    struct channel *channel = request->channel;
+    bool is_send = request->kind == REQUEST_SEND; /* the target of a put or get takes no part */
 
+    push->is_on_device = false;
     buffer_deregister(&request->buffer);
-    if (!error && request->kind == REQUEST_SEND) /* the target of a put or get takes no part */
-        send_written(request, (struct rndv_part){.offset = transfer->offset, .size = rma->size});
-    pool_put(&request->proto->device_transfers, transfer);
-    if (!error) /* otherwise the channel is about to end all its requests */
-        request_release(request);
+    if (error) /* the channel is about to end all its requests */
+        return;
+    if (push->is_stopped) {
+        if (is_send)
+            transfer_send_abort(request, 0);
+        abort_on_device_stopped(request);
+        push_end(push);
+        return;
+    }
+    if (is_send)
+        send_written(push, rma->size);
+    push_advance(push, rma->size);
+    run_pushes_soon(channel);
 }
 
 /* A buffer outside any region is registered for this one transfer, so nothing has to watch malloc
  * or mmap, as a registration cache would. */
-bool transfer_by_rdma(struct wu_request *request, size_t offset, size_t size, uint64_t address,
-                      uint64_t rkey)
+static bool start_rdma(struct push *push, struct part piece)
 {
+    struct wu_request *request = push->request;
     struct channel *channel = request->channel;
     struct path *path = channel->path;
-    uint8_t *memory = buffer_at(&request->buffer, offset);
     unsigned rights = request->kind == REQUEST_GET ? MEM_LOCAL_WRITE : 0;
-    struct mem_reg *reg = region_find_registration(channel, memory, size, rights);
 
-    if (!reg && size > path->unregistered_max &&
-        !(reg = buffer_register(&request->buffer, offset, size, path, rights)))
+    if (!path->domain || transfer_is_on_device(request)) /* a buffer has one registration */
         return false;
-    struct device_transfer *transfer = pool_get(&request->proto->device_transfers);
-    if (!transfer)
+    struct mem_reg *reg = region_find_registration(channel, piece.address, piece.size, rights);
+    if (!reg && piece.size > path->unregistered_max &&
+        !(reg = buffer_register(&request->buffer, piece, path, rights)))
         return false;
-    *transfer = (struct device_transfer){.rma = {.is_write = request->kind != REQUEST_GET,
-                                                 .buffer = memory,
-                                                 .size = size,
-                                                 .piece = channel->max_transfer,
-                                                 .reg = reg,
-                                                 .address = address,
-                                                 .key = rkey,
-                                                 .done = on_rdma_done},
-                                         .request = request,
-                                         .offset = offset};
-    request->holds++;
+    push->rma = (struct rma_transfer){.is_write = request->kind != REQUEST_GET,
+                                      .may_be_refused = request->kind == REQUEST_SEND,
+                                      .buffer = piece.address,
+                                      .size = piece.size,
+                                      .piece = channel->max_transfer,
+                                      .reg = reg,
+                                      .address = push->address,
+                                      .key = push->rkey,
+                                      .done = on_rdma_done};
+    push->is_on_device = true;
+    list_remove(&push->in_channel);
     worker_note_traffic(path->worker);
-    path->transport->rma->start(path, &transfer->rma);
+    path->transport->rma->start(path, &push->rma);
     return true;
+}
+
+bool transfer_by_rdma(struct wu_request *request, uint64_t address, uint64_t rkey)
+{
+    struct push *push = push_new(request, (struct rndv_part){.size = request->size}, address, rkey);
+
+    if (!push || start_rdma(push, buffer_piece(&request->buffer, 0, request->size)))
+        return push;
+    push_end(push);
+    return false;
+}
+
+bool transfer_is_on_device(const struct wu_request *request)
+{
+    for (const struct push *push = request->pushes; push; push = push->next)
+        if (push->is_on_device)
+            return true;
+    return false;
+}
+
+/* ---- Taking turns ---- */
+
+static bool write_piece(struct push *push, struct part piece)
+{
+    struct path *path = push->request->channel->path;
+
+    if (!path->can_read || path->transport->single_copy->write(
+                               path, push->rest.serial, push->address, piece.address, piece.size))
+        return false;
+    copier_count(&push->request->proto->copier, piece.size);
+    send_written(push, piece.size);
+    push_advance(push, piece.size);
+    return true;
+}
+
+/* Moves the next piece, of which the CPU may copy `allowed` bytes. False if the path has enough. */
+static bool take_turn(struct push *push, size_t allowed)
+{
+    struct channel *channel = push->request->channel;
+    const struct buffer *buffer = &push->request->buffer;
+    struct part piece = buffer_piece(buffer, push->rest.offset, push->rest.size);
+    bool is_written = push->rest.method != RNDV_BY_FRAMES &&
+                      (!buffer_is_split(buffer) || piece.size >= PART_DIRECT_MIN);
+
+    if (is_written && push->rest.method == RNDV_BY_RDMA && start_rdma(push, piece))
+        return true;
+    piece.size = min_size(piece.size, allowed);
+    if (is_written && push->rest.method == RNDV_BY_SINGLE_COPY && write_piece(push, piece))
+        return true;
+    if (is_written) /* a write has failed, so the rest goes as frames */
+        push->rest.method = RNDV_BY_FRAMES;
+    if (channel->fragments_out == FRAGMENTS_OUT_MAX ||
+        channel->fragment_bytes_out >= FRAGMENT_BYTES_OUT_MAX)
+        return false;
+    piece.size = min_size(piece.size, channel->max_transfer);
+    copier_count(&channel->proto->copier, piece.size);
+    send_fragment(push, piece);
+    push_advance(push, piece.size);
+    return true;
+}
+
+static void run_pushes(struct copy_job *job)
+{
+    struct channel *channel = container_of(job, struct channel, push_job);
+
+    while (channel->path && !channel->path->failure.code && !list_empty(&channel->pushes)) {
+        size_t allowed = copier_allows(&channel->proto->copier, SIZE_MAX);
+        if (!allowed)
+            run_pushes_soon(channel);
+        if (!allowed ||
+            !take_turn(container_of(channel->pushes.next, struct push, in_channel), allowed))
+            return;
+    }
 }
 
 void transfer_push(struct wu_request *request, struct rndv_part part, uint64_t address,
                    uint64_t rkey)
 {
-    struct path *path = request->channel->path;
+    struct channel *channel = request->channel;
+    struct push *push = push_new(request, part, address, rkey);
 
-    if (part.method == RNDV_BY_RDMA && path && path->domain &&
-        transfer_by_rdma(request, part.offset, part.size, address, rkey))
+    if (!push) {
+        request->holds++; /* until the channel ends it */
+        channel_out_of_memory(channel);
         return;
-    if (part.method == RNDV_BY_SINGLE_COPY && path && path->can_read &&
-        path->transport->single_copy->write(
-            path, part.serial, address, buffer_at(&request->buffer, part.offset), part.size) == 0)
-        send_written(request, part);
-    else
-        push_frames(request, part);
+    }
+    list_append(&channel->pushes, &push->in_channel);
+    run_pushes(&channel->push_job);
+}
+
+/* ---- Stopping ---- */
+
+/* Returns whether it was withdrawn. The path must finish one that it has begun, from a copy. */
+static bool take_back_fragment(struct fragment *fragment)
+{
+    if (!channel_withdraw(fragment->channel, &fragment->out)) {
+        if (!fragment->copy)
+            fragment->copy = channel_copy_payload(fragment->channel, &fragment->out);
+        return false;
+    }
+    on_fragment_sent(&fragment->out, 0);
+    return true;
+}
+
+bool transfer_stop(struct wu_request *request)
+{
+    struct path *path = channel_input(request->channel);
+    bool has_withheld = false;
+
+    list_each(node, &request->channel->fragments) {
+        struct fragment *fragment = container_of(node, struct fragment, in_channel);
+        if (fragment->holder == request)
+            has_withheld |= take_back_fragment(fragment);
+    }
+    for (struct push *push = request->pushes, *next; push; push = next) {
+        next = push->next;
+        has_withheld |= !push->is_stopped;
+        push->is_stopped = true;
+        if (push->is_on_device && !path->transport->rma->stop(path, &push->rma))
+            continue;
+        if (push->is_on_device)
+            buffer_deregister(&request->buffer);
+        push_end(push);
+    }
+    return has_withheld;
+}
+
+struct wu_request *transfer_find(struct channel *channel, uint32_t peer_id)
+{
+    list_each(node, &channel->fragments) {
+        struct fragment *fragment = container_of(node, struct fragment, in_channel);
+        if (!fragment->out.begun && fragment->holder->rndv.peer_id == peer_id)
+            return fragment->holder;
+    }
+    list_each(node, &channel->requests) {
+        struct wu_request *request = container_of(node, struct wu_request, in_channel);
+        if (request->pushes && request->rndv.peer_id == peer_id)
+            return request;
+    }
+    return NULL;
+}
+
+void transfer_cut_short(struct wu_request *request)
+{
+    request->holds++;
+    bool has_withheld = transfer_stop(request);
+    if (has_withheld && request->kind == REQUEST_GET_TARGET)
+        request->error = -EACCES;
+    else if (has_withheld)
+        transfer_send_abort(request, 0);
+    request_release(request);
 }

@@ -1,4 +1,7 @@
-/* Sends what follows a request's first frame: answers, and payloads by any enum rndv_method. */
+/* Sends what follows a request's first frame: answers, and payloads by any enum rndv_method.
+ *
+ * The bytes that a peer has asked for are a push. A channel's pushes take turns, a piece at a time.
+ * A piece is contiguous, and goes with a single copy, by RDMA, or as a fragment: one FRAME_DATA. */
 #ifndef WIREUP_PROTO_TRANSFER_H
 #define WIREUP_PROTO_TRANSFER_H
 
@@ -21,15 +24,27 @@ static inline void transfer_free_credit(struct channel *channel, size_t size)
 void transfer_push(struct wu_request *request, struct rndv_part part, uint64_t address,
                    uint64_t rkey);
 
-/* Has the device write or read part of the buffer, and holds the request meanwhile. Returns false,
- * having done nothing, if the buffer cannot be registered. */
-bool transfer_by_rdma(struct wu_request *request, size_t offset, size_t size, uint64_t address,
-                      uint64_t rkey);
+/* Has the device write a put or read a get, and holds the request meanwhile. Returns false, having
+ * done nothing, if the buffer cannot be registered. */
+bool transfer_by_rdma(struct wu_request *request, uint64_t address, uint64_t rkey);
 
-/* Takes back the DATA that has not gone, unless the path is in the middle of a fragment. */
-bool transfer_withdraw(struct wu_request *request);
+/* Stops the request's pushes, and returns whether that has withheld any bytes. Its buffer is then
+ * no longer used, unless transfer_is_on_device. The caller must have a hold on the request. */
+bool transfer_stop(struct wu_request *request);
 
-/* For a get whose region is closing. On return the request's buffer is no longer read. */
-void transfer_stop(struct wu_request *request);
+/* The same for a send, put or served get that has not been aborted, and tells its peer. */
+void transfer_cut_short(struct wu_request *request);
+
+/* The request that has yet to send bytes to the peer's request with this id, or NULL. */
+struct wu_request *transfer_find(struct channel *channel, uint32_t peer_id);
+
+bool transfer_is_on_device(const struct wu_request *request);
+
+/* Tells the receiver of a send or put that no more bytes will come. If the device is writing, that
+ * is done once it has stopped. `aborts` is as for FRAME_ABORT. */
+void transfer_send_abort(struct wu_request *request, uint32_t aborts);
+
+/* For request_end, once the path has gone: frees the pushes that were left. */
+void transfer_drop_pushes(struct wu_request *request);
 
 #endif

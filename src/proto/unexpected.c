@@ -76,7 +76,7 @@ static void on_prefetch_end(struct wu_request *request)
 {
     struct unexpected *message = request->prefetch.message;
     struct wu_request *receive = request->prefetch.receive;
-    uint8_t *payload = buffer_at(&request->buffer, 0);
+    uint8_t *payload = buffer_start(&request->buffer);
 
     if (message && !request->error) {
         message->kind = UNEXPECTED_PREFETCHED;
@@ -84,16 +84,21 @@ static void on_prefetch_end(struct wu_request *request)
         return;
     }
     if (message)
-        message->kind = UNEXPECTED_RTS; /* its sender has gone, so it is about to be marked lost */
+        message->kind = UNEXPECTED_RTS; /* if its sender has gone, it is about to be marked lost */
+    if (message && request->error == SENDER_ABORTED) {
+        unexpected_dequeue(request->prefetch.queues, message);
+        unexpected_free(request->proto, message);
+    }
     if (receive && !request->error)
-        buffer_fill(&receive->buffer, payload, receive->buffer.length);
+        buffer_fill(&receive->buffer, payload);
     if (receive)
         request_end(receive, request->error ? request->error : receive->error);
     payload_free(request->proto, payload, request->size);
 }
 
-static void start_prefetch(struct channel *channel, struct unexpected *message)
+static void start_prefetch(struct match_queues *queues, struct unexpected *message)
 {
+    struct channel *channel = queues->channel;
     uint8_t *payload = payload_new(channel->proto, message->size);
     struct wu_request *request =
         payload ? request_new(channel, REQUEST_PREFETCH, payload, message->size) : NULL;
@@ -104,6 +109,7 @@ static void start_prefetch(struct channel *channel, struct unexpected *message)
         return;
     }
     request->on_end = on_prefetch_end;
+    request->prefetch.queues = queues;
     request->prefetch.message = message;
     request->prefetch.receive = NULL;
     message->kind = UNEXPECTED_PREFETCHING;
@@ -125,8 +131,23 @@ void unexpected_prefetch(struct match_queues *queues)
     list_each(node, &queues->unexpected.entries) {
         struct unexpected *message = container_of(node, struct unexpected, entry.link);
         if (needs_prefetch(message))
-            start_prefetch(queues->channel, message);
+            start_prefetch(queues, message);
     }
+}
+
+void unexpected_prefetch_after(struct match_queues *queues, struct unexpected *message)
+{
+    struct list *node = &message->entry.link, *head = &queues->unexpected.entries;
+
+    if (LIKELY(message->kind == UNEXPECTED_EAGER) || node != head->next ||
+        message->size > BUFFERED_MAX || !queues->channel->path)
+        return;
+    if (!needs_prefetch(message) && ++queues->taken_since_prefetch < PREFETCH_AHEAD / 2)
+        return;
+    queues->taken_since_prefetch = 0;
+    for (int i = 0; i < PREFETCH_AHEAD && (node = node->next) != head; i++)
+        if (needs_prefetch(container_of(node, struct unexpected, entry.link)))
+            start_prefetch(queues, container_of(node, struct unexpected, entry.link));
 }
 
 /* ---- Queues ---- */
@@ -203,11 +224,40 @@ void unexpected_deliver(struct channel *channel, struct unexpected *message,
         if (message->kind == UNEXPECTED_EAGER)
             transfer_free_credit(channel, message->size);
         if (request) {
-            buffer_fill(&request->buffer, unexpected_payload(message), request->buffer.length);
+            buffer_fill(&request->buffer, unexpected_payload(message));
             request_release(request);
         }
     }
     unexpected_free(channel->proto, message);
+}
+
+static bool is_rts_of(const struct list *node, int64_t tag, uint32_t sender_id)
+{
+    const struct unexpected *message = container_of(node, struct unexpected, entry.link);
+
+    return message->kind == UNEXPECTED_RTS && message->sender_id == sender_id &&
+           message->entry.tag == tag;
+}
+
+/* It is usually the oldest with its tag, or else among the newest. */
+bool unexpected_withdraw(struct match_queues *queues, int64_t tag, uint32_t sender_id)
+{
+    struct tag_entry *oldest = tag_queue_find(&queues->unexpected, tag);
+
+    if (!oldest)
+        return false;
+    struct list *up = &oldest->link, *down = queues->unexpected.entries.prev;
+    while (!is_rts_of(up, tag, sender_id) && !is_rts_of(down, tag, sender_id)) {
+        if (up == down || up->next == down)
+            return false;
+        up = up->next;
+        down = down->prev;
+    }
+    struct unexpected *message =
+        container_of(is_rts_of(up, tag, sender_id) ? up : down, struct unexpected, entry.link);
+    unexpected_dequeue(queues, message);
+    unexpected_deliver(queues->channel, message, NULL);
+    return true;
 }
 
 void unexpected_discard(struct match_queues *queues, int64_t first)

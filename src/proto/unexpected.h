@@ -4,7 +4,7 @@
 
 #include "proto/request.h"
 
-enum { BUFFERED_COUNT = 16, ORDER_BITS = 29 };
+enum { BUFFERED_COUNT = 16, PREFETCH_AHEAD = 128, ORDER_BITS = 29 };
 
 enum unexpected_kind {
     UNEXPECTED_EAGER,       /* with its payload, which holds credit */
@@ -51,6 +51,9 @@ struct unexpected *unexpected_find(struct match_context *context, struct match_q
 void unexpected_deliver(struct channel *channel, struct unexpected *message,
                         struct wu_request *request);
 
+/* Drops the RTS of a send that has been aborted, and returns whether it was here. */
+bool unexpected_withdraw(struct match_queues *queues, int64_t tag, uint32_t sender_id);
+
 /* Drops the messages whose tag is `first` or more. */
 void unexpected_discard(struct match_queues *queues, int64_t first);
 
@@ -62,5 +65,9 @@ void unexpected_discard_lost(struct match_queues *queues);
  * messages are unreceived. It may still have gone as an RTS, if larger messages held the credit, or
  * that was on its way back. This fetches the payloads of such messages, so that their sends end. */
 void unexpected_prefetch(struct match_queues *queues);
+
+/* For a queued message that a receive is about to take. Small messages that found no credit and are
+ * received in order would take a round trip each. So this fetches up to PREFETCH_AHEAD at once. */
+void unexpected_prefetch_after(struct match_queues *queues, struct unexpected *message);
 
 #endif

@@ -32,6 +32,8 @@ enum frame_type {
     FRAME_REGION_RKEY,   /* secret, rights (0: no rkey), their_id, size, region_rkey, address */
     FRAME_REGION_CLOSED, /* secret, region: its rkey is void */
     FRAME_BATCH,         /* only in a segment: see shm/batch.h */
+    FRAME_ABORT,         /* tag, id, their_id or 0, aborts: no more of that send or put will come */
+    FRAME_STOP,          /* id, aborts: no more is wanted for that receive or get */
     FRAME_CONTEXT_BIND,  /* tag: the name that `context` stands for; see proto/context.h */
     FRAME_CONTEXT_LEFT,  /* tag: the name of a context that the writer has closed */
 
@@ -82,6 +84,7 @@ struct frame {
         uint64_t offset;
         uint64_t error; /* a positive errno, or 0 */
         uint64_t region_rkey;
+        uint64_t aborts; /* from the `suspend` of single_copy_ops, or 0 */
     };
     uint64_t address; /* in the writer's memory */
 };

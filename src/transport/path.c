@@ -50,6 +50,23 @@ bool path_withdraw(struct outgoing *outgoing)
     return true;
 }
 
+void sink_take_next_part(struct sink *sink)
+{
+    sink->at = sink->next->address;
+    sink->room = min_size(sink->next->size, sink->room_later);
+    sink->room_later -= sink->room;
+    sink->next++;
+}
+
+void sink_scatter(struct sink *sink, const uint8_t *bytes, size_t size)
+{
+    for (size_t kept; (kept = min_size(size, sink->room)); bytes += kept, size -= kept) {
+        copy_bytes(sink->at, bytes, kept);
+        sink_advance(sink, kept, kept);
+    }
+    sink->left -= size;
+}
+
 bool transport_never_inject(struct path *path, struct envelope envelope, const void *payload)
 {
     (void)path, (void)envelope, (void)payload;

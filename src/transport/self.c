@@ -5,6 +5,16 @@
 
 #include <stdlib.h>
 
+struct self_path {
+    struct path path;
+    uint32_t aborts;
+};
+
+static struct self_path *self_of(struct path *path)
+{
+    return container_of(path, struct self_path, path);
+}
+
 static bool self_send(struct path *path, struct outgoing *outgoing)
 {
     list_append(&path->queue, &outgoing->link);
@@ -42,9 +52,16 @@ static bool self_arm(struct poll_source *source)
 
 static int self_read(struct path *path, void *to, uint64_t address, size_t size)
 {
-    (void)path;
+    if (self_of(path)->aborts != path->aborts_heard)
+        return -EIO;
     memmove(to, (const void *)(uintptr_t)address, size); // NOLINT(performance-no-int-to-ptr)
     return 0;
+}
+
+static uint32_t self_suspend(struct path *path, enum awaited_copy awaited)
+{
+    (void)awaited;
+    return self_of(path)->aborts = next_abort_count(self_of(path)->aborts);
 }
 
 static bool self_read_is_faster(struct path *path)
@@ -61,8 +78,10 @@ static bool self_take_over(struct path *path, uint64_t cts)
 }
 
 /* The path lacks `peer_can_write`, so no FRAME_CTS asks for a write. */
-static const struct single_copy_ops self_single_copy = {
-    .read = self_read, .take_over = self_take_over, .is_faster = self_read_is_faster};
+static const struct single_copy_ops self_single_copy = {.read = self_read,
+                                                        .take_over = self_take_over,
+                                                        .suspend = self_suspend,
+                                                        .is_faster = self_read_is_faster};
 
 static void self_describe(struct path *path, struct path_info *info)
 {
@@ -74,7 +93,7 @@ static void self_describe(struct path *path, struct path_info *info)
 static void self_close(struct path *path)
 {
     path_finish(path);
-    free(path);
+    free(self_of(path));
 }
 
 static const struct transport self_transport = {
@@ -91,11 +110,11 @@ static const struct transport self_transport = {
 
 struct path *self_open(struct worker *worker)
 {
-    struct path *path = malloc(sizeof *path);
+    struct self_path *self = calloc(1, sizeof *self);
 
-    if (path) {
-        path_init(path, &self_transport, worker);
-        path->can_read = true;
-    }
-    return path;
+    if (!self)
+        return NULL;
+    path_init(&self->path, &self_transport, worker);
+    self->path.can_read = true;
+    return &self->path;
 }

@@ -4,24 +4,29 @@
 #define WIREUP_TRANSPORT_THRESHOLDS_H
 
 enum {
-    UNEXPECTED_INLINE_MAX = 8,    /* an unreceived payload fits in its queue entry */
-    TINY_MAX = 16,                /* in a burst, such messages share cache lines */
-    SHM_INLINE_MAX = 40,          /* a payload shares the cache line that announces it */
-    UNEXPECTED_POOLED_MIN = 64,   /* unreceived payloads come from pools of 64, 128, ... bytes */
-    BUFFERED_MAX = 1024,          /* a send waits for no receive; also the largest pooled payload */
-    TCP_GATHER_MAX = 2048,        /* copied beside its header, so that a write has few pieces */
-    COPY_STEP = 2048,             /* see copy.c */
-    VERBS_PACKET = 4096,          /* with its headers */
-    FABRIC_PACKET = 8192,         /* likewise */
-    SHM_CHUNK = 16 * 1024,        /* the unit in which copies in and out of a segment overlap */
-    TCP_READ_AHEAD = 32 * 1024,   /* read at once when small messages are expected */
-    PACKET_EAGER_MAX = 64 * 1024, /* above it, an RDMA device moves the payload by itself */
-    SHM_EAGER_MAX = 128 * 1024,   /* sent without waiting for the receive */
+    UNEXPECTED_INLINE_MAX = 8,   /* an unreceived payload fits in its queue entry */
+    TINY_MAX = 16,               /* in a burst, such messages share cache lines */
+    SHM_INLINE_MAX = 40,         /* a payload shares the cache line that announces it */
+    UNEXPECTED_POOLED_MIN = 64,  /* unreceived payloads come from pools of 64, 128, ... bytes */
+    BUFFERED_MAX = 1024,         /* a send waits for no receive; also the largest pooled payload */
+    TCP_GATHER_MAX = 2048,       /* copied beside its header, so that a write has few pieces */
+    COPY_STEP = 2048,            /* see copy.c */
+    VERBS_PACKET = 4096,         /* with its headers */
+    PART_GATHER_MAX = 4096,      /* runs of smaller parts of a send are copied together */
+    FABRIC_PACKET = 8192,        /* likewise */
+    SHM_CHUNK = 16 * 1024,       /* the unit in which copies in and out of a segment overlap */
+    TCP_READ_AHEAD = 32 * 1024,  /* read at once when small messages are expected */
+    PART_DIRECT_MIN = 32 * 1024, /* a smaller part is not worth a system call of its own */
+    MESSAGE_GATHER_MAX = 64 * 1024, /* all the parts of such a send are copied together */
+    PACKET_EAGER_MAX = 64 * 1024,   /* above it, an RDMA device moves the payload by itself */
+    SHM_EAGER_MAX = 128 * 1024,     /* sent without waiting for the receive */
     TCP_EAGER_MAX = 128 * 1024,
     SINGLE_COPY_MIN = 256 * 1024, /* below this, two overlapping copies beat a single copy */
     CREDIT_WINDOW = 512 * 1024,   /* unreceived payload that one sender may cause */
     SHM_BULK_BYTES = 1024 * 1024,
-    MAX_TRANSFER = 1024 * 1024, /* the default for the largest frame */
+    MAX_TRANSFER = 1024 * 1024,      /* the default for the largest frame */
+    COPY_PER_PASS = 1024 * 1024,     /* see proto/copier.h */
+    RDMA_ASK_MAX = 16 * 1024 * 1024, /* the most of a message that is registered at once */
 };
 
 #endif

@@ -57,10 +57,15 @@ struct mem_reg {
     struct mem_reg *next;                 /* for the owner's list */
 };
 
+#define PAUSE_MIN (20 * MILLISECOND)
+
 /* An RDMA read or write of another rank's memory. It belongs to the path until `done` runs. */
 struct rma_transfer {
     struct list link;
     bool is_write;
+    /* The other rank withdraws the key of this write if its FRAME_STOP goes unanswered for many
+     * times PAUSE_MIN. So after such a pause, the path reads its input before it writes more. */
+    bool may_be_refused;
     uint8_t *buffer;
     size_t size, piece;  /* bytes in all, and the most for one work request */
     struct mem_reg *reg; /* of the buffer; may be NULL up to the path's `unregistered_max` */
@@ -89,11 +94,20 @@ struct path_events {
 
 enum { PATH_ENOUGH = 1 };
 
+/* Contiguous bytes of a message. */
+struct part {
+    uint8_t *address;
+    size_t offset, size; /* within the message */
+};
+
 /* Where the payload of the incoming frame goes. */
 struct sink {
     uint8_t *at;
-    size_t room; /* payload beyond this is discarded */
+    size_t room; /* at `at`. Once this is 0, payload is discarded */
     size_t left; /* payload that has yet to come */
+    /* For a buffer in parts: the next one, and the room in it and those after it. */
+    const struct part *next;
+    size_t room_later;
 };
 
 /* Each transport embeds this in its own type. */
@@ -109,8 +123,9 @@ struct path {
     struct control_link *link; /* it outlives the path. NULL from a rank to itself */
 
     /* For transport->single_copy. */
-    bool can_read;       /* this rank can reach the other's memory */
-    bool peer_can_write; /* and the other way round */
+    bool can_read;         /* this rank can reach the other's memory */
+    bool peer_can_write;   /* and the other way round */
+    uint32_t aborts_heard; /* the last `aborts` in the other rank's frames */
 
     /* For transport->rma. */
     const void *domain; /* NULL if RDMA reads and writes do not work */
@@ -146,18 +161,29 @@ struct path_info {
     char method[ERROR_MAX], reason[ERROR_MAX], device[ERROR_MAX];
 };
 
+enum awaited_copy { AWAIT_NOTHING, AWAIT_READ, AWAIT_WRITE };
+
 /* Copies that the CPU makes from or to the other rank's memory, where the path has `can_read`. */
 struct single_copy_ops {
-    /* After an error the caller sends the same bytes as frames. `cts` is the serial of the
-     * FRAME_CTS that asked for the write, or 0. */
+    /* Of up to COPY_PER_PASS bytes. After an error the same bytes go as frames. `cts` is the serial
+     * of the FRAME_CTS that asked for the write, or 0. */
     int (*read)(struct path *path, void *to, uint64_t address, size_t size);
     int (*write)(struct path *path, uint64_t cts, uint64_t address, const void *from, size_t size);
     /* Forbids the other rank's writes for each FRAME_CTS up to this serial. Returns false if that
      * rank is at work: it is writing now, or its frames wait to be read. */
     bool (*take_over)(struct path *path, uint64_t cts);
+    /* Counts an abort, and returns the count. Until that is its `aborts_heard`, the other rank's
+     * reads and writes fail. It waits out a copy of the `awaited` kind that has begun. */
+    uint32_t (*suspend)(struct path *path, enum awaited_copy awaited);
     /* Whether a single copy is faster than frames now, for SINGLE_COPY_MIN bytes or more. */
     bool (*is_faster)(struct path *path);
 };
+
+/* For `suspend`. It skips 0, which stands for no count. */
+static inline uint32_t next_abort_count(uint32_t count)
+{
+    return count == UINT32_MAX ? 1 : count + 1;
+}
 
 /* Reads and writes that a device makes, where the path has a `domain`. */
 struct rma_ops {
@@ -165,6 +191,9 @@ struct rma_ops {
     struct mem_reg *(*register_memory)(struct path *path, void *memory, size_t size,
                                        unsigned rights);
     void (*start)(struct path *path, struct rma_transfer *transfer);
+    /* Starts no more of it. Returns true if it is the caller's again; otherwise `done` runs once
+     * the device has finished what had been started. */
+    bool (*stop)(struct path *path, struct rma_transfer *transfer);
 };
 
 enum { TRIAL_PASSED = 1 };
@@ -277,6 +306,10 @@ static inline int path_begin(struct path *path, const struct frame *frame)
     return path->events->begin(path->owner, frame);
 }
 
+/* For the two below. */
+void sink_take_next_part(struct sink *sink);
+void sink_scatter(struct sink *sink, const uint8_t *bytes, size_t size);
+
 /* Notes that `size` bytes of payload have come, at most `left`, of which `kept` are in place. */
 static inline void sink_advance(struct sink *sink, size_t size, size_t kept)
 {
@@ -284,12 +317,18 @@ static inline void sink_advance(struct sink *sink, size_t size, size_t kept)
         sink->at += kept;
     sink->room -= kept;
     sink->left -= size;
+    if (UNLIKELY(sink->room_later) && !sink->room)
+        sink_take_next_part(sink);
 }
 
 static inline void sink_fill(struct sink *sink, const void *bytes, size_t size)
 {
     size_t kept = min_size(size, sink->room);
 
+    if (UNLIKELY(sink->room_later)) {
+        sink_scatter(sink, bytes, size);
+        return;
+    }
     copy_bytes(sink->at, bytes, kept);
     sink_advance(sink, size, kept);
 }

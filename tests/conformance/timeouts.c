@@ -50,24 +50,18 @@ CASE(a_send_that_times_out_before_it_began_has_no_effect, .ranks = 2, TIMEOUT)
     transfer(2);
 }
 
-CASE(a_send_that_times_out_after_it_began_breaks_the_path, .ranks = 2, TIMEOUT)
+CASE(a_send_that_times_out_after_it_began_keeps_the_peer, .ranks = 2, TIMEOUT)
 {
     char *buffer = buffer_new(LARGE);
     connect_pair();
     if (me == 0) {
-        EQUAL(wu_send(job, 1, 1, buffer, LARGE), -ETIMEDOUT);
-        memset(buffer, 0, LARGE);
-        SAME_TEXT(wu_peer_info(job, 1, "state"), "failed");
-        EQUAL(wu_send(job, 1, 1, NULL, 0), -ECONNRESET);
+        REFUSED(wu_send(job, 1, 1, buffer, LARGE), ETIMEDOUT, "whole or not at all");
         mark("timed-out");
-        await_mark("refused");
-    } else {
-        wu_request *request;
-        await_mark("timed-out");
-        EQUAL(outcome(wu_irecv(job, 0, 1, buffer, LARGE, &request), &request), -ECONNRESET);
-        mark("refused");
     }
     buffer_free(buffer, LARGE);
+    await_mark("timed-out");
+    transfer(2);
+    SAME_TEXT(wu_peer_info(job, 1 - me, "state"), "connected");
 }
 
 CASE(no_request_times_out, .ranks = 2, TIMEOUT)

@@ -79,6 +79,10 @@ static bool echo_while_losing(int leaver, char *buffer)
 
     OK(wu_recv(job, leaver, 2, NULL, 0, NULL));
     OK(wu_irecv(job, leaver, 1, buffer, LARGE, &request));
+    serve_for(0);
+    mark(numbered("matched", leaver));
+    await_mark(numbered("answered", leaver));
+    serve_for(5); /* it registers only once the sender has answered for the first bytes */
     mark(numbered("registered", leaver));
     await_mark(numbered("left", leaver));
     serve_for(1); /* reads the goodbye */
@@ -103,6 +107,9 @@ CASE(others_progress_while_a_path_quiesces, .ranks = 6, .parts = true)
         OK(wu_isend(job, 0, 1, buffer, LARGE, &request));
         OK(wu_send(job, 0, 2, NULL, 0));
         mark(numbered("sent", me));
+        await_mark(numbered("matched", me));
+        serve_for(5);
+        mark(numbered("answered", me));
         await_mark(numbered("registered", me));
         leave();
         mark(numbered("left", me));

@@ -31,6 +31,11 @@ static const size_t transport_thresholds[] = {
     CREDIT_WINDOW,
     SHM_BULK_BYTES,
     MAX_TRANSFER,
+    PART_GATHER_MAX,
+    PART_DIRECT_MIN,
+    MESSAGE_GATHER_MAX,
+    COPY_PER_PASS,
+    RDMA_ASK_MAX,
 };
 
 static size_t front_guard(size_t size)

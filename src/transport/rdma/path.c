@@ -6,6 +6,8 @@
 
 #define TRIAL_TIMEOUT_MAX (5 * SECOND)
 
+enum { CATCH_UP_POLLS = 256 };
+
 void rdma_path_init(struct rdma_path *path, const struct transport *transport,
                     const struct path_params *params)
 {
@@ -111,6 +113,19 @@ void rdma_path_probed(struct rdma_path *path, const uint8_t *bytes)
 
 /* ---- Polling ---- */
 
+/* After a pause it takes all the input that has gathered: see `may_be_refused` in transport.h. */
+static bool poll_iface(struct rdma_iface *iface)
+{
+    bool moved = iface->provider->poll(iface);
+    int64_t tick = worker_poller_tick(iface->worker);
+
+    if (UNLIKELY(tick - iface->polled_at > PAUSE_MIN / 2))
+        for (int i = 0; moved && i < CATCH_UP_POLLS && iface->provider->poll(iface); i++)
+            continue;
+    iface->polled_at = tick;
+    return moved;
+}
+
 bool rdma_path_poll(struct poll_source *source)
 {
     struct rdma_path *path = rdma_path_of(path_of(source));
@@ -120,7 +135,7 @@ bool rdma_path_poll(struct poll_source *source)
     if (iface->polled_in == worker_pass_number(iface->worker))
         return moved;
     iface->polled_in = worker_pass_number(iface->worker);
-    moved |= iface->provider->poll(iface);
+    moved |= poll_iface(iface);
     for (struct list *node; (node = list_pop(&iface->blocked));)
         path_defer_flush(&container_of(node, struct rdma_path, blocked)->path);
     return moved;
@@ -133,7 +148,8 @@ bool rdma_path_arm(struct poll_source *source)
 
     if (path->early_count && packets_deliver_early(path))
         return false;
-    if (list_linked(&path->blocked) && peer_may_have_left(path))
+    if (list_linked(&path->blocked) &&
+        (peer_may_have_left(path) || rdma_iface_is_behind(path->iface)))
         return false;
     return !source_is_deferred(&base->source) && path->iface->provider->arm(path->iface);
 }

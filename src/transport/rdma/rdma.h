@@ -87,6 +87,7 @@ struct rdma_iface {
     struct mem_reg *probe, *buffers;
     int credits, free_credits;
     unsigned polled_in; /* the worker's pass, so that it is polled once in each */
+    int64_t polled_at;  /* when the poller had last run, as of the last poll */
     bool warned;
 };
 
@@ -219,6 +220,7 @@ bool rdma_path_drain(struct path *base);
 void rdma_path_control(struct path *base, const struct frame *frame, struct reader payload, int fd);
 struct mem_reg *rdma_path_register(struct path *base, void *memory, size_t size, unsigned rights);
 void rdma_path_start_rma(struct path *base, struct rma_transfer *transfer);
+bool rdma_path_stop_rma(struct path *base, struct rma_transfer *transfer);
 
 extern const struct rma_ops rdma_rma_ops;
 
@@ -249,6 +251,12 @@ static inline bool peer_may_have_left(const struct rdma_path *path)
     return UNLIKELY(path->is_shared) &&
            (path->path.link->failure.code ||
             worker_time_since_poller(path->path.worker) > 20 * MILLISECOND);
+}
+
+/* Whether input may have lain unread, on the device or a control link, for over PAUSE_MIN. */
+static inline bool rdma_iface_is_behind(const struct rdma_iface *iface)
+{
+    return clock_tick() - iface->polled_at > PAUSE_MIN;
 }
 
 /* NULL if all are in use: the path is then flushed again on each poll. */

@@ -19,6 +19,16 @@ void rdma_path_start_rma(struct path *base, struct rma_transfer *transfer)
     path_defer_flush(base);
 }
 
+bool rdma_path_stop_rma(struct path *base, struct rma_transfer *transfer)
+{
+    list_remove(&transfer->link);
+    if (transfer->finished == transfer->started)
+        return true;
+    transfer->size = transfer->started;
+    list_append(&rdma_path_of(base)->rma_started, &transfer->link);
+    return false;
+}
+
 static bool start_probe(struct rdma_path *path)
 {
     struct rdma_op *op = rdma_op_new(path, OP_READ);
@@ -40,6 +50,12 @@ bool rma_start_part(struct rdma_path *path)
     if (path->draining || path->parts_out == PARTS_OUT_MAX || path->bytes_out >= BYTES_OUT_MAX)
         return false;
     struct rma_transfer *transfer = container_of(path->rma_waiting.next, struct rma_transfer, link);
+    if (transfer->may_be_refused && rdma_iface_is_behind(path->iface)) {
+        worker_poll_soon(path->path.worker);
+        path_activate(&path->path);
+        rdma_path_block(path);
+        return false;
+    }
     struct rdma_op *op = rdma_op_new(path, transfer->is_write ? OP_WRITE : OP_READ);
     if (!op)
         return false;
@@ -87,4 +103,5 @@ void rma_part_done(struct rdma_op *op)
 }
 
 const struct rma_ops rdma_rma_ops = {.register_memory = rdma_path_register,
-                                     .start = rdma_path_start_rma};
+                                     .start = rdma_path_start_rma,
+                                     .stop = rdma_path_stop_rma};

@@ -13,28 +13,27 @@
 #include <poll.h>
 #include <sys/uio.h>
 
-/* The kernel moves under 2 GiB in a call, and a closing rank waits for one call at most. */
-enum { PIECE_MAX = 64 * MIB };
-
 static struct iovec remote(uint64_t address, size_t size)
 {
     return (struct iovec){(void *)(uintptr_t)address, size}; // NOLINT(performance-no-int-to-ptr)
 }
 
-/* Returns CMA_WORKS, CMA_WRONG_PROCESS or an errno. The cookie comes last, so that it also proves
- * that the owner had not taken its buffer back. */
+/* Returns CMA_WORKS, CMA_WRONG_PROCESS or an errno. The cookie follows the data, so that it also
+ * proves that the owner had not closed the path. Then the kernel clears our `reading` flag, for the
+ * reason that write_piece gives, by copying our `closed` to it. */
 static int read_with_cookie(const struct shm *shm, void *to, uint64_t address, size_t size)
 {
     uint64_t cookie = 0;
-    struct iovec here[] = {{to, size}, {&cookie, sizeof cookie}};
-    struct iovec there[] = {remote(address, size),
-                            remote(shm->their_cookie_address, sizeof cookie)};
-    size_t skip = size == 0;
-    ssize_t got = process_vm_readv(shm->pid, here + skip, 2 - skip, there + skip, 2 - skip, 0);
+    size_t flag = size ? sizeof shm->mine->reading : 0;
+    struct iovec here[] = {{to, size}, {&cookie, sizeof cookie}, {&shm->mine->reading, flag}};
+    struct iovec there[] = {remote(address, size), remote(shm->their_cookie_address, sizeof cookie),
+                            remote(shm->my_side_there + offsetof(struct shm_side, closed), flag)};
+    size_t first = size ? 0 : 1, count = size ? 3 : 1;
+    ssize_t got = process_vm_readv(shm->pid, here + first, count, there + first, count, 0);
 
     if (got < 0)
         return -error_negate(errno);
-    if ((size_t)got != size + sizeof cookie)
+    if ((size_t)got != size + sizeof cookie + flag)
         return EFAULT;
     return cookie == shm->their_cookie ? CMA_WORKS : CMA_WRONG_PROCESS;
 }
@@ -71,8 +70,8 @@ void cma_probe(struct shm *shm)
 {
     shm->their_cookie = shm->theirs->cookie;
     shm->their_cookie_address = shm->theirs->cookie_address;
-    shm->writing_flag_there = shm->theirs->segment_address +
-                              (uint64_t)((char *)&shm->mine->writing - (char *)shm->segment);
+    shm->my_side_there =
+        shm->theirs->segment_address + (uint64_t)((char *)shm->mine - (char *)shm->segment);
     set_outcome(shm, probe_outcome(shm));
 }
 
@@ -82,19 +81,25 @@ static bool is_refusal(int outcome)
     return outcome > 0 && outcome != ESRCH && outcome != EFAULT && outcome != ENOMEM;
 }
 
+static bool is_suspended(const struct shm *shm)
+{
+    return atomic_load(&shm->theirs->aborts) != shm->path.aborts_heard;
+}
+
 static int cma_read(struct path *path, void *to, uint64_t address, size_t size)
 {
     struct shm *shm = shm_of(path);
 
-    for (size_t done = 0; done < size; done += PIECE_MAX) {
-        int outcome = read_with_cookie(shm, (char *)to + done, address + done,
-                                       min_size(size - done, PIECE_MAX));
-        if (is_refusal(outcome))
-            set_outcome(shm, outcome);
-        if (outcome != CMA_WORKS)
-            return -EIO;
-    }
-    return 0;
+    /* Sequentially consistent: pairs with cma_suspend, so it sees this flag or we see its count. */
+    atomic_store(&shm->mine->reading, 1);
+    int outcome = is_suspended(shm) ? EFAULT : read_with_cookie(shm, to, address, size);
+    atomic_store(&shm->mine->reading, 0);
+    if (is_refusal(outcome))
+        set_outcome(shm, outcome);
+    /* Pairs with the fence in cma_suspend: if we have read bytes that the owner stored after it
+     * took its buffer back, we see its count. */
+    atomic_thread_fence(memory_order_seq_cst);
+    return outcome == CMA_WORKS && !is_suspended(shm) ? 0 : -EIO;
 }
 
 /* The kernel clears our `writing` flag as the call's last act. A signal that stops us takes effect
@@ -104,13 +109,15 @@ static int write_piece(struct shm *shm, uint64_t cts, uint64_t address, const vo
 {
     static const uint32_t zero;
     struct iovec here[] = {{(void *)from, size}, {(void *)&zero, sizeof zero}};
-    struct iovec there[] = {remote(address, size), remote(shm->writing_flag_there, sizeof zero)};
+    struct iovec there[] = {
+        remote(address, size),
+        remote(shm->my_side_there + offsetof(struct shm_side, writing), sizeof zero)};
     ssize_t written = 0;
 
-    /* Sequentially consistent: pairs with cma_revoke and cma_take_over, so either they see this
-     * flag or we see what they stored. */
+    /* Sequentially consistent: pairs with cma_revoke, cma_suspend and cma_take_over, so either they
+     * see this flag or we see what they stored. */
     atomic_store(&shm->mine->writing, 1);
-    if (!atomic_load(&shm->theirs->closed) &&
+    if (!atomic_load(&shm->theirs->closed) && !is_suspended(shm) &&
         (!cts || cts >= atomic_load(&shm->theirs->first_live_cts)))
         written = process_vm_writev(shm->pid, here, 2, there, 2, 0);
     if (written < 0 && is_refusal(errno))
@@ -124,12 +131,9 @@ static int cma_write(struct path *path, uint64_t cts, uint64_t address, const vo
 {
     struct shm *shm = shm_of(path);
 
-    for (size_t done = 0; done < size; done += PIECE_MAX)
-        if (!shm->can_write || read_with_cookie(shm, NULL, 0, 0) != CMA_WORKS ||
-            write_piece(shm, cts, address + done, (const char *)from + done,
-                        min_size(size - done, PIECE_MAX)) < 0)
-            return -EIO;
-    return 0;
+    if (!shm->can_write || read_with_cookie(shm, NULL, 0, 0) != CMA_WORKS)
+        return -EIO;
+    return write_piece(shm, cts, address, from, size);
 }
 
 static bool cma_take_over(struct path *path, uint64_t cts)
@@ -153,21 +157,41 @@ static bool cma_is_faster(struct path *path)
                               &shm->copy_select_turns);
 }
 
-const struct single_copy_ops cma_single_copy = {
-    .read = cma_read, .write = cma_write, .take_over = cma_take_over, .is_faster = cma_is_faster};
-
-void cma_revoke(struct shm *shm)
+static void await_copy(const struct shm *shm, _Atomic uint32_t *flag)
 {
     struct pollfd link = {.fd = shm->path.link->watch.fd, .events = POLLRDHUP};
 
+    /* Any value but 1 is junk, and a rank that has hung up copies no more. */
+    while (shm->path.peer_can_write && atomic_load(flag) == 1 && poll(&link, 1, 1) <= 0)
+        continue;
+}
+
+static uint32_t cma_suspend(struct path *path, enum awaited_copy awaited)
+{
+    struct shm *shm = shm_of(path);
+    uint32_t count = next_abort_count(atomic_load(&shm->mine->aborts));
+
+    /* Sequentially consistent: pairs with write_piece and cma_read. The fence pairs with that in
+     * cma_read. */
+    atomic_store(&shm->mine->aborts, count);
+    atomic_thread_fence(memory_order_seq_cst);
+    if (awaited != AWAIT_NOTHING)
+        await_copy(shm, awaited == AWAIT_WRITE ? &shm->theirs->writing : &shm->theirs->reading);
+    return count;
+}
+
+const struct single_copy_ops cma_single_copy = {.read = cma_read,
+                                                .write = cma_write,
+                                                .take_over = cma_take_over,
+                                                .suspend = cma_suspend,
+                                                .is_faster = cma_is_faster};
+
+void cma_revoke(struct shm *shm)
+{
     *(volatile uint64_t *)&shm->cookie = 0;
     /* Sequentially consistent: pairs with write_piece. */
     atomic_store(&shm->mine->closed, 1);
-    if (!shm->path.peer_can_write)
-        return;
-    /* Any value but 1 is junk, and a rank that has hung up writes no more. */
-    while (atomic_load(&shm->theirs->writing) == 1 && poll(&link, 1, 1) <= 0)
-        continue;
+    await_copy(shm, &shm->theirs->writing);
 }
 
 static void name_namespaces(const struct path_params *params, char *reason)

@@ -21,7 +21,9 @@ struct shm_side {
     _Alignas(LINE_PAIR) _Atomic uint32_t wake;
     _Alignas(LINE_PAIR) _Atomic uint32_t closed;
     _Atomic uint32_t writing;        /* into the other's private memory */
+    _Atomic uint32_t reading;        /* from it */
     _Atomic uint64_t first_live_cts; /* the other rank must not write for an earlier CTS */
+    _Atomic uint32_t aborts;         /* see `suspend` in transport.h */
     _Atomic int32_t cma;             /* the outcome of its probe */
     uint64_t cookie, cookie_address; /* the address is 0 under single_copy=off */
     uint64_t segment_address;
@@ -69,7 +71,8 @@ struct shm {
     pid_t pid;
     bool can_write;
     uint64_t cookie; /* private, so that reading it proves whose memory was read */
-    uint64_t their_cookie, their_cookie_address, writing_flag_there;
+    uint64_t their_cookie, their_cookie_address;
+    uint64_t my_side_there; /* where the other rank has mapped `mine` */
     unsigned copy_select_turns;
 
     struct {
