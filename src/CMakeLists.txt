@@ -80,19 +80,33 @@ set_target_properties(wireup PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
 target_link_options(wireup PRIVATE LINKER:--version-script=${symbols} LINKER:-z,nodelete
   LINKER:-Bsymbolic-functions)
 
+# A module that wraps one library, and uses no inner code.
+function(add_module name source library)
+  add_library(wireup_${name} MODULE ${source} ${build_name})
+  target_include_directories(wireup_${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_options(wireup_${name} PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/module.map)
+  target_link_libraries(wireup_${name} PRIVATE ${library} Threads::Threads ${CMAKE_DL_LIBS})
+  set_target_properties(wireup_${name} PROPERTIES OUTPUT_NAME ${name} PREFIX ""
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/wireup INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS wireup_${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/wireup)
+endfunction()
+
+pkg_check_modules(OPENSSL IMPORTED_TARGET libssl>=3 libcrypto>=3)
+if(OPENSSL_FOUND)
+  add_module(tls net/modules/tls.c PkgConfig::OPENSSL)
+  add_dependencies(wireup wireup_tls)
+else()
+  message(WARNING "OpenSSL 3 was not found (libssl-dev), so this build cannot connect to another "
+    "host unless encrypt=off is set.")
+endif()
+
 pkg_check_modules(PMIX IMPORTED_TARGET pmix>=4)
 if(PMIX_FOUND)
   if(CMAKE_SKIP_INSTALL_RPATH) # pmix.pc asks for one
     set_property(TARGET PkgConfig::PMIX PROPERTY INTERFACE_LINK_OPTIONS)
   endif()
-  add_library(wireup_pmix MODULE bootstrap/modules/pmix.c ${build_name})
-  target_include_directories(wireup_pmix PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_link_options(wireup_pmix PRIVATE
-    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bootstrap/modules/pmix.map)
-  target_link_libraries(wireup_pmix PRIVATE PkgConfig::PMIX Threads::Threads)
-  set_target_properties(wireup_pmix PROPERTIES OUTPUT_NAME pmix PREFIX ""
-    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/wireup INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS wireup_pmix DESTINATION ${CMAKE_INSTALL_LIBDIR}/wireup)
+  add_module(pmix bootstrap/modules/pmix.c PkgConfig::PMIX)
 else()
   message(WARNING "OpenPMIx 4 or later was not found (libpmix-dev), so this build cannot join "
     "under mpirun or srun --mpi=pmix.")

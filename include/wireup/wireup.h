@@ -91,7 +91,9 @@ int wu_watch(wu_job *job, int rank, wu_request **request);
 /* A fact about the path to `rank`: "state" (absent, idle, connecting, connected, left, failed),
  * "host", "transport", "method", "reason", "device", "user_namespace", "pid_namespace", and
  * "fallback" (why RDMA failed, if TCP is used instead). "broadcast" says how the last one went:
- * tree, udp or verbs. NULL if unknown. Valid until wu_leave. */
+ * tree, udp or verbs. "encrypted" is yes, no, or control if only the control link is and the data
+ * goes another way, as over RDMA; "cipher" names the TLS suite. NULL if unknown. Valid until
+ * wu_leave. */
 const char *wu_peer_info(wu_job *job, int rank, const char *name);
 
 /* Sends the log to `write` instead of standard error. Levels are syslog's. With a NULL job, it

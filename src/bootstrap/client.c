@@ -192,6 +192,8 @@ static int explain(const struct server_locator *server, const struct dial_result
     if (result->outcome == DIAL_WRONG_VERSION)
         return fail(EPROTONOSUPPORT, "%s refused this process: %s. Use one release of wireup",
                     server->name, result->why);
+    if (result->outcome == DIAL_CANNOT_ENCRYPT)
+        return fail(EPROTONOSUPPORT, "cannot connect to %s: %s", server->name, result->why);
     if (result->outcome < DIAL_DROPPED && !server->may_be_late)
         return fail(EHOSTUNREACH, "cannot reach %s: %s. %s", server->name, result->why,
                     server->advice);
@@ -323,6 +325,7 @@ int boot_client_join(struct boot *boot, const struct server_locator *server)
     struct boot_client client = {.boot = boot,
                                  .server = server,
                                  .identity.rank = boot->handshake_id,
+                                 .identity.encrypt = boot->settings->encrypt,
                                  .request = join_request_of(boot),
                                  .dial_timeout = CONNECT_TIMEOUT + SECOND};
 

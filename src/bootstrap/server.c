@@ -319,6 +319,7 @@ int rank0_server_open(struct boot_server *server, struct boot *boot, enum reach 
                               reach == REACH_LOCAL);
 
     server->identity.rank = boot->handshake_id;
+    server->identity.encrypt = boot->settings->encrypt;
     return rc;
 }
 
@@ -357,6 +358,8 @@ static void add_refusals(const struct listener *listener, const struct boot *boo
         error_set("%s. A process that runs wireup %s was refused, since this one runs %s",
                   error_text(), release_name(listener->last_wrong_release).text,
                   release_name(release_number()).text);
+    if (listener->encryption_refusal.code)
+        error_set("%s. This rank %s", error_text(), error_detail(&listener->encryption_refusal));
     if (listener->wrong_keys) {
         error_set("%s. A process with another key was refused", error_text());
         key_add_advice(boot);

@@ -236,6 +236,9 @@ int cm_client_open(struct cm_client *client, struct conn_manager *manager,
     *client = (struct cm_client){
         .manager = manager, .driver = driver, .free = free, .is_internal = !name, .watch.fd = -1};
     snprintf(client->name, sizeof client->name, "%s:%s", driver->name, name ? name : "");
+    if (manager->settings->encrypt == ENCRYPT_ALL)
+        return fail(EINVAL, "RDMA and libfabric are not encrypted, so encrypt=all refuses them: "
+                            "set encrypt=tcp to allow them");
     int rc = name ? check_name(manager, name, client->name) : 0;
     if (rc < 0)
         return rc;

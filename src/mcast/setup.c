@@ -398,6 +398,10 @@ int group_open(struct groups *groups, const struct group_options *options, int e
                      "standalone=yes is for a job of one rank, and this has %d: leave it "
                      "out, or start each process on its own",
                      peers->size);
+    if (!error && peers->settings->encrypt == ENCRYPT_ALL)
+        error = fail(
+            EINVAL,
+            "multicast is not encrypted, so encrypt=all refuses it: set encrypt=tcp to allow it");
     if (group) {
         *group = (struct wu_group){.groups = groups, .peers = peers, .options = *options};
         group->roles = calloc((size_t)peers->size, sizeof *group->roles);

@@ -1,6 +1,7 @@
 /* Dials one process at several addresses. */
 #include "net/dialer.h"
 
+#include "net/encryption.h"
 #include "net/socket.h"
 #include "util/fd.h"
 #include "util/text.h"
@@ -16,7 +17,8 @@ enum attempt_failure {
     NOT_FAILED,
     FAILED_IN_SOCKET,    /* see `error` */
     FAILED_IN_HANDSHAKE, /* see `handshake` */
-    FAILED_TO_CONNECT,   /* within connect_timeout */
+    FAILED_TO_LOAD_TLS,
+    FAILED_TO_CONNECT, /* within connect_timeout */
     FAILED_TO_ACKNOWLEDGE,
     FAILED_TO_ANSWER, /* while another address had */
 };
@@ -29,6 +31,7 @@ struct attempt {
     bool connecting, must_redial;
     int redials;
     struct handshake handshake; /* once it is done, the proof waits until this attempt is chosen */
+    struct tls *tls;            /* after the proof */
     enum attempt_failure failure;
     int error; /* a positive errno */
 };
@@ -38,10 +41,20 @@ struct dialer {
     struct timer timer, grace;
     enum dial_outcome outcome; /* the most telling failure so far */
     int count, started, live;
+    struct attempt *chosen;  /* it has sent its proof */
+    bool chosen_is_ready;    /* and has finished any TLS handshake */
+    struct error load_error; /* for FAILED_TO_LOAD_TLS */
     struct attempt attempts[];
 };
 
 static void advance(struct dialer *dialer);
+
+static void close_attempt(struct attempt *attempt)
+{
+    tls_close(attempt->tls);
+    attempt->tls = NULL;
+    poller_discard(attempt->dialer->dial.poller, &attempt->watch);
+}
 
 void dialer_cancel(struct dialer **handle)
 {
@@ -50,7 +63,8 @@ void dialer_cancel(struct dialer **handle)
     if (!dialer)
         return;
     for (int i = 0; i < dialer->started; i++)
-        poller_discard(dialer->dial.poller, &dialer->attempts[i].watch);
+        close_attempt(&dialer->attempts[i]);
+    error_clear(&dialer->load_error);
     timer_stop(&dialer->timer);
     timer_stop(&dialer->grace);
     free(dialer);
@@ -65,7 +79,7 @@ static enum dial_outcome outcome_of_errno(const struct attempt *attempt)
 
     if (error == ECONNREFUSED || error == ENOENT)
         return DIAL_REFUSED;
-    if (error == ECONNRESET || error == EPIPE ||
+    if (error == ECONNRESET || error == EPIPE || error == EBADMSG ||
         (error == EAGAIN && !address_is_ip(&attempt->target.address)))
         return DIAL_DROPPED;
     if (error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS)
@@ -81,8 +95,12 @@ static enum dial_outcome outcome_of(const struct attempt *attempt)
                                                   [HELLO_GAVE_UP] = DIAL_GAVE_UP,
                                                   [HELLO_WRONG_VERSION] = DIAL_WRONG_VERSION,
                                                   [HELLO_MALFORMED] = DIAL_REFUSED,
-                                                  [HELLO_LEAVING] = DIAL_GONE};
+                                                  [HELLO_LEAVING] = DIAL_GONE,
+                                                  [HELLO_ENCRYPT_DIFFERS] = DIAL_CANNOT_ENCRYPT,
+                                                  [HELLO_CANNOT_ENCRYPT] = DIAL_CANNOT_ENCRYPT};
 
+    if (attempt->failure == FAILED_TO_LOAD_TLS)
+        return DIAL_CANNOT_ENCRYPT;
     if (attempt->failure == FAILED_IN_HANDSHAKE)
         return by_status[attempt->handshake.status];
     return attempt->failure == FAILED_IN_SOCKET ? outcome_of_errno(attempt) : DIAL_TIMED_OUT;
@@ -104,6 +122,10 @@ static void describe_refusal(const struct handshake *handshake, char *text, size
         text_append(text, capacity, "leads to rank %d", (int)detail);
     else if (handshake->status == HELLO_LEAVING)
         text_append(text, capacity, "is leaving the job");
+    else if (handshake->status == HELLO_ENCRYPT_DIFFERS)
+        encryption_describe_difference(handshake, text, capacity);
+    else if (handshake->status == HELLO_CANNOT_ENCRYPT)
+        text_append(text, capacity, "cannot encrypt: there, " ENCRYPTION_REMEDY);
     else if (handshake->status == HELLO_GAVE_UP)
         text_append(text, capacity, "has given up on this rank");
     else if (handshake->status == HELLO_WRONG_VERSION)
@@ -118,7 +140,7 @@ static const char *describe_errno(const struct attempt *attempt)
     if (outcome_of(attempt) == DIAL_REFUSED)
         return attempt->error == ENOENT ? "does not exist" : "refused the connection";
     if (outcome_of(attempt) == DIAL_DROPPED)
-        return "dropped the connection";
+        return attempt->error == EBADMSG ? "failed the TLS handshake" : "dropped the connection";
     errno = attempt->error;
     error_set_errno("failed");
     return error_text();
@@ -136,6 +158,9 @@ static void describe_failure(const struct attempt *attempt, char *text, size_t c
                 address_text(&attempt->target.address, where));
     if (attempt->failure == FAILED_IN_HANDSHAKE)
         describe_refusal(&attempt->handshake, text, capacity);
+    else if (attempt->failure == FAILED_TO_LOAD_TLS)
+        text_append(text, capacity, "is on another host, and %s",
+                    error_detail(&attempt->dialer->load_error));
     else
         text_append(text, capacity, "%s",
                     attempt->failure == FAILED_IN_SOCKET ? describe_errno(attempt)
@@ -155,7 +180,9 @@ static void fail_attempt(struct attempt *attempt, enum attempt_failure failure)
 {
     struct dialer *dialer = attempt->dialer;
 
-    poller_discard(dialer->dial.poller, &attempt->watch);
+    close_attempt(attempt);
+    if (dialer->chosen == attempt)
+        dialer->chosen = NULL;
     dialer->live--;
     attempt->failure = failure;
     attempt->must_redial = deserves_redial(attempt);
@@ -198,6 +225,8 @@ static void finish(struct dialer *dialer, struct attempt *chosen)
     if (chosen) {
         result.outcome = DIAL_CONNECTED;
         result.connection.fd = poller_remove(dial.poller, &chosen->watch);
+        result.connection.tls = chosen->tls;
+        chosen->tls = NULL;
         result.features = chosen->handshake.features;
         result.target = chosen->target;
     }
@@ -235,12 +264,31 @@ static void send_hello(struct attempt *attempt)
                       attempt->connecting ? EPOLLOUT : EPOLLIN);
 }
 
-static void send_proof(struct attempt *attempt)
+static void encrypt_chosen(struct attempt *attempt)
+{
+    int rc = encryption_start(&attempt->handshake, attempt->watch.fd, true, &attempt->tls);
+
+    attempt->dialer->chosen_is_ready = rc == 0;
+    if (rc < 0 && rc != -EAGAIN)
+        fail_with_errno(attempt, -rc);
+}
+
+/* Sends the proof, and starts TLS. */
+static void choose(struct attempt *attempt)
 {
     const struct handshake *handshake = &attempt->handshake;
-    ssize_t rc = socket_write_bytes(attempt->watch.fd, handshake->output, handshake->output_size);
+    ssize_t rc = encryption_prepare(handshake);
 
-    if (rc != (ssize_t)handshake->output_size)
+    if (rc < 0) {
+        error_store(&attempt->dialer->load_error, (int)rc);
+        fail_attempt(attempt, FAILED_TO_LOAD_TLS);
+        return;
+    }
+    attempt->dialer->chosen = attempt;
+    rc = socket_write_bytes(attempt->watch.fd, handshake->output, handshake->output_size);
+    if (rc == (ssize_t)handshake->output_size)
+        encrypt_chosen(attempt);
+    else
         fail_with_errno(attempt, rc < 0 && rc != -EAGAIN ? (int)-rc : ENOBUFS);
 }
 
@@ -265,6 +313,8 @@ static void on_ready(struct watch *watch, uint32_t events)
     (void)events;
     if (attempt->connecting)
         send_hello(attempt);
+    else if (attempt == attempt->dialer->chosen)
+        encrypt_chosen(attempt);
     else if (has_answered(attempt)) /* it has nothing to say before our proof */
         fail_with_errno(attempt, ECONNRESET);
     else
@@ -307,7 +357,7 @@ static void start_attempt(struct attempt *attempt)
         socket_tune(fd, dialer->dial.peer_timeout);
     secret_random(nonce, sizeof nonce);
     handshake_dial(&attempt->handshake, dialer->dial.self, dialer->dial.rank, dialer->dial.purpose,
-                   nonce);
+                   socket_crosses_hosts(fd, &target->address), nonce);
     send_hello(attempt);
 }
 
@@ -349,7 +399,7 @@ static void on_grace_over(struct timer *timer)
     struct dialer *dialer = container_of(timer, struct dialer, grace);
     const struct attempt *answer = best_answer(dialer);
 
-    for (struct attempt *silent; answer && (silent = better_than(answer));)
+    for (struct attempt *silent; answer && !dialer->chosen && (silent = better_than(answer));)
         fail_attempt(silent, FAILED_TO_ANSWER);
     advance(dialer);
 }
@@ -371,22 +421,20 @@ static void start_due_attempts(struct dialer *dialer)
 /* Runs after every event, and may free the dialer. */
 static void advance(struct dialer *dialer)
 {
-    struct attempt *answer;
+    struct attempt *answer = NULL;
 
-    for (;;) {
+    while (!dialer->chosen && dialer->outcome != DIAL_CANNOT_ENCRYPT) {
         start_due_attempts(dialer);
         answer = best_answer(dialer);
         if (!answer || (dialer->dial.grace && better_than(answer)))
             break;
-        send_proof(answer);
-        if (has_answered(answer)) {
-            finish(dialer, answer);
-            return;
-        }
+        choose(answer);
     }
-    if (is_over(dialer))
+    if (dialer->chosen && dialer->chosen_is_ready)
+        finish(dialer, dialer->chosen);
+    else if (!dialer->chosen && is_over(dialer))
         finish(dialer, NULL);
-    else if (answer && !timer_running(&dialer->grace))
+    else if (!dialer->chosen && answer && !timer_running(&dialer->grace))
         timer_start(dialer->dial.poller, &dialer->grace, dialer->dial.grace, on_grace_over);
 }
 

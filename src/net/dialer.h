@@ -26,10 +26,11 @@ enum dial_outcome {
     DIAL_TIMED_OUT,
     DIAL_WRONG_VERSION,
     DIAL_WRONG_KEY,
-    DIAL_DROPPED,      /* it accepted and then closed, or is busy: dial again */
-    DIAL_NO_RESOURCES, /* at either end */
-    DIAL_GONE,         /* these three end the dial at once */
-    DIAL_GAVE_UP,      /* it counts this rank as failed */
+    DIAL_DROPPED,        /* it accepted and then closed, or is busy: dial again */
+    DIAL_NO_RESOURCES,   /* at either end */
+    DIAL_GONE,           /* from here on, they end the dial at once */
+    DIAL_GAVE_UP,        /* it counts this rank as failed */
+    DIAL_CANNOT_ENCRYPT, /* the settings differ, or an end lacks OpenSSL */
     DIAL_CONNECTED,
 };
 

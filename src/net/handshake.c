@@ -8,6 +8,7 @@
 
 enum {
     MAGIC_SIZE = 6,
+    CROSSES_HOSTS = 0x80, /* a flag in the byte that holds `encrypt` */
     REPLY_END = 2 * GREETING_SIZE,
     PROOF_END = REPLY_END + SIGNATURE_SIZE,
 };
@@ -45,6 +46,8 @@ static void write_greeting(struct handshake *handshake, size_t start, uint32_t f
     put_number(&writer, handshake->self->incarnation, 4);
     put_number(&writer, first, 4);
     put_number(&writer, second, 4);
+    put_number(&writer, handshake->self->encrypt | (handshake->crosses_hosts ? CROSSES_HOSTS : 0),
+               1);
     put_bytes(&writer, nonce, NONCE_SIZE);
     handshake->output = writer.start;
     handshake->output_size = GREETING_SIZE;
@@ -64,17 +67,21 @@ static bool is_unsigned(uint32_t status)
 }
 
 void handshake_dial(struct handshake *handshake, const struct identity *self, int rank,
-                    struct purpose purpose, const uint8_t nonce[NONCE_SIZE])
+                    struct purpose purpose, bool crosses_hosts, const uint8_t nonce[NONCE_SIZE])
 {
-    *handshake = (struct handshake){
-        .state = HANDSHAKE_AWAITS_REPLY, .self = self, .rank = rank, .purpose = purpose};
+    *handshake = (struct handshake){.state = HANDSHAKE_AWAITS_REPLY,
+                                    .self = self,
+                                    .rank = rank,
+                                    .purpose = purpose,
+                                    .crosses_hosts = crosses_hosts};
     write_greeting(handshake, 0, (uint32_t)self->rank, (uint32_t)rank, nonce);
     sign(handshake, GREETING_SIZE);
 }
 
-void handshake_accept(struct handshake *handshake, const struct identity *self)
+void handshake_accept(struct handshake *handshake, const struct identity *self, bool crosses_hosts)
 {
-    *handshake = (struct handshake){.state = HANDSHAKE_AWAITS_HELLO, .self = self};
+    *handshake = (struct handshake){
+        .state = HANDSHAKE_AWAITS_HELLO, .self = self, .crosses_hosts = crosses_hosts};
 }
 
 void handshake_answer(struct handshake *handshake, enum hello_status status, uint32_t detail,
@@ -105,6 +112,11 @@ size_t handshake_wants(const struct handshake *handshake)
     }
 }
 
+static bool encrypt_differs(const struct handshake *handshake)
+{
+    return handshake->crosses_hosts && handshake->encrypt != handshake->self->encrypt;
+}
+
 /* The rank is checked first, so that a dialler of another job is not told that its key is wrong. */
 static void take_hello(struct handshake *handshake, int from, int to)
 {
@@ -115,6 +127,8 @@ static void take_hello(struct handshake *handshake, int from, int to)
     } else {
         handshake->state = HANDSHAKE_AWAITS_ANSWER;
         handshake->rank = from;
+        if (encrypt_differs(handshake))
+            handshake_answer(handshake, HELLO_ENCRYPT_DIFFERS, 0, no_nonce);
     }
 }
 
@@ -128,6 +142,8 @@ static void take_reply(struct handshake *handshake, uint32_t status, uint32_t de
         refuse(handshake, HELLO_MALFORMED, 0);
     } else if (status != HELLO_ACCEPTED) {
         refuse(handshake, status, detail);
+    } else if (encrypt_differs(handshake)) {
+        refuse(handshake, HELLO_ENCRYPT_DIFFERS, 0);
     } else {
         sign(handshake, PROOF_END);
         handshake->state = HANDSHAKE_DONE;
@@ -157,6 +173,9 @@ static void take_greeting(struct handshake *handshake, bool is_hello)
         uint32_t word = (uint32_t)get_number(&reader, 4);
         handshake->incarnation = (uint32_t)get_number(&reader, 4);
         int first = get_int(&reader), second = get_int(&reader);
+        unsigned encryption = (unsigned)get_number(&reader, 1);
+        handshake->crosses_hosts |= (encryption & CROSSES_HOSTS) != 0;
+        handshake->encrypt = (encryption & ~(unsigned)CROSSES_HOSTS) % ENCRYPT_MODES;
         if (is_hello) {
             handshake->purpose = (struct purpose){(uint8_t)word, word >> 8};
             take_hello(handshake, first, second);
@@ -165,6 +184,12 @@ static void take_greeting(struct handshake *handshake, bool is_hello)
             take_reply(handshake, (uint32_t)first, (uint32_t)second);
         }
     }
+}
+
+void handshake_derive_key(const struct handshake *handshake, uint8_t key[SECRET_SIZE])
+{
+    memcpy(key, handshake->self->key, SECRET_SIZE);
+    secret_mix(key, "tls", handshake->transcript, handshake->length);
 }
 
 void handshake_input(struct handshake *handshake, const void *bytes, size_t size)

@@ -3,16 +3,19 @@
  *   dialler: hello   names both ranks, with a nonce; signed
  *   acceptor: reply  a status and a nonce; signed together with the hello
  *   dialler: proof   signs both, so that a replayed hello gets nowhere
+ *
+ * TLS follows if either end sees the connection cross hosts, unless both have encrypt=off.
  */
 #ifndef WIREUP_NET_HANDSHAKE_H
 #define WIREUP_NET_HANDSHAKE_H
 
 #include "util/release.h"
 #include "util/secret.h"
+#include "util/settings.h"
 
 enum {
     PREAMBLE_SIZE = 8, /* "wireup" and the release's number: alike in every release */
-    GREETING_SIZE = PREAMBLE_SIZE + 16 + NONCE_SIZE + SIGNATURE_SIZE, /* a hello or a reply */
+    GREETING_SIZE = PREAMBLE_SIZE + 17 + NONCE_SIZE + SIGNATURE_SIZE, /* a hello or a reply */
     NO_RANK = -1, /* during the join, an identity's rank is this or less */
 };
 
@@ -21,6 +24,7 @@ struct identity {
     int rank;
     uint32_t features;    /* for those who dial it */
     uint32_t incarnation; /* the low bits of the process's */
+    enum encrypt_mode encrypt;
 };
 
 enum purpose_kind {
@@ -43,8 +47,10 @@ enum hello_status {
     HELLO_NO_DESCRIPTORS, /* unsigned; the detail is the limit */
     HELLO_WRONG_RANK,     /* unsigned; the detail is the right one */
     HELLO_LEAVING,
-    HELLO_GAVE_UP,       /* the acceptor counts the dialler as failed */
-    HELLO_WRONG_VERSION, /* these two are never sent; the detail is the other's release */
+    HELLO_ENCRYPT_DIFFERS,
+    HELLO_CANNOT_ENCRYPT, /* the acceptor has no OpenSSL */
+    HELLO_GAVE_UP,        /* the acceptor counts the dialler as failed */
+    HELLO_WRONG_VERSION,  /* these two are never sent; the detail is the other's release */
     HELLO_MALFORMED,
 };
 
@@ -61,8 +67,10 @@ enum handshake_state {
 struct handshake {
     enum handshake_state state;
     const struct identity *self;
-    int rank; /* the other end's, as are the next two */
+    int rank; /* the other end's, as are the next three */
     uint32_t features, incarnation;
+    enum encrypt_mode encrypt;
+    bool crosses_hosts; /* as either end sees it */
     struct purpose purpose;
     enum hello_status status;
     uint32_t detail;
@@ -73,8 +81,8 @@ struct handshake {
 };
 
 void handshake_dial(struct handshake *handshake, const struct identity *self, int rank,
-                    struct purpose purpose, const uint8_t nonce[NONCE_SIZE]);
-void handshake_accept(struct handshake *handshake, const struct identity *self);
+                    struct purpose purpose, bool crosses_hosts, const uint8_t nonce[NONCE_SIZE]);
+void handshake_accept(struct handshake *handshake, const struct identity *self, bool crosses_hosts);
 
 /* How many bytes it needs next. Give it no more: what follows belongs to the connection. */
 size_t handshake_wants(const struct handshake *handshake);
@@ -83,5 +91,14 @@ void handshake_input(struct handshake *handshake, const void *bytes, size_t size
 /* An unsigned status may also be given before the hello. */
 void handshake_answer(struct handshake *handshake, enum hello_status status, uint32_t detail,
                       const uint8_t nonce[NONCE_SIZE]);
+
+/* Whether TLS is to follow. It is known once the other end's greeting has been taken. */
+static inline bool handshake_encrypts(const struct handshake *handshake)
+{
+    return handshake->crosses_hosts && handshake->self->encrypt != ENCRYPT_OFF;
+}
+
+/* When it is done: a secret of this connection alone, which is the same at both ends. */
+void handshake_derive_key(const struct handshake *handshake, uint8_t key[SECRET_SIZE]);
 
 #endif

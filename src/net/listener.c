@@ -1,9 +1,11 @@
 /* Accepts connections and runs their handshakes. */
 #include "net/listener.h"
 
+#include "net/encryption.h"
 #include "net/socket.h"
 #include "util/error.h"
 #include "util/fd.h"
+#include "util/text.h"
 
 #include <assert.h>
 #include <fcntl.h>
@@ -22,6 +24,7 @@ struct incoming {
     struct timer hello_timer;
     int64_t hello_timeout;
     struct handshake handshake;
+    struct tls *tls; /* after the proof */
 };
 
 static void listen_for(struct listener *listener, uint32_t events)
@@ -34,7 +37,8 @@ static void listen_for(struct listener *listener, uint32_t events)
 static struct connection release(struct incoming *incoming)
 {
     struct listener *listener = incoming->listener;
-    struct connection connection = {.fd = poller_remove(listener->poller, &incoming->watch)};
+    struct connection connection = {poller_remove(listener->poller, &incoming->watch),
+                                    incoming->tls};
 
     list_remove(&incoming->link);
     timer_stop(&incoming->hello_timer);
@@ -80,14 +84,27 @@ static struct caller caller_of(const struct handshake *handshake)
     return (struct caller){handshake->rank, handshake->incarnation, handshake->purpose};
 }
 
+/* The error text says why. A dialler may try many times, so only the first gets a warning. */
+static void note_encryption_refusal(struct listener *listener)
+{
+    log_say(listener->log, listener->encryption_refusal.code ? LOG_DEBUG : LOG_WARNING, "%s",
+            error_text());
+    error_store(&listener->encryption_refusal, -EPROTONOSUPPORT);
+}
+
 static void answer(struct incoming *incoming)
 {
     struct listener *listener = incoming->listener;
     enum hello_status status = HELLO_ACCEPTED;
     uint8_t nonce[NONCE_SIZE];
 
-    if (listener->events->greeted)
+    if (encryption_prepare(&incoming->handshake) < 0) {
+        status = HELLO_CANNOT_ENCRYPT;
+        error_set("refused a connection from another host, since %s", error_text());
+        note_encryption_refusal(listener);
+    } else if (listener->events->greeted) {
         status = listener->events->greeted(listener, caller_of(&incoming->handshake));
+    }
     secret_random(nonce, sizeof nonce);
     handshake_answer(&incoming->handshake, status,
                      status == HELLO_NO_DESCRIPTORS ? (uint32_t)fd_limit() : 0, nonce);
@@ -99,6 +116,13 @@ static void answer(struct incoming *incoming)
 
 static void note_refusal(struct listener *listener, const struct handshake *handshake)
 {
+    char difference[ERROR_MAX] = "";
+
+    if (handshake->status == HELLO_ENCRYPT_DIFFERS) {
+        encryption_describe_difference(handshake, difference, sizeof difference);
+        error_set("refused a process on another host that %s", difference);
+        note_encryption_refusal(listener);
+    }
     listener->wrong_keys += handshake->status == HELLO_WRONG_KEY;
     if (handshake->status == HELLO_WRONG_VERSION) {
         listener->wrong_releases++;
@@ -108,15 +132,27 @@ static void note_refusal(struct listener *listener, const struct handshake *hand
             handshake->status);
 }
 
-static void on_input(struct watch *watch, uint32_t events)
+/* Hands the connection over once any TLS handshake is done. */
+static void encrypt_and_accept(struct incoming *incoming)
 {
-    struct incoming *incoming = container_of(watch, struct incoming, watch);
+    struct listener *listener = incoming->listener;
+    struct caller caller = caller_of(&incoming->handshake);
+    int rc = encryption_start(&incoming->handshake, incoming->watch.fd, false, &incoming->tls);
+
+    if (rc == 0)
+        listener->events->accepted(listener, release(incoming), caller);
+    else if (rc != -EAGAIN)
+        drop(incoming);
+}
+
+static void read_handshake(struct incoming *incoming)
+{
+    struct watch *watch = &incoming->watch;
     struct listener *listener = incoming->listener;
     struct handshake *handshake = &incoming->handshake;
     uint8_t bytes[GREETING_SIZE];
     ssize_t got = socket_read_bytes(watch->fd, bytes, handshake_wants(handshake));
 
-    (void)events;
     if (got == -EAGAIN)
         return;
     if (got <= 0) {
@@ -132,12 +168,21 @@ static void on_input(struct watch *watch, uint32_t events)
         !size || socket_write_bytes(watch->fd, handshake->output, size) == (ssize_t)size;
     if (handshake->state == HANDSHAKE_REFUSED)
         note_refusal(listener, handshake);
-    if (handshake->state == HANDSHAKE_REFUSED || !answered) {
+    if (handshake->state == HANDSHAKE_REFUSED || !answered)
         drop(incoming);
-    } else if (handshake->state == HANDSHAKE_DONE) {
-        struct caller caller = caller_of(handshake);
-        listener->events->accepted(listener, release(incoming), caller);
-    }
+    else if (handshake->state == HANDSHAKE_DONE)
+        encrypt_and_accept(incoming);
+}
+
+static void on_input(struct watch *watch, uint32_t events)
+{
+    struct incoming *incoming = container_of(watch, struct incoming, watch);
+
+    (void)events;
+    if (incoming->handshake.state == HANDSHAKE_DONE)
+        encrypt_and_accept(incoming);
+    else
+        read_handshake(incoming);
 }
 
 void listener_take(struct listener *listener, int fd)
@@ -150,7 +195,7 @@ void listener_take(struct listener *listener, int fd)
         return;
     }
     incoming->listener = listener;
-    handshake_accept(&incoming->handshake, listener->self);
+    handshake_accept(&incoming->handshake, listener->self, socket_crosses_hosts(fd, NULL));
     list_append(&listener->awaiting_hello, &incoming->link);
     listener->pending++;
     incoming->hello_timeout = listener->hello_timeout;
@@ -190,7 +235,7 @@ static int refuse_for_descriptors(struct listener *listener, int socket)
     fd_close(&listener->spare_fd);
     int fd = socket_accept(socket), rc = fd < 0 ? fd : 0;
     if (fd >= 0) {
-        handshake_accept(&handshake, listener->self);
+        handshake_accept(&handshake, listener->self, false);
         handshake_answer(&handshake, HELLO_NO_DESCRIPTORS, (uint32_t)fd_limit(), nonce);
         socket_write_bytes(fd, handshake.output, handshake.output_size);
         socket_read_bytes(fd, hello, sizeof hello); /* unread, it would turn the close into RST */
@@ -276,5 +321,6 @@ void listener_close(struct listener *listener)
         continue;
     timer_stop(&listener->pause);
     fd_close(&listener->spare_fd);
+    error_clear(&listener->encryption_refusal);
     listener->pending_max = 0;
 }

@@ -6,6 +6,7 @@
 #include "net/connection.h"
 #include "net/handshake.h"
 #include "progress/poller.h"
+#include "util/error.h"
 #include "util/log.h"
 
 enum { LISTENER_SOCKETS_MAX = 34, LISTENER_PENDING_MAX = 256 };
@@ -46,6 +47,7 @@ struct listener {
     bool warned;
     int wrong_keys, wrong_releases; /* diallers refused so far */
     uint32_t last_wrong_release;
+    struct error encryption_refusal; /* why the last dialler was refused over encryption */
 };
 
 int listener_open(struct listener *listener);

@@ -112,6 +112,10 @@ static int explain(struct peer *peer, const struct dial_result *result)
         return fail(ECONNRESET,
                     "it has died or left the job: look at its output. It no longer listens (%s)",
                     result->why);
+    if (result->outcome == DIAL_CANNOT_ENCRYPT) {
+        peer->failure.cause = CAUSE_SETTING;
+        return fail(EHOSTUNREACH, "%s", result->why);
+    }
     if (result->outcome == DIAL_GAVE_UP)
         return fail(ECONNRESET, "it has given up on this rank");
     if (result->outcome == DIAL_NO_RESOURCES)

@@ -1,4 +1,5 @@
 /* Facts about a peer, as text that stays valid until the job ends. */
+#include "net/tls.h"
 #include "peer/peer.h"
 #include "util/text.h"
 
@@ -74,6 +75,21 @@ static const char *from_path(struct peer *peer, struct path *path, const char *n
                                                                  : reason);
 }
 
+static const char *from_encryption(struct peer *peer, const char *name)
+{
+    const struct tls *tls = peer->link ? peer->link->connection.tls : NULL;
+    char cipher[ERROR_MAX] = "";
+
+    if (peer->state != PEER_CONNECTED)
+        return NULL;
+    if (strcmp(name, "encrypted") == 0)
+        return !tls ? "no" : peer->select.transport == TRANSPORT_TCP ? "yes" : "control";
+    if (tls)
+        text_append(cipher, sizeof cipher, "%s%s", tls_cipher(tls),
+                    tls_kernel_encrypts(tls) ? " (kernel TLS)" : "");
+    return peers_keep(peer->peers, cipher);
+}
+
 const char *peers_info(struct peers *peers, int rank, const char *name)
 {
     static const char *const states[] = {"idle", "connecting", "connected",
@@ -87,6 +103,8 @@ const char *peers_info(struct peers *peers, int rank, const char *name)
     }
     if (strcmp(name, "state") == 0)
         return states[peer ? peer->state : PEER_IDLE];
+    if (peer && (strcmp(name, "encrypted") == 0 || strcmp(name, "cipher") == 0))
+        return from_encryption(peer, name);
     for (size_t i = 0; peer && i < COUNT_OF(of_path); i++)
         if (strcmp(name, of_path[i]) == 0)
             return peer->state == PEER_CONNECTED && peer->path_count

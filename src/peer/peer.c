@@ -103,6 +103,7 @@ int peers_join(struct peers *peers, struct worker *worker, struct settings *sett
     log->rank = peers->rank = peers->identity.rank = boot.rank;
     peers->identity.incarnation = (uint32_t)peers->local.published.incarnation;
     peers->size = boot.table.size;
+    peers->identity.encrypt = settings->encrypt;
     memcpy(peers->identity.key, boot.secret, SECRET_SIZE);
     destination_share_own(peers);
     peers_open_cm(peers);

@@ -60,8 +60,10 @@ static int load(const struct peers *peers, const struct transport_row *row,
 {
     const struct transport_module *module;
     struct signal_handlers handlers;
-    int rc = row->check(peers->settings);
 
+    if (peers->settings->encrypt == ENCRYPT_ALL)
+        return fail(ENODEV, "it is not encrypted, and rank %d has encrypt=all", peers->rank);
+    int rc = row->check(peers->settings);
     if (rc < 0)
         return fail(-rc, "the host of rank %d %s", peers->rank, error_text());
     handlers_save(&handlers); /* the PSM libraries take several as they load */

@@ -23,6 +23,8 @@ const char *const transport_names[] = {[TRANSPORT_SHM] = "shm",
                                        [TRANSPORT_VERBS] = "verbs",
                                        [TRANSPORT_FABRIC] = "fabric"};
 const char *const cm_names[] = {[CM_XRC] = "xrc", [CM_OOB] = "oob", [CM_RDMACM] = "rdmacm"};
+const char *const encrypt_names[] = {
+    [ENCRYPT_TCP] = "tcp", [ENCRYPT_ALL] = "all", [ENCRYPT_OFF] = "off"};
 
 static int index_of(const char *value, const char *const *names, size_t count)
 {
@@ -114,6 +116,12 @@ static int parse_key_file(struct settings *settings, const char *value)
     int rc = settings_read_key(settings, value);
 
     return rc < 0 ? fail(EINVAL, "%s", rc == -ENODATA ? "the file is empty" : strerror(-rc)) : 0;
+}
+
+static int parse_encrypt(struct settings *settings, const char *value)
+{
+    settings->encrypt = (enum encrypt_mode)index_of(value, encrypt_names, ENCRYPT_MODES);
+    return 0;
 }
 
 static int parse_transports(struct settings *settings, const char *value)
@@ -264,6 +272,9 @@ const struct setting setting_table[] = {
      .parse = parse_key},
     {"key_file", "a readable file of up to 4096 bytes", "none", "a file that holds the key",
      .parse = parse_key_file},
+    {"encrypt", "tcp, all or off", "tcp; off in check and perf",
+     "tcp encrypts TCP between hosts; all also refuses RDMA, libfabric and multicast",
+     .is_choice = true, .parse = parse_encrypt},
     {"boot", "single, launcher, tcp, pmi1 or pmix", "detected", "how the ranks meet",
      .is_choice = true, TEXT(boot)},
     {"transports", "a list of shm, verbs, fabric and tcp", "shm,verbs,fabric,tcp",
@@ -411,6 +422,22 @@ static int apply(struct settings *settings, const struct setting *setting, const
                 *error_text() ? ": " : "", error_text(), setting->choices);
 }
 
+static int check_encrypt(const struct settings *settings)
+{
+    size_t count = (size_t)settings->transport_count;
+
+    if (settings->encrypt != ENCRYPT_ALL)
+        return 0;
+    if (!memchr(settings->transports, TRANSPORT_TCP, count) &&
+        !memchr(settings->transports, TRANSPORT_SHM, count))
+        return fail(EINVAL, "bad setting encrypt=all: it refuses RDMA and libfabric, and the "
+                            "transports setting allows nothing else. Add tcp to transports");
+    if (settings->broadcast_multicast)
+        return fail(EINVAL, "bad setting encrypt=all: it refuses multicast, which "
+                            "broadcast=multicast asks for. Set broadcast=tree");
+    return 0;
+}
+
 int settings_load(struct settings *settings, const char *const *list)
 {
     int rc = secret_init();
@@ -437,6 +464,8 @@ int settings_load(struct settings *settings, const char *const *list)
         rc = check_name(*each);
     for (size_t i = 0; rc == 0 && i < setting_count; i++)
         rc = apply(settings, &setting_table[i], list);
+    if (rc == 0)
+        rc = check_encrypt(settings);
     if (rc < 0 || !settings->size)
         return rc;
     if (settings->rank >= settings->size)

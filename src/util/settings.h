@@ -24,6 +24,10 @@ extern const char *const transport_names[TRANSPORTS];
 enum cm_method { CM_ANY = -1, CM_XRC, CM_OOB, CM_RDMACM, CM_METHODS };
 extern const char *const cm_names[CM_METHODS];
 
+/* The values of `encrypt`. These numbers are sent too. */
+enum encrypt_mode { ENCRYPT_TCP, ENCRYPT_ALL, ENCRYPT_OFF, ENCRYPT_MODES };
+extern const char *const encrypt_names[ENCRYPT_MODES];
+
 struct settings {
     int rank;     /* or RANK_UNSET, RANK_AUTO */
     int size;     /* 0: unset */
@@ -37,6 +41,7 @@ struct settings {
     bool key_is_none;    /* then the hash is all zeros */
     bool key_is_default; /* the join has read it from the user's default key */
     uint8_t key[32];     /* a hash of the key as given */
+    enum encrypt_mode encrypt;
     uint8_t transports[TRANSPORTS_MAX];
     int transport_count;
     bool transports_given;

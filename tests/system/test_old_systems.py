@@ -14,7 +14,8 @@ SYSROOT = PEERS / f"sysroot/{MACHINE}-conda-linux-gnu/sysroot/usr/include"
 MUSL = Path(f"/usr/include/{MACHINE}-linux-musl")
 
 # Only these are taken from /usr/include, so that no header of this machine's libc is found.
-DEPENDENCIES = "hwloc hwloc.h infiniband jansson.h jansson_config.h rdma sodium sodium.h".split()
+DEPENDENCIES = """hwloc hwloc.h infiniband jansson.h jansson_config.h openssl rdma sodium
+                  sodium.h""".split()
 PRODUCT = ("src", "providers", "cli", "tools")
 KERNEL = "asm asm-generic linux".split()
 

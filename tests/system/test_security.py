@@ -86,7 +86,7 @@ def record_handshakes(network, scratch, *command):
                               *command, settings=KEYED, env={"ASAN_OPTIONS": "detect_leaks=0"})
 
     def dials():
-        sent = re.findall(r'^sendto\((\d+), "(.*?)", .* = (?:56|16)$',
+        sent = re.findall(r'^sendto\((\d+), "(.*?)", .* = (?:57|16)$',
                           (scratch / "trace").read_text(), re.M)
         sent = [(fd, bytes.fromhex(text.replace("\\x", ""))) for fd, text in sent]
         return [hello + proof for (fd, hello), (same, proof) in zip(sent, sent[1:])
@@ -100,7 +100,7 @@ def assert_replay_fails(network, scratch, recording, acceptor, listeners=""):
     answers = network.run(*keyless(0, "replay", "recording", listeners)).out.splitlines()
     assert WELCOMED_IN_VAIN in answers
     assert all(answer.endswith("descriptors=0 beyond=0") for answer in answers)
-    assert "refused a connection in the handshake (status 6)" in acceptor.err
+    assert "refused a connection in the handshake (status 9)" in acceptor.err
 
 
 def test_a_replayed_handshake_does_not_join_a_later_job_with_the_same_key(network, scratch):

@@ -30,3 +30,6 @@ set(record_sources common.c record.c string_set.c terminal.c)
 list(TRANSFORM record_sources PREPEND ${PROJECT_SOURCE_DIR}/cli/common/)
 target_sources(test_record PRIVATE ${record_sources})
 target_include_directories(test_record PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+
+# A program with the inner code in it looks for modules beside itself.
+file(CREATE_LINK ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/wireup ${CMAKE_CURRENT_BINARY_DIR}/wireup SYMBOLIC)

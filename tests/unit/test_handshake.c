@@ -32,8 +32,8 @@ static struct handshake dialler, acceptor;
 
 static void shake(const struct identity *answering, int to, enum hello_status status, size_t flip)
 {
-    handshake_dial(&dialler, &three, to, bulk, nonces[0]);
-    handshake_accept(&acceptor, answering);
+    handshake_dial(&dialler, &three, to, bulk, false, nonces[0]);
+    handshake_accept(&acceptor, answering, false);
     carry(&dialler, &acceptor, &flip);
     if (acceptor.state == HANDSHAKE_AWAITS_ANSWER)
         handshake_answer(&acceptor, status, 64, nonces[1]);
@@ -86,7 +86,7 @@ TEST(a_refusal_carries_its_cause)
 
 TEST(another_version_is_told_ours_after_eight_bytes)
 {
-    handshake_accept(&acceptor, &seven);
+    handshake_accept(&acceptor, &seven, false);
     feed(&acceptor, (const uint8_t *)"wireup\x09\x00", PREAMBLE_SIZE);
     assert_int_equal(acceptor.status, HELLO_WRONG_VERSION);
     assert_int_equal(acceptor.detail, 9);
@@ -121,13 +121,13 @@ TEST(a_recording_of_either_side_gets_nowhere)
     struct handshake victim;
 
     succeed();
-    handshake_accept(&victim, &seven);
+    handshake_accept(&victim, &seven, false);
     feed(&victim, dialler.transcript, GREETING_SIZE);
     handshake_answer(&victim, HELLO_ACCEPTED, 0, nonces[2]);
     feed(&victim, dialler.transcript + 2 * GREETING_SIZE, SIGNATURE_SIZE);
     assert_int_equal(victim.state, HANDSHAKE_REFUSED);
 
-    handshake_dial(&victim, &three, 7, bulk, nonces[2]);
+    handshake_dial(&victim, &three, 7, bulk, false, nonces[2]);
     feed(&victim, dialler.transcript + GREETING_SIZE, GREETING_SIZE);
     assert_int_equal(victim.state, HANDSHAKE_REFUSED);
 }
@@ -138,7 +138,7 @@ TEST(its_own_hello_is_no_reply)
 
     for (int rank = 0; rank <= HELLO_MALFORMED;
          rank++) { /* a rank sits where a reply's status does */
-        handshake_dial(&dialler, &(struct identity){.rank = rank}, 9, bulk, nonces[0]);
+        handshake_dial(&dialler, &(struct identity){.rank = rank}, 9, bulk, false, nonces[0]);
         carry(&dialler, &dialler, &flip);
         assert_int_equal(dialler.status, HELLO_MALFORMED);
     }

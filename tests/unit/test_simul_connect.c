@@ -93,7 +93,7 @@ static int open_pair(int from)
     EXPECT((socket_count += 2) <= SOCKETS_MAX);
     sockets[i] = (struct socket){.state = SHAKING, .rank = from};
     sockets[i + 1] = (struct socket){.state = ranks[!from].dead ? CLOSED : SHAKING, .rank = !from};
-    handshake_accept(&sockets[i + 1].handshake, &ranks[!from].identity);
+    handshake_accept(&sockets[i + 1].handshake, &ranks[!from].identity, false);
     return i;
 }
 
@@ -107,7 +107,7 @@ static void dial(int rank)
         int i = open_pair(rank);
         fresh_nonce(nonce);
         handshake_dial(&sockets[i].handshake, &ranks[rank].identity, !rank, (struct purpose){0},
-                       nonce);
+                       false, nonce);
         write_to(i, sockets[i].handshake.output, GREETING_SIZE);
     }
 }

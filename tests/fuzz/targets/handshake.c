@@ -34,9 +34,9 @@ TARGET(handshake)
 
     secret_random(nonce, sizeof nonce); /* or a signature from one run would serve in the next */
     if (flags & DIALS)
-        handshake_dial(&handshake, &self, 0, (struct purpose){0}, nonce);
+        handshake_dial(&handshake, &self, 0, (struct purpose){0}, false, nonce);
     else
-        handshake_accept(&handshake, &self);
+        handshake_accept(&handshake, &self, false);
     for (size_t size; (size = min_size(handshake_wants(&handshake), input.left));) {
         uint8_t *bytes = copy_of(get_part(&input, size));
         if (handshake.state != HANDSHAKE_AWAITS_PROOF && size >= PREAMBLE_SIZE)

@@ -17,12 +17,13 @@ from pathlib import Path
 
 from foreign_client import RELEASE, connect, listeners
 
-GREETING = struct.Struct("<6sHIIii16s16s")
+GREETING = struct.Struct("<6sHIIiiB16s16s")
 MESSAGE = struct.pack("<BBHIQ", 1, 0, 0, 0, 1000)
 
 
 def greeting(first, second):
-    return GREETING.pack(b"wireup", RELEASE, 0, 0, first, second, os.urandom(16), os.urandom(16))
+    return GREETING.pack(b"wireup", RELEASE, 0, 0, first, second, 0, os.urandom(16),
+                         os.urandom(16))
 
 
 def hear_out(client):
@@ -40,7 +41,7 @@ def say(listener, words):
     with connect(*listener) as client:
         client.sendall(words)
         heard, descriptors = hear_out(client)
-    *_, verdict, detail, _, signature = GREETING.unpack_from(heard)
+    *_, verdict, detail, _, _, signature = GREETING.unpack_from(heard)
     return verdict, detail, (f"verdict={verdict} signed={any(signature)} descriptors={descriptors}"
                              f" beyond={len(heard) - GREETING.size}")
 

@@ -1,0 +1,273 @@
+/* Packs a connection's output into TLS records, and those into few system calls.
+ *
+ * A record counts as written only once all of it is in the socket. So a send that has ended never
+ * waits in this process, and the other end never reads what has not been counted. */
+#include "net/tls.h"
+
+#include "net/socket.h"
+#include "net/tls_module.h"
+#include "util/signals.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+enum {
+    BATCH_RECORDS = 7,         /* a batch stays below the size at which malloc maps memory */
+    RECORDS_PER_KEY = 1 << 24, /* RFC 8446, section 5.5, allows AES-GCM 2^24.5 */
+    HISTORY = 8,
+};
+
+struct record_size {
+    uint16_t plain, encrypted;
+};
+
+/* The records of one write. It outlives the call only if the socket is full. */
+struct batch {
+    struct record_size records[BATCH_RECORDS];
+    int count, finished;
+    size_t size, sent, finished_size; /* of `bytes`: in all, in the socket, and in whole records */
+    uint8_t bytes[];
+};
+
+struct tls {
+    struct tls_session *session;
+    int fd;
+    bool kernel_encrypts;
+
+    struct batch *batch;
+    size_t committed; /* plain bytes of its unfinished records */
+    uint32_t records_until_renewal;
+    struct record_size history[HISTORY]; /* of the last finished records */
+    unsigned finished;
+    int write_error;
+
+    bool has_input, input_ended;
+    int read_error; /* once input has ended; 0 at the end of the stream */
+};
+
+static const struct tls_module *_Atomic loaded;
+
+int tls_load(void)
+{
+    const struct tls_module *module = loaded ? loaded : module_load("wireup/tls.so");
+    const char *why = module ? module->start() : error_text();
+
+    if (why)
+        return fail(ENOPKG, "%.300s", why);
+    loaded = module;
+    return 0;
+}
+
+struct tls *tls_open(int fd, bool dials, const uint8_t key[SECRET_SIZE])
+{
+    struct tls *tls = malloc(sizeof *tls);
+
+    if (!tls)
+        return NULL;
+    *tls = (struct tls){.session = loaded->open(fd, dials, key),
+                        .fd = fd,
+                        .records_until_renewal = RECORDS_PER_KEY};
+    if (tls->session)
+        return tls;
+    free(tls);
+    return NULL;
+}
+
+void tls_close(struct tls *tls)
+{
+    if (!tls)
+        return;
+    loaded->close(tls->session);
+    free(tls->batch);
+    free(tls);
+}
+
+int tls_handshake(struct tls *tls)
+{
+    NO_SIGPIPE;
+    int rc = loaded->handshake(tls->session);
+
+    tls->kernel_encrypts = loaded->kernel_encrypts(tls->session);
+    return rc;
+}
+
+const char *tls_cipher(const struct tls *tls)
+{
+    return loaded->cipher(tls->session);
+}
+
+bool tls_kernel_encrypts(const struct tls *tls)
+{
+    return tls->kernel_encrypts;
+}
+
+void tls_renew_key_after(struct tls *tls, uint32_t records)
+{
+    tls->records_until_renewal = records;
+}
+
+/* ---- Writing ---- */
+
+/* What is left of the caller's pieces. */
+struct plain_bytes {
+    const struct iovec *piece;
+    size_t offset;
+};
+
+/* Gives the next `size` bytes in one piece: in place if they lie so, or else copied to `spare`. */
+static const uint8_t *take_bytes(struct plain_bytes *plain, size_t size, uint8_t *spare)
+{
+    for (size_t copied = 0; copied < size;) {
+        const uint8_t *start = (const uint8_t *)plain->piece->iov_base + plain->offset;
+        size_t part = min_size(size - copied, plain->piece->iov_len - plain->offset);
+        plain->offset += part;
+        if (plain->offset == plain->piece->iov_len)
+            *plain = (struct plain_bytes){plain->piece + 1, 0};
+        if (part == size)
+            return start;
+        if (part)
+            memcpy(spare + copied, start, part);
+        copied += part;
+    }
+    return spare;
+}
+
+static int add_record(struct tls *tls, struct plain_bytes *plain, size_t size)
+{
+    struct batch *batch = tls->batch;
+    bool renews_key = tls->records_until_renewal-- == 0;
+    uint8_t spare[TLS_RECORD_MAX];
+    ssize_t encrypted = loaded->encrypt(tls->session, take_bytes(plain, size, spare), size,
+                                        batch->bytes + batch->size, renews_key);
+
+    if (encrypted < 0)
+        return (int)encrypted;
+    if (renews_key)
+        tls->records_until_renewal = RECORDS_PER_KEY;
+    batch->records[batch->count++] = (struct record_size){(uint16_t)size, (uint16_t)encrypted};
+    batch->size += (size_t)encrypted;
+    tls->committed += size;
+    return 0;
+}
+
+static int make_batch(struct tls *tls, const struct iovec *pieces, size_t count)
+{
+    struct plain_bytes plain = {pieces, 0};
+    size_t size = 0;
+    int rc = 0;
+
+    for (size_t i = 0; i < count; i++)
+        size = min_size(size + pieces[i].iov_len, (size_t)BATCH_RECORDS * TLS_RECORD_MAX);
+    tls->batch = malloc(sizeof *tls->batch + size + (size / TLS_RECORD_MAX + 1) * TLS_OVERHEAD_MAX);
+    if (!tls->batch)
+        return -ENOBUFS;
+    *tls->batch = (struct batch){0};
+    while (rc == 0 && tls->committed < size)
+        rc = add_record(tls, &plain, min_size(size - tls->committed, TLS_RECORD_MAX));
+    return rc;
+}
+
+/* Returns the plain bytes of the records that have now gone whole. */
+static size_t finish_records(struct tls *tls)
+{
+    struct batch *batch = tls->batch;
+    size_t plain = 0;
+
+    for (; batch->finished < batch->count; batch->finished++) {
+        struct record_size record = batch->records[batch->finished];
+        if (batch->finished_size + record.encrypted > batch->sent)
+            break;
+        batch->finished_size += record.encrypted;
+        tls->history[tls->finished++ % HISTORY] = record;
+        plain += record.plain;
+    }
+    tls->committed -= plain;
+    if (batch->sent == batch->size) {
+        free(batch);
+        tls->batch = NULL;
+    }
+    return plain;
+}
+
+ssize_t tls_write(struct tls *tls, const struct iovec *pieces, size_t count)
+{
+    if (tls->kernel_encrypts)
+        return socket_write(tls->fd, pieces, count, -1);
+    if (!tls->write_error && !tls->batch)
+        tls->write_error = make_batch(tls, pieces, count);
+    if (tls->write_error)
+        return tls->write_error;
+
+    struct batch *batch = tls->batch;
+    ssize_t sent =
+        socket_write_bytes(tls->fd, batch->bytes + batch->sent, batch->size - batch->sent);
+    if (sent < 0)
+        return sent;
+    batch->sent += (size_t)sent;
+    size_t plain = finish_records(tls);
+    return plain || !tls->batch ? (ssize_t)plain : -EAGAIN;
+}
+
+size_t tls_committed(const struct tls *tls)
+{
+    return tls->committed;
+}
+
+/* A record is of no use until its last byte has arrived, so each counts whole. Where their sizes
+ * are not known, the oldest is taken to be of the largest size. */
+size_t tls_unacknowledged(const struct tls *tls)
+{
+    size_t left = socket_unacknowledged(tls->fd), plain = 0;
+
+    if (tls->batch)
+        left -= min_size(left, tls->batch->sent - tls->batch->finished_size);
+    for (unsigned age = 1; left && age <= HISTORY; age++) {
+        struct record_size record = tls->history[(tls->finished - age) % HISTORY];
+        left -= min_size(left, record.encrypted);
+        plain += record.plain;
+    }
+    return left ? plain + left + TLS_RECORD_MAX : plain;
+}
+
+/* ---- Reading ---- */
+
+/* Fills the piece, or stops where the input does. It reads the socket only if `may_receive`. */
+static size_t read_piece(struct tls *tls, const struct iovec *piece, bool may_receive)
+{
+    size_t filled = 0;
+
+    while (filled < piece->iov_len && (may_receive || tls->has_input) && !tls->input_ended) {
+        ssize_t got = loaded->read(tls->session, (uint8_t *)piece->iov_base + filled,
+                                   piece->iov_len - filled, may_receive);
+        may_receive = false;
+        tls->has_input = got > 0 && loaded->holds_input(tls->session);
+        if (got > 0) {
+            filled += (size_t)got;
+        } else if (got != -EAGAIN) {
+            tls->input_ended = true;
+            tls->read_error = (int)got;
+        }
+    }
+    return filled;
+}
+
+/* It leaves the socket alone while it holds input, so reading on until there is none comes to an
+ * end however fast the other side sends. */
+ssize_t tls_read(struct tls *tls, const struct iovec *pieces, size_t count)
+{
+    bool may_receive = !tls->has_input;
+    size_t total = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        total += read_piece(tls, &pieces[i], may_receive);
+        may_receive &= !pieces[i].iov_len;
+    }
+    if (tls->input_ended)
+        tls->has_input = total > 0; /* the error is still to be reported */
+    return total ? (ssize_t)total : tls->input_ended ? tls->read_error : -EAGAIN;
+}
+
+bool tls_has_input(const struct tls *tls)
+{
+    return tls->has_input;
+}
