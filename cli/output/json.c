@@ -45,6 +45,7 @@ static const struct field baseline_fields[] = {
 static const struct field opening_fields[] = {
     FIELD(struct result, complete),
     FIELD(struct result, version),
+    FIELD(struct result, encrypt, .optional = true),
     FIELD_RECORDS(struct result, ranks, rank_fields),
     FIELD_RECORDS(struct result, findings, finding_fields),
     {0}};

@@ -69,12 +69,24 @@ static void print_findings(const struct result *result)
         print(COLOUR_GOOD, "No fault found.\n");
 }
 
+static void print_encryption(const struct result *result)
+{
+    if (strcmp(result->encrypt, "off") == 0)
+        print(
+            COLOUR_NONE,
+            "Not encrypted. To measure TCP as a job uses it by default, add --set encrypt=tcp.\n");
+    else
+        print(COLOUR_NONE, "Encrypted: TCP between hosts.\n");
+}
+
 void print_conclusion(const struct result *result, bool says_abridged)
 {
     const struct baseline_summary *baseline = &result->baseline;
 
-    if (result->counters.count || baseline->file)
+    if (result->encrypt || result->counters.count || baseline->file)
         putchar('\n');
+    if (result->encrypt)
+        print_encryption(result);
     print_counters(result);
     if (baseline->file)
         print(baseline->worse > 0 ? COLOUR_BAD : COLOUR_NONE, "Since %s: %s\n", baseline->file,

@@ -76,6 +76,7 @@ struct result {
 
     const char *op; /* as --op, or NULL */
     bool verify;
+    const char *encrypt; /* the setting, if a test ran between hosts; else NULL */
 
     /* Each command fills one of these. */
     struct matrix_result matrix;

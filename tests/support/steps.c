@@ -112,9 +112,20 @@ void swap_payloads(int rank, int64_t tag, size_t size)
     buffer_free(data, size);
 }
 
+/* Whatever started the ranks, TCP between two test hosts is encrypted unless a test says not. */
+static void expect_encryption(int rank)
+{
+    const char *device = wu_peer_info(job, rank, "device"), *host = wu_peer_info(job, rank, "host");
+    const char *encrypted = wu_peer_info(job, rank, "encrypted");
+    if (encrypted && device && strcmp(device, "eth0") == 0 && !getenv("WIREUP_ENCRYPT") &&
+        strcmp(host, wu_peer_info(job, me, "host")) != 0)
+        CHECK(strcmp(encrypted, "no") != 0);
+}
+
 void talk_with(int rank)
 {
     static const size_t sizes[] = {8, 1000, 70000, LARGE};
     for (size_t i = 0; i < COUNT(sizes); i++)
         swap_payloads(rank, 1000 + (int64_t)i, sizes[i]);
+    expect_encryption(rank);
 }

@@ -77,7 +77,7 @@ def test_a_build_without_optional_libraries_works_and_says_what_it_lacks(here, s
     refused = here.run("build/examples/ring", env={"PMIX_NAMESPACE": "job", "PMIX_RANK": 0},
                        status=1)
     assert "pmix module cannot be loaded" in refused.err and "install libpmix" in refused.err
-    assert not list(scratch.glob("build/**/*verbs*.so*"))
+    assert not [*scratch.glob("build/**/*verbs*.so*"), *scratch.glob("build/**/tls.so")]
     assert "2 of 2" in here.run_ranks(2, "build/examples/ring")[0].out
     ranks = here.start_ranks(2, "build/examples/ring", settings={"transports": "verbs"})
     assert all("rdma-core" in rank.err for rank in finish_all(ranks, 1))

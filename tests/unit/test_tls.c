@@ -1,8 +1,8 @@
 /* An encrypted connection over loopback: what it counts, what it holds, and what it refuses. */
+#include "../support/heap.h"
 #include "net/connection.h"
 #include "net/socket.h"
 #include "net/tls.h"
-#include "../support/heap.h"
 #include "unit.h"
 
 #include <poll.h>

@@ -81,6 +81,8 @@ static void send_plan(struct session *session, struct assignments settings)
         if (string_set_find(&hosts, reply.host_id) < 0)
             nodes[string_set_add(&hosts, reply.host_id)] = rank;
         participant->node = nodes[string_set_find(&hosts, reply.host_id)];
+        if (participant->node != 0)
+            session->result.encrypt = keep_text(getenv("WIREUP_ENCRYPT"));
         participant->wants_result = reply.wants_result;
         participant->prefers_shm = reply.prefers_shm;
         if (!reply.knows_test)
