@@ -220,6 +220,8 @@ static void on_dialled(void *arg, const struct dial_result *result)
         give_up(attach, explain_wrong_key(attach->setup.peers->attachments));
     else if (result->outcome == DIAL_WRONG_VERSION)
         give_up(attach, fail(EPROTONOSUPPORT, "%s. Use one release of wireup", result->why));
+    else if (result->outcome == DIAL_CANNOT_ENCRYPT)
+        give_up(attach, -EPROTONOSUPPORT);
     else
         try_again(attach);
 }

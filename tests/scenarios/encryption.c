@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 #include <sys/wait.h>
 
-#include "support/case.h"
+#include "attach.h"
 
 enum { SECRET_SIZE = 300000, KEY_MAX = 256, ROUND_TRIPS = 60 };
 
@@ -18,6 +18,12 @@ CASE(report_encryption, .start = JOINED)
 {
     talk_with(ranks - 1 - me);
     report(ranks - 1 - me);
+}
+
+/* The argument is the address of a listener. */
+CASE(report_an_attached_peer, .start = JOINED, .parts = true)
+{
+    report(attach_to(arguments[0]));
 }
 
 static void fill_with_word(char *bytes, const char *word)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import (BUILD, PEERS, WIREUP, finish_all, joined, places, refusal, routes, scenario,
-                     start_across)
+                     start_across, wait_until)
 
 TOOLS = Path(__file__).with_name("tools")
 JOIN = scenario("try_to_join")
@@ -94,6 +94,17 @@ def test_a_pair_names_both_settings_after_a_join_through_an_allgather(hosts):
     first, second = finish_all(ranks, status=1)
     assert "has encrypt=off, and this process has encrypt=tcp" in first.err
     assert "has encrypt=tcp, and this process has encrypt=off" in second.err
+
+
+def test_an_attached_peer_is_encrypted_and_told_of_another_setting(hosts, scratch):
+    server = hosts[0].start(*scenario("an_echo_server"), settings={"key": "k"})
+    wait_until((scratch / "address").exists, "the server to listen")
+    attach = scenario("try_to_attach", (scratch / "address").read_text())
+    refused = hosts[1].run(*attach, settings={"key": "k", "encrypt": "off"})
+    assert "has encrypt=tcp, and this process has encrypt=off" in refused.out
+    assert "has encrypt=off, and this process has encrypt=tcp" in server.err
+    client = hosts[1].run(*scenario("report_an_attached_peer", attach[-1]), settings={"key": "k"})
+    assert re.search(ENCRYPTED, client.out)
 
 
 @pytest.mark.parametrize("lacking", [0, 1])
