@@ -61,12 +61,9 @@ def start_through_a_relay(network, damage, piece, **settings):
 @pytest.mark.parametrize("damage, piece", [("change", 30), ("replay", 30), ("inject", 30),
                                            ("change", 3)],
                          ids=["change", "replay", "inject", "in-the-handshake"])
-def test_damaged_bytes_are_never_delivered(network, damage, piece):
+def test_damaged_bytes_are_never_delivered_and_the_pair_goes_on(network, damage, piece):
     relay, ranks = start_through_a_relay(network, damage, piece)
-    if piece == 3:
-        assert all("all arrived" in rank.out for rank in finish_all(ranks))
-    else:
-        assert "its connection broke: Bad message" in ranks[0].finish(status=1).err
+    assert all("all arrived" in rank.out for rank in finish_all(ranks))
     assert "damaged" in relay.out
 
 
