@@ -16,6 +16,9 @@ options_release =
 options_test = -DWIREUP_TESTS=ON -DWIREUP_WERROR=ON
 options_sanitize = -DWIREUP_TESTS=ON -DWIREUP_SANITIZE=address,undefined \
 	-DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS="-Og -g1"
+options_tsan = -DWIREUP_TESTS=ON -DWIREUP_SANITIZE=thread -DCMAKE_BUILD_TYPE=None \
+	-DCMAKE_C_FLAGS="-O0 -g1"
+targets_tsan = --target threads-tests
 options_coverage = -DWIREUP_TESTS=ON -DCMAKE_BUILD_TYPE=None -DWIREUP_LTO=OFF \
 	-DCMAKE_C_FLAGS="-Og -g --coverage -fprofile-update=atomic -fprofile-exclude-files=/tests/"
 options_fuzz = -DWIREUP_TESTS=ON -DWIREUP_SANITIZE=address,undefined,fuzzer-no-link \
@@ -28,7 +31,7 @@ full_prefix = $(if $(filter /%,$(home_prefix)),,$(CURDIR)/)$(home_prefix)
 PYTEST = PYTHONDONTWRITEBYTECODE= $(PYTHON) -m pytest -q tests/system
 WIREUP = $(BUILD)/release/bin/wireup
 BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
-SCRIPTED = load sweep mcast rdma fabric perftest instructions matrix scale
+SCRIPTED = load threads sweep mcast rdma fabric perftest instructions matrix scale
 COMPARED = $(filter-out $(SCRIPTED),$(CASES))
 
 # $(call run_tests,KIND,MARKERS,WORKERS). A system test waits for more than half of its time.
@@ -38,7 +41,7 @@ BUILD_DIR=$(BUILD)/$(1) $(PYTEST) -n $$(($(3) < 8 ? $(3) : 8)) -m "$(2)"
 endef
 
 .PHONY: all demo install uninstall package check check-arm64 test lint coverage baseline bench fuzz clean
-.PHONY: fetch-tools fetch-lab test-plain test-sanitize test-lab
+.PHONY: fetch-tools fetch-lab test-plain test-sanitize test-threads test-lab
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -86,6 +89,9 @@ test-plain: fetch-tools build-test
 test-sanitize: fetch-tools build-sanitize
 	$(call run_tests,sanitize,not lab,$(JOBS))
 
+test-threads: build-tsan
+	BUILD_DIR=$(BUILD)/tsan $(PYTEST)/test_threads.py -n $(JOBS) -m "not lab"
+
 # One process, so that the virtual machines boot once.
 test-lab: fetch-lab build-test $(if $(filter yes,$(LONG)),build-sanitize)
 	BUILD_DIR=$(BUILD)/test $(PYTEST) -m lab
@@ -105,6 +111,7 @@ bench: packages-bench build-release
 	cmake --install $(BUILD)/release --prefix $(BUILD)/bench/wireup >/dev/null
 	$(if $(COMPARED),$(PYTHON) bench/compare.py $(BENCH_PLACES) --rounds $(ROUNDS) $(COMPARED))
 	$(if $(filter load,$(CASES)),$(PYTHON) bench/load.py $(BENCH_PLACES) --rounds $(ROUNDS))
+	$(if $(filter threads,$(CASES)),$(PYTHON) bench/threads.py $(BENCH_PLACES) --rounds $(ROUNDS))
 	$(if $(filter sweep,$(CASES)),$(PYTHON) bench/sweep.py $(BENCH_PLACES) --rounds $(ROUNDS))
 	$(if $(filter mcast,$(CASES)),$(PYTHON) bench/multicast.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
 	$(if $(filter matrix,$(CASES)),$(PYTHON) bench/matrix.py --wireup $(BUILD)/bench/wireup)
@@ -120,11 +127,11 @@ fuzz: packages-fuzz
 	$(PYTHON) scripts/fuzz.py $(BUILD)/fuzz --jobs $(JOBS) --seconds $(FUZZ_SECONDS) $(FUZZERS)
 
 clean:
-	rm -rf $(addprefix $(BUILD)/,release test sanitize arm64 coverage package bench fuzz sshd logs)
+	rm -rf $(addprefix $(BUILD)/,release test sanitize tsan arm64 coverage package bench fuzz sshd logs)
 
 packages-%:
 	@scripts/install-packages $*
 
 build-%:
 	cmake -S . -B $(BUILD)/$* --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(options_$*)
-	cmake --build $(BUILD)/$* --parallel $(JOBS)
+	cmake --build $(BUILD)/$* --parallel $(JOBS) $(targets_$*)

@@ -32,9 +32,11 @@ STAGES = [
     Stage("fetch-lab"),
     Stage("build-sanitize", background=True),
     Stage("lint", needs=("build-test",), after=("build-sanitize",), background=True),
+    Stage("build-tsan", after=("build-sanitize",), background=True),
     Stage("test-lab", needs=("fetch-lab", *LAB_BUILDS)),
     Stage("test-plain", needs=("build-test", "fetch-tools"), after=("test-lab",)),
     Stage("test-sanitize", needs=("build-sanitize", "fetch-tools"), after=("test-lab",)),
+    Stage("test-threads", needs=("build-tsan",), after=("test-lab",)),
 ]
 
 

@@ -47,3 +47,12 @@ add_preload(resets doubles/resets.c)
 add_subdirectory(doubles/verbs)
 add_subdirectory(multicast)
 add_subdirectory(failing)
+
+# All that tests/system/test_threads.py runs, so that ThreadSanitizer's build can be small.
+add_custom_target(threads-tests)
+foreach(target conformance scenarios wireup_verbs wireup_fabric fabric-client verbs-fabric
+    verbs-double)
+  if(TARGET ${target})
+    add_dependencies(threads-tests ${target})
+  endif()
+endforeach()

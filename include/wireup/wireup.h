@@ -97,7 +97,8 @@ int wu_watch(wu_job *job, int rank, wu_request **request);
 const char *wu_peer_info(wu_job *job, int rank, const char *name);
 
 /* Sends the log to `write` instead of standard error. Levels are syslog's. With a NULL job, it
- * applies to this thread's later joins. */
+ * applies to this thread's later joins. `write` runs on any thread that uses the job, under its
+ * lock, and may not call the library. */
 void wu_set_logger(wu_job *job, void (*write)(void *arg, int level, const char *text), void *arg);
 
 /* ---- Exchange and collectives. Every rank makes the collective calls in the same order. ---- */

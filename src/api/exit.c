@@ -39,8 +39,30 @@ void exit_remove_runtime(struct runtime *runtime)
     pthread_mutex_unlock(&lock);
 }
 
+/* Returns whether it has stopped the job. One that another thread may be using stays open. */
+static bool stop_or_drain(struct runtime *runtime, bool *has_other_user)
+{
+    struct worker *worker = &runtime->worker;
+    bool is_in_use = worker_has_other_user(worker);
+
+    *has_other_user |= is_in_use;
+    if (!worker_lock_at_exit(worker))
+        return false;
+    is_in_use |= worker_has_waiters(worker);
+    *has_other_user |= is_in_use;
+    if (is_in_use) {
+        peers_drain(&runtime->peers);
+    } else {
+        runtime->epoch = fd_epoch - 1; /* any later call is refused */
+        if (runtime_stop(runtime, LEAVE_SILENTLY) < 0)
+            log_say(&runtime->log, LOG_WARNING, "%s", error_text());
+    }
+    worker_unlock(worker);
+    return !is_in_use;
+}
+
 /* A destructor, and the last of them, because the program's own exit handlers may still use the job
- * and leave it. A job that may be in use cannot be touched, so only its sockets are waited for. */
+ * and leave it. */
 __attribute__((destructor(101))) static void deliver_at_exit(void)
 {
     int64_t longest_timeout = 0;
@@ -50,16 +72,8 @@ __attribute__((destructor(101))) static void deliver_at_exit(void)
         return;
     list_each(node, &runtimes) {
         struct runtime *runtime = container_of(node, struct runtime, in_process);
-        bool is_shared = worker_has_other_user(&runtime->worker);
-        has_other_user |= is_shared;
-        if (is_shared || !worker_lock_if_unused(&runtime->worker)) {
+        if (!stop_or_drain(runtime, &has_other_user))
             longest_timeout = later(longest_timeout, runtime->settings.peer_timeout);
-            continue;
-        }
-        runtime->epoch = fd_epoch - 1; /* any later call is refused */
-        if (runtime_stop(runtime, LEAVE_SILENTLY) < 0)
-            log_say(&runtime->log, LOG_WARNING, "%s", error_text());
-        worker_unlock(&runtime->worker);
     }
     if (longest_timeout)
         drain_all_sockets(clock_after(longest_timeout), !has_other_user);

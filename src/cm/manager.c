@@ -56,11 +56,22 @@ void cm_callback_begin(struct conn_manager *manager)
     worker_enter_callbacks(manager->worker);
 }
 
+static bool has_user_client(const struct conn_manager *manager)
+{
+    list_each(node, &manager->clients)
+        if (!container_of(node, struct cm_client, link)->is_internal)
+            return true;
+    return false;
+}
+
 void cm_callback_end(struct conn_manager *manager)
 {
     manager->callback_depth--;
     worker_leave_callbacks(manager->worker);
-    worker_signal_user(manager->worker);
+    if (has_user_client(manager))
+        worker_signal_user(manager->worker);
+    else
+        worker_signal(manager->worker);
 }
 
 static struct cm_conn *first_conn(const struct conn_manager *manager, int rank)

@@ -24,6 +24,20 @@ static bool is_drained(void *arg)
     return drained;
 }
 
+static bool all_are_drained(void *peers)
+{
+    bool drained = true;
+
+    list_each(node, &((struct peers *)peers)->in_use)
+        drained &= is_drained(container_of(node, struct peer, in_use));
+    return drained;
+}
+
+void peers_drain(struct peers *peers)
+{
+    worker_wait(peers->worker, all_are_drained, peers, clock_after(peers->settings->peer_timeout));
+}
+
 static void break_off(struct peer *peer, const char *why)
 {
     if (peer_is_gone(peer))

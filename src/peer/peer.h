@@ -120,6 +120,9 @@ enum leave_manner { LEAVE_WITH_GOODBYE, LEAVE_SILENTLY };
 
 /* Waits for the sends that have ended to reach their hosts, and closes the paths. No event runs. */
 int peers_leave(struct peers *peers, enum leave_manner manner);
+
+/* Waits up to peer_timeout until the paths hold no send that has ended, and leaves them open. */
+void peers_drain(struct peers *peers);
 void peers_close(struct peers *peers);
 
 bool peers_is_absent(const struct peers *peers, int rank);

@@ -112,11 +112,11 @@ bool worker_has_other_user(const struct worker *worker)
     return thread && thread != thread_id() && thread_is_alive(thread);
 }
 
-bool worker_lock_if_unused(struct worker *worker)
+bool worker_lock_at_exit(struct worker *worker)
 {
     if (!lock_acquire_briefly(&worker->lock))
         return false;
-    if (list_empty(&worker->waiters) && !worker->is_stopping)
+    if (!worker->is_stopping && worker->driver_thread != thread_pointer())
         return true;
     lock_release(&worker->lock);
     return false;

@@ -107,7 +107,7 @@ int worker_open(struct worker *worker, int64_t spin_time);
 int worker_publish(struct worker *worker, bool with_progress_thread);
 
 /* Ends the progress thread, if there is one. From now on the worker is the caller's, who holds the
- * lock, and worker_lock_if_unused fails. */
+ * lock, and worker_lock_at_exit fails. */
 void worker_begin_stop(struct worker *worker);
 
 /* The lock may be held, and goes with the rest. */
@@ -156,8 +156,14 @@ static inline bool worker_is_shared(const struct worker *worker)
  * to make progress. Any thread that keeps using the worker does that within one clock tick. */
 bool worker_has_other_user(const struct worker *worker);
 
-/* For an exit handler: takes the lock only if no thread, this one included, is inside a call. */
-bool worker_lock_if_unused(struct worker *worker);
+/* For an exit handler. It fails if the worker is stopping, if exit has interrupted a call of this
+ * thread's, or if another thread keeps the lock. */
+bool worker_lock_at_exit(struct worker *worker);
+
+static inline bool worker_has_waiters(const struct worker *worker)
+{
+    return !list_empty(&worker->waiters);
+}
 
 /* ---- Making progress ---- */
 

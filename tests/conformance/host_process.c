@@ -62,7 +62,7 @@ CASE(writing_to_a_dead_rank_raises_no_sigpipe, .ranks = 2, .parts = true)
     EQUAL(rc, -ECONNRESET);
 }
 
-static volatile sig_atomic_t interruptions;
+static _Atomic int interruptions;
 
 static void count_interruption(int number)
 {

@@ -1,5 +1,6 @@
 /* The `timeout` setting, and blocking calls that could never end. */
 #include "support/case.h"
+#include "support/threads.h"
 
 /* Short, so these cases use requests wherever a call is meant to succeed. */
 #define TIMEOUT .setting = "timeout=0.1", .start = JOINED, .parts = true
@@ -102,8 +103,12 @@ CASE(a_blocking_call_outwaits_peer_timeout, .ranks = 2, .setting = "peer_timeout
     talk_with(1 - me);
 }
 
+/* Any other thread might send it, for all that the library knows: a provider's too. */
 CASE(a_receive_from_oneself_with_nothing_sent_fails, .ranks = 2)
 {
-    EQUAL(wu_recv(job, me, 1, NULL, 0, NULL), -EDEADLK);
+    if (self_status("Threads") == 1 + has_progress_thread())
+        EQUAL(wu_recv(job, me, 1, NULL, 0, NULL), -EDEADLK);
+    else
+        EQUAL(wu_probe(job, me, 1, NULL, 1), -ETIMEDOUT);
     talk_with(1 - me);
 }

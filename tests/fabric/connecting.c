@@ -1,5 +1,6 @@
 /* Connections that work. */
 #include <arpa/inet.h>
+#include <pthread.h>
 
 #include "fabric/client.h"
 
@@ -99,4 +100,35 @@ CASE(report_sources, .start = JOINED, .parts = true)
         swap_payloads(rank, 1, 0);
     }
     client_close();
+}
+
+static pthread_t main_thread;
+static _Atomic bool prepared_by_another_thread;
+
+static int note_thread(const char *callback, int rank)
+{
+    if (strcmp(callback, "prepare") == 0 && !pthread_equal(pthread_self(), main_thread)) {
+        EQUAL(wu_fabric_route(client.fabric, rank)->info->domain_attr->threading, FI_THREAD_SAFE);
+        prepared_by_another_thread = true;
+    }
+    return 0;
+}
+
+CASE(callbacks_run_on_the_progress_thread, .ranks = 2, .setting = "progress=thread")
+{
+    main_thread = pthread_self();
+    client_init();
+    client.hints->domain_attr->threading = FI_THREAD_DOMAIN;
+    client.meddle = note_thread;
+    OK(client_try_to_open());
+    if (me == 0) {
+        await_mark("opened");
+        OK(connect_to(1));
+        mark("accepted");
+    } else {
+        mark("opened");
+        await_mark("accepted");
+        CHECK(prepared_by_another_thread);
+    }
+    finish_together();
 }

@@ -3,6 +3,7 @@
  * the test, which knows the faults, says whether that may be. */
 #include <sys/queue.h>
 
+#include "scenarios/chaos_threads.h"
 #include "support/case.h"
 #include "support/heap.h"
 
@@ -12,7 +13,7 @@ enum { KEY_MAX = 256, NUMBER_SIZE = sizeof(uint64_t) };
 /* Two streams of numbered messages, for receives that name their sender and for those that do not.
  * The rest go round a put (PUT_DONE, PUT_SEEN), or begin and end a pair's talk. */
 enum tag { NAMED, WILD, PUT_DONE, PUT_SEEN, KEY, END };
-enum { STREAMS = 2 };
+enum { STREAMS = 2, THREADS_TAG = 1000 };
 
 struct partner {
     int rank;
@@ -373,7 +374,7 @@ static void run_traffic(void)
 
 static void part_from(struct partner *partner)
 {
-    if (partner->broken || !has_all(partner))
+    if (partner->broken || chaos_threads_lost(partner->rank) || !has_all(partner))
         printf("lost %d: %s\n", partner->rank, wu_peer_info(job, partner->rank, "reason"));
     else
         printf("kept %d over %s\n", partner->rank, wu_peer_info(job, partner->rank, "transport"));
@@ -393,8 +394,10 @@ static void take_part(void)
         if (rank != me)
             greet(&partners[rank]);
     }
+    chaos_threads_start(THREADS_TAG);
     run_traffic();
     drain();
+    chaos_threads_finish();
     for (int rank = 0; rank < ranks; rank++)
         if (rank != me)
             part_from(&partners[rank]);
@@ -421,6 +424,7 @@ CASE(chaos, .start = NOT_JOINED, .parts = true)
 {
     int descriptors = count_descriptors(is_open);
     puts("joining"); /* which gives stdout its buffer */
+    chaos_threads_prepare();
     long heap = heap_in_use();
     join();
     seed = (uint64_t)number_argument(0);

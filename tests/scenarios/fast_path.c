@@ -7,7 +7,7 @@
 
 static atomic_ulong allocations;
 
-#ifndef __SANITIZE_ADDRESS__
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 /* The program's definitions take the library's calls too. */
 // NOLINTBEGIN(readability-inconsistent-*)
 void *__libc_malloc(size_t size);

@@ -2,6 +2,7 @@
 #include <getopt.h>
 
 #include "support/case.h"
+#include "support/threads.h"
 
 enum { LIMIT_SECONDS = 600, GREETING_TAG = 0x68656c6c };
 
@@ -13,7 +14,7 @@ char **arguments;
 static struct test_case *cases, **last_case = &cases;
 static const struct test_case *current;
 static const char *expected_transport, *expected_method;
-static bool is_brief;
+static bool is_brief, has_companions;
 
 void case_register(struct test_case *test)
 {
@@ -42,10 +43,13 @@ void join(void)
     ranks = wu_size(job);
     if (current->ranks)
         EQUAL(ranks, current->ranks);
+    if (has_companions)
+        companions_start();
 }
 
 void leave(void)
 {
+    companions_stop();
     OK(wu_leave(job));
     job = NULL;
 }
@@ -109,7 +113,7 @@ static int usage(const char *program)
     fprintf(stderr,
             "usage: %s --list\n"
             "       %s [--transport NAME] [--method NAME] [--max-size BYTES] [--brief]"
-            " CASE [ARGUMENT...]\n"
+            " [--companions] CASE [ARGUMENT...]\n"
             "Start every rank in one empty directory.\n",
             program, program);
     return 2;
@@ -117,10 +121,13 @@ static int usage(const char *program)
 
 int main(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"list", no_argument, NULL, 'l'},         {"transport", required_argument, NULL, 't'},
-        {"method", required_argument, NULL, 'm'}, {"max-size", required_argument, NULL, 's'},
-        {"brief", no_argument, NULL, 'b'},        {0}};
+    static const struct option options[] = {{"list", no_argument, NULL, 'l'},
+                                            {"transport", required_argument, NULL, 't'},
+                                            {"method", required_argument, NULL, 'm'},
+                                            {"max-size", required_argument, NULL, 's'},
+                                            {"brief", no_argument, NULL, 'b'},
+                                            {"companions", no_argument, NULL, 'c'},
+                                            {0}};
     for (int option; (option = getopt_long(argc, argv, "+", options, NULL)) != -1;) {
         if (option == 'l')
             return list();
@@ -132,6 +139,8 @@ int main(int argc, char **argv)
             max_size = strtoull(optarg, NULL, 0);
         else if (option == 'b')
             is_brief = true;
+        else if (option == 'c')
+            has_companions = true;
         else
             return usage(argv[0]);
     }

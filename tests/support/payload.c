@@ -91,7 +91,7 @@ char *payload_new(size_t size, uint64_t seed)
 }
 
 /* The sanitizers are here to watch the library, and would make these loops most of a run. */
-#define UNWATCHED __attribute__((no_sanitize("address", "undefined")))
+#define UNWATCHED __attribute__((no_sanitize("address", "undefined", "thread")))
 
 UNWATCHED void payload_fill(void *buffer, size_t size, uint64_t seed)
 {

@@ -117,6 +117,15 @@ static int name_provider(struct fi_info *hints, const char *provider)
     return (hints->fabric_attr->prov_name = strdup(provider)) ? 0 : fail_memory("hints");
 }
 
+/* The progress thread makes calls on a client's domain while the program makes its own. */
+static int require_thread_safety(struct fi_info *hints)
+{
+    if (!hints->domain_attr && !(hints->domain_attr = calloc(1, sizeof *hints->domain_attr)))
+        return fail_memory("hints");
+    hints->domain_attr->threading = FI_THREAD_SAFE;
+    return 0;
+}
+
 static bool job_is_local(struct conn_manager *manager)
 {
     struct cm_location own = cm_locate(manager, manager->rank);
@@ -136,6 +145,9 @@ static int choose(struct wu_fabric *fabric, const struct settings *settings)
     fabric->env = ofi_start(manager->size, fabric->uuid, fabric->client.is_internal);
     if (!(fabric->hints = fi_dupinfo(fabric->user.hints)))
         return fail_memory("hints");
+    if (settings->progress_thread && !fabric->client.is_internal &&
+        (rc = require_thread_safety(fabric->hints)) < 0)
+        return rc;
     struct ofi_query query = {.version = fabric->user.version,
                               .hints = fabric->hints,
                               .device = settings->device,

@@ -13,7 +13,7 @@ from pathlib import Path
 from .build import WIREUP
 
 LIMIT = float(os.environ.get("HANG_SECONDS", 60))  # only a hang comes near it
-SANITIZER_REPORT = re.compile(r"ERROR: \w+Sanitizer|runtime error:")
+SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:")
 
 
 def wait_until(condition, what, limit=LIMIT):
