@@ -20,7 +20,7 @@ endfunction()
 file(GLOB sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support OBJECT ${sources})
 target_include_directories(test_support PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(test_support PUBLIC wireup::wireup Threads::Threads)
+target_link_libraries(test_support PUBLIC wireup::wireup Threads::Threads m)
 
 foreach(program conformance scenarios)
   file(GLOB sources CONFIGURE_DEPENDS ${program}/*.c)

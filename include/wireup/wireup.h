@@ -116,10 +116,61 @@ int wu_fence(wu_job *job);
 ssize_t wu_lookup(wu_job *job, int rank, const char *key, void *buffer, size_t capacity);
 
 /* Collective. When a rank fails, no other waits for ever, though they may disagree on the outcome.
- * After one collective fails all later ones do; messages still work. */
+ * Ranks that disagree on the call, a size, a count, the type, the operation or the root all get
+ * -EINVAL. After one collective fails all later ones do; messages still work. */
 int wu_barrier(wu_job *job);
 int wu_allgather(wu_job *job, const void *mine, size_t size, void *all);
 int wu_broadcast(wu_job *job, int root, void *buffer, size_t size);
+
+/* Collective. Each array has one part for each rank, of any size, so it also serves as gather and
+ * scatter. What a rank sends to another must have the size of what that rank receives from it. */
+int wu_alltoall(wu_job *job, const struct iovec *to, const struct iovec *from);
+
+enum wu_type {
+    WU_INT8,
+    WU_UINT8,
+    WU_INT16,
+    WU_UINT16,
+    WU_INT32,
+    WU_UINT32,
+    WU_INT64,
+    WU_UINT64,
+    WU_FLOAT16,
+    WU_BFLOAT16,
+    WU_FLOAT32,
+    WU_FLOAT64
+};
+enum wu_op { WU_SUM, WU_PRODUCT, WU_MIN, WU_MAX, WU_BIT_AND, WU_BIT_OR, WU_BIT_XOR };
+
+/* Collective. Combines the ranks' `count` elements one by one. `in` may equal `out`, and neither
+ * need be aligned. Every rank gets the same bits, and so does every run with the same ranks on the
+ * same hosts. Integers wrap, and a NaN always gives a NaN. The bitwise operations take integers
+ * only. wu_reduce uses `out` only at the root. */
+int wu_allreduce(wu_job *job, const void *in, void *out, size_t count, enum wu_type type,
+                 enum wu_op op);
+int wu_reduce(wu_job *job, int root, const void *in, void *out, size_t count, enum wu_type type,
+              enum wu_op op);
+
+/* As wu_allreduce, but `in` has `count` elements for each rank, and `out` gets this rank's. `out`
+ * may be any one of the parts of `in`. */
+int wu_reduce_scatter(wu_job *job, const void *in, void *out, size_t count, enum wu_type type,
+                      enum wu_op op);
+
+/* The same collectives, without blocking. One rank may use either form where another uses the
+ * other. Several may be under way at once, and they end in the order of their calls. The buffers
+ * belong to the library until the request ends; the arrays of wu_ialltoall are free on return. If
+ * one fails, its status has the rank at fault. wu_abort fails one as a time-out would. */
+int wu_ibarrier(wu_job *job, wu_request **request);
+int wu_iallgather(wu_job *job, const void *mine, size_t size, void *all, wu_request **request);
+int wu_ibroadcast(wu_job *job, int root, void *buffer, size_t size, wu_request **request);
+int wu_ialltoall(wu_job *job, const struct iovec *to, const struct iovec *from,
+                 wu_request **request);
+int wu_iallreduce(wu_job *job, const void *in, void *out, size_t count, enum wu_type type,
+                  enum wu_op op, wu_request **request);
+int wu_ireduce(wu_job *job, int root, const void *in, void *out, size_t count, enum wu_type type,
+               enum wu_op op, wu_request **request);
+int wu_ireduce_scatter(wu_job *job, const void *in, void *out, size_t count, enum wu_type type,
+                       enum wu_op op, wu_request **request);
 
 /* ---- Messages. Reliable, and matched in the order sent. Tags are 0 to INT64_MAX. ---- */
 
@@ -170,11 +221,11 @@ int wu_wait_any(wu_request **requests, size_t count, wu_status *status, int time
  * request is collected as usual either way. */
 int wu_cancel(wu_request *request);
 
-/* Ends a send, receive, put, get, attach or accept with -ECANCELED, unless it has ended, and keeps
- * the peer. On return the buffer is the caller's again. An aborted send is received whole or not at
- * all; an aborted receive consumes a message that it had matched; an aborted put may have been done
- * in part. It needs no answer from the peer, except to wait out a piece that the peer or a device
- * is copying. The request is collected as usual. */
+/* Ends a send, receive, put, get, collective, attach or accept with -ECANCELED, unless it has
+ * ended, and keeps the peer. On return the buffer is the caller's again. An aborted send is
+ * received whole or not at all; an aborted receive consumes a message that it had matched; an
+ * aborted put may have been done in part. It needs no answer from the peer, except to wait out a
+ * piece that the peer or a device is copying. The request is collected as usual. */
 int wu_abort(wu_request *request);
 
 /* Makes the calls that are waiting on the job or its sub-jobs and have a `timeout_ms` return

@@ -138,6 +138,7 @@ static void runtime_free(struct runtime *runtime)
 int runtime_stop(struct runtime *runtime, enum leave_manner manner)
 {
     worker_begin_stop(&runtime->worker);
+    collectives_stop(&runtime->joined.collectives);
     groups_close(&runtime->joined.groups);
     cm_close_user_clients(&runtime->peers.manager);
     proto_stop(&runtime->proto);
@@ -181,7 +182,7 @@ static int join(struct runtime *runtime, const struct boot_allgather *caller)
     context_open_fixed(&job->context, &runtime->proto, CONTEXT_USER, NULL);
     job->kvs.collectives = &job->collectives;
     groups_open(&job->groups, &job->collectives);
-    rc = collectives_open(&job->collectives, &runtime->proto);
+    rc = collectives_open(&job->collectives, &runtime->proto, NULL, 0);
     if (rc == 0 && runtime->settings.connect_all)
         rc = connect_all(job);
     if (rc == 0) {

@@ -1,64 +1,104 @@
-/* Allgather. With no bytes, it serves as the barrier. */
-#include "coll/collective.h"
+/* Allgather by Bruck's algorithm, in place: each round doubles the blocks that a member holds, from
+ * its own on. */
+#include "coll/op.h"
 
-struct blocks {
-    uint8_t *all;
-    size_t size;
-    const size_t *offsets;
+struct allgather {
+    int held; /* blocks, once the round that is under way has ended */
+    struct coll_message receives[2], sends[2];
 };
 
-/* A member's block is taken to include those of any absent ranks that follow it. */
-static size_t offset_at(const struct collectives *collectives, const struct blocks *blocks,
-                        int index)
+static size_t offset_of_rank(const struct coll_call *call, int rank)
 {
-    int rank = index == collectives->count ? collectives->proto->peers->size
-                                           : member_rank(collectives, index);
-
-    return blocks->offsets ? blocks->offsets[rank] : (size_t)rank * blocks->size;
+    return call->offsets ? call->offsets[rank] : (size_t)rank * call->signature.count;
 }
 
-static void start(struct coll_op *op, struct coll_message *message, bool sends, int index,
-                  void *buffer, size_t size)
+/* A member's block is taken to include those of any absent ranks that follow it. */
+static size_t offset_at(const struct coll_op *op, int member)
 {
-    int rank = member_rank(op->collectives, index);
+    const struct collectives *collectives = op->collectives;
 
-    if (sends)
-        coll_op_send(op, message, rank, op->tag, buffer, size);
-    else
-        coll_op_receive(op, message, rank, op->tag, buffer, size);
+    return offset_of_rank(op->call, member == collectives->count
+                                        ? collectives->size
+                                        : member_rank(collectives, member));
+}
+
+/* Moves the blocks of the members from `first` to just before `end`. */
+static void start_run(struct coll_op *op, struct coll_message *message, bool sends, int partner,
+                      int first, int end)
+{
+    size_t from = offset_at(op, first), size = offset_at(op, end) - from;
+
+    if (size && sends)
+        coll_op_send(op, message, partner, coll_op_tag(op, 0), (uint8_t *)op->call->out + from,
+                     size);
+    else if (size)
+        coll_op_receive(op, message, partner, coll_op_tag(op, 0), (uint8_t *)op->call->out + from,
+                        size);
 }
 
 /* Moves `count` blocks from `first` on: one message, and a second if they wrap round. */
-static void start_blocks(struct coll_op *op, struct coll_message messages[2],
-                         const struct blocks *blocks, bool sends, int partner, int first, int count)
+static void start_blocks(struct coll_op *op, struct coll_message messages[2], bool sends,
+                         int partner, int first, int count)
 {
-    const struct collectives *collectives = op->collectives;
-    int end = first % collectives->count + count, members = collectives->count;
-    size_t from = offset_at(collectives, blocks, first % members);
-    size_t to = offset_at(collectives, blocks, end < members ? end : members);
+    int members = op->collectives->count, end = first + count;
 
-    start(op, &messages[0], sends, partner, to > from ? blocks->all + from : NULL, to - from);
-    from = offset_at(collectives, blocks, 0);
-    to = end > members ? offset_at(collectives, blocks, end - members) : from;
-    if (to > from)
-        start(op, &messages[1], sends, partner, blocks->all + from, to - from);
+    start_run(op, &messages[0], sends, partner, first, end < members ? end : members);
+    if (end > members)
+        start_run(op, &messages[1], sends, partner, 0, end - members);
 }
 
-/* Bruck's algorithm, in place: each round doubles the blocks that a rank holds, from its own on. */
-int collective_allgather(struct collectives *collectives, const char *name, void *all, size_t size,
-                         const size_t *offsets, int64_t deadline)
+static void begin(struct coll_op *op)
 {
-    struct blocks blocks = {all, size, offsets};
-    int me = collectives->index, members = collectives->count;
-    struct coll_op op;
+    const struct collectives *collectives = op->collectives;
+    const struct coll_call *call = op->call;
+    struct allgather *allgather = coll_op_make_state(op, sizeof *allgather, 0);
+    size_t size = call->signature.count;
 
-    coll_op_begin(&op, collectives, deadline);
-    for (int held = 1; held < members && !op.error; held *= 2) {
-        int count = held < members - held ? held : members - held;
-        struct coll_message messages[4] = {0};
-        start_blocks(&op, messages, &blocks, false, me + held, me + held, count);
-        start_blocks(&op, messages + 2, &blocks, true, me + members - held, me, count);
-        coll_op_wait(&op, messages, COUNT_OF(messages));
+    if (allgather)
+        allgather->held = 1;
+    if (!call->in || !size)
+        return;
+    memmove((uint8_t *)call->out + offset_at(op, collectives->index), call->in, size);
+    for (int rank = 0; collectives->present && rank < collectives->size; rank++)
+        if (member_of_rank(collectives, rank) == NO_MEMBER)
+            memset((uint8_t *)call->out + offset_of_rank(call, rank), 0, size);
+}
+
+static bool round_has_ended(const struct coll_op *op, const struct allgather *allgather)
+{
+    for (int i = 0; i < 2; i++)
+        if (!coll_op_has_ended(op, &allgather->receives[i]) ||
+            !coll_op_has_ended(op, &allgather->sends[i]))
+            return false;
+    return true;
+}
+
+static bool advance(struct coll_op *op)
+{
+    struct allgather *allgather = op->state;
+    int me = op->collectives->index, members = op->collectives->count;
+
+    for (; round_has_ended(op, allgather); allgather->held *= 2) {
+        int held = allgather->held, count = held < members - held ? held : members - held;
+        if (held >= members)
+            return true;
+        start_blocks(op, allgather->sends, true, (me + members - held) % members, me, count);
+        start_blocks(op, allgather->receives, false, (me + held) % members, (me + held) % members,
+                     count);
     }
-    return coll_op_finish(&op, name);
+    return false;
+}
+
+const struct coll_algorithm allgather_algorithm = {.begin = begin, .advance = advance};
+
+int collective_allgather(struct collectives *collectives, enum call_name name, void *all,
+                         size_t size, const size_t *offsets, int64_t deadline)
+{
+    struct coll_call call = {
+        .algorithm = &allgather_algorithm,
+        .signature = {.name = (uint8_t)name, .count = offsets ? offsets[collectives->size] : size},
+        .out = all,
+        .offsets = offsets};
+
+    return collective_run(collectives, &call, deadline);
 }

@@ -1,8 +1,6 @@
 /* Broadcast down a tree. Little data goes whole down a binomial tree. More is cut into segments,
  * which a rank passes on while the next ones arrive, down a chain or a binary tree. */
-#include "coll/collective.h"
-
-#include <inttypes.h>
+#include "coll/op.h"
 
 enum {
     /* What a hop's latency and one more message cost, as bytes that could have been sent. */
@@ -12,13 +10,6 @@ enum {
     SEGMENT_MAX = MIB,
     AHEAD = 4, /* segments under way with each neighbour */
     FANOUT_MAX = 2,
-    SIZE_MESSAGE_BYTES = 13,
-};
-
-/* Positions count from the root, which is member number `root_index`. */
-struct broadcast_tree {
-    struct coll_op op;
-    int root_index, position, members;
 };
 
 struct tree_shape {
@@ -26,16 +17,26 @@ struct tree_shape {
     size_t segment;
 };
 
-static int rank_at(const struct broadcast_tree *tree, int position)
-{
-    return member_rank(tree->op.collectives, tree->root_index + position);
-}
+/* The segments that go to or come from one neighbour. */
+struct neighbour {
+    size_t begun, ended; /* counts of segments */
+    struct coll_message messages[AHEAD];
+};
+
+/* Positions in the tree count from the root. */
+struct broadcast {
+    struct tree_shape shape;
+    size_t segments;
+    int position, parent;
+    int bit; /* in a binomial tree: the distance to the next child, or 0 */
+    struct neighbour from_parent, to_children[FANOUT_MAX];
+};
 
 /* Costs are in KiB, which no size overflows. */
 static struct tree_shape choose_shape(size_t size, int members)
 {
     uint64_t rounds = 0, hop = HOP_COST / KIB, data = size / KIB;
-    struct tree_shape best = {0};
+    struct tree_shape best = {0, size};
 
     while (1 << rounds < members)
         rounds++;
@@ -54,93 +55,97 @@ static struct tree_shape choose_shape(size_t size, int members)
     return best;
 }
 
-/* A rank's parent differs from it in its lowest set bit. */
-static void relay_whole(struct broadcast_tree *tree, void *buffer, size_t size)
+/* Moves the first `count` segments, and returns whether all of the data has moved. */
+static bool pump(struct coll_op *op, struct neighbour *neighbour, bool sends, int position,
+                 size_t count)
 {
-    struct coll_op *op = &tree->op;
-    int me = tree->position, bit = 1;
-    struct coll_message message;
+    const struct broadcast *broadcast = op->state;
+    const struct signature *signature = &op->call->signature;
+    int member = (signature->root + position) % op->collectives->count;
 
-    while (bit < tree->members && !(me & bit))
+    for (;;) {
+        while (neighbour->ended < neighbour->begun &&
+               coll_op_has_ended(op, &neighbour->messages[neighbour->ended % AHEAD]))
+            neighbour->ended++;
+        if (neighbour->begun == min_size(count, neighbour->ended + AHEAD))
+            return neighbour->ended == broadcast->segments;
+        size_t at = neighbour->begun * broadcast->shape.segment;
+        size_t size = min_size(broadcast->shape.segment, signature->count - at);
+        struct coll_message *message = &neighbour->messages[neighbour->begun++ % AHEAD];
+        uint8_t *segment = (uint8_t *)op->call->out + at;
+        if (sends)
+            coll_op_send(op, message, member, coll_op_tag(op, 0), segment, size);
+        else
+            coll_op_receive(op, message, member, coll_op_tag(op, 0), segment, size);
+    }
+}
+
+/* One child at a time, the largest subtree first, so that each has the whole link. */
+static bool serve_binomial(struct coll_op *op, struct broadcast *broadcast)
+{
+    struct neighbour *neighbour = &broadcast->to_children[0];
+
+    for (; broadcast->bit; broadcast->bit /= 2) {
+        int child = broadcast->position + broadcast->bit;
+        if (child < op->collectives->count &&
+            !pump(op, neighbour, true, child, broadcast->from_parent.ended))
+            return false;
+        neighbour->begun = neighbour->ended = 0;
+    }
+    return true;
+}
+
+static bool serve_pipelined(struct coll_op *op, struct broadcast *broadcast)
+{
+    int first_child = broadcast->position * broadcast->shape.fanout + 1;
+    bool is_done = true;
+
+    for (int i = 0; i < broadcast->shape.fanout && first_child + i < op->collectives->count; i++)
+        is_done &= pump(op, &broadcast->to_children[i], true, first_child + i,
+                        broadcast->from_parent.ended);
+    return is_done;
+}
+
+static bool advance(struct coll_op *op)
+{
+    struct broadcast *broadcast = op->state;
+    bool has_all = pump(op, &broadcast->from_parent, false, broadcast->parent, broadcast->segments);
+
+    return (broadcast->shape.fanout ? serve_pipelined(op, broadcast)
+                                    : serve_binomial(op, broadcast)) &&
+           has_all;
+}
+
+/* In a binomial tree, a rank's parent differs from it in its lowest set bit. */
+static void begin(struct coll_op *op)
+{
+    const struct signature *signature = &op->call->signature;
+    struct broadcast *broadcast = coll_op_make_state(op, sizeof *broadcast, 0);
+    int members = op->collectives->count, bit = 1;
+    int me = (op->collectives->index - signature->root + members) % members;
+
+    if (!broadcast)
+        return;
+    struct tree_shape shape = broadcast->shape = choose_shape(signature->count, members);
+    broadcast->segments = signature->count ? (signature->count - 1) / shape.segment + 1 : 0;
+    while (bit < members && !(me & bit))
         bit *= 2;
-    if (me) {
-        coll_op_receive(op, &message, rank_at(tree, me - bit), op->tag, buffer, size);
-        coll_op_wait(op, &message, 1);
-    }
-    /* One child at a time, the largest subtree first, so that each has the whole link. */
-    for (bit /= 2; bit > 0; bit /= 2) {
-        if (me + bit >= tree->members)
-            continue;
-        coll_op_send(op, &message, rank_at(tree, me + bit), op->tag, buffer, size);
-        coll_op_wait(op, &message, 1);
-    }
-}
-
-/* Ranks that disagree on the size might choose different shapes, and wait for each other for ever.
- * So the first message is always binomial: the data itself, or a message with its size. Data of
- * just that length is preceded by its size too, so that neither can be taken for the other. */
-static void relay_size(struct broadcast_tree *tree, size_t size)
-{
-    uint8_t bytes[SIZE_MESSAGE_BYTES] = {0};
-    struct writer writer = writer_on(bytes, sizeof bytes);
-    struct reader reader = reader_on(bytes, sizeof bytes);
-
-    put_number(&writer, size, 8);
-    relay_whole(tree, bytes, sizeof bytes);
-    uint64_t due = get_number(&reader, 8);
-    if (due != size)
-        coll_op_fail(&tree->op,
-                     fail(due > size ? EMSGSIZE : EINVAL,
-                          "rank %d sends %" PRIu64 " bytes where %zu were due: every rank must "
-                          "make the same collective calls, with the same sizes",
-                          rank_at(tree, 0), due, size),
-                     rank_at(tree, tree->position));
-}
-
-static void relay_segments(struct broadcast_tree *tree, struct tree_shape shape, uint8_t *buffer,
-                           size_t size)
-{
-    struct coll_op *op = &tree->op;
-    /* The parent's, and then each child's. */
-    struct coll_message messages[(1 + FANOUT_MAX) * AHEAD] = {0};
-    size_t segment = shape.segment, asked = tree->position ? 0 : size;
-    int first_child = tree->position * shape.fanout + 1;
-
-    for (size_t at = 0; at < size && !op->error; at += segment) {
-        struct coll_message *message = &messages[at / segment % AHEAD];
-        for (; asked < size && asked < at + AHEAD * segment; asked += segment)
-            coll_op_receive(op, &messages[asked / segment % AHEAD],
-                            rank_at(tree, (tree->position - 1) / shape.fanout), op->tag,
-                            buffer + asked, min_size(segment, size - asked));
-        coll_op_wait(op, message, 1);
-        for (int i = 0; i < shape.fanout && first_child + i < tree->members; i++) {
-            message += AHEAD;
-            coll_op_wait(op, message, 1);
-            coll_op_send(op, message, rank_at(tree, first_child + i), op->tag, buffer + at,
-                         min_size(segment, size - at));
-        }
-        worker_flush(op->collectives->proto->worker);
-    }
-    coll_op_wait(op, messages, COUNT_OF(messages));
-}
-
-int collective_broadcast(struct collectives *collectives, int root, void *buffer, size_t size,
-                         int64_t deadline)
-{
-    struct tree_shape shape = choose_shape(size, collectives->count);
-    struct broadcast_tree tree;
-
-    tree.members = collectives->count;
-    tree.root_index = collectives->members ? 0 : root;
-    while (member_rank(collectives, tree.root_index) != root)
-        tree.root_index++;
-    tree.position = (collectives->index - tree.root_index + tree.members) % tree.members;
-    coll_op_begin(&tree.op, collectives, deadline);
-    if (shape.fanout || size == SIZE_MESSAGE_BYTES)
-        relay_size(&tree, size);
-    if (shape.fanout)
-        relay_segments(&tree, shape, buffer, size);
+    broadcast->position = me;
+    broadcast->bit = bit / 2;
+    if (me)
+        broadcast->parent = shape.fanout ? (me - 1) / shape.fanout : me - bit;
     else
-        relay_whole(&tree, buffer, size);
-    return coll_op_finish(&tree.op, "wu_broadcast");
+        broadcast->from_parent.begun = broadcast->from_parent.ended = broadcast->segments;
+}
+
+const struct coll_algorithm broadcast_algorithm = {.begin = begin, .advance = advance};
+
+int collective_broadcast(struct collectives *collectives, enum call_name name, int root,
+                         void *buffer, size_t size, int64_t deadline)
+{
+    struct coll_call call = {.algorithm = &broadcast_algorithm,
+                             .signature = {.name = (uint8_t)name, .root = root, .count = size},
+                             .out = buffer};
+
+    return collective_run(collectives, &call, deadline);
 }

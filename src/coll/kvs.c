@@ -139,9 +139,9 @@ static int records_read(struct kvs_records *records, int rank, struct reader rea
 
 /* ---- Publishing and looking up ---- */
 
-static struct peers *peers_of(const struct kvs *kvs)
+static int own_rank(const struct kvs *kvs)
 {
-    return kvs->collectives->proto->peers;
+    return member_rank(kvs->collectives, kvs->collectives->index);
 }
 
 int kvs_publish(struct kvs *kvs, enum wu_scope scope, const char *key, const void *value,
@@ -155,30 +155,26 @@ int kvs_publish(struct kvs *kvs, enum wu_scope scope, const char *key, const voi
             EMSGSIZE,
             "the value of \"%s\" has %zu bytes, and the limit is %d: use wu_broadcast or wu_send",
             key, size, KVS_VALUE_MAX);
-    return records_put(&kvs->staged, peers_of(kvs)->rank, (uint8_t)scope, reader_on_text(key),
+    return records_put(&kvs->staged, own_rank(kvs), (uint8_t)scope, reader_on_text(key),
                        reader_on(value, size));
 }
 
 /* Fills in where each rank's records go. `sizes` has room for a number from each. */
 static int gather_offsets(struct kvs *kvs, uint8_t *sizes, size_t *offsets, int64_t deadline)
 {
-    const struct peers *peers = peers_of(kvs);
-    struct writer own = writer_on(sizes + (size_t)peers->rank * SIZE_BYTES, SIZE_BYTES);
-    struct reader all = reader_on(sizes, (size_t)peers->size * SIZE_BYTES);
+    int me = own_rank(kvs), ranks = kvs->collectives->size;
+    struct writer own = writer_on(sizes + (size_t)me * SIZE_BYTES, SIZE_BYTES);
+    struct reader all = reader_on(sizes, (size_t)ranks * SIZE_BYTES);
 
     put_number(&own, records_write(&kvs->staged, NULL), SIZE_BYTES);
-    int rc = collective_allgather(kvs->collectives, "wu_fence", sizes, SIZE_BYTES, NULL, deadline);
-    for (int rank = 0; rc == 0 && rank < peers->size; rank++)
+    int rc = collective_allgather(kvs->collectives, CALL_FENCE, sizes, SIZE_BYTES, NULL, deadline);
+    for (int rank = 0; rc == 0 && rank < ranks; rank++)
         if (__builtin_add_overflow(offsets[rank], get_number(&all, SIZE_BYTES), &offsets[rank + 1]))
-            rc = collective_abort(kvs->collectives, "wu_fence",
-                                  fail(EPROTO,
-                                       "the sizes up to rank %d's are absurd: every rank must make "
-                                       "the same collective calls",
-                                       rank));
+            rc = collective_abort(kvs->collectives, CALL_FENCE,
+                                  fail(EPROTO, "the sizes up to rank %d's are absurd", rank));
     return rc;
 }
 
-/* The likely cause is a rank that is in another collective, whose bytes were read as a size. */
 static int refuse_total(const size_t *offsets, int ranks)
 {
     int most = 0;
@@ -188,25 +184,24 @@ static int refuse_total(const size_t *offsets, int ranks)
             most = rank;
     return fail(ENOMEM,
                 "out of memory for the published values, of which rank %d names %zu bytes: publish "
-                "less, and check that every rank makes the same collective calls",
+                "less",
                 most, offsets[most + 1] - offsets[most]);
 }
 
 static int gather_records(struct kvs *kvs, const size_t *offsets, int64_t deadline)
 {
-    const struct peers *peers = peers_of(kvs);
-    uint8_t *all = malloc(offsets[peers->size]);
+    int me = own_rank(kvs), ranks = kvs->collectives->size;
+    uint8_t *all = malloc(offsets[ranks]);
 
     if (!all)
-        return collective_abort(kvs->collectives, "wu_fence", refuse_total(offsets, peers->size));
-    struct writer own =
-        writer_on(all + offsets[peers->rank], offsets[peers->rank + 1] - offsets[peers->rank]);
+        return collective_abort(kvs->collectives, CALL_FENCE, refuse_total(offsets, ranks));
+    struct writer own = writer_on(all + offsets[me], offsets[me + 1] - offsets[me]);
     records_write(&kvs->staged, &own);
-    int rc = collective_allgather(kvs->collectives, "wu_fence", all, 0, offsets, deadline);
-    for (int rank = 0; rc == 0 && rank < peers->size; rank++) {
+    int rc = collective_allgather(kvs->collectives, CALL_FENCE, all, 0, offsets, deadline);
+    for (int rank = 0; rc == 0 && rank < ranks; rank++) {
         struct reader block = reader_on(all + offsets[rank], offsets[rank + 1] - offsets[rank]);
         if ((rc = records_read(&kvs->visible, rank, block)) < 0)
-            rc = collective_abort(kvs->collectives, "wu_fence", rc);
+            rc = collective_abort(kvs->collectives, CALL_FENCE, rc);
     }
     free(all);
     return rc;
@@ -214,11 +209,11 @@ static int gather_records(struct kvs *kvs, const size_t *offsets, int64_t deadli
 
 int kvs_fence(struct kvs *kvs, int64_t deadline)
 {
-    size_t ranks = (size_t)peers_of(kvs)->size, *offsets = calloc(ranks + 1, sizeof *offsets);
+    size_t ranks = (size_t)kvs->collectives->size, *offsets = calloc(ranks + 1, sizeof *offsets);
     uint8_t *sizes = calloc(ranks, SIZE_BYTES);
     int rc = offsets && sizes
                  ? gather_offsets(kvs, sizes, offsets, deadline)
-                 : collective_abort(kvs->collectives, "wu_fence", fail_memory("a fence"));
+                 : collective_abort(kvs->collectives, CALL_FENCE, fail_memory("a fence"));
 
     if (rc == 0 && offsets && offsets[ranks])
         rc = gather_records(kvs, offsets, deadline);
@@ -229,14 +224,17 @@ int kvs_fence(struct kvs *kvs, int64_t deadline)
     return rc;
 }
 
-static bool in_scope(const struct peers *peers, const struct kvs_record *record)
+static bool in_scope(const struct kvs *kvs, const struct kvs_record *record)
 {
+    const struct peers *peers = kvs->collectives->proto->peers;
+    int member = member_of_rank(kvs->collectives, record->rank);
     struct peer_address peer_address;
 
     if (record->scope == WU_SCOPE_ALL)
         return true;
-    bool same_host = record->rank == peers->rank ||
-                     (peers_address(peers, record->rank, &peer_address) &&
+    bool same_host = record->rank == own_rank(kvs) ||
+                     (member != NO_MEMBER &&
+                      peers_address(peers, member_peer(kvs->collectives, member), &peer_address) &&
                       peer_address_same_host(&peers->local.published, &peer_address));
     return same_host == (record->scope == WU_SCOPE_HOST);
 }
@@ -247,7 +245,7 @@ int kvs_lookup(const struct kvs *kvs, int rank, const char *key, struct reader *
 
     if (!record)
         return fail(ENOENT, "rank %d had not published \"%.255s\" by the last wu_fence", rank, key);
-    if (!in_scope(peers_of(kvs), record))
+    if (!in_scope(kvs, record))
         return fail(ENOENT, "rank %d published \"%s\" only for ranks on %s", rank, key,
                     record->scope == WU_SCOPE_HOST ? "its own host" : "other hosts");
     *value = record_value(record);

@@ -6,7 +6,7 @@
  * then received in that root's next broadcast. */
 #include "mcast/group.h"
 
-#include "coll/collective.h"
+#include "coll/op.h"
 #include "mcast/repair.h"
 
 #include <stdlib.h>
@@ -27,40 +27,30 @@ struct broadcaster {
     struct rank_history histories[];
 };
 
+/* What the root and a receiver both start their states with. */
 struct broadcast {
-    struct coll_op operation;
+    struct coll_op *op;
     struct broadcaster *broadcaster;
     struct wu_group *group;
     struct repair_params params;
     uint8_t *buffer;
-    struct coll_message *messages; /* all that this rank may have under way */
-    size_t message_count;
+    int root; /* a member */
 };
 
-static bool message_ended_or_failed(void *arg)
+static struct rank_history *history_of(const struct broadcast *bcast, int member)
 {
-    struct broadcast *bcast = arg;
-
-    for (size_t i = 0; i < bcast->message_count; i++)
-        if (bcast->messages[i].request && bcast->messages[i].request->phase == PHASE_ENDED)
-            return true;
-    return !coll_op_is_ok(&bcast->operation);
+    return &bcast->broadcaster->histories[member_rank(bcast->op->collectives, member)];
 }
 
-static void wait_until(struct broadcast *bcast, enum group_role awaited, int64_t due, int rank)
+static uint8_t *buffer_from(const struct broadcast *bcast, size_t offset)
 {
-    struct coll_op *operation = &bcast->operation;
-    const struct peers *peers = bcast->group->peers;
-    char name[PEER_NAME_MAX];
+    return bcast->buffer ? bcast->buffer + offset : NULL;
+}
 
-    if (!group_wait(bcast->group, awaited, message_ended_or_failed, bcast,
-                    earlier(due, operation->deadline)) &&
-        clock_now() >= operation->deadline)
-        coll_op_fail(
-            operation,
-            fail(ETIMEDOUT, "rank %d timed out waiting for %s after %g s (the timeout setting)",
-                 peers->rank, peer_name(peers, rank, name), in_seconds(peers->settings->timeout)),
-            rank);
+static bool all_have_ended(const struct coll_op *op, const struct coll_message *messages)
+{
+    return coll_op_has_ended(op, &messages[ACK]) && coll_op_has_ended(op, &messages[POLL]) &&
+           coll_op_has_ended(op, &messages[REST]);
 }
 
 static int peek(struct broadcast *bcast)
@@ -68,15 +58,60 @@ static int peek(struct broadcast *bcast)
     int rc = group_peek(bcast->group);
 
     if (rc < 0)
-        coll_op_fail(&bcast->operation, rc, bcast->group->peers->rank);
+        coll_op_fail(bcast->op, rc, bcast->op->collectives->index, AGREED);
     return rc;
+}
+
+/* `size` bytes of state, which start with a struct broadcast. */
+static void *begin(struct coll_op *op, size_t size)
+{
+    struct broadcast *bcast = coll_op_make_state(op, size, 0);
+    struct broadcaster *broadcaster = op->call->broadcaster;
+    struct wu_group *group = broadcaster->group;
+    /* The other half of a receiver's buffer is for repairs that it did not need. */
+    size_t window = min_size(group->backlog / 2, WINDOW_MAX);
+
+    if (bcast)
+        *bcast = (struct broadcast){
+            .op = op,
+            .broadcaster = broadcaster,
+            .group = group,
+            .params = {op->call->signature.count, group->max_size, window < 2 ? 2 : window},
+            .buffer = op->call->out,
+            .root = op->call->signature.root};
+    return bcast;
+}
+
+static void end(struct broadcast *bcast)
+{
+    group_await(bcast->group, ROLE_NONE);
+    bcast->broadcaster->first_number += chunk_count(&bcast->params);
+}
+
+static bool poll_group(struct coll_op *op)
+{
+    return group_poll(op->call->broadcaster->group);
+}
+
+static bool arm_group(struct coll_op *op)
+{
+    return group_arm(op->call->broadcaster->group);
 }
 
 /* ---- A receiver ---- */
 
+struct receiver_state {
+    struct broadcast bcast;
+    struct repair_receiver receiver;
+    struct coll_message messages[MESSAGES_EACH];
+    bool awaits_poll;
+    uint8_t ack[REPAIR_ACK_MAX];
+};
+
 /* It stops at the last chunk, since what follows may be the next broadcast's. */
-static void take_chunks(struct broadcast *bcast, struct repair_receiver *receiver, int root)
+static void take_chunks(struct broadcast *bcast, struct repair_receiver *receiver)
 {
+    int root = member_rank(bcast->op->collectives, bcast->root);
     struct wu_group *group = bcast->group;
     const struct datagram *datagram = &group->next;
     uint64_t count = chunk_count(&bcast->params), first = bcast->broadcaster->first_number;
@@ -94,130 +129,158 @@ static void take_chunks(struct broadcast *bcast, struct repair_receiver *receive
     }
 }
 
-static void receive(struct broadcast *bcast, int root)
+static void begin_receiver(struct coll_op *op)
 {
-    struct rank_history *history = &bcast->broadcaster->histories[root];
-    struct coll_op *operation = &bcast->operation;
-    struct coll_message messages[MESSAGES_EACH] = {0};
-    uint8_t ack[REPAIR_ACK_MAX];
-    struct repair_receiver receiver;
+    struct receiver_state *state = begin(op, sizeof *state);
 
-    bcast->messages = messages;
-    bcast->message_count = MESSAGES_EACH;
-    repair_receiver_start(&receiver, bcast->params, history->polls_from, history->deaf_to);
-    while (coll_op_is_ok(operation)) {
-        if (!messages[POLL].request)
-            coll_op_receive(operation, &messages[POLL], root, UNSEQUENCED_TAG, NULL, 0);
-        bool polled = coll_op_test(operation, &messages[POLL]), was_deaf = receiver.deaf;
-        take_chunks(bcast, &receiver, root);
-        if (polled)
-            repair_take_poll(&receiver);
-        history->deaf_to |= receiver.deaf && !was_deaf;
-        coll_op_test(operation, &messages[ACK]);
-        size_t size = messages[ACK].request ? 0 : repair_write_ack(&receiver, ack);
-        if (size)
-            coll_op_send(operation, &messages[ACK], root, operation->tag, ack, size);
-        if (receiver.ended)
-            break;
-        bool complete = receiver.deaf || receiver.have == chunk_count(&bcast->params);
-        if (!polled && !size && !operation->error)
-            wait_until(bcast, complete ? ROLE_NONE : ROLE_RECEIVE, NEVER, root);
-    }
-    if (messages[POLL].request) { /* it is empty, so it has ended or can be cancelled */
-        request_cancel(messages[POLL].request);
-        receiver.polls += request_collect(messages[POLL].request, NULL) == 0;
-        messages[POLL].request = NULL;
-    }
-    history->polls_from = receiver.polls;
-    size_t held = receiver.have * bcast->params.chunk_size;
-    if (receiver.deaf)
-        coll_op_receive(operation, &messages[REST], root, operation->tag,
-                        bcast->buffer ? bcast->buffer + held : NULL, bcast->params.size - held);
-    coll_op_wait(operation, messages, MESSAGES_EACH);
-    bcast->messages = NULL; /* they are on this stack */
-    if (receiver.deaf)
-        take_chunks(bcast, &receiver, root); /* only to learn whether it hears again */
+    if (!state)
+        return;
+    const struct rank_history *history = history_of(&state->bcast, state->bcast.root);
+    repair_receiver_start(&state->receiver, state->bcast.params, history->polls_from,
+                          history->deaf_to);
 }
 
-/* ---- The root ---- */
+/* Takes what has come, and sends an ack if one is due. Returns whether to do so again at once. */
+static bool take_and_acknowledge(struct coll_op *op, struct receiver_state *state)
+{
+    struct broadcast *bcast = &state->bcast;
+    struct repair_receiver *receiver = &state->receiver;
+    struct coll_message *messages = state->messages;
 
-struct root_state {
-    struct repair_sender sender;
-    struct repair_member *members;
-    uint8_t (*acks)[REPAIR_ACK_MAX];
-    int count;
+    if (!state->awaits_poll)
+        coll_op_receive(op, &messages[POLL], bcast->root, UNSEQUENCED_TAG, NULL, 0);
+    bool polled = coll_op_has_ended(op, &messages[POLL]), was_deaf = receiver->deaf;
+    state->awaits_poll = !polled;
+    take_chunks(bcast, receiver);
+    if (polled)
+        repair_take_poll(receiver);
+    history_of(bcast, bcast->root)->deaf_to |= receiver->deaf && !was_deaf;
+    size_t size =
+        coll_op_has_ended(op, &messages[ACK]) ? repair_write_ack(receiver, state->ack) : 0;
+    if (size)
+        coll_op_send(op, &messages[ACK], bcast->root, coll_op_tag(op, 0), state->ack, size);
+    return polled || size;
+}
+
+static void after_last_ack(struct coll_op *op, struct receiver_state *state)
+{
+    struct broadcast *bcast = &state->bcast;
+    size_t held = state->receiver.have * bcast->params.chunk_size;
+
+    if (state->awaits_poll && !coll_op_cancel(&state->messages[POLL]))
+        state->receiver.polls++;
+    history_of(bcast, bcast->root)->polls_from = state->receiver.polls;
+    if (state->receiver.deaf)
+        coll_op_receive(op, &state->messages[REST], bcast->root, coll_op_tag(op, 0),
+                        buffer_from(bcast, held), bcast->params.size - held);
+}
+
+static bool advance_receiver(struct coll_op *op)
+{
+    struct receiver_state *state = op->state;
+    struct repair_receiver *receiver = &state->receiver;
+
+    for (bool again = true; again && !receiver->ended && !op->has_failed;) {
+        again = take_and_acknowledge(op, state);
+        if (receiver->ended)
+            after_last_ack(op, state);
+    }
+    bool is_complete = receiver->deaf || receiver->have == chunk_count(&state->bcast.params);
+    group_await(state->bcast.group, is_complete ? ROLE_NONE : ROLE_RECEIVE);
+    if (!receiver->ended || !all_have_ended(op, state->messages))
+        return false;
+    if (receiver->deaf)
+        take_chunks(&state->bcast, receiver); /* only to learn whether it hears again */
+    return true;
+}
+
+static void end_receiver(struct coll_op *op)
+{
+    end(op->state);
+}
+
+/* ---- The root. Its receivers are numbered from the member after it. ---- */
+
+struct receiver_link {
+    struct coll_message messages[MESSAGES_EACH];
+    bool awaits_ack;
+    uint8_t ack[REPAIR_ACK_MAX];
 };
 
-static int rank_of(const struct broadcast *bcast, int member)
-{
-    const struct collectives *collectives = bcast->operation.collectives;
+struct root_state {
+    struct broadcast bcast;
+    struct repair_sender sender;
+    int count;
+    struct repair_member *members; /* they follow the links */
+    struct receiver_link links[];
+};
 
-    return member_rank(collectives, collectives->index + 1 + member);
+static int member_at(const struct root_state *root, int i)
+{
+    return (root->bcast.root + 1 + i) % (root->count + 1);
 }
 
-static struct coll_message *message_of(const struct broadcast *bcast, int member, int which)
+static void send_rest_by_unicast(struct root_state *root, int i)
 {
-    return &bcast->messages[(size_t)member * MESSAGES_EACH + (size_t)which];
-}
-
-static void send_rest_by_unicast(struct broadcast *bcast, struct root_state *root, int i)
-{
+    struct broadcast *bcast = &root->bcast;
     const struct peers *peers = bcast->group->peers;
     size_t held = root->members[i].have * bcast->params.chunk_size;
-    int rank = rank_of(bcast, i);
-    struct rank_history *history = &bcast->broadcaster->histories[rank];
+    int member = member_at(root, i);
+    struct rank_history *history = history_of(bcast, member);
     char name[PEER_NAME_MAX];
 
     if (!history->warned)
         log_say(peers->log, LOG_WARNING,
                 "%s is deaf to rank %d's multicast to %s, and gets its broadcasts by unicast: "
                 "`wireup perf mcast` looks for the cause",
-                peer_name(peers, rank, name), peers->rank, bcast->group->address);
+                member_name(bcast->op->collectives, member, name), peers->rank,
+                bcast->group->address);
     history->warned = true;
-    coll_op_send(&bcast->operation, message_of(bcast, i, REST), rank, bcast->operation.tag,
-                 bcast->buffer ? bcast->buffer + held : NULL, bcast->params.size - held);
+    coll_op_send(bcast->op, &root->links[i].messages[REST], member, coll_op_tag(bcast->op, 0),
+                 buffer_from(bcast, held), bcast->params.size - held);
 }
 
-static void take_acks(struct broadcast *bcast, struct root_state *root, int i, int64_t now)
+static void take_acks(struct root_state *root, int i, int64_t now)
 {
-    struct coll_op *operation = &bcast->operation;
-    struct repair_member *member = &root->members[i];
-    struct coll_message *message = message_of(bcast, i, ACK);
-    int rank = rank_of(bcast, i);
+    struct coll_op *op = root->bcast.op;
+    struct receiver_link *link = &root->links[i];
+    struct coll_message *message = &link->messages[ACK];
+    int member = member_at(root, i);
 
-    coll_op_test(operation, message_of(bcast, i, POLL));
-    coll_op_test(operation, message_of(bcast, i, REST));
-    while (!member->ended && !operation->error) {
-        if (!message->request) {
-            coll_op_receive(operation, message, rank, operation->tag, root->acks[i],
-                            REPAIR_ACK_MAX);
-            message->any_size = true;
-        }
-        if (!coll_op_test(operation, message))
+    message->any_size = true;
+    while (!root->members[i].ended) {
+        if (!link->awaits_ack)
+            coll_op_receive(op, message, member, coll_op_tag(op, 0), link->ack, REPAIR_ACK_MAX);
+        link->awaits_ack = !coll_op_has_ended(op, message);
+        if (link->awaits_ack)
             return;
-        int rc =
-            repair_take_ack(&root->sender, member, reader_on(root->acks[i], message->size), now);
+        struct reader ack =
+            reader_on(link->ack, message->size > REPAIR_ACK_MAX ? 0 : message->size);
+        int rc = repair_take_ack(&root->sender, &root->members[i], ack, now);
         if (rc < 0)
-            coll_op_fail(operation, fail(-rc, "rank %d: %s", rank, error_text()), rank);
-        else if (member->deaf)
-            send_rest_by_unicast(bcast, root, i);
+            coll_op_fail(
+                op, fail(-rc, "rank %d: %s", member_rank(op->collectives, member), error_text()),
+                member, AGREED);
+        else if (root->members[i].deaf)
+            send_rest_by_unicast(root, i);
     }
 }
 
 /* Returns when the next poll is due. */
-static int64_t send_polls(struct broadcast *bcast, struct root_state *root, int64_t now)
+static int64_t send_polls(struct root_state *root, int64_t now)
 {
+    struct coll_op *op = root->bcast.op;
     int64_t next = NEVER;
 
     for (int i = 0; i < root->count; i++) {
-        struct coll_message *message = message_of(bcast, i, POLL);
-        int64_t due = repair_poll_due(&root->sender, &root->members[i]);
-        if (due > now) {
-            next = earlier(next, due);
-        } else if (!message->request) {
+        struct coll_message *message = &root->links[i].messages[POLL];
+        if (!coll_op_has_ended(op, message))
+            continue;
+        if (repair_poll_due(&root->sender, &root->members[i]) <= now) {
             repair_poll_sent(&root->sender, &root->members[i]);
-            coll_op_send(&bcast->operation, message, rank_of(bcast, i), UNSEQUENCED_TAG, NULL, 0);
+            coll_op_send(op, message, member_at(root, i), UNSEQUENCED_TAG, NULL, 0);
         }
+        next = earlier(next, repair_poll_due(&root->sender, &root->members[i]));
     }
     return next;
 }
@@ -229,7 +292,7 @@ static bool send_chunks(struct broadcast *bcast, struct repair_sender *sender,
 {
     size_t each = bcast->params.chunk_size, at = range.first * each;
     int sent = group_put(bcast->group, bcast->broadcaster->first_number + range.first,
-                         bcast->buffer ? bcast->buffer + at : NULL,
+                         buffer_from(bcast, at),
                          min_size(range.count * each, bcast->params.size - at), each);
 
     if (sent < 0)
@@ -249,81 +312,83 @@ static void discard_echoes(struct broadcast *bcast)
         group->has_next = false;
 }
 
-static int slowest(const struct broadcast *bcast, const struct root_state *root)
+static int slowest(const struct root_state *root)
 {
     int i = 0;
 
     while (i < root->count - 1 &&
            (root->members[i].ended || root->members[i].have > root->sender.floor))
         i++;
-    return rank_of(bcast, i);
+    return member_at(root, i);
 }
 
-static void run_root(struct broadcast *bcast, struct root_state *root)
+static void begin_root(struct coll_op *op)
 {
+    int count = op->collectives->count - 1;
+    size_t each = sizeof(struct receiver_link) + sizeof(struct repair_member);
+    struct root_state *root = begin(op, sizeof *root + (size_t)count * each);
+
+    if (!root)
+        return;
+    root->count = count;
+    root->members = (struct repair_member *)(root->links + count);
+    for (int i = 0; i < count; i++)
+        root->members[i].polls = history_of(&root->bcast, member_at(root, i))->polls_to;
+    repair_sender_start(&root->sender, root->bcast.params, root->members, count);
+}
+
+/* It sends one range of chunks in each pass, so that the rest of the job advances too. */
+static bool advance_root(struct coll_op *op)
+{
+    struct root_state *root = op->state;
     struct repair_sender *sender = &root->sender;
-    struct worker *worker = bcast->group->peers->worker;
+    struct chunk_range range = repair_next_chunks(sender);
+    int64_t now = clock_now();
+    bool is_sending = sender->remaining && range.count;
+    bool is_full = is_sending && !send_chunks(&root->bcast, sender, range, now), is_idle = true;
 
-    while (sender->remaining && coll_op_is_ok(&bcast->operation)) {
-        struct chunk_range range = repair_next_chunks(sender);
-        int64_t now = clock_now();
-        bool full = range.count && !send_chunks(bcast, sender, range, now);
-        if (range.count && !full) {
-            discard_echoes(bcast);
-            worker_progress_if_due(worker);
-        }
-        for (int i = 0; i < root->count; i++)
-            take_acks(bcast, root, i, now);
-        if (!sender->remaining || bcast->operation.error)
-            break;
-        if (full)
-            wait_until(bcast, ROLE_SEND, NEVER, bcast->group->peers->rank);
-        else if (!repair_next_chunks(sender).count)
-            wait_until(bcast, ROLE_NONE, send_polls(bcast, root, now), slowest(bcast, root));
+    if (is_sending && !is_full)
+        discard_echoes(&root->bcast);
+    for (int i = 0; i < root->count; i++) {
+        take_acks(root, i, now);
+        is_idle &= all_have_ended(op, root->links[i].messages);
     }
+    group_await(root->bcast.group, is_full && sender->remaining ? ROLE_SEND : ROLE_NONE);
+    op->awaited = !sender->remaining ? NO_MEMBER : is_full ? root->bcast.root : slowest(root);
+    if (!sender->remaining || is_full)
+        return !sender->remaining && is_idle;
+    if (repair_next_chunks(sender).count)
+        coll_op_wake(op);
+    else
+        coll_op_wake_at(op, send_polls(root, now));
+    return false;
 }
 
-static void send_to_all(struct broadcast *bcast)
+static void end_root(struct coll_op *op)
 {
-    struct rank_history *histories = bcast->broadcaster->histories;
-    size_t count = (size_t)bcast->operation.collectives->count - 1;
-    struct root_state root;
+    struct root_state *root = op->state;
 
-    root.count = (int)count;
-    root.members = calloc(count, sizeof *root.members);
-    bcast->message_count = count * MESSAGES_EACH;
-    bcast->messages = calloc(bcast->message_count, sizeof *bcast->messages);
-    root.acks = malloc(count * sizeof *root.acks);
-    if (root.members && bcast->messages && root.acks) {
-        for (int i = 0; i < root.count; i++)
-            root.members[i].polls = histories[rank_of(bcast, i)].polls_to;
-        repair_sender_start(&root.sender, bcast->params, root.members, root.count);
-        run_root(bcast, &root);
-        coll_op_wait(&bcast->operation, bcast->messages, bcast->message_count);
-        for (int i = 0; i < root.count; i++)
-            histories[rank_of(bcast, i)].polls_to = root.members[i].polls;
-    } else {
-        coll_op_fail(&bcast->operation, fail_memory("a broadcast"), bcast->group->peers->rank);
-    }
-    free(root.members);
-    free(bcast->messages);
-    free(root.acks);
+    for (int i = 0; i < root->count; i++)
+        history_of(&root->bcast, member_at(root, i))->polls_to = root->members[i].polls;
+    end(&root->bcast);
 }
 
 /* ---- Both ---- */
 
 /* Only this root probes: N ranks that all did would each have N probes to hear. */
-static int prepare(struct groups *groups, int root, int64_t deadline)
+int groups_prepare_broadcast(struct groups *groups, int root, int64_t deadline)
 {
     struct collectives *collectives = groups->collectives;
     const struct peers *peers = collectives->proto->peers;
     struct group_options options = {
         .role = ROLE_BOTH, .transport = MCAST_TRANSPORTS, .allows_deaf = true, .prober = root};
+
+    if (groups->broadcaster || collectives->count == 1)
+        return 0;
     struct broadcaster *broadcaster =
         calloc(1, sizeof *broadcaster + (size_t)peers->size * sizeof(struct rank_history));
-
     if (!broadcaster)
-        return collective_abort(collectives, "wu_broadcast", fail_memory("a broadcast"));
+        return collective_abort(collectives, CALL_BROADCAST, fail_memory("a broadcast"));
     groups->broadcaster = broadcaster;
     int rc = group_open(groups, &options, 0, deadline, &broadcaster->group);
     if (rc == 0) {
@@ -338,29 +403,18 @@ static int prepare(struct groups *groups, int root, int64_t deadline)
     return 0;
 }
 
-int groups_broadcast(struct groups *groups, int root, void *buffer, size_t size, int64_t deadline)
+void groups_take_broadcast(const struct groups *groups, struct coll_call *call)
 {
-    struct collectives *collectives = groups->collectives;
-    int rc = groups->broadcaster || collectives->count == 1 ? 0 : prepare(groups, root, deadline);
-    struct broadcast bcast;
+    static const struct coll_algorithm as_root = {begin_root, advance_root, end_root, poll_group,
+                                                  arm_group},
+                                       as_receiver = {begin_receiver, advance_receiver,
+                                                      end_receiver, poll_group, arm_group};
 
-    if (rc < 0)
-        return rc;
     if (!groups->broadcaster || !groups->broadcaster->group)
-        return collective_broadcast(collectives, root, buffer, size, deadline);
-    bcast.broadcaster = groups->broadcaster;
-    bcast.group = bcast.broadcaster->group;
-    bcast.buffer = buffer;
-    /* The other half of a receiver's buffer is for repairs that it did not need. */
-    size_t window = min_size(bcast.group->backlog / 2, WINDOW_MAX);
-    bcast.params = (struct repair_params){size, bcast.group->max_size, window < 2 ? 2 : window};
-    coll_op_begin(&bcast.operation, collectives, deadline);
-    if (root == bcast.group->peers->rank)
-        send_to_all(&bcast);
-    else
-        receive(&bcast, root);
-    bcast.broadcaster->first_number += chunk_count(&bcast.params);
-    return coll_op_finish(&bcast.operation, "wu_broadcast");
+        return;
+    call->algorithm = call->signature.root == groups->collectives->index ? &as_root : &as_receiver;
+    call->signature.name = CALL_MULTICAST_BROADCAST;
+    call->broadcaster = groups->broadcaster;
 }
 
 const char *groups_broadcast_method(const struct groups *groups)

@@ -77,6 +77,25 @@ static bool hook_arm(struct poll_source *hook)
 
 static const struct poll_source_ops hook_ops = {.poll = hook_poll, .arm = hook_arm};
 
+void group_await(struct wu_group *group, enum group_role awaited)
+{
+    group->waiting_senders = (awaited & ROLE_SEND) != 0;
+    group->waiting_receivers = (awaited & ROLE_RECEIVE) != 0;
+    group->ready_count = 0;
+    if (awaited & ROLE_SEND)
+        hook_arm(&group->hook);
+}
+
+bool group_poll(struct wu_group *group)
+{
+    return hook_poll(&group->hook) || group->ready_count;
+}
+
+bool group_arm(struct wu_group *group)
+{
+    return !group->ready_count && (!awaited_roles(group) || hook_arm(&group->hook));
+}
+
 struct group_condition {
     const struct wu_group *group;
     unsigned ready_count; /* the group's, when the wait began */

@@ -94,9 +94,12 @@ int group_send(struct wu_group *group, const void *data, size_t size, size_t eac
 int group_receive(struct wu_group *group, struct datagram *datagram, int timeout_ms);
 int64_t group_count(struct wu_group *group, int rank, const char *name);
 
-/* wu_broadcast under broadcast=multicast. Its first call opens a group. If that fails, this and all
- * later calls are collective_broadcast. */
-int groups_broadcast(struct groups *groups, int root, void *buffer, size_t size, int64_t deadline);
+/* Collective, before a broadcast under broadcast=multicast. The first call opens a group for them.
+ * If there is none to be had, it still succeeds, and broadcasts go down the tree. */
+int groups_prepare_broadcast(struct groups *groups, int root, int64_t deadline);
+
+/* Turns a call of broadcast_algorithm into one by multicast, if that group is open. */
+void groups_take_broadcast(const struct groups *groups, struct coll_call *call);
 
 /* "tree", or the name of the transport that broadcasts have been using. */
 const char *groups_broadcast_method(const struct groups *groups);
@@ -113,6 +116,12 @@ int group_put(struct wu_group *group, uint64_t number, const uint8_t *data, size
 
 /* Returns 1 if group->next is a datagram, or 0. Clearing `has_next` consumes it. */
 int group_peek(struct wu_group *group);
+
+/* For a group's only user, if that cannot wait. Once group_await has said what is awaited,
+ * group_poll says whether it may have come, and group_arm is as a poll_source's `arm`. */
+void group_await(struct wu_group *group, enum group_role awaited);
+bool group_poll(struct wu_group *group);
+bool group_arm(struct wu_group *group);
 
 /* Waits until the endpoint may have room or input, as `awaited` says, or until `is_met` holds. That
  * is a condition as for worker_wait, and may be NULL. False once the deadline has passed. */

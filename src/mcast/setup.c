@@ -52,15 +52,17 @@ static int gather_records(struct group_setup *setup, int error)
     put_number(&own, (uint64_t)-error, ERRNO_SIZE);
     if (error)
         text_copy(text, sizeof text, error_text());
-    int rc = collective_allgather(setup->collectives, "wu_group_open", setup->records,
+    int rc = collective_allgather(setup->collectives, CALL_GROUP_OPEN, setup->records,
                                   SETUP_RECORD_SIZE, NULL, setup->deadline);
     for (; rc == 0 && rank < peers->size; rank++) {
         struct reader record = reader_on(record_at(setup, rank), ERRNO_SIZE);
-        if ((code = (int)get_number(&record, ERRNO_SIZE)))
+        if (!peers_is_absent(peers, rank) && (code = (int)get_number(&record, ERRNO_SIZE)))
             break;
     }
     if (code)
-        rc = collective_broadcast(setup->collectives, rank, text, sizeof text, setup->deadline);
+        rc = collective_broadcast(setup->collectives, CALL_GROUP_OPEN,
+                                  member_of_rank(setup->collectives, rank), text, sizeof text,
+                                  setup->deadline);
     setup->broken = rc < 0;
     if (rc < 0 || !code)
         return rc;
@@ -409,7 +411,7 @@ int group_open(struct groups *groups, const struct group_options *options, int e
         list_append(&groups->all, &group->link);
     }
     if (!group || !group->roles || !group->sources || !setup.records) {
-        rc = collective_abort(groups->collectives, "wu_group_open", fail_memory("a group"));
+        rc = collective_abort(groups->collectives, CALL_GROUP_OPEN, fail_memory("a group"));
     } else {
         identify(&setup);
         if ((rc = agree_on_options(&setup, error)) == 0)

@@ -115,8 +115,9 @@ bool request_abort(struct wu_request *request)
     if (request->kind == REQUEST_GENERALIZED) {
         if (!request->on_abort)
             return false;
+        bool can_wait = !worker_in_callback(request->proto->worker);
         request->on_abort(request);
-        return true;
+        return can_wait || request->phase == PHASE_ENDED;
     }
     return withdraw(request) || (request->abort.step == ABORT_NONE && abort_transfer(request));
 }

@@ -176,7 +176,7 @@ static int ignore_revocation(struct match_context *context, const struct frame *
 
 void contexts_init(struct proto *proto)
 {
-    static const struct context_events drop_all = {always_revoked, ignore_revocation, NULL};
+    static const struct context_events drop_all = {always_revoked, ignore_revocation, NULL, NULL};
 
     list_init(&proto->all_contexts);
     tag_queue_init(&proto->contexts_by_name);

@@ -87,6 +87,14 @@ static int on_frame_end(void *owner)
     return 0;
 }
 
+static bool owner_takes_payload(const struct incoming_frame *incoming, const void *payload)
+{
+    struct match_context *context = incoming->queues->context;
+
+    return context->events && context->events->take_payload && incoming->type == FRAME_EAGER &&
+           incoming->request && context->events->take_payload(context, incoming->request, payload);
+}
+
 NEVER_INLINE int proto_take_whole(struct channel *channel, const struct frame *frame,
                                   const void *payload)
 {
@@ -95,6 +103,11 @@ NEVER_INLINE int proto_take_whole(struct channel *channel, const struct frame *f
 
     if (rc < 0)
         return rc;
+    if (owner_takes_payload(&channel->incoming, payload)) {
+        sink_advance(&path->sink, frame->length, 0);
+        rc = on_frame_end(channel);
+        return rc < 0 ? rc : PATH_ENOUGH; /* so that it can post its next receive in time */
+    }
     sink_fill(&path->sink, payload, frame->length);
     return on_frame_end(channel);
 }

@@ -41,6 +41,10 @@ struct context_events {
     /* A FRAME_REVOKE has come. A negative errno, with a text, breaks the path. */
     int (*on_revoke)(struct match_context *context, const struct frame *frame);
     void (*on_connected)(struct match_context *context, struct channel *channel);
+    /* Optional: a message has come in one piece, and has matched this receive. True if the owner
+     * has used the payload where it lies, so that it need not be copied to the receive's buffer. */
+    bool (*take_payload)(struct match_context *context, struct wu_request *receive,
+                         const void *payload);
 };
 
 /* A space of tags, as in an MPI communicator: a message matches only receives of its own context.

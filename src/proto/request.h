@@ -66,6 +66,7 @@ struct wu_request {
     /* For a generalized request that can be aborted: stops its work, and ends it. Otherwise NULL.
      */
     void (*on_abort)(struct wu_request *request);
+    void *owner;          /* for `on_abort` */
     struct push *pushes;  /* transfer.c */
     struct copy_job copy; /* for a single copy into its buffer, or a copy to or from a mapping */
     struct {

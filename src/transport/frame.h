@@ -27,7 +27,7 @@ enum frame_type {
     FRAME_GET,          /* an address to write to, or 0 */
     FRAME_REGION_QUERY, /* asks for a FRAME_REGION_RKEY or a FRAME_REGION_FD */
 
-    FRAME_REVOKE,        /* tag, culprit: the context's operations from that tag on have failed */
+    FRAME_REVOKE,        /* tag, culprit, error: the collectives from that tag on have failed */
     FRAME_CTS_RDMA,      /* as FRAME_CTS, with an rkey in place of the serial */
     FRAME_REGION_RKEY,   /* secret, rights (0: no rkey), their_id, size, region_rkey, address */
     FRAME_REGION_CLOSED, /* secret, region: its rkey is void */
@@ -72,7 +72,7 @@ struct frame {
     union {
         uint32_t id;      /* what the writer calls its request, or its remote region */
         uint32_t rights;  /* WU_REMOTE_READ and WU_REMOTE_WRITE */
-        uint32_t culprit; /* a rank */
+        uint32_t culprit; /* a member's index */
         uint32_t cm_type; /* of a connection manager's message */
     };
     union {
@@ -82,7 +82,7 @@ struct frame {
     uint64_t size;
     union {
         uint64_t offset;
-        uint64_t error; /* a positive errno, or 0 */
+        uint64_t error; /* a positive errno, or 0; in FRAME_REVOKE, an enum disagreement */
         uint64_t region_rkey;
         uint64_t aborts; /* from the `suspend` of single_copy_ops, or 0 */
     };

@@ -29,6 +29,14 @@ static inline size_t round_up(size_t value, size_t unit)
     return (value + unit - 1) & ~(unit - 1);
 }
 
+/* The last step of SplitMix64: each bit of the value changes about half of the result's. */
+static inline uint64_t mix_bits(uint64_t value)
+{
+    value = (value ^ value >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    value = (value ^ value >> 27) * UINT64_C(0x94d049bb133111eb);
+    return value ^ value >> 31;
+}
+
 /* Whether [offset, offset + size) lies inside [0, limit), without overflow. */
 static inline bool range_fits(uint64_t offset, uint64_t size, uint64_t limit)
 {

@@ -1,5 +1,5 @@
-/* Barrier, allgather and broadcast. Five ranks make no tree or ring come out even. */
-#include "support/case.h"
+/* The collectives. Five ranks make no tree or ring come out even. */
+#include "support/reduction.h"
 
 static const size_t sizes[] = {0, 1, 13, SMALL + 1, 70000, LARGE + 3};
 
@@ -53,6 +53,16 @@ CASE(broadcast_works_from_every_root, .ranks = 5, .start = JOINED)
     broadcast_sizes();
 }
 
+/* By recursive doubling, by halving, and round a ring. */
+CASE(reductions_work_in_each_way, .ranks = 3, .start = JOINED)
+{
+    static const size_t counts[] = {3, 5000, 100001};
+
+    for (int turn = 0; turn < 9; turn++)
+        reduce_and_check((struct reduction){turn % 3, WU_FLOAT32, WU_SUM, counts[turn / 3],
+                                            .root = 1, .in_place = turn % 2, .turn = turn});
+}
+
 CASE(collectives_work_for_one_rank, .ranks = 1)
 {
     allgather_sizes();
@@ -101,6 +111,51 @@ CASE(unreceived_messages_do_not_starve_collectives, .ranks = 2)
         recv_payload(1 - me, 1, SMALL);
     finish_all(requests, (size_t)queued);
     buffer_free(data, SMALL);
+}
+
+/* Rank 1 comes too late. */
+CASE(an_aborted_collective_fails_everywhere_and_keeps_the_peer, .ranks = 2, .parts = true)
+{
+    char *buffer = buffer_new(LARGE);
+    wu_request *requests[3];
+    wu_status status;
+
+    if (me == 0) {
+        OK(wu_ibroadcast(job, 0, buffer, LARGE, &requests[0]));
+        OK(wu_ibarrier(job, &requests[1]));
+        OK(wu_ibarrier(job, &requests[2]));
+        OK(wu_abort(requests[2]));
+        REFUSED(wu_wait(&requests[2], NULL, 0), ECANCELED, "wu_barrier failed");
+        EQUAL(wu_wait(&requests[0], NULL, A_WHILE_MS), -ETIMEDOUT);
+        OK(wu_abort(requests[0]));
+        REFUSED(wu_wait(&requests[0], &status, 0), ECANCELED, "while waiting for rank 1");
+        EQUAL(status.rank, 1);
+        REFUSED(wu_wait(&requests[1], NULL, 0), ECANCELED, "an earlier collective");
+        mark("aborted");
+    } else {
+        await_mark("aborted");
+        EQUAL(wu_broadcast(job, 0, buffer, LARGE), -ECONNRESET);
+    }
+    buffer_free(buffer, LARGE);
+    talk_with(1 - me);
+}
+
+CASE(leaving_abandons_collectives, .ranks = 2, .parts = true)
+{
+    struct reduction sum = {ALLREDUCE, WU_INT32, WU_SUM, .count = LARGE / 4};
+    wu_request *requests[2];
+
+    reduction_prepare(&sum);
+    OK(reduction_call(&sum, &requests[0]));
+    if (me == 0) {
+        OK(wu_ibarrier(job, &requests[1]));
+        leave();
+        mark("left");
+    } else {
+        serve_until_mark("left");
+        EQUAL(finish(&requests[0]), -ECONNRESET);
+    }
+    reduction_free(&sum);
 }
 
 /* Survivors stay in the job until all have returned, so that no rank's leaving frees another. */

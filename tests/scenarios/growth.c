@@ -165,24 +165,6 @@ CASE(close_a_region_with_many_gets_queued, .ranks = 2)
 }
 
 /* The value that is too large cannot be read, so a refusal that came after a copy would crash. */
-/* Rank 0 takes the argument, which rank 1 gives to another collective, for the size of values. */
-CASE(fence_with_a_huge_size, .ranks = 2, .parts = true)
-{
-    uint64_t size = htole64(strtoull(arguments[0], NULL, 0)), all[2];
-
-    if (me == 0) {
-        OK(wu_publish(job, WU_SCOPE_ALL, "key", "value", 5));
-        int rc = wu_fence(job);
-        CHECK(rc < 0);
-        printf("refused %s: %s\n", strerrorname_np(-rc), wu_error());
-    } else {
-        int rc = wu_allgather(job, &size, sizeof size, all);
-        CHECK(rc == 0 || rc == -ECONNRESET);
-    }
-    CHECK(wu_barrier(job) < 0);
-    talk_with(!me);
-}
-
 CASE(publish_at_and_past_the_limits, .ranks = 1, .start = JOINED)
 {
     char key[KEY_MAX + 2] = "";

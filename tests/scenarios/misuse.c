@@ -20,12 +20,25 @@ static void refuse_messages(int other)
 
 static void refuse_collectives(void)
 {
-    char bytes[2] = "";
+    char bytes[3] = "";
+    const struct iovec parts[2] = {{bytes, 1}, {NULL, 1}};
     wu_job *second;
 
     REFUSED(wu_publish(job, WU_SCOPE_ALL, NULL, bytes, 1), EINVAL, "`key`");
     REFUSED(wu_allgather(job, bytes, 1, NULL), EINVAL, "wu_allgather");
     REFUSED(wu_allgather(job, bytes, PTRDIFF_MAX, bytes), EMSGSIZE, "no buffer holds 2 times");
+    REFUSED(wu_ibarrier(job, NULL), EINVAL, "wu_ibarrier: `request`");
+    REFUSED(wu_alltoall(job, NULL, NULL), EINVAL, "`to`");
+    REFUSED(wu_alltoall(job, parts, parts), EINVAL, "the buffer is NULL");
+    REFUSED(wu_allreduce(job, bytes, NULL, 1, WU_INT8, WU_SUM), EINVAL, "the buffer is NULL");
+    REFUSED(wu_allreduce(job, bytes, bytes, 1, 12, WU_SUM), EINVAL, "none of enum wu_type");
+    REFUSED(wu_allreduce(job, bytes, bytes, 1, WU_INT8, 7), EINVAL, "none of enum wu_op");
+    REFUSED(wu_allreduce(job, bytes, bytes, 1, WU_FLOAT16, WU_BIT_OR), EINVAL, "only integer");
+    REFUSED(wu_allreduce(job, bytes, bytes, (size_t)-4, WU_INT32, WU_SUM), EINVAL, "negative");
+    REFUSED(wu_allreduce(job, bytes, bytes + 1, 2, WU_INT8, WU_SUM), EINVAL, "overlap in part");
+    REFUSED(wu_reduce(job, 2, bytes, bytes, 1, WU_INT8, WU_SUM), EINVAL, "there is no rank 2");
+    REFUSED(wu_reduce_scatter(job, bytes, bytes, PTRDIFF_MAX / 8, WU_INT64, WU_SUM), EMSGSIZE,
+            "no buffer holds 2 times");
     REFUSED(wu_join_with(NULL, 0, 1, NULL, NULL, &second), EINVAL, "`allgather` is NULL");
 }
 

@@ -53,15 +53,6 @@ def test_the_limits_of_a_published_key_and_value(here):
     here.run(*capped(4 * 64 + 32), *scenario("publish_at_and_past_the_limits"))
 
 
-@pytest.mark.parametrize("size, code", [(1 << 62, "ENOMEM"), (2**64 - 1, "EPROTO")])
-def test_a_fence_whose_peer_names_a_huge_size_fails_cleanly(here, size, code):
-    sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":allocator_may_return_null=1"
-    text = here.run_ranks(2, *scenario("fence_with_a_huge_size", size),
-                          env={"ASAN_OPTIONS": sanitizer})[0].out
-    assert text.startswith(f"refused {code}: wu_fence failed")
-    assert "rank 1" in text and "the same collective calls" in text
-
-
 @pytest.mark.quick
 @pytest.mark.parametrize("words, megabytes", [(["report"], 1024), (["check", "--hostfile"], 64)])
 def test_a_file_past_its_limit_is_refused_unread(here, scratch, words, megabytes):

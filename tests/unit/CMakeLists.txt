@@ -11,6 +11,10 @@ foreach(source ${sources})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
 
+target_sources(test_combine PRIVATE ../support/elements.c)
+target_include_directories(test_combine PRIVATE ..)
+target_link_libraries(test_combine PRIVATE m)
+
 target_sources(test_quirks PRIVATE ${PROJECT_SOURCE_DIR}/providers/ofi/cm/quirks.c)
 
 target_sources(test_sequence_stats PRIVATE ${PROJECT_SOURCE_DIR}/cli/bench/perf/sequence_stats.c)
