@@ -5,6 +5,11 @@ foreach(name alltoall epoll_loop exchange neighbours put_get ring survivor)
   target_link_libraries(${name} PRIVATE wireup::wireup)
 endforeach()
 
+foreach(name kv_client kv_server)
+  add_executable(${name} ${name}.c)
+  target_link_libraries(${name} PRIVATE wireup::wireup Threads::Threads)
+endforeach()
+
 if(TARGET wireup_verbs)
   add_executable(verbs_ring verbs_ring.c)
   target_link_libraries(verbs_ring PRIVATE wireup::verbs)
