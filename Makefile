@@ -31,7 +31,7 @@ full_prefix = $(if $(filter /%,$(home_prefix)),,$(CURDIR)/)$(home_prefix)
 PYTEST = PYTHONDONTWRITEBYTECODE= $(PYTHON) -m pytest -q tests/system
 WIREUP = $(BUILD)/release/bin/wireup
 BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
-SCRIPTED = load threads sweep mcast rdma fabric perftest instructions matrix scale
+SCRIPTED = load threads sweep mcast rdma fabric perftest instructions matrix scale service
 COMPARED = $(filter-out $(SCRIPTED),$(CASES))
 
 # $(call run_tests,KIND,MARKERS,WORKERS). A system test waits for more than half of its time.
@@ -116,6 +116,7 @@ bench: packages-bench build-release
 	$(if $(filter mcast,$(CASES)),$(PYTHON) bench/multicast.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
 	$(if $(filter matrix,$(CASES)),$(PYTHON) bench/matrix.py --wireup $(BUILD)/bench/wireup)
 	$(if $(filter scale,$(CASES)),$(PYTHON) bench/scale.py $(BENCH_PLACES))
+	$(if $(filter service,$(CASES)),$(PYTHON) bench/service.py $(BENCH_PLACES) --rounds $(ROUNDS))
 	$(if $(filter instructions,$(CASES)),$(PYTHON) bench/instructions.py $(BENCH_PLACES))
 	$(if $(filter rdma,$(CASES)),$(PYTHON) bench/rdma.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
 	$(if $(filter fabric,$(CASES)),$(PYTHON) bench/fabric.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))

@@ -59,6 +59,7 @@ struct attachments {
     /* attach_listen.c */
     struct listener listener;
     char address[SETTING_TEXT_MAX]; /* for wu_address; empty unless it listens */
+    int held_port;                  /* as in struct peers */
     struct list accepts;
     struct list arriving, ready; /* setups without a path yet, and with one; oldest first */
     int arriving_count, ready_count, arriving_max;
@@ -93,9 +94,16 @@ bool attached_may_send(const struct peers *peers);
 /* Makes peers->attachments, unless it is there. */
 int attachments_open(struct peers *peers);
 
-/* The first stops all that is under way, with no callback. Both are harmless without an open. */
+/* The first stops all attaches under way, with no callback, but leaves the listener open. Both are
+ * harmless without an open. */
 void attachments_stop(struct peers *peers);
 void attachments_close(struct peers *peers);
+
+/* The peer in any state, even if the program does not have its number; or NULL. */
+struct peer *attached_at(const struct peers *peers, int rank);
+
+/* Takes over the connection, also on failure. Then set the link's owner and callbacks. */
+int attach_open_link(struct peers *peers, struct connection connection, struct control_link **link);
 
 /* Makes the setup's peer, and gives it the link. The listener's end also sends WELCOME. */
 int attached_add(struct attach_setup *setup, const struct attach_message *greeting, bool is_lower);
@@ -119,7 +127,7 @@ void attach_listener_take(struct peers *peers, struct connection connection);
 
 /* Only the program's accept is missing for this peer's path. */
 void attach_on_path_ready(struct peer *peer);
-void attach_listener_close(struct attachments *attachments);
+void attach_listener_stop(struct attachments *attachments);
 
 /* attach_dial.c */
 

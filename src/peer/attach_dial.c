@@ -191,7 +191,7 @@ void attach_dial_take(struct attach_wait *wait, struct connection connection)
     struct attach_setup *setup = &attach->setup;
     struct peers *peers = setup->peers;
     struct control_link *link;
-    int rc = control_link_open(peers->worker, connection, peers->settings->peer_timeout, &link);
+    int rc = attach_open_link(peers, connection, &link);
 
     if (rc < 0) {
         give_up(attach, rc);

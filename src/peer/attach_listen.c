@@ -146,7 +146,7 @@ void attach_listener_take(struct peers *peers, struct connection connection)
 
     if (attachments->arriving_count >= attachments->arriving_max)
         drop(incoming_at(attachments->arriving.next));
-    if (control_link_open(peers->worker, connection, peers->settings->peer_timeout, &link) < 0)
+    if (attach_open_link(peers, connection, &link) < 0)
         return;
     struct incoming_attach *incoming = calloc(1, sizeof *incoming);
     if (!incoming) {
@@ -170,10 +170,9 @@ static struct peers *peers_of(struct listener *listener)
 /* Returns false unless the caller has the ticket of a peer. */
 static bool find_caller(const struct peers *peers, struct caller *caller)
 {
-    const struct peer *peer =
-        attached_exists(peers, caller->rank) ? peers->all[caller->rank] : NULL;
+    const struct peer *peer = attached_at(peers, caller->rank);
 
-    if (!peer || !peer->connect.is_lower ||
+    if (!peer || peer->state != PEER_CONNECTED || !peer->connect.is_lower ||
         caller->incarnation != peer->attached->identity.incarnation)
         return false;
     caller->incarnation = (uint32_t)peer->incarnation;
@@ -185,7 +184,7 @@ static enum hello_status on_greeted(struct listener *listener, struct caller cal
     struct peers *peers = peers_of(listener);
 
     if (caller.purpose.kind == PURPOSE_FIRST)
-        return HELLO_ACCEPTED;
+        return peers->leaving ? HELLO_LEAVING : HELLO_ACCEPTED;
     return find_caller(peers, &caller) ? link_listener_events.greeted(&peers->listener, caller)
                                        : HELLO_GAVE_UP;
 }
@@ -195,7 +194,7 @@ static void on_accepted(struct listener *listener, struct connection connection,
 {
     struct peers *peers = peers_of(listener);
 
-    if (caller.purpose.kind == PURPOSE_FIRST)
+    if (caller.purpose.kind == PURPOSE_FIRST && !peers->leaving)
         attach_listener_take(peers, connection);
     else if (find_caller(peers, &caller))
         link_listener_events.accepted(&peers->listener, connection, caller);
@@ -308,19 +307,20 @@ int attach_listen(struct peers *peers, const char *address)
                                               .self = &attachments->identity,
                                               .events = &events,
                                               .peer_timeout = peers->settings->peer_timeout};
-    if ((rc = open_sockets(attachments, address)) < 0)
-        attach_listener_close(attachments);
-    else
-        peers->manager.peers_expected += ATTACH_BACKLOG;
-    return rc;
+    if ((rc = open_sockets(attachments, address)) < 0) {
+        attach_listener_stop(attachments);
+        listener_close(&attachments->listener);
+        return rc;
+    }
+    peers->manager.peers_expected += ATTACH_BACKLOG;
+    return 0;
 }
 
-void attach_listener_close(struct attachments *attachments)
+void attach_listener_stop(struct attachments *attachments)
 {
     if (strchr(attachments->address, '/'))
         unlink(attachments->address); /* while we listen, so that it cannot be a successor's */
     *attachments->address = '\0';
-    listener_close(&attachments->listener);
     local_address_close(&attachments->local);
     list_each(node, &attachments->arriving)
         drop(incoming_at(node));

@@ -1,7 +1,7 @@
 /* The numbers of attached peers: giving them out, finding them, and using them again. */
 #include "peer/attach.h"
 
-#include "net/socket.h"
+#include "util/fd.h"
 
 #include <search.h>
 #include <stdlib.h>
@@ -19,6 +19,7 @@ int attachments_open(struct peers *peers)
     if (!attachments)
         return fail_memory("attached peers");
     attachments->peers = peers;
+    attachments->held_port = -1;
     attachments->identity = peers->identity;
     attachments->identity.rank = ATTACH_ID;
     attachments->local.settings = peers->settings;
@@ -43,7 +44,7 @@ void attachments_stop(struct peers *peers)
 {
     if (!peers->attachments)
         return;
-    attach_listener_close(peers->attachments);
+    attach_listener_stop(peers->attachments);
     attach_dial_stop(peers->attachments);
 }
 
@@ -59,10 +60,22 @@ void attachments_close(struct peers *peers)
     if (!attachments)
         return;
     attachments_stop(peers);
+    listener_close(&attachments->listener);
+    fd_close(&attachments->held_port);
     tdestroy(attachments->by_incarnation, keep_peer);
     explicit_bzero(&attachments->identity, sizeof attachments->identity);
     free(attachments);
     peers->attachments = NULL;
+}
+
+/* Until the pair is connected, a lost connection ends the link, and the attach starts again. */
+int attach_open_link(struct peers *peers, struct connection connection, struct control_link **link)
+{
+    int rc = control_link_open(peers->worker, connection, peers->settings->peer_timeout, link);
+
+    if (rc == 0)
+        (*link)->is_resumable = (*link)->is_final = (*link)->is_tcp;
+    return rc;
 }
 
 static void queue_message(struct attach_setup *setup, enum attach_message_type type,
@@ -86,13 +99,19 @@ void attach_send(struct attach_setup *setup, enum attach_message_type type)
 
 /* ---- Finding ---- */
 
+struct peer *attached_at(const struct peers *peers, int rank)
+{
+    return peers->attachments && rank >= peers->size &&
+                   rank - peers->size < peers->attachments->count
+               ? peers->all[rank]
+               : NULL;
+}
+
 bool attached_exists(const struct peers *peers, int rank)
 {
-    if (!peers->attachments || rank < peers->size ||
-        rank - peers->size >= peers->attachments->count)
-        return false;
-    const struct attached_peer *attached = peers->all[rank]->attached;
-    return !attached->setup && !attached->is_forgotten;
+    const struct peer *peer = attached_at(peers, rank);
+
+    return peer && !peer->attached->setup && !peer->attached->is_forgotten;
 }
 
 static int compare_incarnations(const void *left, const void *right)
@@ -178,8 +197,8 @@ static void take_ticket(struct attach_setup *setup, struct attach_ticket ticket)
         secret_random(&ticket.token, sizeof ticket.token);
         queue_message(setup, ATTACH_WELCOME, ticket);
         control_link_write(setup->link);
-    } else if (setup->link->is_tcp) {
-        socket_remote_address(setup->link->watch.fd, &attached->dialled);
+    } else {
+        attached->dialled = setup->link->remote;
     }
     attached->identity = setup->peers->attachments->identity;
     attached->identity.rank = ticket.number;
@@ -228,6 +247,8 @@ void attached_on_connected(struct peer *peer)
 {
     if (!peer->attached->setup)
         return;
+    peer->link->is_final = false;
+    reconnect_prepare(peer);
     if (tsearch(peer, &peer->peers->attachments->by_incarnation, compare_peers))
         settle(peer);
     else

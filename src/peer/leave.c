@@ -17,6 +17,10 @@ static bool is_drained(void *arg)
 
     if (peer->state != PEER_CONNECTED || !peer->link || peer->link->failure.code)
         return true;
+    if (peer->attached && peer->attached->is_forgotten && !peer->peers->leaving &&
+        peer->link->stream.state != STREAM_FLOWING &&
+        control_link_delivery(peer->link) == DELIVERY_OWED)
+        return false; /* its ended sends need the connection that is being dialled */
     for (int i = 0; i < peer->path_count; i++) {
         struct path *path = peer->paths[i];
         drained &= path->failure.code || !path->transport->drain || path->transport->drain(path);
@@ -199,8 +203,11 @@ int peers_leave(struct peers *peers, enum leave_manner manner)
             peer->paths[i]->events = NULL;
     }
     attachments_stop(peers);
-    if (!has_resumable_link(peers)) /* whose other end may yet have to dial */
+    if (!has_resumable_link(peers)) { /* whose other end may yet have to dial */
         listener_close(&peers->listener);
+        if (peers->attachments)
+            listener_close(&peers->attachments->listener);
+    }
     local_address_close(&peers->local);
     /* No event tells of an acknowledgement, so each wait is short. */
     for (int64_t pause = FIRST_PAUSE;; pause = earlier(2 * pause, LONGEST_PAUSE)) {

@@ -217,9 +217,9 @@ static struct peer *caller_of(struct listener *listener, int rank)
 {
     struct peers *peers = container_of(listener, struct peers, listener);
 
-    if (attached_exists(peers, rank))
-        return peers->all[rank];
-    return rank >= 0 && rank < peers->size && rank != peers->rank ? peers_get(peers, rank) : NULL;
+    if (rank >= peers->size)
+        return attached_at(peers, rank);
+    return rank >= 0 && rank != peers->rank ? peers_get(peers, rank) : NULL;
 }
 
 static enum hello_status on_greeted(struct listener *listener, struct caller caller)

@@ -1,5 +1,5 @@
 /* When and where to dial a peer again, when to give up, and when to go back to a better network. */
-#include "peer/peer.h"
+#include "peer/attach.h"
 #include "util/text.h"
 
 enum { FREE_SETBACKS = 3 };
@@ -39,11 +39,15 @@ void reconnect_prepare(struct peer *peer)
 {
     struct peers *peers = peer->peers;
     const struct peer_address *own = &peers->local.published;
+    const struct control_link *link = peer->link;
 
-    if (peer->link->is_resumable && peers->held_port < 0 && own->address_count &&
-        peers->settings->reconnect && !address_is_loopback(&peer->link->remote) &&
-        !address_same_ip(&peer->link->local, &peer->link->remote))
+    if (!link->is_resumable || !peers->settings->reconnect || address_is_loopback(&link->remote) ||
+        address_same_ip(&link->local, &link->remote))
+        return;
+    if (!peer->attached && peers->held_port < 0 && own->address_count)
         peers->held_port = port_hold(address_port(own->addresses));
+    else if (!destination_can_dial(peer) && peers->attachments->held_port < 0)
+        peers->attachments->held_port = port_hold(address_port(&link->local));
 }
 
 /* ---- A new connection ---- */
@@ -185,7 +189,9 @@ static void on_dial_failed(struct peer *peer, const struct dial_result *result)
     struct control_link *link = peer->link;
 
     if (result->outcome == DIAL_GAVE_UP)
-        control_link_break(link, fail(ECONNRESET, "it has given up on this rank"));
+        control_link_break(
+            link, fail(ECONNRESET, peer->attached ? "it has restarted, or given up on this process"
+                                                  : "it has given up on this rank"));
     else if (control_link_was_reset(link) && reconnect->dials_last_address &&
              judge_refusal(peer, result))
         control_link_give_up(link, false);
@@ -245,14 +251,13 @@ static void on_dial_due(struct timer *timer)
     reconnect->pause = earlier(later(2 * reconnect->pause, FIRST_PAUSE), LONGEST_PAUSE);
     reconnect->number = stream_next_number(&peer->link->stream, peer->connect.is_lower);
     struct dial dial = {.poller = poller_of(peer),
-                        .self = &peers->identity,
-                        .rank = peer->rank,
                         .purpose = {PURPOSE_RESUME, reconnect->number},
                         .connect_timeout = is_short ? SHORT_DIAL : LONG_DIAL,
                         .peer_timeout = peers->settings->peer_timeout,
                         .grace = GRACE,
                         .done = on_dialled,
                         .arg = peer};
+    destination_name_ends(peer, &dial);
     if (!(reconnect->dialer = dialer_start(&dial, targets, count)))
         control_link_break(peer->link, fail_memory("a dial"));
     worker_poll_soon(peers->worker);
@@ -313,6 +318,22 @@ static void seek_connection(struct peer *peer)
         dial_after(peer, reconnect->pause);
 }
 
+static void on_no_dial_came(struct timer *timer)
+{
+    control_link_give_up(container_of(timer, struct peer, reconnect.timer)->link, false);
+}
+
+/* The listener of an attached pair cannot ask whether a reset was a death, so it waits a moment. */
+static void await_dial(struct peer *peer)
+{
+    if (peer->link->stream.state != STREAM_DOWN)
+        return;
+    if (!control_link_was_reset(peer->link))
+        control_link_give_up(peer->link, true);
+    else if (!timer_running(&peer->reconnect.timer))
+        timer_start(poller_of(peer), &peer->reconnect.timer, refusals_max(peer), on_no_dial_came);
+}
+
 void reconnect_on_change(struct control_link *link)
 {
     struct peer *peer = link->owner;
@@ -322,7 +343,7 @@ void reconnect_on_change(struct control_link *link)
         if (link->stream.state == STREAM_DOWN)
             control_link_give_up(link, false);
     } else if (control_link_needs_connection(link)) {
-        seek_connection(peer);
+        (destination_can_dial(peer) ? seek_connection : await_dial)(peer);
     } else {
         reconnect_stop(peer);
         if (link->stream.state != STREAM_FLOWING)

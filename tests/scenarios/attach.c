@@ -2,6 +2,8 @@
  * part: 0 listens, and 1 attaches. */
 #include "scenarios/attach.h"
 
+#include <dlfcn.h>
+
 #include "support/heap.h"
 
 enum {
@@ -203,7 +205,8 @@ CASE(attached_peers_talk, .start = JOINED, .parts = true)
     for (int round = 0; round < 2; round++) {
         int peer = meet();
         SAME_TEXT(wu_peer_info(job, peer, "state"), "connected");
-        printf("path %s\n", wu_peer_info(job, peer, "reason"));
+        printf("encrypted %s: %s\n", wu_peer_info(job, peer, "encrypted"),
+               wu_peer_info(job, peer, "reason"));
         for (size_t size = 0; size <= max_size; size = 30 * size + 1)
             round_trip(peer, 1, size);
         put_and_get(peer, false, 100);
@@ -243,10 +246,46 @@ CASE(a_job_with_attached_peers, .ranks = 2, .parts = true)
     /* The server's failed collective must not reach the client's job. */
     if (is_server())
         REFUSED(wu_barrier(job), ECONNRESET, "rank 0");
-    round_trip(peer, 2, 1);
+    send_checked(peer, 2, 1);
+    receive_checked(peer, 2, 1);
     if (!is_server()) {
         mark("revoked");
         OK(wu_barrier(job));
+    }
+}
+
+/* ---- Connections that are reset ---- */
+
+/* If a reset takes the server's last word of an attach, the client attaches again. */
+static int meet_despite_a_reset(void)
+{
+    for (;;) {
+        int peer = meet();
+        if ((is_server() ? wu_recv(job, peer, 0, NULL, 0, NULL) : wu_send(job, peer, 0, NULL, 0)) ==
+            0)
+            return peer;
+        CHECK(is_server());
+        OK(wu_forget(job, peer));
+    }
+}
+
+/* With doubles/resets.c preloaded, a process suffers a reset at its first write. In the next attach
+ * that comes at its second, and so on. */
+CASE(attach_and_meet_a_reset_at_every_write, .start = JOINED, .parts = true)
+{
+    enum { STEPS = 18, MEDIUM = 20000 };
+    long *first = dlsym(RTLD_DEFAULT, "resets_first"), *done = dlsym(RTLD_DEFAULT, "resets_done");
+
+    listen_if_server();
+    for (long step = 1; step <= STEPS; step++) {
+        check_context("step %ld", step);
+        if (first)
+            *first = step;
+        int peer = meet_despite_a_reset();
+        for (int i = 0; i < STEPS; i++)
+            round_trip(peer, i, i % 3 ? 8 : MEDIUM);
+        CHECK(!first || *done == step);
+        part(peer, step % 2 == is_server());
     }
 }
 

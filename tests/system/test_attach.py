@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from harness import (SANITIZED, SOURCE, Network, Place, Process, Processes, finish_all, is_stopped,
-                     scenario, wait_until)
+                     preloading, program, scenario, wait_until)
 from harness.double import Double
 from harness.heap import EXACT_HEAP
 from libfabric_tools import needs_libfabric
@@ -47,7 +47,14 @@ def test_a_port_on_the_same_host_leads_to_shared_memory(network: Network, addres
 @pytest.mark.parametrize("families", [{}, {"ipv4": False, "ipv6": True}], ids=["ipv4", "ipv6"])
 def test_between_hosts(network: Network, families: dict) -> None:
     server, _ = talk(*network.add_hosts(2, **families), "tcp")
-    assert "different network namespaces" in server.out
+    assert "encrypted yes: no shm because the ranks are in different network" in server.out
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_reset_at_any_write_loses_nothing(network: Network, victim: int) -> None:
+    finish_all([host.start(*scenario("attach_and_meet_a_reset_at_every_write", part),
+                           env=preloading(program("resets.so")) if part == victim else {})
+                for part, host in enumerate(network.add_hosts(2))])
 
 
 @pytest.mark.plain
