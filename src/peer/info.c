@@ -57,6 +57,19 @@ static const char *from_ended(const struct peer *peer, const char *name)
     return strcmp(name, "transport") == 0 ? peer->last_transport : NULL;
 }
 
+/* An RDMA path that has failed over. */
+static const char *from_link(struct peer *peer, const struct path *path, const char *name)
+{
+    struct path_info info = {0};
+
+    if (strcmp(name, "transport") == 0)
+        return tcp_transport.name;
+    if (strcmp(name, "fallback") == 0 || strcmp(name, "reason") == 0)
+        return peers_keep(peer->peers, error_detail(&path->device_failure));
+    tcp_transport.describe(&(struct path){.link = path->link}, &info);
+    return peers_keep(peer->peers, strcmp(name, "method") == 0 ? info.method : info.device);
+}
+
 static const char *from_path(struct peer *peer, struct path *path, const char *name)
 {
     const char *refusals = path_select_refusals(&peer->select);
@@ -64,6 +77,8 @@ static const char *from_path(struct peer *peer, struct path *path, const char *n
     struct path_info info = {0};
     char reason[ERROR_MAX] = "";
 
+    if (path_is_on_link(path))
+        return from_link(peer, path, name);
     if (strcmp(name, "transport") == 0)
         return path->transport->name;
     if (strcmp(name, "fallback") == 0)

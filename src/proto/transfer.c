@@ -3,6 +3,7 @@
 
 #include "proto/abort.h"
 #include "proto/region.h"
+#include "proto/remote.h"
 
 #include <stdlib.h>
 
@@ -18,6 +19,8 @@ struct fragment {
     struct list in_channel; /* in its `fragments` */
     size_t size;            /* a path may cut the frame shorter as it goes */
     void *copy;             /* of the payload, once its buffer has been taken back */
+    struct lender lender;   /* a TCP link uses the payload until that is acknowledged */
+    bool is_sent;
 };
 
 struct push {
@@ -46,22 +49,40 @@ static void run_pushes_soon(struct channel *channel)
         copier_wait(&channel->proto->copier, &channel->push_job, run_pushes);
 }
 
+static void fragment_end(struct fragment *fragment, int error)
+{
+    struct wu_request *holder = fragment->holder;
+
+    if (fragment->out.frame.type == FRAME_DATA)
+        list_remove(&fragment->in_channel);
+    pool_put(&fragment->channel->proto->fragments, fragment);
+    if (holder && !error) /* otherwise the channel is about to end all its requests */
+        request_release(holder);
+}
+
+static void on_payload_returned(struct lender *lender, int error)
+{
+    struct fragment *fragment = container_of(lender, struct fragment, lender);
+
+    if (fragment->is_sent)
+        fragment_end(fragment, error);
+}
+
 static void on_fragment_sent(struct outgoing *outgoing, int error)
 {
     struct fragment *fragment = container_of(outgoing, struct fragment, out);
     struct channel *channel = fragment->channel;
-    struct wu_request *holder = fragment->holder;
 
     if (outgoing->frame.type == FRAME_DATA) {
-        list_remove(&fragment->in_channel);
         channel->fragments_out--;
         channel->fragment_bytes_out -= fragment->size;
         free(fragment->copy);
         run_pushes_soon(channel);
+        fragment->is_sent = true;
+        if (list_linked(&fragment->lender.link))
+            return;
     }
-    pool_put(&channel->proto->fragments, fragment);
-    if (holder && !error) /* otherwise the channel is about to end all its requests */
-        request_release(holder);
+    fragment_end(fragment, error);
 }
 
 /* NULL if the path has gone or is about to. The holder then waits for the channel to end it. */
@@ -108,6 +129,9 @@ static void send_fragment(const struct push *push, struct part piece)
         return;
     fragment->out.payload = piece.address;
     fragment->out.ends_request = piece.size == push->rest.size;
+    fragment->out.lender = &fragment->lender;
+    fragment->lender.returned = on_payload_returned;
+    list_init(&fragment->lender.link);
     fragment->size = piece.size;
     list_append(&channel->fragments, &fragment->in_channel);
     channel->fragments_out++;
@@ -200,6 +224,21 @@ void transfer_drop_pushes(struct wu_request *request)
 
 /* ---- RDMA ---- */
 
+/* Whatever the device may have moved goes again. */
+static void redo_as_frames(struct push *push)
+{
+    struct wu_request *request = push->request;
+
+    if (request->kind != REQUEST_SEND) {
+        push_free(push);
+        remote_issue(request);
+        return;
+    }
+    push->rest.method = RNDV_BY_FRAMES;
+    list_append(&request->channel->pushes, &push->in_channel);
+    run_pushes_soon(request->channel);
+}
+
 static void on_rdma_done(struct rma_transfer *rma, int error)
 {
     struct push *push = container_of(rma, struct push, rma);
@@ -209,13 +248,17 @@ static void on_rdma_done(struct rma_transfer *rma, int error)
 
     push->is_on_device = false;
     buffer_deregister(&request->buffer);
-    if (error) /* the channel is about to end all its requests */
+    if (error && (error != -EAGAIN || !channel->path)) /* the channel will end all its requests */
         return;
     if (push->is_stopped) {
         if (is_send)
             transfer_send_abort(request, 0);
         abort_on_device_stopped(request);
         push_end(push);
+        return;
+    }
+    if (error) {
+        redo_as_frames(push);
         return;
     }
     if (is_send)
@@ -233,7 +276,8 @@ static bool start_rdma(struct push *push, struct part piece)
     struct path *path = channel->path;
     unsigned rights = request->kind == REQUEST_GET ? MEM_LOCAL_WRITE : 0;
 
-    if (!path->domain || transfer_is_on_device(request)) /* a buffer has one registration */
+    if (!path->domain || path_is_on_link(path) ||
+        transfer_is_on_device(request)) /* a buffer has one registration */
         return false;
     struct mem_reg *reg = region_find_registration(channel, piece.address, piece.size, rights);
     if (!reg && piece.size > path->unregistered_max &&
@@ -349,8 +393,10 @@ void transfer_push(struct wu_request *request, struct rndv_part part, uint64_t a
 static bool take_back_fragment(struct fragment *fragment)
 {
     if (!channel_withdraw(fragment->channel, &fragment->out)) {
-        if (!fragment->copy)
+        if (!fragment->copy && !fragment->is_sent)
             fragment->copy = channel_copy_payload(fragment->channel, &fragment->out);
+        fragment->out.lender = NULL;
+        control_link_reclaim(fragment->channel->peer->link, &fragment->lender);
         return false;
     }
     on_fragment_sent(&fragment->out, 0);

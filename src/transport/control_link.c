@@ -105,8 +105,7 @@ void control_link_abandon(struct control_link *link)
     link->data_path = NULL;
     link->control_sink = (struct sink){.left = link->sink->left};
     link->sink = &link->control_sink;
-    while (list_pop(&link->lenders))
-        continue;
+    link_fail_lenders(link);
     list_each(node, &link->queue) {
         struct outgoing *outgoing = container_of(node, struct outgoing, link);
         outgoing->ends_request = false;
@@ -155,8 +154,7 @@ enum link_delivery control_link_delivery(const struct control_link *link)
 void control_link_close(struct control_link *link)
 {
     link->failure.code = -ECONNRESET;
-    while (list_pop(&link->lenders))
-        continue;
+    link_fail_lenders(link);
     outgoing_fail_all(&link->queue);
     poller_remove(&link->worker->poller, &link->watch);
     connection_close(&link->connection);

@@ -174,6 +174,7 @@ void link_end_after_reading(struct control_link *link, int error);
 
 void link_start_watchdog(struct control_link *link);
 void link_note_loan(struct control_link *link, struct lender *lender);
+void link_fail_lenders(struct control_link *link);
 int link_take_ack(struct control_link *link, const struct frame *ack);
 
 /* Writes what the last read has made due. */

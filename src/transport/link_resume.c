@@ -25,12 +25,9 @@ void link_note_loan(struct control_link *link, struct lender *lender)
 {
     if (link->discarding) /* its owner waits for nothing any more */
         return;
-    bool begins = !list_linked(&lender->link);
     list_remove(&lender->link);
     list_append(&link->lenders, &lender->link);
     lender->until = link->stream.end;
-    if (begins)
-        lender->changed(lender, true);
 }
 
 void control_link_reclaim(struct control_link *link, struct lender *lender)
@@ -40,7 +37,15 @@ void control_link_reclaim(struct control_link *link, struct lender *lender)
     if (!stream_reclaim(&link->stream, lender))
         control_link_break(link, fail_memory("what a connection may have to send again"));
     list_remove(&lender->link);
-    lender->changed(lender, false);
+    lender->returned(lender, 0);
+}
+
+void link_fail_lenders(struct control_link *link)
+{
+    for (struct list *node; (node = list_pop(&link->lenders));) {
+        struct lender *lender = container_of(node, struct lender, link);
+        lender->returned(lender, -ECONNRESET);
+    }
 }
 
 int link_take_ack(struct control_link *link, const struct frame *ack)
@@ -57,7 +62,7 @@ int link_take_ack(struct control_link *link, const struct frame *ack)
         if (lender->until > ack->size)
             break;
         list_remove(&lender->link);
-        lender->changed(lender, false);
+        lender->returned(lender, 0);
     }
     return 0;
 }

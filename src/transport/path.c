@@ -19,6 +19,7 @@ void outgoing_fail_all(struct list *queue)
 void path_finish(struct path *path)
 {
     error_clear(&path->failure);
+    error_clear(&path->device_failure);
     path->failure.code = -ECONNRESET; /* for the callbacks, which may send */
     outgoing_fail_all(&path->queue);
     worker_remove(path->worker, &path->source);

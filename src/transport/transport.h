@@ -21,11 +21,11 @@ struct path;
 /* ---- What is handed to a path ---- */
 
 /* The owner of payloads that a path may go on using after their `sent`, in case it must send them
- * again. `changed` runs as that begins and as it ends, but not when the path closes. */
+ * again. `returned` runs whenever it uses none any more, with an error if that is as it closes. */
 struct lender {
     struct list link; /* linked while the loan lasts */
     uint64_t until;
-    void (*changed)(struct lender *lender, bool is_lending);
+    void (*returned)(struct lender *lender, int error);
 };
 
 /* A frame on its way out. It and its payload belong to the path until `sent` runs. */
@@ -71,7 +71,8 @@ struct rma_transfer {
     struct mem_reg *reg; /* of the buffer; may be NULL up to the path's `unregistered_max` */
     uint64_t address, key;
     size_t started, finished; /* bytes */
-    /* With 0, a write is visible at the target. After an error the path is closing. */
+    /* With 0, a write is visible at the target. With -EAGAIN the device has failed and has stopped
+     * at both ends, and frames must do its work. After any other error the path is closing. */
     void (*done)(struct rma_transfer *transfer, int error);
 };
 
@@ -130,8 +131,9 @@ struct path {
     /* For transport->rma. */
     const void *domain; /* NULL if RDMA reads and writes do not work */
     size_t unregistered_max;
-    bool close_stops_writes; /* closing the path stops the other rank's writes */
-    bool dereg_stops_access; /* deregistering stops even an access that has begun */
+    bool close_stops_writes;     /* closing the path stops the other rank's writes */
+    bool dereg_stops_access;     /* deregistering stops even an access that has begun */
+    struct error device_failure; /* see path_is_on_link */
 
     bool has_alternative; /* if its trial fails, the transport has another way to try */
     struct error failure; /* once it has a code, nothing moves */
@@ -281,6 +283,12 @@ static inline struct outgoing *outgoing_first(const struct list *queue)
 static inline struct outgoing *path_first(const struct path *path)
 {
     return outgoing_first(&path->queue);
+}
+
+/* Whether an RDMA path has failed over to its control link. It then starts no read or write. */
+static inline bool path_is_on_link(const struct path *path)
+{
+    return UNLIKELY(path->device_failure.code);
 }
 
 static inline struct path *path_of(struct poll_source *source)

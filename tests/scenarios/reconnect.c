@@ -172,3 +172,42 @@ CASE(send_to_a_computing_rank, .ranks = 2, .parts = true)
         buffer_free(payloads[i], SMALL);
     }
 }
+
+/* ---- RDMA writes that are held up ---- */
+
+static bool is_on_verbs(void)
+{
+    return strcmp(wu_peer_info(job, 1 - me, "transport"), "verbs") == 0;
+}
+
+/* Rank 1's put is stuck in its QP, and so is made again as frames. Rank 0 then reuses the region.
+ */
+CASE(reuse_buffers_after_failing_over, .ranks = 2)
+{
+    static char memory[BIG];
+    wu_region *region;
+
+    OK(wu_region_register(job, memory, BIG, WU_REMOTE_READ | WU_REMOTE_WRITE, &region));
+    wu_remote *remote = swap_keys(region);
+    put_and_get(remote, 8); /* after which it has the rkey */
+    OK(wu_barrier(job));
+    puts("ready");
+    serve_until_mark("cut");
+    CHECK(is_on_verbs());
+    if (me == 1) {
+        put_and_get(remote, BIG);
+        send_payload(0, TAG_DATA, BIG);
+    } else {
+        recv_payload(1, TAG_DATA, BIG);
+        payload_check(memory, BIG, BIG);
+        memset(memory, BLANK, BIG);
+        puts("reused");
+    }
+    CHECK(!is_on_verbs() && wu_peer_info(job, 1 - me, "fallback"));
+    while (!is_on_verbs())
+        serve_for(A_WHILE_MS);
+    talk_with(1 - me);
+    if (me == 0)
+        check_all_bytes(memory, BIG, BLANK);
+    puts("back");
+}

@@ -132,10 +132,10 @@ def test_a_provider_behind_a_firewall_is_given_up(fabric, allowed):
 
 
 @on(*BOTH_TYPES)
-def test_a_transfer_that_a_firewall_stops_is_an_error(fabric):
+def test_a_transfer_that_a_firewall_stops_is_an_error_without_failing_over(fabric):
     hosts = fabric.hosts(2)
     ranks = fabric.start(hosts, *scenario("lose_a_transfer_to_a_firewall"),
-                         settings={**CONTROL, "peer_timeout": 1})
+                         settings={**CONTROL, "peer_timeout": 1, "reconnect": "off"})
     for rank in ranks:
         rank.expect("connected")
     hosts[1].filter_input(f"{NOT_CONTROL} drop")

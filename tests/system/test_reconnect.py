@@ -4,7 +4,8 @@ import signal
 import time
 
 import pytest
-from harness import finish_all, preloading, program, scenario, start_across
+from harness import finish_all, preloading, program, scenario, start_across, wait_until
+from libfabric_tools import MSG, RXM, needs_libfabric, on
 
 RESET_ALL = "meta l4proto tcp reject with tcp reset"
 
@@ -99,3 +100,93 @@ def test_a_death_that_resets_the_connection_is_no_outage(here, network, udp):
     assert "it has died" in ranks[0].finish().out
     dials = int(re.search(r"packets (\d+)", hosts[1].configure("nft list ruleset").out)[1])
     assert (dials < 8) == (udp == "accept")
+
+
+# ---- RDMA ----
+
+def start_on_the_double(double, pause=1000, **settings):
+    ranks = double.start_ranks(2, *scenario("stream_until_told", pause), options={"leaks": 1},
+                               settings={"transports": "verbs,tcp", "cm": "oob", **settings})
+    await_routes(ranks, "verbs")
+    return ranks
+
+
+def test_silent_rdma_moves_to_tcp_and_back(here, double):
+    ranks = start_on_the_double(double, peer_timeout=600)
+    double.mute(2)
+    await_routes(ranks, "verbs", "tcp")
+    wait_until(lambda: all("does not answer over RDMA" in rank.err for rank in ranks), "warnings")
+    double.mute(2, False)
+    await_routes(ranks, "verbs", "tcp", "verbs")
+    for rank in stop_stream(here, ranks):
+        assert rank.err.count("warning") == 1
+        print(rank.out)
+
+
+@pytest.mark.plain
+def test_a_qp_may_fail_at_any_moment_of_a_stream(here, double):
+    """Without a pause in the stream, each failure meets packets, reads or writes."""
+    ranks = start_on_the_double(double, pause=0)
+    for turn in range(2):
+        double.break_qp(double.qps()[turn % 2])
+        await_routes(ranks, *["tcp", "verbs"] * (turn + 1))
+    stop_stream(here, ranks)
+
+
+def test_rdma_that_stays_silent_fails_a_pair_that_may_not_use_tcp(double):
+    ranks = start_on_the_double(double, transports="verbs", peer_timeout=1)
+    double.mute(2)
+    assert "add tcp to transports" in ranks[0].finish(1).err
+
+
+def test_no_late_write_lands_in_a_buffer_that_was_given_back(here, double):
+    """The double delivers what it has held back, if both QPs are still there."""
+    ranks = double.start_ranks(2, *scenario("reuse_buffers_after_failing_over"),
+                               settings={"transports": "verbs,tcp", "cm": "oob"})
+    for rank in ranks:
+        rank.expect("ready")
+    double.mute(2)
+    here.mark("cut")
+    ranks[0].expect("reused")
+    double.mute(2, False)
+    wait_until(lambda: "back" in ranks[0].out, "RDMA to be used again")
+    finish_all(ranks)
+
+
+def test_leaving_delivers_what_silent_rdma_has_not(here, double):
+    ranks = double.start_ranks(2, *scenario("leave_in_an_outage"),
+                               settings={"transports": "verbs,tcp", "cm": "oob"})
+    for rank in ranks:
+        rank.expect("connected")
+    double.mute(2)
+    here.mark("cut")
+    finish_all(ranks)
+
+
+@needs_libfabric
+@pytest.mark.plain
+@on(RXM, MSG)
+def test_a_silent_provider_moves_to_tcp_and_back(here, fabric):
+    hosts = fabric.hosts(2)
+    ranks = fabric.start(hosts, *scenario("stream_until_told", 1000), transport="fabric,tcp",
+                         settings={"ports": "7100-7110"})
+    await_routes(ranks, "fabric")
+    hosts[1].filter_input("tcp dport 7100-7110 accept", "tcp sport 7100-7110 accept",
+                          "meta l4proto tcp drop")
+    await_routes(ranks, "fabric", "tcp")
+    hosts[1].configure("nft flush chain inet test input")
+    await_routes(ranks, "fabric", "tcp", "fabric")
+    for rank in stop_stream(here, ranks):
+        print(rank.out, rank.err)
+
+
+@pytest.mark.lab
+def test_dropped_roce_moves_to_tcp_and_back(rxe):
+    ranks = start_across(rxe.hosts[:2], *scenario("stream_until_told", 1000))
+    await_routes(ranks, "verbs")
+    rxe.hosts[1].filter_input("udp dport 4791 drop")
+    await_routes(ranks, "verbs", "tcp")
+    rxe.hosts[1].configure("nft flush chain inet test input")
+    await_routes(ranks, "verbs", "tcp", "verbs")
+    (rxe.directory / "stop").touch()
+    finish_all(ranks)

@@ -4,7 +4,8 @@
 
 #include <rdma/fi_rma.h>
 
-#define OP_TIMEOUT_MIN (5 * SECOND) /* one part of a transfer may be large */
+#define OP_TIMEOUT_MIN (5 * SECOND)        /* one part of a transfer may be large */
+#define FAILOVER_AFTER (500 * MILLISECOND) /* and a fifth of that for each MiB in flight */
 
 _Static_assert(sizeof(struct fi_context2) <= sizeof((struct rdma_op){0}.scratch),
                "room for context");
@@ -82,7 +83,8 @@ static bool has_pending_ops(void *arg)
     if (path->has_moved)
         progress_timeout_reset(cm_client_conn(&path->iface->client->client, path->rdma.rank));
     path->has_moved = false;
-    return path->has_timeout = !list_empty(&path->rdma.ready) || path->rdma.parts_out;
+    return path->has_timeout = !list_empty(&path->rdma.ready) || path->rdma.parts_out ||
+                               (path->rdma.failover.client && path->rdma.ops_out);
 }
 
 /* Once a connection has failed, some providers give -FI_EAGAIN for ever, or never end an access. */
@@ -92,8 +94,11 @@ static void start_op_timeout(struct ofi_path *path)
         return;
     struct cm_conn *conn = cm_client_conn(&path->iface->client->client, path->rdma.rank);
     path->has_timeout = true;
-    progress_timeout_start(conn, later(conn->manager->settings->peer_timeout, OP_TIMEOUT_MIN),
-                           "has completed no work", has_pending_ops, path);
+    int64_t limit =
+        path->rdma.failover.client
+            ? FAILOVER_AFTER + FAILOVER_AFTER / 5 * (int64_t)(path->rdma.bytes_out / MIB)
+            : later(conn->manager->settings->peer_timeout, OP_TIMEOUT_MIN);
+    progress_timeout_start(conn, limit, "has completed no work", has_pending_ops, path);
 }
 
 void queue_post(struct rdma_path *base)

@@ -75,7 +75,10 @@ static int on_prepare(void *arg, int rank, void *hello)
     struct ofi_path *path = transport->paths.all[rank];
     int rc;
 
+    if (path->iface && path->iface != iface) /* its keys and credits are the first one's */
+        return -ENODEV;
     path->iface = iface;
+    path->has_timeout = false;
     path->endpoint = route->endpoint;
     path->address = route->address;
     path->device = cm_client_info(&transport->client->client, rank, "device");
@@ -124,6 +127,7 @@ static void on_disconnected(void *arg, int rank, int error, const char *why)
     rdma_path_fail(&path->rdma, error);
     if (path->endpoint)
         queue_detach(path);
+    failover_disconnected(&path->rdma);
 }
 
 /* ---- The job's state ---- */
@@ -216,6 +220,11 @@ static int open_path(const struct path_params *params, struct path **out, int *f
 static int fabric_start_trial(const struct path_params *params, struct path *path)
 {
     return cm_client_connect(&own_path(path)->transport->client->client, params->other_rank);
+}
+
+static void fabric_confirm(struct path *base)
+{
+    failover_allow(rdma_path_of(base), &own_path(base)->transport->client->client);
 }
 
 static void fabric_describe(struct path *base, struct path_info *info)
@@ -340,7 +349,8 @@ static const struct transport fabric_transport = {
     .open = open_path,         .start_trial = fabric_start_trial,
     .control = fabric_control, .describe = fabric_describe,
     .drain = fabric_drain,     .quiesce = fabric_quiesce,
-    .close = fabric_close,     .rma = &fabric_rma,
+    .confirm = fabric_confirm, .close = fabric_close,
+    .rma = &fabric_rma,
 };
 
 const struct fabric_module wu_module = {{{build_name, error_text}, &fabric_transport, NULL},

@@ -58,6 +58,8 @@ static int on_describe(void *arg, int rank, unsigned lane, wu_lane_attr *attr)
     (void)lane;
     if (rc < 0)
         return rc;
+    if (path->iface && path->iface != iface) /* its keys and credits are the first one's */
+        return fail(ENODEV, "the path was on %s before", path->iface->port->info.name);
     path->iface = iface;
     rdma_path_attach(&path->rdma, &iface->rdma);
     /* The other ranks keep a shared QP alive. */
@@ -99,6 +101,7 @@ static void on_disconnected(void *arg, int rank, int error, const char *why)
     rdma_path_fail(&path->rdma, error);
     if (path->queue)
         queue_detach(path);
+    failover_disconnected(&path->rdma);
 }
 
 /* ---- The job's state ---- */
@@ -195,6 +198,11 @@ static int verbs_start_trial(const struct path_params *params, struct path *base
 
 /* ---- The path ---- */
 
+static void verbs_confirm(struct path *base)
+{
+    failover_allow(rdma_path_of(base), &own_path(base)->transport->cm->client);
+}
+
 static void verbs_describe(struct path *base, struct path_info *info)
 {
     struct verbs_path *path = own_path(base);
@@ -221,15 +229,11 @@ static void verbs_close(struct path *base)
 }
 
 static const struct transport verbs_transport = {
-    RDMA_TRANSPORT_COMMON,
-    .name = "verbs",
-    .open = open_path,
-    .start_trial = verbs_start_trial,
-    .describe = verbs_describe,
-    .close = verbs_close,
-    .control = rdma_path_control,
-    .drain = rdma_path_drain,
-    .rma = &rdma_rma_ops,
+    RDMA_TRANSPORT_COMMON,    .name = "verbs",
+    .open = open_path,        .start_trial = verbs_start_trial,
+    .confirm = verbs_confirm, .describe = verbs_describe,
+    .close = verbs_close,     .control = rdma_path_control,
+    .drain = rdma_path_drain, .rma = &rdma_rma_ops,
 };
 
 const struct transport_module wu_module = {

@@ -111,6 +111,7 @@ struct rdma_op *rdma_op_new(struct rdma_path *path, enum rdma_op_kind kind)
     path->ops_out++;
     path->resend.sends_out += kind == OP_SEND;
     list_append(&path->ready, node);
+    failover_watch(path);
     return op;
 }
 
@@ -129,8 +130,8 @@ void rdma_op_done(struct rdma_iface *iface, struct rdma_op *op, bool succeeded)
         } else {
             rma_part_done(op);
         }
-    } else if (path) { /* closing the path fails them */
-        list_move_all(&path->path.queue, &op->frames);
+    } else if (path) { /* closing the path fails them, and failing over resends them */
+        list_move_all(&path->resend.frames, &op->frames);
     }
     op->path = NULL;
     list_append(iface->free_ops.next, &op->link); /* at the head, to be reused while cached */

@@ -20,6 +20,7 @@ void rdma_path_init(struct rdma_path *path, const struct transport *transport,
     list_init(&path->rma_started);
     list_init(&path->early);
     list_init(&path->resend.copies);
+    list_init(&path->resend.frames);
     list_init(&path->in_iface);
     list_init(&path->blocked);
     secret_random(&path->token, sizeof path->token);
@@ -27,6 +28,8 @@ void rdma_path_init(struct rdma_path *path, const struct transport *transport,
 
 void rdma_path_attach(struct rdma_path *path, struct rdma_iface *iface)
 {
+    if (path->iface) /* it is connecting again */
+        return;
     path->iface = iface;
     path->path.domain = iface;
     path->inject_max = iface->inject_max;
@@ -52,7 +55,7 @@ int rdma_path_hello(struct rdma_path *path, void *hello)
 
     if (!path->handle && !(path->handle = handles_add(&iface->by_handle, path)))
         return fail_memory("an RDMA path");
-    if (iface->free_credits) {
+    if (!path_is_on_link(&path->path) && iface->free_credits) {
         iface->free_credits--;
         path->flow.granted = RX_CREDIT_GRANTED;
         path->idle_since = clock_now();
@@ -80,7 +83,9 @@ void rdma_path_start(struct rdma_path *path, struct reader hello)
 {
     path->their_handle = (uint32_t)get_number(&hello, 4);
     path->their_token = (uint32_t)get_number(&hello, 4);
-    path->flow.has_credit = get_number(&hello, 1);
+    bool has_credit = get_number(&hello, 1);
+    if (!path_is_on_link(&path->path))
+        path->flow.has_credit = has_credit;
     path->probe_address = get_number(&hello, 8);
     path->probe_key = get_number(&hello, 8);
     path->probe_value = get_number(&hello, 8);
@@ -90,23 +95,33 @@ void rdma_path_start(struct rdma_path *path, struct reader hello)
     }
     if (!path->iface->needs_resend) /* otherwise the other rank may just be computing */
         timer_start(&path->iface->worker->poller, &path->timer, path->trial_limit, on_trial_over);
+    rdma_path_want_probe(path);
+}
+
+void rdma_path_want_probe(struct rdma_path *path)
+{
     path->wants_probe = true;
     path_activate(&path->path);
     path_defer_flush(&path->path);
 }
 
-void rdma_path_probed(struct rdma_path *path, const uint8_t *bytes)
+void rdma_path_probed(struct rdma_path *path, const struct rdma_op *probe)
 {
     if (path->stopped)
         return;
-    if (value_of_probe(bytes) != path->probe_value) {
+    if (value_of_probe(probe->buffer) != path->probe_value) {
         rdma_path_fail(path, fail(EIO, "a trial read brought the wrong bytes"));
     } else if (!path->passed_trial) {
         timer_stop(&path->timer);
         path->passed_trial = true;
-        path->path.trial_passed(&path->path);
+        if (path_is_on_link(&path->path))
+            failover_end(path);
+        else
+            path->path.trial_passed(&path->path);
     } else {
-        path->fenced = true;
+        if (!path->iface->needs_resend)
+            resend_forget(path, probe->follows);
+        path->fenced = path->draining && probe->follows == path->flow.sent;
         worker_signal(path->iface->worker);
     }
 }
@@ -169,13 +184,15 @@ bool rdma_path_drain(struct path *base)
         path->draining = true;
         return !path->tunnel;
     }
+    if (path_is_on_link(base)) {
+        path->draining = true;
+        return !path->stopped && !path->tunnel;
+    }
     if (path->stopped || !flow_outstanding(&path->flow))
         return true;
     if (!path->draining) {
         path->draining = true;
-        path->wants_probe = true;
-        path_activate(base);
-        path_defer_flush(base);
+        rdma_path_want_probe(path);
     }
     return !path->tunnel && path->fenced;
 }
@@ -199,6 +216,8 @@ void rdma_path_fail(struct rdma_path *path, int error)
                   error_text(), path->route, path->advice);
     else if (path->route)
         error_set("%s (%s)", error_text(), path->route);
+    if (failover_begin(path))
+        return;
     if (!path->passed_trial) {
         path_break(&path->path, error);
         return;
@@ -207,16 +226,24 @@ void rdma_path_fail(struct rdma_path *path, int error)
     timer_start(&path->path.worker->poller, &path->timer, EXPLANATION_GRACE, on_grace_over);
 }
 
-static void detach_from_iface(struct rdma_path *path, struct rdma_iface *iface)
+void rdma_path_drop_ops(struct rdma_path *path)
 {
+    struct rdma_iface *iface = path->iface;
+
     for (struct list *node; (node = list_pop(&path->ready));)
         rdma_op_done(iface, container_of(node, struct rdma_op, link), false);
     for (int i = 0; i < iface->op_count; i++) {
         if (iface->ops[i].path != path)
             continue;
-        list_move_all(&path->path.queue, &iface->ops[i].frames);
+        list_move_all(&path->resend.frames, &iface->ops[i].frames);
         iface->ops[i].path = NULL;
     }
+}
+
+static void detach_from_iface(struct rdma_path *path, struct rdma_iface *iface)
+{
+    rdma_path_drop_ops(path);
+    list_move_all(&path->path.queue, &path->resend.frames);
     handles_remove(&iface->by_handle, &path->handle);
     iface->free_credits += path->flow.granted != RX_CREDIT_NONE;
     list_remove(&path->in_iface);
@@ -228,6 +255,7 @@ void rdma_path_stop(struct rdma_path *path)
 {
     path->stopped = true;
     path->path.events = NULL;
+    failover_forbid(path);
 }
 
 void rdma_path_finish(struct rdma_path *path)
@@ -241,11 +269,7 @@ void rdma_path_finish(struct rdma_path *path)
     }
     packets_drop_early(path);
     resend_finish(path);
-    list_move_all(&path->rma_started, &path->rma_waiting);
-    for (struct list *node; (node = list_pop(&path->rma_started));) {
-        struct rma_transfer *transfer = container_of(node, struct rma_transfer, link);
-        transfer->done(transfer, -ECONNRESET);
-    }
+    rma_end_all(path, -ECONNRESET);
     path_finish(&path->path);
     timer_stop(&path->timer);
     error_clear(&path->failure);

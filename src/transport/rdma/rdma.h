@@ -43,6 +43,7 @@ struct rdma_op {
     struct list frames;            /* the outgoing frames that end in this packet */
     struct rma_transfer *transfer; /* NULL for a packet or a probe */
     size_t offset, part;           /* where in the transfer it starts, and how much it moves */
+    uint32_t follows;              /* for a probe: how many packets had been sent */
 };
 
 struct rdma_iface;
@@ -88,7 +89,7 @@ struct rdma_iface {
     int credits, free_credits;
     unsigned polled_in; /* the worker's pass, so that it is polled once in each */
     int64_t polled_at;  /* when the poller had last run, as of the last poll */
-    bool warned;
+    bool warned, warned_of_failover;
 };
 
 /* A packet that goes over the control link instead of the device. The link may hold it for longer
@@ -103,11 +104,25 @@ struct tunnel_packet {
 
 struct resend_state {
     struct list copies; /* of unacknowledged packets, oldest first */
+    struct list frames; /* of packets whose operations have failed */
     int sends_out;
     bool stalled; /* the provider still holds packets that have been resent */
     uint32_t sends_done;
     uint32_t done_then, sent_then; /* as they were when `late` and `idle` were started */
     struct timer late, idle;
+};
+
+/* See failover.c. */
+struct failover {
+    struct cm_client *client; /* NULL if a failure of the device connection ends the path */
+    bool may_stay;            /* on the link, for longer than peer_timeout */
+    struct timer step, warning;
+    int64_t began_at, pause; /* of the last failure; before the next try */
+
+    struct timer watch;
+    uint32_t reads_and_writes, progress_then;
+    int quiet_ticks, silent_ticks; /* without progress; those of them since the link answered */
+    uint32_t link_number;          /* of the link's connection, at the first of those */
 };
 
 struct rdma_path {
@@ -119,7 +134,7 @@ struct rdma_path {
     uint32_t handle, their_handle; /* what each end's interface calls the path */
     uint32_t token, their_token;   /* random, to tell this path's packets from strays */
     bool flushing, draining;       /* inside rdma_path_flush; rdma_path_drain has begun */
-    bool stopped;                  /* it posts nothing more, and is about to close */
+    bool stopped;                  /* it posts nothing, and is about to close or fail over */
     bool is_shared; /* it shares an XRC QP with other paths; see peer_may_have_left */
     size_t batched; /* bytes queued since the last flush */
     size_t inject_max;
@@ -134,6 +149,7 @@ struct rdma_path {
     struct list early;            /* packets that cannot be delivered yet */
     int early_count;
     struct resend_state resend;
+    struct failover failover;
 
     /* The other rank's probe page. Reading it is the trial, and later serves as a fence. */
     uint64_t probe_address, probe_key, probe_value;
@@ -202,8 +218,14 @@ void rdma_path_attach(struct rdma_path *path, struct rdma_iface *iface);
 int rdma_path_hello(struct rdma_path *path, void *hello);
 void rdma_path_start(struct rdma_path *path, struct reader hello);
 
-/* Stops the path, with the error text as the cause, and breaks it soon. Safe anywhere. */
+/* The device connection has failed, with the error text as the cause. The path soon fails over, or
+ * else breaks. Safe anywhere. */
 void rdma_path_fail(struct rdma_path *path, int error);
+
+/* Call the first as a pair's first path is confirmed, and the second from the client's
+ * `disconnected`, after rdma_path_fail. The client's callbacks then run again for each try. */
+void failover_allow(struct rdma_path *path, struct cm_client *client);
+void failover_disconnected(struct rdma_path *path);
 
 /* To close a path: stop it, stop the device's work on its transfers, and finish it. Operations that
  * the provider still holds then lose their `path`. */
@@ -270,6 +292,15 @@ void tunnel_send(struct rdma_path *path, struct tunnel_packet *tunnel);
 /* Keeps a copy of the packet that was numbered last. */
 void resend_keep(struct rdma_path *path, const uint8_t *bytes, size_t size, bool ends_request);
 
+/* Frees the copies of the packets before this number, which are known to have arrived. */
+void resend_forget(struct rdma_path *path, uint32_t number);
+bool resend_has_copies(struct rdma_path *path);
+
+static inline bool resend_keeps_copies(const struct rdma_path *path)
+{
+    return path->iface->needs_resend || path->failover.client;
+}
+
 /* Resends every copy over the control link, which also ends the sends in them. */
 void resend_all(struct rdma_path *path);
 
@@ -290,7 +321,20 @@ void packets_drop_early(struct rdma_path *path);
 /* Adds the next part of a transfer, or a probe, to `ready`. False if none can go now. */
 bool rma_start_part(struct rdma_path *path);
 void rma_part_done(struct rdma_op *op);
-void rdma_path_probed(struct rdma_path *path, const uint8_t *bytes);
+void rma_end_all(struct rdma_path *path, int error);
+void rdma_path_want_probe(struct rdma_path *path);
+void rdma_path_probed(struct rdma_path *path, const struct rdma_op *probe);
+
+/* Forgets the operations that the device will not complete. Their frames go to `resend.frames`. */
+void rdma_path_drop_ops(struct rdma_path *path);
+
+/* The device has work for the path, which must advance. */
+void failover_watch(struct rdma_path *path);
+
+/* Takes the cause from the error text. False if the path cannot fail over. */
+bool failover_begin(struct rdma_path *path);
+void failover_end(struct rdma_path *path);
+void failover_forbid(struct rdma_path *path);
 
 /* A read or write has completed on iWARP. False if the operation has more to do, and is in `ready`
  * again. */

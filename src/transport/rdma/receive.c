@@ -158,6 +158,8 @@ void rdma_path_control(struct path *base, const struct frame *frame, struct read
     struct rdma_path *path = rdma_path_of(base);
 
     (void)fd;
+    if (frame->type == FRAME_WAKE) /* only a test of the link: see failover.c */
+        return;
     if (frame->type != FRAME_PACKET || !path->iface || payload.left < PACKET_HEADER_SIZE) {
         path_break(base, fail(EPROTO, "it sent junk on the control link"));
         return;

@@ -3,7 +3,9 @@
  * With those, a packet that has been posted is not yet sure to arrive. So a copy is kept until the
  * other rank acknowledges it. If its completion is late, or the path is about to close, the copy
  * goes over the control link, which the kernel drives without either rank. The receiver delivers
- * whichever comes first. */
+ * whichever comes first.
+ *
+ * A path that can fail over keeps the same copies, on any provider (failover.c). */
 #include "transport/rdma/rdma.h"
 
 #include <stdlib.h>
@@ -17,12 +19,27 @@ static struct tunnel_packet *copy_at(struct list *node)
     return container_of(node, struct tunnel_packet, out.link);
 }
 
-static void forget_acknowledged(struct rdma_path *path)
+static void keep_only_last(struct rdma_path *path, unsigned count)
 {
     while (!list_empty(&path->resend.copies) &&
-           (uint16_t)(path->flow.sent - copy_at(path->resend.copies.next)->number) >
-               flow_outstanding(&path->flow))
+           (uint16_t)(path->flow.sent - copy_at(path->resend.copies.next)->number) > count)
         free(copy_at(list_pop(&path->resend.copies)));
+}
+
+static void forget_acknowledged(struct rdma_path *path)
+{
+    keep_only_last(path, flow_outstanding(&path->flow));
+}
+
+void resend_forget(struct rdma_path *path, uint32_t number)
+{
+    keep_only_last(path, path->flow.sent - number);
+}
+
+bool resend_has_copies(struct rdma_path *path)
+{
+    forget_acknowledged(path);
+    return !list_empty(&path->resend.copies);
 }
 
 static bool is_own_send(const struct rdma_path *path, const struct rdma_op *op)
@@ -34,6 +51,7 @@ static void collect_frames(struct rdma_path *path, struct list *frames)
 {
     struct rdma_iface *iface = path->iface;
 
+    list_move_all(frames, &path->resend.frames);
     for (int i = 0; path->resend.sends_out && i < iface->op_count; i++)
         if (is_own_send(path, &iface->ops[i]))
             list_move_all(frames, &iface->ops[i].frames);
@@ -147,6 +165,9 @@ void resend_keep(struct rdma_path *path, const uint8_t *bytes, size_t size, bool
     copy->number = (uint16_t)(path->flow.sent - 1);
     copy->out.ends_request = ends_request;
     list_append(&resend->copies, &copy->out.link);
+    failover_watch(path);
+    if (!path->iface->needs_resend)
+        return;
     if (!timer_running(&resend->idle))
         timer_start(poller, &resend->idle, KEEP_FOR, on_idle);
     if (resend->sends_out && !timer_running(&resend->late)) {

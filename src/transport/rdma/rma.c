@@ -36,6 +36,7 @@ static bool start_probe(struct rdma_path *path)
     if (!op)
         return false;
     op->size = PROBE_SIZE;
+    op->follows = path->flow.sent;
     op->address = path->probe_address;
     op->key = path->probe_key;
     memset(op->buffer + PROBE_SIZE - 8, 0, 8);
@@ -86,8 +87,9 @@ void rma_part_done(struct rdma_op *op)
     struct rdma_path *path = op->path;
     struct rma_transfer *transfer = op->transfer;
 
+    path->failover.reads_and_writes++;
     if (!transfer) {
-        rdma_path_probed(path, op->buffer);
+        rdma_path_probed(path, op);
         return;
     }
     if (!transfer->reg && !transfer->is_write)
@@ -100,6 +102,15 @@ void rma_part_done(struct rdma_op *op)
         return;
     list_remove(&transfer->link);
     transfer->done(transfer, 0);
+}
+
+void rma_end_all(struct rdma_path *path, int error)
+{
+    list_move_all(&path->rma_started, &path->rma_waiting);
+    for (struct list *node; (node = list_pop(&path->rma_started));) {
+        struct rma_transfer *transfer = container_of(node, struct rma_transfer, link);
+        transfer->done(transfer, error);
+    }
 }
 
 const struct rma_ops rdma_rma_ops = {.register_memory = rdma_path_register,

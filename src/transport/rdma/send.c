@@ -72,7 +72,9 @@ struct tunnel_packet *tunnel_new(struct rdma_path *path, size_t size)
     struct tunnel_packet *tunnel = malloc(sizeof *tunnel + size);
 
     if (!tunnel) {
-        rdma_path_fail(path, fail_memory("a packet"));
+        failover_forbid(path);
+        path->stopped = true;
+        path_break(&path->path, fail_memory("a packet"));
         return NULL;
     }
     tunnel->out = (struct outgoing){.frame = {.type = FRAME_PACKET, .length = (uint32_t)size},
@@ -95,7 +97,8 @@ void tunnel_send(struct rdma_path *path, struct tunnel_packet *tunnel)
 
 static bool send_by_link(struct rdma_path *path, bool with_frames)
 {
-    size_t capacity = with_frames ? TUNNEL_MAX : PACKET_HEADER_SIZE;
+    size_t most = path_is_on_link(&path->path) ? CONTROL_PAYLOAD_MAX : TUNNEL_MAX;
+    size_t capacity = with_frames ? most : PACKET_HEADER_SIZE;
 
     /* Otherwise a send could end before an earlier one is on its way. */
     if (path->iface->needs_resend && with_frames)
@@ -140,7 +143,7 @@ static bool make_packet(struct rdma_path *path)
     }
     if (route == ROUTE_NONE || path->tunnel || path->stopped)
         return false;
-    if (route == ROUTE_LINK || path->resend.stalled ||
+    if (route == ROUTE_LINK || path->resend.stalled || path_is_on_link(&path->path) ||
         (path->iface->needs_resend && list_empty(&path->iface->free_ops)))
         return send_by_link(path, has_frames);
     struct rdma_op *op = rdma_op_new(path, OP_SEND);
@@ -148,7 +151,7 @@ static bool make_packet(struct rdma_path *path)
         return false;
     op->size = fill_packet(path, op->buffer,
                            has_frames ? path->iface->packet_size : PACKET_HEADER_SIZE, &op->frames);
-    if (path->iface->needs_resend)
+    if (resend_keeps_copies(path))
         resend_keep(path, op->buffer, op->size, ends_request(&op->frames));
     return true;
 }
@@ -213,7 +216,7 @@ bool rdma_path_inject(struct path *base, struct envelope envelope, const void *p
     if (!path->iface->provider->inject(path, bytes, size))
         return false;
     flow_sent(&path->flow);
-    if (path->iface->needs_resend)
+    if (resend_keeps_copies(path))
         resend_keep(path, bytes, size, true);
     path_defer_flush(base); /* so that the rest of a burst is batched */
     return true;

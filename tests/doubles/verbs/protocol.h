@@ -107,7 +107,18 @@ struct event {
     enum ibv_event_type type;
 };
 
-enum command { HELLO, CREATE, DESTROY, MODIFY_QP, QUERY_QP, DOORBELL, LIST, BREAK_QP };
+enum command {
+    HELLO,
+    CREATE,
+    DESTROY,
+    MODIFY_QP,
+    QUERY_QP,
+    DOORBELL,
+    LIST,
+    BREAK_QP,
+    MUTE,
+    UNMUTE
+};
 
 struct request {
     enum command command;

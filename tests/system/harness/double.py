@@ -54,6 +54,9 @@ class Double:
     def break_qp(self, qp):
         self.place.run(FABRIC, "--break", qp["host"], qp["number"], env=self.env)
 
+    def mute(self, host, is_muted=True):
+        self.place.run(FABRIC, "--mute" if is_muted else "--unmute", host, env=self.env)
+
     def __enter__(self):
         return self
 

@@ -11,7 +11,14 @@ static bool has_waited(struct qp *qp, int64_t limit)
 {
     if (!qp->waiting_since)
         qp->waiting_since = clock_now();
-    return clock_now() - qp->waiting_since >= (limit < LONGEST_WAIT_NS ? limit : LONGEST_WAIT_NS);
+    return clock_now() - qp->waiting_since >= limit;
+}
+
+static int64_t retry_time(const struct qp *qp, bool in_full)
+{
+    int64_t asked = (4096LL << qp->attr.timeout) * (qp->attr.retry_cnt + 1);
+
+    return in_full ? asked : earlier(asked, LONGEST_WAIT_NS);
 }
 
 static bool fail_send(struct qp *qp, enum ibv_wc_status status)
@@ -72,9 +79,9 @@ static bool attempt(struct qp *qp, const struct send_entry *work)
         count_success(&t);
         complete_send(qp, IBV_WC_SUCCESS);
         return true;
+    case MUTED:
     case UNANSWERED:
-        return qp->attr.timeout &&
-               has_waited(qp, (4096LL << qp->attr.timeout) * (qp->attr.retry_cnt + 1)) &&
+        return qp->attr.timeout && has_waited(qp, retry_time(qp, outcome == MUTED)) &&
                fail_send(qp, IBV_WC_RETRY_EXC_ERR);
     case NOT_READY:
         return meet_no_receive(&t);

@@ -28,6 +28,7 @@ void table_remove(struct table *table, uint32_t number);
 struct host {
     struct adapter adapter;
     struct table qps, srqs;
+    bool is_muted; /* its packets are lost, and senders retry for as long as their QPs say */
 };
 
 /* An open context. */
@@ -131,6 +132,7 @@ struct transfer {
 
 enum outcome {
     DONE,
+    MUTED,
     UNANSWERED,
     TOO_EARLY, /* the peer is not yet in RTR, and the sender may wait for it */
     NOT_READY, /* no receive is posted */

@@ -12,7 +12,8 @@ static const char USAGE[] =
     "usage: verbs-fabric [--at SOCKET] COMMAND...  run it on a fabric of its own\n"
     "       verbs-fabric --list                    list the contexts and QPs of $" FABRIC_VARIABLE
     "\n"
-    "       verbs-fabric --break HOST QPN          make that QP fail\n";
+    "       verbs-fabric --break HOST QPN          make that QP fail\n"
+    "       verbs-fabric --mute|--unmute HOST      lose all its packets, or stop that\n";
 
 enum { EXIT_VIOLATION = 70 };
 
@@ -114,6 +115,9 @@ int main(int argc, char **argv)
         return ask(&(struct request){.command = BREAK_QP,
                                      .qp = {.host = (unsigned)strtoul(argv[2], NULL, 10),
                                             .number = (uint32_t)strtoul(argv[3], NULL, 10)}});
+    if (argc == 3 && (!strcmp(argv[1], "--mute") || !strcmp(argv[1], "--unmute")))
+        return ask(&(struct request){.command = strcmp(argv[1], "--mute") ? UNMUTE : MUTE,
+                                     .qp.host = (unsigned)strtoul(argv[2], NULL, 10)});
     if (argc > 3 && !strcmp(argv[1], "--at"))
         return run_at(argv[2], argv + 3);
     if (argc > 1 && argv[1][0] != '-')

@@ -27,6 +27,8 @@ static enum outcome find_qp(struct transfer *t, uint32_t number)
     if (!host || port < 1 || port > host->adapter.ports)
         return WRONG(t, "sends to LID %u, which no port has", lid);
     const struct adapter *near = &t->from->host->adapter, *far = &host->adapter;
+    if (host->is_muted || t->from->host->is_muted)
+        return t->from->type == IBV_QPT_UD ? UNANSWERED : MUTED;
     if (near->subnet != far->subnet || near->island != far->island || !passes_packets(far, port) ||
         !passes_packets(near, t->from->attr.port_num))
         return UNANSWERED;

@@ -91,6 +91,11 @@ static void handle_request(struct client *client, const struct request *request,
     case BREAK_QP:
         reply->error = break_qp(request->qp.host, request->qp.number);
         break;
+    case MUTE:
+    case UNMUTE:
+        if (request->qp.host <= MAX_HOSTS)
+            hosts[request->qp.host].is_muted = request->command == MUTE;
+        break;
     }
 }
 
