@@ -310,6 +310,28 @@ int wu_accept(wu_job *job, wu_request **request);
  * while an uncollected request or an open wu_remote names it. */
 int wu_forget(wu_job *job, int rank);
 
+/* ---- Sub-jobs: MPI's communicators ----
+ * A sub-job is a wu_job with its own ranks, tags and collectives, and all calls for messages,
+ * regions and collectives work on it. It shares its parent's connections, regions and progress: a
+ * wait on one advances all. A failed collective poisons only its own sub-job. wu_leave frees it,
+ * with its requests and remotes; leaving the job that was joined frees all of them. */
+
+/* Collective. Ranks of one `color` form a sub-job, sorted by `order` and then by rank. A negative
+ * color gives NULL. */
+int wu_split(wu_job *job, int color, int order, wu_job **part);
+
+/* Collective among those listed, which may include attached peers. Each lists the same processes in
+ * the same order, by its own numbers for them, or they get -EINVAL. It works after a collective of
+ * `job` has failed. */
+int wu_subset(wu_job *job, const int *ranks, int count, wu_job **subset);
+
+/* Collective among the living, which keep their order. All that succeed get the same members, also
+ * if more ranks die meanwhile. After -ETIMEDOUT it may be called again. */
+int wu_shrink(wu_job *job, wu_job **survivors);
+
+/* The number that `rank` of a sub-job has in the job that it was made from. */
+int wu_parent_rank(const wu_job *part, int rank);
+
 /* ---- Multicast datagrams: sent once, copied by the network, possibly lost. ---- */
 
 /* Collective. Returns once every receiver has heard every sender, or fails naming the deaf ranks.

@@ -139,6 +139,7 @@ int runtime_stop(struct runtime *runtime, enum leave_manner manner)
 {
     worker_begin_stop(&runtime->worker);
     collectives_stop(&runtime->joined.collectives);
+    subjobs_visit_collectives(runtime, collectives_stop);
     groups_close(&runtime->joined.groups);
     cm_close_user_clients(&runtime->peers.manager);
     proto_stop(&runtime->proto);
@@ -152,7 +153,10 @@ static int leave(struct runtime *runtime)
     exit_remove_runtime(runtime);
     kvs_close(&runtime->joined.kvs);
     collectives_close(&runtime->joined.collectives);
+    subjobs_visit_collectives(runtime, collectives_close);
     proto_close(&runtime->proto);
+    subjobs_free(runtime);
+    parent_free(&runtime->joined.parent);
     runtime_free(runtime);
     return rc;
 }
@@ -183,6 +187,8 @@ static int join(struct runtime *runtime, const struct boot_allgather *caller)
     job->kvs.collectives = &job->collectives;
     groups_open(&job->groups, &job->collectives);
     rc = collectives_open(&job->collectives, &runtime->proto, NULL, 0);
+    if (rc == 0)
+        rc = parent_open(&job->parent, &runtime->proto, 0, NULL, job->rank, job->size);
     if (rc == 0 && runtime->settings.connect_all)
         rc = connect_all(job);
     if (rc == 0) {
@@ -213,6 +219,7 @@ static int make_runtime(const char *const *settings, struct runtime **out)
     }
     runtime->epoch = fd_epoch;
     list_init(&runtime->in_process);
+    list_init(&runtime->subjobs);
     runtime->log = (struct log){runtime->settings.log_level, runtime->settings.rank, next_log.write,
                                 next_log.arg};
     settings_warn_unknown(&runtime->log);
@@ -305,6 +312,11 @@ int wu_leave(wu_job *job)
     /* In a forked child the descriptors are closed, and the shared memory is still the parent's. */
     if (!job || job->runtime->epoch != fd_epoch)
         return 0;
+    if (is_subjob(job)) {
+        LOCK_JOB(job);
+        subjob_leave(job);
+        return 0;
+    }
     worker_lock(&job->runtime->worker); /* it is freed with the rest */
     return leave(job->runtime);
 }

@@ -7,7 +7,14 @@
 #include "mcast/group.h"
 #include "proto/context.h"
 #include "proto/request.h"
+#include "subjob/parent.h"
 #include "util/fd.h"
+
+/* A sub-job that exists at this process, while its members have yet to agree on it. */
+struct pending_subjob {
+    struct subjob_maker maker;
+    struct wu_job *parent, *made;
+};
 
 struct wu_job {
     struct runtime *runtime;
@@ -19,6 +26,8 @@ struct wu_job {
     struct collectives collectives;
     struct kvs kvs;
     struct groups groups;
+    struct parent parent;
+    struct pending_subjob survivors; /* outlasts a wu_shrink that times out */
     uint64_t ended_when_polled, user_events_when_polled, user_events_when_armed; /* requests.c */
 };
 
@@ -28,6 +37,7 @@ struct runtime {
     struct worker worker;
     struct proto proto;
     struct wu_job joined;
+    struct list subjobs;
     struct log log;
     struct peers peers;
     struct settings settings;
@@ -39,6 +49,13 @@ int runtime_stop(struct runtime *runtime, enum leave_manner manner);
 
 /* A request that ends when a client of the connection manager has connected, or has failed to. */
 int job_await_conn(struct wu_job *job, struct cm_conn *conn, wu_request **request);
+
+/* As wu_leave, for a sub-job. */
+void subjob_leave(struct wu_job *job);
+
+/* For leaving the joined job. The last comes after proto_close. */
+void subjobs_visit_collectives(struct runtime *runtime, void (*visit)(struct collectives *));
+void subjobs_free(struct runtime *runtime);
 
 /* Between these two calls, the job is stopped cleanly if the process exits. */
 void exit_add_runtime(struct runtime *runtime);

@@ -38,6 +38,7 @@ const char *call_name_text(enum call_name name)
         [CALL_ALLTOALL] = "wu_alltoall",   [CALL_ALLREDUCE] = "wu_allreduce",
         [CALL_REDUCE] = "wu_reduce",       [CALL_REDUCE_SCATTER] = "wu_reduce_scatter",
         [CALL_FENCE] = "wu_fence",         [CALL_GROUP_OPEN] = "wu_group_open",
+        [CALL_SPLIT] = "wu_split",
     };
 
     return WORD_AT(names, (size_t)name);

@@ -16,6 +16,7 @@ enum call_name {
     CALL_REDUCE_SCATTER,
     CALL_FENCE,
     CALL_GROUP_OPEN,
+    CALL_SPLIT,
     CALL_NAMES
 };
 

@@ -14,7 +14,7 @@ OUTPUT = {
                              for r in range(n)],
     "put_get": lambda n: [f"rank {r} reads {(n - 1) ** 2} in the last entry" for r in range(n)],
 }
-TESTED_APART = ("survivor", "with_mpi", "verbs_", "fabric_", "kv_")
+TESTED_APART = ("elastic", "survivor", "with_mpi", "verbs_", "fabric_", "kv_")
 EXAMPLES = sorted(file.stem for file in (SOURCE / "examples").glob("*.c")
                   if not file.stem.startswith(TESTED_APART))
 

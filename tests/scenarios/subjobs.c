@@ -1,0 +1,112 @@
+/* Ranks for tests/system/test_subjobs.py. */
+#include "support/case.h"
+#include "support/heap.h"
+
+/* Prints each agreement's number and members. */
+CASE(shrink_until_two_are_left, .parts = true)
+{
+    for (int turn = 1, size = ranks; size > 2; turn++) {
+        char members[16] = "";
+        wu_job *survivors;
+        OK(wu_shrink(job, &survivors));
+        size = wu_size(survivors);
+        for (int rank = 0; rank < size; rank++)
+            members[rank] = (char)('0' + wu_parent_rank(survivors, rank));
+        printf("%d %s\n", turn, members);
+        int rc = wu_barrier(survivors);
+        CHECK(rc == 0 || (rc == -ECONNRESET && size > 2));
+        OK(wu_leave(survivors));
+    }
+}
+
+static int shrink_patiently(wu_job **survivors)
+{
+    int rc;
+
+    while ((rc = wu_shrink(job, survivors)) == -ETIMEDOUT)
+        continue;
+    return rc;
+}
+
+CASE(shrink_without_a_stuck_rank, .ranks = 3, .parts = true, .setting = "timeout=0.05")
+{
+    wu_job *survivors;
+
+    if (me == 0) {
+        await_mark("shrunk-1");
+        await_mark("shrunk-2");
+        REFUSED(shrink_patiently(&survivors), ECONNRESET, "wu_disconnect");
+        REFUSED(wu_shrink(job, &survivors), ECONNRESET, "an earlier one failed");
+        return;
+    }
+    REFUSED(wu_shrink(job, &survivors), ETIMEDOUT, "rank 0");
+    CHECK(!survivors);
+    OK(wu_disconnect(job, 0));
+    OK(shrink_patiently(&survivors));
+    EQUAL(wu_size(survivors), 2);
+    EQUAL(wu_parent_rank(survivors, 0), 1);
+    mark(numbered("shrunk", me));
+}
+
+CASE(subset_after_a_timeout, .ranks = 3, .parts = true, .setting = "timeout=0.05")
+{
+    static const int members[] = {2, 0, 1};
+    wu_job *all;
+
+    if (me != 2) {
+        REFUSED(wu_subset(job, members, 3, &all), ETIMEDOUT, "timed out");
+        mark(numbered("gave-up", me));
+    }
+    await_mark("gave-up-0");
+    await_mark("gave-up-1");
+    /* On a busy host a call may time out again, even as another succeeds. */
+    for (int turn = 0, everywhere = false; !everywhere; turn++) {
+        int rc = wu_subset(job, members, 3, &all), results[3];
+        wu_request *request;
+        CHECK(rc == 0 || rc == -ETIMEDOUT);
+        OK(wu_iallgather(job, &rc, sizeof rc, results, &request));
+        OK(finish(&request));
+        everywhere = !(results[0] | results[1] | results[2]);
+        if (everywhere) {
+            OK(wu_iallgather(all, &me, sizeof me, results, &request));
+            OK(finish(&request));
+            CHECK(memcmp(results, members, sizeof members) == 0);
+        }
+        OK(wu_leave(all));
+        CHECK(turn < 1000);
+    }
+}
+
+/* Returns the CPU time. */
+static double make_use_and_leave(int count)
+{
+    static wu_job *parts[10000];
+    double start = cpu_time();
+
+    for (int i = 0; i < count; i++) {
+        OK(wu_subset(job, &me, 1, &parts[i]));
+        OK(wu_send(parts[i], 0, i, NULL, 0));
+    }
+    for (int i = 0; i < count; i++) {
+        OK(wu_recv(parts[i], 0, i, NULL, 0, NULL));
+        OK(wu_leave(parts[i]));
+    }
+    return cpu_time() - start;
+}
+
+CASE(make_many_subjobs, .ranks = 2)
+{
+    make_use_and_leave(10000);
+    long heap = heap_in_use();
+    double few = make_use_and_leave(1000);
+    AT_MOST(make_use_and_leave(10000), 40 * few + 0.05);
+    AT_MOST(heap_in_use() - heap, 64 << 10);
+
+    wu_job *part;
+    int made = 0, rc;
+    while ((rc = wu_subset(job, &me, 1, &part)) == 0)
+        made++;
+    REFUSED(rc, EMFILE, "too many sub-jobs");
+    CHECK(made > 20000);
+    talk_with(1 - me);
+}
