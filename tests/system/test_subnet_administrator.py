@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from command_tools import parse
-from harness import WIREUP, installed, program, wait_until
+from harness import WIREUP, installed, is_stopped, program, wait_until
 from harness.cluster import TOOLS
 from harness.network import SBIN
 
@@ -194,5 +194,7 @@ def test_without_a_subnet_manager(network):
 @pytest.mark.plain
 def test_a_subnet_manager_that_does_not_answer(subnet):
     subnet.manager.signal(signal.SIGSTOP)
+    threads = Path(f"/proc/{subnet.manager.pid}/task")
+    wait_until(lambda: all(is_stopped(task.name) for task in threads.iterdir()), "it to stop")
     text = subnet.refusal(2, NEW)
     assert text.startswith("refused ETIMEDOUT") and "sminfo" in text
