@@ -217,7 +217,6 @@ int wu_shrink(wu_job *job, wu_job **survivors)
 
 int wu_parent_rank(const wu_job *part, int rank)
 {
-    LOCK_JOB(part);
     int rc = check_rank(part, rank, 0, __func__);
 
     if (rc < 0)

@@ -7,28 +7,27 @@ import pytest
 from harness import LONG, example, finish_all, scenario, wait_until
 
 
+@pytest.mark.parametrize("seed", range(100 if LONG else 3))
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
-def test_survivors_agree_however_ranks_are_killed(here, transport):
+def test_survivors_agree_however_ranks_are_killed(here, transport, seed):
     """The ranks shrink again and again, so each kill meets another step of the agreement."""
-    for seed in range(30 if LONG else 2):
-        ranks = here.start_ranks(7, *scenario("shrink_until_two_are_left"),
-                                 settings={"transports": transport, "connect": "all",
-                                           "root": here.directory / f"root{seed}"})
-        for rank in ranks:
-            rank.expect("^1 ")
-        chance = random.Random(seed)
-        living = list(ranks)
-        while len(living) > 2:
-            living.pop(chance.choice([0, chance.randrange(len(living))])).signal(signal.SIGKILL)
-            if chance.random() < 0.5 and len(living) > 2:
-                lines = living[0].out.count("\n")
-                wait_until(lambda: living[0].out.count("\n") > lines, "another agreement")
-        finish_all(living)
-        results = {}
-        for rank in ranks:
-            for turn, members in re.findall(r"^(\d+) (\d+)\n", rank.out, re.M):
-                assert results.setdefault(turn, members) == members
-        assert living[0].out.split()[-1] == "".join(str(ranks.index(rank)) for rank in living)
+    ranks = here.start_ranks(7, *scenario("shrink_until_two_are_left"),
+                             settings={"transports": transport})
+    for rank in ranks:
+        rank.expect("^1 ")
+    chance = random.Random(seed)
+    living = list(ranks)
+    while len(living) > 2:
+        living.pop(chance.choice([0, chance.randrange(len(living))])).signal(signal.SIGKILL)
+        if chance.random() < 0.5 and len(living) > 2:
+            lines = living[0].out.count("\n")
+            wait_until(lambda: living[0].out.count("\n") > lines, "another agreement")
+    finish_all(living)
+    results = {}
+    for rank in ranks:
+        for turn, members in re.findall(r"^(\d+) (\d+)\n", rank.out, re.M):
+            assert results.setdefault(turn, members) == members
+    assert living[0].out.split()[-1] == "".join(str(ranks.index(rank)) for rank in living)
 
 
 @pytest.mark.quick
