@@ -122,22 +122,25 @@ static void send_note(struct subset *subset, int rank, enum note_type type, uint
     list_append(&parent->subset.sends, &send->link);
 }
 
-/* Frees the sends that have ended. Any other note may wait for a process that never calls. */
+/* Frees the sends that have ended. One that is not awaited may be to a process that never calls. */
 static bool awaited_notes_have_gone(void *arg)
 {
-    struct parent *parent = arg;
+    struct list *sends = &((struct parent *)arg)->subset.sends, all;
+    bool have_gone = true;
 
-    list_each(node, &parent->subset.sends) {
+    list_init(&all);
+    list_move_all(&all, sends);
+    for (struct list *node; (node = list_pop(&all));) {
         struct note_send *send = container_of(node, struct note_send, link);
         if (send->request->phase == PHASE_ENDED) {
             request_report(send->request, NULL);
-            list_remove(node);
             free(send);
-        } else if (send->is_awaited) {
-            return false;
+        } else {
+            have_gone &= !send->is_awaited;
+            list_append(sends, node);
         }
     }
-    return true;
+    return have_gone;
 }
 
 void subset_free(struct parent *parent)

@@ -15,9 +15,9 @@ struct queue {
 
 static struct rank {
     struct agreement agreement;
-    uint8_t sets[2 * SET_SIZE], accepted[SET_SIZE];
     int steps, dies_at; /* before that step; -1 for never */
     bool is_dead, has_decided;
+    uint8_t sets[2 * SET_SIZE], accepted[SET_SIZE];
     struct queue from[RANKS];
 } ranks[RANKS];
 static int size;
