@@ -52,9 +52,8 @@ FAILS(tsearch, ENOMEM, NO_SIGNALS, void *, NULL, (const void *a, void **b, compa
       (a, b, c))
 FAILS(mmap, ENOMEM, NO_SIGNALS, void *, MAP_FAILED,
       (void *a, size_t b, int c, int d, int e, off_t f), (a, b, c, d, e, f))
-/* Its fifth argument is only for MREMAP_FIXED, which the library does not use. */
-FAILS(mremap, ENOMEM, NO_SIGNALS, void *, MAP_FAILED, (void *a, size_t b, size_t c, int d, ...),
-      (a, b, c, d))
+FAILS(mremap, ENOMEM, NO_SIGNALS, void *, MAP_FAILED, (void *a, size_t b, size_t c, int d, void *e),
+      (a, b, c, d, e))
 FAILS(madvise, EINVAL, NO_SIGNALS, int, -1, (void *a, size_t b, int c), (a, b, c))
 FAILS(memfd_create, EMFILE, NO_SIGNALS, int, -1, (const char *a, unsigned b), (a, b))
 FAILS(ftruncate, ENOSPC, SIGNALS, int, -1, (int a, off_t b), (a, b))

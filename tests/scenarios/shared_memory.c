@@ -3,15 +3,16 @@
 
 #include "support/case.h"
 
-enum { SLOTS_KIB = 36 }; /* what a pair keeps in any case */
+enum { SLOTS_KIB = 36, MAPPED_AT_REST = 128 << 10 }; /* what a pair keeps in any case */
 
-static size_t pages;
+static size_t pages, mapped;
 
 /* For a memfd, mincore counts the file's pages, whichever rank has touched them. */
 static void count_pages(char *memory, size_t size)
 {
     size_t page = (size_t)getpagesize();
 
+    mapped += size;
     for (size_t at = 0; at < size; at += page) {
         unsigned char is_resident;
         OK(mincore(memory + at, page, &is_resident));
@@ -21,7 +22,7 @@ static void count_pages(char *memory, size_t size)
 
 static long shared_kib(void)
 {
-    pages = 0;
+    pages = mapped = 0;
     CHECK(each_segment(count_pages) > 0);
     return (long)(pages * (size_t)getpagesize() / 1024);
 }
@@ -50,7 +51,7 @@ CASE(rest_after_a_backlog, .ranks = 2)
         mark("waited");
     for (int i = 0; i < COUNT; i++)
         recv_payload(1 - me, 1, SIZE);
-    while (shared_kib() > SLOTS_KIB)
+    while (shared_kib() > SLOTS_KIB || mapped > MAPPED_AT_REST)
         serve_for(A_WHILE_MS);
     mark(numbered("shrunk", me));
     serve_until_mark(numbered("shrunk", 1 - me));

@@ -61,7 +61,9 @@ struct shm {
     struct ring_reader in;
     struct shm_side *mine, *theirs;
     struct segment *segment;
-    uint8_t *bulk;    /* NULL until it is mapped */
+    uint8_t *bulk;    /* NULL unless it is mapped */
+    void *bulk_start; /* its first page, which is mapped in any case */
+    uint64_t read_at_trim;
     size_t bulk_kept; /* how much of our bulk area may hold pages; 0 while none does */
     struct list data; /* outgoing FRAME_DATA, which every other frame overtakes */
     struct timer trimming;

@@ -12,26 +12,44 @@
 /* A page goes once it has been unused for a whole period. */
 #define TRIM_EVERY (500 * MILLISECOND)
 
+static void trim(struct timer *timer);
+
 bool shm_map_bulk(struct shm *shm)
 {
     size_t me = (size_t)side_of(&shm->params);
-    uint8_t *bulk = mremap((char *)shm->segment + SEGMENT_BULK_AT, LARGEST_PAGE, SEGMENT_BULK_BYTES,
-                           MREMAP_MAYMOVE);
+    uint8_t *bulk = mremap(shm->bulk_start, LARGEST_PAGE, SEGMENT_BULK_BYTES, MREMAP_MAYMOVE);
 
     if (bulk == MAP_FAILED) {
         path_break(&shm->path, fail_errno("this rank cannot map %d more bytes of shared memory",
                                           SEGMENT_BULK_BYTES));
         return false;
     }
-    shm->bulk = bulk;
+    shm->bulk = shm->bulk_start = bulk;
     shm->out.bulk = bulk + me * SHM_BULK_BYTES;
     shm->in.bulk = bulk + (1 - me) * SHM_BULK_BYTES;
+    timer_start(&shm->path.worker->poller, &shm->trimming, TRIM_EVERY, trim);
     return true;
 }
 
-static void trim(struct timer *timer)
+/* The mapping costs a page table. Its first page moves to where it can share one again. */
+static void unmap_bulk(struct shm *shm)
 {
-    struct shm *shm = container_of(timer, struct shm, trimming);
+    void *place = mmap(NULL, LARGEST_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (place == MAP_FAILED)
+        return;
+    if (mremap(shm->bulk, LARGEST_PAGE, LARGEST_PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, place) !=
+        place) {
+        munmap(place, LARGEST_PAGE);
+        return;
+    }
+    munmap(shm->bulk + LARGEST_PAGE, SEGMENT_BULK_BYTES - LARGEST_PAGE);
+    shm->bulk_start = place;
+    shm->in.bulk = shm->out.bulk = shm->bulk = NULL;
+}
+
+static void give_back_pages(struct shm *shm)
+{
     bool is_writing = shm_has_queued(shm) || shm->batch.at;
     size_t kept =
         is_writing ? SHM_BULK_BYTES : round_up(ring_shrink(&shm->out), (size_t)getpagesize());
@@ -39,8 +57,19 @@ static void trim(struct timer *timer)
     if (kept < shm->bulk_kept)
         madvise(shm->out.bulk + kept, SHM_BULK_BYTES - kept, MADV_REMOVE);
     shm->bulk_kept = kept;
-    if (kept)
+}
+
+static void trim(struct timer *timer)
+{
+    struct shm *shm = container_of(timer, struct shm, trimming);
+
+    if (shm->bulk_kept)
+        give_back_pages(shm);
+    if (shm->bulk_kept || shm->in.read != shm->read_at_trim)
         timer_start(&shm->path.worker->poller, timer, TRIM_EVERY, trim);
+    else
+        unmap_bulk(shm);
+    shm->read_at_trim = shm->in.read;
 }
 
 bool shm_use_bulk(struct shm *shm)
@@ -68,6 +97,7 @@ static int make_path(const struct path_params *params, struct segment *segment, 
     path_init(&shm->path, &shm_transport, params->link->worker);
     list_init(&shm->data);
     shm->segment = segment;
+    shm->bulk_start = (char *)segment + SEGMENT_BULK_AT;
     shm->params = *params;
     shm->mine = &segment->sides[me];
     shm->theirs = &segment->sides[other];
@@ -151,9 +181,8 @@ static void shm_close(struct path *path)
     timer_stop(&shm->trimming);
     list_move_all(&path->queue, &shm->data);
     path_finish(path);
-    munmap(shm->segment, shm->bulk ? SEGMENT_BULK_AT : SEGMENT_FIRST_MAPPED);
-    if (shm->bulk)
-        munmap(shm->bulk, SEGMENT_BULK_BYTES);
+    munmap(shm->segment, SEGMENT_BULK_AT);
+    munmap(shm->bulk_start, shm->bulk ? SEGMENT_BULK_BYTES : LARGEST_PAGE);
     free(shm);
 }
 
