@@ -112,11 +112,10 @@ void timer_start(struct poller *poller, struct timer *timer, int64_t delay,
     timer_stop(timer);
     timer->due = clock_after(later(delay, 0));
     timer->fire = fire;
-    /* Timers of one length come in order, so the place is nearly always at one of the ends. */
-    if (timer->due < next_due(poller))
-        before = timers->next;
-    while (before->prev != timers && due_of(before->prev) > timer->due)
-        before = before->prev;
+    /* Timers of one length come in order, so the place is nearly always near one of the ends. */
+    for (struct list *front = timers->next;
+         before->prev != timers && due_of(before->prev) > timer->due; front = front->next)
+        before = due_of(front) > timer->due ? front : before->prev;
     list_append(before, &timer->link);
 }
 

@@ -171,8 +171,9 @@ void unexpected_dequeue(struct match_queues *queues, struct unexpected *message)
 {
     tag_queue_remove(message->kind == UNEXPECTED_LOST ? &queues->lost : &queues->unexpected,
                      &message->entry);
-    if (queues->unexpected.count == 0)
-        list_remove(&queues->in_with_unexpected);
+    list_remove(&queues->in_with_unexpected);
+    if (queues->unexpected.count) /* at the end, so that every sender has its turn */
+        list_append(&queues->context->with_unexpected, &queues->in_with_unexpected);
 }
 
 /* The older of `oldest`, which may be NULL, and the oldest with this tag in the queue. */
@@ -194,6 +195,7 @@ struct unexpected *unexpected_find(struct match_context *context, struct match_q
                                    int64_t tag)
 {
     struct unexpected *oldest = NULL;
+    int senders = 0;
 
     if (*queues)
         return find_older(find_older(NULL, &(*queues)->unexpected, tag), &(*queues)->lost, tag);
@@ -203,6 +205,8 @@ struct unexpected *unexpected_find(struct match_context *context, struct match_q
         if (found != oldest)
             *queues = other;
         oldest = found;
+        if (oldest && ++senders == SENDERS_COMPARED)
+            break;
     }
     return oldest;
 }

@@ -6,6 +6,8 @@
 
 enum { BUFFERED_COUNT = 16, PREFETCH_AHEAD = 128, ORDER_BITS = 29 };
 
+enum { SENDERS_COMPARED = 64 }; /* so that a server with thousands takes constant time */
+
 enum unexpected_kind {
     UNEXPECTED_EAGER,       /* with its payload, which holds credit */
     UNEXPECTED_RTS,         /* the payload is still at the sender */
@@ -41,8 +43,8 @@ void unexpected_free(struct proto *proto, struct unexpected *message);
 void unexpected_enqueue(struct match_queues *queues, struct unexpected *message);
 void unexpected_dequeue(struct match_queues *queues, struct unexpected *message);
 
-/* The oldest message with this tag in `*queues`. If that is NULL, it looks at every peer in the
- * context, and sets it to where the message is. */
+/* The oldest message with this tag in `*queues`. If that is NULL, it compares the first peers in
+ * the context that have messages, and sets it to where the oldest is. */
 struct unexpected *unexpected_find(struct match_context *context, struct match_queues **queues,
                                    int64_t tag);
 
