@@ -46,6 +46,12 @@ void secret_hex(char *text, const void *bytes, size_t size)
     sodium_bin2hex(text, 2 * size + 1, bytes, size);
 }
 
+bool secret_from_hex(void *bytes, size_t size, const char *text)
+{
+    return strlen(text) == 2 * size &&
+           sodium_hex2bin(bytes, size, text, 2 * size, NULL, NULL, NULL) == 0;
+}
+
 void secret_random_text(char *text, size_t capacity)
 {
     uint8_t bytes[SECRET_SIZE];

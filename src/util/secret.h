@@ -22,6 +22,9 @@ bool secret_verify(const uint8_t key[SECRET_SIZE], const void *bytes, size_t siz
 /* Writes 2 * size digits and a NUL. */
 void secret_hex(char *text, const void *bytes, size_t size);
 
+/* The reverse. False unless the text is exactly 2 * size digits. */
+bool secret_from_hex(void *bytes, size_t size, const char *text);
+
 /* Fills `text` with random hexadecimal digits and a NUL. `capacity` is odd, and at most 65. */
 void secret_random_text(char *text, size_t capacity);
 

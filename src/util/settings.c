@@ -89,7 +89,14 @@ static void set_key(struct settings *settings, const char *key, size_t size)
 
 static int parse_key(struct settings *settings, const char *value)
 {
+    size_t prefix = strlen(HASHED_KEY_PREFIX);
+    uint8_t hash[sizeof settings->key];
+
     set_key(settings, value, strlen(value));
+    if (strncmp(value, HASHED_KEY_PREFIX, prefix) == 0 &&
+        secret_from_hex(hash, sizeof hash, value + prefix))
+        memcpy(settings->key, hash, sizeof hash);
+    explicit_bzero(hash, sizeof hash);
     if (strcmp(value, "none") == 0) {
         memset(settings->key, 0, sizeof settings->key);
         settings->key_is_none = true;

@@ -16,6 +16,9 @@ enum {
     PATHS_MAX = 16,
 };
 
+/* A key that is this and 64 digits gives the hash itself. The launcher passes keys on so. */
+#define HASHED_KEY_PREFIX "hash:"
+
 /* These numbers are sent to other ranks. */
 enum transport_id { TRANSPORT_SHM, TRANSPORT_TCP, TRANSPORT_VERBS, TRANSPORT_FABRIC, TRANSPORTS };
 extern const char *const transport_names[TRANSPORTS];

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from command_tools import blame, parse, report_of, states
-from harness import WIREUP, example, wait_until
+from harness import WIREUP, example, scenario, wait_until
 from harness.ssh import rsh_to_cluster, start_sshd, start_sshd_without_wireup
 
 BOTH = ["--bind", "none", "--hosts", "h1:2,h2:2"]
@@ -156,6 +156,14 @@ def test_reports_and_the_key_file_are_on_the_launcher_s_machine(cluster, stand_i
     job = cluster.run(WIREUP, "run", *stand_in, "--hosts", "h2", "true", cwd=scratch / "own",
                       status=3)
     assert "h2: cannot enter the working directory" in job.err
+
+
+def test_a_launched_server_has_the_key_of_a_client_that_starts_alone(cluster, stand_in, scratch):
+    (scratch / "key").write_text("open-sesame")
+    key = {"key_file": scratch / "key"}
+    cluster.start(WIREUP, "run", *stand_in, "--hosts", "h1",
+                  *scenario("an_echo_server", "./socket"), settings=key)
+    assert cluster.run(*scenario("try_to_attach", "./socket"), settings=key).out == "attached: \n"
 
 
 def test_no_key_is_on_a_command_line(cluster, stand_in, scratch):

@@ -44,7 +44,7 @@ struct assignments agent_spec_variables(const struct assignments *exported)
 {
     struct assignments variables = {0};
     struct settings settings;
-    char variable[64], key[2 * sizeof settings.key + 1];
+    char variable[64], key[sizeof HASHED_KEY_PREFIX + 2 * sizeof settings.key] = HASHED_KEY_PREFIX;
 
     array_each(each, *exported)
         add_if_set(&variables, each->name);
@@ -57,7 +57,7 @@ struct assignments agent_spec_variables(const struct assignments *exported)
     }
     /* key_file may exist only here, and may hold bytes that no variable can. Its hash will do. */
     if (settings_load(&settings, NULL) == 0 && settings.has_key) {
-        secret_hex(key, settings.key, sizeof settings.key);
+        secret_hex(key + strlen(key), settings.key, sizeof settings.key);
         assignment_set(&variables, "WIREUP_KEY", key);
     }
     return variables;
