@@ -137,3 +137,34 @@ int workload_group(void)
     wu_group_close(group);
     return 0;
 }
+
+static const char address[] = "127.0.0.1:7001";
+
+/* The watch ends the wait if the other rank has failed and left. */
+static int meet_outside_the_job(wu_request *watch)
+{
+    wu_request *requests[2] = {watch};
+    wu_status status;
+
+    TRY(me == 0 ? wu_accept(job, &requests[1]) : wu_attach(job, address, &requests[1]));
+    if (wu_wait_any(requests, COUNT(requests), &status, WU_FOREVER) == 0)
+        return wu_connect(job, 1 - me, 0);
+    return status.error ? status.error : status.rank;
+}
+
+int workload_attach(void)
+{
+    wu_request *watch;
+
+    TRY(wu_watch(job, 1 - me, &watch));
+    TRY(me == 0 ? wu_listen(job, address) : 0);
+    for (int turn = 0; turn < 2; turn++) {
+        int peer = meet_outside_the_job(watch), heard = -1;
+        TRY(peer);
+        TRY(wu_send(job, peer, OTHER_TAG, &me, sizeof me));
+        TRY(wu_recv(job, peer, OTHER_TAG, &heard, sizeof heard, NULL));
+        EQUAL(heard, 1 - me);
+        OK(wu_forget(job, peer));
+    }
+    return wu_barrier(job);
+}

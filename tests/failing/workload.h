@@ -8,5 +8,6 @@
  * `retrying`, a call that is refused as it starts is made again, and must then succeed. */
 int workload_job(bool retrying);
 int workload_group(void);
+int workload_attach(void);
 
 #endif

@@ -534,3 +534,26 @@ CASE(the_backlog_is_limited, .start = JOINED, .parts = true)
     finish_all(requests, BACKLOG + 1);
     mark("accepted");
 }
+
+/* Each of many jobs begins an attach, and then stops calling at one of its steps. */
+CASE(stall_in_the_middle_of_attaches, .start = NOT_JOINED)
+{
+    enum { STALLED = 60 };
+    wu_request *requests[STALLED];
+    wu_job *jobs[STALLED];
+
+    for (int i = 0; i < STALLED; i++) {
+        OK(wu_join(NULL, &jobs[i]));
+        OK(wu_attach(jobs[i], arguments[0], &requests[i]));
+        for (int polls = i % 6 ? 2 : 1 + i % 4; polls; polls--) {
+            wu_poll(jobs[i], NULL, 0, 0);
+            usleep(1000);
+        }
+    }
+    puts("stalled");
+    await_mark("go on");
+    for (int i = 0; i < STALLED; i++) {
+        OK(finish(&requests[i]));
+        OK(wu_leave(jobs[i]));
+    }
+}

@@ -2,19 +2,20 @@
 
 Whatever listens on all interfaces does so in a private network.
 """
+import contextlib
 import signal
+import socket
 
 import pytest
-from harness import (SANITIZED, SOURCE, Network, Place, Process, Processes, finish_all, is_stopped,
-                     preloading, program, scenario, wait_until)
+from harness import (SANITIZED, SOURCE, Network, Place, Process, Processes, example, finish_all,
+                     is_stopped, preloading, program, scenario, wait_until, with_descriptors)
 from harness.double import Double
 from harness.heap import EXACT_HEAP
 from libfabric_tools import needs_libfabric
 
-CONTAINER = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--ipc", "--net"]
+CONTAINER = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--ipc"]
 SOCKET = "./socket"
 PORT = "127.0.0.1:7000"
-MANY_DESCRIPTORS = ["prlimit", "--nofile=8192"]
 
 
 def talk(server: Place, client: Place, transport: str, *address: str, **options) -> list[Process]:
@@ -74,7 +75,7 @@ def test_containers_need_one_run_dir_for_shared_memory(network: Network, scratch
     run_dirs = [scratch / "run", scratch / ("run" if shared else "other")]
     for run_dir in set(run_dirs):
         run_dir.mkdir(0o700)
-    finish_all([host.start(*CONTAINER[:-1], *scenario("attached_peers_talk", part,
+    finish_all([host.start(*CONTAINER, *scenario("attached_peers_talk", part,
                                                       transport=transport),
                            settings={"run_dir": run_dirs[part], "key": "test"})
                 for part, host in enumerate(network.add_hosts(2))])
@@ -155,6 +156,23 @@ def test_refusals_say_why_and_disturb_nobody(here: Processes, scratch) -> None:
     assert server.status is None and server.err == ""
 
 
+def test_silent_and_malformed_peers_hold_up_no_other(here: Processes, scratch) -> None:
+    """More stall than may be under way with so few descriptors. Those dropped dial again."""
+    server = here.start(*with_descriptors(128), example("kv_server"), SOCKET)
+    wait_until((scratch / "socket").exists, "the server to listen")
+    stalled = here.start(*scenario("stall_in_the_middle_of_attaches", SOCKET))
+    stalled.expect("stalled")
+    with contextlib.ExitStack() as connections:
+        for words in b"", b"wire", b"GET / HTTP/1.1\r\n" * 9:
+            connection = connections.enter_context(socket.socket(socket.AF_UNIX))
+            connection.connect(str(scratch / "socket"))
+            connection.sendall(words)
+        assert try_to_attach(here, SOCKET) == "attached: \n"
+    here.mark("go on")
+    stalled.finish()
+    assert server.status is None and server.err == ""
+
+
 def test_an_attach_waits_for_its_server(network: Network) -> None:
     """The first server is killed while the client waits for it. Its port is free again at once."""
     first = start_echo_server(network, PORT)
@@ -170,5 +188,5 @@ def test_an_attach_waits_for_its_server(network: Network) -> None:
 
 @pytest.mark.plain
 def test_the_backlog_is_limited(here: Processes) -> None:
-    finish_all([here.start(*MANY_DESCRIPTORS, *scenario("the_backlog_is_limited", part, SOCKET))
-                for part in range(2)])
+    finish_all([here.start(*with_descriptors(4096),
+                           *scenario("the_backlog_is_limited", part, SOCKET)) for part in range(2)])

@@ -13,6 +13,7 @@ WAYS = {
     "tcp": ([], {"root": "127.0.0.1:7000", "transports": "tcp"}),
     "copy": (["by_caller"], {"single_copy": "off", "connect": "all"}),
     "group": (["group"], {"root": "10.77.0.1:7000", "key": "k", "broadcast": "multicast"}),
+    "attach": (["attach"], {"root": "./root", "key": "k"}),
     "run": (["connect_only"], {}),
     "pmi1": (["connect_only", "pmi"], {}),
 }
@@ -22,11 +23,13 @@ LAUNCHERS = {"run": [WIREUP, "run", "--bind", "none", "--keep-going"],
 # of resources, and with EINTR. The number of trials would not do, since it follows the scheduler.
 LATE = {"shm": ("mremap tsearch unlink", "ftruncate"), "tcp": ("tsearch ioctl", "ftruncate"),
         "copy": ("mremap tsearch", "ftruncate"), "group": ("sendmmsg recvmmsg", "sendmmsg"),
+        "attach": ("tsearch reallocarray", "sendmsg"),
         "run": ("listen mmap", "recvmsg"), "pmi1": ("listen mmap", "recvmsg")}
 HOW = ["once", "for_good", "interrupt"]
 USUAL = [("shm", 0, "listens", "once"), ("tcp", 1, "dials", "once"), ("copy", 1, "both", "once")]
 USUAL_UNSANITIZED = [("shm", 1, "dials", "interrupt"), ("group", 0, "both", "once"),
-                     ("run", 1, "dials", "once"), ("pmi1", 0, "dials", "once")]
+                     ("run", 1, "dials", "once"), ("pmi1", 0, "dials", "once"),
+                     ("attach", 0, "both", "once")]
 
 
 def cases():
@@ -78,7 +81,7 @@ def test_a_connect_ends_though_every_link_breaks_after_its_handshake(network, sc
 # What the library calls, and wrappers.c leaves alone.
 CANNOT_FAIL = """
     clock_gettime close closedir fclose free freeaddrinfo freeifaddrs getpid getppid malloc_trim
-    munmap sched_yield tdestroy tfind time timerfd_settime explicit_bzero fnmatch gai_strerror
+    munmap sched_yield tdelete tdestroy tfind time timerfd_settime explicit_bzero fnmatch gai_strerror
     getenv globfree environ dl_iterate_phdr dladdr dlclose dlerror geteuid fileno getpagesize
     eventfd_read eventfd_write nanosleep
     htonl htons ntohl ntohs"""
