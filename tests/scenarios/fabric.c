@@ -55,7 +55,7 @@ CASE(keep_a_buffer_from_a_dropped_transfer, .ranks = 3, .parts = true)
         OK(wu_isend(job, 1, 1, buffer, SIZE, &request));
     } else if (me == 1) {
         OK(wu_irecv(job, 0, 1, buffer, SIZE, &request));
-        while (buffer[0] != 1)
+        while (buffer[2 * SMALL] != 1) /* the first bytes come as a frame */
             OK(wu_poll(job, NULL, 0, 0));
         OK(wu_disconnect(job, 0));
     }
