@@ -1,6 +1,6 @@
 # Each example is one file that uses only the public headers.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-foreach(name alltoall elastic epoll_loop exchange neighbours put_get ring survivor)
+foreach(name alltoall elastic epoll_loop event_builder exchange neighbours put_get ring survivor)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} PRIVATE wireup::wireup)
 endforeach()

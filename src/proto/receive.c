@@ -361,6 +361,23 @@ static void undo_match(struct wu_request *request)
     request->error = 0;
 }
 
+static uint64_t order_at(const struct list *node)
+{
+    return container_of(node, struct wu_request, entry.link)->order;
+}
+
+/* The first of these posted receives that is younger than `order`, or else the list itself. It
+ * looks from both ends. */
+static struct list *first_younger(struct list *posted, uint64_t order)
+{
+    for (struct list *up = posted->next, *down = posted->prev;; up = up->next, down = down->prev) {
+        if (up == posted || order_at(up) > order)
+            return up;
+        if (order_at(down) < order)
+            return down->next;
+    }
+}
+
 void receive_post_again(struct wu_request *request)
 {
     struct match_context *context = request_context(request);
@@ -370,10 +387,7 @@ void receive_post_again(struct wu_request *request)
     if (take_unexpected(context, request))
         return;
     struct tag_queue *queue = receive_queue_of(request);
-    struct list *younger = queue->entries.next;
-    while (younger != &queue->entries &&
-           container_of(younger, struct wu_request, entry.link)->order < request->order)
-        younger = younger->next;
+    struct list *younger = first_younger(&queue->entries, request->order);
     request->phase = PHASE_POSTED;
     tag_queue_insert(queue, &request->entry, younger);
     /* The index of buffers looks for new requests only at the end of a queue. */

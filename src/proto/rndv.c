@@ -444,17 +444,20 @@ void rndv_abort(struct wu_request *request, bool has_withheld)
         transfer_send_abort(request, suspend_single_copies(request->channel, awaited));
 }
 
+static bool receives_from(const struct list *node, const void *sender_id)
+{
+    const struct wu_request *request = container_of(node, struct wu_request, in_channel);
+
+    return request->rndv.peer_id == *(const uint32_t *)sender_id && is_receiving(request);
+}
+
 /* A sender that has seen no CTS knows only its own id. */
 static struct wu_request *receiver_of_abort(struct channel *channel, const struct frame *frame)
 {
     if (frame->their_id)
         return request_named(channel, frame);
-    list_each(node, &channel->requests) {
-        struct wu_request *request = container_of(node, struct wu_request, in_channel);
-        if (request->rndv.peer_id == frame->id && is_receiving(request))
-            return request;
-    }
-    return NULL;
+    struct list *node = list_find(&channel->requests, receives_from, &frame->id);
+    return node ? container_of(node, struct wu_request, in_channel) : NULL;
 }
 
 void rndv_on_abort(struct channel *channel, const struct frame *frame)

@@ -426,6 +426,13 @@ bool transfer_stop(struct wu_request *request)
     return has_withheld;
 }
 
+static bool pushes_to(const struct list *node, const void *peer_id)
+{
+    const struct wu_request *request = container_of(node, struct wu_request, in_channel);
+
+    return request->pushes && request->rndv.peer_id == *(const uint32_t *)peer_id;
+}
+
 struct wu_request *transfer_find(struct channel *channel, uint32_t peer_id)
 {
     list_each(node, &channel->fragments) {
@@ -433,12 +440,8 @@ struct wu_request *transfer_find(struct channel *channel, uint32_t peer_id)
         if (!fragment->out.begun && fragment->holder->rndv.peer_id == peer_id)
             return fragment->holder;
     }
-    list_each(node, &channel->requests) {
-        struct wu_request *request = container_of(node, struct wu_request, in_channel);
-        if (request->pushes && request->rndv.peer_id == peer_id)
-            return request;
-    }
-    return NULL;
+    struct list *node = list_find(&channel->requests, pushes_to, &peer_id);
+    return node ? container_of(node, struct wu_request, in_channel) : NULL;
 }
 
 void transfer_cut_short(struct wu_request *request)

@@ -235,30 +235,25 @@ void unexpected_deliver(struct channel *channel, struct unexpected *message,
     unexpected_free(channel->proto, message);
 }
 
-static bool is_rts_of(const struct list *node, int64_t tag, uint32_t sender_id)
+static bool is_rts_of(const struct list *node, const void *sender_id)
 {
     const struct unexpected *message = container_of(node, struct unexpected, entry.link);
 
-    return message->kind == UNEXPECTED_RTS && message->sender_id == sender_id &&
-           message->entry.tag == tag;
+    return message->kind == UNEXPECTED_RTS && message->sender_id == *(const uint32_t *)sender_id;
 }
 
-/* It is usually the oldest with its tag, or else among the newest. */
 bool unexpected_withdraw(struct match_queues *queues, int64_t tag, uint32_t sender_id)
 {
     struct tag_entry *oldest = tag_queue_find(&queues->unexpected, tag);
+    struct list *node = oldest ? &oldest->link : NULL;
 
-    if (!oldest)
+    if (node && !is_rts_of(node, &sender_id))
+        node = list_find(&queues->unexpected.entries, is_rts_of, &sender_id);
+    if (!node)
         return false;
-    struct list *up = &oldest->link, *down = queues->unexpected.entries.prev;
-    while (!is_rts_of(up, tag, sender_id) && !is_rts_of(down, tag, sender_id)) {
-        if (up == down || up->next == down)
-            return false;
-        up = up->next;
-        down = down->prev;
-    }
-    struct unexpected *message =
-        container_of(is_rts_of(up, tag, sender_id) ? up : down, struct unexpected, entry.link);
+    if (node != &oldest->link) /* the index is slow to remove any other */
+        tag_queue_drop_index(&queues->unexpected);
+    struct unexpected *message = container_of(node, struct unexpected, entry.link);
     unexpected_dequeue(queues, message);
     unexpected_deliver(queues->channel, message, NULL);
     return true;

@@ -64,6 +64,24 @@ static inline struct list *list_pop(struct list *head)
     return node;
 }
 
+/* Some node for which `matches` holds, or NULL. It looks from both ends, so that it is quick when
+ * nodes are sought oldest first, or newest first. */
+static inline struct list *list_find(const struct list *head,
+                                     bool (*matches)(const struct list *node, const void *arg),
+                                     const void *arg)
+{
+    for (struct list *up = head->next, *down = head->prev; up != head;
+         up = up->next, down = down->prev) {
+        if (matches(up, arg))
+            return up;
+        if (matches(down, arg))
+            return down;
+        if (up == down || up->next == down)
+            break;
+    }
+    return NULL;
+}
+
 static inline void list_move_all(struct list *to, struct list *from)
 {
     for (struct list *node; (node = list_pop(from));)

@@ -50,6 +50,23 @@ static int swap(size_t size, bool late)
     return finish(&send);
 }
 
+/* Without memory for it, the message is consumed, and so its receive is not repeated. */
+static int swap_parts(void)
+{
+    struct iovec parts[] = {{&me, sizeof me}, {outgoing, BIG}};
+    wu_request *send, *receive;
+    wu_status status;
+    void *data;
+    payload_fill(outgoing, BIG, seed_of(me, 1));
+    START(wu_isendv(job, 1 - me, 1, parts, 2, &send));
+    START(wu_irecv_alloc(job, 1 - me, 1, SIZE_MAX, &data, &receive));
+    TRY(wu_wait(&receive, &status, WU_FOREVER));
+    EQUAL(status.size, sizeof me + BIG);
+    payload_check((char *)data + sizeof me, BIG, seed_of(1 - me, 1));
+    free(data);
+    return finish(&send);
+}
+
 static int open_remote(wu_region *region, wu_remote **remote)
 {
     char key[KEY_MAX];
@@ -122,6 +139,7 @@ int workload_job(bool retrying)
     TRY(swap(50000, true));
     TRY(swap(BIG, false));
     TRY(swap(BIG, true));
+    TRY(swap_parts());
     TRY(use_region(false));
     TRY(use_region(true));
     TRY(talk_to_self());

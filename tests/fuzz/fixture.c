@@ -1,6 +1,7 @@
 /* A real job of two ranks, in which the input plays the other one. */
 #include "fixture.h"
 
+#include "proto/abort.h"
 #include "proto/region.h"
 
 #include <sys/uio.h>
@@ -137,7 +138,22 @@ void fixture_discard_output(struct fixture *fixture)
 
 /* ---- The job's own calls ---- */
 
-enum action { SEND, RECEIVE, RECEIVE_ANY, PUT, GET, NOTIFY, WATCH, CANCEL, PROBE, CLOSE, ACTIONS };
+enum action {
+    SEND,
+    RECEIVE,
+    RECEIVE_ANY,
+    PUT,
+    GET,
+    NOTIFY,
+    WATCH,
+    CANCEL,
+    PROBE,
+    CLOSE,
+    ABORT,
+    SEND_PARTS,
+    RECEIVE_PARTS,
+    RECEIVE_ALLOCATING
+};
 
 static void start(struct fixture *fixture, struct started *call, enum action action,
                   struct reader *input)
@@ -148,7 +164,17 @@ static void start(struct fixture *fixture, struct started *call, enum action act
 
     call->buffer = copy_of(reader_on(zeros, size));
     call->from_any = action == RECEIVE_ANY;
-    if (action == SEND)
+    /* Out of order, so that they are not joined. */
+    struct iovec parts[] = {{call->buffer + size / 2, size - size / 2},
+                            {call->buffer + size / 64, size / 2 - size / 64},
+                            {call->buffer, size / 64}};
+    if (action == SEND_PARTS)
+        wu_isendv(fixture->job, rank, tag, parts, 3, request);
+    else if (action == RECEIVE_PARTS)
+        wu_irecvv(fixture->job, rank, tag, parts, 3, request);
+    else if (action == RECEIVE_ALLOCATING)
+        wu_irecv_alloc(fixture->job, rank, tag, size, &call->allocated, request);
+    else if (action == SEND)
         wu_isend(fixture->job, rank, tag, call->buffer, size, request);
     else if (action == RECEIVE || action == RECEIVE_ANY)
         wu_irecv(fixture->job, call->from_any ? WU_ANY_RANK : rank, tag, call->buffer, size,
@@ -185,7 +211,8 @@ static void collect(struct fixture *fixture)
             wu_wait(&call->request, NULL, 0);
         if (!call->request) {
             free(call->buffer);
-            call->buffer = NULL;
+            free(call->allocated);
+            call->allocated = call->buffer = NULL;
         }
     }
 }
@@ -195,10 +222,12 @@ void fixture_call(struct fixture *fixture, struct reader *input)
     unsigned choice = get_byte(input), index = choice / 16 % FIXTURE_CALLS, action = choice % 16;
     struct started *call = &fixture->calls[index];
 
-    if (action < CANCEL && !call->request)
+    if ((action < CANCEL || (action > ABORT && action <= RECEIVE_ALLOCATING)) && !call->request)
         start(fixture, call, (enum action)action, input);
     else if (action == CANCEL && call->request)
         wu_cancel(call->request);
+    else if (action == ABORT && call->request)
+        request_abort(call->request); /* wu_abort would wait for a device that the input plays */
     else if (action == PROBE)
         wu_probe(fixture->job, index % 2 ? fixture->other->rank : WU_ANY_RANK, WU_ANY_TAG, NULL, 0);
     else if (action == CLOSE)

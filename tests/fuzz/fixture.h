@@ -14,7 +14,8 @@ struct fixture {
 
     struct started {
         wu_request *request;
-        uint8_t *buffer; /* freed as the request ends, so that ASan sees a later use */
+        uint8_t *buffer;
+        void *allocated; /* freed as the request ends, so that ASan sees a later use */
         bool from_any;
     } calls[FIXTURE_CALLS];
     wu_region *regions[FIXTURE_REGIONS]; /* writable, read-only and allocated; with secrets of 0 */

@@ -3,6 +3,7 @@
  * the test, which knows the faults, says whether that may be. */
 #include <sys/queue.h>
 
+#include "scenarios/chaos_aborts.h"
 #include "scenarios/chaos_threads.h"
 #include "support/case.h"
 #include "support/heap.h"
@@ -13,7 +14,7 @@ enum { KEY_MAX = 256, NUMBER_SIZE = sizeof(uint64_t) };
 /* Two streams of numbered messages, for receives that name their sender and for those that do not.
  * The rest go round a put (PUT_DONE, PUT_SEEN), or begin and end a pair's talk. */
 enum tag { NAMED, WILD, PUT_DONE, PUT_SEEN, KEY, END };
-enum { STREAMS = 2, THREADS_TAG = 1000 };
+enum { STREAMS = 2, ABORTS_TAG = 999, THREADS_TAG = 1000 };
 
 struct partner {
     int rank;
@@ -327,6 +328,8 @@ static void step(void)
         receive_named(partner);
     if (!wild_count)
         receive_wild();
+    if (choice % 2)
+        chaos_aborts_step(partner->rank, partner->remote);
     collect(0);
 }
 
@@ -395,7 +398,9 @@ static void take_part(void)
             greet(&partners[rank]);
     }
     chaos_threads_start(THREADS_TAG);
+    chaos_aborts_start(ABORTS_TAG, dice);
     run_traffic();
+    chaos_aborts_finish();
     drain();
     chaos_threads_finish();
     for (int rank = 0; rank < ranks; rank++)

@@ -18,6 +18,44 @@ static void refuse_messages(int other)
     REFUSED(wu_irecv(job, other, 1, NULL, 1, &request), EINVAL, "wu_irecv");
 }
 
+static void refuse_parts(int other)
+{
+    static struct iovec parts[1025];
+    wu_request *request;
+    wu_region *region;
+    char memory[64];
+    void *data = memory;
+
+    for (int sends = 0; sends < 2; sends++) {
+        __typeof__(wu_isendv) *call = sends ? wu_isendv : wu_irecvv;
+        parts[1] = parts[2] = (struct iovec){memory, PTRDIFF_MAX / 2 + 1};
+        parts[3] = (struct iovec){memory, (size_t)-1};
+        parts[4] = (struct iovec){NULL, 1};
+        REFUSED(call(job, other, 1, parts, 1025, &request), EMSGSIZE, "at most 1024 parts");
+        REFUSED(call(job, other, 1, parts, -1, &request), EINVAL, "cannot be negative");
+        REFUSED(call(job, other, 1, NULL, 1, &request), EINVAL, "`parts` is NULL");
+        REFUSED(call(job, other, 1, parts, 3, &request), EINVAL, "with part 2,");
+        REFUSED(call(job, other, 1, parts + 3, 1, &request), EINVAL, "a negative number");
+        REFUSED(call(job, other, 1, parts + 4, 1, &request), EINVAL, "part 0 is NULL");
+        REFUSED(call(job, other, 1, parts, 1, NULL), EINVAL, "`request`");
+        REFUSED(call(job, ranks, 1, parts, 1, &request), EINVAL, "there is no rank");
+        REFUSED(call(NULL, other, 1, parts, 1, &request), EINVAL, "the job is NULL");
+    }
+    REFUSED(wu_irecv_alloc(job, other, 1, 1, NULL, &request), EINVAL, "`data`");
+    REFUSED(wu_irecv_alloc(job, other, -2, 1, &data, &request), EINVAL, "tag");
+    CHECK(!data);
+    REFUSED(wu_abort(NULL), EINVAL, "`request`");
+
+    parts[0] = (struct iovec){memory, 8};
+    parts[1] = (struct iovec){memory + 40, 8};
+    OK(wu_region_register(job, memory + 32, 32, 0, &region));
+    OK(wu_irecvv(job, other, 99, parts, 2, &request));
+    REFUSED(wu_region_close(region), EBUSY, "still uses this region's memory");
+    OK(wu_abort(request));
+    OK(wu_region_close(region));
+    EQUAL(finish(&request), -ECANCELED);
+}
+
 static void refuse_collectives(void)
 {
     char bytes[3] = "";
@@ -77,6 +115,7 @@ static void refuse_groups(void)
 CASE(give_bad_arguments, .ranks = 2, .parts = true)
 {
     refuse_messages(1 - me);
+    refuse_parts(1 - me);
     refuse_collectives();
     refuse_accesses();
     OK(wu_barrier(job));

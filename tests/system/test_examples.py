@@ -9,6 +9,8 @@ OUTPUT = {
     "alltoall": lambda n: [f"rank {r} has the right block from {n} of {n} ranks" for r in range(n)],
     "epoll_loop": lambda n: [f"rank {r} got tick {tick} from rank {(r - 1) % n}"
                              for r in range(n) for tick in range(5)],
+    "event_builder": lambda n: [f"rank {event % n} built event {event} from {n} fragments"
+                                for event in range(12)],
     "exchange": lambda n: [f"rank {r} was greeted by rank {(r - 1) % n}" for r in range(n)],
     "neighbours": lambda n: [f"rank {r} got 4194304 bytes from rank {(r - 1) % n}"
                              for r in range(n)],

@@ -114,6 +114,13 @@ def lose_matched_sends(here, count):
                        here.start_rank(1, 2, *command, settings=settings)])[0]
 
 
+def abort_sends(here, count):
+    command = scenario("abort_many_sends", count)
+    settings = {"transports": "tcp"}
+    return finish_all([here.start_rank(0, 2, *command, settings=settings),
+                       here.start_rank(1, 2, *COUNTING, *command, settings=settings)])[1]
+
+
 def gather_ranks(here, size):
     root = here.start_rank(0, size, *COUNTING, *scenario("only_join"))
     others = here.start_rank("auto", size, "sh", "-c",
@@ -166,7 +173,7 @@ WORK = {"ranks": (gather_ranks, 32), "keys": (in_one_rank("publish_many_keys"), 
         "messages": (in_one_rank("queue_many_messages"), 10000),
         "receives": (in_one_rank("post_many_receives"), 10000),
         "cancels": (in_one_rank("cancel_many_receives"), 10000),
-        "matches": (lose_matched_sends, 2000),
+        "matches": (lose_matched_sends, 2000), "aborts": (abort_sends, 1000),
         "regions": (in_one_rank("open_many_regions"), 1000), "handshakes": (drop_callers, 300),
         "hosts": (read_hosts, 1000), "host formats": (read_other_host_formats, 300),
         "pairs": (read_result, 256)}
