@@ -147,6 +147,8 @@ void socket_tune(int fd, int64_t peer_timeout)
     struct keepalive keepalive = liveness_keepalive(peer_timeout);
 
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    /* Nothing can overtake what the kernel has taken, so it takes little more than it can send. */
+    set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, MIB);
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, keepalive.idle);
     set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, keepalive.interval);
     set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, keepalive.count);
