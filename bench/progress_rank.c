@@ -10,7 +10,7 @@
 enum { SIZE = 16 << 20, FILL = 0x5a };
 #define COMPUTE_SECONDS 0.2
 #define PING_PONG_SECONDS 0.3
-#define IDLE_SECONDS 2
+#define IDLE_SECONDS 1
 
 static wu_job *job;
 static int me;

@@ -9,7 +9,7 @@
 
 enum { THREADS = 4, WINDOW = 64 };
 #define WARM_SECONDS 0.1
-#define TIMED_SECONDS 0.5
+#define TIMED_SECONDS 0.4
 
 static int rank;
 static double end;

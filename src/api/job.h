@@ -33,8 +33,8 @@ struct wu_job {
 
 /* All that one wu_join sets up: the job that was joined, and what it shares with its sub-jobs. */
 struct runtime {
-    unsigned epoch; /* see fd_epoch */
-    struct worker worker;
+    struct worker worker; /* first, which saves each call an instruction or two */
+    unsigned epoch;       /* see fd_epoch */
     struct proto proto;
     struct wu_job joined;
     struct list subjobs;

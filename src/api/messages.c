@@ -25,12 +25,14 @@ static ALWAYS_INLINE bool suits_fast_path(const struct wu_job *job, int rank, in
            (buffer || !size);
 }
 
-/* NULL if the call must take the general path, which also says what is wrong with it. */
-static ALWAYS_INLINE struct channel *fast_path_channel(const struct wu_job *job, int rank,
+/* NULL if the call must take the general path, which also says what is wrong with it. `locked` is
+ * the job's worker, which saves reading job->runtime again after taking the lock. */
+static ALWAYS_INLINE struct channel *fast_path_channel(const struct wu_job *job,
+                                                       const struct worker *locked, int rank,
                                                        int64_t tag, const void *buffer, size_t size)
 {
     return LIKELY(suits_fast_path(job, rank, tag, buffer, size))
-               ? channel_if_open(&job->runtime->peers, rank)
+               ? channel_if_open(&container_of(locked, struct runtime, worker)->peers, rank)
                : NULL;
 }
 
@@ -101,7 +103,7 @@ static NEVER_INLINE int wait_for_any_or_self(struct message_wait wait)
 int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, wu_status *status)
 {
     LOCK_AND_CHECK_JOB(job);
-    struct channel *channel = fast_path_channel(job, rank, tag, buffer, capacity);
+    struct channel *channel = fast_path_channel(job, locked_worker, rank, tag, buffer, capacity);
     struct wu_request *request =
         channel ? receive_post_quickly(channel, tag, buffer, capacity) : NULL;
     int rc;
@@ -208,7 +210,8 @@ static ALWAYS_INLINE bool send_at_once(struct channel *channel, int64_t tag, con
 /* As in wu_send, but once for a burst. */
 static ALWAYS_INLINE void progress_before_send(struct worker *worker)
 {
-    if (!worker_has_deferred(worker) || !worker_tick_unchanged(worker))
+    if (!worker_has_deferred(worker) ||
+        !(worker_skip_clock(worker) || worker_tick_unchanged(worker)))
         worker_progress_if_due(worker);
 }
 
@@ -222,7 +225,7 @@ static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const voi
         (rc = check_given(request, "request", "wu_isend")))
         return rc;
     progress_before_send(&job->runtime->worker);
-    struct channel *channel = fast_path_channel(job, rank, tag, data, size);
+    struct channel *channel = fast_path_channel(job, locked_worker, rank, tag, data, size);
     if (channel && send_at_once(channel, tag, data, size, request))
         return 0;
     return result(send_post(&job->context, peer_of(job, rank), tag, data, size, request));
@@ -234,7 +237,7 @@ int wu_isend(wu_job *job, int rank, int64_t tag, const void *data, size_t size,
     struct worker *worker = worker_of(job);
 
     if (LIKELY(job && worker_lock_quickly(worker))) {
-        struct channel *channel = fast_path_channel(job, rank, tag, data, size);
+        struct channel *channel = fast_path_channel(job, worker, rank, tag, data, size);
         bool is_sent = channel && worker_has_deferred(worker) && worker_skip_clock(worker) &&
                        send_at_once(channel, tag, data, size, request);
         worker_unlock_quickly(worker);
@@ -253,6 +256,13 @@ static NEVER_INLINE int start_receive(wu_job *job, int rank, int64_t tag, void *
     if ((rc = check_message(job, rank, tag, -1, buffer, capacity, "wu_irecv")) ||
         (rc = check_given(request, "request", "wu_irecv")))
         return rc;
+    struct channel *channel = fast_path_channel(job, locked_worker, rank, tag, buffer, capacity);
+    struct wu_request *posted =
+        channel ? receive_post_quickly(channel, tag, buffer, capacity) : NULL;
+    if (posted) {
+        *request = posted;
+        return 0;
+    }
     return result(receive_post(&job->context, peer_of(job, rank), tag, buffer, capacity, request));
 }
 
@@ -263,7 +273,7 @@ int wu_irecv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity,
     struct wu_request *posted = NULL;
 
     if (LIKELY(job && request && worker_lock_quickly(worker))) {
-        struct channel *channel = fast_path_channel(job, rank, tag, buffer, capacity);
+        struct channel *channel = fast_path_channel(job, worker, rank, tag, buffer, capacity);
         posted = LIKELY(channel) ? receive_post_quickly(channel, tag, buffer, capacity) : NULL;
         worker_unlock_quickly(worker);
     }

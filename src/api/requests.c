@@ -10,7 +10,8 @@ static int still_running(int rc)
     return refuse(ETIMEDOUT, "the time limit passed, and the request is still running");
 }
 
-/* All of wu_wait but its fast path, which is for a request that has already succeeded. */
+/* All of wu_wait but its fast path, which is for a request of the joined job that has already
+ * succeeded. That path calls nothing, and so saves no registers. */
 static NEVER_INLINE int await(wu_request **request, wu_status *status, int timeout_ms)
 {
     int rc = check_given(request, "request", "wu_wait");
@@ -27,14 +28,17 @@ static NEVER_INLINE int await(wu_request **request, wu_status *status, int timeo
         return rc;
     if (awaited->phase == PHASE_ENDED) {
         if (!worker_is_caught_up(&job->runtime->worker) ||
-            !worker_tick_unchanged(&job->runtime->worker))
+            !(worker_skip_clock(locked_worker) || worker_tick_unchanged(locked_worker)))
             worker_progress_if_due(&job->runtime->worker);
     } else if ((rc = worker_wait_interruptibly(&job->runtime->worker, request_has_ended, awaited,
                                                deadline_of(timeout_ms))) < 0) {
         return still_running(rc);
     }
     *request = NULL;
-    return result(request_collect(awaited, status));
+    if (UNLIKELY(awaited->error))
+        return result(request_collect(awaited, status));
+    request_report(awaited, status);
+    return 0;
 }
 
 int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
@@ -47,12 +51,12 @@ int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
     if (UNLIKELY(!worker_lock_quickly(worker)))
         return await(request, status, timeout_ms);
     if (UNLIKELY(awaited->phase != PHASE_ENDED || awaited->error || !worker_is_caught_up(worker) ||
-                 !worker_skip_clock(worker))) {
+                 !worker_skip_clock(worker) || context_is_named(awaited->context_id))) {
         worker_unlock_quickly(worker);
         return await(request, status, timeout_ms);
     }
-    *request = NULL;
     request_report(awaited, status);
+    *request = NULL;
     worker_unlock_quickly(worker);
     return 0;
 }

@@ -14,6 +14,8 @@ enum {
     SPINS_FOR_MUTEX = 50,
 };
 
+enum { MUTEX_FREE, MUTEX_TAKEN, MUTEX_TAKEN_WITH_SLEEPER };
+
 #define REVOCATION_POLL (50 * MICROSECOND)
 /* Two ticks of the slowest kernel clock. An interrupt drains a CPU's stores. */
 #define STORES_DRAINED_AFTER (20 * MILLISECOND)
@@ -89,9 +91,8 @@ static bool revoke_bias(struct lock *lock, int64_t deadline)
 
 void lock_init(struct lock *lock)
 {
-    *lock = (struct lock){.epoch = fd_epoch,
-                          .mutex = PTHREAD_MUTEX_INITIALIZER,
-                          .turnstile = PTHREAD_MUTEX_INITIALIZER};
+    *lock = (struct lock){
+        .epoch = fd_epoch, .mutex = MUTEX_TAKEN, .turnstile = PTHREAD_MUTEX_INITIALIZER};
     claim_bias(lock);
 }
 
@@ -100,52 +101,85 @@ void lock_publish(struct lock *lock, bool may_be_biased)
     set_holder(lock, 0);
     lock->bias_epoch = lock->epoch - 1;
     lock->mode = may_be_biased && bias_could_be_revoked() ? LOCK_UNCLAIMED : LOCK_SHARED;
+    if (lock_is_shared(lock))
+        lock->mutex = MUTEX_FREE;
 }
 
-/* ---- The mutex ---- */
+/* ---- The mutex. It is not libc's, so that taking a free one is inline. ---- */
 
-static void note_mutex_held(struct lock *lock)
+static inline void note_mutex_held(struct lock *lock)
 {
-    if (atomic_load_explicit(&lock->idle_owner, memory_order_relaxed) == thread_pointer())
+    if (UNLIKELY(atomic_load_explicit(&lock->idle_owner, memory_order_relaxed) == thread_pointer()))
         lock->idle_owner = 0; /* the bias was this thread's */
     set_holder(lock, thread_pointer());
     lock->slow_holds = 1;
     lock->acquisitions++;
 }
 
-static bool try_mutex(struct lock *lock, int spins)
+static inline void free_mutex(struct lock *lock)
 {
-    while (pthread_mutex_trylock(&lock->mutex) != 0) {
-        do {
-            if (spins-- == 0)
-                return false;
-            cpu_relax();
-        } while (atomic_load_explicit(&lock->holder, memory_order_relaxed));
-    }
-    if (lock_is_wanted(lock) && ++lock->overtakes > OVERTAKES_MAX) {
-        pthread_mutex_unlock(&lock->mutex);
+    if (UNLIKELY(atomic_exchange_explicit(&lock->mutex, MUTEX_FREE, memory_order_release) ==
+                 MUTEX_TAKEN_WITH_SLEEPER))
+        futex_wake(&lock->mutex);
+}
+
+static inline bool take_mutex(struct lock *lock)
+{
+    uint32_t state = atomic_load_explicit(&lock->mutex, memory_order_relaxed);
+
+    return state == MUTEX_FREE &&
+           atomic_compare_exchange_strong_explicit(&lock->mutex, &state, MUTEX_TAKEN,
+                                                   memory_order_acquire, memory_order_relaxed);
+}
+
+static inline bool try_mutex(struct lock *lock)
+{
+    if (!take_mutex(lock))
+        return false;
+    if (UNLIKELY(lock_is_wanted(lock)) && ++lock->overtakes > OVERTAKES_MAX) {
+        free_mutex(lock);
         return false;
     }
     note_mutex_held(lock);
     return true;
 }
 
-static bool take(pthread_mutex_t *mutex, bool briefly)
+/* Spins a little, in case the holder is running on another CPU. */
+static bool spin_for_mutex(struct lock *lock)
 {
-    return briefly ? thread_lock_briefly(mutex) : pthread_mutex_lock(mutex) == 0;
+    for (int i = 0; i < SPINS_FOR_MUTEX && !lock_is_wanted(lock); i++) {
+        if (try_mutex(lock))
+            return true;
+        cpu_relax();
+    }
+    return false;
+}
+
+/* Only the holder of the turnstile sleeps here, so it leaves no other sleeper to be woken. */
+static bool sleep_for_mutex(struct lock *lock, int64_t deadline)
+{
+    while (!take_mutex(lock)) {
+        uint32_t state = MUTEX_TAKEN;
+        atomic_compare_exchange_strong(&lock->mutex, &state, MUTEX_TAKEN_WITH_SLEEPER);
+        if (!futex_wait(&lock->mutex, MUTEX_TAKEN_WITH_SLEEPER, deadline))
+            return false;
+    }
+    return true;
 }
 
 /* For the holder of the turnstile, who alone changes the mode. */
-static bool acquire_as_next(struct lock *lock, bool briefly)
+static bool acquire_as_next(struct lock *lock, int64_t deadline)
 {
-    if (mode_of(lock) == LOCK_UNCLAIMED && !briefly) {
+    enum lock_mode mode = mode_of(lock);
+
+    if (mode == LOCK_UNCLAIMED && deadline == NEVER) {
         claim_bias(lock);
         return true;
     }
-    if (mode_of(lock) == LOCK_BIASED && !revoke_bias(lock, briefly ? clock_after(SECOND) : NEVER))
+    if (mode == LOCK_BIASED && !revoke_bias(lock, deadline))
         return false;
     lock->is_wanted = true;
-    bool is_held = take(&lock->mutex, briefly);
+    bool is_held = mode != LOCK_SHARED || sleep_for_mutex(lock, deadline);
     lock->is_wanted = false;
     if (is_held) {
         lock->overtakes = 0;
@@ -155,42 +189,48 @@ static bool acquire_as_next(struct lock *lock, bool briefly)
     return is_held;
 }
 
-static bool acquire_in_turn(struct lock *lock, bool briefly)
+static void acquire_in_turn(struct lock *lock)
 {
-    if (!take(&lock->turnstile, briefly))
-        return false;
-    bool is_held = acquire_as_next(lock, briefly);
+    pthread_mutex_lock(&lock->turnstile);
+    acquire_as_next(lock, NEVER);
     pthread_mutex_unlock(&lock->turnstile);
-    return is_held;
 }
 
 /* ---- Either mode ---- */
 
+static NEVER_INLINE void acquire_slowly(struct lock *lock)
+{
+    if (is_held_by_this_thread(lock))
+        lock->slow_holds++;
+    else if (mode_of(lock) == LOCK_SHARED ? !spin_for_mutex(lock) : !lock_try_biased(lock))
+        acquire_in_turn(lock);
+}
+
 bool lock_acquire(struct lock *lock)
 {
-    if (lock->epoch != fd_epoch)
+    if (UNLIKELY(lock->epoch != fd_epoch))
         return false;
-    if (is_held_by_this_thread(lock)) {
-        lock->slow_holds++;
-        return true;
-    }
-    if (mode_of(lock) == LOCK_SHARED ? try_mutex(lock, SPINS_FOR_MUTEX) : lock_try_biased(lock))
-        return true;
-    return acquire_in_turn(lock, false);
+    if (!try_mutex(lock))
+        acquire_slowly(lock);
+    return true;
 }
 
 bool lock_acquire_briefly(struct lock *lock)
 {
-    return !is_held_by_this_thread(lock) && acquire_in_turn(lock, true);
+    if (is_held_by_this_thread(lock) || !thread_lock_briefly(&lock->turnstile))
+        return false;
+    bool is_held = acquire_as_next(lock, clock_after(SECOND));
+    pthread_mutex_unlock(&lock->turnstile);
+    return is_held;
 }
 
 void lock_release(struct lock *lock)
 {
     if (lock_hold_is_biased(lock)) {
         lock_release_biased(lock);
-    } else if (--lock->slow_holds == 0 && mode_of(lock) == LOCK_SHARED) {
+    } else if (--lock->slow_holds == 0 && lock_is_shared(lock)) {
         set_holder(lock, 0);
-        pthread_mutex_unlock(&lock->mutex);
+        free_mutex(lock);
     }
 }
 
@@ -205,9 +245,8 @@ struct lock_pause lock_unnest(struct lock *lock)
 
 bool lock_resume(struct lock *lock, struct lock_pause pause)
 {
-    if (!lock_try_biased(lock) &&
-        (mode_of(lock) != LOCK_SHARED || lock_is_wanted(lock) || !try_mutex(lock, SPINS_FOR_MUTEX)))
-        acquire_in_turn(lock, false);
+    if (!lock_try_biased(lock) && !(lock_is_shared(lock) && spin_for_mutex(lock)))
+        acquire_in_turn(lock);
     lock->slow_holds += pause.nested_holds;
     return lock->acquisitions - pause.acquisitions > 1;
 }

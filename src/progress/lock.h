@@ -19,11 +19,11 @@ struct lock {
     unsigned slow_holds;          /* nested holds, and one more for a holder of the mutex */
     _Atomic bool is_wanted;       /* a thread is blocked on it */
     _Atomic(enum lock_mode) mode;
-    _Atomic uintptr_t holder; /* or the thread with the bias */
-    unsigned epoch;           /* see fd_epoch */
-    unsigned acquisitions;    /* of the mutex */
-    unsigned overtakes;       /* of the thread that is blocked on it */
-    pthread_mutex_t mutex;
+    _Atomic uintptr_t holder;  /* or the thread with the bias */
+    unsigned epoch;            /* see fd_epoch */
+    unsigned acquisitions;     /* of the mutex */
+    unsigned overtakes;        /* of the thread that is blocked on it */
+    _Atomic uint32_t mutex;    /* a futex, which stays taken until the lock is shared */
     pthread_mutex_t turnstile; /* held by the thread that is next in line for the mutex */
 };
 

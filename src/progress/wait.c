@@ -198,7 +198,9 @@ int worker_finish_wait(struct worker *worker, bool (*is_met)(void *arg), void *a
     if (UNLIKELY(first == PASS_REFUSED))
         return -ETIMEDOUT;
     list_append(&worker->waiters, &waiter.link);
+    worker->awake_waiters++;
     int rc = wait_in_list(worker, &waiter, first);
+    worker->awake_waiters--;
     list_remove(&waiter.link);
     if (worker->driver == &waiter) {
         worker->driver = NULL;

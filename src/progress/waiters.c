@@ -1,10 +1,7 @@
 /* Releases the worker's lock, and wakes the threads that have reason to run. */
 #include "progress/waiters.h"
 
-#include <linux/futex.h>
 #include <sys/eventfd.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 enum { WAKES_DEFERRED_MAX = 16 };
 
@@ -19,15 +16,9 @@ static struct waiter *waiter_at(struct list *node)
     return container_of(node, struct waiter, link);
 }
 
-/* The waiter may have returned by now. The kernel reads nothing at the address, and any futex that
- * is there instead must bear a spurious wake. */
-static void futex_wake(_Atomic uint32_t *futex)
+static void wake(struct worker *worker, struct wakes *wakes, struct waiter *waiter)
 {
-    syscall(SYS_futex, futex, FUTEX_WAKE_PRIVATE, 1);
-}
-
-static void wake(struct wakes *wakes, struct waiter *waiter)
-{
+    worker->awake_waiters++;
     waiter->is_asleep = false;
     if (wakes->count < WAKES_DEFERRED_MAX)
         wakes->futexes[wakes->count++] = &waiter->is_asleep;
@@ -35,11 +26,8 @@ static void wake(struct wakes *wakes, struct waiter *waiter)
         futex_wake(&waiter->is_asleep);
 }
 
-static void choose_waiters(struct worker *worker, struct wakes *wakes)
+static void choose_by_condition(struct worker *worker, struct wakes *wakes)
 {
-    bool any_is_awake = false;
-
-    waiters_take_interrupt(worker);
     worker->tests_for_others = true;
     /* A condition may itself end a request. */
     while (worker_take_event(worker) || worker->must_test_waiters) {
@@ -49,17 +37,16 @@ static void choose_waiters(struct worker *worker, struct wakes *wakes)
             if (!waiter->is_asleep)
                 waiter->must_test = true;
             else if (waiter->is_interrupted || waiter->is_met(waiter->arg))
-                wake(wakes, waiter);
+                wake(worker, wakes, waiter);
         }
     }
     worker->tests_for_others = false;
-    if (worker->driver || list_empty(&worker->waiters))
-        return;
-    list_each(node, &worker->waiters)
-        any_is_awake |= !waiter_at(node)->is_asleep;
-    /* One that is awake will either drive, or come through here itself. */
-    if (!any_is_awake)
-        wake(wakes, waiter_at(worker->waiters.prev));
+}
+
+/* A waiter that is awake either drives, or releases the lock in its turn and comes here. */
+static bool needs_driver(const struct worker *worker)
+{
+    return !list_empty(&worker->waiters) && !worker->awake_waiters;
 }
 
 /* Any call may have disarmed a source, put off a send or started a timer. */
@@ -71,12 +58,15 @@ static int driver_to_wake(struct worker *worker)
     return worker->wakeup.fd;
 }
 
-static void release_shared(struct worker *worker, bool is_by_driver)
+static NEVER_INLINE void release_and_wake(struct worker *worker, bool is_by_driver)
 {
     struct wakes wakes;
 
     wakes.count = 0;
-    choose_waiters(worker, &wakes);
+    waiters_take_interrupt(worker);
+    choose_by_condition(worker, &wakes);
+    if (needs_driver(worker))
+        wake(worker, &wakes, waiter_at(worker->waiters.prev));
     event_loop_tell(worker);
     const int eventfds[] = {is_by_driver ? -1 : driver_to_wake(worker), background_to_wake(worker)};
     lock_release(&worker->lock);
@@ -85,6 +75,15 @@ static void release_shared(struct worker *worker, bool is_by_driver)
     for (size_t i = 0; i < COUNT_OF(eventfds); i++)
         if (eventfds[i] >= 0)
             eventfd_write(eventfds[i], 1);
+}
+
+/* Lets most calls do without release_and_wake. A pending interrupt is the driver's to notice. */
+static bool may_need_to_wake(const struct worker *worker)
+{
+    return (!list_empty(&worker->waiters) &&
+            (worker->has_event || worker->must_test_waiters || !worker->awake_waiters ||
+             worker->driver_is_asleep)) ||
+           worker->event_loop.sleeper || worker->background;
 }
 
 struct worker *worker_lock_slowly(struct worker *worker)
@@ -102,7 +101,10 @@ void worker_unlock_slowly(struct worker *worker)
         return;
     }
     worker->has_news = true;
-    release_shared(worker, false);
+    if (UNLIKELY(may_need_to_wake(worker)))
+        release_and_wake(worker, false);
+    else
+        lock_release(&worker->lock);
 }
 
 bool worker_has_other_user(const struct worker *worker)
@@ -129,21 +131,22 @@ struct lock_pause waiters_let_in(struct worker *worker)
     if (lock_hold_is_biased(&worker->lock))
         lock_release_biased(&worker->lock);
     else
-        release_shared(worker, worker->driver_thread == thread_pointer());
+        release_and_wake(worker, worker->driver_thread == thread_pointer());
     return pause;
 }
 
 void waiter_sleep(struct worker *worker, struct waiter *waiter)
 {
     waiter->is_asleep = true;
+    worker->awake_waiters--;
     struct lock_pause pause = waiters_let_in(worker);
-    for (int64_t left; waiter->is_asleep && (left = waiter->deadline - clock_now()) > 0;) {
-        struct timespec limit = {left / SECOND, left % SECOND};
-        syscall(SYS_futex, &waiter->is_asleep, FUTEX_WAIT_PRIVATE, true,
-                waiter->deadline == NEVER ? NULL : &limit);
-    }
+    while (waiter->is_asleep && futex_wait(&waiter->is_asleep, true, waiter->deadline))
+        continue;
     lock_resume(&worker->lock, pause);
-    waiter->is_asleep = false;
+    if (waiter->is_asleep) { /* its deadline has come */
+        waiter->is_asleep = false;
+        worker->awake_waiters++;
+    }
     waiter->must_test = true;
 }
 

@@ -42,6 +42,7 @@ struct poll_source {
 
 /* Other folders use `poller`. The rest is private, and is here only for the inline functions. */
 struct worker {
+    struct lock lock;
     struct list active;   /* sources that are polled in every pass, until they fall idle */
     struct list deferred; /* sources that await a flush */
     struct list hooks;    /* sources that are polled in every pass, until they are removed */
@@ -55,7 +56,6 @@ struct worker {
     uint8_t clock_skips_left; /* see worker_tick_unchanged */
     uint8_t next_clock_skips;
     uint64_t user_events; /* see worker_signal_user */
-    struct lock lock;
 
     /* When the poller last ran. */
     unsigned calls_since_poller;
@@ -75,6 +75,7 @@ struct worker {
 
     /* The threads that wait: see waiters.h. */
     struct list waiters;
+    unsigned awake_waiters; /* those that do not sleep on their futexes */
     struct waiter *driver;
     uintptr_t driver_thread;
     bool driver_is_asleep, driver_was_woken;

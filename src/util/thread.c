@@ -1,10 +1,12 @@
-/* Names, starts and counts threads. */
+/* Names, starts, counts and wakes threads. */
 #include "util/thread.h"
 
+#include "util/clock.h"
 #include "util/error.h"
 #include "util/fd.h"
 #include "util/text.h"
 
+#include <linux/futex.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -22,6 +24,22 @@ pid_t thread_id(void)
         epoch = fd_epoch;
     }
     return id;
+}
+
+bool futex_wait(_Atomic uint32_t *word, uint32_t value, int64_t deadline)
+{
+    int64_t left = deadline == NEVER ? NEVER : deadline - clock_now();
+
+    if (left <= 0)
+        return false;
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value,
+            deadline == NEVER ? NULL : &(struct timespec){left / SECOND, left % SECOND});
+    return true;
+}
+
+void futex_wake(_Atomic uint32_t *word)
+{
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1);
 }
 
 bool thread_is_alive(pid_t id)

@@ -34,6 +34,13 @@ static inline void cpu_relax(void)
 #endif
 }
 
+/* Sleeps while *word is `value`, until futex_wake or the deadline; it may also return for no
+ * reason. False if the deadline had already passed. */
+bool futex_wait(_Atomic uint32_t *word, uint32_t value, int64_t deadline);
+
+/* Wakes one thread. The word need not exist any more, since the kernel does not read it. */
+void futex_wake(_Atomic uint32_t *word);
+
 bool thread_is_alive(pid_t id);
 
 /* Starts a thread of the library's own, with every signal blocked. Returns 0 or an error. */
