@@ -63,6 +63,8 @@ CASE(a_send_that_times_out_after_it_began_keeps_the_peer, .ranks = 2, TIMEOUT)
     await_mark("timed-out");
     transfer(2);
     SAME_TEXT(wu_peer_info(job, 1 - me, "state"), "connected");
+    mark(numbered("looked", me));
+    serve_until_mark(numbered("looked", 1 - me));
 }
 
 CASE(no_request_times_out, .ranks = 2, TIMEOUT)

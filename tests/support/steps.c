@@ -22,12 +22,22 @@ void mark(const char *name)
     close(fd);
 }
 
+/* ThreadSanitizer cannot see that a mark follows what another thread of this rank has done for the
+ * rank that made it. Taking the job's lock shows it that order, and makes no progress. */
+static void order_after_other_threads(void)
+{
+#ifdef __SANITIZE_THREAD__
+    wu_peer_info(job, me, NULL);
+#endif
+}
+
 void await_mark(const char *name)
 {
     /* Ever less often, because each look costs a lab host a millisecond. */
     for (unsigned pause_us = 200; access(name, F_OK) != 0; usleep(pause_us))
         if (pause_us < 10000)
             pause_us += pause_us / 4;
+    order_after_other_threads();
 }
 
 static void serve(void)
@@ -39,6 +49,7 @@ void serve_until_mark(const char *name)
 {
     while (access(name, F_OK) != 0)
         serve();
+    order_after_other_threads();
 }
 
 void serve_for(int ms)

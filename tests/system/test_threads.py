@@ -6,6 +6,7 @@ progress thread. Without LONG=yes, the paths and modes take turns at the cases.
 import itertools
 import re
 import subprocess
+import zlib
 
 import pytest
 from harness import BUILD, LONG, SANITIZED, SOURCE, finish_all, program, scenario, start_across
@@ -30,15 +31,16 @@ HAVE_OWN_THREADS = set(
 
 
 def combinations(places, turn):
-    """Each of `places` is an id, a value and marks. It runs one case in `turn`, in each mode."""
+    """Each of `places` is an id, a value and marks. It runs one case in `turn`, in each mode.
+    A case's turns follow from its name, so that a new case does not move the others."""
     listing = subprocess.check_output([program("conformance"), "--list"], text=True)
     cases = [line.split()[:2] for line in listing.splitlines()]
     assert NEED_ONE_THREAD | NEED_NO_COMPANIONS <= {case for case, _ in cases}
-    for offset, ((name, place, marks), mode) in enumerate(itertools.product(places, MODES)):
-        for number, (case, size) in enumerate(cases):
+    for (number, (name, place, marks)), mode in itertools.product(enumerate(places), MODES):
+        for case, size in cases:
             if case in NEED_ONE_THREAD or (case in NEED_NO_COMPANIONS and mode == "threads"):
                 continue
-            has_turn = (number + offset) % turn == 0 or (
+            has_turn = (zlib.crc32(f"{mode} {case}".encode()) + number) % turn == 0 or (
                 case in HAVE_OWN_THREADS and mode == "progress")
             is_usual = has_turn and (UNDER_TSAN or not SANITIZED)
             yield pytest.param(place, mode, case, int(size), id=f"{name}-{mode}-{case}",
