@@ -31,7 +31,7 @@ full_prefix = $(if $(filter /%,$(home_prefix)),,$(CURDIR)/)$(home_prefix)
 PYTEST = PYTHONDONTWRITEBYTECODE= $(PYTHON) -m pytest -q tests/system
 WIREUP = $(BUILD)/release/bin/wireup
 BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
-SCRIPTED = load threads sweep mcast rdma fabric perftest instructions matrix scale service
+SCRIPTED = paths load threads sweep mcast rdma fabric perftest instructions matrix scale service
 COMPARED = $(filter-out $(SCRIPTED),$(CASES))
 
 # $(call run_tests,KIND,MARKERS,WORKERS). A system test waits for more than half of its time.
@@ -112,6 +112,7 @@ bench: packages-bench build-release
 	$(if $(COMPARED),$(PYTHON) bench/compare.py $(BENCH_PLACES) --rounds $(ROUNDS) $(COMPARED))
 	$(if $(filter load,$(CASES)),$(PYTHON) bench/load.py $(BENCH_PLACES) --rounds $(ROUNDS))
 	$(if $(filter threads,$(CASES)),$(PYTHON) bench/threads.py $(BENCH_PLACES) --rounds $(ROUNDS))
+	$(if $(filter paths,$(CASES)),$(PYTHON) bench/paths.py $(BENCH_PLACES) --rounds $(ROUNDS))
 	$(if $(filter sweep,$(CASES)),$(PYTHON) bench/sweep.py $(BENCH_PLACES) --rounds $(ROUNDS))
 	$(if $(filter mcast,$(CASES)),$(PYTHON) bench/multicast.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
 	$(if $(filter matrix,$(CASES)),$(PYTHON) bench/matrix.py --wireup $(BUILD)/bench/wireup)

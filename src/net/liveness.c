@@ -98,7 +98,11 @@ struct liveness_result liveness_judge(struct liveness *liveness, const struct tc
 
     if (!unanswered || heard_at(info, now) + LONGEST_TICK > liveness->checked_at)
         liveness->deadline = liveness->answer_due = 0;
-    result.silent = liveness->deadline && tries && now - heard_at(info, now) >= SILENT_AFTER;
+    /* A host answers only two window probes a second (tcp_invalid_ratelimit), so it may skip one.
+     */
+    int excused = window_is_closed(info) && !info->tcpi_retransmits;
+    result.silent =
+        liveness->deadline && tries > excused && now - heard_at(info, now) >= SILENT_AFTER;
     if (unanswered && !liveness->deadline) {
         liveness->deadline = outage_start(info, now, peer_timeout) + peer_timeout + NEIGHBOUR_RETRY;
         liveness->tries = tries;

@@ -1,6 +1,6 @@
 /* Facts about a peer, as text that stays valid until the job ends. */
 #include "net/tls.h"
-#include "peer/peer.h"
+#include "peer/bulk_paths.h"
 #include "util/text.h"
 
 #include <inttypes.h>
@@ -105,6 +105,17 @@ static const char *from_encryption(struct peer *peer, const char *name)
     return peers_keep(peer->peers, cipher);
 }
 
+/* Its byte counts differ each time, so keeping each text would take ever more memory. */
+static const char *list_paths(const struct peer *peer)
+{
+    enum { LINE_MAX_SIZE = 128 };
+    static _Thread_local char text[2 * PATHS_MAX * LINE_MAX_SIZE];
+
+    *text = '\0';
+    bulk_paths_describe(peer, text, sizeof text);
+    return text;
+}
+
 const char *peers_info(struct peers *peers, int rank, const char *name)
 {
     static const char *const states[] = {"idle", "connecting", "connected",
@@ -120,6 +131,8 @@ const char *peers_info(struct peers *peers, int rank, const char *name)
         return states[peer ? peer->state : PEER_IDLE];
     if (peer && (strcmp(name, "encrypted") == 0 || strcmp(name, "cipher") == 0))
         return from_encryption(peer, name);
+    if (strcmp(name, "paths") == 0)
+        return peer && peer->state == PEER_CONNECTED && peer->path_count ? list_paths(peer) : NULL;
     for (size_t i = 0; peer && i < COUNT_OF(of_path); i++)
         if (strcmp(name, of_path[i]) == 0)
             return peer->state == PEER_CONNECTED && peer->path_count

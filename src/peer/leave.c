@@ -3,6 +3,7 @@
  * Input that reaches a closed TCP socket brings a reset, which discards whatever that socket still
  * had to send. So a link stays open until the other host has acknowledged its data. */
 #include "peer/attach.h"
+#include "peer/bulk_paths.h"
 #include "util/text.h"
 
 #define FIRST_PAUSE (50 * MICROSECOND)
@@ -201,6 +202,7 @@ int peers_leave(struct peers *peers, enum leave_manner manner)
         struct peer *peer = container_of(node, struct peer, in_use);
         for (int i = 0; i < peer->path_count; i++)
             peer->paths[i]->events = NULL;
+        bulk_paths_close(peer); /* no send ends before its fragments there have arrived */
     }
     attachments_stop(peers);
     if (!has_resumable_link(peers)) { /* whose other end may yet have to dial */

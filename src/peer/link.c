@@ -1,6 +1,7 @@
 /* A peer's control links: does the I/O for simul_connect.h, and dispatches the frames that come. */
 #include "net/socket.h"
 #include "peer/attach.h"
+#include "peer/bulk_paths.h"
 #include "util/text.h"
 
 /* Errors with which a link is broken on purpose. */
@@ -86,6 +87,8 @@ static int dispatch(struct peer *peer, const struct frame *frame, struct reader 
         return receive_hang_up(peer, payload);
     if (frame->type == FRAME_CM)
         return cm_receive(&peer->peers->manager, peer->rank, frame->cm_type, payload);
+    if (frame->type >= FRAME_BULK_OPEN && frame->type <= FRAME_BULK_CLOSED && is_connected)
+        return bulk_path_receive(peer, frame, payload);
     if (frame->type < FRAME_WAKE && !is_connected)
         path_setup_receive(peer, frame->type, payload, fd);
     else if (frame->type >= FRAME_WAKE && is_connected && peer->paths[0]->transport->control)
@@ -240,7 +243,12 @@ static enum hello_status on_greeted(struct listener *listener, struct caller cal
 static void on_accepted(struct listener *listener, struct connection connection,
                         struct caller caller)
 {
-    link_up(caller_of(listener, caller.rank), connection, caller.purpose);
+    struct peer *peer = caller_of(listener, caller.rank);
+
+    if (caller.purpose.kind == PURPOSE_BULK)
+        bulk_path_accept(peer, connection, caller.purpose.number);
+    else
+        link_up(peer, connection, caller.purpose);
 }
 
 const struct listener_events link_listener_events = {.greeted = on_greeted,

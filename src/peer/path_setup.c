@@ -116,7 +116,7 @@ static void on_candidate_broken(struct path *path)
         carry_out(peer, report_failure(peer, path->failure.code), -1);
 }
 
-static struct path_params params_of(struct peer *peer)
+struct path_params peer_path_params(struct peer *peer)
 {
     struct peers *peers = peer->peers;
     struct peer_address other;
@@ -135,7 +135,7 @@ static struct path_params params_of(struct peer *peer)
 
 static unsigned open_candidate(struct peer *peer, int *fd)
 {
-    struct path_params params = params_of(peer);
+    struct path_params params = peer_path_params(peer);
     const struct transport *transport = NULL;
     int rc = peers_transport(peer->peers, (int)peer->select.transport, &transport);
 
@@ -150,7 +150,7 @@ static unsigned open_candidate(struct peer *peer, int *fd)
 
 static unsigned start_trial(struct peer *peer)
 {
-    struct path_params params = params_of(peer);
+    struct path_params params = peer_path_params(peer);
     const struct transport *transport = peer->candidate->transport;
     int rc =
         transport->start_trial ? transport->start_trial(&params, peer->candidate) : TRIAL_PASSED;

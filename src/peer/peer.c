@@ -2,6 +2,7 @@
 #include "peer/peer.h"
 
 #include "peer/attach.h"
+#include "peer/bulk_paths.h"
 #include "util/fd.h"
 #include "util/text.h"
 
@@ -286,6 +287,7 @@ static void close_path(struct path **slot)
 void peer_close_paths(struct peer *peer)
 {
     close_path(&peer->candidate);
+    bulk_paths_close(peer);
     while (peer->path_count)
         close_path(&peer->paths[--peer->path_count]);
 }

@@ -13,6 +13,8 @@
 #include "peer/simul_connect.h"
 #include "transport/control_link.h"
 
+struct bulk_path;
+
 enum peer_state { PEER_IDLE, PEER_CONNECTING, PEER_CONNECTED, PEER_LEFT, PEER_FAILED, PEER_ABSENT };
 
 enum { PEER_PATHS_MAX = 4 };
@@ -20,7 +22,9 @@ enum { PEER_PATHS_MAX = 4 };
 struct peer {
     struct path *paths[PEER_PATHS_MAX]; /* while it is connected. So far only one is ever opened */
     int path_count;
-    void *channel; /* the protocol layer's */
+    struct bulk_paths *bulk;   /* its further paths; NULL until either rank has much to send */
+    uint64_t first_path_bytes; /* of large transfers that this rank has sent on paths[0] */
+    void *channel;             /* the protocol layer's */
     enum peer_state state;
     int rank;
     uint64_t incarnation; /* as in its address; 0 for an absent rank */
@@ -81,6 +85,8 @@ struct peer_events {
     void (*forgotten)(void *arg, struct peer *peer);
     /* Frees what is kept for a forgotten peer that has ended. False if that is still needed. */
     bool (*release)(void *arg, struct peer *peer);
+    /* A bulk path has come up, or has closed so that nothing more of it can land. */
+    void (*bulk_changed)(struct bulk_path *bulk);
 };
 
 struct peers {
@@ -102,7 +108,8 @@ struct peers {
     struct list lingering; /* see link_linger */
     int gone;              /* ranks that are absent, or have left or failed */
     bool leaving, warned_of_fallback, warned_of_network, met_silent_network, warned_of_move;
-    int held_port; /* see net/port_probe.h; -1 until a link leaves this host */
+    int held_port;         /* see net/port_probe.h; -1 until a link leaves this host */
+    uint64_t failed_links; /* a bit for each that a warning has named: see bulk_paths.c */
     struct loaded_transport {
         const struct transport *transport;
         struct error failure;
@@ -230,6 +237,8 @@ void path_setup_init(struct peer *peer);
 
 /* Confirms the path of an attached peer that has been accepted. */
 void path_setup_release(struct peer *peer);
+
+struct path_params peer_path_params(struct peer *peer);
 
 /* At the lower rank, on the chosen link. */
 void path_setup_start(struct peer *peer);

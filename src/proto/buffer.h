@@ -21,7 +21,7 @@ struct buffer {
     uint8_t *address;             /* NULL with several parts; or else what comes is discarded */
     size_t length;                /* once a receive has matched, the bytes that it takes */
     struct parts *parts;          /* NULL unless the caller gave parts */
-    struct mem_reg *registration; /* made for this request alone, or NULL */
+    struct mem_reg *registration; /* made for this request alone: one piece, on each device */
 };
 
 /* Makes a buffer of the caller's parts, which hold `size` bytes. With `gathers`, which is for a
@@ -76,16 +76,22 @@ static inline void buffer_fill(const struct buffer *buffer, const void *bytes)
 static inline struct mem_reg *buffer_register(struct buffer *buffer, struct part piece,
                                               struct path *path, unsigned rights)
 {
-    buffer->registration =
+    struct mem_reg *reg =
         path->transport->rma->register_memory(path, piece.address, piece.size, rights);
-    return buffer->registration;
+
+    if (reg) {
+        reg->next = buffer->registration;
+        buffer->registration = reg;
+    }
+    return reg;
 }
 
 static inline void buffer_deregister(struct buffer *buffer)
 {
-    if (UNLIKELY(buffer->registration))
-        buffer->registration->release(buffer->registration);
-    buffer->registration = NULL;
+    for (struct mem_reg *reg; UNLIKELY(reg = buffer->registration);) {
+        buffer->registration = reg->next;
+        reg->release(reg);
+    }
 }
 
 bool parts_overlap(const struct parts *parts, const void *memory, size_t size);

@@ -54,6 +54,7 @@ struct channel {
         struct match_queues *queues;
         size_t length;
         uint8_t type;
+        bool is_striped;
     } incoming;
     struct match_queues queues[CONTEXT_FIRST_NAMED];
     struct queues_table by_own_id, by_peer_id;
@@ -64,6 +65,10 @@ struct channel {
     struct list fragments; /* each FRAME_DATA that the path holds */
     size_t fragments_out, fragment_bytes_out;
     struct copy_job push_job;
+
+    /* stripe.c */
+    uint64_t large_bytes;      /* of the transfers that were large enough to stripe */
+    struct striping *striping; /* NULL until one was */
 
     struct rndv_pair rndv;
     struct list timed_receives; /* receives that this rank could finish alone, oldest first */

@@ -6,6 +6,8 @@
 #include "proto/remote.h"
 #include "proto/rndv.h"
 #include "proto/send.h"
+#include "proto/stripe.h"
+#include "proto/stripe_input.h"
 #include "proto/transfer.h"
 #include "proto/unexpected.h"
 
@@ -35,6 +37,12 @@ static int begin_long_frame(struct channel *channel, const struct frame *frame)
         return receive_on_abort(queues, frame);
     case FRAME_STOP:
         return rndv_on_stop(channel, frame);
+    case FRAME_STRIPE_ACK:
+        return stripes_on_ack(channel, frame);
+    case FRAME_KEY_QUERY:
+        return stripe_keys_on_query(channel, frame);
+    case FRAME_KEY:
+        return stripe_keys_on_key(channel, frame);
     case FRAME_PUT:
     case FRAME_PUT_RTS:
     case FRAME_GET:
@@ -82,6 +90,8 @@ static int on_frame_end(void *owner)
     if (LIKELY(channel->incoming.type == FRAME_EAGER))
         return receive_eager_end(channel->incoming.queues);
     channel->incoming.request = NULL;
+    if (request && channel->incoming.is_striped)
+        stripe_input_acknowledge(request, channel->incoming.length, 0);
     if (request)
         rndv_payload_arrived(request, channel->incoming.length);
     return 0;
@@ -138,6 +148,13 @@ static int on_peer_connected(void *arg, struct peer *peer)
     return 0;
 }
 
+static void on_bulk_changed(struct bulk_path *bulk)
+{
+    stripe_input_on_path_change(bulk);
+    if (bulk->is_own)
+        stripes_on_path_change(bulk->peer->channel, bulk);
+}
+
 static void on_peer_ending(void *arg, struct peer *peer)
 {
     (void)arg;
@@ -152,6 +169,7 @@ static void end_requests(struct channel *channel, int error)
         unexpected_free(channel->proto, channel->incoming.unexpected);
     channel->incoming = (struct incoming_frame){0};
     copy_job_cancel(&channel->push_job);
+    stripes_close(channel);
     list_each(node, &channel->all_queues) {
         struct tag_queue *posted = &container_of(node, struct match_queues, in_channel)->posted;
         while (posted->count)
@@ -244,8 +262,8 @@ bool proto_take_changes(struct match_context *context)
 
 void proto_open(struct proto *proto, struct worker *worker, struct peers *peers)
 {
-    static const struct peer_events events = {on_peer_connected, on_peer_ending, on_peer_ended,
-                                              on_peer_forgotten, on_peer_release};
+    static const struct peer_events events = {on_peer_connected, on_peer_ending,  on_peer_ended,
+                                              on_peer_forgotten, on_peer_release, on_bulk_changed};
 
     *proto = (struct proto){
         .worker = worker, .peers = peers, .requests.size = sizeof(struct wu_request)};

@@ -194,15 +194,15 @@ static struct mem_reg *registration_for(struct wu_region *region, struct path *p
     return region->registrations = reg;
 }
 
-struct mem_reg *region_find_registration(struct channel *channel, const uint8_t *memory,
-                                         size_t size, unsigned rights)
+struct mem_reg *region_find_registration(struct proto *proto, struct path *path,
+                                         const uint8_t *memory, size_t size, unsigned rights)
 {
-    struct range *range = ranges_find_containing(&channel->proto->region_ranges, memory, size);
+    struct range *range = ranges_find_containing(&proto->region_ranges, memory, size);
     struct wu_region *region = range ? container_of(range, struct wu_region, range) : NULL;
 
     if (!region || (rights_of(region) & rights) != rights)
         return NULL;
-    return registration_for(region, channel->path);
+    return registration_for(region, path);
 }
 
 static bool add_rkey_holder(struct wu_region *region, const struct peer *peer)
@@ -229,6 +229,14 @@ static struct wu_region *region_named(const struct channel *channel, const struc
     struct wu_region *region = handles_find(&channel->proto->regions, frame->region);
 
     return region && region->key.secret == frame->secret ? region : NULL;
+}
+
+struct mem_reg *region_registration_for_query(struct channel *channel, const struct frame *frame,
+                                              struct path *path)
+{
+    struct wu_region *region = region_named(channel, frame);
+
+    return region && region->key.access ? registration_for(region, path) : NULL;
 }
 
 int region_on_query(struct channel *channel, const struct frame *frame)

@@ -53,9 +53,13 @@ int region_open(struct proto *proto, bool allocate, void *memory, size_t size, u
 int region_close(struct wu_region *region);
 void regions_close(struct proto *proto);
 
-/* If a region with these rights holds this memory: its registration with the channel's device. */
-struct mem_reg *region_find_registration(struct channel *channel, const uint8_t *memory,
-                                         size_t size, unsigned rights);
+/* If a region with these rights holds this memory: its registration with the path's device. */
+struct mem_reg *region_find_registration(struct proto *proto, struct path *path,
+                                         const uint8_t *memory, size_t size, unsigned rights);
+
+/* The same for the region that a FRAME_KEY_QUERY names. */
+struct mem_reg *region_registration_for_query(struct channel *channel, const struct frame *frame,
+                                              struct path *path);
 
 /* Frames: a PUT, PUT_RTS or GET; and a REGION_QUERY. A negative errno breaks the path. */
 int region_on_access(struct channel *channel, const struct frame *frame);

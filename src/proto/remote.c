@@ -5,6 +5,7 @@
 #include "proto/region.h"
 #include "proto/rndv.h"
 #include "proto/send.h"
+#include "proto/stripe_keys.h"
 #include "proto/transfer.h"
 #include "util/memfd.h"
 
@@ -30,7 +31,8 @@ struct wu_remote {
         uint64_t address, rkey, size;
         unsigned rights; /* 0: there is none */
     } rdma;
-    struct tag_entry by_secret; /* in the proto's `remotes_with_rkey` */
+    struct stripe_keys *stripe_keys; /* its rkeys on other ports; NULL until it is striped */
+    struct tag_entry by_secret;      /* in the proto's `remotes_with_rkey` */
     struct tag_entry *back_link;
 };
 
@@ -53,12 +55,20 @@ static void query_region(struct wu_remote *remote, struct channel *channel)
 }
 
 /* The remote whose query a frame answers. The secret tells it from an earlier one with its id. */
-static struct wu_remote *take_answer(const struct channel *channel, const struct frame *frame)
+static struct wu_remote *remote_named(const struct channel *channel, const struct frame *frame)
 {
     struct wu_remote *remote = handles_find(&channel->proto->remotes, frame->their_id);
 
-    if (!remote || !remote->awaits_answer || remote->key.rank != channel->peer->rank ||
-        remote->key.secret != frame->secret)
+    if (!remote || remote->key.rank != channel->peer->rank || remote->key.secret != frame->secret)
+        return NULL;
+    return remote;
+}
+
+static struct wu_remote *take_answer(const struct channel *channel, const struct frame *frame)
+{
+    struct wu_remote *remote = remote_named(channel, frame);
+
+    if (!remote || !remote->awaits_answer)
         return NULL;
     remote->awaits_answer = false;
     return remote;
@@ -110,6 +120,23 @@ int remote_on_rkey(struct channel *channel, const struct frame *frame)
         tag_queue_push(with_rkey, &remote->by_secret);
     }
     return 0;
+}
+
+struct stripe_keys *remote_stripe_keys(struct wu_remote *remote)
+{
+    if (!remote->stripe_keys && (remote->stripe_keys = calloc(1, sizeof *remote->stripe_keys)))
+        remote->stripe_keys->query = (struct frame){.type = FRAME_KEY_QUERY,
+                                                    .secret = remote->key.secret,
+                                                    .id = remote->id,
+                                                    .region = remote->key.id};
+    return remote->stripe_keys;
+}
+
+struct stripe_keys *remote_keys_named(const struct channel *channel, const struct frame *frame)
+{
+    struct wu_remote *remote = remote_named(channel, frame);
+
+    return remote ? remote->stripe_keys : NULL;
 }
 
 /* ---- Opening and closing ---- */
@@ -177,6 +204,7 @@ static void release(struct wu_remote *remote)
     unmap(remote);
     drop_rkey(remote);
     remote->proto->peers->all[remote->key.rank]->holds--;
+    free(remote->stripe_keys);
     handles_remove(&remote->proto->remotes, &remote->id);
     free(remote);
 }

@@ -35,4 +35,9 @@ int remote_notify_may_start(const struct wu_request *notify);
 int remote_on_rkey(struct channel *channel, const struct frame *frame);
 void remote_on_fd(void *owner, const struct frame *frame, int fd);
 
+/* Its rkeys for bulk paths; NULL when out of memory. The second finds those that a FRAME_KEY is
+ * for, if they are still wanted. */
+struct stripe_keys *remote_stripe_keys(struct wu_remote *remote);
+struct stripe_keys *remote_keys_named(const struct channel *channel, const struct frame *frame);
+
 #endif

@@ -3,6 +3,7 @@
 #include "proto/context.h"
 #include "proto/receive.h"
 #include "proto/rndv.h"
+#include "proto/stripe_input.h"
 #include "proto/transfer.h"
 
 #include <inttypes.h>
@@ -112,6 +113,7 @@ void request_end(struct wu_request *request, int error)
 
 void request_drop_input(struct wu_request *request)
 {
+    stripe_input_drop(request, false);
     if (request->channel->incoming.request != request)
         return;
     struct sink *sink = &channel_input(request->channel)->sink;

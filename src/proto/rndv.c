@@ -3,6 +3,8 @@
 
 #include "proto/abort.h"
 #include "proto/region.h"
+#include "proto/stripe_input.h"
+#include "proto/stripe_keys.h"
 #include "proto/transfer.h"
 
 /* Longer than a sleeping sender usually takes to wake. */
@@ -87,6 +89,8 @@ void rndv_stop_awaiting(struct wu_request *request)
     struct channel *channel = request->channel;
 
     handles_remove(&request->proto->request_ids, &request->rndv.id);
+    if (channel->peer->bulk)
+        stripe_input_drop(request, true);
     if (!list_linked(&request->rndv.in_timed))
         return;
     list_remove(&request->rndv.in_timed);
@@ -207,7 +211,7 @@ static void ask_for_rdma(struct wu_request *request, struct part piece, struct f
     /* A region stays registered after a failure, so closing the path must stop the write. */
     struct mem_reg *reg =
         path->close_stops_writes
-            ? region_find_registration(request->channel, piece.address, piece.size, rights)
+            ? region_find_registration(request->proto, path, piece.address, piece.size, rights)
             : NULL;
 
     /* An abort would have to wait for a sender with a key that cannot be withdrawn. So one that may
@@ -257,6 +261,8 @@ static void send_cts(struct wu_request *request, struct rndv_part part)
         ask_for_rdma(request, piece, &cts);
     rndv_receiver_on_cts(&request->rndv.receiver, cts.size);
     transfer_send_header(request->channel, cts, NULL);
+    if (cts.type == FRAME_CTS_RDMA && request->channel->peer->bulk)
+        stripe_keys_offer(request, piece);
 }
 
 /* Reads the first piece of the part. False if that must wait for a later pass. */
@@ -365,17 +371,27 @@ void rndv_receive_attached(struct wu_request *request, const struct frame *frame
     rndv_receiver_expect(&request->rndv.receiver, frame->length, frame->type == FRAME_RTS);
 }
 
-int rndv_on_data(struct channel *channel, const struct frame *frame)
+struct wu_request *rndv_receiver_of(struct channel *channel, const struct frame *frame, size_t size)
 {
     struct wu_request *request = request_named(channel, frame);
+
+    return request && request->rndv.sender.step == RNDV_NOT_SENDING &&
+                   rndv_receiver_accepts(&request->rndv.receiver, frame->offset, size)
+               ? request
+               : NULL;
+}
+
+int rndv_on_data(struct channel *channel, const struct frame *frame)
+{
     size_t size = frame->type == FRAME_DATA ? frame->length : frame->size;
+    struct wu_request *request = rndv_receiver_of(channel, frame, size);
 
     if (rndv_pair_drops(&channel->rndv, frame->serial))
         return 0;
     channel->data_came = true;
-    if (!request || request->rndv.sender.step != RNDV_NOT_SENDING ||
-        !rndv_receiver_accepts(&request->rndv.receiver, frame->offset, size))
+    if (!request)
         return junk("bytes that were not asked for");
+    channel->incoming.is_striped = frame->type == FRAME_DATA && frame->is_striped;
     channel->incoming.request = request;
     channel->incoming.length = size;
     if (frame->type == FRAME_DATA)

@@ -41,4 +41,8 @@ int rndv_on_stop(struct channel *channel, const struct frame *frame);
 /* The bytes that a frame announced for this request are now in its buffer. */
 void rndv_payload_arrived(struct wu_request *request, size_t size);
 
+/* The request that awaits these `size` bytes at the frame's `offset`, or NULL. */
+struct wu_request *rndv_receiver_of(struct channel *channel, const struct frame *frame,
+                                    size_t size);
+
 #endif

@@ -33,14 +33,12 @@ static void forget(struct scheduled_path *path)
 {
     path->bytes = path->time = 0;
     path->acknowledged = 0;
-    path->is_slow = false;
 }
 
 void schedule_reset(struct schedule *schedule, int path, int network)
 {
     forget(&schedule->paths[path]);
     schedule->paths[path].network = network;
-    schedule->paths[path].pause = 0;
 }
 
 void schedule_sent(struct schedule *schedule, int path, size_t size, int64_t now)
@@ -92,31 +90,30 @@ int64_t schedule_acknowledged(struct schedule *schedule, int index, size_t size,
 
 /* ---- Slow networks ---- */
 
-/* Of all its streams. 0 while one of them has been measured too briefly. */
-static double network_rate(const struct schedule *schedule, unsigned open, int network)
+/* Adds up each network's streams. Its rate stays 0 until one has been measured for long enough. */
+static void find_network_rates(const struct schedule *schedule, unsigned open,
+                               double rates[PATHS_MAX])
 {
-    double sum = 0;
+    unsigned judged = 0;
 
-    each_path(i, open)
-    {
-        const struct scheduled_path *path = &schedule->paths[i];
-        if (path->network == network && path->time < JUDGED_AFTER)
-            return 0;
-        if (path->network == network)
-            sum += rate_of(path);
-    }
-    return sum;
+    each_path(i, open) judged |= (unsigned)(schedule->paths[i].time >= JUDGED_AFTER)
+                                 << schedule->paths[i].network;
+    each_path(i, open) if (judged >> schedule->paths[i].network & 1)
+        rates[schedule->paths[i].network] += rate_of(&schedule->paths[i]);
 }
 
-static void judge(struct scheduled_path *path, bool is_slow, int64_t now)
+static void judge(struct schedule *schedule, int index, bool is_slow, int64_t now)
 {
-    if (is_slow && !path->is_slow) {
-        path->pause = earlier(later(2 * path->pause, FIRST_PAUSE), LONGEST_PAUSE);
-        path->measure_again_at = now + path->pause;
+    struct scheduled_network *network = &schedule->networks[index];
+
+    if (is_slow && !network->is_slow) {
+        network->pause = earlier(later(2 * network->pause, FIRST_PAUSE), LONGEST_PAUSE);
+        network->measure_again_at = now + network->pause;
     }
-    path->is_slow = is_slow;
-    if (is_slow && !path->in_flight && now >= path->measure_again_at)
-        forget(path);
+    network->is_slow = is_slow && now < network->measure_again_at;
+    for (int i = 0; is_slow && !network->is_slow && i < PATHS_MAX; i++)
+        if (schedule->paths[i].network == index)
+            forget(&schedule->paths[i]);
 }
 
 static unsigned without_slow(struct schedule *schedule, unsigned open, int64_t now)
@@ -124,16 +121,13 @@ static unsigned without_slow(struct schedule *schedule, unsigned open, int64_t n
     double rates[PATHS_MAX] = {0}, best = 0;
     unsigned fast = 0;
 
-    each_path(i, open)
-    {
-        rates[i] = network_rate(schedule, open, schedule->paths[i].network);
+    find_network_rates(schedule, open, rates);
+    for (int i = 0; i < PATHS_MAX; i++)
         best = rates[i] > best ? rates[i] : best;
-    }
-    each_path(i, open)
-    {
-        judge(&schedule->paths[i], rates[i] > 0 && rates[i] * SLOW_FACTOR < best, now);
-        fast |= (unsigned)!schedule->paths[i].is_slow << i;
-    }
+    for (int i = 0; i < PATHS_MAX; i++)
+        judge(schedule, i, rates[i] > 0 && rates[i] * SLOW_FACTOR < best, now);
+    each_path(i, open) fast |= (unsigned)!schedule->networks[schedule->paths[i].network].is_slow
+                               << i;
     return fast;
 }
 
@@ -230,8 +224,12 @@ struct schedule_choice schedule_next(struct schedule *schedule, struct schedule_
     }
     each_path(i, fast & demand.ready & ~measured & ~busy) return (struct schedule_choice){
         i, min_size(demand.fragment_max, FIRST_FRAGMENT)};
-    if (fast & measured)
-        choice = choose_measured(schedule, fast & measured, demand);
+    /* A new path that is not ready yet would never be measured, if the others took everything. */
+    struct schedule_demand rest = demand;
+    each_path(i, fast & ~measured & ~busy) rest.backlog -= min_size(rest.backlog, FIRST_FRAGMENT);
+    rest.fragment_max = min_size(rest.fragment_max, rest.backlog);
+    if (fast & measured && rest.backlog)
+        choice = choose_measured(schedule, fast & measured, rest);
     if (choice.size || busy & demand.ready)
         return choice;
     /* The paths that should take it are not ready, and may never be. */

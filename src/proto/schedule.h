@@ -12,7 +12,7 @@
 #include "util/settings.h"
 
 struct scheduled_path {
-    int network;      /* the same for streams that share one */
+    int network;      /* below PATHS_MAX; the same for streams that share one */
     size_t in_flight; /* bytes */
     int64_t since;    /* the last acknowledgement, or when it got work after that */
 
@@ -20,14 +20,15 @@ struct scheduled_path {
     double bytes, time;
     uint64_t acknowledged;
     int64_t least_delay; /* from sending a fragment to its acknowledgement */
-
-    bool is_slow;
-    int64_t measure_again_at, pause; /* while it is slow */
 };
 
 /* All zeros at first. */
 struct schedule {
     struct scheduled_path paths[PATHS_MAX];
+    struct scheduled_network {
+        bool is_slow;
+        int64_t measure_again_at, pause; /* while it is slow */
+    } networks[PATHS_MAX];
     size_t in_flight;
     int64_t since; /* as for a path, but over all of them */
 };

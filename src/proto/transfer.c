@@ -4,6 +4,7 @@
 #include "proto/abort.h"
 #include "proto/region.h"
 #include "proto/remote.h"
+#include "proto/stripe.h"
 
 #include <stdlib.h>
 
@@ -30,7 +31,10 @@ struct push {
     struct rndv_part rest;  /* what has yet to go */
     uint64_t address, rkey; /* of that, at the peer */
     bool is_on_device, is_stopped;
+    bool is_striped; /* `stripe` has it, and it is not in the channel's `pushes` */
     struct rma_transfer rma;
+    struct stripe stripe;
+    struct stripe_keys *keys; /* of a send by RDMA, once it has any use for them */
 };
 
 static void run_pushes(struct copy_job *job);
@@ -136,6 +140,7 @@ static void send_fragment(const struct push *push, struct part piece)
     list_append(&channel->fragments, &fragment->in_channel);
     channel->fragments_out++;
     channel->fragment_bytes_out += piece.size;
+    channel->peer->first_path_bytes += piece.size;
     channel_send_later(channel, &fragment->out);
 }
 
@@ -150,9 +155,18 @@ static void send_written(const struct push *push, size_t size)
                          push->request);
 }
 
+/* Whether bytes may yet overtake a frame that is sent now. */
+static bool has_bytes_aside(const struct wu_request *request)
+{
+    for (const struct push *push = request->pushes; push; push = push->next)
+        if (push->is_on_device || push->is_striped)
+            return true;
+    return false;
+}
+
 void transfer_send_abort(struct wu_request *request, uint32_t aborts)
 {
-    if (!transfer_is_on_device(request))
+    if (!has_bytes_aside(request))
         transfer_send_header(request->channel,
                              (struct frame){.type = FRAME_ABORT,
                                             .context = request->context_id,
@@ -192,6 +206,7 @@ static void push_free(struct push *push)
         link = &(*link)->next;
     *link = push->next;
     list_remove(&push->in_channel);
+    free(push->keys);
     pool_put(&push->request->proto->pushes, push);
 }
 
@@ -220,6 +235,71 @@ void transfer_drop_pushes(struct wu_request *request)
 {
     while (request->pushes)
         push_free(request->pushes);
+}
+
+/* The peer will not get all that it has asked for. */
+static void report_withheld(struct wu_request *request)
+{
+    if (request->kind == REQUEST_GET_TARGET)
+        request->error = -EACCES;
+    else
+        transfer_send_abort(request, 0);
+}
+
+/* ---- Striping ---- */
+
+static void on_rdma_done(struct rma_transfer *rma, int error);
+
+static void on_stripe_done(struct stripe *stripe, int error)
+{
+    struct push *push = container_of(stripe, struct push, stripe);
+
+    push->is_striped = false;
+    if (stripe->is_rdma) {
+        on_rdma_done(&push->rma, push->is_stopped ? 0 : error);
+        return;
+    }
+    if (error)
+        report_withheld(push->request);
+    push_end(push);
+}
+
+struct stripe_keys *transfer_keys(struct wu_request *request)
+{
+    struct push *push = request && request->kind == REQUEST_SEND ? request->pushes : NULL;
+
+    if (push && !push->keys)
+        push->keys = calloc(1, sizeof *push->keys);
+    return push ? push->keys : NULL;
+}
+
+/* Whether the next `size` bytes should go on several paths. If so, it fills in the stripe. */
+static bool should_stripe(struct push *push, size_t size, bool is_rdma)
+{
+    struct wu_request *request = push->request;
+    struct stripe_keys *keys = NULL;
+
+    if (!stripe_pays(request->channel, size, is_rdma))
+        return false;
+    if (is_rdma &&
+        !(keys = request->kind == REQUEST_SEND ? transfer_keys(request)
+                                               : remote_stripe_keys(request->origin.remote)))
+        return false;
+    push->stripe = (struct stripe){.request = request,
+                                   .offset = push->rest.offset,
+                                   .size = size,
+                                   .is_rdma = is_rdma,
+                                   .address = push->address,
+                                   .rkey = push->rkey,
+                                   .keys = keys,
+                                   .done = on_stripe_done};
+    return stripe_can_move(&push->stripe);
+}
+
+static void start_striping(struct push *push)
+{
+    push->is_striped = true;
+    stripe_start(&push->stripe);
 }
 
 /* ---- RDMA ---- */
@@ -276,10 +356,13 @@ static bool start_rdma(struct push *push, struct part piece)
     struct path *path = channel->path;
     unsigned rights = request->kind == REQUEST_GET ? MEM_LOCAL_WRITE : 0;
 
-    if (!path->domain || path_is_on_link(path) ||
-        transfer_is_on_device(request)) /* a buffer has one registration */
+    if (!path->domain || transfer_is_on_device(request)) /* a buffer has one registration */
         return false;
-    struct mem_reg *reg = region_find_registration(channel, piece.address, piece.size, rights);
+    bool is_striped = should_stripe(push, piece.size, true);
+    if (!is_striped && path_is_on_link(path))
+        return false;
+    struct mem_reg *reg =
+        region_find_registration(channel->proto, path, piece.address, piece.size, rights);
     if (!reg && piece.size > path->unregistered_max &&
         !(reg = buffer_register(&request->buffer, piece, path, rights)))
         return false;
@@ -295,6 +378,11 @@ static bool start_rdma(struct push *push, struct part piece)
     push->is_on_device = true;
     list_remove(&push->in_channel);
     worker_note_traffic(path->worker);
+    if (is_striped) {
+        start_striping(push);
+        return true;
+    }
+    channel->peer->first_path_bytes += piece.size;
     path->transport->rma->start(path, &push->rma);
     return true;
 }
@@ -327,6 +415,7 @@ static bool write_piece(struct push *push, struct part piece)
                                path, push->rest.serial, push->address, piece.address, piece.size))
         return false;
     copier_count(&push->request->proto->copier, piece.size);
+    push->request->channel->peer->first_path_bytes += piece.size;
     send_written(push, piece.size);
     push_advance(push, piece.size);
     return true;
@@ -383,6 +472,10 @@ void transfer_push(struct wu_request *request, struct rndv_part part, uint64_t a
         channel_out_of_memory(channel);
         return;
     }
+    if (part.method == RNDV_BY_FRAMES && should_stripe(push, part.size, false)) {
+        start_striping(push);
+        return;
+    }
     list_append(&channel->pushes, &push->in_channel);
     run_pushes(&channel->push_job);
 }
@@ -415,9 +508,13 @@ bool transfer_stop(struct wu_request *request)
     }
     for (struct push *push = request->pushes, *next; push; push = next) {
         next = push->next;
-        has_withheld |= !push->is_stopped;
+        bool was_stopped = push->is_stopped;
         push->is_stopped = true;
-        if (push->is_on_device && !path->transport->rma->stop(path, &push->rma))
+        if (push->is_striped && !stripe_stop(&push->stripe))
+            continue; /* on_stripe_done tells the peer, if it must */
+        has_withheld |= !was_stopped || push->is_striped;
+        if (push->is_on_device && !push->is_striped &&
+            !path->transport->rma->stop(path, &push->rma))
             continue;
         if (push->is_on_device)
             buffer_deregister(&request->buffer);
@@ -447,10 +544,7 @@ struct wu_request *transfer_find(struct channel *channel, uint32_t peer_id)
 void transfer_cut_short(struct wu_request *request)
 {
     request->holds++;
-    bool has_withheld = transfer_stop(request);
-    if (has_withheld && request->kind == REQUEST_GET_TARGET)
-        request->error = -EACCES;
-    else if (has_withheld)
-        transfer_send_abort(request, 0);
+    if (transfer_stop(request))
+        report_withheld(request);
     request_release(request);
 }

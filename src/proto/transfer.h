@@ -38,10 +38,15 @@ void transfer_cut_short(struct wu_request *request);
 /* The request that has yet to send bytes to the peer's request with this id, or NULL. */
 struct wu_request *transfer_find(struct channel *channel, uint32_t peer_id);
 
+/* The rkeys for the part of a send that its last CTS has asked for. NULL if there is no such part,
+ * or no request, or no memory. */
+struct stripe_keys *transfer_keys(struct wu_request *request);
+
 bool transfer_is_on_device(const struct wu_request *request);
 
-/* Tells the receiver of a send or put that no more bytes will come. If the device is writing, that
- * is done once it has stopped. `aborts` is as for FRAME_ABORT. */
+/* Tells the receiver of a send or put that no more bytes will come. If the device is writing, or
+ * fragments are on other paths, that is done once they have stopped. `aborts` is as for
+ * FRAME_ABORT. */
 void transfer_send_abort(struct wu_request *request, uint32_t aborts);
 
 /* For request_end, once the path has gone: frees the pushes that were left. */

@@ -17,7 +17,7 @@ enum frame_type {
     /* Rendezvous. */
     FRAME_RTS,     /* tag, id, size, address. A small message comes along as the payload */
     FRAME_CTS,     /* serial, id, their_id, size, offset; and an address to write to, or 0 */
-    FRAME_DATA,    /* serial, their_id, offset */
+    FRAME_DATA,    /* serial, is_striped, their_id, offset */
     FRAME_WRITTEN, /* serial, their_id, size, offset: those bytes are in place */
     FRAME_FIN,     /* their_id, error */
 
@@ -34,6 +34,9 @@ enum frame_type {
     FRAME_BATCH,         /* only in a segment: see shm/batch.h */
     FRAME_ABORT,         /* tag, id, their_id or 0, aborts: no more of that send or put will come */
     FRAME_STOP,          /* id, aborts: no more is wanted for that receive or get */
+    FRAME_STRIPE_ACK,    /* path_number: the oldest striped DATA on that path has come whole */
+    FRAME_KEY_QUERY,     /* secret, id, region, path_number; see proto/stripe_keys.h */
+    FRAME_KEY,           /* region_rkey, path_number; a receive's id, or secret and their_id */
     FRAME_CONTEXT_BIND,  /* tag: the name that `context` stands for; see proto/context.h */
     FRAME_CONTEXT_LEFT,  /* tag: the name of a context that the writer has closed */
 
@@ -48,6 +51,9 @@ enum frame_type {
     FRAME_LEAVE,
     FRAME_HANG_UP,   /* the sender gives up on the reader, and says why */
     FRAME_SKIPPED,   /* a text: why the link is not on the best network */
+    FRAME_BULK_OPEN, /* path_number; peer/bulk_path.h explains these three */
+    FRAME_BULK_CLOSE,
+    FRAME_BULK_CLOSED,
     FRAME_WAKE,      /* this and those below go to the path's transport */
     FRAME_REGION_FD, /* secret, their_id; it travels beside a memfd */
     FRAME_PACKET,    /* an RDMA path's packet, tunnelled */
@@ -70,10 +76,11 @@ struct frame {
     };
 
     union {
-        uint32_t id;      /* what the writer calls its request, or its remote region */
-        uint32_t rights;  /* WU_REMOTE_READ and WU_REMOTE_WRITE */
-        uint32_t culprit; /* a member's index */
-        uint32_t cm_type; /* of a connection manager's message */
+        uint32_t id;         /* what the writer calls its request, or its remote region */
+        uint32_t rights;     /* WU_REMOTE_READ and WU_REMOTE_WRITE */
+        uint32_t culprit;    /* a member's index */
+        uint32_t cm_type;    /* of a connection manager's message */
+        uint32_t is_striped; /* it wants a FRAME_STRIPE_ACK */
     };
     union {
         uint32_t their_id; /* what the reader calls its own: an `id` that it sent earlier */
@@ -86,7 +93,10 @@ struct frame {
         uint64_t region_rkey;
         uint64_t aborts; /* from the `suspend` of single_copy_ops, or 0 */
     };
-    uint64_t address; /* in the writer's memory */
+    union {
+        uint64_t address;     /* in the writer's memory */
+        uint64_t path_number; /* of a bulk path; 0 for the first path */
+    };
 };
 
 enum { FRAME_LENGTH_MAX = (1 << 24) - 1 };

@@ -21,10 +21,12 @@ enum {
     PACKET_EAGER_MAX = 64 * 1024,   /* above it, an RDMA device moves the payload by itself */
     SHM_EAGER_MAX = 128 * 1024,     /* sent without waiting for the receive */
     TCP_EAGER_MAX = 128 * 1024,
-    SINGLE_COPY_MIN = 256 * 1024, /* below this, two overlapping copies beat a single copy */
-    CREDIT_WINDOW = 512 * 1024,   /* unreceived payload that one sender may cause */
+    STRIPE_FRAMES_MIN = 128 * 1024, /* a smaller transfer stays on the first path */
+    SINGLE_COPY_MIN = 256 * 1024,   /* below this, two overlapping copies beat a single copy */
+    CREDIT_WINDOW = 512 * 1024,     /* unreceived payload that one sender may cause */
     SHM_BULK_BYTES = 1024 * 1024,
     MAX_TRANSFER = 1024 * 1024,      /* the default for the largest frame */
+    STRIPE_RDMA_MIN = 1024 * 1024,   /* larger, since each port registers the buffer */
     COPY_PER_PASS = 1024 * 1024,     /* see proto/copier.h */
     RDMA_ASK_MAX = 16 * 1024 * 1024, /* the most of a message that is registered at once */
 };

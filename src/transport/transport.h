@@ -16,6 +16,7 @@
 
 struct conn_manager;
 struct control_link;
+struct network;
 struct path;
 
 /* ---- What is handed to a path ---- */
@@ -135,6 +136,7 @@ struct path {
     bool dereg_stops_access;     /* deregistering stops even an access that has begun */
     struct error device_failure; /* see path_is_on_link */
 
+    bool is_bulk;         /* see peer/bulk_path.h */
     bool has_alternative; /* if its trial fails, the transport has another way to try */
     struct error failure; /* once it has a code, nothing moves */
     struct timer breaking;
@@ -147,6 +149,13 @@ struct path {
 
 /* ---- A transport ---- */
 
+/* Both ends of a bulk path over RDMA give the same `id` and `port`. */
+struct bulk_params {
+    int id;   /* tells a pair's paths apart: below 2 * PATHS_MAX, and 0 for the first path */
+    int port; /* the `link` of its network, at its owner */
+    bool is_owner;
+};
+
 /* What a transport knows of a pair when it opens a path. */
 struct path_params {
     struct control_link *link;
@@ -156,6 +165,7 @@ struct path_params {
     bool is_lower; /* this end proposes. With an attached peer, the two numbers do not say that */
     struct place place, other_place;
     int tries; /* earlier paths of this transport that failed, and had `has_alternative` */
+    struct bulk_params bulk;
 };
 
 /* What wu_peer_info says of a path. Each text starts empty. */
@@ -228,6 +238,9 @@ struct transport {
      * a frame breaks the link. */
     void (*control)(struct path *path, const struct frame *frame, struct reader payload, int fd);
     void (*describe)(struct path *path, struct path_info *info);
+    /* Optional, for a transport that can open bulk paths on RDMA ports. Lists up to PATHS_MAX, and
+     * returns how many. `first` gets the place of the one that this path is on. */
+    int (*list_networks)(struct path *path, struct network *networks, int *first);
 
     /* Optional: this rank is ending the path, so it stops sending frames. Returns whether closing
      * can no longer lose a send that has ended. It is called until then. */

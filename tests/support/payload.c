@@ -27,6 +27,8 @@ static const size_t transport_thresholds[] = {
     PACKET_EAGER_MAX,
     SHM_EAGER_MAX,
     TCP_EAGER_MAX,
+    STRIPE_FRAMES_MIN,
+    STRIPE_RDMA_MIN,
     SINGLE_COPY_MIN,
     CREDIT_WINDOW,
     SHM_BULK_BYTES,

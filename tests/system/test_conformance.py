@@ -25,6 +25,18 @@ def on_test_hosts(**families):
     return start
 
 
+def on_two_networks(request, size, command, settings):
+    network = request.getfixturevalue("network")
+    for number, host in enumerate(network.add_hosts(size), 1):
+        network.add_interface(host, "eth1", f"10.1.0.{number}/24", "br1")
+    return start_across(network.hosts, *command, settings=settings)
+
+
+def on_two_ports(request, size, command, settings):
+    return request.getfixturevalue("double").start_ranks(size, *command, options={"ports": 2},
+                                                         settings=settings)
+
+
 def on_the_double(request, size, command, settings):
     """Ranks share hosts, but not where one is cut off: under XRC that may cut off the other."""
     per_host = 1 if re.search("death|disconnect|outlives_the_sender", command[-1]) else 2
@@ -48,6 +60,7 @@ class Path:
     start: callable = on_this_host
     quick: bool = False
     emulated: bool = False
+    striped: bool = False
 
 
 PATHS = {
@@ -61,16 +74,21 @@ PATHS = {
     "tcp-split": Path("tcp", "lo", {"transports": "tcp", **SPLIT}),
     "double-oob": Path("verbs", "oob", {"transports": "verbs"}, start=on_the_double),
     "double-xrc": Path("verbs", "xrc", {"transports": "verbs", "cm": "xrc"}, start=on_the_double),
+    "tcp-striped": Path("tcp", "eth0", start=on_two_networks, striped=True),
+    "double-striped": Path("verbs", "oob", ONLY_VERBS, start=on_two_ports, striped=True),
     **{f"verbs-{way}": Path("verbs", method, ONLY_VERBS, EMULATED, in_the_lab(way),
                             emulated=True) for way, (_, method, _) in WAYS.items()},
 }
 
 
+def is_in(case, *files):
+    return any(f"CASE({case}," in (SOURCE / f"tests/conformance/{name}.c").read_text()
+               for name in files)
+
+
 def is_above_the_transport(case):
     """Such a case shows little on the lab's drivers that it does not show on the double."""
-    return case.endswith("_allocated") or any(
-        f"CASE({case}," in (SOURCE / f"tests/conformance/{name}.c").read_text()
-        for name in ("collectives", "exchange", "requests"))
+    return case.endswith("_allocated") or is_in(case, "collectives", "exchange", "requests")
 
 
 def combinations():
@@ -85,6 +103,8 @@ def combinations():
             if path.emulated:  # a case takes over a second there, so the paths take turns
                 has_turn = name == in_lab[number % len(in_lab)] and not is_above_the_transport(case)
                 marks += [pytest.mark.lab] if has_turn else [pytest.mark.lab, pytest.mark.long]
+            if path.striped and not is_in(case, "aborts"):  # most send too little to stripe
+                marks.append(pytest.mark.plain if is_in(case, "parts", "sizes") else pytest.mark.long)
             if re.search("ipv|split", name):  # nearly the same code as the first three paths
                 marks.append(pytest.mark.plain)
             yield pytest.param(path, case, int(size), id=f"{name}-{case}", marks=marks)

@@ -12,6 +12,12 @@
 
 enum { LANES_MAX = 64, WHY_NOT_MAX = 128, CLIENT_PORTS_MAX = 16 };
 
+/* Indexes into this end's ports and the other end's offers. */
+struct port_pair {
+    uint64_t score;
+    uint8_t own, their;
+};
+
 struct wu_cm {
     struct cm_client client;
     struct verbs_devices *devices;
@@ -23,9 +29,9 @@ struct wu_cm {
     /* A program's runs before the offer is made. The transport's runs once the port is known, and
      * may fail with an error text. */
     int (*describe)(void *arg, int rank, unsigned lane, wu_lane_attr *attr);
-    /* The transport's: `count` pairs of ports reach each other. Returns which to use; 0 is the
-     * best. */
-    int (*pick_ports)(void *arg, int rank, int count);
+    /* The transport's: these pairs of ports reach each other, the best first. Returns which to use,
+     * or `count` for none. */
+    int (*pick_ports)(void *arg, int rank, const struct port_pair *pairs, int count);
     struct list send_qps; /* of the xrc method */
     struct timer send_qp_timer;
     struct list memberships;

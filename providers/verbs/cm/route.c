@@ -12,11 +12,6 @@ struct verbs_route {
     uint8_t own_port, their_port, own_source, their_source;
 };
 
-struct port_pair {
-    uint64_t score;
-    uint8_t own, their;
-};
-
 /* ---- The offers ---- */
 
 static int write_offers(struct cm_conn *base, struct writer *writer)
@@ -108,7 +103,7 @@ static int choose_ports(struct verbs_conn *conn, bool same_host, struct verbs_ro
         }
     }
     qsort(pairs, (size_t)count, sizeof *pairs, by_score);
-    int pick = cm->pick_ports(cm->client.callbacks.arg, conn->base->rank, count);
+    int pick = cm->pick_ports(cm->client.callbacks.arg, conn->base->rank, pairs, count);
     if (pick >= count)
         return fail(EHOSTUNREACH, "no RDMA port of rank %d (%s) reaches one of rank %d (%s)",
                     cm->client.manager->rank, own_text, conn->base->rank, their_text);

@@ -2,6 +2,7 @@
 #ifndef WIREUP_PROVIDERS_VERBS_TRANSPORT_IFACE_H
 #define WIREUP_PROVIDERS_VERBS_TRANSPORT_IFACE_H
 
+#include "transport/network.h"
 #include "transport/rdma/rdma.h"
 #include "util/handles.h"
 #include "verbs/cm/manager.h"
@@ -47,6 +48,7 @@ struct verbs_path {
     struct verbs_send_queue *queue; /* while the manager has the lane */
     uint32_t remote_srq;
     int tries; /* how many better pairs of ports have failed their trials */
+    struct bulk_params bulk;
     const char *method;
 };
 
@@ -71,6 +73,16 @@ static inline struct verbs_path *verbs_path_of(struct rdma_path *path)
 int verbs_iface_open(struct verbs_devices *devices, const struct verbs_port *port,
                      struct verbs_iface **out);
 void verbs_iface_close(struct verbs_iface *iface);
+
+/* ---- ports.c ---- */
+
+/* As `list_networks` of struct transport, for a pair whose first path is on `first`. */
+int ports_as_networks(const struct wu_cm *cm, const struct verbs_port *first,
+                      struct network networks[PATHS_MAX], int *first_network);
+
+/* As `pick_ports` of struct wu_cm. Each further try pairs the path's port with another. */
+int ports_pick_for_bulk(const struct port_pair *pairs, int count, const struct bulk_params *bulk,
+                        int tries);
 
 /* ---- send_queue.c ---- */
 

@@ -3,14 +3,20 @@
 #include "util/text.h"
 #include "verbs/transport/iface.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
-/* What the transport has in one job. */
+/* Each try waits about 130 ms, so that one lost packet does not make a bulk path seem silent. */
+enum { BULK_ACK_TIMEOUT = 15 };
+
+/* What the transport has in one job. A client connects only once to each rank, so each id of a bulk
+ * path has one of these too. */
 struct verbs_transport {
     struct cm_resource resource;
     struct wu_cm *cm;
-    struct list ifaces;    /* one for each port that has been chosen for a path */
-    struct pointers paths; /* by rank */
+    struct verbs_transport *first; /* that of the first paths, whose `ifaces` all share */
+    struct list ifaces;            /* one for each port that has been chosen for a path */
+    struct pointers paths;         /* by rank */
 };
 
 static const struct transport verbs_transport;
@@ -27,10 +33,12 @@ static struct verbs_path *path_to(struct verbs_transport *transport, int rank)
     return pointers_get(&transport->paths, rank);
 }
 
-static int on_pick_ports(void *arg, int rank, int count)
+static int on_pick_ports(void *arg, int rank, const struct port_pair *pairs, int count)
 {
     struct verbs_path *path = path_to(arg, rank);
 
+    if (path->bulk.id)
+        return ports_pick_for_bulk(pairs, count, &path->bulk, path->tries);
     path->rdma.path.has_alternative = count > path->tries + 1;
     return path->tries;
 }
@@ -53,7 +61,7 @@ static int on_describe(void *arg, int rank, unsigned lane, wu_lane_attr *attr)
     struct verbs_path *path = path_to(transport, rank);
     const struct verbs_conn *conn = cm_client_conn(&transport->cm->client, rank)->state;
     struct verbs_iface *iface;
-    int rc = get_iface(transport, conn->port, &iface);
+    int rc = get_iface(transport->first, conn->port, &iface);
 
     (void)lane;
     if (rc < 0)
@@ -65,6 +73,8 @@ static int on_describe(void *arg, int rank, unsigned lane, wu_lane_attr *attr)
     /* The other ranks keep a shared QP alive. */
     path->rdma.path.close_stops_writes = !iface->is_xrc;
     path->rdma.is_shared = iface->is_xrc;
+    if (path->bulk.id && !iface->rdma.is_iwarp && attr->timeout > BULK_ACK_TIMEOUT)
+        attr->timeout = BULK_ACK_TIMEOUT;
     attr->pd = iface->pd;
     attr->send_cq = attr->recv_cq = iface->cq;
     *(iface->is_xrc ? &attr->xrc_srq : &attr->srq) = iface->srq;
@@ -138,9 +148,11 @@ static int open_client(struct conn_manager *manager, struct wu_cm **cm)
     return verbs_cm_open(devices, NULL, settings, ports, count, cm);
 }
 
-static int get_transport(struct conn_manager *manager, struct verbs_transport **out)
+/* That of id 0 is made first, and so closed last. */
+static int get_transport(struct conn_manager *manager, int id, struct verbs_transport **out)
 {
-    struct cm_resource *resource = cm_find_resource(manager, &verbs_transport);
+    static const char keys[2 * PATHS_MAX] = {0};
+    struct cm_resource *resource = cm_find_resource(manager, &keys[id]);
 
     if (resource) {
         *out = container_of(resource, struct verbs_transport, resource);
@@ -154,10 +166,14 @@ static int get_transport(struct conn_manager *manager, struct verbs_transport **
         free(transport);
         return rc;
     }
-    transport->resource.key = &verbs_transport;
+    transport->resource.key = &keys[id];
     transport->resource.close = close_transport;
     list_append(&manager->resources, &transport->resource.link);
     list_init(&transport->ifaces);
+    transport->first =
+        container_of(cm_find_resource(manager, keys), struct verbs_transport, resource);
+    if (id)
+        snprintf(transport->cm->client.name, CM_NAME_SIZE, "verbs-bulk-%d:", id);
     transport->cm->pick_ports = on_pick_ports;
     verbs_cm_start(transport->cm, &(wu_cm_client){.arg = transport,
                                                   .lanes = 1,
@@ -174,7 +190,7 @@ static int get_transport(struct conn_manager *manager, struct verbs_transport **
 static int open_path(const struct path_params *params, struct path **out, int *fd)
 {
     struct verbs_transport *transport = NULL;
-    int rc = get_transport(params->manager, &transport);
+    int rc = get_transport(params->manager, params->bulk.id, &transport);
 
     (void)fd;
     if (rc < 0)
@@ -186,6 +202,7 @@ static int open_path(const struct path_params *params, struct path **out, int *f
     rdma_path_init(&path->rdma, &verbs_transport, params);
     path->transport = transport;
     path->tries = params->tries;
+    path->bulk = params->bulk;
     transport->paths.all[path->rdma.rank] = path;
     *out = &path->rdma.path;
     return 0;
@@ -212,6 +229,13 @@ static void verbs_describe(struct path *base, struct path_info *info)
     text_copy(info->device, ERROR_MAX, path->iface->port->info.name);
 }
 
+static int verbs_list_networks(struct path *base, struct network *networks, int *first)
+{
+    struct verbs_path *path = own_path(base);
+
+    return ports_as_networks(path->transport->cm, path->iface->port, networks, first);
+}
+
 static void verbs_close(struct path *base)
 {
     struct verbs_path *path = own_path(base);
@@ -229,11 +253,17 @@ static void verbs_close(struct path *base)
 }
 
 static const struct transport verbs_transport = {
-    RDMA_TRANSPORT_COMMON,    .name = "verbs",
-    .open = open_path,        .start_trial = verbs_start_trial,
-    .confirm = verbs_confirm, .describe = verbs_describe,
-    .close = verbs_close,     .control = rdma_path_control,
-    .drain = rdma_path_drain, .rma = &rdma_rma_ops,
+    RDMA_TRANSPORT_COMMON,
+    .name = "verbs",
+    .open = open_path,
+    .start_trial = verbs_start_trial,
+    .confirm = verbs_confirm,
+    .describe = verbs_describe,
+    .close = verbs_close,
+    .control = rdma_path_control,
+    .drain = rdma_path_drain,
+    .rma = &rdma_rma_ops,
+    .list_networks = verbs_list_networks,
 };
 
 const struct transport_module wu_module = {

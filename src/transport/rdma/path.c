@@ -55,7 +55,8 @@ int rdma_path_hello(struct rdma_path *path, void *hello)
 
     if (!path->handle && !(path->handle = handles_add(&iface->by_handle, path)))
         return fail_memory("an RDMA path");
-    if (!path_is_on_link(&path->path) && iface->free_credits) {
+    /* A bulk path carries no packets. */
+    if (!path_is_on_link(&path->path) && !path->path.is_bulk && iface->free_credits) {
         iface->free_credits--;
         path->flow.granted = RX_CREDIT_GRANTED;
         path->idle_since = clock_now();
@@ -218,7 +219,7 @@ void rdma_path_fail(struct rdma_path *path, int error)
         error_set("%s (%s)", error_text(), path->route);
     if (failover_begin(path))
         return;
-    if (!path->passed_trial) {
+    if (!path->passed_trial || path->path.is_bulk) {
         path_break(&path->path, error);
         return;
     }

@@ -1,0 +1,378 @@
+"""Several paths for a pair. Shares are judged by the bytes on interfaces, and never by time."""
+import re
+import time
+
+import pytest
+from harness import finish_all, scenario, start_across, wait_until
+from verbs_tools import ONLY_VERBS, count_packets
+
+MESSAGE = 4 << 20
+
+
+def shaper(device, megabits):
+    return f"tc qdisc replace dev {device} root tbf rate {megabits}mbit burst 32k latency 20ms"
+
+
+def hosts_with(network, *megabits, at_switch=False):
+    """Two hosts with one network for each rate. At the switch, the hosts cannot see the rate."""
+    hosts = network.add_hosts(2)
+    for index, rate in enumerate(megabits):
+        for number, host in enumerate(hosts, 1):
+            if index:
+                network.add_interface(host, f"eth{index}", f"10.{index}.0.{number}/24", f"br{index}")
+            if at_switch:
+                network.configure(shaper(port_of(host, index), rate))
+            else:
+                host.configure(shaper(f"eth{index}", rate))
+    return hosts
+
+
+def port_of(host, index):
+    return f"{host.name}eth{index}" if index else host.port
+
+
+class Pair:
+    """The ranks of the `stripe` scenario."""
+
+    def __init__(self, ranks, directory):
+        self.ranks = ranks
+        self.directory = directory
+        self.waits_at = None
+
+    def mark(self, name):
+        (self.directory / name).touch()
+
+    def go_on(self):
+        if self.waits_at:
+            self.mark(self.waits_at)
+
+    def run_to(self, name):
+        """Returns the paths that each rank lists at that report."""
+        self.go_on()
+        self.waits_at = name
+        reports = [rank.expect(rf"((?:transport=.*\n)+)sockets=(\d+)\nat {name}\n")
+                   for rank in self.ranks]
+        self.sockets = [int(report[2]) for report in reports]
+        return [[dict(pair.split("=") for pair in line.split()) for line in report[1].splitlines()]
+                for report in reports]
+
+    def await_messages(self, more):
+        def count():
+            return self.ranks[1].out.count("received ")
+        target = count() + more
+        wait_until(lambda: count() >= target, f"{more} more messages")
+
+    def finish(self):
+        """Returns the warnings."""
+        self.go_on()
+        return "".join(rank.err for rank in finish_all(self.ranks)).splitlines()
+
+
+def start(hosts, steps, directory=None, **settings):
+    return Pair(start_across(hosts, *scenario("stripe", *steps.split()), settings=settings),
+                directory or hosts[0].processes.directory)
+
+
+def sent(host, count):
+    return [host.sent_bytes(f"eth{index}") for index in range(count)]
+
+
+def shares_until(pair, name, host, count):
+    before = sent(host, count)
+    pair.run_to(name)
+    more = [new - old for new, old in zip(sent(host, count), before)]
+    return [each / sum(more) for each in more]
+
+
+def states(paths):
+    return sorted((path["device"], path["state"]) for path in paths)
+
+
+def test_two_networks_share_sends_puts_and_gets_but_small_messages_need_one_socket(network):
+    hosts = hosts_with(network, 200, 200)
+    pair = start(hosts, "small 30 report small send 3 report sent put 3 report put"
+                        " get 3 report got swap 2 abort_send 30 abort_receive 30", paths=2)
+    assert [states(paths) for paths in pair.run_to("small")] == [[("eth0", "up")]] * 2
+    assert pair.sockets == [1, 1] and hosts[0].sent_bytes("eth1") < 1000
+    assert min(shares_until(pair, "sent", hosts[0], 2)) > 0.3
+    sender, receiver = pair.run_to("sent")
+    assert states(sender) == [("eth0", "up"), ("eth1", "up")]
+    assert states(receiver) == [("eth0", "up"), ("eth1", "incoming")]
+    assert sum(int(path["sent"]) for path in sender) == 3 * (MESSAGE + 3)
+    assert sender[1]["sent"] == receiver[1]["received"]
+    assert min(shares_until(pair, "put", hosts[0], 2)) > 0.3
+    assert min(shares_until(pair, "got", hosts[1], 2)) > 0.3
+    assert not pair.finish()
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("settings, used", [
+    ({}, 4), ({"interfaces": "eth0,eth1,eth2"}, 3), ({"paths": 2}, 2), ({"paths": 1}, 1)])
+def test_four_networks_are_used_as_far_as_the_settings_allow(network, settings, used):
+    hosts = hosts_with(network, *[100] * 4)
+    pair = start(hosts, f"report ready send {used} report sent", **settings)
+    pair.run_to("ready")
+    shares = shares_until(pair, "sent", hosts[0], 4)
+    assert min(shares[:used]) > 0.6 / used and sum(shares[used:]) < 0.001
+    assert not pair.finish()
+
+
+@pytest.mark.plain
+def test_unequal_networks_carry_what_they_are_measured_to_take(network):
+    hosts = hosts_with(network, 50, 200, at_switch=True)
+    pair = start(hosts, "send 2 report measured send 4 report sent")
+    pair.run_to("measured")
+    assert 0.1 < shares_until(pair, "sent", hosts[0], 2)[0] < 0.33
+    assert not pair.finish()
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("at_switch", [False, True])
+@pytest.mark.parametrize("slow", [0, 1])
+def test_a_management_network_carries_no_bulk_data(network, slow, at_switch):
+    hosts = hosts_with(network, *[(10, 400), (400, 10)][slow], at_switch=at_switch)
+    pair = start(hosts, "send 4 report measured send 5 report sent")
+    pair.run_to("measured")
+    # Its share by rate would be 2.4%. Measuring it again takes under half of that.
+    assert shares_until(pair, "sent", hosts[0], 2)[slow] < 0.012
+    assert not pair.finish()
+
+
+@pytest.mark.plain
+def test_two_addresses_on_one_link_are_one_network(network):
+    hosts = hosts_with(network, 200)
+    for number, host in enumerate(hosts, 1):
+        host.ip(f"addr add 10.8.0.{number}/24 dev eth0", f"addr add fd08::{number}/64 dev eth0 nodad",
+                "link add name upper up link eth0 type macvlan", f"addr add 10.9.0.{number}/24 dev upper")
+    pair = start(hosts, "send 2 report sent")
+    assert states(pair.run_to("sent")[0]) == [("eth0", "up")] and pair.sockets == [1, 1]
+    assert not pair.finish()
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("with_rules", [0, 1, 2])
+def test_two_links_in_one_subnet_are_used_only_if_both_hosts_route_by_source(network, with_rules):
+    hosts = hosts_with(network, 200)
+    for number, host in enumerate(hosts, 1):
+        network.add_interface(host, "eth1", f"10.77.0.1{number}/24", "br0")
+        host.configure(shaper("eth1", 200), "echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore",
+                       "echo 2 >/proc/sys/net/ipv4/conf/all/arp_announce")
+        if number <= with_rules:
+            host.ip("route add 10.77.0.0/24 dev eth1 table 7",
+                    f"rule add from 10.77.0.1{number} table 7")
+    pair = start(hosts, "report ready send 3 report sent")
+    pair.run_to("ready")
+    share = shares_until(pair, "sent", hosts[0], 2)[1]
+    assert share > 0.3 if with_rules == 2 else share < 0.01
+    assert not pair.finish()
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("blocked", [[1], [0, 1]])
+def test_a_firewall_on_the_second_network_is_dialled_round_or_left_alone(network, blocked):
+    hosts = hosts_with(network, 200, 200)
+    for number in blocked:
+        hosts[number].filter_input("iifname eth1 tcp flags == syn reject with tcp reset")
+    pair = start(hosts, "send 3 report tried send 2 report sent")
+    pair.run_to("tried")
+    share = shares_until(pair, "sent", hosts[0], 2)[1]
+    assert share > 0.3 if blocked == [1] else share < 0.01
+    assert not pair.finish()
+
+
+@pytest.mark.plain
+def test_an_attached_pair_stripes_both_ways_though_only_one_can_dial(network):
+    hosts = hosts_with(network, 400, 400)
+    finish_all([host.start(*scenario("attached_peers_stripe", part), settings={"key": "test"})
+                for host, part in zip(hosts, ["server", "client"])])
+    for host in hosts:
+        assert min(sent(host, 2)) > MESSAGE
+
+
+def await_traffic(counter):
+    before = counter()
+    wait_until(lambda: counter() > before + MESSAGE // 2, "traffic on the path")
+
+
+@pytest.mark.parametrize("dead", [1, pytest.param(0, marks=pytest.mark.plain)])
+def test_a_network_that_dies_is_left_with_one_warning_and_used_when_it_is_back(network, dead):
+    hosts = hosts_with(network, 200, 200)
+    device, port = f"eth{dead}", port_of(hosts[1], dead)
+    pair = start(hosts, "send_until cut report down send_until back", peer_timeout=600)
+    await_traffic(lambda: hosts[0].sent_bytes("eth1"))
+    network.ip(f"link set {port} nomaster")
+    pair.await_messages(2)
+    pair.mark("cut")
+    paths = pair.run_to("down")[0]
+    assert {path["device"] for path in paths if path["state"] == "up"} == {f"eth{1 - dead}"}
+    assert not dead or ("eth1", "down") in states(paths)
+    network.ip(f"link set {port} master br{dead}")
+    pair.go_on()
+    await_traffic(lambda: hosts[0].sent_bytes(device))
+    pair.mark("back")
+    pair.finish()
+    [warning] = pair.ranks[0].err.splitlines()
+    assert not dead or "rank 1 (h2) over eth1 has failed: it has gone silent" in warning
+
+
+@pytest.mark.plain
+def test_a_rank_that_computes_is_no_silent_path(network):
+    hosts = hosts_with(network, 400, 400)
+    for host in hosts:
+        host.configure("echo 4096 65536 262144 >/proc/sys/net/ipv4/tcp_rmem")
+    pair = start(hosts, "send 2 compute_until computed report sent", log="info")
+    pair.ranks[1].expect("computing")
+    time.sleep(2.5)  # longer than a bulk path may be silent or unreachable
+    pair.mark("computed")
+    assert ("eth1", "up") in states(pair.run_to("sent")[0])
+    assert not re.search("has failed|no further path|reconnected|has moved", "".join(pair.finish()))
+
+
+def test_a_death_in_mid_stream_is_reported_as_one_and_not_as_a_failed_path(network):
+    hosts = hosts_with(network, 200, 200)
+    sender, receiver = start(hosts, "send_until never").ranks
+    await_traffic(lambda: hosts[0].sent_bytes("eth1"))
+    receiver.popen.kill()
+    sender.popen.wait()
+    wait_until(lambda: "it has died" in sender.err, "the sender's error")
+    assert "has failed:" not in sender.err
+
+
+@pytest.mark.plain
+def test_streams_are_added_under_a_cap_for_each_flow(network):
+    hosts = network.add_hosts(2)
+    rules = ["qdisc add dev eth0 root handle 1: htb"]
+    for flow in range(1, 257):  # by the source port
+        rules += [f"class add dev eth0 parent 1: classid 1:{flow:x} htb rate 60mbit burst 64k"
+                  " quantum 60000",
+                  f"filter add dev eth0 parent 1: protocol ip prio 1 u32 match ip sport {flow - 1}"
+                  f" 0xff flowid 1:{flow:x}"]
+    hosts[0].configure("tc -batch - <<END", *rules, "END")
+    pair = start(hosts, "send_until enough report sent")
+
+    def busy_flows():
+        counts = re.findall(r"Sent (\d+) bytes", hosts[0].configure("tc -s class show dev eth0").out)
+        return sum(int(count) > MESSAGE // 4 for count in counts)
+    pair.await_messages(6)
+    wait_until(lambda: busy_flows() >= 3, "three flows that carry data")
+    pair.mark("enough")
+    assert set(states(pair.run_to("sent")[0])) == {("eth0", "up")}
+    assert not pair.finish()
+
+
+@pytest.mark.plain
+def test_a_stream_that_does_not_help_is_closed_again(network):
+    hosts = hosts_with(network, 200, at_switch=True)
+    pair = start(hosts, "send_until enough", log="info")
+    wait_until(lambda: "opened a further path to rank 1 over eth0" in pair.ranks[0].err, "a trial")
+    wait_until(lambda: hosts[0].run("ss", "-Htn", "state", "established").out.count("\n") == 1,
+               "one connection")
+    pair.mark("enough")
+    pair.finish()
+
+
+# ---- verbs ----
+
+def on_the_double(double, steps, options=None, **settings):
+    return Pair(double.start_ranks(2, *scenario("stripe", *steps.split()),
+                                   options={"ports": 2, **(options or {})},
+                                   settings={**ONLY_VERBS, **settings}),
+                double.place.processes.directory)
+
+
+def sent_on(paths, device):
+    return sum(int(path.get("sent", 0)) for path in paths if path["device"] == device)
+
+
+def test_two_ports_share_writes_and_reads(double):
+    pair = on_the_double(double, "small 5 report small send 6 report sent put 6 report put"
+                                 " get 6 report got swap 2 abort_send 0 abort_receive 0"
+                                 " abort_send 2 abort_receive 2", {"leaks": 1})
+    pair.run_to("small")
+    assert len(double.qps()) == 2
+    before = 0
+    for name in "sent", "put", "got":
+        paths = pair.run_to(name)[0]
+        assert states(paths) == [("double0:1", "up"), ("double0:2", "up")]
+        assert sent_on(paths, "double0:2") > before
+        before = sent_on(paths, "double0:2")
+    assert sorted(qp["port"] for qp in double.qps()) == [1, 1, 2, 2]
+    assert not pair.finish()
+
+
+@pytest.mark.parametrize("port", [2, 1])
+def test_a_qp_that_fails_is_left_with_one_warning_and_made_again(double, port):
+    pair = on_the_double(double, "send 3 report open put 2 get 2 send_until back report sent")
+    pair.run_to("open")
+
+    def on_port():
+        return [qp for qp in double.qps() if qp["port"] == port and qp["host"] == 1]
+    [old] = on_port()
+    double.break_qp(old)
+    pair.go_on()
+    wait_until(lambda: any(qp["number"] != old["number"] for qp in on_port()), "a new QP")
+    pair.await_messages(3)
+    pair.mark("back")
+    paths = pair.run_to("sent")[0]
+    assert sent_on(paths, f"double0:{3 - port}") > 2 * MESSAGE
+    pair.finish()
+    [warning] = [line for line in pair.ranks[0].err.splitlines() if "has failed" in line]
+    assert ("over double0:2 has failed" if port == 2 else "RDMA to rank 1") in warning
+
+
+@pytest.mark.plain
+def test_transfers_go_on_over_the_link_when_every_port_is_silent(double):
+    pair = on_the_double(double, "send 2 put 2 report open put 1 get 1 send 1 report sent",
+                         transports="verbs,tcp")
+    pair.run_to("open")
+    double.mute(2)
+    assert states(pair.run_to("sent")[0]) == [("double0:1", "down"), ("double0:2", "down")]
+    pair.finish()
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("options, settings", [
+    ({}, {"device": "double0:2"}), ({}, {"cm": "xrc"}), ({"cut": 2}, {})])
+def test_a_port_that_is_ruled_out_or_dead_carries_nothing(double, options, settings):
+    pair = on_the_double(double, "send 3 report sent", options, **settings)
+    [path] = [path for path in pair.run_to("sent")[0] if path["state"] == "up"]
+    assert int(path["sent"]) == 3 * (MESSAGE + 3)
+    assert not pair.finish()
+
+
+def test_an_unknown_name_in_a_list_of_devices_is_refused(double):
+    for rank in finish_all(double.start_ranks(2, *scenario("try_to_connect"), settings={
+            **ONLY_VERBS, "device": "double0:1,mlx5_1"})):
+        assert "there is no mlx5_1; the RDMA ports here are double0:1" in rank.out
+
+
+@pytest.mark.lab
+def test_two_soft_roce_devices_share_a_stream_and_outlive_one(rxe):
+    hosts = rxe.hosts[:2]
+    for number, host in enumerate(hosts):
+        # The device of eth0 would have the addresses of these two as well.
+        host.configure(f"rdma link delete {host.device}")
+        for index, name in enumerate(["first", "second"]):
+            mac = f"02:00:00:00:0{index}:0"
+            host.configure(f"ip link add {name} up link eth0 address {mac}{number} type macvlan",
+                           f"ip addr add 10.8{index}.0.{number + 1}/24 dev {name}",
+                           f"ip neigh add 10.8{index}.0.{2 - number} dev {name}"
+                           f" lladdr {mac}{1 - number}",
+                           f"rdma link add {name} type rxe netdev {name}")
+    pair = start(hosts, "send 2 report open send_until cut report down send_until back",
+                 rxe.directory, **ONLY_VERBS)
+    first, second = pair.run_to("open")[0]
+    assert int(first["sent"]) and int(second["sent"])
+    name = second["device"].split(":")[0]
+    dropped = count_packets(hosts[1], f"iifname {name}")
+    hosts[1].filter_input(f"iifname {name} drop")
+    pair.go_on()
+    pair.await_messages(1)
+    pair.mark("cut")
+    assert (second["device"], "down") in states(pair.run_to("down")[0]) and dropped()[0]
+    hosts[1].configure("nft flush ruleset")
+    pair.go_on()
+    await_traffic(lambda: hosts[0].sent_bytes(name))
+    pair.mark("back")
+    [warning] = pair.finish()
+    assert f"over {second['device']} has failed" in warning
