@@ -86,7 +86,8 @@ CANNOT_FAIL = """
     eventfd_read eventfd_write nanosleep
     htonl htons ntohl ntohs"""
 NOT_TRIED = "dlopen dlsym getdelim getpwuid_r glob prctl readdir syscall"
-PURE = r"_|MPI_|mem(?!fd)|str(?!dup)|v?snprintf|inet_|pthread_|sig|crypto_|sodium_|random|qsort"
+PURE = (r"_|MPI_|mem(?!fd)|str(?!dup)|v?snprintf|inet_|pthread_|sig|crypto_|sodium_|random|qsort"
+        r"|bsearch")
 
 
 @pytest.mark.quick
