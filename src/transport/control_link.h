@@ -110,7 +110,7 @@ void control_link_wake(struct control_link *link);
  * acknowledges it at once. */
 static inline bool frame_may_be_lent(const struct frame *frame)
 {
-    return frame->type == FRAME_DATA && frame->offset + frame->length > TCP_EAGER_MAX;
+    return frame->type == FRAME_DATA && frame->offset + frame->length > TCP_KEPT_COPY_MAX;
 }
 
 /* Copies what the link still keeps of a lender's bytes, which ends its loan. */

@@ -18,6 +18,7 @@ enum {
     TCP_READ_AHEAD = 32 * 1024,  /* read at once when small messages are expected */
     PART_DIRECT_MIN = 32 * 1024, /* a smaller part is not worth a system call of its own */
     MESSAGE_GATHER_MAX = 64 * 1024, /* all the parts of such a send are copied together */
+    TCP_KEPT_COPY_MAX = 32 * 1024,  /* above it, a rendezvous is kept for resending by reference */
     PACKET_EAGER_MAX = 64 * 1024,   /* above it, an RDMA device moves the payload by itself */
     SHM_EAGER_MAX = 128 * 1024,     /* sent without waiting for the receive */
     TCP_EAGER_MAX = 128 * 1024,

@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "support/case.h"
+#include "support/heap.h"
 
 enum { TAG_DATA = 1, TAG_KEY, TAG_DONE, TAG_LAST, MEDIUM = 20000, BIG = 140000 };
 
@@ -140,6 +141,40 @@ CASE(stream_until_told, .ranks = 2)
             longest = seconds_now() - start;
     }
     printf("longest round %.3f s\n", longest);
+}
+
+/* ---- Memory ---- */
+
+/* Rank 1 stops reading in the middle of a large message, and later reads a stream of others. */
+CASE(keep_little, .ranks = 2)
+{
+    enum { SLACK = 16 << 10, MESSAGES = 20 };
+    char *large = me ? buffer_new(LARGE) : payload_new(LARGE, 1);
+    wu_request *request;
+    wu_status status;
+
+    talk_with(1 - me); /* which fills the pools */
+    serve_for(500);
+    long idle = heap_in_use();
+    if (me == 1) {
+        OK(wu_probe(job, 0, TAG_DATA, &status, WU_FOREVER));
+        OK(wu_irecv(job, 0, TAG_DATA, large, LARGE, &request));
+        OK(wu_poll(job, NULL, 0, 0));
+        mark("asked");
+        await_mark("written");
+    } else {
+        OK(wu_isend(job, 1, TAG_DATA, large, LARGE, &request));
+        serve_until_mark("asked");
+        serve_for(A_WHILE_MS);
+        AT_MOST(heap_in_use(), idle + SLACK);
+        mark("written");
+    }
+    OK(finish(&request));
+    for (int i = 0; i < MESSAGES; i++)
+        (me ? recv_payload : send_payload)(1 - me, TAG_DATA, MEDIUM);
+    while (heap_in_use() > idle + SLACK)
+        serve_for(A_WHILE_MS);
+    buffer_free(large, LARGE);
 }
 
 /* ---- A rank that makes no call ---- */

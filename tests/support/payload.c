@@ -24,6 +24,7 @@ static const size_t transport_thresholds[] = {
     FABRIC_PACKET,
     SHM_CHUNK,
     TCP_READ_AHEAD,
+    TCP_KEPT_COPY_MAX,
     PACKET_EAGER_MAX,
     SHM_EAGER_MAX,
     TCP_EAGER_MAX,

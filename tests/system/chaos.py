@@ -120,10 +120,11 @@ def judge(plan, number, rank, transport):
     assert f"leaked 0 descriptors, 0 segments and {'0 ' if transport == 'tcp' else ''}" in rank.out
 
 
-def run_job(seed, plan, hosts, transport, tick_seconds, peer_timeout, settings=None, **options):
+def run_job(seed, plan, hosts, transport, tick_seconds, peer_timeout, settings=None,
+            make_links=Links, **options):
     """Prints what was done and checked."""
     place = hosts[0].processes
-    links = Links(hosts)
+    links = make_links(hosts)
     ranks = start_across([hosts[rank % len(hosts)] for rank in range(plan.size)],
                          *scenario("chaos", seed), env=EXACT_HEAP,
                          settings={"transports": f"shm,{transport},tcp",
@@ -147,3 +148,4 @@ def run_job(seed, plan, hosts, transport, tick_seconds, peer_timeout, settings=N
     assert totals["operations"] > 0
     used = re.findall(r"^kept \d+ over (\w+)", "".join(r.out for r in survivors.values()), re.M)
     assert used.count(transport) >= used.count("tcp")
+    return ranks

@@ -4,7 +4,9 @@ import signal
 import time
 
 import pytest
-from harness import finish_all, preloading, program, scenario, start_across, wait_until
+from harness import (WIREUP, finish_all, preloading, program, scenario, start_across,
+                     wait_until)
+from harness.heap import EXACT_HEAP
 from libfabric_tools import MSG, RXM, needs_libfabric, on
 
 RESET_ALL = "meta l4proto tcp reject with tcp reset"
@@ -66,6 +68,24 @@ def test_without_reconnecting_a_reset_ends_the_pair(network):
     ranks = start_stream(hosts, reconnect="off", peer_timeout=600)
     hosts[1].filter_input(f"iifname eth0 {RESET_ALL}")
     assert "lost rank 1" in ranks[0].finish(1).err
+
+
+@pytest.mark.parametrize("fault", [RESET_ALL, "drop"])
+def test_perf_reports_a_fault_and_does_not_measure_another_network(network, fault):
+    hosts = add_two_networks(network)
+    hosts[0].configure("tc qdisc add dev eth0 root tbf rate 20mbit burst 16k latency 20ms")
+    ranks = start_across(hosts, WIREUP, "perf", "bw", "-s", "1M", "--count", 100000,
+                         settings={"peer_timeout": 0.5, "paths": 1})
+    wait_until(lambda: hosts[0].sent_bytes() > 300000, "the stream")
+    hosts[1].filter_input(f"iifname eth0 {fault}")
+    ranks[0].finish(1)
+    assert "rank 1" in ranks[0].out + ranks[0].err and hosts[0].sent_bytes("eth1") < 10000
+
+
+@pytest.mark.unsanitized
+def test_what_is_kept_for_resending_is_small_and_is_freed(network):
+    finish_all(start_across(network.add_hosts(2), *scenario("keep_little"), env=EXACT_HEAP,
+                            settings={"encrypt": "off", "paths": 1}))
 
 
 def start_computing(hosts, peer_timeout):

@@ -4,7 +4,7 @@
 
 #include <unistd.h>
 
-enum { IS_HIGHER = 1, CHOOSES = 2, SMALL_PIECES = 4 };
+enum { IS_HIGHER = 1, CHOOSES = 2, SMALL_PIECES = 4, RESUMABLE = 8 };
 enum { CALL, FRAME, FRAME_WITH_BYTES, BYTES, DISCARD, STEPS };
 
 static void run_step(struct fixture *fixture, unsigned step, struct reader *input)
@@ -34,6 +34,8 @@ TARGET(frame)
     fixture_open(&fixture, (flags & IS_HIGHER) != 0,
                  flags & CHOOSES ? "transports=shm,tcp" : "transports=tcp",
                  flags & SMALL_PIECES ? "max_transfer=1024" : NULL);
+    /* As on TCP, so that it takes acknowledgements. The lower rank has written already. */
+    link_at(fixture.other->links.next)->is_resumable = flags & RESUMABLE && flags & IS_HIGHER;
     if (!(flags & CHOOSES))
         fixture_connect(&fixture, TRANSPORT_TCP);
     fixture_open_regions(&fixture);
