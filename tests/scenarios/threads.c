@@ -197,6 +197,83 @@ CASE(an_exit_while_a_thread_waits, .ranks = 2, .parts = true)
     recv_payload(1, 2, SMALL);
 }
 
+/* ---- Sub-jobs and attached peers ---- */
+
+enum { PARTS = 3, PART_TURNS = 20 };
+
+static wu_job *parts[PARTS];
+
+static void reduce_in_own_part(int index)
+{
+    wu_job *inner;
+
+    for (int turn = 0, sum; turn < PART_TURNS; turn++) {
+        OK(wu_split(parts[index], 0, -me, &inner));
+        OK(wu_allreduce(inner, &(int){turn + index}, &sum, 1, WU_INT32, WU_SUM));
+        EQUAL(sum, ranks * (turn + index));
+        OK(wu_leave(inner));
+    }
+    OK(wu_leave(parts[index]));
+}
+
+CASE(threads_with_sub_jobs_of_their_own, .ranks = 3, .start = JOINED)
+{
+    for (int i = 0; i < PARTS; i++)
+        OK(wu_split(job, 0, me, &parts[i]));
+    in_threads(PARTS, reduce_in_own_part);
+}
+
+enum { VISITS = 10 };
+
+static char address[1024];
+
+static void accept_and_echo(void)
+{
+    wu_request *request;
+    wu_status status;
+    int value;
+
+    OK(wu_accept(job, &request));
+    OK(wu_wait(&request, &status, WU_FOREVER));
+    OK(wu_recv(job, status.rank, 1, &value, sizeof value, NULL));
+    OK(wu_send(job, status.rank, 1, &value, sizeof value));
+    OK(wu_forget(job, status.rank));
+}
+
+static void attach_and_ask(wu_job *client, int question)
+{
+    wu_request *request;
+    wu_status status;
+    int answer;
+
+    OK(wu_attach(client, address, &request));
+    OK(wu_wait(&request, &status, WU_FOREVER));
+    OK(wu_send(client, status.rank, 1, &question, sizeof question));
+    OK(wu_recv(client, status.rank, 1, &answer, sizeof answer, NULL));
+    EQUAL(answer, question);
+    OK(wu_forget(client, status.rank));
+}
+
+static void serve_or_visit(int index)
+{
+    for (int visit = 0; visit < VISITS; visit++) {
+        if (index % 2)
+            attach_and_ask(parts[0], index * VISITS + visit);
+        else
+            accept_and_echo();
+    }
+}
+
+/* Start it only in a private network. The clients share a second job of this process. */
+CASE(threads_attach_accept_and_forget, .ranks = 1, .start = JOINED)
+{
+    OK(wu_listen(job, NULL));
+    CHECK(wu_address(job, address, sizeof address) > 0);
+    OK(wu_join(NULL, &parts[0]));
+    in_threads(6, serve_or_visit);
+    OK(wu_leave(parts[0]));
+}
+
 /* ---- wu_wake ---- */
 
 enum { IN_WAIT, IN_WAIT_ANY, IN_POLL, IN_PROBE, IN_CONNECT, INTERRUPTIBLE_CALLS };

@@ -79,7 +79,7 @@ def test_conformance_on_libfabric(fabric, mode, case, size):
 @pytest.mark.parametrize("progress", ["calls", "thread"])
 @pytest.mark.parametrize("name, size", [
     ("threads_send_to_each_other", 1), ("a_wake_ends_the_waits_that_have_a_time_limit", 2),
-    ("a_fork_while_a_thread_waits", 2)])
+    ("a_fork_while_a_thread_waits", 2), ("threads_with_sub_jobs_of_their_own", 3)])
 def test_scenario(here, name, size, progress):
     """Only rank 0 has the progress thread, since the other must at times stay outside calls."""
     finish_all([here.start_rank(rank, size, *scenario(name),
@@ -103,6 +103,11 @@ def test_threads_come_to_a_job_in_use(here, refused_from):
 
 def test_threads_with_jobs_of_their_own(here):
     here.run(*scenario("threads_with_jobs_of_their_own"))
+
+
+@pytest.mark.parametrize("progress", ["calls", "thread"])
+def test_threads_attach_accept_and_forget(network, progress):
+    network.run(*scenario("threads_attach_accept_and_forget"), settings={"progress": progress})
 
 
 @pytest.mark.parametrize("progress", ["calls", "thread"])
