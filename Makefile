@@ -31,7 +31,8 @@ full_prefix = $(if $(filter /%,$(home_prefix)),,$(CURDIR)/)$(home_prefix)
 PYTEST = PYTHONDONTWRITEBYTECODE= $(PYTHON) -m pytest -q tests/system
 WIREUP = $(BUILD)/release/bin/wireup
 BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
-SCRIPTED = paths load threads sweep mcast rdma fabric perftest instructions matrix scale service
+SCRIPTED = paths load threads sweep mcast rdma fabric perftest instructions matrix scale service python torch
+IN_PYTHON = $(filter python torch,$(CASES))
 COMPARED = $(filter-out $(SCRIPTED),$(CASES))
 
 # $(call run_tests,KIND,MARKERS,WORKERS). A system test waits for more than half of its time.
@@ -77,6 +78,7 @@ test: packages-test
 fetch-tools: packages-test
 	scripts/unpack-sshd $(SSHD_ROOT)
 	scripts/install-conda sysroot sysroot_linux-$(subst x86_64,64,$(shell uname -m))=2.28
+	scripts/install-conda torch pytorch-cpu=2.14
 	$(if $(filter yes,$(LONG)),scripts/install-launchers)
 
 # Without QEMU, the lab's tests are skipped.
@@ -119,6 +121,8 @@ bench: packages-bench build-release
 	$(if $(filter scale,$(CASES)),$(PYTHON) bench/scale.py $(BENCH_PLACES))
 	$(if $(filter service,$(CASES)),$(PYTHON) bench/service.py $(BENCH_PLACES) --rounds $(ROUNDS))
 	$(if $(filter instructions,$(CASES)),$(PYTHON) bench/instructions.py $(BENCH_PLACES))
+	$(if $(IN_PYTHON),$(PYTHON) -m pip install -q --no-index --upgrade --target $(BUILD)/bench/python .)
+	$(if $(IN_PYTHON),$(PYTHON) bench/binding.py --wireup $(BUILD)/bench/python --rounds $(ROUNDS) $(IN_PYTHON))
 	$(if $(filter rdma,$(CASES)),$(PYTHON) bench/rdma.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
 	$(if $(filter fabric,$(CASES)),$(PYTHON) bench/fabric.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))
 	$(if $(filter perftest,$(CASES)),$(PYTHON) bench/perftest.py --wireup $(BUILD)/bench/wireup --rounds $(ROUNDS))

@@ -1,5 +1,6 @@
 /* The public calls for one-sided access. */
 #include "api/job.h"
+#include "api/kept_memory.h"
 #include "proto/region.h"
 #include "proto/remote.h"
 #include "util/mappings.h"
@@ -39,6 +40,12 @@ int wu_region_alloc(wu_job *job, size_t size, unsigned access, wu_region **regio
 void *wu_region_memory(const wu_region *region)
 {
     return region ? region->memory : NULL;
+}
+
+size_t region_keep_memory(wu_region *region)
+{
+    region->is_memory_kept = true;
+    return region_file_size(region->key.size);
 }
 
 ssize_t wu_region_key(const wu_region *region, void *buffer, size_t capacity)

@@ -81,7 +81,8 @@ static void region_free(struct wu_region *region)
         /* Sequentially consistent: pairs with the fence in remote.c, so an access that ends later
          * fails. */
         atomic_store(&region_tail_of(region->memory, region->key.size)->closed, 1);
-        munmap(region->memory, region_file_size(region->key.size));
+        if (!region->is_memory_kept)
+            munmap(region->memory, region_file_size(region->key.size));
     }
     fd_close(&region->fd);
     handles_remove(&region->proto->regions, &region->key.id);

@@ -40,6 +40,7 @@ struct wu_region {
     struct range range;            /* in the proto's `region_ranges` */
     struct mem_reg *registrations; /* one for each device that has used it */
     bool cannot_register;
+    bool is_memory_kept; /* see api/kept_memory.h */
     struct rkey_holder { /* a peer that must be told when it closes */
         int rank;
         uint64_t incarnation;

@@ -15,6 +15,7 @@ from harness import (LONG, SANITIZED, Cluster, Lab, Machines, Network, Processes
 from harness.double import Double  # noqa: E402
 from install_tools import install_and_move  # noqa: E402
 from libfabric_tools import Fabric  # noqa: E402
+from python_tools import Installed, shared_directory  # noqa: E402
 from verbs_tools import Way  # noqa: E402
 
 
@@ -80,6 +81,12 @@ def here(scratch):
 def prefix(tmp_path_factory):
     """The build under test, installed."""
     return install_and_move(tmp_path_factory.mktemp("install"))
+
+
+@pytest.fixture(scope="session")
+def package(tmp_path_factory):
+    """The Python package, installed by pip."""
+    return Installed(shared_directory(tmp_path_factory) / "python")
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.quick, pytest.mark.unsanitized]
 PAGE = (SOURCE / "docs/dev/architecture.md").read_text()
 TABLE = PAGE.partition("## Layers")[2].partition("\n## ")
 LAYERS = [Path(folder) for folder in re.findall(r"^\| `([\w/]+)/` \|", TABLE[0], re.M)]
-ROOTS = ["src", "providers", "cli", "tools"]
+ROOTS = ["src", "providers", "cli", "tools", "python"]
 
 
 def sources(tree):
