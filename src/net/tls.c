@@ -35,7 +35,8 @@ struct tls {
     bool kernel_encrypts;
 
     struct batch *batch;
-    size_t committed; /* plain bytes of its unfinished records */
+    size_t committed;      /* plain bytes that are encrypted, and not yet counted as written */
+    size_t finished_bytes; /* those of them whose records are in the socket */
     uint32_t records_until_renewal;
     struct record_size history[HISTORY]; /* of the last finished records */
     unsigned finished;
@@ -150,14 +151,11 @@ static int add_record(struct tls *tls, struct plain_bytes *plain, size_t size)
     return 0;
 }
 
-static int make_batch(struct tls *tls, const struct iovec *pieces, size_t count)
+static int make_batch(struct tls *tls, const struct iovec *pieces, size_t size)
 {
     struct plain_bytes plain = {pieces, 0};
-    size_t size = 0;
     int rc = 0;
 
-    for (size_t i = 0; i < count; i++)
-        size = min_size(size + pieces[i].iov_len, (size_t)BATCH_RECORDS * TLS_RECORD_MAX);
     tls->batch = malloc(sizeof *tls->batch + size + (size / TLS_RECORD_MAX + 1) * TLS_OVERHEAD_MAX);
     if (!tls->batch)
         return -ENOBUFS;
@@ -167,45 +165,47 @@ static int make_batch(struct tls *tls, const struct iovec *pieces, size_t count)
     return rc;
 }
 
-/* Returns the plain bytes of the records that have now gone whole. */
-static size_t finish_records(struct tls *tls)
+static int send_batch(struct tls *tls)
 {
     struct batch *batch = tls->batch;
-    size_t plain = 0;
+    ssize_t sent =
+        socket_write_bytes(tls->fd, batch->bytes + batch->sent, batch->size - batch->sent);
 
+    if (sent < 0)
+        return (int)sent;
+    batch->sent += (size_t)sent;
     for (; batch->finished < batch->count; batch->finished++) {
         struct record_size record = batch->records[batch->finished];
         if (batch->finished_size + record.encrypted > batch->sent)
-            break;
+            return tls->finished_bytes ? 0 : -EAGAIN;
         batch->finished_size += record.encrypted;
         tls->history[tls->finished++ % HISTORY] = record;
-        plain += record.plain;
+        tls->finished_bytes += record.plain;
     }
-    tls->committed -= plain;
-    if (batch->sent == batch->size) {
-        free(batch);
-        tls->batch = NULL;
-    }
-    return plain;
+    free(batch);
+    tls->batch = NULL;
+    return 0;
 }
 
 ssize_t tls_write(struct tls *tls, const struct iovec *pieces, size_t count)
 {
+    size_t size = 0;
+
     if (tls->kernel_encrypts)
         return socket_write(tls->fd, pieces, count, -1);
-    if (!tls->write_error && !tls->batch)
-        tls->write_error = make_batch(tls, pieces, count);
-    if (tls->write_error)
-        return tls->write_error;
-
-    struct batch *batch = tls->batch;
-    ssize_t sent =
-        socket_write_bytes(tls->fd, batch->bytes + batch->sent, batch->size - batch->sent);
-    if (sent < 0)
-        return sent;
-    batch->sent += (size_t)sent;
-    size_t plain = finish_records(tls);
-    return plain || !tls->batch ? (ssize_t)plain : -EAGAIN;
+    for (size_t i = 0; i < count; i++)
+        size = min_size(size + pieces[i].iov_len, (size_t)BATCH_RECORDS * TLS_RECORD_MAX);
+    if (!size)
+        return 0;
+    if (!tls->write_error && !tls->committed)
+        tls->write_error = make_batch(tls, pieces, size);
+    int rc = tls->write_error || tls->finished_bytes ? tls->write_error : send_batch(tls);
+    if (rc < 0)
+        return rc;
+    size = min_size(size, tls->finished_bytes); /* like a socket, it takes no more than offered */
+    tls->finished_bytes -= size;
+    tls->committed -= size;
+    return (ssize_t)size;
 }
 
 size_t tls_committed(const struct tls *tls)

@@ -120,8 +120,15 @@ static void send_a_stream(void)
         if (below(8) == 0)
             tls_renew_key_after(sender.tls, (uint32_t)below(3));
         cut(stream + sent, STREAM_SIZE - sent, pieces);
+        size_t offered = 0, committed = connection_committed(&sender);
+        for (int i = 0; i < PIECES; i++)
+            offered += pieces[i].iov_len;
+        if (offered < committed) {
+            pieces[PIECES - 1].iov_len += committed - offered;
+            offered = committed;
+        }
         ssize_t written = connection_write(&sender, pieces, PIECES, -1);
-        EXPECT(written > 0 || written == -EAGAIN);
+        EXPECT(written > 0 ? (size_t)written <= offered : written == -EAGAIN);
         sent += written > 0 ? (size_t)written : 0;
         EXPECT(sent + connection_committed(&sender) <= STREAM_SIZE);
         if (sent == STREAM_SIZE || below(3) == 0)
@@ -136,6 +143,25 @@ TEST(exactly_what_was_counted_arrives_through_full_sockets_and_key_updates)
     for (size_t i = 0; i < STREAM_SIZE; i++)
         stream[i] = (uint8_t)below(256);
     for_seeds(60, send_a_stream);
+}
+
+TEST(a_write_never_counts_more_than_it_was_offered)
+{
+    size_t sent = 0, received = 0;
+    ssize_t rc;
+
+    open_both(false);
+    while ((rc = write_bytes(stream + sent, STREAM_SIZE - sent)) > 0)
+        sent += (size_t)rc;
+    EXPECT(connection_committed(&sender) > 0);
+    while (connection_committed(&sender)) {
+        received = read_what_is_announced(received);
+        rc = write_bytes(stream + sent, 1000);
+        EXPECT(rc > 0 && rc <= 1000);
+        sent += (size_t)rc;
+    }
+    EXPECT(read_what_is_announced(received) == sent && memcmp(stream, arrived, sent) == 0);
+    close_both();
 }
 
 TEST(the_handshake_leaves_what_follows_it_in_the_socket)
@@ -261,6 +287,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(exactly_what_was_counted_arrives_through_full_sockets_and_key_updates),
+        cmocka_unit_test(a_write_never_counts_more_than_it_was_offered),
         cmocka_unit_test(the_handshake_leaves_what_follows_it_in_the_socket),
         cmocka_unit_test(another_key_fails_the_handshake),
         cmocka_unit_test(a_hang_up_in_the_handshake_raises_no_signal),
