@@ -77,6 +77,15 @@ SHAPED = {"Open MPI 4": Contender("ompi4", FAR),
           "Open MPI 4 chain": Contender("ompi4", f"{FAR} {CHAIN}"),
           "wireup": Contender("wireup", f"{OURS_FAR} --set broadcast=multicast"),
           "wireup tree": Contender("wireup", OURS_FAR)}
+PAIR = f"--bind-to none --host h1,h2 --mca plm_rsh_agent {RSH}"
+PAIR_5 = f"--bind-to none --host h1,h2 --prtemca plm_ssh_agent {RSH}"
+ON_ETH0 = OB1 + "tcp --mca btl_tcp_if_include eth0"
+OUR_PAIR = f"--bind none --rsh {RSH} --hosts h1,h2"
+TWO_HOSTS = {"Open MPI 5": Contender("ompi5", f"{PAIR_5} {ON_ETH0}"),
+             "Open MPI 5 UCX": Contender("ompi5", f"{PAIR_5} {UCX} -x UCX_TLS=tcp,self"),
+             "Open MPI 4": Contender("ompi4", f"{PAIR} {ON_ETH0}"),
+             "wireup": Contender("wireup", OUR_PAIR),
+             "wireup plain": Contender("wireup", f"{OUR_PAIR} --set encrypt=off")}
 SHAPE = (f"for h in {HOSTS.replace(',', ' ')}; do"
          " tc -n $h qdisc add dev eth0 root tbf rate 100mbit burst 16k latency 50ms; done; ")
 
@@ -88,6 +97,8 @@ CASES = {
                  "-t lat cma2 65536", "-t bw cma2 1048576"]),
     "tcp": Case(TCP, f"lat 8 bw 8 {LARGE}",
                 ["lat tcp 8", "bw tcp 8", "-t lat tcp 65536", "-t bw tcp 1048576"]),
+    "encrypted": Case(TWO_HOSTS, "lat 8 bw 8 bw 1048576 touch bw 1048576", [], hosts=2,
+                      wrap=f"{HERE}/own_cpu.sh"),
     "userns": Case(LOCAL, f"lat 8 {LARGE}", COPYING, wrap="unshare -Ur"),
     "container": Case(LOCAL, f"lat 8 {LARGE}", COPYING, wrap="unshare -Urpfim --mount-proc"),
     "onecpu": Case(CROWDED, "lat 8 idle 1", ["-1 lat futex 8"], wrap="taskset -c 0"),
