@@ -430,6 +430,7 @@ CASE(chaos, .start = NOT_JOINED, .parts = true)
     int descriptors = count_descriptors(is_open);
     puts("joining"); /* which gives stdout its buffer */
     chaos_threads_prepare();
+    heap_warm_up_openssl();
     long heap = heap_in_use();
     join();
     seed = (uint64_t)number_argument(0);

@@ -12,4 +12,7 @@ static inline long heap_in_use(void)
     return (long)(heap.uordblks + heap.hblkhd);
 }
 
+/* Call before the first heap_in_use of a job between hosts. */
+void heap_warm_up_openssl(void);
+
 #endif
