@@ -347,7 +347,10 @@ static void start_attempt(struct attempt *attempt)
     uint8_t nonce[NONCE_SIZE];
 
     dialer->live++;
-    int rc = fd < 0 ? fd : poller_add(dialer->dial.poller, &attempt->watch, fd, EPOLLIN, on_ready);
+    int crosses_hosts = fd < 0 ? fd : socket_crosses_hosts(fd, &target->address);
+    int rc = crosses_hosts < 0
+                 ? crosses_hosts
+                 : poller_add(dialer->dial.poller, &attempt->watch, fd, EPOLLIN, on_ready);
     if (rc < 0) {
         fd_close(&fd);
         fail_with_errno(attempt, -rc);
@@ -357,7 +360,7 @@ static void start_attempt(struct attempt *attempt)
         socket_tune(fd, dialer->dial.peer_timeout);
     secret_random(nonce, sizeof nonce);
     handshake_dial(&attempt->handshake, dialer->dial.self, dialer->dial.rank, dialer->dial.purpose,
-                   socket_crosses_hosts(fd, &target->address), nonce);
+                   crosses_hosts, nonce);
     send_hello(attempt);
 }
 

@@ -187,7 +187,8 @@ static void on_input(struct watch *watch, uint32_t events)
 
 void listener_take(struct listener *listener, int fd)
 {
-    struct incoming *incoming = calloc(1, sizeof *incoming);
+    int crosses_hosts = socket_crosses_hosts(fd, NULL);
+    struct incoming *incoming = crosses_hosts < 0 ? NULL : calloc(1, sizeof *incoming);
 
     if (!incoming || poller_add(listener->poller, &incoming->watch, fd, EPOLLIN, on_input) < 0) {
         free(incoming);
@@ -195,7 +196,7 @@ void listener_take(struct listener *listener, int fd)
         return;
     }
     incoming->listener = listener;
-    handshake_accept(&incoming->handshake, listener->self, socket_crosses_hosts(fd, NULL));
+    handshake_accept(&incoming->handshake, listener->self, crosses_hosts);
     list_append(&listener->awaiting_hello, &incoming->link);
     listener->pending++;
     incoming->hello_timeout = listener->hello_timeout;

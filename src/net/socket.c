@@ -217,19 +217,18 @@ bool socket_remote_address(int fd, struct address *address)
     return getpeername(fd, &raw.any, &raw.size) == 0 && address_from_socket(&raw.any, address);
 }
 
-/* Where a call fails, the safe answer is yes. */
-bool socket_crosses_hosts(int fd, const struct address *remote)
+int socket_crosses_hosts(int fd, const struct address *remote)
 {
     struct address raw = {.size = sizeof raw.local}, local, accepted;
 
     if (remote && (!address_is_ip(remote) || address_is_loopback(remote)))
-        return false;
+        return 0;
     if (getsockname(fd, &raw.any, &raw.size) < 0)
-        return true;
+        return error_negate(errno);
     if (!address_from_socket(&raw.any, &local))
-        return false;
+        return 0;
     if (!remote && !socket_remote_address(fd, &accepted))
-        return !address_is_loopback(&local);
+        return -ENOTCONN;
     remote = remote ? remote : &accepted;
     return !address_is_loopback(remote) && !address_same_ip(&local, remote);
 }

@@ -54,9 +54,9 @@ void drain_all_sockets(int64_t deadline, bool discard_input);
 bool socket_local_address(int fd, struct address *address);
 bool socket_remote_address(int fd, struct address *address);
 
-/* Whether an IP connection leaves this network namespace. `remote` is where it is being made to,
- * or NULL if it was accepted. */
-bool socket_crosses_hosts(int fd, const struct address *remote);
+/* Returns 1 if a connection leaves this network namespace, and 0 if not. `remote` is where it is
+ * being made to, or NULL if it was accepted. */
+int socket_crosses_hosts(int fd, const struct address *remote);
 
 /* The other end of a Unix socket, in our pid namespace; 0 if it is not visible there. */
 pid_t socket_peer_pid(int fd);
