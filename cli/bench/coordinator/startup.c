@@ -110,8 +110,8 @@ bool startup_prepare(struct options *options, const struct test *test)
     if (!options_export_settings(options))
         return false;
     set_default("WIREUP_PEER_TIMEOUT", PEER_TIMEOUT);
-    if (test) /* it carries only test patterns, and measures the network, not the cipher */
-        set_default("WIREUP_ENCRYPT", "off");
+    /* A test carries only patterns, and measures the network, not the cipher. */
+    set_default("WIREUP_ENCRYPT", "off");
     if (test && test->allows_absent && !options->join)
         set_default("WIREUP_MIN_SIZE", "1");
     settings_load(&settings, NULL);
