@@ -75,8 +75,7 @@ def test_containers_need_one_run_dir_for_shared_memory(network: Network, scratch
     run_dirs = [scratch / "run", scratch / ("run" if shared else "other")]
     for run_dir in set(run_dirs):
         run_dir.mkdir(0o700)
-    finish_all([host.start(*CONTAINER, *scenario("attached_peers_talk", part,
-                                                      transport=transport),
+    finish_all([host.start(*CONTAINER, *scenario("attached_peers_talk", part, transport=transport),
                            settings={"run_dir": run_dirs[part], "key": "test"})
                 for part, host in enumerate(network.add_hosts(2))])
     assert list(run_dirs[0].iterdir()) == []

@@ -81,7 +81,8 @@ def test_a_connect_ends_though_every_link_breaks_after_its_handshake(network, sc
 # What the library calls, and wrappers.c leaves alone.
 CANNOT_FAIL = """
     clock_gettime close closedir fclose free freeaddrinfo freeifaddrs getpid getppid malloc_trim
-    munmap sched_yield tdelete tdestroy tfind time timerfd_settime explicit_bzero fnmatch gai_strerror
+    munmap sched_yield tdelete tdestroy tfind time timerfd_settime explicit_bzero fnmatch
+    gai_strerror
     getenv globfree environ dl_iterate_phdr dladdr dlclose dlerror geteuid fileno getpagesize
     eventfd_read eventfd_write nanosleep
     htonl htons ntohl ntohs"""
