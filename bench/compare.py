@@ -86,8 +86,13 @@ TWO_HOSTS = {"Open MPI 5": Contender("ompi5", f"{PAIR_5} {ON_ETH0}"),
              "Open MPI 4": Contender("ompi4", f"{PAIR} {ON_ETH0}"),
              "wireup": Contender("wireup", OUR_PAIR),
              "wireup plain": Contender("wireup", f"{OUR_PAIR} --set encrypt=off")}
-SHAPE = (f"for h in {HOSTS.replace(',', ' ')}; do"
-         " tc -n $h qdisc add dev eth0 root tbf rate 100mbit burst 16k latency 50ms; done; ")
+
+
+def shape(rate: str, burst: str) -> str:
+    """Shell commands that limit what each of HOSTS sends."""
+    return (f"for h in {HOSTS.replace(',', ' ')}; do tc -n $h qdisc add dev eth0 root tbf"
+            f" rate {rate} burst {burst} latency 50ms; done; ")
+
 
 LARGE = "touch lat 65536 bw 1048576"
 COPYING = ["lat slot 8", "-t lat ring 65536", "-t bw ring 1048576"]
@@ -105,7 +110,7 @@ CASES = {
     **{f"start{n}": Case(CROWDED, "start", [f"spawn {n}"], ranks=n, seconds=30 + n // 2)
        for n in (2, 16, 64, 256)},
     "bcast": Case(SHAPED, "touch bcast 65536 bcast 4194304", [], ranks=8, seconds=30, hosts=8,
-                  before=SHAPE),
+                  before=shape("100mbit", "16k")),
 }
 
 
@@ -126,8 +131,8 @@ def from_conda_forge(directory: str, packages: str, launcher: str) -> Library:
     return installed_at(prefix, launcher, "mpi")
 
 
-def build(work: Path, wireup: Path | None, flags: str = "",
-          earlier: Path | None = None) -> dict[str, Library]:
+def build(work: Path, wireup: Path | None, flags: str = "", earlier: Path | None = None,
+          program: str = "mpi_yardstick.c") -> dict[str, Library]:
     """Compiles the yardstick against each library that is there, and returns those."""
     known = {"ompi5": from_conda_forge("ompi", "openmpi=5 ucx", "mpirun"),
              "mpich5": from_conda_forge("mpich", "mpich=5", "mpiexec"),
@@ -142,7 +147,7 @@ def build(work: Path, wireup: Path | None, flags: str = "",
     work.mkdir(parents=True, exist_ok=True)
     for name, library in known.items():
         shell(library.compiler.format(
-            f"-w {OPTIMIZE} {flags} {HERE}/mpi_yardstick.c -o {work}/on-{name}"))
+            f"-w {OPTIMIZE} {flags} {HERE}/{program} -o {work}/on-{name}"))
     shell(f"cc {OPTIMIZE} {HERE}/limits.c -o {work}/limits")
     return known
 

@@ -98,6 +98,15 @@ static const char bcast_help[] =
     "  wireup perf bcast --hosts n[1-8]                      down the tree\n"
     "  wireup perf bcast --hosts n[1-8] --set broadcast=multicast -s 64K,4M --verify\n";
 
+static const char allreduce_help[] =
+    "All ranks sum arrays of float32 with wu_allreduce, again and again. The rate is the size of\n"
+    "one rank's array over the time of one call.\n"
+    "The sizes default to 8,4K,64K,1M, or to 1M with --min-bandwidth.\n"
+    "\n"
+    "Examples:\n"
+    "  wireup perf allreduce -n 4                            on this host\n"
+    "  wireup perf allreduce --hosts n[1-8] -s 4K,16M --verify\n";
+
 static const char report_help[] =
     "FILE.json is what --json saved, of up to 1 GiB, or - for standard input. The exit status is "
     "1\n"
@@ -136,6 +145,8 @@ const struct command commands[] = {
      PERF | TAKES_MULTICAST | THRESHOLDS, mcast_main, &mcast_test},
     {"perf bcast", "measure reliable broadcast, down the tree or by multicast", bcast_help,
      PERF | TAKES_MIN_BANDWIDTH, test_main, &bcast_test},
+    {"perf allreduce", "measure the sum of an array over all ranks", allreduce_help,
+     PERF | TAKES_MIN_BANDWIDTH, test_main, &allreduce_test},
     {"perf", "with --join: take part in whichever test rank 0 runs", perf_help, TEST, test_main,
      NULL},
     {"info", "show this host's interfaces, namespaces, limits and launcher, with advice", info_help,

@@ -1,4 +1,4 @@
-/* The findings of perf lat, bw, incast, alltoall and bcast. */
+/* The findings of perf lat, bw, incast, alltoall, bcast and allreduce. */
 #include "analyze/perf.h"
 
 #include <stdlib.h>
@@ -132,5 +132,16 @@ void judge_bcast(struct result *result, const struct test_options *options)
                              "name it, or wireup perf mcast if it goes by multicast.",
                              "broadcasts of %s: %s", size_of(row).text,
                              describe_miss(row, options));
+    judge_errors(result);
+}
+
+void judge_allreduce(struct result *result, const struct test_options *options)
+{
+    array_each(row, result->perf.rows)
+        if (misses_threshold(row, options))
+            result_add_fault(result, "slow", NO_RANKS,
+                             "The slowest rank or link holds back a sum: run wireup perf matrix to "
+                             "name it.",
+                             "sums of %s: %s", size_of(row).text, describe_miss(row, options));
     judge_errors(result);
 }

@@ -10,6 +10,7 @@
 void judge_lat_bw(struct result *result, const struct test_options *options);
 void judge_senders(struct result *result, const struct test_options *options);
 void judge_bcast(struct result *result, const struct test_options *options);
+void judge_allreduce(struct result *result, const struct test_options *options);
 void judge_mcast(struct result *result, const struct test_options *options);
 
 /* For a standalone receiver, when the last run of `row->from` never announced its end. The run

@@ -52,7 +52,7 @@ struct test_options {
     struct multicast_options multicast;
 };
 
-/* Those of -s, or else the default of perf lat, bw and bcast. */
+/* Those of -s, or else the default of perf lat, bw, bcast and allreduce. */
 const struct sizes *options_sizes(const struct test_options *options);
 
 enum abridge { ABRIDGE_IF_LARGE, ABRIDGE_ALWAYS, ABRIDGE_NEVER };

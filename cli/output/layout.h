@@ -23,7 +23,8 @@ struct layout {
 };
 
 extern const struct layout check_layout, matrix_layout, latency_layout, bandwidth_layout;
-extern const struct layout incast_layout, alltoall_layout, mcast_layout, bcast_layout, info_layout;
+extern const struct layout incast_layout, alltoall_layout, mcast_layout, bcast_layout;
+extern const struct layout allreduce_layout, info_layout;
 
 /* NULL if no command of this name has results. */
 const struct layout *layout_find(const char *command);

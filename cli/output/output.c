@@ -21,7 +21,7 @@ const struct layout *layout_find(const char *command)
 {
     static const struct layout *const layouts[] = {
         &check_layout,    &matrix_layout, &latency_layout, &bandwidth_layout, &incast_layout,
-        &alltoall_layout, &mcast_layout,  &bcast_layout,   &info_layout};
+        &alltoall_layout, &mcast_layout,  &bcast_layout,   &allreduce_layout, &info_layout};
 
     for (size_t i = 0; command && i < COUNT_OF(layouts); i++)
         if (strcmp(layouts[i]->command, command) == 0)

@@ -67,7 +67,7 @@ static struct words rank_label(const struct result *result, int rank)
     return words;
 }
 
-/* ---- lat, bw and bcast ---- */
+/* ---- lat, bw, bcast and allreduce ---- */
 
 static const struct field row_fields[] = {
     FIELD(struct perf_row, size),
@@ -95,7 +95,7 @@ static const struct field pair_test_fields[] = {
     {0},
 };
 
-static const struct field bcast_fields[] = {
+static const struct field collective_fields[] = {
     FIELD(struct result, verify),
     FIELD_RECORDS(struct result, perf.rows, row_fields, .key = "results"),
     {0},
@@ -167,6 +167,24 @@ static void print_bcast(const struct result *result)
         print_size_row(row->size, row_fields, row, columns);
 }
 
+static void print_allreduce(const struct result *result)
+{
+    static const struct table_column columns[] = {{"mean us", "mean_us", 12, 2, 1},
+                                                  {"MB/s", "bytes_per_s", 10, 1, 1e6},
+                                                  {"Gbit/s", "bytes_per_s", 10, 3, 1e9 / 8},
+                                                  {"calls", "messages", 10, 0, 1},
+                                                  {0}};
+
+    if (!result->perf.rows.count)
+        return;
+    print(COLOUR_NONE, "Allreduce among %zu ranks: %s%s\n", result->ranks.count,
+          or_empty(result->perf.rows.all->method), result->verify ? ", every result verified" : "");
+    putchar('\n');
+    print_size_titles(columns);
+    array_each(row, result->perf.rows)
+        print_size_row(row->size, row_fields, row, columns);
+}
+
 #define PAIR_COLUMNS "messages", "method", "from", "to", "from_host", "to_host", NULL
 
 const struct layout latency_layout = {
@@ -180,9 +198,14 @@ const struct layout bandwidth_layout = {
         (const char *const[]){"size", "transport", "bytes_per_s", "messages_per_s", PAIR_COLUMNS}};
 
 const struct layout bcast_layout = {
-    "perf bcast", bcast_fields, .print = print_bcast, .rows = "results",
+    "perf bcast", collective_fields, .print = print_bcast, .rows = "results",
     .columns = (const char *const[]){"size", "transport", "bytes_per_s", "messages_per_s",
                                      "messages", "method", NULL}};
+
+const struct layout allreduce_layout = {
+    "perf allreduce", collective_fields, .print = print_allreduce, .rows = "results",
+    .columns = (const char *const[]){"size", "transport", "mean_us", "bytes_per_s",
+                                     "messages_per_s", "messages", "method", NULL}};
 
 /* ---- incast and alltoall ---- */
 

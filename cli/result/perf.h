@@ -5,8 +5,8 @@
 
 #include "common/record.h"
 
-/* One size of message: between two ranks (lat, bw), from one rank (incast, alltoall), or from rank
- * 0 to all (bcast). */
+/* One size of message: between two ranks (lat, bw), from one rank (incast, alltoall), or among
+ * all (bcast, allreduce). */
 struct perf_row {
     int from, to;
     int64_t size, messages;
@@ -84,7 +84,7 @@ struct mcast_group_info {
 };
 
 struct perf_result {
-    struct perf_rows rows;  /* lat, bw: the slowest pair of each size. bcast: each size */
+    struct perf_rows rows;  /* lat, bw: the slowest pair of each size; else each size */
     struct perf_rows pairs; /* lat, bw */
     struct perf_rows senders;
     ARRAY(struct perf_total) totals;
@@ -105,7 +105,7 @@ struct mcast_row *mcast_add_row(struct mcast_rows *rows, int from, int to, size_
 /* Sets a row's count and rates. */
 void perf_row_set_rate(struct perf_row *row, int64_t messages, double seconds);
 
-/* The rows of lat, bw or bcast. A saved result may lack "pairs". */
+/* The rows of lat, bw, bcast or allreduce. A saved result may lack "pairs". */
 static inline const struct perf_rows *perf_all_rows(const struct perf_result *perf)
 {
     return perf->pairs.count ? &perf->pairs : &perf->rows;

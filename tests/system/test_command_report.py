@@ -21,7 +21,8 @@ COMMANDS = {"check": "check --each-port",
             "incast": "perf incast -s 8,4K --count 20",
             "alltoall": "perf alltoall -s 8,4K --count 20",
             "mcast": "perf mcast -s 1000 --rate 2000 --count 800",
-            "bcast": "perf bcast -s 8,4K --count 20"}
+            "bcast": "perf bcast -s 8,4K --count 20",
+            "allreduce": "perf allreduce -s 8,4K --count 20"}
 
 
 def fields(value, path=""):

@@ -83,7 +83,7 @@ def test_a_limit_on_file_sizes_gives_tcp_and_no_signal(here):
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("test, short", [
     ("check", "*"), ("check", 0), ("check", 1), ("perf lat", 0), ("perf bw", 1),
-    ("perf incast", 0), ("perf alltoall", 1), ("perf bcast", 1)])
+    ("perf incast", 0), ("perf alltoall", 1), ("perf bcast", 1), ("perf allreduce", 1)])
 def test_a_size_beyond_the_memory_of_a_rank_ends_the_test(network, test, short):
     script = f'case $WIREUP_RANK in {short}) ulimit -v 100000; esac; exec "$@"'
     ranks = network.start_ranks(2, "sh", "-c", script, "sh", WIREUP, *test.split(), "-s", "128M",

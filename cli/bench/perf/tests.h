@@ -5,7 +5,7 @@
 #include "bench/coordinator/coordinator.h"
 
 extern const struct test latency_test, bandwidth_test, incast_test, alltoall_test;
-extern const struct test mcast_test, bcast_test;
+extern const struct test mcast_test, bcast_test, allreduce_test;
 
 /* The `main` of `perf mcast`, which goes on to test_main or to mcast_standalone_main. */
 int mcast_main(const struct command *command, struct options *options);
