@@ -11,6 +11,7 @@ struct direction {
 
 struct alltoall {
     struct direction sends, receives;
+    uint64_t balance;
 };
 
 static uint64_t fingerprint(int sender, int receiver, size_t size)
@@ -39,11 +40,13 @@ static void begin(struct coll_op *op)
     const struct collectives *collectives = op->collectives;
     const struct iovec *to = op->call->in, *from = op->call->from;
     int own = member_rank(collectives, collectives->index);
-    uint64_t balance = balance_of(op);
+    struct alltoall *alltoall = coll_op_make_state(op, sizeof *alltoall, 0);
 
-    if (!coll_op_make_state(op, sizeof(struct alltoall), 0))
+    if (!alltoall)
         return;
-    check_carry(op, &balance, sizeof balance);
+    alltoall->balance = balance_of(op);
+    op->carried = &alltoall->balance;
+    op->carried_size = sizeof alltoall->balance;
     if (to[own].iov_len && to[own].iov_len == from[own].iov_len)
         memmove(from[own].iov_base, to[own].iov_base, to[own].iov_len);
     for (int rank = 0; collectives->present && rank < collectives->size; rank++)

@@ -158,7 +158,6 @@ static void enqueue(struct collectives *collectives, struct coll_call *call)
     static const struct poll_source_ops hook_ops = {.poll = hook_poll, .arm = hook_arm};
     bool is_first = list_empty(&collectives->calls);
 
-    call->tag = take_tag(collectives);
     list_append(&collectives->calls, &call->link);
     if (!is_first)
         return;
@@ -234,11 +233,24 @@ static bool has_ended(void *call)
     return !list_linked(&((struct coll_call *)call)->link);
 }
 
+/* A rank alone takes the long way, on which the worker makes progress. */
+static bool may_run_quickly(const struct collectives *collectives, const struct coll_call *call)
+{
+    return collectives->op && collectives->count > 1 && list_empty(&collectives->calls) &&
+           call->tag < collectives->revoked_from && !worker_in_callback(collectives->proto->worker);
+}
+
 int collective_run(struct collectives *collectives, struct coll_call *call, int64_t deadline)
 {
     struct worker *worker = collectives->proto->worker;
 
     call->request = NULL;
+    call->tag = take_tag(collectives);
+    if (LIKELY(may_run_quickly(collectives, call)) && coll_op_run_quickly(collectives->op, call)) {
+        if (worker_has_deferred(worker))
+            worker_flush(worker);
+        return 0;
+    }
     enqueue(collectives, call);
     if (UNLIKELY(has_ended(call))) {
         worker_progress_if_due(worker);
@@ -284,6 +296,7 @@ int collective_start(struct collectives *collectives, const struct coll_call *ca
     (*request)->on_abort = on_abort;
     (*request)->owner = copy;
     copy->request = *request;
+    copy->tag = take_tag(collectives);
     copy->collectives = collectives;
     enqueue(collectives, copy);
     worker_progress_if_due(proto->worker);

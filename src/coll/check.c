@@ -1,10 +1,14 @@
 /* Runs the check that goes with every collective call. */
 #include "coll/check.h"
 
+#include "util/thread.h"
+
 #include <stdlib.h>
 
 /* A buffer starts so far into a cache line that its data, after the header, starts the next. */
 enum { LINE = 64, LEAD = LINE - CHECK_HEADER, FIRST_CAPACITY = 4 * LINE };
+
+enum { POLLS_MAX = 64 }; /* a microsecond or two */
 
 /* ---- The header: count (8 bytes), call, type, operation, a zero, and root (4) ---- */
 
@@ -55,31 +59,19 @@ static NEVER_INLINE bool grow(struct coll_op *op, size_t size)
     return true;
 }
 
-static bool make_message(struct coll_op *op, size_t data_size)
-{
-    struct check *check = &op->check;
-
-    check->size = CHECK_HEADER + data_size;
-    if (UNLIKELY(check->size > check->capacity) && !grow(op, data_size))
-        return false;
-    header_store(check->own, &op->call->signature);
-    return true;
-}
-
-bool check_begin(struct coll_op *op)
+void check_begin(struct coll_op *op)
 {
     const struct schedule *schedule = op->topology.schedules[DOUBLING];
+    struct check *check = &op->check;
 
-    op->check.step = schedule->steps;
-    op->check.end = schedule->steps + schedule->count;
-    op->check.step_has_begun = false;
-    return make_message(op, 0);
-}
-
-void check_carry(struct coll_op *op, const void *data, size_t size)
-{
-    if (make_message(op, size))
-        copy_bytes(op->check.own + CHECK_HEADER, data, size);
+    check->step = schedule->steps;
+    check->end = schedule->steps + schedule->count;
+    check->has_sent = check->has_posted = false;
+    check->size = CHECK_HEADER + op->carried_size;
+    if (UNLIKELY(check->size > check->capacity) && !grow(op, op->carried_size))
+        return;
+    header_store(check->own, &op->call->signature);
+    copy_bytes(check->own + CHECK_HEADER, op->carried, op->carried_size);
 }
 
 /* ---- Steps ---- */
@@ -90,8 +82,9 @@ static bool take(struct coll_op *op, struct coll_message *message, const uint8_t
     const struct check *check = &op->check;
     const struct signature *signature = &op->call->signature;
     uint8_t *own = check->own + CHECK_HEADER;
-    size_t size = message->size - CHECK_HEADER;
+    size_t size = check->size - CHECK_HEADER;
 
+    (void)message;
     if (check->sent.request || memcmp(payload, check->own, CHECK_HEADER) != 0)
         return false;
     if (size && check->step->combines)
@@ -131,9 +124,9 @@ static void begin_step(struct coll_op *op)
     struct check *check = &op->check;
     const struct step *step = check->step;
 
-    check->step_has_begun = true;
-    if (step->to != NO_MEMBER)
+    if (step->to != NO_MEMBER && !check->has_sent)
         coll_op_send(op, &check->sent, step->to, op->call->tag, check->own, check->size);
+    check->has_sent = check->has_posted = true;
     check->received.any_size = true;
     check->received.take = take;
     if (step->from != NO_MEMBER)
@@ -141,13 +134,19 @@ static void begin_step(struct coll_op *op)
                         check->size);
 }
 
+static void end_step(struct check *check)
+{
+    check->step++;
+    check->has_sent = check->has_posted = false;
+}
+
 bool check_advance(struct coll_op *op)
 {
     struct check *check = &op->check;
     struct coll_message *received = &check->received;
 
-    for (; check->step != check->end; check->step++, check->step_has_begun = false) {
-        if (!check->step_has_begun)
+    for (; check->step != check->end; end_step(check)) {
+        if (!check->has_posted)
             begin_step(op);
         if (!coll_op_has_ended(op, received) || !coll_op_has_ended(op, &check->sent))
             return false;
@@ -156,6 +155,60 @@ bool check_advance(struct coll_op *op)
             refuse(op);
             return false;
         }
+    }
+    return true;
+}
+
+/* ---- The fast path ---- */
+
+bool check_take_polled(struct coll_op *op, int64_t tag, const uint8_t *payload, size_t size)
+{
+    struct check *check = &op->check;
+
+    if (tag != op->call->tag || size != check->size || check->polled->unexpected.count ||
+        !take(op, NULL, payload))
+        return false;
+    check->polled = NULL;
+    return true;
+}
+
+/* Returns whether the member's message has been taken. */
+static bool poll_for(struct coll_op *op, int member)
+{
+    struct collectives *collectives = op->collectives;
+    struct worker *worker = collectives->proto->worker;
+    struct match_queues *queues =
+        context_queues(&collectives->context, member_peer(collectives, member));
+    int polls = worker_cpu_is_shared(worker) ? 1 : POLLS_MAX;
+
+    if (!queues || !queues->channel->path || !queues->channel->path->transport->inject_awaited)
+        return false;
+    path_activate(queues->channel->path);
+    op->check.polled = queues;
+    if (UNLIKELY(worker_count_call(worker))) /* now, while the message is on its way */
+        worker_progress(worker);
+    worker_enter_callbacks(worker);
+    while (op->check.polled && polls-- > 0 && queues->channel->path && !queues->unexpected.count)
+        if (!worker_poll_source(worker, &queues->channel->path->source))
+            cpu_relax();
+    worker_leave_callbacks(worker);
+    bool has_come = !op->check.polled;
+    op->check.polled = NULL;
+    return has_come;
+}
+
+bool check_poll(struct coll_op *op)
+{
+    struct check *check = &op->check;
+
+    for (; check->step != check->end; end_step(check)) {
+        const struct step *step = check->step;
+        if (step->to != NO_MEMBER &&
+            !coll_op_inject(op, step->to, op->call->tag, check->own, check->size))
+            return false;
+        check->has_sent = true;
+        if (step->from != NO_MEMBER && !poll_for(op, step->from))
+            return false;
     }
     return true;
 }

@@ -8,15 +8,19 @@
 
 enum { CHECK_HEADER = 16 };
 
-/* False if the call has failed. */
-bool check_begin(struct coll_op *op);
-
-/* For an algorithm's `begin`: has the check reduce a copy of this data too, with the type and the
- * operation of the signature. */
-void check_carry(struct coll_op *op, const void *data, size_t size);
+/* After the algorithm's `begin`. */
+void check_begin(struct coll_op *op);
 
 /* Returns whether it has ended well. */
 bool check_advance(struct coll_op *op);
+
+/* The fast path, for a caller that waits and is in no pass. It takes the steps with no request, for
+ * as long as each message can be injected, or comes within a short spin on shared memory. Returns
+ * whether the check has ended; if not, check_advance goes on from there. */
+bool check_poll(struct coll_op *op);
+
+/* Is offered each message of the `polled` member. Returns whether it has taken it. */
+bool check_take_polled(struct coll_op *op, int64_t tag, const uint8_t *payload, size_t size);
 
 /* The reduced data, or NULL until the check has ended well. */
 static inline const uint8_t *check_result(const struct coll_op *op)

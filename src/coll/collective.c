@@ -108,7 +108,7 @@ int collectives_open(struct collectives *collectives, struct proto *proto,
                      const struct members *members, uint64_t name)
 {
     static const struct context_events events = {is_revoked, on_revoke, send_revoke,
-                                                 coll_op_take_payload};
+                                                 coll_op_take_whole};
     const struct peers *peers = proto->peers;
 
     *collectives =

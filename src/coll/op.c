@@ -164,21 +164,32 @@ static void track(struct coll_op *op, struct coll_message *message, int rc)
         collect(op, message);
 }
 
+bool coll_op_inject(struct coll_op *op, int member, int64_t tag, const void *data, size_t size)
+{
+    struct match_context *context = &op->collectives->context;
+    const struct match_queues *queues =
+        context_queues(context, member_peer(op->collectives, member));
+
+    if (UNLIKELY(!queues || !queues->channel->path || queues->has_left))
+        return false;
+    const struct transport *transport = queues->channel->path->transport;
+    return send_inject_by(transport->inject_awaited ? &transport->inject_awaited
+                                                    : &transport->inject,
+                          queues->channel, context->id, tag, data, size);
+}
+
 void coll_op_send(struct coll_op *op, struct coll_message *message, int member, int64_t tag,
                   const void *data, size_t size)
 {
     struct collectives *collectives = op->collectives;
-    int peer = member_peer(collectives, member);
 
-    if (UNLIKELY(op->has_failed))
-        return;
-    const struct match_queues *queues = context_queues(&collectives->context, peer);
-    if (LIKELY(queues && queues->channel->path && !queues->has_left) &&
-        send_inject(queues->channel, collectives->context.id, tag, data, size))
+    if (UNLIKELY(op->has_failed) || coll_op_inject(op, member, tag, data, size))
         return;
     message->member = member;
     message->size = size;
-    track(op, message, send_post(&collectives->context, peer, tag, data, size, &message->request));
+    track(op, message,
+          send_post(&collectives->context, member_peer(collectives, member), tag, data, size,
+                    &message->request));
 }
 
 void coll_op_receive(struct coll_op *op, struct coll_message *message, int member, int64_t tag,
@@ -196,16 +207,29 @@ void coll_op_receive(struct coll_op *op, struct coll_message *message, int membe
                        &message->request));
 }
 
-bool coll_op_take_payload(struct match_context *context, struct wu_request *receive,
-                          const void *payload)
+static NEVER_INLINE bool take_for_posted(struct coll_op *op, struct match_queues *queues,
+                                         int64_t tag, const void *payload, size_t size)
 {
-    struct coll_op *op = container_of(context, struct collectives, context)->op;
-    struct coll_message *message = receive->user_context;
+    struct wu_request *receive = request_of(tag_queue_find(&queues->posted, tag));
+    struct coll_message *message = receive ? receive->user_context : NULL;
 
-    if (op->has_failed || !message->take || receive->size != message->size)
+    if (!message || !message->take || size != message->size || !message->take(op, message, payload))
         return false;
-    message->was_taken = message->take(op, message, payload);
-    return message->was_taken;
+    message->was_taken = true;
+    request_end(receive, 0);
+    receive->size = size;
+    return true;
+}
+
+bool coll_op_take_whole(struct match_queues *queues, int64_t tag, const void *payload, size_t size)
+{
+    struct coll_op *op = container_of(queues->context, struct collectives, context)->op;
+
+    if (UNLIKELY(!op || op->has_failed))
+        return false;
+    if (queues == op->check.polled)
+        return check_take_polled(op, tag, payload, size);
+    return take_for_posted(op, queues, tag, payload, size);
 }
 
 bool coll_op_cancel(struct coll_message *message)
@@ -237,8 +261,10 @@ void coll_op_begin(struct coll_op *op, const struct coll_call *call)
     op->has_failed = false;
     op->is_done = !call->algorithm->advance;
     op->awaited = NO_MEMBER;
-    if (check_begin(op) && call->algorithm->begin)
+    op->carried_size = 0;
+    if (call->algorithm->begin)
         call->algorithm->begin(op);
+    check_begin(op);
 }
 
 static void end_algorithm(struct coll_op *op)
@@ -247,6 +273,17 @@ static void end_algorithm(struct coll_op *op)
         return;
     op->call->algorithm->end(op);
     timer_stop(&op->timer);
+}
+
+bool coll_op_run_quickly(struct coll_op *op, const struct coll_call *call)
+{
+    coll_op_begin(op, call);
+    if (op->state || op->has_failed || !check_poll(op))
+        return false;
+    if (!op->is_done) /* with no state, all that is left is to take the check's result */
+        call->algorithm->advance(op);
+    op->call = NULL;
+    return true;
 }
 
 bool coll_op_advance(struct coll_op *op)

@@ -43,8 +43,9 @@ struct coll_message {
 /* The state of check.c. */
 struct check {
     const struct step *step, *end;
-    bool step_has_begun;
-    size_t size, capacity; /* of a message, and of each buffer */
+    bool has_sent, has_posted;   /* in this step */
+    struct match_queues *polled; /* of the member whose message check_poll is waiting for */
+    size_t size, capacity;       /* of a message, and of each buffer */
     uint8_t *own, *incoming;
     struct coll_message sent, received;
 };
@@ -58,6 +59,11 @@ struct coll_op {
     bool has_failed;
     bool is_done; /* the algorithm is, though the check may not be */
     int awaited;  /* for coll_op_awaited; NO_MEMBER for the oldest message's member */
+
+    /* The algorithm's `begin` may set these, to have the check reduce a copy of this data with the
+     * type and the operation of the signature. */
+    const void *carried;
+    size_t carried_size;
 
     bool is_due;          /* it must be advanced, even if no request has ended */
     uint64_t ended_count; /* the proto's, when it was last advanced */
@@ -76,6 +82,9 @@ void *coll_op_make_state(struct coll_op *op, size_t zeroed, size_t scratch);
  * match each other's messages before the check has found out what they disagree on. */
 enum { COLL_LANES = 8 };
 int64_t coll_op_tag(const struct coll_op *op, int lane);
+
+/* Sends a message that ends at once, or else returns false. */
+bool coll_op_inject(struct coll_op *op, int member, int64_t tag, const void *data, size_t size);
 
 /* Either may end at once. They do nothing after a failure. */
 void coll_op_send(struct coll_op *op, struct coll_message *message, int member, int64_t tag,
@@ -117,9 +126,12 @@ int coll_op_awaited(const struct coll_op *op);
 /* For good. Its messages are left to proto_close, and its state to coll_op_free. */
 void coll_op_stop(struct coll_op *op);
 
-/* The `take_payload` of context_events. */
-bool coll_op_take_payload(struct match_context *context, struct wu_request *receive,
-                          const void *payload);
+/* For a call that blocks, and is first in the queue: begins it, and tries to end it at once.
+ * Returns whether it has ended well. Otherwise coll_op_advance goes on from where this got to. */
+bool coll_op_run_quickly(struct coll_op *op, const struct coll_call *call);
+
+/* The `take_whole` of context_events. */
+bool coll_op_take_whole(struct match_queues *queues, int64_t tag, const void *payload, size_t size);
 
 /* calls.c */
 

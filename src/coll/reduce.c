@@ -269,7 +269,8 @@ static void begin(struct coll_op *op)
                     (const uint8_t *)call->in + (scatters(call) ? block_offset(op, 0) : 0), size);
         op->is_done = true;
     } else if (all <= (op->topology.hosts == 1 ? HOST_DOUBLING_MAX : NETWORK_DOUBLING_MAX)) {
-        check_carry(op, call->in, all);
+        op->carried = call->in;
+        op->carried_size = all;
     } else {
         begin_lanes(op);
     }
@@ -286,16 +287,19 @@ static bool take_from_check(const struct coll_op *op)
     return result;
 }
 
-static bool advance(struct coll_op *op)
+static NEVER_INLINE bool advance_lanes(struct coll_op *op)
 {
     struct reduction *reduction = op->state;
     bool is_done = true;
 
-    if (!reduction)
-        return take_from_check(op);
     for (int i = 0; i < reduction->lane_count; i++)
         is_done &= advance_lane(op, &reduction->lanes[i]);
     return is_done;
+}
+
+static bool advance(struct coll_op *op)
+{
+    return op->state ? advance_lanes(op) : take_from_check(op);
 }
 
 const struct coll_algorithm reduce_algorithm = {.begin = begin, .advance = advance};

@@ -97,27 +97,36 @@ static int on_frame_end(void *owner)
     return 0;
 }
 
-static bool owner_takes_payload(const struct incoming_frame *incoming, const void *payload)
+static bool owner_takes(struct channel *channel, const struct frame *frame, const void *payload)
 {
-    struct match_context *context = incoming->queues->context;
+    if (frame->type != FRAME_EAGER || frame->context == CONTEXT_USER || frame->tag > INT64_MAX)
+        return false;
+    struct match_queues *queues = channel_queues_for_frame(channel, frame->context);
+    const struct context_events *events = queues->context->events;
+    return events && events->take_whole &&
+           events->take_whole(queues, (int64_t)frame->tag, payload, frame->length);
+}
 
-    return context->events && context->events->take_payload && incoming->type == FRAME_EAGER &&
-           incoming->request && context->events->take_payload(context, incoming->request, payload);
+/* Polling stops, so that the owner can post its next receive in time; but not for a rank that is
+ * gone, whose last frames get few passes. */
+static int settle_taken(struct channel *channel, const struct frame *frame)
+{
+    if (UNLIKELY(!credit_returned(&channel->credit, frame->credit) ||
+                 !credit_charge(&channel->credit, frame->length)))
+        return junk("a message without credit");
+    transfer_free_credit(channel, frame->length);
+    return channel->path ? PATH_ENOUGH : 0;
 }
 
 NEVER_INLINE int proto_take_whole(struct channel *channel, const struct frame *frame,
                                   const void *payload)
 {
+    if (owner_takes(channel, frame, payload))
+        return settle_taken(channel, frame);
     struct path *path = channel_input(channel);
     int rc = path_begin(path, frame);
-
     if (rc < 0)
         return rc;
-    if (owner_takes_payload(&channel->incoming, payload)) {
-        sink_advance(&path->sink, frame->length, 0);
-        rc = on_frame_end(channel);
-        return rc < 0 ? rc : PATH_ENOUGH; /* so that it can post its next receive in time */
-    }
     sink_fill(&path->sink, payload, frame->length);
     return on_frame_end(channel);
 }

@@ -18,6 +18,7 @@
 
 struct channel;
 struct match_context;
+struct match_queues;
 
 /* Every message carries a context id in its header. context.h explains those of sub-jobs. */
 enum {
@@ -41,10 +42,9 @@ struct context_events {
     /* A FRAME_REVOKE has come. A negative errno, with a text, breaks the path. */
     int (*on_revoke)(struct match_context *context, const struct frame *frame);
     void (*on_connected)(struct match_context *context, struct channel *channel);
-    /* Optional: a message has come in one piece, and has matched this receive. True if the owner
-     * has used the payload where it lies, so that it need not be copied to the receive's buffer. */
-    bool (*take_payload)(struct match_context *context, struct wu_request *receive,
-                         const void *payload);
+    /* Optional: is offered each message that comes in one piece, before it is matched. True if the
+     * owner has used the payload where it lies, and has ended any receive for it. */
+    bool (*take_whole)(struct match_queues *queues, int64_t tag, const void *payload, size_t size);
 };
 
 /* A space of tags, as in an MPI communicator: a message matches only receives of its own context.

@@ -19,10 +19,11 @@ void send_start(struct wu_request *request);
 /* Starts the waiting ones that now can. */
 void send_resume(struct channel *channel);
 
-/* The fast path: sends an eager message at once, with no request, or else does nothing. The path is
- * open. It is inline so that the public calls save no registers in the usual case. */
-static ALWAYS_INLINE bool send_inject(struct channel *channel, uint16_t context_id, int64_t tag,
-                                      const void *data, size_t size)
+/* As send_inject, through either of the transport's calls for that. */
+static ALWAYS_INLINE bool send_inject_by(bool (*const *inject)(struct path *, struct envelope,
+                                                               const void *),
+                                         struct channel *channel, uint16_t context_id, int64_t tag,
+                                         const void *data, size_t size)
 {
     struct path *path = channel->path;
     uint32_t cost = credit_cost(size);
@@ -30,13 +31,20 @@ static ALWAYS_INLINE bool send_inject(struct channel *channel, uint16_t context_
     if (UNLIKELY(size > channel->inject_max || !list_empty(&channel->waiting) ||
                  !credit_affords(&channel->credit, cost)))
         return false;
-    if (UNLIKELY(!path->transport->inject(
-            path, envelope_of(context_id, channel->credit.owed, size, tag), data)))
+    if (UNLIKELY(!(*inject)(path, envelope_of(context_id, channel->credit.owed, size, tag), data)))
         return false;
     channel->credit.spent += cost;
     credit_repay(&channel->credit);
     channel_expect_answer(channel);
     return true;
+}
+
+/* The fast path: sends an eager message at once, with no request, or else does nothing. The path is
+ * open. It is inline so that the public calls save no registers in the usual case. */
+static ALWAYS_INLINE bool send_inject(struct channel *channel, uint16_t context_id, int64_t tag,
+                                      const void *data, size_t size)
+{
+    return send_inject_by(&channel->path->transport->inject, channel, context_id, tag, data, size);
 }
 
 /* As send_inject, with a request that has ended. The pool must have a free one. Only the fields

@@ -11,6 +11,7 @@ enum {
     BUFFERED_MAX = 1024,         /* a send waits for no receive; also the largest pooled payload */
     TCP_GATHER_MAX = 2048,       /* copied beside its header, so that a write has few pieces */
     COPY_STEP = 2048,            /* see copy.c */
+    STREAMING_MIN = 2048,        /* see shm/streaming.h */
     VERBS_PACKET = 4096,         /* with its headers */
     PART_GATHER_MAX = 4096,      /* runs of smaller parts of a send are copied together */
     FABRIC_PACKET = 8192,        /* likewise */

@@ -232,6 +232,9 @@ struct transport {
     /* A short cut for a FRAME_EAGER of up to `inject_max`. False, having done nothing, if it cannot
      * go now. A transport without one puts transport_never_inject here. */
     bool (*inject)(struct path *path, struct envelope envelope, const void *payload);
+    /* Optional: as `inject`, for a payload that the other rank will read at once, and only once.
+     * A flush must follow soon. A transport that has this is also cheap to poll. */
+    bool (*inject_awaited)(struct path *path, struct envelope envelope, const void *payload);
     /* How the worker polls a path. `flush` finishes what `send` put off with path_defer_flush. */
     struct poll_source_ops progress;
     /* Optional: a frame from FRAME_WAKE on has come on the control link. Without this call, such

@@ -18,6 +18,7 @@ static const size_t transport_thresholds[] = {
     BUFFERED_MAX,
     TCP_GATHER_MAX,
     COPY_STEP,
+    STREAMING_MIN,
     VERBS_PACKET - 32,
     VERBS_PACKET,
     FABRIC_PACKET - 32,

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 import pytest
+from command_tools import blame, report_of, run_across
 from harness import finish_all, scenario, start_across
 
 EVERY_PAIRING = ["everywhere"] if os.environ.get("LONG") == "yes" else []
@@ -113,3 +114,24 @@ def test_ranks_that_disagree_are_all_told_on_what(network: Any, placement: str) 
 def test_a_death_at_each_stage_ends_every_call(network: Any, placement: str) -> None:
     said = "".join(rank.out for rank in run_placed(network, placement, "a_rank_dies_at_each_stage"))
     assert "failed" in said and "ended" in said
+
+
+# ---- perf allreduce ----
+
+@pytest.mark.quick
+def test_perf_allreduce_verifies_and_judges(here: Any) -> None:
+    report = report_of(here, "perf", "allreduce", "-n", 3, "-s", "7,200K", "--count", 5, "--verify",
+                       "--min-bandwidth", "9000GB", status=1)
+    assert blame(report) == [("slow", [])] * 2
+    assert [(row["size"], row["transport"], row["messages"]) for row in report["results"]] == [
+        (8, "shm", 5), (204800, "shm", 5)]
+    assert all(row["bytes_per_s"] == pytest.approx(row["size"] / row["mean_us"] * 1e6)
+               for row in report["results"])
+
+
+@pytest.mark.plain
+def test_perf_allreduce_finds_wrong_sums(network: Any) -> None:
+    hosts = network.add_hosts(2)
+    hosts[1].filter_input("meta l4proto tcp meta length > 3000 @th,16000,32 set 0x7f7f7f7f")
+    report = run_across(hosts, "perf", "allreduce", "-s", 4000, "--count", 5, "--verify", status=1)
+    assert blame(report) == [("corrupt", [1])]

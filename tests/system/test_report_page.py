@@ -55,6 +55,7 @@ def test_every_page_draws_with_no_error_and_no_network(network, scratch):
     assert pages["matrix"]["findings"] == [each["text"] for each in sample("matrix")["findings"]]
     for name, title in [("lat", "Latency over size"), ("bw", "Bandwidth over size"),
                         ("bcast", "Bandwidth over size"), ("incast", "Total bandwidth"),
+                        ("allreduce", "Bandwidth over size"),
                         ("mcast", "Loss of each receiver over time")]:
         assert title in pages[name]["titles"] and pages[name]["curves"], name
 

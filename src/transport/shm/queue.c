@@ -217,6 +217,30 @@ bool shm_inject(struct path *path, struct envelope envelope, const void *payload
     return announce_injected(shm);
 }
 
+/* The fence is left to the flush, so that a rank that polls for an answer waits for the two cache
+ * lines at the same time. A large payload warms no lines, which would undo the gain of streaming.
+ */
+bool shm_inject_awaited(struct path *path, struct envelope envelope, const void *payload)
+{
+    struct shm *shm = shm_of(path);
+    size_t length = envelope_length(envelope);
+
+    if (UNLIKELY(!list_empty(&path->queue) || path->failure.code))
+        return false;
+    path_defer_flush(path);
+    if (length < STREAMING_MIN)
+        return inject_larger(shm, envelope, payload);
+    batch_end(shm);
+    struct slot *slot = ring_claim(&shm->out);
+    uint8_t *room = slot ? shm_claim_bulk(shm, length) : NULL;
+    if (!room)
+        return false;
+    streaming_copy(&shm->streaming, room, payload, length);
+    envelope_store(slot->body, envelope);
+    ring_publish(&shm->out, slot, bulk_pack((size_t)(room - shm->out.bulk), length));
+    return announce_injected(shm);
+}
+
 /* Returns whether it has dealt with a frame, so that the next may go too. */
 static bool push_next(struct shm *shm)
 {

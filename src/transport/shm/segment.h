@@ -5,6 +5,7 @@
 
 #include "transport/shm/copy_select.h"
 #include "transport/shm/ring.h"
+#include "transport/shm/streaming.h"
 #include "transport/transport.h"
 
 #include <sys/types.h>
@@ -77,6 +78,8 @@ struct shm {
     uint64_t my_side_there; /* where the other rank has mapped `mine` */
     unsigned copy_select_turns;
 
+    struct streaming streaming;
+
     struct {
         uint8_t *at; /* where the next message goes; NULL unless a batch is open */
         uint64_t open;
@@ -122,6 +125,7 @@ static inline uint8_t *shm_claim_bulk(struct shm *shm, size_t size)
 
 bool shm_send(struct path *path, struct outgoing *outgoing);
 bool shm_inject(struct path *path, struct envelope envelope, const void *payload);
+bool shm_inject_awaited(struct path *path, struct envelope envelope, const void *payload);
 void shm_flush(struct poll_source *source);
 bool shm_poll(struct poll_source *source);
 bool shm_arm(struct poll_source *source);

@@ -199,6 +199,7 @@ const struct transport shm_transport = {
     .close = shm_close,
     .send = shm_send,
     .inject = shm_inject,
+    .inject_awaited = shm_inject_awaited,
     .progress = {.flush = shm_flush, .poll = shm_poll, .arm = shm_arm, .disarm = shm_disarm},
     .single_copy = &cma_single_copy,
 };

@@ -1,0 +1,63 @@
+/* Copies into a segment with whichever kind of store is quicker now. Only x86-64 has a choice. */
+#include "transport/shm/streaming.h"
+
+#include "transport/copy.h"
+#include "transport/shm/copy_select.h"
+#include "transport/shm/ring.h"
+#include "util/clock.h"
+
+#ifdef __x86_64__
+#include <emmintrin.h>
+
+/* How often the way in use is timed, and how often the other is tried. */
+enum { TIME_EVERY = 16, TRY_OTHER_EVERY = 4 * TIME_EVERY };
+
+static ALWAYS_INLINE void stream_line(uint8_t *to, const uint8_t *from)
+{
+    __m128i *line = (void *)to;
+    const __m128i_u *source = (const void *)from;
+
+    _mm_stream_si128(line, _mm_loadu_si128(source));
+    _mm_stream_si128(line + 1, _mm_loadu_si128(source + 1));
+    _mm_stream_si128(line + 2, _mm_loadu_si128(source + 2));
+    _mm_stream_si128(line + 3, _mm_loadu_si128(source + 3));
+}
+
+static void copy_past_the_cache(uint8_t *to, const uint8_t *from, size_t size)
+{
+    size_t whole = size - size % CACHE_LINE;
+
+    for (size_t at = 0; at < whole; at += CACHE_LINE)
+        stream_line(to + at, from + at);
+    if (whole < size) {
+        uint8_t last[CACHE_LINE] = {0};
+        copy_bytes(last, from + whole, size - whole);
+        stream_line(to + whole, last);
+    }
+    _mm_sfence(); /* a release store alone may overtake streaming ones */
+}
+
+void streaming_copy(struct streaming *streaming, uint8_t *to, const uint8_t *from, size_t size)
+{
+    bool is_timed = ++streaming->turns % TIME_EVERY == 0;
+    bool streams = (streaming->streaming_time < streaming->ordinary_time) !=
+                   (streaming->turns % TRY_OTHER_EVERY == 0);
+    int64_t start = is_timed ? clock_now() : 0;
+
+    if (streams)
+        copy_past_the_cache(to, from, size);
+    else
+        copy_bytes(to, from, size);
+    if (!is_timed)
+        return;
+    _mm_mfence(); /* so that the time includes the stores that are still queued */
+    copy_select_note(streams ? &streaming->streaming_time : &streaming->ordinary_time,
+                     (clock_now() - start) * SHM_CHUNK / (int64_t)size);
+}
+#else
+void streaming_copy(struct streaming *streaming, uint8_t *to, const uint8_t *from, size_t size)
+{
+    (void)streaming;
+    copy_bytes(to, from, size);
+}
+#endif
