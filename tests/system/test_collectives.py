@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 import pytest
-from command_tools import blame, report_of, run_across
+from command_tools import blame, report_of
+from fabric_tools import run_across
 from harness import finish_all, scenario, start_across
 
 EVERY_PAIRING = ["everywhere"] if os.environ.get("LONG") == "yes" else []
