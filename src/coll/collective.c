@@ -127,11 +127,21 @@ int collectives_open(struct collectives *collectives, struct proto *proto,
     return peers->gone ? list_present(collectives) : 0;
 }
 
+/* Every connected member is about to hear that this one has left. Any failure should reach them
+ * first, since it says more. Queues get the revocation as they are made. */
+static void close_context(struct collectives *collectives)
+{
+    for (int i = 0; collectives->revoked_from != INT64_MAX && i < collectives->count; i++)
+        if (channel_if_open(collectives->proto->peers, member_peer(collectives, i)))
+            context_queues(&collectives->context, member_peer(collectives, i));
+    context_close(&collectives->context);
+}
+
 void collectives_close(struct collectives *collectives)
 {
     calls_close(collectives);
     if (context_is_named(collectives->context.id))
-        context_close(&collectives->context);
+        close_context(collectives);
     free(collectives->present);
     error_clear(&collectives->failure);
 }

@@ -117,6 +117,20 @@ static int broadcast(void)
     return wu_barrier(job);
 }
 
+/* One that goes in segments, and one that the check carries. The two inputs cancel out. */
+static int reduce(void)
+{
+    wu_request *request;
+    payload_fill(outgoing, BIG, 1);
+    memset(incoming, 1, BIG);
+    START(wu_iallreduce(job, outgoing, incoming, BIG, WU_UINT8, WU_BIT_XOR, &request));
+    TRY(finish(&request));
+    TRY(wu_allreduce(job, outgoing, outgoing, 500, WU_UINT8, WU_BIT_XOR));
+    check_all_bytes(incoming, BIG, 0);
+    check_all_bytes(outgoing, 500, 0);
+    return wu_barrier(job);
+}
+
 static int talk_to_self(void)
 {
     int heard = -1;
@@ -152,6 +166,7 @@ int workload_group(void)
     TRY(wu_group_open(job, NULL, &group));
     TRY(wu_group_send(group, outgoing, 3000, 1000));
     TRY(broadcast());
+    TRY(reduce());
     wu_group_close(group);
     return 0;
 }

@@ -45,6 +45,7 @@ enum { SIGNALS = true, NO_SIGNALS = false };
 /* clang-format off */
 FAILS(malloc, ENOMEM, NO_SIGNALS, void *, NULL, (size_t a), (a))
 FAILS(calloc, ENOMEM, NO_SIGNALS, void *, NULL, (size_t a, size_t b), (a, b))
+FAILS(aligned_alloc, ENOMEM, NO_SIGNALS, void *, NULL, (size_t a, size_t b), (a, b))
 FAILS(realloc, ENOMEM, NO_SIGNALS, void *, NULL, (void *a, size_t b), (a, b))
 FAILS(reallocarray, ENOMEM, NO_SIGNALS, void *, NULL, (void *a, size_t b, size_t c), (a, b, c))
 FAILS(strdup, ENOMEM, NO_SIGNALS, char *, NULL, (const char *a), (a))

@@ -199,3 +199,46 @@ CASE(a_rank_dies_at_each_stage, .start = NOT_JOINED, .parts = true)
             survive(reduction, i % ranks);
     }
 }
+
+/* ---- Sub-jobs ---- */
+
+/* Ranks 0 and 1 meet in the check and leave at once. Ranks 2 and 3 come only after that. */
+CASE(a_disagreement_outruns_the_leaving_that_follows, .ranks = 4)
+{
+    wu_job *part;
+    int value = 0;
+
+    OK(wu_split(job, 0, me, &part));
+    for (int early = 0; me >= 2 && early < 2; early++)
+        OK(wu_recv(job, early, 0, NULL, 0, NULL));
+    REFUSED(wu_allreduce(part, &value, &value, 1, WU_INT32, me ? WU_SUM : WU_MAX), EINVAL,
+            "disagree on the operation");
+    OK(wu_leave(part));
+    for (int late = 2; me < 2 && late < 4; late++)
+        OK(wu_send(job, late, 0, NULL, 0));
+}
+
+/* The members are in another order than in the job. Leaving frees a call that is under way. */
+CASE(reduce_in_a_subjob, .start = JOINED)
+{
+    wu_job *whole = job, *part;
+    wu_request *request;
+
+    OK(wu_split(job, 0, me % 2 ? me : -me, &part));
+    job = part;
+    me = wu_rank(part);
+    for (int turn = 0; turn < 9; turn++)
+        reduce_and_check((struct reduction){turn % 3, WU_BFLOAT16, WU_SUM,
+                                            turn < 3   ? FEW
+                                            : turn < 6 ? SOME
+                                                       : MANY,
+                                            .root = 1, .turn = turn});
+    job = whole;
+    OK(wu_barrier(job));
+    if (me > 0)
+        OK(wu_iallreduce(part, in, out, MANY, WU_FLOAT32, WU_SUM, &request));
+    OK(wu_barrier(job));
+    OK(wu_leave(part));
+    me = wu_rank(job);
+    OK(wu_barrier(job));
+}

@@ -81,7 +81,8 @@ def test_each_host_reduces_first_and_sends_under_twice_the_data(network: Any) ->
 @pytest.mark.quick
 @pytest.mark.parametrize("case, size", [
     ("alltoall_moves_parts_of_any_size", 1), ("alltoall_moves_parts_of_any_size", 5),
-    ("several_collectives_are_under_way", 3), ("collectives_advance_with_no_call", 3)])
+    ("several_collectives_are_under_way", 3), ("collectives_advance_with_no_call", 3),
+    ("a_disagreement_outruns_the_leaving_that_follows", 4)])
 def test_on_one_host(here: Any, case: str, size: int) -> None:
     here.launch(size, *scenario(case)).finish()
 
@@ -95,6 +96,10 @@ def test_without_blocking_across_hosts_and_by_multicast(network: Any) -> None:
     for case in "several_collectives_are_under_way", "collectives_advance_with_no_call":
         for rank in run_placed(network, "abb", case, broadcast="multicast"):
             assert "tree" not in rank.err
+
+
+def test_in_a_subjob_across_hosts(network: Any) -> None:
+    run_placed(network, "aabab", "reduce_in_a_subjob")
 
 
 def test_an_absent_rank_adds_nothing(here: Any) -> None:
