@@ -33,7 +33,8 @@ static int open_wakeup(struct worker *worker)
 
 int worker_open(struct worker *worker, int64_t spin_time)
 {
-    *worker = (struct worker){.spin_time = spin_time, .wakeup.fd = -1, .event_loop = {-1, -1}};
+    *worker = (struct worker){
+        .spin_time = spin_time, .wakeup.fd = -1, .event_loop = {.fd = -1, .news_fd = -1}};
     lock_init(&worker->lock);
     list_init(&worker->waiters);
     list_init(&worker->active);

@@ -59,8 +59,8 @@ struct worker {
 
     /* When the poller last ran. */
     unsigned calls_since_poller;
-    int64_t poller_tick, poller_time; /* by clock_tick, and by clock_now */
     _Atomic pid_t last_user;          /* the last of the program's threads to run it */
+    int64_t poller_tick, poller_time; /* by clock_tick, and by clock_now */
 
     /* What decides between spinning, yielding and sleeping. */
     int64_t spin_time; /* the `spin` setting; 0 lets the worker choose */
@@ -75,17 +75,18 @@ struct worker {
 
     /* The threads that wait: see waiters.h. */
     struct list waiters;
-    unsigned awake_waiters; /* those that do not sleep on their futexes */
     struct waiter *driver;
     uintptr_t driver_thread;
+    unsigned awake_waiters; /* those that do not sleep on their futexes */
     bool driver_is_asleep, driver_was_woken;
-    bool tests_for_others;
-    bool saw_wakeup;     /* in this run of the poller */
-    struct watch wakeup; /* an eventfd, which ends the driver's sleep */
+    bool tests_for_others; /* see worker_tests_for_others */
+    bool saw_wakeup;       /* in this run of the poller */
+    struct watch wakeup;   /* an eventfd, which ends the driver's sleep */
     _Atomic bool interrupt_is_pending;
 
     /* The threads that sleep outside any call. */
-    bool has_news; /* for the event loop, since the lock was last released */
+    bool is_stopping; /* see worker_begin_stop */
+    bool has_news;    /* for the event loop, since the lock was last released */
     struct {
         int fd;            /* an epoll set of the poller and `news_fd` */
         int news_fd;       /* an eventfd, for what other threads have done */
@@ -93,7 +94,6 @@ struct worker {
         bool was_told;
     } event_loop;
     struct background *background; /* the progress thread, or NULL */
-    bool is_stopping;
 
     uint8_t *read_buffer, *write_buffer;
     struct poller poller;
