@@ -10,6 +10,7 @@
 #define PY_SSIZE_T_CLEAN
 #define Py_LIMITED_API 0x030b0000 /* 3.11 added the buffer protocol to the stable ABI */
 #include <Python.h>
+#undef Py_RETURN_NONE /* some later headers take no reference in it, which 3.11 needs */
 
 #include "util/list.h"
 

@@ -113,7 +113,7 @@ static PyObject *group_close(struct handle *group, PyObject *unused)
 {
     (void)unused;
     if (!handle_is_open(group))
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     handle_start_closing(group);
     if (!handle_await_calls(group))
         return NULL;
@@ -121,7 +121,7 @@ static PyObject *group_close(struct handle *group, PyObject *unused)
         wu_group_close(group->pointer);
         handle_forget(group);
     }
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyMethodDef methods[] = {METHOD("send", group_send, WITH_KEYWORDS),

@@ -74,7 +74,7 @@ static PyObject *leave_now(struct job *job)
         return NULL;
     wu_job *pointer = job->handle.pointer;
     if (!pointer) /* another thread was first */
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     job->handle.pointer = NULL;
     PyThreadState *thread = PyEval_SaveThread();
     int rc = wu_leave(pointer);
@@ -95,7 +95,7 @@ static PyObject *leave_part(struct job *part)
     struct handle *joined = &part->handle.job->handle;
 
     if (!handle_is_open(joined) || part->untimed_calls)
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     joined->calls++;
     PyObject *result = leave_now(part);
     joined->calls--;
@@ -108,7 +108,7 @@ static PyObject *job_leave(struct job *job, PyObject *unused)
     /* While Python exits, a daemon thread never comes back from its call. */
     if (!job->handle.pointer || handle_is_inherited(&job->handle) ||
         (job->handle.calls && !Py_IsInitialized()))
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     handle_start_closing(&job->handle);
     if (job->handle.job)
         return leave_part(job);

@@ -164,7 +164,7 @@ static PyObject *job_probe(struct job *job, PyObject *args, PyObject *keywords)
         return NULL;
     int rc = wait_in_slices(job, seconds, try_probe, &call);
     if (rc == -ETIMEDOUT)
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     return rc < 0 ? raise_after_wait(rc, call.status.rank) : status_new(&call.status, NULL);
 }
 

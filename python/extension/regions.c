@@ -90,7 +90,7 @@ static PyObject *region_close(struct handle *region, PyObject *unused)
 {
     (void)unused;
     if (!handle_is_open(region))
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     int rc = wu_region_close(region->pointer);
     if (rc == 0)
         handle_forget(region);
@@ -185,7 +185,7 @@ static PyObject *remote_close(struct handle *remote, PyObject *unused)
         wu_remote_close(remote->pointer);
         handle_forget(remote);
     }
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyMethodDef remote_methods[] = {METHOD("put", remote_put, WITH_KEYWORDS),

@@ -70,7 +70,7 @@ static PyObject *request_done(struct request *request, PyObject *unused)
 {
     (void)unused;
     if (!handle_is_open(&request->handle))
-        Py_RETURN_TRUE;
+        return Py_NewRef(Py_True);
     int rc = request_try(request, 0);
     return rc == RAISED ? NULL : PyBool_FromLong(rc == 0);
 }

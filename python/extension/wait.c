@@ -96,5 +96,5 @@ PyObject *job_wake(struct job *job, PyObject *unused)
     job->wakes++;
     job->is_woken = !job->waiters;
     wu_wake(pointer);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }

@@ -95,6 +95,12 @@ def write_dist_info(folder: Path) -> None:
         for group, entries in groups.items()))
 
 
+def prepare_metadata_for_build_wheel(metadata_directory: str,
+                                     config_settings: object = None) -> str:
+    write_dist_info(folder := Path(metadata_directory, f"{NAME}.dist-info"))
+    return folder.name
+
+
 def pack(tree: Path, wheel: Path) -> None:
     record, rows = f"{NAME}.dist-info/RECORD", []
     with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:

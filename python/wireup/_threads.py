@@ -33,10 +33,10 @@ def in_thread(call: Callable[[], Result], discard: Callable[[Result], object],
 
     thread = threading.Thread(target=run, name="wireup call", daemon=True)
     try:
-        thread.start()
-    except RuntimeError:  # Python is exiting
-        return call()
-    try:
+        try:
+            thread.start()
+        except RuntimeError:  # Python is exiting
+            return call()
         outcome = outcomes.get(timeout=timeout)
     except BaseException as reason:
         is_wanted.put(False)

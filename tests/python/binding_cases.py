@@ -399,8 +399,8 @@ def exit_while_waiting(job):
 
 def interrupted(call):
     """The timer's thread could not run if the call kept the GIL."""
-    threading.Timer(0.03, os.kill, [os.getpid(), signal.SIGINT]).start()
     with raises(KeyboardInterrupt, ""):
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
         call()
 
 

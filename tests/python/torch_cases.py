@@ -12,6 +12,7 @@ import tempfile
 import threading
 import time
 import unittest
+import weakref
 from datetime import timedelta
 from pathlib import Path
 
@@ -186,6 +187,24 @@ def works_and_futures():
     assert gloos.wait() and gloos.is_completed()  # another backend's Work is as it was
 
 
+def callbacks_wait_for_futures():
+    init()
+    time.sleep(0.05 * me)  # so that rank 0's callback runs in the background
+
+    def again(first):
+        time.sleep(0.05 * me)
+        return dist.all_reduce(first.value()[0], async_op=True).get_future().wait()
+
+    tensor = torch.ones(1)
+    dist.all_reduce(tensor, async_op=True).get_future().then(again).wait()
+    assert tensor == SIZE * SIZE
+    alive = weakref.ref(tensor)
+    dist.all_reduce(tensor, async_op=True).wait()
+    del tensor
+    while gc.collect() or alive() is not None:  # the backend keeps no tensor
+        time.sleep(0.01)
+
+
 def transfers_go_on_without_calls():
     init()
     tensor = torch.full([1 << 20], float(me == 1))
@@ -309,12 +328,13 @@ def timeouts():
             with raises(RuntimeError, "rank 0 reached its timeout of 0.2 s"):
                 call()
     everyone_is_at("timed out")
+    dist.set_timeout(timedelta(hours=1), groups[2])
     dist.barrier(groups[2])  # messages that timed out have not harmed it
     if me == 0:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
         with raises(KeyboardInterrupt, ""):
-            dist.barrier(groups[2], timeout=timedelta(hours=1))
+            threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+            dist.barrier(groups[2])
         with raises(RuntimeError, r"timeout of 0.2 s in new_group.*\[0, 1\]"):
             dist.new_group([0, 1], SHORT)
     everyone_is_at("the end")

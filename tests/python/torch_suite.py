@@ -59,6 +59,8 @@ def run(backend, names=None):
     global Tests
     Tests = load("gloo", backend)
     names = names or unittest.TestLoader().getTestCaseNames(Tests)
+    # Some need the others to arrive within a second or two, so they go after the busy ones.
+    names = sorted(names, key=lambda name: "timeout" in name or "monitored" in name)
     if backend == "wireup":
         import wireup.torch
         wireup.torch.replace_gloo()  # so that no test passes on the real one

@@ -1,5 +1,4 @@
 """The calls that torch makes on a backend. Each starts requests on the group's job."""
-import collections
 import functools
 import itertools
 import threading
@@ -17,7 +16,7 @@ from .._errors import Error
 from .._job import Job
 from .._threads import in_thread
 from . import _monitored_barrier
-from ._operation import Operation, ReceiveFromAny, as_torch_error, check_dense_cpu, source
+from ._operation import Operation, ReceiveFromAny, Running, as_torch_error, check_dense_cpu, source
 from ._reductions import flatten, start_sparse_sum, translate, unflatten
 from ._work import Work, when_ended
 
@@ -85,8 +84,7 @@ class Backend(c10d.Backend):
         self.timeout = timeout.total_seconds()
         self.own_tags = itertools.count(FIRST_OWN_TAG, TAGS_PER_CALL)
         self.collective_count = 0
-        self.running: collections.deque[Operation] = collections.deque()  # collectives only
-        self.running_lock = threading.Lock()
+        self.running = Running()
         self.subset_lock = threading.Lock()
         self.watches: list[Request] = []
 
@@ -129,7 +127,7 @@ class Backend(c10d.Backend):
 
     @with_torch_errors
     def shutdown(self) -> None:
-        for operation in self.take_running():
+        for operation in self.running.take_all():
             operation.try_to_end(operation.timeout)
         self.abort()
 
@@ -149,21 +147,13 @@ class Backend(c10d.Backend):
         if not options.asyncOp:
             operation.wait()
             return None
-        with self.running_lock:
-            while self.running and self.running[0].try_to_end(0):
-                self.running.popleft()
-            self.running.append(operation)
+        self.running.add(operation)
         return self.as_work(operation)
 
     def as_work(self, operation: Operation) -> Work:
         if operation.last_steps:  # as with Gloo, the results come whether or not anyone waits
             when_ended(operation, lambda: None)
         return Work(operation)
-
-    def take_running(self) -> list[Operation]:
-        with self.running_lock:
-            running, self.running = self.running, collections.deque()
-        return [operation for operation in running if not operation.has_ended]
 
     # ---- Reductions ----
 
@@ -332,7 +322,7 @@ class Backend(c10d.Backend):
         """As with Gloo, it ends after the collectives that were started before it."""
         operation = self.begin("barrier", options, [])
         operation.requests.append(self.job.ibarrier())
-        for earlier in self.take_running():
+        for earlier in self.running.take_all():
             operation.requests += earlier.requests
             operation.last_steps.append(earlier.wait)
         return self.hand_over(operation, options)

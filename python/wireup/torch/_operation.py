@@ -2,6 +2,7 @@
 import math
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
 import torch
@@ -42,7 +43,7 @@ def as_torch_error(error: Exception) -> Exception:
 
 class Operation:
     __slots__ = ("name", "rank", "timeout", "results", "requests", "last_steps", "statuses",
-                 "error", "has_ended", "lock")
+                 "error", "has_ended", "lock", "on_end")
 
     def __init__(self, name: str, rank: int, timeout: float,
                  results: Sequence[torch.Tensor]) -> None:
@@ -53,6 +54,7 @@ class Operation:
         self.error: Exception | None = None
         self.has_ended = False
         self.lock = threading.Lock()
+        self.on_end: Callable[[Operation], object] | None = None
 
     def target(self, tensor: torch.Tensor) -> Memory:
         """Memory with the tensor's elements, whose changes will reach the tensor."""
@@ -90,8 +92,15 @@ class Operation:
                 if self.last_steps:
                     self.take_last_steps()
             except Exception as error:
-                self.error = error
-            self.has_ended = True
+                self.end(error)
+            else:
+                self.end(None)
+
+    def end(self, error: Exception | None) -> None:
+        """Needs the lock."""
+        self.error, self.has_ended = error, True
+        if self.on_end:
+            self.on_end(self)
 
     def take_last_steps(self) -> None:
         """This may be another thread than the one that made the tensors, in another mode."""
@@ -104,7 +113,7 @@ class Operation:
         with self.lock:
             if self.has_ended:
                 return
-            self.error, self.has_ended = as_torch_error(error), True
+            self.end(as_torch_error(error))
         for request in self.requests:
             request.abort()
 
@@ -124,7 +133,7 @@ class Operation:
                 try:
                     aborted[0].wait()
                 except Error as error:
-                    self.error, self.has_ended = self.timeout_error(self.timeout, error.rank), True
+                    self.end(self.timeout_error(self.timeout, error.rank))
         self.try_to_end(math.inf)  # at once: all of its requests have ended
 
     def wait(self) -> None:
@@ -157,3 +166,31 @@ class ReceiveFromAny(Operation):
             watch.wait()  # raises unless that rank left
         if gone and len(gone) == len(self.watches):
             raise Error(0, f"rank {self.rank} can receive nothing: every other rank has left")
+
+
+class Running:
+    """A group's collectives that have not ended, oldest first."""
+
+    def __init__(self) -> None:
+        self.operations: OrderedDict[Operation, None] = OrderedDict()
+        self.lock = threading.RLock()
+
+    def oldest(self) -> Operation | None:
+        with self.lock:
+            return next(iter(self.operations), None)
+
+    def add(self, operation: Operation) -> None:
+        while (oldest := self.oldest()) and oldest.try_to_end(0):  # nobody need wait for them
+            self.remove(oldest)
+        operation.on_end = self.remove
+        with self.lock:
+            self.operations[operation] = None
+
+    def remove(self, operation: Operation) -> None:
+        with self.lock:
+            self.operations.pop(operation, None)
+
+    def take_all(self) -> list[Operation]:
+        with self.lock:
+            taken, self.operations = self.operations, OrderedDict()
+        return list(taken)

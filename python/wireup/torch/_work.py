@@ -60,14 +60,21 @@ class Work(dist.Work):
 
 def when_ended(operation: Operation, callback: Callable[[], object]) -> None:
     """Ends the operation as soon as its requests allow, with nobody waiting for it."""
+    left = operation.requests[::-1]
+
     def look(_: object = None) -> None:
-        if operation.try_to_end(0):
-            callback()
+        while left and left[-1].done():
+            left.pop()
+        if left:
+            left[-1].add_done_callback(look)
         else:
-            request = next((each for each in operation.requests if not each.done()), None)
-            request.add_done_callback(look) if request else look()
+            operation.try_to_end(math.inf)
+            callback()
 
     look()
+
+
+completing = threading.local()  # how many futures this thread is running the callbacks of
 
 
 def future_of(operation: Operation) -> torch.futures.Future:
@@ -75,10 +82,21 @@ def future_of(operation: Operation) -> torch.futures.Future:
         operation.wait()
         return list(operation.results)
 
+    def complete() -> None:
+        depth = completing.depth = getattr(completing, "depth", 0) + 1
+        try:
+            trigger.set_result(None)
+        finally:
+            completing.depth = depth - 1
+
+    # A callback may wait for a future of its own, as PowerSGD's do. It holds up the thread that
+    # would complete that one, so complete it here.
+    if getattr(completing, "depth", 0):
+        operation.end_within(operation.timeout)
     # C++ sees an error only if it came from a callback, and not from set_exception.
     trigger = torch.futures.Future()
     future = trigger.then(outcome)
-    alarms.add(operation, lambda: trigger.set_result(None))
+    alarms.add(operation, complete)
     when_ended(operation, lambda: alarms.ring(operation))
     return future
 
