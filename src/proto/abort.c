@@ -158,7 +158,9 @@ int request_give_up(struct wu_request *request, wu_status *status, const char *e
         return request_collect(request, status);
     if (request->channel)
         peer_name(peers, request->channel->peer->rank, name);
-    if (!withdraw(request)) {
+    else
+        request_cancel(request);
+    if (request->channel && !withdraw(request)) {
         request_abort_and_wait(request);
         effect = is_send ? "the message is received whole or not at all"
                          : "the message that had begun to arrive is dropped";

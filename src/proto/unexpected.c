@@ -274,7 +274,8 @@ void unexpected_discard_lost(struct match_queues *queues)
 {
     for (struct tag_entry *entry; (entry = tag_queue_head(&queues->lost));) {
         tag_queue_remove(&queues->lost, entry);
-        unexpected_free(queues->context->proto, container_of(entry, struct unexpected, entry));
+        pool_put(&queues->context->proto->unexpected,
+                 container_of(entry, struct unexpected, entry)); /* it has no payload */
     }
 }
 

@@ -48,7 +48,7 @@ static void pass_it(const char *target, wu_request **transfers, size_t count)
     while (!take_turns(&small))
         continue;
     if (target)
-        AT_MOST(bytes_arrived(target), BULK * 3 / 4);
+        AT_MOST(bytes_arrived(target), 0.75 * BULK);
     mark(numbered("counted", me));
     await_mark(numbered("counted", 1 - me));
     OK(finish(&small));

@@ -20,7 +20,7 @@ static void refuse_messages(int other)
 
 static void refuse_parts(int other)
 {
-    static struct iovec parts[1025];
+    struct iovec parts[1025] = {0};
     wu_request *request;
     wu_region *region;
     char memory[64];

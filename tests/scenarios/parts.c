@@ -16,6 +16,6 @@ CASE(move_large_parts_without_a_copy, .ranks = 2)
     long peak_kib = self_status("VmHWM");
     OK(outcome((me == 0 ? wu_isendv : wu_irecvv)(job, 1 - me, 1, parts, 3, &request), &request));
     CHECK(!memchr(buffer, 0, BULK));
-    AT_MOST(self_status("VmHWM") - peak_kib, BULK / 4 / 1024);
+    AT_MOST(self_status("VmHWM") - peak_kib, 0.25 * BULK / 1024);
     free(buffer);
 }
