@@ -58,8 +58,8 @@ static int swap_parts(void)
     wu_status status;
     void *data;
     payload_fill(outgoing, BIG, seed_of(me, 1));
-    START(wu_isendv(job, 1 - me, 1, parts, 2, &send));
-    START(wu_irecv_alloc(job, 1 - me, 1, SIZE_MAX, &data, &receive));
+    START(wu_isendv(job, 1 - me, OTHER_TAG, parts, 2, &send));
+    START(wu_irecv_alloc(job, 1 - me, OTHER_TAG, SIZE_MAX, &data, &receive));
     TRY(wu_wait(&receive, &status, WU_FOREVER));
     EQUAL(status.size, sizeof me + BIG);
     payload_check((char *)data + sizeof me, BIG, seed_of(1 - me, 1));
