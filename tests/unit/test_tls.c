@@ -169,7 +169,8 @@ TEST(the_handshake_leaves_what_follows_it_in_the_socket)
     EXPECT(begin_handshake(false, key) == 0 && write_bytes("first", 5) == 5);
     EXPECT(tls_handshake(receiver.tls) == 0);
     await(receiver.fd, POLLIN);
-    EXPECT(read_bytes(arrived, 100) == 5 && read_bytes(arrived, 100) == -EAGAIN);
+    EXPECT(read_bytes(arrived, 100) == 5);
+    EXPECT(read_bytes(arrived, 100) == -EAGAIN);
     close_both();
 }
 

@@ -1,6 +1,8 @@
 /* The module that links OpenSSL: TLS 1.3 with a pre-shared key, and no certificates. */
 #include "net/tls_module.h"
 
+#include "util/linux.h"
+
 #include <dlfcn.h>
 #include <limits.h>
 #include <openssl/err.h>
