@@ -1,14 +1,10 @@
 /* Runs the check that goes with every collective call. */
 #include "coll/check.h"
 
-#include "util/thread.h"
-
 #include <stdlib.h>
 
 /* A buffer starts so far into a cache line that its data, after the header, starts the next. */
 enum { LINE = 64, LEAD = LINE - CHECK_HEADER, FIRST_CAPACITY = 4 * LINE };
-
-enum { POLLS_MAX = 64 }; /* a microsecond or two */
 
 /* ---- The header: count (8 bytes), call, type, operation, a zero, and root (4) ---- */
 
@@ -179,19 +175,20 @@ static bool poll_for(struct coll_op *op, int member)
     struct worker *worker = collectives->proto->worker;
     struct match_queues *queues =
         context_queues(&collectives->context, member_peer(collectives, member));
-    int polls = worker_cpu_is_shared(worker) ? 1 : POLLS_MAX;
 
-    if (!queues || !queues->channel->path || !queues->channel->path->transport->inject_awaited)
+    if (!queues || queues->unexpected.count)
         return false;
-    path_activate(queues->channel->path);
     op->check.polled = queues;
     if (UNLIKELY(worker_count_call(worker))) /* now, while the message is on its way */
         worker_progress(worker);
-    worker_enter_callbacks(worker);
-    while (op->check.polled && polls-- > 0 && queues->channel->path && !queues->unexpected.count)
-        if (!worker_poll_source(worker, &queues->channel->path->source))
-            cpu_relax();
-    worker_leave_callbacks(worker);
+    struct path *path = queues->channel->path;
+    if (op->check.polled && path && path->transport->await_frame &&
+        path->transport->await_frame(path)) {
+        worker_enter_callbacks(worker);
+        path_activate(path);
+        worker_poll_source(worker, &path->source);
+        worker_leave_callbacks(worker);
+    }
     bool has_come = !op->check.polled;
     op->check.polled = NULL;
     return has_come;

@@ -233,8 +233,11 @@ struct transport {
      * go now. A transport without one puts transport_never_inject here. */
     bool (*inject)(struct path *path, struct envelope envelope, const void *payload);
     /* Optional: as `inject`, for a payload that the other rank will read at once, and only once.
-     * A flush must follow soon. A transport that has this is also cheap to poll. */
+     * A flush must follow soon. */
     bool (*inject_awaited)(struct path *path, struct envelope envelope, const void *payload);
+    /* Optional: spins for a microsecond or two, until a frame is there to be polled. Returns
+     * whether one is. */
+    bool (*await_frame)(struct path *path);
     /* How the worker polls a path. `flush` finishes what `send` put off with path_defer_flush. */
     struct poll_source_ops progress;
     /* Optional: a frame from FRAME_WAKE on has come on the control link. Without this call, such

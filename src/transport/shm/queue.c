@@ -8,8 +8,9 @@
  * written, and no later message stuck behind a large one. */
 #include "transport/control_link.h"
 #include "transport/shm/batch.h"
+#include "util/thread.h"
 
-enum { SLOTS_AT_ONCE = 64, TIMED_ONE_IN = 7 };
+enum { SLOTS_AT_ONCE = 64, TIMED_ONE_IN = 7, AWAIT_SPINS = 64 };
 
 /* FRAME_DATA leaves room in the bulk area for all the messages that credit allows. */
 enum { DATA_BACKLOG_MAX = SHM_BULK_BYTES - CREDIT_WINDOW - 4 * SHM_CHUNK };
@@ -385,6 +386,20 @@ bool shm_poll(struct poll_source *source)
     if (!moved && ring_bulk_is_cold(&shm->out) && !worker_cpu_is_shared(path->worker))
         ring_warm_bulk(&shm->out);
     return moved;
+}
+
+bool shm_await_frame(struct path *path)
+{
+    struct shm *shm = shm_of(path);
+    int spins = worker_cpu_is_shared(path->worker) ? 0 : AWAIT_SPINS;
+    struct slot *slot;
+
+    while (ring_peek(&shm->in, &slot) == RING_EMPTY) {
+        if (spins-- == 0)
+            return false;
+        cpu_relax();
+    }
+    return true;
 }
 
 bool shm_arm(struct poll_source *source)

@@ -126,6 +126,7 @@ static inline uint8_t *shm_claim_bulk(struct shm *shm, size_t size)
 bool shm_send(struct path *path, struct outgoing *outgoing);
 bool shm_inject(struct path *path, struct envelope envelope, const void *payload);
 bool shm_inject_awaited(struct path *path, struct envelope envelope, const void *payload);
+bool shm_await_frame(struct path *path);
 void shm_flush(struct poll_source *source);
 bool shm_poll(struct poll_source *source);
 bool shm_arm(struct poll_source *source);

@@ -200,6 +200,7 @@ const struct transport shm_transport = {
     .send = shm_send,
     .inject = shm_inject,
     .inject_awaited = shm_inject_awaited,
+    .await_frame = shm_await_frame,
     .progress = {.flush = shm_flush, .poll = shm_poll, .arm = shm_arm, .disarm = shm_disarm},
     .single_copy = &cma_single_copy,
 };
