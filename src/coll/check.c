@@ -78,16 +78,17 @@ static bool take(struct coll_op *op, struct coll_message *message, const uint8_t
     const struct check *check = &op->check;
     const struct signature *signature = &op->call->signature;
     uint8_t *own = check->own + CHECK_HEADER;
+    uint8_t *target = op->carried_to && check->step + 1 == check->end ? op->carried_to : own;
     size_t size = check->size - CHECK_HEADER;
 
     (void)message;
     if (check->sent.request || memcmp(payload, check->own, CHECK_HEADER) != 0)
         return false;
     if (size && check->step->combines)
-        combine(op->kernels->of[signature->type][signature->op], own, own, payload + CHECK_HEADER,
-                size);
+        combine(op->kernels->of[signature->type][signature->op], target, own,
+                payload + CHECK_HEADER, size);
     else
-        copy_bytes(own, payload + CHECK_HEADER, size);
+        copy_bytes(target, payload + CHECK_HEADER, size);
     return true;
 }
 
@@ -130,10 +131,15 @@ static void begin_step(struct coll_op *op)
                         check->size);
 }
 
-static void end_step(struct check *check)
+/* A last step that receives has put the result in its place already. */
+static void end_step(struct coll_op *op)
 {
-    check->step++;
+    struct check *check = &op->check;
+    bool has_received = check->step->from != NO_MEMBER;
+
     check->has_sent = check->has_posted = false;
+    if (++check->step == check->end && op->carried_to && !has_received)
+        copy_bytes(op->carried_to, check->own + CHECK_HEADER, op->carried_size);
 }
 
 bool check_advance(struct coll_op *op)
@@ -141,7 +147,7 @@ bool check_advance(struct coll_op *op)
     struct check *check = &op->check;
     struct coll_message *received = &check->received;
 
-    for (; check->step != check->end; end_step(check)) {
+    for (; check->step != check->end; end_step(op)) {
         if (!check->has_posted)
             begin_step(op);
         if (!coll_op_has_ended(op, received) || !coll_op_has_ended(op, &check->sent))
@@ -198,7 +204,7 @@ bool check_poll(struct coll_op *op)
 {
     struct check *check = &op->check;
 
-    for (; check->step != check->end; end_step(check)) {
+    for (; check->step != check->end; end_step(op)) {
         const struct step *step = check->step;
         if (step->to != NO_MEMBER &&
             !coll_op_inject(op, step->to, op->call->tag, check->own, check->size))

@@ -262,6 +262,7 @@ void coll_op_begin(struct coll_op *op, const struct coll_call *call)
     op->is_done = !call->algorithm->advance;
     op->awaited = NO_MEMBER;
     op->carried_size = 0;
+    op->carried_to = NULL;
     if (call->algorithm->begin)
         call->algorithm->begin(op);
     check_begin(op);

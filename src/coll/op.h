@@ -64,6 +64,7 @@ struct coll_op {
      * type and the operation of the signature. */
     const void *carried;
     size_t carried_size;
+    void *carried_to; /* where the result goes; NULL leaves it to check_result */
 
     bool is_due;          /* it must be advanced, even if no request has ended */
     uint64_t ended_count; /* the proto's, when it was last advanced */

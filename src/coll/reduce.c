@@ -271,19 +271,21 @@ static void begin(struct coll_op *op)
     } else if (all <= (op->topology.hosts == 1 ? HOST_DOUBLING_MAX : NETWORK_DOUBLING_MAX)) {
         op->carried = call->in;
         op->carried_size = all;
+        op->is_done = !scatters(call);
+        op->carried_to = op->is_done && gets_result(op) ? call->out : NULL;
     } else {
         begin_lanes(op);
     }
 }
 
-static bool take_from_check(const struct coll_op *op)
+/* For a reduce-scatter that the check carries. */
+static bool take_own_block(const struct coll_op *op)
 {
     const uint8_t *result = check_result(op);
 
-    if (result && scatters(op->call))
-        result += block_offset(op, op->collectives->index);
-    if (result && gets_result(op))
-        copy_bytes(op->call->out, result, size_of_out(op->call));
+    if (result)
+        copy_bytes(op->call->out, result + block_offset(op, op->collectives->index),
+                   size_of_out(op->call));
     return result;
 }
 
@@ -299,7 +301,7 @@ static NEVER_INLINE bool advance_lanes(struct coll_op *op)
 
 static bool advance(struct coll_op *op)
 {
-    return op->state ? advance_lanes(op) : take_from_check(op);
+    return op->state ? advance_lanes(op) : take_own_block(op);
 }
 
 const struct coll_algorithm reduce_algorithm = {.begin = begin, .advance = advance};
