@@ -383,7 +383,7 @@ CASE(nothing_reaches_a_successor, .start = JOINED, .parts = true)
 static void come_and_go(wu_job *client, const char *address, int turn)
 {
     wu_request *attach, *accept, *watch;
-    wu_status at_client, at_server;
+    wu_status at_client = {0}, at_server = {0};
     int rc;
 
     OK(wu_attach(client, address, &attach));

@@ -172,6 +172,17 @@ def test_silent_and_malformed_peers_hold_up_no_other(here: Processes, scratch) -
     assert server.status is None and server.err == ""
 
 
+def test_a_server_without_descriptors_takes_more_once_some_have_gone(here: Processes) -> None:
+    server = here.start(*with_descriptors(20), example("kv_server"), SOCKET)
+    clients = [here.start(example("kv_client"), SOCKET) for _ in range(16)]
+    for client in clients:
+        client.tell("key value")
+    wait_until(lambda: "lack of descriptors" in server.err, "the server to run out")
+    for client in clients:
+        client.popen.stdin.close()
+    assert {client.out for client in finish_all(clients)} == {"value\n"}
+
+
 def test_an_attach_waits_for_its_server(network: Network) -> None:
     """The first server is killed while the client waits for it. Its port is free again at once."""
     first = start_echo_server(network, PORT)

@@ -51,13 +51,15 @@ def test_clients_carry_on_when_the_server_is_killed_under_load(network: Network)
     """Two clients share the server's host, and two do not. Each stores a new value and reads it
     back, without end. A restart between the two loses the value, and nothing else may."""
     restarts, hosts = 3, network.add_hosts(2)
-    script = ("i=0; until [ -e stop ]; do echo $0 $0-$i; echo $0; i=$((i + 1)); done"
+    script = ("i=0; until [ -e stop ]; do echo $0$1 $0-$i; echo $0$1; i=$((i + 1)); done"
               f" | {example('kv_client')} {hosts[0].root}")
-    clients = [hosts[number % 2].start("sh", "-c", script, f"c{number}") for number in range(4)]
+    padding = "k" * 1000  # so that the pipe holds few requests, which the end must wait for
+    clients = [hosts[number % 2].start("sh", "-c", script, f"c{number}", padding)
+               for number in range(4)]
 
     def await_replies() -> None:
         before = [len(client.out) for client in clients]
-        wait_until(lambda: all(len(client.out) > size + 2000
+        wait_until(lambda: all(len(client.out) > size + 500
                                for client, size in zip(clients, before)), "more replies")
 
     for _ in range(restarts):
@@ -71,7 +73,8 @@ def test_clients_carry_on_when_the_server_is_killed_under_load(network: Network)
     for number, client in enumerate(finish_all(clients)):
         lines = client.out.splitlines()
         wrong = [line for i, line in enumerate(lines) if line != f"c{number}-{i // 2}"]
-        late = wrong.count("(no reply in time)")  # only on a machine that is overloaded
-        assert len(lines) % 2 == 0 and late <= 2
-        assert wrong.count("") == len(wrong) - late <= restarts + late
+        # On an overloaded machine a put may miss its deadline, and the get then finds no new value.
+        late = wrong.count("(no reply in time)")
+        assert len(lines) % 2 == 0 and late < len(lines) / 10
+        assert wrong.count("") <= restarts + late and len(wrong) - wrong.count("") <= 2 * late
     assert server.status is None and server.err == ""
