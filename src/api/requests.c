@@ -124,7 +124,7 @@ int wu_cancel(wu_request *request)
     if ((rc = check_given(request, "request", __func__)) ||
         (rc = check_job(job_of(request->proto), __func__)))
         return rc;
-    if (request->phase == PHASE_POSTED && request_cancel(request))
+    if (request_cancel(request))
         return 0;
     return refuse(EBUSY, "wu_cancel: only a watch or an unmatched receive can be cancelled: wait "
                          "for this request, or use wu_abort");

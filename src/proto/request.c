@@ -122,10 +122,7 @@ void request_drop_input(struct wu_request *request)
 
 bool request_cancel(struct wu_request *request)
 {
-    if (request->phase == PHASE_ENDED ||
-        (request->phase == PHASE_MOVING &&
-         (request->kind != REQUEST_SEND || !request->first_frame.sent ||
-          !channel_withdraw(request->channel, &request->first_frame))))
+    if (request->phase != PHASE_POSTED)
         return false;
     request_end(request, -ECANCELED);
     return true;

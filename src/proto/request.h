@@ -244,7 +244,7 @@ static inline void request_mark_ended(struct wu_request *request)
         list_append(&request_context(request)->ended, &request->entry.link);
 }
 
-/* Ends a request with -ECANCELED, if it has had no effect yet. */
+/* Ends a request with -ECANCELED, if it is posted. request_abort ends any. */
 bool request_cancel(struct wu_request *request);
 
 /* ---- Collecting ---- */
