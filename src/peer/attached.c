@@ -252,7 +252,7 @@ void attached_on_connected(struct peer *peer)
     if (tsearch(peer, &peer->peers->attachments->by_incarnation, compare_peers))
         settle(peer);
     else
-        path_break(peer->paths[0], fail_memory("an attached peer"));
+        path_break(peer->path, fail_memory("an attached peer"));
 }
 
 /* The address that worked counts as the one that the user named. The listener publishes a port only

@@ -92,7 +92,7 @@ static void on_path_up(struct path *path)
 
 static int open_transport(struct bulk_path *bulk, struct path_params *params)
 {
-    const struct transport *transport = bulk->peer->paths[0]->transport;
+    const struct transport *transport = bulk->peer->path->transport;
     int fd = -1, rc = transport->open(params, &bulk->path, &fd);
 
     if (rc < 0)
@@ -163,8 +163,9 @@ static int use_connection(struct bulk_path *bulk, struct connection connection)
     struct path_params params = peer_path_params(bulk->peer);
     int rc = 0;
 
-    /* The kernel gives out the lowest descriptor, so its number shows how many are in use. */
-    if (connection.fd >= fd_limit() / 2)
+    /* The kernel gives out the lowest descriptor, so its number shows how many are in use. Bulk
+     * paths get half of those that would be left if every rank had a link. */
+    if (connection.fd >= (fd_limit() - peers->size) / 2)
         rc = fail(EMFILE, "rank %d keeps its remaining descriptors for other peers", peers->rank);
     else if (!takes_its_interface(bulk, connection.fd))
         rc = fail(EHOSTUNREACH, "rank %d would answer by another interface", peers->rank);
@@ -230,7 +231,7 @@ void bulk_path_open(struct bulk_path *bulk, const struct network *network, int t
 
     begin(bulk, (serial << SERIAL_SHIFT | (uint32_t)bulk->slot << 1 | peer->connect.is_lower) &
                     PURPOSE_NUMBER_MAX);
-    if (peer->paths[0]->transport != &tcp_transport) {
+    if (peer->path->transport != &tcp_transport) {
         put_number(&request, network->link, 1);
         put_number(&request, (uint64_t)tries & 0xff, 1);
         post(peer, FRAME_BULK_OPEN, bulk->number, reader_of(&request));
@@ -269,7 +270,7 @@ static int dial_back(struct bulk_path *bulk, struct reader request)
 
 static int open_as_asked(struct bulk_path *bulk, struct reader request)
 {
-    if (bulk->peer->paths[0]->transport == &tcp_transport)
+    if (bulk->peer->path->transport == &tcp_transport)
         return dial_back(bulk, request);
     int port = (int)get_number(&request, 1);
     return connect_qp(bulk, port, (int)get_number(&request, 1));
@@ -300,7 +301,7 @@ void bulk_path_accept(struct peer *peer, struct connection connection, uint32_t 
     bool is_own = is_ours(peer, number);
     struct bulk_path *bulk = NULL;
 
-    if (bulk_paths_are_possible(peer) && peer->paths[0]->transport == &tcp_transport)
+    if (bulk_paths_are_possible(peer) && peer->path->transport == &tcp_transport)
         bulk = is_own ? find_own(peer, number) : bulk_paths_incoming(peer, bulk_slot_of(number));
     if (bulk && !is_own && is_new(bulk, number))
         begin(bulk, number);

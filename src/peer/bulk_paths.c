@@ -19,7 +19,7 @@ bool bulk_paths_are_possible(const struct peer *peer)
 
     if (peer->state != PEER_CONNECTED || peers->leaving || peers->settings->paths == 1)
         return false;
-    const struct transport *transport = peer->paths[0]->transport;
+    const struct transport *transport = peer->path->transport;
     return transport->list_networks || (transport == &tcp_transport && peer->link->is_tcp);
 }
 
@@ -110,7 +110,7 @@ static void find_tcp_networks(struct peer *peer, bool is_due)
 static void find_networks(struct peer *peer, int64_t now)
 {
     struct bulk_paths *paths = peer->bulk;
-    struct path *first = peer->paths[0];
+    struct path *first = peer->path;
     bool is_due = now >= paths->search_at;
 
     if (is_due)
@@ -126,7 +126,7 @@ struct bulk_paths *bulk_paths_get(struct peer *peer, int64_t now)
 {
     if (!bulk_paths_are_possible(peer) || !make_paths(peer))
         return NULL;
-    peer->bulk->first_is_down = path_is_on_link(peer->paths[0]);
+    peer->bulk->first_is_down = path_is_on_link(peer->path);
     if (now >= peer->bulk->search_at)
         find_networks(peer, now);
     return peer->bulk;
@@ -185,7 +185,7 @@ unsigned bulk_paths_open_set(const struct peer *peer)
 
     for (int slot = 1; slot < PATHS_MAX; slot++)
         set |= (unsigned)(paths->own[slot] && paths->own[slot]->state == BULK_UP) << slot;
-    if (path_is_on_link(peer->paths[0]))
+    if (path_is_on_link(peer->path))
         return set;
     return set | (!set || paths->first_network < 0 || is_worth_using(paths, paths->first_network));
 }
@@ -246,7 +246,7 @@ bool bulk_paths_tend(struct peer *peer, int streams, int64_t now)
     struct bulk_paths *paths = peer->bulk;
     int counts[PATHS_MAX] = {0};
 
-    paths->first_is_down = path_is_on_link(peer->paths[0]);
+    paths->first_is_down = path_is_on_link(peer->path);
     find_networks(peer, now);
     bool is_settled = retire_spare(paths, streams, counts);
     /* In rounds, so that every network has one before the slots run out. */
@@ -309,6 +309,8 @@ void bulk_paths_note_change(struct bulk_path *bulk)
     report_failure(bulk, bulk->bytes || is_black_hole);
     if (bulk->bytes)
         state->pause = 0;
+    else if (bulk->was_up) /* each such try wastes a fragment */
+        state->pause = later(state->pause, SECOND);
     state->tries += !state->bytes && (!bulk->was_up || is_black_hole);
     state->is_down = true;
     state->pause =
@@ -339,8 +341,8 @@ void bulk_paths_describe(const struct peer *peer, char *text, size_t capacity)
 {
     const struct bulk_paths *paths = peer->bulk;
 
-    describe(peer->paths[0], path_is_on_link(peer->paths[0]) ? "down" : "up",
-             peer->first_path_bytes, text, capacity);
+    describe(peer->path, path_is_on_link(peer->path) ? "down" : "up", peer->first_path_bytes, text,
+             capacity);
     for (int i = 0; paths && i < 2 * PATHS_MAX; i++) {
         const struct bulk_path *bulk =
             (i < PATHS_MAX ? paths->own : paths->incoming)[i % PATHS_MAX];
@@ -350,6 +352,6 @@ void bulk_paths_describe(const struct peer *peer, char *text, size_t capacity)
     for (int i = 0; paths && i < paths->networks.count; i++)
         if (i != paths->first_network && !works(paths, i))
             text_append(text, capacity, "transport=%s device=%s state=down sent=%" PRIu64 "\n",
-                        peer->paths[0]->transport->name, paths->networks.all[i].name,
+                        peer->path->transport->name, paths->networks.all[i].name,
                         paths->states[i].bytes);
 }

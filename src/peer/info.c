@@ -132,11 +132,10 @@ const char *peers_info(struct peers *peers, int rank, const char *name)
     if (peer && (strcmp(name, "encrypted") == 0 || strcmp(name, "cipher") == 0))
         return from_encryption(peer, name);
     if (strcmp(name, "paths") == 0)
-        return peer && peer->state == PEER_CONNECTED && peer->path_count ? list_paths(peer) : NULL;
+        return peer && peer->state == PEER_CONNECTED && peer->path ? list_paths(peer) : NULL;
     for (size_t i = 0; peer && i < COUNT_OF(of_path); i++)
         if (strcmp(name, of_path[i]) == 0)
-            return peer->state == PEER_CONNECTED && peer->path_count
-                       ? from_path(peer, peer->paths[0], name)
-                       : from_ended(peer, name);
+            return peer->state == PEER_CONNECTED && peer->path ? from_path(peer, peer->path, name)
+                                                               : from_ended(peer, name);
     return from_address(peers, rank, name);
 }

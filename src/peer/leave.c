@@ -14,7 +14,7 @@
 static bool is_drained(void *arg)
 {
     struct peer *peer = arg;
-    bool drained = true;
+    struct path *path = peer->path;
 
     if (peer->state != PEER_CONNECTED || !peer->link || peer->link->failure.code)
         return true;
@@ -22,11 +22,7 @@ static bool is_drained(void *arg)
         peer->link->stream.state != STREAM_FLOWING &&
         control_link_delivery(peer->link) == DELIVERY_OWED)
         return false; /* its ended sends need the connection that is being dialled */
-    for (int i = 0; i < peer->path_count; i++) {
-        struct path *path = peer->paths[i];
-        drained &= path->failure.code || !path->transport->drain || path->transport->drain(path);
-    }
-    return drained;
+    return !path || path->failure.code || !path->transport->drain || path->transport->drain(path);
 }
 
 static bool all_are_drained(void *peers)
@@ -200,8 +196,8 @@ int peers_leave(struct peers *peers, enum leave_manner manner)
     peers->leaving = true;
     list_each(node, &peers->in_use) {
         struct peer *peer = container_of(node, struct peer, in_use);
-        for (int i = 0; i < peer->path_count; i++)
-            peer->paths[i]->events = NULL;
+        if (peer->path)
+            peer->path->events = NULL;
         bulk_paths_close(peer); /* no send ends before its fragments there have arrived */
     }
     attachments_stop(peers);

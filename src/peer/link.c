@@ -91,8 +91,8 @@ static int dispatch(struct peer *peer, const struct frame *frame, struct reader 
         return bulk_path_receive(peer, frame, payload);
     if (frame->type < FRAME_WAKE && !is_connected)
         path_setup_receive(peer, frame->type, payload, fd);
-    else if (frame->type >= FRAME_WAKE && is_connected && peer->paths[0]->transport->control)
-        peer->paths[0]->transport->control(peer->paths[0], frame, payload, fd);
+    else if (frame->type >= FRAME_WAKE && is_connected && peer->path->transport->control)
+        peer->path->transport->control(peer->path, frame, payload, fd);
     else
         return control_link_junk();
     return 0;

@@ -253,7 +253,7 @@ void peer_connected(struct peer *peer, struct path *path)
     struct peers *peers = peer->peers;
 
     peer->state = PEER_CONNECTED;
-    peer->paths[peer->path_count++] = path;
+    peer->path = path;
     path->broken = on_path_broken;
     path->opener = peer;
     worker_signal(peers->worker);
@@ -288,8 +288,7 @@ void peer_close_paths(struct peer *peer)
 {
     close_path(&peer->candidate);
     bulk_paths_close(peer);
-    while (peer->path_count)
-        close_path(&peer->paths[--peer->path_count]);
+    close_path(&peer->path);
 }
 
 /* Frames that the rank put in shared memory outlive its link. */
@@ -298,14 +297,11 @@ static void take_last_frames(struct peer *peer)
     struct path_info info = {0};
 
     peer->peers->events->ending(peer->peers->arg, peer);
-    for (int i = 0; i < peer->path_count; i++) {
-        struct path *path = peer->paths[i];
-        for (int pass = 0; pass < DRAIN_PASSES && path->events; pass++)
-            if (!worker_poll_source(path->worker, &path->source))
-                break;
-    }
-    peer->paths[0]->transport->describe(peer->paths[0], &info);
-    peer->last_transport = peer->paths[0]->transport->name;
+    for (int pass = 0; pass < DRAIN_PASSES && peer->path->events; pass++)
+        if (!worker_poll_source(peer->path->worker, &peer->path->source))
+            break;
+    peer->path->transport->describe(peer->path, &info);
+    peer->last_transport = peer->path->transport->name;
     peer->last_method = peers_keep(peer->peers, info.method);
 }
 
@@ -366,9 +362,8 @@ void peer_lose(struct peer *peer, enum peer_state state, int error)
         return;
     peer->loss.state = state;
     error_store(&peer->loss.failure, error);
-    for (int i = 0; i < peer->path_count; i++)
-        if (peer->paths[i]->transport->quiesce)
-            delay = later(delay, peer->paths[i]->transport->quiesce(peer->paths[i]));
+    if (peer->path && peer->path->transport->quiesce)
+        delay = peer->path->transport->quiesce(peer->path);
     if (delay)
         timer_start(&peer->peers->worker->poller, &peer->loss.timer, delay, on_quiesced);
     else

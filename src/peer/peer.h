@@ -17,13 +17,11 @@ struct bulk_path;
 
 enum peer_state { PEER_IDLE, PEER_CONNECTING, PEER_CONNECTED, PEER_LEFT, PEER_FAILED, PEER_ABSENT };
 
-enum { PEER_PATHS_MAX = 4 };
-
 struct peer {
-    struct path *paths[PEER_PATHS_MAX]; /* while it is connected. So far only one is ever opened */
-    int path_count;
+    struct path
+        *path; /* its first, which carries all ordered frames; NULL unless it is connected */
     struct bulk_paths *bulk;   /* its further paths; NULL until either rank has much to send */
-    uint64_t first_path_bytes; /* of large transfers that this rank has sent on paths[0] */
+    uint64_t first_path_bytes; /* of large transfers that this rank has sent on `path` */
     void *channel;             /* the protocol layer's */
     enum peer_state state;
     int rank;

@@ -110,7 +110,7 @@ static inline struct match_queues *channel_queues(struct channel *channel, uint1
 /* The path that frames come in on. The last ones of a peer come after channel->path is cleared. */
 static inline struct path *channel_input(const struct channel *channel)
 {
-    return channel->peer->paths[0];
+    return channel->peer->path;
 }
 
 static inline bool channel_can_send_eager(const struct channel *channel, size_t size)

@@ -1,7 +1,7 @@
 /* The sending end of striping: cuts fragments, hands them to paths, and sends lost ones again. */
 #include "proto/stripe.h"
 
-#include "proto/schedule.h"
+#include "proto/scheduler.h"
 #include "proto/streams.h"
 
 #include <stdlib.h>
@@ -42,7 +42,7 @@ struct striping {
         size_t held;
         int64_t waited; /* for a completion, counted only while this rank is inside calls */
     } paths[PATHS_MAX];
-    struct schedule schedule;
+    struct scheduler scheduler;
     struct streams streams;
     bool is_settled; /* the paths are as `streams` asks */
     struct copy_job job;
@@ -130,7 +130,7 @@ static void acknowledge(struct striping *striping, struct stripe_fragment *fragm
     int slot = fragment->slot, streams = striping->streams.count;
     int64_t now = clock_now();
     int64_t busy =
-        schedule_acknowledged(&striping->schedule, slot, fragment->size, fragment->sent_at, now);
+        scheduler_acknowledged(&striping->scheduler, slot, fragment->size, fragment->sent_at, now);
 
     *(slot ? &bulk_in(striping, slot)->bytes : &peer->first_path_bytes) += fragment->size;
     striping->paths[slot].waited = 0;
@@ -154,7 +154,7 @@ static void note_dropped(struct stripe *stripe)
 /* Nothing of it can land any more. */
 static void send_again(struct striping *striping, struct stripe_fragment *fragment)
 {
-    schedule_lost(&striping->schedule, fragment->slot, fragment->size);
+    scheduler_lost(&striping->scheduler, fragment->slot, fragment->size);
     leave_path(striping, fragment);
     if (fragment->stripe->is_stopped) {
         send_soon(striping);
@@ -243,7 +243,7 @@ void stripes_on_path_change(struct channel *channel, struct bulk_path *bulk)
     while (!list_empty(&path->sent))
         send_again(striping, fragment_at(path->sent.prev));
     path->waited = 0;
-    schedule_reset(&striping->schedule, bulk->slot, bulk->network);
+    scheduler_reset(&striping->scheduler, bulk->slot, bulk->network);
     streams_restart(&striping->streams);
     send_soon(striping);
     if (timer_running(&striping->tick))
@@ -372,7 +372,7 @@ static bool send_next(struct striping *striping, unsigned open)
     const struct stripe_fragment *first = fragment_at(striping->waiting.next);
     struct stripe *stripe = first->stripe;
     size_t most = min_size(first->size, stripe->is_rdma ? MAX_TRANSFER : channel->max_transfer);
-    struct schedule_demand demand = {
+    struct scheduler_demand demand = {
         .backlog = striping->backlog,
         .fragment_max = buffer_piece(&stripe->request->buffer, first->offset, most).size,
         .open = open,
@@ -383,7 +383,7 @@ static bool send_next(struct striping *striping, unsigned open)
         demand.ready = ready_for(striping, stripe, 1);
         demand.open |= demand.ready;
     }
-    struct schedule_choice choice = schedule_next(&striping->schedule, demand, now);
+    struct scheduler_choice choice = scheduler_next(&striping->scheduler, demand, now);
     struct stripe_fragment *fragment = choice.size ? cut(striping, choice.size) : NULL;
     if (choice.size && !fragment)
         channel_out_of_memory(channel);
@@ -396,7 +396,7 @@ static bool send_next(struct striping *striping, unsigned open)
     striping->paths[choice.path].held += choice.size;
     if (choice.path)
         bulk_in(striping, choice.path)->fragments++;
-    schedule_sent(&striping->schedule, choice.path, choice.size, now);
+    scheduler_sent(&striping->scheduler, choice.path, choice.size, now);
     (stripe->is_rdma ? start_rdma : send_frame)(striping, fragment);
     return true;
 }
@@ -458,10 +458,10 @@ static void on_tick(struct timer *timer)
     give_back_stuck(striping);
     striping->is_settled = bulk_paths_tend(channel->peer, striping->streams.count, clock_now());
     int first_network = channel->peer->bulk->first_network;
-    if (first_network >= 0 && striping->schedule.paths[0].network != first_network)
-        schedule_reset(&striping->schedule, 0, first_network);
+    if (first_network >= 0 && striping->scheduler.paths[0].network != first_network)
+        scheduler_reset(&striping->scheduler, 0, first_network);
     send_soon(striping);
-    if (striping->backlog || striping->schedule.in_flight)
+    if (striping->backlog || striping->scheduler.in_flight)
         timer_start(&channel->proto->worker->poller, timer, TICK, on_tick);
 }
 
@@ -558,7 +558,7 @@ bool stripe_stop(struct stripe *stripe)
             if (!fragment->is_held || !take_back(striping, fragment))
                 continue;
             release(fragment);
-            schedule_lost(&striping->schedule, slot, fragment->size);
+            scheduler_lost(&striping->scheduler, slot, fragment->size);
             leave_path(striping, fragment);
             note_dropped(stripe);
             fragment_free(fragment);

@@ -2,7 +2,7 @@
  *
  * Over TCP each fragment is a FRAME_DATA, which the receiver acknowledges with FRAME_STRIPE_ACK on
  * the first path. Over verbs it is an RDMA write or read, which its completion acknowledges. The
- * fragments of a path that fails go again on the others. schedule.h decides where each goes. */
+ * fragments of a path that fails go again on the others. scheduler.h decides where each goes. */
 #ifndef WIREUP_PROTO_STRIPE_H
 #define WIREUP_PROTO_STRIPE_H
 

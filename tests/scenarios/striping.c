@@ -167,7 +167,7 @@ CASE(attached_peers_stripe, .start = JOINED, .parts = true)
     if (is_server)
         listen_and_publish(NULL);
     int peer = is_server ? accept_peer() : attach_to(published_address());
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < 6; i++) {
         OK(wu_irecv(job, peer, 1, in, SIZE, &request));
         OK(wu_send(job, peer, 1, out, SIZE));
         OK(finish(&request));

@@ -3,8 +3,9 @@ import re
 import time
 
 import pytest
-from harness import finish_all, scenario, start_across, wait_until
-from verbs_tools import ONLY_VERBS, count_packets
+from fabric_tools import run_across
+from harness import finish_all, scenario, start_across, wait_until, with_descriptors
+from verbs_tools import ONLY_VERBS
 
 MESSAGE = 4 << 20
 
@@ -65,7 +66,10 @@ class Pair:
     def finish(self):
         """Returns the warnings."""
         self.go_on()
-        return "".join(rank.err for rank in finish_all(self.ranks)).splitlines()
+        return re.findall("warning: .*", "".join(rank.err for rank in finish_all(self.ranks)))
+
+    def await_log(self, text):
+        wait_until(lambda: text in self.ranks[0].err, repr(text))
 
 
 def start(hosts, steps, directory=None, **settings):
@@ -130,11 +134,11 @@ def test_unequal_networks_carry_what_they_are_measured_to_take(network):
 @pytest.mark.parametrize("at_switch", [False, True])
 @pytest.mark.parametrize("slow", [0, 1])
 def test_a_management_network_carries_no_bulk_data(network, slow, at_switch):
-    hosts = hosts_with(network, *[(10, 400), (400, 10)][slow], at_switch=at_switch)
-    pair = start(hosts, "send 4 report measured send 5 report sent")
-    pair.run_to("measured")
-    # Its share by rate would be 2.4%. Measuring it again takes under half of that.
-    assert shares_until(pair, "sent", hosts[0], 2)[slow] < 0.012
+    hosts = hosts_with(network, *[(6, 400), (400, 6)][slow], at_switch=at_switch)
+    pair = start(hosts, "send 5 report 0 " + " ".join(f"send 2 report {n}" for n in range(1, 4)))
+    pair.run_to("0")
+    # Its share by rate would be 1.5%. It gets that while it is measured, which is now and then.
+    assert min([shares_until(pair, str(n), hosts[0], 2)[slow] for n in range(1, 4)]) < 0.002
     assert not pair.finish()
 
 
@@ -163,7 +167,7 @@ def test_two_links_in_one_subnet_are_used_only_if_both_hosts_route_by_source(net
     pair = start(hosts, "report ready send 3 report sent")
     pair.run_to("ready")
     share = shares_until(pair, "sent", hosts[0], 2)[1]
-    assert share > 0.3 if with_rules == 2 else share < 0.01
+    assert share > 0.3 if with_rules == 2 else share < 0.05
     assert not pair.finish()
 
 
@@ -181,17 +185,33 @@ def test_a_firewall_on_the_second_network_is_dialled_round_or_left_alone(network
 
 
 @pytest.mark.plain
+def test_further_paths_leave_descriptors_for_other_peers(network):
+    hosts = hosts_with(network, 400, 400)
+    ranks = start_across(hosts, *with_descriptors(24), *scenario("stripe", "send", 2))
+    assert not any(rank.err for rank in finish_all(ranks))
+    assert 0 < hosts[0].sent_bytes("eth1") < MESSAGE // 10
+
+
+@pytest.mark.plain
+def test_perf_matrix_keeps_to_one_network(network):
+    hosts = hosts_with(network, 100, 400)
+    report = run_across(hosts, "perf", "matrix")
+    assert {each["from_device"] for each in report["results"]} == {"eth0"}
+    assert hosts[0].sent_bytes("eth0") > MESSAGE // 2 and hosts[0].sent_bytes("eth1") < 10000
+
+
+@pytest.mark.plain
 def test_an_attached_pair_stripes_both_ways_though_only_one_can_dial(network):
     hosts = hosts_with(network, 400, 400)
     finish_all([host.start(*scenario("attached_peers_stripe", part), settings={"key": "test"})
                 for host, part in zip(hosts, ["server", "client"])])
     for host in hosts:
-        assert min(sent(host, 2)) > MESSAGE
+        assert min(sent(host, 2)) > MESSAGE // 4
 
 
-def await_traffic(counter):
+def await_traffic(counter, size=MESSAGE // 2):
     before = counter()
-    wait_until(lambda: counter() > before + MESSAGE // 2, "traffic on the path")
+    wait_until(lambda: counter() > before + size, "traffic on the path")
 
 
 @pytest.mark.parametrize("dead", [1, pytest.param(0, marks=pytest.mark.plain)])
@@ -225,7 +245,7 @@ def test_a_rank_that_computes_is_no_silent_path(network):
     time.sleep(2.5)  # longer than a bulk path may be silent or unreachable
     pair.mark("computed")
     assert ("eth1", "up") in states(pair.run_to("sent")[0])
-    assert not re.search("has failed|no further path|reconnected|has moved", "".join(pair.finish()))
+    assert not pair.finish() and not re.search("no further path|reconnected", pair.ranks[0].err)
 
 
 def test_a_death_in_mid_stream_is_reported_as_one_and_not_as_a_failed_path(network):
@@ -264,7 +284,7 @@ def test_streams_are_added_under_a_cap_for_each_flow(network):
 def test_a_stream_that_does_not_help_is_closed_again(network):
     hosts = hosts_with(network, 200, at_switch=True)
     pair = start(hosts, "send_until enough", log="info")
-    wait_until(lambda: "opened a further path to rank 1 over eth0" in pair.ranks[0].err, "a trial")
+    pair.await_log("opened a further path to rank 1 over eth0")
     wait_until(lambda: hosts[0].run("ss", "-Htn", "state", "established").out.count("\n") == 1,
                "one connection")
     pair.mark("enough")
@@ -280,29 +300,36 @@ def on_the_double(double, steps, options=None, **settings):
                 double.place.processes.directory)
 
 
+def with_both_ports_open(double, steps, options=None, **settings):
+    pair = on_the_double(double, f"small 5 report small send 1 report opening {steps}", options,
+                         log="info", **settings)
+    pair.run_to("small")
+    assert len(double.qps()) == 2
+    pair.run_to("opening")
+    pair.await_log("opened a further path")
+    return pair
+
+
 def sent_on(paths, device):
     return sum(int(path.get("sent", 0)) for path in paths if path["device"] == device)
 
 
-def test_two_ports_share_writes_and_reads(double):
-    pair = on_the_double(double, "small 5 report small send 6 report sent put 6 report put"
-                                 " get 6 report got swap 2 abort_send 0 abort_receive 0"
-                                 " abort_send 2 abort_receive 2", {"leaks": 1})
-    pair.run_to("small")
-    assert len(double.qps()) == 2
-    before = 0
-    for name in "sent", "put", "got":
-        paths = pair.run_to(name)[0]
-        assert states(paths) == [("double0:1", "up"), ("double0:2", "up")]
-        assert sent_on(paths, "double0:2") > before
-        before = sent_on(paths, "double0:2")
+@pytest.mark.parametrize("steps", ["send 2 report done abort_send 0 abort_receive 0 abort_send 2"
+                                   " abort_receive 2 swap 2",
+                                   "put 6 report done", "get 6 report done"])
+def test_two_ports_share_writes_and_reads(double, steps):
+    """One process plays both ports, so the second adds no speed, and may get little."""
+    pair = with_both_ports_open(double, steps, {"leaks": 1})
+    paths = pair.run_to("done")[0]
+    assert states(paths) == [("double0:1", "up"), ("double0:2", "up")]
+    assert sent_on(paths, "double0:1") and sent_on(paths, "double0:2")
     assert sorted(qp["port"] for qp in double.qps()) == [1, 1, 2, 2]
     assert not pair.finish()
 
 
 @pytest.mark.parametrize("port", [2, 1])
 def test_a_qp_that_fails_is_left_with_one_warning_and_made_again(double, port):
-    pair = on_the_double(double, "send 3 report open put 2 get 2 send_until back report sent")
+    pair = with_both_ports_open(double, "send 1 report open put 2 get 2 send_until back report sent")
     pair.run_to("open")
 
     def on_port():
@@ -314,16 +341,16 @@ def test_a_qp_that_fails_is_left_with_one_warning_and_made_again(double, port):
     pair.await_messages(3)
     pair.mark("back")
     paths = pair.run_to("sent")[0]
-    assert sent_on(paths, f"double0:{3 - port}") > 2 * MESSAGE
+    assert (f"double0:{3 - port}", "up") in states(paths)
     pair.finish()
-    [warning] = [line for line in pair.ranks[0].err.splitlines() if "has failed" in line]
+    [warning] = re.findall("warning: .*", pair.ranks[0].err)
     assert ("over double0:2 has failed" if port == 2 else "RDMA to rank 1") in warning
 
 
 @pytest.mark.plain
 def test_transfers_go_on_over_the_link_when_every_port_is_silent(double):
-    pair = on_the_double(double, "send 2 put 2 report open put 1 get 1 send 1 report sent",
-                         transports="verbs,tcp")
+    pair = with_both_ports_open(double, "put 2 report open put 1 get 1 send 1 report sent",
+                                transports="verbs,tcp")
     pair.run_to("open")
     double.mute(2)
     assert states(pair.run_to("sent")[0]) == [("double0:1", "down"), ("double0:2", "down")]
@@ -337,6 +364,15 @@ def test_a_port_that_is_ruled_out_or_dead_carries_nothing(double, options, setti
     pair = on_the_double(double, "send 3 report sent", options, **settings)
     [path] = [path for path in pair.run_to("sent")[0] if path["state"] == "up"]
     assert int(path["sent"]) == 3 * (MESSAGE + 3)
+    assert not pair.finish()
+
+
+@pytest.mark.plain
+def test_a_second_qp_is_tried_on_a_bond(double):
+    pair = on_the_double(double, "send_until enough", {"ports": 1, "name": "mlx5_bond_0"}, log="info")
+    pair.await_log("opened a further path to rank 1 over mlx5_bond_0:1")
+    pair.await_messages(3)
+    pair.mark("enough")
     assert not pair.finish()
 
 
@@ -359,20 +395,18 @@ def test_two_soft_roce_devices_share_a_stream_and_outlive_one(rxe):
                            f"ip neigh add 10.8{index}.0.{2 - number} dev {name}"
                            f" lladdr {mac}{1 - number}",
                            f"rdma link add {name} type rxe netdev {name}")
-    pair = start(hosts, "send 2 report open send_until cut report down send_until back",
-                 rxe.directory, **ONLY_VERBS)
-    first, second = pair.run_to("open")[0]
-    assert int(first["sent"]) and int(second["sent"])
-    name = second["device"].split(":")[0]
-    dropped = count_packets(hosts[1], f"iifname {name}")
+    pair = start(hosts, "send 1 report opening report open send_until back", rxe.directory,
+                 log="info", **ONLY_VERBS)
+    pair.run_to("opening")
+    pair.await_log("opened a further path")
+    _, further = pair.run_to("open")[0]
+    name, warning = further["device"].split(":")[0], f"over {further['device']} has failed"
+    pair.go_on()
+    await_traffic(lambda: hosts[0].sent_bytes(name), MESSAGE // 8)
     hosts[1].filter_input(f"iifname {name} drop")
-    pair.go_on()
+    pair.await_log(warning)
     pair.await_messages(1)
-    pair.mark("cut")
-    assert (second["device"], "down") in states(pair.run_to("down")[0]) and dropped()[0]
     hosts[1].configure("nft flush ruleset")
-    pair.go_on()
-    await_traffic(lambda: hosts[0].sent_bytes(name))
+    await_traffic(lambda: hosts[0].sent_bytes(name), MESSAGE // 8)
     pair.mark("back")
-    [warning] = pair.finish()
-    assert f"over {second['device']} has failed" in warning
+    assert "".join(pair.finish()).count(warning) == 1

@@ -134,8 +134,7 @@ static size_t make_packet(const struct rdma_path *path, struct reader *input, ui
 static void run_step(struct fixture *fixture, unsigned step, struct reader *input)
 {
     uint8_t bytes[PROBE_SIZE] = {0};
-    size_t size =
-        step == CALL ? 0 : make_packet(rdma_path_of(fixture->other->paths[0]), input, bytes);
+    size_t size = step == CALL ? 0 : make_packet(rdma_path_of(fixture->other->path), input, bytes);
     uint8_t *packet = copy_of(reader_on(bytes, size));
 
     if (step == CALL)
@@ -196,7 +195,7 @@ TARGET(packet)
     else
         fixture_connect(&fixture, TRANSPORT_VERBS);
     fixture_open_regions(&fixture);
-    while (input.left && fixture.other->paths[0])
+    while (input.left && fixture.other->path)
         run_step(&fixture, get_byte(&input) % STEPS, &input);
     fixture_close(&fixture);
     rdma_iface_close(&iface);

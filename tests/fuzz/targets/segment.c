@@ -37,7 +37,7 @@ static void pack(struct shm *shm, uint64_t written, struct reader *input)
 
 static void run_step(struct fixture *fixture, uint64_t *written, struct reader *input)
 {
-    struct shm *shm = shm_of(fixture->other->paths[0]);
+    struct shm *shm = shm_of(fixture->other->path);
     unsigned step = get_byte(input) % STEPS;
 
     if (step == CALL) {
@@ -68,7 +68,7 @@ TARGET(segment)
     fixture_open(&fixture, 0, "transports=shm", get_byte(&input) % 2 ? "max_transfer=1024" : NULL);
     fixture_connect(&fixture, TRANSPORT_SHM);
     fixture_open_regions(&fixture);
-    while (input.left && fixture.other->paths[0])
+    while (input.left && fixture.other->path)
         run_step(&fixture, &written, &input);
     fixture_close(&fixture);
 }

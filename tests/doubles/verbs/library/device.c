@@ -65,6 +65,8 @@ static struct adapter describe_adapter(void)
 EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
     struct ibv_device **list = calloc(2, sizeof(struct ibv_device *));
+    if (*option("NAME"))
+        snprintf(only_device.name, sizeof only_device.name, "%s", option("NAME"));
     if (list && getenv(FABRIC_VARIABLE))
         list[0] = &only_device;
     if (num_devices)

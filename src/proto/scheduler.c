@@ -1,6 +1,6 @@
 /* Shares large transfers among paths, by their measured rates. Rates are in bytes per nanosecond.
  */
-#include "proto/schedule.h"
+#include "proto/scheduler.h"
 
 enum {
     FRAGMENT_MIN = 16 * KIB,
@@ -9,6 +9,7 @@ enum {
     IN_FLIGHT_MIN = 4 * MIB, /* over all paths: what one TCP socket would buffer */
     SLOW_FACTOR = 10,
     STALL_FACTOR = 4,
+    ROUNDS_TO_JUDGE = 5, /* in each round trip, a new path can only double its rate */
 };
 
 #define FRAGMENT_TIME (4 * MILLISECOND)
@@ -33,28 +34,29 @@ static void forget(struct scheduled_path *path)
 {
     path->bytes = path->time = 0;
     path->acknowledged = 0;
+    path->measured_for = 0;
 }
 
-void schedule_reset(struct schedule *schedule, int path, int network)
+void scheduler_reset(struct scheduler *scheduler, int path, int network)
 {
-    forget(&schedule->paths[path]);
-    schedule->paths[path].network = network;
+    forget(&scheduler->paths[path]);
+    scheduler->paths[path].network = network;
 }
 
-void schedule_sent(struct schedule *schedule, int path, size_t size, int64_t now)
+void scheduler_sent(struct scheduler *scheduler, int path, size_t size, int64_t now)
 {
-    if (!schedule->in_flight)
-        schedule->since = now;
-    if (!schedule->paths[path].in_flight)
-        schedule->paths[path].since = now;
-    schedule->in_flight += size;
-    schedule->paths[path].in_flight += size;
+    if (!scheduler->in_flight)
+        scheduler->since = now;
+    if (!scheduler->paths[path].in_flight)
+        scheduler->paths[path].since = now;
+    scheduler->in_flight += size;
+    scheduler->paths[path].in_flight += size;
 }
 
-void schedule_lost(struct schedule *schedule, int path, size_t size)
+void scheduler_lost(struct scheduler *scheduler, int path, size_t size)
 {
-    schedule->in_flight -= size;
-    schedule->paths[path].in_flight -= size;
+    scheduler->in_flight -= size;
+    scheduler->paths[path].in_flight -= size;
 }
 
 /* One long wait is more likely a rank that computed than a path that has slowed, so it counts only
@@ -68,13 +70,15 @@ static double time_to_count(const struct scheduled_path *path, size_t size, int6
     return (double)waited < most ? (double)waited : most;
 }
 
-int64_t schedule_acknowledged(struct schedule *schedule, int index, size_t size, int64_t sent_at,
-                              int64_t now)
+int64_t scheduler_acknowledged(struct scheduler *scheduler, int index, size_t size, int64_t sent_at,
+                               int64_t now)
 {
-    struct scheduled_path *path = &schedule->paths[index];
-    int64_t busy = now - schedule->since;
+    struct scheduled_path *path = &scheduler->paths[index];
+    int64_t busy = now - scheduler->since;
+    double time = time_to_count(path, size, later(now - path->since, 1));
 
-    path->time += time_to_count(path, size, later(now - path->since, 1));
+    path->measured_for += (int64_t)time;
+    path->time += time;
     path->bytes += (double)size;
     if (path->time > REMEMBERED) {
         path->bytes *= REMEMBERED / path->time;
@@ -83,28 +87,42 @@ int64_t schedule_acknowledged(struct schedule *schedule, int index, size_t size,
     if (!path->acknowledged || now - sent_at < path->least_delay)
         path->least_delay = now - sent_at;
     path->acknowledged += size;
-    schedule->since = path->since = now;
-    schedule_lost(schedule, index, size);
+    scheduler->since = path->since = now;
+    scheduler_lost(scheduler, index, size);
     return busy;
 }
 
 /* ---- Slow networks ---- */
 
-/* Adds up each network's streams. Its rate stays 0 until one has been measured for long enough. */
-static void find_network_rates(const struct schedule *schedule, unsigned open,
-                               double rates[PATHS_MAX])
+static bool can_judge(const struct scheduled_path *path)
 {
-    unsigned judged = 0;
-
-    each_path(i, open) judged |= (unsigned)(schedule->paths[i].time >= JUDGED_AFTER)
-                                 << schedule->paths[i].network;
-    each_path(i, open) if (judged >> schedule->paths[i].network & 1)
-        rates[schedule->paths[i].network] += rate_of(&schedule->paths[i]);
+    return path->measured_for >= later(JUDGED_AFTER, ROUNDS_TO_JUDGE * path->least_delay);
 }
 
-static void judge(struct schedule *schedule, int index, bool is_slow, int64_t now)
+/* Adds up each network's streams. A new one may have met only an empty queue so far, so it counts
+ * for no more than the best of those that can be judged. Without any of those, the rate stays 0. */
+static void find_network_rates(const struct scheduler *scheduler, unsigned open,
+                               double rates[PATHS_MAX])
 {
-    struct scheduled_network *network = &schedule->networks[index];
+    double most[PATHS_MAX] = {0};
+
+    each_path(i, open)
+    {
+        const struct scheduled_path *path = &scheduler->paths[i];
+        if (can_judge(path) && rate_of(path) > most[path->network])
+            most[path->network] = rate_of(path);
+    }
+    each_path(i, open)
+    {
+        const struct scheduled_path *path = &scheduler->paths[i];
+        rates[path->network] +=
+            rate_of(path) < most[path->network] ? rate_of(path) : most[path->network];
+    }
+}
+
+static void judge(struct scheduler *scheduler, int index, bool is_slow, int64_t now)
+{
+    struct scheduled_network *network = &scheduler->networks[index];
 
     if (is_slow && !network->is_slow) {
         network->pause = earlier(later(2 * network->pause, FIRST_PAUSE), LONGEST_PAUSE);
@@ -112,21 +130,21 @@ static void judge(struct schedule *schedule, int index, bool is_slow, int64_t no
     }
     network->is_slow = is_slow && now < network->measure_again_at;
     for (int i = 0; is_slow && !network->is_slow && i < PATHS_MAX; i++)
-        if (schedule->paths[i].network == index)
-            forget(&schedule->paths[i]);
+        if (scheduler->paths[i].network == index)
+            forget(&scheduler->paths[i]);
 }
 
-static unsigned without_slow(struct schedule *schedule, unsigned open, int64_t now)
+static unsigned without_slow(struct scheduler *scheduler, unsigned open, int64_t now)
 {
     double rates[PATHS_MAX] = {0}, best = 0;
     unsigned fast = 0;
 
-    find_network_rates(schedule, open, rates);
+    find_network_rates(scheduler, open, rates);
     for (int i = 0; i < PATHS_MAX; i++)
         best = rates[i] > best ? rates[i] : best;
     for (int i = 0; i < PATHS_MAX; i++)
-        judge(schedule, i, rates[i] > 0 && rates[i] * SLOW_FACTOR < best, now);
-    each_path(i, open) fast |= (unsigned)!schedule->networks[schedule->paths[i].network].is_slow
+        judge(scheduler, i, rates[i] > 0 && rates[i] * SLOW_FACTOR < best, now);
+    each_path(i, open) fast |= (unsigned)!scheduler->networks[scheduler->paths[i].network].is_slow
                                << i;
     return fast;
 }
@@ -140,17 +158,17 @@ static double time_for(const struct scheduled_path *path, size_t more)
 
 /* How long the paths would need for all their work and the backlog, if they finished together. One
  * that is busy for longer than that anyway takes no part. */
-static double common_finish(const struct schedule *schedule, unsigned set, size_t backlog)
+static double common_finish(const struct scheduler *scheduler, unsigned set, size_t backlog)
 {
     for (;;) {
         double bytes = (double)backlog, rate = 0;
         unsigned late = 0;
         each_path(i, set)
         {
-            bytes += (double)schedule->paths[i].in_flight;
-            rate += rate_of(&schedule->paths[i]);
+            bytes += (double)scheduler->paths[i].in_flight;
+            rate += rate_of(&scheduler->paths[i]);
         }
-        each_path(i, set) late |= (unsigned)(time_for(&schedule->paths[i], 0) > bytes / rate) << i;
+        each_path(i, set) late |= (unsigned)(time_for(&scheduler->paths[i], 0) > bytes / rate) << i;
         if (!late || late == set)
             return bytes / rate;
         set &= ~late;
@@ -178,64 +196,64 @@ static size_t fragment_for(const struct scheduled_path *path, double share, size
 }
 
 /* For the last few bytes. */
-static struct schedule_choice choose_quickest(const struct schedule *schedule, unsigned set,
-                                              size_t size)
+static struct scheduler_choice choose_quickest(const struct scheduler *scheduler, unsigned set,
+                                               size_t size)
 {
     int best = -1;
 
-    each_path(i, set) if (best < 0 || time_for(&schedule->paths[i], size) <
-                                          time_for(&schedule->paths[best], size)) best = i;
-    return (struct schedule_choice){best, best < 0 ? 0 : size};
+    each_path(i, set) if (best < 0 || time_for(&scheduler->paths[i], size) <
+                                          time_for(&scheduler->paths[best], size)) best = i;
+    return (struct scheduler_choice){best, best < 0 ? 0 : size};
 }
 
 /* Of the paths that have a share of the backlog and room for it, the one that runs dry first. */
-static struct schedule_choice choose_measured(const struct schedule *schedule, unsigned measured,
-                                              struct schedule_demand demand)
+static struct scheduler_choice choose_measured(const struct scheduler *scheduler, unsigned measured,
+                                               struct scheduler_demand demand)
 {
-    double finish = common_finish(schedule, measured, demand.backlog), total_rate = 0;
-    struct schedule_choice choice = {0};
+    double finish = common_finish(scheduler, measured, demand.backlog), total_rate = 0;
+    struct scheduler_choice choice = {0};
     bool any_has_share = false;
 
-    each_path(i, measured) total_rate += rate_of(&schedule->paths[i]);
+    each_path(i, measured) total_rate += rate_of(&scheduler->paths[i]);
     each_path(i, measured)
     {
-        const struct scheduled_path *path = &schedule->paths[i];
+        const struct scheduled_path *path = &scheduler->paths[i];
         double share = finish * rate_of(path) - (double)path->in_flight;
         any_has_share |= share >= FRAGMENT_MIN;
         if (share >= FRAGMENT_MIN && demand.ready >> i & 1 && has_room(path, total_rate) &&
-            (!choice.size || time_for(path, 0) < time_for(&schedule->paths[choice.path], 0)))
-            choice = (struct schedule_choice){i, fragment_for(path, share, demand.fragment_max)};
+            (!choice.size || time_for(path, 0) < time_for(&scheduler->paths[choice.path], 0)))
+            choice = (struct scheduler_choice){i, fragment_for(path, share, demand.fragment_max)};
     }
     return any_has_share ? choice
-                         : choose_quickest(schedule, measured & demand.ready,
+                         : choose_quickest(scheduler, measured & demand.ready,
                                            min_size(demand.fragment_max, FRAGMENT_MIN));
 }
 
-struct schedule_choice schedule_next(struct schedule *schedule, struct schedule_demand demand,
-                                     int64_t now)
+struct scheduler_choice scheduler_next(struct scheduler *scheduler, struct scheduler_demand demand,
+                                       int64_t now)
 {
-    unsigned fast = without_slow(schedule, demand.open, now), measured = 0, busy = 0;
-    struct schedule_choice choice = {0};
+    unsigned fast = without_slow(scheduler, demand.open, now), measured = 0, busy = 0;
+    struct scheduler_choice choice = {0};
 
     each_path(i, demand.open)
     {
-        measured |= (unsigned)(schedule->paths[i].acknowledged != 0) << i;
-        busy |= (unsigned)(schedule->paths[i].in_flight != 0) << i;
+        measured |= (unsigned)(scheduler->paths[i].acknowledged != 0) << i;
+        busy |= (unsigned)(scheduler->paths[i].in_flight != 0) << i;
     }
-    each_path(i, fast & demand.ready & ~measured & ~busy) return (struct schedule_choice){
+    each_path(i, fast & demand.ready & ~measured & ~busy) return (struct scheduler_choice){
         i, min_size(demand.fragment_max, FIRST_FRAGMENT)};
     /* A new path that is not ready yet would never be measured, if the others took everything. */
-    struct schedule_demand rest = demand;
+    struct scheduler_demand rest = demand;
     each_path(i, fast & ~measured & ~busy) rest.backlog -= min_size(rest.backlog, FIRST_FRAGMENT);
     rest.fragment_max = min_size(rest.fragment_max, rest.backlog);
     if (fast & measured && rest.backlog)
-        choice = choose_measured(schedule, fast & measured, rest);
-    if (choice.size || busy & demand.ready)
+        choice = choose_measured(scheduler, fast & measured, rest);
+    if (choice.size || busy & (fast | demand.ready))
         return choice;
     /* The paths that should take it are not ready, and may never be. */
-    choice = choose_quickest(schedule, demand.ready, demand.fragment_max);
+    choice = choose_quickest(scheduler, demand.ready, demand.fragment_max);
     if (choice.size)
-        choice.size = fragment_for(&schedule->paths[choice.path], (double)demand.backlog,
+        choice.size = fragment_for(&scheduler->paths[choice.path], (double)demand.backlog,
                                    demand.fragment_max);
     return choice;
 }

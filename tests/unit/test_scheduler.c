@@ -1,5 +1,5 @@
 /* The scheduler and the choice of streams, on simulated links. */
-#include "proto/schedule.h"
+#include "proto/scheduler.h"
 #include "proto/streams.h"
 #include "unit.h"
 
@@ -17,14 +17,14 @@ struct link {
 };
 
 static struct link links[PATHS_MAX];
-static struct schedule schedule;
+static struct scheduler scheduler;
 static int link_count;
 static unsigned ready;
 static int64_t now, receiver_returns_at;
 
 static void start(void)
 {
-    schedule = (struct schedule){0};
+    scheduler = (struct scheduler){0};
     link_count = 0;
     ready = 0;
     now = SECOND;
@@ -40,7 +40,7 @@ static void add_link(double megabits, int64_t delay, int network)
     link->free_at = 0;
     link->first = link->end = link->carried = 0;
     ready |= 1U << link_count;
-    schedule_reset(&schedule, link_count++, network);
+    scheduler_reset(&scheduler, link_count++, network);
 }
 
 static void send_on(int index, size_t size)
@@ -54,7 +54,7 @@ static void send_on(int index, size_t size)
     link->queue[link->end % QUEUE_MAX].sent_at = now;
     link->queue[link->end++ % QUEUE_MAX].acknowledged_at = link->free_at + link->delay;
     link->carried += size;
-    schedule_sent(&schedule, index, size, now);
+    scheduler_sent(&scheduler, index, size, now);
 }
 
 static bool take_acknowledgement(void)
@@ -70,8 +70,8 @@ static bool take_acknowledgement(void)
         return false;
     size_t first = links[index].first++ % QUEUE_MAX;
     now = soonest;
-    schedule_acknowledged(&schedule, index, links[index].queue[first].size,
-                          links[index].queue[first].sent_at, now);
+    scheduler_acknowledged(&scheduler, index, links[index].queue[first].size,
+                           links[index].queue[first].sent_at, now);
     return true;
 }
 
@@ -84,17 +84,17 @@ static double transfer(size_t size, int count)
         links[i].carried = 0;
     for (size_t left = size; count; left = size, count--) {
         do {
-            struct schedule_demand demand = {left, min_size(left, MIB), (1U << link_count) - 1,
-                                             ready};
-            struct schedule_choice choice;
-            while (left && (choice = schedule_next(&schedule, demand, now)).size) {
+            struct scheduler_demand demand = {left, min_size(left, MIB), (1U << link_count) - 1,
+                                              ready};
+            struct scheduler_choice choice;
+            while (left && (choice = scheduler_next(&scheduler, demand, now)).size) {
                 EXPECT(choice.size <= demand.fragment_max);
                 send_on(choice.path, choice.size);
                 demand.backlog = left -= choice.size;
                 demand.fragment_max = min_size(left, MIB);
             }
         } while (take_acknowledgement());
-        EXPECT(left == 0 && schedule.in_flight == 0);
+        EXPECT(left == 0 && scheduler.in_flight == 0);
     }
     size_t total = 0;
     for (int i = 0; i < link_count; i++)
@@ -151,6 +151,26 @@ TEST(a_network_under_a_tenth_gets_nothing_until_it_is_measured_again)
     now += 2 * SECOND;
     transfer((size_t)16 * MIB, 2);
     EXPECT(transfer((size_t)16 * MIB, 10) > 19000);
+}
+
+TEST(a_slow_network_does_not_stand_in_for_one_that_is_only_full)
+{
+    start();
+    add_link(900, 50 * MICROSECOND, 0);
+    add_link(10000, 50 * MICROSECOND, 1);
+    transfer((size_t)16 * MIB, 8);
+    send_on(1, MIB);
+    struct scheduler_demand demand = {.backlog = MIB, .fragment_max = MIB, .open = 3, .ready = 1};
+    EXPECT(scheduler_next(&scheduler, demand, now).size == 0);
+}
+
+TEST(a_fast_network_is_not_judged_by_its_first_round_trip)
+{
+    start();
+    add_link(100, 50 * MICROSECOND, 0);
+    transfer((size_t)4 * MIB, 1);
+    add_link(100, 80 * MILLISECOND, 1);
+    EXPECT(transfer((size_t)32 * MIB, 1) > 160);
 }
 
 TEST(streams_of_one_network_are_judged_together)
@@ -243,6 +263,8 @@ int main(void)
         cmocka_unit_test(paths_add_up),
         cmocka_unit_test(a_slow_path_does_not_hold_back_a_fast_one),
         cmocka_unit_test(a_network_under_a_tenth_gets_nothing_until_it_is_measured_again),
+        cmocka_unit_test(a_slow_network_does_not_stand_in_for_one_that_is_only_full),
+        cmocka_unit_test(a_fast_network_is_not_judged_by_its_first_round_trip),
         cmocka_unit_test(streams_of_one_network_are_judged_together),
         cmocka_unit_test(a_receiver_that_computes_makes_no_path_look_slow),
         cmocka_unit_test(long_links_are_filled),
