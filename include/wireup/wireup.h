@@ -176,11 +176,11 @@ int wu_ireduce_scatter(wu_job *job, const void *in, void *out, size_t count, enu
 
 /* ---- Messages. Reliable, and matched in the order sent. Tags are 0 to INT64_MAX. ---- */
 
-/* A send ends when its buffer is free and delivery needs no further call by the sender. The first
- * to a rank waits until that rank is inside a call. One of up to 1 KiB waits for no receive while
- * fewer than 16 to that rank are unreceived; any other may. A posted receive always matches a
- * started send, however many others are queued. What has arrived can still be received after its
- * sender leaves or dies. */
+/* A send ends when its buffer is free and delivery needs no further call by the sender, unless
+ * the connection breaks and must be made again. The first to a rank waits until that rank is inside
+ * a call. One of up to 1 KiB waits for no receive while fewer than 16 to that rank are unreceived;
+ * any other may. A posted receive always matches a started send, however many others are queued.
+ * What has arrived can still be received after its sender leaves or dies. */
 int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size);
 
 /* A longer message fills the buffer, is consumed, and gives -EMSGSIZE. `status` may be NULL.

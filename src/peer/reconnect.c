@@ -172,13 +172,14 @@ static bool judge_refusal(struct peer *peer, const struct dial_result *result)
 
     if (result->outcome == DIAL_GONE || result->outcome == DIAL_WRONG_KEY)
         return true;
-    if (result->outcome != DIAL_REFUSED)
+    if (result->outcome != DIAL_REFUSED) {
+        reconnect->refused_at = 0;
         return false;
-    if (!reconnect->refused_at) {
-        reconnect->refused_at = clock_now();
-        port_probe_start(&reconnect->probe, poller_of(peer), &result->target.address,
-                         on_port_refused);
     }
+    /* Each time, since a process that is dying closes its ports one after another. */
+    port_probe_start(&reconnect->probe, poller_of(peer), &result->target.address, on_port_refused);
+    if (!reconnect->refused_at)
+        reconnect->refused_at = clock_now();
     return reconnect->started_at - reconnect->refused_at >= refusals_max(peer);
 }
 

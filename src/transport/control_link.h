@@ -23,18 +23,18 @@ struct control_link {
     /* Runs from the poller when `is_silent` has changed. Optional, except for a resumable link:
      * there it also runs when the socket has closed, and when another carries the stream. */
     void (*changed)(struct control_link *link);
-    bool is_resumable; /* the same at both ends, and set before the link is used */
     void *owner;
     struct list in_owner;
+    bool is_resumable; /* the same at both ends, and set before the link is used */
 
+    bool is_tcp;
+    bool awaits_close; /* a path needs a rank that leaves to wait for the other end to close */
     struct worker *worker;
     struct connection connection;
     struct watch watch;
-    bool is_tcp;
     struct address local, remote; /* of the last TCP connection */
     int64_t peer_timeout;
     struct path *data_path; /* the tcp path that shares the socket, or NULL */
-    bool awaits_close;      /* a path needs a rank that leaves to wait for the other end to close */
     struct error failure;   /* once it has a code, nothing moves */
     struct timer breaking;
 
@@ -52,8 +52,8 @@ struct control_link {
     struct list queue;    /* of outgoing */
     size_t first_written; /* of the first of those, its header included */
     bool blocked;         /* the socket's buffer is full */
-    int write_error;
     bool is_stopped;
+    int write_error;
     uint64_t completed; /* bytes up to the end of the last frame that had `ends_request` */
     struct timer retry;
     struct outgoing wake; /* in use while it has a `sent` */

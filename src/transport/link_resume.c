@@ -197,15 +197,14 @@ bool control_link_resume(struct control_link *link, struct connection connection
 
 /* ---- The watchdog ---- */
 
-/* Lets both ends free what they keep, once the link is idle. Returns whether to look again. */
+/* Lets both ends free what they no longer need. Returns whether to look again. */
 static bool settle_stream(struct control_link *link)
 {
     struct stream *stream = &link->stream;
     bool has_written = link->end_at_check != stream->end;
 
     link->end_at_check = stream->end;
-    if (!has_written)
-        stream_trim(stream);
+    stream_trim(stream);
     if (stream->received != stream->reported && !link->discarding) {
         stream->must_report = true;
         if (!link->blocked)

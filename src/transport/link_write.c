@@ -150,7 +150,7 @@ static bool gather(struct gather_list *list, struct control_link *link)
 static bool keep_written(struct control_link *link, const struct gather_list *list, size_t skipped,
                          size_t size)
 {
-    for (size_t i = 0; size; i++, skipped = 0) {
+    for (size_t i = 0; size && i < list->count; i++, skipped = 0) {
         const uint8_t *bytes = (const uint8_t *)list->pieces[i].iov_base + skipped;
         size_t part = min_size(list->pieces[i].iov_len - skipped, size);
         if (!stream_keep(&link->stream, bytes, part, list->lenders[i]))

@@ -41,8 +41,7 @@ void stream_free(struct stream *stream)
 {
     while (!list_empty(&stream->loans))
         free_first_loan(stream);
-    stream->copies.size = 0;
-    stream_trim(stream);
+    free(stream->copies.bytes);
 }
 
 /* ---- The ring of copies ---- */
@@ -56,20 +55,25 @@ static struct iovec ring_piece(const struct stream *stream, size_t offset, size_
                           min_size(size, stream->copies.capacity - index)};
 }
 
-static bool grow_ring(struct stream *stream, size_t needed)
+/* To the least capacity that holds `needed` bytes. */
+static bool resize_ring(struct stream *stream, size_t needed)
 {
-    size_t old = stream->copies.capacity, capacity = old ? old : RING_MIN;
-    size_t end = stream->copies.start + stream->copies.size;
+    size_t capacity = RING_MIN;
 
     while (capacity < needed)
         capacity *= 2;
-    uint8_t *bytes = realloc(stream->copies.bytes, capacity);
+    uint8_t *bytes = malloc(capacity);
     if (!bytes)
         return false;
-    if (end > old) /* the part that had wrapped around */
-        memcpy(bytes + old, bytes, end - old);
+    for (size_t moved = 0; moved < stream->copies.size;) {
+        struct iovec piece = ring_piece(stream, moved, stream->copies.size - moved);
+        memcpy(bytes + moved, piece.iov_base, piece.iov_len);
+        moved += piece.iov_len;
+    }
+    free(stream->copies.bytes);
     stream->copies.bytes = bytes;
     stream->copies.capacity = capacity;
+    stream->copies.start = 0;
     return true;
 }
 
@@ -77,8 +81,10 @@ static bool keep_copy(struct stream *stream, const uint8_t *bytes, size_t size)
 {
     size_t needed = stream->copies.size + size;
 
-    if (UNLIKELY(needed > stream->copies.capacity) && !grow_ring(stream, needed))
+    if (UNLIKELY(needed > stream->copies.capacity) && !resize_ring(stream, needed))
         return false;
+    if (needed > stream->copies.peak)
+        stream->copies.peak = needed;
     while (stream->copies.size < needed) {
         struct iovec room = ring_piece(stream, stream->copies.size, needed - stream->copies.size);
         memcpy(room.iov_base, bytes, room.iov_len);
@@ -98,21 +104,27 @@ static void drop_copies(struct stream *stream, size_t size)
 
 void stream_trim(struct stream *stream)
 {
-    if (stream->copies.size)
-        return;
-    free(stream->copies.bytes);
-    stream->copies.bytes = NULL;
-    stream->copies.capacity = 0;
+    size_t peak = stream->copies.peak;
+    size_t needed = peak > stream->copies.size ? peak : stream->copies.size;
+
+    stream->copies.peak = 0;
+    if (!needed) {
+        free(stream->copies.bytes);
+        stream->copies.bytes = NULL;
+        stream->copies.capacity = 0;
+    } else if (stream->copies.capacity > RING_MIN && needed <= stream->copies.capacity / 4) {
+        resize_ring(stream, needed); /* if that fails, the old one serves */
+    }
 }
 
 /* ---- Loans ---- */
 
 static bool keep_loan(struct stream *stream, const uint8_t *bytes, size_t size, const void *lender)
 {
-    struct loan *loan = list_empty(&stream->loans) ? NULL : loan_at(stream->loans.prev);
+    struct loan *loan = loan_at(stream->loans.prev);
 
-    if (loan && loan->lender == lender && loan->at + loan->size == stream->end &&
-        loan->bytes + loan->size == bytes) {
+    if (!list_empty(&stream->loans) && loan->lender == lender &&
+        loan->at + loan->size == stream->end && loan->bytes + loan->size == bytes) {
         loan->size += size;
         return true;
     }

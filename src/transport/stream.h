@@ -34,6 +34,7 @@ struct stream {
     struct {
         uint8_t *bytes; /* a ring, whose capacity is a power of two */
         size_t capacity, start, size;
+        size_t peak; /* the most that a write has left in it since stream_trim */
     } copies;
 
     /* Receiving. The caller adds to `received`. */
@@ -64,7 +65,7 @@ bool stream_acknowledge(struct stream *stream, uint64_t count);
  * void. Add what is then written to `position`. */
 size_t stream_list_resend(const struct stream *stream, struct iovec *pieces, size_t capacity);
 
-/* Frees the ring, if it is empty. */
+/* Shrinks the ring to what it has needed since the last call, which may be nothing. */
 void stream_trim(struct stream *stream);
 
 static inline bool stream_is_resending(const struct stream *stream)

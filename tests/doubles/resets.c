@@ -2,6 +2,7 @@
  * it or none, by turns. The process is told that all went well, as behind a firewall. */
 #include <netinet/in.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -35,7 +36,8 @@ ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
     size_t passed = first->iov_len * (size_t)(resets_done++ % 3) / 2;
 
     syscall(SYS_sendto, fd, first->iov_base, passed, flags, NULL, 0);
-    connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
+    if (connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) < 0)
+        abort();
     return (ssize_t)first->iov_len;
 }
 

@@ -103,8 +103,19 @@ static void visit_another_job(long round)
     job = resident;
 }
 
+/* A TCP link keeps the last messages until they are acknowledged, which takes one of its periodic
+ * checks at each end. They would make the heap depend on the moment of the sample. */
+static void await_acknowledgements(void)
+{
+    enum { CHECK_MS = 160 };
+    serve_for(CHECK_MS);
+    OK(wu_barrier(job));
+    serve_for(CHECK_MS);
+}
+
 static void print_sample(long rounds)
 {
+    await_acknowledgements();
     printf("sample rounds=%ld heap=%ld resident=%ld mapped=%ld segments=%d descriptors=%d"
            " checked=%llu cpu_ms=%.0f\n",
            rounds, heap_in_use(), self_status("RssAnon") * 1024, self_status("VmSize") * 1024,

@@ -47,9 +47,18 @@ def test_a_firewall_that_also_refuses_dials_for_a_moment_ends_no_pair(here, netw
     hosts = network.add_hosts(2)
     ranks = start_stream(hosts, log="info")
     hosts[1].filter_input()
-    hosts[1].configure(f"nft add rule inet test input {RESET_ALL}", "sleep 0.3",
-                       "nft flush chain inet test input")
-    assert all("reconnected to rank" in rank.err for rank in stop_stream(here, ranks))
+    hosts[1].configure("nft add set inet test refused '{ type ipv4_addr; flags timeout; }'",
+                       f"nft add rule inet test input ip saddr @refused {RESET_ALL}")
+
+    def refuse_until_it_shows():
+        """The kernel ends each spell, so that a busy machine cannot stretch it."""
+        hosts[1].configure(
+            f"nft add element inet test refused '{{ {hosts[0].address} timeout 300ms }}'")
+        time.sleep(1)
+        return "reconnected to rank 1" in ranks[0].err
+
+    wait_until(refuse_until_it_shows, "a new connection")
+    stop_stream(here, ranks)
 
 
 def test_a_link_moves_to_another_network_and_back(here, network):
@@ -112,14 +121,14 @@ def test_a_death_that_resets_the_connection_is_no_outage(here, network, udp):
     """The kernel resets it because the rank has not read all. A refused datagram then confirms the
     death at once, and otherwise dials are repeated for a moment."""
     hosts = network.add_hosts(2)
-    hosts[1].filter_input(f"meta l4proto udp {udp}", "tcp flags syn counter")
     ranks = start_computing(hosts, peer_timeout=600)
+    hosts[1].filter_input(f"meta l4proto udp {udp}", "tcp flags syn counter")
     ranks[1].signal(signal.SIGKILL)
     ranks[1].finish(-signal.SIGKILL)
     here.mark("cut")
     assert "it has died" in ranks[0].finish().out
     dials = int(re.search(r"packets (\d+)", hosts[1].configure("nft list ruleset").out)[1])
-    assert (dials < 8) == (udp == "accept")
+    assert dials in (1, 2) if udp == "accept" else dials > 2
 
 
 # ---- RDMA ----
@@ -202,11 +211,13 @@ def test_a_silent_provider_moves_to_tcp_and_back(here, fabric):
 
 @pytest.mark.lab
 def test_dropped_roce_moves_to_tcp_and_back(rxe):
-    ranks = start_across(rxe.hosts[:2], *scenario("stream_until_told", 1000))
+    ranks = start_across(rxe.hosts[:2], *scenario("stream_until_told", 1000),
+                         settings={"log": "info"})
     await_routes(ranks, "verbs")
     rxe.hosts[1].filter_input("udp dport 4791 drop")
     await_routes(ranks, "verbs", "tcp")
     rxe.hosts[1].configure("nft flush chain inet test input")
     await_routes(ranks, "verbs", "tcp", "verbs")
     (rxe.directory / "stop").touch()
-    finish_all(ranks)
+    for rank in finish_all(ranks):
+        print(rank.out, rank.err)

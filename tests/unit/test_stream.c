@@ -17,8 +17,8 @@ struct pipe {
 };
 
 struct connection {
-    uint32_t number;
     struct pipe to[2];
+    uint32_t number;
     bool awaits[2]; /* that end has yet to finish its handshake */
     bool is_reset, is_silent;
 };
@@ -78,7 +78,8 @@ static void write_some(int self, bool is_idle)
 {
     struct stream *stream = &ends[self].stream;
     bool has_bytes = stream->state == STREAM_FLOWING && stream->position < TOTAL;
-    bool reports = stream_owes_count(stream, has_bytes) || (is_idle && stream->received != stream->reported);
+    bool reports =
+        stream_owes_count(stream, has_bytes) || (is_idle && stream->received != stream->reported);
     struct item *item = ends[self].connection && (reports || has_bytes) ? next_item(self) : NULL;
 
     if (item && reports)
@@ -155,7 +156,8 @@ static void take_random_step(void)
 {
     int self = (int)below(2);
     size_t choice = below(200);
-    struct connection *any = &connections[connection_count - 1 - below(min_size(connection_count, 3))];
+    struct connection *any =
+        &connections[connection_count - 1 - below(min_size(connection_count, 3))];
 
     if (choice < 80)
         write_some(self, choice == 0);
@@ -208,6 +210,7 @@ static void run_schedule(void)
     }
     for (int self = 0; self < 2; self++) {
         stream_trim(&ends[self].stream);
+        stream_trim(&ends[self].stream);
         EXPECT(!ends[self].stream.copies.bytes && list_empty(&ends[self].stream.loans));
     }
 }
@@ -252,10 +255,27 @@ TEST(a_loan_is_not_copied_and_a_void_one_is_not_resent)
     stream_free(&stream);
 }
 
+TEST(the_ring_of_a_busy_stream_shrinks_after_a_burst)
+{
+    static const uint8_t burst[100 * KIB];
+    struct stream stream;
+
+    stream_init(&stream);
+    assert_true(stream_keep(&stream, burst, sizeof burst, NULL));
+    assert_true(stream_acknowledge(&stream, sizeof burst - 1));
+    stream_trim(&stream);
+    assert_true(stream.copies.capacity >= sizeof burst);
+    assert_true(stream_keep(&stream, burst, 100, NULL));
+    stream_trim(&stream);
+    assert_true(stream.copies.capacity <= KIB && stream.copies.size == 101);
+    stream_free(&stream);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_byte_arrives_once_and_in_order),
+        cmocka_unit_test(the_ring_of_a_busy_stream_shrinks_after_a_burst),
         cmocka_unit_test(an_impossible_count_is_refused),
         cmocka_unit_test(a_loan_is_not_copied_and_a_void_one_is_not_resent),
     };

@@ -35,7 +35,11 @@ TARGET(frame)
                  flags & CHOOSES ? "transports=shm,tcp" : "transports=tcp",
                  flags & SMALL_PIECES ? "max_transfer=1024" : NULL);
     /* As on TCP, so that it takes acknowledgements. The lower rank has written already. */
-    link_at(fixture.other->links.next)->is_resumable = flags & RESUMABLE && flags & IS_HIGHER;
+    if (flags & RESUMABLE && flags & IS_HIGHER) {
+        link_at(fixture.other->links.next)->is_resumable = true;
+        link_at(fixture.other->links.next)->changed = reconnect_on_change;
+        fixture.job->runtime->settings.reconnect = false; /* there is nobody to dial */
+    }
     if (!(flags & CHOOSES))
         fixture_connect(&fixture, TRANSPORT_TCP);
     fixture_open_regions(&fixture);
