@@ -28,8 +28,9 @@ def cut(network, how, *then):
 
 def start_pairs(network, scratch, peer_timeout):
     hosts = network.add_hosts(2)
+    # A transfer that may be striped waits for its receiver before it has closed a window.
     ranks = start_across(hosts * 10, *scenario("meet_an_outage"),
-                         settings={"peer_timeout": peer_timeout})
+                         settings={"peer_timeout": peer_timeout, "paths": 1})
     wait_until(lambda: len(list(scratch.glob("ready-*"))) == len(ranks), "every pair")
     for host in hosts:
         wait_until(lambda: "persist" in host.run("ss", "-Htno").out, "probes of a closed window")
