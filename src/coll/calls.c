@@ -91,11 +91,6 @@ static void end_call(struct collectives *collectives, struct coll_call *call)
     }
 }
 
-static struct coll_call *first_call(const struct collectives *collectives)
-{
-    return container_of(collectives->calls.next, struct coll_call, link);
-}
-
 /* ---- Running ---- */
 
 /* Returns whether the call has ended. */
@@ -118,8 +113,12 @@ static bool advance_first(struct collectives *collectives, const struct coll_cal
 static void advance(struct collectives *collectives)
 {
     worker_enter_callbacks(collectives->proto->worker);
-    while (!list_empty(&collectives->calls) && advance_first(collectives, first_call(collectives)))
-        end_call(collectives, first_call(collectives));
+    list_each(node, &collectives->calls) {
+        struct coll_call *call = container_of(node, struct coll_call, link);
+        if (!advance_first(collectives, call))
+            break;
+        end_call(collectives, call);
+    }
     worker_leave_callbacks(collectives->proto->worker);
 }
 
@@ -218,7 +217,7 @@ static void on_abort(struct wu_request *request)
     int rc = fail(ECANCELED, "rank %d aborted it while waiting for %s",
                   collectives->proto->peers->rank, member_name(collectives, awaited, name));
 
-    if (call == first_call(collectives)) {
+    if (call == collectives->op->call) {
         give_up(collectives, rc, awaited);
     } else {
         calls_fail_from(collectives, call->tag, rc, awaited, AGREED);

@@ -59,7 +59,7 @@ CASE(reductions_work_in_each_way, .ranks = 3, .start = JOINED)
     static const size_t counts[] = {3, 5000, 100001};
 
     for (int turn = 0; turn < 9; turn++)
-        reduce_and_check((struct reduction){turn % 3, WU_FLOAT32, WU_SUM, counts[turn / 3],
+        reduce_and_check((struct reduction){turn % 3, WU_FLOAT32, WU_SUM, .count = counts[turn / 3],
                                             .root = 1, .in_place = turn % 2, .turn = turn});
 }
 

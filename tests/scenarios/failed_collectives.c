@@ -1,5 +1,5 @@
-/* Collectives that fail, because ranks disagree or one dies. A failure ends a job's collectives for
- * good, so each trial joins a job of its own. */
+/* Collectives that fail, because ranks disagree, die or leave. A failure ends a job's collectives
+ * for good, so each trial has a job of its own. */
 #include "support/reduction.h"
 
 #include <sys/wait.h>
@@ -221,6 +221,7 @@ CASE(a_disagreement_outruns_the_leaving_that_follows, .ranks = 4)
 /* The members are in another order than in the job. Leaving frees a call that is under way. */
 CASE(reduce_in_a_subjob, .start = JOINED)
 {
+    static const size_t counts[] = {FEW, SOME, MANY};
     wu_job *whole = job, *part;
     wu_request *request;
 
@@ -228,11 +229,8 @@ CASE(reduce_in_a_subjob, .start = JOINED)
     job = part;
     me = wu_rank(part);
     for (int turn = 0; turn < 9; turn++)
-        reduce_and_check((struct reduction){turn % 3, WU_BFLOAT16, WU_SUM,
-                                            turn < 3   ? FEW
-                                            : turn < 6 ? SOME
-                                                       : MANY,
-                                            .root = 1, .turn = turn});
+        reduce_and_check((struct reduction){turn % 3, WU_BFLOAT16, WU_SUM, .root = 1,
+                                            .count = counts[turn / 3], .turn = turn});
     job = whole;
     OK(wu_barrier(job));
     if (me > 0)

@@ -11,9 +11,9 @@ static int turn;
 static void reduce_in_turn(enum reduction_call call, int pairing, size_t count)
 {
     turn++;
-    reduce_and_check((struct reduction){call, pairing_type(pairing), pairing_op(pairing), count,
-                                        .root = turn / 5 % ranks, .in_place = turn / 7 % 2,
-                                        .turn = turn});
+    reduce_and_check((struct reduction){call, pairing_type(pairing), pairing_op(pairing),
+                                        .count = count, .root = turn / 5 % ranks,
+                                        .in_place = turn / 7 % 2, .turn = turn});
 }
 
 /* The greatest count that is within `size` bytes, and the next. */
@@ -68,7 +68,7 @@ CASE(reduce_many_segments, .start = JOINED)
     for (enum reduction_call call = 0; call < REDUCTION_CALLS; call++)
         for (int in_place = 0; in_place <= 1; in_place++)
             reduce_and_check((struct reduction){
-                call, WU_FLOAT32, WU_SUM, call == REDUCE_SCATTER ? 300001 : 900001,
+                call, WU_FLOAT32, WU_SUM, .count = call == REDUCE_SCATTER ? 300001 : 900001,
                 .root = ranks - 1, .in_place = in_place, .turn = ++turn});
 }
 
@@ -100,7 +100,8 @@ CASE(sum_inexact_floats, .start = JOINED)
 
 CASE(a_large_allreduce_takes_little_memory, .start = JOINED)
 {
-    struct reduction large = {ALLREDUCE, WU_UINT64, WU_SUM, (64 << 20) / 8, .in_place = true};
+    struct reduction large = {ALLREDUCE, WU_UINT64, WU_SUM, .count = (64 << 20) / 8,
+                              .in_place = true};
 
     reduction_prepare(&large);
     long before_kib = self_status("VmRSS");
@@ -137,7 +138,7 @@ static size_t part_size(enum pattern pattern, int sender, int receiver)
 CASE(alltoall_moves_parts_of_any_size, .start = JOINED)
 {
     size_t size = 2 * (size_t)ranks * sizeof(struct iovec);
-    struct iovec *to = malloc(size), *from = to + ranks, *copy = malloc(size);
+    struct iovec *to = calloc(1, size), *from = to + ranks, *copy = malloc(size);
     wu_request *request;
 
     for (enum pattern pattern = 0; pattern < PATTERNS; pattern++) {
@@ -183,7 +184,7 @@ static void start_batch(struct batch *batch)
     OK(wu_ibroadcast(job, 1, batch->broadcast, BROADCAST_SIZE, request++));
     for (int i = 0; i < REDUCTIONS; i++) {
         batch->reductions[i] = (struct reduction){i % REDUCTION_CALLS, WU_INT32, WU_SUM,
-                                                  i % 2 ? 5 : 100000, .turn = ++turn};
+                                                  .count = i % 2 ? 5 : 100000, .turn = ++turn};
         reduction_prepare(&batch->reductions[i]);
         OK(reduction_call(&batch->reductions[i], request++));
     }

@@ -12,10 +12,10 @@ struct reduction {
     enum reduction_call call;
     enum wu_type type;
     enum wu_op op;
-    size_t count;
     int root;
-    bool in_place;
+    size_t count;
     int turn; /* varies the data, and the alignment */
+    bool in_place;
 
     /* Set by reduction_prepare. */
     char *in, *out;

@@ -10,7 +10,7 @@
 #include <emmintrin.h>
 
 /* How often the way in use is timed, and how often the other is tried. */
-enum { TIME_EVERY = 16, TRY_OTHER_EVERY = 4 * TIME_EVERY };
+enum { TIME_EVERY = 32, TRY_OTHER_EVERY = 8 * TIME_EVERY };
 
 static ALWAYS_INLINE void stream_line(uint8_t *to, const uint8_t *from)
 {
