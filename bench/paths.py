@@ -58,8 +58,9 @@ def measure(run: Run, library: Library, work: Path) -> dict[str, float]:
         options = f"--bind none --rsh {RSH} --hosts h1,h2 {run.options}"
     else:
         devices = ",".join(f"eth{index}" for index in range(len(run.megabits)))
-        options = (f"{UCX} --bind-to none --mca plm_rsh_agent {RSH} --host h1,h2 -x UCX_TLS=tcp,self"
-                   f" -x UCX_NET_DEVICES={devices} -x UCX_MAX_RNDV_RAILS={len(run.megabits)}")
+        options = (f"{UCX} --bind-to none --mca plm_rsh_agent {RSH} --host h1,h2"
+                   f" -x UCX_TLS=tcp,self -x UCX_NET_DEVICES={devices}"
+                   f" -x UCX_MAX_RNDV_RAILS={len(run.megabits)}")
     cut = f"; ip link set {run.cut} nomaster" if run.cut else ""
     out = in_sandbox(f"{networks(run.megabits)}; {library.launcher} {options} -n 2"
                      f" {work}/paths-on-{run.library} {run.seconds} {run.size}"
@@ -81,7 +82,8 @@ def report(figures: dict[tuple[str, str], list[float]], with_ucx: bool) -> None:
     for name, target in ("two", "1.9x"), ("four", "3.6x"):
         show(f"{name} such networks, against one", ratios(name, "one"), "x", target)
         if with_ucx:
-            show(f"{name} such networks, against UCX's rails", ratios(name, f"UCX {name}"), "x", "1x")
+            show(f"{name} such networks, against UCX's rails",
+                 ratios(name, f"UCX {name}"), "x", "1x")
     show("100 and 400 Mbit/s, of their sum", [rate / 5 for rate in figures["unequal", "megabits"]],
          "%", "90%")
     show("pause when a further path's network is cut", figures["cut further", "pause"], " s", "1 s")
@@ -98,7 +100,8 @@ def main() -> int:
         print(f"Leaving out UCX: there is no {known.pop('ompi5').launcher}.", file=sys.stderr)
     args.work.mkdir(parents=True, exist_ok=True)
     for name, library in known.items():
-        shell(library.compiler.format(f"{OPTIMIZE} {HERE}/paths_rank.c -o {args.work}/paths-on-{name}"))
+        shell(library.compiler.format(
+            f"{OPTIMIZE} {HERE}/paths_rank.c -o {args.work}/paths-on-{name}"))
     figures: dict[tuple[str, str], list[float]] = defaultdict(list)
     for name, run in list(RUNS.items()) * args.rounds:
         found = measure(run, known[run.library], args.work) if run.library in known else {}

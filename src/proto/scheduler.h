@@ -57,7 +57,7 @@ struct scheduler_choice scheduler_next(struct scheduler *scheduler, struct sched
 void scheduler_sent(struct scheduler *scheduler, int path, size_t size, int64_t now);
 
 /* Returns for how long the pair has been busy since the acknowledgement before this one. */
-int64_t scheduler_acknowledged(struct scheduler *scheduler, int path, size_t size, int64_t sent_at,
+int64_t scheduler_acknowledged(struct scheduler *scheduler, int index, size_t size, int64_t sent_at,
                                int64_t now);
 
 /* The fragment will never be acknowledged. */

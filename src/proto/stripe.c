@@ -10,8 +10,9 @@ enum {
     HELD_MAX =
         MAX_TRANSFER,   /* bytes that a TCP path has yet to write; small frames wait for them */
     STRIPE_AFTER = MIB, /* bytes of large transfers, before a second network is looked for */
-    STREAMS_AFTER = 16 * MIB, /* and before a second stream is tried on the only one */
-    TURN = MAX_TRANSFER,      /* bytes of one stripe, before the next has its turn */
+    STREAMS_AFTER = 16 * MIB,    /* and before a second stream is tried on the only one */
+    STREAMS_AT_ONCE = 256 * MIB, /* one transfer that is worth it by itself */
+    TURN = MAX_TRANSFER,         /* bytes of one stripe, before the next has its turn */
 };
 
 #define TICK (50 * MILLISECOND)
@@ -100,10 +101,11 @@ static void end_loan(struct stripe_fragment *fragment)
 
 static void fragment_free(struct stripe_fragment *fragment)
 {
-    end_loan(fragment);
     list_remove(&fragment->link);
-    if (fragment->stripe)
+    if (fragment->stripe) {
+        end_loan(fragment);
         fragment->stripe->fragments--;
+    }
     free(fragment->copy);
     free(fragment);
 }
@@ -493,8 +495,9 @@ bool stripe_pays(struct channel *channel, size_t size, bool is_rdma)
     const struct bulk_paths *paths = bulk_paths_get(peer, now);
     if (paths && bulk_paths_have_second_network(paths, now))
         return get_striping(channel);
-    return paths && channel->large_bytes >= STREAMS_AFTER && bulk_paths_take_streams(paths) &&
-           get_striping(channel) && streams_are_of_use(&channel->striping->streams, now);
+    bool keeps_sending = channel->large_bytes - size >= STREAMS_AFTER || size >= STREAMS_AT_ONCE;
+    return paths && keeps_sending && bulk_paths_take_streams(paths) && get_striping(channel) &&
+           streams_are_of_use(&channel->striping->streams, now);
 }
 
 bool stripe_can_move(const struct stripe *stripe)

@@ -104,7 +104,8 @@ def combinations():
                 has_turn = name == in_lab[number % len(in_lab)] and not is_above_the_transport(case)
                 marks += [pytest.mark.lab] if has_turn else [pytest.mark.lab, pytest.mark.long]
             if path.striped and not is_in(case, "aborts"):  # most send too little to stripe
-                marks.append(pytest.mark.plain if is_in(case, "parts", "sizes") else pytest.mark.long)
+                is_large = is_in(case, "parts", "sizes")
+                marks.append(pytest.mark.plain if is_large else pytest.mark.long)
             if re.search("ipv|split", name):  # nearly the same code as the first three paths
                 marks.append(pytest.mark.plain)
             yield pytest.param(path, case, int(size), id=f"{name}-{case}", marks=marks)

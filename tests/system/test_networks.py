@@ -241,7 +241,7 @@ def test_a_host_that_vanishes_is_named_and_the_others_go_on(here, network, state
 def test_a_rank_may_compute_with_its_window_full(here, network):
     hosts = network.add_hosts(2)
     ranks = start_across(hosts, *scenario("compute_with_a_full_window"),
-                         settings={"peer_timeout": 1, "paths": 1})  # striping fills it only by degrees
+                         settings={"peer_timeout": 1})
     ranks[1].expect("computing")
     wait_until(lambda: "persist" in hosts[0].run("ss", "-Htno").out, "probes of a full window")
     time.sleep(30 if LONG else 5)

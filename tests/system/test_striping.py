@@ -20,7 +20,8 @@ def hosts_with(network, *megabits, at_switch=False):
     for index, rate in enumerate(megabits):
         for number, host in enumerate(hosts, 1):
             if index:
-                network.add_interface(host, f"eth{index}", f"10.{index}.0.{number}/24", f"br{index}")
+                address = f"10.{index}.0.{number}/24"
+                network.add_interface(host, f"eth{index}", address, f"br{index}")
             if at_switch:
                 network.configure(shaper(port_of(host, index), rate))
             else:
@@ -146,8 +147,10 @@ def test_a_management_network_carries_no_bulk_data(network, slow, at_switch):
 def test_two_addresses_on_one_link_are_one_network(network):
     hosts = hosts_with(network, 200)
     for number, host in enumerate(hosts, 1):
-        host.ip(f"addr add 10.8.0.{number}/24 dev eth0", f"addr add fd08::{number}/64 dev eth0 nodad",
-                "link add name upper up link eth0 type macvlan", f"addr add 10.9.0.{number}/24 dev upper")
+        host.ip(f"addr add 10.8.0.{number}/24 dev eth0",
+                f"addr add fd08::{number}/64 dev eth0 nodad",
+                "link add name upper up link eth0 type macvlan",
+                f"addr add 10.9.0.{number}/24 dev upper")
     pair = start(hosts, "send 2 report sent")
     assert states(pair.run_to("sent")[0]) == [("eth0", "up")] and pair.sockets == [1, 1]
     assert not pair.finish()
@@ -271,8 +274,8 @@ def test_streams_are_added_under_a_cap_for_each_flow(network):
     pair = start(hosts, "send_until enough report sent")
 
     def busy_flows():
-        counts = re.findall(r"Sent (\d+) bytes", hosts[0].configure("tc -s class show dev eth0").out)
-        return sum(int(count) > MESSAGE // 4 for count in counts)
+        classes = hosts[0].configure("tc -s class show dev eth0").out
+        return sum(int(count) > MESSAGE // 4 for count in re.findall(r"Sent (\d+) bytes", classes))
     pair.await_messages(6)
     wait_until(lambda: busy_flows() >= 3, "three flows that carry data")
     pair.mark("enough")
@@ -329,7 +332,8 @@ def test_two_ports_share_writes_and_reads(double, steps):
 
 @pytest.mark.parametrize("port", [2, 1])
 def test_a_qp_that_fails_is_left_with_one_warning_and_made_again(double, port):
-    pair = with_both_ports_open(double, "send 1 report open put 2 get 2 send_until back report sent")
+    pair = with_both_ports_open(double,
+                                "send 1 report open put 2 get 2 send_until back report sent")
     pair.run_to("open")
 
     def on_port():
@@ -369,7 +373,8 @@ def test_a_port_that_is_ruled_out_or_dead_carries_nothing(double, options, setti
 
 @pytest.mark.plain
 def test_a_second_qp_is_tried_on_a_bond(double):
-    pair = on_the_double(double, "send_until enough", {"ports": 1, "name": "mlx5_bond_0"}, log="info")
+    pair = on_the_double(double, "send_until enough", {"ports": 1, "name": "mlx5_bond_0"},
+                         log="info")
     pair.await_log("opened a further path to rank 1 over mlx5_bond_0:1")
     pair.await_messages(3)
     pair.mark("enough")
