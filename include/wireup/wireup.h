@@ -3,7 +3,7 @@
  * Errors. A call returns 0 (or a count) on success and a negative errno on failure, and
  * wu_error() then says which rank, which step, why, and what to do. These have fixed meanings:
  *   -EHOSTUNREACH  no path to the rank could be opened
- *   -ECONNRESET    the rank died, left the job, or its path broke
+ *   -ECONNRESET    the rank died, left the job, or its path broke for good
  *   -ETIMEDOUT     the time limit passed; the rank may still be alive
  *   -EMSGSIZE      the data is larger than the buffer or than a stated limit
  *   -EACCES        wrong job key, or an access outside a memory region
@@ -17,9 +17,9 @@
  * Time. `timeout_ms` is 0 to poll and WU_FOREVER for no limit. A blocking call without one waits
  * while its peer lives, or for the `timeout` setting. If that passes, a send or receive is aborted
  * as by wu_abort, and gives -ETIMEDOUT. A collective that times out has failed. No request ends
- * with -ETIMEDOUT. Growth. Unknown flag bits give -EINVAL. New states and names may appear. A
- * failed rank stays failed unless a setting says otherwise.
- */
+ * with -ETIMEDOUT.
+ * Growth. Unknown flag bits give -EINVAL. New states and names may appear. A failed rank stays
+ * failed unless a setting says otherwise. */
 #ifndef WIREUP_WIREUP_H
 #define WIREUP_WIREUP_H
 
@@ -223,8 +223,8 @@ int wu_wait_any(wu_request **requests, size_t count, wu_status *status, int time
  * request is collected as usual either way. */
 int wu_cancel(wu_request *request);
 
-/* Ends a send, receive, put, get, collective, attach or accept with -ECANCELED, unless it has
- * ended, and keeps the peer. On return the buffer is the caller's again. An aborted send is
+/* Ends a send, receive, put, get, collective, watch, attach or accept with -ECANCELED, unless it
+ * has ended, and keeps the peer. On return the buffer is the caller's again. An aborted send is
  * received whole or not at all; an aborted receive consumes a message that it had matched; an
  * aborted put may have been done in part. It needs no answer from the peer, except to wait out a
  * piece that the peer or a device is copying. The request is collected as usual. */

@@ -126,8 +126,8 @@ int wu_cancel(wu_request *request)
         return rc;
     if (request_cancel(request))
         return 0;
-    return refuse(EBUSY, "wu_cancel: only a watch or an unmatched receive can be cancelled: wait "
-                         "for this request, or use wu_abort");
+    return refuse(EBUSY, "wu_cancel: this request has ended, or is not a watch, attach, accept or "
+                         "unmatched receive: wait for it, or use wu_abort");
 }
 
 int wu_abort(wu_request *request)

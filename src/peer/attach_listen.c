@@ -265,7 +265,7 @@ static int listen_at(struct attachments *attachments, const char *text)
     int fd = host_port_listen(address.all);
     errno = -fd;
     if (fd == -EADDRINUSE)
-        return fail(EADDRINUSE, "%s is in use by another process: end that, or choose another",
+        return fail(EADDRINUSE, "%s is in use by another process or a file: choose another address",
                     text);
     if (fd < 0)
         return fail_errno("cannot listen at %s", text);

@@ -168,7 +168,10 @@ __attribute__((cold, noinline)) static int explain(const struct wu_request *requ
             EACCES,
             "rank %d refused rank %d access to a region: it has been closed, or its key is wrong",
             other, rank);
-    if (request->error != -ECANCELED && peer && peer_is_gone(peer))
+    if (request->error == -ECANCELED)
+        return fail(ECANCELED, "a request of rank %d was cancelled or aborted before it ended",
+                    rank);
+    if (peer && peer_is_gone(peer))
         return peer_failure(peer);
     const struct match_queues *queues =
         peer ? channel_queues(request->channel, request->context_id) : NULL;
