@@ -1,6 +1,8 @@
 /* The verdict as findings: who, which way, the evidence, and what to do. */
 #include "analyze/matrix.h"
 
+#include "analyze/loss.h"
+#include "analyze/port_findings.h"
 #include "common/units.h"
 
 #include "util/text.h"
@@ -26,6 +28,7 @@ static const struct {
     [FALLBACK] = {"fallback", "fallback", "RDMA fails, and messages fall back to TCP,",
                   "An RDMA port is probably down or set up differently: compare the hosts with "
                   "wireup info. RoCE also needs UDP port 4791 open."},
+    [PACKET_LOSS] = {"loss", "loss", "packets are lost", NULL},
     [LOW_RATE] = {"bandwidth", "slow", "bandwidth is low", NULL},
     [DELAY] = {"latency", "slow", "latency is high", NULL}};
 
@@ -36,6 +39,14 @@ static const char *const slow_advice[] = {
     [MOST] = "These hosts probably have slower links. If that is by design, test them apart.",
     [ALL] = "The threshold may be more than these links can do: compare it with wireup info.",
     [REST] = "Other traffic is the likely cause: run the test again when the network is idle."};
+
+static const char *const loss_advice[] = {
+    [HOST] = "Check that host's cable, transceiver and switch port.",
+    [GROUP] = "These hosts probably share a bad uplink: check its cables and error counters.",
+    [LINK] = "A link that only this route uses is probably bad: check those between the switches.",
+    [MOST] = "A switch that they share is probably bad, or other traffic overloads it: check it.",
+    [ALL] = "A switch that they share is probably bad, or other traffic overloads it: check it.",
+    [REST] = "One of several links between the switches is probably bad: check their counters."};
 
 /* The finding for one cause, while it is being written. */
 struct finding_draft {
@@ -176,11 +187,25 @@ static void write_figures(struct finding_draft *draft, const struct pair *pair)
         APPEND(draft, "; it was not tested alone");
 }
 
+static const char *describe_loss(const struct finding_draft *draft)
+{
+    const struct pair_counts *counts = &draft->cause->counts;
+
+    return keep_format("%.2g%% of the probes on the idle network: %ld of %ld, in %ld pair%s.%s",
+                       100.0 * (double)counts->probes_lost / (double)counts->probes,
+                       counts->probes_lost, counts->probes, counts->bad, plural(counts->bad),
+                       describe_retries(draft->result, draft->cause->near));
+}
+
 static void write_evidence(struct finding_draft *draft, unsigned ways)
 {
     const struct cause *cause = draft->cause;
     const struct pair *pair = cause->counts.example;
 
+    if (cause->symptom == PACKET_LOSS) {
+        draft->finding.evidence = describe_loss(draft);
+        return;
+    }
     if (ways != cause->ways) {
         APPEND(draft, ": packets vanish in that direction, while datagrams pass the other way");
         return;
@@ -215,6 +240,8 @@ static const char *advice_for(const struct finding_draft *draft, unsigned ways)
 
     if (!cause_is_fault(cause))
         return "Run perf matrix again when the hosts are idle.";
+    if (cause->symptom == PACKET_LOSS)
+        return loss_advice[cause->shape];
     if (cause->symptom == NO_PATH && ways != cause->ways)
         return "A filter or a route drops packets in that direction: check rp_filter first.";
     if (cause->symptom == NO_PATH && ways != BOTH_WAYS && cause->shape <= MOST)
@@ -345,6 +372,29 @@ static bool is_from_verdict(const struct finding *finding)
     return finding->symptom || strcmp(finding->kind, "slow") == 0;
 }
 
+/* A port that was down for a moment spoils whichever pairs were using it just then. */
+static bool follows_from_outage(const struct cause *cause, const bool *lost_carrier, int ranks)
+{
+    for (int rank = 0; rank < ranks && cause->shape == LINK && cause->symptom != CORRUPTION; rank++)
+        if (lost_carrier[rank] && (cause->near[rank] || cause->far[rank]))
+            return true;
+    return false;
+}
+
+/* The lowest limit that a pair between hosts was held to; or NAN. */
+static double slow_share(const struct path_classes *classes)
+{
+    double share = NAN;
+
+    for (const struct path_class *class = classes->all; class < classes->all + classes->count;
+         class ++) {
+        const struct usual_speed *speed = &class->speeds[BANDWIDTH];
+        if (!class->local && speed->together > 0)
+            share = fmin(share, fmin(speed->together_limit, speed->alone_limit));
+    }
+    return round_figure(share);
+}
+
 void judge_pairs(struct result *result, struct thresholds thresholds)
 {
     struct pairs *pairs = result->matrix.pairs;
@@ -360,8 +410,15 @@ void judge_pairs(struct result *result, struct thresholds thresholds)
         result->matrix.pairs_cleared +=
             pair->tries && verdict_grade(&verdict, pair, LOW_RATE) == CLEARED;
     }
-    for (int i = 0; i < verdict.count; i++)
-        add_finding(&(struct finding_draft){result, &verdict, pairs, .cause = &verdict.causes[i]});
+    bool *lost_carrier = judge_ports(result);
+    for (const struct cause *cause = verdict.causes;
+         cause && cause < verdict.causes + verdict.count; cause++)
+        if (!follows_from_outage(cause, lost_carrier, pairs->ranks))
+            add_finding(&(struct finding_draft){result, &verdict, pairs, .cause = cause});
+    free(lost_carrier);
+    judge_rdma_rates(result);
+    result->matrix.slow_share = slow_share(verdict.classes);
     verdict_free(&verdict);
+    loss_summarize(&result->matrix);
     summarize_paths(result);
 }

@@ -7,6 +7,7 @@
 struct pair_run {
     struct pair *pair;
     struct figures figures; /* what it measured */
+    int probes;             /* for loss, that it is to send */
 };
 
 struct pair_runner {

@@ -88,6 +88,8 @@ static void count_pair(const struct scope *scope, struct pair *pair, int partner
     counts->bad++;
     counts->retested += tries > 0;
     counts->tries += tries;
+    counts->probes += pair->probes;
+    counts->probes_lost += pair->probes_lost;
     counts->slow_tries +=
         is_slowness(scope->symptom) ? pair->slow_tries[metric_of(scope->symptom)] : 0;
     counts->partners += !counting->partners[scope_unit(scope, partner)];

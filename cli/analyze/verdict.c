@@ -14,6 +14,7 @@ enum {
     MANY_HOSTS = 16,
     TRIES_MAX = 40,
     PAIRS_THAT_CONVINCE = 4, /* when no test alone was possible */
+    LOSSES_THAT_CONVINCE = 5,
 };
 
 enum grade verdict_grade(const struct verdict *verdict, const struct pair *pair,
@@ -26,10 +27,14 @@ enum grade verdict_grade(const struct verdict *verdict, const struct pair *pair,
         return BAD;
     if (!pair_works(pair))
         return UNKNOWN;
+    if (symptom == PACKET_LOSS && pair_is_lossy(pair))
+        return BAD;
+    if (symptom == PACKET_LOSS)
+        return pair->probes && (pair->probed_again || !pair->probes_lost) ? GOOD : UNKNOWN;
     if (!is_slowness(symptom))
         return symptom == FALLBACK && pair->fallback ? BAD : GOOD;
     /* A pair is blamed for one thing. */
-    if (pair->fallback ||
+    if (pair->fallback || pair_is_lossy(pair) ||
         (symptom == DELAY && pair_grade(verdict->classes, pair, BANDWIDTH) == BAD))
         return UNKNOWN;
     return pair_grade(verdict->classes, pair, metric_of(symptom));
@@ -47,6 +52,8 @@ bool cause_covers(const struct cause *cause, const struct pairs *pairs, const st
 
 bool cause_is_fault(const struct cause *cause)
 {
+    if (cause->symptom == PACKET_LOSS)
+        return cause->counts.probes_lost >= LOSSES_THAT_CONVINCE;
     if (cause->confirmed || !is_slowness(cause->symptom))
         return true;
     return cause->shape != REST && !cause->counts.tries && cause->counts.bad >= PAIRS_THAT_CONVINCE;
@@ -115,6 +122,8 @@ static void absorb(struct verdict *verdict, struct cause *into, struct cause *ot
     into->counts.bad += other->counts.bad;
     into->counts.good += other->counts.good;
     into->counts.tries += other->counts.tries;
+    into->counts.probes += other->counts.probes;
+    into->counts.probes_lost += other->counts.probes_lost;
     into->ambiguous |= other->ambiguous;
     into->confirmed &= other->confirmed;
     into->next_pair = into->next_pair ? into->next_pair : other->next_pair;

@@ -5,7 +5,7 @@
 
 #include "analyze/path_classes.h"
 
-enum symptom { NO_PATH, STALL, CORRUPTION, FALLBACK, LOW_RATE, DELAY, SYMPTOMS };
+enum symptom { NO_PATH, STALL, CORRUPTION, FALLBACK, PACKET_LOSS, LOW_RATE, DELAY, SYMPTOMS };
 
 static inline bool is_slowness(enum symptom symptom)
 {
@@ -34,6 +34,7 @@ enum { OUT = 1, IN = 2, BOTH_WAYS = OUT | IN };
 struct pair_counts {
     long bad, good, masked, cleared;  /* pairs; the good ones include the cleared */
     long retested, tries, slow_tries; /* of the bad ones */
+    long probes, probes_lost;         /* likewise */
     int partners;                     /* the hosts, or ranks, at the far ends of those */
     struct pair *example;             /* the bad pair that was tested most */
     struct pair *least_tested;        /* and least */

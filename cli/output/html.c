@@ -3,6 +3,7 @@
 #include "output/json.h"
 
 #include "common/terminal.h"
+#include "output/coverage.h"
 #include "output/show.h"
 
 #include <math.h>
@@ -44,7 +45,7 @@ static void write_headline(FILE *file, const struct result *result)
     array_each(finding, result->findings)
         faults += finding->fault && finding->ranks.count;
     if (result->status == STATUS_OK)
-        fputs("<h1 class=\"good\">&#10003; No fault found</h1>\n", file);
+        fprintf(file, "<h1 class=\"good\">&#10003; %s</h1>\n", coverage_headline(result));
     else if (!result->complete && !faults)
         fputs("<h1 class=\"bad\">&#10007; The test did not run to the end</h1>\n", file);
     else
@@ -57,10 +58,14 @@ static void write_verdict(FILE *file, const struct result *result)
     write_text(file, result->command ? result->command : "");
     fputs("</p>\n", file);
     write_headline(file, result);
+    if (result->status == STATUS_OK && *coverage_text(result))
+        write_element(file, "p", "coverage", coverage_text(result));
     array_each(finding, result->findings) {
         fprintf(file, "<div class=\"finding %s\">", finding->fault ? "fault" : "note");
         write_element(file, "b", "kind", finding->kind);
         write_element(file, "p", "text", finding->text);
+        if (finding->evidence)
+            write_element(file, "p", "advice", finding->evidence);
         if (*finding->advice)
             write_element(file, "p", "advice", finding->advice);
         fputs("</div>\n", file);
@@ -144,7 +149,8 @@ static void write_pairs(FILE *file, const struct result *result)
 
     write_cells(file, pairs, runs);
     array_each(pair, *pairs)
-        if (pair->outcome != LOST && (pair->outcome > PASSED || pair->fallback) &&
+        if (pair->outcome != LOST &&
+            (pair->outcome > PASSED || pair->fallback || pair_is_lossy(pair)) &&
             count++ < SUSPECTS_LISTED)
             json_array_append_new(suspects, pair_to_json(&result->matrix, pair));
     json_t *data = json_pack("{so so sI sb}", "runs", runs, "bad", suspects, "bad_count", count,

@@ -24,6 +24,7 @@ static const struct field finding_fields[] = {
     FIELD(struct finding, kind),
     FIELD_ARRAY(struct finding, ranks),
     FIELD(struct finding, text),
+    FIELD(struct finding, evidence, .optional = true),
     FIELD(struct finding, advice),
     FIELD(struct finding, fault),
     FIELD(struct finding, symptom, .optional = true),

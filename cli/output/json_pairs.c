@@ -79,6 +79,12 @@ json_t *pair_to_json(const struct matrix_result *matrix, const struct pair *pair
         put(entry, "repeated", json_true());
     if (pair->datagrams)
         put(entry, "datagrams_pass", json_boolean(pair->datagrams == DATAGRAMS_PASS));
+    if (pair->probes) {
+        put(entry, "probes", json_integer(pair->probes));
+        put(entry, "probes_lost", json_integer(pair->probes_lost));
+    }
+    if (pair->probed_again)
+        put(entry, "probed_again", json_true());
     if (matrix->measured)
         write_measures(entry, pair);
     return entry;
@@ -124,6 +130,13 @@ static void read_measures(const json_t *entry, struct pair *pair)
     pair->slow_tries[LATENCY] = read_count(alone, "late_tries");
 }
 
+static void read_probes(const json_t *entry, struct pair *pair)
+{
+    pair->probes = (uint16_t)fminf(read_figure(entry, "probes"), UINT16_MAX);
+    pair->probes_lost = (uint16_t)fminf(read_figure(entry, "probes_lost"), pair->probes);
+    pair->probed_again = json_is_true(json_object_get(entry, "probed_again"));
+}
+
 static enum outcome read_outcome(const json_t *entry, const struct pair *pair)
 {
     const char *fault = json_string_value(json_object_get(entry, "fault"));
@@ -158,6 +171,7 @@ const char *pair_from_json(struct pairs *pairs, const json_t *entry)
                         .repeated = json_is_true(json_object_get(entry, "repeated"))};
     read_texts(entry, &pair);
     read_measures(entry, &pair);
+    read_probes(entry, &pair);
     pair.outcome = (uint8_t)read_outcome(entry, &pair);
     if (pair.from != pair.to)
         *ARRAY_ADD(*pairs) = pair;

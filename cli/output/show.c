@@ -1,6 +1,8 @@
 /* The pieces of text that several commands share. */
 #include "output/show.h"
 
+#include "output/coverage.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -61,12 +63,17 @@ static void print_findings(const struct result *result)
     array_each(finding, result->findings) {
         print(finding->fault ? COLOUR_BAD : COLOUR_NOTE, "%s: ", finding->kind);
         print(COLOUR_NONE, "%s\n", finding->text);
+        if (finding->evidence)
+            print(COLOUR_NONE, "  %s\n", finding->evidence);
         if (*finding->advice && strcmp(finding->advice, advised) != 0)
             print(COLOUR_NONE, "  %s\n", finding->advice);
         advised = finding->advice;
     }
-    if (result->status == STATUS_OK)
-        print(COLOUR_GOOD, "No fault found.\n");
+    if (result->status != STATUS_OK)
+        return;
+    const char *coverage = coverage_text(result);
+    print(COLOUR_GOOD, "%s.", coverage_headline(result));
+    print(COLOUR_NONE, "%s%s\n", *coverage ? " " : "", coverage);
 }
 
 static void print_encryption(const struct result *result)

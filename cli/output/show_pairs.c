@@ -24,14 +24,19 @@ static const struct field path_fields[] = {
     FIELD(struct path_summary, other_reasons),
     {0}};
 
-/* `check` has all but the first two. */
+/* `check` has all but the first four. */
 static const struct field matrix_fields[] = {
     FIELD(struct result, op, .optional = true),
     FIELD(struct result, matrix.pairs_cleared, .optional = true),
+    FIELD(struct result, matrix.saturates, .optional = true),
+    FIELD(struct result, matrix.slow_share, .optional = true),
     FIELD_ARRAY(struct result, matrix.sizes),
     FIELD_ARRAY(struct result, matrix.rails, .optional = true),
     FIELD(struct result, matrix.pairs_tested),
     FIELD_RECORDS(struct result, matrix.paths, path_fields, .optional = true),
+    FIELD(struct result, matrix.fewest_probes, .optional = true),
+    FIELD(struct result, matrix.unprobed_ports, .optional = true),
+    FIELD_RECORDS(struct result, matrix.inventory, host_inventory_fields, .optional = true),
     FIELD(struct result, matrix.abridged, .optional = true),
     {0}};
 
@@ -124,7 +129,7 @@ static void print_matrix(const struct result *result)
 }
 
 const struct layout check_layout = {"check",
-                                    matrix_fields + 2,
+                                    matrix_fields + 4,
                                     CHECKED_PAIRS,
                                     print_check,
                                     "results",

@@ -3,7 +3,7 @@
 #ifndef WIREUP_CLI_RESULT_MATRIX_H
 #define WIREUP_CLI_RESULT_MATRIX_H
 
-#include "common/record.h"
+#include "result/inventory.h"
 
 enum outcome {
     UNTESTED,
@@ -28,10 +28,12 @@ struct figures {
 
 struct pair {
     int from, to;
-    uint8_t rail;      /* which of the hosts' ports it used, with --each-port */
-    uint8_t outcome;   /* enum outcome */
-    uint8_t datagrams; /* enum datagrams */
-    bool repeated;     /* tested again beside other pairs, with the full time limit */
+    uint8_t rail;                 /* which of the hosts' ports it used, with --each-port */
+    uint8_t outcome;              /* enum outcome */
+    uint8_t datagrams;            /* enum datagrams */
+    bool repeated;                /* tested again beside other pairs, with the full time limit */
+    bool probed_again;            /* closely enough to be judged by itself */
+    uint16_t probes, probes_lost; /* on the idle network, the last time */
     text_id transport, method, reason, fallback, from_device, to_device;
 
     struct figures together;     /* in its round */
@@ -72,11 +74,23 @@ static inline bool pair_works(const struct pair *pair)
     return pair->outcome == PASSED || pair->outcome == SLOW;
 }
 
+/* With this many expected losses, a test is nearly sure to see one. */
+enum { LOSSES_TO_SEE = 6 };
+
+/* Well below the 0.1% that must be found, so that chance does not clear such a pair. */
+#define LOSSY_SHARE 0.0003
+
+static inline bool pair_is_lossy(const struct pair *pair)
+{
+    return pair->probed_again && pair->probes_lost > 1 &&
+           pair->probes_lost >= LOSSY_SHARE * pair->probes;
+}
+
 /* Whether an abridged result keeps it. */
 static inline bool pair_is_suspect(const struct pair *pair)
 {
     return pair->outcome > PASSED || pair->fallback || pair->slow_tries[BANDWIDTH] ||
-           pair->slow_tries[LATENCY];
+           pair->slow_tries[LATENCY] || pair_is_lossy(pair);
 }
 
 /* Whether it stays within one host. */
@@ -109,6 +123,12 @@ struct matrix_result {
     long pairs_tested;
     long pairs_cleared; /* slow in their round, but not alone */
     ARRAY(struct path_summary) paths;
+    ARRAY(struct host_inventory) inventory; /* if the ranks are on several hosts */
+
+    bool saturates;      /* its streams are large and long enough to fill a link */
+    long fewest_probes;  /* that a port sent or was sent, among those that had any */
+    long unprobed_ports; /* that work, but sent or got no probe */
+    double slow_share;   /* of the usual bandwidth, below which a pair was slow */
 };
 
 /* "" without --each-port. */

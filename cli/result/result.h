@@ -47,6 +47,7 @@ struct finding {
 
     /* From the verdict on a pair matrix. Other findings have no `symptom`. */
     const char *symptom, *scope, *direction;
+    const char *evidence; /* sentences that follow a short `text`; or NULL */
     ARRAY(struct blamed_port) ports;
     ARRAY(int) rails;
     struct rank_list from, to; /* the ends of a link */

@@ -298,6 +298,8 @@ void coordinator_add_ranks(struct coordinator *coordinator, struct result *resul
 
 void coordinator_add_counters(struct coordinator *coordinator, struct result *result)
 {
+    if (result->counters.all)
+        return;
     bool *asked = allocate((size_t)coordinator->size, sizeof *asked), has_other_hosts = false;
 
     ARRAY_RESET(result->counters);

@@ -114,7 +114,7 @@ void coordinator_poll_deaths(struct coordinator *coordinator);
 /* Adds the ranks to the result, and findings for those that were lost; unless it has them. */
 void coordinator_add_ranks(struct coordinator *coordinator, struct result *result);
 
-/* Adds the counters of errors and drops that have risen on any host. */
+/* Adds the counters of errors and drops that have risen on any host; unless it has them. */
 void coordinator_add_counters(struct coordinator *coordinator, struct result *result);
 
 /* Sends the exit status, and the result unless `json` is NULL. */

@@ -1,6 +1,8 @@
 /* This host's RDMA ports and network interfaces. */
 #include "bench/coordinator/ports.h"
 
+#include "analyze/port_findings.h"
+
 #include "net/interfaces.h"
 #include "util/device_list.h"
 #include "util/settings.h"
@@ -12,8 +14,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define RDMA_ROOT "/sys/class/infiniband/"
 
 /* A reply must fit one packet. */
 enum { PORTS_MAX = 16, COUNTERS_MAX = 16 };
@@ -135,6 +135,32 @@ const char *ports_addresses(const char *interface)
     return keep_text(list);
 }
 
+const char *ports_interface_of(const char *device)
+{
+    const char *number = device ? strchr(device, ':') : NULL;
+    char name[IF_NAMESIZE + 1];
+
+    if (!device || if_nametoindex(device))
+        return device;
+    if (!number)
+        return NULL;
+    const char *path = keep_format(RDMA_ROOT "%.*s/ports/%s/gid_attrs/ndevs/0",
+                                   (int)(number - device), device, number + 1);
+    return text_read_file(path, name, sizeof name) > 0 ? keep_text(name) : NULL;
+}
+
+const char *ports_interface_folder(const char *interface)
+{
+    const char *folder = keep_format("/sys/class/net/%s", interface);
+    char text[32];
+    long index;
+
+    return text_read_file(keep_format("%s/ifindex", folder), text, sizeof text) > 0 &&
+                   text_to_int(text, 1, INT_MAX, &index) && index == if_nametoindex(interface)
+               ? folder
+               : NULL;
+}
+
 /* ---- Counters ---- */
 
 static void keep_counter(struct port_counters *counters, const char *port, const char *name,
@@ -166,6 +192,22 @@ static void read_interfaces(struct port_counters *counters)
     }
     if (file)
         fclose(file);
+}
+
+/* These are only in /sys. Ports that a test may use are few, even on a host of many containers. */
+static void read_links(struct port_counters *counters)
+{
+    static const char *const files[] = {"carrier_changes", "statistics/rx_crc_errors"};
+    struct local_ports ports = ports_list_interfaces();
+    char text[32];
+
+    array_each(port, ports) {
+        const char *folder = ports_interface_folder(port->name);
+        for (size_t i = 0; folder && i < COUNT_OF(files); i++)
+            if (text_read_file(keep_format("%s/%s", folder, files[i]), text, sizeof text) > 0)
+                keep_counter(counters, port->name, basename(files[i]), text);
+    }
+    free(ports.all);
 }
 
 /* Each driver has names of its own. */
@@ -201,6 +243,7 @@ struct port_counters ports_read_counters(void)
     struct port_counters counters = {0};
 
     read_interfaces(&counters);
+    read_links(&counters);
     read_rdma(&counters);
     return counters;
 }
@@ -208,8 +251,10 @@ struct port_counters ports_read_counters(void)
 static int by_falling_increase(const void *a, const void *b)
 {
     const struct port_counter *first = a, *second = b;
+    int gravity = counter_can_be_fault(second->name) - counter_can_be_fault(first->name);
 
-    return (first->increase < second->increase) - (first->increase > second->increase);
+    return gravity ? gravity
+                   : (first->increase < second->increase) - (first->increase > second->increase);
 }
 
 struct port_counters ports_risen_counters(struct port_counters before)

@@ -2,10 +2,12 @@
  * the suspect ones again. */
 #include "bench/matrix/matrix.h"
 
+#include "analyze/loss.h"
 #include "analyze/matrix.h"
 #include "analyze/retest.h"
 #include "bench/matrix/pair_test.h"
 #include "bench/matrix/rails.h"
+#include "bench/matrix/survey.h"
 #include "common/terminal.h"
 
 #include <stdlib.h>
@@ -15,12 +17,25 @@
  * a row, since one bad host would otherwise cost that much in every round. */
 #define FIRST_ATTEMPT_SECONDS 2.0
 #define FAILING_RANK_SECONDS 0.3
+/* The same for the first probe, which a firewall may block. */
+#define PROBE_PATIENCE 0.5
+#define BLOCKED_PROBE_PATIENCE 0.02
 
 enum { FAILURES_IN_A_ROW = 2, DEFAULT_LARGE_SIZE = 256 * 1024 };
 
+/* Streams of smaller or fewer messages may not fill a link. */
+enum { SATURATING_SIZE = 64 * 1024, SATURATING_COUNT = 1000 };
+
+enum round_kind {
+    FIRST_ROUND, /* gives up early, so that a failure is only a suspicion */
+    RETEST,
+    PROBE_ROUND,
+};
+
 struct rank_failures {
-    int failed_sends, failed_receives; /* in a row */
-    bool marked_lost;                  /* its pairs are */
+    int failed_sends, failed_receives;   /* in a row */
+    int blocked_sends, blocked_receives; /* of probes, likewise */
+    bool marked_lost;                    /* its pairs are */
 };
 
 /* Rank 0's state. */
@@ -48,27 +63,35 @@ static struct pair_plan plan_for(const struct test_options *options, bool measur
 
 /* ---- One round ---- */
 
-static struct pair_order order_for(const struct pair_matrix *matrix, const struct pair *pair,
-                                   int rank, bool is_retest)
+static struct pair_order order_for(const struct pair_matrix *matrix,
+                                   const struct pair_run *pair_run, int rank, enum round_kind kind)
 {
+    const struct pair *pair = pair_run->pair;
+    bool is_local = pair_is_local(matrix->pairs, pair);
     double limit = matrix->coordinator->limit;
     bool failing = matrix->history[pair->from].failed_sends >= FAILURES_IN_A_ROW ||
                    matrix->history[pair->to].failed_receives >= FAILURES_IN_A_ROW;
+    bool blocked =
+        kind == FIRST_ROUND && (matrix->history[pair->from].blocked_sends >= FAILURES_IN_A_ROW ||
+                                matrix->history[pair->to].blocked_receives >= FAILURES_IN_A_ROW);
 
-    return (struct pair_order){.partner = pair->from + pair->to - rank,
+    return (struct pair_order){.kind = kind == PROBE_ROUND ? ORDER_PROBES : ORDER_TEST,
+                               .partner = pair->from + pair->to - rank,
                                .sends = rank == pair->from,
-                               .seconds = is_retest ? limit
-                                          : failing ? FAILING_RANK_SECONDS
+                               .seconds = kind != FIRST_ROUND ? limit
+                                          : failing           ? FAILING_RANK_SECONDS
                                                     : fmin(FIRST_ATTEMPT_SECONDS, limit / 4),
-                               .tries_datagrams = is_retest && !matrix->rails.rdma &&
-                                                  !pair_is_local(matrix->pairs, pair),
+                               .tries_datagrams =
+                                   kind == RETEST && !matrix->rails.rdma && !is_local,
                                .port = rails_port(&matrix->rails, pair->rail, rank),
-                               .rdma = matrix->rails.rdma};
+                               .rdma = matrix->rails.rdma,
+                               .probes = is_local && pair_run->probes ? NONE : pair_run->probes,
+                               .probe_patience = blocked ? BLOCKED_PROBE_PATIENCE : PROBE_PATIENCE};
 }
 
 /* Returns when every rank has replied or is lost. */
 static void run_pairs(struct pair_matrix *matrix, const struct pair_run *pair_runs, int count,
-                      bool is_retest)
+                      enum round_kind kind)
 {
     struct relay *relay = &matrix->relay;
     struct pair_order own = {0};
@@ -80,7 +103,7 @@ static void run_pairs(struct pair_matrix *matrix, const struct pair_run *pair_ru
     for (int i = 0; i < 2 * count; i++) {
         const struct pair *pair = pair_runs[i / 2].pair;
         int rank = i % 2 ? pair->from : pair->to;
-        struct pair_order order = order_for(matrix, pair, rank, is_retest);
+        struct pair_order order = order_for(matrix, &pair_runs[i / 2], rank, kind);
         relay->partners[rank] = order.partner;
         if (rank == 0)
             own = order;
@@ -96,6 +119,22 @@ static text_id device_of(const struct pair_matrix *matrix, const struct pair *pa
     const char *port = rails_port(&matrix->rails, pair->rail, rank);
 
     return text_id_of(port ? port : matrix->relay.replies[rank].device);
+}
+
+static void record_probes(struct pair_matrix *matrix, struct pair *pair, enum round_kind kind)
+{
+    const struct pair_reply *receiver = &matrix->relay.replies[pair->to];
+    struct rank_failures *from = &matrix->history[pair->from], *to = &matrix->history[pair->to];
+
+    if (receiver->outcome != PASSED || pair_is_local(matrix->pairs, pair))
+        return;
+    from->blocked_sends = receiver->probes ? 0 : from->blocked_sends + 1;
+    to->blocked_receives = receiver->probes ? 0 : to->blocked_receives + 1;
+    if (!receiver->probes)
+        return;
+    pair->probes = (uint16_t)receiver->probes;
+    pair->probes_lost = (uint16_t)receiver->probes_lost;
+    pair->probed_again = kind == PROBE_ROUND;
 }
 
 static void record_replies(struct pair_matrix *matrix, struct pair_run *pair_run)
@@ -159,24 +198,27 @@ static void mark_lost_ranks(struct pair_matrix *matrix)
     }
 }
 
-/* Unless it is a retest, it gives up early, and a failure is only a suspicion. Returns false if the
- * whole test must end, and then records nothing. */
+/* Returns false if the whole test must end, and then records nothing. */
 static bool run_round(struct pair_matrix *matrix, struct pair_run *pair_runs, int count,
-                      bool is_retest)
+                      enum round_kind kind)
 {
     struct result *result = matrix->result;
 
     if (interrupt_signal() || !result->complete)
         return false;
-    run_pairs(matrix, pair_runs, count, is_retest);
+    run_pairs(matrix, pair_runs, count, kind);
     for (int rank = 0; rank < matrix->coordinator->size && result->complete; rank++)
         if (matrix->relay.replies[rank].error)
             result_fail(result, STATUS_CANNOT_RUN, "Choose a smaller -s", "rank %d: %s", rank,
                         matrix->relay.replies[rank].error);
 
     bool whole = !interrupt_signal() && result->complete;
-    for (int i = 0; i < count && whole; i++)
-        record_replies(matrix, &pair_runs[i]);
+    for (int i = 0; i < count && whole; i++) {
+        if (kind != PROBE_ROUND)
+            record_replies(matrix, &pair_runs[i]);
+        if (kind != RETEST)
+            record_probes(matrix, pair_runs[i].pair, kind);
+    }
     mark_lost_ranks(matrix);
     return whole;
 }
@@ -198,6 +240,17 @@ static int partner_in_round(int ranks, int round, int rank)
     if (rank == round)
         return circle < ranks ? circle : -1;
     return (2 * round - rank + circle) % circle;
+}
+
+/* The pair that this rank sends in, or NULL. Each round of the tournament is played twice, once in
+ * each direction. */
+static struct pair *pair_in_round(const struct pairs *pairs, int rail, int round, int rank)
+{
+    int partner = partner_in_round(pairs->ranks, round / 2, rank);
+
+    return partner >= 0 && (rank < partner) == (round % 2 == 0)
+               ? pair_at(pairs, rail, rank, partner)
+               : NULL;
 }
 
 static bool is_due(const struct pair_matrix *matrix, const struct pair *pair)
@@ -228,10 +281,10 @@ static void fail_missing_port(struct pair_matrix *matrix, int rail, int rank)
     }
 }
 
-/* Each round of the tournament is played twice, once in each direction. */
 static bool run_rail(struct pair_matrix *matrix, int rail, struct pair_run *pair_runs)
 {
     int ranks = matrix->coordinator->size, rounds = 2 * count_rounds(ranks);
+    int probes = loss_first_probes(matrix->pairs);
     bool going = true;
 
     for (int round = 0; round < rounds && going; round++) {
@@ -240,12 +293,11 @@ static bool run_rail(struct pair_matrix *matrix, int rail, struct pair_run *pair
                       "%s pairs: round %d of %d", matrix->plan.measures ? "measuring" : "checking",
                       round + 1, rounds);
         for (int rank = 0; rank < ranks; rank++) {
-            int partner = partner_in_round(ranks, round / 2, rank);
-            struct pair *pair = partner < 0 ? NULL : pair_at(matrix->pairs, rail, rank, partner);
-            if (pair && (rank < partner) == (round % 2 == 0) && is_due(matrix, pair))
-                pair_runs[count++] = (struct pair_run){.pair = pair};
+            struct pair *pair = pair_in_round(matrix->pairs, rail, round, rank);
+            if (pair && is_due(matrix, pair))
+                pair_runs[count++] = (struct pair_run){.pair = pair, .probes = probes};
         }
-        going = run_round(matrix, pair_runs, count, false);
+        going = run_round(matrix, pair_runs, count, FIRST_ROUND);
         while (going && count--)
             pair_runs[count].pair->together = pair_runs[count].figures;
     }
@@ -263,7 +315,8 @@ static bool run_rails(struct pair_matrix *matrix)
     for (int rail = 0; rail < matrix->pairs->rails && going; rail++) {
         bool expected = rails->count && rails_is_expected(rails, coordinator, rail);
         for (int rank = 0; rank < coordinator->size; rank++) {
-            matrix->history[rank].failed_sends = matrix->history[rank].failed_receives = 0;
+            matrix->history[rank] =
+                (struct rank_failures){.marked_lost = matrix->history[rank].marked_lost};
             if (expected && coordinator_has(coordinator, rank) && !rails_port(rails, rail, rank))
                 fail_missing_port(matrix, rail, rank);
         }
@@ -273,14 +326,57 @@ static bool run_rails(struct pair_matrix *matrix)
     return going;
 }
 
+/* `probes` has a count for each pair. */
+static bool run_probe_rounds(struct pair_matrix *matrix, const uint16_t *probes)
+{
+    const struct pairs *pairs = matrix->pairs;
+    struct pair_run *pair_runs = allocate((size_t)pairs->ranks, sizeof *pair_runs);
+    int rounds = 2 * count_rounds(pairs->ranks);
+    bool going = true;
+
+    for (int step = 0; step < pairs->rails * rounds && going; step++) {
+        int count = 0;
+        progress_show((double)step / (pairs->rails * rounds), "finding where packets are lost");
+        for (int rank = 0; rank < pairs->ranks; rank++) {
+            struct pair *pair = pair_in_round(pairs, step / rounds, step % rounds, rank);
+            if (pair && pair_works(pair) && probes[pair - pairs->all])
+                pair_runs[count++] = (struct pair_run){pair, .probes = probes[pair - pairs->all]};
+        }
+        going = !count || run_round(matrix, pair_runs, count, PROBE_ROUND);
+    }
+    free(pair_runs);
+    return going;
+}
+
+static bool locate_loss(struct pair_matrix *matrix)
+{
+    bool going = true;
+    uint16_t *probes;
+
+    for (int pass = 0; pass < LOSS_PASSES && going && (probes = loss_next_probes(matrix->pairs));
+         pass++) {
+        going = run_probe_rounds(matrix, probes);
+        free(probes);
+    }
+    return going;
+}
+
 static bool run_retest(void *arg, struct pair_run *pair_runs, int count)
 {
     progress_show(1, "testing again, from rank %d to rank %d", pair_runs->pair->from,
                   pair_runs->pair->to);
-    return run_round(arg, pair_runs, count, true);
+    return run_round(arg, pair_runs, count, RETEST);
 }
 
 /* ---- The tests ---- */
+
+static bool saturates(const struct pair_plan *plan)
+{
+    const struct test_options *options = plan->options;
+
+    return plan->measures && !options->verify && plan->sizes[plan->count - 1] >= SATURATING_SIZE &&
+           (!options->count || options->count >= SATURATING_COUNT);
+}
 
 static void open_matrix(struct pair_matrix *matrix)
 {
@@ -289,11 +385,12 @@ static void open_matrix(struct pair_matrix *matrix)
     size_t ranks = (size_t)coordinator->size;
 
     result->measured = matrix->plan.measures;
+    result->saturates = saturates(&matrix->plan);
     for (int i = 0; i < matrix->plan.count; i++)
         *ARRAY_ADD(result->sizes) = matrix->plan.sizes[i];
     if (matrix->plan.options->each_port) {
         coordinator_order_all(coordinator, pair_order_fields,
-                              &(struct pair_order){.partner = NONE});
+                              &(struct pair_order){.kind = ORDER_PORTS});
         matrix->rails = rails_collect(coordinator, matrix->result);
     }
     matrix->pairs = result->pairs =
@@ -311,12 +408,16 @@ static void lead(struct coordinator *coordinator, struct pair_plan plan, struct 
 {
     struct thresholds thresholds = {plan.options->min_bandwidth, plan.options->max_latency};
     struct pair_matrix matrix = {coordinator, result, .plan = plan};
+    struct tcp_counts tcp_before = survey_count_tcp();
 
     open_matrix(&matrix);
-    if (run_rails(&matrix))
+    if (run_rails(&matrix) && locate_loss(&matrix))
         retest_pairs(matrix.pairs, thresholds, &(struct pair_runner){run_retest, &matrix});
+    if (!interrupt_signal() && result->complete && loss_first_probes(matrix.pairs))
+        survey_collect(coordinator, tcp_before, result);
     mark_lost_ranks(&matrix);
     coordinator_add_ranks(coordinator, result);
+    coordinator_add_counters(coordinator, result);
     mark_missing_rdma(matrix.pairs, coordinator->participants);
     judge_pairs(result, thresholds);
     if (!matrix.rails.count)
@@ -330,12 +431,15 @@ static void lead(struct coordinator *coordinator, struct pair_plan plan, struct 
 static void follow(struct coordinator *coordinator, struct pair_plan plan)
 {
     struct relay relay = {.coordinator = coordinator};
+    struct tcp_counts tcp_before = survey_count_tcp();
     struct pair_order order;
 
     while (!relay.is_over &&
            coordinator_next_order(coordinator, INFINITY, pair_order_fields, &order)) {
-        if (order.partner == NONE)
+        if (order.kind == ORDER_PORTS)
             rails_reply(coordinator);
+        else if (order.kind == ORDER_INVENTORY)
+            survey_reply(coordinator, tcp_before, order.first_port);
         else
             relay_finish(&relay, pair_test_run(&plan, &relay, order));
     }

@@ -2,6 +2,7 @@
 #include "bench/matrix/pair_test.h"
 
 #include "bench/coordinator/pattern.h"
+#include "bench/matrix/probes.h"
 
 #include "api/fresh_path.h"
 
@@ -15,12 +16,16 @@
 /* A reply must fit one packet. */
 enum { REASON_MAX = 800, FALLBACK_MAX = 400 };
 
-const struct field pair_order_fields[] = {FIELD(struct pair_order, partner),
+const struct field pair_order_fields[] = {FIELD(struct pair_order, kind),
+                                          FIELD(struct pair_order, partner),
                                           FIELD(struct pair_order, sends),
                                           FIELD(struct pair_order, seconds),
                                           FIELD(struct pair_order, tries_datagrams),
                                           FIELD(struct pair_order, port),
                                           FIELD(struct pair_order, rdma),
+                                          FIELD(struct pair_order, probes),
+                                          FIELD(struct pair_order, probe_patience),
+                                          FIELD(struct pair_order, first_port),
                                           {0}};
 
 /* Keeps at most `longest` bytes of it, and cuts between two words. */
@@ -237,6 +242,9 @@ static void try_datagrams(struct pair_test *test)
 struct pair_reply pair_test_run(const struct pair_plan *plan, struct relay *relay,
                                 struct pair_order order)
 {
+    const struct pair_plan opening = {plan->options, 1, {SMALL_SIZE}, false};
+
+    plan = order.kind == ORDER_PROBES ? &opening : plan;
     struct pair_test test = {plan, order, relay, .reply.outcome = PASSED};
     char *buffer = allocate(SMALL_SIZE, 1);
 
@@ -246,6 +254,8 @@ struct pair_reply pair_test_run(const struct pair_plan *plan, struct relay *rela
     free(buffer);
     if (test.reply.outcome == UNREACHABLE && test.path.job && order.tries_datagrams)
         try_datagrams(&test);
+    if (test.reply.outcome == PASSED && order.probes)
+        probe_pair(&test);
     if (test.reply.outcome == PASSED && plan->measures)
         measure_pair(&test);
     close_path(&test);

@@ -25,14 +25,25 @@ struct pair_plan {
     bool measures;               /* and then latency, and bandwidth with the last of those sizes */
 };
 
+enum order_kind {
+    ORDER_TEST,
+    ORDER_PROBES,    /* only open the path, and probe it */
+    ORDER_PORTS,     /* no pair: list your ports */
+    ORDER_INVENTORY, /* no pair: describe your ports from `first_port` on */
+};
+
 /* What rank 0 tells each rank of a pair. */
 struct pair_order {
-    int partner; /* NONE asks for the rank's ports instead */
+    enum order_kind kind;
+    int partner;
     bool sends;
     double seconds;       /* in which the path must open */
     bool tries_datagrams; /* if it does not */
     const char *port;     /* or NULL for any */
     bool rdma;            /* the kind of that port */
+    int probes; /* for loss. With NONE it sends none, but stays idle while other pairs do */
+    double probe_patience; /* seconds in which the first must arrive */
+    int first_port;
 };
 
 extern const struct field pair_order_fields[];

@@ -30,6 +30,8 @@ static const struct field reply_fields[] = {FIELD(struct pair_reply, outcome),
                                             FIELD(struct pair_reply, figures.median_us),
                                             FIELD(struct pair_reply, figures.min_us),
                                             FIELD(struct pair_reply, datagrams),
+                                            FIELD(struct pair_reply, probes),
+                                            FIELD(struct pair_reply, probes_lost),
                                             {0}};
 
 static const struct field request_fields[] = {

@@ -22,6 +22,7 @@ struct pair_reply {
     const char *transport, *method, *reason, *fallback, *device;
     struct figures figures;   /* on the rank that measured */
     enum datagrams datagrams; /* from the partner to this rank */
+    int probes, probes_lost;  /* likewise */
 };
 
 struct relay {

@@ -55,9 +55,10 @@ function pairSections() {
     paths.length > 0 && section("Paths", table(paths,
       ["port", "transport", "method", "where", "pairs", "bytes_per_s", "median_us", "why"])),
     pairs.bad.length > 0 && folded(`${showCount(pairs.bad_count)} bad pairs`, table(
-      pairs.bad.map(row => named({...row, reason: row.fault === "slow" ? null : row.fallback ?? row.reason,
+      pairs.bad.map(row => named({...row, reason: row.fault === "slow" || (row.ok && !row.fallback) ? null : row.fallback ?? row.reason,
                                   alone_bytes_per_s: row.alone?.bytes_per_s})),
-      ["from", "to", "from_device", "to_device", "fault", "bytes_per_s", "alone_bytes_per_s", "median_us", "reason"],
+      ["from", "to", "from_device", "to_device", "fault", "bytes_per_s", "alone_bytes_per_s", "median_us",
+       "probes", "probes_lost", "reason"],
       pairs.bad_count))];
 }
 
@@ -147,10 +148,14 @@ function infoSections() {
 }
 
 const counters = objects(result.counters);
+const inventory = objects(result.inventory).flatMap(({host, kernel, ports}) =>
+  objects(ports).map(port => ({...port, host, kernel})));
 fill(document.querySelector("main"), {}, [
   facts(),
   pairs ? pairSections() : result.command === "info" ? infoSections() : rowSections(),
   counters.length > 0 && section("Counters of errors and drops that rose during the test",
                                  table(counters, ["host", "device", "name", "increase"])),
+  inventory.length > 0 && folded("Inventory", table(inventory,
+    ["host", "device", "nic", "driver", "firmware", "mbit_per_s", "width", "pcie", "numa_node", "mtu", "kernel"])),
   ranks.length > 0 && folded("Ranks", table(ranks.map(({node, ...rest}) => rest))),
   html("footer", {id: "end"}, `wireup ${printable(result.version ?? "")}`)]);

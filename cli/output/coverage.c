@@ -1,0 +1,63 @@
+/* Says what a pair matrix has tested. */
+#include "output/coverage.h"
+
+#include "util/text.h"
+
+enum { TEXT_MAX = 400 };
+
+static double count_network_paths(const struct matrix_result *matrix)
+{
+    double count = 0;
+
+    array_each(path, matrix->paths)
+        count += path->local ? 0 : (double)path->pairs;
+    return count;
+}
+
+static bool is_summed_up(const struct result *result)
+{
+    return result->matrix.pairs && result->matrix.paths.all;
+}
+
+const char *coverage_headline(const struct result *result)
+{
+    return is_summed_up(result) && count_network_paths(&result->matrix) <= 0
+               ? "No fault found within one host"
+               : "No fault found";
+}
+
+static void describe_loss(const struct matrix_result *matrix, char *text)
+{
+    if (matrix->fewest_probes <= 0) {
+        text_append(text, TEXT_MAX, "loss was not measured%s",
+                    matrix->unprobed_ports > 0 ? ", since no UDP probe passed" : "");
+        return;
+    }
+    text_append(text, TEXT_MAX, "no host or uplink loses %.2g%% or more",
+                fmin(100, 100.0 * LOSSES_TO_SEE / (double)matrix->fewest_probes));
+    if (matrix->unprobed_ports > 0)
+        text_append(text, TEXT_MAX, ", but no UDP probe passed at %ld port%s",
+                    matrix->unprobed_ports, plural(matrix->unprobed_ports));
+}
+
+const char *coverage_text(const struct result *result)
+{
+    const struct matrix_result *matrix = &result->matrix;
+    char text[TEXT_MAX] = "";
+
+    if (!is_summed_up(result))
+        return "";
+    if (count_network_paths(matrix) <= 0)
+        return "No network was tested: give --hosts for that.";
+    text_append(text, TEXT_MAX, "Tested %.0f paths between hosts", count_network_paths(matrix));
+    if (matrix->rails.count > 1)
+        text_append(text, TEXT_MAX, ", on %zu networks", matrix->rails.count);
+    text_append(text, TEXT_MAX, ": ");
+    describe_loss(matrix, text);
+    if (!matrix->measured)
+        text_append(text, TEXT_MAX, "; speed was not measured");
+    else if (matrix->slow_share > 0)
+        text_append(text, TEXT_MAX, "; no host is below %.0f%% of the usual bandwidth",
+                    100 * matrix->slow_share);
+    return keep_format("%s.", text);
+}
