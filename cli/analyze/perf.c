@@ -123,25 +123,26 @@ void judge_senders(struct result *result, const struct test_options *options)
         note_uncounted_senders(result, total->size);
 }
 
-void judge_bcast(struct result *result, const struct test_options *options)
+static void judge_collective(struct result *result, const struct test_options *options,
+                             const char *calls, const char *advice)
 {
     array_each(row, result->perf.rows)
         if (misses_threshold(row, options))
-            result_add_fault(result, "slow", NO_RANKS,
-                             "The slowest rank holds back a broadcast: run wireup perf matrix to "
-                             "name it, or wireup perf mcast if it goes by multicast.",
-                             "broadcasts of %s: %s", size_of(row).text,
-                             describe_miss(row, options));
+            result_add_fault(result, "slow", NO_RANKS, advice, "%s of %s: %s", calls,
+                             size_of(row).text, describe_miss(row, options));
     judge_errors(result);
+}
+
+void judge_bcast(struct result *result, const struct test_options *options)
+{
+    judge_collective(result, options, "broadcasts",
+                     "The slowest rank holds back a broadcast: run wireup perf matrix to name it, "
+                     "or wireup perf mcast if it goes by multicast.");
 }
 
 void judge_allreduce(struct result *result, const struct test_options *options)
 {
-    array_each(row, result->perf.rows)
-        if (misses_threshold(row, options))
-            result_add_fault(result, "slow", NO_RANKS,
-                             "The slowest rank or link holds back a sum: run wireup perf matrix to "
-                             "name it.",
-                             "sums of %s: %s", size_of(row).text, describe_miss(row, options));
-    judge_errors(result);
+    judge_collective(
+        result, options, "sums",
+        "The slowest rank or link holds back a sum: run wireup perf matrix to name it.");
 }
