@@ -438,6 +438,7 @@ static void give_back_stuck(struct striping *striping)
     struct channel *channel = striping->channel;
 
     while (channel->path && path_is_on_link(channel->path) && !list_empty(&striping->waiting)) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): what was freed has left the list */
         struct stripe *stripe = fragment_at(striping->waiting.next)->stripe;
         if (ready_for(striping, stripe, bulk_paths_open_set(channel->peer)))
             return;
@@ -560,7 +561,7 @@ bool stripe_stop(struct stripe *stripe)
             end_loan(fragment);
             if (!fragment->is_held || !take_back(striping, fragment))
                 continue;
-            release(fragment);
+            striping->paths[slot].held -= fragment->size;
             scheduler_lost(&striping->scheduler, slot, fragment->size);
             leave_path(striping, fragment);
             note_dropped(stripe);
