@@ -313,9 +313,9 @@ void bulk_paths_note_change(struct bulk_path *bulk)
         state->pause = later(state->pause, SECOND);
     state->tries += !state->bytes && (!bulk->was_up || is_black_hole);
     state->is_down = true;
-    state->pause =
-        earlier(later(2 * state->pause, FIRST_PAUSE),
-                state->has_worked && !is_black_hole ? LONGEST_PAUSE : LONGEST_FUTILE_PAUSE);
+    state->pause = earlier(
+        later(2 * state->pause, FIRST_PAUSE),
+        state->has_worked && (bulk->bytes || !bulk->was_up) ? LONGEST_PAUSE : LONGEST_FUTILE_PAUSE);
     state->retry_at = clock_now() + state->pause;
 }
 

@@ -51,5 +51,4 @@ def test_chaos_with_resets_and_failing_networks(network, seed):
                     make_links=Firewalls)
     log = "".join(rank.err for rank in ranks)
     print("reconnections:", log.count("reconnected to"), "moves:", log.count("has moved"))
-    print("bulk paths:", log.count("opened a further path"), "failed:", log.count("has failed"))
-    assert "reconnected to" in log and "opened a further path" in log
+    assert "reconnected to" in log

@@ -1,4 +1,5 @@
 """Several paths for a pair. Shares are judged by the bytes on interfaces, and never by time."""
+import random
 import re
 import time
 
@@ -236,6 +237,28 @@ def test_a_network_that_dies_is_left_with_one_warning_and_used_when_it_is_back(n
     pair.finish()
     [warning] = pair.ranks[0].err.splitlines()
     assert not dead or "rank 1 (h2) over eth1 has failed: it has gone silent" in warning
+
+
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.long] * (seed > 0))
+                                  for seed in range(20)])
+def test_striping_outlives_random_resets_and_outages(network, seed):
+    """The chaos test's messages are mostly too small to stripe. These are not."""
+    hosts = hosts_with(network, 200, 200, 200)
+    dice = random.Random(seed)
+    steps = "swap 2 put 2 get 2 abort_send 20 abort_receive 20 " * 2
+    pair = start(hosts, f"{steps} send_until calm", log="info")
+    pair.await_log("opened a further path")
+    for fault in range(10):
+        host = dice.choice(hosts)
+        rule = dice.choice(["meta l4proto tcp reject with tcp reset"] * 3 + ["drop"])
+        host.filter_input(f"iifname eth{(fault + 1) % 3} {rule}")
+        time.sleep(dice.uniform(0.3, 0.7) if rule == "drop" else 0.05)
+        host.configure("nft flush ruleset")
+        time.sleep(dice.uniform(0, 0.15))
+    pair.mark("calm")
+    pair.finish()
+    log = "".join(rank.err for rank in pair.ranks)
+    assert re.search("the path to .* has failed|no further path", log)
 
 
 @pytest.mark.plain
