@@ -114,12 +114,12 @@ int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, w
                                    &request))) < 0))
         return rc;
     int64_t deadline = default_deadline(job);
-    if (request->phase == PHASE_ENDED || worker_has_deferred(&job->runtime->worker))
-        worker_progress_if_due(&job->runtime->worker);
+    if (request->phase == PHASE_ENDED || worker_has_deferred(locked_worker))
+        worker_progress_if_due(locked_worker);
     if (request->phase != PHASE_ENDED && UNLIKELY(rank == WU_ANY_RANK || rank == job->rank))
         return wait_for_any_or_self(
             (struct message_wait){job, request, rank, tag, deadline, status, 0, false});
-    if (!worker_wait(&job->runtime->worker, request_has_ended, request, deadline))
+    if (!worker_wait(locked_worker, request_has_ended, request, deadline))
         return result(request_give_up(request, status, no_effect));
     if (UNLIKELY(request->error))
         return result(request_collect(request, status));
@@ -131,11 +131,7 @@ static NEVER_INLINE int send_and_wait(wu_job *job, int rank, int64_t tag, const 
                                       size_t size)
 {
     struct wu_request *request;
-    int rc = check_message(job, rank, tag, 0, data, size, "wu_send");
 
-    if (rc < 0)
-        return rc;
-    worker_progress_if_due(&job->runtime->worker);
     /* Only another thread could post the receive for a message to this rank. */
     if (rank == job->rank && receive_is_missing_for_self(&job->context, tag, size) &&
         thread_is_alone())
@@ -143,20 +139,34 @@ static NEVER_INLINE int send_and_wait(wu_job *job, int rank, int64_t tag, const 
                       "rank %d would wait for ever to send %zu bytes to itself: post the receive "
                       "first, or use wu_isend",
                       rank, size);
-    rc = send_post(&job->context, peer_of(job, rank), tag, data, size, &request);
+    int rc = send_post(&job->context, peer_of(job, rank), tag, data, size, &request);
     if (rc < 0)
         return result(rc);
     worker_flush(&job->runtime->worker);
     if (!worker_wait(&job->runtime->worker, request_has_ended, request, default_deadline(job)))
         return result(request_give_up(request, NULL, no_effect));
-    return result(request_collect(request, NULL));
+    if (UNLIKELY(request->error))
+        return result(request_collect(request, NULL));
+    request_report(request, NULL);
+    return 0;
+}
+
+static NEVER_INLINE int check_and_send(wu_job *job, int rank, int64_t tag, const void *data,
+                                       size_t size)
+{
+    int rc = check_message(job, rank, tag, 0, data, size, "wu_send");
+
+    if (rc < 0)
+        return rc;
+    worker_progress_if_due(&job->runtime->worker);
+    return send_and_wait(job, rank, tag, data, size);
 }
 
 int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
 {
     LOCK_AND_CHECK_JOB(job);
     if (UNLIKELY(!suits_fast_path(job, rank, tag, data, size)))
-        return send_and_wait(job, rank, tag, data, size);
+        return check_and_send(job, rank, tag, data, size);
     worker_progress_if_due(locked_worker); /* first, so that a send to a rank long dead fails */
     struct channel *channel = channel_if_open(&job->runtime->peers, rank);
     if (UNLIKELY(!channel || !send_inject(channel, CONTEXT_USER, tag, data, size)))
@@ -203,7 +213,7 @@ int wu_probe(wu_job *job, int rank, int64_t tag, wu_status *status, int timeout_
 static ALWAYS_INLINE bool send_at_once(struct channel *channel, int64_t tag, const void *data,
                                        size_t size, wu_request **request)
 {
-    return LIKELY(request && channel->proto->requests.free) &&
+    return LIKELY(channel->proto->requests.free) &&
            send_inject_request(channel, CONTEXT_USER, tag, data, size, request);
 }
 
@@ -231,20 +241,32 @@ static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const voi
     return result(send_post(&job->context, peer_of(job, rank), tag, data, size, request));
 }
 
+static NEVER_INLINE int post_and_unlock(wu_job *job, int rank, int64_t tag, const void *data,
+                                        size_t size, wu_request **request)
+{
+    int rc = result(send_post(&job->context, rank, tag, data, size, request));
+
+    worker_unlock(&job->runtime->worker);
+    return rc;
+}
+
+/* The fast path is for a send that follows another with no wait in between. */
 int wu_isend(wu_job *job, int rank, int64_t tag, const void *data, size_t size,
              wu_request **request)
 {
     struct worker *worker = worker_of(job);
 
-    if (LIKELY(job && worker_lock_quickly(worker))) {
-        struct channel *channel = fast_path_channel(job, worker, rank, tag, data, size);
-        bool is_sent = channel && worker_has_deferred(worker) && worker_skip_clock(worker) &&
-                       send_at_once(channel, tag, data, size, request);
+    if (UNLIKELY(!job || !request || !worker_lock_quickly(worker)))
+        return start_send(job, rank, tag, data, size, request);
+    struct channel *channel = fast_path_channel(job, worker, rank, tag, data, size);
+    if (UNLIKELY(!channel || !worker_has_deferred(worker) || !worker_skip_clock(worker))) {
         worker_unlock_quickly(worker);
-        if (LIKELY(is_sent))
-            return 0;
+        return start_send(job, rank, tag, data, size, request);
     }
-    return start_send(job, rank, tag, data, size, request);
+    if (UNLIKELY(!send_at_once(channel, tag, data, size, request)))
+        return post_and_unlock(job, rank, tag, data, size, request);
+    worker_unlock_quickly(worker);
+    return 0;
 }
 
 static NEVER_INLINE int start_receive(wu_job *job, int rank, int64_t tag, void *buffer,

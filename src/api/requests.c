@@ -41,6 +41,11 @@ static NEVER_INLINE int await(wu_request **request, wu_status *status, int timeo
     return 0;
 }
 
+static inline bool has_succeeded_in_joined_job(const struct wu_request *request)
+{
+    return request->phase == PHASE_ENDED && request->context_id == CONTEXT_USER && !request->error;
+}
+
 int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
 {
     struct wu_request *awaited = LIKELY(request) ? *request : NULL;
@@ -50,12 +55,13 @@ int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
     struct worker *worker = &runtime_of(awaited->proto)->worker;
     if (UNLIKELY(!worker_lock_quickly(worker)))
         return await(request, status, timeout_ms);
-    if (UNLIKELY(awaited->phase != PHASE_ENDED || awaited->error || !worker_is_caught_up(worker) ||
-                 !worker_skip_clock(worker) || context_is_named(awaited->context_id))) {
+    if (UNLIKELY(!has_succeeded_in_joined_job(awaited) || !worker_is_caught_up(worker) ||
+                 !worker_skip_clock(worker))) {
         worker_unlock_quickly(worker);
         return await(request, status, timeout_ms);
     }
-    request_report(awaited, status);
+    request_describe_fixed(awaited, status);
+    pool_put(&awaited->proto->requests, awaited);
     *request = NULL;
     worker_unlock_quickly(worker);
     return 0;

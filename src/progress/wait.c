@@ -117,13 +117,25 @@ static inline enum pass_outcome make_pass(struct worker *worker)
     return worker_take_event(worker) ? PASS_SIGNALLED : moved ? PASS_MOVED : PASS_IDLE;
 }
 
-enum pass_outcome worker_begin_wait(struct worker *worker)
+/* Makes passes while they find nothing, for as long as is not worth reading the clock. */
+static ALWAYS_INLINE enum pass_outcome spin_briefly(struct worker *worker, int64_t deadline)
+{
+    for (unsigned spins = 0;; spins++) {
+        enum pass_outcome outcome = make_pass(worker);
+        if (outcome != PASS_IDLE || !deadline || spins == SPINS_BEFORE_CLOCK ||
+            worker->cpu_is_shared || !worker->active_count)
+            return outcome;
+        cpu_relax();
+    }
+}
+
+enum pass_outcome worker_begin_wait(struct worker *worker, int64_t deadline)
 {
     if (UNLIKELY(worker_in_callback(worker)))
         return PASS_REFUSED;
     worker_count_call(worker);
     worker->poller_is_due |= !worker->active_count;
-    return make_pass(worker);
+    return spin_briefly(worker, deadline);
 }
 
 /* Makes this waiter the driver, unless another is. One that only polls never takes that place. */
@@ -165,23 +177,18 @@ static bool between_passes(struct worker *worker, struct waiter *waiter, enum pa
 
 static int wait_in_list(struct worker *worker, struct waiter *waiter, enum pass_outcome last)
 {
-    for (unsigned spins = 0;; spins = last == PASS_IDLE ? spins + 1 : 0) {
-        if (last == PASS_IDLE && waiter->deadline && spins < SPINS_BEFORE_CLOCK &&
-            !worker->cpu_is_shared && worker->active_count) {
-            cpu_relax();
-        } else {
-            waiters_take_interrupt(worker);
-            bool time_left = waiter->is_interrupted || between_passes(worker, waiter, last);
-            if (waiter->is_interrupted)
-                return -EINTR;
-            if ((worker_take_event(worker) || waiter->must_test || !time_left) &&
-                waiter->is_met(waiter->arg))
-                return 0;
-            if (!time_left)
-                return -ETIMEDOUT;
-            waiter->must_test = false;
-        }
-        last = make_pass(worker);
+    for (;;) {
+        waiters_take_interrupt(worker);
+        bool time_left = waiter->is_interrupted || between_passes(worker, waiter, last);
+        if (waiter->is_interrupted)
+            return -EINTR;
+        if ((worker_take_event(worker) || waiter->must_test || !time_left) &&
+            waiter->is_met(waiter->arg))
+            return 0;
+        if (!time_left)
+            return -ETIMEDOUT;
+        waiter->must_test = false;
+        last = last == PASS_IDLE ? make_pass(worker) : spin_briefly(worker, waiter->deadline);
         if (last == PASS_SIGNALLED && waiter->is_met(waiter->arg))
             return 0;
     }

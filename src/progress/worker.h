@@ -99,7 +99,7 @@ struct worker {
     struct poller poller;
 };
 
-enum { WORKER_BUFFER_SIZE = 64 * KIB, CALLS_BETWEEN_POLLS = 2048, CLOCK_SKIPS_MAX = 15 };
+enum { WORKER_BUFFER_SIZE = 64 * KIB, CALLS_BETWEEN_POLLS = 2048, CLOCK_SKIPS_MAX = 31 };
 
 /* The caller then holds the lock, and no other thread may use the worker before worker_publish. */
 int worker_open(struct worker *worker, int64_t spin_time);
@@ -222,14 +222,14 @@ static inline bool worker_is_caught_up(const struct worker *worker)
 /* Whether the coarse clock still shows what it did when the poller last ran.
  *
  * Reading the clock is a fifth of the work for a small message. So each call in a row that finds
- * no tick lets more of the following calls skip it: 0, 1, 3, 7, and then CLOCK_SKIPS_MAX. A pass or
+ * no tick lets more of the following calls skip it: 0, 7, and then CLOCK_SKIPS_MAX. A pass or
  * a flush starts again from 0. */
 static inline bool worker_tick_unchanged(struct worker *worker)
 {
     if (clock_tick() != worker->poller_tick)
         return false;
     worker->clock_skips_left = worker->next_clock_skips;
-    worker->next_clock_skips = (2 * worker->next_clock_skips + 1) & CLOCK_SKIPS_MAX;
+    worker->next_clock_skips = (8 * worker->next_clock_skips + 7) & CLOCK_SKIPS_MAX;
     return true;
 }
 
@@ -244,9 +244,9 @@ static inline bool worker_skip_clock(struct worker *worker)
 
 /* ---- Waiting ---- */
 
-/* For worker_wait_until alone: the first pass of a wait, and all the rest. */
+/* For worker_wait_until alone: the first passes of a wait, and all the rest. */
 enum pass_outcome { PASS_IDLE, PASS_MOVED, PASS_SIGNALLED, PASS_REFUSED };
-enum pass_outcome worker_begin_wait(struct worker *worker);
+enum pass_outcome worker_begin_wait(struct worker *worker, int64_t deadline);
 int worker_finish_wait(struct worker *worker, bool (*is_met)(void *arg), void *arg,
                        int64_t deadline, bool is_interruptible, enum pass_outcome first);
 
@@ -256,7 +256,7 @@ static ALWAYS_INLINE int worker_wait_until(struct worker *worker, bool (*is_met)
 {
     if (is_met(arg))
         return 0;
-    enum pass_outcome first = worker_begin_wait(worker);
+    enum pass_outcome first = worker_begin_wait(worker, deadline);
     if (first == PASS_SIGNALLED && is_met(arg))
         return 0;
     return worker_finish_wait(worker, is_met, arg, deadline, is_interruptible, first);

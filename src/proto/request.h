@@ -47,12 +47,13 @@ struct wu_request {
     struct tag_entry *back_link; /* belongs to the tag queue */
     struct proto *proto;
     struct channel *channel; /* NULL for a receive from any rank that has not matched */
-    uint8_t kind, phase;
+    uint8_t kind,
+        phase; /* these four share a word, so that the fast paths set and test them at once */
+    uint16_t context_id;
+    int error;
     bool buffer_is_indexed; /* by `buffer_range`, in the proto's `buffers` */
     bool buffer_is_special; /* it is in parts, or the library allocates it */
     bool is_detached, is_from_any, is_notify, allocates;
-    uint16_t context_id;
-    int error;
     void *user_context; /* from wu_detach */
     uint64_t order;     /* among receives, or among the operations on a remote region */
     struct buffer buffer;
@@ -261,7 +262,8 @@ int request_collect(struct wu_request *request, wu_status *status);
 /* For request_report alone. */
 void request_leave_context(struct wu_request *request, wu_status *status);
 
-static inline void request_describe(struct wu_request *request, wu_status *status)
+/* All of request_describe, for a request whose context has a fixed id. */
+static inline void request_describe_fixed(struct wu_request *request, wu_status *status)
 {
     if (status)
         *status = (wu_status){.rank = request->channel ? request->channel->peer->rank : WU_ANY_RANK,
@@ -269,11 +271,16 @@ static inline void request_describe(struct wu_request *request, wu_status *statu
                               .tag = request->entry.tag,
                               .size = request->size,
                               .context = request->user_context};
-    if (UNLIKELY(context_is_named(request->context_id)))
-        request_leave_context(request, status);
     if (LIKELY(request->channel))
         request->channel->uncollected--;
     request->proto->collected_count++;
+}
+
+static inline void request_describe(struct wu_request *request, wu_status *status)
+{
+    request_describe_fixed(request, status);
+    if (UNLIKELY(context_is_named(request->context_id)))
+        request_leave_context(request, status);
 }
 
 /* As request_collect, for a request that has succeeded. */

@@ -77,7 +77,7 @@ static int calls_that_skip(struct worker *worker)
 
 TEST(only_a_run_of_quick_calls_skips_the_clock)
 {
-    static const int expected[] = {0, 1, 3, 7, CLOCK_SKIPS_MAX, CLOCK_SKIPS_MAX};
+    static const int expected[] = {0, 7, CLOCK_SKIPS_MAX, CLOCK_SKIPS_MAX};
     void (*const enders[])(struct worker *) = {worker_flush, worker_progress_if_due, worker_flush};
     struct worker worker;
 
