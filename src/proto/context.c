@@ -337,7 +337,7 @@ void context_on_left(struct channel *channel, const struct frame *frame)
             continue;
         if (request->kind == REQUEST_WATCH)
             request_end(request, 0);
-        else if (request->kind == REQUEST_SEND && request->rndv.id)
+        else if (request->kind == REQUEST_SEND && request->rndv.id && !request->abort.step)
             request->error = -ECONNRESET; /* the peer drops the message, and its FIN ends this */
     }
     channel->proto->peer_changed = true;

@@ -48,6 +48,33 @@ CASE(shrink_without_a_stuck_rank, .ranks = 3, .parts = true, .setting = "timeout
     mark(numbered("shrunk", me));
 }
 
+/* The other rank leaves the sub-job before it has heard of the abort. */
+CASE(abort_in_a_subjob_that_is_left, .ranks = 2)
+{
+    static char data[LARGE];
+    wu_request *send, *watch;
+    wu_job *part;
+
+    OK(wu_split(job, 0, 0, &part));
+    if (me == 0) {
+        OK(wu_isend(part, 1, 0, data, sizeof data, &send));
+        OK(wu_watch(part, 1, &watch));
+        serve_until_mark("probed");
+        OK(wu_abort(send));
+        mark("aborted");
+        OK(finish(&watch));
+        EQUAL(finish(&send), -ECANCELED);
+        mark("collected");
+    } else {
+        OK(wu_probe(part, 0, 0, NULL, WU_FOREVER));
+        mark("probed");
+        await_mark("aborted");
+    }
+    OK(wu_leave(part));
+    await_mark("collected");
+    talk_with(1 - me);
+}
+
 CASE(subset_after_a_timeout, .ranks = 3, .parts = true, .setting = "timeout=0.05")
 {
     static const int members[] = {2, 0, 1};

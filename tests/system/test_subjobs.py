@@ -40,6 +40,10 @@ def test_a_subset_that_timed_out_can_be_made_later(here):
     here.run_ranks(3, *scenario("subset_after_a_timeout"))
 
 
+def test_an_aborted_send_stays_aborted_when_its_receiver_leaves(here):
+    here.run_ranks(2, *scenario("abort_in_a_subjob_that_is_left"))
+
+
 @pytest.mark.unsanitized
 def test_ten_times_the_subjobs_cost_about_ten_times_as_much(here):
     here.run_ranks(2, *scenario("make_many_subjobs"))
