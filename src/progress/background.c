@@ -62,7 +62,7 @@ static enum background_state work(struct worker *worker)
         worker->has_news |= moved || was_signalled;
         if (lock_is_wanted(&worker->lock))
             return BACKGROUND_AWAKE;
-        if (was_signalled && worker->event_loop.sleeper)
+        if (worker->event_loop.sleeper)
             event_loop_tell(worker);
         worker_count_call(worker);
         idle = moved ? 0 : idle + 1;

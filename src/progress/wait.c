@@ -154,6 +154,8 @@ static bool between_passes(struct worker *worker, struct waiter *waiter, enum pa
     int64_t deadline = waiter->deadline;
 
     worker->has_news |= last != PASS_IDLE;
+    if (worker->event_loop.sleeper) /* a long transfer may keep this thread from the next release */
+        event_loop_tell(worker);
     bool must_let_in = deadline && waiters_are_held_up(worker, waiter);
     if ((must_let_in || last == PASS_IDLE) && !may_drive(worker, waiter)) {
         waiter_sleep(worker, waiter);

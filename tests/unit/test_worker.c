@@ -2,6 +2,8 @@
 #include "progress/worker.h"
 #include "unit.h"
 
+#include <poll.h>
+
 static bool is_never_met(void *tests)
 {
     ++*(int *)tests;
@@ -59,6 +61,30 @@ TEST(a_wait_sleeps_only_after_the_spin_setting)
     for (int64_t end = clock_after(60 * SECOND); !sleeps && clock_now() < end;)
         tests_in_wait(&worker, 10 * MILLISECOND);
     assert_true(sleeps > 0);
+    worker_close(&worker);
+}
+
+static bool says_yes(struct poll_source *hook)
+{
+    (void)hook;
+    return true;
+}
+
+/* Such a waiter never releases the lock, as during a large transfer. */
+TEST(an_event_loop_hears_from_a_waiter_that_is_never_idle)
+{
+    static const struct poll_source_ops ops = {.poll = says_yes, .arm = says_yes};
+    struct poll_source hook;
+    struct worker worker;
+
+    assert_int_equal(worker_open(&worker, 0), 0);
+    struct pollfd loop = {.fd = worker_fd(&worker), .events = POLLIN};
+    worker_add_hook(&worker, &hook, &ops);
+    assert_true(worker_arm(&worker));
+    worker.event_loop.sleeper++; /* as if another thread had armed it */
+    assert_int_equal(poll(&loop, 1, 0), 0);
+    tests_in_wait(&worker, MILLISECOND);
+    assert_int_equal(poll(&loop, 1, 0), 1);
     worker_close(&worker);
 }
 
@@ -178,6 +204,7 @@ int main(void)
         cmocka_unit_test(an_armed_source_is_not_polled_and_a_stopped_one_is_not_armed),
         cmocka_unit_test(a_signal_from_before_a_wait_reaches_that_wait_and_no_other),
         cmocka_unit_test(a_wait_sleeps_only_after_the_spin_setting),
+        cmocka_unit_test(an_event_loop_hears_from_a_waiter_that_is_never_idle),
         cmocka_unit_test(only_a_run_of_quick_calls_skips_the_clock)};
 
     return cmocka_run_group_tests(tests, NULL, NULL);
