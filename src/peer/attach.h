@@ -84,6 +84,11 @@ void attached_forget(struct peer *peer);
 /* The connected attached peer with this incarnation, or NULL. */
 struct peer *attached_find(const struct peers *peers, uint64_t incarnation);
 
+static inline bool peer_is_forgotten(const struct peer *peer)
+{
+    return peer->attached && peer->attached->is_forgotten;
+}
+
 /* Whether an attached peer is connected, or one may come. */
 bool attached_may_send(const struct peers *peers);
 

@@ -172,7 +172,8 @@ static bool find_caller(const struct peers *peers, struct caller *caller)
 {
     const struct peer *peer = attached_at(peers, caller->rank);
 
-    if (!peer || peer->state != PEER_CONNECTED || !peer->connect.is_lower ||
+    if (!peer || !peer->connect.is_lower ||
+        (peer->state != PEER_CONNECTED && !peer_resumes_goodbye(peer, caller->purpose)) ||
         caller->incarnation != peer->attached->identity.incarnation)
         return false;
     caller->incarnation = (uint32_t)peer->incarnation;

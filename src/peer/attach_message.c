@@ -24,6 +24,8 @@ static bool parse_all(struct attach_address *address, const char *text)
 {
     char item[SETTING_TEXT_MAX];
 
+    if (strstr(text, "://")) /* a URL, which would pass for a path */
+        return false;
     if (strchr(text, '/')) /* a path may hold commas */
         return host_port_parse(text, &address->all[address->count++]);
     while (text_next_item(&text, item, sizeof item))

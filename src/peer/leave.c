@@ -1,4 +1,4 @@
-/* Ends peers from this side: one by wu_disconnect, or all by wu_leave.
+/* Ends peers from this side: one by wu_disconnect or wu_forget, or all by wu_leave.
  *
  * Input that reaches a closed TCP socket brings a reset, which discards whatever that socket still
  * had to send. So a link stays open until the other host has acknowledged its data. */
@@ -9,6 +9,7 @@
 #define FIRST_PAUSE (50 * MICROSECOND)
 #define LONGEST_PAUSE (10 * MILLISECOND)
 #define GOODBYE_TIMEOUT (300 * MILLISECOND) /* for a goodbye stuck behind an abandoned transfer */
+#define LONGEST_GOODBYE_PAUSE SECOND        /* between looks at a forgotten peer's link */
 #define DRAIN_TIMEOUT SECOND                /* for a rank that we give up on */
 
 static bool is_drained(void *arg)
@@ -18,10 +19,6 @@ static bool is_drained(void *arg)
 
     if (peer->state != PEER_CONNECTED || !peer->link || peer->link->failure.code)
         return true;
-    if (peer->attached && peer->attached->is_forgotten && !peer->peers->leaving &&
-        peer->link->stream.state != STREAM_FLOWING &&
-        control_link_delivery(peer->link) == DELIVERY_OWED)
-        return false; /* its ended sends need the connection that is being dialled */
     return !path || path->failure.code || !path->transport->drain || path->transport->drain(path);
 }
 
@@ -44,7 +41,7 @@ static void break_off(struct peer *peer, const char *why)
     if (peer_is_gone(peer))
         return;
     simul_connect_end(&peer->connect); /* first, so that this does not count as a death */
-    if (peer->attached && peer->attached->is_forgotten) {
+    if (peer_is_forgotten(peer)) {
         if (peer->link)
             control_link_post(peer->link, (struct frame){.type = FRAME_LEAVE}, reader_on(NULL, 0),
                               -1);
@@ -101,6 +98,49 @@ void peer_say_goodbye(struct peer *peer)
         worker_call_soon(worker, &peer->hang_up, on_hang_up_due);
     else
         on_hang_up_due(&peer->hang_up);
+}
+
+bool peer_goodbye_must_wait(const struct peer *peer)
+{
+    const struct control_link *link = peer->link;
+
+    return peer_is_forgotten(peer) && link && !link->failure.code &&
+           (control_link_delivery(link) == DELIVERY_OWED || !list_empty(&link->queue));
+}
+
+void peer_end_goodbye(struct peer *peer)
+{
+    timer_stop(&peer->hang_up);
+    links_close(peer);
+    peer->holds--;
+}
+
+/* Sends that have ended get as long as the other host answers, and the goodbye alone peer_timeout.
+ * No event tells of an acknowledgement. */
+static void check_goodbye(struct timer *timer)
+{
+    struct peer *peer = container_of(timer, struct peer, hang_up);
+    int64_t waited = clock_now() - peer->goodbye_at;
+
+    if (peer->peers->leaving)
+        return;
+    enum link_delivery delivery = control_link_delivery(peer->link);
+    if (delivery == DELIVERY_COMPLETE ||
+        (delivery == DELIVERY_SENDS_SAFE && waited > peer->peers->settings->peer_timeout))
+        peer_end_goodbye(peer);
+    else
+        timer_start(&peer->peers->worker->poller, timer, earlier(waited, LONGEST_GOODBYE_PAUSE),
+                    check_goodbye);
+}
+
+void peer_await_goodbye(struct peer *peer)
+{
+    peer->said_goodbye = true;
+    peer->goodbye_at = clock_now();
+    peer->holds++;
+    control_link_abandon(peer->link);
+    control_link_write(peer->link);
+    timer_start(&peer->peers->worker->poller, &peer->hang_up, LONGEST_PAUSE, check_goodbye);
 }
 
 static void say_goodbye(struct peer *peer, enum leave_manner manner)

@@ -130,6 +130,10 @@ static void on_broken(struct control_link *link)
 
     if (peer->peers->leaving)
         return;
+    if (peer->said_goodbye) {
+        peer_end_goodbye(peer);
+        return;
+    }
     if (link == peer->skipped_on)
         peer->skipped_on = NULL;
     if (error == NOT_CHOSEN) {
@@ -229,7 +233,7 @@ static enum hello_status on_greeted(struct listener *listener, struct caller cal
 {
     struct peer *peer = caller_of(listener, caller.rank);
 
-    if (!peer || peer_is_gone(peer))
+    if (!peer || (peer_is_gone(peer) && !peer_resumes_goodbye(peer, caller.purpose)))
         return peer && peer->failure.cause == CAUSE_NO_DESCRIPTORS ? HELLO_NO_DESCRIPTORS
                                                                    : HELLO_GAVE_UP;
     if (caller.purpose.kind != PURPOSE_FIRST && caller.incarnation != (uint32_t)peer->incarnation)

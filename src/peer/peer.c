@@ -318,6 +318,19 @@ static void store_failure(struct peer *peer, enum peer_state state, int error)
     log_say(peer->peers->log, state == PEER_LEFT ? LOG_DEBUG : LOG_INFO, "%s", error_text());
 }
 
+static void close_paths_and_links(struct peer *peer, bool awaits_goodbye)
+{
+    if (awaits_goodbye) {
+        control_link_copy_borrowed(peer->link);
+        peer_close_paths(peer);
+        peer_await_goodbye(peer);
+    } else {
+        peer_close_paths(peer);
+        link_linger(peer);
+        links_close(peer);
+    }
+}
+
 void peer_end(struct peer *peer, enum peer_state state, int error)
 {
     struct peers *peers = peer->peers;
@@ -334,9 +347,7 @@ void peer_end(struct peer *peer, enum peer_state state, int error)
     if (was_connected)
         take_last_frames(peer);
     dial_stop(peer);
-    peer_close_paths(peer);
-    link_linger(peer);
-    links_close(peer);
+    close_paths_and_links(peer, was_connected && peer_goodbye_must_wait(peer));
     worker_signal(peers->worker);
     peers->events->ended(peers->arg, peer);
     peer_failure(peer);

@@ -59,10 +59,11 @@ struct peer {
         enum peer_state state;
         struct error failure;
     } loss;               /* the arguments for peer_end, while the paths quiesce */
-    struct timer hang_up; /* after wu_disconnect in a callback */
+    struct timer hang_up; /* after wu_forget, or wu_disconnect in a callback */
     int64_t hang_up_by;
     const char *hang_up_why;
     int64_t outage_seen_at; /* while this rank leaves */
+    int64_t goodbye_at;     /* see peer_await_goodbye */
     bool said_goodbye;
 
     /* Once it has left or failed. */
@@ -198,6 +199,19 @@ void peers_open_cm(struct peers *peers);
 
 /* As peer_hang_up for a forgotten peer, which sees this process leave. It never waits. */
 void peer_say_goodbye(struct peer *peer);
+
+/* Whether closing a forgotten peer's link now could lose sends that have ended, or the goodbye. If
+ * so, the peer ends but keeps its link, which can still be resumed, from the second of these calls
+ * until the third. */
+bool peer_goodbye_must_wait(const struct peer *peer);
+void peer_await_goodbye(struct peer *peer);
+void peer_end_goodbye(struct peer *peer);
+
+/* Whether the peer has ended, but this connection would resume the link that it has kept. */
+static inline bool peer_resumes_goodbye(const struct peer *peer, struct purpose purpose)
+{
+    return peer_is_gone(peer) && peer->link && purpose.kind == PURPOSE_RESUME;
+}
 
 /* dial.c */
 

@@ -340,7 +340,8 @@ void reconnect_on_change(struct control_link *link)
     struct peer *peer = link->owner;
     struct reconnect *reconnect = &peer->reconnect;
 
-    if (link != peer->link || !peer->peers->settings->reconnect || peer->loss.failure.code) {
+    if (link != peer->link || !peer->peers->settings->reconnect ||
+        (peer->loss.failure.code && !peer_is_forgotten(peer))) {
         if (link->stream.state == STREAM_DOWN)
             control_link_give_up(link, false);
     } else if (control_link_needs_connection(link)) {

@@ -142,6 +142,10 @@ bool control_link_was_reset(const struct control_link *link);
 /* Cancels the data frames that have not begun, and from now on discards all input. */
 void control_link_abandon(struct control_link *link);
 
+/* Before control_link_abandon, if the link is to outlive the buffers of its data frames: copies the
+ * frames that have begun, which fail, and what it keeps of lenders' bytes. */
+void control_link_copy_borrowed(struct control_link *link);
+
 /* As control_link_abandon, and fails all that is queued, begun or not. */
 void control_link_stop(struct control_link *link);
 

@@ -291,23 +291,54 @@ void control_link_send(struct control_link *link, struct outgoing *outgoing)
     control_link_write(link);
 }
 
+/* Without memory it breaks the link, and returns NULL. */
+static struct copied_frame *copy_frame(struct control_link *link, struct frame frame,
+                                       const void *payload)
+{
+    struct copied_frame *copy = malloc(sizeof *copy + frame.length);
+
+    if (!copy) {
+        control_link_break(link, fail_memory("a frame"));
+        return NULL;
+    }
+    copy->outgoing =
+        (struct outgoing){.frame = frame, .payload = copy->payload, .sent = on_copy_sent};
+    copy->fd = -1;
+    copy_bytes(copy->payload, payload, frame.length);
+    return copy;
+}
+
 void control_link_queue(struct control_link *link, struct frame frame, struct reader payload,
                         int fd)
 {
-    size_t length = payload.left;
-    struct copied_frame *copy = malloc(sizeof *copy + length);
+    frame.length = (uint32_t)payload.left;
+    struct copied_frame *copy = copy_frame(link, frame, payload.at);
 
-    if (!copy) {
-        control_link_break(link, fail_memory("a control frame"));
+    if (!copy)
         return;
-    }
-    frame.length = (uint32_t)length;
-    copy->outgoing =
-        (struct outgoing){.frame = frame, .payload = copy->payload, .sent = on_copy_sent};
-    copy_bytes(copy->payload, payload.at, length);
     /* If this fails the frame goes alone, and the reader treats that as a refusal. */
-    copy->fd = fd < 0 ? -1 : FD_OPEN(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+    if (fd >= 0)
+        copy->fd = FD_OPEN(fcntl(fd, F_DUPFD_CLOEXEC, 0));
     list_append(&link->queue, &copy->outgoing.link);
+}
+
+void control_link_copy_borrowed(struct control_link *link)
+{
+    list_each(node, &link->lenders)
+        if (!stream_reclaim(&link->stream, container_of(node, struct lender, link)))
+            control_link_break(link, fail_memory("what a connection may have to send again"));
+    list_each(node, &link->queue) {
+        struct outgoing *outgoing = container_of(node, struct outgoing, link);
+        if (!outgoing->begun || outgoing->frame.type >= FRAME_FIRST_CONTROL)
+            continue;
+        struct copied_frame *copy = copy_frame(link, outgoing->frame, outgoing->payload);
+        if (!copy)
+            return;
+        copy->outgoing.begun = true;
+        list_append(node, &copy->outgoing.link);
+        list_remove(node);
+        outgoing->sent(outgoing, -ECANCELED);
+    }
 }
 
 void control_link_post(struct control_link *link, struct frame frame, struct reader payload, int fd)

@@ -3,6 +3,7 @@
 #include "scenarios/attach.h"
 
 #include <dlfcn.h>
+#include <sys/socket.h>
 
 #include "support/heap.h"
 
@@ -289,6 +290,86 @@ CASE(attach_and_meet_a_reset_at_every_write, .start = JOINED, .parts = true)
     }
 }
 
+/* ---- A goodbye that has to wait ---- */
+
+enum { LAST_SENDS = 20, LAST_SIZE = 20000, ABANDONED_TAG = 1000 };
+
+static void reset_connections(void)
+{
+    for (int fd = 0; fd < 100; fd++) {
+        struct sockaddr_storage other = {0};
+        if (getpeername(fd, (struct sockaddr *)&other, &(socklen_t){sizeof other}) == 0 &&
+            other.ss_family == AF_INET)
+            OK(connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)));
+    }
+}
+
+/* Each send that ends leaves a mark. A large one then begins behind them. */
+static void send_and_forget(int peer)
+{
+    char *data = payload_new(LARGE, ABANDONED_TAG);
+    wu_request *sends[LAST_SENDS], *abandoned;
+    char *payloads[LAST_SENDS];
+
+    OK(wu_isend(job, peer, ABANDONED_TAG, data, LARGE, &abandoned));
+    serve_until_mark("probed");
+    for (int i = 0; i < LAST_SENDS; i++) {
+        payloads[i] = payload_new(LAST_SIZE, (uint64_t)i);
+        OK(wu_isend(job, peer, i, payloads[i], LAST_SIZE, &sends[i]));
+    }
+    mark("sent");
+    serve_until_mark("asked");
+    serve_for(A_WHILE_MS);
+    OK(wu_forget(job, peer));
+    for (int i = 0; i < LAST_SENDS; i++) {
+        int rc = wu_wait(&sends[i], NULL, 0);
+        CHECK(rc == 0 || rc == -ECONNRESET);
+        if (rc == 0)
+            mark(numbered("ended", i));
+        buffer_free(payloads[i], LAST_SIZE);
+    }
+    EQUAL(wu_wait(&abandoned, NULL, 0), -ECONNRESET);
+    buffer_free(data, LARGE);
+}
+
+/* One end forgets the other, which makes no call, and so has not taken what was sent. The arguments
+ * are the part, the address, the part that forgets, and what follows: "reset" or "leave". */
+CASE(ended_sends_outlast_a_forget, .start = JOINED, .parts = true)
+{
+    bool resets = strcmp(arguments[3], "reset") == 0;
+    wu_request *watch, *abandoned, *unwanted;
+
+    listen_if_server();
+    int peer = meet();
+    if (number_argument(0) == number_argument(2)) {
+        send_and_forget(peer);
+        if (resets)
+            reset_connections();
+        mark("forgotten");
+        if (resets)
+            serve_until_mark("received");
+        leave();
+        return;
+    }
+    char *buffer = buffer_new(LARGE);
+    OK(wu_probe(job, peer, ABANDONED_TAG, NULL, WU_FOREVER));
+    mark("probed");
+    await_mark("sent");
+    OK(wu_irecv(job, peer, ABANDONED_TAG, buffer, LARGE, &abandoned));
+    mark("asked");
+    await_mark("forgotten");
+    usleep(A_WHILE_MS * 1000);                      /* for a wu_leave that would not wait */
+    OK(wu_isend(job, peer, 0, NULL, 0, &unwanted)); /* a closed socket would answer with a reset */
+    int departure = outcome(wu_watch(job, peer, &watch), &watch);
+    for (int i = 0; i == 0 || access(numbered("ended", i), F_OK) == 0; i++)
+        receive_checked(peer, i, LAST_SIZE);
+    mark("received");
+    CHECK(departure == 0 || !resets); /* wu_leave waits only a moment for the goodbye alone */
+    if (finish(&abandoned) == 0)
+        payload_check(buffer, LARGE, ABANDONED_TAG);
+    buffer_free(buffer, LARGE);
+}
+
 /* ---- A number that is used again ---- */
 
 /* It leaves a message unreceived and a region open, and then waits to be killed. */
@@ -437,7 +518,7 @@ CASE(bad_calls_about_attaching, .start = JOINED, .parts = true, .setting = "join
     static const char *const malformed[] = {"",       "host",       "host:",
                                             "host:0", "host:65536", "::1:5",
                                             "[::1:5", "a:1,",       "a:1,b:1,c:1,d:1,e:1",
-                                            "a b:1"};
+                                            "a b:1",  "tcp://a:1"};
     char text[700] = "/";
     wu_request *request;
     wu_job *second;

@@ -58,6 +58,12 @@ def test_a_reset_at_any_write_loses_nothing(network: Network, victim: int) -> No
                 for part, host in enumerate(network.add_hosts(2))])
 
 
+@pytest.mark.parametrize("forgets, then", [(0, "reset"), (1, "reset"), (1, "leave")])
+def test_ended_sends_outlast_a_forget(network: Network, forgets: int, then: str) -> None:
+    finish_all([host.start(*scenario("ended_sends_outlast_a_forget", part, ":7000", forgets,
+                                     then)) for part, host in enumerate(network.add_hosts(2))])
+
+
 @pytest.mark.plain
 def test_a_listener_has_one_port_and_a_client_none(network: Network, scratch) -> None:
     host, other = network.add_hosts(2)
