@@ -169,7 +169,9 @@ int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
         return check_and_send(job, rank, tag, data, size);
     worker_progress_if_due(locked_worker); /* first, so that a send to a rank long dead fails */
     struct channel *channel = channel_if_open(&job->runtime->peers, rank);
-    if (UNLIKELY(!channel || !send_inject(channel, CONTEXT_USER, tag, data, size)))
+    if (UNLIKELY(!channel)) /* the number may have been forgotten */
+        return check_and_send(job, rank, tag, data, size);
+    if (UNLIKELY(!send_inject(channel, CONTEXT_USER, tag, data, size)))
         return send_and_wait(job, rank, tag, data, size);
     worker_flush(locked_worker);
     return 0;
