@@ -22,10 +22,15 @@
 #include <wireup/wireup.h>
 
 /* Python's tables hold every method as a PyCFunction, and keywords as `char *`. */
-#define METHOD(name, function, flags)                              \
-    {                                                              \
-        name, (PyCFunction)(void (*)(void))(function), flags, NULL \
+#define DOCUMENTED(name, function, flags, doc)                    \
+    {                                                             \
+        name, (PyCFunction)(void (*)(void))(function), flags, doc \
     }
+#define METHOD(name, function, flags) DOCUMENTED(name, function, flags, NULL)
+
+/* Python takes a method's signature from its docstring. `parameters` are those after self. */
+#define DESCRIBED(name, function, flags, parameters, text) \
+    DOCUMENTED(name, function, flags, name "($self" parameters ")\n--\n\n" text)
 #define WITH_KEYWORDS (METH_VARARGS | METH_KEYWORDS)
 #define PARSE(format, names, ...) \
     PyArg_ParseTupleAndKeywords(args, keywords, format, (char **)(names), __VA_ARGS__)
@@ -237,8 +242,10 @@ PyObject *start_and_wait(start_call *start, const char *name, struct job *job, P
     {                                                                               \
         return start_and_wait(start_##name, #name, job, args, kw);                  \
     }
-#define BOTH_FORMS(name) \
-    METHOD(#name, blocking_##name, WITH_KEYWORDS), METHOD("i" #name, start_##name, WITH_KEYWORDS)
+#define BOTH_FORMS(name, parameters, text)                                                  \
+    DESCRIBED(#name, blocking_##name, WITH_KEYWORDS, parameters ", *, timeout=None", text), \
+        DESCRIBED("i" #name, start_##name, WITH_KEYWORDS, parameters,                       \
+                  "Starts " #name "(), and returns a Request to wait for or await.")
 
 extern PyType_Spec request_spec;
 

@@ -37,6 +37,15 @@ static bool holds_objects(const char *format)
     return false;
 }
 
+/* Python's own words have no remedy. */
+static void explain_missing_buffer(PyObject *object)
+{
+    PyErr_Format(PyExc_TypeError,
+                 "a bytes-like object is required, not %R: pass bytes or an array, such as "
+                 "np.array(numbers), tensor.numpy() or pickle.dumps(value)",
+                 (PyObject *)Py_TYPE(object));
+}
+
 bool buffers_add(struct buffers *buffers, PyObject *object, enum direction direction)
 {
     Py_buffer *view = &buffers->views[buffers->count];
@@ -49,6 +58,8 @@ bool buffers_add(struct buffers *buffers, PyObject *object, enum direction direc
             return true;
         PyErr_SetString(PyExc_TypeError, "the buffer holds Python objects, whose addresses mean "
                                          "nothing to another process: encode them as bytes");
+    } else if (!PyObject_CheckBuffer(object)) {
+        explain_missing_buffer(object);
     }
     buffers_free(buffers);
     return false;

@@ -276,5 +276,19 @@ BLOCKING(allgather)
 BLOCKING(alltoall)
 
 PyMethodDef collective_methods[] = {
-    BOTH_FORMS(allreduce), BOTH_FORMS(reduce),    BOTH_FORMS(reduce_scatter), BOTH_FORMS(barrier),
-    BOTH_FORMS(broadcast), BOTH_FORMS(allgather), BOTH_FORMS(alltoall),       {0}};
+    BOTH_FORMS(allreduce, ", data, out=None, op='sum', dtype=None",
+               "Collective. Combines the ranks' arrays into `out`, or else in place.\n\n"
+               "`op` is 'sum', 'product', 'min', 'max', 'and', 'or' or 'xor'. `dtype` is a name\n"
+               "such as 'bfloat16', to use in place of the buffer's own type."),
+    BOTH_FORMS(reduce, ", root, data, out=None, op='sum', dtype=None",
+               "Collective. As allreduce(), but only the root gets the result."),
+    BOTH_FORMS(reduce_scatter, ", data, out, op='sum', dtype=None",
+               "Collective. As allreduce(), but rank r gets only block r of the result."),
+    BOTH_FORMS(barrier, "", "Collective. Waits until every rank has called it."),
+    BOTH_FORMS(broadcast, ", root, buffer",
+               "Collective. Copies the root's buffer into every other rank's, of the same size."),
+    BOTH_FORMS(allgather, ", data, out",
+               "Collective. Fills `out` with every rank's `data`, in the order of ranks."),
+    BOTH_FORMS(alltoall, ", data, out",
+               "Collective. Sends data[r] to each rank r, and receives out[r] from it."),
+    {0}};

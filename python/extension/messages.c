@@ -172,8 +172,13 @@ BLOCKING(send)
 BLOCKING(recv)
 BLOCKING(recv_alloc)
 
-PyMethodDef message_methods[] = {BOTH_FORMS(send),
-                                 BOTH_FORMS(recv),
-                                 BOTH_FORMS(recv_alloc),
-                                 METHOD("probe", job_probe, WITH_KEYWORDS),
-                                 {0}};
+PyMethodDef message_methods[] = {
+    BOTH_FORMS(send, ", rank, tag, data",
+               "Sends a buffer, or a list of them as one message. May wait for the receive."),
+    BOTH_FORMS(recv, ", rank, tag, buffer",
+               "Receives into the buffer, and returns a Status. Takes ANY_RANK and ANY_TAG."),
+    BOTH_FORMS(recv_alloc, ", rank, tag, limit",
+               "Receives up to `limit` bytes, and returns a Status whose `data` has them."),
+    DESCRIBED("probe", job_probe, WITH_KEYWORDS, ", rank, tag, timeout=None",
+              "The Status of the message that recv() would take, or None if the time passes."),
+    {0}};

@@ -114,13 +114,17 @@ static PyObject *request_await(struct request *request)
     return call_python("wireup._asyncio", "awaiting", "(O)", request);
 }
 
-static PyMethodDef methods[] = {METHOD("wait", request_wait, WITH_KEYWORDS),
-                                METHOD("done", request_done, METH_NOARGS),
-                                METHOD("cancel", request_cancel, METH_NOARGS),
-                                METHOD("abort", request_abort, METH_NOARGS),
-                                METHOD("add_done_callback", request_add_done_callback, METH_O),
-                                METHOD("_report_later", request_report_later, METH_NOARGS),
-                                {0}};
+static PyMethodDef methods[] = {
+    DESCRIBED("wait", request_wait, WITH_KEYWORDS, ", timeout=None",
+              "Returns its Status, or raises its error. If the time passes, it keeps running."),
+    DESCRIBED("done", request_done, METH_NOARGS, "", "Whether it has ended. Does not wait."),
+    DESCRIBED("cancel", request_cancel, METH_NOARGS, "",
+              "Ends a watch, attach, accept or unmatched receive, and returns whether it did."),
+    DESCRIBED("abort", request_abort, METH_NOARGS, "",
+              "As cancel(), but also ends a transfer that has begun, or fails a collective."),
+    METHOD("add_done_callback", request_add_done_callback, METH_O),
+    METHOD("_report_later", request_report_later, METH_NOARGS),
+    {0}};
 static PyType_Slot slots[] = {{Py_tp_doc, "An operation in flight."},
                               {Py_tp_dealloc, request_dealloc},
                               {Py_tp_methods, methods},

@@ -39,16 +39,17 @@ class Job(_core.Job):
         interruptibly(self._fence)
 
     def split(self, color: int, order: int = 0) -> Job | None:
-        """Collective. The sub-job of the ranks with this color, or None if it is negative."""
+        """Collective. The sub-job of the ranks with this color, or None if it is negative.
+        Its ranks are sorted by `order`, and then as in this job."""
         return interruptibly(lambda: self._split(color, order), leave_if_any)
 
     def subset(self, ranks: Iterable[int]) -> Job:
-        """Collective among those listed."""
+        """Collective among those listed. The sub-job of those ranks, in that order."""
         packed = array.array("i", list(ranks)).tobytes()
         return interruptibly(lambda: self._subset(packed), Job.leave)
 
     def shrink(self) -> Job:
-        """Collective among the living."""
+        """Collective among the living. The sub-job without the ranks that have died or left."""
         return interruptibly(self._shrink, Job.leave)
 
     def open_group(self, **settings: object) -> _core.Group:

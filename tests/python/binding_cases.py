@@ -86,6 +86,7 @@ def messages(job):
 def bad_arguments(job):
     for error, words, call in [
             (TypeError, "bytes-like", lambda: job.send(0, 0, "text")),
+            (TypeError, "'float'.*np.array", lambda: job.allreduce(1.0)),
             (TypeError, "Python objects", lambda: job.recv(0, 0, np.array([None]))),
             (TypeError, "Python objects", lambda: job.send(0, 0, np.zeros(1, "i4,O"))),
             (BufferError, "not writable", lambda: job.recv(0, 0, b"fixed")),
