@@ -140,8 +140,8 @@ static int check_comparable(const struct result *result, const struct result *ol
         return fail(EINVAL, "%s was measured with another --op", name);
     if (result->matrix.measured && differ_in_sizes(&result->matrix, &old->matrix))
         return fail(EINVAL, "%s was measured with another -s", name);
-    if (!result->matrix.rails.count != !old->matrix.rails.count)
-        return refuse_flag(name, "--each-port", old->matrix.rails.count);
+    if (!*rail_name(&result->matrix, 0) != !*rail_name(&old->matrix, 0))
+        return refuse_flag(name, "--each-port", *rail_name(&old->matrix, 0));
     return result->verify == old->verify ? 0 : refuse_flag(name, "--verify", old->verify);
 }
 

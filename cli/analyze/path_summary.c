@@ -105,6 +105,9 @@ static void set_rank_medians(struct result *result)
 
     array_each(pair, *pairs) {
         bool local = pair_is_local(pairs, pair);
+        /* The other networks may be far slower than the one that the library chose. */
+        if (pair->rail && !*rail_name(&result->matrix, 0))
+            continue;
         add_figure(&of[pair->from].sent[local], pair->together.bytes_per_s);
         add_figure(&of[pair->to].received[local], pair->together.bytes_per_s);
         add_figure(&of[pair->from].latencies[local], pair->together.median_us);

@@ -3,7 +3,7 @@
 
 #include "util/text.h"
 
-enum { TEXT_MAX = 400 };
+enum { TEXT_MAX = 400, RAILS_NAMED = 4 };
 
 static double count_network_paths(const struct matrix_result *matrix)
 {
@@ -24,6 +24,27 @@ const char *coverage_headline(const struct result *result)
     return is_summed_up(result) && count_network_paths(&result->matrix) <= 0
                ? "No fault found within one host"
                : "No fault found";
+}
+
+static bool was_tested(const struct matrix_result *matrix, int rail)
+{
+    array_each(path, matrix->paths)
+        if (path->rail == rail)
+            return true;
+    return false;
+}
+
+static void describe_rails(const struct matrix_result *matrix, char *text)
+{
+    const char *opening = *rail_name(matrix, 0) ? ", on" : ", also on";
+    int named = 0;
+
+    for (int rail = 0; rail < (int)matrix->rails.count; rail++)
+        if (*rail_name(matrix, rail) && was_tested(matrix, rail) && named++ < RAILS_NAMED)
+            text_append(text, TEXT_MAX, "%s %.30s", named == 1 ? opening : ",",
+                        rail_name(matrix, rail));
+    if (named > RAILS_NAMED)
+        text_append(text, TEXT_MAX, " and %d more", named - RAILS_NAMED);
 }
 
 static void describe_loss(const struct matrix_result *matrix, char *text)
@@ -50,8 +71,7 @@ const char *coverage_text(const struct result *result)
     if (count_network_paths(matrix) <= 0)
         return "No network was tested: give --hosts for that.";
     text_append(text, TEXT_MAX, "Tested %.0f paths between hosts", count_network_paths(matrix));
-    if (matrix->rails.count > 1)
-        text_append(text, TEXT_MAX, ", on %zu networks", matrix->rails.count);
+    describe_rails(matrix, text);
     text_append(text, TEXT_MAX, ": ");
     describe_loss(matrix, text);
     if (!matrix->measured)

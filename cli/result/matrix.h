@@ -28,7 +28,7 @@ struct figures {
 
 struct pair {
     int from, to;
-    uint8_t rail;                 /* which of the hosts' ports it used, with --each-port */
+    uint8_t rail;                 /* which of the hosts' ports it used */
     uint8_t outcome;              /* enum outcome */
     uint8_t datagrams;            /* enum datagrams */
     bool repeated;                /* tested again beside other pairs, with the full time limit */
@@ -119,7 +119,7 @@ struct matrix_result {
     bool measured;             /* by `perf matrix`, and not only checked */
     bool abridged;             /* it was saved so, and `pairs` has only the suspect ones */
     ARRAY(uint64_t) sizes;     /* of the messages */
-    ARRAY(const char *) rails; /* their names; none without --each-port */
+    ARRAY(const char *) rails; /* their names; none if the library chose every path */
     long pairs_tested;
     long pairs_cleared; /* slow in their round, but not alone */
     ARRAY(struct path_summary) paths;
@@ -131,7 +131,7 @@ struct matrix_result {
     double slow_share;   /* of the usual bandwidth, below which a pair was slow */
 };
 
-/* "" without --each-port. */
+/* "" for the paths that the library chose, which without --each-port are rail 0. */
 static inline const char *rail_name(const struct matrix_result *matrix, int rail)
 {
     return (size_t)rail < matrix->rails.count ? matrix->rails.all[rail] : "";

@@ -106,6 +106,32 @@ def test_an_odd_mtu_is_a_fault_though_tcp_copes(network):
     assert report["findings"][0]["text"] == "h2 eth0: the MTU is 1400, not 1500"
 
 
+def test_every_shared_network_is_tested_unless_the_settings_leave_it_out(network, scratch):
+    hosts = network.add_hosts(2)
+    for number, host in enumerate(hosts, 1):
+        network.add_interface(host, "eth1", f"10.78.0.{number}/24", "br1")
+        network.add_interface(host, "own", f"10.9.{number}.1/24", f"own{number}")
+        host.configure("ip link set eth1 mtu 1400")
+    old = run_across(hosts, "check", "-s", "1K", settings={"interfaces": "eth0"})
+    assert "rails" not in old
+    assert "Tested 4 paths between hosts, also on eth1:" in last_line(
+        hosts, "check", "-s", "1K", "--json", "new.json")
+    new = report_of(network, "report", "new.json", "--baseline", save(scratch, old))
+    assert new["rails"] == ["", "eth1"] and not new["findings"]
+    assert [each["from_device"] for each in new["results"]] == ["eth0"] * 2 + ["eth1"] * 2
+
+
+def test_a_second_port_without_a_carrier_is_named_at_once(network):
+    hosts = network.add_hosts(3)
+    for number, host in enumerate(hosts, 1):
+        network.add_interface(host, "eth1", f"10.78.0.{number}/24", "br1")
+    network.ip("link set h3eth1 down")
+    wait_until(lambda: "NO-CARRIER" in hosts[2].ip("link show eth1"), "the carrier to go")
+    report = run_across(hosts, "check", "-s", "1K", status=1)
+    assert blame(report) == [("unreachable", [2])]
+    assert report["findings"][0]["text"].endswith("eth1 of h3 has no carrier")
+
+
 def show_card(host, speed):
     """Makes /sys show eth0 as a card. The driver's own answers stay those of a veth."""
     files = {"ifindex": "$index", "speed": speed, "device/vendor": "0x15b3",

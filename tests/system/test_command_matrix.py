@@ -144,12 +144,12 @@ def test_each_port_names_the_slow_interface(network):
 @pytest.mark.parametrize("damage", [
     "ip link set eth1 down",
     pytest.param("tc qdisc replace dev eth1 root pfifo limit 0", marks=pytest.mark.plain)])
-def test_each_port_finds_a_dead_interface_that_a_plain_check_goes_round(network, damage):
+@pytest.mark.parametrize("words", [[], ["--each-port"]])
+def test_check_finds_a_dead_interface_that_a_job_goes_round(network, damage, words):
     hosts = two_rails(network, 3)
     hosts[1].configure(damage)
     settings = {"peer_timeout": 2, "interfaces": "eth0,eth1"}
-    assert not run_across(hosts, "check", settings=settings)["findings"]
-    report = run_across(hosts, "check", "--each-port", settings=settings, status=1)
+    report = run_across(hosts, "check", *words, settings=settings, status=1)
     assert blame(report) == [("unreachable", [1])] and states(report) == ["ok"] * 3
     assert report["findings"][0]["ports"] == [{"host": "h2", "device": "eth1"}]
     if "pfifo" not in damage:
@@ -202,6 +202,12 @@ def test_check_blames_a_fall_from_rdma_to_tcp_on_its_host(network, double, devic
         ends = {each["from"], each["to"]}
         assert each["transport"] == ("tcp" if 2 in ends else "verbs")
         assert {int(rank) for rank in re.findall(r"rank (\d+)", each["reason"])} <= ends
+
+
+def test_check_names_a_second_rdma_port_that_is_down(network, double):
+    report = check_on_rdma(network, double, [{"ports": 2}, {"ports": 2, "active": 1}, {"ports": 2}])
+    assert blame(report) == [("unreachable", [1])]
+    assert report["findings"][0]["ports"] == [{"host": "h2", "device": "double0:2"}]
 
 
 def test_each_port_names_an_rdma_port_that_is_down(network, double):

@@ -54,10 +54,11 @@ def test_the_network_of_the_root_wins_over_a_faster_one(network, named, root):
 
 
 def checked(ranks):
-    """The interfaces of the paths that `check` has verified. It makes a job for each pair."""
+    """The interfaces that the library chose in `check`, which makes a job for each pair."""
     results = json.loads(finish_all(ranks)[0].out)["results"]
     assert all(path["ok"] for path in results)
-    return {path["method"] for path in results if path["transport"] == "tcp"}
+    return {path["method"] for path in results
+            if path["transport"] == "tcp" and not path.get("rail")}
 
 
 def test_a_job_made_from_another_keeps_its_network(network):

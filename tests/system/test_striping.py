@@ -197,11 +197,11 @@ def test_further_paths_leave_descriptors_for_other_peers(network):
 
 
 @pytest.mark.plain
-def test_perf_matrix_keeps_to_one_network(network):
+def test_perf_matrix_keeps_to_one_network_at_a_time(network):
     hosts = hosts_with(network, 100, 400)
     report = run_across(hosts, "perf", "matrix")
-    assert {each["from_device"] for each in report["results"]} == {"eth0"}
-    assert hosts[0].sent_bytes("eth0") > MESSAGE // 2 and hosts[0].sent_bytes("eth1") < 10000
+    assert [each["from_device"] for each in report["results"]] == ["eth0"] * 2 + ["eth1"] * 2
+    assert all(each["bytes_per_s"] < 200e6 / 8 for each in report["results"][:2])
 
 
 @pytest.mark.plain

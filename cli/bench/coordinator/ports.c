@@ -67,7 +67,7 @@ struct local_ports ports_list_rdma(void)
         struct words name = rdma_port_name(found.gl_pathv[i]);
         if (text_read_file(found.gl_pathv[i], state, sizeof state) > 0 && strstr(state, "ACTIVE") &&
             allows_rdma(&settings, name.text) && has_queue_pairs(name.text))
-            *ARRAY_ADD(ports) = (struct local_port){keep_text(name.text), "", ""};
+            *ARRAY_ADD(ports) = (struct local_port){keep_text(name.text), "", "", false};
     }
     globfree(&found);
     return ports;
@@ -111,7 +111,7 @@ struct local_ports ports_list_interfaces(void)
             (size_t)string_set_add(&seen, each->name) == ports.count)
             *ARRAY_ADD(ports) = (struct local_port){
                 keep_text(each->name), keep_text(address_ip_text(&each->address, text)),
-                subnet_of(each)};
+                subnet_of(each), !(each->flags & IFF_RUNNING)};
     }
     interfaces_free(&known);
     string_set_free(&seen);

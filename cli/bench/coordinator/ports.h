@@ -9,6 +9,7 @@
 struct local_port {
     const char *name;
     const char *address, *subnet; /* "" for an RDMA port */
+    bool lacks_carrier;
 };
 
 struct local_ports {
@@ -16,7 +17,7 @@ struct local_ports {
     size_t count;
 };
 
-/* These list the ports that work and that the settings allow. The caller frees `all`. */
+/* These list the ports that are up and that the settings allow. The caller frees `all`. */
 struct local_ports ports_list_rdma(void);
 struct local_ports ports_list_interfaces(void);
 

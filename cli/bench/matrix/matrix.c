@@ -67,6 +67,7 @@ static struct pair_order order_for(const struct pair_matrix *matrix,
                                    const struct pair_run *pair_run, int rank, enum round_kind kind)
 {
     const struct pair *pair = pair_run->pair;
+    const char *port = rails_port(&matrix->rails, pair->rail, rank);
     bool is_local = pair_is_local(matrix->pairs, pair);
     double limit = matrix->coordinator->limit;
     bool failing = matrix->history[pair->from].failed_sends >= FAILURES_IN_A_ROW ||
@@ -82,8 +83,8 @@ static struct pair_order order_for(const struct pair_matrix *matrix,
                                           : failing           ? FAILING_RANK_SECONDS
                                                     : fmin(FIRST_ATTEMPT_SECONDS, limit / 4),
                                .tries_datagrams =
-                                   kind == RETEST && !matrix->rails.rdma && !is_local,
-                               .port = rails_port(&matrix->rails, pair->rail, rank),
+                                   kind == RETEST && !(port && matrix->rails.rdma) && !is_local,
+                               .port = port,
                                .rdma = matrix->rails.rdma,
                                .probes = is_local && pair_run->probes ? NONE : pair_run->probes,
                                .probe_patience = blocked ? BLOCKED_PROBE_PATIENCE : PROBE_PATIENCE};
@@ -257,22 +258,27 @@ static bool is_due(const struct pair_matrix *matrix, const struct pair *pair)
 {
     const struct rails *rails = &matrix->rails;
 
-    if (pair->outcome != UNTESTED || !rails->count)
+    if (pair->outcome != UNTESTED || !rails->ports[pair->rail])
         return pair->outcome == UNTESTED;
     return rails_port(rails, pair->rail, pair->from) && rails_port(rails, pair->rail, pair->to) &&
            (rails->rdma || !pair_is_local(matrix->pairs, pair));
 }
 
-static void fail_missing_port(struct pair_matrix *matrix, int rail, int rank)
+/* Fails the pairs of a port that is missing or has no carrier, without waiting for each. */
+static void fail_dead_port(struct pair_matrix *matrix, int rail, int rank)
 {
     struct pairs *pairs = matrix->pairs;
-    const char *name = rail_name(&matrix->result->matrix, rail);
-    const char *reason = keep_format("%s has no working port like %s, which most hosts have",
-                                     wu_peer_info(matrix->coordinator->job, rank, "host"), name);
+    const char *host = wu_peer_info(matrix->coordinator->job, rank, "host");
+    const char *port = rails_port(&matrix->rails, rail, rank);
+    const char *name = port ? port : rail_name(&matrix->result->matrix, rail);
+    const char *reason =
+        port ? keep_format("%s of %s has no carrier", name, host)
+             : keep_format("%s has no working port like %s, which most hosts have", host, name);
 
     for (int i = 0; i < 2 * pairs->ranks; i++) {
         struct pair *pair = pair_at(pairs, rail, i % 2 ? rank : i / 2, i % 2 ? i / 2 : rank);
-        if (pair->outcome != UNTESTED || pair_is_local(pairs, pair))
+        if (pair->outcome != UNTESTED || pair_is_local(pairs, pair) ||
+            (port && !is_due(matrix, pair)))
             continue;
         pair->outcome = UNREACHABLE;
         pair->repeated = true;
@@ -304,7 +310,7 @@ static bool run_rail(struct pair_matrix *matrix, int rail, struct pair_run *pair
     return going;
 }
 
-static bool run_rails(struct pair_matrix *matrix)
+static bool run_rails(struct pair_matrix *matrix, int first)
 {
     const struct coordinator *coordinator = matrix->coordinator;
     const struct rails *rails = &matrix->rails;
@@ -312,18 +318,33 @@ static bool run_rails(struct pair_matrix *matrix)
     bool going = true;
 
     mark_lost_ranks(matrix);
-    for (int rail = 0; rail < matrix->pairs->rails && going; rail++) {
+    for (int rail = first; rail < matrix->pairs->rails && going; rail++) {
         bool expected = rails->count && rails_is_expected(rails, coordinator, rail);
         for (int rank = 0; rank < coordinator->size; rank++) {
             matrix->history[rank] =
                 (struct rank_failures){.marked_lost = matrix->history[rank].marked_lost};
-            if (expected && coordinator_has(coordinator, rank) && !rails_port(rails, rail, rank))
-                fail_missing_port(matrix, rail, rank);
+            if (coordinator_has(coordinator, rank) &&
+                (rails_lacks_carrier(rails, rail, rank) ||
+                 (expected && !rails_port(rails, rail, rank))))
+                fail_dead_port(matrix, rail, rank);
         }
         going = run_rail(matrix, rail, pair_runs);
     }
     free(pair_runs);
     return going;
+}
+
+/* A job uses every network, and the library goes round a dead one. */
+static bool run_other_networks(struct pair_matrix *matrix)
+{
+    if (matrix->plan.options->each_port)
+        return true;
+    matrix->rails = rails_collect_others(matrix->coordinator, matrix->result);
+    if (!matrix->rails.count)
+        return true;
+    matrix->pairs->rails = matrix->rails.count;
+    pairs_spread(matrix->pairs);
+    return run_rails(matrix, 1);
 }
 
 /* `probes` has a count for each pair. */
@@ -388,11 +409,8 @@ static void open_matrix(struct pair_matrix *matrix)
     result->saturates = saturates(&matrix->plan);
     for (int i = 0; i < matrix->plan.count; i++)
         *ARRAY_ADD(result->sizes) = matrix->plan.sizes[i];
-    if (matrix->plan.options->each_port) {
-        coordinator_order_all(coordinator, pair_order_fields,
-                              &(struct pair_order){.kind = ORDER_PORTS});
+    if (matrix->plan.options->each_port)
         matrix->rails = rails_collect(coordinator, matrix->result);
-    }
     matrix->pairs = result->pairs =
         pairs_new(coordinator->size, matrix->rails.count ? matrix->rails.count : 1);
     pairs_spread(matrix->pairs);
@@ -411,7 +429,7 @@ static void lead(struct coordinator *coordinator, struct pair_plan plan, struct 
     struct tcp_counts tcp_before = survey_count_tcp();
 
     open_matrix(&matrix);
-    if (run_rails(&matrix) && locate_loss(&matrix))
+    if (run_rails(&matrix, 0) && run_other_networks(&matrix) && locate_loss(&matrix))
         retest_pairs(matrix.pairs, thresholds, &(struct pair_runner){run_retest, &matrix});
     if (!interrupt_signal() && result->complete && loss_first_probes(matrix.pairs))
         survey_collect(coordinator, tcp_before, result);
@@ -420,7 +438,7 @@ static void lead(struct coordinator *coordinator, struct pair_plan plan, struct 
     coordinator_add_counters(coordinator, result);
     mark_missing_rdma(matrix.pairs, coordinator->participants);
     judge_pairs(result, thresholds);
-    if (!matrix.rails.count)
+    if (!matrix.rails.ports[0])
         find_shm_fallbacks(result, coordinator->participants);
     rails_free(&matrix.rails);
     free(matrix.relay.partners);

@@ -99,6 +99,8 @@ static void open_path(struct pair_test *test)
     /* The ports setting may leave no room for another listener. The job's own path must do then. */
     if (rc == -EADDRINUSE && !order->port)
         test->path.job = job;
+    else if (rc == -EADDRINUSE && !test->plan->options->each_port)
+        test->reply.outcome = UNTESTED;
     else if (rc < 0)
         pair_test_fail(test, UNREACHABLE, "%s", wu_error());
 }

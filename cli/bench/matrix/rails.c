@@ -2,8 +2,10 @@
 #include "bench/matrix/rails.h"
 
 #include "analyze/matrix.h"
+#include "bench/matrix/pair_test.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct ports_reply {
     struct local_ports rdma, interfaces;
@@ -12,6 +14,7 @@ struct ports_reply {
 static const struct field port_fields[] = {FIELD(struct local_port, name),
                                            FIELD(struct local_port, address),
                                            FIELD(struct local_port, subnet),
+                                           FIELD(struct local_port, lacks_carrier),
                                            {0}};
 
 static const struct field reply_fields[] = {
@@ -26,7 +29,7 @@ struct trait_count {
 
 struct rail_sort {
     const struct coordinator *coordinator;
-    const struct ports_reply *replies; /* by rank */
+    struct ports_reply *replies; /* by rank */
     bool rdma;
     int hosts;
     struct string_set traits;         /* the ports' names, addresses and subnets */
@@ -108,6 +111,15 @@ static void sort_ports(struct rail_sort *sort)
     }
 }
 
+static int first_with_port(const char *const *ports)
+{
+    int rank = 0;
+
+    while (!ports[rank])
+        rank++;
+    return rank;
+}
+
 /* Takes over the rails that can be tested, and frees the others. */
 static struct rails choose_rails(const struct rail_sort *sort, struct result *result)
 {
@@ -117,9 +129,7 @@ static struct rails choose_rails(const struct rail_sort *sort, struct result *re
     int untested = 0;
 
     array_each(rail, sort->rails) {
-        int first = 0;
-        while (!(*rail)[first])
-            first++;
+        int first = first_with_port(*rail);
         /* Ranks on one host can reach each other through an RDMA port, but not an interface. */
         if ((count_hosts(coordinator, *rail) > 1 || (sort->rdma && sort->hosts == 1)) &&
             rails.count < RAILS_MAX) {
@@ -141,29 +151,131 @@ static struct rails choose_rails(const struct rail_sort *sort, struct result *re
     return rails;
 }
 
-struct rails rails_collect(struct coordinator *coordinator, struct result *result)
+/* ---- The networks that the library's own choice has left out ---- */
+
+static bool crosses_network(const struct pairs *pairs, const struct pair *pair)
+{
+    return pair_works(pair) && !pair_is_local(pairs, pair);
+}
+
+static bool most_pairs_use(const struct pairs *pairs, const char *transport)
+{
+    text_id wanted = text_id_of(transport);
+    long votes = 0;
+
+    array_each(pair, *pairs)
+        if (crosses_network(pairs, pair))
+            votes += pair->transport == wanted ? 1 : -1;
+    return votes > 0;
+}
+
+/* If even one pair has gone another way, it may have gone round a dead port. */
+static bool all_pairs_use(const struct pairs *pairs, const char *const *ports)
+{
+    array_each(pair, *pairs)
+        if (crosses_network(pairs, pair) &&
+            (strcmp(text_by_id(pair->from_device), or_empty(ports[pair->from])) != 0 ||
+             strcmp(text_by_id(pair->to_device), or_empty(ports[pair->to])) != 0))
+            return false;
+    return true;
+}
+
+/* Interfaces that have only their name in common may lead to different networks. The pairs that
+ * avoid the only RDMA rail have a finding already, since they have fallen back to TCP. */
+static bool is_other_network(const struct rail_sort *sort, const struct pairs *pairs, size_t rail)
+{
+    bool is_subnet = strchr(sort->keys.strings.all[rail], '/');
+
+    return (sort->rdma ? sort->rails.count > 1 : is_subnet) &&
+           count_hosts(sort->coordinator, sort->rails.all[rail]) > 1 &&
+           !all_pairs_use(pairs, sort->rails.all[rail]);
+}
+
+static struct rails choose_other_rails(const struct rail_sort *sort, struct result *result)
+{
+    struct rails rails = {.rdma = sort->rdma};
+
+    for (size_t i = 0; i < sort->rails.count; i++) {
+        const char **ports = sort->rails.all[i];
+        if (rails.count == RAILS_MAX || !is_other_network(sort, result->matrix.pairs, i)) {
+            free(ports);
+            continue;
+        }
+        if (!rails.count) {
+            rails.count = 1;
+            *ARRAY_ADD(result->matrix.rails) = "";
+        }
+        rails.ports[rails.count++] = ports;
+        *ARRAY_ADD(result->matrix.rails) = ports[first_with_port(ports)];
+    }
+    return rails;
+}
+
+/* ---- Asking the ranks ---- */
+
+/* `sort->rdma` becomes whether any has an RDMA port. */
+static void collect_ports(struct coordinator *coordinator, struct rail_sort *sort)
 {
     struct ports_reply *replies = allocate((size_t)coordinator->size, sizeof *replies);
-    struct rail_sort sort = {coordinator, .replies = replies};
-    double deadline = now() + coordinator->limit;
 
+    *sort = (struct rail_sort){coordinator, .replies = replies};
+    coordinator_order_all(coordinator, pair_order_fields,
+                          &(struct pair_order){.kind = ORDER_PORTS});
+    double deadline = now() + coordinator->limit;
     replies[0] = (struct ports_reply){ports_list_rdma(), ports_list_interfaces()};
     for (int rank = 0; rank < coordinator->size; rank++) {
         if (rank > 0)
             coordinator_collect(coordinator, rank, deadline, RANK_DIED, reply_fields,
                                 &replies[rank]);
-        sort.rdma |= replies[rank].rdma.count > 0;
+        sort->rdma |= replies[rank].rdma.count > 0;
     }
-    sort.hosts = count_hosts(coordinator, NULL);
+    sort->hosts = count_hosts(coordinator, NULL);
+}
+
+static void note_carriers(const struct rail_sort *sort, struct rails *rails)
+{
+    for (int rank = 0; rank < sort->coordinator->size; rank++)
+        array_each(port, *ports_of(sort, rank))
+            if (port->lacks_carrier)
+                string_set_add(&rails->without_carrier, keep_format("%d %s", rank, port->name));
+}
+
+static void free_sort(struct rail_sort *sort)
+{
+    for (int rank = 0; rank < sort->coordinator->size; rank++)
+        record_free(reply_fields, &sort->replies[rank]);
+    free(sort->replies);
+    string_set_free(&sort->traits);
+    string_set_free(&sort->keys);
+    free(sort->counts.all);
+    free(sort->rails.all);
+}
+
+struct rails rails_collect(struct coordinator *coordinator, struct result *result)
+{
+    struct rail_sort sort;
+
+    collect_ports(coordinator, &sort);
     sort_ports(&sort);
     struct rails rails = choose_rails(&sort, result);
-    for (int rank = 0; rank < coordinator->size; rank++)
-        record_free(reply_fields, &replies[rank]);
-    free(replies);
-    string_set_free(&sort.traits);
-    string_set_free(&sort.keys);
-    free(sort.counts.all);
-    free(sort.rails.all);
+    note_carriers(&sort, &rails);
+    free_sort(&sort);
+    return rails;
+}
+
+struct rails rails_collect_others(struct coordinator *coordinator, struct result *result)
+{
+    bool rdma = most_pairs_use(result->matrix.pairs, "verbs");
+    struct rail_sort sort;
+
+    if (!rdma && !most_pairs_use(result->matrix.pairs, "tcp"))
+        return (struct rails){0};
+    collect_ports(coordinator, &sort);
+    sort.rdma = rdma;
+    sort_ports(&sort);
+    struct rails rails = choose_other_rails(&sort, result);
+    note_carriers(&sort, &rails);
+    free_sort(&sort);
     return rails;
 }
 
@@ -179,6 +291,14 @@ void rails_free(struct rails *rails)
 {
     for (int rail = 0; rail < rails->count; rail++)
         free(rails->ports[rail]);
+    string_set_free(&rails->without_carrier);
+}
+
+bool rails_lacks_carrier(const struct rails *rails, int rail, int rank)
+{
+    const char *port = rails_port(rails, rail, rank);
+
+    return port && string_set_find(&rails->without_carrier, keep_format("%d %s", rank, port)) >= 0;
 }
 
 bool rails_is_expected(const struct rails *rails, const struct coordinator *coordinator, int rail)
