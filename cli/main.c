@@ -83,6 +83,8 @@ static int dispatch(struct options *options, char **words)
     }
     if (lacks_test && !options->join)
         refuse_command(options, words);
+    if (command && command->options & TAKES_EACH_PORT)
+        startup_use_allocation(options);
     options_place_ranks(options, command && command->test);
     int status = command && !options->error ? command->main(command, options) : STATUS_USAGE;
     return options->error ? report_bad_usage(command, options) : status;

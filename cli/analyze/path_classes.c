@@ -27,7 +27,7 @@
  * standard deviations. */
 #define QUARTILE_GAP 0.45
 
-enum { FEWEST_GAPS = 8, RDMA_SLACK_US = 1, KERNEL_SLACK_US = 25 };
+enum { FEWEST_GAPS = 8, FAST_HOST_PAIRS = 4, RDMA_SLACK_US = 1, KERNEL_SLACK_US = 25 };
 
 /* Speeds, and the gaps between successive ones. Unlike distances from a median, the smaller gaps
  * show the noise even when many hosts are bad. */
@@ -184,6 +184,36 @@ static void prefer_fast_minority(struct path_classes *classes, struct path_class
     free(fast);
 }
 
+/* The same where a few hosts are far faster with most of their partners, in one direction. That is
+ * no chance, however few they are. One alone may just be newer than the rest. */
+static void prefer_fast_hosts(struct path_classes *classes, struct path_class *class, bool sending)
+{
+    const struct pairs *pairs = classes->pairs;
+    struct usual_speed *usual_speed = &class->speeds[BANDWIDTH];
+    struct {
+        long pairs, fast;
+    } *of = allocate((size_t)pairs->ranks, sizeof *of); /* by node */
+    struct samples rates = {0};
+    int hosts = 0;
+
+    array_each(pair, *pairs) {
+        if (class_of(classes, pair) != class || pair->repeated)
+            continue;
+        int node = pairs->nodes[sending ? pair->from : pair->to];
+        of[node].pairs++;
+        if (pair->together.bytes_per_s <= FAST_MINORITY_FACTOR * usual_speed->together)
+            continue;
+        of[node].fast++;
+        samples_add(&rates, pair->together.bytes_per_s);
+    }
+    for (int node = 0; node < pairs->ranks; node++)
+        hosts += of[node].fast >= FAST_HOST_PAIRS && 3 * of[node].fast >= 2 * of[node].pairs;
+    if (hosts >= 2)
+        usual_speed->together = samples_quantile(&rates, 0.5);
+    samples_free(&rates);
+    free(of);
+}
+
 struct path_classes *path_classes_find(const struct pairs *pairs, struct thresholds thresholds)
 {
     struct path_classes *classes = allocate(1, sizeof *classes);
@@ -196,9 +226,13 @@ struct path_classes *path_classes_find(const struct pairs *pairs, struct thresho
             pair_works(&pairs->all[i]) ? find_kind(classes, &pairs->all[i]) : CLASSES_MAX;
     for (enum metric metric = 0; metric < METRICS; metric++)
         find_usual_speeds(classes, metric);
-    for (struct path_class *class = classes->all; class < classes->all + classes->count; class ++)
-        if (class->speeds[BANDWIDTH].together_limit > 1 / FAST_MINORITY_FACTOR)
-            prefer_fast_minority(classes, class);
+    for (struct path_class *class = classes->all; class < classes->all + classes->count; class ++) {
+        if (class->speeds[BANDWIDTH].together_limit <= 1 / FAST_MINORITY_FACTOR)
+            continue;
+        prefer_fast_minority(classes, class);
+        prefer_fast_hosts(classes, class, true);
+        prefer_fast_hosts(classes, class, false);
+    }
     return classes;
 }
 

@@ -375,6 +375,39 @@ static void blame_hosts(struct cover *cover)
     free(bad_pairs);
 }
 
+/* Whether all its pairs are bad this way, while several are good the other way. */
+static bool is_bad_only(const struct cover *cover, int unit, unsigned way)
+{
+    bool *host = mark_unit(cover, unit, cover->scope->node < 0);
+    struct pair_counts counts = scope_count(cover->scope, (struct cut){host, NULL, way});
+    bool is_bad = counts.partners > 1 && !counts.good &&
+                  scope_count(cover->scope, (struct cut){host, NULL, BOTH_WAYS - way}).good > 1;
+
+    free(host);
+    return is_bad;
+}
+
+/* When most hosts send badly, every host seems to receive badly too; and the other way round. */
+static void blame_one_way_majority(struct cover *cover, unsigned way)
+{
+    const struct scope *scope = cover->scope;
+    bool *bad = allocate(cover->ranks, sizeof *bad);
+    int count = 0;
+
+    for (int i = 0; i < scope->count; i++) {
+        int rank = scope->members[i];
+        count += bad[rank] = scope_unit(scope, rank) == rank && is_bad_only(cover, rank, way);
+    }
+    for (int rank = 0; rank < (int)cover->ranks && 2 * count > cover->units; rank++) {
+        if (!bad[rank])
+            continue;
+        bool *host = mark_unit(cover, rank, scope->node < 0);
+        add_cause(cover, HOST, (struct cut){host, NULL, way});
+        free(host);
+    }
+    free(bad);
+}
+
 /* One that does badly over the network while the others on its host do well. */
 static void blame_rank(struct cover *cover, int rank)
 {
@@ -488,6 +521,9 @@ void scope_cover(struct scope *scope, struct verdict *verdict)
     struct cover cover = {scope, verdict, ranks, .everyone = memset(allocate(ranks, 1), 1, ranks)};
 
     if (blame_all(&cover)) {
+        for (unsigned way = OUT; way <= IN; way++)
+            if (background(&cover, (struct pair_counts){0}) > 0.5)
+                blame_one_way_majority(&cover, way);
         for (int i = 0; scope->node < 0 && i < scope->count; i++)
             if (scope->bad_pairs[scope->members[i]] > 1)
                 blame_rank(&cover, scope->members[i]);

@@ -155,6 +155,18 @@ def test_a_card_at_another_speed_is_a_fault_and_a_virtual_port_has_none(network)
          "pcie": "16.0 GT/s PCIe x8", "numa_node": 1, "mtu": 1500}]
 
 
+@quick
+@pytest.mark.parametrize("end, fast, slow", [
+    ("from", 2, [*range(2, 12)]), ("to", 2, [*range(2, 12)]), ("from", 1, [])])
+def test_most_hosts_are_judged_by_the_best_two(here, scratch, end, fast, slow):
+    result = synthetic(12)
+    for each in result["results"]:
+        each["bytes_per_s"] *= 5 if each[end] < fast else 1
+    report = report_of(here, "report", save(scratch, result), "--rejudge", status=int(bool(slow)))
+    direction = "out" if end == "from" else "in"
+    assert summary(report) == [("bandwidth", slow, "most", direction)] * bool(slow)
+
+
 def rdma_result(rate, **more):
     """Four hosts on ports of 100 Gbit/s."""
     result = {**synthetic(4, rate=rate), "saturates": True, **more, "inventory": [

@@ -66,6 +66,26 @@ bool startup_is_rank(const struct options *options)
     return identity.is_rank && !(alone && (options->ranks > 1 || options->hosts.count));
 }
 
+void startup_use_allocation(struct options *options)
+{
+    const char *list = env_value("SLURM_JOB_NODELIST");
+    struct host_list nodes = {0};
+
+    if (!list || options->error || options->hosts.count || options->ranks || options->listen ||
+        options->join || startup_is_rank(options))
+        return;
+    if (host_list_parse(&nodes, list) < 0)
+        options_refuse(options, "SLURM_JOB_NODELIST: %s. Give --hosts", error_text());
+    if (options->error || nodes.count < 2) {
+        free(nodes.all);
+        return;
+    }
+    say("testing the %zu nodes of this Slurm job over ssh; where ssh is not allowed, start it "
+        "with srun",
+        nodes.count);
+    options->hosts = nodes;
+}
+
 bool startup_prints(void)
 {
     struct rank_identity identity = find_identity();

@@ -7,6 +7,10 @@
 /* Whether a launcher, or a user with variables, started this process as a rank of the test. */
 bool startup_is_rank(const struct options *options);
 
+/* In a Slurm job of several nodes, makes those the hosts, unless the command line or a launcher
+ * says where the ranks come from. Notes any mistake in the options. */
+void startup_use_allocation(struct options *options);
+
 /* Whether this process is known to be one that writes --json and --csv. */
 bool startup_saves(const struct options *options);
 
