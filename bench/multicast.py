@@ -35,7 +35,7 @@ def iperf(receivers: int) -> float | None:
 def wireup(prefix: Path, receivers: int, offload: str) -> float | None:
     out = in_sandbox(f"{prefix}/bin/wireup perf mcast --rsh {RSH} --hosts h[1-{receivers + 1}]"
                      f" --bind none --transport udp -s {SIZE} --duration {SECONDS} --json -"
-                     f" --set multicast_offload={offload}", LIMIT, receivers + 1)
+                     f" --rate max --set multicast_offload={offload}", LIMIT, receivers + 1)
     report = json.loads(out or "{}")
     return min(row["messages_per_s"] for row in report["results"]) if report.get("ok") else None
 

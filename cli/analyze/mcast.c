@@ -186,6 +186,22 @@ static const char *network_loss_advice(const struct mcast_rows *rows, const stru
            "switch port. " RATE_ADVICE;
 }
 
+bool mcast_floods(const struct test_options *options)
+{
+    const struct multicast_options *multicast = &options->multicast;
+
+    if (multicast->rate > 0)
+        return isinf(multicast->rate);
+    return !multicast->standalone && (multicast->find_rate || options->min_bandwidth > 0);
+}
+
+/* A flood causes loss on a healthy network. A search and --max-loss give their own verdicts. */
+static bool is_network_loss_a_fault(const struct test_options *options)
+{
+    return !mcast_floods(options) && !options->multicast.find_rate &&
+           !options->multicast.has_max_loss;
+}
+
 static void judge_delivery(struct affected *affected)
 {
     struct result *result = affected->result;
@@ -206,11 +222,14 @@ static void judge_delivery(struct affected *affected)
     if (!find(affected, LOST_IN_NETWORK))
         return;
     const struct mcast_row *worst = affected->worst;
-    result_add_note(
-        result, "loss", affected->receivers, network_loss_advice(&result->perf.mcast_rows, worst),
-        "%s lost datagrams in the network%s: %s, %lld (%.3g%%), with the first at %.1f s",
-        affected->who, worst->host_drops == NONE ? " or the host" : "", affected->which,
-        (long long)network_loss(worst), percent(worst, network_loss(worst)), worst->first_loss_s);
+    result_add_finding(
+        result, is_network_loss_a_fault(affected->options), "loss", affected->receivers,
+        network_loss_advice(&result->perf.mcast_rows, worst),
+        keep_format(
+            "%s lost datagrams in the network%s: %s, %lld (%.3g%%), with the first at %.1f s",
+            affected->who, worst->host_drops == NONE ? " or the host" : "", affected->which,
+            (long long)network_loss(worst), percent(worst, network_loss(worst)),
+            worst->first_loss_s));
 }
 
 static void judge_thresholds(struct affected *affected)

@@ -13,6 +13,9 @@ void judge_bcast(struct result *result, const struct test_options *options);
 void judge_allreduce(struct result *result, const struct test_options *options);
 void judge_mcast(struct result *result, const struct test_options *options);
 
+/* Whether the options ask how much the network carries, so that the senders go flat out. */
+bool mcast_floods(const struct test_options *options);
+
 /* For a standalone receiver, when the last run of `row->from` never announced its end. The run
  * was heard for `seconds`, and the group has been empty for `silence` seconds since. */
 void judge_unfinished_run(struct result *result, const struct mcast_row *row, double seconds,

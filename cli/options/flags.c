@@ -7,6 +7,7 @@
 #include "util/text.h"
 
 #include <limits.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -158,7 +159,8 @@ static bool set_operation(struct options *options, const char *value)
 static bool set_rate(struct options *options, const char *value)
 {
     options->test.multicast.rate_in_bytes = strpbrk(value, "bB");
-    return parse_rate(value, &options->test.multicast.rate);
+    options->test.multicast.rate = INFINITY;
+    return strcmp(value, "max") == 0 || parse_rate(value, &options->test.multicast.rate);
 }
 
 static bool set_senders(struct options *options, const char *value)
@@ -340,8 +342,8 @@ const struct flag flag_table[] = {
      "R",
      TAKES_MULTICAST,
      {.set = set_rate},
-     "each sender's even pace (default: flat out)",
-     "a rate such as 200Mbit or 1GB, or a number of datagrams a second"},
+     "each sender's even pace (default: 10Mbit in all); max floods",
+     "a rate such as 200Mbit or 1GB, a number of datagrams a second, or max"},
     {"--find-rate", NULL, TAKES_MULTICAST, STORES(SWITCH, test.multicast.find_rate),
      "search for the highest rate without loss, up to --rate", NULL},
     {"--senders",
@@ -372,7 +374,7 @@ const struct flag flag_table[] = {
      "PERCENT",
      TAKES_MULTICAST,
      {.set = set_max_loss},
-     "exit 1 if a receiver loses more",
+     "exit 1 if a receiver loses more, in the network and its host together",
      "0 to 100"},
 
     {"--json", "FILE", TAKES_JSON, STORES(FILE, outputs.json), "save the result as JSON", A_FILE},

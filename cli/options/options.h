@@ -36,7 +36,7 @@ struct multicast_options {
     struct words group;
     const char *transport, *standalone;
     int senders;
-    double rate; /* a second: datagrams, or bytes */
+    double rate; /* a second: datagrams, or bytes. INFINITY for --rate max */
     double max_loss;
     bool rate_in_bytes, has_max_loss, find_rate;
 };

@@ -71,7 +71,7 @@ def test_one_sender_and_three_receivers_by_hand_in_any_order(network):
 
 def test_a_sweep_flat_out_from_two_senders_on_one_host(network):
     report = report_of(network, "perf", "mcast", "-n", 4, "--senders", 2, "-s", "1,8,1K,16K",
-                       "--count", 100, "--transport", "udp", "--csv", "result.csv")
+                       "--count", 100, "--rate", "max", "--transport", "udp", "--csv", "result.csv")
     assert [(row["size"], row["from"], row["to"]) for row in report["results"]] == [
         (size, sender, receiver) for size in (1, 8, 1024, 16384) for sender in (0, 1)
         for receiver in (2, 3)]
@@ -108,12 +108,43 @@ def test_every_nth_datagram_dropped_is_counted_exactly(network, limit, status):
     assert "in the network" in finding(report, "loss")["text"]
 
 
+@pytest.mark.parametrize("words, status", [([], 1), (["--rate", "max"], 0)])
+def test_one_datagram_lost_in_the_network_is_a_fault_unless_it_floods(network, words, status):
+    hosts = network.add_hosts(3)
+    hosts[2].filter_input(f"{DATA} numgen inc mod 100 == 70 drop")
+    report = finish(start(hosts, "-s", 1000, "--count", 100, *words, multicast_offload="off"),
+                    status)
+    assert column(report, "lost") == [0, 1] and faults(report) == [("loss", [2])]
+    assert finding(report, "loss")["fault"] == bool(status)
+
+
+def test_the_senders_share_the_default_pace(network):
+    report = finish(start(network.add_hosts(2), "--senders", 2, "-s", "8,1250", "--count", 50))
+    for row in report["results"]:
+        assert row["lost"] == 0 and row["sent_per_s"] <= {8: 1001, 1250: 501}[row["size"]]
+
+
+def test_what_a_busy_receiver_drops_is_no_fault(network):
+    hosts = network.add_hosts(2)
+    ranks = start(hosts, "--duration", "1h", multicast_buffer=65536)
+    await_traffic(hosts[0], 30_000)
+    ranks[1].signal(signal.SIGSTOP)
+    wait_until(lambda: is_stopped(ranks[1].pid), "it to stop")
+    await_traffic(hosts[0])
+    ranks[1].signal(signal.SIGCONT)
+    await_traffic(hosts[0], 30_000)
+    ranks[0].signal(signal.SIGINT)
+    report = finish(ranks, 3)
+    assert column(report, "host_drops") == column(report, "lost") != [0]
+    assert [each["kind"] for each in report["findings"] if each["fault"]] == ["interrupted"]
+
+
 def test_loss_that_all_share_points_to_the_sender(network):
     hosts = network.add_hosts(3)
     network.configure("nft add table bridge test",
                       "nft add chain bridge test in '{ type filter hook prerouting priority 0; }'",
                       f"nft add rule bridge test in {DATA} numgen inc mod 20 == 0 drop")
-    report = finish(start(hosts, *PACED, "--count", 400))
+    report = finish(start(hosts, *PACED, "--count", 400), 1)
     assert column(report, "lost") == [20, 20]
     assert "sender's link" in finding(report, "loss")["advice"]
 
@@ -181,7 +212,8 @@ def test_a_paused_receiver_s_drops_are_its_host_s(network, until_the_end):
     wait_until(lambda: hosts[0].sent_bytes() > (5000 if until_the_end else 3500) * 1062,
                "its buffer to overflow")
     ranks[1].signal(signal.SIGCONT)
-    report = finish(ranks)
+    report = finish(ranks, 1)
+    assert [each["ranks"] for each in report["findings"] if each["fault"]] == [[2]]
     paused, other = report["results"]
     assert paused["host_drops"] == paused["lost"] > 0
     assert other["lost"] - other["host_drops"] in range(1, 51)
@@ -268,13 +300,15 @@ def test_find_rate_says_so_when_it_met_no_loss(network):
 
 
 def test_a_latency_that_was_not_measured_does_not_pass(network):
-    report = report_of(network, "perf", "mcast", "--count", 1, "--max-latency", "1h", status=1)
+    report = report_of(network, "perf", "mcast", "--rate", "max", "--count", 1, "--max-latency",
+                       "1h", status=1)
     assert "cannot be checked" in finding(report, "slow")["text"]
 
 
 def test_thresholds_set_the_exit_status(network):
     for threshold in ["--min-bandwidth", "1000GB"], ["--max-latency", "1ns"]:
-        report = report_of(network, "perf", "mcast", "--count", 100, *threshold, status=1)
+        report = report_of(network, "perf", "mcast", "--rate", "max", "--count", 100, *threshold,
+                           status=1)
         assert blame(report) == [("slow", [1])]
 
 
@@ -308,7 +342,7 @@ def test_a_standalone_receiver_reports_on_every_sender(network):
     assert [(row["size"], row["sent"]) for row in sent["results"]] == [(64, 500), (1000, 500)]
     finish([standalone(b, "send", *PACED, "--count", 200)])
     for receiver, host, lost in zip(receivers, (clear, lossy), ([0, 0, 0], [0, 10, 4])):
-        report = stop(receiver, host)
+        report = stop(receiver, host, int(any(lost)))
         assert [(report["ranks"][row["from"]]["host"], row["size"], row["sent"])
                 for row in report["results"]] == [("h1", 64, 500), ("h1", 1000, 500),
                                                   ("h2", 1000, 200)]
@@ -351,7 +385,7 @@ def test_a_standalone_receiver_s_count_is_reached_in_spite_of_loss(network):
     b.filter_input(f"{DATA} numgen inc mod 10 == 9 drop")
     receiver = standalone(b, "receive", "--count", 200)
     finish([standalone(a, "send", *PACED, "--count", 200)])
-    report = finish([receiver])
+    report = finish([receiver], 1)
     assert (column(report, "received"), column(report, "lost")) == ([180], [20])
 
 

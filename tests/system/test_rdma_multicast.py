@@ -71,7 +71,7 @@ def figures(report):
 
 def test_one_sender_and_three_receivers(rxe):
     rxe.hosts[2].filter_input(f"{DATA} numgen inc mod 10 == 9 drop")
-    report = measure(rxe.hosts, "mcast", *PACED)
+    report = measure(rxe.hosts, "mcast", *PACED, status=1)
     assert figures(report) == [("verbs", 200, 0, 0), ("verbs", 180, 20, 0), ("verbs", 200, 0, 0)]
     assert [row["host_drops"] for row in report["results"]] == [0, 0, 0]
     assert all(row["median_us"] > 0 for row in report["results"])
@@ -80,7 +80,7 @@ def test_one_sender_and_three_receivers(rxe):
 def test_three_receivers_on_one_host_as_an_ordinary_user(rxe):
     a, b = rxe.hosts[:2]
     report = measure([a, b, b, b], "mcast", "-s", 4076, "--count", 300, "--group", MGID,
-                     wrapper=ordinary_user(32 << 20))
+                     "--rate", "max", wrapper=ordinary_user(32 << 20))
     assert figures(report) == [("verbs", 300, 0, 0)] * 3
 
 

@@ -1,11 +1,18 @@
 /* The group, the load and the rows of `perf mcast`. */
 #include "bench/perf/mcast_common.h"
 
+#include "analyze/perf.h"
+
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 
 enum { USUAL_SIZE = 1400 };
+
+/* Without --rate, all senders together keep within both of these. Any healthy link carries that,
+ * and a switch that sends the group to every port harms nobody with it. */
+#define USUAL_BYTES_PER_S (10e6 / 8)
+#define USUAL_DATAGRAMS_PER_S 2000.0
 
 int mcast_open(wu_job *job, const struct test_options *options, const char *role, wu_group **group)
 {
@@ -56,13 +63,24 @@ struct sizes mcast_begin(struct result *result, wu_group *group, const struct te
     return sizes;
 }
 
-struct mcast_load mcast_load_for(const struct test_options *options, size_t size, double usual)
+/* For each sender; 0 is flat out. */
+static double datagrams_per_s(const struct test_options *options, size_t size)
 {
     const struct multicast_options *multicast = &options->multicast;
+    double bytes = fmax(1, (double)size);
 
+    if (mcast_floods(options))
+        return 0;
+    if (multicast->rate > 0)
+        return multicast->rate / (multicast->rate_in_bytes ? bytes : 1);
+    return fmin(USUAL_BYTES_PER_S / bytes, USUAL_DATAGRAMS_PER_S) / fmax(1, multicast->senders);
+}
+
+struct mcast_load mcast_load_for(const struct test_options *options, size_t size, double usual)
+{
     return (struct mcast_load){
         .size = size,
-        .rate = multicast->rate / (multicast->rate_in_bytes ? fmax(1, (double)size) : 1),
+        .rate = datagrams_per_s(options, size),
         .count = (uint64_t)options->count,
         .duration = options->count || options->duration > 0 ? options->duration : usual};
 }
