@@ -79,6 +79,7 @@ bool reconnect_adopt(struct peer *peer, struct connection connection, uint32_t n
     reconnect_stop(peer);
     peer->reconnect.is_below_best = false;
     peer->reconnect.refused_at = 0;
+    peer->reconnect.port_is_closed = false;
     peer->dial.greeted_at = 0;
     report_new_connection(peer, &before);
     return true;
@@ -129,7 +130,7 @@ static int choose_targets(struct peer *peer, struct dial_target targets[DIAL_TAR
     if (!count)
         return 0;
     struct dial_target target = targets[last];
-    if (control_link_was_reset(link) && reconnect->dials % 2 == 0) {
+    if (control_link_was_reset(link) && reconnect->dials % 2 == 0 && !reconnect->port_is_closed) {
         reconnect->dials_last_address = true;
         targets[0] = target;
         return 1;
@@ -153,11 +154,19 @@ static int priority_of(struct peer *peer, const struct address *address)
 
 /* ---- What a dial shows ---- */
 
+/* A firewall on one network may refuse datagrams too, so any other addresses get one last dial. */
 static void on_port_refused(struct port_probe *probe)
 {
     struct peer *peer = container_of(probe, struct peer, reconnect.probe);
+    struct dial_target targets[DIAL_TARGETS_MAX];
 
-    control_link_give_up(peer->link, false);
+    if (list_targets(peer, targets) < 2) {
+        control_link_give_up(peer->link, false);
+        return;
+    }
+    reconnect_stop(peer);
+    peer->reconnect.port_is_closed = true;
+    dial_after(peer, 0);
 }
 
 static int64_t refusals_max(const struct peer *peer)
@@ -193,8 +202,9 @@ static void on_dial_failed(struct peer *peer, const struct dial_result *result)
         control_link_break(
             link, fail(ECONNRESET, peer->attached ? "it has restarted, or given up on this process"
                                                   : "it has given up on this rank"));
-    else if (control_link_was_reset(link) && reconnect->dials_last_address &&
-             judge_refusal(peer, result))
+    else if (reconnect->port_is_closed ||
+             (control_link_was_reset(link) && reconnect->dials_last_address &&
+              judge_refusal(peer, result)))
         control_link_give_up(link, false);
     else if (link->stream.state == STREAM_DOWN && reconnect->started_at >= reconnect->deadline &&
              !reconnect->dials_last_address)
@@ -230,6 +240,15 @@ static void on_dialled(void *arg, const struct dial_result *result)
     }
 }
 
+static int64_t connect_timeout_of(const struct reconnect *reconnect, int64_t now)
+{
+    if (reconnect->port_is_closed) /* a silent address must not hide a death for long */
+        return GRACE;
+    return !reconnect->dials && (reconnect->dials_last_address || now >= reconnect->deadline)
+               ? SHORT_DIAL
+               : LONG_DIAL;
+}
+
 static void on_dial_due(struct timer *timer)
 {
     struct peer *peer = container_of(timer, struct peer, reconnect.timer);
@@ -246,14 +265,14 @@ static void on_dial_due(struct timer *timer)
         return;
     }
     int count = choose_targets(peer, targets);
-    bool is_short =
-        !reconnect->dials++ && (reconnect->dials_last_address || now >= reconnect->deadline);
+    int64_t connect_timeout = connect_timeout_of(reconnect, now);
+    reconnect->dials++;
     reconnect->started_at = now;
     reconnect->pause = earlier(later(2 * reconnect->pause, FIRST_PAUSE), LONGEST_PAUSE);
     reconnect->number = stream_next_number(&peer->link->stream, peer->connect.is_lower);
     struct dial dial = {.poller = poller_of(peer),
                         .purpose = {PURPOSE_RESUME, reconnect->number},
-                        .connect_timeout = is_short ? SHORT_DIAL : LONG_DIAL,
+                        .connect_timeout = connect_timeout,
                         .peer_timeout = peers->settings->peer_timeout,
                         .grace = GRACE,
                         .done = on_dialled,

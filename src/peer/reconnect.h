@@ -23,6 +23,7 @@ struct reconnect {
     int64_t refused_at;
     int dials;
     struct port_probe probe;
+    bool port_is_closed; /* at the last address, so the next dial decides */
 
     /* Outages in a row, between which nothing was acknowledged. */
     int setbacks;
