@@ -205,6 +205,14 @@ def test_perf_matrix_keeps_to_one_network_at_a_time(network):
 
 
 @pytest.mark.plain
+def test_perf_matrix_does_not_stripe_where_ports_leaves_it_only_the_jobs_own_path(network):
+    hosts = hosts_with(network, 100, 400)
+    report = run_across(hosts, "perf", "matrix", settings={"ports": 7100})
+    assert {each["from_device"] for each in report["results"]} == {"eth0"}
+    assert hosts[0].sent_bytes("eth0") > MESSAGE // 2 and hosts[0].sent_bytes("eth1") < 10000
+
+
+@pytest.mark.plain
 def test_an_attached_pair_stripes_both_ways_though_only_one_can_dial(network):
     hosts = hosts_with(network, 400, 400)
     finish_all([host.start(*scenario("attached_peers_stripe", part), settings={"key": "test"})

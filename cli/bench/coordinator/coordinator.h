@@ -47,6 +47,7 @@ struct test {
     const char *(*check_options)(const struct test_options *options);
     int fewest_ranks;
     bool allows_absent; /* goes on without ranks that never join */
+    bool judges_paths;  /* so no other network may make up for a bad one */
     bool takes_turns;   /* only rank 0 and one other are busy at a time */
 };
 

@@ -132,6 +132,8 @@ bool startup_prepare(struct options *options, const struct test *test)
     set_default("WIREUP_PEER_TIMEOUT", PEER_TIMEOUT);
     /* A test carries only patterns, and measures the network, not the cipher. */
     set_default("WIREUP_ENCRYPT", "off");
+    if (test && test->judges_paths)
+        set_default("WIREUP_PATHS", "1");
     if (test && test->allows_absent && !options->join)
         set_default("WIREUP_MIN_SIZE", "1");
     settings_load(&settings, NULL);
