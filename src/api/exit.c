@@ -65,7 +65,7 @@ static bool stop_or_drain(struct runtime *runtime, bool *has_other_user)
  * and leave it. */
 __attribute__((destructor(101))) static void deliver_at_exit(void)
 {
-    int64_t longest_timeout = 0;
+    int64_t longest_timeout = 0, start = clock_now();
     bool has_other_user = false;
 
     if (owner != getpid() || !thread_lock_briefly(&lock))
@@ -76,6 +76,6 @@ __attribute__((destructor(101))) static void deliver_at_exit(void)
             longest_timeout = later(longest_timeout, runtime->settings.peer_timeout);
     }
     if (longest_timeout)
-        drain_all_sockets(clock_after(longest_timeout), !has_other_user);
+        drain_all_sockets(start + longest_timeout, !has_other_user);
     pthread_mutex_unlock(&lock);
 }

@@ -22,18 +22,38 @@ static bool is_drained(void *arg)
     return !path || path->failure.code || !path->transport->drain || path->transport->drain(path);
 }
 
+/* The kernel cannot deliver what a reset has lost. */
+static bool may_have_to_resend(const struct peer *peer)
+{
+    const struct control_link *link = peer->link;
+
+    return link && link->is_resumable && !link->failure.code &&
+           control_link_delivery_of(link, peer->drain_until) == DELIVERY_OWED;
+}
+
 static bool all_are_drained(void *peers)
 {
     bool drained = true;
 
-    list_each(node, &((struct peers *)peers)->in_use)
-        drained &= is_drained(container_of(node, struct peer, in_use));
+    list_each(node, &((struct peers *)peers)->in_use) {
+        struct peer *peer = container_of(node, struct peer, in_use);
+        drained &= is_drained(peer) && !may_have_to_resend(peer);
+    }
     return drained;
 }
 
+/* Other threads may go on sending, and their later sends are not waited for. */
 void peers_drain(struct peers *peers)
 {
-    worker_wait(peers->worker, all_are_drained, peers, clock_after(peers->settings->peer_timeout));
+    int64_t deadline = clock_after(peers->settings->peer_timeout);
+
+    list_each(node, &peers->in_use) {
+        struct peer *peer = container_of(node, struct peer, in_use);
+        peer->drain_until = peer->link ? peer->link->completed : 0;
+    }
+    while (!worker_wait(peers->worker, all_are_drained, peers, clock_after(LONGEST_PAUSE)) &&
+           clock_now() < deadline)
+        continue;
 }
 
 static void break_off(struct peer *peer, const char *why)

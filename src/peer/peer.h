@@ -64,6 +64,7 @@ struct peer {
     const char *hang_up_why;
     int64_t outage_seen_at; /* while this rank leaves */
     int64_t goodbye_at;     /* see peer_await_goodbye */
+    uint64_t drain_until;   /* the link's `completed` when peers_drain began */
     bool said_goodbye;
 
     /* Once it has left or failed. */

@@ -132,11 +132,11 @@ static bool awaits_connection(const struct control_link *link)
            (link->is_resumable && !link->is_final && socket_has_closed(link->watch.fd));
 }
 
-enum link_delivery control_link_delivery(const struct control_link *link)
+enum link_delivery control_link_delivery_of(const struct control_link *link, uint64_t completed)
 {
     const struct stream *stream = &link->stream;
 
-    if (link->completed > stream->acknowledged && awaits_connection(link))
+    if (completed > stream->acknowledged && awaits_connection(link))
         return DELIVERY_OWED;
     if (awaits_connection(link))
         return link->failure.code ? DELIVERY_COMPLETE : DELIVERY_SENDS_SAFE;
@@ -146,7 +146,7 @@ enum link_delivery control_link_delivery(const struct control_link *link)
     /* A host that has vanished leaves bytes pending; one whose rank has gone resets the socket. */
     if (!pending && (link->failure.code || link->write_error || has_written_all))
         return DELIVERY_COMPLETE;
-    return link->completed > stream->acknowledged && link->completed + pending > stream->position
+    return completed > stream->acknowledged && completed + pending > stream->position
                ? DELIVERY_OWED
                : DELIVERY_SENDS_SAFE;
 }

@@ -156,7 +156,13 @@ enum link_delivery {
     DELIVERY_COMPLETE,
 };
 
-enum link_delivery control_link_delivery(const struct control_link *link);
+/* Counts only the sends that had ended when the link's `completed` had this value. */
+enum link_delivery control_link_delivery_of(const struct control_link *link, uint64_t completed);
+
+static inline enum link_delivery control_link_delivery(const struct control_link *link)
+{
+    return control_link_delivery_of(link, link->completed);
+}
 
 /* ---- For the tcp transport ---- */
 

@@ -215,6 +215,32 @@ CASE(send_and_exit, .ranks = 2, .parts = true)
     SAME_TEXT(wu_peer_info(job, 1, "state"), "failed");
 }
 
+static void *wait_for_ever(void *arg)
+{
+    wu_recv(job, 0, TAG_LAST, NULL, 0, NULL);
+    return arg;
+}
+
+/* The test answers rank 1's last message with a reset. */
+CASE(meet_a_reset_and_exit_beside_a_thread, .ranks = 2, .parts = true)
+{
+    enum { LAST_SIZE = 2000 };
+    pthread_t thread;
+
+    if (me == 0) {
+        recv_payload(1, TAG_DATA, 8);
+        puts("connected");
+        recv_payload(1, TAG_DATA, LAST_SIZE);
+        return;
+    }
+    send_payload(0, TAG_DATA, 8);
+    OK(-pthread_create(&thread, NULL, wait_for_ever, NULL));
+    await_mark("cut");
+    usleep(PAUSE_US);
+    send_payload(0, TAG_DATA, LAST_SIZE);
+    exit(0);
+}
+
 static void talk_and_leave(void)
 {
     talk_with(1 - me);

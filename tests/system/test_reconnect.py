@@ -61,6 +61,29 @@ def test_a_firewall_that_also_refuses_dials_for_a_moment_ends_no_pair(here, netw
     stop_stream(here, ranks)
 
 
+@pytest.mark.plain
+def test_a_firewall_that_refuses_everything_on_one_network_is_no_death(here, network):
+    hosts = add_two_networks(network)
+    ranks = start_computing(hosts, peer_timeout=600)
+    hosts[1].filter_input(f"iifname eth0 {RESET_ALL}", "iifname eth0 meta l4proto udp reject")
+    here.mark("cut")
+    time.sleep(0.5)  # after which both refusals have nearly always come
+    here.mark("awake")
+    assert "survived" in ranks[0].finish().out
+    ranks[1].finish()
+
+
+def test_an_exit_beside_a_thread_resends_what_a_reset_has_lost(here, network):
+    hosts = network.add_hosts(2)
+    ranks = start_across(hosts, *scenario("meet_a_reset_and_exit_beside_a_thread"))
+    ranks[0].expect("connected")
+    hosts[0].filter_input("meta l4proto tcp meta length > 1000 limit rate 1/hour burst 1 packets"
+                          " counter reject with tcp reset")
+    here.mark("cut")
+    finish_all(ranks)
+    assert "counter packets 1 " in hosts[0].configure("nft list ruleset").out
+
+
 def test_a_link_moves_to_another_network_and_back(here, network):
     ranks = start_stream(add_two_networks(network), peer_timeout=600)
     network.configure("ip link set port2 nomaster")
