@@ -311,9 +311,48 @@ static void note_foreign_datagrams(struct result *result)
         result_add_note(
             result, "foreign", NO_RANKS,
             "Something else sends to this address: choose another --group.",
-            "%s got up to %lld datagram%s from outside this test, which no figure counts",
+            "%s got up to %lld datagram%s from outside this test, which its figures leave out",
             show_ranks_with_hosts(result, ranks).text, most, plural((long)most));
     free(ranks.all);
+}
+
+/* Whether its longest silence is far out of its usual pace. */
+static bool has_outage(const struct mcast_feed *feed)
+{
+    double silence = feed->longest_silence_s, seconds = feed->last_heard_s - feed->first_heard_s;
+
+    if (feed->longest_silence_at_s < feed->last_heard_s)
+        seconds -= silence;
+    return feed->silences && feed->received >= OUTAGE_DATAGRAMS &&
+           silence * (double)feed->received >= OUTAGE_DATAGRAMS * seconds;
+}
+
+/* For a standalone receiver that heard only other programs. Those may pause by design, so a silence
+ * is a fault only if --min-bandwidth says that the feed should flow. */
+static void judge_feeds(struct result *result, const struct test_options *options)
+{
+    const struct perf_result *perf = &result->perf;
+
+    result_add_finding(result, options->multicast.has_max_loss, "foreign", NO_RANKS,
+                       "To count loss, run wireup perf mcast --standalone send at the source.",
+                       "only other programs were heard, so loss cannot be counted");
+    array_each(feed, perf->feeds) {
+        if (has_outage(feed))
+            result_add_finding(result, options->min_bandwidth > 0, "silence", RANKS(0),
+                               "Unless that program paused or ended, its datagrams did not get "
+                               "here. " QUERIER_ADVICE,
+                               keep_format("%s was silent for %.1f s, from %.1f s on", feed->source,
+                                           feed->longest_silence_s, feed->longest_silence_at_s));
+        if (fmax(feed->bytes_per_s, 0) < options->min_bandwidth)
+            result_add_fault(result, "slow", RANKS(0), NULL,
+                             "the feed from %s stayed below the --min-bandwidth of %s: %s",
+                             feed->source, show_rate(options->min_bandwidth).text,
+                             show_rate(fmax(feed->bytes_per_s, 0)).text);
+    }
+    if (perf->socket_drops)
+        result_add_note(result, "loss", RANKS(0), "Raise net.core.rmem_max and multicast_buffer.",
+                        "this host's socket dropped %lld packet%s, which the feeds' figures lack",
+                        (long long)perf->socket_drops, plural((long)perf->socket_drops));
 }
 
 void judge_mcast(struct result *result, const struct test_options *options)
@@ -324,6 +363,10 @@ void judge_mcast(struct result *result, const struct test_options *options)
     note_slow_senders(result);
     if (perf->standalone && strcmp(perf->standalone, "send") == 0)
         return;
+    if (perf->feeds.count && !perf->mcast_rows.count) {
+        judge_feeds(result, options);
+        return;
+    }
     if (perf->standalone && !perf->mcast_rows.count)
         result_add_fault(result, "deaf", RANKS(0),
                          "Check that a sender runs with the same --group and --transport. If one "

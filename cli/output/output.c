@@ -44,7 +44,8 @@ static bool has_measurements(const struct result *result)
     if (pairs && pairs->ranks == 1) /* such a check passes, but has no path to test */
         return false;
     /* Of the pairs that work, an abridged result has only the summary in `paths`. */
-    if (result->status == STATUS_OK || result_row_count(result) || result->matrix.paths.count)
+    if (result->status == STATUS_OK || result_row_count(result) || result->matrix.paths.count ||
+        result->perf.feeds.count)
         return true;
     for (size_t i = 0; pairs && i < pairs->count; i++)
         if (pairs->all[i].outcome != UNTESTED && pairs->all[i].outcome != LOST)

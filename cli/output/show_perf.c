@@ -325,10 +325,27 @@ static const struct field search_fields[] = {
     {0},
 };
 
+static const struct field feed_fields[] = {
+    FIELD(struct mcast_feed, source),
+    FIELD(struct mcast_feed, received),
+    FIELD(struct mcast_feed, bytes_per_s),
+    FIELD(struct mcast_feed, messages_per_s),
+    FIELD(struct mcast_feed, min_size),
+    FIELD(struct mcast_feed, mean_size),
+    FIELD(struct mcast_feed, max_size),
+    FIELD(struct mcast_feed, first_heard_s),
+    FIELD(struct mcast_feed, last_heard_s),
+    FIELD(struct mcast_feed, silences),
+    FIELD(struct mcast_feed, longest_silence_s),
+    FIELD(struct mcast_feed, longest_silence_at_s),
+    {0},
+};
+
 static const struct field mcast_fields[] = {
     FIELD(struct result, perf.standalone, .optional = true),
     FIELD_RECORD(struct result, perf.group, group_fields, .optional = true),
     FIELD_RECORDS(struct result, perf.searches, search_fields, .optional = true),
+    FIELD_RECORDS(struct result, perf.feeds, feed_fields, .optional = true),
     FIELD_RECORDS(struct result, perf.mcast_rows, mcast_row_fields, .key = "results"),
     {0},
 };
@@ -372,6 +389,33 @@ static void print_receivers(const struct result *result)
     }
 }
 
+static void print_feeds(const struct perf_result *perf)
+{
+    static const struct table_column columns[] = {{"received", "received", 10, 0, 1},
+                                                  {"Mbit/s", "bytes_per_s", 9, 2, 1e6 / 8},
+                                                  {"per second", "messages_per_s", 10, 0, 1},
+                                                  {"min B", "min_size", 6, 0, 1},
+                                                  {"mean B", "mean_size", 6, 0, 1},
+                                                  {"max B", "max_size", 6, 0, 1},
+                                                  {"silences", "silences", 8, 0, 1},
+                                                  {"longest s", "longest_silence_s", 9, 3, 1},
+                                                  {0}};
+    int width = (int)strlen("source");
+
+    if (!perf->feeds.count)
+        return;
+    array_each(feed, perf->feeds)
+        width = (int)fmax(width, fmin(64, (double)strlen(or_empty(feed->source))));
+    putchar('\n');
+    print(COLOUR_BOLD, "Feeds of other programs, whose loss and contents cannot be checked\n");
+    print(COLOUR_NONE, "%-*s", width, "source");
+    print_titles(columns);
+    array_each(feed, perf->feeds) {
+        print(COLOUR_NONE, "%-*s", width, or_empty(feed->source));
+        print_figures(feed_fields, feed, columns, COLOUR_NONE, "");
+    }
+}
+
 static void print_mcast(const struct result *result)
 {
     static const struct table_column columns[] = {{"sent", "sent", 12, 0, 1},
@@ -381,14 +425,16 @@ static void print_mcast(const struct result *result)
     const struct perf_result *perf = &result->perf;
 
     if (perf->group.address)
-        print(COLOUR_NONE, "Multicast to %s over %s (%s), every byte checked\n",
-              perf->group.address, or_empty(perf->group.transport), or_empty(perf->group.device));
+        print(COLOUR_NONE, "Multicast to %s over %s (%s)%s\n", perf->group.address,
+              or_empty(perf->group.transport), or_empty(perf->group.device),
+              perf->feeds.count && !perf->mcast_rows.count ? "" : ", every byte checked");
     if (strcmp(or_empty(perf->standalone), "send") == 0) {
         print_size_titles(columns);
         array_each(row, perf->mcast_rows)
             print_size_row(row->size, mcast_row_fields, row, columns);
     } else {
         print_receivers(result);
+        print_feeds(perf);
     }
     if (!perf->searches.count)
         return;

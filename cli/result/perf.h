@@ -64,6 +64,17 @@ struct mcast_rows {
     size_t count;
 };
 
+/* A gap this long between a feed's datagrams counts as a silence. */
+#define MCAST_SILENCE_SECONDS 0.5
+
+/* What another program sent to the group, as a standalone receiver saw it. */
+struct mcast_feed {
+    const char *source; /* its address and port */
+    int64_t received, min_size, max_size, silences;
+    double mean_size, bytes_per_s, messages_per_s;
+    double first_heard_s, last_heard_s, longest_silence_s, longest_silence_at_s;
+};
+
 struct mcast_trial {
     double sent_per_s, loss_percent;
     bool passed;
@@ -94,6 +105,8 @@ struct perf_result {
     struct mcast_group_info group;
     struct mcast_rows mcast_rows;
     ARRAY(struct mcast_search) searches;
+    ARRAY(struct mcast_feed) feeds;
+    int64_t socket_drops; /* of a standalone receiver; saved only as a finding */
 };
 
 /* These add a row in which no figure is known yet. They copy `transport`. */

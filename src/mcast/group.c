@@ -276,8 +276,10 @@ static void account(struct wu_group *group, struct group_source *source, uint64_
 }
 
 /* Makes a datagram group->next, unless it is foreign, our own, or a probe. */
-static void classify(struct wu_group *group, const uint8_t *bytes, size_t size, uint32_t drops)
+static void classify(struct wu_group *group, const struct mcast_packet *packet, size_t size)
 {
+    const uint8_t *bytes = packet->bytes;
+    uint32_t drops = packet->drops;
     uint64_t id = 0, number = 0;
     uint32_t sender_id = 0;
     int rank = -1;
@@ -298,10 +300,14 @@ static void classify(struct wu_group *group, const uint8_t *bytes, size_t size, 
         else if (sender_id < (uint32_t)group->source_count && group->roles[sender_id] & ROLE_SEND)
             rank = (int)sender_id;
     }
-    size -= DATAGRAM_HEADER;
     if (UNLIKELY(rank < 0 || (number > INT64_MAX && number != PROBE_NUMBER))) {
         group->foreign++;
-    } else if (UNLIKELY(number == PROBE_NUMBER)) {
+        if (group->on_foreign)
+            group->on_foreign(group->foreign_arg, packet, size);
+        return;
+    }
+    size -= DATAGRAM_HEADER;
+    if (UNLIKELY(number == PROBE_NUMBER)) {
         if (size > group->sources[rank].heard)
             group->sources[rank].heard = (uint32_t)size;
         worker_signal(group->peers->worker);
@@ -327,7 +333,7 @@ int group_peek(struct wu_group *group)
         }
         struct mcast_packet *packet = &group->packets[group->packet_index];
         uint32_t size = packet->each && packet->each < packet->size ? packet->each : packet->size;
-        classify(group, packet->bytes, size, packet->drops);
+        classify(group, packet, size);
         packet->bytes += size;
         packet->size -= size;
         group->packet_index += !packet->size;

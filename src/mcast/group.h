@@ -62,6 +62,9 @@ struct wu_group {
     int source_count, last_source;
     int64_t foreign, all_drops;
     uint32_t drops;
+    /* If set, it is told of each foreign datagram: `size` bytes of that packet. */
+    void (*on_foreign)(void *arg, const struct mcast_packet *packet, size_t size);
+    void *foreign_arg;
 
     struct mcast_packet packets[BURST_MAX];
     int packet_count, packet_index;

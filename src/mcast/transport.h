@@ -34,6 +34,9 @@ struct mcast_packet {
     const uint8_t *bytes;
     uint32_t size, each;
     uint32_t drops; /* what `drops` would have said as it came in */
+    /* Only for a standalone group over UDP; otherwise NULL and 0: */
+    const struct address *source;
+    int64_t arrived_at; /* by the kernel, in nanoseconds of CLOCK_REALTIME */
 };
 
 struct mcast_endpoint {

@@ -16,7 +16,8 @@ enum {
 };
 
 struct control_buffer {
-    _Alignas(struct cmsghdr) char bytes[2 * CMSG_SPACE(sizeof(uint32_t))];
+    _Alignas(struct cmsghdr) char bytes[2 * CMSG_SPACE(sizeof(uint32_t)) +
+                                        CMSG_SPACE(sizeof(struct timespec))];
 };
 
 struct udp {
@@ -29,6 +30,7 @@ struct udp {
     struct mmsghdr messages[BURST_MAX];
     struct iovec pieces[BURST_MAX];
     struct control_buffer controls[BURST_MAX];
+    struct address *sources; /* for each slot, if the group is standalone */
 };
 
 static struct udp *udp_of(struct mcast_endpoint *endpoint)
@@ -102,22 +104,30 @@ static void size_buffer(struct udp *udp, int wanted)
     udp->endpoint.backlog = 1 + (size_t)granted / (udp->endpoint.max_size + KERNEL_OVERHEAD);
 }
 
-static int prepare_to_receive(struct udp *udp, const struct settings *settings)
+/* A standalone receiver also reports on other programs' datagrams, which may be of any size. */
+static int prepare_to_receive(struct udp *udp, const struct settings *settings, bool standalone)
 {
     bool gro = settings->multicast_gro && set(udp, SOL_UDP, UDP_GRO, 1);
 
     size_buffer(udp, settings->multicast_buffer);
     if (set(udp, SOL_SOCKET, SO_RXQ_OVFL, 1))
         udp->endpoint.per_drop = gro ? BURST_MAX : 1;
-    udp->slot_size = round_up(gro ? UDP_MAX : udp->endpoint.max_size, 64);
+    udp->slot_size = round_up(gro || standalone ? UDP_MAX : udp->endpoint.max_size, 64);
     udp->slots_used = udp->slot_count = udp->slot_size > (size_t)16 * KIB ? GRO_SLOTS : BURST_MAX;
     udp->slots = malloc(udp->slot_size * (size_t)udp->slot_count);
-    if (!udp->slots)
+    if (standalone) {
+        udp->sources = calloc((size_t)udp->slot_count, sizeof *udp->sources);
+        set(udp, SOL_SOCKET, SO_TIMESTAMPNS, 1);
+    }
+    if (!udp->slots || (standalone && !udp->sources))
         return fail_memory("datagrams");
     for (int i = 0; i < udp->slot_count; i++) {
         udp->pieces[i] = (struct iovec){udp->slots + (size_t)i * udp->slot_size, udp->slot_size};
-        udp->messages[i].msg_hdr = (struct msghdr){
-            .msg_iov = &udp->pieces[i], .msg_iovlen = 1, .msg_control = &udp->controls[i]};
+        udp->messages[i].msg_hdr =
+            (struct msghdr){.msg_name = standalone ? &udp->sources[i].any : NULL,
+                            .msg_iov = &udp->pieces[i],
+                            .msg_iovlen = 1,
+                            .msg_control = &udp->controls[i]};
     }
     return 0;
 }
@@ -126,6 +136,7 @@ static void udp_close(struct mcast_endpoint *endpoint)
 {
     fd_close(&endpoint->fd);
     free(udp_of(endpoint)->slots);
+    free(udp_of(endpoint)->sources);
     free(udp_of(endpoint));
 }
 
@@ -153,7 +164,8 @@ static int udp_open(const struct mcast_request *request, struct mcast_endpoint *
         rc = fail_errno("cannot open a UDP socket");
     if (rc == 0 && request->role & ROLE_SEND)
         rc = prepare_to_send(udp, &route, settings->multicast_gso);
-    if (rc == 0 && request->role & ROLE_RECEIVE && (rc = prepare_to_receive(udp, settings)) == 0)
+    if (rc == 0 && request->role & ROLE_RECEIVE &&
+        (rc = prepare_to_receive(udp, settings, !request->roles)) == 0)
         rc = join(udp, &route);
     if (rc < 0)
         udp_close(&udp->endpoint);
@@ -227,7 +239,15 @@ static int udp_send(struct mcast_endpoint *endpoint, const struct burst *burst)
                       address_text(&udp->group, text), endpoint->device);
 }
 
-static struct mcast_packet describe(struct mmsghdr *message)
+static int64_t nanoseconds_in(const struct cmsghdr *stamp)
+{
+    struct timespec time;
+
+    memcpy(&time, CMSG_DATA(stamp), sizeof time);
+    return (int64_t)time.tv_sec * 1000 * MILLISECOND + time.tv_nsec;
+}
+
+static struct mcast_packet describe(struct mmsghdr *message, struct address *source)
 {
     struct msghdr *header = &message->msg_hdr;
     uint32_t size = header->msg_flags & MSG_TRUNC ? 0 : message->msg_len;
@@ -238,7 +258,12 @@ static struct mcast_packet describe(struct mmsghdr *message)
             memcpy(&packet.each, CMSG_DATA(each), sizeof packet.each);
         else if (each->cmsg_level == SOL_SOCKET && each->cmsg_type == SO_RXQ_OVFL)
             memcpy(&packet.drops, CMSG_DATA(each), sizeof packet.drops);
+        else if (each->cmsg_level == SOL_SOCKET && each->cmsg_type == SCM_TIMESTAMPNS)
+            packet.arrived_at = nanoseconds_in(each);
     }
+    if (source)
+        source->size = header->msg_namelen;
+    packet.source = source;
     return packet;
 }
 
@@ -246,14 +271,16 @@ static int udp_receive(struct mcast_endpoint *endpoint, struct mcast_packet pack
 {
     struct udp *udp = udp_of(endpoint);
 
-    for (int i = 0; i < udp->slots_used; i++)
+    for (int i = 0; i < udp->slots_used; i++) {
         udp->messages[i].msg_hdr.msg_controllen = sizeof udp->controls[i];
+        udp->messages[i].msg_hdr.msg_namelen = udp->sources ? udp->group.size : 0;
+    }
     int count = recvmmsg(endpoint->fd, udp->messages, (unsigned)udp->slot_count, 0, NULL);
     udp->slots_used = count < 0 ? 0 : count;
     if (count < 0 && errno != EAGAIN && errno != EINTR)
         return fail_errno("cannot receive multicast on %s", endpoint->device);
     for (int i = 0; i < count; i++)
-        packets[i] = describe(&udp->messages[i]);
+        packets[i] = describe(&udp->messages[i], udp->sources ? &udp->sources[i] : NULL);
     return udp->slots_used;
 }
 

@@ -16,6 +16,7 @@ static struct {
     bool then_fails;
     uint8_t *packet;
     uint32_t drops;
+    struct address source;
 } fake;
 
 void fake_mcast_script(struct reader packets, bool then_fails)
@@ -53,12 +54,14 @@ static int receive_next(struct mcast_endpoint *endpoint, struct mcast_packet pac
     unsigned flags = get_byte(&fake.script);
     write_packet(&writer, flags, &fake.script);
     fake.drops += flags & DROPS ? (uint32_t)get_value(&fake.script) : 0;
+    fake.source = address_from_bytes((uint8_t[]){10, 0, 0, (uint8_t)(flags >> 4)}, 4, 5004);
     free(fake.packet);
     fake.packet = copy_of(reader_of(&writer));
     *packets = (struct mcast_packet){.bytes = fake.packet,
                                      .size = (uint32_t)writer.size,
                                      .each = flags & JOINED ? get_byte(&fake.script) : 0,
-                                     .drops = fake.drops};
+                                     .drops = fake.drops,
+                                     .source = &fake.source};
     return 1;
 }
 

@@ -408,6 +408,68 @@ def test_a_standalone_receiver_that_hears_nobody_is_deaf(network):
     assert blame(report) == [("deaf", [0])]
 
 
+# ---- Other programs' feeds ----
+
+def feed(host, script):
+    """In the script, send(size, count, port) sends to the group from that port."""
+    host.run(sys.executable, "-c", f"""if True:
+        import socket, time
+        def send(size, count, port=4000):
+            with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as out:
+                out.bind(("{host.address}", port))
+                for _ in range(count):
+                    out.sendto(bytes(size), ("{GROUP}", 18600))
+        {script}""")
+
+
+def test_a_standalone_receiver_reports_on_other_programs_feeds(network, scratch):
+    a, b = network.add_hosts(2)
+    receiver = standalone(b, "receive", "--set", "multicast_offload=off")
+    receiver.signal(signal.SIGSTOP)  # so that only the kernel can have timed them
+    wait_until(lambda: is_stopped(receiver.pid), "it to stop")
+    feed(a, "send(0, 20); time.sleep(0.6); send(300, 10); send(4000, 1, port=4001)")
+    receiver.signal(signal.SIGCONT)
+    report = stop(receiver, b)
+    assert [[each[field] for field in ("source", "received", "min_size", "mean_size", "max_size")]
+            for each in report["feeds"]] == [[f"{a.address}:4000", 30, 0, 100, 300],
+                                             [f"{a.address}:4001", 1, 4000, 4000, 4000]]
+    paused = report["feeds"][0]
+    seconds = paused["last_heard_s"] - paused["first_heard_s"]
+    assert paused["silences"] >= 1 and paused["longest_silence_s"] >= 0.6 and seconds >= 0.6
+    assert paused["bytes_per_s"] == pytest.approx(2900 / seconds, rel=0.01)
+    saved = save(scratch, report)
+    assert report_of(b, "report", saved) == report
+    assert re.search(rf"^{a.address}:4000 +30 ", b.run(WIREUP, "report", saved).out, re.M)
+
+
+def test_thresholds_apply_to_a_feed(network):
+    a, b = network.add_hosts(2)
+    receivers = [standalone(b, "receive", "--count", 201, *words)
+                 for words in ([], ["--max-loss", 1], ["--min-bandwidth", "1GB"])]
+    feed(a, "send(8, 200); time.sleep(0.7); send(8, 1)")
+    reports = [finish([each], status) for each, status in zip(receivers, (0, 1, 1))]
+    assert [[each["kind"] for each in report["findings"] if each["fault"]]
+            for report in reports] == [[], ["foreign"], ["silence", "slow"]]
+    assert finding(reports[0], "silence")["text"].startswith(f"{a.address}:4000 was silent for")
+
+
+def test_a_full_socket_is_no_silence_of_the_feed(network):
+    a, b = network.add_hosts(2)
+    receiver = standalone(b, "receive", "--set", "multicast_buffer=65536")
+    receiver.signal(signal.SIGSTOP)
+    wait_until(lambda: is_stopped(receiver.pid), "it to stop")
+    feed(a, "send(1000, 300); time.sleep(0.6)")
+    receiver.signal(signal.SIGCONT)
+    await_empty_socket(receiver, b)
+    feed(a, "send(1000, 1)")
+    report = stop(receiver, b)
+    (row,) = report["feeds"]
+    assert f"dropped {301 - row['received']} packets" in finding(report, "loss")["text"]
+    # On a busy machine, a true silence may come before that gap or after it.
+    began, last = row["longest_silence_at_s"], row["last_heard_s"]
+    assert began == last or began + row["longest_silence_s"] < last - 0.5
+
+
 # ---- Bad input ----
 
 @pytest.mark.parametrize("words, status, remedy", [

@@ -5,6 +5,7 @@
 #include "bench/perf/tests.h"
 
 #include "analyze/perf.h"
+#include "bench/feeds/feeds.h"
 #include "bench/perf/mcast_common.h"
 #include "common/terminal.h"
 #include "output/output.h"
@@ -111,6 +112,7 @@ struct heard_sender {
 struct standalone_receiver {
     wu_group *group;
     struct result *result;
+    struct feeds *feeds;
     struct heard_sender **senders; /* sender i is rank i + 1 of the result */
     int count;
     uint64_t counted; /* towards --count: those received, and those that ended runs lack */
@@ -239,6 +241,14 @@ static void show_second(struct standalone_receiver *receiver, long second)
         sender->shown_received = stats->received;
         sender->shown_lost = stats->lost;
     }
+    feeds_show_second(receiver->feeds, second);
+}
+
+/* Other programs' datagrams count only while no sender of wireup's has been heard. */
+static bool has_reached(const struct standalone_receiver *receiver, uint64_t count)
+{
+    return count &&
+           (receiver->count ? receiver->counted : feeds_received(receiver->feeds)) >= count;
 }
 
 static void receive_until_done(struct standalone_receiver *receiver,
@@ -250,7 +260,7 @@ static void receive_until_done(struct standalone_receiver *receiver,
 
     for (long second = 1; !interrupt_signal() &&
                           (options->duration == 0 || time < options->duration) &&
-                          (!options->count || receiver->counted < (uint64_t)options->count);) {
+                          !has_reached(receiver, (uint64_t)options->count);) {
         int rc = wu_group_recv(receiver->group, bytes, sizeof bytes, &status, SLICE_MS);
         if (rc == -ETIMEDOUT)
             receiver->empty_at = time;
@@ -288,12 +298,14 @@ static void receive_all(wu_group *group, const struct test_options *options, str
     bool has_limit = options->count || options->duration > 0;
 
     mcast_begin(result, group, &(struct test_options){0});
+    receiver.feeds = feeds_watch(group);
     say("listening to %s on %s%s", info->address, info->device,
         has_limit ? "" : "; Ctrl-C ends it and reports");
     receive_until_done(&receiver, options);
     for (int i = 0; i < receiver.count; i++)
         end_last_run(&receiver, i);
     free(receiver.senders);
+    feeds_finish(receiver.feeds, receiver.empty_at, &result->perf);
     if (interrupt_signal() && has_limit)
         result_interrupted(result);
     *ARRAY_ADD(info->foreign) = wu_group_count(group, WU_ANY_RANK, "foreign");

@@ -134,6 +134,7 @@ function rowSections() {
     named({...(from !== undefined && {from}), ...(to !== undefined && {to}), ...rest}));
   return [lossSection(), charts.length > 0 && section("Charts", charts),
           totals.length > 0 && section("Totals", table(totals)),
+          objects(result.feeds).length > 0 && section("Feeds of other programs", table(objects(result.feeds))),
           flat.length > 0 && section("Figures", table(flat))];
 }
 
