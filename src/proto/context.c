@@ -194,6 +194,32 @@ uint64_t context_name(uint64_t base, const char *purpose, const void *bytes, siz
     return get_number(&reader, 8) >> 1 | 1; /* a tag_queue takes no negative tag */
 }
 
+static void note_peer_ended(struct match_context *context, struct channel *channel)
+{
+    struct match_queues *queues = context->members ? queues_of_member(context, channel)
+                                                   : channel_queues(channel, context->id);
+
+    if (!queues)
+        return;
+    if (context->members || !peer_is_attached(channel->peer))
+        count_gone(queues);
+    unexpected_mark_lost(queues);
+    receive_repost(context);
+    if (channel->peer->died && !queues->has_left && !list_linked(&queues->in_deaths) &&
+        (!channel->is_forgotten || context_is_named(context->id)))
+        list_append(&context->deaths, &queues->in_deaths);
+}
+
+/* A member may have gone since it agreed to be one. */
+static void note_ended_members(struct match_context *context)
+{
+    for (int rank = 0; context->members && rank < context->members->count; rank++) {
+        const struct peer *peer = context->proto->peers->all[context->members->peers[rank]];
+        if (peer && peer->channel && peer_is_gone(peer))
+            note_peer_ended(context, peer->channel);
+    }
+}
+
 int context_open(struct match_context *context, struct proto *proto, uint64_t name,
                  const struct members *members, const struct context_events *events)
 {
@@ -207,6 +233,7 @@ int context_open(struct match_context *context, struct proto *proto, uint64_t na
     context->members = members;
     context->by_name.tag = (int64_t)name;
     tag_queue_push(&proto->contexts_by_name, &context->by_name);
+    note_ended_members(context);
     return 0;
 }
 
@@ -268,20 +295,8 @@ void contexts_on_connected(struct channel *channel)
 
 void contexts_on_peer_ended(struct channel *channel)
 {
-    list_each(node, &channel->proto->all_contexts) {
-        struct match_context *context = container_of(node, struct match_context, in_proto);
-        struct match_queues *queues = context->members ? queues_of_member(context, channel)
-                                                       : channel_queues(channel, context->id);
-        if (!queues)
-            continue;
-        if (context->members || !peer_is_attached(channel->peer))
-            count_gone(queues);
-        unexpected_mark_lost(queues);
-        receive_repost(context);
-        if (channel->peer->died && !queues->has_left &&
-            (!channel->is_forgotten || context_is_named(context->id)))
-            list_append(&context->deaths, &queues->in_deaths);
-    }
+    list_each(node, &channel->proto->all_contexts)
+        note_peer_ended(container_of(node, struct match_context, in_proto), channel);
     worker_signal(channel->proto->worker);
 }
 
@@ -321,6 +336,14 @@ int context_on_bind(struct channel *channel, const struct frame *frame)
     return 0;
 }
 
+/* One that has had its answer may have been received, though its own completion is still to come.
+ * One that has been aborted has its result already. */
+static bool is_unanswered_send(const struct wu_request *request)
+{
+    return request->kind == REQUEST_SEND && request->abort.step == ABORT_NONE &&
+           rndv_sender_awaits_frames(&request->rndv.sender);
+}
+
 void context_on_left(struct channel *channel, const struct frame *frame)
 {
     struct match_queues *queues = queues_named(channel, frame->tag);
@@ -337,7 +360,7 @@ void context_on_left(struct channel *channel, const struct frame *frame)
             continue;
         if (request->kind == REQUEST_WATCH)
             request_end(request, 0);
-        else if (request->kind == REQUEST_SEND && request->rndv.id && !request->abort.step)
+        else if (is_unanswered_send(request))
             request->error = -ECONNRESET; /* the peer drops the message, and its FIN ends this */
     }
     channel->proto->peer_changed = true;

@@ -230,3 +230,110 @@ CASE(the_survivors_of_a_death_go_on_in_a_subjob, .ranks = 4, .parts = true,
     expect_members(same, (int[]){1, 2, 3}, 3);
     OK(wu_barrier(same));
 }
+
+/* ---- Leaving at any moment ---- */
+
+enum { MEMBERS_MAX = 4, UNDER_WAY = 10 };
+
+static size_t draw(uint64_t *seed, size_t below)
+{
+    return next_random(seed) % below;
+}
+
+static size_t draw_size(uint64_t *seed)
+{
+    static const size_t limits[] = {100, 10000, 100000, 1500000};
+    size_t size = 1 + draw(seed, limits[draw(seed, COUNT(limits))]);
+
+    return size < max_size / MEMBERS_MAX ? size : max_size / MEMBERS_MAX;
+}
+
+/* Every rank draws the same. NULL at those that are not members. */
+static wu_job *draw_subjob(uint64_t *seed)
+{
+    int members[MEMBERS_MAX] = {0}, count = 2 + (int)draw(seed, MEMBERS_MAX - 1), place = 0;
+
+    for (int rank = 0; rank < MEMBERS_MAX; rank++) {
+        size_t at = draw(seed, (size_t)rank + 1);
+        members[rank] = members[at];
+        members[at] = rank;
+    }
+    while (members[place] != me)
+        place++;
+    if (draw(seed, 4) == 0)
+        return split(job, place < count ? 0 : -1, place);
+    return place < count ? subset(job, members, count) : NULL;
+}
+
+static void finish_a_collective_and_leave(wu_job *part, uint64_t seed)
+{
+    size_t size = draw_size(&seed), count = (size_t)wu_size(part);
+    int root = (int)draw(&seed, count);
+    char *in = buffer_new(count * size), *out = buffer_new(count * size);
+    size_t kind = draw(&seed, 4);
+
+    memset(in, 1, count * size);
+    memset(out, wu_rank(part) == root ? (int)count : 0, size);
+    OK(kind == 0   ? wu_allreduce(part, in, out, size, WU_UINT8, WU_SUM)
+       : kind == 1 ? wu_reduce_scatter(part, in, out, size, WU_UINT8, WU_SUM)
+       : kind == 2 ? wu_broadcast(part, root, out, size)
+                   : wu_allgather(part, in, size, out));
+    OK(wu_leave(part));
+    check_all_bytes(out, kind == 3 ? count * size : size, kind == 3 ? 1 : (int)count);
+    buffer_free(in, count * size);
+    buffer_free(out, count * size);
+}
+
+/* Leaves `left`, which is the sub-job or the joined job. All members draw the same from `seed`. */
+static void leave_with_much_under_way(wu_job *part, wu_job *left, uint64_t seed)
+{
+    int count = wu_size(part), rank = wu_rank(part);
+    uint64_t own = seed + 1 + (uint64_t)me;
+    wu_request *requests[UNDER_WAY];
+    char *buffers[UNDER_WAY];
+    size_t sizes[UNDER_WAY];
+
+    for (int i = 0; i < UNDER_WAY; i++) {
+        sizes[i] = i % 2 ? sizes[i - 1] : draw_size(&seed);
+        buffers[i] = payload_new(sizes[i], 0);
+        int from = draw(&own, 2) ? WU_ANY_RANK : (rank + count - 1) % count;
+        OK(i >= 6  ? wu_iallreduce(part, buffers[i], buffers[i], sizes[i], WU_UINT8, WU_MAX,
+                                   &requests[i])
+           : i % 2 ? wu_irecv(part, from, i, buffers[i], sizes[i], &requests[i])
+                   : wu_isend(part, (rank + 1) % count, i + 1, buffers[i], sizes[i], &requests[i]));
+    }
+    for (size_t steps = draw(&own, 12); steps > 0; steps--) {
+        size_t i = draw(&own, UNDER_WAY), what = draw(&own, 6);
+        if (requests[i] && what == 0) {
+            OK(wu_abort(requests[i]));
+        } else if (requests[i] && what == 1) {
+            wu_detach(requests[i], NULL);
+            requests[i] = NULL;
+        } else if (requests[i] && wu_wait(&requests[i], NULL, what == 2) == 0) {
+            payload_check(buffers[i], sizes[i], 0);
+        }
+    }
+    OK(wu_leave(left));
+    for (int i = 0; i < UNDER_WAY; i++)
+        buffer_free(buffers[i], sizes[i]);
+}
+
+CASE(a_subjob_may_be_left_at_any_moment, .ranks = MEMBERS_MAX, .parts = true)
+{
+    uint64_t seed = 1;
+
+    for (int turn = 0; turn < repeats(12, 4); turn++) {
+        wu_job *part = draw_subjob(&seed);
+        uint64_t turns_seed = next_random(&seed);
+        check_context("turn %d", turn);
+        if (part && turn % 2)
+            leave_with_much_under_way(part, part, turns_seed);
+        else if (part)
+            finish_a_collective_and_leave(part, turns_seed);
+    }
+    wu_job *last = split(job, 0, 0);
+    for (int rank = 0; rank < ranks; rank++)
+        swap_payloads(rank, 1, 0);
+    leave_with_much_under_way(last, job, seed);
+    job = NULL;
+}

@@ -137,3 +137,22 @@ CASE(make_many_subjobs, .ranks = 2)
     CHECK(made > 20000);
     talk_with(1 - me);
 }
+
+/* Rank 1 says that it is there, and dies before rank 0 has made the sub-job. */
+CASE(receive_in_a_subjob_that_was_made_with_a_dead_rank, .ranks = 2, .parts = true,
+     .setting = "timeout=0.05")
+{
+    wu_job *survivors;
+    wu_status status;
+
+    if (me == 1) {
+        EQUAL(wu_shrink(job, &survivors), -ETIMEDOUT);
+        die();
+    }
+    serve_until_state(1, "failed");
+    OK(shrink_patiently(&survivors));
+    EQUAL(wu_size(survivors), 2);
+    EQUAL(wu_probe(survivors, WU_ANY_RANK, 0, &status, 0), -ECONNRESET);
+    EQUAL(status.rank, 1);
+    REFUSED(wu_probe(survivors, WU_ANY_RANK, 0, NULL, WU_FOREVER), ECONNRESET, "every other rank");
+}

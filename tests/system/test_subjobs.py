@@ -44,6 +44,11 @@ def test_an_aborted_send_stays_aborted_when_its_receiver_leaves(here):
     here.run_ranks(2, *scenario("abort_in_a_subjob_that_is_left"))
 
 
+@pytest.mark.quick
+def test_a_subjob_knows_of_a_member_that_died_before_it_was_made(here):
+    here.run_ranks(2, *scenario("receive_in_a_subjob_that_was_made_with_a_dead_rank"))
+
+
 @pytest.mark.unsanitized
 def test_ten_times_the_subjobs_cost_about_ten_times_as_much(here):
     here.run_ranks(2, *scenario("make_many_subjobs"))
