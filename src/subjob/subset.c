@@ -229,7 +229,8 @@ static void act_on_note(struct subset *subset, int rank, struct note note)
             subset->accepted = 0;
     } else if (note.type == NOTE_SUSPECT && note.readers_call == subset->id && note.culprit) {
         begin_conflict(subset, note.culprit);
-    } else if (note.type == NOTE_VERDICT && note.readers_call == subset->id) {
+    } else if (note.type == NOTE_VERDICT && note.readers_call == subset->id &&
+               (subset->accepted || note.culprit)) {
         subset->lost = note.culprit;
         subset->has_ended = true;
     }

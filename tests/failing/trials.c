@@ -30,7 +30,7 @@ static struct trial {
 static struct inject_record *record;
 static struct inject_plan plan;
 static int victim, listener; /* a rank that does not dial, or -1 */
-static bool by_caller, with_group, with_attach, connect_only;
+static bool by_caller, with_group, with_attach, with_subjobs, connect_only;
 static char **launcher; /* the command that starts the ranks; without one, they are forked */
 static int pmi_fd = -1;
 
@@ -124,9 +124,10 @@ static void be_rank(void)
     if (job && listener >= 0)
         note(let_one_dial());
     if (!trial->ranks[me].result && !connect_only)
-        note(with_group    ? workload_group()
-             : with_attach ? workload_attach()
-                           : workload_job(plan.how == ONCE));
+        note(with_group     ? workload_group()
+             : with_attach  ? workload_attach()
+             : with_subjobs ? workload_subjobs()
+                            : workload_job(plan.how == ONCE));
     if (trial->victim_leaves_first && me != victim && !trial->ranks[me].result)
         let_victim_leave();
     note(wu_leave(job));
@@ -260,6 +261,7 @@ static void read_arguments(void)
     by_caller = argument("by_caller");
     with_group = argument("group");
     with_attach = argument("attach");
+    with_subjobs = argument("subjobs");
     connect_only = argument("connect_only");
     mkdir("shared", 0700);
     trial = share("shared/trial", sizeof *trial);
@@ -268,8 +270,8 @@ static void read_arguments(void)
 
 /* The arguments are the rank whose calls fail, and how many calls with one stack do; then any of
  * "for_good" or "interrupt", "dials" or "listens" (else both dial), "by_caller", "group",
- * "attach" or "connect_only", "pmi", and "only=FUNCTION". After "--" may come a launcher's command
- * line for be_a_launched_rank. It prints each trial's outcome. */
+ * "attach", "subjobs" or "connect_only", "pmi", and "only=FUNCTION". After "--" may come a
+ * launcher's command line for be_a_launched_rank. It prints each trial's outcome. */
 CASE(fail_each_call, .start = NOT_JOINED)
 {
     int failures = 0;

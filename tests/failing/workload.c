@@ -171,6 +171,30 @@ int workload_group(void)
     return 0;
 }
 
+/* It is left with a send and a collective under way. */
+static int use_and_leave(wu_job *part)
+{
+    wu_request *request;
+    int own = 1, count = 0;
+    TRY(wu_allreduce(part, &own, &count, 1, WU_INT32, WU_SUM));
+    EQUAL(count, wu_size(part));
+    TRY(wu_isend(part, wu_size(part) - 1 - wu_rank(part), OTHER_TAG, outgoing, BIG, &request));
+    TRY(wu_iallreduce(part, outgoing, incoming, BIG, WU_UINT8, WU_SUM, &request));
+    return wu_leave(part);
+}
+
+int workload_subjobs(void)
+{
+    wu_job *copy, *pair, *survivors;
+    TRY(wu_connect(job, 1 - me, WU_FOREVER));
+    TRY(wu_split(job, 0, -me, &copy));
+    TRY(wu_subset(copy, (int[]){1, 0}, 2, &pair));
+    TRY(use_and_leave(pair));
+    TRY(wu_shrink(copy, &survivors));
+    TRY(use_and_leave(survivors));
+    return wu_barrier(copy);
+}
+
 static const char address[] = "127.0.0.1:7001";
 
 /* The watch ends the wait if the other rank has failed and left. */

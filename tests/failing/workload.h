@@ -9,5 +9,6 @@
 int workload_job(bool retrying);
 int workload_group(void);
 int workload_attach(void);
+int workload_subjobs(void);
 
 #endif

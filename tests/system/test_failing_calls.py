@@ -14,6 +14,7 @@ WAYS = {
     "copy": (["by_caller"], {"single_copy": "off", "connect": "all"}),
     "group": (["group"], {"root": "10.77.0.1:7000", "key": "k", "broadcast": "multicast"}),
     "attach": (["attach"], {"root": "./root", "key": "k"}),
+    "subjobs": (["subjobs"], {"root": "./root", "key": "k"}),
     "run": (["connect_only"], {}),
     "pmi1": (["connect_only", "pmi"], {}),
 }
@@ -24,12 +25,13 @@ LAUNCHERS = {"run": [WIREUP, "run", "--bind", "none", "--keep-going"],
 LATE = {"shm": ("mremap tsearch unlink", "ftruncate"), "tcp": ("tsearch ioctl", "ftruncate"),
         "copy": ("mremap tsearch", "ftruncate"), "group": ("sendmmsg recvmmsg", "sendmmsg"),
         "attach": ("tsearch reallocarray", "sendmsg"),
+        "subjobs": ("reallocarray aligned_alloc", "sendmsg"),
         "run": ("listen mmap", "recvmsg"), "pmi1": ("listen mmap", "recvmsg")}
 HOW = ["once", "for_good", "interrupt"]
 USUAL = [("shm", 0, "listens", "once"), ("tcp", 1, "dials", "once"), ("copy", 1, "both", "once")]
 USUAL_UNSANITIZED = [("shm", 1, "dials", "interrupt"), ("group", 0, "both", "once"),
                      ("run", 1, "dials", "once"), ("pmi1", 0, "dials", "once"),
-                     ("attach", 0, "both", "once")]
+                     ("attach", 0, "both", "once"), ("subjobs", 0, "both", "once")]
 
 
 def cases():
