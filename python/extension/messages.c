@@ -111,20 +111,30 @@ static PyObject *start_recv_alloc(struct job *job, PyObject *args, PyObject *key
     return request_started(request, started, rc);
 }
 
+/* A rank that has left only a sub-job is still connected, but a probe for it fails there. */
 static bool is_gone(struct job *job, int rank)
 {
     const char *state = wu_peer_info(job->handle.pointer, rank, "state");
 
+    if (state && job->handle.job && strcmp(state, "connected") == 0)
+        return wu_probe(job->handle.pointer, rank, INT64_MAX, NULL, 0) == -ECONNRESET;
     return state && (strcmp(state, "left") == 0 || strcmp(state, "failed") == 0);
 }
 
-bool raise_if_no_sender_is_left(struct job *job)
+static bool no_sender_is_left(struct job *job)
 {
-    if (!handle_is_open(&job->handle) || job->size == 1 || joined_job(job)->has_outsiders)
+    if (!handle_is_open(&job->handle) || job->size == 1 || job->has_outsiders)
         return false;
     for (int rank = 0; rank < job->size; rank++)
         if (rank != job->rank && !is_gone(job, rank))
             return false;
+    return true;
+}
+
+bool raise_if_no_sender_is_left(struct job *job)
+{
+    if (!no_sender_is_left(job))
+        return false;
     raise_error(-ECONNRESET, WU_ANY_RANK,
                 "no message can come: every other rank has left or failed");
     return true;
@@ -144,12 +154,13 @@ static int try_probe(void *arg, int timeout_ms)
 
     if (!pointer)
         return RAISED;
+    /* First, so that the probe sees a sender's last message. */
+    bool is_last_try = timeout_ms && call->rank == WU_ANY_RANK && no_sender_is_left(call->job);
     call->status.rank = call->rank;
     PyThreadState *thread = handle_enter(&call->job->handle);
     int rc = wu_probe(pointer, call->rank, call->tag, &call->status, timeout_ms);
     handle_exit(&call->job->handle, thread);
-    if (rc == -ETIMEDOUT && timeout_ms && call->rank == WU_ANY_RANK &&
-        raise_if_no_sender_is_left(call->job))
+    if (rc == -ETIMEDOUT && is_last_try && raise_if_no_sender_is_left(call->job))
         return RAISED;
     return rc;
 }

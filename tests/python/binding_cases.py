@@ -153,6 +153,11 @@ def collectives(job):
 
     pair = job.split(-1 if me == 0 else 0, -me)
     assert pair is None if me == 0 else (pair.rank, pair.parent_rank(0)) == (2 - me, 2)
+    with job.split(0) as deserted:
+        for call in (lambda: deserted.recv(ANY_RANK, 0, None), lambda: deserted.probe(ANY_RANK, 0)):
+            if me == 0:
+                with raises(wireup.PeerLost, "every other rank has left"):
+                    call()
     with job.subset([2, 0, 1]) as turned:
         assert turned.rank == (me + 1) % 3
         with raises(wireup.Error, "disagree on the count"):
