@@ -174,6 +174,20 @@ int wu_ibroadcast(wu_job *job, int root, void *buffer, size_t size, wu_request *
     return start(job, &call, rc, request, __func__);
 }
 
+/* This finds the usual slip, and not every overlap. */
+static int check_not_in_place(const struct wu_job *job, const struct iovec *to,
+                              const struct iovec *from, const char *name)
+{
+    for (int rank = 0; rank < job->size; rank++)
+        if (rank != job->rank && to[rank].iov_base == from[rank].iov_base && to[rank].iov_len &&
+            from[rank].iov_len)
+            return refuse(EINVAL,
+                          "%s: one buffer is both sent to rank %d and received from it, but this "
+                          "call does not work in place: receive into another",
+                          name, rank);
+    return 0;
+}
+
 static int describe_alltoall(struct wu_job *job, const struct iovec *to, const struct iovec *from,
                              const char *name, struct coll_call *call)
 {
@@ -191,7 +205,7 @@ static int describe_alltoall(struct wu_job *job, const struct iovec *to, const s
         if ((rc = check_buffer(to[rank].iov_base, to[rank].iov_len, name)) ||
             (rc = check_buffer(from[rank].iov_base, from[rank].iov_len, name)))
             return rc;
-    return 0;
+    return check_not_in_place(job, to, from, name);
 }
 
 int wu_alltoall(wu_job *job, const struct iovec *to, const struct iovec *from)

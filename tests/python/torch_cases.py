@@ -303,6 +303,9 @@ def refusals():
             call()
     dist.all_reduce(one)
     assert one == SIZE
+    swapped = (torch.arange(SIZE) + 10 * me).repeat_interleave(100000)
+    dist.all_to_all_single(swapped, swapped)  # which the library would refuse
+    assert swapped.unique().tolist() == [10 * rank + me for rank in range(SIZE)]
     other_op = ReduceOp.SUM if me else ReduceOp.MAX
     for words, call in [
             ("count", lambda group: dist.all_reduce(two if me else one, group=group)),

@@ -59,7 +59,7 @@ static void refuse_parts(int other)
 static void refuse_collectives(void)
 {
     char bytes[3] = "";
-    const struct iovec parts[2] = {{bytes, 1}, {NULL, 1}};
+    const struct iovec parts[2] = {{bytes, 1}, {NULL, 1}}, both[2] = {{bytes, 1}, {bytes + 1, 1}};
     wu_job *second;
 
     REFUSED(wu_publish(job, WU_SCOPE_ALL, NULL, bytes, 1), EINVAL, "`key`");
@@ -68,6 +68,7 @@ static void refuse_collectives(void)
     REFUSED(wu_ibarrier(job, NULL), EINVAL, "wu_ibarrier: `request`");
     REFUSED(wu_alltoall(job, NULL, NULL), EINVAL, "`to`");
     REFUSED(wu_alltoall(job, parts, parts), EINVAL, "the buffer is NULL");
+    REFUSED(wu_alltoall(job, both, both), EINVAL, "does not work in place");
     REFUSED(wu_allreduce(job, bytes, NULL, 1, WU_INT8, WU_SUM), EINVAL, "the buffer is NULL");
     REFUSED(wu_allreduce(job, bytes, bytes, 1, 12, WU_SUM), EINVAL, "none of enum wu_type");
     REFUSED(wu_allreduce(job, bytes, bytes, 1, WU_INT8, 7), EINVAL, "none of enum wu_op");

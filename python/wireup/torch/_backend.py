@@ -311,6 +311,10 @@ class Backend(c10d.Backend):
     @with_torch_errors
     def all_to_all_single(self, output: torch.Tensor, whole: torch.Tensor, output_counts: list[int],
                           input_counts: list[int], options: Options) -> Work | None:
+        check_dense_cpu(whole)
+        check_dense_cpu(output)
+        if whole.data_ptr() == output.data_ptr():  # the library does not work in place
+            whole = whole.detach().clone()
         return self.exchange(self.begin("all_to_all_single", options, [output]),
                              rows(whole, input_counts, self.job.size),
                              rows(output, output_counts, self.job.size), options)
