@@ -140,7 +140,8 @@ static void close_context(struct collectives *collectives)
 void collectives_close(struct collectives *collectives)
 {
     calls_close(collectives);
-    if (context_is_named(collectives->context.id))
+    /* With the paths closed, no message can be aborted: proto_close ends them. */
+    if (context_is_named(collectives->context.id) && !collectives->proto->worker->is_stopping)
         close_context(collectives);
     free(collectives->present);
     error_clear(&collectives->failure);

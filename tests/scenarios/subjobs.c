@@ -156,3 +156,21 @@ CASE(receive_in_a_subjob_that_was_made_with_a_dead_rank, .ranks = 2, .parts = tr
     EQUAL(status.rank, 1);
     REFUSED(wu_probe(survivors, WU_ANY_RANK, 0, NULL, WU_FOREVER), ECONNRESET, "every other rank");
 }
+
+/* The broadcast's first message is still waiting for its receive. */
+CASE(leave_the_job_during_a_collective_of_its_subjob, .ranks = 2, .parts = true)
+{
+    char *data = payload_new(LARGE, 1);
+    wu_request *request;
+    wu_job *part;
+
+    OK(wu_split(job, 0, 0, &part));
+    if (me == 0) {
+        OK(wu_ibroadcast(part, 0, data, LARGE, &request));
+        leave();
+    } else {
+        serve_until_state(0, "left");
+        EQUAL(wu_broadcast(part, 0, data, LARGE), -ECONNRESET);
+    }
+    buffer_free(data, LARGE);
+}

@@ -49,6 +49,11 @@ def test_a_subjob_knows_of_a_member_that_died_before_it_was_made(here):
     here.run_ranks(2, *scenario("receive_in_a_subjob_that_was_made_with_a_dead_rank"))
 
 
+@pytest.mark.quick
+def test_the_job_may_be_left_during_a_collective_of_its_subjob(here):
+    here.run_ranks(2, *scenario("leave_the_job_during_a_collective_of_its_subjob"))
+
+
 @pytest.mark.unsanitized
 def test_ten_times_the_subjobs_cost_about_ten_times_as_much(here):
     here.run_ranks(2, *scenario("make_many_subjobs"))
