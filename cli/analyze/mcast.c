@@ -20,6 +20,9 @@ enum { SEARCH_TRIALS_MAX = 16 };
 #define QUERIER_ADVICE                                                                           \
     "A switch that snoops IGMP or MLD has probably forgotten the members: turn on a querier in " \
     "the switch or the router, or turn snooping off."
+#define SOURCE_ADVICE                                                                             \
+    "Check that --source has the sender's address on the group's interface. Then check that the " \
+    "switches and routers speak IGMPv3 or MLDv2, and look for a firewall."
 #define RATE_ADVICE "--find-rate finds a rate without loss."
 
 enum mcast_symptom {
@@ -144,12 +147,14 @@ static void judge_deafness(struct affected *affected)
             affected->row_count == result->perf.mcast_rows.count && affected->receivers.count > 1;
         result_add_fault(
             result, "deaf", affected->receivers,
-            nobody_heard ? "No receiver did, so the sender probably uses the wrong interface: "
-                           "choose one with --set multicast_interface=NAME. Then check its "
-                           "firewall, and whether a switch snoops with no querier."
-                         : "A firewall there probably drops the group's datagrams: let them in. "
-                           "Then check the interface (--set multicast_interface=NAME), and whether "
-                           "a switch snoops with no querier.",
+            result->perf.group.source ? SOURCE_ADVICE
+            : nobody_heard
+                ? "No receiver did, so the sender probably uses the wrong interface: "
+                  "choose one with --set multicast_interface=NAME. Then check its "
+                  "firewall, and whether a switch snoops with no querier."
+                : "A firewall there probably drops the group's datagrams: let them in. "
+                  "Then check the interface (--set multicast_interface=NAME), and whether "
+                  "a switch snoops with no querier.",
             "%s heard nothing from %s, not even its probes", affected->who,
             show_ranks_with_hosts(result, RANKS(affected->worst->from)).text);
     }
@@ -368,12 +373,14 @@ void judge_mcast(struct result *result, const struct test_options *options)
         return;
     }
     if (perf->standalone && !perf->mcast_rows.count)
-        result_add_fault(result, "deaf", RANKS(0),
-                         "Check that a sender runs with the same --group and --transport. If one "
-                         "does, look for a firewall, the wrong interface, a switch that snoops "
-                         "with no querier, or a router (--set multicast_hops=N at the sender).",
-                         "no sender was heard at %s on %s", perf->group.address,
-                         perf->group.device);
+        result_add_fault(
+            result, "deaf", RANKS(0),
+            perf->group.source
+                ? SOURCE_ADVICE
+                : "Check that a sender runs with the same --group and --transport. If one "
+                  "does, look for a firewall, the wrong interface, a switch that snoops "
+                  "with no querier, or a router (--set multicast_hops=N at the sender).",
+            "no sender was heard at %s on %s", perf->group.address, perf->group.device);
     array_each(search, perf->searches)
         if (search->finished)
             judge_search(result, search);

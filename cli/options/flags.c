@@ -183,6 +183,13 @@ static bool set_group(struct options *options, const char *value)
     return true;
 }
 
+/* The library checks the addresses, against the group's. */
+static bool set_source(struct options *options, const char *value)
+{
+    options->test.multicast.source = keep_text(value);
+    return *value;
+}
+
 static bool pick(const char *const *names, const char *value, const char **picked)
 {
     int found = find_word(names, value);
@@ -358,6 +365,12 @@ const struct flag flag_table[] = {
      {.set = set_group},
      "the group (default: one of this job's own)",
      "239.1.2.3[:PORT], ff15::77, or an MGID"},
+    {"--source",
+     "ADDRESSES",
+     TAKES_MULTICAST,
+     {.set = set_source},
+     "join --group for these senders only (source-specific multicast)",
+     "IP addresses separated by commas"},
     {"--medium",
      "NAME",
      TAKES_MULTICAST,

@@ -34,7 +34,7 @@ extern const char *const operation_names[];
 
 struct multicast_options {
     struct words group;
-    const char *transport, *standalone;
+    const char *transport, *standalone, *source;
     int senders;
     double rate; /* a second: datagrams, or bytes. INFINITY for --rate max */
     double max_loss;

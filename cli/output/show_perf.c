@@ -305,6 +305,7 @@ static const struct field group_fields[] = {
     FIELD(struct mcast_group_info, transport),
     FIELD(struct mcast_group_info, reason),
     FIELD(struct mcast_group_info, device),
+    FIELD(struct mcast_group_info, source, .optional = true),
     FIELD(struct mcast_group_info, max_size),
     FIELD_ARRAY(struct mcast_group_info, foreign, .optional = true),
     {0},
@@ -428,6 +429,8 @@ static void print_mcast(const struct result *result)
         print(COLOUR_NONE, "Multicast to %s over %s (%s)%s\n", perf->group.address,
               or_empty(perf->group.transport), or_empty(perf->group.device),
               perf->feeds.count && !perf->mcast_rows.count ? "" : ", every byte checked");
+    if (perf->group.source)
+        print(COLOUR_NONE, "Receivers join for the source %s only\n", perf->group.source);
     if (strcmp(or_empty(perf->standalone), "send") == 0) {
         print_size_titles(columns);
         array_each(row, perf->mcast_rows)

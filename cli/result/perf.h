@@ -90,6 +90,7 @@ struct mcast_search {
 
 struct mcast_group_info {
     const char *address, *transport, *reason, *device;
+    const char *source; /* as --source, or NULL */
     int64_t max_size;
     ARRAY(int64_t) foreign; /* by rank: datagrams that came from outside the test */
 };

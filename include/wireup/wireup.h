@@ -339,7 +339,8 @@ int wu_parent_rank(const wu_job *part, int rank);
 /* Collective. Returns once every receiver has heard every sender, or fails naming the deaf ranks.
  * Settings: "role" (send, receive, both, none), "address" (IP group or MGID; default derived from
  * the job, IPv4 where every member has it), "transport" (udp, verbs), "require" (all; or none, to
- * go on with deaf ranks).
+ * go on with deaf ranks), "source" (with an address, over UDP: the IP addresses of the only hosts
+ * that this rank hears, up to 8, with commas between them).
  * With "standalone=yes" and an address, in a job of one rank, it probes nothing and hears every
  * standalone sender. Their "ranks" then number them in the order first heard. */
 int wu_group_open(wu_job *job, const char *const *settings, wu_group **group);

@@ -15,6 +15,7 @@ struct group_options {
     enum mcast_transport_id transport; /* MCAST_TRANSPORTS: the best that works */
     bool has_address, allows_deaf, standalone;
     struct group_address address;
+    struct source_filter filter;
     int prober; /* the one sender that has to be heard, or WU_ANY_RANK for all of them */
 };
 

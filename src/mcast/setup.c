@@ -312,7 +312,8 @@ static int open_endpoints(struct group_setup *setup, enum mcast_transport_id id,
                                     .address = options->address,
                                     .role = options->role,
                                     .roles = options->standalone ? NULL : group->roles,
-                                    .forced = forced};
+                                    .forced = forced,
+                                    .filter = options->filter};
     struct writer record = own_record(setup);
     struct mcast_endpoint *endpoint = NULL;
     int rc = options->role ? mcast_endpoint_open(id, &request, &endpoint) : 0;

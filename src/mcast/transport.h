@@ -12,6 +12,14 @@ enum { DATAGRAM_HEADER = 20, BURST_MAX = 64, MCAST_DEVICE_MAX = 80 };
 /* Also what a caller may wait for: room to send, and input. */
 enum group_role { ROLE_NONE, ROLE_SEND, ROLE_RECEIVE, ROLE_BOTH };
 
+/* The only hosts that a receiver of a source-specific group hears. Linux allows a socket 10. */
+enum { SOURCE_FILTER_MAX = 8 };
+
+struct source_filter {
+    struct address addresses[SOURCE_FILTER_MAX];
+    int count; /* 0 for any source */
+};
+
 struct mcast_request {
     struct peers *peers; /* for the settings, the log and the peer addresses */
     struct group_address address;
@@ -19,6 +27,7 @@ struct mcast_request {
     const uint8_t *roles; /* of every rank; NULL if standalone, when anyone may be listening */
     bool forced;          /* the caller has named this transport */
     unsigned interface;   /* for verbs: the one that UDP would take, or 0 */
+    struct source_filter filter; /* for UDP */
 };
 
 /* Datagram i is header i, and then the i-th `each` bytes of `data`. Only the last may be short. */

@@ -77,10 +77,27 @@ static int add_membership(const struct udp *udp, int interface)
                : setsockopt(udp->endpoint.fd, SOL_IPV6, IPV6_JOIN_GROUP, &v6, sizeof v6);
 }
 
+static int join_source(const struct udp *udp, const struct mcast_route *route,
+                       const struct address *source)
+{
+    struct group_source_req request = {.gsr_interface = (uint32_t)route->index};
+    char group[ADDRESS_TEXT_MAX], text[ADDRESS_TEXT_MAX];
+
+    memcpy(&request.gsr_group, &udp->group.any, udp->group.size);
+    memcpy(&request.gsr_source, &source->any, source->size);
+    if (setsockopt(udp->endpoint.fd, udp->group.any.sa_family == AF_INET ? SOL_IP : SOL_IPV6,
+                   MCAST_JOIN_SOURCE_GROUP, &request, sizeof request) == 0)
+        return 0;
+    return fail_errno("cannot join %s for the source %s on %s", address_text(&udp->group, group),
+                      address_ip_text(source, text), route->interface.name);
+}
+
 /* Bound to the group's own address, the socket gets no other group's datagrams, and no unicast. */
-static int join(struct udp *udp, const struct mcast_route *route)
+static int join(struct udp *udp, const struct mcast_route *route,
+                const struct source_filter *filter)
 {
     char text[ADDRESS_TEXT_MAX];
+    int rc = 0;
 
     address_text(&udp->group, text);
     if (udp->group.any.sa_family == AF_INET)
@@ -89,9 +106,11 @@ static int join(struct udp *udp, const struct mcast_route *route)
         bind(udp->endpoint.fd, &udp->group.any, udp->group.size) < 0)
         return fail_errno("cannot listen at %s (another port can follow the group's address)",
                           text);
-    if (add_membership(udp, route->index) < 0)
+    if (!filter->count && add_membership(udp, route->index) < 0)
         return fail_errno("cannot join %s on %s", text, route->interface.name);
-    return 0;
+    for (int i = 0; rc == 0 && i < filter->count; i++)
+        rc = join_source(udp, route, &filter->addresses[i]);
+    return rc;
 }
 
 static void size_buffer(struct udp *udp, int wanted)
@@ -166,7 +185,7 @@ static int udp_open(const struct mcast_request *request, struct mcast_endpoint *
         rc = prepare_to_send(udp, &route, settings->multicast_gso);
     if (rc == 0 && request->role & ROLE_RECEIVE &&
         (rc = prepare_to_receive(udp, settings, !request->roles)) == 0)
-        rc = join(udp, &route);
+        rc = join(udp, &route, &request->filter);
     if (rc < 0)
         udp_close(&udp->endpoint);
     else

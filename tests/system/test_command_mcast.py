@@ -470,6 +470,31 @@ def test_a_full_socket_is_no_silence_of_the_feed(network):
     assert began == last or began + row["longest_silence_s"] < last - 0.5
 
 
+# ---- Source-specific groups ----
+
+def test_a_receiver_hears_only_the_sources_that_it_names(network):
+    a, b, other, listener = network.add_hosts(4)
+    receiver = standalone(listener, "receive", "--source", f"{a.address},{b.address},{a.address}")
+    assert len(listener.run("cat", "/proc/net/mcfilter").out.splitlines()) == 1 + 2
+    for host in a, other, b:
+        feed(host, "send(100, 5)")
+    report = stop(receiver, listener)
+    assert [each["source"] for each in report["feeds"]] == [f"{h.address}:4000" for h in (a, b)]
+
+
+@pytest.mark.parametrize("group", ["232.1.2.3", "ff35::8000:77"])
+def test_a_job_s_receiver_is_deaf_to_a_sender_that_is_no_source(network, group):
+    a, b, c = network.add_hosts(3, ipv6=True)
+    source = a.address6 if ":" in group else a.address
+    ranks = [a.start(WIREUP, "perf", "mcast", "--listen", "-n", 3, "--senders", 2, "--group", group,
+                     "--source", source, "--count", 20, "--set", "probe_timeout=0.5",
+                     "--json", "-"),
+             *(host.start(WIREUP, "perf", "--join", a.address) for host in (b, c))]
+    report = finish(ranks, 1)
+    assert column(report, "received") == [20, 0] and report["group"]["source"] == source
+    assert "--source" in finding(report, "deaf")["advice"]
+
+
 # ---- Bad input ----
 
 @pytest.mark.parametrize("words, status, remedy", [
@@ -477,6 +502,11 @@ def test_a_full_socket_is_no_silence_of_the_feed(network):
     ("--group ff12:401b:zz", 2, "saquery"),
     ("--group 255:1:0:0", 2, "16 bytes"),
     ("-s 8,64K", 2, "the limit is 65487"),
+    ("--source 10.0.0.1", 2, "group's address"),
+    (f"--group {GROUP} --source 10.0.0.1,{GROUP}", 2, "sending hosts"),
+    (f"--group {GROUP} --source " + ",".join(f"10.0.0.{n}" for n in range(1, 10)), 2, "up to 8"),
+    (f"--group {GROUP} --source fd00::1", 2, "both in IPv4"),
+    (f"--group {GROUP} --source 10.0.0.1 --transport verbs", 2, "use udp"),
     ("--rate fast", 2, "200Mbit"),
     ("--max-loss 101", 2, "0 to 100"),
     ("--senders 3 -n 2", 2, "only 2 ranks"),

@@ -21,6 +21,7 @@ int mcast_open(wu_job *job, const struct test_options *options, const char *role
                         new_text("address=%s", multicast->group.text),
                         new_text("transport=%s", multicast->transport ? multicast->transport : ""),
                         new_text("standalone=%s", multicast->standalone ? "yes" : "no"),
+                        new_text("source=%s", or_empty(multicast->source)),
                         new_text("require=none"),
                         NULL};
     int rc = wu_group_open(job, (const char *const *)settings, group);
@@ -46,6 +47,7 @@ struct sizes mcast_begin(struct result *result, wu_group *group, const struct te
                                       .transport = keep_text(wu_group_info(group, "transport")),
                                       .reason = keep_text(wu_group_info(group, "reason")),
                                       .device = keep_text(wu_group_info(group, "device")),
+                                      .source = options->multicast.source,
                                       .max_size = (int64_t)most};
     if (!sizes.count)
         return (struct sizes){1, {most < USUAL_SIZE ? most : USUAL_SIZE}};

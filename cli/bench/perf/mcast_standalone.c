@@ -297,7 +297,7 @@ static void receive_all(wu_group *group, const struct test_options *options, str
     struct mcast_group_info *info = &result->perf.group;
     bool has_limit = options->count || options->duration > 0;
 
-    mcast_begin(result, group, &(struct test_options){0});
+    mcast_begin(result, group, &(struct test_options){.multicast = options->multicast});
     receiver.feeds = feeds_watch(group);
     say("listening to %s on %s%s", info->address, info->device,
         has_limit ? "" : "; Ctrl-C ends it and reports");
