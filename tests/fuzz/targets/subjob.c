@@ -134,7 +134,7 @@ TARGET(subjob)
     struct reader calls = get_piece(&input);
     struct scripted_peer scripted = {.script = input};
 
-    fixture_open(&scripted.fixture, flags & IS_HIGHER, "transports=tcp", NULL);
+    fixture_open(&scripted.fixture, (flags & IS_HIGHER) != 0, "transports=tcp", NULL);
     fixture_connect(&scripted.fixture, TRANSPORT_TCP);
     wu_job *jobs[DEPTH_MAX + 1] = {scripted.fixture.job};
     worker_add_hook(&jobs[0]->runtime->worker, &scripted.hook, &hook_ops);
