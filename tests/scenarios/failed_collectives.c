@@ -8,7 +8,14 @@
 
 enum { FEW = 3, SOME = 9000, MANY = 200000, RANKS_MAX = 8 };
 
-static float in[RANKS_MAX * MANY], out[RANKS_MAX * MANY];
+static float *in, *out;
+
+/* Not static arrays, because other scenarios run under a small limit on memory. */
+static void allocate_buffers(void)
+{
+    CHECK(in = calloc((size_t)RANKS_MAX * MANY, sizeof *in));
+    CHECK(out = calloc((size_t)RANKS_MAX * MANY, sizeof *out));
+}
 
 enum call { SUM, MAX, SUM_INTEGERS, TO_ROOT, SCATTER, BROADCAST, GATHER, BARRIER, FENCE, ALLTOALL };
 
@@ -100,6 +107,7 @@ static void meet_without_collectives(int absent)
 
 CASE(ranks_disagree, .start = NOT_JOINED, .parts = true)
 {
+    allocate_buffers();
     char words[64];
 
     for (int i = 0; i < (int)COUNT(disagreements); i++) {
@@ -179,6 +187,7 @@ static void survive(struct reduction reduction, int victim)
 /* Before the call, and at each stage of recursive doubling, of halving, and of both rings. */
 CASE(a_rank_dies_at_each_stage, .start = NOT_JOINED, .parts = true)
 {
+    allocate_buffers();
     static const int polls[] = {-1, 0, 1, 2, 3, 5, 8, 13, 21};
     static const struct reduction reductions[] = {
         {ALLREDUCE, WU_FLOAT32, WU_SUM, .count = FEW},
@@ -205,6 +214,7 @@ CASE(a_rank_dies_at_each_stage, .start = NOT_JOINED, .parts = true)
 /* Ranks 0 and 1 meet in the check and leave at once. Ranks 2 and 3 come only after that. */
 CASE(a_disagreement_outruns_the_leaving_that_follows, .ranks = 4)
 {
+    allocate_buffers();
     wu_job *part;
     int value = 0;
 
@@ -221,6 +231,7 @@ CASE(a_disagreement_outruns_the_leaving_that_follows, .ranks = 4)
 /* The members are in another order than in the job. Leaving frees a call that is under way. */
 CASE(reduce_in_a_subjob, .start = JOINED)
 {
+    allocate_buffers();
     static const size_t counts[] = {FEW, SOME, MANY};
     wu_job *whole = job, *part;
     wu_request *request;

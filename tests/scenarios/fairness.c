@@ -141,7 +141,7 @@ static long count_packets(void)
     return count;
 }
 
-static char messages[BURST][MESSAGE];
+static char (*messages)[MESSAGE];
 static wu_request *requests[BURST];
 
 static void send_batch(int first, int count, enum receiver receiver)
@@ -187,6 +187,7 @@ static long packets_for(int batch, enum receiver receiver)
 /* Over TCP. Past the credit, each payload may travel twice, and its announcement is answered. */
 CASE(burst_past_the_credit, .ranks = 2)
 {
+    CHECK(messages = calloc(BURST, MESSAGE));
     long in_batches = packets_for(BATCH, KEEPS_UP);
 
     for (enum receiver receiver = 0; receiver < RECEIVERS; receiver++) {

@@ -149,12 +149,14 @@ def test_single_copy_that_starts_failing_falls_back(here, cma, refused):
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("setting, used", [("auto", False), ("on", True)])
 def test_a_slow_single_copy_is_used_only_on_request(here, scratch, cma, setting, used):
+    half = 300 << 10
     here.run_ranks(2, "sh", "-c", 'exec strace -o "trace-$WIREUP_RANK" "$@"', "-",
                    f"--trace={READ},{WRITE}", f"--inject={READ}:delay_enter=20ms",
-                   *scenario("talk", transport="shm"), settings={"single_copy": setting})
-    # Each end copies half of the 2 MiB, unless the receiver is done first and reads the rest too.
+                   *scenario("swap_one_message", 2 * half, transport="shm"),
+                   settings={"single_copy": setting})
+    # Each end copies half. A receiver whose sender stalls reads the rest, which is never that size.
     trace = (scratch / "trace-0").read_text()
-    assert (WRITE in trace or f"iov_len={1 << 20}}}" in trace) == used
+    assert (WRITE in trace or f"iov_len={half}}}" in trace) == used
 
 
 @pytest.mark.parametrize("mount", ["mount -t tmpfs -o size=1m none /dev/shm",

@@ -36,16 +36,17 @@ def test_the_library_has_a_soname_and_needs_only_libsodium(here, library):
 
 
 @pytest.mark.quick
-def test_the_library_cannot_exit_start_a_thread_or_change_the_process(here, library):
+def test_the_library_cannot_exit_or_change_the_process(here, library):
     symbols = here.run("nm", "--dynamic", "--undefined-only", library).out
     imported = set(re.findall(r" [Uw] (\w+)", symbols))
     assert "epoll_ctl" in imported
-    assert not imported & {"exit", "_exit", "_Exit", "pthread_create", "thrd_create", "fork",
-                           "signal", "setrlimit", "setrlimit64", "prlimit", "setenv", "chdir",
-                           "umask", "setlocale"}
+    assert not imported & {"exit", "_exit", "_Exit", "thrd_create", "fork", "signal", "setrlimit",
+                           "setrlimit64", "prlimit", "setenv", "chdir", "umask", "setlocale"}
     # That one file puts back the program's handlers, which libfabric replaces as it loads.
     members = here.run("nm", "--print-file-name", BUILD / "lib/libwireup_inner.a").out
     assert re.findall(r":(\w+)\.c\.o: +U sigaction$", members, re.M) == ["signals"]
+    # That one is for progress=thread. The conformance suite shows that no thread starts without it.
+    assert re.findall(r":(\w+)\.c\.o: +U pthread_create$", members, re.M) == ["thread"]
 
 
 def test_the_installed_command_needs_no_variable(here, prefix):
