@@ -16,6 +16,9 @@
 #define SILENCE_SECONDS 1.0
 /* A distant or slow pair gets fewer probes, and not more time than this. */
 #define LEAST_SECONDS 2.0
+/* In the first pass, which every round has, the sender stops sooner. This counts from its first
+ * answer. */
+#define LEAST_FIRST_SECONDS 0.25
 #define SECONDS_PER_PROBE 2e-4
 
 enum {
@@ -60,6 +63,7 @@ static bool receive_probe(int fd, uint64_t token, struct probe *probe, struct ad
 /* When both ranks give up. */
 struct time_limits {
     double end, silence;
+    double sending; /* seconds from the first answer to the sender's end */
 };
 
 static bool has_time(const struct time_limits *limits)
@@ -142,6 +146,7 @@ static bool await_answers(struct probe_sender *sender, int milliseconds)
             !receive_probe(sender->sockets[i].fd, sender->token, &answer, &from) ||
             answer.number <= sender->answered)
             continue;
+        sender->limits.end = fmin(sender->limits.end, now() + sender->limits.sending);
         sender->answered = answer.number;
         sender->lost = answer.lost;
         sender->limits.silence = now() + SILENCE_SECONDS;
@@ -256,7 +261,10 @@ void probe_pair(struct pair_test *test)
     else if (interface)
         fd = datagram_test_open(interface, &own.datagram);
     struct pair_message other = relay_exchange(test->relay, own, seconds);
-    struct time_limits limits = {now() + seconds, now() + order->probe_patience};
+    struct time_limits limits = {now() + seconds, now() + order->probe_patience,
+                                 order->kind == ORDER_PROBES
+                                     ? seconds
+                                     : LEAST_FIRST_SECONDS + order->probes * SECONDS_PER_PROBE};
     bool possible = *or_empty(own.datagram.addresses) && *or_empty(other.datagram.addresses);
 
     if (possible && order->sends)
