@@ -30,6 +30,11 @@ static void set_state(struct bulk_path *bulk, enum bulk_state state)
 
 /* ---- Closing ---- */
 
+bool bulk_path_is_essential(const struct bulk_path *bulk)
+{
+    return bulk->bytes && !bulk->peer->peers->settings->reconnect;
+}
+
 void bulk_path_release(struct bulk_path *bulk)
 {
     struct path *path = bulk->path;
@@ -127,7 +132,7 @@ static void on_still_silent(struct timer *timer)
 {
     struct bulk_path *bulk = container_of(timer, struct bulk_path, step);
 
-    if (bulk->link->is_silent)
+    if (bulk->link->is_silent && !bulk_path_is_essential(bulk))
         bulk_path_end(bulk, fail(ETIMEDOUT, "it has gone silent"));
 }
 
@@ -161,6 +166,8 @@ static int use_connection(struct bulk_path *bulk, struct connection connection)
 {
     struct peers *peers = bulk->peer->peers;
     struct path_params params = peer_path_params(bulk->peer);
+    int64_t timeout =
+        peers->settings->reconnect ? UNREACHABLE_AFTER : peers->settings->peer_timeout;
     int rc = 0;
 
     /* The kernel gives out the lowest descriptor, so its number shows how many are in use. Bulk
@@ -173,7 +180,7 @@ static int use_connection(struct bulk_path *bulk, struct connection connection)
         connection_close(&connection);
         return rc;
     }
-    if ((rc = control_link_open(peers->worker, connection, UNREACHABLE_AFTER, &bulk->link)) < 0)
+    if ((rc = control_link_open(peers->worker, connection, timeout, &bulk->link)) < 0)
         return rc;
     bulk->link->owner = bulk;
     bulk->link->received = on_control_frame;

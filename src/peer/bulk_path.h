@@ -57,6 +57,10 @@ void bulk_path_open(struct bulk_path *bulk, const struct network *network, int t
 /* Closes it soon. With an error, the error text says why. Safe anywhere. */
 void bulk_path_end(struct bulk_path *bulk, int error);
 
+/* With reconnect=off, one that has carried data is treated as the first path is: it may be silent
+ * for peer_timeout, and its failure is the pair's. */
+bool bulk_path_is_essential(const struct bulk_path *bulk);
+
 /* Closes it now, and tells nobody. */
 void bulk_path_release(struct bulk_path *bulk);
 

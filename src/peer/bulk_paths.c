@@ -275,6 +275,12 @@ static void report_failure(struct bulk_path *bulk, bool was_in_use)
     char name[PEER_NAME_MAX];
 
     error_raise(&bulk->failure);
+    if (bulk_path_is_essential(bulk)) {
+        path_break(peer->path,
+                   fail(ECONNRESET, "the path over %s has failed: %s. Run wireup check --each-port",
+                        network->name, error_detail(&bulk->failure)));
+        return;
+    }
     peer_name(peers, peer->rank, name);
     if (!was_in_use || bulk->network == peer->bulk->first_network) {
         log_say(peers->log, LOG_INFO, "no further path to %s over %s: %s", name, network->name,

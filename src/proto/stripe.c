@@ -425,9 +425,13 @@ static void watch_devices(struct striping *striping)
 {
     for (int slot = 1; slot < PATHS_MAX; slot++) {
         struct striped_path *path = &striping->paths[slot];
-        if (!list_empty(&path->sent) && fragment_at(path->sent.next)->stripe->is_rdma &&
-            (path->waited += TICK) > DEVICE_SILENT_AFTER)
-            bulk_path_end(bulk_in(striping, slot), fail(ETIMEDOUT, "it has gone silent"));
+        if (list_empty(&path->sent) || !fragment_at(path->sent.next)->stripe->is_rdma)
+            continue;
+        struct bulk_path *bulk = bulk_in(striping, slot);
+        int64_t limit = bulk_path_is_essential(bulk) ? bulk->peer->peers->settings->peer_timeout
+                                                     : DEVICE_SILENT_AFTER;
+        if ((path->waited += TICK) > limit)
+            bulk_path_end(bulk, fail(ETIMEDOUT, "it has gone silent"));
     }
 }
 

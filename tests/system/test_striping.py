@@ -4,7 +4,7 @@ import re
 import time
 
 import pytest
-from fabric_tools import run_across
+from fabric_tools import finish_test, run_across, start_test
 from harness import finish_all, scenario, start_across, wait_until, with_descriptors
 from verbs_tools import ONLY_VERBS
 
@@ -247,6 +247,15 @@ def test_a_network_that_dies_is_left_with_one_warning_and_used_when_it_is_back(n
     assert not dead or "rank 1 (h2) over eth1 has failed: it has gone silent" in warning
 
 
+@pytest.mark.plain
+def test_perf_fails_with_a_further_path(network):
+    hosts = hosts_with(network, 200, 200)
+    ranks = start_test(hosts, "perf", "bw", "-s", "4M", "--duration", 600, "--json", "-")
+    await_traffic(lambda: hosts[0].sent_bytes("eth1"), 3 * MESSAGE)  # so some is acknowledged
+    hosts[1].filter_input("iifname eth1 meta l4proto tcp reject with tcp reset")
+    assert "the path over eth1 has failed" in str(finish_test(hosts[0], ranks, 1)["findings"])
+
+
 @pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.long] * (seed > 0))
                                   for seed in range(20)])
 def test_striping_outlives_random_resets_and_outages(network, seed):
@@ -380,6 +389,16 @@ def test_a_qp_that_fails_is_left_with_one_warning_and_made_again(double, port):
     pair.finish()
     [warning] = re.findall("warning: .*", pair.ranks[0].err)
     assert ("over double0:2 has failed" if port == 2 else "RDMA to rank 1") in warning
+
+
+@pytest.mark.plain
+def test_without_reconnecting_a_further_qp_that_fails_ends_the_pair(double):
+    pair = with_both_ports_open(double, "put 6 report used send_until never", reconnect="off")
+    assert sent_on(pair.run_to("used")[0], "double0:2")
+    [qp] = [qp for qp in double.qps() if qp["port"] == 2 and qp["host"] == 1]
+    double.break_qp(qp)
+    pair.go_on()
+    assert "the path over double0:2 has failed" in pair.ranks[0].finish(1).err
 
 
 @pytest.mark.plain
