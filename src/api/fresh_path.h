@@ -21,6 +21,9 @@ typedef bool fresh_path_exchange(void *arg, const void *mine, void *theirs, size
 int fresh_path_open(wu_job *job, int rank, const char *const *settings,
                     fresh_path_exchange *exchange, void *arg, wu_job **path);
 
+/* As paths=1 from now on, for a rank that learns its test only after the join. */
+void job_stop_striping(wu_job *job);
+
 struct peer_failure {
     const char *cause; /* without the names of the two ranks; NULL if the path has not failed */
     bool bad_setting;  /* a setting is to blame, and not the network */

@@ -296,6 +296,12 @@ int fresh_path_open(wu_job *job, int rank, const char *const *settings,
         &(struct boot_allgather){pair.place, 2, allgather_of_pair, &pair, ranks, job->size}, path);
 }
 
+void job_stop_striping(wu_job *job)
+{
+    LOCK_JOB(job);
+    job->runtime->settings.paths = 1;
+}
+
 struct peer_failure job_peer_failure(wu_job *job, int rank)
 {
     LOCK_JOB(job);

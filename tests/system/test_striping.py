@@ -5,7 +5,7 @@ import time
 
 import pytest
 from fabric_tools import finish_test, run_across, start_test
-from harness import finish_all, scenario, start_across, wait_until, with_descriptors
+from harness import WIREUP, finish_all, scenario, start_across, wait_until, with_descriptors
 from verbs_tools import ONLY_VERBS
 
 MESSAGE = 4 << 20
@@ -210,6 +210,20 @@ def test_perf_matrix_does_not_stripe_where_ports_leaves_it_only_the_jobs_own_pat
     report = run_across(hosts, "perf", "matrix", settings={"ports": 7100})
     assert {each["from_device"] for each in report["results"]} == {"eth0"}
     assert hosts[0].sent_bytes("eth0") > MESSAGE // 2 and hosts[0].sent_bytes("eth1") < 10000
+
+
+@pytest.mark.plain
+def test_nor_do_ranks_that_learn_of_perf_matrix_only_after_joining(network):
+    hosts = network.add_hosts(3)
+    for number, host in enumerate(hosts, 1):
+        network.add_interface(host, "eth1", f"10.1.0.{number}/24", "br1")
+    words = ["--set", "ports=7100", "--set", "interfaces=eth0,eth1"]
+    ranks = [hosts[0].start(WIREUP, "perf", "matrix", "--listen", "-n", 3, *words),
+             *(host.start(WIREUP, "perf", "--join", hosts[0].address, *words)
+               for host in hosts[1:])]
+    finish_all(ranks, None)  # the verdict depends on speeds
+    for host in hosts:
+        assert host.sent_bytes("eth0") > MESSAGE // 2 and host.sent_bytes("eth1") < 10000
 
 
 @pytest.mark.plain

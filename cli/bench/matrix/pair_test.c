@@ -84,6 +84,7 @@ static void open_path(struct pair_test *test)
     /* Under connect=all, the call goes on to connect. */
     *next++ = keep_format("join_timeout=%.3f", order->seconds);
     /* Other networks would make up for a bad one. */
+    job_stop_striping(job);
     *next++ = "paths=1";
     *next++ = "reconnect=off";
     /* What one pair would warn of, all would, and the result says it once. */
