@@ -93,9 +93,10 @@ int wu_watch(wu_job *job, int rank, wu_request **request);
  * "fallback" (why RDMA failed, if TCP is used instead). "broadcast" says how the last one went:
  * tree, udp or verbs. "encrypted" is yes, no, or control if only the control link is and the data
  * goes another way, as over RDMA; "cipher" names the TLS suite. NULL if unknown. Valid until
- * wu_leave, except for "paths", which lasts until this thread asks for that again. It has a line
- * for each path, such as "transport=tcp device=eth1 state=up sent=4194304 encrypted=yes". The state
- * is up, down, or incoming for one that only `rank` sends on. The bytes are of large transfers. */
+ * wu_leave, or wu_forget of an attached peer, but "paths" lasts until this thread asks for that
+ * again. It has a line for each path, such as "transport=tcp device=eth1 state=up sent=4194304
+ * encrypted=yes". The state is up, down, or incoming for one that only `rank` sends on. The bytes
+ * are of large transfers. */
 const char *wu_peer_info(wu_job *job, int rank, const char *name);
 
 /* Sends the log to `write` instead of standard error. Levels are syslog's. With a NULL job, it

@@ -42,6 +42,7 @@ struct attached_peer {
     /* Of the attaching process, at both ends: its rank and incarnation are those of the ticket. */
     struct identity identity;
     struct address dialled; /* at the attaching end, if that was over TCP */
+    void *texts;            /* those that wu_peer_info has returned about it */
     size_t address_size;
     uint8_t address[];
 };

@@ -1,5 +1,6 @@
-/* Facts about a peer, as text that stays valid until the job ends. */
+/* Facts about a peer, as text that stays valid while its number stands for it. */
 #include "net/tls.h"
+#include "peer/attach.h"
 #include "peer/bulk_paths.h"
 #include "util/text.h"
 
@@ -13,44 +14,55 @@ static int compare(const void *a, const void *b)
 }
 
 /* Keeps one copy of each text, so that asking again costs no memory. */
-const char *peers_keep(struct peers *peers, const char *text)
+static const char *keep_in(void **texts, const char *text)
 {
     if (!text || !*text)
         return NULL;
-    char **kept = tfind(text, &peers->texts, compare);
+    char **kept = tfind(text, texts, compare);
     if (kept)
         return *kept;
     char *copy = strdup(text);
-    if (copy && tsearch(copy, &peers->texts, compare))
+    if (copy && tsearch(copy, texts, compare))
         return copy;
     free(copy);
     return NULL;
 }
 
+const char *peers_keep(struct peers *peers, const char *text)
+{
+    return keep_in(&peers->texts, text);
+}
+
+/* Attached peers come and go without end, so their texts go with them. */
+static const char *keep_about(const struct peer *peer, const char *text)
+{
+    return keep_in(peer->attached ? &peer->attached->texts : &peer->peers->texts, text);
+}
+
 static const char *from_address(struct peers *peers, int rank, const char *name)
 {
     char number[24] = "";
+    const struct peer *peer = peers->all[rank];
     struct peer_address address;
     uint64_t id = 0;
 
     if (!peers_address(peers, rank, &address))
         return NULL;
-    if (strcmp(name, "host") == 0)
-        return peers_keep(peers, address.host);
     if (strcmp(name, "user_namespace") == 0)
         id = address.place.user_ns;
     if (strcmp(name, "pid_namespace") == 0)
         id = address.place.pid_ns;
     if (id)
         text_append(number, sizeof number, "%" PRIu64, id);
-    return peers_keep(peers, number);
+    const char *text = strcmp(name, "host") == 0 ? address.host : number;
+    return peer ? keep_about(peer, text) : peers_keep(peers, text);
 }
 
 static const char *from_ended(const struct peer *peer, const char *name)
 {
     if (strcmp(name, "reason") == 0 && peer_is_gone(peer)) {
         peer_failure(peer);
-        return peers_keep(peer->peers, error_text());
+        return keep_about(peer, error_text());
     }
     if (strcmp(name, "method") == 0)
         return peer->last_method;
@@ -65,9 +77,9 @@ static const char *from_link(struct peer *peer, const struct path *path, const c
     if (strcmp(name, "transport") == 0)
         return tcp_transport.name;
     if (strcmp(name, "fallback") == 0 || strcmp(name, "reason") == 0)
-        return peers_keep(peer->peers, error_detail(&path->device_failure));
+        return keep_about(peer, error_detail(&path->device_failure));
     tcp_transport.describe(&(struct path){.link = path->link}, &info);
-    return peers_keep(peer->peers, strcmp(name, "method") == 0 ? info.method : info.device);
+    return keep_about(peer, strcmp(name, "method") == 0 ? info.method : info.device);
 }
 
 static const char *from_path(struct peer *peer, struct path *path, const char *name)
@@ -82,12 +94,12 @@ static const char *from_path(struct peer *peer, struct path *path, const char *n
     if (strcmp(name, "transport") == 0)
         return path->transport->name;
     if (strcmp(name, "fallback") == 0)
-        return fell_back ? peers_keep(peer->peers, refusals) : NULL;
+        return fell_back ? keep_about(peer, refusals) : NULL;
     path->transport->describe(path, &info);
     text_append(reason, sizeof reason, "%s%s", refusals, info.reason);
-    return peers_keep(peer->peers, strcmp(name, "method") == 0   ? info.method
-                                   : strcmp(name, "device") == 0 ? info.device
-                                                                 : reason);
+    return keep_about(peer, strcmp(name, "method") == 0   ? info.method
+                            : strcmp(name, "device") == 0 ? info.device
+                                                          : reason);
 }
 
 static const char *from_encryption(struct peer *peer, const char *name)
@@ -102,7 +114,7 @@ static const char *from_encryption(struct peer *peer, const char *name)
     if (tls)
         text_append(cipher, sizeof cipher, "%s%s", tls_cipher(tls),
                     tls_kernel_encrypts(tls) ? " (kernel TLS)" : "");
-    return peers_keep(peer->peers, cipher);
+    return keep_about(peer, cipher);
 }
 
 /* Its byte counts differ each time, so keeping each text would take ever more memory. */

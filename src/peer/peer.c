@@ -124,6 +124,8 @@ int peers_join(struct peers *peers, struct worker *worker, struct settings *sett
 void peer_free(struct peer *peer)
 {
     list_remove(&peer->in_use);
+    if (peer->attached)
+        tdestroy(peer->attached->texts, free);
     free(peer->attached);
     dial_stop(peer);
     timer_stop(&peer->hang_up);

@@ -487,8 +487,11 @@ static void come_and_go(wu_job *client, const char *address, int turn)
     while ((rc = wu_wait(&watch, NULL, 0)) == -ETIMEDOUT)
         wu_poll(client, NULL, 0, 0); /* over RDMA, a goodbye first waits for the device */
     EQUAL(rc, turn % 2 ? 0 : -ECONNRESET);
-    if (turn % 2)
+    if (turn % 2) {
+        CHECK(strstr(wu_peer_info(job, at_server.rank, "reason"), "has called wu_forget"));
+        CHECK(wu_peer_info(job, at_server.rank, "host"));
         OK(wu_forget(job, at_server.rank));
+    }
 }
 
 CASE(attaches_leave_nothing_behind, .start = JOINED, .parts = true)
