@@ -16,8 +16,11 @@ _Static_assert(2 * PATHS_MAX == 1 << SERIAL_SHIFT, "a slot fits");
 
 static void post(struct peer *peer, enum frame_type type, uint32_t number, struct reader payload)
 {
-    control_link_post(peer->link, (struct frame){.type = (uint8_t)type, .path_number = number},
-                      payload, -1);
+    struct frame frame = {.type = (uint8_t)type,
+                          .takes_none = peer->peers->settings->paths == 1,
+                          .path_number = number};
+
+    control_link_post(peer->link, frame, payload, -1);
 }
 
 static void set_state(struct bulk_path *bulk, enum bulk_state state)
@@ -318,7 +321,7 @@ void bulk_path_accept(struct peer *peer, struct connection connection, uint32_t 
         connection_close(&connection);
 }
 
-static void receive_closed(struct bulk_path *bulk, struct reader why)
+static void receive_closed(struct bulk_path *bulk, bool takes_none, struct reader why)
 {
     char text[ERROR_MAX];
 
@@ -326,6 +329,10 @@ static void receive_closed(struct bulk_path *bulk, struct reader why)
         return;
     text_from_bytes(text, sizeof text, why.at, why.left);
     bulk_path_end(bulk, fail(ECONNRESET, "%s", text));
+    if (takes_none && !bulk->bytes) { /* which explains whatever this end has seen */
+        bulk->peer->bulk->are_refused = true;
+        error_store(&bulk->failure, fail(ECONNREFUSED, "it has paths=1"));
+    }
     bulk->other_has_closed = true;
     worker_call_soon(bulk->peer->peers->worker, &bulk->step, on_end_due);
 }
@@ -339,7 +346,7 @@ int bulk_path_receive(struct peer *peer, const struct frame *frame, struct reade
     if (!bulk_slot_of(number) || is_ours(peer, number) != (frame->type == FRAME_BULK_CLOSED))
         return control_link_junk();
     if (frame->type == FRAME_BULK_CLOSED) {
-        receive_closed(find_own(peer, number), payload);
+        receive_closed(find_own(peer, number), frame->takes_none, payload);
         return 0;
     }
     struct bulk_path *bulk =

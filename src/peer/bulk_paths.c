@@ -124,7 +124,7 @@ static void find_networks(struct peer *peer, int64_t now)
 
 struct bulk_paths *bulk_paths_get(struct peer *peer, int64_t now)
 {
-    if (!bulk_paths_are_possible(peer) || !make_paths(peer))
+    if (!bulk_paths_are_possible(peer) || !make_paths(peer) || peer->bulk->are_refused)
         return NULL;
     peer->bulk->first_is_down = path_is_on_link(peer->path);
     if (now >= peer->bulk->search_at)
@@ -196,7 +196,7 @@ static bool open_one(struct peer *peer, int network)
 {
     struct bulk_paths *paths = peer->bulk;
 
-    for (int slot = 1; slot < peer->peers->settings->paths; slot++) {
+    for (int slot = 1; slot < peer->peers->settings->paths && !paths->are_refused; slot++) {
         if (paths->own[slot] && paths->own[slot]->state != BULK_CLOSED)
             continue;
         struct bulk_path *bulk = make_path(peer, slot, true);

@@ -19,6 +19,7 @@ struct bulk_paths {
     struct network_state states[PATHS_MAX];
     int first_network;           /* that the first path is on; negative if unknown */
     bool first_is_down;          /* it has lost its RDMA device */
+    bool are_refused;            /* the peer has paths=1 */
     struct address first_source; /* of its socket, when that was found */
     int64_t search_at;
 };

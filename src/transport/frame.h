@@ -53,10 +53,10 @@ enum frame_type {
     FRAME_SKIPPED,   /* a text: why the link is not on the best network */
     FRAME_BULK_OPEN, /* path_number; peer/bulk_path.h explains these three */
     FRAME_BULK_CLOSE,
-    FRAME_BULK_CLOSED,
-    FRAME_WAKE,      /* this and those below go to the path's transport */
-    FRAME_REGION_FD, /* secret, their_id; it travels beside a memfd */
-    FRAME_PACKET,    /* an RDMA path's packet, tunnelled */
+    FRAME_BULK_CLOSED, /* takes_none */
+    FRAME_WAKE,        /* this and those below go to the path's transport */
+    FRAME_REGION_FD,   /* secret, their_id; it travels beside a memfd */
+    FRAME_PACKET,      /* an RDMA path's packet, tunnelled */
 
     FRAME_ACK = 96, /* size: the bytes of other frames that the link has consumed; see stream.h */
     FRAME_ATTACH = 127, /* only before the link has a peer: see peer/attach_message.h */
@@ -81,6 +81,7 @@ struct frame {
         uint32_t culprit;    /* a member's index */
         uint32_t cm_type;    /* of a connection manager's message */
         uint32_t is_striped; /* it wants a FRAME_STRIPE_ACK */
+        uint32_t takes_none; /* the writer has paths=1 */
     };
     union {
         uint32_t their_id; /* what the reader calls its own: an `id` that it sent earlier */

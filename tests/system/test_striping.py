@@ -124,6 +124,19 @@ def test_four_networks_are_used_as_far_as_the_settings_allow(network, settings, 
 
 
 @pytest.mark.plain
+def test_a_receiver_that_takes_one_path_is_asked_once(network):
+    hosts = hosts_with(network, 400, 400)
+    settings = {"root": hosts[0].root, "key": "test", "log": "info"}
+    pair = Pair([host.start_rank(rank, 2, *scenario("stripe", "send_until", "enough"),
+                                 settings={**settings, "paths": 2 - rank})
+                 for rank, host in enumerate(hosts)], hosts[0].processes.directory)
+    pair.await_log("over eth1: it has paths=1")
+    pair.await_messages(15)  # which outlasts the pause before a second try
+    pair.mark("enough")
+    assert not pair.finish() and pair.ranks[0].err.count("it has paths=1") == 1
+
+
+@pytest.mark.plain
 def test_unequal_networks_carry_what_they_are_measured_to_take(network):
     hosts = hosts_with(network, 50, 200, at_switch=True)
     pair = start(hosts, "send 2 report measured send 4 report sent")
