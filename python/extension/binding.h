@@ -79,6 +79,9 @@ enum direction { TO_READ, TO_WRITE };
 struct buffers *buffers_new(Py_ssize_t capacity);
 void buffers_free(struct buffers *buffers);
 
+/* Appends to the text of the exception that has been raised. */
+void add_remedy(const char *remedy);
+
 /* Adds a view of `object`, where None counts as empty. On failure, frees `buffers`. */
 bool buffers_add(struct buffers *buffers, PyObject *object, enum direction direction);
 

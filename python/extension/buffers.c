@@ -37,13 +37,30 @@ static bool holds_objects(const char *format)
     return false;
 }
 
-/* Python's own words have no remedy. */
-static void explain_missing_buffer(PyObject *object)
+void add_remedy(const char *remedy)
 {
-    PyErr_Format(PyExc_TypeError,
-                 "a bytes-like object is required, not %R: pass bytes or an array, such as "
-                 "np.array(numbers), tensor.numpy() or pickle.dumps(value)",
-                 (PyObject *)Py_TYPE(object));
+    PyObject *type, *value, *traceback;
+
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    PyErr_Format(type, "%S: %s", value, remedy);
+    Py_XDECREF(type);
+    Py_XDECREF(value);
+    Py_XDECREF(traceback);
+}
+
+/* Python's own words have no remedy. */
+static void explain_refusal(PyObject *object, enum direction direction)
+{
+    if (!PyObject_CheckBuffer(object))
+        PyErr_Format(PyExc_TypeError, "a bytes-like object is required, not %R",
+                     (PyObject *)Py_TYPE(object));
+    if (direction == TO_WRITE)
+        add_remedy(
+            "pass a writable, contiguous buffer, such as np.empty(count) or bytearray(size)");
+    else if (!PyObject_CheckBuffer(object))
+        add_remedy("pass bytes or an array, such as np.array(numbers), tensor.numpy() or "
+                   "pickle.dumps(value)");
 }
 
 bool buffers_add(struct buffers *buffers, PyObject *object, enum direction direction)
@@ -58,8 +75,8 @@ bool buffers_add(struct buffers *buffers, PyObject *object, enum direction direc
             return true;
         PyErr_SetString(PyExc_TypeError, "the buffer holds Python objects, whose addresses mean "
                                          "nothing to another process: encode them as bytes");
-    } else if (!PyObject_CheckBuffer(object)) {
-        explain_missing_buffer(object);
+    } else {
+        explain_refusal(object, direction);
     }
     buffers_free(buffers);
     return false;

@@ -67,6 +67,14 @@ static bool parse_quickly(PyObject *args, struct message *message)
     return !overflow;
 }
 
+/* mpi4py takes the data first. */
+static PyObject *explain_order(const char *remedy)
+{
+    if (PyErr_ExceptionMatches(PyExc_TypeError))
+        add_remedy(remedy);
+    return NULL;
+}
+
 static PyObject *start_send(struct job *job, PyObject *args, PyObject *keywords)
 {
     static const char *const names[] = {"rank", "tag", "data", NULL};
@@ -74,7 +82,7 @@ static PyObject *start_send(struct job *job, PyObject *args, PyObject *keywords)
 
     if ((keywords || !parse_quickly(args, &message)) &&
         !PARSE("iLO:send", names, &message.rank, &message.tag, &message.object))
-        return NULL;
+        return explain_order("pass (rank, tag, data), in that order");
     return start_message(job, &message);
 }
 
@@ -85,7 +93,7 @@ static PyObject *start_recv(struct job *job, PyObject *args, PyObject *keywords)
 
     if ((keywords || !parse_quickly(args, &message)) &&
         !PARSE("iLO:recv", names, &message.rank, &message.tag, &message.object))
-        return NULL;
+        return explain_order("pass (rank, tag, buffer), in that order");
     return start_message(job, &message);
 }
 
