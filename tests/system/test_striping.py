@@ -204,7 +204,7 @@ def test_a_firewall_on_the_second_network_is_dialled_round_or_left_alone(network
 @pytest.mark.plain
 def test_further_paths_leave_descriptors_for_other_peers(network):
     hosts = hosts_with(network, 400, 400)
-    ranks = start_across(hosts, *with_descriptors(24), *scenario("stripe", "send", 2))
+    ranks = start_across(hosts, *with_descriptors(18), *scenario("stripe", "send", 2))
     assert not any(rank.err for rank in finish_all(ranks))
     assert 0 < hosts[0].sent_bytes("eth1") < MESSAGE // 10
 
