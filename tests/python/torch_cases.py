@@ -23,6 +23,7 @@ import torch._dynamo  # noqa: E402, F401: or else many ranks would each take sec
 import torch.distributed as dist  # noqa: E402
 import torch.distributed._functional_collectives as functional  # noqa: E402
 from torch.distributed import ReduceOp  # noqa: E402
+from torch.multiprocessing.reductions import StorageWeakRef  # noqa: E402
 from torch.nn.parallel import DistributedDataParallel  # noqa: E402
 
 SIZE = 3
@@ -185,6 +186,20 @@ def works_and_futures():
 
     gloos = dist.barrier(dist.new_group(backend="gloo"), async_op=True)
     assert gloos.wait() and gloos.is_completed()  # another backend's Work is as it was
+
+
+def storage_outlives_its_tensor():
+    init()
+    tensor = torch.ones(1000)
+    storage = StorageWeakRef(tensor.untyped_storage())
+    if me == 0:
+        work = dist.all_reduce(tensor, async_op=True)
+        tensor.data = torch.zeros(1)
+        assert not storage.expired()
+    everyone_is_at("replaced")
+    if me:
+        work = dist.all_reduce(tensor, async_op=True)
+    assert work.wait() and tensor.sum() == (3000 if me else 0)
 
 
 def callbacks_wait_for_futures():

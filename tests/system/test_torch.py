@@ -14,7 +14,7 @@ GLOO_PASSES = [line.split()[0] for line in (SCRIPTS / "torch_suite.txt").read_te
                if not line.startswith("#")]
 OUR_CASES = ["same_results_as_gloo", "sparse_sums", "works_and_futures", "groups", "init_again",
              "transfers_go_on_without_calls", "stands_in_for_gloo", "refusals", "timeouts",
-             "callbacks_wait_for_futures", "a_rank_dies"]
+             "callbacks_wait_for_futures", "storage_outlives_its_tensor", "a_rank_dies"]
 
 
 @pytest.fixture

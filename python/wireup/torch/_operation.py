@@ -27,9 +27,13 @@ def plain(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor.is_contiguous() else tensor.detach().contiguous()
 
 
+def memory_of(tensor: torch.Tensor) -> Memory:
+    """It holds the storage, since a program may give the tensor another meanwhile."""
+    return memory_at(tensor.data_ptr(), tensor.nbytes, tensor.untyped_storage())
+
+
 def source(tensor: torch.Tensor) -> Memory:
-    tensor = plain(tensor)
-    return memory_at(tensor.data_ptr(), tensor.nbytes, tensor)
+    return memory_of(plain(tensor))
 
 
 def as_torch_error(error: Exception) -> Exception:
@@ -61,7 +65,7 @@ class Operation:
         staged = plain(tensor)
         if staged is not tensor:
             self.last_steps.append(lambda: tensor.copy_(staged))
-        return memory_at(staged.data_ptr(), staged.nbytes, staged)
+        return memory_of(staged)
 
     def wait_for(self, request: Request, seconds: float) -> Status:
         return request.wait(seconds)
