@@ -204,7 +204,8 @@ static void channel_free(struct channel *channel)
 static void on_peer_ended(void *arg, struct peer *peer)
 {
     struct proto *proto = arg;
-    struct channel *channel = peer->channel;
+    /* A sub-job must count a member as gone, even one that no request has named. */
+    struct channel *channel = peer_is_attached(peer) ? peer->channel : channel_of(proto, peer);
 
     proto->peer_changed = true;
     if (!channel)

@@ -104,6 +104,22 @@ CASE(subset_after_a_timeout, .ranks = 3, .parts = true, .setting = "timeout=0.05
     }
 }
 
+/* The collectives of wu_split never make rank 0 talk to rank 5. */
+CASE(disconnect_from_an_unused_member, .ranks = 8, .start = JOINED, .parts = true)
+{
+    wu_job *pair;
+
+    OK(wu_split(job, me == 0 || me == 5 ? 0 : -1, 0, &pair));
+    if (me != 0) {
+        serve_until_mark("told");
+        return;
+    }
+    SAME_TEXT(wu_peer_info(pair, 1, "state"), "idle");
+    OK(wu_disconnect(pair, 1));
+    REFUSED(wu_recv(pair, WU_ANY_RANK, 0, NULL, 0, NULL), ECONNRESET, "every other rank");
+    mark("told");
+}
+
 /* Returns the CPU time. */
 static double make_use_and_leave(int count)
 {

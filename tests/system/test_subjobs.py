@@ -54,6 +54,11 @@ def test_the_job_may_be_left_during_a_collective_of_its_subjob(here):
     here.run_ranks(2, *scenario("leave_the_job_during_a_collective_of_its_subjob"))
 
 
+@pytest.mark.quick
+def test_a_member_that_was_never_connected_counts_as_gone(here):
+    here.run_ranks(8, *scenario("disconnect_from_an_unused_member"))
+
+
 @pytest.mark.unsanitized
 def test_ten_times_the_subjobs_cost_about_ten_times_as_much(here):
     here.run_ranks(2, *scenario("make_many_subjobs"))
