@@ -313,7 +313,10 @@ static void leave_with_much_under_way(wu_job *part, wu_job *left, uint64_t seed)
             payload_check(buffers[i], sizes[i], 0);
         }
     }
-    OK(wu_leave(left));
+    if (left == job)
+        leave();
+    else
+        OK(wu_leave(left));
     for (int i = 0; i < UNDER_WAY; i++)
         buffer_free(buffers[i], sizes[i]);
 }
@@ -335,5 +338,4 @@ CASE(a_subjob_may_be_left_at_any_moment, .ranks = MEMBERS_MAX, .parts = true)
     for (int rank = 0; rank < ranks; rank++)
         swap_payloads(rank, 1, 0);
     leave_with_much_under_way(last, job, seed);
-    job = NULL;
 }
