@@ -141,7 +141,8 @@ void collectives_close(struct collectives *collectives)
 {
     calls_close(collectives);
     /* With the paths closed, no message can be aborted: proto_close ends them. */
-    if (context_is_named(collectives->context.id) && !collectives->proto->worker->is_stopping)
+    if (context_is_named(collectives->context.id) &&
+        !worker_is_stopping(collectives->proto->worker))
         close_context(collectives);
     free(collectives->present);
     error_clear(&collectives->failure);

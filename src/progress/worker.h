@@ -111,6 +111,11 @@ int worker_publish(struct worker *worker, bool with_progress_thread);
  * lock, and worker_lock_at_exit fails. */
 void worker_begin_stop(struct worker *worker);
 
+static inline bool worker_is_stopping(const struct worker *worker)
+{
+    return worker->is_stopping;
+}
+
 /* The lock may be held, and goes with the rest. */
 void worker_close(struct worker *worker);
 
