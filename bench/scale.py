@@ -118,7 +118,7 @@ def spread(values: list[float], unit: float = 1) -> str:
 def figures(case: str, job: Job) -> dict[str, str]:
     if case == "rounds":
         return {"log2 N": str(job.rounds),
-                "writes in a barrier": spread(job.growth("writes", "again", "barrier")),
+                "writes in a barrier": spread(job.growth("writes", "again", "connected")),
                 "writes in an allgather": spread(job.growth("writes", "allgather", "again")),
                 "writes in a fence": spread(job.growth("writes", "fence", "allgather")),
                 "descriptors after all three": spread(job.growth("descriptors", "fence"))}
@@ -147,7 +147,7 @@ def bounds(case: str, jobs: list[Job]) -> Iterator[tuple[str, float, float]]:
            OWN_DESCRIPTORS + 2 * large.rounds)
     if case == "rounds":
         # A round is two messages at most, and a large one takes an offer, an answer and the data.
-        for name, step, since, each in (("barrier", "again", "barrier", 2),
+        for name, step, since, each in (("barrier", "again", "connected", 2),
                                         ("allgather", "allgather", "again", 6),
                                         ("fence", "fence", "allgather", 12)):
             yield (f"writes in one {name}", max(large.growth("writes", step, since)),
@@ -174,8 +174,8 @@ def report(case: str, jobs: list[Job]) -> bool:
 
 def build(work: Path, wireup: Path) -> None:
     work.mkdir(parents=True, exist_ok=True)
-    subprocess.run(["cc", "-O2", "-shared", "-fPIC", HERE / "traffic.c", "-o",
-                    work / "libtraffic.so"], check=True)
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", f"-I{HERE.parent}/src", HERE / "traffic.c",
+                    "-o", work / "libtraffic.so"], check=True)
     subprocess.run(["cc", "-O2", HERE / "scale_rank.c", "-o", work / "scale_rank",
                     f"-I{wireup}/include", f"-L{work}", "-ltraffic", f"-L{wireup}/lib", "-lwireup",
                     f"-Wl,-rpath,{work}:{wireup}/lib"], check=True)

@@ -80,10 +80,13 @@ static void ring(void)
     }
 }
 
-/* On paths that the first barrier has opened, so that each write is a message. */
+/* On paths that are open already, so that no write belongs to a handshake. */
 static void collectives(void)
 {
     int *all = calloc((size_t)size, sizeof *all);
+    check(wu_allgather(job, &rank, sizeof rank, all));
+    check(wu_barrier(job));
+    note_costs("connected");
     check(wu_barrier(job));
     note_costs("again");
     check(wu_allgather(job, &rank, sizeof rank, all));
