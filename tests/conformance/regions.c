@@ -236,11 +236,17 @@ REGION_CASE(a_closed_region_takes_no_put_and_no_notice, .ranks = 2, .parts = tru
     close_window(&window);
 }
 
+/* The put may be arriving by way of another thread, so this read races on purpose. */
+__attribute__((noinline, no_sanitize("thread"))) static bool put_has_begun(const char *memory)
+{
+    return *(const volatile char *)memory != 0;
+}
+
 CASE(closing_a_region_stops_a_stream_of_puts, .ranks = 2, .parts = true)
 {
     struct window window = open_window(REGISTERED, LARGE, WU_REMOTE_WRITE);
     if (me == OWNER) {
-        while (window.memory[0] == 0)
+        while (!put_has_begun(window.memory))
             OK(wu_poll(job, NULL, 0, 0));
         OK(wu_region_close(window.region));
         window.region = NULL;
