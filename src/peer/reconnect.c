@@ -11,6 +11,8 @@ enum { FREE_SETBACKS = 3 };
 #define AWAIT_OTHER_DIAL (20 * MILLISECOND) /* which is half done */
 /* A firewall may refuse dials for this long, where nothing else shows that the process has gone. */
 #define REFUSALS_MAX SECOND
+/* Two refusals with a slow dial between them may come from two separate faults. */
+enum { REFUSALS_MIN = 4 };
 #define FIRST_RETURN_PAUSE (500 * MILLISECOND)
 #define LONGEST_RETURN_PAUSE (16 * SECOND)
 #define STABLE_AFTER (60 * SECOND)
@@ -187,9 +189,12 @@ static bool judge_refusal(struct peer *peer, const struct dial_result *result)
     }
     /* Each time, since a process that is dying closes its ports one after another. */
     port_probe_start(&reconnect->probe, poller_of(peer), &result->target.address, on_port_refused);
-    if (!reconnect->refused_at)
+    if (!reconnect->refused_at) {
         reconnect->refused_at = clock_now();
-    return reconnect->started_at - reconnect->refused_at >= refusals_max(peer);
+        reconnect->refusals = 0;
+    }
+    return ++reconnect->refusals >= REFUSALS_MIN &&
+           reconnect->started_at - reconnect->refused_at >= refusals_max(peer);
 }
 
 /* It is judged by when it began, since a rank that polls rarely may see its result much later. */
