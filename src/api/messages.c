@@ -57,6 +57,8 @@ static int fail_if_no_sender_left(struct message_wait *wait)
     if (wait->deadline != NEVER ||
         (rank == WU_ANY_RANK && !is_subjob(job) && attached_may_send(&job->runtime->peers)))
         return 0;
+    /* "Any rank" can only be this one if the job has one rank, and no peer has ever attached.
+     * Attaching raises fast_path_ranks above the job's size. */
     if (rank == job->rank || (rank == WU_ANY_RANK && job->size == 1 && job->fast_path_ranks <= 1)) {
         wait->has_other_threads = wait->has_other_threads || !thread_is_alone();
         if (!wait->has_other_threads)
@@ -243,6 +245,7 @@ static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const voi
     return result(send_post(&job->context, peer_of(job, rank), tag, data, size, request));
 }
 
+/* The rest of wu_isend, which has taken the lock, for a message that cannot be injected. */
 static NEVER_INLINE int post_and_unlock(wu_job *job, int rank, int64_t tag, const void *data,
                                         size_t size, wu_request **request)
 {

@@ -21,7 +21,7 @@ struct reconnect {
     /* An outage lasts until the link flows again. */
     int64_t deadline; /* 0 outside one */
     int64_t refused_at;
-    int refusals; /* since then */
+    int refusals; /* dials refused since `refused_at` */
     int dials;
     struct port_probe probe;
     bool port_is_closed; /* at the last address, so the next dial decides */
