@@ -51,6 +51,7 @@ class Case:
     hosts: int = 0  # test hosts, for ranks that a launcher starts through RSH
     before: str = ""  # shell commands that prepare them
     shares_cpu: bool = False  # ranks 0 and 1 do, so they cannot probe the level
+    bare_program: str = "limits"
 
 
 OB1 = "--mca pml ob1 --mca btl self,"
@@ -109,8 +110,9 @@ CASES = {
     "tcp": Case(TCP, "lat 8 bw 8 touch lat 72 lat 65536 lat 5000000 bw 1048576",
                 ["lat tcp 8", "bw tcp 8", "-t lat tcp 72", "-t lat tcp 65536", "-t lat tcp 5000000",
                  "-t bw tcp 1048576"]),
-    "encrypted": Case(TWO_HOSTS, "lat 8 bw 8 bw 1048576 touch bw 1048576", [], hosts=2,
-                      wrap=f"{HERE}/own_cpu.sh"),
+    "encrypted": Case(TWO_HOSTS, "lat 8 bw 8 bw 1048576 touch bw 1048576",
+                      ["-H lat tls 8", "-H bw tls 1048576", "-H -t bw tls 1048576"], hosts=2,
+                      wrap=f"{HERE}/own_cpu.sh", bare_program="limits-tls"),
     "userns": Case(LOCAL, f"lat 8 {LARGE}", COPYING, wrap="unshare -Ur"),
     "container": Case(LOCAL, f"lat 8 {LARGE}", COPYING, wrap="unshare -Urpfim --mount-proc"),
     "onecpu": Case(CROWDED, "lat 8 idle 1", ["-1 lat futex 8"], wrap="taskset -c 0",
@@ -157,6 +159,7 @@ def build(work: Path, wireup: Path | None, earlier: Path | None = None,
         shell(library.compiler.format(
             f"-w {OPTIMIZE} {HERE}/{program} -o {work}/on-{name}"))
     shell(f"cc {OPTIMIZE} {HERE}/limits.c -o {work}/limits")
+    shell(f"cc {OPTIMIZE} -DWITH_TLS {HERE}/limits.c -o {work}/limits-tls -lssl -lcrypto")
     return known
 
 
@@ -220,7 +223,7 @@ def measure(case: Case, known: dict[str, Library], work: Path, rounds: int) -> d
                    f" {work}/on-{library} {case.steps}"
             for label, (library, options) in contenders.items() if library in known}
     if case.bare:
-        jobs["bare"] = " && ".join(f"{work}/limits {arguments}" for arguments in case.bare)
+        jobs["bare"] = " && ".join(f"{work}/{case.bare_program} {each}" for each in case.bare)
     runs: dict[str, list[Run]] = {label: [] for label in jobs}
     for _ in range(rounds):
         for label, job in jobs.items():

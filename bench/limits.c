@@ -1,9 +1,11 @@
 /* What the hardware and kernel allow with no library in the way. Prints as the yardstick does.
  *
- * usage: limits [-t] [-1] lat|bw slot|futex|ring|cma2|tcp SIZE
+ * usage: limits [-t] [-1] [-H] lat|bw slot|futex|ring|cma2|tcp|tls SIZE
  *        limits spawn N
  *   -t  the sender writes, and the receiver checks, every byte of every message
  *   -1  both processes on CPU 0 (default: CPUs 0 and 1)
+ *   -H  on the test hosts h1 and h2 of sandbox.sh (default: over loopback)
+ * tls needs -DWITH_TLS. That is a build of its own, since OpenSSL's mappings slow `spawn` down.
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -21,6 +23,9 @@
 #include <unistd.h>
 
 #include "sampling.h"
+#ifdef WITH_TLS
+#include "bare_tls.h"
+#endif
 
 #define COUNTER _Alignas(128) _Atomic uint32_t
 
@@ -39,7 +44,7 @@ struct side {
 };
 
 static struct side *me, *peer;
-static int rank, touch, one_cpu, bad, window;
+static int rank, touch, one_cpu, on_hosts, bad, window;
 static int stream_fd, stream_flags;
 static size_t size;
 static pid_t peer_pid;
@@ -187,6 +192,18 @@ static void stream_recv(size_t at)
         done += progress(recv(stream_fd, me->in + at + done, size - done, stream_flags), "recv");
 }
 
+#ifdef WITH_TLS
+static void tls_send(size_t at)
+{
+    tls_send_bytes(me->out + at, size);
+}
+
+static void tls_recv(size_t at)
+{
+    tls_recv_bytes(me->in + at, size);
+}
+#endif
+
 static const struct method {
     const char *name;
     void (*send)(size_t), (*recv)(size_t);
@@ -194,6 +211,9 @@ static const struct method {
     {"slot", slot_send, slot_recv},    {"futex", futex_send, futex_recv},
     {"ring", ring_send, ring_recv},    {"cma2", cma2_send, cma2_recv},
     {"tcp", stream_send, stream_recv},
+#ifdef WITH_TLS
+    {"tls", tls_send, tls_recv},
+#endif
 };
 static const struct method *method;
 
@@ -299,19 +319,32 @@ static void meet(pid_t job, size_t bytes)
     peer = map_side(swap_fd(unix_fd, memfd));
 }
 
+static int connect_stream(void)
+{
+    struct sockaddr_in addr = {.sin_family = AF_INET,
+                               .sin_port = htons(PORT),
+                               .sin_addr.s_addr = inet_addr(on_hosts ? "10.77.0.1" : "127.0.0.1")};
+    int one = 1;
+
+    if (on_hosts && setns(open(rank ? "/run/netns/h2" : "/run/netns/h1", O_RDONLY), CLONE_NEWNET))
+        die("entering a test host");
+    stream_fd = connect_pair(&addr, sizeof addr);
+    setsockopt(stream_fd, IPPROTO_TCP, TCP_NODELAY, &one, sizeof one);
+    return stream_fd;
+}
+
 static void transfer(const char *test, pid_t job)
 {
-    int is_bw = !strcmp(test, "bw"), one = 1;
+    int is_bw = !strcmp(test, "bw");
 
     window = window_for(size, touch);
     meet(job, size * (touch && is_bw ? window : 1));
-    if (method->send == stream_send) {
-        struct sockaddr_in addr = {.sin_family = AF_INET,
-                                   .sin_port = htons(PORT),
-                                   .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-        stream_fd = connect_pair(&addr, sizeof addr);
-        setsockopt(stream_fd, IPPROTO_TCP, TCP_NODELAY, &one, sizeof one);
-    }
+    if (method->send == stream_send)
+        connect_stream();
+#ifdef WITH_TLS
+    if (method->send == tls_send)
+        tls_start(connect_stream(), rank, size);
+#endif
     stream_flags = one_cpu ? 0 : MSG_DONTWAIT;
     sample(&(struct work){test, size, touch, rank, is_bw ? window : 2, is_bw ? bw_round : lat_round,
                           agree});
@@ -367,10 +400,10 @@ static int usage(void)
 
 int main(int argc, char **argv)
 {
-    for (int c; (c = getopt(argc, argv, "t1")) != -1;) {
+    for (int c; (c = getopt(argc, argv, "t1H")) != -1;) {
         if (c == '?')
             return usage();
-        *(c == 't' ? &touch : &one_cpu) = 1;
+        *(c == 't' ? &touch : c == '1' ? &one_cpu : &on_hosts) = 1;
     }
     int args = argc - optind - 1;
     char *test = argv[optind], **arg = argv + optind + 1;
