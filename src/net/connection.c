@@ -41,3 +41,9 @@ bool connection_has_input(const struct connection *connection)
 {
     return connection->tls && tls_has_input(connection->tls);
 }
+
+void connection_set_polled(struct connection *connection, bool is_polled)
+{
+    if (connection->tls)
+        tls_set_polled(connection->tls, is_polled);
+}

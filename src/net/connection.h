@@ -41,4 +41,8 @@ ssize_t connection_read(struct connection *connection, const struct iovec *piece
  * on until this is false. */
 bool connection_has_input(const struct connection *connection);
 
+/* Says whether the caller reads it in a loop, without asking the poller. While that is so, an
+ * encrypted connection keeps 130 KiB of buffers, which it otherwise allocates for each call. */
+void connection_set_polled(struct connection *connection, bool is_polled);
+
 #endif

@@ -1,4 +1,4 @@
-/* Packs a connection's output into TLS records, and those into few system calls.
+/* Moves a connection's bytes as TLS records, with many of those in one system call.
  *
  * A record counts as written only once all of it is in the socket. So a send that has ended never
  * waits in this process, and the other end never reads what has not been counted. */
@@ -15,6 +15,7 @@ enum {
     BATCH_RECORDS = 7,         /* a batch stays below the size at which malloc maps memory */
     RECORDS_PER_KEY = 1 << 24, /* RFC 8446, section 5.5, allows AES-GCM 2^24.5 */
     HISTORY = 8,
+    READ_AHEAD = 96 * KIB,
 };
 
 struct record_size {
@@ -32,7 +33,7 @@ struct batch {
 struct tls {
     struct tls_session *session;
     int fd;
-    bool kernel_encrypts;
+    bool kernel_encrypts, is_polled;
 
     struct batch *batch;
     size_t committed;      /* plain bytes that are encrypted, and not yet counted as written */
@@ -42,6 +43,10 @@ struct tls {
     unsigned finished;
     int write_error;
 
+    /* OpenSSL's own read-ahead stays at one record, because before each record it moves all that it
+     * holds to the front of its buffer. */
+    uint8_t *buffer;     /* NULL, or READ_AHEAD bytes */
+    struct reader input; /* the part of that which is yet to be decrypted */
     bool has_input, input_ended;
     int read_error; /* once input has ended; 0 at the end of the stream */
 };
@@ -80,6 +85,7 @@ void tls_close(struct tls *tls)
         return;
     loaded->close(tls->session);
     free(tls->batch);
+    free(tls->buffer);
     free(tls);
 }
 
@@ -231,22 +237,56 @@ size_t tls_unacknowledged(const struct tls *tls)
 
 /* ---- Reading ---- */
 
-/* Fills the piece, or stops where the input does. It reads the socket only if `may_receive`. */
-static size_t read_piece(struct tls *tls, const struct iovec *piece, bool may_receive)
+static void free_idle_buffer(struct tls *tls)
+{
+    if (tls->is_polled || tls->input.left)
+        return;
+    free(tls->buffer);
+    tls->buffer = NULL;
+}
+
+void tls_set_polled(struct tls *tls, bool is_polled)
+{
+    if (tls->is_polled == is_polled)
+        return;
+    tls->is_polled = is_polled;
+    loaded->keep_buffers(tls->session, is_polled);
+    free_idle_buffer(tls);
+}
+
+static void end_input(struct tls *tls, ssize_t error)
+{
+    tls->input_ended = true;
+    tls->read_error = (int)error;
+    tls->input.left = 0;
+}
+
+static void read_socket(struct tls *tls)
+{
+    if (!tls->buffer)
+        tls->buffer = malloc(READ_AHEAD);
+    ssize_t got = tls->buffer ? socket_read_bytes(tls->fd, tls->buffer, READ_AHEAD) : -ENOBUFS;
+
+    tls->has_input = got > 0;
+    if (got > 0)
+        tls->input = reader_on(tls->buffer, (size_t)got);
+    else if (got != -EAGAIN)
+        end_input(tls, got);
+}
+
+/* Fills the piece, or stops where the input does. */
+static size_t decrypt_piece(struct tls *tls, const struct iovec *piece)
 {
     size_t filled = 0;
 
-    while (filled < piece->iov_len && (may_receive || tls->has_input) && !tls->input_ended) {
-        ssize_t got = loaded->read(tls->session, (uint8_t *)piece->iov_base + filled,
-                                   piece->iov_len - filled, may_receive);
-        may_receive = false;
-        tls->has_input = got > 0 && loaded->holds_input(tls->session);
-        if (got > 0) {
+    while (filled < piece->iov_len && tls->has_input && !tls->input_ended) {
+        ssize_t got = loaded->decrypt(tls->session, &tls->input,
+                                      (uint8_t *)piece->iov_base + filled, piece->iov_len - filled);
+        if (got > 0)
             filled += (size_t)got;
-        } else if (got != -EAGAIN) {
-            tls->input_ended = true;
-            tls->read_error = (int)got;
-        }
+        else if (got != -EAGAIN)
+            end_input(tls, got);
+        tls->has_input = got > 0 && (tls->input.left || loaded->holds_input(tls->session));
     }
     return filled;
 }
@@ -255,13 +295,13 @@ static size_t read_piece(struct tls *tls, const struct iovec *piece, bool may_re
  * end however fast the other side sends. */
 ssize_t tls_read(struct tls *tls, const struct iovec *pieces, size_t count)
 {
-    bool may_receive = !tls->has_input;
     size_t total = 0;
 
-    for (size_t i = 0; i < count; i++) {
-        total += read_piece(tls, &pieces[i], may_receive);
-        may_receive &= !pieces[i].iov_len;
-    }
+    if (!tls->has_input && !tls->input_ended)
+        read_socket(tls);
+    for (size_t i = 0; i < count; i++)
+        total += decrypt_piece(tls, &pieces[i]);
+    free_idle_buffer(tls);
     if (tls->input_ended)
         tls->has_input = total > 0; /* the error is still to be reported */
     return total ? (ssize_t)total : tls->input_ended ? tls->read_error : -EAGAIN;

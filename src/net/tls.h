@@ -26,6 +26,7 @@ size_t tls_committed(const struct tls *tls);
 size_t tls_unacknowledged(const struct tls *tls);
 ssize_t tls_read(struct tls *tls, const struct iovec *pieces, size_t count);
 bool tls_has_input(const struct tls *tls);
+void tls_set_polled(struct tls *tls, bool is_polled);
 
 const char *tls_cipher(const struct tls *tls);
 bool tls_kernel_encrypts(const struct tls *tls);

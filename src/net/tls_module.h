@@ -3,6 +3,7 @@
 #ifndef WIREUP_NET_TLS_MODULE_H
 #define WIREUP_NET_TLS_MODULE_H
 
+#include "util/codec.h"
 #include "util/module.h"
 #include "util/secret.h"
 
@@ -39,12 +40,15 @@ struct tls_module {
     ssize_t (*encrypt)(struct tls_session *session, const void *bytes, size_t size, uint8_t *record,
                        bool renews_key);
 
-    /* Gives bytes of one record, 0 at the end of the stream, or -EBADMSG for a bad record. It reads
-     * the socket at most once, and only with `may_receive`. */
-    ssize_t (*read)(struct tls_session *session, void *bytes, size_t size, bool may_receive);
+    /* Gives bytes of one record, -EBADMSG for a bad one, or -EAGAIN once it has taken all of
+     * `input` and needs more. */
+    ssize_t (*decrypt)(struct tls_session *session, struct reader *input, void *bytes, size_t size);
 
     /* Whether it holds input, which may be only part of a record. */
     bool (*holds_input)(const struct tls_session *session);
+
+    /* Whether OpenSSL keeps its two buffers while they are empty. At first it does not. */
+    void (*keep_buffers)(struct tls_session *session, bool keeps);
 };
 
 #endif

@@ -99,6 +99,8 @@ static size_t read_what_is_announced(size_t received)
     while (received < STREAM_SIZE &&
            (connection_has_input(&receiver) ||
             poll(&(struct pollfd){.fd = receiver.fd, .events = POLLIN}, 1, 0) == 1)) {
+        if (below(4) == 0)
+            connection_set_polled(&receiver, below(2));
         cut(arrived + received, STREAM_SIZE - received, pieces);
         ssize_t got = connection_read(&receiver, pieces, PIECES, NULL);
         EXPECT(got > 0 || got == -EAGAIN);
@@ -119,6 +121,7 @@ static void send_a_stream(void)
     while (sent < STREAM_SIZE) {
         if (below(8) == 0)
             tls_renew_key_after(sender.tls, (uint32_t)below(3));
+        connection_set_polled(&sender, below(2));
         cut(stream + sent, STREAM_SIZE - sent, pieces);
         size_t offered = 0, committed = connection_committed(&sender);
         for (int i = 0; i < PIECES; i++)
@@ -284,6 +287,33 @@ TEST(an_idle_connection_holds_no_buffer)
         connection_close(&kept[i]);
 }
 
+/* Polling stops at each place in a record, and the rest of that comes afterwards. */
+TEST(the_buffers_of_a_polled_connection_go_once_it_is_idle)
+{
+    enum { PLAIN = 10, RECORD = 32 };
+    uint8_t wire[RECORD];
+
+    open_both(false);
+    long before = heap_in_use();
+    for (ssize_t first = 1; first <= RECORD; first++) {
+        connection_set_polled(&receiver, true);
+        EXPECT(connection_write(&receiver, &(struct iovec){stream, 1}, 1, -1) == 1);
+        EXPECT(write_bytes(stream, PLAIN) == PLAIN && read(receiver.fd, wire, RECORD) == RECORD);
+        EXPECT(write(sender.fd, wire, (size_t)first) == first);
+        size_t got = first == RECORD;
+        EXPECT(read_bytes(arrived, 1) == (got ? 1 : -EAGAIN));
+        connection_set_polled(&receiver, false);
+        EXPECT(write(sender.fd, wire + first, RECORD - (size_t)first) == RECORD - first);
+        EXPECT(read_bytes(arrived + got, 100) == (ssize_t)(PLAIN - got));
+        EXPECT(memcmp(arrived, stream, PLAIN) == 0 && heap_in_use() - before < 8L * KIB);
+    }
+    connection_set_polled(&receiver, true);
+    EXPECT(write_bytes(stream, PLAIN) == PLAIN && read_bytes(arrived, 100) == PLAIN);
+    connection_set_polled(&receiver, false);
+    EXPECT(heap_in_use() - before < 8L * KIB);
+    close_both();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -296,6 +326,7 @@ int main(void)
         cmocka_unit_test(the_end_of_the_stream_differs_from_a_reset),
         cmocka_unit_test(no_more_is_lost_than_was_called_unacknowledged),
         cmocka_unit_test(an_idle_connection_holds_no_buffer),
+        cmocka_unit_test(the_buffers_of_a_polled_connection_go_once_it_is_idle),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -18,18 +18,16 @@
 #define AES_GCM "TLS_AES_128_GCM_SHA256"
 #define CHACHA "TLS_CHACHA20_POLY1305_SHA256"
 
-/* OpenSSL holds a buffer of this size only while it holds input. */
-enum { READ_AHEAD = 96 * KIB };
-
 struct tls_session {
     SSL *ssl;
     int fd;
     bool kernel_encrypts;
+    bool must_free_buffers;   /* those that were kept, as soon as it holds no input */
     uint8_t key[SECRET_SIZE]; /* until the handshake has ended */
 
     /* For the BIO, during one call. */
-    bool may_receive;
-    ssize_t received; /* what recv gave; or -EAGAIN, if the BIO was asked for more than it had */
+    struct reader *input; /* NULL in the handshake, which reads the socket */
+    ssize_t received;     /* what the BIO last gave: a count, or a negative errno */
     uint8_t *output;
     size_t output_room;
 };
@@ -40,17 +38,21 @@ static SSL_CTX *context;
 static BIO_METHOD *bio_method;
 static atomic_bool is_cleaned_up;
 
-/* ---- A BIO that reads the socket, and writes to the caller's memory ---- */
+/* ---- A BIO on the caller's memory ---- */
 
 static int bio_read(BIO *bio, char *bytes, int size)
 {
     struct tls_session *session = BIO_get_data(bio);
+    struct reader *input = session->input;
     ssize_t got = -EAGAIN;
 
-    if (session->may_receive &&
-        (got = TEMP_FAILURE_RETRY(recv(session->fd, bytes, (size_t)size, MSG_DONTWAIT))) < 0)
+    if (input && input->left) {
+        got = (ssize_t)min_size((size_t)size, input->left);
+        get_bytes(input, bytes, (size_t)got);
+    } else if (!input && (got = TEMP_FAILURE_RETRY(
+                              recv(session->fd, bytes, (size_t)size, MSG_DONTWAIT))) < 0) {
         got = -errno;
-    session->may_receive &= !SSL_get_read_ahead(session->ssl);
+    }
     session->received = got;
     if (got > 0)
         return (int)got;
@@ -129,7 +131,6 @@ static bool configure(SSL_CTX *made)
                                   SSL_OP_PRIORITIZE_CHACHA | SSL_OP_NO_TICKET);
     SSL_CTX_clear_options(made, SSL_OP_ENABLE_MIDDLEBOX_COMPAT | SSL_OP_ALLOW_NO_DHE_KEX);
     SSL_CTX_set_mode(made, SSL_MODE_RELEASE_BUFFERS);
-    SSL_CTX_set_default_read_buffer_len(made, READ_AHEAD);
     SSL_CTX_set_session_cache_mode(made, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_psk_use_session_callback(made, offer_key);
     SSL_CTX_set_psk_find_session_callback(made, find_key);
@@ -264,7 +265,6 @@ static int handshake(struct tls_session *session)
 
     if (is_cleaned_up)
         return -ESHUTDOWN;
-    session->may_receive = true;
     if (SSL_do_handshake(ssl) != 1) {
         ssize_t rc = read_failure(session);
         return rc ? (int)rc : -ECONNRESET;
@@ -304,17 +304,39 @@ static ssize_t encrypt_record(struct tls_session *session, const void *bytes, si
     return -ENOBUFS;
 }
 
-static ssize_t read_record(struct tls_session *session, void *bytes, size_t size, bool may_receive)
-{
-    session->may_receive = may_receive;
-    session->received = 1;
-    int got = SSL_read(session->ssl, bytes, (int)min_size(size, INT_MAX));
-    return got > 0 ? got : read_failure(session);
-}
-
 static bool holds_input(const struct tls_session *session)
 {
     return SSL_has_pending(session->ssl);
+}
+
+/* Before OpenSSL 3.0.14, SSL_free_buffers also frees a record that is partly read (CVE-2024-4741).
+ * "RH" means that the next thing to be read is a header. */
+static void free_kept_buffers(struct tls_session *session)
+{
+    if (session->must_free_buffers && !holds_input(session) &&
+        strcmp(SSL_rstate_string(session->ssl), "RH") == 0)
+        session->must_free_buffers = !SSL_free_buffers(session->ssl);
+}
+
+static void keep_buffers(struct tls_session *session, bool keeps)
+{
+    if (keeps)
+        SSL_clear_mode(session->ssl, SSL_MODE_RELEASE_BUFFERS);
+    else
+        SSL_set_mode(session->ssl, SSL_MODE_RELEASE_BUFFERS);
+    session->must_free_buffers = !keeps;
+    free_kept_buffers(session);
+}
+
+static ssize_t decrypt_record(struct tls_session *session, struct reader *input, void *bytes,
+                              size_t size)
+{
+    session->input = input;
+    session->received = 1;
+    int got = SSL_read(session->ssl, bytes, (int)min_size(size, INT_MAX));
+    ssize_t rc = got > 0 ? got : read_failure(session);
+    free_kept_buffers(session);
+    return rc;
 }
 
 const struct tls_module wu_module = {
@@ -326,6 +348,7 @@ const struct tls_module wu_module = {
     .cipher = cipher,
     .kernel_encrypts = kernel_encrypts,
     .encrypt = encrypt_record,
-    .read = read_record,
+    .decrypt = decrypt_record,
     .holds_input = holds_input,
+    .keep_buffers = keep_buffers,
 };
