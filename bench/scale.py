@@ -3,7 +3,9 @@
 
 Real ranks join, pass a token round a ring, run a barrier and leave, under a soft limit of 1,024
 descriptors: under `wireup run` (run), by hand over TCP (tcp), and spread over 200 test hosts
-(hosts). The case `rounds` is `tcp` with a second barrier, an allgather and a fence.
+(hosts). The case `rounds` is `tcp` with a second barrier, an allgather and a fence. In the case
+`lone` they only join, and each checks in as though it had one of those hosts to itself. The case
+`bare` is the least that this could cost: its root only accepts, replies and closes.
 """
 import argparse
 import math
@@ -20,7 +22,9 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 SIZES = {"run": [64, 512, 4096], "tcp": [64, 512, 4096], "rounds": [64, 512, 4096],
-         "hosts": [200, 4096]}
+         "hosts": [200, 1600, 4096], "lone": [200, 2000], "bare": [200, 2000]}
+STEPS = {"rounds": ["collectives"], "lone": ["join"]}
+ON_HOSTS = {"hosts", "lone", "bare"}
 HOSTS_MAX = 200
 SOFT_LIMIT = 1024
 IDLE_PEER_BYTES = 256
@@ -79,19 +83,26 @@ def make_hosts(count: int) -> None:
 
 
 def commands(case: str, size: int, work: Path, wireup: Path) -> list[Command]:
-    rank = [f"{work}/scale_rank", *["collectives"] * (case == "rounds")]
+    rank = ([f"{work}/scale_bare"] if case == "bare"
+            else [f"{work}/scale_rank", *STEPS.get(case, [])])
     if case == "run":
         return [([f"{wireup}/bin/wireup", "run", "-n", str(size), *rank],
                  {"LD_PRELOAD": f"{work}/libtraffic.so", "TRAFFIC_FILE": "/run/traffic"})]
     by_hand = {"WIREUP_SIZE": str(size), "WIREUP_KEY": "scale", "WIREUP_TRANSPORTS": "tcp",
-               "WIREUP_ROOT": "10.77.0.1:7000" if case == "hosts" else "127.0.0.1:7000"}
+               "WIREUP_ROOT": "10.77.0.1:7000" if case in ON_HOSTS else "127.0.0.1:7000"}
     hosts = min(size, HOSTS_MAX)
-    return [(["nsenter", f"--net=/run/netns/h{hosts}-{n * hosts // size}"] * (case == "hosts")
-             + rank, {**by_hand, "WIREUP_RANK": str(n)}) for n in range(size)]
+
+    def as_torchrun(n: int) -> dict[str, str]:
+        """That launcher tells a rank how many its host has."""
+        return {"RANK": str(n), "WORLD_SIZE": str(size), "MASTER_ADDR": "10.77.0.1",
+                "LOCAL_WORLD_SIZE": "1"} if case == "lone" else {}
+
+    return [(["nsenter", f"--net=/run/netns/h{hosts}-{n * hosts // size}"] * (case in ON_HOSTS)
+             + rank, {**by_hand, "WIREUP_RANK": str(n), **as_torchrun(n)}) for n in range(size)]
 
 
 def run(case: str, size: int, work: Path, wireup: Path) -> Job:
-    if case == "hosts" and not Path(f"/run/netns/h{min(size, HOSTS_MAX)}-0").exists():
+    if case in ON_HOSTS and not Path(f"/run/netns/h{min(size, HOSTS_MAX)}-0").exists():
         make_hosts(min(size, HOSTS_MAX))
     counts, output = Path("/run/traffic"), Path("/run/output")
     counts.write_bytes(bytes(24))
@@ -105,8 +116,10 @@ def run(case: str, size: int, work: Path, wireup: Path) -> Job:
         ended = time.monotonic()
     ranks = sorted(({name: float(value) for name, value in (w.split("=") for w in line.split())}
                     for line in output.read_text().splitlines()), key=lambda costs: costs["rank"])
-    if failed or len(ranks) != size or ranks[0]["ring.token"] != size:
+    if failed or len(ranks) != size or ranks[0].get("ring.token", size) != size:
         sys.exit(f"{case}: only {len(ranks)} of {size} ranks finished")
+    if case == "bare":
+        return Job(ranks, began, ended, 0, 0)
     root = (struct.unpack("QQQ", counts.read_bytes())[:2] if case == "run"
             else (ranks[0]["join.sent"], ranks[0]["join.received"]))
     return Job(ranks, began, ended, *root)
@@ -119,6 +132,8 @@ def spread(values: list[float], unit: float = 1) -> str:
 
 
 def figures(case: str, job: Job) -> dict[str, str]:
+    if case in ("lone", "bare"):
+        return {"the root's CPU in the join, ms": f"{job.growth('cpu', 'join')[0] * 1e3:.1f}"}
     if case == "rounds":
         return {"log2 N": str(job.rounds),
                 "writes in a barrier": spread(job.growth("writes", "again", "connected")),
@@ -143,6 +158,8 @@ def figures(case: str, job: Job) -> dict[str, str]:
 
 def bounds(case: str, jobs: list[Job]) -> Iterator[tuple[str, float, float]]:
     """What was measured, and the most that it may be."""
+    if case in ("lone", "bare"):
+        return
     small, large = jobs[0], jobs[-1]
     last = "fence" if case == "rounds" else "barrier"
     # Each round has one partner to send to, and one to receive from.
@@ -180,6 +197,7 @@ def build(work: Path, wireup: Path) -> None:
     work.mkdir(parents=True, exist_ok=True)
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", f"-I{HERE.parent}/src", HERE / "traffic.c",
                     "-o", work / "libtraffic.so"], check=True)
+    subprocess.run(["cc", "-O2", HERE / "scale_bare.c", "-o", work / "scale_bare"], check=True)
     subprocess.run(["cc", "-O2", HERE / "scale_rank.c", "-o", work / "scale_rank",
                     f"-I{wireup}/include", f"-L{work}", "-ltraffic", f"-L{wireup}/lib", "-lwireup",
                     f"-Wl,-rpath,{work}:{wireup}/lib"], check=True)

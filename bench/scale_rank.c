@@ -102,17 +102,20 @@ static void collectives(void)
 
 int main(int argc, char **argv)
 {
-    (void)argv;
+    const char *steps = argc > 1 ? argv[1] : "";
+
     note_costs("start");
     check(wu_join(NULL, &job));
     rank = wu_rank(job);
     size = wu_size(job);
     note_costs("join");
-    ring();
-    note_costs("ring");
-    check(wu_barrier(job));
-    note_costs("barrier");
-    if (argc > 1)
+    if (strcmp(steps, "join") != 0) {
+        ring();
+        note_costs("ring");
+        check(wu_barrier(job));
+        note_costs("barrier");
+    }
+    if (strcmp(steps, "collectives") == 0)
         collectives();
     check(wu_leave(job));
     printf("rank=%d%s\n", rank, notes);

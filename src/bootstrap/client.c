@@ -1,8 +1,10 @@
 /* The bootstrap client. It dials the server and sends its request, again and again if need be,
- * until it has the table from the server, from the tree or from its host's leader. */
+ * until it has the table from the server, from the tree, from its relay or from its host's leader.
+ */
 #include "bootstrap/client.h"
 
 #include "bootstrap/host_group.h"
+#include "bootstrap/join_relay.h"
 #include "bootstrap/server.h"
 #include "bootstrap/tree.h"
 #include "net/socket.h"
@@ -11,6 +13,7 @@
 
 #define FIRST_PAUSE MILLISECOND
 #define CONNECT_TIMEOUT (3 * SECOND)
+#define RELAY_CONNECT_TIMEOUT (3 * SECOND / 2) /* TCP repeats a lost SYN after a second */
 #define GRACE (2 * SECOND) /* for the outcome, which is decided at the deadline, to arrive */
 
 struct boot_client {
@@ -23,7 +26,14 @@ struct boot_client {
     struct tree_node tree;
     struct host_group group; /* if it is its host's leader */
     struct address leader;   /* all zeros unless it is a member, and dials that */
-    bool must_send;          /* on this connection, its request has yet to go */
+    int groups_tried;
+    bool leader_is_full;
+    struct join_relay relay; /* while it is connected to the server itself */
+    struct referral referral;
+    enum { NOT_REFERRED, REFERRED /* and dials its relay */, BACK_FROM_RELAY } referral_state;
+    struct timer relay_silence;
+    bool server_is_crowded;
+    bool must_send; /* on this connection, its request has yet to go */
     struct dialer *dialer;
     struct framed_conn conn;
     struct timer limit;
@@ -50,11 +60,45 @@ struct join_request join_request_of(const struct boot *boot)
     return request;
 }
 
+static bool is_relayed(const struct boot_client *client)
+{
+    return client->referral_state == REFERRED;
+}
+
+static void hang_up(struct boot_client *client)
+{
+    dialer_cancel(&client->dialer);
+    join_relay_close(&client->relay);
+    framed_close(&client->conn);
+    timer_stop(&client->relay_silence);
+    if (is_relayed(client)) {
+        client->referral_state = BACK_FROM_RELAY;
+        client->pause = 0;
+    }
+}
+
 /* Stores the error, since other callbacks may run before the loop sees it. */
 static void end_attempt(struct boot_client *client, int result)
 {
     error_store(&client->outcome, result);
-    framed_close(&client->conn);
+    hang_up(client);
+}
+
+/* Without the empty request, its leader or relay would take this rank for dead. */
+static void fall_back(struct boot_client *client)
+{
+    framed_send(&client->conn, JOIN_REQUEST, 0, NULL, 0);
+    end_attempt(client, fail(EAGAIN, "it does not answer"));
+}
+
+static void on_relay_silent(struct timer *timer)
+{
+    fall_back(container_of(timer, struct boot_client, relay_silence));
+}
+
+static void expect_heartbeat(struct boot_client *client)
+{
+    timer_start(client->boot->poller, &client->relay_silence, RELAY_SILENCE_MAX, on_relay_silent);
 }
 
 /* The timer only wakes the poller. Loops ask whether it is still running. */
@@ -159,19 +203,23 @@ static int make_entry(struct boot_client *client, const struct root_route *route
     return 0;
 }
 
-/* The members go first, so that any answer to the leader shows that the server has read them. */
-static void send_request(struct boot_client *client)
+static void send_own_request(struct boot_client *client)
 {
-    struct boot *boot = client->boot;
     uint8_t bytes[JOIN_REQUEST_MAX];
     struct writer writer = writer_on(bytes, sizeof bytes);
 
-    client->must_send = false;
-    host_group_report(&client->group, &client->conn, true);
-    client->request.time_left = boot->deadline - clock_now();
+    client->request.time_left = client->boot->deadline - clock_now();
     client->requests_sent++;
     put_join_request(&writer, &client->request);
     framed_send(&client->conn, JOIN_REQUEST, 0, bytes, writer.size);
+}
+
+/* The members go first, so that any answer to the leader shows that the server has read them. */
+static void send_request(struct boot_client *client)
+{
+    client->must_send = false;
+    host_group_report(&client->group, &client->conn, true);
+    send_own_request(client);
     error_store(&client->outcome, fail(EINPROGRESS, "it gave no outcome, so it may be stopped"));
     if (!client->request.has_table)
         extend_limit(client, GRACE + 4 * boot_retry_interval(client->request.size));
@@ -198,22 +246,50 @@ static void serve_members(struct boot_client *client)
     host_group_report(&client->group, &client->conn, false);
 }
 
+static void on_not_taken(struct boot_client *client, const struct framed_message *message)
+{
+    if (message->number)
+        join_relay_pass_down(&client->relay, message);
+    else if (message->size == CLIENT_ID_SIZE &&
+             memcmp(message->body, client->request.client_id, CLIENT_ID_SIZE) == 0)
+        fall_back(client); /* the server will say why */
+    else
+        host_group_dismiss(&client->group, reader_on(message->body, message->size));
+}
+
+/* A relay and its children stay connected, until the server is told that all have the table. */
+static void on_outcome(struct boot_client *client, struct framed_message *message)
+{
+    bool tree_was_quicker = client->boot->table.size && message->type != JOIN_RETRY;
+    int rc = tree_was_quicker ? 0 : take_answer(client, message);
+
+    if (rc == 0)
+        serve_members(client);
+    if (rc == 0 && join_relay_has_children(&client->relay))
+        join_relay_send_table(&client->relay);
+    else if (rc < 0 || !is_relayed(client))
+        end_attempt(client, rc);
+}
+
 static bool on_answer(struct framed_conn *conn, struct framed_message *message)
 {
     struct boot_client *client = container_of(conn, struct boot_client, conn);
-    bool tree_was_quicker = client->boot->table.size && message->type != JOIN_RETRY;
     int rc;
 
     if (message->type == JOIN_NOT_TAKEN) {
-        host_group_dismiss(&client->group, reader_on(message->body, message->size));
+        on_not_taken(client, message);
+    } else if (message->type == JOIN_HEARTBEAT && is_relayed(client)) {
+        expect_heartbeat(client);
+    } else if (message->type == JOIN_PASSED_ON && client->request.has_table) {
+        end_attempt(client, 0);
+    } else if (message->type == JOIN_RETRY && client->leader.size) {
+        client->leader_is_full = true;
+        end_attempt(client, fail(EAGAIN, "it does not answer"));
     } else if (message->type == JOIN_ROUTE && client->leader.size) {
         if ((rc = take_route(client, message)) < 0)
             end_attempt(client, rc);
     } else {
-        rc = tree_was_quicker ? 0 : take_answer(client, message);
-        if (rc == 0)
-            serve_members(client);
-        end_attempt(client, rc);
+        on_outcome(client, message);
     }
     return true;
 }
@@ -226,27 +302,56 @@ static void on_server_ended(struct framed_conn *conn, enum framed_end why)
                                         : fail(EAGAIN, "it hung up"));
 }
 
+/* Makes this rank's entry, at its first contact with the server. */
+static int learn_route(struct boot_client *client, const struct dial_result *result)
+{
+    if (client->request.entry.left)
+        return 0;
+    struct root_route route = route_of(result->connection.fd, result->features);
+    int rc = make_entry(client, &route);
+
+    host_group_set_route(&client->group, &route);
+    return rc;
+}
+
 /* A member has no request until its leader has sent the route. */
 static int use_connection(struct boot_client *client, const struct dial_result *result)
 {
-    static const struct framed_protocol protocol = {.last_type = JOIN_ROUTE,
+    static const struct framed_protocol protocol = {.last_type = JOIN_PASSED_ON,
                                                     .body_max = FRAMED_BODY_MAX,
                                                     .receive = on_answer,
                                                     .ended = on_server_ended};
     struct connection connection = result->connection;
-    int rc = 0;
+    bool is_server = !client->leader.size && !is_relayed(client);
+    int rc = is_server ? learn_route(client, result) : 0;
 
-    if (!client->leader.size && !client->request.entry.left) {
-        struct root_route route = route_of(connection.fd, result->features);
-        rc = make_entry(client, &route);
-        host_group_set_route(&client->group, &route);
-    }
     if (rc < 0) {
         connection_close(&connection);
         return rc;
     }
     client->must_send = !client->leader.size;
-    return framed_open_socket(&client->conn, client->boot->poller, connection, &protocol);
+    client->server_is_crowded = result->features & SERVER_IS_CROWDED;
+    rc = framed_open_socket(&client->conn, client->boot->poller, connection, &protocol);
+    if (is_server) {
+        join_relay_open(&client->relay, client->boot, &client->conn);
+    } else if (is_relayed(client)) {
+        send_root_route(&client->conn, &client->referral.seen);
+        expect_heartbeat(client);
+    }
+    return rc;
+}
+
+static void take_referral(struct boot_client *client, const struct dial_result *result)
+{
+    struct connection connection = result->connection;
+    struct reader reader = reader_on(result->referral, REFERRAL_SIZE);
+    int rc = learn_route(client, result);
+
+    connection_close(&connection);
+    end_attempt(client, rc < 0 ? rc : fail(EAGAIN, "it gave no outcome"));
+    client->referral = get_referral(&reader);
+    client->referral_state = reader.bad ? BACK_FROM_RELAY : REFERRED;
+    client->pause = 0;
 }
 
 static int explain(const struct server_locator *server, const struct dial_result *result)
@@ -271,23 +376,45 @@ static void on_dialled(void *arg, const struct dial_result *result)
 
     client->dialer = NULL;
     client->gone = result->outcome < DIAL_DROPPED && result->outcome != DIAL_TIMED_OUT;
-    int rc = result->outcome == DIAL_CONNECTED ? use_connection(client, result)
-             : client->leader.size             ? fail(EAGAIN, "it does not answer")
-                                               : explain(client->server, result);
+    if (result->outcome == DIAL_REFERRED) {
+        take_referral(client, result);
+        return;
+    }
+    if (result->outcome != DIAL_CONNECTED && is_relayed(client))
+        log_say(client->boot->log, LOG_INFO, "going back to the root, since the relay at %s",
+                result->why);
+    int rc = result->outcome == DIAL_CONNECTED           ? use_connection(client, result)
+             : client->leader.size || is_relayed(client) ? fail(EAGAIN, "it does not answer")
+                                                         : explain(client->server, result);
     if (rc < 0)
         end_attempt(client, rc);
+}
+
+/* The server takes a relay's word only for a rank that has come no other way. */
+static enum purpose_kind purpose_of_dial(const struct boot_client *client)
+{
+    if (is_relayed(client))
+        return PURPOSE_RELAYED;
+    return client->referral_state == NOT_REFERRED && !client->requests_sent &&
+                   client->boot->deadline - clock_now() >= REFERRAL_MARGIN
+               ? PURPOSE_REFERABLE
+               : PURPOSE_FIRST;
 }
 
 static int dial_server(struct boot_client *client)
 {
     struct boot *boot = client->boot;
-    struct dial_target targets[DIAL_TARGETS_MAX] = {{.address = client->leader}};
-    int count = client->leader.size ? 1 : client->server->locate(client->server->arg, targets);
+    struct dial_target targets[DIAL_TARGETS_MAX] = {
+        {.address = is_relayed(client) ? client->referral.relay : client->leader}};
+    int count = targets->address.size ? 1 : client->server->locate(client->server->arg, targets);
     struct dial dial = {.poller = boot->poller,
                         .self = &client->identity,
                         .rank = boot->handshake_id,
+                        .purpose.kind = purpose_of_dial(client),
                         .connect_timeout =
-                            earlier(CONNECT_TIMEOUT, boot->settings->join_timeout / 2),
+                            is_relayed(client)
+                                ? RELAY_CONNECT_TIMEOUT
+                                : earlier(CONNECT_TIMEOUT, boot->settings->join_timeout / 2),
                         .peer_timeout = boot->settings->peer_timeout,
                         .done = on_dialled,
                         .arg = client};
@@ -295,6 +422,8 @@ static int dial_server(struct boot_client *client)
     if (count < 0) /* a name may resolve later, but an unknown zone is a mistake */
         return count == -ENODEV ? -EINVAL : -EAGAIN;
 
+    if (is_relayed(client))
+        expect_heartbeat(client);
     client->dialer = dialer_start(&dial, targets, count);
     return client->dialer ? -EINPROGRESS : fail_memory("dialling the root");
 }
@@ -318,7 +447,8 @@ static int64_t leader_deadline(const struct boot_client *client)
 /* Sends what is due on an open connection. Returns when to look again. */
 static int64_t send_pending(struct boot_client *client)
 {
-    int64_t due = client->request.has_table ? 0 : host_group_settles_at(&client->group);
+    bool may_be_sent_away = client->server_is_crowded && !client->request.has_table;
+    int64_t due = may_be_sent_away ? host_group_settles_at(&client->group) : 0;
 
     if (!client->conn.poller)
         return NEVER;
@@ -346,8 +476,7 @@ static void try_once(struct boot_client *client)
             client->dial_timeout *= 2;
             client->outcome.code = -EAGAIN;
         } else if (clock_now() >= leader_deadline(client)) {
-            framed_send(&client->conn, JOIN_REQUEST, 0, NULL, 0); /* or it would seem dead */
-            end_attempt(client, fail(EAGAIN, "it does not answer"));
+            fall_back(client);
         } else if (client->request.has_table && conn->poller && !framed_busy(conn) &&
                    !conn->send_error) {
             end_attempt(client, 0); /* an acknowledgement gets no answer */
@@ -372,6 +501,18 @@ static void back_off(struct boot_client *client, int64_t span)
     client->was_sent_away = false;
 }
 
+/* Becomes the leader or a member of this host's next group, if the job has groups. */
+static void enter_group(struct boot_client *client)
+{
+    struct boot *boot = client->boot;
+
+    client->leader_is_full = false;
+    if (client->server->takes_groups &&
+        host_group_locate(boot, client->server->name, client->groups_tried++, &client->leader) &&
+        host_group_open(&client->group, boot, &client->identity, &client->leader) == 0)
+        client->leader = (struct address){0};
+}
+
 static int await_table(struct boot_client *client)
 {
     struct boot *boot = client->boot;
@@ -384,7 +525,10 @@ static int await_table(struct boot_client *client)
         try_once(client);
         if (client->outcome.code != -EAGAIN && client->outcome.code != -EINPROGRESS)
             break;
-        back_off(client, client->pause);
+        if (client->leader_is_full)
+            enter_group(client);
+        else
+            back_off(client, client->pause);
     }
     if (boot->table.size)
         return 0;
@@ -421,7 +565,32 @@ static void acknowledge_table(struct boot_client *client)
         pause = earlier(2 * pause, boot_retry_interval(client->boot->table.size));
         back_off(client, pause);
     }
-    framed_close(&client->conn);
+    hang_up(client);
+}
+
+/* Passes the table on, and sees to it that the server hears that this rank has it. */
+static void finish_join(struct boot_client *client)
+{
+    bool stays = is_relayed(client) || join_relay_has_children(&client->relay);
+    bool is_acknowledged = !stays && closing_acknowledges(client);
+
+    if (!stays)
+        hang_up(client);
+    if (is_relayed(client)) {
+        client->request.has_table = true;
+        send_own_request(client);
+    }
+    if (client->in_tree)
+        tree_send_table(client->boot, &client->identity);
+    if (stays) {
+        join_relay_finish(&client->relay);
+        while (is_relayed(client))
+            poller_run(client->boot->poller, NEVER);
+        is_acknowledged = closing_acknowledges(client);
+        hang_up(client);
+    }
+    if (!is_acknowledged)
+        acknowledge_table(client);
 }
 
 int boot_client_join(struct boot *boot, const struct server_locator *server)
@@ -435,18 +604,14 @@ int boot_client_join(struct boot *boot, const struct server_locator *server)
 
     memcpy(client.identity.key, boot->secret, SECRET_SIZE);
     error_store(&client.outcome, fail(EINPROGRESS, "it does not answer"));
-    if (server->takes_groups && host_group_locate(boot, server->name, &client.leader) &&
-        host_group_open(&client.group, boot, &client.identity, &client.leader) == 0)
-        client.leader = (struct address){0};
+    client.tree.relay = &client.relay;
+    enter_group(&client);
     int rc = await_table(&client);
     tree_close(&client.tree);
     serve_members(&client);
-    bool must_acknowledge = rc == 0 && !closing_acknowledges(&client);
-    framed_close(&client.conn);
-    if (rc == 0 && client.in_tree)
-        tree_send_table(boot, &client.identity);
-    if (must_acknowledge)
-        acknowledge_table(&client);
+    if (rc == 0)
+        finish_join(&client);
+    hang_up(&client);
     host_group_close(&client.group);
     timer_stop(&client.limit);
     error_clear(&client.outcome);

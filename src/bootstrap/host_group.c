@@ -7,7 +7,12 @@
 
 #include <stdlib.h>
 
-enum { GROUP_ABOVE = 32 /* ranks in the job */, NAME_BYTES = 12, RANKS_FOR_EACH_MS = 32 };
+enum {
+    GROUP_ABOVE = 32 /* ranks in the job */,
+    GROUPS_MAX = 64,
+    NAME_BYTES = 12,
+    RANKS_FOR_EACH_MS = 32
+};
 #define SETTLE_MAX (200 * MILLISECOND)
 
 struct group_member {
@@ -25,6 +30,13 @@ static struct group_member *member_at(struct list *node)
     return container_of(node, struct group_member, link);
 }
 
+void put_root_route(struct writer *writer, const struct root_route *route)
+{
+    put_number(writer, route->features, 4);
+    put_optional_address(writer, &route->own);
+    put_optional_address(writer, &route->root);
+}
+
 struct root_route get_root_route(struct reader *reader)
 {
     struct root_route route = {.features = (uint32_t)get_number(reader, 4)};
@@ -34,29 +46,28 @@ struct root_route get_root_route(struct reader *reader)
     return route;
 }
 
-static void send_route(struct group_member *member)
+void send_root_route(struct framed_conn *conn, const struct root_route *route)
 {
-    const struct root_route *route = &member->group->route;
     uint8_t bytes[sizeof *route];
     struct writer writer = writer_on(bytes, sizeof bytes);
 
-    put_number(&writer, route->features, 4);
-    put_optional_address(&writer, &route->own);
-    put_optional_address(&writer, &route->root);
-    framed_send(&member->conn, JOIN_ROUTE, 0, bytes, writer.size);
+    put_root_route(&writer, route);
+    framed_send(conn, JOIN_ROUTE, 0, bytes, writer.size);
 }
 
 /* Ranks share a group only if the root would treat their connections alike. */
-bool host_group_locate(const struct boot *boot, const char *root_name, struct address *address)
+bool host_group_locate(const struct boot *boot, const char *root_name, int number,
+                       struct address *address)
 {
     char name[12 + 2 * NAME_BYTES + 1] = "wireup-join-";
     uint8_t hash[SECRET_SIZE];
 
-    if (boot->settings->size <= GROUP_ABOVE || boot->env.local_size == 1)
+    if (boot->settings->size <= GROUP_ABOVE || boot->env.local_size == 1 || number >= GROUPS_MAX)
         return false;
     memcpy(hash, boot->secret, SECRET_SIZE);
     secret_mix(hash, "host group", root_name, strlen(root_name));
     secret_mix(hash, "encrypt", &boot->settings->encrypt, sizeof boot->settings->encrypt);
+    secret_mix(hash, "number", &number, sizeof number);
     secret_hex(name + strlen(name), hash, NAME_BYTES);
     *address = address_abstract(name);
     return true;
@@ -123,8 +134,7 @@ static void on_accepted(struct listener *listener, struct connection connection,
                                                     .receive = on_request,
                                                     .ended = on_ended};
     struct host_group *group = container_of(listener, struct host_group, listener);
-    /* The leader needs descriptors of its own, and a rank that is turned away has another way. */
-    struct group_member *member = connection.fd < fd_limit() / 2 ? calloc(1, sizeof *member) : NULL;
+    struct group_member *member = calloc(1, sizeof *member);
 
     (void)caller;
     if (!member)
@@ -135,9 +145,14 @@ static void on_accepted(struct listener *listener, struct connection connection,
     }
     member->group = group;
     list_append(&group->members, &member->link);
+    if (connection.fd >= fd_limit() / 2) { /* the leader needs descriptors of its own */
+        framed_send(&member->conn, JOIN_RETRY, -1, NULL, 0);
+        forget(member);
+        return;
+    }
     group->changed_at = clock_now();
     if (group->has_route)
-        send_route(member);
+        send_root_route(&member->conn, &group->route);
 }
 
 int host_group_open(struct host_group *group, struct boot *boot, const struct identity *self,
@@ -179,7 +194,7 @@ void host_group_set_route(struct host_group *group, const struct root_route *rou
     group->has_route = true;
     group->changed_at = clock_now();
     list_each(node, &group->members)
-        send_route(member_at(node));
+        send_root_route(&member_at(node)->conn, route);
 }
 
 /* Only the root of a large job sends leaders away, so that a late member costs another visit. */

@@ -17,7 +17,9 @@ struct root_route {
     uint32_t features;        /* the server's */
 };
 
+void put_root_route(struct writer *writer, const struct root_route *route);
 struct root_route get_root_route(struct reader *reader);
+void send_root_route(struct framed_conn *conn, const struct root_route *route);
 
 /* The leader's state. All zeros is a closed group, on which only host_group_open has any effect. */
 struct host_group {
@@ -31,8 +33,10 @@ struct host_group {
     int64_t changed_at; /* when a member last connected, sent its request or left */
 };
 
-/* Whether this rank should join through a group, and its socket's address if so. */
-bool host_group_locate(const struct boot *boot, const char *root_name, struct address *address);
+/* Whether this rank should join through a group, and its socket's address if so. A host's groups
+ * are numbered from 0. A leader that has no room answers JOIN_RETRY, which means: try the next. */
+bool host_group_locate(const struct boot *boot, const char *root_name, int number,
+                       struct address *address);
 
 /* Fails if another rank is the leader. */
 int host_group_open(struct host_group *group, struct boot *boot, const struct identity *self,

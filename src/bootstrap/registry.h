@@ -7,7 +7,7 @@
 #include "util/secret.h"
 
 /* A connection of the join (net/framed.h) carries one request, and at most one answer. Beside
- * those, it may carry the last three, which are for host_group.h. */
+ * those, it may carry those from JOIN_MEMBERS on, which are for host_group.h and join_relay.h. */
 enum join_message {
     JOIN_REQUEST = 1,  /* body: a struct join_request */
     JOIN_RETRY,        /* number: the client's slot, or negative; body: milliseconds to wait (4) */
@@ -15,8 +15,11 @@ enum join_message {
     JOIN_TABLE,        /* body: the table */
     JOIN_SHARED_TABLE, /* number: the table's length; beside it, a memfd that holds the table */
     JOIN_MEMBERS,      /* to the server. Body: the requests of some members */
-    JOIN_NOT_TAKEN,    /* to a leader. Body: a member's client id */
-    JOIN_ROUTE,        /* to a member. Body: a struct root_route */
+    JOIN_NOT_TAKEN,    /* number: 0, or which of a relay's children sent it; body: a client id */
+    JOIN_ROUTE,        /* to a member, or to a relay. Body: a struct root_route */
+    JOIN_RELAYED,      /* to the server. Body: a struct relayed, and more of them */
+    JOIN_HEARTBEAT,    /* to a relay's child */
+    JOIN_PASSED_ON,    /* to a relay's child: the server is told that it has the table */
 };
 
 enum { CLIENT_ID_SIZE = 16, JOIN_REQUEST_MAX = TABLE_ENTRY_MAX + 128, JOIN_MEMBERS_MAX = 16 * KIB };
@@ -36,14 +39,20 @@ struct join_request {
 void put_join_request(struct writer *writer, const struct join_request *request);
 struct join_request get_join_request(struct reader *reader);
 
+/* How a rank's request reached the server. All zeros if the rank came by itself. */
+struct via {
+    uint32_t leader; /* the server's number for the connection */
+    int child;       /* if that is a relay's, the relay's number for its child; otherwise 0 */
+};
+
 struct rank_slot {
     uint8_t *entry; /* NULL while empty */
     size_t entry_size;
     uint8_t client_id[CLIENT_ID_SIZE], key_fingerprint[SIGNATURE_SIZE];
     bool automatic; /* gives way to a rank that asks for this number */
     bool answered;  /* it has the outcome */
-    uint64_t via;   /* the server's number for its leader's connection; 0 if it came by itself */
-    char *ended;    /* how its process ended, if the launcher has seen that */
+    struct via via;
+    char *ended; /* how its process ended, if the launcher has seen that */
 };
 
 enum registry_state { REGISTRY_GATHERING, REGISTRY_COMPLETE, REGISTRY_FAILED };

@@ -2,6 +2,7 @@
 #include "bootstrap/server.h"
 
 #include "bootstrap/client.h"
+#include "bootstrap/join_relay.h"
 #include "bootstrap/tree.h"
 #include "net/socket.h"
 #include "util/fd.h"
@@ -12,7 +13,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { TREE_ABOVE = 32, SHARE_ABOVE = 16 * KIB };
+enum { TREE_ABOVE = 32 /* ranks */, REFER_FROM = 8 /* clients */, SHARE_ABOVE = 16 * KIB };
 #define TREE_STALL SECOND
 #define NEXT_JOIN_PAUSE (20 * MILLISECOND)
 #define CLIENT_TIMEOUT (30 * SECOND)
@@ -25,7 +26,11 @@ struct accepted_client {
     enum { CLIENT_NEW, CLIENT_WAITING, CLIENT_DISMISSED, CLIENT_ANSWERED } state;
     int slot;
     uint8_t id[CLIENT_ID_SIZE];
-    uint64_t number; /* once it has sent members */
+    struct root_route seen; /* the ends of its connection */
+    uint32_t number;        /* once it has sent the requests of others */
+    struct list in_relays;
+    struct address relay_address;
+    int referrals;
 };
 
 int64_t boot_retry_interval(int size)
@@ -36,6 +41,7 @@ int64_t boot_retry_interval(int size)
 static void drop_client(struct accepted_client *client)
 {
     list_remove(&client->link);
+    list_remove(&client->in_relays);
     client->server->client_count--;
     framed_close(&client->conn);
     free(client);
@@ -161,31 +167,37 @@ void boot_server_announce(struct boot_server *server)
 
 /* Rewrites a client's entry to record any NAT: the client has sent both ends of the connection as
  * it sees them, and the server compares those with its own view. */
-static struct reader note_translation(const struct accepted_client *client, struct reader given,
+static struct reader note_translation(const struct root_route *seen, struct reader given,
                                       uint8_t bytes[TABLE_ENTRY_MAX])
 {
     struct writer writer = writer_on(bytes, TABLE_ENTRY_MAX);
     struct table_entry entry = get_table_entry(&given);
-    struct address rank = {0}, root = {0};
 
-    if (!client->local) {
-        socket_remote_address(client->conn.in.fd, &rank);
-        socket_local_address(client->conn.in.fd, &root);
-    }
-    entry.rank_address = address_same_ip(&rank, &entry.rank_address) ? (struct address){0} : rank;
-    entry.root_translated = root.size && !address_same_ip(&root, &entry.root_address);
+    entry.rank_address =
+        address_same_ip(&seen->own, &entry.rank_address) ? (struct address){0} : seen->own;
+    entry.root_translated = seen->root.size && !address_same_ip(&seen->root, &entry.root_address);
     put_table_entry(&writer, &entry);
     return reader_of(&writer);
 }
 
-/* For a leader that has gone before the outcome. Those of its members that live will come back. */
-static void release_members(const struct accepted_client *leader)
+/* Returns false unless it is a TCP connection. */
+static bool see_ends(int fd, struct root_route *seen)
 {
-    struct rank_registry *registry = &leader->server->registry;
+    if (!socket_local_address(fd, &seen->root))
+        return false;
+    socket_remote_address(fd, &seen->own);
+    return true;
+}
 
-    for (int rank = 0; rank < registry->size; rank++)
-        if (registry->slots[rank].via == leader->number)
+/* For a leader, a relay, or one child of a relay, that has gone before the outcome. The ranks
+ * behind it that live will come back. */
+static void release_all_via(struct rank_registry *registry, struct via gone)
+{
+    for (int rank = 0; rank < registry->size && registry->state == REGISTRY_GATHERING; rank++) {
+        struct via via = registry->slots[rank].via;
+        if (via.leader == gone.leader && (!gone.child || via.child == gone.child))
             registry_release(registry, rank);
+    }
 }
 
 /* Closes a client's connection. With `releases`, the client either has the outcome or has died. */
@@ -198,14 +210,42 @@ static void disconnect(struct accepted_client *client, bool releases)
 
     if (slot >= 0 && server->on_change && registry->state == REGISTRY_GATHERING)
         server->on_change(server, false, reader_on(client->id, CLIENT_ID_SIZE));
-    if (releases && client->number && client->state != CLIENT_DISMISSED &&
-        registry->state == REGISTRY_GATHERING)
-        release_members(client);
+    if (releases && client->number && client->state != CLIENT_DISMISSED)
+        release_all_via(registry, (struct via){.leader = client->number});
     drop_client(client);
     if (slot >= 0) {
         registry_release(registry, slot);
         boot_server_update(server);
     }
+}
+
+/* Others are unlikely to reach a rank behind NAT. */
+static void offer_as_relay(struct accepted_client *client, const struct table_entry *entry)
+{
+    client->relay_address = entry->tree;
+    if (client->state == CLIENT_WAITING && entry->in_tree && !entry->rank_address.size)
+        list_append(&client->server->relays, &client->in_relays);
+}
+
+/* Fills one relay at a time, which makes for large batches. It takes the newest, so that a relay
+ * that does not work is replaced by the first child that comes back. */
+static bool refer(struct listener *listener, int fd, uint8_t bytes[REFERRAL_SIZE])
+{
+    struct boot_server *server = container_of(listener, struct boot_server, listener);
+    struct writer writer = writer_on(bytes, REFERRAL_SIZE);
+    struct referral referral = {0};
+
+    if (list_empty(&server->relays) || server->client_count < REFER_FROM ||
+        server->registry.state != REGISTRY_GATHERING ||
+        server->registry.deadline - clock_now() < REFERRAL_MARGIN || !see_ends(fd, &referral.seen))
+        return false;
+    struct accepted_client *relay =
+        container_of(server->relays.prev, struct accepted_client, in_relays);
+    referral.relay = relay->relay_address;
+    put_referral(&writer, &referral);
+    if (++relay->referrals == RELAY_CHILDREN_MAX)
+        list_remove(&relay->in_relays);
+    return true;
 }
 
 static bool on_request(struct accepted_client *client, struct framed_message *message)
@@ -220,11 +260,12 @@ static bool on_request(struct accepted_client *client, struct framed_message *me
     if (reader.bad || client->state != CLIENT_NEW)
         return false;
     memcpy(client->id, request.client_id, CLIENT_ID_SIZE);
-    request.entry = note_translation(client, request.entry, entry);
+    request.entry = note_translation(&client->seen, request.entry, entry);
     client->slot = registry_add(registry, &request, clock_now());
     if (client->slot >= 0)
-        registry->slots[client->slot].via = 0;
-    client->in_tree = get_table_entry(&request.entry).in_tree;
+        registry->slots[client->slot].via = (struct via){0};
+    struct table_entry parsed = get_table_entry(&request.entry);
+    client->in_tree = parsed.in_tree;
     client->state = CLIENT_WAITING;
     if (request.has_table) {
         disconnect(client, true);
@@ -240,6 +281,7 @@ static bool on_request(struct accepted_client *client, struct framed_message *me
     } else if (!answer(client) && server->client_count > fd_limit() / 2) {
         ask_to_retry(client, boot_retry_interval(registry->size));
     }
+    offer_as_relay(client, &parsed);
     if (registry->joined != joined && server->on_change)
         server->on_change(server, true, reader_on(message->body, message->size));
     if (registry->joined != joined)
@@ -247,71 +289,100 @@ static bool on_request(struct accepted_client *client, struct framed_message *me
     return true;
 }
 
-/* A leader's word counts only for a member that has not come by itself. */
-static void take_member(struct accepted_client *leader, struct join_request request)
+/* Whoever falls back comes nearer to the server, and what it has said before may arrive later. So a
+ * leader's word counts only for a rank that has not come by itself, and a relay's only for a rank
+ * that has come no other way. */
+static bool may_speak_for(struct via speaker, struct via known)
+{
+    return speaker.child ? speaker.leader == known.leader && speaker.child == known.child
+                         : known.leader != 0;
+}
+
+static void take_member(struct accepted_client *leader, int child, const struct root_route *seen,
+                        struct join_request request)
 {
     struct rank_registry *registry = &leader->server->registry;
+    struct via via = {leader->number, child};
     uint8_t entry[TABLE_ENTRY_MAX];
     int joined = registry->joined;
 
-    request.entry = note_translation(leader, request.entry, entry);
+    request.entry = note_translation(seen, request.entry, entry);
     int slot = registry_add(registry, &request, clock_now());
     if (slot < 0 && !request.has_table)
-        framed_send(&leader->conn, JOIN_NOT_TAKEN, 0, request.client_id, CLIENT_ID_SIZE);
-    if (slot < 0 || (registry->joined == joined && !registry->slots[slot].via))
+        framed_send(&leader->conn, JOIN_NOT_TAKEN, child, request.client_id, CLIENT_ID_SIZE);
+    if (slot < 0 || (registry->joined == joined && !may_speak_for(via, registry->slots[slot].via)))
         return;
-    registry->slots[slot].via = leader->number;
+    registry->slots[slot].via = via;
     if (request.has_table)
         registry_release(registry, slot);
 }
 
-static bool on_members(struct accepted_client *leader, struct reader requests)
+static bool take_members(struct accepted_client *leader, int child, const struct root_route *seen,
+                         struct reader requests)
 {
-    struct boot_server *server = leader->server;
-
-    if (!leader->number)
-        leader->number = ++server->leaders;
     while (requests.left) {
         struct join_request request = get_join_request(&requests);
         if (requests.bad)
             return false;
-        take_member(leader, request);
+        take_member(leader, child, seen, request);
     }
-    boot_server_update(server);
+    return true;
+}
+
+static bool take_relayed(struct accepted_client *relay, struct reader batch)
+{
+    while (batch.left) {
+        struct relayed each = get_relayed(&batch);
+        if (batch.bad || !take_members(relay, each.child, &each.seen, each.requests))
+            return false;
+        if (!each.requests.left)
+            release_all_via(&relay->server->registry, (struct via){relay->number, each.child});
+    }
     return true;
 }
 
 static bool on_message(struct framed_conn *conn, struct framed_message *message)
 {
     struct accepted_client *client = container_of(conn, struct accepted_client, conn);
+    struct boot_server *server = client->server;
+    struct reader body = reader_on(message->body, message->size);
 
-    if (message->type == JOIN_MEMBERS && !client->server->repeats)
-        return on_members(client, reader_on(message->body, message->size));
-    return message->type == JOIN_REQUEST && message->size <= JOIN_REQUEST_MAX &&
-           on_request(client, message);
+    if (message->type == JOIN_REQUEST)
+        return message->size <= JOIN_REQUEST_MAX && on_request(client, message);
+    if (server->repeats || (message->type != JOIN_MEMBERS && message->type != JOIN_RELAYED))
+        return false;
+    if (!client->number)
+        client->number = ++server->leaders;
+    if (message->type == JOIN_MEMBERS ? !take_members(client, 0, &client->seen, body)
+                                      : !take_relayed(client, body))
+        return false;
+    boot_server_update(server);
+    return true;
 }
 
-/* A client hangs up when it has the outcome, or dies. If the server failed to send its answer, the
- * client will try again, and so keeps its slot. */
-static void on_client_ended(struct framed_conn *conn, enum framed_end why)
+bool join_client_is_gone(const struct framed_conn *conn, enum framed_end why)
 {
     int error = conn->send_error;
 
-    disconnect(container_of(conn, struct accepted_client, conn),
-               why != FRAMED_GARBLED && (!error || error == EPIPE || error == ECONNRESET));
+    return why != FRAMED_GARBLED && (!error || error == EPIPE || error == ECONNRESET);
+}
+
+static void on_client_ended(struct framed_conn *conn, enum framed_end why)
+{
+    disconnect(container_of(conn, struct accepted_client, conn), join_client_is_gone(conn, why));
 }
 
 static void on_accepted(struct listener *listener, struct connection connection,
                         struct caller caller)
 {
-    static const struct framed_protocol protocol = {.last_type = JOIN_MEMBERS,
-                                                    .body_max = JOIN_MEMBERS_MAX,
+    static const struct framed_protocol protocol = {.last_type = JOIN_RELAYED,
+                                                    .body_max = JOIN_RELAYED_MAX,
                                                     .receive = on_message,
                                                     .ended = on_client_ended};
     struct boot_server *server = container_of(listener, struct boot_server, listener);
     struct accepted_client *client = calloc(1, sizeof *client);
-    struct address address;
-    bool local = !socket_local_address(connection.fd, &address);
+    struct root_route seen = {0};
+    bool local = !see_ends(connection.fd, &seen);
 
     (void)caller;
     if (!local)
@@ -324,14 +395,17 @@ static void on_accepted(struct listener *listener, struct connection connection,
     }
     client->server = server;
     client->local = local;
+    client->seen = seen;
+    list_init(&client->in_relays);
     list_append(&server->clients, &client->link);
-    server->client_count++;
+    if (++server->client_count > fd_limit() / 4)
+        server->identity.features |= SERVER_IS_CROWDED;
 }
 
 int boot_server_open(struct boot_server *server, struct poller *poller, const struct log *log,
                      const uint8_t key[SECRET_SIZE], int size, bool local)
 {
-    static const struct listener_events events = {.accepted = on_accepted};
+    static const struct listener_events events = {.accepted = on_accepted, .refers = refer};
 
     *server = (struct boot_server){
         .listener = {.poller = poller,
@@ -346,6 +420,7 @@ int boot_server_open(struct boot_server *server, struct poller *poller, const st
     };
     memcpy(server->identity.key, key, SECRET_SIZE);
     list_init(&server->clients);
+    list_init(&server->relays);
 
     int rc = registry_open(&server->registry, size);
     if (rc == 0)

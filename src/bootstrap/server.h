@@ -4,7 +4,7 @@
  * It keeps a rank's connection open while descriptors allow, and otherwise tells the rank to try
  * again later. Ranks on this host share one copy of a large table. The others pass the table down a
  * tree (tree.h), and the server answers any rank that the tree misses. A leader speaks for the
- * other ranks of its host (host_group.h). */
+ * other ranks of its host (host_group.h), and a relay for other hosts (join_relay.h). */
 #ifndef WIREUP_BOOTSTRAP_SERVER_H
 #define WIREUP_BOOTSTRAP_SERVER_H
 
@@ -16,6 +16,7 @@
 enum {
     SERVER_ALL_LOCAL = 1, /* all ranks are on this host */
     SERVER_USES_TREE = 2,
+    SERVER_IS_CROWDED = 4, /* it may soon have to tell clients to try again later */
 };
 
 struct boot_server {
@@ -24,7 +25,8 @@ struct boot_server {
     struct rank_registry registry;
     struct list clients;
     int client_count;
-    uint64_t leaders; /* connections so far that have sent members */
+    uint32_t leaders;   /* connections so far that have sent the requests of others */
+    struct list relays; /* the clients to which callers can be referred, oldest first */
     struct timer timer;
     int shared_table; /* a memfd, or -1 */
     bool tree_stalled;
@@ -48,6 +50,10 @@ void boot_server_announce(struct boot_server *server);
 /* Sends a table, which must last until it has gone. To a process on this host, a large one goes as
  * the memfd *shared, which is made if that is -1. For another host, `shared` is NULL. */
 void join_send_table(struct framed_conn *conn, const struct table *table, int *shared);
+
+/* Whether the end of a client's connection shows that it has the outcome, or has died. If the
+ * answer could not be sent, the client will try again, and so keeps its slot. */
+bool join_client_is_gone(const struct framed_conn *conn, enum framed_end why);
 
 /* How long a client waits before it tries again. One in the tree may wait several intervals. */
 int64_t boot_retry_interval(int size);

@@ -41,7 +41,10 @@ static void on_accepted(struct listener *listener, struct connection connection,
 {
     struct tree_node *tree = container_of(listener, struct tree_node, listener);
 
-    (void)caller;
+    if (caller.purpose.kind == PURPOSE_RELAYED) {
+        join_relay_take(tree->relay, connection);
+        return;
+    }
     framed_close(&tree->from_parent);
     framed_open_socket(&tree->from_parent, listener->poller, connection, &from_parent);
 }

@@ -4,12 +4,13 @@
 #define WIREUP_BOOTSTRAP_TREE_H
 
 #include "bootstrap/boot.h"
-#include "net/framed.h"
+#include "bootstrap/join_relay.h"
 
 struct tree_node {
     struct boot *boot;
     struct listener listener;
     struct framed_conn from_parent;
+    struct join_relay *relay; /* gets the callers that the root has referred to this port */
 };
 
 /* Listens at `address` and fills in its port. A table that comes goes to boot->table. */

@@ -230,6 +230,10 @@ static void finish(struct dialer *dialer, struct attempt *chosen)
         result.features = chosen->handshake.features;
         result.target = chosen->target;
     }
+    if (chosen && chosen->handshake.state == HANDSHAKE_REFERRED) {
+        result.outcome = DIAL_REFERRED;
+        memcpy(result.referral, handshake_referral(&chosen->handshake), REFERRAL_SIZE);
+    }
     if (chosen && best_failed && best_failed->target.priority > chosen->target.priority) {
         result.skipped_priority = best_failed->target.priority;
         result.skipped_silent = outcome_of(best_failed) == DIAL_TIMED_OUT;
@@ -295,7 +299,7 @@ static void choose(struct attempt *attempt)
 static void read_reply(struct attempt *attempt)
 {
     struct handshake *handshake = &attempt->handshake;
-    uint8_t bytes[GREETING_SIZE];
+    uint8_t bytes[sizeof handshake->transcript];
     ssize_t got = socket_read_bytes(attempt->watch.fd, bytes, handshake_wants(handshake));
 
     if (got > 0)
@@ -304,6 +308,12 @@ static void read_reply(struct attempt *attempt)
         fail_with_errno(attempt, got ? (int)-got : ECONNRESET);
     if (handshake->state == HANDSHAKE_REFUSED)
         fail_attempt(attempt, FAILED_IN_HANDSHAKE);
+    if (handshake->state == HANDSHAKE_REFERRED && attempt->dialer->chosen) {
+        fail_with_errno(attempt, ECONNRESET);
+    } else if (handshake->state == HANDSHAKE_REFERRED) {
+        attempt->dialer->chosen = attempt;
+        attempt->dialer->chosen_is_ready = true;
+    }
 }
 
 static void on_ready(struct watch *watch, uint32_t events)

@@ -32,12 +32,15 @@ enum dial_outcome {
     DIAL_GAVE_UP,        /* it counts this rank as failed */
     DIAL_CANNOT_ENCRYPT, /* the settings differ, or an end lacks OpenSSL */
     DIAL_CONNECTED,
+    DIAL_REFERRED, /* only with PURPOSE_REFERABLE. The connection serves just to read its addresses
+                    */
 };
 
 struct dial_result {
     enum dial_outcome outcome;
     struct connection connection; /* when connected; the callback takes it over */
     uint32_t features;
+    uint8_t referral[REFERRAL_SIZE];
     struct dial_target target; /* that it leads to, or else the best that has failed */
     char why[ERROR_MAX];       /* what happened at each address */
     /* When connected, and an address of a higher priority has failed: the first such, and how. */

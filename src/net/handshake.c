@@ -11,6 +11,7 @@ enum {
     CROSSES_HOSTS = 0x80, /* a flag in the byte that holds `encrypt` */
     REPLY_END = 2 * GREETING_SIZE,
     PROOF_END = REPLY_END + SIGNATURE_SIZE,
+    REFERRAL_END = REPLY_END + SEALED_REFERRAL_SIZE,
 };
 
 static const uint8_t no_nonce[NONCE_SIZE];
@@ -98,6 +99,39 @@ void handshake_answer(struct handshake *handshake, enum hello_status status, uin
         refuse(handshake, status, detail);
 }
 
+/* Both nonces go into it, so it seals only one referral. */
+static void derive_referral_key(const struct handshake *handshake, uint8_t key[SECRET_SIZE])
+{
+    memcpy(key, handshake->self->key, SECRET_SIZE);
+    secret_mix(key, "referral", handshake->transcript, REPLY_END);
+}
+
+void handshake_refer(struct handshake *handshake, const uint8_t referral[REFERRAL_SIZE],
+                     const uint8_t nonce[NONCE_SIZE])
+{
+    uint8_t key[SECRET_SIZE];
+
+    handshake_answer(handshake, HELLO_REFERRED, 0, nonce);
+    derive_referral_key(handshake, key);
+    secret_seal(key, referral, REFERRAL_SIZE, handshake->transcript + REPLY_END);
+    handshake->output_size += SEALED_REFERRAL_SIZE;
+    handshake->state = HANDSHAKE_REFERRED;
+}
+
+/* Replaces the sealed bytes with the plain ones. */
+static void take_referral(struct handshake *handshake)
+{
+    uint8_t key[SECRET_SIZE], referral[REFERRAL_SIZE];
+
+    derive_referral_key(handshake, key);
+    if (!secret_unseal(key, handshake->transcript + REPLY_END, referral, sizeof referral)) {
+        refuse(handshake, HELLO_MALFORMED, 0);
+        return;
+    }
+    memcpy(handshake->transcript + REPLY_END, referral, sizeof referral);
+    handshake->state = HANDSHAKE_REFERRED;
+}
+
 size_t handshake_wants(const struct handshake *handshake)
 {
     switch (handshake->state) {
@@ -107,6 +141,8 @@ size_t handshake_wants(const struct handshake *handshake)
         return REPLY_END - handshake->length;
     case HANDSHAKE_AWAITS_PROOF:
         return PROOF_END - handshake->length;
+    case HANDSHAKE_AWAITS_REFERRAL:
+        return REFERRAL_END - handshake->length;
     default:
         return 0;
     }
@@ -136,10 +172,13 @@ static void take_reply(struct handshake *handshake, uint32_t status, uint32_t de
 {
     bool reflected = memcmp(handshake->transcript, handshake->transcript + GREETING_SIZE,
                             GREETING_SIZE) == 0; /* TCP can connect a socket to itself */
+    bool is_referred = status == HELLO_REFERRED && handshake->purpose.kind == PURPOSE_REFERABLE;
 
-    if (reflected || status > HELLO_GAVE_UP ||
+    if (reflected || (status > HELLO_GAVE_UP && !is_referred) ||
         (!is_unsigned(status) && !has_valid_signature(handshake))) {
         refuse(handshake, HELLO_MALFORMED, 0);
+    } else if (is_referred) {
+        handshake->state = HANDSHAKE_AWAITS_REFERRAL;
     } else if (status != HELLO_ACCEPTED) {
         refuse(handshake, status, detail);
     } else if (encrypt_differs(handshake)) {
@@ -198,10 +237,14 @@ void handshake_input(struct handshake *handshake, const void *bytes, size_t size
     memcpy(handshake->transcript + handshake->length, bytes, size);
     handshake->length += size;
     handshake->output_size = 0;
-    if (handshake->state != HANDSHAKE_AWAITS_PROOF)
+    if (handshake->state == HANDSHAKE_AWAITS_HELLO || handshake->state == HANDSHAKE_AWAITS_REPLY)
         take_greeting(handshake, handshake->state == HANDSHAKE_AWAITS_HELLO);
-    else if (handshake->length == PROOF_END && has_valid_signature(handshake))
+    else if (handshake_wants(handshake))
+        return;
+    else if (handshake->state == HANDSHAKE_AWAITS_REFERRAL)
+        take_referral(handshake);
+    else if (has_valid_signature(handshake))
         handshake->state = HANDSHAKE_DONE;
-    else if (handshake->length == PROOF_END)
+    else
         refuse(handshake, HELLO_MALFORMED, 0);
 }

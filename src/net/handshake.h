@@ -5,6 +5,9 @@
  *   dialler: proof   signs both, so that a replayed hello gets nowhere
  *
  * TLS follows if either end sees the connection cross hosts, unless both have encrypt=off.
+ *
+ * If the hello allows it, the reply may instead be followed by a referral: a few sealed bytes that
+ * tell the dialler where to go. That ends the connection, with no proof and no TLS.
  */
 #ifndef WIREUP_NET_HANDSHAKE_H
 #define WIREUP_NET_HANDSHAKE_H
@@ -16,6 +19,8 @@
 enum {
     PREAMBLE_SIZE = 8, /* "wireup" and the release's number: alike in every release */
     GREETING_SIZE = PREAMBLE_SIZE + 17 + NONCE_SIZE + SIGNATURE_SIZE, /* a hello or a reply */
+    REFERRAL_SIZE = 64,
+    SEALED_REFERRAL_SIZE = REFERRAL_SIZE + SIGNATURE_SIZE,
     NO_RANK = -1, /* during the join, an identity's rank is this or less */
 };
 
@@ -28,9 +33,11 @@ struct identity {
 };
 
 enum purpose_kind {
-    PURPOSE_FIRST,  /* a join, or a pair's first control link */
-    PURPOSE_RESUME, /* replaces the connection of a control link */
-    PURPOSE_BULK,   /* a further path of a connected pair */
+    PURPOSE_FIRST,     /* a join, or a pair's first control link */
+    PURPOSE_RESUME,    /* replaces the connection of a control link */
+    PURPOSE_BULK,      /* a further path of a connected pair */
+    PURPOSE_REFERABLE, /* a join that may be referred to a relay */
+    PURPOSE_RELAYED,   /* a join that has been */
 };
 
 enum { PURPOSE_NUMBER_MAX = (1 << 24) - 1 };
@@ -52,6 +59,7 @@ enum hello_status {
     HELLO_GAVE_UP,        /* the acceptor counts the dialler as failed */
     HELLO_WRONG_VERSION,  /* these two are never sent; the detail is the other's release */
     HELLO_MALFORMED,
+    HELLO_REFERRED, /* a referral follows */
 };
 
 enum handshake_state {
@@ -59,7 +67,9 @@ enum handshake_state {
     HANDSHAKE_AWAITS_ANSWER, /* a hello has come from `rank`: call handshake_answer */
     HANDSHAKE_AWAITS_REPLY,
     HANDSHAKE_AWAITS_PROOF,
+    HANDSHAKE_AWAITS_REFERRAL,
     HANDSHAKE_DONE,
+    HANDSHAKE_REFERRED,
     HANDSHAKE_REFUSED, /* see `status` and `detail` */
 };
 
@@ -76,8 +86,8 @@ struct handshake {
     uint32_t detail;
     const uint8_t *output;
     size_t output_size;
-    size_t length; /* of the transcript so far */
-    uint8_t transcript[2 * GREETING_SIZE + SIGNATURE_SIZE];
+    size_t length;                                                /* of the transcript so far */
+    uint8_t transcript[2 * GREETING_SIZE + SEALED_REFERRAL_SIZE]; /* or a proof, which is shorter */
 };
 
 void handshake_dial(struct handshake *handshake, const struct identity *self, int rank,
@@ -91,6 +101,16 @@ void handshake_input(struct handshake *handshake, const void *bytes, size_t size
 /* An unsigned status may also be given before the hello. */
 void handshake_answer(struct handshake *handshake, enum hello_status status, uint32_t detail,
                       const uint8_t nonce[NONCE_SIZE]);
+
+/* In place of handshake_answer, for a hello with PURPOSE_REFERABLE. */
+void handshake_refer(struct handshake *handshake, const uint8_t referral[REFERRAL_SIZE],
+                     const uint8_t nonce[NONCE_SIZE]);
+
+/* The referral of a dialler in HANDSHAKE_REFERRED. */
+static inline const uint8_t *handshake_referral(const struct handshake *handshake)
+{
+    return handshake->transcript + 2 * (size_t)GREETING_SIZE;
+}
 
 /* Whether TLS is to follow. It is known once the other end's greeting has been taken. */
 static inline bool handshake_encrypts(const struct handshake *handshake)

@@ -96,8 +96,14 @@ static void answer(struct incoming *incoming)
 {
     struct listener *listener = incoming->listener;
     enum hello_status status = HELLO_ACCEPTED;
-    uint8_t nonce[NONCE_SIZE];
+    uint8_t nonce[NONCE_SIZE], referral[REFERRAL_SIZE] = {0};
 
+    secret_random(nonce, sizeof nonce);
+    if (incoming->handshake.purpose.kind == PURPOSE_REFERABLE && listener->events->refers &&
+        listener->events->refers(listener, incoming->watch.fd, referral)) {
+        handshake_refer(&incoming->handshake, referral, nonce);
+        return;
+    }
     if (encryption_prepare(&incoming->handshake) < 0) {
         status = HELLO_CANNOT_ENCRYPT;
         error_set("refused a connection from another host, since %s", error_text());
@@ -105,7 +111,6 @@ static void answer(struct incoming *incoming)
     } else if (listener->events->greeted) {
         status = listener->events->greeted(listener, caller_of(&incoming->handshake));
     }
-    secret_random(nonce, sizeof nonce);
     handshake_answer(&incoming->handshake, status,
                      status == HELLO_NO_DESCRIPTORS ? (uint32_t)fd_limit() : 0, nonce);
     /* The dialler holds the key, so it may take as long as it likes over its proof. */
@@ -168,7 +173,8 @@ static void read_handshake(struct incoming *incoming)
         !size || socket_write_bytes(watch->fd, handshake->output, size) == (ssize_t)size;
     if (handshake->state == HANDSHAKE_REFUSED)
         note_refusal(listener, handshake);
-    if (handshake->state == HANDSHAKE_REFUSED || !answered)
+    if (handshake->state == HANDSHAKE_REFUSED || handshake->state == HANDSHAKE_REFERRED ||
+        !answered)
         drop(incoming);
     else if (handshake->state == HANDSHAKE_DONE)
         encrypt_and_accept(incoming);

@@ -25,6 +25,8 @@ struct listener_events {
     enum hello_status (*greeted)(struct listener *listener, struct caller caller);
     /* Takes over the connection. Must not close the listener. */
     void (*accepted)(struct listener *listener, struct connection connection, struct caller caller);
+    /* Optional: whether to send a hello with PURPOSE_REFERABLE elsewhere. It may be a replay. */
+    bool (*refers)(struct listener *listener, int fd, uint8_t referral[REFERRAL_SIZE]);
 };
 
 struct listener {

@@ -294,7 +294,7 @@ static int open_sockets(struct attachments *attachments, const char *address)
 
 int attach_listen(struct peers *peers, const char *address)
 {
-    static const struct listener_events events = {on_greeted, on_accepted};
+    static const struct listener_events events = {.greeted = on_greeted, .accepted = on_accepted};
     int rc = attachments_open(peers);
 
     if (rc < 0)

@@ -41,6 +41,19 @@ bool secret_verify(const uint8_t key[SECRET_SIZE], const void *bytes, size_t siz
     return crypto_verify_16(expected, signature) == 0;
 }
 
+static const uint8_t only_nonce[crypto_secretbox_NONCEBYTES];
+
+void secret_seal(const uint8_t key[SECRET_SIZE], const void *bytes, size_t size, uint8_t *sealed)
+{
+    _Static_assert(crypto_secretbox_MACBYTES == SIGNATURE_SIZE, "the size that callers allow for");
+    crypto_secretbox_easy(sealed, bytes, size, only_nonce, key);
+}
+
+bool secret_unseal(const uint8_t key[SECRET_SIZE], const uint8_t *sealed, void *bytes, size_t size)
+{
+    return crypto_secretbox_open_easy(bytes, sealed, size + SIGNATURE_SIZE, only_nonce, key) == 0;
+}
+
 void secret_hex(char *text, const void *bytes, size_t size)
 {
     sodium_bin2hex(text, 2 * size + 1, bytes, size);

@@ -19,6 +19,10 @@ void secret_sign(const uint8_t key[SECRET_SIZE], const void *bytes, size_t size,
 bool secret_verify(const uint8_t key[SECRET_SIZE], const void *bytes, size_t size,
                    const uint8_t signature[SIGNATURE_SIZE]);
 
+/* Encrypts and signs `size` bytes, which gives SIGNATURE_SIZE more. A key may seal only once. */
+void secret_seal(const uint8_t key[SECRET_SIZE], const void *bytes, size_t size, uint8_t *sealed);
+bool secret_unseal(const uint8_t key[SECRET_SIZE], const uint8_t *sealed, void *bytes, size_t size);
+
 /* Writes 2 * size digits and a NUL. */
 void secret_hex(char *text, const void *bytes, size_t size);
 

@@ -62,6 +62,18 @@ CASE(only_join, .start = JOINED, .parts = true)
     printf("joined %d of %d\n", me, ranks);
 }
 
+/* The arguments are the two ranks. */
+CASE(one_rank_dials_another, .start = JOINED, .parts = true)
+{
+    printf("joined %d of %d\n", me, ranks);
+    if (me == number_argument(0)) {
+        OK(wu_connect(job, (int)number_argument(1), WU_FOREVER));
+        mark("dialled");
+    } else if (me == number_argument(1)) {
+        serve_until_mark("dialled");
+    }
+}
+
 CASE(stay_connected)
 {
     printf("connected\n");

@@ -100,18 +100,27 @@ def test_a_killed_inner_rank_holds_up_nobody(hosts):
     assert all("joined" in rank.out for rank in finish_all(ranks))
 
 
+def start_without_relays(hosts, firewall_stays=False):
+    """Starts the ranks from 2 on, behind a firewall that makes them all check in at the root."""
+    hosts[2].filter_input("tcp flags & (syn | ack) == syn reject")
+    ranks = start(hosts, range(2, SIZE - 1))
+    wait_until(lambda: len(hosts[2].listeners()) == 2 * len(ranks), "the ranks to listen")
+    if not firewall_stays:
+        hosts[2].configure("nft flush ruleset")
+    return ranks + start(hosts, [SIZE - 1])
+
+
 @pytest.mark.parametrize("firewall", [False, True], ids=["tree", "no-tree"])
 def test_a_root_with_few_descriptors_has_ranks_come_back(hosts, firewall):
-    if firewall:
-        hosts[2].filter_input("tcp flags & (syn | ack) == syn reject")
-    assert_all_join(start(hosts, [0], with_descriptors(32)) + start(hosts, range(1, SIZE)))
+    assert_all_join(start(hosts, [0], with_descriptors(32)) + start(hosts, [1])
+                    + start_without_relays(hosts, firewall))
 
 
 def test_a_slow_root_still_hears_that_every_rank_has_the_table(hosts):
     """Rank 1 holds back its part of the tree until the root is stopped, which outlasts a visit."""
     root, inner = start(hosts, [0], with_descriptors(32)) + start(hosts, [1])
     stop_after_join_request(hosts, inner)
-    others = start(hosts, range(2, SIZE))
+    others = start_without_relays(hosts)
     wait_until(lambda: any(rank.out for rank in others), "the first tables")
     root.signal(signal.SIGSTOP)
     inner.signal(signal.SIGCONT)
@@ -180,3 +189,10 @@ def test_members_learn_why_the_join_has_failed(grouped):
     ranks.pop().finish(None)
     for rank in finish_all(ranks + start(grouped, [1], join_timeout=2), 1):
         assert f"missing rank {SIZE - 1}: only {SIZE - 1} of {SIZE} came" in rank.err
+
+
+def test_ranks_for_which_a_leader_has_no_descriptors_form_another_group(grouped):
+    root = start(grouped, [0])
+    wait_until(grouped[0].listeners, "the root")
+    assert_all_join(root + start(grouped, range(1, SIZE), with_descriptors(64)))
+    assert connections_to(grouped[0]) < SIZE / 4

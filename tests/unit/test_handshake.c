@@ -19,7 +19,7 @@ static void feed(struct handshake *to, const uint8_t *bytes, size_t size)
 /* Passes on what `from` has to say, with a bit flipped if *flip counts down to it. */
 static void carry(const struct handshake *from, struct handshake *to, size_t *flip)
 {
-    uint8_t bytes[GREETING_SIZE];
+    uint8_t bytes[sizeof from->transcript];
 
     memcpy(bytes, from->output, from->output_size);
     if (*flip < 8 * from->output_size)
@@ -109,7 +109,7 @@ TEST(a_join_by_allgather_names_both_releases)
 
 TEST(no_flipped_bit_gets_through)
 {
-    for (size_t bit = 0; bit < 8 * sizeof dialler.transcript; bit++) {
+    for (size_t bit = 0; bit < 8 * (size_t)(2 * GREETING_SIZE + SIGNATURE_SIZE); bit++) {
         shake(&seven, 7, HELLO_ACCEPTED, bit);
         assert_int_not_equal(acceptor.state, HANDSHAKE_DONE);
         assert_true(dialler.state != HANDSHAKE_DONE || bit / 8 >= 2 * GREETING_SIZE);
@@ -130,6 +130,40 @@ TEST(a_recording_of_either_side_gets_nowhere)
     handshake_dial(&victim, &three, 7, bulk, false, nonces[2]);
     feed(&victim, dialler.transcript + GREETING_SIZE, GREETING_SIZE);
     assert_int_equal(victim.state, HANDSHAKE_REFUSED);
+}
+
+static const uint8_t referral[REFERRAL_SIZE] = "where to go";
+
+static void refer(uint8_t kind, size_t flip)
+{
+    handshake_dial(&dialler, &three, 7, (struct purpose){.kind = kind}, true, nonces[0]);
+    handshake_accept(&acceptor, &seven, true);
+    feed(&acceptor, dialler.output, dialler.output_size);
+    handshake_refer(&acceptor, referral, nonces[1]);
+    carry(&acceptor, &dialler, &flip);
+}
+
+TEST(a_referral_is_secret_and_only_for_a_dialler_that_allows_it)
+{
+    refer(PURPOSE_REFERABLE, SIZE_MAX);
+    assert_int_equal(dialler.state, HANDSHAKE_REFERRED);
+    assert_memory_equal(handshake_referral(&dialler), referral, REFERRAL_SIZE);
+    assert_null(memmem(acceptor.output, acceptor.output_size, "where", 5));
+
+    refer(PURPOSE_FIRST, SIZE_MAX);
+    assert_int_equal(dialler.status, HELLO_MALFORMED);
+}
+
+TEST(a_referral_that_is_changed_or_replayed_is_not_followed)
+{
+    for (size_t bit = 0; bit < 8 * (size_t)(GREETING_SIZE + SEALED_REFERRAL_SIZE); bit++) {
+        refer(PURPOSE_REFERABLE, bit);
+        assert_int_equal(dialler.state, HANDSHAKE_REFUSED);
+    }
+    handshake_dial(&dialler, &three, 7, (struct purpose){.kind = PURPOSE_REFERABLE}, true,
+                   nonces[2]);
+    feed(&dialler, acceptor.output, acceptor.output_size);
+    assert_int_equal(dialler.state, HANDSHAKE_REFUSED);
 }
 
 TEST(its_own_hello_is_no_reply)
@@ -154,6 +188,8 @@ int main(void)
         cmocka_unit_test(a_join_by_allgather_names_both_releases),
         cmocka_unit_test(no_flipped_bit_gets_through),
         cmocka_unit_test(a_recording_of_either_side_gets_nowhere),
+        cmocka_unit_test(a_referral_is_secret_and_only_for_a_dialler_that_allows_it),
+        cmocka_unit_test(a_referral_that_is_changed_or_replayed_is_not_followed),
         cmocka_unit_test(its_own_hello_is_no_reply),
     };
 

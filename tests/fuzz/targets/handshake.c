@@ -34,12 +34,13 @@ TARGET(handshake)
 
     secret_random(nonce, sizeof nonce); /* or a signature from one run would serve in the next */
     if (flags & DIALS)
-        handshake_dial(&handshake, &self, 0, (struct purpose){0}, false, nonce);
+        handshake_dial(&handshake, &self, 0, (struct purpose){.kind = PURPOSE_REFERABLE}, false,
+                       nonce);
     else
         handshake_accept(&handshake, &self, false);
     for (size_t size; (size = min_size(handshake_wants(&handshake), input.left));) {
         uint8_t *bytes = copy_of(get_part(&input, size));
-        if (handshake.state != HANDSHAKE_AWAITS_PROOF && size >= PREAMBLE_SIZE)
+        if (handshake.state < HANDSHAKE_AWAITS_PROOF && size >= PREAMBLE_SIZE)
             translate_release(bytes);
         if (flags & HAS_KEY && size == handshake_wants(&handshake))
             sign(&handshake, bytes, size);
@@ -51,4 +52,5 @@ TARGET(handshake)
         REQUIRE(handshake.output_size <= GREETING_SIZE);
     }
     REQUIRE(handshake.state != HANDSHAKE_DONE || flags & HAS_KEY);
+    REQUIRE(handshake.state != HANDSHAKE_REFERRED); /* the input cannot seal one */
 }

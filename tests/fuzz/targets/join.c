@@ -1,8 +1,8 @@
-/* What comes to the bootstrap server: a request on a connection, and the reports that the
- * aggregator of `wireup run` gets from each host. */
+/* What comes to the bootstrap server: a request on a connection, a relay's batch, and the reports
+ * that the aggregator of `wireup run` gets from each host. Also a referral. */
 #include "fuzz.h"
 
-#include "bootstrap/registry.h"
+#include "bootstrap/join_relay.h"
 #include "bootstrap/run_server.h"
 #include "net/framed.h"
 
@@ -41,6 +41,27 @@ static void read_requests(struct poller *poller, struct reader input)
     close(far);
 }
 
+static void read_batch(struct reader batch)
+{
+    while (batch.left && !batch.bad) {
+        struct relayed each = get_relayed(&batch);
+        REQUIRE(batch.bad || each.child > 0);
+        while (each.requests.left && !each.requests.bad)
+            get_join_request(&each.requests);
+    }
+}
+
+/* Any referral that can be read fits in a handshake. */
+static void read_referral(struct reader input)
+{
+    uint8_t bytes[REFERRAL_SIZE];
+    struct writer writer = writer_on(bytes, sizeof bytes);
+    struct referral referral = get_referral(&input);
+
+    put_referral(&writer, &referral);
+    REQUIRE(!writer.bad);
+}
+
 /* Whatever the aggregator has been told, the hosts must be able to read its outcome. */
 static void take_outcome(void *arg, const void *bytes, size_t size)
 {
@@ -62,6 +83,8 @@ TARGET(join)
 
     REQUIRE(poller_open(&poller) == 0);
     read_requests(&poller, input);
+    read_batch(input);
+    read_referral(input);
     REQUIRE(run_aggregator_open(&poller, RANKS, (struct run_link){take_outcome, NULL},
                                 &aggregator) == 0);
     while (input.left) {
