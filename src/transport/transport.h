@@ -250,8 +250,9 @@ struct transport {
     /* A short cut for a FRAME_EAGER of up to `inject_max`. False, having done nothing, if it cannot
      * go now. A transport without one puts transport_never_inject here. */
     bool (*inject)(struct path *path, struct envelope envelope, const void *payload);
-    /* As `inject` followed by a flush, while nothing else awaits one. A transport with no quicker
-     * way puts transport_inject_and_flush here. */
+    /* As `inject` followed by a flush, while nothing else awaits one, and the poller has run since
+     * the clock last ticked. A transport with no quicker way puts transport_inject_and_flush here.
+     */
     bool (*inject_now)(struct path *path, struct envelope envelope, const void *payload);
     /* Optional: a short cut for a blocking receive, in place of a poll. It may spin for a
      * microsecond or two. If the next frame is whole, and envelope_suits that receive, it copies

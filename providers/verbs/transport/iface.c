@@ -1,6 +1,8 @@
 /* A port's PD, CQ and SRQ: sizing them, polling, sleeping, and their failure. */
 #include "verbs/transport/iface.h"
 
+#include "transport/rdma/packet.h"
+
 #include <stdlib.h>
 
 enum {

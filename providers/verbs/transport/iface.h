@@ -16,7 +16,8 @@ enum {
 
 struct receive_buffer {
     uint8_t *bytes;
-    uint32_t lkey;
+    struct ibv_recv_wr request; /* kept filled in */
+    struct ibv_sge piece;
     /* Without an SRQ. */
     struct verbs_path *path;     /* whose QP has it */
     struct receive_buffer *next; /* in that path's `receives`, or in the interface's `unused` */
@@ -41,7 +42,7 @@ struct verbs_iface {
     size_t registered; /* bytes */
     int lent;          /* registrations of the program's memory */
     struct receive_slab *slabs;
-    struct receive_buffer *spent[REPOST_BATCH]; /* to be posted to the SRQ again */
+    struct ibv_recv_wr *spent; /* a list, to be posted to the SRQ again */
     int spent_count;
     struct receive_buffer *unused;
     struct handles queues;
@@ -137,8 +138,9 @@ void receives_repost(struct verbs_iface *iface);
 
 static inline void receives_repost_later(struct verbs_iface *iface, struct receive_buffer *buffer)
 {
-    iface->spent[iface->spent_count++] = buffer;
-    if (iface->spent_count == REPOST_BATCH)
+    buffer->request.next = iface->spent;
+    iface->spent = &buffer->request;
+    if (++iface->spent_count == REPOST_BATCH)
         receives_repost(iface);
 }
 

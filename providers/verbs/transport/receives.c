@@ -11,40 +11,26 @@ struct receive_slab {
     struct receive_buffer buffers[];
 };
 
-static struct ibv_recv_wr request_for(struct receive_buffer *buffer, struct ibv_sge *piece)
-{
-    *piece = (struct ibv_sge){(uintptr_t)buffer->bytes, VERBS_PACKET, buffer->lkey};
-    return (struct ibv_recv_wr){.wr_id = (uintptr_t)buffer, .sg_list = piece, .num_sge = 1};
-}
-
 /* A queue has room for all its buffers. So posting fails only if the device has, and then the paths
  * report it. */
 void receives_repost(struct verbs_iface *iface)
 {
-    struct ibv_recv_wr requests[REPOST_BATCH], *bad;
-    struct ibv_sge pieces[REPOST_BATCH];
-    int count = iface->spent_count;
+    struct ibv_recv_wr *bad;
 
-    if (!count)
-        return;
-    for (int i = 0; i < count; i++) {
-        requests[i] = request_for(iface->spent[i], &pieces[i]);
-        requests[i].next = &requests[i + 1];
-    }
-    requests[count - 1].next = NULL;
+    if (iface->spent)
+        ibv_post_srq_recv(iface->srq, iface->spent, &bad);
+    iface->spent = NULL;
     iface->spent_count = 0;
-    ibv_post_srq_recv(iface->srq, requests, &bad);
 }
 
 /* ---- Without an SRQ ---- */
 
 void receives_repost_to_qp(struct receive_buffer *buffer)
 {
-    struct ibv_sge piece;
-    struct ibv_recv_wr request = request_for(buffer, &piece), *bad;
+    struct ibv_recv_wr *bad;
 
     if (buffer->path && buffer->path->queue)
-        ibv_post_recv(buffer->path->queue->qp, &request, &bad);
+        ibv_post_recv(buffer->path->queue->qp, &buffer->request, &bad);
 }
 
 void receives_fill(struct rdma_path *base)
@@ -98,10 +84,15 @@ static struct receive_slab *slab_new(struct verbs_iface *iface, int count)
         return NULL;
     }
     *slab = (struct receive_slab){iface->slabs, reg, size};
-    for (int i = 0; i < count; i++)
-        slab->buffers[i] =
-            (struct receive_buffer){.bytes = memory + (size_t)i * VERBS_PACKET,
-                                    .lkey = container_of(reg, struct verbs_mr, reg)->mr->lkey};
+    for (int i = 0; i < count; i++) {
+        struct receive_buffer *buffer = &slab->buffers[i];
+        uint8_t *bytes = memory + (size_t)i * VERBS_PACKET;
+        *buffer = (struct receive_buffer){
+            .bytes = bytes,
+            .request = {.wr_id = (uintptr_t)buffer, .sg_list = &buffer->piece, .num_sge = 1},
+            .piece = {(uintptr_t)bytes, VERBS_PACKET,
+                      container_of(reg, struct verbs_mr, reg)->mr->lkey}};
+    }
     return iface->slabs = slab;
 }
 

@@ -48,8 +48,10 @@ int queue_attach(struct verbs_path *path, const wu_lane *lane)
     }
     queue->users++;
     path->queue = queue;
-    path->inline_send =
-        (struct ibv_send_wr){.sg_list = &path->inline_piece, .num_sge = 1, .opcode = IBV_WR_SEND};
+    path->inline_send = (struct ibv_send_wr){.wr_id = id_of(queue, 0),
+                                             .sg_list = &path->inline_piece,
+                                             .num_sge = 1,
+                                             .opcode = IBV_WR_SEND};
     if (!path->iface->srq)
         receives_fill(&path->rdma);
     return 0;
@@ -105,8 +107,8 @@ bool queue_inject(struct rdma_path *base, const void *bytes, size_t size)
     path->inline_piece.addr = (uintptr_t)bytes;
     path->inline_piece.length = (uint32_t)size;
     request->send_flags = IBV_SEND_INLINE;
-    request->wr_id = id_of(queue, ++queue->posted);
-    if (UNLIKELY(queue->posted - queue->signalled > queue->signal_every)) {
+    if (UNLIKELY(++queue->posted - queue->signalled > queue->signal_every)) {
+        request->wr_id = id_of(queue, queue->posted); /* the others complete only with an error */
         request->send_flags |= IBV_SEND_SIGNALED;
         queue->signalled = queue->posted;
     }

@@ -49,6 +49,13 @@ struct rdma_op {
     uint8_t report[REPORT_SIZE];
 };
 
+/* The copy of a small packet that was injected, in the slot that its number gives. */
+enum { SMALL_COPIES = 64, SMALL_COPY_MAX = 120 };
+struct small_copy {
+    uint32_t number, size;
+    uint8_t bytes[SMALL_COPY_MAX];
+};
+
 struct rdma_iface;
 
 /* What a provider implements. None may close a path: report a failure with rdma_path_fail. */
@@ -101,6 +108,7 @@ struct rdma_iface {
     unsigned polled_in; /* the worker's pass, so that it is polled once in each */
     int64_t polled_at;  /* when the poller had last run, as of the last poll */
     bool warned, warned_of_failover;
+    struct small_copy unkept; /* where the paths that keep no copies make their small packets */
 };
 
 /* A packet that goes over the control link instead of the device. The link may hold it for longer
@@ -111,13 +119,6 @@ struct tunnel_packet {
     struct list frames;
     uint16_t number;
     uint8_t bytes[];
-};
-
-/* The copy of a small packet that was injected, in the slot that its number gives. */
-enum { SMALL_COPIES = 64, SMALL_COPY_MAX = 120 };
-struct small_copy {
-    uint32_t number, size;
-    uint8_t bytes[SMALL_COPY_MAX];
 };
 
 struct resend_state {
@@ -150,12 +151,14 @@ struct rdma_path {
     struct flow_control flow;
     struct list ready; /* operations that are yet to be posted */
     int rank;
-    uint32_t handle, their_handle; /* what each end's interface calls the path */
-    uint32_t token, their_token;   /* random, to tell this path's packets from strays */
-    bool flushing, draining;       /* inside rdma_path_flush; rdma_path_drain has begun */
-    bool stopped;                  /* it posts nothing, and is about to close or fail over */
-    bool is_shared; /* it shares an XRC QP with other paths; see peer_may_have_left */
-    size_t batched; /* bytes queued since the last flush */
+    /* What each end's interface calls the path, and a random number that tells its packets from
+     * strays. */
+    uint32_t handle, token;
+    uint32_t their_handle, their_token;
+    bool flushing, draining; /* inside rdma_path_flush; rdma_path_drain has begun */
+    bool stopped;            /* it posts nothing, and is about to close or fail over */
+    bool is_shared;          /* it shares an XRC QP with other paths; see peer_may_have_left */
+    size_t batched;          /* bytes queued since the last flush */
     size_t inject_max;
 
     struct list rma_waiting; /* transfers with parts yet to start */
@@ -255,21 +258,6 @@ void failover_disconnected(struct rdma_path *path);
  * the error text as the cause. Safe anywhere. */
 void rdma_path_break(struct rdma_path *path, int error);
 
-/* For a provider's `take`: as that, for a packet that has just come to the path's interface. After
- * 0, the packet is still to be given to rdma_iface_receive. Otherwise call rdma_path_taken, once
- * its buffer has been reused. */
-uint64_t rdma_path_take_packet(struct rdma_path *path, struct reader packet, int64_t tag,
-                               void *buffer, size_t capacity);
-
-static inline void rdma_path_taken(struct rdma_path *path)
-{
-    source_note_use(&path->path.source);
-    if (UNLIKELY(!list_empty(&path->path.queue) || flow_owes_ack(&path->flow))) {
-        path_defer_flush(&path->path);
-        worker_flush(path->path.worker);
-    }
-}
-
 /* To close a path: stop it, stop the device's work on its transfers, and finish it. Operations that
  * the provider still holds then lose their `path`. */
 void rdma_path_stop(struct rdma_path *path);
@@ -298,17 +286,6 @@ extern const struct rma_ops rdma_rma_ops;
     .progress = {.poll = rdma_path_poll, .arm = rdma_path_arm, .flush = rdma_path_flush}
 
 /* ---- Between the files of this folder. ---- */
-
-/* A packet starts with this, little-endian. Frames follow, and the last one's payload may go on in
- * the next packet. */
-struct packet_header {
-    uint32_t handle, token; /* from the receiver's hello */
-    uint32_t number;
-    uint16_t received;
-    uint8_t flags, unused;
-};
-
-_Static_assert(sizeof(struct packet_header) == PACKET_HEADER_SIZE, "a header has no padding");
 
 /* A send on a shared XRC QP to a rank that has left would break it for the others. So after a
  * pause, the control link must be read before sending. A rank that leaves keeps its receives for

@@ -1,5 +1,5 @@
 /* Puts packets from the device and the control link in order, and delivers their frames. */
-#include "transport/rdma/rdma.h"
+#include "transport/rdma/packet.h"
 
 #include <stdlib.h>
 
@@ -12,18 +12,6 @@ struct early_packet {
     size_t size;
     uint8_t bytes[];
 };
-
-static inline struct packet_header header_of(const uint8_t *bytes)
-{
-    struct packet_header header;
-
-    memcpy(&header, bytes, sizeof header);
-    header.handle = le32toh(header.handle);
-    header.token = le32toh(header.token);
-    header.number = le32toh(header.number);
-    header.received = le16toh(header.received);
-    return header;
-}
 
 static inline int deliver_frame(struct path *base, struct reader *input)
 {
@@ -47,7 +35,7 @@ static inline int deliver_frame(struct path *base, struct reader *input)
 
 static inline void deliver(struct rdma_path *path, const uint8_t *bytes, size_t size)
 {
-    struct packet_header header = header_of(bytes);
+    struct packet_header header = packet_header_of(bytes);
     struct reader input = reader_on(bytes + PACKET_HEADER_SIZE, size - PACKET_HEADER_SIZE);
     struct path *base = &path->path;
     enum rx_credit granted = path->flow.granted;
@@ -65,18 +53,13 @@ static inline void deliver(struct rdma_path *path, const uint8_t *bytes, size_t 
         path_defer_flush(base);
 }
 
-static bool is_deliverable(const struct rdma_path *path, uint32_t number)
-{
-    return number == path->flow.received && path->path.events && !path->path.failure.code;
-}
-
 bool packets_deliver_early(struct rdma_path *path)
 {
     int before = path->early_count;
 
     while (!list_empty(&path->early)) {
         struct early_packet *early = container_of(path->early.next, struct early_packet, link);
-        if (!is_deliverable(path, early->number))
+        if (!packet_is_deliverable(path, early->number))
             break;
         list_pop(&path->early);
         path->early_count--;
@@ -129,11 +112,11 @@ static int keep_early(struct rdma_path *path, uint32_t number, const uint8_t *by
 
 static inline void receive(struct rdma_path *path, const uint8_t *bytes, size_t size)
 {
-    uint32_t number = header_of(bytes).number;
+    uint32_t number = packet_header_of(bytes).number;
     int rc;
 
     path_activate(&path->path);
-    if (LIKELY(is_deliverable(path, number)))
+    if (LIKELY(packet_is_deliverable(path, number)))
         deliver(path, bytes, size);
     else if (!path->path.failure.code && (rc = keep_early(path, number, bytes, size)) < 0)
         path_break(&path->path, rc);
@@ -145,31 +128,12 @@ void rdma_iface_receive(struct rdma_iface *iface, const uint8_t *bytes, size_t s
 {
     if (UNLIKELY(size < PACKET_HEADER_SIZE))
         return;
-    struct packet_header header = header_of(bytes);
+    struct packet_header header = packet_header_of(bytes);
     struct rdma_path *path = handles_find(&iface->by_handle, header.handle);
 
     /* Otherwise it is a stranger's, or was on its way when the path closed. */
     if (LIKELY(path && path->token == header.token))
         receive(path, bytes, size);
-}
-
-uint64_t rdma_path_take_packet(struct rdma_path *path, struct reader packet, int64_t tag,
-                               void *buffer, size_t capacity)
-{
-    enum { HEADERS = PACKET_HEADER_SIZE + FRAME_SHORT_SIZE };
-
-    if (UNLIKELY(packet.left < HEADERS))
-        return 0;
-    struct packet_header header = header_of(packet.at);
-    struct envelope envelope = envelope_load(packet.at + PACKET_HEADER_SIZE);
-    if (UNLIKELY(header.handle != path->handle || header.token != path->token || header.flags ||
-                 !is_deliverable(path, header.number) || path->early_count ||
-                 path->path.sink.left || !envelope_suits(envelope, tag, capacity) ||
-                 packet.left != HEADERS + envelope_length(envelope) ||
-                 !flow_receive(&path->flow, (struct flow_header){.received = header.received})))
-        return 0;
-    copy_bytes(buffer, packet.at + HEADERS, envelope_length(envelope));
-    return envelope.head;
 }
 
 void rdma_path_control(struct path *base, const struct frame *frame, struct reader payload, int fd)
@@ -192,6 +156,6 @@ void rdma_path_control(struct path *base, const struct frame *frame, struct read
     if (payload.left > PACKET_HEADER_SIZE)
         rdma_path_offer_credit(path);
     else if (path->iface->needs_resend) /* at once, since an earlier packet may never come */
-        resend_confirm(path, header_of(payload.at).received);
+        resend_confirm(path, packet_header_of(payload.at).received);
     receive(path, payload.at, payload.left);
 }

@@ -1,6 +1,6 @@
 /* Cuts frames into packets. The first send after a wait goes at once. Those that follow it are held
  * until the next wait, or until they fill four packets, so that they can share packets. */
-#include "transport/rdma/rdma.h"
+#include "transport/rdma/packet.h"
 
 #include <stdlib.h>
 
@@ -218,11 +218,12 @@ bool rdma_path_send(struct path *base, struct outgoing *outgoing)
     return false;
 }
 
-/* Whether a packet that is made now would be the next on the device, with no frame cut short. */
+/* Whether a packet that is made now would be the next on the device, with no frame cut short.
+ * The caller must also ask peer_may_have_left. */
 static ALWAYS_INLINE bool can_send_directly(const struct rdma_path *path)
 {
     return list_empty(&path->path.queue) && !path->tunnel && !path->stopped && !path->draining &&
-           flow_route_data(&path->flow) == ROUTE_DEVICE && !peer_may_have_left(path);
+           flow_route_data(&path->flow) == ROUTE_DEVICE;
 }
 
 static ALWAYS_INLINE bool can_inject(const struct rdma_path *path, size_t size)
@@ -254,8 +255,6 @@ static NEVER_INLINE bool inject_slowly(struct rdma_path *path, struct envelope e
     size_t size = PACKET_HEADER_SIZE + FRAME_SHORT_SIZE + envelope_length(envelope);
     uint8_t bytes[PACKET_INJECT_MAX];
 
-    if (!can_inject(path, size))
-        return false;
     write_message(path, bytes, envelope, payload);
     if (!inject_and_keep(path, bytes, size))
         return false;
@@ -263,16 +262,26 @@ static NEVER_INLINE bool inject_slowly(struct rdma_path *path, struct envelope e
     return true;
 }
 
-/* A small packet is made in the place where its copy is to stay. */
+/* Where the next small packet is made: in the place where its copy is to stay, if it needs one.
+ * NULL leaves it to inject_slowly. */
+static ALWAYS_INLINE struct small_copy *place_for_small(struct rdma_path *path)
+{
+    if (path->resend.small)
+        return &path->resend.small[path->flow.sent % SMALL_COPIES];
+    return resend_keeps_copies(path) ? NULL : &path->iface->unkept;
+}
+
+/* The poller has just run, so a link that has not failed shows that the peer has not left. */
 static ALWAYS_INLINE bool inject(struct rdma_path *path, struct envelope envelope,
                                  const void *payload)
 {
     uint32_t size = PACKET_HEADER_SIZE + FRAME_SHORT_SIZE + (uint32_t)envelope_length(envelope);
 
-    if (UNLIKELY(!path->resend.small || size > SMALL_COPY_MAX || path->is_shared ||
-                 !can_inject(path, size)))
+    if (UNLIKELY(!can_inject(path, size) || (path->is_shared && path->path.link->failure.code)))
+        return false;
+    struct small_copy *copy = place_for_small(path);
+    if (UNLIKELY(!copy || size > SMALL_COPY_MAX))
         return inject_slowly(path, envelope, payload);
-    struct small_copy *copy = &path->resend.small[path->flow.sent % SMALL_COPIES];
     copy->number = path->flow.sent;
     copy->size = size;
     write_message(path, copy->bytes, envelope, payload);
@@ -300,7 +309,8 @@ bool rdma_path_inject_now(struct path *base, struct envelope envelope, const voi
 
 bool rdma_path_inject(struct path *base, struct envelope envelope, const void *payload)
 {
-    if (source_is_deferred(&base->source) || !rdma_path_inject_now(base, envelope, payload))
+    if (source_is_deferred(&base->source) || peer_may_have_left(rdma_path_of(base)) ||
+        !rdma_path_inject_now(base, envelope, payload))
         return false;
     path_defer_flush(base); /* so that the rest of a burst is batched */
     return true;
@@ -318,7 +328,7 @@ bool rdma_path_send_now(struct path *base, const struct frame *frame)
     struct rdma_path *path = rdma_path_of(base);
     uint8_t bytes[REPORT_SIZE];
 
-    if (base->failure.code || !can_inject(path, sizeof bytes))
+    if (base->failure.code || !can_inject(path, sizeof bytes) || peer_may_have_left(path))
         return false;
     write_bare_frame(path, bytes, frame);
     return inject_and_keep(path, bytes, sizeof bytes);
@@ -328,7 +338,8 @@ void packets_add_report(struct rdma_path *path, struct rdma_op *write)
 {
     struct rma_transfer *transfer = write->transfer;
 
-    if (!path->iface->sends_reports || !can_send_directly(path) || path_is_on_link(&path->path))
+    if (!path->iface->sends_reports || !can_send_directly(path) || peer_may_have_left(path) ||
+        path_is_on_link(&path->path))
         return;
     write_bare_frame(path, write->report, transfer->report);
     write->has_report = transfer->is_reported = true;

@@ -2,7 +2,7 @@
  * The device here only touches the memory that it is given, and reports success. */
 #include "fixture.h"
 
-#include "transport/rdma/rdma.h"
+#include "transport/rdma/packet.h"
 
 enum { CALL, FROM_DEVICE, FROM_LINK, STEPS };
 
