@@ -112,7 +112,8 @@ int receives_add(struct rdma_iface *rdma, int count)
         else
             receives_repost_later(iface, &slab->buffers[i]);
     }
-    receives_repost(iface);
+    if (iface->srq)
+        receives_repost(iface);
     return 0;
 }
 

@@ -271,7 +271,7 @@ static ALWAYS_INLINE struct small_copy *place_for_small(struct rdma_path *path)
     return resend_keeps_copies(path) ? NULL : &path->iface->unkept;
 }
 
-/* The poller has just run, so a link that has not failed shows that the peer has not left. */
+/* The poller has run a moment ago, so only the link is left to ask of peer_may_have_left. */
 static ALWAYS_INLINE bool inject(struct rdma_path *path, struct envelope envelope,
                                  const void *payload)
 {
