@@ -3,14 +3,17 @@
 
 Real ranks join, pass a token round a ring, run a barrier and leave, under a soft limit of 1,024
 descriptors: under `wireup run` (run), by hand over TCP (tcp), and spread over 200 test hosts
-(hosts). The case `rounds` is `tcp` with a second barrier, an allgather and a fence. In the case
-`lone` they only join, and each checks in as though it had one of those hosts to itself. The case
-`bare` is the least that this could cost: its root only accepts, replies and closes.
+(hosts). The case `rounds` is `tcp` with a second barrier, an allgather and a fence.
+
+In the case `lone` they only join, each as though it had one of those hosts to itself, and they
+queue at the root as in a huge job. The case `bare` is the least that this could cost: its root only
+accepts, replies and closes.
 """
 import argparse
 import math
 import os
 import resource
+import signal
 import statistics
 import struct
 import subprocess
@@ -19,12 +22,15 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
 HERE = Path(__file__).resolve().parent
 SIZES = {"run": [64, 512, 4096], "tcp": [64, 512, 4096], "rounds": [64, 512, 4096],
          "hosts": [200, 1600, 4096], "lone": [200, 2000], "bare": [200, 2000]}
 STEPS = {"rounds": ["collectives"], "lone": ["join"]}
-ON_HOSTS = {"hosts", "lone", "bare"}
+QUEUED = {"lone", "bare"}
+ON_HOSTS = {"hosts", *QUEUED}
+UNQUEUED = 9  # the root, and the callers that it keeps as relays
 HOSTS_MAX = 200
 SOFT_LIMIT = 1024
 IDLE_PEER_BYTES = 256
@@ -88,17 +94,43 @@ def commands(case: str, size: int, work: Path, wireup: Path) -> list[Command]:
     if case == "run":
         return [([f"{wireup}/bin/wireup", "run", "-n", str(size), *rank],
                  {"LD_PRELOAD": f"{work}/libtraffic.so", "TRAFFIC_FILE": "/run/traffic"})]
-    by_hand = {"WIREUP_SIZE": str(size), "WIREUP_KEY": "scale", "WIREUP_TRANSPORTS": "tcp",
+    by_hand = {"WIREUP_KEY": "scale", "WIREUP_TRANSPORTS": "tcp",
                "WIREUP_ROOT": "10.77.0.1:7000" if case in ON_HOSTS else "127.0.0.1:7000"}
     hosts = min(size, HOSTS_MAX)
 
-    def as_torchrun(n: int) -> dict[str, str]:
-        """That launcher tells a rank how many its host has."""
-        return {"RANK": str(n), "WORLD_SIZE": str(size), "MASTER_ADDR": "10.77.0.1",
-                "LOCAL_WORLD_SIZE": "1"} if case == "lone" else {}
+    def identity(n: int) -> dict[str, str]:
+        if case != "lone":
+            return {"WIREUP_RANK": str(n), "WIREUP_SIZE": str(size)}
+        # torchrun's variables can tell a rank that its host has no other. If all loaded OpenSSL
+        # at once on one machine, they would starve their relays. A referral takes no TLS anyway.
+        return {"RANK": str(n), "WORLD_SIZE": str(size), "LOCAL_WORLD_SIZE": "1",
+                "WIREUP_ENCRYPT": "off"}
 
     return [(["nsenter", f"--net=/run/netns/h{hosts}-{n * hosts // size}"] * (case in ON_HOSTS)
-             + rank, {**by_hand, "WIREUP_RANK": str(n), **as_torchrun(n)}) for n in range(size)]
+             + rank, {**by_hand, **identity(n)}) for n in range(size)]
+
+
+def start(some: list[Command], output: TextIO) -> list[subprocess.Popen[bytes]]:
+    return [subprocess.Popen(words, env={"PATH": os.environ["PATH"], **variables},
+                             stdin=subprocess.DEVNULL, stdout=output) for words, variables in some]
+
+
+def start_queued(ranks: list[Command], output: TextIO) -> list[subprocess.Popen[bytes]]:
+    """Stops the root until the later ranks wait in its backlog, as far as that goes."""
+    def all_wait() -> bool:
+        _, waiting, room, *_ = subprocess.check_output(
+            [*ranks[0][0][:2], "ss", "-Hltn", "sport = 7000"], text=True).split()
+        return int(waiting) >= min(len(ranks) - UNQUEUED, int(room))
+
+    started = start(ranks[:UNQUEUED], output)
+    if len(ranks) > UNQUEUED:
+        time.sleep(0.5)
+        started[0].send_signal(signal.SIGSTOP)
+        started += start(ranks[UNQUEUED:], output)
+        while not all_wait():
+            time.sleep(0.05)
+        started[0].send_signal(signal.SIGCONT)
+    return started
 
 
 def run(case: str, size: int, work: Path, wireup: Path) -> Job:
@@ -109,17 +141,14 @@ def run(case: str, size: int, work: Path, wireup: Path) -> Job:
     output.write_text("")
     with output.open("a") as file:
         began = time.monotonic()
-        started = [subprocess.Popen(words, env={"PATH": os.environ["PATH"], **variables},
-                                    stdin=subprocess.DEVNULL, stdout=file)
-                   for words, variables in commands(case, size, work, wireup)]
+        started = (start_queued if case in QUEUED else start)(commands(case, size, work, wireup),
+                                                              file)
         failed = sum(process.wait() != 0 for process in started)
         ended = time.monotonic()
     ranks = sorted(({name: float(value) for name, value in (w.split("=") for w in line.split())}
                     for line in output.read_text().splitlines()), key=lambda costs: costs["rank"])
     if failed or len(ranks) != size or ranks[0].get("ring.token", size) != size:
         sys.exit(f"{case}: only {len(ranks)} of {size} ranks finished")
-    if case == "bare":
-        return Job(ranks, began, ended, 0, 0)
     root = (struct.unpack("QQQ", counts.read_bytes())[:2] if case == "run"
             else (ranks[0]["join.sent"], ranks[0]["join.received"]))
     return Job(ranks, began, ended, *root)
@@ -132,8 +161,9 @@ def spread(values: list[float], unit: float = 1) -> str:
 
 
 def figures(case: str, job: Job) -> dict[str, str]:
-    if case in ("lone", "bare"):
-        return {"the root's CPU in the join, ms": f"{job.growth('cpu', 'join')[0] * 1e3:.1f}"}
+    if case in QUEUED:
+        return {"the root's CPU in the join, ms": f"{job.growth('cpu', 'join')[0] * 1e3:.1f}",
+                "the root received, KiB": f"{job.root_received / 1024:,.0f}"}
     if case == "rounds":
         return {"log2 N": str(job.rounds),
                 "writes in a barrier": spread(job.growth("writes", "again", "connected")),
@@ -158,7 +188,7 @@ def figures(case: str, job: Job) -> dict[str, str]:
 
 def bounds(case: str, jobs: list[Job]) -> Iterator[tuple[str, float, float]]:
     """What was measured, and the most that it may be."""
-    if case in ("lone", "bare"):
+    if case in QUEUED:
         return
     small, large = jobs[0], jobs[-1]
     last = "fence" if case == "rounds" else "barrier"

@@ -69,13 +69,15 @@ int main(void)
 {
     struct sockaddr_in root = {.sin_family = AF_INET, .sin_port = htons(PORT)};
     int rank = number_in("WIREUP_RANK");
+    int callers = number_in("WIREUP_SIZE") - 1;
     double start = cpu_seconds();
 
     inet_pton(AF_INET, "10.77.0.1", &root.sin_addr);
     if (rank == 0)
-        serve(&root, number_in("WIREUP_SIZE") - 1);
+        serve(&root, callers);
     else
         call(&root);
-    printf("rank=%d start.cpu=%.9f join.cpu=%.9f\n", rank, start, cpu_seconds());
+    printf("rank=%d start.cpu=%.9f join.cpu=%.9f join.sent=%d join.received=%d\n", rank, start,
+           cpu_seconds(), callers * REPLY_SIZE, callers * HELLO_SIZE);
     return 0;
 }
