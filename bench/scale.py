@@ -154,6 +154,11 @@ def run(case: str, size: int, work: Path, wireup: Path) -> Job:
     return Job(ranks, began, ended, *root)
 
 
+def median_job(case: str, size: int, args: argparse.Namespace) -> Job:
+    jobs = [run(case, size, args.work, args.wireup) for _ in range(args.rounds)]
+    return sorted(jobs, key=lambda job: job.growth("cpu", "join")[0])[len(jobs) // 2]
+
+
 def spread(values: list[float], unit: float = 1) -> str:
     """The median and the most of the other ranks, then rank 0's."""
     figures = statistics.median(values[1:]), max(values[1:]), values[0]
@@ -242,12 +247,16 @@ def options() -> argparse.Namespace:
                         default=HERE.parent / "build/bench", help="where to build the ranks")
     parser.add_argument("--sizes", type=lambda text: sorted(set(map(int, text.split(",")))),
                         metavar="N,N...", help="instead of each case's own")
+    parser.add_argument("--rounds", type=int, default=1, metavar="N",
+                        help="run each job N times, and show the median by rank 0's CPU time")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if unknown := set(args.cases) - set(SIZES):
         parser.error(f"no such case: {' '.join(unknown)}; there are {' '.join(SIZES)}")
     if args.sizes and args.sizes[0] < 2:
         parser.error("--sizes takes 2 or more")
+    if args.rounds < 1:
+        parser.error("--rounds takes 1 or more")
     return args
 
 
@@ -261,8 +270,7 @@ def main() -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE,
                        (SOFT_LIMIT, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     os.environ["PATH"] += ":/usr/sbin:/sbin"
-    verdicts = [report(case, [run(case, size, args.work, args.wireup)
-                              for size in args.sizes or SIZES[case]])
+    verdicts = [report(case, [median_job(case, size, args) for size in args.sizes or SIZES[case]])
                 for case in args.cases or SIZES]
     return 0 if all(verdicts) else 1
 

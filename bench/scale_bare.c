@@ -48,7 +48,7 @@ static void serve(const struct sockaddr_in *root, int callers)
     while (callers--) {
         int fd = (int)check(accept(listener, NULL, NULL));
         check(recv(fd, bytes, HELLO_SIZE, MSG_WAITALL));
-        check(send(fd, bytes, REPLY_SIZE, 0));
+        check(send(fd, bytes, REPLY_SIZE, MSG_MORE)); /* in one packet with the FIN */
         close(fd);
     }
 }

@@ -195,9 +195,9 @@ static void on_heartbeat(struct timer *timer)
 {
     struct join_relay *relay = container_of(timer, struct join_relay, heartbeat);
 
-    flush(relay);
     list_each(node, &relay->children)
         framed_send(&child_at(node)->conn, JOIN_HEARTBEAT, 0, NULL, 0);
+    flush(relay);
     timer_start(relay->boot->poller, timer, HEARTBEAT_INTERVAL, on_heartbeat);
 }
 

@@ -44,14 +44,23 @@ int registry_open(struct rank_registry *registry, int size)
 {
     *registry = (struct rank_registry){.deadline = NEVER};
     registry->slots = calloc((size_t)size, sizeof *registry->slots);
-    if (!registry->slots)
+    registry->buckets = calloc((size_t)size, sizeof *registry->buckets);
+    if (!registry->slots || !registry->buckets) {
+        free(registry->slots);
+        free(registry->buckets);
+        *registry = (struct rank_registry){0};
         return fail_memory("the list of ranks");
+    }
+    for (int i = 0; i < size; i++)
+        list_init(&registry->buckets[i]);
     registry->size = size;
     return 0;
 }
 
 static void clear_slot(struct rank_slot *slot)
 {
+    if (slot->entry)
+        list_remove(&slot->in_bucket);
     free(slot->entry);
     *slot = (struct rank_slot){.ended = slot->ended};
 }
@@ -73,6 +82,7 @@ void registry_close(struct rank_registry *registry)
     for (int i = 0; i < registry->size; i++)
         free(registry->slots[i].ended);
     free(registry->slots);
+    free(registry->buckets);
     *registry = (struct rank_registry){0};
 }
 
@@ -81,14 +91,26 @@ static bool holds(const struct rank_slot *slot, const uint8_t client_id[CLIENT_I
     return slot->entry && memcmp(slot->client_id, client_id, CLIENT_ID_SIZE) == 0;
 }
 
+/* Client ids are random, so they need no hashing. */
+static struct list *bucket_of(const struct rank_registry *registry,
+                              const uint8_t client_id[CLIENT_ID_SIZE])
+{
+    struct reader id = reader_on(client_id, CLIENT_ID_SIZE);
+
+    return &registry->buckets[get_number(&id, 4) % (uint64_t)registry->size];
+}
+
 int registry_find(const struct rank_registry *registry, const uint8_t client_id[CLIENT_ID_SIZE],
                   int guess)
 {
     if (guess >= 0 && guess < registry->size && holds(&registry->slots[guess], client_id))
         return guess;
-    for (int i = 0; i < registry->size && (guess < 0 || registry->has_automatic); i++)
-        if (holds(&registry->slots[i], client_id))
-            return i;
+    struct list *bucket = bucket_of(registry, client_id);
+    list_each(node, bucket) {
+        const struct rank_slot *slot = container_of(node, struct rank_slot, in_bucket);
+        if (holds(slot, client_id))
+            return (int)(slot - registry->slots);
+    }
     return -1;
 }
 
@@ -129,7 +151,9 @@ static int choose_rank(struct rank_registry *registry, const struct join_request
     if (other < 0)
         return other;
     if (other != request->rank) {
+        list_remove(&slot->in_bucket);
         registry->slots[other] = *slot;
+        list_append(bucket_of(registry, slot->client_id), &registry->slots[other].in_bucket);
         *slot = (struct rank_slot){0};
     }
     return request->rank;
@@ -154,7 +178,7 @@ int registry_add(struct rank_registry *registry, const struct join_request *requ
     slot->entry = memcpy(entry, request->entry.at, request->entry.left);
     slot->entry_size = request->entry.left;
     slot->automatic = request->rank == RANK_AUTO;
-    registry->has_automatic |= slot->automatic;
+    list_append(bucket_of(registry, request->client_id), &slot->in_bucket);
     memcpy(slot->client_id, request->client_id, CLIENT_ID_SIZE);
     memcpy(slot->key_fingerprint, request->key_fingerprint, SIGNATURE_SIZE);
     /* The first is rank 0 itself, unless the server is a launcher's. */

@@ -4,6 +4,7 @@
 
 #include "bootstrap/table.h"
 #include "util/error.h"
+#include "util/list.h"
 #include "util/secret.h"
 
 /* A connection of the join (net/framed.h) carries one request, and at most one answer. Beside
@@ -48,6 +49,7 @@ struct via {
 struct rank_slot {
     uint8_t *entry; /* NULL while empty */
     size_t entry_size;
+    struct list in_bucket; /* while it has an entry */
     uint8_t client_id[CLIENT_ID_SIZE], key_fingerprint[SIGNATURE_SIZE];
     bool automatic; /* gives way to a rank that asks for this number */
     bool answered;  /* it has the outcome */
@@ -61,8 +63,8 @@ struct rank_registry {
     enum registry_state state;
     int size, min_size;
     struct rank_slot *slots;
+    struct list *buckets; /* a hash table of the slots by client id, with `size` lists */
     int joined, answered, ended, first_ended, first_free;
-    bool has_automatic;   /* some slot has been */
     int64_t deadline;     /* the earliest of all ranks', so that all get one outcome */
     struct table table;   /* when complete */
     struct error failure; /* when failed */

@@ -167,14 +167,18 @@ static void read_handshake(struct incoming *incoming)
     handshake_input(handshake, bytes, (size_t)got);
     if (handshake->state == HANDSHAKE_AWAITS_ANSWER)
         answer(incoming);
+    if (handshake->state == HANDSHAKE_REFERRED) {
+        socket_write_last(watch->fd, handshake->output, handshake->output_size);
+        drop(incoming);
+        return;
+    }
     /* A new socket has room for this. If it fails even so, the dialler must not be left waiting. */
     size_t size = handshake->output_size;
     bool answered =
         !size || socket_write_bytes(watch->fd, handshake->output, size) == (ssize_t)size;
     if (handshake->state == HANDSHAKE_REFUSED)
         note_refusal(listener, handshake);
-    if (handshake->state == HANDSHAKE_REFUSED || handshake->state == HANDSHAKE_REFERRED ||
-        !answered)
+    if (handshake->state == HANDSHAKE_REFUSED || !answered)
         drop(incoming);
     else if (handshake->state == HANDSHAKE_DONE)
         encrypt_and_accept(incoming);

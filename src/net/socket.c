@@ -251,6 +251,12 @@ ssize_t socket_write_bytes(int fd, const void *bytes, size_t size)
     return result(TEMP_FAILURE_RETRY(send(fd, bytes, size, MSG_NOSIGNAL | MSG_DONTWAIT)));
 }
 
+ssize_t socket_write_last(int fd, const void *bytes, size_t size)
+{
+    return result(
+        TEMP_FAILURE_RETRY(send(fd, bytes, size, MSG_NOSIGNAL | MSG_DONTWAIT | MSG_MORE)));
+}
+
 ssize_t socket_write(int fd, const struct iovec *pieces, size_t count, int passed)
 {
     struct msghdr message = {.msg_iov = (struct iovec *)pieces, .msg_iovlen = count};

@@ -65,6 +65,10 @@ pid_t socket_peer_pid(int fd);
 ssize_t socket_write(int fd, const struct iovec *pieces, size_t count, int passed);
 ssize_t socket_write_bytes(int fd, const void *bytes, size_t size);
 
+/* For a socket that is closed next. Over TCP the bytes wait for that, and share the FIN's packet.
+ */
+ssize_t socket_write_last(int fd, const void *bytes, size_t size);
+
 /* If `passed` is not NULL and a descriptor came, it replaces *passed. One that came but could not
  * be opened leaves -EMFILE there. */
 ssize_t socket_read(int fd, const struct iovec *pieces, size_t count, int *passed);
