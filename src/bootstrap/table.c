@@ -108,6 +108,14 @@ struct table_entry table_entry(const struct table *table, int rank)
     return get_table_entry(&reader);
 }
 
+struct reader table_address(const struct table *table, int rank)
+{
+    size_t offset = table->offsets[rank];
+    struct reader reader = reader_on(table->bytes + offset, table->length - offset);
+
+    return get_sized(&reader, 2);
+}
+
 int table_find(const struct table *table, struct reader peer_address, int guess)
 {
     for (int i = 0; i < table->size; i++) {

@@ -45,6 +45,9 @@ void table_free(struct table *table);
 
 struct table_entry table_entry(const struct table *table, int rank);
 
+/* The `peer_address` of that entry, without the cost of reading the rest. */
+struct reader table_address(const struct table *table, int rank);
+
 /* The rank with this peer address, looking at `guess` first; or a negative errno. */
 int table_find(const struct table *table, struct reader peer_address, int guess);
 

@@ -164,6 +164,7 @@ void cm_close(struct conn_manager *manager);
 /* A negative errno, with a text, means that the rank broke the rules. */
 int cm_receive(struct conn_manager *manager, int rank, unsigned type, struct reader bytes);
 void cm_peer_connected(struct conn_manager *manager, int rank);
+bool cm_has_conn(const struct conn_manager *manager, int rank);
 void cm_peer_lost(struct conn_manager *manager, int rank, int error, const char *why);
 
 /* Frees the connections of a peer that has been lost, before its number is given to another. */

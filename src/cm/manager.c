@@ -150,6 +150,11 @@ void cm_peer_connected(struct conn_manager *manager, int rank)
     }
 }
 
+bool cm_has_conn(const struct conn_manager *manager, int rank)
+{
+    return first_conn(manager, rank);
+}
+
 void cm_peer_lost(struct conn_manager *manager, int rank, int error, const char *why)
 {
     for (struct cm_conn *conn = first_conn(manager, rank); conn; conn = conn->next) {

@@ -3,10 +3,32 @@
 
 #include "net/socket.h"
 #include "net/tls.h"
+#include "progress/poller.h"
 #include "util/fd.h"
+
+struct connection connection_take(struct poller *poller, struct watch *watch, struct tls *tls,
+                                  bool keeps_in_poller)
+{
+    if (keeps_in_poller)
+        return (struct connection){poller_release(poller, watch), tls, poller};
+    return (struct connection){poller_remove(poller, watch), tls, NULL};
+}
+
+int connection_watch(struct connection *connection, struct poller *poller, struct watch *watch,
+                     uint32_t events, void (*ready)(struct watch *, uint32_t))
+{
+    if (!connection->left_in)
+        return poller_add(poller, watch, connection->fd, events, ready);
+    poller_adopt(poller, watch, connection->fd, events, ready);
+    connection->left_in = NULL;
+    return 0;
+}
 
 void connection_close(struct connection *connection)
 {
+    if (connection->left_in)
+        poller_remove(connection->left_in, &(struct watch){.fd = connection->fd});
+    connection->left_in = NULL;
     tls_close(connection->tls);
     connection->tls = NULL;
     fd_close(&connection->fd);

@@ -8,14 +8,27 @@
 #include <sys/types.h>
 #include <sys/uio.h>
 
+struct poller;
 struct tls;
+struct watch;
 
 /* It is passed by value, and has one owner. Use `fd` for the poller, for socket options and for
  * shutdown(2), but never to read, write or close. */
 struct connection {
     int fd;          /* -1 when closed */
     struct tls *tls; /* NULL unless it is encrypted */
+    /* NULL unless the handshake has left `fd` in this poller. The callback that is given such a
+     * connection must pass it to connection_watch or connection_close before it returns. */
+    struct poller *left_in;
 };
+
+/* The connection on which a handshake has been watching, which ends that watch. */
+struct connection connection_take(struct poller *poller, struct watch *watch, struct tls *tls,
+                                  bool keeps_in_poller);
+
+/* As poller_add. */
+int connection_watch(struct connection *connection, struct poller *poller, struct watch *watch,
+                     uint32_t events, void (*ready)(struct watch *, uint32_t));
 
 /* Take `fd` out of the poller first. Harmless on a closed connection. */
 void connection_close(struct connection *connection);

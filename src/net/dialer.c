@@ -224,8 +224,8 @@ static void finish(struct dialer *dialer, struct attempt *chosen)
         result.target = best_failed->target;
     if (chosen) {
         result.outcome = DIAL_CONNECTED;
-        result.connection.fd = poller_remove(dial.poller, &chosen->watch);
-        result.connection.tls = chosen->tls;
+        result.connection =
+            connection_take(dial.poller, &chosen->watch, chosen->tls, dial.keeps_in_poller);
         chosen->tls = NULL;
         result.features = chosen->handshake.features;
         result.target = chosen->target;

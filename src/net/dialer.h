@@ -59,6 +59,7 @@ struct dial {
     /* How long an address that has answered waits for silent ones of a higher priority. With 0, all
      * addresses are dialled at once and the first to answer is chosen. */
     int64_t grace;
+    bool keeps_in_poller; /* see `left_in` of struct connection */
     /* Runs once, from the poller, after the dialer has been freed. */
     void (*done)(void *arg, const struct dial_result *result);
     void *arg;

@@ -37,8 +37,8 @@ static void listen_for(struct listener *listener, uint32_t events)
 static struct connection release(struct incoming *incoming)
 {
     struct listener *listener = incoming->listener;
-    struct connection connection = {poller_remove(listener->poller, &incoming->watch),
-                                    incoming->tls};
+    struct connection connection = connection_take(listener->poller, &incoming->watch,
+                                                   incoming->tls, listener->keeps_in_poller);
 
     list_remove(&incoming->link);
     timer_stop(&incoming->hello_timer);

@@ -35,6 +35,7 @@ struct listener {
     const struct identity *self;
     const struct listener_events *events;
     int64_t peer_timeout;
+    bool keeps_in_poller; /* see `left_in` of struct connection */
     /* Set the fields above, and call listener_open. */
     struct listening_socket {
         struct watch watch;

@@ -208,6 +208,7 @@ static void on_dial_due(struct timer *timer)
                             left > 0 ? earlier(left, LONGEST_DIAL) : earlier(peer_timeout, SECOND),
                         .peer_timeout = peer_timeout,
                         .grace = peers->met_silent_network ? SHORT_GRACE : GRACE,
+                        .keeps_in_poller = true,
                         .done = on_dialled,
                         .arg = peer};
     peer->dial.dialer =

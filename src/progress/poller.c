@@ -72,19 +72,31 @@ void poller_change(struct poller *poller, struct watch *watch, uint32_t events)
     epoll_ctl(poller->fd, EPOLL_CTL_MOD, watch->fd, &event); /* allocates nothing: cannot fail */
 }
 
-int poller_remove(struct poller *poller, struct watch *watch)
+int poller_release(struct poller *poller, struct watch *watch)
 {
     int fd = watch->fd;
 
-    if (fd < 0)
-        return -1;
-    /* Closing would not do: a child between vfork and exec holds the same open file. */
-    epoll_ctl(poller->fd, EPOLL_CTL_DEL, fd, NULL);
     for (int i = 0; i < poller->batch_size; i++)
         if (poller->batch[i].data.ptr == watch)
             poller->batch[i].data.ptr = NULL;
     watch->fd = -1;
     return fd;
+}
+
+void poller_adopt(struct poller *poller, struct watch *watch, int fd, uint32_t events,
+                  void (*ready)(struct watch *, uint32_t))
+{
+    *watch = (struct watch){.fd = fd, .ready = ready};
+    poller_change(poller, watch, events);
+}
+
+int poller_remove(struct poller *poller, struct watch *watch)
+{
+    if (watch->fd < 0)
+        return -1;
+    /* Closing would not do: a child between vfork and exec holds the same open file. */
+    epoll_ctl(poller->fd, EPOLL_CTL_DEL, watch->fd, NULL);
+    return poller_release(poller, watch);
 }
 
 void poller_discard(struct poller *poller, struct watch *watch)

@@ -43,6 +43,12 @@ void poller_change(struct poller *poller, struct watch *watch, uint32_t events);
 /* Stops watching, and returns the descriptor, or -1 if there was none. Safe in any callback. */
 int poller_remove(struct poller *poller, struct watch *watch);
 
+/* Move a descriptor to another watch, more cheaply than removing and adding it. The first call
+ * returns it. The second must follow before the callback returns, and `events` must not be 0. */
+int poller_release(struct poller *poller, struct watch *watch);
+void poller_adopt(struct poller *poller, struct watch *watch, int fd, uint32_t events,
+                  void (*ready)(struct watch *, uint32_t));
+
 /* As poller_remove, and closes the descriptor. */
 void poller_discard(struct poller *poller, struct watch *watch);
 

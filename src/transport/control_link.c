@@ -40,7 +40,8 @@ static void on_ready(struct watch *watch, uint32_t events)
     struct control_link *link = container_of(watch, struct control_link, watch);
 
     if (link->failure.code) { /* it may stay open for a while, and must not keep the worker awake */
-        poller_change(&link->worker->poller, watch, EPOLLONESHOT);
+        if (!timer_running(&link->breaking)) /* which usually closes it */
+            poller_change(&link->worker->poller, watch, EPOLLONESHOT);
         return;
     }
     if (events & EPOLLOUT) {
@@ -57,7 +58,8 @@ static void on_ready(struct watch *watch, uint32_t events)
 int link_use_connection(struct control_link *link, struct connection connection)
 {
     int fd = connection.fd;
-    int rc = poller_add(&link->worker->poller, &link->watch, fd, INPUT_EVENTS, on_ready);
+    int rc =
+        connection_watch(&connection, &link->worker->poller, &link->watch, INPUT_EVENTS, on_ready);
 
     if (rc < 0)
         return rc;

@@ -5,6 +5,7 @@
 
 #include "util/util.h"
 
+#include <endian.h>
 #include <string.h>
 
 struct writer {
@@ -92,13 +93,10 @@ static inline void get_bytes(struct reader *reader, void *bytes, size_t size)
 
 static inline uint64_t get_number(struct reader *reader, size_t width)
 {
-    uint8_t bytes[8];
     uint64_t value = 0;
 
-    get_bytes(reader, bytes, width);
-    for (size_t i = 0; i < width; i++)
-        value |= (uint64_t)bytes[i] << 8 * i;
-    return value;
+    get_bytes(reader, &value, width);
+    return le64toh(value);
 }
 
 static inline int get_int(struct reader *reader)

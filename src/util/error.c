@@ -78,7 +78,8 @@ const char *error_detail(const struct error *error)
 
 int error_raise(const struct error *error)
 {
-    return fail(-error->code, "%s", error_detail(error));
+    text_copy(current, ERROR_MAX, error_detail(error));
+    return error->code;
 }
 
 int error_raise_for_user(const struct error *error, int own_rank, const char *peer_name)
