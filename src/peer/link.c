@@ -184,7 +184,8 @@ void link_adopt(struct peer *peer, struct control_link *link)
 }
 
 /* An end that has chosen no link has consumed nothing, so it resumes from the stream's start. */
-void link_up(struct peer *peer, struct connection connection, struct purpose purpose)
+struct control_link *link_up(struct peer *peer, struct connection connection,
+                             struct purpose purpose)
 {
     struct peers *peers = peer->peers;
     struct address local;
@@ -192,7 +193,7 @@ void link_up(struct peer *peer, struct connection connection, struct purpose pur
 
     if (resumes && peer->link) {
         reconnect_adopt(peer, connection, purpose.number);
-        return;
+        return NULL;
     }
     unsigned actions = peers->leaving ? SIMUL_DROP : simul_connect_link_up(&peer->connect);
     struct control_link *link;
@@ -201,12 +202,12 @@ void link_up(struct peer *peer, struct connection connection, struct purpose pur
         dial_stop(peer);
     if (actions & SIMUL_DROP) {
         connection_close(&connection);
-        return;
+        return NULL;
     }
     peer->state = PEER_CONNECTING;
     if (control_link_open(peers->worker, connection, peers->settings->peer_timeout, &link) < 0) {
         peer_end(peer, PEER_FAILED, -EHOSTUNREACH);
-        return;
+        return NULL;
     }
     link->is_resumable = link->is_tcp;
     add_link(peer, link);
@@ -214,8 +215,9 @@ void link_up(struct peer *peer, struct connection connection, struct purpose pur
         control_link_greet(link, purpose.number);
     if (actions & SIMUL_CHOOSE)
         choose(peer, link);
-    if (actions & SIMUL_SEND_FIRST)
+    if (actions & SIMUL_SEND_FIRST && !peer_starts_on_link(peer, link))
         path_setup_start(peer);
+    return link;
 }
 
 /* ---- Links that other ranks dial ---- */
@@ -249,10 +251,17 @@ static void on_accepted(struct listener *listener, struct connection connection,
 {
     struct peer *peer = caller_of(listener, caller.rank);
 
-    if (caller.purpose.kind == PURPOSE_BULK)
+    if (caller.purpose.kind == PURPOSE_BULK) {
         bulk_path_accept(peer, connection, caller.purpose.number);
-    else
-        link_up(peer, connection, caller.purpose);
+        return;
+    }
+    struct control_link *link = link_up(peer, connection, caller.purpose);
+    if (!link || !peer_starts_on_link(peer, link))
+        return;
+    /* A lower rank chooses a link as it sends the proof, so that stands for its first frame. */
+    if (simul_connect_frame_came(&peer->connect) & SIMUL_CHOOSE)
+        choose(peer, link);
+    path_setup_confirm_link(peer);
 }
 
 const struct listener_events link_listener_events = {.greeted = on_greeted,

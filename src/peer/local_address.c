@@ -401,6 +401,8 @@ static void describe_process(struct local_address *local)
     secret_random(&published->socket_id, sizeof published->socket_id);
     memcpy(published->transports, settings->transports, sizeof published->transports);
     published->transport_count = settings->transport_count;
+    /* connect=all asks for paths that are ready at once. */
+    published->segments_up_to = settings->connect_all ? RANKS_MAX : settings->segments_up_to;
 }
 
 int local_address_open(struct local_address *local, enum reach reach)

@@ -124,6 +124,7 @@ struct path_params peer_path_params(struct peer *peer)
     peers_address(peers, peer->rank, &other);
     return (struct path_params){.link = peer->link,
                                 .settings = peers->settings,
+                                .log = peers->log,
                                 .manager = &peers->manager,
                                 .rank = peers->rank,
                                 .other_rank = peer->rank,
@@ -203,6 +204,30 @@ static void carry_out(struct peer *peer, unsigned actions, int received_fd)
         attach_on_path_ready(peer);
 }
 
+/* ---- A path that starts on the link ---- */
+
+static void use_link(struct peer *peer)
+{
+    struct path_params params = peer_path_params(peer);
+    struct path *path = shm_open_on_demand(&params);
+
+    if (!path) {
+        int rc = fail_memory("a shared-memory path");
+        links_hang_up(peer, "it broke off, saying of this rank: ", ECONNRESET);
+        control_link_break(peer->link, rc);
+        return;
+    }
+    path_defer_flush(path);
+    peer_connected(peer, path);
+}
+
+/* Messages that wait for the path share the write of CONFIRM. */
+void path_setup_confirm_link(struct peer *peer)
+{
+    control_link_queue(peer->link, (struct frame){.type = FRAME_CONFIRM}, reader_on(NULL, 0), -1);
+    use_link(peer);
+}
+
 /* ---- Events from the link ---- */
 
 void path_setup_init(struct peer *peer)
@@ -242,6 +267,10 @@ void path_setup_receive(struct peer *peer, enum frame_type type, struct reader p
 
     if (type == FRAME_SKIPPED) {
         receive_skipped_network(peer, payload);
+        return;
+    }
+    if (type == FRAME_CONFIRM && peer_starts_on_link(peer, peer->link)) {
+        use_link(peer);
         return;
     }
     /* These lead to using the candidate, so a break that is still to be reported goes first. */

@@ -66,6 +66,7 @@ static int start_listening(struct peers *peers)
                                         .log = peers->log,
                                         .self = &peers->identity,
                                         .events = &link_listener_events,
+                                        .keeps_in_poller = true,
                                         .peer_timeout = peers->settings->peer_timeout};
     int rc = listener_open(&peers->listener);
     return rc < 0 ? rc : local_address_hand_over(local, &peers->listener);
@@ -162,7 +163,7 @@ void peers_close(struct peers *peers)
 
 bool peers_is_absent(const struct peers *peers, int rank)
 {
-    return rank < peers->size && !table_entry(&peers->table, rank).peer_address.left;
+    return rank < peers->size && !table_address(&peers->table, rank).left;
 }
 
 bool peers_address(const struct peers *peers, int rank, struct peer_address *address)
@@ -171,7 +172,7 @@ bool peers_address(const struct peers *peers, int rank, struct peer_address *add
         const struct attached_peer *attached = peers->all[rank]->attached;
         return peer_address_read(address, reader_on(attached->address, attached->address_size));
     }
-    return peer_address_read(address, table_entry(&peers->table, rank).peer_address);
+    return peer_address_read(address, table_address(&peers->table, rank));
 }
 
 uint64_t peers_incarnation(const struct peers *peers, int rank)
@@ -203,13 +204,24 @@ void peer_init(struct peer *peer, struct peers *peers, int rank)
     peers->all[rank] = peer;
 }
 
+static bool defers_segments(const struct peer_address *address, int job_size)
+{
+    return job_size > address->segments_up_to && address->transport_count &&
+           address->transports[0] == TRANSPORT_SHM;
+}
+
 struct peer *peers_get(struct peers *peers, int rank)
 {
     struct peer *peer = peers->all[rank];
+    struct peer_address address;
 
     if (peer || !(peer = calloc(1, sizeof *peer)))
         return peer;
-    peer->incarnation = peers_incarnation(peers, rank);
+    if (peers_address(peers, rank, &address)) {
+        peer->incarnation = address.incarnation;
+        peer->segment_on_demand = defers_segments(&address, peers->size) &&
+                                  defers_segments(&peers->local.published, peers->size);
+    }
     peer->connect.is_lower = peers->rank < rank;
     peer_init(peer, peers, rank);
     if (peers_is_absent(peers, rank)) {
@@ -316,8 +328,11 @@ static void store_failure(struct peer *peer, enum peer_state state, int error)
                                                          : STEP_CONNECT;
     if (peer->failure.step == STEP_CONNECT && peer->select.bad_setting)
         peer->failure.cause = CAUSE_SETTING;
-    peer_failure(peer);
-    log_say(peer->peers->log, state == PEER_LEFT ? LOG_DEBUG : LOG_INFO, "%s", error_text());
+    int level = state == PEER_LEFT ? LOG_DEBUG : LOG_INFO;
+    if (peer->peers->log->level >= level) {
+        peer_failure(peer);
+        log_say(peer->peers->log, level, "%s", error_text());
+    }
 }
 
 static void close_paths_and_links(struct peer *peer, bool awaits_goodbye)
@@ -333,11 +348,21 @@ static void close_paths_and_links(struct peer *peer, bool awaits_goodbye)
     }
 }
 
+static void tell_manager(struct peer *peer, int error)
+{
+    char why[ERROR_MAX];
+
+    if (!cm_has_conn(&peer->peers->manager, peer->rank))
+        return;
+    peer_failure(peer);
+    text_copy(why, sizeof why, error_text());
+    cm_peer_lost(&peer->peers->manager, peer->rank, error, why);
+}
+
 void peer_end(struct peer *peer, enum peer_state state, int error)
 {
     struct peers *peers = peer->peers;
     bool was_connected = peer->state == PEER_CONNECTED;
-    char why[ERROR_MAX];
 
     if (peer_is_gone(peer))
         return;
@@ -352,9 +377,7 @@ void peer_end(struct peer *peer, enum peer_state state, int error)
     close_paths_and_links(peer, was_connected && peer_goodbye_must_wait(peer));
     worker_signal(peers->worker);
     peers->events->ended(peers->arg, peer);
-    peer_failure(peer);
-    text_copy(why, sizeof why, error_text());
-    cm_peer_lost(&peers->manager, peer->rank, error, why);
+    tell_manager(peer, error);
     if (peer->attached)
         attached_on_ended(peer);
 }

@@ -48,6 +48,7 @@ struct peer {
     struct reconnect reconnect;
 
     /* Getting a path: path_setup.c. */
+    bool segment_on_demand; /* see peer_starts_on_link */
     struct path_select select;
     struct path *candidate; /* the path on trial */
     char *skipped_network;  /* why the link is not on the best network, until there is a path */
@@ -228,8 +229,9 @@ static inline struct control_link *link_at(struct list *node)
     return container_of(node, struct control_link, in_owner);
 }
 
-/* Takes over a connection that has passed the handshake. */
-void link_up(struct peer *peer, struct connection connection, struct purpose purpose);
+/* Takes over a connection that has passed the handshake. Returns its link, if it makes one. */
+struct control_link *link_up(struct peer *peer, struct connection connection,
+                             struct purpose purpose);
 
 /* Gives an attached peer the link on which it came. */
 void link_adopt(struct peer *peer, struct control_link *link);
@@ -252,6 +254,16 @@ void path_setup_init(struct peer *peer);
 void path_setup_release(struct peer *peer);
 
 struct path_params peer_path_params(struct peer *peer);
+
+/* Whether the pair has no transport to select: it takes shm, whose first frames go on this link.
+ * The end that accepted the link then sends CONFIRM, since it is the last to finish the handshake.
+ */
+static inline bool peer_starts_on_link(const struct peer *peer, const struct control_link *link)
+{
+    return peer->segment_on_demand && !link->is_tcp;
+}
+
+void path_setup_confirm_link(struct peer *peer);
 
 /* At the lower rank, on the chosen link. */
 void path_setup_start(struct peer *peer);

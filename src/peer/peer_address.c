@@ -17,6 +17,7 @@ void peer_address_write(const struct peer_address *peer, struct writer *writer)
     put_number(writer, peer->place.pid_ns, 8);
     put_number(writer, peer->place.net_ns, 8);
     put_number(writer, peer->run_dir_id, 8);
+    put_number(writer, (uint64_t)peer->segments_up_to, 3);
     put_sized(writer, peer->transports, (size_t)peer->transport_count, 1);
     put_sized(writer, peer->host, strlen(peer->host), 1);
     put_number(writer, peer->address_count ? (uint64_t)address_port(peer->addresses) : 0, 2);
@@ -43,6 +44,7 @@ bool peer_address_read(struct peer_address *peer, struct reader reader)
     peer->place.pid_ns = get_number(&reader, 8);
     peer->place.net_ns = get_number(&reader, 8);
     peer->run_dir_id = get_number(&reader, 8);
+    peer->segments_up_to = (int)get_number(&reader, 3);
 
     struct reader transports = get_sized(&reader, 1), host = get_sized(&reader, 1);
     peer->transport_count = (int)min_size(transports.left, TRANSPORTS_MAX);

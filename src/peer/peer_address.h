@@ -23,6 +23,7 @@ struct peer_address {
     uint64_t run_dir_id;  /* the same for one directory however it is mounted; 0 without one */
     uint8_t transports[TRANSPORTS_MAX];
     int transport_count;
+    int segments_up_to; /* the setting, as it applies */
     char host[PEER_HOST_MAX];
     int address_count;
     struct address addresses[PEER_IPS_MAX]; /* likeliest first, all with one port */

@@ -3,7 +3,10 @@
  *
  * The lower rank keeps the first link that passes the handshake, and says so by sending on it. The
  * higher rank holds every link until a frame comes on one. A link that closes before any frame has
- * come says nothing about the other rank, so whoever wants a path dials again. */
+ * come says nothing about the other rank, so whoever wants a path dials again.
+ *
+ * A lower rank that dials has chosen by the time it sends its proof, so a caller may count that
+ * proof as a frame. */
 #ifndef WIREUP_PEER_SIMUL_CONNECT_H
 #define WIREUP_PEER_SIMUL_CONNECT_H
 

@@ -57,6 +57,9 @@ enum frame_type {
     FRAME_WAKE,        /* this and those below go to the path's transport */
     FRAME_REGION_FD,   /* secret, their_id; it travels beside a memfd */
     FRAME_PACKET,      /* an RDMA path's packet, tunnelled; or none, and size: a receipt */
+    FRAME_SEGMENT,     /* it travels beside a memfd; shm/on_demand.c explains these three */
+    FRAME_SWITCH,
+    FRAME_NO_SEGMENT, /* a text: why not */
 
     FRAME_ACK = 96, /* size: the bytes of other frames that the link has consumed; see stream.h */
     FRAME_ATTACH = 127, /* only before the link has a peer: see peer/attach_message.h */

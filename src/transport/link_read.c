@@ -45,7 +45,8 @@ static int end_frame(struct control_link *link)
         return link->data_path->events->end(link->data_path->owner);
     }
 
-    bool has_fd = link->frame.type == FRAME_PROPOSE || link->frame.type == FRAME_REGION_FD;
+    bool has_fd = link->frame.type == FRAME_PROPOSE || link->frame.type == FRAME_REGION_FD ||
+                  link->frame.type == FRAME_SEGMENT;
     link->received(link, &link->frame, reader_on(link->payload, link->frame.length),
                    has_fd ? link->received_fd : -1);
     free(link->payload);

@@ -16,6 +16,7 @@
 
 struct conn_manager;
 struct control_link;
+struct log;
 struct network;
 struct path;
 
@@ -175,6 +176,7 @@ struct bulk_params {
 struct path_params {
     struct control_link *link;
     const struct settings *settings;
+    const struct log *log;
     struct conn_manager *manager;
     int rank, other_rank;
     bool is_lower; /* this end proposes. With an attached peer, the two numbers do not say that */
@@ -292,6 +294,10 @@ bool transport_never_inject(struct path *path, struct envelope envelope, const v
 bool transport_inject_and_flush(struct path *path, struct envelope envelope, const void *payload);
 
 extern const struct transport shm_transport, tcp_transport;
+
+/* A shm path that is ready for use on a local link, and has no segment until it needs one. NULL
+ * when out of memory. */
+struct path *shm_open_on_demand(const struct path_params *params);
 
 /* The path from a rank to itself. NULL when out of memory. */
 struct path *self_open(struct worker *worker);

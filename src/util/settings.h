@@ -55,6 +55,7 @@ struct settings {
     int first_port, last_port;        /* 0: any */
     char run_dir[RUN_DIR_MAX + 1];
     bool single_copy, always_single_copy;
+    int segments_up_to;
     int paths;                     /* the most that a pair sends on */
     char device[SETTING_TEXT_MAX]; /* a list: see util/device_list.h */
     int gid_index;                 /* -1: chosen */

@@ -67,7 +67,8 @@ def in_the_lab(way):
 
 @dataclass
 class Path:
-    """`transport` and `method` are what wu_peer_info must say. `start` starts the ranks."""
+    """`transport` and `method` are what wu_peer_info must say; a `method` that changes is empty.
+    `start` starts the ranks."""
     transport: str
     method: str
     settings: dict = field(default_factory=dict)
@@ -82,6 +83,7 @@ class Path:
 PATHS = {
     "shm-cma": Path("shm", "cma", {"single_copy": "on"}, HUGE, quick=True),
     "shm-copy": Path("shm", "copy", {"single_copy": "off"}, HUGE, quick=True),
+    "shm-on-demand": Path("shm", "", {"segments_up_to": 0, "single_copy": "on"}),
     "tcp-loopback": Path("tcp", "lo", {"transports": "tcp"}, HUGE, quick=True),
     "tcp-ipv4": Path("tcp", "eth0", start=on_test_hosts(ipv4=True, ipv6=False)),
     "tcp-ipv6": Path("tcp", "eth0", start=on_test_hosts(ipv4=False, ipv6=True)),
@@ -154,7 +156,8 @@ def test_conformance(request, path, case, size):
     size, cases = series_of(request, case, size)
     is_brief = (path.emulated or path.profiled) and not LONG
     command = [*SMALL_STACK, program("conformance"), "--transport", path.transport,
-               "--method", path.method, "--max-size", path.max_size, *["--brief"] * is_brief,
+               *["--method", path.method] * bool(path.method),
+               "--max-size", path.max_size, *["--brief"] * is_brief,
                *["--load", "librdmacm.so.1"] * path.emulated, *cases]
     finish_series(path.start(request, size, command, path.settings))
 

@@ -12,6 +12,7 @@ WAYS = {
     "shm": ([], {"root": "./root", "key_file": "key", "run_dir": ".", "single_copy": "on"}),
     "tcp": ([], {"root": "127.0.0.1:7000", "transports": "tcp"}),
     "copy": (["by_caller"], {"single_copy": "off", "connect": "all"}),
+    "on_demand": (["by_caller"], {"segments_up_to": 0}),
     "group": (["group"], {"root": "10.77.0.1:7000", "key": "k", "broadcast": "multicast"}),
     "attach": (["attach"], {"root": "./root", "key": "k"}),
     "subjobs": (["subjobs"], {"root": "./root", "key": "k"}),
@@ -24,6 +25,7 @@ LAUNCHERS = {"run": [WIREUP, "run", "--bind", "none", "--keep-going"],
 # of resources, and with EINTR. The number of trials would not do, since it follows the scheduler.
 LATE = {"shm": ("mremap tsearch unlink", "ftruncate"), "tcp": ("tsearch ioctl", "ftruncate"),
         "copy": ("mremap tsearch", "ftruncate"), "group": ("sendmmsg recvmmsg", "sendmmsg"),
+        "on_demand": ("mremap memfd_create", "ftruncate"),
         "attach": ("tsearch reallocarray", "sendmsg"),
         "subjobs": ("reallocarray aligned_alloc", "sendmsg"),
         "run": ("listen mmap", "recvmsg"), "pmi1": ("listen mmap", "recvmsg")}
@@ -31,7 +33,8 @@ HOW = ["once", "for_good", "interrupt"]
 USUAL = [("shm", 0, "listens", "once"), ("tcp", 1, "dials", "once"), ("copy", 1, "both", "once")]
 USUAL_UNSANITIZED = [("shm", 1, "dials", "interrupt"), ("group", 0, "both", "once"),
                      ("run", 1, "dials", "once"), ("pmi1", 0, "dials", "once"),
-                     ("attach", 0, "both", "once"), ("subjobs", 0, "both", "once")]
+                     ("attach", 0, "both", "once"), ("subjobs", 0, "both", "once"),
+                     ("on_demand", 0, "both", "once")]
 
 
 def cases():

@@ -2,7 +2,7 @@
 import mmap
 
 import pytest
-from harness import scenario
+from harness import finish_all, scenario
 
 
 @pytest.mark.parametrize("single_copy", ["auto", "on"])
@@ -17,3 +17,39 @@ def test_a_receiver_finishes_alone(here, cma, case, single_copy):
 @pytest.mark.parametrize("case", ["exchange_in_lock_step", "rest_after_a_backlog"])
 def test_a_pairs_memory_follows_its_backlog(here, case):
     here.run_ranks(2, *scenario(case, transport="shm"))
+
+
+ON_DEMAND = {"segments_up_to": 0}
+
+
+@pytest.mark.plain
+def test_pairs_of_a_large_job_that_say_little_have_no_segment(here):
+    here.run_ranks(17, *scenario("say_little_to_every_rank"))
+
+
+@pytest.mark.parametrize("sender", [0, 1])
+@pytest.mark.parametrize("case", ["keep_order_from_the_link_to_the_segment",
+                                  "finish_the_first_large_message_alone"])
+def test_either_rank_makes_a_segment_on_demand(here, cma, case, sender):
+    here.run_ranks(2, *scenario(case, sender), settings=ON_DEMAND)
+
+
+@pytest.mark.parametrize("case", ["make_a_segment_at_both_ends", "refuse_a_segment"])
+def test_a_segment_on_demand_may_go_unused(here, cma, case):
+    here.run_ranks(2, *scenario(case), settings=ON_DEMAND)
+
+
+def test_a_pair_that_can_make_no_segment_stays_on_its_link_and_says_why(here):
+    ranks = here.run_ranks(2, "prlimit", "--fsize=65536", *scenario("stay_on_the_link"),
+                           settings=ON_DEMAND)
+    assert all("RLIMIT_FSIZE" in rank.out and "slower than it should be" in rank.err
+               for rank in ranks)
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("other", [{"connect": "all"}, {"segments_up_to": 2}], ids=str)
+def test_one_rank_that_wants_its_segments_at_once_gets_them(here, other):
+    ranks = [here.start_rank(rank, 2, *scenario("have_a_segment_at_once"),
+                             settings={**ON_DEMAND, **(other if rank else {})})
+             for rank in range(2)]
+    finish_all(ranks)

@@ -75,6 +75,11 @@ void cma_probe(struct shm *shm)
     set_outcome(shm, probe_outcome(shm));
 }
 
+bool cma_reaches_us(const struct shm *shm)
+{
+    return shm->params.settings->single_copy && atomic_load(&shm->theirs->cma) == CMA_WORKS;
+}
+
 /* A rank that has gone, or one odd buffer, says nothing about the next transfer. */
 static bool is_refusal(int outcome)
 {
@@ -170,17 +175,21 @@ static bool cma_is_faster(struct path *path, size_t size)
 static void await_copy(const struct shm *shm, _Atomic uint32_t *flag)
 {
     struct pollfd link = {.fd = shm->path.link->watch.fd, .events = POLLRDHUP};
+    /* With a segment on demand, it may copy before this rank has heard that it can. */
+    bool may_copy = shm->path.peer_can_write || cma_reaches_us(shm);
 
     /* Any value but 1 is junk, and a rank that has hung up copies no more. */
-    while (shm->path.peer_can_write && atomic_load(flag) == 1 && poll(&link, 1, 1) <= 0)
+    while (may_copy && atomic_load(flag) == 1 && poll(&link, 1, 1) <= 0)
         continue;
 }
 
 static uint32_t cma_suspend(struct path *path, enum awaited_copy awaited)
 {
     struct shm *shm = shm_of(path);
-    uint32_t count = next_abort_count(atomic_load(&shm->mine->aborts));
 
+    if (!shm->segment)
+        return 0;
+    uint32_t count = next_abort_count(atomic_load(&shm->mine->aborts));
     /* Sequentially consistent: pairs with write_piece and cma_read. The fence pairs with that in
      * cma_read. */
     atomic_store(&shm->mine->aborts, count);

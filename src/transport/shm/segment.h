@@ -57,6 +57,15 @@ enum {
 
 _Static_assert(sizeof(struct segment) <= SEGMENT_BULK_AT, "the slots end before the bulk");
 
+/* Where the outgoing frames of a path go, if its segment is made on demand. */
+enum shm_output {
+    OUTPUT_ON_LINK,
+    OUTPUT_OFFERED,       /* on the link, until the other rank answers FRAME_SEGMENT */
+    OUTPUT_STAYS_ON_LINK, /* the pair can have no segment */
+    OUTPUT_HELD,          /* nowhere, until FRAME_SWITCH has been written */
+    OUTPUT_IN_RING,
+};
+
 struct shm {
     struct path path;
     struct ring_reader in;
@@ -69,6 +78,15 @@ struct shm {
     struct list data; /* outgoing FRAME_DATA, which every other frame overtakes */
     struct timer trimming;
     struct path_params params;
+
+    /* See on_demand.c. Input comes on the link while that has a `data_path`. */
+    struct {
+        enum shm_output output;
+        int messages;                   /* sent on the link */
+        struct switch_frame *switching; /* under OUTPUT_HELD */
+        struct list held;               /* of outgoing */
+        struct error refusal;           /* under OUTPUT_STAYS_ON_LINK */
+    } on_demand;
 
     /* Cross-memory attach. */
     pid_t pid;
@@ -107,6 +125,20 @@ static inline bool shm_has_queued(const struct shm *shm)
     return !list_empty(&shm->path.queue) || !list_empty(&shm->data);
 }
 
+/* ---- shm.c: the segment. ---- */
+
+/* A path that has none yet. NULL when out of memory. */
+struct shm *shm_new(const struct path_params *params, const struct transport *transport);
+
+/* Returns a descriptor for the other rank, which the caller closes. */
+int shm_make_segment(struct shm *shm);
+
+/* Maps the segment that the other rank has made, and probes. */
+int shm_attach_segment(struct shm *shm, int fd);
+
+/* Harmless if there is none. */
+void shm_drop_segment(struct shm *shm);
+
 /* ---- shm.c: the memory of the bulk areas. If one returns false, it has broken the path. ---- */
 
 bool shm_map_bulk(struct shm *shm);
@@ -143,6 +175,9 @@ void cma_publish(struct shm *shm);
 
 /* Finds out whether this rank can read the other's memory. */
 void cma_probe(struct shm *shm);
+
+/* Whether the other rank has found that it can read and write this one's. */
+bool cma_reaches_us(const struct shm *shm);
 
 void cma_describe(struct path *path, struct path_info *info);
 

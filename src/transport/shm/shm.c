@@ -81,24 +81,16 @@ bool shm_use_bulk(struct shm *shm)
     return true;
 }
 
-/* ---- The path ---- */
+/* ---- The segment ---- */
 
-static int make_path(const struct path_params *params, struct segment *segment, struct path **path)
+static void use_segment(struct shm *shm, struct segment *segment)
 {
-    struct shm *shm = calloc(1, sizeof *shm);
     struct slot *slots[] = {segment->slots_of_0, segment->slots_of_1};
     const unsigned first[] = {RING_SLOTS - SLOTS_IN_FIRST_PAGE, 0};
-    int me = side_of(params), other = !me;
+    int me = side_of(&shm->params), other = !me;
 
-    if (!shm) {
-        munmap(segment, SEGMENT_FIRST_MAPPED);
-        return fail_memory("a shared-memory path");
-    }
-    path_init(&shm->path, &shm_transport, params->link->worker);
-    list_init(&shm->data);
     shm->segment = segment;
     shm->bulk_start = (char *)segment + SEGMENT_BULK_AT;
-    shm->params = *params;
     shm->mine = &segment->sides[me];
     shm->theirs = &segment->sides[other];
     shm->in = (struct ring_reader){
@@ -107,9 +99,43 @@ static int make_path(const struct path_params *params, struct segment *segment, 
     shm->out.first = first[me];
     shm->out.taken = &shm->theirs->taken;
     cma_publish(shm);
-    *path = &shm->path;
+}
+
+int shm_make_segment(struct shm *shm)
+{
+    void *segment = NULL;
+    int fd = memfd_make("wireup-segment", SEGMENT_FILE_BYTES, SEGMENT_FIRST_MAPPED, true, &segment);
+
+    if (fd >= 0)
+        use_segment(shm, segment);
+    return fd;
+}
+
+int shm_attach_segment(struct shm *shm, int fd)
+{
+    void *segment = NULL;
+
+    errno = EMFILE;
+    if (fd < 0)
+        return fail_errno("the segment's descriptor could not be passed");
+    int rc = memfd_attach(fd, SEGMENT_FILE_BYTES, SEGMENT_FIRST_MAPPED, true, &segment);
+    if (rc < 0)
+        return rc;
+    use_segment(shm, segment);
+    cma_probe(shm);
     return 0;
 }
+
+void shm_drop_segment(struct shm *shm)
+{
+    if (!shm->segment)
+        return;
+    munmap(shm->segment, SEGMENT_BULK_AT);
+    munmap(shm->bulk_start, shm->bulk ? SEGMENT_BULK_BYTES : LARGEST_PAGE);
+    shm->segment = NULL;
+}
+
+/* ---- The path ---- */
 
 static int check_link(const struct path_params *params)
 {
@@ -123,35 +149,36 @@ static int check_link(const struct path_params *params)
     return fail(EHOSTUNREACH, "no local socket connects the ranks");
 }
 
-static int make_segment(const struct path_params *params, struct path **path, int *fd)
+struct shm *shm_new(const struct path_params *params, const struct transport *transport)
 {
-    void *segment = NULL;
-    int rc = check_link(params);
+    struct shm *shm = calloc(1, sizeof *shm);
 
-    if (rc < 0 || (rc = memfd_make("wireup-segment", SEGMENT_FILE_BYTES, SEGMENT_FIRST_MAPPED, true,
-                                   &segment)) < 0)
-        return rc;
-    *fd = rc;
-    return make_path(params, segment, path);
-}
-
-static int attach_segment(const struct path_params *params, struct path **path, int fd)
-{
-    void *segment = NULL;
-
-    errno = EMFILE;
-    if (fd < 0)
-        return fail_errno("the segment's descriptor could not be passed");
-    int rc = memfd_attach(fd, SEGMENT_FILE_BYTES, SEGMENT_FIRST_MAPPED, true, &segment);
-    if (rc == 0 && (rc = make_path(params, segment, path)) == 0)
-        cma_probe(shm_of(*path));
-    return rc;
+    if (!shm)
+        return NULL;
+    path_init(&shm->path, transport, params->link->worker);
+    list_init(&shm->data);
+    shm->params = *params;
+    return shm;
 }
 
 static int shm_open_path(const struct path_params *params, struct path **path, int *fd)
 {
-    return side_of(params) == 0 ? make_segment(params, path, fd)
-                                : attach_segment(params, path, *fd);
+    int rc = check_link(params);
+
+    if (rc < 0)
+        return rc;
+    struct shm *shm = shm_new(params, &shm_transport);
+    if (!shm)
+        return fail_memory("a shared-memory path");
+    rc = params->is_lower ? shm_make_segment(shm) : shm_attach_segment(shm, *fd);
+    if (rc < 0) {
+        free(shm);
+        return rc;
+    }
+    if (params->is_lower)
+        *fd = rc;
+    *path = &shm->path;
+    return 0;
 }
 
 /* The higher rank probed as it attached. So by now each end knows the other's result. */
@@ -161,8 +188,7 @@ static void shm_confirm(struct path *path)
 
     if (side_of(&shm->params) == 0)
         cma_probe(shm);
-    path->peer_can_write =
-        shm->params.settings->single_copy && atomic_load(&shm->theirs->cma) == CMA_WORKS;
+    path->peer_can_write = cma_reaches_us(shm);
 }
 
 static void shm_control(struct path *path, const struct frame *frame, struct reader payload, int fd)
@@ -177,12 +203,12 @@ static void shm_close(struct path *path)
 {
     struct shm *shm = shm_of(path);
 
-    cma_revoke(shm);
+    if (shm->segment)
+        cma_revoke(shm);
     timer_stop(&shm->trimming);
     list_move_all(&path->queue, &shm->data);
     path_finish(path);
-    munmap(shm->segment, SEGMENT_BULK_AT);
-    munmap(shm->bulk_start, shm->bulk ? SEGMENT_BULK_BYTES : LARGEST_PAGE);
+    shm_drop_segment(shm);
     free(shm);
 }
 
