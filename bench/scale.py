@@ -207,10 +207,13 @@ def bounds(case: str, jobs: list[Job]) -> Iterator[tuple[str, float, float]]:
                                         ("fence", "fence", "allgather", 12)):
             yield (f"writes in one {name}", max(large.growth("writes", step, since)),
                    each * large.rounds)
-    elif large.size > small.size and case != "hosts":
+        return
+    if large.size > small.size and case != "hosts":
         more = max(large.growth("memory", "join")) - min(small.growth("memory", "join"))
         yield "bytes for each idle peer", more / (large.size - small.size), IDLE_PEER_BYTES
-        before = jobs[-2]  # in the smallest job the root sends one table, and not a tree's eight
+    # On one host the root sends a table to each leader, so the tree is full only in the last job.
+    if large.size > small.size and case != "tcp":
+        before = jobs[-2]
         yield ("growth of the root's traffic",
                (large.root_sent + large.root_received) / (before.root_sent + before.root_received),
                large.size * math.log(large.size) / (before.size * math.log(before.size)))

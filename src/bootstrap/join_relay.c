@@ -244,6 +244,8 @@ void join_relay_close(struct join_relay *relay)
     timer_stop(&relay->batch_timer);
     timer_stop(&relay->heartbeat);
     free(relay->batch.start);
+    if (relay->last_number)
+        join_trim_heap();
     *relay = (struct join_relay){0};
 }
 

@@ -440,6 +440,13 @@ void boot_server_close(struct boot_server *server)
     registry_close(&server->registry);
 }
 
+void join_trim_heap(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+}
+
 /* ---- The server inside rank 0 ---- */
 
 enum { TRIM_ABOVE = 32 };
@@ -459,12 +466,8 @@ void rank0_server_close(struct boot_server *server)
     bool large = server->registry.size > TRIM_ABOVE;
 
     boot_server_close(server);
-#ifdef __GLIBC__
-    /* The table lies above the server's many small blocks, which would stay resident for good. */
     if (large)
-        malloc_trim(0);
-#endif
-    (void)large;
+        join_trim_heap();
 }
 
 static int add_self(struct boot_server *server, struct boot *boot)

@@ -55,6 +55,10 @@ void join_send_table(struct framed_conn *conn, const struct table *table, int *s
  * answer could not be sent, the client will try again, and so keeps its slot. */
 bool join_client_is_gone(const struct framed_conn *conn, enum framed_end why);
 
+/* Call after serving many clients. The table lies above their small blocks, which would otherwise
+ * stay resident for good. */
+void join_trim_heap(void);
+
 /* How long a client waits before it tries again. One in the tree may wait several intervals. */
 int64_t boot_retry_interval(int size);
 enum { RETRY_INTERVALS_MAX = 6 };
