@@ -5,6 +5,7 @@
 #include "util/fd.h"
 
 #include <limits.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/timerfd.h>
 
@@ -50,16 +51,21 @@ void poller_close(struct poller *poller)
     fd_close(&poller->fd);
 }
 
-int poller_add(struct poller *poller, struct watch *watch, int fd, uint32_t events,
-               void (*ready)(struct watch *, uint32_t))
+static int add_to_set(struct poller *poller, struct watch *watch, int fd)
 {
-    struct epoll_event event = {.events = events, .data.ptr = watch};
+    struct epoll_event event = {.events = watch->events, .data.ptr = watch};
 
-    *watch = (struct watch){.fd = -1, .events = events, .ready = ready};
     if (epoll_ctl(poller->fd, EPOLL_CTL_ADD, fd, &event) < 0)
         return fail_errno("cannot add a descriptor to an epoll set");
     watch->fd = fd;
     return 0;
+}
+
+int poller_add(struct poller *poller, struct watch *watch, int fd, uint32_t events,
+               void (*ready)(struct watch *, uint32_t))
+{
+    *watch = (struct watch){.fd = -1, .events = events, .ready = ready};
+    return add_to_set(poller, watch, fd);
 }
 
 void poller_change(struct poller *poller, struct watch *watch, uint32_t events)
@@ -72,6 +78,22 @@ void poller_change(struct poller *poller, struct watch *watch, uint32_t events)
     epoll_ctl(poller->fd, EPOLL_CTL_MOD, watch->fd, &event); /* allocates nothing: cannot fail */
 }
 
+void poller_take_outside(struct poller *poller, struct watch *watch)
+{
+    if (!poller->outside && watch->fd >= 0 &&
+        epoll_ctl(poller->fd, EPOLL_CTL_DEL, watch->fd, NULL) == 0)
+        poller->outside = watch;
+}
+
+int poller_put_back(struct poller *poller, struct watch *watch)
+{
+    int rc = poller->outside == watch ? add_to_set(poller, watch, watch->fd) : 0;
+
+    if (rc == 0 && poller->outside == watch)
+        poller->outside = NULL;
+    return rc;
+}
+
 int poller_release(struct poller *poller, struct watch *watch)
 {
     int fd = watch->fd;
@@ -79,6 +101,8 @@ int poller_release(struct poller *poller, struct watch *watch)
     for (int i = 0; i < poller->batch_size; i++)
         if (poller->batch[i].data.ptr == watch)
             poller->batch[i].data.ptr = NULL;
+    if (poller->outside == watch)
+        poller->outside = NULL;
     watch->fd = -1;
     return fd;
 }
@@ -169,6 +193,17 @@ static int dispatch(struct poller *poller, int timeout_ms)
     return count;
 }
 
+/* Returns whether it was ready. The events of poll and of epoll have the same bits. */
+static NEVER_INLINE bool dispatch_outside(struct watch *watch)
+{
+    struct pollfd asked = {.fd = watch->fd, .events = (short)watch->events};
+
+    if (poll(&asked, 1, 0) <= 0)
+        return false;
+    watch->ready(watch, (uint16_t)asked.revents);
+    return true;
+}
+
 static int milliseconds_until(int64_t deadline, int64_t now)
 {
     if (deadline == NEVER)
@@ -193,6 +228,8 @@ int poller_run(struct poller *poller, int64_t deadline)
 
     if (count < 0)
         return 0;
+    if (poller->outside)
+        ran += dispatch_outside(poller->outside);
     if (next_due(poller) > before)
         return ran;
     for (int i = 0; count == POLLER_BATCH && i < BATCHES_BEFORE_TIMERS; i++)

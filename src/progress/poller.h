@@ -28,6 +28,7 @@ struct poller {
     struct list timers; /* soonest first */
     struct watch alarm; /* a timerfd, so that `fd` is readable when a timer is due */
     int64_t alarm_due;
+    struct watch *outside; /* see poller_take_outside */
     int batch_size;
     struct epoll_event batch[POLLER_BATCH]; /* the events being dispatched */
 };
@@ -39,6 +40,13 @@ void poller_close(struct poller *poller);
 int poller_add(struct poller *poller, struct watch *watch, int fd, uint32_t events,
                void (*ready)(struct watch *, uint32_t));
 void poller_change(struct poller *poller, struct watch *watch, uint32_t events);
+
+/* The kernel tells an epoll set of each packet, which adds a tenth to the latency of a local
+ * socket. So one descriptor at a time, which its owner keeps reading anyway, may be taken outside
+ * the set. poller_run still reports it, but it ends no sleep until it is put back. That does
+ * nothing to any other, and leaves it outside on failure. */
+void poller_take_outside(struct poller *poller, struct watch *watch);
+int poller_put_back(struct poller *poller, struct watch *watch);
 
 /* Stops watching, and returns the descriptor, or -1 if there was none. Safe in any callback. */
 int poller_remove(struct poller *poller, struct watch *watch);

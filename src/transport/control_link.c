@@ -30,6 +30,10 @@ void control_link_break(struct control_link *link, int error)
 
 void control_link_arm(struct control_link *link)
 {
+    int rc = poller_put_back(&link->worker->poller, &link->watch);
+
+    if (rc < 0)
+        control_link_break(link, rc);
     if (!link->failure.code && link->stream.state != STREAM_DOWN)
         poller_change(&link->worker->poller, &link->watch,
                       link->blocked ? INPUT_EVENTS | EPOLLOUT : INPUT_EVENTS);

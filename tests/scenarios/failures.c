@@ -1,5 +1,6 @@
 /* Ranks that are killed, stopped or unreachable. */
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/syscall.h>
 
@@ -203,6 +204,74 @@ CASE(send_first_after_a_death, .ranks = 3, .parts = true)
 CASE(send_first_after_last_words, .ranks = 3, .parts = true)
 {
     send_after_each_death(true);
+}
+
+/* Rank 0 only polls, for long enough that a TCP path takes its socket out of the epoll set. */
+static void exchange_without_sleeping(void)
+{
+    for (int turn = 0; turn < 100; turn++) {
+        if (me == 1) {
+            recv_payload(0, 1, 0);
+            send_payload(0, 1, 0);
+            continue;
+        }
+        wu_request *request;
+        OK(wu_irecv(job, 1, 1, NULL, 0, &request));
+        send_payload(1, 1, 0);
+        while (wu_wait(&request, NULL, 0) == -ETIMEDOUT)
+            sched_yield();
+        CHECK(!request);
+    }
+}
+
+static void sleep_arm_and_send_after_exchanges(pid_t other)
+{
+    struct pollfd end = {(int)syscall(SYS_pidfd_open, other, 0), POLLIN, 0};
+
+    exchange_without_sleeping();
+    mark("sleeps");
+    recv_payload(1, 2, 8);
+
+    exchange_without_sleeping();
+    while (wu_arm(job) != 0)
+        OK(wu_poll(job, NULL, 0, 0));
+    mark("armed");
+    await_mark("sent");
+    EQUAL(poll(&(struct pollfd){wu_fd(job), POLLIN, 0}, 1, A_WHILE_MS), 1);
+    recv_payload(1, 2, 8);
+
+    exchange_without_sleeping();
+    mark("die");
+    EQUAL(poll(&end, 1, -1), 1);
+    close(end.fd);
+    usleep(A_WHILE_MS * 1000);
+    EQUAL(wu_send(job, 1, 1, NULL, 0), -ECONNRESET);
+    recv_payload(1, 2, 8);
+}
+
+CASE(a_rank_that_has_only_polled_misses_nothing, .ranks = 2, .parts = true)
+{
+    pid_t own = getpid(), pids[2];
+
+    OK(wu_allgather(job, &own, sizeof own, pids));
+    if (me == 0) {
+        sleep_arm_and_send_after_exchanges(pids[1]);
+        return;
+    }
+    exchange_without_sleeping();
+    await_mark("sleeps");
+    usleep(A_WHILE_MS * 1000);
+    send_payload(0, 2, 8);
+
+    exchange_without_sleeping();
+    await_mark("armed");
+    send_payload(0, 2, 8);
+    mark("sent");
+
+    exchange_without_sleeping();
+    await_mark("die");
+    send_payload(0, 2, 8);
+    die();
 }
 
 /* Returns rank 0's request for a send that has ended, once rank 1 has been gone for longer than any

@@ -191,6 +191,13 @@ def test_the_first_send_after_a_death_fails(here, name, transport):
 
 @pytest.mark.quick
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_a_rank_that_has_only_polled_misses_nothing(here, transport):
+    here.run_ranks(2, *scenario("a_rank_that_has_only_polled_misses_nothing", transport=transport),
+                   settings={"transports": transport})
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
 @pytest.mark.parametrize("case", ["collect_an_old_request", "go_on_with_an_old_burst"])
 def test_a_short_cut_notices_a_rank_that_left_long_ago(here, case, transport):
     here.run_ranks(2, *scenario(case, transport=transport), settings={"transports": transport})

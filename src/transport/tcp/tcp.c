@@ -13,11 +13,16 @@
  * this, epoll is cheaper. */
 enum { BLIND_READS_MAX = 2 };
 
+/* After so many blind reads that found input, with no sleep in between, the socket leaves the epoll
+ * set: see poller_take_outside. Leaving and coming back take a system call each. */
+enum { LEAVE_EPOLL_AFTER = 32 };
+
 enum { BATCH_BYTES = 48 * KIB };
 
 struct tcp_path {
     struct path path;
     size_t unwritten; /* bytes sent since the last write */
+    unsigned reads;   /* that found input, since it was last armed */
 };
 
 static struct tcp_path *tcp_path_of(struct path *path)
@@ -73,23 +78,39 @@ static bool tcp_send(struct path *path, struct outgoing *outgoing)
     return false;
 }
 
+static bool tcp_arm(struct poll_source *source)
+{
+    tcp_path_of(path_of(source))->reads = 0;
+    connection_set_polled(&path_of(source)->link->connection, false);
+    control_link_arm(path_of(source)->link);
+    return true;
+}
+
+static bool read_blindly(struct path *path)
+{
+    struct control_link *link = path->link;
+
+    if (link->failure.code || path->failure.code || !control_link_read(link))
+        return false;
+    if (++tcp_path_of(path)->reads == LEAVE_EPOLL_AFTER) {
+        poller_take_outside(&path->worker->poller, &link->watch);
+        connection_set_polled(&link->connection, true);
+    }
+    return true;
+}
+
 static bool tcp_poll(struct poll_source *source)
 {
     struct path *path = path_of(source);
     struct control_link *link = path->link;
     bool moved = link->blocked && !path->failure.code && control_link_write(link);
 
-    if (worker_active_count(path->worker) > BLIND_READS_MAX)
-        worker_poll_soon(path->worker);
-    else if (!link->failure.code && !path->failure.code)
-        moved |= control_link_read(link);
+    if (worker_active_count(path->worker) <= BLIND_READS_MAX)
+        return read_blindly(path) || moved;
+    if (tcp_path_of(path)->reads)
+        tcp_arm(source);
+    worker_poll_soon(path->worker);
     return moved;
-}
-
-static bool tcp_arm(struct poll_source *source)
-{
-    control_link_arm(path_of(source)->link);
-    return true;
 }
 
 static void tcp_describe(struct path *path, struct path_info *info)
@@ -116,6 +137,8 @@ static void tcp_describe(struct path *path, struct path_info *info)
 static void tcp_close(struct path *path)
 {
     move_queue_to_link(path);
+    if (tcp_path_of(path)->reads)
+        tcp_arm(&path->source);
     if (path->link->data_path)
         control_link_abandon(path->link);
     path_finish(path);
