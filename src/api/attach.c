@@ -10,8 +10,8 @@ static void on_done(struct attach_wait *wait, struct peer *peer, int error)
     request->on_end = NULL;
     if (peer) {
         request->channel = peer->channel;
-        if (peer->rank >= runtime->joined.fast_path_ranks)
-            runtime->joined.fast_path_ranks = peer->rank + 1;
+        if (peer->rank >= runtime->joined.number_limit)
+            runtime->joined.number_limit = peer->rank + 1;
     } else {
         const char *kept = peers_keep(&runtime->peers, error_text());
         request->kind = REQUEST_GENERALIZED;
@@ -125,11 +125,11 @@ int wu_forget(wu_job *job, int rank)
 
 int refuse_peer(const struct wu_job *job, int rank, const char *call)
 {
-    if (rank < job->size || rank >= job->fast_path_ranks)
+    if (rank < job->size || rank >= job->number_limit)
         return refuse(EINVAL, "%s: there is no rank %d: this job has ranks 0 to %d%s", call, rank,
                       job->size - 1,
-                      job->fast_path_ranks > job->size ? ", and no attached peer has that number"
-                                                       : "");
+                      job->number_limit > job->size ? ", and no attached peer has that number"
+                                                    : "");
     return refuse(EINVAL, "%s: no attached peer has the number %d now: it has been forgotten", call,
                   rank);
 }

@@ -182,7 +182,7 @@ static int join(struct runtime *runtime, const struct boot_allgather *caller)
         return rc;
     }
     job->rank = runtime->peers.rank;
-    job->size = job->fast_path_ranks = runtime->peers.size;
+    job->size = job->number_limit = runtime->peers.size;
     proto_open(&runtime->proto, &runtime->worker, &runtime->peers);
     context_open_fixed(&job->context, &runtime->proto, CONTEXT_USER, NULL);
     job->kvs.collectives = &job->collectives;

@@ -19,9 +19,8 @@ struct pending_subjob {
 struct wu_job {
     struct runtime *runtime;
     int rank, size;
-    /* The fast paths serve the numbers below this: the ranks, and all that attached peers have had.
-     * It is 0 in a sub-job. */
-    int fast_path_ranks;
+    /* Above the ranks, and all the numbers that attached peers have had. It is 0 in a sub-job. */
+    int number_limit;
     struct match_context context; /* of the user's messages */
     struct collectives collectives;
     struct kvs kvs;
@@ -162,7 +161,7 @@ int refuse_peer(const struct wu_job *job, int rank, const char *call) __attribut
 static inline bool job_has_peer(const struct wu_job *job, int rank)
 {
     return (unsigned)rank < (unsigned)job->size ||
-           (rank < job->fast_path_ranks && attached_exists(&job->runtime->peers, rank));
+           (rank < job->number_limit && attached_exists(&job->runtime->peers, rank));
 }
 
 /* As check_rank, where an attached peer will do too. */

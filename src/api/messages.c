@@ -17,23 +17,34 @@ static inline int check_message(const struct wu_job *job, int rank, int64_t tag,
     return check_buffer(buffer, size, call);
 }
 
-/* Whether the fast paths may serve the call, on a job that passes check_job. */
-static ALWAYS_INLINE bool suits_fast_path(const struct wu_job *job, int rank, int64_t tag,
-                                          const void *buffer, size_t size)
+/* The runtime of a job that is no sub-job, without reading job->runtime: each load that a fast path
+ * must wait for counts. */
+static ALWAYS_INLINE struct runtime *runtime_of_joined(wu_job *job)
 {
-    return (unsigned)rank < (unsigned)job->fast_path_ranks && (tag | (int64_t)size) >= 0 &&
-           (buffer || !size);
+    return container_of(job, struct runtime, joined);
 }
 
-/* NULL if the call must take the general path, which also says what is wrong with it. `locked` is
- * the job's worker, which saves reading job->runtime again after taking the lock. */
-static ALWAYS_INLINE struct channel *fast_path_channel(const struct wu_job *job,
-                                                       const struct worker *locked, int rank,
-                                                       int64_t tag, const void *buffer, size_t size)
+/* Takes the lock for a fast path, if one may serve this job in this thread. */
+static ALWAYS_INLINE bool lock_for_fast_path(wu_job *job)
 {
-    return LIKELY(suits_fast_path(job, rank, tag, buffer, size))
-               ? channel_if_open(&container_of(locked, struct runtime, worker)->peers, rank)
+    return LIKELY(job && !is_subjob(job) && worker_lock_quickly(&runtime_of_joined(job)->worker));
+}
+
+/* For a job that is no sub-job, and passes check_job. NULL if the call must take the general path,
+ * which also says what is wrong with it. */
+static ALWAYS_INLINE struct channel *fast_path_channel(wu_job *job, int rank, int64_t tag,
+                                                       const void *buffer, size_t size)
+{
+    return LIKELY((tag | (int64_t)size) >= 0 && (buffer || !size))
+               ? channel_if_open(&runtime_of_joined(job)->proto, rank)
                : NULL;
+}
+
+/* The same for any job. */
+static ALWAYS_INLINE struct channel *usable_channel(wu_job *job, int rank, int64_t tag,
+                                                    const void *buffer, size_t size)
+{
+    return LIKELY(!is_subjob(job)) ? fast_path_channel(job, rank, tag, buffer, size) : NULL;
 }
 
 /* A wait for a message that may never come. */
@@ -58,8 +69,8 @@ static int fail_if_no_sender_left(struct message_wait *wait)
         (rank == WU_ANY_RANK && !is_subjob(job) && attached_may_send(&job->runtime->peers)))
         return 0;
     /* "Any rank" can only be this one if the job has one rank, and no peer has ever attached.
-     * Attaching raises fast_path_ranks above the job's size. */
-    if (rank == job->rank || (rank == WU_ANY_RANK && job->size == 1 && job->fast_path_ranks <= 1)) {
+     * Attaching raises number_limit above the job's size. */
+    if (rank == job->rank || (rank == WU_ANY_RANK && job->size == 1 && job->number_limit <= 1)) {
         wait->has_other_threads = wait->has_other_threads || !thread_is_alone();
         if (!wait->has_other_threads)
             rc = fail(EDEADLK,
@@ -106,9 +117,9 @@ static NEVER_INLINE int post_and_wait(wu_job *job, int rank, int64_t tag, void *
                                       size_t capacity, wu_status *status)
 {
     LOCK_AND_CHECK_JOB(job, "wu_recv");
-    struct channel *channel = fast_path_channel(job, locked_worker, rank, tag, buffer, capacity);
+    struct channel *channel = usable_channel(job, rank, tag, buffer, capacity);
     struct wu_request *request =
-        channel ? receive_post_quickly(channel, tag, buffer, capacity) : NULL;
+        channel ? receive_post_quickly(channel->proto, channel, tag, buffer, capacity) : NULL;
     int rc;
 
     if (UNLIKELY(!request) &&
@@ -139,16 +150,16 @@ static ALWAYS_INLINE bool may_receive_directly(const struct channel *channel,
 /* The fast path is for a program with one thread, which has lately heard from this peer alone. */
 int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, wu_status *status)
 {
-    struct worker *worker = worker_of(job);
     size_t size;
 
-    if (UNLIKELY(!job || !worker_lock_quickly(worker)))
+    if (!lock_for_fast_path(job))
         return post_and_wait(job, rank, tag, buffer, capacity, status);
-    struct channel *channel = fast_path_channel(job, worker, rank, tag, buffer, capacity);
+    struct worker *worker = &runtime_of_joined(job)->worker;
+    struct channel *channel = fast_path_channel(job, rank, tag, buffer, capacity);
     bool is_direct = may_receive_directly(channel, worker);
     if (is_direct && UNLIKELY(worker_count_call(worker) || worker_has_deferred(worker))) {
         worker_catch_up(worker);
-        channel = channel_if_open(&job->runtime->peers, rank);
+        channel = channel_if_open(&runtime_of_joined(job)->proto, rank);
         is_direct = may_receive_directly(channel, worker);
     }
     if (UNLIKELY(!is_direct || !receive_directly(channel, tag, buffer, capacity, &size))) {
@@ -162,19 +173,12 @@ int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, w
     return 0;
 }
 
-static NEVER_INLINE int send_and_wait(wu_job *job, int rank, int64_t tag, const void *data,
-                                      size_t size)
+/* For a message that cannot be injected. */
+static int send_and_wait(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
 {
     struct wu_request *request;
-
-    /* Only another thread could post the receive for a message to this rank. */
-    if (rank == job->rank && receive_is_missing_for_self(&job->context, tag, size) &&
-        thread_is_alone())
-        return refuse(EDEADLK,
-                      "rank %d would wait for ever to send %zu bytes to itself: post the receive "
-                      "first, or use wu_isend",
-                      rank, size);
     int rc = send_post(&job->context, peer_of(job, rank), tag, data, size, &request);
+
     if (rc < 0)
         return result(rc);
     worker_flush(&job->runtime->worker);
@@ -186,28 +190,64 @@ static NEVER_INLINE int send_and_wait(wu_job *job, int rank, int64_t tag, const 
     return 0;
 }
 
+/* Only another thread could post the receive for a message to this rank. */
+static int check_send_to_self(wu_job *job, int rank, int64_t tag, size_t size)
+{
+    if (rank != job->rank || !receive_is_missing_for_self(&job->context, tag, size) ||
+        !thread_is_alone())
+        return 0;
+    return refuse(EDEADLK,
+                  "rank %d would wait for ever to send %zu bytes to itself: post the receive "
+                  "first, or use wu_isend",
+                  rank, size);
+}
+
 static NEVER_INLINE int check_and_send(wu_job *job, int rank, int64_t tag, const void *data,
                                        size_t size)
 {
-    int rc = check_message(job, rank, tag, 0, data, size, "wu_send");
+    LOCK_AND_CHECK_JOB(job, "wu_send");
+    int rc;
 
-    if (rc < 0)
+    worker_progress_if_due(locked_worker); /* first, so that a send to a rank long dead fails */
+    struct channel *channel = usable_channel(job, rank, tag, data, size);
+    if (UNLIKELY(!channel) && (rc = check_message(job, rank, tag, 0, data, size, "wu_send")) < 0)
         return rc;
-    worker_progress_if_due(&job->runtime->worker);
-    return send_and_wait(job, rank, tag, data, size);
+    if (channel && send_inject_now(channel, tag, data, size))
+        return 0;
+    rc = check_send_to_self(job, rank, tag, size);
+    return rc < 0 ? rc : send_and_wait(job, rank, tag, data, size);
 }
 
+/* The rest of wu_send, which has taken the lock. */
+static NEVER_INLINE int wait_and_unlock(struct channel *channel, int64_t tag, const void *data,
+                                        size_t size)
+{
+    struct wu_job *job = job_of(channel->proto);
+    int rank = channel->peer->rank, rc = check_send_to_self(job, rank, tag, size);
+
+    rc = rc < 0 ? rc : send_and_wait(job, rank, tag, data, size);
+    worker_unlock(&job->runtime->worker);
+    return rc;
+}
+
+/* The fast path is for a program with one thread, while no progress is due. */
 int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
 {
-    LOCK_AND_CHECK_JOB(job, __func__);
-    if (UNLIKELY(!suits_fast_path(job, rank, tag, data, size)))
+    if (!lock_for_fast_path(job))
         return check_and_send(job, rank, tag, data, size);
-    worker_progress_if_due(locked_worker); /* first, so that a send to a rank long dead fails */
-    struct channel *channel = channel_if_open(&job->runtime->peers, rank);
-    if (UNLIKELY(!channel)) /* the number may have been forgotten */
+    struct worker *worker = &runtime_of_joined(job)->worker;
+    struct channel *channel = fast_path_channel(job, rank, tag, data, size);
+    if (UNLIKELY(!channel)) {
+        worker_unlock_quickly(worker);
         return check_and_send(job, rank, tag, data, size);
+    }
+    if (UNLIKELY(worker_count_call(worker) || worker_has_deferred(worker))) {
+        worker_unlock_quickly(worker);
+        return check_and_send(job, channel->peer->rank, tag, data, size);
+    }
     if (UNLIKELY(!send_inject_now(channel, tag, data, size)))
-        return send_and_wait(job, rank, tag, data, size);
+        return wait_and_unlock(channel, tag, data, size);
+    worker_unlock_quickly(worker);
     return 0;
 }
 
@@ -271,37 +311,50 @@ static NEVER_INLINE int start_send(wu_job *job, int rank, int64_t tag, const voi
         (rc = check_given(request, "request", "wu_isend")))
         return rc;
     progress_before_send(&job->runtime->worker);
-    struct channel *channel = fast_path_channel(job, locked_worker, rank, tag, data, size);
+    struct channel *channel = usable_channel(job, rank, tag, data, size);
     if (channel && send_at_once(channel, tag, data, size, request))
         return 0;
     return result(send_post(&job->context, peer_of(job, rank), tag, data, size, request));
 }
 
-/* The rest of wu_isend, which has taken the lock, for a message that cannot be injected. */
-static NEVER_INLINE int post_and_unlock(wu_job *job, int rank, int64_t tag, const void *data,
+/* The rest of wu_isend, which has taken the lock, for a message that fits no batch. */
+static NEVER_INLINE int send_and_unlock(struct channel *channel, int64_t tag, const void *data,
                                         size_t size, wu_request **request)
 {
-    int rc = result(send_post(&job->context, rank, tag, data, size, request));
+    struct wu_job *job = job_of(channel->proto);
+    int rc = LIKELY(send_at_once(channel, tag, data, size, request))
+                 ? 0
+                 : result(send_post(&job->context, channel->peer->rank, tag, data, size, request));
 
     worker_unlock(&job->runtime->worker);
     return rc;
+}
+
+static NEVER_INLINE int wake_and_unlock(struct path *path)
+{
+    shm_wake_reader(path);
+    worker_unlock(path->worker);
+    return 0;
 }
 
 /* The fast path is for a send that follows another with no wait in between. */
 int wu_isend(wu_job *job, int rank, int64_t tag, const void *data, size_t size,
              wu_request **request)
 {
-    struct worker *worker = worker_of(job);
-
-    if (UNLIKELY(!job || !request || !worker_lock_quickly(worker)))
+    if (UNLIKELY(!request) || !lock_for_fast_path(job))
         return start_send(job, rank, tag, data, size, request);
-    struct channel *channel = fast_path_channel(job, worker, rank, tag, data, size);
+    struct worker *worker = &runtime_of_joined(job)->worker;
+    struct channel *channel = fast_path_channel(job, rank, tag, data, size);
     if (UNLIKELY(!channel || !worker_has_deferred(worker) || !worker_skip_clock(worker))) {
         worker_unlock_quickly(worker);
         return start_send(job, rank, tag, data, size, request);
     }
-    if (UNLIKELY(!send_at_once(channel, tag, data, size, request)))
-        return post_and_unlock(job, rank, tag, data, size, request);
+    struct proto *proto = &runtime_of_joined(job)->proto;
+    if (!send_fits_batch(proto, channel, size))
+        return send_and_unlock(channel, tag, data, size, request);
+    send_in_batch(proto, channel, tag, data, size, request);
+    if (shm_reader_may_sleep(channel->path))
+        return wake_and_unlock(channel->path);
     worker_unlock_quickly(worker);
     return 0;
 }
@@ -315,9 +368,9 @@ static NEVER_INLINE int start_receive(wu_job *job, int rank, int64_t tag, void *
     if ((rc = check_message(job, rank, tag, -1, buffer, capacity, "wu_irecv")) ||
         (rc = check_given(request, "request", "wu_irecv")))
         return rc;
-    struct channel *channel = fast_path_channel(job, locked_worker, rank, tag, buffer, capacity);
+    struct channel *channel = usable_channel(job, rank, tag, buffer, capacity);
     struct wu_request *posted =
-        channel ? receive_post_quickly(channel, tag, buffer, capacity) : NULL;
+        channel ? receive_post_quickly(channel->proto, channel, tag, buffer, capacity) : NULL;
     if (posted) {
         *request = posted;
         return 0;
@@ -328,13 +381,14 @@ static NEVER_INLINE int start_receive(wu_job *job, int rank, int64_t tag, void *
 int wu_irecv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity,
              wu_request **request)
 {
-    struct worker *worker = worker_of(job);
     struct wu_request *posted = NULL;
 
-    if (LIKELY(job && request && worker_lock_quickly(worker))) {
-        struct channel *channel = fast_path_channel(job, worker, rank, tag, buffer, capacity);
-        posted = LIKELY(channel) ? receive_post_quickly(channel, tag, buffer, capacity) : NULL;
-        worker_unlock_quickly(worker);
+    if (LIKELY(request) && lock_for_fast_path(job)) {
+        struct runtime *runtime = runtime_of_joined(job);
+        struct channel *channel = fast_path_channel(job, rank, tag, buffer, capacity);
+        if (LIKELY(channel))
+            posted = receive_post_quickly(&runtime->proto, channel, tag, buffer, capacity);
+        worker_unlock_quickly(&runtime->worker);
     }
     if (UNLIKELY(!posted))
         return start_receive(job, rank, tag, buffer, capacity, request);

@@ -43,7 +43,8 @@ static NEVER_INLINE int await(wu_request **request, wu_status *status, int timeo
 
 static inline bool has_succeeded_in_joined_job(const struct wu_request *request)
 {
-    return request->phase == PHASE_ENDED && request->context_id == CONTEXT_USER && !request->error;
+    return request->phase == PHASE_ENDED && request->context_id == CONTEXT_USER &&
+           !request->error && request->channel;
 }
 
 int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
@@ -52,7 +53,8 @@ int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
 
     if (UNLIKELY(!awaited))
         return await(request, status, timeout_ms);
-    struct worker *worker = &runtime_of(awaited->proto)->worker;
+    struct proto *proto = awaited->proto;
+    struct worker *worker = &runtime_of(proto)->worker;
     if (UNLIKELY(!worker_lock_quickly(worker)))
         return await(request, status, timeout_ms);
     if (UNLIKELY(!has_succeeded_in_joined_job(awaited) || !worker_is_caught_up(worker) ||
@@ -60,8 +62,8 @@ int wu_wait(wu_request **request, wu_status *status, int timeout_ms)
         worker_unlock_quickly(worker);
         return await(request, status, timeout_ms);
     }
-    request_describe_fixed(awaited, status);
-    pool_put(&awaited->proto->requests, awaited);
+    request_describe_fixed(proto, awaited, status);
+    pool_put(&proto->requests, awaited);
     *request = NULL;
     worker_unlock_quickly(worker);
     return 0;

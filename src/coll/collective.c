@@ -132,7 +132,7 @@ int collectives_open(struct collectives *collectives, struct proto *proto,
 static void close_context(struct collectives *collectives)
 {
     for (int i = 0; collectives->revoked_from != INT64_MAX && i < collectives->count; i++)
-        if (channel_if_open(collectives->proto->peers, member_peer(collectives, i)))
+        if (channel_if_open(collectives->proto, member_peer(collectives, i)))
             context_queues(&collectives->context, member_peer(collectives, i));
     context_close(&collectives->context);
 }

@@ -175,7 +175,7 @@ static ALWAYS_INLINE bool run_poller(struct worker *worker)
 
     if (!background_is_caller(worker))
         atomic_store_explicit(&worker->last_user, thread_id(), memory_order_relaxed);
-    worker->calls_since_poller = 0;
+    worker->calls_until_poller = CALLS_BETWEEN_POLLS;
     worker->poller_tick = clock_tick();
     worker->poller_time = clock_now();
     arm_idle_sources(worker, worker->poller_time);

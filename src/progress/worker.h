@@ -47,19 +47,19 @@ struct worker {
     struct list deferred; /* sources that await a flush */
     struct list hooks;    /* sources that are polled in every pass, until they are removed */
     int active_count;
-    unsigned callback_depth;  /* not 0 while callbacks may run; see worker_enter_callbacks */
-    unsigned pass_number;     /* counts passes */
-    bool has_event;           /* a waiter's condition may have changed */
-    bool must_test_waiters;   /* has_event was cleared by a thread that tested only its own */
-    bool poller_is_due;       /* the next pass runs the poller */
-    bool looks_once;          /* the last wait has a deadline of 0 */
-    bool had_traffic;         /* since `idle_since` */
-    uint8_t clock_skips_left; /* see worker_tick_unchanged */
-    uint8_t next_clock_skips;
+    unsigned callback_depth; /* not 0 while callbacks may run; see worker_enter_callbacks */
+    unsigned pass_number;    /* counts passes */
+    bool has_event;          /* a waiter's condition may have changed */
+    bool must_test_waiters;  /* has_event was cleared by a thread that tested only its own */
+    bool poller_is_due;      /* the next pass runs the poller */
+    bool looks_once;         /* the last wait has a deadline of 0 */
+    bool had_traffic;        /* since `idle_since` */
+    int clock_skips_left;    /* see worker_tick_unchanged; there are none if it is negative */
+    int next_clock_skips;
     uint64_t user_events; /* see worker_signal_user */
 
     /* When the poller last ran. */
-    unsigned calls_since_poller;
+    int calls_until_poller;
     _Atomic pid_t last_user;          /* the last of the program's threads to run it */
     int64_t poller_tick, poller_time; /* by clock_tick, and by clock_now */
 
@@ -199,7 +199,7 @@ static inline void worker_poll_soon(struct worker *worker)
 /* Counts a call. The poller becomes due after many quick calls, or once the clock has ticked. */
 static inline bool worker_count_call(struct worker *worker)
 {
-    if (++worker->calls_since_poller >= CALLS_BETWEEN_POLLS || clock_tick() != worker->poller_tick)
+    if (--worker->calls_until_poller < 0 || clock_tick() != worker->poller_tick)
         worker->poller_is_due = true;
     return worker->poller_is_due;
 }
@@ -242,6 +242,7 @@ static inline bool worker_is_caught_up(const struct worker *worker)
  * a flush starts again from 0. */
 static inline bool worker_tick_unchanged(struct worker *worker)
 {
+    worker->clock_skips_left = 0;
     if (clock_tick() != worker->poller_tick)
         return false;
     worker->clock_skips_left = worker->next_clock_skips;
@@ -252,10 +253,7 @@ static inline bool worker_tick_unchanged(struct worker *worker)
 /* Whether this call may do without worker_tick_unchanged. If so, it uses up one skip. */
 static inline bool worker_skip_clock(struct worker *worker)
 {
-    if (!worker->clock_skips_left)
-        return false;
-    worker->clock_skips_left--;
-    return true;
+    return --worker->clock_skips_left >= 0;
 }
 
 /* ---- Waiting ---- */

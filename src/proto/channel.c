@@ -1,4 +1,4 @@
-/* Makes channels, queues frames on them for later, and takes frames back. */
+/* Makes, starts and stops channels, queues frames on them for later, and takes frames back. */
 #include "proto/context.h"
 
 #include <stdlib.h>
@@ -30,6 +30,42 @@ struct channel *channel_open(struct proto *proto, int rank)
     if (channel)
         peer_want(peer);
     return channel;
+}
+
+/* Attached peers follow the ranks, and their numbers grow one at a time. */
+static bool grow_open_table(struct proto *proto, unsigned rank)
+{
+    unsigned ranks = (unsigned)proto->peers->size;
+    unsigned capacity = rank < ranks ? ranks : rank + 1 + (rank - ranks);
+    struct channel **open = calloc(capacity, sizeof(struct channel *));
+
+    if (!open)
+        return false;
+    for (unsigned i = 0; i < proto->open_capacity; i++)
+        open[i] = proto->open[i];
+    free(proto->open);
+    proto->open = open;
+    proto->open_capacity = capacity;
+    return true;
+}
+
+bool channel_start(struct channel *channel, struct path *path)
+{
+    struct proto *proto = channel->proto;
+    unsigned rank = (unsigned)channel->peer->rank;
+
+    if (rank >= proto->open_capacity && !grow_open_table(proto, rank))
+        return false;
+    proto->open[rank] = channel;
+    channel->path = path;
+    return true;
+}
+
+void channel_stop(struct channel *channel)
+{
+    if (channel->path)
+        channel->proto->open[channel->peer->rank] = NULL;
+    channel->path = NULL;
 }
 
 void channel_send_later(struct channel *channel, struct outgoing *outgoing)

@@ -84,18 +84,21 @@ struct channel *channel_of(struct proto *proto, struct peer *peer);
 /* The same for a rank. It also starts connecting. */
 struct channel *channel_open(struct proto *proto, int rank);
 
-/* NULL unless the path is open. `rank` exists. */
-static inline struct channel *channel_if_open(const struct peers *peers, int rank)
+/* NULL unless a peer has this number, and its path is open. */
+static inline struct channel *channel_if_open(const struct proto *proto, int rank)
 {
-    struct peer *peer = peers->all[rank];
-    struct channel *channel = LIKELY(peer) ? peer->channel : NULL;
-
-    return LIKELY(channel && channel->path) ? channel : NULL;
+    return LIKELY((unsigned)rank < proto->open_capacity) ? proto->open[(unsigned)rank] : NULL;
 }
+
+/* Gives it the path on which frames are sent. False when out of memory. */
+bool channel_start(struct channel *channel, struct path *path);
+
+/* Takes that away, if it has one. */
+void channel_stop(struct channel *channel);
 
 static inline struct channel *channel_get(struct proto *proto, int rank)
 {
-    struct channel *channel = channel_if_open(proto->peers, rank);
+    struct channel *channel = channel_if_open(proto, rank);
 
     return LIKELY(channel) ? channel : channel_open(proto, rank);
 }

@@ -247,7 +247,7 @@ void context_tell_connected(struct match_context *context)
     const struct members *members = context->members;
 
     for (int rank = 0; rank < members->count; rank++) {
-        struct channel *channel = channel_if_open(context->proto->peers, members->peers[rank]);
+        struct channel *channel = channel_if_open(context->proto, members->peers[rank]);
         if (channel && !channel_queues(channel, context->id))
             send_left(channel, (uint64_t)context->by_name.tag);
     }

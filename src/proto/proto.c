@@ -148,9 +148,8 @@ static int on_peer_connected(void *arg, struct peer *peer)
     struct channel *channel = channel_of(proto, peer);
     size_t limit = peer->peers->settings->max_transfer;
 
-    if (!channel)
+    if (!channel || !channel_start(channel, channel_input(channel)))
         return fail(ENOMEM, "this rank ran out of memory");
-    channel->path = channel_input(channel);
     channel->path->events = &events;
     channel->path->owner = channel;
     const struct transport *transport = channel->path->transport;
@@ -175,12 +174,12 @@ static void on_peer_ending(void *arg, struct peer *peer)
 {
     (void)arg;
     if (peer->channel)
-        ((struct channel *)peer->channel)->path = NULL;
+        channel_stop(peer->channel);
 }
 
 static void end_requests(struct channel *channel, int error)
 {
-    channel->path = NULL;
+    channel_stop(channel);
     if (channel->incoming.unexpected)
         unexpected_free(channel->proto, channel->incoming.unexpected);
     channel->incoming = (struct incoming_frame){0};
@@ -229,7 +228,7 @@ static void on_peer_forgotten(void *arg, struct peer *peer)
     if (!channel)
         return;
     channel->is_forgotten = true;
-    channel->path = NULL;
+    channel_stop(channel);
     contexts_on_peer_forgotten(channel);
 }
 
@@ -314,6 +313,8 @@ void proto_close(struct proto *proto)
     regions_close(proto);
     for (struct list *node; (node = list_pop(&proto->channels));)
         channel_free(container_of(node, struct channel, in_channels));
+    free(proto->open);
+    proto->open_capacity = 0;
     handles_free(&proto->request_ids);
     handles_free(&proto->named_contexts);
     tag_queue_drop_index(&proto->contexts_by_name);

@@ -78,6 +78,8 @@ struct proto {
     struct worker *worker;
     struct peers *peers;
     struct list channels;
+    struct channel **open; /* see channel_if_open */
+    unsigned open_capacity;
     bool peer_changed; /* since the last proto_take_changes */
 
     /* context.c */

@@ -19,10 +19,10 @@ int receive_post_allocating(struct match_context *context, int rank, int64_t tag
 
 /* The fast path: posts a user's receive on an open path, if no unexpected message could match it.
  * Otherwise it does nothing, and returns NULL. */
-static ALWAYS_INLINE struct wu_request *receive_post_quickly(struct channel *channel, int64_t tag,
+static ALWAYS_INLINE struct wu_request *receive_post_quickly(struct proto *proto,
+                                                             struct channel *channel, int64_t tag,
                                                              void *buffer, size_t capacity)
 {
-    struct proto *proto = channel->proto;
     struct match_queues *queues = &channel->queues[CONTEXT_USER];
 
     if (UNLIKELY(queues->unexpected.count || queues->posted.indexed || !proto->requests.free ||

@@ -62,7 +62,7 @@ static void deregister(struct wu_region *region)
 
     for (size_t i = 0; i < region->rkey_holder_count; i++) {
         struct rkey_holder holder = region->rkey_holders[i];
-        struct channel *channel = channel_if_open(region->proto->peers, holder.rank);
+        struct channel *channel = channel_if_open(region->proto, holder.rank);
         if (channel && channel->peer->incarnation == holder.incarnation && channel->path->domain)
             transfer_send_header(channel, closed, NULL);
     }

@@ -262,22 +262,27 @@ int request_collect(struct wu_request *request, wu_status *status);
 void request_leave_context(struct wu_request *request, wu_status *status);
 
 /* All of request_describe, for a request whose context has a fixed id. */
-static inline void request_describe_fixed(struct wu_request *request, wu_status *status)
+static inline void request_describe_fixed(struct proto *proto, const struct wu_request *request,
+                                          wu_status *status)
 {
-    if (status)
-        *status = (wu_status){.rank = request->channel ? request->channel->peer->rank : WU_ANY_RANK,
-                              .error = request->error,
-                              .tag = request->entry.tag,
-                              .size = request->size,
-                              .context = request->user_context};
-    if (LIKELY(request->channel))
-        request->channel->uncollected--;
-    request->proto->collected_count++;
+    struct channel *channel = request->channel;
+
+    if (status) { /* field by field, or the compiler clears it all first */
+        status->error = request->error;
+        status->rank = channel ? channel->peer->rank : WU_ANY_RANK;
+        status->tag = request->entry.tag;
+        status->size = request->size;
+        status->context = request->user_context;
+        status->reserved = 0;
+    }
+    if (LIKELY(channel))
+        channel->uncollected--;
+    proto->collected_count++;
 }
 
 static inline void request_describe(struct wu_request *request, wu_status *status)
 {
-    request_describe_fixed(request, status);
+    request_describe_fixed(request->proto, request, status);
     if (UNLIKELY(context_is_named(request->context_id)))
         request_leave_context(request, status);
 }

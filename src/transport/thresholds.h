@@ -8,6 +8,7 @@ enum {
     TINY_MAX = 16,               /* in a burst, such messages share cache lines */
     SHM_INLINE_MAX = 40,         /* a payload shares the cache line that announces it */
     UNEXPECTED_POOLED_MIN = 64,  /* unreceived payloads come from pools of 64, 128, ... bytes */
+    SHM_WARMED_MAX = 192,        /* see ring_warm_small */
     SHM_POLLED_MAX = 896,        /* an idle reader polls where the next payload would lie */
     BUFFERED_MAX = 1024,         /* a send waits for no receive; also the largest pooled payload */
     TCP_GATHER_MAX = 2048,       /* copied beside its header, so that a write has few pieces */

@@ -15,6 +15,7 @@ static const size_t transport_thresholds[] = {
     128,
     256,
     512,
+    SHM_WARMED_MAX,
     SHM_POLLED_MAX,
     BUFFERED_MAX,
     TCP_GATHER_MAX,

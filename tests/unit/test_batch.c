@@ -139,7 +139,7 @@ static uint8_t *open_and_half_take(void)
     reset(0);
     send_some(BATCH_AFTER + 2);
     drain();
-    uint8_t *last = sender.batch.at;
+    uint8_t *last = sender.batch.end - sender.batch.room;
     send_some(1);
     return last;
 }
@@ -174,7 +174,7 @@ TEST(junk_in_a_batch_breaks_the_path)
     expect_junk();
 
     open_and_half_take();
-    sender.batch.at = NULL; /* so a message takes the slot that was the batch's */
+    sender.batch.end = NULL; /* so a message takes the slot that was the batch's */
     sender.batch.streak = 0;
     send_some(1);
     expect_junk();

@@ -74,8 +74,10 @@ static void schedule(void)
     for (int turn = 0; turn < 60; turn++) {
         size_t longest_run = below(3) ? 2 * RING_SLOTS : 8;
         for (size_t n = below(longest_run); n; n--) {
-            EXPECT(write_one(below(4) ? largest - below(largest) / 8 : 0) ||
+            size_t small = below(2) * below(SHM_WARMED_MAX + 1);
+            EXPECT(write_one(below(4) ? largest - below(largest) / 8 : small) ||
                    reader.read < writer.written);
+            ring_warm_small(&writer);
             idle(below(2));
         }
         for (size_t n = below(longest_run); n; n--) {
@@ -84,6 +86,7 @@ static void schedule(void)
         }
         if (!below(4))
             shrink();
+        ring_warm_small(&writer);
     }
     EXPECT(!writer.corrupt);
 }

@@ -11,7 +11,8 @@ bool batch_open(struct shm *shm)
         return false;
     ring_prefetch_bulk(&shm->out, (size_t)(room - shm->out.bulk), BATCH_SIZE);
     ring_prefetch_bulk(&shm->out, shm->out.head, BATCH_SIZE);
-    shm->batch.at = room;
+    shm->batch.end = room + BATCH_SIZE;
+    shm->batch.room = BATCH_SIZE;
     shm->batch.open = shm->out.written << 32 | bulk_pack((size_t)(room - shm->out.bulk), 0);
     return true;
 }
@@ -22,9 +23,11 @@ void batch_close(struct shm *shm)
 
     slot->body[0] = FRAME_BATCH;
     ring_publish(&shm->out, slot, (uint32_t)shm->batch.open);
+    ring_prefetch_slot(&shm->out);
     /* Left set, it would name another slot once the count has wrapped. */
     atomic_store_explicit(&shm->mine->open_batch, 0, memory_order_relaxed);
-    shm->batch.at = NULL;
+    shm->batch.end = NULL;
+    shm->batch.room = 0;
 }
 
 bool batch_is_awaited(struct shm *shm)

@@ -28,27 +28,32 @@ static inline void batch_end(struct shm *shm)
 {
     bool was_long = shm->batch.streak > BATCH_AFTER;
 
-    if (UNLIKELY(shm->batch.at)) {
+    if (UNLIKELY(shm->batch.end)) {
         was_long |= bulk_size((uint32_t)shm->batch.open) > BATCH_AFTER * packed_size(TINY_MAX);
         batch_close(shm);
     }
     shm->batch.streak = was_long ? BATCH_AFTER : 0;
 }
 
-/* For a batch that is open. Returns whether it has room for another message. */
-static ALWAYS_INLINE bool batch_add(struct shm *shm, struct envelope envelope, const void *payload)
+/* False too if no batch is open. */
+static ALWAYS_INLINE bool batch_has_room_for(const struct shm *shm, unsigned messages)
 {
-    size_t length = envelope_length(envelope), span = packed_size(length);
-    uint64_t open = shm->batch.open += span;
-    _Atomic uint64_t *shown = &shm->mine->open_batch;
-    uint8_t *at = shm->batch.at;
+    return shm->batch.room >= messages * packed_size(TINY_MAX);
+}
 
-    shm->batch.at = at + span;
+/* For a batch that has room. `length` is the envelope's. */
+static ALWAYS_INLINE void batch_add(struct shm *shm, struct envelope envelope, const void *payload,
+                                    size_t length)
+{
+    size_t span = packed_size(length);
+    uint8_t *at = shm->batch.end - shm->batch.room;
+    uint64_t open = shm->batch.open += span;
+
+    shm->batch.room -= span;
     envelope_store(at, envelope);
     copy_bytes(at + FRAME_SHORT_SIZE, payload, length);
     /* Release: pairs with the acquire in batch_peek, so the reader sees the message. */
-    atomic_store_explicit(shown, open, memory_order_release);
-    return bulk_size((uint32_t)open) + packed_size(TINY_MAX) <= BATCH_SIZE;
+    atomic_store_explicit(&shm->mine->open_batch, open, memory_order_release);
 }
 
 /* The place of the batch that the next slot will announce, if it has more to take; or 0. */

@@ -7,10 +7,11 @@
  * goes only when no other frame waits. So a sender that stops making calls leaves no frame half
  * written, and no later message stuck behind a large one. */
 #include "transport/control_link.h"
-#include "transport/shm/batch.h"
+#include "transport/shm/tiny.h"
 #include "util/thread.h"
 
-enum { SLOTS_AT_ONCE = 64, TIMED_ONE_IN = 7, AWAIT_SPINS = 64, OFFER_ROOM_EVERY = RING_SLOTS / 4 };
+enum { SLOTS_AT_ONCE = 64, TIMED_ONE_IN = 7, OFFER_ROOM_EVERY = RING_SLOTS / 4 };
+enum { PAUSES_BEFORE_ANSWER = 2, AWAIT_SPINS = 64 };
 
 /* FRAME_DATA leaves room in the bulk area for all the messages that credit allows. */
 enum { DATA_BACKLOG_MAX = SHM_BULK_BYTES - CREDIT_WINDOW - 4 * SHM_CHUNK };
@@ -29,6 +30,7 @@ static inline void fill_slot(struct shm *shm, struct slot *slot, const struct fr
 {
     copy_bytes(slot->body + frame_store(slot->body, frame), payload, frame->length);
     ring_publish(&shm->out, slot, 0);
+    ring_prefetch_slot(&shm->out);
 }
 
 static inline void copy_to_bulk(struct shm *shm, uint8_t *room, const void *payload, size_t size)
@@ -180,6 +182,7 @@ static NEVER_INLINE bool inject_larger(struct shm *shm, struct envelope envelope
         copy_bytes(room ? room : slot->body + FRAME_SHORT_SIZE, payload, length);
     envelope_store(slot->body, envelope);
     ring_publish(&shm->out, slot, room ? bulk_pack((size_t)(room - shm->out.bulk), length) : 0);
+    ring_prefetch_slot(&shm->out);
     announce(shm);
     if (room)
         expect_another(shm, length, in_burst);
@@ -204,18 +207,8 @@ static NEVER_INLINE bool inject_in_new_batch(struct shm *shm, struct envelope en
 {
     if (!batch_open(shm))
         return !shm->path.failure.code && inject_larger(shm, envelope, payload);
-    batch_add(shm, envelope, payload);
+    batch_add(shm, envelope, payload, envelope_length(envelope));
     return announce_injected(shm);
-}
-
-/* The ring has a free slot. */
-static ALWAYS_INLINE void fill_tiny(struct shm *shm, struct envelope envelope, const void *payload)
-{
-    struct slot *slot = ring_claim(&shm->out);
-
-    envelope_store(slot->body, envelope);
-    copy_bytes(slot->body + FRAME_SHORT_SIZE, payload, envelope_length(envelope));
-    ring_publish(&shm->out, slot, 0);
 }
 
 /* The usual case calls nothing, and so saves no registers. */
@@ -228,8 +221,9 @@ bool shm_inject(struct path *path, struct envelope envelope, const void *payload
         return false;
     if (UNLIKELY(length > TINY_MAX))
         return inject_larger(shm, envelope, payload);
-    if (shm->batch.at) {
-        if (UNLIKELY(!batch_add(shm, envelope, payload)))
+    if (shm->batch.end) {
+        batch_add(shm, envelope, payload, length);
+        if (UNLIKELY(!batch_has_room_for(shm, 1)))
             return announce_batch(shm);
     } else if (UNLIKELY(shm->batch.streak >= BATCH_AFTER)) {
         return inject_in_new_batch(shm, envelope, payload);
@@ -237,36 +231,17 @@ bool shm_inject(struct path *path, struct envelope envelope, const void *payload
         return inject_larger(shm, envelope, payload);
     } else {
         shm->batch.streak++;
-        fill_tiny(shm, envelope, payload);
+        shm_fill_tiny(shm, envelope, payload, length);
+        ring_prefetch_slot(&shm->out);
     }
-    if (LIKELY(source_is_deferred(&path->source) &&
-               !atomic_load_explicit(&shm->theirs->wake, memory_order_relaxed)))
+    if (LIKELY(source_is_deferred(&path->source)) && !shm_reader_may_sleep(path))
         return true;
     return announce_injected(shm);
 }
 
-static NEVER_INLINE bool wake_reader(struct shm *shm)
+NEVER_INLINE void shm_wake_reader(struct path *path)
 {
-    wake_if(shm, WAKE_FOR_DATA);
-    return true;
-}
-
-/* No batch is open, since that would await a flush. */
-bool shm_inject_now(struct path *path, struct envelope envelope, const void *payload)
-{
-    struct shm *shm = shm_of(path);
-    size_t length = envelope_length(envelope);
-
-    if (UNLIKELY(length > TINY_MAX || !list_empty(&path->queue) || path->failure.code ||
-                 ring_seems_full(&shm->out)))
-        return transport_inject_and_flush(path, envelope, payload);
-    fill_tiny(shm, envelope, payload);
-    shm->announced = shm->out.written;
-    shm->out.has_paused = true;
-    /* As in wake_with_fence. */
-    atomic_thread_fence(memory_order_seq_cst);
-    return LIKELY(!atomic_load_explicit(&shm->theirs->wake, memory_order_relaxed)) ||
-           wake_reader(shm);
+    wake_if(shm_of(path), WAKE_FOR_DATA);
 }
 
 /* The fence is left to the flush, so that a rank that polls for an answer waits for the two cache
@@ -474,6 +449,29 @@ static NEVER_INLINE uint64_t take_larger(struct shm *shm, const struct slot *slo
     return envelope.head;
 }
 
+/* Once for each send, as the rank begins to wait. Returns whether the next such message is warmed.
+ */
+static bool warm_for_next_send(struct shm *shm)
+{
+    shm->warmed_at = shm->out.written;
+    return !worker_cpu_is_shared(shm->path.worker) && ring_warm_small(&shm->out);
+}
+
+/* A look at a slot that has yet to be written takes its line from the writer, who has warmed it,
+ * and so doubles the time that the message takes. A short pause is enough for a prompt answer. */
+static NEVER_INLINE uint64_t take_answer(struct path *path, int64_t tag, void *buffer,
+                                         size_t capacity)
+{
+    struct shm *shm = shm_of(path);
+
+    if (warm_for_next_send(shm)) {
+        for (int i = 0; i < PAUSES_BEFORE_ANSWER; i++)
+            cpu_relax();
+        ring_poll_bulk(&shm->in);
+    }
+    return shm_take(path, tag, buffer, capacity);
+}
+
 static NEVER_INLINE uint64_t await_and_take(struct path *path, int64_t tag, void *buffer,
                                             size_t capacity)
 {
@@ -496,6 +494,8 @@ uint64_t shm_take(struct path *path, int64_t tag, void *buffer, size_t capacity)
     struct shm *shm = shm_of(path);
     struct slot *slot;
 
+    if (shm->warmed_at != shm->out.written)
+        return take_answer(path, tag, buffer, capacity);
     if (UNLIKELY(path->sink.left || path->failure.code || shm_has_queued(shm)))
         return 0;
     if (ring_peek(&shm->in, &slot) != RING_READY)
@@ -518,6 +518,8 @@ bool shm_await_frame(struct path *path)
     int spins = worker_cpu_is_shared(path->worker) ? 0 : AWAIT_SPINS;
     struct slot *slot;
 
+    if (shm->warmed_at != shm->out.written)
+        warm_for_next_send(shm);
     while (ring_peek(&shm->in, &slot) == RING_EMPTY) {
         if (spins-- == 0)
             return false;

@@ -178,3 +178,22 @@ void ring_warm_bulk(struct ring_writer *writer)
         room[at] = 0;
     writer->warmed = at;
 }
+
+bool ring_warm_small(struct ring_writer *writer)
+{
+    size_t head = writer->head, size = head - writer->starts[(writer->written - 1) % RING_SLOTS];
+
+    if (size > SHM_WARMED_MAX)
+        return false;
+    /* The stamp is the one that the slot has already. Release: if it is still unread, the reader
+     * acquires its message from this store. */
+    atomic_store_explicit(&RING_SLOT(writer, writer->written)->stamp,
+                          ring_stamp(writer->written) - 1, memory_order_release);
+    if (!size)
+        return true;
+    size_t tail = writer->freed == writer->written ? head : tail_of(writer);
+    if (head + size < (head < tail ? tail : SHM_BULK_BYTES))
+        for (size_t at = head; at < head + size; at += CACHE_LINE)
+            ((volatile uint8_t *)writer->bulk)[at] = 0;
+    return true;
+}

@@ -118,6 +118,11 @@ void ring_expect_bulk(struct ring_writer *writer, size_t size, bool soon);
  * returns true, so a refresh from here must not see the freed slots first. */
 void ring_warm_bulk(struct ring_writer *writer);
 
+/* For a writer that begins to wait: if its last payload was of up to SHM_WARMED_MAX, stores to the
+ * slot and the lines that another such would need. A prefetch does not take them from the reader
+ * on every CPU. Returns whether it did. */
+bool ring_warm_small(struct ring_writer *writer);
+
 static inline bool ring_bulk_is_cold(const struct ring_writer *writer)
 {
     return writer->warmed < writer->expected;
@@ -150,13 +155,17 @@ static inline void ring_prefetch_bulk(const struct ring_writer *writer, size_t o
 static inline void ring_publish(struct ring_writer *writer, struct slot *slot, uint32_t bulk)
 {
     uint64_t count = writer->written++;
-    const struct slot *ahead = RING_SLOT(writer, count + 1 + WRITE_AHEAD);
 
     atomic_store_explicit(&slot->bulk, bulk, memory_order_relaxed);
     /* Release: pairs with the acquire in ring_peek, so the reader sees the body and the bulk. */
     atomic_store_explicit(&slot->stamp, ring_stamp(count), memory_order_release);
-    /* Stores retire in order, so without this each slot's miss would hold up all that follows. */
-    prefetch_for_write(ahead);
+}
+
+/* Stores retire in order, so without this each slot's miss in a burst would hold up all that
+ * follows. */
+static inline void ring_prefetch_slot(const struct ring_writer *writer)
+{
+    prefetch_for_write(RING_SLOT(writer, writer->written + WRITE_AHEAD));
 }
 
 enum ring_state { RING_EMPTY, RING_READY, RING_CORRUPT };

@@ -99,7 +99,8 @@ struct shm {
     struct streaming streaming;
 
     struct {
-        uint8_t *at; /* where the next message goes; NULL unless a batch is open */
+        uint8_t *end; /* of its room; NULL unless a batch is open */
+        size_t room;
         uint64_t open;
         uint32_t streak;       /* of tiny messages; above BATCH_AFTER once a batch is full */
         uint32_t taken;        /* bytes of the batch that is coming in */
@@ -107,6 +108,7 @@ struct shm {
     } batch;
 
     uint64_t announced; /* slots written before the last wake_with_fence */
+    uint64_t warmed_at; /* and before the last warm_for_next_send */
     struct ring_writer out;
 };
 
@@ -157,7 +159,7 @@ static inline uint8_t *shm_claim_bulk(struct shm *shm, size_t size)
 
 bool shm_send(struct path *path, struct outgoing *outgoing);
 bool shm_inject(struct path *path, struct envelope envelope, const void *payload);
-bool shm_inject_now(struct path *path, struct envelope envelope, const void *payload);
+void shm_wake_reader(struct path *path);
 uint64_t shm_take(struct path *path, int64_t tag, void *buffer, size_t capacity);
 bool shm_inject_awaited(struct path *path, struct envelope envelope, const void *payload);
 bool shm_await_frame(struct path *path);

@@ -50,7 +50,7 @@ static void unmap_bulk(struct shm *shm)
 
 static void give_back_pages(struct shm *shm)
 {
-    bool is_writing = shm_has_queued(shm) || shm->batch.at;
+    bool is_writing = shm_has_queued(shm) || shm->batch.end;
     size_t kept =
         is_writing ? SHM_BULK_BYTES : round_up(ring_shrink(&shm->out), (size_t)getpagesize());
 
@@ -225,7 +225,7 @@ const struct transport shm_transport = {
     .close = shm_close,
     .send = shm_send,
     .inject = shm_inject,
-    .inject_now = shm_inject_now,
+    .inject_now = transport_inject_and_flush,
     .take = shm_take,
     .inject_awaited = shm_inject_awaited,
     .await_frame = shm_await_frame,
