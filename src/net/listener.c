@@ -9,6 +9,7 @@
 
 #include <assert.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 
 enum { ACCEPTS_AT_ONCE = 64, PENDING_MIN = 4, HELLO_TIMEOUT_GROWTH = 4 };
@@ -262,17 +263,12 @@ static int refuse_for_descriptors(struct listener *listener, int socket)
     return rc;
 }
 
-/* Returns whether to try for another. `is_readable` says that the socket is known to be readable: a
- * process without descriptors gets EMFILE from an empty backlog too. */
-static bool accept_one(struct listener *listener, int socket, bool is_readable)
+/* The socket is readable. Returns whether to try for another. */
+static bool accept_one(struct listener *listener, int socket)
 {
-    if (listener->pending >= listener->pending_max) {
-        if (!is_readable)
-            return false;
-        if (!drop_oldest(&listener->awaiting_hello)) {
-            pause_accepting(listener, PAUSE_WHEN_FULL);
-            return false;
-        }
+    if (listener->pending >= listener->pending_max && !drop_oldest(&listener->awaiting_hello)) {
+        pause_accepting(listener, PAUSE_WHEN_FULL);
+        return false;
     }
     int fd = socket_accept(socket);
     if (fd >= 0) {
@@ -280,12 +276,18 @@ static bool accept_one(struct listener *listener, int socket, bool is_readable)
         return true;
     }
     if (fd == -EMFILE)
-        fd = !is_readable || drop_oldest(&listener->awaiting_hello)
-                 ? 0
-                 : refuse_for_descriptors(listener, socket);
+        fd = drop_oldest(&listener->awaiting_hello) ? 0 : refuse_for_descriptors(listener, socket);
     if (fd < 0 && fd != -EAGAIN && fd != -ECONNABORTED)
         pause_accepting(listener, PAUSE_AFTER_ERROR);
     return false;
+}
+
+/* An accept makes its socket before it finds the backlog empty, so it is cheaper to ask first. A
+ * full listener waits for the poller, which may find that some handshakes have ended. */
+static bool has_more_to_accept(const struct listener *listener, int socket)
+{
+    return listener->pending < listener->pending_max &&
+           poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, 0) > 0;
 }
 
 static void on_connection(struct watch *watch, uint32_t events)
@@ -293,8 +295,9 @@ static void on_connection(struct watch *watch, uint32_t events)
     struct listener *listener = container_of(watch, struct listening_socket, watch)->listener;
 
     (void)events;
-    for (int i = 0; i < ACCEPTS_AT_ONCE && accept_one(listener, watch->fd, i == 0); i++)
-        continue;
+    for (int i = 0; i < ACCEPTS_AT_ONCE; i++)
+        if (!accept_one(listener, watch->fd) || !has_more_to_accept(listener, watch->fd))
+            break;
 }
 
 int listener_open(struct listener *listener)

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { FIRST_SLAB = 4 * KIB, LARGEST_SLAB = 64 * KIB };
+enum { FIRST_SLAB = 4 * KIB, LARGEST_SLAB = 16 * KIB };
 
 struct slab {
     struct slab *next;
