@@ -298,7 +298,7 @@ void proto_open(struct proto *proto, struct worker *worker, struct peers *peers)
 void proto_stop(struct proto *proto)
 {
     list_each(node, &proto->channels)
-        container_of(node, struct channel, in_channels)->path = NULL;
+        channel_stop(container_of(node, struct channel, in_channels));
 }
 
 void proto_close(struct proto *proto)
