@@ -25,7 +25,8 @@ struct peer {
     void *channel;             /* the protocol layer's */
     enum peer_state state;
     int rank;
-    uint64_t incarnation; /* as in its address; 0 for an absent rank */
+    uint64_t incarnation;   /* as in its address; 0 for an absent rank */
+    bool segment_on_demand; /* see peer_starts_on_link */
     int holds; /* while anything holds an attached peer, its number is not given to another */
     struct attached_peer *attached; /* attach.h; NULL for a rank */
     struct peers *peers;
@@ -48,7 +49,6 @@ struct peer {
     struct reconnect reconnect;
 
     /* Getting a path: path_setup.c. */
-    bool segment_on_demand; /* see peer_starts_on_link */
     struct path_select select;
     struct path *candidate; /* the path on trial */
     char *skipped_network;  /* why the link is not on the best network, until there is a path */
