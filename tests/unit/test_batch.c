@@ -48,6 +48,8 @@ static void reset(uint64_t count)
     sender.in.slots = unused_slots;
     sender.out = (struct ring_writer){
         .slots = slots, .bulk = bulk, .taken = &sides[1].taken, .written = count, .freed = count};
+    static uint32_t starts[RING_SLOTS];
+    sender.out.starts = memset(starts, 0, sizeof starts);
     reader.in =
         (struct ring_reader){.slots = slots, .bulk = bulk, .taken = &sides[1].taken, .read = count};
     EXPECT(worker_open(&worker, 0) == 0);

@@ -5,6 +5,7 @@
 static struct slot slots[RING_SLOTS];
 static uint8_t bulk[SHM_BULK_BYTES];
 static _Atomic uint32_t taken;
+static uint32_t heads[RING_SLOTS];
 static struct ring_writer writer;
 static struct ring_reader reader;
 
@@ -16,6 +17,7 @@ static void reset(uint64_t count)
     taken = (uint32_t)count;
     writer = (struct ring_writer){
         .slots = slots, .bulk = bulk, .taken = &taken, .written = count, .freed = count};
+    writer.starts = memset(heads, 0, sizeof heads);
     reader = (struct ring_reader){.slots = slots, .bulk = bulk, .taken = &taken, .read = count};
 }
 

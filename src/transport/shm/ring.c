@@ -29,7 +29,7 @@ bool ring_refresh(struct ring_writer *writer)
  * it is empty. */
 static size_t tail_of(const struct ring_writer *writer)
 {
-    return writer->starts[writer->freed % RING_SLOTS];
+    return RING_START(writer, writer->freed);
 }
 
 static size_t backlog_of(const struct ring_writer *writer)
@@ -75,7 +75,7 @@ static bool rewind_if_all_is_read(struct ring_writer *writer)
     ring_refresh(writer);
     if (writer->freed != writer->written)
         return false;
-    writer->head = writer->starts[writer->written % RING_SLOTS] = 0;
+    writer->head = RING_START(writer, writer->written) = 0;
     return true;
 }
 
@@ -99,8 +99,8 @@ static bool undo_rewind(struct ring_writer *writer, size_t size)
         writer->wrapped_at + size > SHM_BULK_BYTES)
         return false;
     for (uint64_t count = writer->freed; count < writer->written; count++)
-        writer->starts[count % RING_SLOTS] = 0;
-    writer->head = writer->starts[writer->written % RING_SLOTS] = writer->wrapped_at;
+        RING_START(writer, count) = 0;
+    writer->head = RING_START(writer, writer->written) = writer->wrapped_at;
     writer->wrapped_at = 0;
     return true;
 }
@@ -108,8 +108,7 @@ static bool undo_rewind(struct ring_writer *writer, size_t size)
 /* Whether this payload is a whole chunk, or follows one. */
 static bool is_part_of_large_frame(const struct ring_writer *writer, size_t size)
 {
-    return size == SHM_CHUNK ||
-           writer->head - writer->starts[(writer->written - 1) % RING_SLOTS] == SHM_CHUNK;
+    return size == SHM_CHUNK || writer->head - RING_START(writer, writer->written - 1) == SHM_CHUNK;
 }
 
 /* Going back to the start of the bulk area keeps few pages in use. But a stream of large frames
@@ -181,7 +180,7 @@ void ring_warm_bulk(struct ring_writer *writer)
 
 bool ring_warm_small(struct ring_writer *writer)
 {
-    size_t head = writer->head, size = head - writer->starts[(writer->written - 1) % RING_SLOTS];
+    size_t head = writer->head, size = head - RING_START(writer, writer->written - 1);
 
     if (size > SHM_WARMED_MAX)
         return false;

@@ -36,8 +36,8 @@ struct ring_writer {
     uint32_t wrapped_at;       /* `head` when it last went back to 0 early; otherwise 0 */
     uint32_t peak;             /* the highest `head` since ring_shrink */
     uint64_t written_at_shrink;
-    uint32_t starts[RING_SLOTS]; /* `head` before each slot was written */
-    bool has_paused;             /* the rank has waited or polled since its last large frame */
+    uint32_t *starts; /* private, one for each slot: `head` before it was written */
+    bool has_paused;  /* the rank has waited or polled since its last large frame */
     bool corrupt;
 };
 
@@ -75,7 +75,9 @@ static inline uint32_t ring_stamp(uint64_t count)
     return (uint32_t)(count / RING_SLOTS + 1);
 }
 
-#define RING_SLOT(end, count) (&(end)->slots[((count) + (end)->first) % RING_SLOTS])
+#define RING_INDEX(end, count) (((count) + (end)->first) % RING_SLOTS)
+#define RING_SLOT(end, count) (&(end)->slots[RING_INDEX(end, count)])
+#define RING_START(writer, count) ((writer)->starts[RING_INDEX(writer, count)])
 
 /* Learns what the reader has taken. Returns whether that is more than before. */
 bool ring_refresh(struct ring_writer *writer);
@@ -92,8 +94,9 @@ static inline struct slot *ring_claim(struct ring_writer *writer)
         writer->expected = 0;
         return NULL;
     }
-    writer->starts[writer->written % RING_SLOTS] = writer->head;
-    return RING_SLOT(writer, writer->written);
+    size_t index = RING_INDEX(writer, writer->written);
+    writer->starts[index] = writer->head;
+    return &writer->slots[index];
 }
 
 /* Room for the claimed slot's payload, of at most SHM_CHUNK bytes; or NULL. */

@@ -1,6 +1,7 @@
 /* The shm transport: a memfd segment for each pair, passed over the local control link. */
 #include "transport/control_link.h"
 #include "transport/shm/segment.h"
+#include "util/fd.h"
 #include "util/memfd.h"
 
 #include <stdlib.h>
@@ -83,12 +84,18 @@ bool shm_use_bulk(struct shm *shm)
 
 /* ---- The segment ---- */
 
-static void use_segment(struct shm *shm, struct segment *segment)
+/* Unmaps it on failure. */
+static int use_segment(struct shm *shm, struct segment *segment)
 {
     struct slot *slots[] = {segment->slots_of_0, segment->slots_of_1};
     const unsigned first[] = {RING_SLOTS - SLOTS_IN_FIRST_PAGE, 0};
     int me = side_of(&shm->params), other = !me;
 
+    shm->out.starts = calloc(RING_SLOTS, sizeof *shm->out.starts);
+    if (!shm->out.starts) {
+        munmap(segment, SEGMENT_FIRST_MAPPED);
+        return fail_memory("a shared-memory path");
+    }
     shm->segment = segment;
     shm->bulk_start = (char *)segment + SEGMENT_BULK_AT;
     shm->mine = &segment->sides[me];
@@ -99,6 +106,7 @@ static void use_segment(struct shm *shm, struct segment *segment)
     shm->out.first = first[me];
     shm->out.taken = &shm->theirs->taken;
     cma_publish(shm);
+    return 0;
 }
 
 int shm_make_segment(struct shm *shm)
@@ -106,9 +114,12 @@ int shm_make_segment(struct shm *shm)
     void *segment = NULL;
     int fd = memfd_make("wireup-segment", SEGMENT_FILE_BYTES, SEGMENT_FIRST_MAPPED, true, &segment);
 
-    if (fd >= 0)
-        use_segment(shm, segment);
-    return fd;
+    if (fd < 0)
+        return fd;
+    int rc = use_segment(shm, segment);
+    if (rc < 0)
+        fd_close(&fd);
+    return rc < 0 ? rc : fd;
 }
 
 int shm_attach_segment(struct shm *shm, int fd)
@@ -119,11 +130,9 @@ int shm_attach_segment(struct shm *shm, int fd)
     if (fd < 0)
         return fail_errno("the segment's descriptor could not be passed");
     int rc = memfd_attach(fd, SEGMENT_FILE_BYTES, SEGMENT_FIRST_MAPPED, true, &segment);
-    if (rc < 0)
-        return rc;
-    use_segment(shm, segment);
-    cma_probe(shm);
-    return 0;
+    if (rc == 0 && (rc = use_segment(shm, segment)) == 0)
+        cma_probe(shm);
+    return rc;
 }
 
 void shm_drop_segment(struct shm *shm)
@@ -132,6 +141,7 @@ void shm_drop_segment(struct shm *shm)
         return;
     munmap(shm->segment, SEGMENT_BULK_AT);
     munmap(shm->bulk_start, shm->bulk ? SEGMENT_BULK_BYTES : LARGEST_PAGE);
+    free(shm->out.starts);
     shm->segment = NULL;
 }
 
