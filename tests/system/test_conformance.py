@@ -139,7 +139,7 @@ def combinations():
             if path.striped and not is_in(case, "aborts"):  # most send too little to stripe
                 is_large = is_in(case, "parts", "sizes")
                 marks.append(pytest.mark.plain if is_large else pytest.mark.long)
-            if re.search("ipv|split|profile", name):  # nearly the same code as other paths
+            if re.search("ipv|split|profile|demand", name):  # nearly the same code as other paths
                 marks.append(pytest.mark.plain)
             if not needs_much_memory(path, case):
                 is_apart = path.start is on_the_double and cuts_a_rank_off(case)
