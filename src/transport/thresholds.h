@@ -5,7 +5,7 @@
 
 enum {
     UNEXPECTED_INLINE_MAX = 8,   /* an unreceived payload fits in its queue entry */
-    TINY_MAX = 16,               /* in a burst, such messages share cache lines */
+    TINY_MAX = 16,               /* such messages are copied inline, with no call */
     SHM_INLINE_MAX = 40,         /* a payload shares the cache line that announces it */
     UNEXPECTED_POOLED_MIN = 64,  /* unreceived payloads come from pools of 64, 128, ... bytes */
     SHM_WARMED_MAX = 192,        /* see ring_warm_small */
@@ -13,7 +13,7 @@ enum {
     BUFFERED_MAX = 1024,         /* a send waits for no receive; also the largest pooled payload */
     TCP_GATHER_MAX = 2048,       /* copied beside its header, so that a write has few pieces */
     COPY_STEP = 2048,            /* see copy.c */
-    STREAMING_MIN = 2048,        /* see shm/streaming.h */
+    STREAMING_MIN = 2048,        /* see shm/streaming.h; smaller ones are batched */
     VERBS_PACKET = 4096,         /* with its headers */
     PART_GATHER_MAX = 4096,      /* runs of smaller parts of a send are copied together */
     FABRIC_PACKET = 8192,        /* likewise */

@@ -3,17 +3,19 @@
 #include "transport/transport.h"
 #include "unit.h"
 
+enum { LARGEST = STREAMING_MIN * 5 / 4 };
+
 static struct slot slots[RING_SLOTS], unused_slots[RING_SLOTS];
 static struct shm_side sides[2];
 static uint8_t bulk[SHM_BULK_BYTES];
 static struct worker worker;
 static struct shm sender, reader;
 static uint64_t sent, received;
-static bool tiny_only;
+static size_t largest, larger_every;
 
 static size_t length_of(uint64_t number)
 {
-    return tiny_only || number % 61 ? number * 7 % (TINY_MAX + 1) : number % BUFFERED_MAX;
+    return number * 7 % ((number % larger_every ? TINY_MAX : largest) + 1);
 }
 
 static int on_whole(void *owner, const struct frame *frame, const void *payload)
@@ -59,7 +61,8 @@ static void reset(uint64_t count)
     list_init(&reader.data);
     reader.path.events = &events;
     sent = received = 0;
-    tiny_only = true;
+    largest = TINY_MAX;
+    larger_every = 1;
 }
 
 static void finish(void)
@@ -72,7 +75,7 @@ static void finish(void)
 /* As many as the ring takes. */
 static void send_some(size_t count)
 {
-    uint8_t payload[BUFFERED_MAX];
+    uint8_t payload[LARGEST];
 
     for (; count; count--, sent++) {
         for (size_t i = 0; i < length_of(sent); i++)
@@ -92,7 +95,8 @@ static void drain(void)
 static void take_turns(void)
 {
     reset(below(2) ? 0 : UINT32_MAX - below(300));
-    tiny_only = below(2);
+    largest = below(3) ? below(LARGEST) : TINY_MAX;
+    larger_every = below(2) ? 1 : 61;
     for (int turn = 0; turn < 300; turn++) {
         size_t action = below(8);
         if (action < 3) {
@@ -177,6 +181,7 @@ TEST(junk_in_a_batch_breaks_the_path)
 
     open_and_half_take();
     sender.batch.end = NULL; /* so a message takes the slot that was the batch's */
+    sender.batch.room = 0;
     sender.batch.streak = 0;
     send_some(1);
     expect_junk();

@@ -3,16 +3,22 @@
 
 #define NEXT_SLOT_WAIT (2 * MICROSECOND)
 
-bool batch_open(struct shm *shm)
+_Static_assert(BATCH_MESSAGES *(FRAME_SHORT_SIZE + STREAMING_MIN) + BATCH_GAP <= SHM_CHUNK,
+               "the largest batch can be claimed");
+
+bool batch_open(struct shm *shm, size_t length)
 {
-    uint8_t *room = ring_claim(&shm->out) ? shm_claim_bulk(shm, BATCH_STRIDE) : NULL;
+    size_t span = packed_size(max_size(length, TINY_MAX));
+    size_t size = max_size(BATCH_MESSAGES * span, BATCH_MIN);
+    uint8_t *room = ring_claim(&shm->out) ? shm_claim_bulk(shm, size + BATCH_GAP) : NULL;
 
     if (!room)
         return false;
-    ring_prefetch_bulk(&shm->out, (size_t)(room - shm->out.bulk), BATCH_SIZE);
-    ring_prefetch_bulk(&shm->out, shm->out.head, BATCH_SIZE);
-    shm->batch.end = room + BATCH_SIZE;
-    shm->batch.room = BATCH_SIZE;
+    ring_prefetch_bulk(&shm->out, (size_t)(room - shm->out.bulk), size);
+    ring_prefetch_bulk(&shm->out, shm->out.head, size);
+    shm->batch.end = room + size;
+    shm->batch.room = size;
+    shm->batch.first_span = span;
     shm->batch.open = shm->out.written << 32 | bulk_pack((size_t)(room - shm->out.bulk), 0);
     return true;
 }
@@ -22,6 +28,7 @@ void batch_close(struct shm *shm)
     struct slot *slot = RING_SLOT(&shm->out, shm->out.written);
 
     slot->body[0] = FRAME_BATCH;
+    ring_return_bulk(&shm->out, shm->batch.room);
     ring_publish(&shm->out, slot, (uint32_t)shm->batch.open);
     ring_prefetch_slot(&shm->out);
     /* Left set, it would name another slot once the count has wrapped. */
@@ -43,8 +50,7 @@ static int take_one(struct path *path, struct reader *rest)
     if (rest->left < FRAME_SHORT_SIZE)
         return shm_junk();
     struct frame frame = envelope_frame(envelope_load(rest->at));
-    if (frame.type != FRAME_EAGER || frame.length > TINY_MAX ||
-        packed_size(frame.length) > rest->left)
+    if (frame.type != FRAME_EAGER || packed_size(frame.length) > rest->left)
         return shm_junk();
     return path->events->whole(path->owner, &frame,
                                get_part(rest, packed_size(frame.length)).at + FRAME_SHORT_SIZE);
@@ -59,7 +65,7 @@ int batch_take(struct shm *shm, uint32_t bulk)
     if (path->sink.left || size < taken)
         return shm_junk();
     struct reader rest = reader_on(shm->in.bulk + bulk_offset(bulk) + taken, size - taken);
-    prefetch_lines(rest.at, min_size(rest.left, BATCH_SIZE));
+    prefetch_lines(rest.at, rest.left);
     while (rest.left && rc == 0 && !path->failure.code)
         if ((rc = path->events->packed(path->owner, &rest)) == 0 && rest.left)
             rc = take_one(path, &rest);

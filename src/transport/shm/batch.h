@@ -1,4 +1,4 @@
-/* Packs the tiny messages of a burst side by side in the bulk area, with one slot for many. Moving
+/* Packs the small messages of a burst side by side in the bulk area, with one slot for many. Moving
  * a cache line between CPUs can cost more than all the other work for a message.
  *
  * No message waits for the sender's next call: the sender keeps `open_batch` up to date, and a
@@ -9,18 +9,25 @@
 #include "transport/shm/segment.h"
 
 enum {
-    BATCH_AFTER = 4, /* tiny messages in a row */
-    BATCH_SIZE = 16 * CACHE_LINE,
+    BATCH_AFTER = 4,    /* small messages in a row */
+    BATCH_MESSAGES = 4, /* it has room for so many like its first, and is at least: */
+    BATCH_MIN = 16 * CACHE_LINE,
     /* From one batch to the next. The reader's prefetcher would take the lines just behind a batch
      * from the writer, who is filling the next. */
-    BATCH_STRIDE = 2 * BATCH_SIZE,
+    BATCH_GAP = 16 * CACHE_LINE,
 };
 
-/* Claims a slot and room, or returns false. */
-bool batch_open(struct shm *shm);
+/* Claims a slot, and room for several messages of this length; or returns false. */
+bool batch_open(struct shm *shm, size_t length);
 
 /* Publishes the slot of the batch that is open. */
 void batch_close(struct shm *shm);
+
+static inline void batch_close_full(struct shm *shm)
+{
+    batch_close(shm);
+    shm->batch.streak = BATCH_AFTER + 1;
+}
 
 /* Closes the open batch, if any. Call it before any other use of the ring. After a long burst, the
  * next is batched from its first message. */
@@ -29,16 +36,27 @@ static inline void batch_end(struct shm *shm)
     bool was_long = shm->batch.streak > BATCH_AFTER;
 
     if (UNLIKELY(shm->batch.end)) {
-        was_long |= bulk_size((uint32_t)shm->batch.open) > BATCH_AFTER * packed_size(TINY_MAX);
+        was_long |= bulk_size((uint32_t)shm->batch.open) > BATCH_AFTER * shm->batch.first_span;
         batch_close(shm);
     }
     shm->batch.streak = was_long ? BATCH_AFTER : 0;
 }
 
-/* False too if no batch is open. */
-static ALWAYS_INLINE bool batch_has_room_for(const struct shm *shm, unsigned messages)
+/* Returns whether a message of this length can go in a batch. If not, none is left open. */
+static inline bool batch_make_room(struct shm *shm, size_t length)
 {
-    return shm->batch.room >= messages * packed_size(TINY_MAX);
+    if (length >= STREAMING_MIN) {
+        batch_end(shm);
+        return false;
+    }
+    if (shm->batch.room >= packed_size(length))
+        return true;
+    if (shm->batch.end)
+        batch_close_full(shm);
+    if (shm->batch.streak >= BATCH_AFTER)
+        return batch_open(shm, length);
+    shm->batch.streak++;
+    return false;
 }
 
 /* For a batch that has room. `length` is the envelope's. */

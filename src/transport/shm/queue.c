@@ -165,14 +165,13 @@ bool shm_send(struct path *path, struct outgoing *outgoing)
     return whole;
 }
 
-static NEVER_INLINE bool inject_larger(struct shm *shm, struct envelope envelope,
-                                       const void *payload)
+/* No batch is open. */
+static bool inject_in_own_slot(struct shm *shm, struct envelope envelope, const void *payload)
 {
     size_t length = envelope_length(envelope);
     uint8_t *room = NULL;
-
-    batch_end(shm);
     struct slot *slot = ring_claim(&shm->out);
+
     if (!slot || (length > SHM_INLINE_MAX && !(room = shm_claim_bulk(shm, length))))
         return false;
     bool in_burst = source_is_deferred(&shm->path.source);
@@ -189,29 +188,6 @@ static NEVER_INLINE bool inject_larger(struct shm *shm, struct envelope envelope
     return true;
 }
 
-static NEVER_INLINE bool announce_injected(struct shm *shm)
-{
-    announce(shm);
-    return true;
-}
-
-static NEVER_INLINE bool announce_batch(struct shm *shm)
-{
-    batch_close(shm);
-    shm->batch.streak = BATCH_AFTER + 1;
-    return announce_injected(shm);
-}
-
-static NEVER_INLINE bool inject_in_new_batch(struct shm *shm, struct envelope envelope,
-                                             const void *payload)
-{
-    if (!batch_open(shm))
-        return !shm->path.failure.code && inject_larger(shm, envelope, payload);
-    batch_add(shm, envelope, payload, envelope_length(envelope));
-    return announce_injected(shm);
-}
-
-/* The usual case calls nothing, and so saves no registers. */
 bool shm_inject(struct path *path, struct envelope envelope, const void *payload)
 {
     struct shm *shm = shm_of(path);
@@ -219,24 +195,13 @@ bool shm_inject(struct path *path, struct envelope envelope, const void *payload
 
     if (UNLIKELY(!list_empty(&path->queue) || path->failure.code))
         return false;
-    if (UNLIKELY(length > TINY_MAX))
-        return inject_larger(shm, envelope, payload);
-    if (shm->batch.end) {
-        batch_add(shm, envelope, payload, length);
-        if (UNLIKELY(!batch_has_room_for(shm, 1)))
-            return announce_batch(shm);
-    } else if (UNLIKELY(shm->batch.streak >= BATCH_AFTER)) {
-        return inject_in_new_batch(shm, envelope, payload);
-    } else if (UNLIKELY(ring_seems_full(&shm->out))) {
-        return inject_larger(shm, envelope, payload);
-    } else {
-        shm->batch.streak++;
-        shm_fill_tiny(shm, envelope, payload, length);
-        ring_prefetch_slot(&shm->out);
-    }
-    if (LIKELY(source_is_deferred(&path->source)) && !shm_reader_may_sleep(path))
-        return true;
-    return announce_injected(shm);
+    if (!batch_make_room(shm, length))
+        return !path->failure.code && inject_in_own_slot(shm, envelope, payload);
+    batch_add(shm, envelope, payload, length);
+    if (shm->batch.room < packed_size(length))
+        batch_close_full(shm);
+    announce(shm);
+    return true;
 }
 
 NEVER_INLINE void shm_wake_reader(struct path *path)
@@ -255,9 +220,9 @@ bool shm_inject_awaited(struct path *path, struct envelope envelope, const void 
     if (UNLIKELY(!list_empty(&path->queue) || path->failure.code))
         return false;
     path_defer_flush(path);
-    if (length < STREAMING_MIN)
-        return inject_larger(shm, envelope, payload);
     batch_end(shm);
+    if (length < STREAMING_MIN)
+        return inject_in_own_slot(shm, envelope, payload);
     struct slot *slot = ring_claim(&shm->out);
     uint8_t *room = slot ? shm_claim_bulk(shm, length) : NULL;
     if (!room)
@@ -265,7 +230,8 @@ bool shm_inject_awaited(struct path *path, struct envelope envelope, const void 
     streaming_copy(&shm->streaming, room, payload, length);
     envelope_store(slot->body, envelope);
     ring_publish(&shm->out, slot, bulk_pack((size_t)(room - shm->out.bulk), length));
-    return announce_injected(shm);
+    announce(shm);
+    return true;
 }
 
 /* Returns whether it has dealt with a frame, so that the next may go too. */

@@ -102,6 +102,12 @@ static inline struct slot *ring_claim(struct ring_writer *writer)
 /* Room for the claimed slot's payload, of at most SHM_CHUNK bytes; or NULL. */
 uint8_t *ring_claim_bulk(struct ring_writer *writer, size_t size);
 
+/* Takes back the whole lines among the last `size` bytes of that room. */
+static inline void ring_return_bulk(struct ring_writer *writer, size_t size)
+{
+    writer->head -= (uint32_t)(size - size % CACHE_LINE);
+}
+
 /* Whether unread payloads take less than `limit` bytes of the bulk area. Claim a slot first. */
 bool ring_backlog_is_below(struct ring_writer *writer, size_t limit);
 

@@ -100,9 +100,9 @@ struct shm {
 
     struct {
         uint8_t *end; /* of its room; NULL unless a batch is open */
-        size_t room;
+        size_t room, first_span;
         uint64_t open;
-        uint32_t streak;       /* of tiny messages; above BATCH_AFTER once a batch is full */
+        uint32_t streak;       /* of small messages; above BATCH_AFTER once a batch is full */
         uint32_t taken;        /* bytes of the batch that is coming in */
         int64_t awaited_until; /* see batch_is_awaited */
     } batch;

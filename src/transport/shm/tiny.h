@@ -17,17 +17,6 @@ static ALWAYS_INLINE bool shm_reader_may_sleep(struct path *path)
     return UNLIKELY(atomic_load_explicit(&shm_of(path)->theirs->wake, memory_order_relaxed));
 }
 
-/* The ring has a free slot. `length` is the envelope's. */
-static ALWAYS_INLINE void shm_fill_tiny(struct shm *shm, struct envelope envelope,
-                                        const void *payload, size_t length)
-{
-    struct slot *slot = ring_claim(&shm->out);
-
-    envelope_store(slot->body, envelope);
-    copy_bytes(slot->body + FRAME_SHORT_SIZE, payload, length);
-    ring_publish(&shm->out, slot, 0);
-}
-
 /* Whether shm_send_tiny can take this message, while nothing awaits a flush. */
 static ALWAYS_INLINE bool shm_ring_takes(struct path *path, size_t length)
 {
@@ -39,9 +28,12 @@ static ALWAYS_INLINE void shm_send_tiny(struct path *path, struct envelope envel
                                         const void *payload, size_t length)
 {
     struct shm *shm = shm_of(path);
+    struct slot *slot = ring_claim(&shm->out);
 
     shm->announced = shm->out.written + 1;
-    shm_fill_tiny(shm, envelope, payload, length);
+    envelope_store(slot->body, envelope);
+    copy_bytes(slot->body + FRAME_SHORT_SIZE, payload, length);
+    ring_publish(&shm->out, slot, 0);
     shm->out.has_paused = true;
     /* As in wake_with_fence. */
     atomic_thread_fence(memory_order_seq_cst);
@@ -52,7 +44,7 @@ static ALWAYS_INLINE void shm_send_tiny(struct path *path, struct envelope envel
 /* Whether batch_add can take this message, and leave the batch open. */
 static ALWAYS_INLINE bool shm_batch_takes(struct path *path, size_t length)
 {
-    return shm_takes_tiny(path, length) && batch_has_room_for(shm_of(path), 2);
+    return shm_takes_tiny(path, length) && shm_of(path)->batch.room >= 2 * packed_size(TINY_MAX);
 }
 
 #endif
