@@ -17,7 +17,8 @@ enum { BLIND_READS_MAX = 2 };
  * set: see poller_take_outside. Leaving and coming back take a system call each. */
 enum { LEAVE_EPOLL_AFTER = 32 };
 
-enum { BATCH_BYTES = 48 * KIB };
+/* A burst is written whenever so many messages wait, within these bounds on their bytes. */
+enum { BATCH_MESSAGES = 8, BATCH_BYTES_MIN = 48 * KIB, BATCH_BYTES_MAX = 256 * KIB };
 
 struct tcp_path {
     struct path path;
@@ -67,12 +68,14 @@ static void tcp_flush(struct poll_source *source)
 static bool tcp_send(struct path *path, struct outgoing *outgoing)
 {
     struct tcp_path *tcp = tcp_path_of(path);
+    size_t size = frame_wire_size(&outgoing->frame);
+    size_t batch = min_size(max_size(BATCH_MESSAGES * size, BATCH_BYTES_MIN), BATCH_BYTES_MAX);
 
     move_queue_to_link(path);
     list_append(&path->link->queue, &outgoing->link);
-    tcp->unwritten += frame_wire_size(&outgoing->frame);
+    tcp->unwritten += size;
     if (!worker_in_callback(path->worker) &&
-        (!source_is_deferred(&path->source) || tcp->unwritten >= BATCH_BYTES))
+        (!source_is_deferred(&path->source) || tcp->unwritten >= batch))
         tcp_flush(&path->source);
     path_defer_flush(path);
     return false;
