@@ -12,27 +12,45 @@
 /* How often the way in use is timed, and how often the other is tried. */
 enum { TIME_EVERY = 32, TRY_OTHER_EVERY = 8 * TIME_EVERY };
 
-static ALWAYS_INLINE void stream_line(uint8_t *to, const uint8_t *from)
+struct line {
+    __m128i parts[4];
+};
+
+static ALWAYS_INLINE struct line load_line(const uint8_t *from)
 {
-    __m128i *line = (void *)to;
     const __m128i_u *source = (const void *)from;
 
-    _mm_stream_si128(line, _mm_loadu_si128(source));
-    _mm_stream_si128(line + 1, _mm_loadu_si128(source + 1));
-    _mm_stream_si128(line + 2, _mm_loadu_si128(source + 2));
-    _mm_stream_si128(line + 3, _mm_loadu_si128(source + 3));
+    return (struct line){{_mm_loadu_si128(source), _mm_loadu_si128(source + 1),
+                          _mm_loadu_si128(source + 2), _mm_loadu_si128(source + 3)}};
 }
 
+static ALWAYS_INLINE void stream_line(uint8_t *to, struct line line)
+{
+    __m128i *target = (void *)to;
+
+    _mm_stream_si128(target, line.parts[0]);
+    _mm_stream_si128(target + 1, line.parts[1]);
+    _mm_stream_si128(target + 2, line.parts[2]);
+    _mm_stream_si128(target + 3, line.parts[3]);
+}
+
+/* A load waits for an earlier store at the same offset in another page. So each line is loaded
+ * before the one ahead of it is stored. `size` is at least a line. */
 static void copy_past_the_cache(uint8_t *to, const uint8_t *from, size_t size)
 {
     size_t whole = size - size % CACHE_LINE;
+    struct line line = load_line(from);
 
-    for (size_t at = 0; at < whole; at += CACHE_LINE)
-        stream_line(to + at, from + at);
+    for (size_t at = CACHE_LINE; at < whole; at += CACHE_LINE) {
+        struct line next = load_line(from + at);
+        stream_line(to + at - CACHE_LINE, line);
+        line = next;
+    }
+    stream_line(to + whole - CACHE_LINE, line);
     if (whole < size) {
         uint8_t last[CACHE_LINE] = {0};
         copy_bytes(last, from + whole, size - whole);
-        stream_line(to + whole, last);
+        stream_line(to + whole, load_line(last));
     }
     _mm_sfence(); /* a release store alone may overtake streaming ones */
 }
