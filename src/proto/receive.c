@@ -225,44 +225,53 @@ int receive_whole(void *owner, const struct frame *frame, const void *payload)
                               : fill_oldest_larger(channel, request, payload, size, cost);
 }
 
+/* Fills the oldest receives from `packed`, for as long as the messages have the size of the first,
+ * which is tiny. Returns how many. */
+static ALWAYS_INLINE uint32_t fill_run(struct tag_queue *posted, struct reader *packed,
+                                       uint64_t ended, size_t size)
+{
+    uint64_t head = envelope_of(CONTEXT_USER, 0, size, 0).head, first = ended;
+    const uint8_t *at = packed->at, *end = at + packed->left - packed->left % packed_size(size);
+    struct list *node = posted->entries.next;
+
+    for (; at != end && node != &posted->entries; at += packed_size(size)) {
+        struct wu_request *request = container_of(node, struct wu_request, entry.link);
+        struct envelope envelope = envelope_load(at);
+        if (UNLIKELY(envelope.head != head || size > request->buffer.length ||
+                     request->is_detached || !has_plain_buffer(request) ||
+                     request->entry.tag != (int64_t)envelope.tag || request->entry.tag < 0))
+            break;
+        node = node->next;
+        request->size = size;
+        request->phase = PHASE_ENDED;
+        request->ended_at = ended++;
+        copy_bytes(buffer_start(&request->buffer), at + FRAME_SHORT_SIZE, size);
+    }
+    get_part(packed, (size_t)(at - packed->at));
+    list_drop_before(&posted->entries, node);
+    return (uint32_t)(ended - first);
+}
+
 int receive_packed(void *owner, struct reader *packed)
 {
     struct channel *channel = owner;
     struct proto *proto = channel->proto;
     struct tag_queue *posted = &channel->queues[CONTEXT_USER].posted;
-    struct list *node = posted->entries.next;
-    const uint8_t *at = packed->at, *end = at + packed->left;
-    uint32_t cost = 0, most = (uint32_t)(packed->left / FRAME_SHORT_SIZE) * credit_cost(TINY_MAX);
-    uint64_t ended = proto->ended_count;
+    uint32_t most = (uint32_t)(packed->left / FRAME_SHORT_SIZE) * credit_cost(TINY_MAX);
 
-    if (!matches_in_order(&channel->queues[CONTEXT_USER]) ||
+    if (packed->left < FRAME_SHORT_SIZE)
+        return 0;
+    size_t size = envelope_length(envelope_load(packed->at));
+    if (size > TINY_MAX || !matches_in_order(&channel->queues[CONTEXT_USER]) ||
         !credit_is_ample(&channel->credit, most))
         return 0;
-    while (end - at >= FRAME_SHORT_SIZE && node != &posted->entries) {
-        struct wu_request *request = container_of(node, struct wu_request, entry.link);
-        struct envelope envelope = envelope_load(at);
-        size_t size = envelope_length(envelope);
-        if (UNLIKELY(!envelope_is_plain(envelope) || size > TINY_MAX ||
-                     packed_size(size) > (size_t)(end - at) || size > request->buffer.length ||
-                     request->is_detached || !has_plain_buffer(request) ||
-                     request->entry.tag != (int64_t)envelope.tag || request->entry.tag < 0))
-            break;
-        node = node->next;
-        cost += credit_cost(size);
-        request->size = size;
-        request->phase = PHASE_ENDED;
-        request->ended_at = ended++;
-        copy_bytes(buffer_start(&request->buffer), at + FRAME_SHORT_SIZE, size);
-        at += packed_size(size);
-    }
-    *packed = reader_on(at, (size_t)(end - at));
-    list_drop_before(&posted->entries, node);
-    posted->count -= (uint32_t)(ended - proto->ended_count);
-    channel->uncollected += (uint32_t)(ended - proto->ended_count);
-    credit_charge_and_free(&channel->credit, cost);
-    if (ended != proto->ended_count)
+    uint32_t count = fill_run(posted, packed, proto->ended_count, size);
+    posted->count -= count;
+    channel->uncollected += count;
+    credit_charge_and_free(&channel->credit, count * credit_cost(size));
+    if (count)
         worker_signal(proto->worker);
-    proto->ended_count = ended;
+    proto->ended_count += count;
     return posted->count ? 0 : PATH_ENOUGH;
 }
 

@@ -163,12 +163,6 @@ static inline size_t envelope_length(struct envelope envelope)
     return (uint32_t)envelope.head >> 8;
 }
 
-/* Whether it is a FRAME_EAGER in context 0 that returns no credit. */
-static inline bool envelope_is_plain(struct envelope envelope)
-{
-    return (envelope.head & ~((uint64_t)FRAME_LENGTH_MAX << 8)) == FRAME_EAGER;
-}
-
 /* Whether it is a FRAME_EAGER in context 0 that has this tag, and fits. */
 static inline bool envelope_suits(struct envelope envelope, int64_t tag, size_t capacity)
 {

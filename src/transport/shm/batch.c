@@ -28,7 +28,9 @@ void batch_close(struct shm *shm)
     struct slot *slot = RING_SLOT(&shm->out, shm->out.written);
 
     slot->body[0] = FRAME_BATCH;
-    ring_return_bulk(&shm->out, shm->batch.room);
+    /* A batch of the least size keeps it, so that the next lies where it was prefetched. */
+    size_t size = bulk_size((uint32_t)shm->batch.open) + shm->batch.room;
+    ring_return_bulk(&shm->out, min_size(shm->batch.room, size - BATCH_MIN));
     ring_publish(&shm->out, slot, (uint32_t)shm->batch.open);
     ring_prefetch_slot(&shm->out);
     /* Left set, it would name another slot once the count has wrapped. */
