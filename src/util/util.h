@@ -18,7 +18,7 @@
 
 enum { KIB = 1024, MIB = 1024 * 1024 };
 
-static inline size_t max_size(size_t a, size_t b)
+static inline size_t greater_size(size_t a, size_t b)
 {
     return a > b ? a : b;
 }

@@ -8,8 +8,8 @@ _Static_assert(BATCH_MESSAGES *(FRAME_SHORT_SIZE + STREAMING_MIN) + BATCH_GAP <=
 
 bool batch_open(struct shm *shm, size_t length)
 {
-    size_t span = packed_size(max_size(length, TINY_MAX));
-    size_t size = max_size(BATCH_MESSAGES * span, BATCH_MIN);
+    size_t span = packed_size(greater_size(length, TINY_MAX));
+    size_t size = greater_size(BATCH_MESSAGES * span, BATCH_MIN);
     uint8_t *room = ring_claim(&shm->out) ? shm_claim_bulk(shm, size + BATCH_GAP) : NULL;
 
     if (!room)

@@ -69,7 +69,7 @@ static bool tcp_send(struct path *path, struct outgoing *outgoing)
 {
     struct tcp_path *tcp = tcp_path_of(path);
     size_t size = frame_wire_size(&outgoing->frame);
-    size_t batch = min_size(max_size(BATCH_MESSAGES * size, BATCH_BYTES_MIN), BATCH_BYTES_MAX);
+    size_t batch = min_size(greater_size(BATCH_MESSAGES * size, BATCH_BYTES_MIN), BATCH_BYTES_MAX);
 
     move_queue_to_link(path);
     list_append(&path->link->queue, &outgoing->link);
