@@ -15,7 +15,8 @@ bool batch_open(struct shm *shm, size_t length)
     if (!room)
         return false;
     ring_prefetch_bulk(&shm->out, (size_t)(room - shm->out.bulk), size);
-    ring_prefetch_bulk(&shm->out, shm->out.head, size);
+    if (span < BATCH_LONG_SPAN)
+        ring_prefetch_bulk(&shm->out, shm->out.head, size);
     shm->batch.end = room + size;
     shm->batch.room = size;
     shm->batch.first_span = span;

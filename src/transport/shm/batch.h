@@ -15,6 +15,8 @@ enum {
     /* From one batch to the next. The reader's prefetcher would take the lines just behind a batch
      * from the writer, who is filling the next. */
     BATCH_GAP = 16 * CACHE_LINE,
+    /* With messages of this size, the next batch's lines are too many to prefetch at once. */
+    BATCH_LONG_SPAN = 8 * CACHE_LINE,
 };
 
 /* Claims a slot, and room for several messages of this length; or returns false. */
@@ -72,6 +74,15 @@ static ALWAYS_INLINE void batch_add(struct shm *shm, struct envelope envelope, c
     copy_bytes(at + FRAME_SHORT_SIZE, payload, length);
     /* Release: pairs with the acquire in batch_peek, so the reader sees the message. */
     atomic_store_explicit(&shm->mine->open_batch, open, memory_order_release);
+}
+
+/* After batch_add: prefetches that message's place in the next batch, unless batch_open has. */
+static inline void batch_prefetch_next(const struct shm *shm, size_t length)
+{
+    size_t span = packed_size(length), offset = bulk_size((uint32_t)shm->batch.open) - span;
+
+    if (shm->batch.first_span >= BATCH_LONG_SPAN)
+        ring_prefetch_bulk(&shm->out, shm->out.head + offset, span);
 }
 
 /* The place of the batch that the next slot will announce, if it has more to take; or 0. */

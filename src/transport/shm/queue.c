@@ -198,6 +198,7 @@ bool shm_inject(struct path *path, struct envelope envelope, const void *payload
     if (!batch_make_room(shm, length))
         return !path->failure.code && inject_in_own_slot(shm, envelope, payload);
     batch_add(shm, envelope, payload, length);
+    batch_prefetch_next(shm, length);
     if (shm->batch.room < packed_size(length))
         batch_close_full(shm);
     announce(shm);
