@@ -11,8 +11,8 @@ import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from compare import HERE
-from instructions import build, parser_of_places
+from compare import HERE, parser_of_places
+from instructions import build
 
 QUERIES = ["open_device", "query_device", "query_port", "query_gid", "query_pkey"]
 MOST = 99

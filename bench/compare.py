@@ -240,12 +240,26 @@ def show(title: str, row: Row) -> None:
         print(f"    {label:18}{text}", flush=True)
 
 
-def common_options(description: str, needs_wireup: bool) -> argparse.ArgumentParser:
+def absolute(text: str) -> Path:
+    return Path(text).resolve()
+
+
+def parser_with_prefix(description: str | None, required: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--wireup", type=lambda text: Path(text).resolve(), metavar="PREFIX",
-                        required=needs_wireup, help="where wireup is installed")
-    parser.add_argument("--work", type=lambda text: Path(text).resolve(), metavar="DIRECTORY",
-                        default=HERE.parent / "build/bench", help="where to build the yardsticks")
+    parser.add_argument("--wireup", type=absolute, metavar="PREFIX", required=required,
+                        help="where wireup is installed")
+    return parser
+
+
+def parser_of_places(description: str, needs_wireup: bool = True) -> argparse.ArgumentParser:
+    parser = parser_with_prefix(description, needs_wireup)
+    parser.add_argument("--work", type=absolute, metavar="DIRECTORY",
+                        default=HERE.parent / "build/bench", help="where to build")
+    return parser
+
+
+def common_options(description: str, needs_wireup: bool) -> argparse.ArgumentParser:
+    parser = parser_of_places(description, needs_wireup)
     parser.add_argument("--rounds", type=int, default=5)
     return parser
 
@@ -254,7 +268,7 @@ def options() -> argparse.Namespace:
     parser = common_options(__doc__, needs_wireup=False)
     parser.add_argument("cases", nargs="+", metavar="CASE", help=" ".join(CASES))
     parser.add_argument("--steps", help="yardstick steps to run instead of the case's own")
-    parser.add_argument("--earlier", type=lambda text: Path(text).resolve(), metavar="PREFIX",
+    parser.add_argument("--earlier", type=absolute, metavar="PREFIX",
                         help="another installed build of wireup, to run in the same rounds")
     parser.add_argument("--json", action="store_true", help="print every value, a line a figure")
     args = parser.parse_args()

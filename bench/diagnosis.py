@@ -5,7 +5,6 @@ Each seed gives a fabric of its own. Every sixth is healthy, and the others have
 A fault is missed unless a finding of its kind names all its hosts. A false alarm is a fabric in
 which a fault names a healthy host. The links are slow, so that several fabrics can run at once.
 """
-import argparse
 import json
 import random
 import sys
@@ -16,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from compare import RSH, in_sandbox
+from compare import RSH, in_sandbox, parser_with_prefix
 
 KBIT, SECONDS, TARGET = 10000, 240, 0.01
 WAYS = {"out": ["out"], "in": ["in"], "both": ["out", "in"]}
@@ -209,9 +208,7 @@ def summarize(outcomes: list[Outcome]) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--wireup", type=lambda text: Path(text).resolve() / "bin/wireup",
-                        metavar="PREFIX", required=True, help="where wireup is installed")
+    parser = parser_with_prefix(__doc__)
     parser.add_argument("--first", type=int, default=1, metavar="SEED")
     parser.add_argument("--last", type=int, default=200, metavar="SEED")
     parser.add_argument("--step", type=int, default=1,
@@ -219,11 +216,12 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=6, help="fabrics at once")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="save each result here")
     args = parser.parse_args()
+    wireup = args.wireup / "bin/wireup"
     if args.last < args.first or min(args.jobs, args.step) < 1:
         parser.error("--last must be at least --first, and --jobs and --step at least 1")
     start = time.monotonic()
     with ThreadPoolExecutor(args.jobs) as pool:
-        outcomes = list(pool.map(lambda seed: trial(args.wireup, seed, args.keep),
+        outcomes = list(pool.map(lambda seed: trial(wireup, seed, args.keep),
                                  range(args.first, args.last + 1, args.step)))
     within = summarize(outcomes)
     print(f"{time.monotonic() - start:.0f} s")

@@ -8,7 +8,6 @@ ratio above 1 means that wireup is faster. Only ratios from one run mean anythin
 psm3 runs between two test hosts, and only if libfabric has it. For another libfabric, put it first
 in PATH and LD_LIBRARY_PATH.
 """
-import argparse
 import json
 import os
 import re
@@ -17,7 +16,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from compare import Row, in_sandbox, show
+from compare import Row, in_sandbox, parser_with_prefix, show
 
 LIMIT, PORT = 120, 47592
 PROVIDERS = {"tcp": "msg", "tcp;ofi_rxm": "rdm", "shm": "rdm", "psm3": "rdm"}
@@ -91,9 +90,7 @@ def measure(prefix: Path, provider: str, figure: Figure, rounds: int) -> Row:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--wireup", type=lambda text: Path(text).resolve(), metavar="PREFIX",
-                        required=True, help="where wireup is installed")
+    parser = parser_with_prefix(__doc__)
     parser.add_argument("--provider", choices=PROVIDERS, action="append",
                         help="default: all that libfabric has")
     parser.add_argument("--figure", choices=FIGURES, action="append", help="default: all")

@@ -4,7 +4,6 @@
 An emulated device hides our own cost, so verbs runs on the double of libibverbs, and whatever runs
 inside the double is left out, as is the program's loop. Shared memory is counted in the same way.
 """
-import argparse
 import os
 import re
 import subprocess
@@ -12,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from compare import HERE, installed_at, shell
+from compare import HERE, installed_at, parser_of_places, shell
 
 DOUBLE = HERE.parent / "tests/doubles/verbs"
 TURNS = 300
@@ -69,15 +68,6 @@ def count(work: Path, wireup: Path, settings: str, batch: int) -> list[float]:
                        stdin=subprocess.DEVNULL)
         return [outside_the_double(Path(name, call)) / (TURNS * batch)
                 for call in ("send", "receive")]
-
-
-def parser_of_places(description: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--wireup", type=lambda text: Path(text).resolve(), metavar="PREFIX",
-                        required=True, help="where wireup is installed")
-    parser.add_argument("--work", type=lambda text: Path(text).resolve(), metavar="DIRECTORY",
-                        default=HERE.parent / "build/bench", help="where to build")
-    return parser
 
 
 def main() -> int:

@@ -1,6 +1,5 @@
 #!/usr/bin/python3
 """Times `perf matrix` on 64 test hosts, and the verdict and reports for a synthetic 1,000."""
-import argparse
 import json
 import os
 import random
@@ -11,9 +10,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from compare import RSH, in_sandbox
+from compare import RSH, in_sandbox, parser_with_prefix
 
-MATRIX_SECONDS, REPORT_SECONDS, REPORT_MIB = 120, 10, 1024
+MATRIX_SECONDS = 120
 
 
 def write_synthetic(path: Path, hosts: int) -> list[list[int]]:
@@ -56,8 +55,7 @@ def time_report(wireup: Path, hosts: int, directory: Path) -> bool:
     mib = os.wait4(process.pid, 0)[2].ru_maxrss / 1024
     seconds = time.monotonic() - start
     right = sorted(each["ranks"] for each in json.loads(verdict.read_text())["findings"]) == faults
-    print(f"read, judge and report {hosts:,} synthetic hosts: {seconds:.1f} s and {mib:.0f} MiB"
-          f" (targets {REPORT_SECONDS} s and {REPORT_MIB} MiB);"
+    print(f"read, judge and report {hosts:,} synthetic hosts: {seconds:.1f} s and {mib:.0f} MiB;"
           f" the verdict is {'right' if right else 'WRONG'}")
     return right
 
@@ -78,16 +76,15 @@ def time_matrix(wireup: Path, hosts: int) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--wireup", type=lambda text: Path(text).resolve() / "bin/wireup",
-                        metavar="PREFIX", required=True, help="where wireup is installed")
+    parser = parser_with_prefix(__doc__)
     parser.add_argument("--hosts", type=int, default=64, help="test hosts, or 0 for no such run")
     parser.add_argument("--synthetic", type=int, default=1000, help="synthetic hosts, 50 or more")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="save the synthetic files here")
     args = parser.parse_args()
+    wireup = args.wireup / "bin/wireup"
     with tempfile.TemporaryDirectory() as directory:
-        right = time_report(args.wireup, args.synthetic, args.keep or Path(directory))
-    return 0 if (not args.hosts or time_matrix(args.wireup, args.hosts)) and right else 1
+        right = time_report(wireup, args.synthetic, args.keep or Path(directory))
+    return 0 if (not args.hosts or time_matrix(wireup, args.hosts)) and right else 1
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from compare import in_sandbox
+from compare import in_sandbox, parser_with_prefix
 
 CPU_PERCENT, MIB, NAMING_SECONDS, GROWTH = 1, 20, 60, 1.15
 SETTLING_SECONDS = 4
@@ -123,9 +123,7 @@ def report(hosts: int, rounds: list[Figures]) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--wireup", type=lambda text: Path(text).resolve(), metavar="PREFIX",
-                        required=True, help="where wireup is installed")
+    parser = parser_with_prefix(__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=10, help="over which CPU time is counted")
     parser.add_argument("--networks", type=int, default=1, help="that all hosts share")

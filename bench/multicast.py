@@ -5,14 +5,13 @@ A figure is the microseconds for each datagram of 1,400 bytes that the worst rec
 better. UDP_GRO lets a batch cross a virtual network unsplit, which no real one does, so wireup also
 runs without it.
 """
-import argparse
 import json
 import re
 import shutil
 import sys
 from pathlib import Path
 
-from compare import RSH, Row, in_sandbox, show
+from compare import RSH, Row, in_sandbox, parser_with_prefix, show
 
 SIZE, SECONDS, GROUP, LIMIT = 1400, 2, "239.1.2.3", 30
 
@@ -51,9 +50,7 @@ def measure(prefix: Path, receivers: int, rounds: int) -> Row:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--wireup", type=lambda text: Path(text).resolve(), metavar="PREFIX",
-                        required=True, help="where wireup is installed")
+    parser = parser_with_prefix(__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     if not shutil.which("iperf"):

@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from compare import HERE, Row, show
+from compare import HERE, Row, parser_with_prefix, show
 
 MIB = 1 << 20
 SECONDS_FOR_A_ROUND = 120
@@ -114,9 +114,7 @@ def measure(wireup: Path, driver: str, rounds: int) -> list[Row]:
 
 
 def options(description: str | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--wireup", type=lambda text: Path(text).resolve(), metavar="PREFIX",
-                        required=True, help="where wireup is installed")
+    parser = parser_with_prefix(description)
     parser.add_argument("--driver", choices=CONNECTION, action="append", help="default: both")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
