@@ -24,7 +24,7 @@ static void print_overview(void)
          "  wireup --version\n"
          "\nSettings (--set NAME=VALUE, or WIREUP_NAME in the environment):");
     for (const struct setting *each = setting_table; each < setting_table + setting_count; each++)
-        printf("  %-13s %s\n  %-13s   %s; default: %s\n", each->name, each->meaning, "",
+        printf("  %-14s %s\n  %-14s   %s; default: %s\n", each->name, each->meaning, "",
                each->choices, each->fallback);
     puts("\nExit status: 0 all is well, 1 found a fault, 2 bad usage, 3 could not run to the end.");
 }

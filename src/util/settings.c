@@ -269,7 +269,7 @@ const struct setting setting_table[] = {
      "at join_timeout, go on if this many came; the rest are absent",
      NUMBER(min_size, 1, RANKS_MAX)},
     {"connect", "lazy or all", "lazy",
-     "all: both ends dial during the join, which gets through a one-way firewall",
+     "all: every pair connects in the join, from both ends, which passes a one-way firewall",
      FLAG(connect_all)},
     {"reconnect", "off or on", "on",
      "off: a pair fails with its first connection, instead of dialling again or failing over",

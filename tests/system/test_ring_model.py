@@ -17,7 +17,7 @@ BARRIERS = {
     "ring_peek": (r"atomic_load_explicit\(&\(\*slot\)->stamp, memory_order_acquire", RACE),
     "ring_consume": (r"atomic_store_explicit\(reader->taken,[^;]*memory_order_release", RACE),
     "ring_refresh": (r"atomic_load_explicit\(writer->taken, memory_order_acquire", RACE),
-    "batch_add": (r"atomic_store_explicit\(&shm->mine->open_batch, open, memory_order_release", RACE),
+    "batch_add": (r"atomic_store_explicit\(&shm->mine->open_batch,[^;]*_release", RACE),
     "batch_peek": (r"atomic_load_explicit\(&shm->theirs->open_batch, memory_order_acquire", RACE),
     "wake_with_fence": (FENCE + r";\s*wake_if", LOST_WAKE),
     "offer_room": (FENCE + r";\s*wake_if", LOST_WAKE),
