@@ -128,3 +128,14 @@ def test_falling_back_to_tcp_on_one_host_is_a_note(network):
     hosts[2].configure("hostname h2")
     report = check_on(hosts, status=0)
     assert blame(report) == [("fallback", [1, 2])] and report["ok"]
+
+
+def test_a_job_too_large_for_segments_at_once_still_has_its_shared_memory_tested(here):
+    def check(*wrapper):
+        job = here.run(*wrapper, WIREUP, "check", "-s", "8", "--json", "-",
+                       env={"WIREUP_SEGMENTS_UP_TO": "0"})
+        return job.out, {(each["transport"], each["method"]) for each in parse(job.out)["results"]}
+
+    assert check()[1] <= {("shm", "cma"), ("shm", "copy")}
+    report, paths = check("prlimit", "--fsize=65536")
+    assert paths == {("tcp", "unix")} and "shared memory falls back to TCP" in report

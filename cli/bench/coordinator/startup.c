@@ -209,13 +209,14 @@ static void *run_join(void *arg)
 {
     struct join_attempt *join = arg;
     size_t count = join->settings ? count_words((char *const *)join->settings) : 0;
-    const char **settings = allocate(count + 3, sizeof *settings);
+    const char **settings = allocate(count + 4, sizeof *settings);
 
     for (size_t i = 0; i < count; i++)
         settings[i] = join->settings[i];
     /* A test must report the connection that breaks, and not measure another. */
     if (!getenv("WIREUP_RECONNECT"))
         settings[count++] = "reconnect=off";
+    settings[count++] = STARTUP_SEGMENTS_AT_ONCE;
     settings[count] = join->loaded.connect_all ? "connect=lazy" : NULL;
     join->rc = wu_join(settings, &join->job);
     free(settings);

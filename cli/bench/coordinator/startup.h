@@ -25,6 +25,9 @@ bool startup_prints(void);
  * NULL if it will come from rank 0. Notes any mistake in the options. */
 bool startup_prepare(struct options *options, const struct test *test);
 
+/* However little a test sends, it must try shared memory, and report a pair that can have none. */
+#define STARTUP_SEGMENTS_AT_ONCE "segments_up_to=1048576"
+
 /* Joins the job. `settings` is as for wu_join. On failure, the result says why. */
 bool startup_join(struct coordinator *coordinator, const char *const *settings,
                   struct result *result);

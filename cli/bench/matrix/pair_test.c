@@ -2,6 +2,7 @@
 #include "bench/matrix/pair_test.h"
 
 #include "bench/coordinator/pattern.h"
+#include "bench/coordinator/startup.h"
 #include "bench/matrix/probes.h"
 
 #include "api/fresh_path.h"
@@ -82,7 +83,7 @@ static void open_path(struct pair_test *test)
 {
     const struct pair_order *order = &test->order;
     wu_job *job = test->relay->coordinator->job;
-    const char *settings[7] = {0}, **next = settings;
+    const char *settings[8] = {0}, **next = settings;
 
     /* Under connect=all, the call goes on to connect. */
     *next++ = keep_format("join_timeout=%.3f", order->seconds);
@@ -90,6 +91,7 @@ static void open_path(struct pair_test *test)
     job_stop_striping(job);
     *next++ = "paths=1";
     *next++ = "reconnect=off";
+    *next++ = STARTUP_SEGMENTS_AT_ONCE;
     /* What one pair would warn of, all would, and the result says it once. */
     if (!getenv("WIREUP_LOG"))
         *next++ = "log=error";
