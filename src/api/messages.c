@@ -212,7 +212,8 @@ static NEVER_INLINE int check_and_send(wu_job *job, int rank, int64_t tag, const
     struct channel *channel = usable_channel(job, rank, tag, data, size);
     if (UNLIKELY(!channel) && (rc = check_message(job, rank, tag, 0, data, size, "wu_send")) < 0)
         return rc;
-    if (channel && send_inject_now(channel, tag, data, size))
+    /* Inside a callback, that may have flushed nothing. */
+    if (channel && !worker_has_deferred(locked_worker) && send_inject_now(channel, tag, data, size))
         return 0;
     rc = check_send_to_self(job, rank, tag, size);
     return rc < 0 ? rc : send_and_wait(job, rank, tag, data, size);
@@ -242,8 +243,9 @@ int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
         return check_and_send(job, rank, tag, data, size);
     }
     if (UNLIKELY(worker_count_call(worker) || worker_has_deferred(worker))) {
+        rank = channel->peer->rank; /* which saves keeping it in a register */
         worker_unlock_quickly(worker);
-        return check_and_send(job, channel->peer->rank, tag, data, size);
+        return check_and_send(job, rank, tag, data, size);
     }
     if (UNLIKELY(!send_inject_now(channel, tag, data, size)))
         return wait_and_unlock(channel, tag, data, size);

@@ -209,6 +209,45 @@ CASE(send_and_give_up_in_a_callback, .ranks = 2, .parts = true)
     client_close(&client);
 }
 
+enum { BURST = 10 };
+
+/* The pause lets the clock tick, which would make any other wu_send flush the burst first. */
+static void send_after_a_burst(struct client *client, int rank)
+{
+    wu_request *requests[BURST];
+    int numbers[BURST + 1];
+
+    (void)client;
+    for (int i = 0; i <= BURST; i++)
+        numbers[i] = i;
+    for (int i = 0; i < BURST; i++)
+        OK(wu_isend(job, rank, 1, &numbers[i], sizeof *numbers, &requests[i]));
+    usleep(20000);
+    OK(wu_send(job, rank, 1, &numbers[BURST], sizeof *numbers));
+    finish_all(requests, BURST);
+    mark("sent");
+}
+
+CASE(keep_order_in_a_callback, .ranks = 2)
+{
+    struct client client = {"talkative", .lanes = 1};
+    wu_request *request = NULL;
+
+    action = send_after_a_burst;
+    client.on_connected = me == 0 ? act : NULL;
+    client_begin(&client);
+    OK(wu_barrier(job));
+    if (me == 0)
+        OK(outcome(wu_cm_connect(client.cm, 1, &request), &request));
+    serve_until_mark("sent");
+    for (int i = 0, number; me == 1 && i <= BURST; i++) {
+        OK(wu_recv(job, 0, 1, &number, sizeof number, NULL));
+        EQUAL(number, i);
+    }
+    OK(wu_barrier(job));
+    client_close(&client);
+}
+
 static int describe_only(void *arg, int rank, unsigned lane, wu_lane_attr *attr)
 {
     const struct client *client = arg;

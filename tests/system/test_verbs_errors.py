@@ -49,6 +49,11 @@ def test_giving_up_in_a_callback_loses_no_send_that_has_ended(double, transport)
     finish_all(double.start_ranks(2, *case, options=TIDY, settings={"transports": transport}))
 
 
+def test_sends_in_a_callback_keep_their_order_on_shared_memory(double):
+    case = manager("keep_order_in_a_callback", transport="shm")
+    finish_all(double.start_ranks(2, *case, options=TIDY, settings={"transports": "shm"}))
+
+
 def test_leaving_closes_a_forgotten_client(double):
     run(double, 2, "leave_without_closing", options={"xrc": 0})
 
