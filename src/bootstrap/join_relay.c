@@ -190,13 +190,19 @@ static void on_ended(struct framed_conn *conn, enum framed_end why)
 
 /* ---- To the children ---- */
 
-/* The flush is for children that had to wait, because the root's connection was full. */
+/* Heartbeats stop TCP's keepalives, so this must notice a child whose host has vanished. The flush
+ * is for children that had to wait, because the root's connection was full. */
 static void on_heartbeat(struct timer *timer)
 {
     struct join_relay *relay = container_of(timer, struct join_relay, heartbeat);
 
-    list_each(node, &relay->children)
-        framed_send(&child_at(node)->conn, JOIN_HEARTBEAT, 0, NULL, 0);
+    list_each(node, &relay->children) {
+        struct relay_child *child = child_at(node);
+        if (socket_abandoned(child->conn.socket.fd, relay->boot->settings->peer_timeout))
+            release(child);
+        else
+            framed_send(&child->conn, JOIN_HEARTBEAT, 0, NULL, 0);
+    }
     flush(relay);
     timer_start(relay->boot->poller, timer, HEARTBEAT_INTERVAL, on_heartbeat);
 }

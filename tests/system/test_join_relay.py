@@ -81,7 +81,8 @@ def test_later_hosts_join_through_a_relay_and_mistakes_are_named(job):
     assert "rank 3 is already taken" in job.start_one(3, job.alone).finish(1).err
     assert "but the root has size=33" in job.start_one(LAST, job.alone, size=40).finish(1).err
     assert "another key" in job.start_one(LAST, job.alone, key="other").finish(1).err
-    assert "has encrypt=tcp" in job.start_one(LAST, job.alone, encrypt="off").finish(1).err
+    for host in job.alone, job.relay:  # a relay has no reason to refuse one on its own host
+        assert "has encrypt=tcp" in job.start_one(LAST, host, encrypt="off").finish(1).err
     job.start(LAST)
     job.assert_all_join()
 
@@ -91,6 +92,17 @@ def test_a_relay_and_its_children_can_die_and_be_started_again(job):
     for rank in CHILD, LEADER, RELAY:
         job.kill(rank)
     job.start(CHILD, LEADER, RELAY, LAST)
+    job.assert_all_join()
+
+
+def test_a_child_whose_host_vanishes_can_be_started_on_another(job):
+    job.start_up_to_relay(peer_timeout=1)
+    job.check_in(job.alone, CHILD, sockets=2)
+    wait_until(lambda: job.alone in job.callers(job.relay), "the child to reach the relay")
+    job.alone.configure("ip link set eth0 down")
+    job.kill(CHILD)
+    wait_until(lambda: job.alone not in job.callers(job.relay), "the relay to drop the child")
+    job.start(*range(CHILD, SIZE), place=job.group)
     job.assert_all_join()
 
 
