@@ -198,6 +198,15 @@ bool socket_has_closed(int fd)
     return get_info(fd, &info) && info.tcpi_state == TCP_CLOSE;
 }
 
+/* Linux doubles the size that it is given. */
+void socket_make_room(int fd)
+{
+    int size = 0;
+
+    if (getsockopt(fd, SOL_SOCKET, SO_SNDBUF, &size, &(socklen_t){sizeof size}) == 0)
+        set_option(fd, SOL_SOCKET, SO_SNDBUF, size);
+}
+
 void socket_reset_on_close(int fd)
 {
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));

@@ -41,6 +41,9 @@ size_t socket_unacknowledged(int fd);
 /* Whether a TCP connection has been reset, or has timed out. */
 bool socket_has_closed(int fd);
 
+/* Lets a Unix socket hold twice as much, as far as net.core.wmem_max allows. */
+void socket_make_room(int fd);
+
 /* Has closing the socket reset its connection, so that the other end does not take it for an exit.
  */
 void socket_reset_on_close(int fd);

@@ -2,6 +2,7 @@
  *
  * Input that reaches a closed TCP socket brings a reset, which discards whatever that socket still
  * had to send. So a link stays open until the other host has acknowledged its data. */
+#include "net/socket.h"
 #include "peer/attach.h"
 #include "peer/bulk_paths.h"
 #include "util/text.h"
@@ -175,6 +176,8 @@ static void say_goodbye(struct peer *peer, enum leave_manner manner)
             continue;
         }
         control_link_abandon(link);
+        if (!link->is_tcp) /* messages may have filled it, and their reader may be computing */
+            socket_make_room(link->watch.fd);
         control_link_post(link, (struct frame){.type = FRAME_LEAVE}, reader_on(NULL, 0), -1);
     }
 }

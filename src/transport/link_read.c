@@ -127,15 +127,23 @@ static ssize_t read_count(struct control_link *link)
     return got;
 }
 
+/* How much to read beyond the `direct` bytes of a payload. */
+static size_t read_ahead(const struct control_link *link, size_t direct)
+{
+    /* A descriptor comes with its frame's first byte, and the next must not replace it too soon. */
+    if (UNLIKELY(link->header_size) && link->received_fd != -1)
+        return frame_header_size(link->header[0]) - link->header_size;
+    /* One large payload suggests another, which should not land in the buffer. */
+    return link->frame.length >= LARGE_PAYLOAD && direct == link->sink->left ? SHORT_READ_AHEAD
+                                                                             : TCP_READ_AHEAD;
+}
+
 static ssize_t read_frames(struct control_link *link)
 {
     struct sink *sink = link->sink;
     uint8_t *buffer = worker_read_buffer(link->worker);
     size_t direct = sink->left && takes_input(link) ? min_size(sink->left, sink->room) : 0;
-    /* One large payload suggests another, which should not land in the buffer. */
-    size_t ahead = link->frame.length >= LARGE_PAYLOAD && direct == sink->left ? SHORT_READ_AHEAD
-                                                                               : TCP_READ_AHEAD;
-    struct iovec pieces[] = {{sink->at, direct}, {buffer, ahead}};
+    struct iovec pieces[] = {{sink->at, direct}, {buffer, read_ahead(link, direct)}};
     ssize_t got = connection_read(&link->connection, pieces + !direct, direct ? 2 : 1,
                                   link->is_tcp ? NULL : &link->received_fd);
     int rc = 0;

@@ -161,6 +161,75 @@ CASE(refuse_a_segment, .ranks = 2)
     CONTAINS(wu_peer_info(job, 1 - me, "reason"), "ulimit -n");
 }
 
+/* Every send that has ended arrives, and so does the goodbye behind them. */
+CASE(leave_with_the_socket_full, .ranks = 2, .parts = true)
+{
+    static char data[16 * 1024];
+    size_t size = (size_t)number_argument(0);
+    wu_request *request;
+    int sent = 0, received = 0;
+
+    meet("ready");
+    if (me == 0) {
+        do
+            OK(wu_isend(job, 1, 1, data, size, &request));
+        while (wu_wait(&request, NULL, 0) == 0 && ++sent);
+        leave();
+        mark(numbered("sent", sent));
+        mark("left");
+        printf("%d sends ended\n", sent);
+        return;
+    }
+    await_mark("left");
+    while (wu_recv(job, 0, 1, data, size, NULL) == 0)
+        received++;
+    SAME_TEXT(wu_peer_info(job, 0, "state"), "left");
+    /* The next send may have begun, and then goes before the goodbye. */
+    CHECK(access(numbered("sent", received), F_OK) == 0 ||
+          access(numbered("sent", received - 1), F_OK) == 0);
+}
+
+/* For a pair that stays on its link. Rank 0's first read ends inside the frame that brings the
+ * first region's descriptor, and its second would also take the next descriptor. */
+CASE(map_regions_behind_data_on_the_link, .ranks = 2)
+{
+    enum { REGIONS = 2, PADDING = 32 * 1024 - 16 - 24 };
+    static char padding[PADDING];
+    wu_remote *remotes[REGIONS];
+    char keys[REGIONS][256];
+    size_t key_size = 0;
+
+    talk_with(1 - me);
+    for (int i = 0; i < REGIONS; i++) {
+        wu_region *region;
+        OK(wu_region_alloc(job, 1, WU_REMOTE_READ, &region));
+        *(char *)wu_region_memory(region) = (char)i;
+        key_size = (size_t)wu_region_key(region, keys[i], sizeof *keys);
+    }
+    OK(wu_broadcast(job, 1, keys, sizeof keys));
+    meet("ready");
+    if (me == 1) {
+        OK(wu_send(job, 0, 1, padding, PADDING));
+        mark("padded");
+        await_mark("asked");
+        serve_for(A_WHILE_MS);
+        mark("answered");
+        return;
+    }
+    await_mark("padded");
+    for (int i = 0; i < REGIONS; i++)
+        OK(wu_remote_open(job, keys[i], key_size, &remotes[i]));
+    mark("asked");
+    await_mark("answered");
+    OK(wu_recv(job, 1, 1, padding, PADDING, NULL));
+    for (int i = 0; i < REGIONS; i++) {
+        wu_request *request;
+        char got;
+        OK(outcome(wu_get(remotes[i], 0, &got, 1, &request), &request));
+        EQUAL(got, i);
+    }
+}
+
 CASE(have_a_segment_at_once, .ranks = 2)
 {
     CHECK(!is_on_link(1 - me));

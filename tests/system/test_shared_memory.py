@@ -46,6 +46,16 @@ def test_a_pair_that_can_make_no_segment_stays_on_its_link_and_says_why(here):
                for rank in ranks)
 
 
+def test_a_descriptor_behind_data_goes_to_its_own_region(here):
+    here.run_ranks(2, "prlimit", "--fsize=524288",
+                   *scenario("map_regions_behind_data_on_the_link"), settings=ON_DEMAND)
+
+
+@pytest.mark.parametrize("size", [8, 16384])
+def test_a_rank_that_leaves_with_its_socket_full_is_not_taken_for_dead(here, size):
+    here.run_ranks(2, *scenario("leave_with_the_socket_full", size), settings=ON_DEMAND)
+
+
 @pytest.mark.plain
 @pytest.mark.parametrize("other", [{"connect": "all"}, {"segments_up_to": 2}], ids=str)
 def test_one_rank_that_wants_its_segments_at_once_gets_them(here, other):
