@@ -31,7 +31,9 @@ def test_pairs_of_a_large_job_that_say_little_have_no_segment(here):
 @pytest.mark.parametrize("case", ["keep_order_from_the_link_to_the_segment",
                                   "finish_the_first_large_message_alone"])
 def test_either_rank_makes_a_segment_on_demand(here, cma, case, sender):
-    here.run_ranks(2, *scenario(case, sender), settings=ON_DEMAND)
+    ranks = here.run_ranks(2, *scenario(case, sender), settings={**ON_DEMAND, "log": "info"})
+    for rank, process in enumerate(ranks):
+        assert process.err.count(f"the path to rank {1 - rank} is now over shm (cma)") == 1
 
 
 @pytest.mark.parametrize("case", ["make_a_segment_at_both_ends", "refuse_a_segment"])

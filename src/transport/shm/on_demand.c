@@ -58,12 +58,23 @@ static void offer_segment(struct shm *shm)
     fd_close(&fd);
 }
 
+static void log_switch(struct shm *shm)
+{
+    struct path_info info = {0};
+
+    cma_describe(&shm->path, &info);
+    log_say(shm->params.log, LOG_INFO, "the path to rank %d is now over shm (%s): %s",
+            shm->params.other_rank, info.method, info.reason);
+}
+
 /* Runs after each direction has switched. */
 static void finish_if_switched(struct shm *shm)
 {
     if (shm->on_demand.output == OUTPUT_IN_RING && !shm->path.link->data_path) {
         shm->path.transport = &shm_transport;
         shm->path.source.ops = &shm_transport.progress;
+        if (shm->params.log->level >= LOG_INFO)
+            log_switch(shm);
     }
     path_activate(&shm->path);
     path_defer_flush(&shm->path);
