@@ -31,6 +31,8 @@ home_prefix = $(if $(filter ~ ~/%,$(firstword $(PREFIX))),$(HOME)$(patsubst ~%,%
 full_prefix = $(if $(filter /%,$(home_prefix)),,$(CURDIR)/)$(home_prefix)
 # Without its compiled files, each worker of pytest takes seconds to start.
 PYTEST = PYTHONDONTWRITEBYTECODE= $(PYTHON) -m pytest -q tests/system
+# With LONG=yes, a unit test runs twenty times as many schedules.
+UNIT_SECONDS = $(if $(filter yes,$(LONG)),6000,300)
 WIREUP = $(BUILD)/release/bin/wireup
 BENCH_PLACES = --work $(BUILD)/bench --wireup $(BUILD)/bench/wireup
 SCRIPTED = paths load threads sweep mcast allreduce rdma fabric perftest instructions adapters registration matrix diagnosis monitor scale service python torch
@@ -39,7 +41,7 @@ COMPARED = $(filter-out $(SCRIPTED),$(CASES))
 
 # $(call run_tests,KIND,MARKERS,WORKERS). A system test waits for more than half of its time.
 define run_tests
-ctest --test-dir $(BUILD)/$(1) --output-on-failure --no-tests=error --parallel $(JOBS)
+ctest --test-dir $(BUILD)/$(1) --output-on-failure --no-tests=error --parallel $(JOBS) --timeout $(UNIT_SECONDS)
 BUILD_DIR=$(BUILD)/$(1) $(PYTEST) -n $$(($(3) < 8 ? $(3) : 8)) -m "$(2)"
 endef
 

@@ -22,6 +22,7 @@ NEED_ONE_THREAD = {
     "a_path_opens_on_demand", "a_send_that_times_out_before_it_began_has_no_effect",
     "the_first_send_waits_until_the_rank_is_inside_a_call",
     "a_wildcard_request_outlives_the_sender_that_it_matched",
+    "a_receive_is_aborted_while_its_sender_makes_no_call",
     "no_thread_handler_limit_or_inheritable_descriptor"}
 # These count the wake-ups of wu_fd, which another thread's calls also cause.
 NEED_NO_COMPANIONS = {
