@@ -18,7 +18,8 @@ NEEDS_NO_LOCK = {
 EXEMPT = {name for names in NEEDS_NO_LOCK.values() for name in names.split()}
 INNER_CALLS = {"fresh_path_open", "job_peer_failure"}  # of api/fresh_path.h
 TAKES_LOCK = re.compile(
-    r"\b(LOCK_JOB|LOCK_AND_CHECK_JOB|LOCK_JOB_FROM_MODULE|LOCK_CLIENT|worker_lock(_quickly)?)\(")
+    r"\b(LOCK_JOB|LOCK_AND_CHECK_JOB|LOCK_JOB_FROM_MODULE|LOCK_CLIENT|worker_lock(_quickly)?"
+    r"|lock_for_fast_path)\(")
 
 
 def function_bodies(text: str) -> dict[str, str]:
