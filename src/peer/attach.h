@@ -37,6 +37,7 @@ struct attach_setup {
 struct attached_peer {
     struct peer *peer;
     struct attach_setup *setup; /* NULL once the program has its number */
+    uint64_t serial;            /* in the order of attaching, from 1 */
     bool is_forgotten;
     struct list in_forgotten;
     /* Of the attaching process, at both ends: its rank and incarnation are those of the ticket. */
@@ -53,7 +54,8 @@ struct attachments {
     struct identity identity;
     char default_key[PATH_MAX]; /* the file, if the key came from it; else empty */
     struct local_address local;
-    int count, capacity;   /* of the numbers that follow the ranks in peers->all */
+    int count, capacity; /* of the numbers that follow the ranks in peers->all */
+    uint64_t last_serial;
     void *by_incarnation;  /* a tsearch tree of the connected ones */
     struct list forgotten; /* those that have also ended, oldest first */
 
@@ -82,7 +84,8 @@ void attach_cancel(struct attach_wait *wait);
 bool attached_exists(const struct peers *peers, int rank);
 void attached_forget(struct peer *peer);
 
-/* The connected attached peer with this incarnation, or NULL. */
+/* The connected attached peer with this incarnation, or NULL. Of several it gives the newest, since
+ * the process may have forgotten the others with a goodbye that is still on its way. */
 struct peer *attached_find(const struct peers *peers, uint64_t incarnation);
 
 static inline bool peer_is_forgotten(const struct peer *peer)

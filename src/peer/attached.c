@@ -114,30 +114,44 @@ bool attached_exists(const struct peers *peers, int rank)
     return peer && !peer->attached->setup && !peer->attached->is_forgotten;
 }
 
-static int compare_incarnations(const void *left, const void *right)
+static int compare_numbers(uint64_t a, uint64_t b)
 {
-    const struct peer *a = left, *b = right;
-
-    return (a->incarnation > b->incarnation) - (a->incarnation < b->incarnation);
+    return (a > b) - (a < b);
 }
 
 /* One process may be attached several times. */
 static int compare_peers(const void *left, const void *right)
 {
-    int order = compare_incarnations(left, right);
+    const struct peer *a = left, *b = right;
+    int order = compare_numbers(a->incarnation, b->incarnation);
 
-    return order ? order : ((const struct peer *)left)->rank - ((const struct peer *)right)->rank;
+    return order ? order : compare_numbers(a->attached->serial, b->attached->serial);
+}
+
+struct newer_than {
+    uint64_t incarnation, serial;
+};
+
+static int match_newer(const void *key, const void *node)
+{
+    const struct newer_than *wanted = key;
+    const struct peer *peer = node;
+    int order = compare_numbers(wanted->incarnation, peer->incarnation);
+
+    return order ? order : peer->attached->serial <= wanted->serial;
 }
 
 struct peer *attached_find(const struct peers *peers, uint64_t incarnation)
 {
-    struct peer wanted;
+    struct newer_than wanted = {incarnation, 0};
+    struct peer *newest = NULL, **found;
 
-    wanted.incarnation = incarnation;
-    struct peer **found = peers->attachments ? tfind(&wanted, &peers->attachments->by_incarnation,
-                                                     compare_incarnations)
-                                             : NULL;
-    return found ? *found : NULL;
+    while (peers->attachments &&
+           (found = tfind(&wanted, &peers->attachments->by_incarnation, match_newer))) {
+        newest = *found;
+        wanted.serial = newest->attached->serial;
+    }
+    return newest;
 }
 
 bool attached_may_send(const struct peers *peers)
@@ -221,6 +235,7 @@ int attached_add(struct attach_setup *setup, const struct attach_message *greeti
         return fail_memory("an attached peer");
     }
     *attached = (struct attached_peer){.peer = peer, .setup = setup, .address_size = bytes.left};
+    attached->serial = ++peers->attachments->last_serial;
     list_init(&attached->in_forgotten);
     get_bytes(&bytes, attached->address, attached->address_size);
     peer->attached = attached;

@@ -222,6 +222,22 @@ CASE(attached_peers_talk, .start = JOINED, .parts = true)
         REFUSED(wu_recv(job, WU_ANY_RANK, 0, NULL, 0, NULL), ECONNRESET, "would wait for ever");
 }
 
+/* Each attach leaves the earlier ones as they are, as when their goodbyes are still on the way. */
+CASE(a_key_names_the_newest_attach_of_its_owner, .start = JOINED, .parts = true)
+{
+    int peers[6];
+
+    listen_if_server();
+    for (size_t i = 0; i < COUNT(peers); i++) {
+        peers[i] = meet();
+        put_and_get(peers[i], false, 100);
+    }
+    for (size_t i = COUNT(peers) - 1; i > 0; i--) {
+        part(peers[i], is_server());
+        put_and_get(peers[i - 1], false, 100);
+    }
+}
+
 /* The ranks of a job serve a client each, or attach themselves, beside their own collectives. */
 CASE(a_job_with_attached_peers, .ranks = 2, .parts = true)
 {

@@ -51,6 +51,12 @@ def test_between_hosts(network: Network, families: dict) -> None:
     assert "encrypted yes: no shm because the ranks are in different network" in server.out
 
 
+@pytest.mark.quick
+def test_a_key_names_the_newest_attach_of_its_owner(here: Processes) -> None:
+    finish_all([here.start(*scenario("a_key_names_the_newest_attach_of_its_owner", part, SOCKET))
+                for part in range(2)])
+
+
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_reset_at_any_write_loses_nothing(network: Network, victim: int) -> None:
     finish_all([host.start(*scenario("attach_and_meet_a_reset_at_every_write", part),
