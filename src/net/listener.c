@@ -263,6 +263,25 @@ static int refuse_for_descriptors(struct listener *listener, int socket)
     return rc;
 }
 
+static void close_sockets(struct listener *listener)
+{
+    while (listener->socket_count)
+        poller_discard(listener->poller, &listener->sockets[--listener->socket_count].watch);
+}
+
+/* Only the pauses count as time, since the program may have made no call between two tries. */
+static void pause_or_give_up(struct listener *listener, int error)
+{
+    if (!listener->gives_up || listener->failures++ * PAUSE_AFTER_ERROR < listener->peer_timeout) {
+        pause_accepting(listener, PAUSE_AFTER_ERROR);
+        return;
+    }
+    log_say(listener->log, LOG_WARNING,
+            "no longer listens for other ranks, since it could accept none for peer_timeout: %s",
+            strerror(-error));
+    close_sockets(listener);
+}
+
 /* The socket is readable. Returns whether to try for another. */
 static bool accept_one(struct listener *listener, int socket)
 {
@@ -272,13 +291,16 @@ static bool accept_one(struct listener *listener, int socket)
     }
     int fd = socket_accept(socket);
     if (fd >= 0) {
+        listener->failures = 0;
         listener_take(listener, fd);
         return true;
     }
     if (fd == -EMFILE)
         fd = drop_oldest(&listener->awaiting_hello) ? 0 : refuse_for_descriptors(listener, socket);
     if (fd < 0 && fd != -EAGAIN && fd != -ECONNABORTED)
-        pause_accepting(listener, PAUSE_AFTER_ERROR);
+        pause_or_give_up(listener, fd);
+    else
+        listener->failures = 0;
     return false;
 }
 
@@ -329,8 +351,7 @@ void listener_close(struct listener *listener)
 {
     if (!listener->pending_max)
         return;
-    while (listener->socket_count)
-        poller_discard(listener->poller, &listener->sockets[--listener->socket_count].watch);
+    close_sockets(listener);
     while (drop_oldest(&listener->awaiting_hello) || drop_oldest(&listener->awaiting_proof))
         continue;
     timer_stop(&listener->pause);

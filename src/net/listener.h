@@ -36,6 +36,8 @@ struct listener {
     const struct listener_events *events;
     int64_t peer_timeout;
     bool keeps_in_poller; /* see `left_in` of struct connection */
+    /* For diallers that wait without limit: it closes if it can accept none for `peer_timeout`. */
+    bool gives_up;
     /* Set the fields above, and call listener_open. */
     struct listening_socket {
         struct watch watch;
@@ -46,6 +48,7 @@ struct listener {
     int pending, pending_max;
     int64_t hello_timeout; /* how long a new connection has to send its hello */
     struct timer pause;
+    int64_t failures; /* of accept, in a row */
     int spare_fd; /* given up for a moment, to tell a dialler that we have no other descriptor */
     bool warned;
     int wrong_keys, wrong_releases; /* diallers refused so far */

@@ -67,6 +67,7 @@ static int start_listening(struct peers *peers)
                                         .self = &peers->identity,
                                         .events = &link_listener_events,
                                         .keeps_in_poller = true,
+                                        .gives_up = true,
                                         .peer_timeout = peers->settings->peer_timeout};
     int rc = listener_open(&peers->listener);
     return rc < 0 ? rc : local_address_hand_over(local, &peers->listener);

@@ -67,6 +67,11 @@ def run_trials(network, scratch, way, victim, *how):
     return re.findall(r"^(\w+): (.*)", trials.out, re.M)
 
 
+def test_a_rank_that_can_accept_nothing_leaves_no_dialler_waiting(network, scratch):
+    trials = run_trials(network, scratch, "shm", 0, "listens", "for_good", "only=accept4")
+    assert {function for function, _ in trials} == {"accept4"}
+
+
 @pytest.mark.parametrize("way, victim, role, how", cases())
 def test_each_call_fails_in_turn(network, scratch, way, victim, role, how):
     trials = run_trials(network, scratch, way, victim, role, how)
