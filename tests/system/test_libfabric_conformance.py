@@ -18,7 +18,8 @@ PROVIDER_DEPENDENT = IN_THE_LAB | {
     "mixed_sizes_match_in_the_order_sent", "a_notice_arrives_after_the_puts_registered",
     "every_size_both_ways_at_once", "closing_a_region_stops_a_stream_of_puts",
     "death_ends_puts_and_gets_registered", "nothing_reaches_a_buffer_after_disconnect",
-    "ended_sends_survive_leaving_with_input_unread", "an_ended_burst_needs_no_further_call"}
+    "ended_sends_survive_leaving_with_input_unread", "an_ended_burst_needs_no_further_call",
+    "sixteen_small_sends_wait_for_no_receive"}
 # These watch libfabric being loaded. For the others it is loaded once, since that takes 0.2 s.
 WATCH_LOADING = {"no_thread_handler_limit_or_inheritable_descriptor", "signals_interrupt_nothing",
                  "leaving_frees_every_descriptor_and_mapping"}

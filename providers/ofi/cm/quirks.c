@@ -34,7 +34,7 @@ static const struct ofi_quirks table[] = {
     {"psm3", PSM3, .is_software = true, .is_over_sockets = true},
     {"verbs;ofi_rxd", .loses_writes = true},
     {"udp;ofi_rxd", .is_software = true, .loses_writes = true},
-    {"sockets", .is_software = true},
+    {"sockets", .is_software = true, .only_queues = true},
     /* Above its inject size, a send waits for the receiver. */
     {"shm", .is_software = true, .is_local = true, .sends_unattended = true, .packet_size = 4096},
     {"sm2", .is_software = true, .is_local = true},

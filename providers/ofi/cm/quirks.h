@@ -19,6 +19,7 @@ struct ofi_quirks {
     bool is_local;         /* it reaches no other host */
     bool sends_unattended; /* a send that has completed locally needs no further progress */
     bool inject_may_queue; /* an inject may wait behind a large transfer, unseen */
+    bool only_queues;      /* a send starts only when the CQ is next read */
     bool auto_progress;    /* its device answers while the process is outside libfabric */
     bool revokes;          /* closing a registration stops even an access that has begun */
     bool drops_peers;      /* fi_av_remove stops all transfers with that peer */

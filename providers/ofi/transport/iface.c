@@ -151,6 +151,7 @@ static void describe_iface(struct ofi_iface *iface, const struct fi_info *info)
             info->ep_attr->protocol == FI_PROTO_IWARP || device_says(info, "node_type", "RNIC"),
         .is_soft_iwarp = device_says(info, "node_desc", "Software iWARP"),
         .registration_is_slow = quirks->pins_memory,
+        .acks_by_link = quirks->only_queues,
         .needs_resend = !quirks->auto_progress};
 }
 

@@ -89,6 +89,8 @@ struct rdma_iface {
     bool is_iwarp, is_soft_iwarp; /* see iwarp.c */
     /* The provider moves nothing while either rank is outside a call; see resend.c. */
     bool needs_resend;
+    /* A bare acknowledgement would stay in the provider, since no request keeps a rank polling. */
+    bool acks_by_link;
     bool registration_is_slow; /* so middling sizes are copied, and large ones go in steps */
     bool pipelines;     /* a post is cheap, so a long frame is posted a few packets at a time */
     bool sends_reports; /* `post` heeds an operation's `has_report` */

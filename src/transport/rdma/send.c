@@ -144,7 +144,8 @@ static bool make_packet(struct rdma_path *path)
     }
     if (route == ROUTE_NONE || path->tunnel || path->stopped)
         return false;
-    if (route == ROUTE_LINK || path->resend.stalled || path_is_on_link(&path->path) ||
+    if (route == ROUTE_LINK || (!has_frames && path->iface->acks_by_link) || path->resend.stalled ||
+        path_is_on_link(&path->path) ||
         (path->iface->needs_resend && list_empty(&path->iface->free_ops)))
         return send_by_link(path, has_frames);
     struct rdma_op *op = rdma_op_new(path, OP_SEND);
