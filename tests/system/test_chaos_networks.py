@@ -51,4 +51,4 @@ def test_chaos_with_resets_and_failing_networks(network, seed):
                     make_links=Firewalls)
     log = "".join(rank.err for rank in ranks)
     print("reconnections:", log.count("reconnected to"), "moves:", log.count("has moved"))
-    assert "reconnected to" in log
+    assert "reconnected to" in log or "has moved" in log  # on the same network, or on the other
