@@ -23,7 +23,8 @@ struct control_buffer {
 struct udp {
     struct mcast_endpoint endpoint;
     struct address group;
-    int max_segments; /* how many datagrams the kernel takes as one packet */
+    int max_segments;                 /* how many datagrams the kernel takes as one packet */
+    int64_t peer_timeout, full_since; /* the second is 0 unless the last send met ENOBUFS */
     int slot_count, slots_used;
     size_t slot_size;
     uint8_t *slots;
@@ -171,6 +172,7 @@ static int udp_open(const struct mcast_request *request, struct mcast_endpoint *
     struct udp *udp = calloc(1, sizeof *udp);
     if (!udp)
         return fail_memory("a group");
+    udp->peer_timeout = settings->peer_timeout;
     udp->group = group_address_ip(&request->address);
     if (!ipv4)
         udp->group.v6.sin6_scope_id = (uint32_t)route.index;
@@ -239,6 +241,16 @@ static int send_pieces(struct udp *udp, struct iovec *pieces, int count, size_t 
     }
 }
 
+/* ENOBUFS comes from a full queue, which soon drains, but also from a lasting lack of memory. */
+static bool may_yet_drain(struct udp *udp)
+{
+    int64_t now = clock_now();
+
+    if (!udp->full_since)
+        udp->full_since = now;
+    return now - udp->full_since < udp->peer_timeout;
+}
+
 static int udp_send(struct mcast_endpoint *endpoint, const struct burst *burst)
 {
     struct udp *udp = udp_of(endpoint);
@@ -251,7 +263,9 @@ static int udp_send(struct mcast_endpoint *endpoint, const struct burst *burst)
                                   burst_size_of(burst, i)};
     }
     int sent = send_pieces(udp, pieces, burst->count, DATAGRAM_HEADER + burst->each);
-    if (sent >= 0 || errno == EAGAIN || errno == EINTR || errno == ENOBUFS)
+    if (sent >= 0 || errno != ENOBUFS)
+        udp->full_since = 0;
+    if (sent >= 0 || errno == EAGAIN || errno == EINTR || (errno == ENOBUFS && may_yet_drain(udp)))
         return sent < 0 ? 0 : sent;
     return fail_errno("%scannot send to %s through %s",
                       errno == EPERM ? "this host's firewall is in the way: " : "",

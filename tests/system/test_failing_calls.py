@@ -67,9 +67,11 @@ def run_trials(network, scratch, way, victim, *how):
     return re.findall(r"^(\w+): (.*)", trials.out, re.M)
 
 
-def test_a_rank_that_can_accept_nothing_leaves_no_dialler_waiting(network, scratch):
-    trials = run_trials(network, scratch, "shm", 0, "listens", "for_good", "only=accept4")
-    assert {function for function, _ in trials} == {"accept4"}
+@pytest.mark.parametrize("way, role, function", [
+    ("shm", "listens", "accept4"), ("group", "both", "sendmmsg")])
+def test_a_call_that_is_tried_again_is_given_up_at_last(network, scratch, way, role, function):
+    trials = run_trials(network, scratch, way, 0, role, "for_good", f"only={function}")
+    assert {failed for failed, _ in trials} == {function}
 
 
 @pytest.mark.parametrize("way, victim, role, how", cases())
