@@ -363,6 +363,25 @@ static inline void prepare_bulk(struct shm *shm)
         ring_warm_bulk(&shm->out);
 }
 
+/* Once for each send, as the rank begins to wait. Returns whether the next such message is warmed.
+ */
+static bool warm_for_next_send(struct shm *shm)
+{
+    shm->warmed_at = shm->out.written;
+    return !worker_cpu_is_shared(shm->path.worker) && ring_warm_small(&shm->out);
+}
+
+/* A look at a slot that has yet to be written takes its line from the writer, who has warmed it,
+ * and so doubles the time that the message takes. A short pause is enough for a prompt answer. */
+static inline void prepare_for_answer(struct shm *shm)
+{
+    if (!warm_for_next_send(shm))
+        return;
+    for (int i = 0; i < PAUSES_BEFORE_ANSWER; i++)
+        cpu_relax();
+    ring_poll_bulk(&shm->in);
+}
+
 bool shm_poll(struct poll_source *source)
 {
     struct path *path = path_of(source);
@@ -372,6 +391,8 @@ bool shm_poll(struct poll_source *source)
 
     if (moved)
         path_defer_flush(path);
+    else if (shm->warmed_at != shm->out.written && worker_active_count(path->worker) == 1)
+        prepare_for_answer(shm);
     for (int i = 0, rc = 0; i < SLOTS_AT_ONCE && rc == 0 && !path->failure.code; i++) {
         enum ring_state state = ring_peek(&shm->in, &slot);
         if (state != RING_READY) {
@@ -416,26 +437,10 @@ static NEVER_INLINE uint64_t take_larger(struct shm *shm, const struct slot *slo
     return envelope.head;
 }
 
-/* Once for each send, as the rank begins to wait. Returns whether the next such message is warmed.
- */
-static bool warm_for_next_send(struct shm *shm)
-{
-    shm->warmed_at = shm->out.written;
-    return !worker_cpu_is_shared(shm->path.worker) && ring_warm_small(&shm->out);
-}
-
-/* A look at a slot that has yet to be written takes its line from the writer, who has warmed it,
- * and so doubles the time that the message takes. A short pause is enough for a prompt answer. */
 static NEVER_INLINE uint64_t take_answer(struct path *path, int64_t tag, void *buffer,
                                          size_t capacity)
 {
-    struct shm *shm = shm_of(path);
-
-    if (warm_for_next_send(shm)) {
-        for (int i = 0; i < PAUSES_BEFORE_ANSWER; i++)
-            cpu_relax();
-        ring_poll_bulk(&shm->in);
-    }
+    prepare_for_answer(shm_of(path));
     return shm_take(path, tag, buffer, capacity);
 }
 
