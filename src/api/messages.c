@@ -177,8 +177,15 @@ int wu_recv(wu_job *job, int rank, int64_t tag, void *buffer, size_t capacity, w
 static int send_and_wait(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
 {
     struct wu_request *request;
-    int rc = send_post(&job->context, peer_of(job, rank), tag, data, size, &request);
 
+    /* Only another thread could post the receive for a message to this rank. */
+    if (rank == job->rank && receive_is_missing_for_self(&job->context, tag, size) &&
+        thread_is_alone())
+        return refuse(EDEADLK,
+                      "rank %d would wait for ever to send %zu bytes to itself: post the receive "
+                      "first, or use wu_isend",
+                      rank, size);
+    int rc = send_post(&job->context, peer_of(job, rank), tag, data, size, &request);
     if (rc < 0)
         return result(rc);
     worker_flush(&job->runtime->worker);
@@ -188,18 +195,6 @@ static int send_and_wait(wu_job *job, int rank, int64_t tag, const void *data, s
         return result(request_collect(request, NULL));
     request_report(request, NULL);
     return 0;
-}
-
-/* Only another thread could post the receive for a message to this rank. */
-static int check_send_to_self(wu_job *job, int rank, int64_t tag, size_t size)
-{
-    if (rank != job->rank || !receive_is_missing_for_self(&job->context, tag, size) ||
-        !thread_is_alone())
-        return 0;
-    return refuse(EDEADLK,
-                  "rank %d would wait for ever to send %zu bytes to itself: post the receive "
-                  "first, or use wu_isend",
-                  rank, size);
 }
 
 static NEVER_INLINE int check_and_send(wu_job *job, int rank, int64_t tag, const void *data,
@@ -212,11 +207,10 @@ static NEVER_INLINE int check_and_send(wu_job *job, int rank, int64_t tag, const
     struct channel *channel = usable_channel(job, rank, tag, data, size);
     if (UNLIKELY(!channel) && (rc = check_message(job, rank, tag, 0, data, size, "wu_send")) < 0)
         return rc;
-    /* Inside a callback, that may have flushed nothing. */
+    /* Inside a callback no progress is made, so earlier sends may still await a flush. */
     if (channel && !worker_has_deferred(locked_worker) && send_inject_now(channel, tag, data, size))
         return 0;
-    rc = check_send_to_self(job, rank, tag, size);
-    return rc < 0 ? rc : send_and_wait(job, rank, tag, data, size);
+    return send_and_wait(job, rank, tag, data, size);
 }
 
 /* The rest of wu_send, which has taken the lock. */
@@ -224,9 +218,8 @@ static NEVER_INLINE int wait_and_unlock(struct channel *channel, int64_t tag, co
                                         size_t size)
 {
     struct wu_job *job = job_of(channel->proto);
-    int rank = channel->peer->rank, rc = check_send_to_self(job, rank, tag, size);
+    int rc = send_and_wait(job, channel->peer->rank, tag, data, size);
 
-    rc = rc < 0 ? rc : send_and_wait(job, rank, tag, data, size);
     worker_unlock(&job->runtime->worker);
     return rc;
 }
@@ -243,7 +236,7 @@ int wu_send(wu_job *job, int rank, int64_t tag, const void *data, size_t size)
         return check_and_send(job, rank, tag, data, size);
     }
     if (UNLIKELY(worker_count_call(worker) || worker_has_deferred(worker))) {
-        rank = channel->peer->rank; /* which saves keeping it in a register */
+        rank = channel->peer->rank; /* the same value, so no register keeps it until here */
         worker_unlock_quickly(worker);
         return check_and_send(job, rank, tag, data, size);
     }

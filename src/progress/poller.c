@@ -87,9 +87,10 @@ void poller_take_outside(struct poller *poller, struct watch *watch)
 
 int poller_put_back(struct poller *poller, struct watch *watch)
 {
-    int rc = poller->outside == watch ? add_to_set(poller, watch, watch->fd) : 0;
-
-    if (rc == 0 && poller->outside == watch)
+    if (poller->outside != watch)
+        return 0;
+    int rc = add_to_set(poller, watch, watch->fd);
+    if (rc == 0)
         poller->outside = NULL;
     return rc;
 }

@@ -41,11 +41,12 @@ int poller_add(struct poller *poller, struct watch *watch, int fd, uint32_t even
                void (*ready)(struct watch *, uint32_t));
 void poller_change(struct poller *poller, struct watch *watch, uint32_t events);
 
-/* The kernel tells an epoll set of each packet, which adds a tenth to the latency of a local
- * socket. So one descriptor at a time, which its owner keeps reading anyway, may be taken outside
- * the set. poller_run still reports it, but it ends no sleep until it is put back. That does
- * nothing to any other, and leaves it outside on failure. */
+/* Takes a descriptor that its owner keeps reading anyway out of the epoll set, since the kernel
+ * wakes that set for each packet. poller_run still reports it, but it ends no sleep. It does
+ * nothing while another descriptor is outside. */
 void poller_take_outside(struct poller *poller, struct watch *watch);
+
+/* Returns it to the set, if it is outside. On failure it stays outside. */
 int poller_put_back(struct poller *poller, struct watch *watch);
 
 /* Stops watching, and returns the descriptor, or -1 if there was none. Safe in any callback. */

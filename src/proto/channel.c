@@ -32,7 +32,7 @@ struct channel *channel_open(struct proto *proto, int rank)
     return channel;
 }
 
-/* Attached peers follow the ranks, and their numbers grow one at a time. */
+/* Makes room for all the ranks, and for twice as many attached peers as `rank` needs. */
 static bool grow_open_table(struct proto *proto, unsigned rank)
 {
     unsigned ranks = (unsigned)proto->peers->size;

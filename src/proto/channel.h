@@ -93,7 +93,7 @@ static inline struct channel *channel_if_open(const struct proto *proto, int ran
 /* Gives it the path on which frames are sent. False when out of memory. */
 bool channel_start(struct channel *channel, struct path *path);
 
-/* Takes that away, if it has one. */
+/* Sends no more frames on its path. Harmless if it has none. */
 void channel_stop(struct channel *channel);
 
 static inline struct channel *channel_get(struct proto *proto, int rank)

@@ -1,5 +1,5 @@
-/* The sends of up to TINY_MAX bytes that the public calls make inline, since a call through the
- * transport's table would be a quarter of their work. */
+/* The sends of up to TINY_MAX bytes, which the public calls make inline to save a call through the
+ * transport's table. */
 #ifndef WIREUP_TRANSPORT_SHM_TINY_H
 #define WIREUP_TRANSPORT_SHM_TINY_H
 
